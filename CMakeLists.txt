@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.16)
+
+file(STRINGS include/weft/base.h version_lines REGEX "^#define WEFT_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . version)
+project(weft VERSION ${version} LANGUAGES C
+        DESCRIPTION "A computation-graph engine with autodiff")
+
+set(is_top_level OFF)
+if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(is_top_level ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+endif()
+
+option(WEFT_FILE_FORMATS "Read and write files; needs Jansson and zlib" ON)
+option(WEFT_PROGRAMS "Build the examples, tools and benchmark" ${is_top_level})
+option(WEFT_TESTS "Build the tests, where Check is installed" ${is_top_level})
+option(WEFT_WERROR "Treat warnings as errors" OFF)
+option(WEFT_EMULATE_AVX512 "For tests: compile the 16-lane kernels for AVX2" OFF)
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Flags.cmake)
+include(cmake/Library.cmake)
+
+if(WEFT_PROGRAMS)
+  foreach(folder examples bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endif()
+
+if(WEFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,66 @@
+/* Version, status codes, error messages and allocators.
+ *
+ * Conventions of the whole API:
+ * - A call that can fail returns a weft_status, or NULL where it returns a handle, and
+ *   weft_last_error() then names the cause. Nothing aborts, exits or prints.
+ * - A call on a NULL handle fails and leaves the earlier message in place, so a chain of calls
+ *   needs one check at its end. The `free` functions accept NULL.
+ * - An options struct starts from its WEFT_..._DEFAULTS initialiser; NULL means the defaults.
+ * - Strings, options and tensors are copied or read before a call returns, unless it says that
+ *   it borrows them. */
+#ifndef WEFT_BASE_H
+#define WEFT_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define WEFT_VERSION_MAJOR 0
+#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define WEFT_API extern "C" __attribute__((visibility("default")))
+#else
+#define WEFT_API extern __attribute__((visibility("default")))
+#endif
+
+typedef enum weft_status {
+    WEFT_OK = 0,
+    WEFT_ERROR_ARGUMENT = 1,     /* a NULL handle, a bad name or a bad option */
+    WEFT_ERROR_SHAPE = 2,        /* shapes that do not fit together */
+    WEFT_ERROR_DTYPE = 3,        /* an element type that the call does not take */
+    WEFT_ERROR_DATA = 4,         /* a bad element, such as a label out of range */
+    WEFT_ERROR_STATE = 5,        /* something must happen first, such as a feed or a run */
+    WEFT_ERROR_BUSY = 6,         /* the call overlaps another that it must not overlap */
+    WEFT_ERROR_MEMORY = 7,       /* the allocator or the device is out of memory */
+    WEFT_ERROR_IO = 8,           /* a file cannot be opened, read or written */
+    WEFT_ERROR_FORMAT = 9,       /* a file is damaged, or does not match the model */
+    WEFT_ERROR_UNSUPPORTED = 10, /* a valid request that this build or op cannot serve */
+    WEFT_ERROR_DEVICE = 11       /* the device is missing or has faulted */
+} weft_status;
+
+/* The version of the library that is running, as "major.minor.patch". */
+WEFT_API const char *weft_version(void);
+
+/* The message of this thread's latest failure, or "". Never NULL. Valid until this thread's next
+ * failing call. */
+WEFT_API const char *weft_last_error(void);
+
+/* The status of this thread's latest failure, for calls that report one by returning NULL. */
+WEFT_API weft_status weft_last_status(void);
+
+/* Where host memory comes from. The struct is copied; `context` must outlive whatever uses it.
+ * Plans that run at the same time may call it at the same time. */
+typedef struct weft_allocator {
+    size_t size;
+    void *context;
+    /* Returns NULL on failure. `bytes` is a non-zero multiple of `alignment`, a power of two. */
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    /* Never given NULL. */
+    void (*release)(void *context, void *memory);
+} weft_allocator;
+
+#define WEFT_ALLOCATOR_DEFAULTS                                                                    \
+    { sizeof(weft_allocator), NULL, NULL, NULL }
+
+#endif

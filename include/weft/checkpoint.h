@@ -1,0 +1,6 @@
+#ifndef WEFT_CHECKPOINT_H
+#define WEFT_CHECKPOINT_H
+
+#include <weft/graph.h>
+
+#endif

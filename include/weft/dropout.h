@@ -1,0 +1,6 @@
+#ifndef WEFT_DROPOUT_H
+#define WEFT_DROPOUT_H
+
+#include <weft/graph.h>
+
+#endif

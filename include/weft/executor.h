@@ -1,0 +1,118 @@
+/* Executors hold a graph's variables on one device. Plans compute chosen values of the graph.
+ *
+ * A plan is used by one thread at a time. Plans that write no executor state may run at the same
+ * time. A call that would overlap a writer (a training run, a load, a variable write) fails with
+ * WEFT_ERROR_BUSY and changes nothing. */
+#ifndef WEFT_EXECUTOR_H
+#define WEFT_EXECUTOR_H
+
+#include <weft/graph.h>
+
+typedef struct weft_executor weft_executor;
+typedef struct weft_plan weft_plan;
+
+typedef struct weft_executor_options {
+    size_t size;
+    const char *device; /* NULL or "cpu" */
+    /* CPU kernels: "baseline", "avx2", "avx512" or "neon". NULL: the WEFT_ISA environment
+     * variable, or else the best that the processor has. */
+    const char *isa;
+    const weft_allocator *allocator; /* host memory. NULL: the graph's allocator */
+    uint64_t seed;                   /* for initial values and random ops */
+    /* 0: the WEFT_THREADS environment variable, or else one per CPU that the process may use.
+     * Results do not depend on it. */
+    int64_t threads;
+} weft_executor_options;
+
+#define WEFT_EXECUTOR_DEFAULTS                                                                     \
+    { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0 }
+
+/* Borrows the graph, which may go on growing, until the executor is freed. */
+WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
+                                          const weft_executor_options *options);
+
+/* Frees the executor and its remaining plans. No other call on them may be in progress. */
+WEFT_API void weft_executor_free(weft_executor *executor);
+
+WEFT_API weft_device weft_executor_device(const weft_executor *executor);
+WEFT_API const char *weft_executor_isa(const weft_executor *executor);
+WEFT_API int weft_executor_threads(const weft_executor *executor);
+
+/* Copy a variable to or from a tensor of its type and shape. */
+WEFT_API weft_status weft_read_variable(weft_executor *executor, const weft_value *variable,
+                                        weft_tensor to);
+WEFT_API weft_status weft_write_variable(weft_executor *executor, const weft_value *variable,
+                                         weft_tensor from);
+
+typedef enum weft_mode {
+    WEFT_TRAIN = 1,       /* batch statistics, which are saved in the executor; dropout on */
+    WEFT_INFER = 2,       /* running statistics where a norm has them; dropout off */
+    WEFT_INFER_CACHED = 3 /* as WEFT_INFER, but other norms reuse their saved statistics */
+} weft_mode;
+
+typedef struct weft_plan_options {
+    size_t size;
+    int32_t cached_shapes;   /* how many sets of input shapes stay compiled; at least 2 */
+    int32_t reuse_buffers;   /* 0 gives every value memory of its own; results are the same */
+    int32_t save_statistics; /* 1 has a WEFT_INFER plan save its norms' statistics too */
+    /* For testing ops: 1 fences every buffer with guard bytes, starts outputs as NaN, and fails
+     * the run at the first node that writes outside its outputs. Implies no reuse. */
+    int32_t guard_buffers;
+} weft_plan_options;
+
+#define WEFT_PLAN_DEFAULTS                                                                         \
+    { sizeof(weft_plan_options), 16, 1, 0, 0 }
+
+/* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
+ * The graph is not changed. */
+WEFT_API weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values outputs,
+                                 const weft_plan_options *options);
+
+/* Frees a plan before its executor does. */
+WEFT_API void weft_plan_free(weft_plan *plan);
+
+/* Copies a tensor of the input's type, and of any shape that it allows. The feed stays until it is
+ * replaced; a failed call leaves the earlier one. An input that the plan does not need is checked
+ * and ignored. */
+WEFT_API weft_status weft_feed(weft_plan *plan, const weft_value *input, weft_tensor from);
+
+/* Borrows memory on the executor's device, with no copy, until the value is bound or fed again or
+ * unbound. An input is only read, and may be strided. An output must be dense and overlap no other
+ * bound tensor; it receives the result, and is never used as scratch. */
+WEFT_API weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tensor);
+WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
+
+/* Runs the plan on its feeds. A run that fails changes no variable. Once the plan has seen a set
+ * of input shapes, running on them allocates nothing. On the CPU, subnormal numbers count as zero
+ * during a run, and the caller's floating-point state is restored after it. */
+WEFT_API weft_status weft_run(weft_plan *plan);
+
+/* Copies an output of the last run into a tensor of its type and shape. */
+WEFT_API weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to);
+
+/* Sets `view` to an output of the last run: dense, read-only, on the executor's device, and valid
+ * until this plan's next run. */
+WEFT_API weft_status weft_result(weft_plan *plan, const weft_value *output, weft_tensor *view);
+
+/* Replaces an input's feed by a shape alone: enough for weft_plan_report(), not for a run. */
+WEFT_API weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, weft_shape shape);
+
+typedef struct weft_report {
+    size_t size;
+    uint64_t arena_bytes;     /* intermediate values, results and workspace */
+    uint64_t peak_live_bytes; /* the least that any arena could be for this schedule */
+    uint64_t unshared_bytes;  /* what the arena would be with no reuse */
+    uint64_t variable_bytes;  /* the executor state that the plan uses */
+    uint64_t feed_bytes;      /* copies of the feeds */
+    uint64_t steps;           /* kernel calls in a run */
+    uint64_t streams;
+} weft_report;
+
+#define WEFT_REPORT_DEFAULTS                                                                       \
+    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0 }
+
+/* What a run on the present input shapes takes, without running or allocating the arena. An input
+ * with no WEFT_ANY dimension needs no feed for this. */
+WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
+
+#endif

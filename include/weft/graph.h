@@ -1,0 +1,122 @@
+/* Graphs, and the values that they start from: inputs, constants and variables.
+ *
+ * A builder is a function that takes a graph and returns a value. One that fails returns NULL and
+ * records the graph's first error; from then on every builder and weft_compile() on that graph
+ * fails with that error, so model code needs no checks. The graph owns its values. One thread
+ * builds a graph, and not while another uses one of its executors. */
+#ifndef WEFT_GRAPH_H
+#define WEFT_GRAPH_H
+
+#include <weft/tensor.h>
+
+typedef struct weft_graph weft_graph;
+typedef struct weft_value weft_value;
+
+/* A list of values that the caller owns. */
+typedef struct weft_values {
+    weft_value *const *items;
+    size_t count;
+} weft_values;
+
+/* WEFT_VALUES(loss, update) */
+#define WEFT_VALUES(...)                                                                           \
+    ((weft_values){(weft_value *[]){__VA_ARGS__}, WEFT_COUNT_OF(weft_value *, __VA_ARGS__)})
+
+typedef struct weft_graph_options {
+    size_t size;
+    const weft_allocator *allocator; /* NULL: the C library's */
+} weft_graph_options;
+
+#define WEFT_GRAPH_DEFAULTS                                                                        \
+    { sizeof(weft_graph_options), NULL }
+
+WEFT_API weft_graph *weft_graph_new(void);
+WEFT_API weft_graph *weft_graph_new_with(const weft_graph_options *options);
+
+/* Frees the graph and its values. Free its executors first. */
+WEFT_API void weft_graph_free(weft_graph *graph);
+
+/* WEFT_OK, or the graph's first error, whose message then becomes weft_last_error(). */
+WEFT_API weft_status weft_graph_status(const weft_graph *graph);
+
+/* Until the matching end, new inputs and variables are named "scope.name", and messages about new
+ * nodes name the scope. Scopes nest, joined by dots. */
+WEFT_API weft_status weft_scope_begin(weft_graph *graph, const char *name);
+WEFT_API weft_status weft_scope_end(weft_graph *graph);
+
+/* A value that each plan is fed. Names are non-empty UTF-8, and unique in the graph. */
+WEFT_API weft_value *weft_input(weft_graph *graph, const char *name, weft_dtype dtype,
+                                weft_shape shape);
+
+/* A copy of a host tensor. */
+WEFT_API weft_value *weft_constant(weft_graph *graph, weft_tensor tensor);
+
+/* A constant of rank 0. */
+WEFT_API weft_value *weft_scalar(weft_graph *graph, weft_dtype dtype, double number);
+
+/* Zeros of the type and shape of `like`, whose elements are never computed for this. */
+WEFT_API weft_value *weft_zeros_like(weft_graph *graph, weft_value *like);
+
+typedef enum weft_distribution {
+    WEFT_FILL = 0,    /* every element is a */
+    WEFT_UNIFORM = 1, /* uniform in [a, b) */
+    WEFT_NORMAL = 2,  /* mean a, standard deviation b */
+    WEFT_COPY = 3     /* the elements of `tensor` */
+} weft_distribution;
+
+/* A variable's first value, which depends only on this, its name and the executor's seed.
+ * weft/init.h makes the usual ones. */
+typedef struct weft_initializer {
+    weft_distribution distribution;
+    int32_t reserved; /* zero */
+    double a, b;
+    const weft_tensor *tensor;
+} weft_initializer;
+
+typedef enum weft_role {
+    WEFT_NOT_A_VARIABLE = 0,
+    WEFT_PARAMETER = 1,      /* optimizers train it */
+    WEFT_BUFFER = 2,         /* part of the model but not trained, such as a running mean */
+    WEFT_TRAINING_STATE = 3, /* optimizer and random state, which serving does without */
+    WEFT_STATISTICS = 4      /* what a norm saved of its last batch; only norms create these */
+} weft_role;
+
+/* A value that each executor of the graph keeps between runs. Every dimension must be known. */
+WEFT_API weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role,
+                                   weft_dtype dtype, weft_shape shape,
+                                   weft_initializer initializer);
+
+/* A variable with the role WEFT_PARAMETER. */
+WEFT_API weft_value *weft_parameter(weft_graph *graph, const char *name, weft_dtype dtype,
+                                    weft_shape shape, weft_initializer initializer);
+
+/* An update that stores `value` in `variable`. An update holds no elements: list it among a plan's
+ * outputs to have it carried out. Updates happen last in a run, and only if all else succeeded, so
+ * every read in a run sees the variables as they were before it. */
+WEFT_API weft_value *weft_assign(weft_graph *graph, weft_value *variable, weft_value *value);
+
+/* One update that stands for several. */
+WEFT_API weft_value *weft_group(weft_graph *graph, weft_values updates);
+
+/* Gives `value` a name, or one more, and returns it. A variable with two names is a tied weight:
+ * a checkpoint stores it once, and a load finds it under either. */
+WEFT_API weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name);
+
+/* The value with this full name. NULL if there is none, which is no error of the graph. */
+WEFT_API weft_value *weft_find(const weft_graph *graph, const char *name);
+
+/* The graph's inputs and variables, oldest first. Valid until the next builder call. */
+WEFT_API weft_values weft_graph_inputs(const weft_graph *graph);
+WEFT_API weft_values weft_graph_variables(const weft_graph *graph);
+
+/* What is known of a value. NULL gives WEFT_NO_DTYPE, rank 0, "" and WEFT_NOT_A_VARIABLE. */
+WEFT_API weft_dtype weft_value_dtype(const weft_value *value);
+WEFT_API weft_shape weft_value_shape(const weft_value *value);
+WEFT_API const char *weft_value_name(const weft_value *value); /* its first name, or "" */
+WEFT_API weft_role weft_value_role(const weft_value *value);
+
+/* Writes the graph in Graphviz's DOT language, as snprintf would: at most `capacity` bytes with
+ * the terminator. Returns the whole text's length, or -1 on failure. */
+WEFT_API int64_t weft_graph_to_dot(const weft_graph *graph, char *text, size_t capacity);
+
+#endif

@@ -1,0 +1,6 @@
+#ifndef WEFT_LOSS_H
+#define WEFT_LOSS_H
+
+#include <weft/graph.h>
+
+#endif

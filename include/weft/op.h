@@ -1,0 +1,164 @@
+/* The op contract, which built-in and user ops share. examples/custom_op.c shows it in use. */
+#ifndef WEFT_OP_H
+#define WEFT_OP_H
+
+#include <weft/executor.h>
+
+/* Each callback gets one of these, valid until it returns. */
+typedef struct weft_infer_context weft_infer_context;
+typedef struct weft_gradient_context weft_gradient_context;
+typedef struct weft_compute_context weft_compute_context;
+typedef struct weft_rewrite_context weft_rewrite_context;
+
+#define WEFT_MAX_INTS 16
+
+typedef struct weft_ints {
+    int64_t count;
+    int64_t items[WEFT_MAX_INTS];
+} weft_ints;
+
+typedef enum weft_attribute_type {
+    WEFT_ATTRIBUTE_INT = 1,   /* int64_t */
+    WEFT_ATTRIBUTE_FLOAT = 2, /* double */
+    WEFT_ATTRIBUTE_INTS = 3   /* weft_ints */
+} weft_attribute_type;
+
+/* A node's attributes are a struct of the op's choosing. This describes one field, so that the
+ * library can copy, compare, show and store it. */
+typedef struct weft_attribute {
+    const char *name;
+    weft_attribute_type type;
+    uint32_t offset;
+} weft_attribute;
+
+/* clang-format off */
+#define WEFT_ATTRIBUTE(type, field)                                                                \
+    {#field,                                                                                       \
+     _Generic(((type *)0)->field, int64_t: WEFT_ATTRIBUTE_INT, double: WEFT_ATTRIBUTE_FLOAT,       \
+              weft_ints: WEFT_ATTRIBUTE_INTS),                                                     \
+     offsetof(type, field)}
+/* clang-format on */
+
+enum {
+    /* Two nodes with the same inputs may give different results, so they are never merged,
+     * folded or recomputed. */
+    WEFT_OP_RANDOM = 1,
+    /* `compute` acts outside its outputs: as above, and such nodes run in the order built. */
+    WEFT_OP_SIDE_EFFECTS = 2
+};
+
+#define WEFT_UNLIMITED INT32_MAX
+
+typedef struct weft_op {
+    size_t size; /* sizeof(weft_op) */
+    const char *name;
+    /* The first `min_inputs` are required. Later ones may be NULL or left out. */
+    int32_t min_inputs, max_inputs;
+    int32_t output_count;
+    uint32_t flags;
+    const weft_attribute *attributes; /* every field, then one with a NULL name; or NULL */
+    void *user_data;
+
+    /* Gives each output its type and shape, and makes the declarations below. It runs when the
+     * node is built, where dimensions may be WEFT_ANY, and again whenever a plan binds them. */
+    weft_status (*infer_shape)(weft_infer_context *context);
+    /* Builds the gradient of each wanted input. Without it, `decompose` is differentiated. */
+    weft_status (*gradient)(weft_gradient_context *context);
+    /* Fills the outputs on the CPU. It must not allocate through the library or run a plan, and
+     * is not called when every output is empty. Without it, `decompose` runs instead. */
+    weft_status (*compute)(weft_compute_context *context);
+    /* Optional: builds the same function from other ops. */
+    weft_status (*decompose)(weft_rewrite_context *context);
+    /* Optional: called once the mode and every dimension are known. It may replace the node, by
+     * setting every output, or keep it, by setting none. */
+    weft_status (*specialize)(weft_rewrite_context *context);
+} weft_op;
+
+/* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a
+ * builder would. A name can be registered once per graph. */
+WEFT_API const weft_op *weft_register_op(weft_graph *graph, const weft_op *op);
+
+/* The registered op with this name, or NULL, which is no error of the graph. */
+WEFT_API const weft_op *weft_find_op(const weft_graph *graph, const char *name);
+
+/* Adds a node and returns its first output. `attributes` points to the op's struct, if it has
+ * one. If `outputs` is not NULL it receives all op->output_count outputs, with NULL for those
+ * that infer_shape left unset. */
+WEFT_API weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
+                                const void *attributes, weft_value **outputs);
+
+/* For any callback: `return weft_op_fail(WEFT_ERROR_SHAPE, "needs rank 2, not %d", rank);`.
+ * The library puts the node and the op in front of the message. */
+WEFT_API weft_status weft_op_fail(weft_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* ---- infer_shape ---- */
+
+typedef enum weft_input_use {
+    WEFT_USE_STRIDED = 1,     /* compute follows this input's strides; otherwise it is dense */
+    WEFT_USE_NO_GRADIENT = 2, /* by definition no gradient flows to it */
+    WEFT_USE_SHAPE_ONLY = 4,  /* its elements are never read, and its data pointer is not valid */
+    /* It is a variable that compute updates in place. The node then runs last, as weft_assign()
+     * does, and must not fail. */
+    WEFT_USE_UPDATE = 8
+} weft_input_use;
+
+WEFT_API int weft_infer_input_count(const weft_infer_context *context);
+WEFT_API const weft_value *weft_infer_input(const weft_infer_context *context, int index);
+WEFT_API const void *weft_infer_attributes(const weft_infer_context *context);
+WEFT_API void *weft_infer_user_data(const weft_infer_context *context);
+WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, weft_dtype dtype,
+                                       weft_shape shape);
+/* `uses` is a sum of weft_input_use flags. An absent input is ignored. */
+WEFT_API void weft_infer_use(weft_infer_context *context, int input, uint32_t uses);
+/* Compute still works if the output is given the input's memory. */
+WEFT_API void weft_infer_in_place(weft_infer_context *context, int output, int input);
+/* Compute can skip the output, and gets NULL for it when nothing reads it. */
+WEFT_API void weft_infer_skippable(weft_infer_context *context, int output);
+/* Scratch bytes that compute needs. Only the figure given with every dimension known counts. */
+WEFT_API void weft_infer_workspace(weft_infer_context *context, size_t bytes);
+
+/* ---- gradient ---- */
+
+WEFT_API weft_graph *weft_gradient_graph(const weft_gradient_context *context);
+WEFT_API int weft_gradient_input_count(const weft_gradient_context *context);
+WEFT_API weft_value *weft_gradient_input(const weft_gradient_context *context, int index);
+WEFT_API weft_value *weft_gradient_output(const weft_gradient_context *context, int index);
+WEFT_API const void *weft_gradient_attributes(const weft_gradient_context *context);
+WEFT_API void *weft_gradient_user_data(const weft_gradient_context *context);
+/* The gradient that arrives at an output: zeros if the loss does not depend on that one. */
+WEFT_API weft_value *weft_gradient_upstream(weft_gradient_context *context, int output);
+WEFT_API bool weft_gradient_wanted(const weft_gradient_context *context, int input);
+/* A wanted input that is given no gradient is an error. Others are ignored. */
+WEFT_API weft_status weft_gradient_set(weft_gradient_context *context, int input,
+                                       weft_value *gradient);
+
+/* ---- compute ---- */
+
+WEFT_API int weft_compute_input_count(const weft_compute_context *context);
+/* NULL for an absent input or a skipped output. Outputs are dense, and start with any contents. */
+WEFT_API const weft_tensor *weft_compute_input(const weft_compute_context *context, int index);
+WEFT_API const weft_tensor *weft_compute_output(const weft_compute_context *context, int index);
+WEFT_API const void *weft_compute_attributes(const weft_compute_context *context);
+WEFT_API void *weft_compute_user_data(const weft_compute_context *context);
+WEFT_API void *weft_compute_workspace(const weft_compute_context *context); /* 64-byte aligned */
+/* Calls `task` on disjoint ranges that cover [0, count), on the executor's threads, and waits.
+ * No thread is woken for less than `grain` items. For results that repeat at any thread count,
+ * let none depend on where the ranges are cut. */
+WEFT_API void weft_compute_parallel_for(const weft_compute_context *context, int64_t count,
+                                        int64_t grain,
+                                        void (*task)(void *argument, int64_t begin, int64_t end),
+                                        void *argument);
+
+/* ---- decompose and specialize ---- */
+
+/* For specialize alone: 0 in decompose, which must hold in every mode. */
+WEFT_API weft_mode weft_rewrite_mode(const weft_rewrite_context *context);
+WEFT_API weft_graph *weft_rewrite_graph(const weft_rewrite_context *context);
+WEFT_API int weft_rewrite_input_count(const weft_rewrite_context *context);
+WEFT_API weft_value *weft_rewrite_input(const weft_rewrite_context *context, int index);
+WEFT_API const void *weft_rewrite_attributes(const weft_rewrite_context *context);
+WEFT_API void *weft_rewrite_user_data(const weft_rewrite_context *context);
+WEFT_API weft_status weft_rewrite_set(weft_rewrite_context *context, int output, weft_value *value);
+
+#endif

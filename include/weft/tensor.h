@@ -1,0 +1,104 @@
+/* Element types, shapes, and views of memory that someone else owns. */
+#ifndef WEFT_TENSOR_H
+#define WEFT_TENSOR_H
+
+#include <stdbool.h>
+
+#include <weft/base.h>
+
+typedef enum weft_dtype {
+    WEFT_NO_DTYPE = 0,
+    WEFT_F32 = 1,
+    WEFT_F64 = 2,
+    WEFT_F16 = 3,
+    WEFT_BF16 = 4,
+    WEFT_I32 = 5,
+    WEFT_I64 = 6,
+    WEFT_U8 = 7,
+    WEFT_BOOL = 8 /* one byte, 0 or 1 */
+} weft_dtype;
+
+/* The bits of 16-bit floats. weft_tensor_copy() converts to and from them. */
+typedef struct weft_f16 {
+    uint16_t bits;
+} weft_f16;
+typedef struct weft_bf16 {
+    uint16_t bits;
+} weft_bf16;
+
+#define WEFT_MAX_RANK 8
+
+/* A dimension that each run takes from its feeds, such as the batch size. */
+#define WEFT_ANY (-1)
+
+typedef struct weft_shape {
+    int64_t rank;
+    int64_t dims[WEFT_MAX_RANK];
+} weft_shape;
+
+typedef enum weft_device_kind { WEFT_DEVICE_CPU = 0, WEFT_DEVICE_CUDA = 1 } weft_device_kind;
+
+typedef struct weft_device {
+    weft_device_kind kind;
+    int32_t index;
+} weft_device;
+
+enum { WEFT_TENSOR_READ_ONLY = 1 };
+
+/* A view: it never owns `data`. Element (i, j) is at data[i * strides[0] + j * strides[1]]. */
+typedef struct weft_tensor {
+    void *data; /* aligned to the element size */
+    weft_dtype dtype;
+    uint32_t flags;
+    weft_device device;
+    weft_shape shape;
+    int64_t strides[WEFT_MAX_RANK]; /* in elements; zero and negative ones are allowed */
+    uint64_t reserved[2];           /* zeros */
+} weft_tensor;
+
+/* Bytes per element, or 0 for an unknown type. */
+WEFT_API size_t weft_dtype_size(weft_dtype dtype);
+
+/* "f32", "i64" and so on, or "unknown". */
+WEFT_API const char *weft_dtype_name(weft_dtype dtype);
+
+/* The number of elements: 1 for rank 0, and -1 if a dimension is unknown or the shape invalid. */
+WEFT_API int64_t weft_shape_count(weft_shape shape);
+
+/* A dense row-major view of host memory. Whichever call receives the view checks it. */
+WEFT_API weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_shape shape,
+                                      uint32_t flags);
+
+/* Copies between host tensors of one shape that do not overlap, following strides and converting
+ * the type. Floats round to nearest; to integers they truncate and saturate, and NaN gives 0. */
+WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
+
+/* Conveniences for C. Other languages fill the structs, or call weft_tensor_view(). */
+
+#define WEFT_COUNT_OF(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
+
+/* WEFT_SHAPE(WEFT_ANY, 784) */
+#define WEFT_SHAPE(...) ((weft_shape){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
+#define WEFT_SCALAR_SHAPE ((weft_shape){0, {0}})
+
+/* clang-format off */
+#define WEFT_DTYPE_OF(pointer)                                                                     \
+    _Generic(*(pointer), float: WEFT_F32, double: WEFT_F64, weft_f16: WEFT_F16,                    \
+             weft_bf16: WEFT_BF16, int32_t: WEFT_I32, int64_t: WEFT_I64, uint8_t: WEFT_U8,         \
+             bool: WEFT_BOOL)
+
+/* The conditional's type is `const void *` exactly when the pointer's target is const. */
+#define WEFT_FLAGS_OF(pointer)                                                                     \
+    _Generic(1 ? (pointer) : (void *)"", const void *: WEFT_TENSOR_READ_ONLY, default: 0)
+/* clang-format on */
+
+/* WEFT_TENSOR(pixels, 128, 784). A pointer to const gives a read-only view. */
+#define WEFT_TENSOR(pointer, ...)                                                                  \
+    weft_tensor_view((pointer), WEFT_DTYPE_OF(pointer), WEFT_SHAPE(__VA_ARGS__),                   \
+                     WEFT_FLAGS_OF(pointer))
+
+/* WEFT_SCALAR(&loss) */
+#define WEFT_SCALAR(pointer)                                                                       \
+    weft_tensor_view((pointer), WEFT_DTYPE_OF(pointer), WEFT_SCALAR_SHAPE, WEFT_FLAGS_OF(pointer))
+
+#endif

@@ -1,0 +1,28 @@
+/* The whole of Weft. weft/base.h gives the conventions that every call follows. */
+#ifndef WEFT_WEFT_H
+#define WEFT_WEFT_H
+
+#include <weft/autodiff.h>
+#include <weft/base.h>
+#include <weft/checkpoint.h>
+#include <weft/conv.h>
+#include <weft/data.h>
+#include <weft/dropout.h>
+#include <weft/elementwise.h>
+#include <weft/executor.h>
+#include <weft/gradient_check.h>
+#include <weft/graph.h>
+#include <weft/init.h>
+#include <weft/layout.h>
+#include <weft/loss.h>
+#include <weft/matmul.h>
+#include <weft/nn.h>
+#include <weft/norm.h>
+#include <weft/op.h>
+#include <weft/optim.h>
+#include <weft/pooling.h>
+#include <weft/reduce.h>
+#include <weft/softmax.h>
+#include <weft/tensor.h>
+
+#endif

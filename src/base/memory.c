@@ -1,0 +1,131 @@
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/options.h"
+
+static void *allocate_from_libc(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    return aligned_alloc(alignment, bytes);
+}
+
+static void release_to_libc(void *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+weft_status wf_choose_allocator(weft_allocator *allocator, const weft_allocator *given,
+                                const weft_allocator *fallback) {
+    const weft_allocator libc = {sizeof libc, NULL, allocate_from_libc, release_to_libc};
+    if (!given) {
+        *allocator = fallback ? *fallback : libc;
+        return WEFT_OK;
+    }
+    *allocator = (weft_allocator)WEFT_ALLOCATOR_DEFAULTS;
+    WF_TRY(WF_READ_OPTIONS(allocator, given));
+    if (!allocator->allocate || !allocator->release)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "an allocator needs both allocate and release");
+    return WEFT_OK;
+}
+
+static size_t saturating_product(size_t count, size_t item_size) {
+    size_t bytes;
+    return __builtin_mul_overflow(count, item_size, &bytes) ? SIZE_MAX : bytes;
+}
+
+void *wf_allocate(const weft_allocator *allocator, size_t bytes) {
+    void *memory = NULL;
+    if (bytes <= WF_MAX_BYTES) {
+        const int64_t rounded = wf_round_up(wf_max((int64_t)bytes, 1), WF_ALIGNMENT);
+        memory = allocator->allocate(allocator->context, (size_t)rounded, WF_ALIGNMENT);
+    }
+    if (!memory)
+        wf_set_error(WEFT_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+    return memory;
+}
+
+void *wf_allocate_zeroed(const weft_allocator *allocator, size_t count, size_t item_size) {
+    const size_t bytes = saturating_product(count, item_size);
+    void *memory = wf_allocate(allocator, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+void wf_release(const weft_allocator *allocator, void *memory) {
+    if (memory)
+        allocator->release(allocator->context, memory);
+}
+
+struct wf_region_block {
+    struct wf_region_block *older;
+    _Alignas(max_align_t) char bytes[];
+};
+
+static weft_status add_block(wf_region *region, size_t needed) {
+    enum { SMALLEST = 4096, LARGEST = 1 << 20 };
+    const int64_t usual = wf_min(wf_max(2 * (int64_t)region->capacity, SMALLEST), LARGEST);
+    const size_t capacity = (size_t)wf_max(usual, (int64_t)needed);
+    struct wf_region_block *block = wf_allocate(region->allocator, sizeof *block + capacity);
+    if (!block)
+        return WEFT_ERROR_MEMORY;
+    block->older = region->newest;
+    *region = (wf_region){region->allocator, block, 0, capacity};
+    return WEFT_OK;
+}
+
+void *wf_region_allocate(wf_region *region, size_t count, size_t item_size) {
+    size_t bytes = saturating_product(count, item_size);
+    if (bytes > WF_MAX_BYTES)
+        return wf_allocate(region->allocator, bytes); /* which refuses, and says why */
+    bytes = (size_t)wf_round_up((int64_t)bytes, _Alignof(max_align_t));
+    if ((!region->newest || bytes > region->capacity - region->used) && add_block(region, bytes))
+        return NULL;
+    void *piece = region->newest->bytes + region->used;
+    region->used += bytes;
+    return memset(piece, 0, bytes);
+}
+
+char *wf_region_format(wf_region *region, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = wf_region_allocate(region, length < 0 ? SIZE_MAX : (size_t)length + 1, 1);
+    if (text) {
+        va_start(arguments, format);
+        (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void wf_region_release(wf_region *region) {
+    while (region->newest) {
+        struct wf_region_block *older = region->newest->older;
+        wf_release(region->allocator, region->newest);
+        region->newest = older;
+    }
+    region->used = region->capacity = 0;
+}
+
+weft_status wf_reserve(const weft_allocator *allocator, void *items, size_t *capacity,
+                       size_t needed, size_t item_size) {
+    if (needed <= *capacity)
+        return WEFT_OK;
+    const size_t doubled = 2 * *capacity + 8;
+    const size_t new_capacity = needed > doubled ? needed : doubled;
+    void *grown = wf_allocate(allocator, saturating_product(new_capacity, item_size));
+    if (!grown)
+        return WEFT_ERROR_MEMORY;
+    void *old;
+    memcpy(&old, items, sizeof old);
+    if (old)
+        memcpy(grown, old, *capacity * item_size);
+    wf_release(allocator, old);
+    memcpy(items, &grown, sizeof grown);
+    *capacity = new_capacity;
+    return WEFT_OK;
+}

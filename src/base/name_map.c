@@ -1,0 +1,48 @@
+#include "base/name_map.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+/* The slot that holds `name`, or the empty one where it belongs. */
+static wf_name_entry *slot_for(const wf_name_map *map, const char *name) {
+    const size_t mask = map->capacity - 1;
+    size_t i = wf_hash_text(0, name) & mask;
+    while (map->slots[i].name && strcmp(map->slots[i].name, name) != 0)
+        i = (i + 1) & mask;
+    return &map->slots[i];
+}
+
+void *wf_name_map_get(const wf_name_map *map, const char *name) {
+    return map->capacity ? slot_for(map, name)->item : NULL;
+}
+
+static weft_status grow(wf_name_map *map, const weft_allocator *allocator) {
+    wf_name_map grown = {NULL, map->count, map->capacity ? 2 * map->capacity : 32};
+    grown.slots = wf_allocate_zeroed(allocator, grown.capacity, sizeof *grown.slots);
+    if (!grown.slots)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->slots[i].name)
+            *slot_for(&grown, map->slots[i].name) = map->slots[i];
+    wf_release(allocator, map->slots);
+    *map = grown;
+    return WEFT_OK;
+}
+
+weft_status wf_name_map_put(wf_name_map *map, const weft_allocator *allocator, const char *name,
+                            void *item) {
+    if (2 * map->count >= map->capacity)
+        WF_TRY(grow(map, allocator));
+    wf_name_entry *slot = slot_for(map, name);
+    map->count += slot->name == NULL;
+    *slot = (wf_name_entry){name, item};
+    return WEFT_OK;
+}
+
+void wf_name_map_release(wf_name_map *map, const weft_allocator *allocator) {
+    wf_release(allocator, map->slots);
+    *map = (wf_name_map){0};
+}

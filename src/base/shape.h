@@ -1,0 +1,54 @@
+/* Shapes, whose dimensions may be WEFT_ANY until a plan binds them. */
+#ifndef WF_BASE_SHAPE_H
+#define WF_BASE_SHAPE_H
+
+#include <weft/tensor.h>
+
+#include "base/arithmetic.h"
+
+/* The product of dims[begin..end) of a checked shape: WEFT_ANY if one of them is unknown. */
+WF_INLINE int64_t wf_count_between(const weft_shape *shape, int64_t begin, int64_t end) {
+    int64_t count = 1;
+    for (int64_t axis = begin; axis < end; axis++) {
+        if (shape->dims[axis] == WEFT_ANY)
+            return WEFT_ANY;
+        count *= shape->dims[axis];
+    }
+    return count;
+}
+
+WF_INLINE int64_t wf_count(const weft_shape *shape) {
+    return wf_count_between(shape, 0, shape->rank);
+}
+
+WF_INLINE bool wf_shape_is_known(const weft_shape *shape) {
+    return wf_count(shape) != WEFT_ANY;
+}
+
+/* Whether two dimensions can turn out equal. */
+WF_INLINE bool wf_dims_match(int64_t a, int64_t b) {
+    return a == b || a == WEFT_ANY || b == WEFT_ANY;
+}
+
+/* Refuses a bad rank, a negative dimension other than WEFT_ANY, and too many elements. */
+weft_status wf_check_shape(const weft_shape *shape);
+
+bool wf_shapes_equal(const weft_shape *a, const weft_shape *b);
+bool wf_shapes_match(const weft_shape *a, const weft_shape *b); /* can turn out equal */
+
+/* NumPy's rule. `result` may be `a` or `b`. */
+weft_status wf_broadcast_shapes(const weft_shape *a, const weft_shape *b, weft_shape *result);
+
+/* Turns an axis in [-rank, rank) into one in [0, rank). */
+weft_status wf_resolve_axis(int64_t axis, int64_t rank, int64_t *resolved);
+
+typedef struct wf_shape_text {
+    char text[WEFT_MAX_RANK * 22 + 4];
+} wf_shape_text;
+
+wf_shape_text wf_format_shape(const weft_shape *shape);
+
+/* "[?, 64]", valid until the end of the enclosing expression. */
+#define WF_SHAPE_TEXT(shape) (wf_format_shape(shape).text)
+
+#endif

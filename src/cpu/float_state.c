@@ -1,0 +1,33 @@
+#include "cpu/float_state.h"
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+
+wf_float_state wf_enter_kernel_float_state(void) {
+    enum { SUBNORMALS_ARE_ZERO = 0x40, NO_TRAPS = 0x1f80, FLUSH_TO_ZERO = 0x8000, FLAGS = 0x3f };
+    const unsigned before = _mm_getcsr();
+    _mm_setcsr((before & FLAGS) | SUBNORMALS_ARE_ZERO | NO_TRAPS | FLUSH_TO_ZERO);
+    return (wf_float_state){.control = before};
+}
+
+void wf_restore_float_state(wf_float_state state) {
+    _mm_setcsr((unsigned)state.control);
+}
+
+#elif defined(__aarch64__)
+
+wf_float_state wf_enter_kernel_float_state(void) {
+    const uint64_t flush_to_zero = 1 << 24;
+    wf_float_state before;
+    __asm__ volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(before.control), "=r"(before.flags));
+    __asm__ volatile("msr fpcr, %0" : : "r"(flush_to_zero));
+    return before;
+}
+
+void wf_restore_float_state(wf_float_state state) {
+    __asm__ volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(state.control), "r"(state.flags));
+}
+
+#else
+#error "Weft runs on x86-64 and AArch64"
+#endif

@@ -1,0 +1,106 @@
+/* Loading and storing vectors of f32, f16 or bf16. With a constant dtype the choice costs nothing.
+ */
+#ifndef WF_CPU_SIMD_STORAGE_H
+#define WF_CPU_SIMD_STORAGE_H
+
+#include "cpu/simd/vector.h"
+
+typedef uint16_t half_vec __attribute__((vector_size(2 * WF_LANES)));
+
+WF_ALWAYS_INLINE uvec widen_bits(half_vec bits) {
+#if defined(WF_AVX512)
+    return (uvec)_mm512_cvtepu16_epi32((__m256i)bits);
+#elif defined(WF_AVX2)
+    return (uvec)_mm256_cvtepu16_epi32((__m128i)bits);
+#else
+    return __builtin_convertvector(bits, uvec);
+#endif
+}
+
+WF_ALWAYS_INLINE half_vec narrow_bits(uvec bits) {
+#if defined(WF_AVX512)
+    return (half_vec)_mm512_cvtepi32_epi16((__m512i)bits);
+#else
+    return __builtin_convertvector(bits, half_vec);
+#endif
+}
+
+WF_ALWAYS_INLINE vec vec_from_bf16(half_vec bits) {
+    return (vec)(widen_bits(bits) << 16);
+}
+
+WF_ALWAYS_INLINE half_vec vec_to_bf16(vec x) {
+    const uvec bits = (uvec)x;
+    const uvec nearest_even = bits + 0x7fff + ((bits >> 16) & 1);
+    const uvec quiet_nan = bits | 0x400000;
+    const ivec is_nan = (ivec)vec_abs(x) > 0x7f800000;
+    return narrow_bits((uvec)vec_select(is_nan, (vec)quiet_nan, (vec)nearest_even) >> 16);
+}
+
+WF_ALWAYS_INLINE vec vec_from_f16(half_vec bits) {
+#if defined(WF_AVX512)
+    return _mm512_cvtph_ps((__m256i)bits);
+#elif defined(WF_AVX2)
+    return _mm256_cvtph_ps((__m128i)bits);
+#elif defined(WF_NEON)
+    return vcvt_f32_f16((float16x4_t)bits);
+#else
+    const ivec wide = (ivec)widen_bits(bits), magnitude = wide & 0x7fff;
+    const vec normal = (vec)((magnitude << 13) + ((127 - 15) << 23));
+    const vec subnormal = __builtin_convertvector(magnitude, vec) * 0x1p-24F;
+    const vec not_finite = (vec)((magnitude << 13) | 0x7f800000);
+    const vec finite = vec_select(magnitude < 0x400, subnormal, normal);
+    return (vec)((uvec)vec_select(magnitude < 0x7c00, finite, not_finite) | ((uvec)wide & 0x8000)
+                                                                                << 16);
+#endif
+}
+
+WF_ALWAYS_INLINE half_vec vec_to_f16(vec x) {
+#if defined(WF_AVX512)
+    return (half_vec)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(WF_AVX2)
+    return (half_vec)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(WF_NEON)
+    return (half_vec)vcvt_f16_f32(x);
+#else
+    const vec magnitude = vec_abs(x);
+    const uvec bits = (uvec)magnitude;
+    const uvec normal = (bits - ((127 - 15) << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
+    /* Beside 0.5 a float's last bit is worth 2^-24, so the addition does the rounding. */
+    const uvec subnormal = (uvec)(magnitude + 0.5F) & 0x7ff;
+    const uvec not_finite = 0x7c00 | ((uvec)((ivec)bits > 0x7f800000) & 0x200);
+    const vec finite = vec_select(magnitude < 0x1p-14F, (vec)subnormal, (vec)normal);
+    const uvec result = (uvec)vec_select(magnitude < 0x1p16F, finite, (vec)not_finite);
+    return narrow_bits(result | (((uvec)x >> 16) & 0x8000));
+#endif
+}
+
+/* Elements [index, index + count) of `data`, with count at most LANES. Other lanes are zero. */
+WF_ALWAYS_INLINE vec vec_load_as(weft_dtype dtype, const void *data, int64_t index, int count) {
+    if (dtype == WEFT_F32)
+        return vec_load_first((const float *)data + index, count);
+    const uint16_t *from = (const uint16_t *)data + index;
+    half_vec bits = {0};
+#if defined(WF_AVX512)
+    bits = (half_vec)_mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from);
+#else
+    memcpy(&bits, from, (size_t)count * sizeof *from);
+#endif
+    return dtype == WEFT_F16 ? vec_from_f16(bits) : vec_from_bf16(bits);
+}
+
+WF_ALWAYS_INLINE void vec_store_as(weft_dtype dtype, void *data, int64_t index, vec v, int count) {
+    if (dtype == WEFT_F32) {
+        vec_store_first((float *)data + index, v, count);
+        return;
+    }
+    uint16_t *to = (uint16_t *)data + index;
+    const half_vec bits = dtype == WEFT_F16 ? vec_to_f16(v) : vec_to_bf16(v);
+#if defined(WF_AVX512)
+    _mm256_mask_storeu_epi16(to, (__mmask16)((1U << count) - 1), (__m256i)bits);
+#else
+    memcpy(to, &bits, (size_t)count * sizeof *to);
+#endif
+}
+
+#endif

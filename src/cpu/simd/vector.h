@@ -1,0 +1,216 @@
+/* The vector type of the instruction set being compiled, and what GCC's and Clang's vector
+ * extensions lack. Arithmetic, comparison and bit operators work on `vec` and `ivec` as written,
+ * and are never contracted: a fused multiply-add is spelled vec_fma. */
+#ifndef WF_CPU_SIMD_VECTOR_H
+#define WF_CPU_SIMD_VECTOR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/dtype.h"
+
+/* The build defines WF_SIMD_NAME and WF_LANES. */
+#define WF_JOIN_EXPANDED(name, isa) name##_##isa
+#define WF_JOIN(name, isa) WF_JOIN_EXPANDED(name, isa)
+#define WF_FOR_THIS_ISA(name) WF_JOIN(name, WF_SIMD_NAME)
+
+#if defined(__AVX512F__) && WF_LANES == 16
+#define WF_AVX512 1
+#elif defined(__AVX2__) && WF_LANES == 8
+#define WF_AVX2 1
+#elif defined(__SSE2__) && WF_LANES == 4
+#define WF_SSE2 1
+#elif defined(__aarch64__) && WF_LANES == 4
+#define WF_NEON 1
+#endif
+
+#if defined(WF_SSE2)
+#include <emmintrin.h>
+#elif defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(WF_NEON)
+#include <arm_neon.h>
+#endif
+
+#define WF_ALWAYS_INLINE static inline __attribute__((always_inline))
+
+enum { LANES = WF_LANES };
+
+typedef float vec __attribute__((vector_size(4 * WF_LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * WF_LANES))); /* also a comparison's result */
+typedef uint32_t uvec __attribute__((vector_size(4 * WF_LANES)));
+
+WF_ALWAYS_INLINE vec vec_splat(float x) {
+    return x - (vec){0}; /* unlike adding zero, this keeps -0 and compiles to nothing */
+}
+
+WF_ALWAYS_INLINE ivec vec_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
+}
+
+/* True in the first `count` lanes. */
+WF_ALWAYS_INLINE ivec vec_first_lanes(int count) {
+    return vec_lane_numbers() < count;
+}
+
+WF_ALWAYS_INLINE vec vec_select(ivec condition, vec if_true, vec if_false) {
+    return (vec)((condition & (ivec)if_true) | (~condition & (ivec)if_false));
+}
+
+WF_ALWAYS_INLINE vec vec_load(const float *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+WF_ALWAYS_INLINE void vec_store(float *to, vec v) {
+    memcpy(to, &v, sizeof v);
+}
+
+/* Touches only `count` floats, from 0 to LANES. The other lanes are zero. */
+WF_ALWAYS_INLINE vec vec_load_first(const float *from, int count) {
+    if (__builtin_constant_p(count) && count == LANES)
+        return vec_load(from);
+#if defined(WF_AVX512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif defined(WF_AVX2)
+    return _mm256_maskload_ps(from, (__m256i)vec_first_lanes(count));
+#else
+    if (count == LANES)
+        return vec_load(from);
+    vec v = {0};
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            v[lane] = from[lane];
+    return v;
+#endif
+}
+
+WF_ALWAYS_INLINE void vec_store_first(float *to, vec v, int count) {
+#if defined(WF_AVX512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
+#else
+    if (count == LANES) {
+        vec_store(to, v);
+        return;
+    }
+#if defined(WF_AVX2)
+    _mm256_maskstore_ps(to, (__m256i)vec_first_lanes(count), v);
+#else
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            to[lane] = v[lane];
+#endif
+#endif
+}
+
+/* A store that bypasses the cache. `to` is aligned to a whole vector. End with vec_end_streams. */
+WF_ALWAYS_INLINE void vec_stream(float *to, vec v) {
+#if defined(WF_AVX512)
+    _mm512_stream_ps(to, v);
+#elif defined(WF_AVX2)
+    _mm256_stream_ps(to, v);
+#elif defined(WF_SSE2)
+    _mm_stream_ps(to, v);
+#else
+    vec_store(to, v);
+#endif
+}
+
+WF_ALWAYS_INLINE void vec_end_streams(void) {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+/* a * b + c. Rounded once where the instruction set can, so exactness must not rest on it. */
+WF_ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(WF_AVX512)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(WF_AVX2)
+    return _mm256_fmadd_ps(a, b, c);
+#elif defined(WF_NEON)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* b if either is NaN. */
+WF_ALWAYS_INLINE vec vec_max(vec a, vec b) {
+#if defined(WF_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(WF_AVX2)
+    return _mm256_max_ps(a, b);
+#elif defined(WF_SSE2)
+    return _mm_max_ps(a, b);
+#else
+    return vec_select(a > b, a, b);
+#endif
+}
+
+/* b if either is NaN. */
+WF_ALWAYS_INLINE vec vec_min(vec a, vec b) {
+#if defined(WF_AVX512)
+    return _mm512_min_ps(a, b);
+#elif defined(WF_AVX2)
+    return _mm256_min_ps(a, b);
+#elif defined(WF_SSE2)
+    return _mm_min_ps(a, b);
+#else
+    return vec_select(a < b, a, b);
+#endif
+}
+
+WF_ALWAYS_INLINE vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+
+WF_ALWAYS_INLINE vec vec_sqrt(vec x) {
+#if defined(WF_AVX512)
+    return _mm512_sqrt_ps(x);
+#elif defined(WF_AVX2)
+    return _mm256_sqrt_ps(x);
+#elif defined(WF_SSE2)
+    return _mm_sqrt_ps(x);
+#elif defined(WF_NEON)
+    return vsqrtq_f32(x);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = __builtin_sqrtf(x[lane]);
+    return x;
+#endif
+}
+
+/* Lane i of the result is lane i ^ distance of v. `distance` is a constant power of two. */
+WF_ALWAYS_INLINE vec vec_swap_lanes(vec v, int distance) {
+#if defined(__clang__)
+    vec swapped;
+    for (int lane = 0; lane < LANES; lane++)
+        swapped[lane] = v[lane ^ distance];
+    return swapped;
+#else
+    return __builtin_shuffle(v, vec_lane_numbers() ^ distance);
+#endif
+}
+
+/* The sum of the lanes, in every lane. */
+WF_ALWAYS_INLINE vec vec_sum_lanes(vec v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        v += vec_swap_lanes(v, distance);
+    return v;
+}
+
+/* The largest lane, in every lane. Unspecified if one is NaN. */
+WF_ALWAYS_INLINE vec vec_max_lanes(vec v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        v = vec_max(v, vec_swap_lanes(v, distance));
+    return v;
+}
+
+#endif

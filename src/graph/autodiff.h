@@ -1,0 +1,11 @@
+/* Differentiation, for callers inside the library. */
+#ifndef WF_GRAPH_AUTODIFF_H
+#define WF_GRAPH_AUTODIFF_H
+
+#include <weft/autodiff.h>
+
+/* weft_gradients(), but a source that the loss does not depend on gets NULL instead of zeros. */
+weft_status wf_reachable_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
+                                   weft_value **gradients);
+
+#endif

@@ -1,0 +1,123 @@
+/* Graphs, nodes and values as the library sees them. */
+#ifndef WF_GRAPH_GRAPH_H
+#define WF_GRAPH_GRAPH_H
+
+#include <weft/op.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/name_map.h"
+#include "base/tensor.h"
+
+enum { WF_MAX_OUTPUTS = 8 };
+
+typedef struct wf_node wf_node;
+
+struct weft_value {
+    /* The dtype and shape. In a bound graph also the strides, and in a plan the data. */
+    weft_tensor tensor;
+    wf_node *node;
+    int32_t id; /* counts the graph's values from 0 */
+    const char *name;
+    bool is_update; /* stands for a write to variables, and has no elements */
+    bool skippable;
+    uint64_t in_place; /* bit i: it may take over the memory of its node's input i */
+
+    /* A view shares the memory of `base`, which is no view, from element `offset` on. */
+    weft_value *base;
+    int64_t offset;
+    weft_value *dense_copy; /* made at most once, for readers that cannot follow strides */
+};
+
+typedef struct wf_alias {
+    const char *name;
+    struct wf_alias *next;
+} wf_alias;
+
+/* What an input, a constant or a variable has in place of inputs. */
+typedef struct wf_leaf {
+    weft_role role;
+    weft_initializer initializer; /* a constant's elements are its dense `tensor` too */
+    wf_alias *aliases;            /* a tied variable's further names */
+    const weft_value *origin;     /* in a bound graph: the user's value, if there is one */
+} wf_leaf;
+
+struct wf_node {
+    const weft_op *op;
+    weft_graph *graph;
+    int32_t id; /* its place in graph->nodes, where inputs always come first */
+    /* The scope that it was built in, or NULL, and how many nodes of its op came before it there.
+     * Together they identify it whichever outputs are compiled. */
+    const char *scope;
+    int32_t ordinal;
+    /* The node that messages name: itself, or the user's node that it was generated for. */
+    const wf_node *blame;
+    int32_t input_count;
+    weft_value **inputs;  /* at least op->max_inputs unless that is unlimited; NULL if absent */
+    uint8_t *uses;        /* weft_input_use flags, per input */
+    weft_value **outputs; /* op->output_count; NULL where unset */
+    const void *attributes;
+    size_t workspace_bytes;
+    bool is_commit; /* updates variables, or groups nodes that do */
+    wf_leaf *leaf;
+};
+
+typedef WF_LIST(weft_value *) wf_value_list;
+
+struct weft_graph {
+    weft_allocator allocator;
+    wf_region region; /* everything that lives as long as the graph */
+    WF_LIST(wf_node *) nodes;
+    int32_t value_count;
+    wf_value_list inputs, variables;
+    wf_name_map values_by_name, ops_by_name, node_counts;
+    struct wf_scope *scope;
+    const wf_node *blame;       /* set while nodes are generated on behalf of another */
+    struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
+    int32_t nesting;            /* of decompositions, to stop one that never ends */
+    weft_status status;
+    char message[WF_MESSAGE_BYTES];
+};
+
+/* Makes the thread's last error the graph's, unless it has one. Returns NULL, for builders:
+ *
+ *     if (WF_READ_OPTIONS(&options, given))
+ *         return wf_graph_failed(graph); */
+weft_value *wf_graph_failed(weft_graph *graph);
+
+/* Fails the graph with a new message, and yields NULL. */
+#define wf_graph_fail(graph, status, ...)                                                          \
+    (weft_graph_status(graph) ? NULL                                                               \
+                              : (wf_set_error((status), __VA_ARGS__), wf_graph_failed(graph)))
+
+/* For a builder that looks at a value before it calls weft_apply(): false, with the graph failed,
+ * unless the graph is sound and `value` is one of its own. `what` names it: "x of linear". */
+bool wf_graph_accepts(weft_graph *graph, const weft_value *value, const char *what);
+
+/* The current scope's full name, or NULL. */
+const char *wf_graph_scope(const weft_graph *graph);
+
+typedef struct wf_label {
+    char text[256];
+} wf_label;
+
+/* "fc2", or "matmul_3" outside any scope. Long names are cut. */
+wf_label wf_node_label(const wf_node *node);
+
+/* Puts "fc2 (matmul): " in front of the last error, and returns its status. */
+weft_status wf_fail_at(const wf_node *node);
+
+WF_INLINE const weft_shape *wf_shape_of(const weft_value *value) {
+    return &value->tensor.shape;
+}
+
+WF_INLINE weft_dtype wf_dtype_of(const weft_value *value) {
+    return value->tensor.dtype;
+}
+
+/* The value that owns the memory of `value`. */
+WF_INLINE weft_value *wf_root_of(const weft_value *value) {
+    return value->base ? value->base : (weft_value *)value;
+}
+
+#endif

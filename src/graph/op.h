@@ -1,0 +1,118 @@
+/* The callback contexts. Built-in ops read these fields directly; user ops go through the
+ * accessors of weft/op.h. */
+#ifndef WF_GRAPH_OP_H
+#define WF_GRAPH_OP_H
+
+#include "graph/graph.h"
+
+/* A flag of built-in ops: `compute` uses only context->primitives, so it serves every device. */
+enum { WF_OP_ANY_DEVICE = 1 << 16 };
+
+struct weft_infer_context {
+    wf_node *node;
+    const void *attributes;
+    int input_count;
+    weft_value *const *inputs; /* NULL where absent */
+    bool bound;                /* every dimension and stride is known */
+    weft_status status;        /* of the declarations so far */
+};
+
+/* Makes an output, already given its shape, a view of an input: no compute, no memory. `strides`
+ * and `offset` are in elements, relative to the input's first one; NULL strides are dense. It has
+ * no effect until the context is bound. If the input is not declared WEFT_USE_STRIDED and is not
+ * dense, it is copied and infer_shape runs again. A node's outputs are all views or none is. */
+void wf_infer_view(weft_infer_context *context, int output, int input, const int64_t *strides,
+                   int64_t offset);
+
+/* Makes output 0 an update. For ops that declare WEFT_USE_UPDATE. */
+weft_status wf_infer_update(weft_infer_context *context);
+
+struct weft_gradient_context {
+    weft_graph *graph;
+    const wf_node *node;
+    const void *attributes;
+    int input_count;
+    weft_value *const *inputs;
+    weft_value *const *outputs;
+    weft_value *upstream[WF_MAX_OUTPUTS]; /* NULL where the loss does not depend on an output */
+    const bool *wanted;                   /* per input; at least one is */
+    weft_value **gradients;               /* per input, to fill; unwanted ones are ignored */
+};
+
+struct weft_rewrite_context {
+    weft_graph *graph;
+    const wf_node *node; /* with its outputs inferred, but not yet part of the graph */
+    const void *attributes;
+    int input_count;
+    weft_value *const *inputs;
+    weft_value *outputs[WF_MAX_OUTPUTS]; /* to fill */
+    weft_mode mode;                      /* 0 in decompose */
+};
+
+/* ---- For specialize alone ---- */
+
+/* Adds a node without calling its op's specialize: how an op builds itself with other inputs or
+ * attributes, or beside other nodes. */
+weft_value *wf_apply_as_is(weft_graph *graph, const weft_op *op, weft_values inputs,
+                           const void *attributes, weft_value **outputs);
+
+/* Replaces the node by its decomposition. */
+weft_status wf_rewrite_decompose(weft_rewrite_context *context);
+
+/* Has the plan carry out `update` although the user did not list it. */
+weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update);
+
+/* Has each run store `statistics` in the executor, under a name made from the node's, if the mode
+ * or the plan's options ask for that. */
+weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statistics);
+
+/* What was last stored for this node. A run fails if nothing was, or it has another shape. */
+weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype, weft_shape shape);
+
+/* ---- compute ---- */
+
+typedef enum wf_fault_kind {
+    WF_NO_FAULT,
+    WF_BAD_LABEL,
+    WF_BAD_INDEX,
+    WF_ZERO_DIVISOR
+} wf_fault_kind;
+
+/* The status word of a run, in device memory. Once it is set, no variable is updated. */
+typedef struct wf_fault {
+    int32_t kind; /* a wf_fault_kind */
+    int32_t node; /* the id of the node that set it */
+    int64_t position, value, limit;
+} wf_fault;
+
+/* What every device can do, so that the graph's own ops need no kernels. Outputs are dense. */
+typedef struct wf_primitives {
+    /* `from` has the same dtype, and may be strided or broadcast. */
+    weft_status (*copy)(const weft_compute_context *context, const weft_tensor *to,
+                        const weft_tensor *from);
+    /* Dense floats of one type and shape. `sum` may be `a` or `b`. */
+    weft_status (*add)(const weft_compute_context *context, const weft_tensor *sum,
+                       const weft_tensor *a, const weft_tensor *b);
+} wf_primitives;
+
+struct weft_compute_context {
+    const wf_node *node;
+    const void *attributes;
+    int input_count;
+    const weft_tensor *const *inputs;  /* NULL where absent */
+    const weft_tensor *const *outputs; /* NULL where unset or skipped */
+    void *workspace;
+    const struct wf_cpu *cpu; /* for the functions of src/cpu */
+    void *stream;             /* the device's own */
+    wf_fault *fault;
+    const wf_primitives *primitives;
+};
+
+/* For a CPU kernel: element `position` of an input is `value`, outside [0, limit). */
+weft_status wf_report_fault(const weft_compute_context *context, wf_fault_kind kind,
+                            int64_t position, int64_t value, int64_t limit);
+
+/* Sets the last error to what a fault means, and returns its status. */
+weft_status wf_describe_fault(const wf_fault *fault);
+
+#endif
