@@ -2,16 +2,17 @@
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
 
+#include <weft/attention.h>
 #include <weft/autodiff.h>
 #include <weft/base.h>
 #include <weft/checkpoint.h>
 #include <weft/conv.h>
 #include <weft/data.h>
-#include <weft/dropout.h>
 #include <weft/elementwise.h>
 #include <weft/executor.h>
 #include <weft/gradient_check.h>
 #include <weft/graph.h>
+#include <weft/indexing.h>
 #include <weft/init.h>
 #include <weft/layout.h>
 #include <weft/loss.h>
@@ -21,6 +22,7 @@
 #include <weft/op.h>
 #include <weft/optim.h>
 #include <weft/pooling.h>
+#include <weft/random.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 #include <weft/tensor.h>

@@ -1,0 +1,6 @@
+#ifndef WEFT_INDEXING_H
+#define WEFT_INDEXING_H
+
+#include <weft/graph.h>
+
+#endif

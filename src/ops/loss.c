@@ -1,0 +1,3 @@
+#include "ops/registry.h"
+
+const weft_op *const wf_loss_ops[] = {NULL};
