@@ -1,6 +1,19 @@
+/* Matrix products. Operands share one type: a float, i32 or i64. f16 and bf16 are summed in f32,
+ * and integers wrap. A transposed view is multiplied where it lies, with no copy. The graph owns
+ * the results, and failures are recorded as weft/graph.h describes. */
 #ifndef WEFT_MATMUL_H
 #define WEFT_MATMUL_H
 
 #include <weft/graph.h>
+
+/* NumPy's matmul: [..., m, k] by [..., k, n] gives [..., m, n], and the leading axes broadcast.
+ * A vector counts as one row of `a` or one column of `b`, and that axis is left out of the result.
+ * Fails for a scalar, and for inner or leading dimensions that do not match. */
+WEFT_API weft_value *weft_matmul(weft_graph *graph, weft_value *a, weft_value *b);
+
+/* x times the transpose of `weight`, plus `bias`: x is [..., in], weight [out, in], bias [out] or
+ * NULL, and the result [..., out]. Fails for any other shapes: the bias does not broadcast. */
+WEFT_API weft_value *weft_linear(weft_graph *graph, weft_value *x, weft_value *weight,
+                                 weft_value *bias);
 
 #endif
