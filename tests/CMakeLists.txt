@@ -12,6 +12,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC weft_static PkgConfig::check ${weft_dependencies})
+# Rows of tables leave most of their fields to the defaults.
+target_compile_options(test_support PUBLIC -Wno-missing-field-initializers)
 
 foreach(folder ${weft_folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
