@@ -1,0 +1,234 @@
+/* Exponentials, logarithms and the activations made of them.
+ *
+ * Each is within 4 ulp unless it says otherwise, passes NaN on, and gives its limit at infinity.
+ * Subnormal arguments and results may be taken as zero.
+ *
+ * The coefficients minimise the largest relative error on the stated interval. They were fitted by
+ * Lawson's reweighted least squares to 30-digit values at 600 Chebyshev points, rounding one
+ * coefficient at a time to float and refitting the rest. */
+#ifndef WF_CPU_SIMD_MATH_H
+#define WF_CPU_SIMD_MATH_H
+
+#include <math.h>
+
+#include "cpu/simd/vector.h"
+
+#define WF_LOG2_E 1.44269504F
+/* The first part has 9 bits, so its product with an exponent is exact. */
+#define WF_LN2_HIGH 0.693359375F
+#define WF_LN2_LOW (-2.12194440e-4F)
+
+/* Adding this rounds a number below 2^22 to an integer, and leaves that in the low bits. */
+#define WF_ROUNDER 0x1.8p23F
+
+WF_ALWAYS_INLINE vec vec_horner(vec x, const float *coefficients, int count) {
+    vec sum = vec_splat(coefficients[count - 1]);
+#pragma GCC unroll 16
+    for (int i = count - 2; i >= 0; i--)
+        sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    return sum;
+}
+
+/* VEC_POLYNOMIAL(x, a, b, c) is a + b x + c x^2. */
+#define VEC_POLYNOMIAL(x, ...)                                                                     \
+    vec_horner((x), (const float[]){__VA_ARGS__}, (int)WEFT_COUNT_OF(float, __VA_ARGS__))
+
+/* NaN stays NaN. */
+WF_ALWAYS_INLINE vec vec_clamp(vec x, float low, float high) {
+    return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
+}
+
+WF_ALWAYS_INLINE vec vec_copy_sign(vec magnitude, vec sign) {
+    return (vec)(((ivec)magnitude & INT32_MAX) | ((ivec)sign & INT32_MIN));
+}
+
+WF_ALWAYS_INLINE ivec vec_is_nan(vec x) {
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+/* The integer nearest to x * factor. */
+WF_ALWAYS_INLINE vec vec_nearest_multiple(vec x, float factor) {
+    return vec_fma(x, vec_splat(factor), vec_splat(WF_ROUNDER)) - WF_ROUNDER;
+}
+
+/* x * 2^n, for a whole n from -127 to 127. At -127 the result may be zero. */
+WF_ALWAYS_INLINE vec vec_scale(vec x, vec n) {
+#if defined(WF_AVX512)
+    return _mm512_scalef_ps(x, n);
+#else
+    return x * (vec)((uvec)(n + (WF_ROUNDER + 127)) << 23);
+#endif
+}
+
+/* The lowest n of vec_scale(), at which a number near 1 becomes exactly zero. */
+#if defined(WF_AVX512)
+#define WF_VANISHING_EXPONENT (-152.0F)
+#else
+#define WF_VANISHING_EXPONENT (-127.0F)
+#endif
+
+/* e^x = 2^n (1 + r slope), where r = x - n ln 2 is within ln 2 / 2 of zero. */
+typedef struct vec_exp_parts {
+    vec n, r, slope;
+} vec_exp_parts;
+
+WF_ALWAYS_INLINE vec_exp_parts vec_split_exp(vec x) {
+    const vec n = vec_nearest_multiple(x, WF_LOG2_E);
+    const vec r = vec_fma(n, vec_splat(-WF_LN2_LOW), vec_fma(n, vec_splat(-WF_LN2_HIGH), x));
+    return (vec_exp_parts){
+        n, r,
+        VEC_POLYNOMIAL(r, 1, 0.49999997F, 0.16666546F, 0.041667435F, 0.008366259F, 0.0013870646F)};
+}
+
+/* Cheaper than vec_exp(), for x <= 88, as after subtracting a maximum. Within 2 ulp. */
+WF_ALWAYS_INLINE vec vec_exp_bounded(vec x) {
+    const vec_exp_parts e = vec_split_exp(vec_max(vec_splat(WF_VANISHING_EXPONENT / WF_LOG2_E), x));
+    return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), e.n);
+}
+
+/* Within 2 ulp. */
+WF_ALWAYS_INLINE vec vec_exp(vec x) {
+#if defined(WF_AVX512)
+    return vec_exp_bounded(vec_min(vec_splat(89), x));
+#else
+    const vec_exp_parts e = vec_split_exp(vec_clamp(x, WF_VANISHING_EXPONENT / WF_LOG2_E, 89));
+    /* 2^128 is no float, so its last doubling is a step of its own. */
+    const vec n = vec_min(vec_splat(127), e.n);
+    return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), n) * (e.n - n + 1);
+#endif
+}
+
+/* For x from -87 to 88. */
+WF_ALWAYS_INLINE vec vec_expm1_bounded(vec x) {
+    const vec_exp_parts e = vec_split_exp(x);
+    const vec power = vec_scale(vec_splat(1), e.n);
+    return vec_fma(e.r * e.slope, power, power - 1);
+}
+
+WF_ALWAYS_INLINE vec vec_expm1(vec x) {
+    const vec result = vec_select(x > 80, vec_exp(x), vec_expm1_bounded(vec_clamp(x, -80, 80)));
+    return vec_copy_sign(result, x);
+}
+
+/* For positive, normal, finite x. Within 2 ulp. */
+WF_ALWAYS_INLINE vec vec_log_normal(vec x) {
+    /* x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. */
+    const ivec exponent = (ivec)((uvec)x - 0x3f3504f3) >> 23;
+    const vec f = (vec)((uvec)x - ((uvec)exponent << 23)) - 1;
+    const vec n = __builtin_convertvector(exponent, vec);
+    const vec curve = VEC_POLYNOMIAL(f, -0.5F, 0.3333333F, -0.2500082F, 0.20001242F, -0.16623409F,
+                                     0.1420158F, -0.1315961F, 0.12762217F, -0.07636439F);
+    return vec_fma(n, vec_splat(WF_LN2_HIGH), vec_fma(f * f, curve, n * WF_LN2_LOW) + f);
+}
+
+/* `result` where the logarithm's argument x is ordinary, and otherwise its limit or NaN. */
+WF_ALWAYS_INLINE vec vec_with_log_limits(vec result, vec x) {
+    const vec low = vec_select(x < 0, vec_splat(NAN), vec_splat(-INFINITY));
+    return vec_select(x < 0x1p-126F, low, vec_select(x < INFINITY, result, x));
+}
+
+WF_ALWAYS_INLINE vec vec_log(vec x) {
+    return vec_with_log_limits(vec_log_normal(x), x);
+}
+
+/* For finite x > -1. The second term puts back what the rounding of 1 + x lost. */
+WF_ALWAYS_INLINE vec vec_log1p_bounded(vec x) {
+    const vec sum = 1 + x;
+    return vec_log_normal(sum) + (x - (sum - 1)) / sum;
+}
+
+WF_ALWAYS_INLINE vec vec_log1p(vec x) {
+    return vec_with_log_limits(vec_copy_sign(vec_log1p_bounded(x), x), 1 + x);
+}
+
+WF_ALWAYS_INLINE vec vec_tanh(vec x) {
+    const vec grown = vec_expm1_bounded(2 * vec_min(vec_splat(10), vec_abs(x)));
+    return vec_copy_sign(grown / (grown + 2), x);
+}
+
+WF_ALWAYS_INLINE vec vec_sigmoid(vec x) {
+    return 1 / (1 + vec_exp(-x));
+}
+
+/* log(1 + e^x) */
+WF_ALWAYS_INLINE vec vec_softplus(vec x) {
+    return vec_max(vec_splat(0), x) + vec_log1p_bounded(vec_exp_bounded(-vec_abs(x)));
+}
+
+/* The standard normal distribution has `bell * ratio` of its mass above t. */
+typedef struct vec_normal_tail {
+    vec t;     /* |x|, cut off where the bell is zero */
+    vec bell;  /* e^(-t^2 / 2) */
+    vec ratio; /* Mills' ratio over the square root of 2 pi */
+} vec_normal_tail;
+
+/* Rounding t^2 costs the bell up to t^2 / 2 ulp, so the ratio's fit on [0, 14.5] is weighted by
+ * 1 / (1 + t^2 / 4) and spends no terms on doing better. */
+WF_ALWAYS_INLINE vec_normal_tail vec_split_normal_tail(vec x) {
+    const float ln_4 = 2 / WF_LOG2_E;
+    const vec t = vec_min(vec_splat(__builtin_sqrtf(-WF_VANISHING_EXPONENT * ln_4)), vec_abs(x));
+    const vec square = t * t, n = vec_nearest_multiple(square, -WF_LOG2_E / 2);
+    const vec r = vec_fma(n, vec_splat(1.38629436F), square);
+    const vec bell = VEC_POLYNOMIAL(r, 1, -0.49999985F, 0.12499787F, -0.020834563F, 0.0026186348F,
+                                    -0.00025904636F);
+    const vec above = VEC_POLYNOMIAL(t, 0.5F, 0.3449454F, 0.10977914F, 0.014746885F);
+    const vec below = VEC_POLYNOMIAL(t, 1, 1.4877717F, 0.90667003F, 0.27482092F, 0.03697525F);
+    return (vec_normal_tail){t, vec_scale(bell, n), above / below};
+}
+
+WF_ALWAYS_INLINE vec vec_erf(vec x) {
+    const vec excess = VEC_POLYNOMIAL(x * x, 0.12837917F, -0.37612626F, 0.11283579F, -0.026853347F,
+                                      0.005187162F, -0.0007997853F, 7.806903e-05F);
+    const vec_normal_tail tail = vec_split_normal_tail(x * 1.41421356F);
+    const vec far = vec_fma(-2 * tail.bell, tail.ratio, vec_splat(1));
+    return vec_select(vec_abs(x) < 1, vec_fma(x, excess, x), vec_copy_sign(far, x));
+}
+
+/* x Phi(x). Below zero it is within 8 + 2 x^2 ulp, about what rounding x itself costs. */
+WF_ALWAYS_INLINE vec vec_gelu(vec x) {
+    const vec_normal_tail tail = vec_split_normal_tail(x);
+    return vec_fma(-(tail.t * tail.bell), tail.ratio, vec_max(vec_splat(0), x));
+}
+
+/* The derivatives are within 4e-7 absolutely, since each crosses zero. */
+WF_ALWAYS_INLINE vec vec_gelu_derivative(vec x) {
+    const vec_normal_tail tail = vec_split_normal_tail(x);
+    const vec at_minus_t = tail.bell * vec_fma(tail.t, vec_splat(-0.39894228F), tail.ratio);
+    return vec_select(x > 0, 1 - at_minus_t, at_minus_t);
+}
+
+/* The tanh form of GELU is x sigmoid(x (LINEAR + CUBIC x^2)). */
+#define WF_GELU_LINEAR 1.59576912F
+#define WF_GELU_CUBIC 0.0713548163F
+
+/* Below zero it is within 4 + 4 |u| ulp, where u is the sigmoid's argument. */
+WF_ALWAYS_INLINE vec vec_gelu_tanh(vec x) {
+    x = vec_max(vec_splat(-20), x);
+    return x / (1 + vec_exp(x * VEC_POLYNOMIAL(x * x, -WF_GELU_LINEAR, -WF_GELU_CUBIC)));
+}
+
+/* The derivative of x sigmoid(u(x)), given u >= -88 and x u'(x). */
+WF_ALWAYS_INLINE vec vec_gated_derivative(vec u, vec x_times_slope) {
+    const vec odds_against = vec_exp_bounded(-u), gate = 1 / (1 + odds_against);
+    const vec derivative = vec_fma(x_times_slope * gate, odds_against * gate, gate);
+    return vec_select(u < -86, vec_splat(0), derivative);
+}
+
+WF_ALWAYS_INLINE vec vec_gelu_tanh_derivative(vec x) {
+    x = vec_clamp(x, -10, 10);
+    return vec_gated_derivative(x * VEC_POLYNOMIAL(x * x, WF_GELU_LINEAR, WF_GELU_CUBIC),
+                                x * VEC_POLYNOMIAL(x * x, WF_GELU_LINEAR, 3 * WF_GELU_CUBIC));
+}
+
+/* x sigmoid(x) */
+WF_ALWAYS_INLINE vec vec_silu(vec x) {
+    x = vec_max(vec_splat(-89), x);
+    return x / (1 + vec_exp(-x));
+}
+
+WF_ALWAYS_INLINE vec vec_silu_derivative(vec x) {
+    x = vec_clamp(x, -87, 87);
+    return vec_gated_derivative(x, x);
+}
+
+#endif
