@@ -23,11 +23,11 @@ typedef struct wf_block {
 } wf_block;
 
 /* Called once for each finished block of c, on the thread that made it and while it is in cache.
- * Where the blocks are cut depends on the threads. */
+ * Where the blocks are cut depends on the threads. `worker` has what is left of the scratch. */
 typedef void wf_gemm_epilogue(void *argument, wf_block block, const wf_cpu *worker);
 
 /* Either every operand is one of f32, f16 and bf16, in any mix, and sums are kept in f32; or all
- * have one other type. Integers wrap. Fields from `column_bias` on may be left zero. */
+ * are f64, i32 or i64. Integers wrap. Fields from `column_bias` on may be left zero. */
 typedef struct wf_product {
     int64_t m, n, k;
     wf_matrix a, b; /* m by k, and k by n */
@@ -44,6 +44,9 @@ typedef struct wf_product {
 
 /* The result's bits depend on the shapes, strides and instruction set, never on the threads. */
 void wf_gemm(const wf_cpu *cpu, const wf_product *product);
+
+/* How many threads the product has work for: a fraction if it is small. */
+double wf_gemm_threads_wanted(const wf_product *product);
 
 WF_INLINE wf_matrix wf_transposed(wf_matrix matrix) {
     const wf_matrix swapped = {matrix.data, matrix.dtype, matrix.column_stride, matrix.row_stride};

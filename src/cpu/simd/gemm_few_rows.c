@@ -1,0 +1,88 @@
+/* Products of a few rows by a matrix, which run at the speed that the matrix can be read. Both
+ * layouts follow STREAMS runs of b at once, and later rows of a find them in the cache. */
+#include "cpu/simd/gemm.h"
+#include "cpu/simd/storage.h"
+
+enum { STREAMS = 8 };
+
+#define FOR_EACH_STREAM(s) _Pragma("GCC unroll 8") for (int s = 0; (s) < streams; (s)++)
+
+/* sums[s] += a . (column s of b), for columns that are dense. */
+WF_ALWAYS_INLINE void add_dots(weft_dtype dtype, float *sums, const float *a, const void *b,
+                               int64_t b_stride, int64_t depth, int streams) {
+    vec dots[STREAMS];
+    FOR_EACH_STREAM(s) dots[s] = (vec){0};
+    int64_t p = 0;
+    for (; p + LANES <= depth; p += LANES) {
+        const vec factors = vec_load(a + p);
+        FOR_EACH_STREAM(s) {
+            dots[s] = vec_fma(factors, vec_load_as(dtype, b, s * b_stride + p, LANES), dots[s]);
+        }
+    }
+    if (p < depth) {
+        FOR_EACH_STREAM(s) {
+            const vec last = vec_load_as(dtype, b, s * b_stride + p, (int)(depth - p));
+            dots[s] = vec_fma(vec_load(a + p), last, dots[s]);
+        }
+    }
+    FOR_EACH_STREAM(s) sums[s] += vec_sum_lanes(dots[s])[0];
+}
+
+WF_ALWAYS_INLINE void add_scaled_vectors(weft_dtype dtype, float *sums, const vec *factors,
+                                         const void *b, int64_t b_stride, int64_t column,
+                                         int streams, int count) {
+    vec sum = {0};
+    FOR_EACH_STREAM(s) {
+        sum = vec_fma(factors[s], vec_load_as(dtype, b, s * b_stride + column, count), sum);
+    }
+    vec_store(sums + column, vec_load(sums + column) + sum);
+}
+
+/* sums += a[s] * (row s of b), for rows that are dense. */
+WF_ALWAYS_INLINE void add_scaled_rows(weft_dtype dtype, float *sums, const float *a, const void *b,
+                                      int64_t b_stride, int64_t columns, int streams) {
+    vec factors[STREAMS];
+    FOR_EACH_STREAM(s) factors[s] = vec_splat(a[s]);
+    int64_t j = 0;
+    for (; j + LANES <= columns; j += LANES)
+        add_scaled_vectors(dtype, sums, factors, b, b_stride, j, streams, LANES);
+    if (j < columns)
+        add_scaled_vectors(dtype, sums, factors, b, b_stride, j, streams, (int)(columns - j));
+}
+
+/* Takes in runs [first, first + streams) of b. */
+WF_ALWAYS_INLINE void add_runs(weft_dtype dtype, const wf_few_rows *product, int64_t first,
+                               int streams) {
+    const wf_matrix *b = &product->b;
+    for (int64_t i = 0; i < product->rows; i++) {
+        float *sums = product->sums + i * product->sums_stride;
+        const float *a = product->a + i * product->a_row_stride;
+        if (b->column_stride == 1)
+            add_scaled_rows(dtype, sums, a + first,
+                            wf_element(b->data, dtype, first * b->row_stride), b->row_stride,
+                            product->columns, streams);
+        else
+            add_dots(dtype, sums + first, a, wf_element(b->data, dtype, first * b->column_stride),
+                     b->column_stride, product->depth, streams);
+    }
+}
+
+WF_ALWAYS_INLINE void multiply_as(weft_dtype dtype, const wf_few_rows *product) {
+    const int64_t runs = product->b.column_stride == 1 ? product->depth : product->columns;
+    int64_t run = 0;
+    for (; run + STREAMS <= runs; run += STREAMS)
+        add_runs(dtype, product, run, STREAMS);
+    for (; run < runs; run++)
+        add_runs(dtype, product, run, 1);
+}
+
+static void multiply(const wf_few_rows *product) {
+    if (product->b.dtype == WEFT_F32)
+        multiply_as(WEFT_F32, product);
+    else if (product->b.dtype == WEFT_F16)
+        multiply_as(WEFT_F16, product);
+    else
+        multiply_as(WEFT_BF16, product);
+}
+
+const wf_few_rows_kernels WF_FOR_THIS_ISA(wf_few_rows_kernels) = {multiply};
