@@ -142,6 +142,7 @@ WEFT_API const weft_tensor *weft_compute_output(const weft_compute_context *cont
 WEFT_API const void *weft_compute_attributes(const weft_compute_context *context);
 WEFT_API void *weft_compute_user_data(const weft_compute_context *context);
 WEFT_API void *weft_compute_workspace(const weft_compute_context *context); /* 64-byte aligned */
+WEFT_API void *weft_compute_stream(const weft_compute_context *context);    /* NULL on the CPU */
 /* Calls `task` on disjoint ranges that cover [0, count), on the executor's threads, and waits.
  * No thread is woken for less than `grain` items. For results that repeat at any thread count,
  * let none depend on where the ranges are cut. */

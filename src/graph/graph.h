@@ -21,7 +21,8 @@ struct weft_value {
     const char *name;
     bool is_update; /* stands for a write to variables, and has no elements */
     bool skippable;
-    uint64_t in_place; /* bit i: it may take over the memory of its node's input i */
+    const char *persistent_name; /* set if the plan keeps its memory from run to run */
+    uint64_t in_place;           /* bit i: it may take over the memory of its node's input i */
 
     /* A view shares the memory of `base`, which is no view, from element `offset` on. */
     weft_value *base;
@@ -40,6 +41,7 @@ typedef struct wf_leaf {
     weft_initializer initializer; /* a constant's elements are its dense `tensor` too */
     wf_alias *aliases;            /* a tied variable's further names */
     const weft_value *origin;     /* in a bound graph: the user's value, if there is one */
+    bool has_kept_update;         /* in a bound graph: an op has added an update of it */
 } wf_leaf;
 
 struct wf_node {
@@ -64,17 +66,24 @@ struct wf_node {
 
 typedef WF_LIST(weft_value *) wf_value_list;
 
+typedef struct wf_scope {
+    const char *name; /* in full; NULL for the outermost */
+    struct wf_op_count *op_counts;
+    struct wf_scope_entry *entries; /* where each open weft_scope_begin() came from */
+} wf_scope;
+
 struct weft_graph {
     weft_allocator allocator;
     wf_region region; /* everything that lives as long as the graph */
     WF_LIST(wf_node *) nodes;
     int32_t value_count;
     wf_value_list inputs, variables;
-    wf_name_map values_by_name, ops_by_name, node_counts;
-    struct wf_scope *scope;
+    wf_name_map values_by_name, ops_by_name, scopes_by_name;
+    wf_scope outermost, *scope;
     const wf_node *blame;       /* set while nodes are generated on behalf of another */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
+    const weft_graph *source;   /* of a bound graph: the user's */
     weft_status status;
     char message[WF_MESSAGE_BYTES];
 };

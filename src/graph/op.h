@@ -7,6 +7,8 @@
 
 /* A flag of built-in ops: `compute` uses only context->primitives, so it serves every device. */
 enum { WF_OP_ANY_DEVICE = 1 << 16 };
+/* Set by weft_register_op(). */
+enum { WF_OP_FROM_USER = 1 << 17 };
 
 struct weft_infer_context {
     wf_node *node;
@@ -23,6 +25,10 @@ struct weft_infer_context {
  * dense, it is copied and infer_shape runs again. A node's outputs are all views or none is. */
 void wf_infer_view(weft_infer_context *context, int output, int input, const int64_t *strides,
                    int64_t offset);
+
+/* The plan owns this output's memory, and keeps it from run to run: compute finds there what it
+ * left, or zeros in the first run and whenever the shape has changed. */
+void wf_infer_persistent(weft_infer_context *context, int output);
 
 /* Makes output 0 an update. For ops that declare WEFT_USE_UPDATE. */
 weft_status wf_infer_update(weft_infer_context *context);
@@ -61,6 +67,9 @@ weft_status wf_rewrite_decompose(weft_rewrite_context *context);
 
 /* Has the plan carry out `update` although the user did not list it. */
 weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update);
+
+/* Whether an update that was kept earlier writes `variable`. */
+bool wf_rewrite_updates(const weft_rewrite_context *context, const weft_value *variable);
 
 /* Has each run store `statistics` in the executor, under a name made from the node's, if the mode
  * or the plan's options ask for that. */
@@ -104,6 +113,9 @@ struct weft_compute_context {
     void *workspace;
     const struct wf_cpu *cpu; /* for the functions of src/cpu */
     void *stream;             /* the device's own */
+    struct wf_queue *queue;   /* that the stream belongs to; see exec/device.h */
+    int stream_index;
+    void *kernel_state;
     wf_fault *fault;
     const wf_primitives *primitives;
 };

@@ -1,0 +1,12 @@
+/* Checks on text. */
+#ifndef WF_BASE_TEXT_H
+#define WF_BASE_TEXT_H
+
+#include <weft/base.h>
+
+enum { WF_MAX_NAME_BYTES = 4096 };
+
+/* A name is non-empty UTF-8 of at most WF_MAX_NAME_BYTES, so that every file format can hold it. */
+weft_status wf_check_name(const char *name);
+
+#endif

@@ -1,0 +1,267 @@
+/* A sweep forwards finds what depends on the sources; a sweep backwards builds their gradients.
+ * Both follow the order in which nodes were added, so nothing recurses over the graph. */
+#include "graph/autodiff.h"
+
+#include "graph/leaf.h"
+#include "graph/node.h"
+#include "graph/structural.h"
+
+typedef struct value_state {
+    bool depends;
+    weft_value *gradient;
+} value_state;
+
+/* Nothing older than the oldest source can depend on one, so a sweep covers only what follows. */
+typedef struct sweep {
+    weft_graph *graph;
+    wf_region region;
+    int32_t first_node, end_node, first_value;
+    value_state *values;
+} sweep;
+
+static weft_status differentiate(weft_graph *graph, weft_values outputs,
+                                 weft_value *const *upstream, weft_values sources,
+                                 weft_value **gradients);
+
+static value_state *dependent(const sweep *s, const weft_value *value) {
+    if (!value || value->id < s->first_value)
+        return NULL;
+    value_state *state = &s->values[value->id - s->first_value];
+    return state->depends ? state : NULL;
+}
+
+static bool is_wanted(const sweep *s, const wf_node *node, int input) {
+    return !(node->uses[input] & (WEFT_USE_NO_GRADIENT | WEFT_USE_SHAPE_ONLY)) &&
+           dependent(s, node->inputs[input]);
+}
+
+static bool has_wanted_input(const sweep *s, const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (is_wanted(s, node, i))
+            return true;
+    return false;
+}
+
+static void mark_dependents(const sweep *s) {
+    for (int32_t id = s->first_node; id < s->end_node; id++) {
+        const wf_node *node = s->graph->nodes.items[id];
+        if (!has_wanted_input(s, node))
+            continue;
+        for (int i = 0; i < node->op->output_count; i++)
+            if (node->outputs[i] && wf_is_float(wf_dtype_of(node->outputs[i])))
+                s->values[node->outputs[i]->id - s->first_value].depends = true;
+    }
+}
+
+static void add_gradient(const sweep *s, const weft_value *value, weft_value *gradient) {
+    value_state *state = dependent(s, value);
+    if (state && gradient)
+        state->gradient =
+            state->gradient ? wf_accumulate(s->graph, state->gradient, gradient) : gradient;
+}
+
+static weft_status check_gradients(const weft_gradient_context *context) {
+    for (int i = 0; i < context->input_count; i++) {
+        const weft_value *input = context->inputs[i], *gradient = context->gradients[i];
+        if (!context->wanted[i])
+            continue;
+        if (!gradient || gradient->node->graph != context->graph)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED, "the op has no gradient for input %d", i);
+        if (wf_dtype_of(gradient) != wf_dtype_of(input) ||
+            !wf_shapes_match(wf_shape_of(gradient), wf_shape_of(input)))
+            return wf_fail(WEFT_ERROR_SHAPE, "the gradient of input %d is %s %s, not %s %s", i,
+                           weft_dtype_name(wf_dtype_of(gradient)),
+                           WF_SHAPE_TEXT(wf_shape_of(gradient)),
+                           weft_dtype_name(wf_dtype_of(input)), WF_SHAPE_TEXT(wf_shape_of(input)));
+        if (context->node->op->flags & WF_OP_FROM_USER) /* check again once shapes are bound */
+            context->gradients[i] =
+                wf_identity(context->graph, context->gradients[i], context->inputs[i]);
+    }
+    return WEFT_OK;
+}
+
+static weft_status call_gradient(weft_gradient_context *context) {
+    const weft_op *op = context->node->op;
+    const uint64_t failures = wf_failure_count();
+    weft_status status = op->gradient ? op->gradient(context)
+                                      : wf_fail(WEFT_ERROR_UNSUPPORTED, "the op has no gradient");
+    if (!status && !context->graph->status)
+        status = check_gradients(context);
+    return wf_callback_outcome(context->node, status, failures);
+}
+
+/* Each wanted input gets a stand-in, which keeps the inner sweep to the decomposition's nodes, and
+ * apart where one value is given twice. */
+// NOLINTNEXTLINE(misc-no-recursion): once per level of decomposition, which is bounded
+static weft_status differentiate_decomposition(sweep *s, weft_gradient_context *context) {
+    const size_t count = (size_t)context->input_count;
+    weft_value **inputs = wf_region_allocate(&s->region, 2 * count, sizeof(weft_value *));
+    if (!inputs)
+        return WEFT_ERROR_MEMORY;
+    weft_value **stand_ins = inputs + count, *outputs[WF_MAX_OUTPUTS];
+    for (size_t i = 0; i < count; i++) {
+        if (context->wanted[i])
+            stand_ins[i] = wf_identity(s->graph, context->inputs[i], NULL);
+        inputs[i] = context->wanted[i] ? stand_ins[i] : context->inputs[i];
+    }
+    WF_TRY(weft_graph_status(s->graph));
+    WF_TRY(wf_decompose(context->node, inputs, outputs));
+    s->graph->nesting++;
+    const weft_status status =
+        differentiate(s->graph, (weft_values){outputs, (size_t)context->node->op->output_count},
+                      context->upstream, (weft_values){stand_ins, count}, context->gradients);
+    s->graph->nesting--;
+    return status;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status propagate(sweep *s, const wf_node *node) {
+    weft_gradient_context context = {s->graph,          node,         node->attributes,
+                                     node->input_count, node->inputs, .outputs = node->outputs};
+    bool reached = false;
+    for (int i = 0; i < node->op->output_count; i++) {
+        const value_state *state = dependent(s, node->outputs[i]);
+        context.upstream[i] = state ? state->gradient : NULL;
+        reached = reached || context.upstream[i];
+    }
+    if (!reached || !has_wanted_input(s, node))
+        return WEFT_OK;
+
+    const size_t count = (size_t)node->input_count;
+    bool *wanted = wf_region_allocate(&s->region, count, sizeof *wanted);
+    context.gradients = wf_region_allocate(&s->region, count, sizeof(weft_value *));
+    if (!wanted || !context.gradients)
+        return WEFT_ERROR_MEMORY;
+    for (int i = 0; i < node->input_count; i++)
+        wanted[i] = is_wanted(s, node, i);
+    context.wanted = wanted;
+
+    s->graph->blame = node->blame;
+    WF_TRY(!node->op->gradient && node->op->decompose ? differentiate_decomposition(s, &context)
+                                                      : call_gradient(&context));
+    for (int i = 0; i < node->input_count; i++)
+        if (wanted[i])
+            add_gradient(s, node->inputs[i], context.gradients[i]);
+    return weft_graph_status(s->graph);
+}
+
+static weft_status begin_sweep(sweep *s, weft_values sources) {
+    s->first_node = s->end_node = (int32_t)s->graph->nodes.count;
+    s->first_value = s->graph->value_count;
+    for (size_t i = 0; i < sources.count; i++) {
+        if (sources.items[i] && sources.items[i]->id < s->first_value) {
+            s->first_value = sources.items[i]->id;
+            s->first_node = sources.items[i]->node->id;
+        }
+    }
+    const size_t count = (size_t)(s->graph->value_count - s->first_value);
+    s->values = wf_region_allocate(&s->region, count, sizeof *s->values);
+    if (!s->values)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < sources.count; i++)
+        if (sources.items[i])
+            s->values[sources.items[i]->id - s->first_value].depends = true;
+    mark_dependents(s);
+    return WEFT_OK;
+}
+
+/* Any of the outputs, upstream gradients and sources may be NULL. */
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status differentiate(weft_graph *graph, weft_values outputs,
+                                 weft_value *const *upstream, weft_values sources,
+                                 weft_value **gradients) {
+    sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
+    const wf_node *blame = graph->blame;
+    weft_status status = begin_sweep(&s, sources);
+    for (size_t i = 0; !status && i < outputs.count; i++)
+        add_gradient(&s, outputs.items[i], upstream[i]);
+    for (int32_t id = s.end_node - 1; !status && id >= s.first_node; id--)
+        status = propagate(&s, graph->nodes.items[id]);
+    for (size_t i = 0; !status && i < sources.count; i++) {
+        const value_state *state = dependent(&s, sources.items[i]);
+        gradients[i] = state ? state->gradient : NULL;
+    }
+    graph->blame = blame;
+    wf_region_release(&s.region);
+    return status;
+}
+
+static weft_status check_differentiable(weft_graph *graph, weft_values values, const char *what) {
+    WF_TRY(weft_graph_status(graph));
+    for (size_t i = 0; i < values.count; i++) {
+        const weft_value *value = values.items ? values.items[i] : NULL;
+        if (!wf_graph_accepts(graph, value, what))
+            return graph->status;
+        if (!wf_is_float(wf_dtype_of(value)))
+            return wf_fail(WEFT_ERROR_DTYPE, "%s, %s, is %s: gradients need floating point", what,
+                           wf_node_label(value->node).text, weft_dtype_name(wf_dtype_of(value)));
+    }
+    return WEFT_OK;
+}
+
+static weft_status check_sources(weft_graph *graph, weft_values sources, weft_value **gradients) {
+    WF_TRY(check_differentiable(graph, sources, "a source of a gradient"));
+    if (sources.count && !gradients)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the array for the gradients is NULL");
+    return WEFT_OK;
+}
+
+static weft_status from_loss(weft_graph *graph, weft_value *loss, weft_values sources,
+                             weft_value **gradients) {
+    WF_TRY(check_differentiable(graph, WEFT_VALUES(loss), "the loss"));
+    WF_TRY(check_sources(graph, sources, gradients));
+    if (wf_count(wf_shape_of(loss)) != 1)
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "the loss, %s, is %s: reduce it to a scalar, or use weft_gradients_from",
+                       wf_node_label(loss->node).text, WF_SHAPE_TEXT(wf_shape_of(loss)));
+    weft_value *one = wf_single_element(graph, wf_dtype_of(loss), *wf_shape_of(loss), 1);
+    WF_TRY(weft_graph_status(graph));
+    return differentiate(graph, WEFT_VALUES(loss), &one, sources, gradients);
+}
+
+static weft_status from_upstream(weft_graph *graph, weft_values outputs, weft_values upstream,
+                                 weft_values sources, weft_value **gradients) {
+    WF_TRY(check_differentiable(graph, outputs, "an output to differentiate"));
+    WF_TRY(check_differentiable(graph, upstream, "an upstream gradient"));
+    WF_TRY(check_sources(graph, sources, gradients));
+    if (upstream.count != outputs.count)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%zu outputs need as many upstream gradients, not %zu",
+                       outputs.count, upstream.count);
+    weft_value **checked = wf_region_allocate(&graph->region, outputs.count, sizeof(weft_value *));
+    if (!checked)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(weft_scope_begin(graph, "upstream gradient")); /* which messages then name */
+    for (size_t i = 0; i < outputs.count; i++)
+        checked[i] = wf_identity(graph, upstream.items[i], outputs.items[i]);
+    WF_TRY(weft_scope_end(graph));
+    return differentiate(graph, outputs, checked, sources, gradients);
+}
+
+static weft_status finish(weft_graph *graph, weft_status status, weft_values sources,
+                          weft_value **gradients, bool gives_zeros) {
+    if (status)
+        wf_graph_failed(graph);
+    for (size_t i = 0; !status && gives_zeros && i < sources.count; i++)
+        if (!gradients[i])
+            gradients[i] = weft_zeros_like(graph, sources.items[i]);
+    status = weft_graph_status(graph);
+    for (size_t i = 0; status && gradients && i < sources.count; i++)
+        gradients[i] = NULL;
+    return status;
+}
+
+weft_status wf_reachable_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
+                                   weft_value **gradients) {
+    return finish(graph, from_loss(graph, loss, sources, gradients), sources, gradients, false);
+}
+
+weft_status weft_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
+                           weft_value **gradients) {
+    return finish(graph, from_loss(graph, loss, sources, gradients), sources, gradients, true);
+}
+
+weft_status weft_gradients_from(weft_graph *graph, weft_values outputs, weft_values upstream,
+                                weft_values sources, weft_value **gradients) {
+    const weft_status status = from_upstream(graph, outputs, upstream, sources, gradients);
+    return finish(graph, status, sources, gradients, true);
+}

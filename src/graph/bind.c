@@ -1,0 +1,153 @@
+#include "graph/bind.h"
+
+#include <stdio.h>
+
+#include "graph/leaf.h"
+#include "graph/node.h"
+
+weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
+                             wf_subgraph *subgraph) {
+    const size_t total = graph->nodes.count;
+    const wf_node **nodes = wf_region_allocate(region, total, sizeof(wf_node *));
+    if (!nodes)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < outputs.count; i++)
+        nodes[outputs.items[i]->node->id] = outputs.items[i]->node;
+    for (size_t id = total; id-- > 0;)
+        for (int i = 0; nodes[id] && i < nodes[id]->input_count; i++)
+            if (nodes[id]->inputs[i])
+                nodes[nodes[id]->inputs[i]->node->id] = nodes[id]->inputs[i]->node;
+    *subgraph = (wf_subgraph){graph, graph->value_count, nodes, 0};
+    for (size_t id = 0; id < total; id++)
+        if (nodes[id])
+            nodes[subgraph->node_count++] = nodes[id];
+    return WEFT_OK;
+}
+
+static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
+    const weft_value *origin = source->outputs[0];
+    const weft_tensor *layout =
+        source->op == &wf_input_op ? binding->layout_of(binding->plan, origin) : &origin->tensor;
+    wf_leaf leaf = *source->leaf;
+    leaf.origin = origin;
+    weft_value *value =
+        wf_add_leaf(binding->graph, source->op, layout->dtype, layout->shape, &leaf);
+    if (!value)
+        return NULL;
+    value->name = origin->name;
+    for (int64_t axis = 0; !wf_is_dense(layout) && axis < layout->shape.rank; axis++)
+        value->tensor.strides[axis] = layout->strides[axis];
+    return value;
+}
+
+/* What was built on the first inference, a layer's parameters say, must still hold. */
+static weft_status check_output(const wf_node *source, int index, const weft_value *bound) {
+    const weft_value *declared = source->outputs[index];
+    if (bound && wf_dtype_of(bound) == wf_dtype_of(declared) &&
+        wf_shapes_match(wf_shape_of(bound), wf_shape_of(declared)))
+        return WEFT_OK;
+    const weft_shape shape = weft_value_shape(bound);
+    wf_set_error(WEFT_ERROR_SHAPE, "output %d was built as %s %s, but these inputs make it %s %s",
+                 index, weft_dtype_name(wf_dtype_of(declared)),
+                 WF_SHAPE_TEXT(wf_shape_of(declared)), weft_dtype_name(weft_value_dtype(bound)),
+                 WF_SHAPE_TEXT(&shape));
+    return wf_fail_at(source);
+}
+
+static weft_status bind_node(wf_binding *binding, const wf_node *source) {
+    weft_graph *graph = binding->graph;
+    binding->source = source;
+    binding->source_states = 0;
+    graph->blame = source->blame;
+    weft_value *outputs[WF_MAX_OUTPUTS] = {0};
+    const size_t count = (size_t)source->input_count;
+    weft_value **inputs = wf_region_allocate(&graph->region, count, sizeof(weft_value *));
+    if (!inputs)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = source->inputs[i] ? binding->bound[source->inputs[i]->id] : NULL;
+    if (source->leaf)
+        outputs[0] = bind_leaf(binding, source);
+    else
+        weft_apply(graph, source->op, (weft_values){inputs, count}, source->attributes, outputs);
+    WF_TRY(weft_graph_status(graph));
+    for (int i = 0; i < source->op->output_count; i++) {
+        if (source->outputs[i]) {
+            WF_TRY(check_output(source, i, outputs[i]));
+            binding->bound[source->outputs[i]->id] = outputs[i];
+        }
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator,
+                    wf_binding *binding) {
+    weft_graph_options options = WEFT_GRAPH_DEFAULTS;
+    options.allocator = allocator;
+    weft_graph *graph = binding->graph = weft_graph_new_with(&options);
+    if (!graph)
+        return WEFT_ERROR_MEMORY;
+    graph->binding = binding;
+    graph->source = subgraph->graph;
+    binding->bound =
+        wf_region_allocate(&graph->region, (size_t)subgraph->value_count, sizeof(weft_value *));
+    if (!binding->bound)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < subgraph->node_count; i++)
+        WF_TRY(bind_node(binding, subgraph->nodes[i]));
+    return WEFT_OK;
+}
+
+const char *wf_state_name(weft_graph *graph, const char *kind) {
+    const wf_node *source = graph->binding->source, *owner = source->blame;
+    const int32_t taken = graph->binding->source_states++;
+    /* The usual case, the first such node of a layer, is named after the layer alone. */
+    char detail[64] = "";
+    if (source != owner || taken > 0)
+        (void)snprintf(detail, sizeof detail, "_%d_%d", source->id - owner->id, taken);
+    if (!owner->scope)
+        return wf_region_format(&graph->region, "%s_%d.%s%s", owner->op->name, owner->ordinal, kind,
+                                detail);
+    if (owner->ordinal > 0)
+        return wf_region_format(&graph->region, "%s.%s_%d.%s%s", owner->scope, owner->op->name,
+                                owner->ordinal, kind, detail);
+    return wf_region_format(&graph->region, "%s.%s%s", owner->scope, kind, detail);
+}
+
+weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
+    WF_TRY(weft_graph_status(context->graph));
+    wf_binding *binding = context->graph->binding;
+    wf_kept *kept = wf_region_allocate(&context->graph->region, 1, sizeof *kept);
+    if (!kept)
+        return WEFT_ERROR_MEMORY;
+    *kept = (wf_kept){update, binding->kept};
+    binding->kept = kept;
+    for (int i = 0; i < update->node->input_count; i++)
+        if (update->node->uses[i] & WEFT_USE_UPDATE)
+            update->node->inputs[i]->node->leaf->has_kept_update = true;
+    return WEFT_OK;
+}
+
+bool wf_rewrite_updates(const weft_rewrite_context *context, const weft_value *variable) {
+    (void)context;
+    return variable->node->leaf && variable->node->leaf->has_kept_update;
+}
+
+weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype, weft_shape shape) {
+    weft_graph *graph = context->graph;
+    const wf_leaf leaf = {.role = WEFT_STATISTICS};
+    weft_value *saved = wf_add_leaf(graph, &wf_variable_op, dtype, shape, &leaf);
+    if (!saved)
+        return NULL;
+    saved->name = wf_state_name(graph, WF_STATISTICS_KIND);
+    return saved->name ? saved : wf_graph_failed(graph);
+}
+
+weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statistics) {
+    WF_TRY(weft_graph_status(context->graph));
+    if (!context->graph->binding->saves_statistics)
+        return WEFT_OK;
+    weft_value *saved =
+        wf_saved_statistics(context, wf_dtype_of(statistics), *wf_shape_of(statistics));
+    return wf_rewrite_keep(context, weft_assign(context->graph, saved, statistics));
+}

@@ -1,0 +1,53 @@
+/* Binding: rebuilding the part of a graph that a plan needs as a private graph, with every
+ * dimension known and every op specialized for the mode. The user's graph is only read. */
+#ifndef WF_GRAPH_BIND_H
+#define WF_GRAPH_BIND_H
+
+#include "graph/op.h"
+
+/* The nodes that some outputs depend on, if only for a shape, in the graph's order. */
+typedef struct wf_subgraph {
+    const weft_graph *graph;
+    int32_t value_count; /* of the graph when this was found */
+    const wf_node **nodes;
+    size_t node_count;
+} wf_subgraph;
+
+weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
+                             wf_subgraph *subgraph);
+
+typedef struct wf_binding {
+    /* Given by the caller. */
+    weft_mode mode;
+    bool saves_statistics;
+    /* The shape and strides that an input has in this binding. */
+    const weft_tensor *(*layout_of)(const void *plan, const weft_value *input);
+    const void *plan;
+    /* A node that the device has no kernel for is decomposed, if it can be. */
+    bool (*has_kernel)(const void *device, const wf_node *node);
+    const void *device;
+
+    /* Filled while binding. */
+    weft_graph *graph;
+    weft_value **bound;    /* by the id of the user's value */
+    struct wf_kept *kept;  /* updates that ops added, newest first */
+    const wf_node *source; /* the user's node that is being rebuilt */
+    int32_t source_states; /* how many names of state it has taken */
+} wf_binding;
+
+typedef struct wf_kept {
+    weft_value *update;
+    struct wf_kept *earlier;
+} wf_kept;
+
+/* Sets binding->graph, which the caller frees even after a failure. That graph points to `binding`
+ * until the caller, having added what nodes it needs, clears graph->binding. */
+weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator,
+                    wf_binding *binding);
+
+#define WF_STATISTICS_KIND "saved_statistics"
+
+/* "norm1.saved_statistics": a name for state of the node being rebuilt, the same in every plan. */
+const char *wf_state_name(weft_graph *graph, const char *kind);
+
+#endif

@@ -1,0 +1,123 @@
+#include "graph/names.h"
+
+#include "base/text.h"
+
+struct wf_op_count {
+    const weft_op *op;
+    int32_t count;
+    struct wf_op_count *next;
+};
+
+struct wf_scope_entry {
+    wf_scope *from;
+    struct wf_scope_entry *earlier;
+};
+
+const char *wf_graph_scope(const weft_graph *graph) {
+    return graph->scope->name;
+}
+
+static const char *full_name(weft_graph *graph, const char *name) {
+    if (wf_check_name(name))
+        return NULL;
+    const char *scope = wf_graph_scope(graph);
+    const char *full = scope ? wf_region_format(&graph->region, "%s.%s", scope, name)
+                             : wf_region_format(&graph->region, "%s", name);
+    return full && wf_check_name(full) == WEFT_OK ? full : NULL;
+}
+
+/* A scope that is entered again goes on counting its nodes. */
+static wf_scope *scope_named(weft_graph *graph, const char *name) {
+    wf_scope *scope = wf_name_map_get(&graph->scopes_by_name, name);
+    if (scope)
+        return scope;
+    scope = wf_region_allocate(&graph->region, 1, sizeof *scope);
+    if (!scope || wf_name_map_put(&graph->scopes_by_name, &graph->allocator, name, scope))
+        return NULL;
+    scope->name = name;
+    return scope;
+}
+
+weft_status weft_scope_begin(weft_graph *graph, const char *name) {
+    WF_TRY(weft_graph_status(graph));
+    const char *full = full_name(graph, name);
+    wf_scope *scope = full ? scope_named(graph, full) : NULL;
+    struct wf_scope_entry *entry =
+        scope ? wf_region_allocate(&graph->region, 1, sizeof *entry) : NULL;
+    if (!entry) {
+        wf_graph_failed(graph);
+        return graph->status;
+    }
+    *entry = (struct wf_scope_entry){graph->scope, scope->entries};
+    scope->entries = entry;
+    graph->scope = scope;
+    return WEFT_OK;
+}
+
+weft_status weft_scope_end(weft_graph *graph) {
+    WF_TRY(weft_graph_status(graph));
+    const struct wf_scope_entry *entry = graph->scope->entries;
+    if (!entry) {
+        wf_set_error(WEFT_ERROR_STATE, "weft_scope_end has no weft_scope_begin to match");
+        wf_graph_failed(graph);
+        return graph->status;
+    }
+    graph->scope->entries = entry->earlier;
+    graph->scope = entry->from;
+    return WEFT_OK;
+}
+
+weft_status wf_number_node(wf_node *node) {
+    wf_scope *scope = node->graph->scope;
+    struct wf_op_count *counted = scope->op_counts;
+    while (counted && counted->op != node->op)
+        counted = counted->next;
+    if (!counted) {
+        counted = wf_region_allocate(&node->graph->region, 1, sizeof *counted);
+        if (!counted)
+            return WEFT_ERROR_MEMORY;
+        *counted = (struct wf_op_count){node->op, 0, scope->op_counts};
+        scope->op_counts = counted;
+    }
+    node->scope = scope->name;
+    node->ordinal = counted->count++;
+    return WEFT_OK;
+}
+
+static weft_status add_alias(weft_graph *graph, wf_leaf *leaf, const char *name) {
+    wf_alias **end = &leaf->aliases;
+    while (*end)
+        end = &(*end)->next;
+    *end = wf_region_allocate(&graph->region, 1, sizeof **end);
+    if (!*end)
+        return WEFT_ERROR_MEMORY;
+    (*end)->name = name;
+    return WEFT_OK;
+}
+
+weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name) {
+    const char *full = full_name(graph, name);
+    if (!full)
+        return weft_last_status();
+    const weft_value *holder = weft_find(graph, full);
+    if (holder == value)
+        return WEFT_OK;
+    if (holder)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the name \"%s\" is taken", full);
+    WF_TRY(wf_name_map_put(&graph->values_by_name, &graph->allocator, full, value));
+    if (!value->name)
+        value->name = full;
+    else if (value->node->leaf)
+        return add_alias(graph, value->node->leaf, full);
+    return WEFT_OK;
+}
+
+weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name) {
+    if (!wf_graph_accepts(graph, value, "the value to name"))
+        return NULL;
+    return wf_add_name(graph, value, name) ? wf_graph_failed(graph) : value;
+}
+
+weft_value *weft_find(const weft_graph *graph, const char *name) {
+    return graph && name ? wf_name_map_get(&graph->values_by_name, name) : NULL;
+}

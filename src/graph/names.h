@@ -1,0 +1,13 @@
+/* Scopes, and the names of values. */
+#ifndef WF_GRAPH_NAMES_H
+#define WF_GRAPH_NAMES_H
+
+#include "graph/graph.h"
+
+/* Gives a new node the current scope and its ordinal there. */
+weft_status wf_number_node(wf_node *node);
+
+/* Names `value`, within the current scope. */
+weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name);
+
+#endif

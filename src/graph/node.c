@@ -1,0 +1,300 @@
+/* Adding nodes. In a bound graph this is also where ops are specialized and decomposed. */
+#include "graph/node.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "graph/bind.h"
+#include "graph/names.h"
+#include "graph/structural.h"
+
+enum { MAX_VALUES = 1 << 26, MAX_NESTING = 64 };
+
+static size_t field_bytes(const weft_attribute *field) {
+    return field->type == WEFT_ATTRIBUTE_INTS ? sizeof(weft_ints) : sizeof(int64_t);
+}
+
+size_t wf_attribute_bytes(const weft_op *op) {
+    size_t bytes = 0;
+    for (const weft_attribute *field = op->attributes; field && field->name; field++)
+        if (field->offset + field_bytes(field) > bytes)
+            bytes = field->offset + field_bytes(field);
+    return bytes;
+}
+
+/* Field by field, so that equal attributes are equal bytes. */
+static weft_status copy_attributes(const weft_op *op, char *to, const char *from) {
+    for (const weft_attribute *field = op->attributes; field && field->name; field++) {
+        if (!from)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "%s needs its attributes", op->name);
+        int64_t words = 1;
+        if (field->type == WEFT_ATTRIBUTE_INTS) {
+            memcpy(&words, from + field->offset, sizeof words);
+            if (words < 0 || words > WEFT_MAX_INTS)
+                return wf_fail(WEFT_ERROR_ARGUMENT, "%s of %s has %" PRId64 " items, not 0 to %d",
+                               field->name, op->name, words, WEFT_MAX_INTS);
+            words++;
+        }
+        memcpy(to + field->offset, from + field->offset, (size_t)words * sizeof(int64_t));
+    }
+    return WEFT_OK;
+}
+
+wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
+                     const void *attributes) {
+    if (inputs.count > (size_t)op->max_inputs || (inputs.count && !inputs.items)) {
+        wf_set_error(WEFT_ERROR_ARGUMENT, "%s cannot take these %zu inputs", op->name,
+                     inputs.count);
+        return NULL;
+    }
+    const size_t count = op->max_inputs == WEFT_UNLIMITED
+                             ? (size_t)wf_max((int64_t)inputs.count, op->min_inputs)
+                             : (size_t)op->max_inputs;
+    const size_t pointers = count + (size_t)op->output_count;
+    const size_t attribute_bytes = wf_attribute_bytes(op);
+    wf_node *node = wf_region_allocate(&graph->region, 1,
+                                       sizeof *node + pointers * sizeof(weft_value *) +
+                                           attribute_bytes + count);
+    if (!node)
+        return NULL;
+    weft_value **values = (weft_value **)(node + 1);
+    char *own_attributes = (char *)(values + pointers);
+    *node = (wf_node){.op = op,
+                      .graph = graph,
+                      .blame = graph->blame ? graph->blame : node,
+                      .input_count = (int32_t)count,
+                      .inputs = values,
+                      .outputs = values + count,
+                      .attributes = own_attributes,
+                      .uses = (uint8_t *)own_attributes + attribute_bytes};
+    for (size_t i = 0; i < inputs.count; i++)
+        node->inputs[i] = inputs.items[i];
+    if (copy_attributes(op, own_attributes, attributes) || (!graph->blame && wf_number_node(node)))
+        return NULL;
+    return node;
+}
+
+weft_status wf_node_set_output(wf_node *node, int index, weft_dtype dtype, weft_shape shape) {
+    if (index < 0 || index >= node->op->output_count)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "there is no output %d", index);
+    if (!wf_dtype_bytes(dtype))
+        return wf_fail(WEFT_ERROR_DTYPE, "dtype %d is unknown", (int)dtype);
+    WF_TRY(wf_check_shape(&shape));
+    if (node->graph->binding && !wf_shape_is_known(&shape))
+        return wf_fail(WEFT_ERROR_SHAPE, "output %d is still %s once every input is known", index,
+                       WF_SHAPE_TEXT(&shape));
+    if (!node->outputs[index])
+        node->outputs[index] = wf_region_allocate(&node->graph->region, 1, sizeof(weft_value));
+    weft_value *value = node->outputs[index];
+    if (!value)
+        return WEFT_ERROR_MEMORY;
+    for (int64_t axis = shape.rank; axis < WEFT_MAX_RANK; axis++)
+        shape.dims[axis] = 0;
+    value->node = node;
+    value->tensor = weft_tensor_view(NULL, dtype, shape, 0);
+    return WEFT_OK;
+}
+
+weft_status wf_node_append(wf_node *node) {
+    weft_graph *graph = node->graph;
+    if (graph->value_count >= MAX_VALUES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a graph holds at most %d values", MAX_VALUES);
+    node->id = (int32_t)graph->nodes.count;
+    WF_TRY(WF_APPEND(&graph->allocator, &graph->nodes, node));
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i])
+            node->outputs[i]->id = graph->value_count++;
+    return WEFT_OK;
+}
+
+weft_status wf_callback_outcome(const wf_node *node, weft_status returned, uint64_t failures) {
+    WF_TRY(weft_graph_status(node->graph));
+    if (returned == WEFT_OK)
+        return WEFT_OK;
+    if (wf_failure_count() == failures)
+        wf_set_error(returned, "the op failed with status %d and no message", (int)returned);
+    return wf_fail_at(node);
+}
+
+static weft_status check_inputs(const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *input = node->inputs[i];
+        if (!input && i < node->op->min_inputs)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is NULL", i);
+        if (input && input->node->graph != node->graph)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "input %d belongs to another graph", i);
+        if (input && input->is_update && node->op != &wf_group_op)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is an update, which has no elements", i);
+    }
+    return WEFT_OK;
+}
+
+static weft_status check_declarations(wf_node *node) {
+    bool has_output = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!(node->uses[i] & WEFT_USE_UPDATE))
+            continue;
+        if (!weft_value_role(node->inputs[i]))
+            return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is updated, but is no variable", i);
+        node->is_commit = true;
+    }
+    for (int i = 0; i < node->op->output_count; i++) {
+        if (node->outputs[i]) {
+            node->outputs[i]->is_update = node->is_commit;
+            has_output = true;
+        }
+    }
+    return has_output ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "infer_shape set no output");
+}
+
+static weft_status run_infer_shape(wf_node *node) {
+    WF_TRY(check_inputs(node));
+    memset(node->uses, 0, (size_t)node->input_count);
+    for (int i = 0; i < node->op->output_count; i++)
+        node->outputs[i] = NULL;
+    weft_infer_context context = {
+        node,   node->attributes, node->input_count, node->inputs, node->graph->binding != NULL,
+        WEFT_OK};
+    WF_TRY(node->op->infer_shape(&context));
+    WF_TRY(context.status);
+    return check_declarations(node);
+}
+
+static weft_status infer(wf_node *node) {
+    const uint64_t failures = wf_failure_count();
+    return wf_callback_outcome(node, run_infer_shape(node), failures);
+}
+
+static weft_status check_replacements(const wf_node *node, weft_value *const *replacements) {
+    for (int i = 0; i < node->op->output_count; i++) {
+        const weft_value *expected = node->outputs[i], *given = replacements[i];
+        if (!expected)
+            continue;
+        if (!given || given->node->graph != node->graph)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "the rewrite gave no output %d", i);
+        if (wf_dtype_of(given) != wf_dtype_of(expected) ||
+            !wf_shapes_match(wf_shape_of(given), wf_shape_of(expected)) ||
+            given->is_update != expected->is_update)
+            return wf_fail(WEFT_ERROR_SHAPE, "the rewrite gave %s %s for output %d, not %s %s",
+                           weft_dtype_name(wf_dtype_of(given)), WF_SHAPE_TEXT(wf_shape_of(given)),
+                           i, weft_dtype_name(wf_dtype_of(expected)),
+                           WF_SHAPE_TEXT(wf_shape_of(expected)));
+    }
+    return WEFT_OK;
+}
+
+static bool any_set(weft_value *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (values[i])
+            return true;
+    return false;
+}
+
+/* With a mode, the callback is a specialize, and may decline. */
+static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rewrite_context *),
+                           weft_mode mode, weft_value *const *inputs, weft_value **outputs) {
+    weft_graph *graph = node->graph;
+    weft_rewrite_context context = {graph, node, node->attributes, node->input_count, inputs,
+                                    {0},   mode};
+    const uint64_t failures = wf_failure_count();
+    graph->nesting++;
+    weft_status status = graph->nesting <= MAX_NESTING
+                             ? callback(&context)
+                             : wf_fail(WEFT_ERROR_UNSUPPORTED, "its rewrites never end");
+    graph->nesting--;
+    if (!status && !graph->status && (!mode || any_set(context.outputs, node->op->output_count)))
+        status = check_replacements(node, context.outputs);
+    for (int i = 0; i < node->op->output_count; i++)
+        outputs[i] = node->outputs[i] ? context.outputs[i] : NULL;
+    return wf_callback_outcome(node, status, failures);
+}
+
+weft_status wf_decompose(const wf_node *node, weft_value *const *inputs, weft_value **outputs) {
+    if (!node->op->decompose) {
+        wf_set_error(WEFT_ERROR_UNSUPPORTED, "the op has no kernel for this, and no decomposition");
+        return wf_fail_at(node);
+    }
+    return rewrite(node, node->op->decompose, 0, inputs, outputs);
+}
+
+weft_status wf_rewrite_decompose(weft_rewrite_context *context) {
+    const weft_status status = wf_decompose(context->node, context->inputs, context->outputs);
+    if (status)
+        wf_graph_failed(context->graph); /* the message already names the node */
+    return status;
+}
+
+static weft_status make_inputs_dense(wf_node *node) {
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++) {
+        weft_value *input = node->inputs[i];
+        if (!wf_reads_input(node, i) || (node->uses[i] & WEFT_USE_STRIDED) ||
+            wf_is_dense(&input->tensor))
+            continue;
+        if (!input->dense_copy)
+            input->dense_copy = wf_copy(node->graph, input);
+        WF_TRY(weft_graph_status(node->graph));
+        node->inputs[i] = input->dense_copy;
+        changed = true;
+    }
+    return changed ? infer(node) : WEFT_OK;
+}
+
+static bool needs_decomposing(const wf_node *node) {
+    const wf_binding *binding = node->graph->binding;
+    if (wf_is_view_node(node) || node->op == &wf_group_op)
+        return false;
+    return !node->op->compute ||
+           (node->op->decompose && !binding->has_kernel(binding->device, node));
+}
+
+static weft_status add_node(wf_node *node, bool specializes, weft_value **outputs) {
+    const weft_op *op = node->op;
+    WF_TRY(infer(node));
+    if (node->graph->binding) {
+        if (specializes && op->specialize) {
+            WF_TRY(
+                rewrite(node, op->specialize, node->graph->binding->mode, node->inputs, outputs));
+            if (any_set(outputs, op->output_count))
+                return WEFT_OK;
+        }
+        /* An op that only makes views may need a dense input before it can declare them. */
+        if (!op->compute && !op->decompose)
+            WF_TRY(make_inputs_dense(node));
+        if (needs_decomposing(node))
+            return wf_decompose(node, node->inputs, outputs);
+        WF_TRY(make_inputs_dense(node));
+    }
+    for (int i = 0; i < op->output_count; i++)
+        outputs[i] = node->outputs[i];
+    return wf_node_append(node);
+}
+
+static weft_value *apply(weft_graph *graph, const weft_op *op, weft_values inputs,
+                         const void *attributes, weft_value **outputs, bool specializes) {
+    weft_value *results[WF_MAX_OUTPUTS] = {0};
+    if (!op)
+        return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "the op is NULL");
+    if (op->output_count < 1 || op->output_count > WF_MAX_OUTPUTS)
+        return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "an op has 1 to %d outputs, not %d",
+                             WF_MAX_OUTPUTS, op->output_count);
+    if (weft_graph_status(graph) == WEFT_OK) {
+        wf_node *node = wf_node_new(graph, op, inputs, attributes);
+        if (!node || add_node(node, specializes, results))
+            wf_graph_failed(graph);
+    }
+    const bool failed = !graph || graph->status;
+    for (int i = 0; outputs && i < op->output_count; i++)
+        outputs[i] = failed ? NULL : results[i];
+    return failed ? NULL : results[0];
+}
+
+weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
+                       const void *attributes, weft_value **outputs) {
+    return apply(graph, op, inputs, attributes, outputs, true);
+}
+
+weft_value *wf_apply_as_is(weft_graph *graph, const weft_op *op, weft_values inputs,
+                           const void *attributes, weft_value **outputs) {
+    return apply(graph, op, inputs, attributes, outputs, false);
+}

@@ -1,0 +1,188 @@
+#include "graph/structural.h"
+
+#include <weft/autodiff.h>
+
+#include "graph/op.h"
+
+static weft_status check_alike(const weft_value *given, const weft_value *expected) {
+    const bool same_dtype = wf_dtype_of(given) == wf_dtype_of(expected);
+    if (same_dtype && wf_shapes_match(wf_shape_of(given), wf_shape_of(expected)))
+        return WEFT_OK;
+    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE,
+                   "expected %s %s, but got %s %s", weft_dtype_name(wf_dtype_of(expected)),
+                   WF_SHAPE_TEXT(wf_shape_of(expected)), weft_dtype_name(wf_dtype_of(given)),
+                   WF_SHAPE_TEXT(wf_shape_of(given)));
+}
+
+static weft_status infer_like(weft_infer_context *context, const weft_value *like) {
+    return weft_infer_output(context, 0, wf_dtype_of(like), *wf_shape_of(like));
+}
+
+static weft_status pass_gradient_on(weft_gradient_context *context) {
+    for (int i = 0; i < context->input_count; i++)
+        context->gradients[i] = context->upstream[0];
+    return WEFT_OK;
+}
+
+static weft_status replace_by_input(weft_rewrite_context *context) {
+    context->outputs[0] = context->inputs[0];
+    return WEFT_OK;
+}
+
+static weft_status infer_identity(weft_infer_context *context) {
+    const weft_value *x = context->inputs[0], *like = context->inputs[1];
+    if (like)
+        WF_TRY(check_alike(x, like));
+    weft_infer_use(context, 1, WEFT_USE_SHAPE_ONLY);
+    return infer_like(context, like ? like : x);
+}
+
+const weft_op wf_identity_op = {.size = sizeof(weft_op),
+                                .name = "identity",
+                                .min_inputs = 1,
+                                .max_inputs = 2,
+                                .output_count = 1,
+                                .infer_shape = infer_identity,
+                                .gradient = pass_gradient_on,
+                                .specialize = replace_by_input};
+
+weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like) {
+    return weft_apply(graph, &wf_identity_op, WEFT_VALUES(x, like), NULL, NULL);
+}
+
+static weft_status infer_stop_gradient(weft_infer_context *context) {
+    weft_infer_use(context, 0, WEFT_USE_NO_GRADIENT);
+    return infer_like(context, context->inputs[0]);
+}
+
+const weft_op wf_stop_gradient_op = {.size = sizeof(weft_op),
+                                     .name = "stop_gradient",
+                                     .min_inputs = 1,
+                                     .max_inputs = 1,
+                                     .output_count = 1,
+                                     .infer_shape = infer_stop_gradient,
+                                     .specialize = replace_by_input};
+
+weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x) {
+    return weft_apply(graph, &wf_stop_gradient_op, WEFT_VALUES(x), NULL, NULL);
+}
+
+/* Every element is a view of the second input, a single zero. */
+static weft_status infer_zeros_like(weft_infer_context *context) {
+    static const int64_t no_strides[WEFT_MAX_RANK] = {0};
+    const weft_value *like = context->inputs[0], *zero = context->inputs[1];
+    if (wf_dtype_of(zero) != wf_dtype_of(like) || wf_shape_of(zero)->rank != 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the zero must be a scalar of the same type");
+    weft_infer_use(context, 0, WEFT_USE_SHAPE_ONLY);
+    weft_infer_use(context, 1, WEFT_USE_NO_GRADIENT);
+    WF_TRY(infer_like(context, like));
+    wf_infer_view(context, 0, 1, no_strides, 0);
+    return WEFT_OK;
+}
+
+const weft_op wf_zeros_like_op = {.size = sizeof(weft_op),
+                                  .name = "zeros_like",
+                                  .min_inputs = 2,
+                                  .max_inputs = 2,
+                                  .output_count = 1,
+                                  .infer_shape = infer_zeros_like};
+
+weft_value *weft_zeros_like(weft_graph *graph, weft_value *like) {
+    if (!wf_graph_accepts(graph, like, "the input of zeros_like"))
+        return NULL;
+    weft_value *zero = weft_scalar(graph, wf_dtype_of(like), 0);
+    return weft_apply(graph, &wf_zeros_like_op, WEFT_VALUES(like, zero), NULL, NULL);
+}
+
+static weft_status infer_accumulate(weft_infer_context *context) {
+    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    if (!wf_is_float(wf_dtype_of(context->inputs[0])))
+        return wf_fail(WEFT_ERROR_DTYPE, "gradients are floating-point");
+    WF_TRY(infer_like(context, context->inputs[0]));
+    weft_infer_in_place(context, 0, 0);
+    weft_infer_in_place(context, 0, 1);
+    return WEFT_OK;
+}
+
+static weft_status compute_accumulate(weft_compute_context *context) {
+    return context->primitives->add(context, context->outputs[0], context->inputs[0],
+                                    context->inputs[1]);
+}
+
+const weft_op wf_accumulate_op = {.size = sizeof(weft_op),
+                                  .name = "accumulate",
+                                  .min_inputs = 2,
+                                  .max_inputs = 2,
+                                  .output_count = 1,
+                                  .flags = WF_OP_ANY_DEVICE,
+                                  .infer_shape = infer_accumulate,
+                                  .gradient = pass_gradient_on,
+                                  .compute = compute_accumulate};
+
+weft_value *wf_accumulate(weft_graph *graph, weft_value *a, weft_value *b) {
+    return weft_apply(graph, &wf_accumulate_op, WEFT_VALUES(a, b), NULL, NULL);
+}
+
+static weft_status infer_copy(weft_infer_context *context) {
+    weft_infer_use(context, 0, WEFT_USE_STRIDED);
+    return infer_like(context, context->inputs[0]);
+}
+
+static weft_status compute_copy(weft_compute_context *context) {
+    return context->primitives->copy(context, context->outputs[0], context->inputs[0]);
+}
+
+const weft_op wf_copy_op = {.size = sizeof(weft_op),
+                            .name = "copy",
+                            .min_inputs = 1,
+                            .max_inputs = 1,
+                            .output_count = 1,
+                            .flags = WF_OP_ANY_DEVICE,
+                            .infer_shape = infer_copy,
+                            .gradient = pass_gradient_on,
+                            .compute = compute_copy};
+
+weft_value *wf_copy(weft_graph *graph, weft_value *x) {
+    return weft_apply(graph, &wf_copy_op, WEFT_VALUES(x), NULL, NULL);
+}
+
+static weft_status infer_assign(weft_infer_context *context) {
+    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    weft_infer_use(context, 0, WEFT_USE_UPDATE);
+    weft_infer_use(context, 1, WEFT_USE_STRIDED);
+    return wf_infer_update(context);
+}
+
+static weft_status compute_assign(weft_compute_context *context) {
+    return context->primitives->copy(context, context->inputs[0], context->inputs[1]);
+}
+
+const weft_op wf_assign_op = {.size = sizeof(weft_op),
+                              .name = "assign",
+                              .min_inputs = 2,
+                              .max_inputs = 2,
+                              .output_count = 1,
+                              .flags = WF_OP_ANY_DEVICE,
+                              .infer_shape = infer_assign,
+                              .compute = compute_assign};
+
+weft_value *weft_assign(weft_graph *graph, weft_value *variable, weft_value *value) {
+    return weft_apply(graph, &wf_assign_op, WEFT_VALUES(variable, value), NULL, NULL);
+}
+
+static weft_status infer_group(weft_infer_context *context) {
+    for (int i = 0; i < context->input_count; i++)
+        if (!context->inputs[i] || !context->inputs[i]->is_update)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is not an update", i);
+    return wf_infer_update(context);
+}
+
+const weft_op wf_group_op = {.size = sizeof(weft_op),
+                             .name = "group",
+                             .max_inputs = WEFT_UNLIMITED,
+                             .output_count = 1,
+                             .infer_shape = infer_group};
+
+weft_value *weft_group(weft_graph *graph, weft_values updates) {
+    return weft_apply(graph, &wf_group_op, updates, NULL, NULL);
+}

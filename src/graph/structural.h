@@ -1,0 +1,19 @@
+/* The few ops that autodiff and binding emit themselves. They run on any device. */
+#ifndef WF_GRAPH_STRUCTURAL_H
+#define WF_GRAPH_STRUCTURAL_H
+
+#include "graph/graph.h"
+
+extern const weft_op wf_identity_op, wf_stop_gradient_op, wf_zeros_like_op, wf_accumulate_op,
+    wf_copy_op, wf_assign_op, wf_group_op;
+
+/* A new value with the elements of x. With `like`, a run fails unless x has its shape. */
+weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like);
+
+/* The sum of two gradients of one value. */
+weft_value *wf_accumulate(weft_graph *graph, weft_value *a, weft_value *b);
+
+/* x in dense memory of its own. */
+weft_value *wf_copy(weft_graph *graph, weft_value *x);
+
+#endif
