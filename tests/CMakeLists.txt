@@ -9,7 +9,7 @@ if(NOT check_FOUND)
 endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
-add_library(test_support OBJECT ${support_sources})
+add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC weft_static PkgConfig::check ${weft_dependencies})
 # Rows of tables leave most of their fields to the defaults.

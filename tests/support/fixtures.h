@@ -10,6 +10,9 @@
 
 /* ---- Memory and files that last until the test ends ---- */
 
+/* Frees and removes all of it. It runs after each test. */
+void test_clean_up(void);
+
 /* Zeroed. */
 void *test_allocate(size_t count, size_t item_size);
 

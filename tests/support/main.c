@@ -1,28 +1,33 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "support/test.h"
+#include "support/fixtures.h"
 
-enum { MAX_TESTS = 4096, TIMEOUT_SECONDS = 300 };
+enum { MAX_TESTS = 8192, TIMEOUT_SECONDS = 300 };
 
 static struct entry {
     const char *file;
     const TTest *test;
-    int repeats;
+    int begin, end;
 } entries[MAX_TESTS];
 static int entry_count;
 
-void register_test(const char *file, const TTest *test, int repeats) {
+void register_test(const char *file, const TTest *test, int begin, int end) {
     if (entry_count == MAX_TESTS)
         abort();
-    entries[entry_count++] = (struct entry){file, test, repeats};
+    entries[entry_count++] = (struct entry){file, test, begin, end};
+}
+
+static bool is_named(const char *name, const char *wanted) {
+    const size_t length = strlen(wanted);
+    return strncmp(name, wanted, length) == 0 && (name[length] == '\0' || name[length] == '/');
 }
 
 static bool is_selected(const struct entry *entry, int argc, char **argv) {
     char file_name[256];
     (void)snprintf(file_name, sizeof file_name, "/test_%s.c", argc > 1 ? argv[1] : "");
     return (argc < 2 || strstr(entry->file, file_name)) &&
-           (argc < 3 || strcmp(entry->test->name, argv[2]) == 0);
+           (argc < 3 || is_named(entry->test->name, argv[2]));
 }
 
 int main(int argc, char **argv) {
@@ -32,7 +37,8 @@ int main(int argc, char **argv) {
             continue;
         TCase *tcase = tcase_create(entry->test->name);
         tcase_set_timeout(tcase, TIMEOUT_SECONDS);
-        tcase_add_loop_test(tcase, entry->test, 0, entry->repeats);
+        tcase_add_loop_test(tcase, entry->test, entry->begin, entry->end);
+        tcase_add_checked_fixture(tcase, NULL, test_clean_up);
         suite_add_tcase(suite, tcase);
     }
     SRunner *runner = srunner_create(suite);

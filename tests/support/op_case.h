@@ -87,7 +87,7 @@ typedef struct op_array {
 } op_array;
 
 /* The reference computes in float64 from `in`, which is already rounded to its dtype. It runs
- * about a hundred times per dtype for the finite differences, so keep big rows few. */
+ * up to 34 times per input and dtype for the finite differences, so keep big rows few. */
 typedef struct op_reference {
     const op_case *row;
     weft_dtype dtype; /* under test */
@@ -149,9 +149,12 @@ struct op_case {
 
 void op_register_cases(const char *family, const op_case *rows, size_t count);
 
+/* Ahead of ordinary constructors, one of which makes a test of each row. */
+#define OP_CASES_PRIORITY 1000
+
 /* A family may register several arrays, from one file or more. */
 #define OP_CASES(family, rows)                                                                     \
-    __attribute__((constructor)) static void register_##rows(void) {                               \
+    __attribute__((constructor(OP_CASES_PRIORITY))) static void register_##rows(void) {            \
         op_register_cases(#family, (rows), sizeof(rows) / sizeof((rows)[0]));                      \
     }
 

@@ -1,5 +1,5 @@
 /* Check, with tests that register themselves. A file test_NAME.c is the suite NAME:
- * `test_FOLDER NAME [TEST]` runs it, or one test of it. */
+ * `test_FOLDER NAME [TEST]` runs it, or one test of it, or those named TEST/... */
 #ifndef WF_TESTS_TEST_H
 #define WF_TESTS_TEST_H
 
@@ -8,14 +8,15 @@
 
 #include <weft/weft.h>
 
-void register_test(const char *file, const TTest *test, int repeats);
+/* Runs `test` with `_i` from `begin` up to `end`. */
+void register_test(const char *file, const TTest *test, int begin, int end);
 
 /* The body runs `repeats` times, with `_i` counting from 0. */
 #define REPEATED_TEST(name, repeats)                                                               \
     static void name##_body(int _i);                                                               \
     __attribute__((constructor)) static void name##_register(void) {                               \
         static const TTest test = {#name, name##_body, __FILE__, __LINE__};                        \
-        register_test(__FILE__, &test, (int)(repeats));                                            \
+        register_test(__FILE__, &test, 0, (int)(repeats));                                         \
     }                                                                                              \
     static void name##_body(int _i __attribute__((unused)))
 

@@ -1,0 +1,93 @@
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "support/fixtures.h"
+
+static weft_status save(const char *path, const void *bytes, size_t size, weft_status outcome) {
+    wf_sink sink;
+    wf_sink_open(&sink, path);
+    wf_sink_write(&sink, bytes, size);
+    return wf_sink_finish(&sink, outcome);
+}
+
+REPEATED_TEST(a_source_reads_ranges_and_refuses_those_past_its_end, 2) {
+    wf_source source;
+    ASSERT_OK(_i ? wf_source_open(&source, test_write_file("f", "abcdef", 6))
+                 : wf_source_from_memory(&source, "abcdef", 6));
+    char text[8] = "";
+    ASSERT_OK(wf_source_read(&source, 2, text, 4));
+    ck_assert_str_eq(text, "cdef");
+    ASSERT_OK(wf_source_read(&source, 6, NULL, 0));
+    ASSERT_FAILS(wf_source_read(&source, 3, text, 4), WEFT_ERROR_FORMAT, "truncated");
+    ASSERT_FAILS(wf_source_read(&source, UINT64_MAX, text, 2), WEFT_ERROR_FORMAT, "truncated");
+    wf_source_close(&source);
+}
+
+TEST(only_regular_files_are_opened_or_replaced) {
+    wf_source source;
+    ck_assert_int_eq(mkfifo(test_path("pipe"), 0600), 0);
+    ASSERT_FAILS(wf_source_open(&source, test_path("absent")), WEFT_ERROR_IO, "No such file");
+    ASSERT_FAILS(wf_source_open(&source, test_path("")), WEFT_ERROR_IO, "a folder");
+    ASSERT_FAILS(wf_source_open(&source, test_path("pipe")), WEFT_ERROR_IO, "pipe");
+    ASSERT_FAILS(wf_source_open(&source, NULL), WEFT_ERROR_ARGUMENT, "NULL");
+    ASSERT_FAILS(save(test_path("pipe"), "x", 1, WEFT_OK), WEFT_ERROR_IO, "pipe");
+    ASSERT_FAILS(save(test_path("absent/f"), "x", 1, WEFT_OK), WEFT_ERROR_IO, "No such file");
+    ck_assert_int_eq(test_file_count(), 1);
+}
+
+TEST(small_and_large_writes_arrive_in_order_and_only_at_the_finish) {
+    const char *path = test_write_file("f", "old", 3);
+    const weft_tensor bytes = test_random(WEFT_U8, WEFT_SHAPE(30000), 0, 256, 1);
+    wf_sink sink;
+    ASSERT_OK(wf_sink_open(&sink, path));
+    size_t done = 0;
+    for (size_t count = 1; done + count <= 30000; done += count, count = count * 3 % 6007)
+        ASSERT_OK(wf_sink_write(&sink, (char *)bytes.data + done, count));
+    ck_assert_str_eq(test_read_file(path, NULL), "old");
+    ASSERT_OK(wf_sink_finish(&sink, WEFT_OK));
+    size_t size;
+    ck_assert_mem_eq(test_read_file(path, &size), bytes.data, done);
+    ck_assert_uint_eq(size, done);
+    ck_assert_int_eq(test_file_count(), 1);
+}
+
+TEST(an_abandoned_or_failed_write_leaves_the_old_file) {
+    const char *path = test_write_file("f", "old", 3);
+    ck_assert_int_eq(save(path, "new", 3, WEFT_ERROR_DATA), WEFT_ERROR_DATA);
+
+    struct rlimit before;
+    ck_assert_int_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){50000, before.rlim_max}), 0);
+    ASSERT_FAILS(save(path, test_allocate(60000, 1), 60000, WEFT_OK), WEFT_ERROR_IO, "too large");
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
+
+    ck_assert_str_eq(test_read_file(path, NULL), "old");
+    ck_assert_int_eq(test_file_count(), 1);
+}
+
+TEST(a_replaced_file_keeps_its_permissions_and_links) {
+    const char *path = test_write_file("f", "old", 3);
+    ck_assert_int_eq(chmod(path, 0640), 0);
+    ck_assert_int_eq(symlink(path, test_path("link")), 0);
+    ASSERT_OK(save(test_path("link"), "new", 3, WEFT_OK));
+    ck_assert_str_eq(test_read_file(path, NULL), "new");
+    struct stat status;
+    ck_assert_int_eq(stat(path, &status), 0);
+    ck_assert_uint_eq(status.st_mode & 0777, 0640);
+}
+
+TEST(a_memory_sink_counts_what_does_not_fit) {
+    char text[8] = "";
+    wf_sink sink;
+    wf_sink_to_memory(&sink, text, 5);
+    wf_sink_write(&sink, "abc", 3);
+    wf_sink_print(&sink, "%d", 1234);
+    wf_sink_write(&sink, "z", 1);
+    ASSERT_OK(wf_sink_finish(&sink, WEFT_OK));
+    ck_assert_str_eq(text, "abc12");
+    ck_assert_uint_eq(sink.size, 8);
+}

@@ -1,0 +1,225 @@
+/* The checks that each row of the op table goes through. */
+#include "support/op_trial.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/tensor.h"
+#include "cpu/isa.h"
+
+enum { GRADIENT_ALLOWANCE = 4, LARGE_INPUT = 4096 };
+#define DIFFERENCE_TOLERANCE 1e-6
+
+typedef struct checker {
+    op_problem problem;
+    const op_case *row;
+    op_results expected;
+} checker;
+
+typedef struct place {
+    char text[160];
+} place;
+
+static place describe(const checker *c, const op_variant *variant, int slot) {
+    static const struct {
+        int first;
+        const char *name;
+    } kinds[] = {{OP_TANGENTS, "the second derivative by the upstream of output"},
+                 {OP_CURVATURES, "the second derivative of input"},
+                 {OP_GRADIENTS, "the gradient of input"},
+                 {OP_VARIABLES, "variable"},
+                 {OP_OUTPUTS, "output"}};
+    int kind = 0;
+    while (slot < kinds[kind].first)
+        kind++;
+    place result;
+    (void)snprintf(result.text, sizeof result.text, "%s, %s, %s: %s %d",
+                   weft_dtype_name(c->problem.reference.dtype), variant->name,
+                   variant->isa ? variant->isa : "default ISA", kinds[kind].name,
+                   slot - kinds[kind].first);
+    return result;
+}
+
+/* That of the coarsest type that the numbers pass through on their way to `slot`. */
+static double tolerance_of(const checker *c, const op_results *results, int slot) {
+    double tolerance = test_tolerance(results->slots[slot].dtype);
+    if (tolerance == 0)
+        return 0;
+    tolerance = fmax(tolerance, test_tolerance(c->problem.reference.dtype));
+    if (slot >= OP_GRADIENTS)
+        for (int k = 0; k < OP_MAX_OUTPUTS; k++)
+            tolerance = fmax(tolerance, test_tolerance(results->slots[OP_OUTPUTS + k].dtype));
+    if (slot >= OP_CURVATURES)
+        tolerance = fmax(tolerance, DIFFERENCE_TOLERANCE);
+    return tolerance * (slot >= OP_GRADIENTS ? GRADIENT_ALLOWANCE : 1) *
+           (c->row->tolerance != 0 ? c->row->tolerance : 1);
+}
+
+static bool matches(weft_dtype dtype, double actual, double expected, double allowed) {
+    const double smallest_normal = dtype == WEFT_F64 ? DBL_MIN : FLT_MIN;
+    if (allowed > 0 && dtype == WEFT_F16)
+        allowed += 0x1p-24; /* the spacing of its subnormals */
+    return (isfinite(expected) && fabs(actual - expected) <= allowed) ||
+           actual == op_round(dtype, expected) || (isnan(actual) && isnan(expected)) ||
+           (actual == 0 && fabs(expected) < smallest_normal);
+}
+
+static weft_dtype expected_dtype(const checker *c, int slot) {
+    const op_reference *r = &c->problem.reference;
+    if (slot >= OP_TANGENTS || slot < OP_VARIABLES)
+        return r->out[slot >= OP_TANGENTS ? slot - OP_TANGENTS : slot].dtype;
+    return r->in[(slot - OP_VARIABLES) % OP_MAX_INPUTS].dtype;
+}
+
+static void compare(const checker *c, const op_variant *variant, const op_results *results,
+                    int slot) {
+    const op_array *actual = &results->slots[slot], *expected = &c->expected.slots[slot];
+    const weft_dtype dtype = expected_dtype(c, slot);
+    if (actual->dtype != dtype || !wf_shapes_equal(&actual->shape, &expected->shape))
+        ck_abort_msg("%s is %s %s, not %s %s", describe(c, variant, slot).text,
+                     weft_dtype_name(actual->dtype), WF_SHAPE_TEXT(&actual->shape),
+                     weft_dtype_name(dtype), WF_SHAPE_TEXT(&expected->shape));
+    const bool forward = slot < OP_GRADIENTS;
+    const bool untouched =
+        forward && slot >= OP_VARIABLES && !c->problem.reference.updated[slot - OP_VARIABLES].data;
+    const bool exact = untouched || (forward && c->row->flags & OP_EXACT);
+    const double tolerance = exact ? 0 : tolerance_of(c, results, slot);
+    const double scale = forward && c->row->flags & OP_RELATIVE
+                             ? 0
+                             : fmax(op_root_mean_square(expected), c->expected.scales[slot]);
+    for (int64_t i = 0; i < actual->count; i++) {
+        const double allowed = tolerance * (fabs(expected->data[i]) + scale);
+        if (!matches(dtype, actual->data[i], expected->data[i], allowed))
+            ck_abort_msg("%s, element %" PRId64 " of %s, is %.12g, not %.12g within %.3g",
+                         describe(c, variant, slot).text, i, WF_SHAPE_TEXT(&actual->shape),
+                         actual->data[i], expected->data[i], allowed);
+    }
+}
+
+static op_results run(const checker *c, const op_variant *variant) {
+    op_results results;
+    if (op_run_trial(&c->problem, variant, &results) != WEFT_OK)
+        ck_abort_msg("%s, %s: %s", weft_dtype_name(c->problem.reference.dtype), variant->name,
+                     weft_last_error());
+    return results;
+}
+
+static op_results check(const checker *c, const op_variant *variant) {
+    const op_results results = run(c, variant);
+    if (c->row->verify) {
+        c->row->verify(&c->problem.reference, results.slots);
+        return results;
+    }
+    for (int slot = 0; slot < OP_SLOTS; slot++)
+        if (results.slots[slot].data || (slot < OP_GRADIENTS && c->expected.slots[slot].data))
+            compare(c, variant, &results, slot);
+    return results;
+}
+
+/* The first slot that differs, or -1. The sign and payload of a NaN may. */
+static int first_difference(const op_results *a, const op_results *b) {
+    for (int slot = 0; slot < OP_SLOTS; slot++) {
+        for (int64_t i = 0; i < a->slots[slot].count; i++) {
+            const double x = a->slots[slot].data[i], y = b->slots[slot].data[i];
+            if (isnan(x) ? !isnan(y) : x != y || !signbit(x) != !signbit(y))
+                return slot;
+        }
+    }
+    return -1;
+}
+
+static void check_instruction_set(const checker *c, const char *isa) {
+    op_variant variant = {
+        "guard bytes",           isa, .order = c->problem.order, .guarded = true, .unshared = true,
+        .temporary_inputs = true};
+    const op_results alone = check(c, &variant);
+    variant = (op_variant){"three threads", isa, 3, c->problem.order, .temporary_inputs = true};
+    op_results other = run(c, &variant);
+    const int slot = first_difference(&alone, &other);
+    if (slot < 0)
+        return;
+    variant.threads = 1;
+    other = run(c, &variant);
+    if (first_difference(&alone, &other) >= 0)
+        variant.name = "buffer reuse";
+    ck_abort_msg("%s changes its bits", describe(c, &variant, slot).text);
+}
+
+/* Finite differences vouch for the gradients of the same graph in f64, and those for every element
+ * in the type under test. Where there is no such graph, the differences check that type directly.
+ */
+static void find_expected_derivatives(checker *c) {
+    const op_reference *r = &c->problem.reference;
+    int64_t elements = 0;
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        elements += r->in[i].count;
+    int64_t samples = elements > LARGE_INPUT ? 4 : 16;
+
+    op_results found;
+    double tolerance = DIFFERENCE_TOLERANCE;
+    if (op_run_trial(&c->problem, &(op_variant){.order = 1, .widened = true}, &found) != WEFT_OK) {
+        found = run(c, &(op_variant){"gradients", .order = 1});
+        samples *= 3;
+    }
+    for (int slot = 0; slot < OP_SLOTS; slot++)
+        tolerance = fmax(tolerance, test_tolerance(found.slots[slot].dtype));
+    tolerance *= GRADIENT_ALLOWANCE * fmax(c->row->tolerance, 1);
+    op_check_differences(&c->problem, &found, tolerance, samples);
+    for (int i = 0; i < OP_MAX_INPUTS; i++) {
+        c->expected.slots[OP_GRADIENTS + i] = found.slots[OP_GRADIENTS + i];
+        c->expected.slots[OP_GRADIENTS + i].shape = r->in[i].shape;
+        c->expected.scales[OP_GRADIENTS + i] = found.scales[OP_GRADIENTS + i];
+    }
+    if (c->problem.order == 2)
+        op_estimate_second_derivatives(&c->problem, &c->expected);
+}
+
+/* A fused backward op skips the gradients that nobody asks for. */
+static void check_single_gradients(const checker *c) {
+    unsigned sources = 0;
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        sources |= c->problem.directions[i].data ? 1U << i : 0;
+    for (unsigned one = 1; one < sources; one *= 2)
+        if (sources & one)
+            check(c, &(op_variant){"one gradient alone", .order = 1, .skipped_gradients = ~one,
+                                   .guarded = true});
+}
+
+static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
+    checker c = {op_make_problem(row, dtype), row};
+    const op_reference *r = &c.problem.reference;
+    memcpy(c.expected.slots, r->out, sizeof r->out);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (row->inputs[i].flags & IN_VARIABLE)
+            c.expected.slots[OP_VARIABLES + i] = r->updated[i].data ? r->updated[i] : r->in[i];
+
+    check(&c, &(op_variant){"forward alone"});
+    const int order = c.problem.order > 0;
+    if (order)
+        find_expected_derivatives(&c);
+    wf_isa best = WF_ISA_BASELINE;
+    if (test_device_is_cpu())
+        ASSERT_OK(wf_choose_isa(NULL, &best));
+    for (int isa = (int)best; isa >= 0; isa--)
+        check_instruction_set(&c, wf_isa_name((wf_isa)isa));
+    check(&c, &(op_variant){"WEFT_ANY", .order = c.problem.order, .any_leading = true});
+    check(&c, &(op_variant){"transposed inputs", .order = order, .layout = OP_TRANSPOSED});
+    check(&c, &(op_variant){"padded inputs", .order = order, .layout = OP_PADDED});
+    if (is_first)
+        check(&c, &(op_variant){"spaced and reversed inputs", .order = order, .layout = OP_SPACED});
+    if (is_first && order)
+        check_single_gradients(&c);
+}
+
+void op_check_row(const op_case *row) {
+    ck_assert_msg(row->build && !row->reference != !row->verify,
+                  "a row needs a builder, and either a reference or verify");
+    bool is_first = true;
+    for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
+        if (op_row_has_dtype(row, (weft_dtype)dtype)) {
+            check_dtype(row, (weft_dtype)dtype, is_first);
+            is_first = false;
+        }
+    }
+}

@@ -1,0 +1,255 @@
+/* Builds a row's graph as a variant describes, runs it, and collects the results. */
+#include "support/op_trial.h"
+
+#include <stdio.h>
+
+#include "graph/graph.h"
+
+typedef struct fed_input {
+    weft_value *value;
+    const op_array *array, *earlier;
+} fed_input;
+
+typedef struct trial {
+    const op_problem *problem;
+    const op_variant *variant;
+    op_build build;
+    const weft_op *copy_op;
+    fed_input feeds[2 * OP_MAX_INPUTS + OP_MAX_OUTPUTS];
+    int feed_count;
+    weft_value *slots[OP_SLOTS];
+} trial;
+
+static weft_status infer_copy(weft_infer_context *context) {
+    const weft_value *x = weft_infer_input(context, 0);
+    return weft_infer_output(context, 0, weft_value_dtype(x), weft_value_shape(x));
+}
+
+static weft_status compute_copy(weft_compute_context *context) {
+    return weft_tensor_copy(*weft_compute_output(context, 0), *weft_compute_input(context, 0));
+}
+
+static const weft_op copy_op = {.size = sizeof(weft_op),
+                                .name = "test_copy",
+                                .min_inputs = 1,
+                                .max_inputs = 1,
+                                .output_count = 1,
+                                .infer_shape = infer_copy,
+                                .compute = compute_copy};
+
+/* Strides for `layout`. Returns how many elements they span; element 0 is at `*origin`. */
+static int64_t lay_out(weft_tensor *tensor, op_layout layout, int64_t *origin) {
+    const int64_t rank = tensor->shape.rank;
+    int64_t span = layout == OP_SPACED ? 2 : 1;
+    for (int64_t i = 0; i < rank; i++) {
+        const int64_t axis = layout == OP_TRANSPOSED ? i : rank - 1 - i;
+        tensor->strides[axis] = span;
+        span = span * wf_max(tensor->shape.dims[axis], 1) + (layout == OP_PADDED ? 3 : 0);
+    }
+    *origin = layout == OP_PADDED;
+    if (layout == OP_SPACED && rank > 0) { /* and backwards along the first axis */
+        *origin = wf_max(tensor->shape.dims[0] - 1, 0) * tensor->strides[0];
+        tensor->strides[0] *= -1;
+    }
+    return span + (layout == OP_PADDED);
+}
+
+static weft_tensor to_tensor(const op_array *array, weft_dtype dtype, op_layout layout) {
+    weft_tensor tensor = {.dtype = dtype, .shape = array->shape};
+    int64_t origin;
+    const size_t span = (size_t)lay_out(&tensor, layout, &origin);
+    void *memory = test_allocate(span, weft_dtype_size(dtype));
+    memset(memory, 0xff, span * weft_dtype_size(dtype)); /* NaN in the gaps */
+    tensor.data = wf_element(memory, dtype, origin);
+    const weft_tensor from = weft_tensor_view(array->data, WEFT_F64, array->shape, 0);
+    wf_copy_elements(&tensor, &from);
+    return tensor;
+}
+
+static op_array to_array(weft_tensor tensor) {
+    const weft_tensor wide = test_zeros(WEFT_F64, tensor.shape);
+    wf_copy_elements(&wide, &tensor);
+    return (op_array){wide.data, wide.shape, wf_count(&wide.shape), tensor.dtype};
+}
+
+static weft_dtype dtype_in(const trial *t, weft_dtype dtype) {
+    return t->variant->widened && wf_is_float(dtype) ? WEFT_F64 : dtype;
+}
+
+static weft_value *add_feed(trial *t, weft_dtype dtype, weft_shape shape, const op_array *array,
+                            const op_array *earlier) {
+    char name[32];
+    (void)snprintf(name, sizeof name, "fed_%d", t->feed_count);
+    weft_value *value = weft_input(t->build.graph, name, dtype, shape);
+    t->feeds[t->feed_count++] = (fed_input){value, array, earlier};
+    return t->copy_op && wf_is_float(dtype)
+               ? weft_apply(t->build.graph, t->copy_op, WEFT_VALUES(value), NULL, NULL)
+               : value;
+}
+
+static weft_value *add_input(trial *t, int index) {
+    const op_reference *r = &t->problem->reference;
+    const op_array *array = &r->in[index];
+    const unsigned flags = r->row->inputs[index].flags;
+    const weft_dtype dtype = dtype_in(t, array->dtype);
+    if (flags & IN_CONSTANT)
+        return weft_constant(t->build.graph, to_tensor(array, dtype, OP_DENSE));
+    if (flags & IN_VARIABLE) {
+        char name[32];
+        (void)snprintf(name, sizeof name, "variable_%d", index);
+        const weft_tensor first = to_tensor(array, dtype, OP_DENSE);
+        return weft_parameter(t->build.graph, name, dtype, array->shape,
+                              (weft_initializer){.distribution = WEFT_COPY, .tensor = &first});
+    }
+    weft_shape shape = array->shape;
+    if (t->variant->any_leading && !(flags & IN_FIXED) && shape.rank > 0 &&
+        shape.rank == r->in[0].shape.rank && shape.dims[0] == r->in[0].shape.dims[0])
+        shape.dims[0] = WEFT_ANY;
+    return add_feed(t, dtype, shape, array, &r->earlier[index]);
+}
+
+static weft_value *add_weights(trial *t, const weft_value *like, const op_array *weights) {
+    return add_feed(t, weft_value_dtype(like), weft_value_shape(like), weights, NULL);
+}
+
+/* Values, each with the slot that its gradient goes to. */
+typedef struct source_list {
+    weft_value *values[OP_SLOTS];
+    int slots[OP_SLOTS];
+    size_t count;
+} source_list;
+
+static void append(source_list *list, weft_value *value, int slot) {
+    list->values[list->count] = value;
+    list->slots[list->count++] = slot;
+}
+
+static weft_status differentiate(trial *t, const source_list *outputs, const source_list *upstream,
+                                 const source_list *sources) {
+    weft_value *gradients[OP_SLOTS];
+    WF_TRY(weft_gradients_from(t->build.graph, (weft_values){outputs->values, outputs->count},
+                               (weft_values){upstream->values, upstream->count},
+                               (weft_values){sources->values, sources->count}, gradients));
+    for (size_t i = 0; i < sources->count; i++)
+        t->slots[sources->slots[i]] = gradients[i];
+    return WEFT_OK;
+}
+
+static weft_status add_derivatives(trial *t) {
+    const op_problem *problem = t->problem;
+    source_list outputs = {0}, upstream = {0}, inputs = {0};
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
+        if (problem->upstream[i].data) {
+            append(&outputs, t->slots[i], 0);
+            append(&upstream, add_weights(t, t->slots[i], &problem->upstream[i]), OP_TANGENTS + i);
+        }
+    }
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (problem->directions[i].data && !(t->variant->skipped_gradients >> i & 1))
+            append(&inputs, t->build.in[i], OP_GRADIENTS + i);
+    WF_TRY(differentiate(t, &outputs, &upstream, &inputs));
+    if (t->variant->order < 2)
+        return WEFT_OK;
+
+    source_list gradients = {0}, directions = {0}, sources = upstream;
+    for (size_t k = 0; k < inputs.count; k++) {
+        const int i = inputs.slots[k] - OP_GRADIENTS;
+        weft_value *gradient = t->slots[OP_GRADIENTS + i];
+        append(&gradients, gradient, 0);
+        append(&directions, add_weights(t, gradient, &problem->directions[i]), 0);
+        append(&sources, t->build.in[i], OP_CURVATURES + i);
+    }
+    return differentiate(t, &gradients, &directions, &sources);
+}
+
+static weft_status build(trial *t) {
+    const op_reference *r = &t->problem->reference;
+    if (t->variant->temporary_inputs && test_device_is_cpu())
+        t->copy_op = weft_register_op(t->build.graph, &copy_op);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (r->in[i].data)
+            t->build.in[i] = add_input(t, i);
+    weft_value *first = r->row->build(&t->build);
+    WF_TRY(weft_graph_status(t->build.graph));
+    if (!first)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the row's builder returned NULL");
+    t->build.out[0] = first;
+    memcpy(t->slots, t->build.out, sizeof t->build.out);
+    return t->variant->order > 0 ? add_derivatives(t) : WEFT_OK;
+}
+
+static weft_plan *compile(const trial *t, weft_executor *executor, weft_mode mode, int slot_count) {
+    weft_value *wanted[OP_SLOTS];
+    size_t count = 0;
+    for (int slot = 0; slot < slot_count; slot++) {
+        bool repeated = false;
+        for (size_t i = 0; i < count; i++)
+            repeated = repeated || wanted[i] == t->slots[slot];
+        if (t->slots[slot] && !repeated)
+            wanted[count++] = t->slots[slot];
+    }
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.guard_buffers = t->variant->guarded;
+    options.reuse_buffers = !t->variant->unshared;
+    return weft_compile(executor, mode, (weft_values){wanted, count}, &options);
+}
+
+static weft_status feed(const trial *t, weft_plan *plan, bool earlier) {
+    if (!plan)
+        return weft_last_status();
+    const op_layout layout = t->variant->layout;
+    for (const fed_input *fed = t->feeds; fed < t->feeds + t->feed_count; fed++) {
+        const op_array *array = earlier ? fed->earlier : fed->array;
+        if (!array)
+            continue;
+        const weft_tensor tensor = to_tensor(array, weft_value_dtype(fed->value), layout);
+        WF_TRY(layout != OP_DENSE && test_device_is_cpu() ? weft_bind(plan, fed->value, tensor)
+                                                          : weft_feed(plan, fed->value, tensor));
+    }
+    return WEFT_OK;
+}
+
+static weft_status run(const trial *t, weft_executor *executor, op_results *results) {
+    const op_case *row = t->build.row;
+    if (row->mode == WEFT_INFER_CACHED) {
+        weft_plan *training = compile(t, executor, WEFT_TRAIN, OP_MAX_OUTPUTS);
+        WF_TRY(feed(t, training, true));
+        WF_TRY(weft_run(training));
+    }
+    weft_plan *plan = compile(t, executor, row->mode ? row->mode : WEFT_TRAIN, OP_SLOTS);
+    WF_TRY(feed(t, plan, false));
+    if (t->variant->inspect) {
+        weft_report report = WEFT_REPORT_DEFAULTS;
+        WF_TRY(weft_plan_report(plan, &report));
+        t->variant->inspect(t->build.graph, plan);
+        return WEFT_OK;
+    }
+    WF_TRY(weft_run(plan));
+    for (int slot = 0; slot < OP_SLOTS; slot++)
+        if (t->slots[slot] && !t->slots[slot]->is_update)
+            results->slots[slot] = to_array(test_fetch(plan, t->slots[slot]));
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (row->inputs[i].flags & IN_VARIABLE)
+            results->slots[OP_VARIABLES + i] = to_array(test_variable(executor, t->build.in[i]));
+    return WEFT_OK;
+}
+
+weft_status op_run_trial(const op_problem *problem, const op_variant *variant,
+                         op_results *results) {
+    trial t = {.problem = problem, .variant = variant};
+    t.build = (op_build){.graph = weft_graph_new(),
+                         .row = problem->reference.row,
+                         .dtype = dtype_in(&t, problem->reference.dtype)};
+    *results = (op_results){0};
+    weft_status status = build(&t);
+    if (status == WEFT_OK) {
+        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+        options.isa = variant->isa;
+        options.threads = variant->threads ? variant->threads : 1;
+        weft_executor *executor = test_executor(t.build.graph, &options);
+        status = run(&t, executor, results);
+        weft_executor_free(executor);
+    }
+    weft_graph_free(t.build.graph);
+    return status;
+}

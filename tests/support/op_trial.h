@@ -1,0 +1,76 @@
+/* The op table's machinery: a row made concrete, and one run of it through the library. */
+#ifndef WF_TESTS_OP_TRIAL_H
+#define WF_TESTS_OP_TRIAL_H
+
+#include "support/op_case.h"
+
+/* Where each kind of array starts in op_results. */
+enum {
+    OP_OUTPUTS = 0,
+    OP_VARIABLES = OP_OUTPUTS + OP_MAX_OUTPUTS,   /* per input, after the run */
+    OP_GRADIENTS = OP_VARIABLES + OP_MAX_INPUTS,  /* of sum(upstream * outputs), per input */
+    OP_CURVATURES = OP_GRADIENTS + OP_MAX_INPUTS, /* of sum(directions * gradients), per input */
+    OP_TANGENTS = OP_CURVATURES + OP_MAX_INPUTS,  /* the same, by each output's upstream */
+    OP_SLOTS = OP_TANGENTS + OP_MAX_OUTPUTS
+};
+
+typedef struct op_results {
+    op_array slots[OP_SLOTS];
+    /* What errors are measured against, where that is more than the array's root mean square. */
+    double scales[OP_SLOTS];
+} op_results;
+
+/* A row in one dtype. Arrays that take no part have no data. */
+typedef struct op_problem {
+    op_reference reference; /* with the inputs, and the outputs that they should give */
+    op_array upstream[OP_MAX_OUTPUTS];
+    op_array directions[OP_MAX_INPUTS]; /* for the inputs that have a gradient */
+    int order;                          /* of the highest derivative to check */
+} op_problem;
+
+typedef enum op_layout { OP_DENSE, OP_PADDED, OP_TRANSPOSED, OP_SPACED } op_layout;
+
+typedef struct op_variant {
+    const char *name;
+    const char *isa;
+    int threads; /* 0 means 1 */
+    int order;
+    unsigned skipped_gradients; /* bit i: input i's is not asked for */
+    op_layout layout;           /* of the inputs */
+    bool guarded, unshared;
+    bool any_leading;
+    bool temporary_inputs; /* the op reads copies, which the plan is free to overwrite */
+    bool widened;          /* every float is f64 */
+    /* If set, it is shown the user's graph and the plan, which then does not run. */
+    void (*inspect)(const weft_graph *graph, weft_plan *plan);
+} op_variant;
+
+typedef struct op_row {
+    char name[128]; /* "family/row" */
+    const op_case *row;
+} op_row;
+
+/* Everything that OP_CASES registered. */
+size_t op_row_count(void);
+const op_row *op_row_at(size_t index);
+
+bool op_row_has_dtype(const op_case *row, weft_dtype dtype);
+op_array op_copy_array(const op_array *array);
+double op_round(weft_dtype dtype, double number);
+double op_root_mean_square(const op_array *array); /* of the finite elements */
+
+op_problem op_make_problem(const op_case *row, weft_dtype dtype);
+weft_status op_run_trial(const op_problem *problem, const op_variant *variant, op_results *results);
+
+/* Fails the test unless the gradients in `results` agree with finite differences of the reference,
+ * at `samples` elements of each input and along one direction. Sets their scales. */
+void op_check_differences(const op_problem *problem, op_results *results, double tolerance,
+                          int64_t samples);
+
+/* Fills the curvatures and tangents of `expected` by central differences. */
+void op_estimate_second_derivatives(const op_problem *problem, op_results *expected);
+
+/* Puts a row through every check. */
+void op_check_row(const op_case *row);
+
+#endif
