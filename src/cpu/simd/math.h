@@ -110,12 +110,21 @@ WF_ALWAYS_INLINE vec vec_expm1(vec x) {
     return vec_copy_sign(result, x);
 }
 
+/* x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. */
+typedef struct vec_log_parts {
+    vec n, f;
+} vec_log_parts;
+
+WF_ALWAYS_INLINE vec_log_parts vec_split_log(vec x) {
+    const ivec exponent = (ivec)((uvec)x - 0x3f3504f3) >> 23;
+    return (vec_log_parts){__builtin_convertvector(exponent, vec),
+                           (vec)((uvec)x - ((uvec)exponent << 23)) - 1};
+}
+
 /* For positive, normal, finite x. Within 2 ulp. */
 WF_ALWAYS_INLINE vec vec_log_normal(vec x) {
-    /* x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. */
-    const ivec exponent = (ivec)((uvec)x - 0x3f3504f3) >> 23;
-    const vec f = (vec)((uvec)x - ((uvec)exponent << 23)) - 1;
-    const vec n = __builtin_convertvector(exponent, vec);
+    const vec_log_parts parts = vec_split_log(x);
+    const vec n = parts.n, f = parts.f;
     const vec curve = VEC_POLYNOMIAL(f, -0.5F, 0.3333333F, -0.2500082F, 0.20001242F, -0.16623409F,
                                      0.1420158F, -0.1315961F, 0.12762217F, -0.07636439F);
     return vec_fma(n, vec_splat(WF_LN2_HIGH), vec_fma(f * f, curve, n * WF_LN2_LOW) + f);

@@ -1,0 +1,196 @@
+/* Rounding, powers, and the trigonometric and hyperbolic functions. What cpu/simd/math.h says of
+ * accuracy and fitting holds here too. */
+#ifndef WF_CPU_SIMD_MATH_EXTRA_H
+#define WF_CPU_SIMD_MATH_EXTRA_H
+
+#include <float.h>
+
+#include "cpu/simd/math.h"
+
+#define WF_PI 3.14159265F
+
+/* As many lanes as a vec, for the steps that need more than a float's precision. */
+typedef double wide_vec __attribute__((vector_size(8 * WF_LANES)));
+typedef uint64_t wide_uvec __attribute__((vector_size(8 * WF_LANES)));
+
+#define WF_WIDE_ROUNDER 0x1.8p52
+
+WF_ALWAYS_INLINE bool vec_any(ivec condition) {
+#if defined(WF_AVX512)
+    return _mm512_movepi32_mask((__m512i)condition) != 0;
+#elif defined(WF_AVX2)
+    return _mm256_movemask_ps((vec)condition) != 0;
+#elif defined(WF_SSE2)
+    return _mm_movemask_ps((vec)condition) != 0;
+#else
+    int32_t any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= condition[lane];
+    return any != 0;
+#endif
+}
+
+/* Halves go to the even neighbour. From 2^23 on every float is whole. */
+WF_ALWAYS_INLINE vec vec_round(vec x) {
+    const vec size = vec_abs(x);
+    return vec_copy_sign(vec_select(size < 0x1p23F, (size + 0x1p23F) - 0x1p23F, size), x);
+}
+
+WF_ALWAYS_INLINE vec vec_floor(vec x) {
+    const vec nearest = vec_round(x);
+    return vec_select(nearest > x, nearest - 1, nearest);
+}
+
+WF_ALWAYS_INLINE vec vec_ceil(vec x) {
+    return -vec_floor(-x);
+}
+
+WF_ALWAYS_INLINE vec vec_trunc(vec x) {
+    return vec_copy_sign(vec_floor(vec_abs(x)), x);
+}
+
+/* x^y for positive, normal, finite x and finite y. An error in y log x is magnified up to a
+ * hundredfold, so this works in double, with plain Taylor series. Within 1 ulp. */
+WF_ALWAYS_INLINE vec vec_pow_normal(vec x, vec y) {
+    const vec_log_parts parts = vec_split_log(x);
+    const wide_vec f = __builtin_convertvector(parts.f, wide_vec), s = f / (2 + f), z = s * s;
+    const wide_vec series =
+        2.0 / 3 + z * (2.0 / 5 + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11))));
+    const wide_vec log2_x =
+        __builtin_convertvector(parts.n, wide_vec) + s * (2 + z * series) * M_LOG2E;
+    const wide_vec exponent = __builtin_convertvector(y, wide_vec) * log2_x;
+    const wide_vec shifted = exponent + WF_WIDE_ROUNDER;
+    const wide_vec r = (exponent - (shifted - WF_WIDE_ROUNDER)) * M_LN2;
+    const wide_vec high = 1.0 / 120 + r * (1.0 / 720 + r * (1.0 / 5040 + r * (1.0 / 40320)));
+    const wide_vec exp_r = 1 + r * (1 + r * (0.5 + r * (1.0 / 6 + r * (1.0 / 24 + r * high))));
+    const wide_vec power = exp_r * (wide_vec)(((wide_uvec)shifted + 1023) << 52);
+    const vec size = __builtin_convertvector(exponent, vec);
+    const vec limit = vec_select(size > 0, vec_splat(INFINITY), vec_splat(0));
+    return vec_select(vec_abs(size) < 200, __builtin_convertvector(power, vec), limit);
+}
+
+WF_ALWAYS_INLINE vec vec_pow(vec x, vec y) {
+    const vec size = vec_abs(x), power = vec_pow_normal(size, y);
+    const vec signed_power = vec_select(vec_round(y / 2) == y / 2, power, -power);
+    const vec of_negative = vec_select(vec_round(y) == y, signed_power, vec_splat(NAN));
+    vec result = vec_select(x < 0, of_negative, power);
+    const ivec ordinary = (size >= FLT_MIN) & (size <= FLT_MAX) & (vec_abs(y) <= FLT_MAX);
+    if (vec_any(~ordinary))
+        for (int lane = 0; lane < LANES; lane++)
+            if (!ordinary[lane])
+                result[lane] = (float)pow((double)x[lane], (double)y[lane]);
+    return result;
+}
+
+typedef struct vec_sine_and_cosine {
+    vec sine, cosine;
+} vec_sine_and_cosine;
+
+/* Below this the count of quarter turns has 20 bits, and its product with 33 of pi's is exact. */
+#define WF_MODERATE_ANGLE 1e6F
+
+/* For |x| <= WF_MODERATE_ANGLE. Within 2 ulp. */
+WF_ALWAYS_INLINE vec_sine_and_cosine vec_sincos_bounded(vec x) {
+    const wide_vec angle = __builtin_convertvector(x, wide_vec);
+    const wide_vec shifted = angle * M_2_PI + WF_WIDE_ROUNDER, n = shifted - WF_WIDE_ROUNDER;
+    const vec r =
+        __builtin_convertvector(angle - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34, vec);
+    const uvec quadrant = __builtin_convertvector((wide_uvec)shifted, uvec);
+    /* Fitted on [0, 0.79]. */
+    const vec z = r * r;
+    const vec sine =
+        vec_fma(r * z, VEC_POLYNOMIAL(z, -0.16666654F, 0.008332106F, -0.00019507846F), r);
+    const vec cosine = VEC_POLYNOMIAL(z, 1, -0.5F, 0.041666646F, -0.0013887304F, 2.4431201e-05F);
+    const ivec swapped = (quadrant & 1) != 0;
+    return (vec_sine_and_cosine){
+        (vec)((uvec)vec_select(swapped, cosine, sine) ^ ((quadrant & 2) << 30)),
+        (vec)((uvec)vec_select(swapped, sine, cosine) ^ (((quadrant + 1) & 2) << 30))};
+}
+
+/* Recomputes the lanes whose angle is beyond vec_sincos_bounded(). */
+WF_ALWAYS_INLINE vec vec_with_large_angles(vec result, vec x, float (*function)(float)) {
+    const ivec large = vec_abs(x) > WF_MODERATE_ANGLE;
+    if (vec_any(large))
+        for (int lane = 0; lane < LANES; lane++)
+            if (large[lane])
+                result[lane] = function(x[lane]);
+    return result;
+}
+
+WF_ALWAYS_INLINE vec vec_sin(vec x) {
+    return vec_with_large_angles(vec_sincos_bounded(x).sine, x, sinf);
+}
+
+WF_ALWAYS_INLINE vec vec_cos(vec x) {
+    return vec_with_large_angles(vec_sincos_bounded(x).cosine, x, cosf);
+}
+
+WF_ALWAYS_INLINE vec vec_tan(vec x) {
+    const vec_sine_and_cosine both = vec_sincos_bounded(x);
+    return vec_with_large_angles(both.sine / both.cosine, x, tanf);
+}
+
+WF_ALWAYS_INLINE vec vec_atan2(vec y, vec x) {
+    const vec rise = vec_abs(y), run = vec_abs(x);
+    const ivec steep = rise > run;
+    const vec ratio = vec_select(steep, run, rise) / vec_select(steep, rise, run);
+    /* Equal sides include the cases 0 / 0 and infinity / infinity. */
+    const vec t = vec_select(rise == run, vec_select(rise == 0, rise, vec_splat(1)), ratio);
+    const vec z = t * t; /* fitted for t in [0, 1] */
+    const vec curve = VEC_POLYNOMIAL(z, -0.33333153F, 0.19993769F, -0.14211024F, 0.10665893F,
+                                     -0.075519934F, 0.043209426F, -0.01636652F, 0.0029203598F);
+    const vec octant = vec_fma(t * z, curve, t);
+    const vec quadrant = vec_select(steep, WF_PI / 2 - octant, octant);
+    return vec_copy_sign(vec_select((ivec)x < 0, WF_PI - quadrant, quadrant), y);
+}
+
+WF_ALWAYS_INLINE vec vec_asin(vec x) {
+    return vec_atan2(x, vec_sqrt((1 - x) * (1 + x)));
+}
+
+WF_ALWAYS_INLINE vec vec_acos(vec x) {
+    return vec_atan2(vec_sqrt((1 - x) * (1 + x)), x);
+}
+
+/* e^x / 2, also where e^x itself overflows. For x >= 0. */
+WF_ALWAYS_INLINE vec vec_half_exp(vec x) {
+    const vec_exp_parts e = vec_split_exp(vec_min(vec_splat(89.5F), x));
+    return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), e.n - 2) * 2;
+}
+
+WF_ALWAYS_INLINE vec vec_sinh(vec x) {
+    const vec size = vec_abs(x), grown = vec_expm1_bounded(vec_min(vec_splat(20), size));
+    const vec moderate = 0.5F * (grown + grown / (grown + 1));
+    return vec_copy_sign(vec_select(size > 20, vec_half_exp(size), moderate), x);
+}
+
+WF_ALWAYS_INLINE vec vec_cosh(vec x) {
+    const vec half = vec_half_exp(vec_abs(x));
+    return half + 0.25F / half;
+}
+
+/* Beyond this, asinh x and acosh x are log 2x to a float's precision, and x^2 may overflow. */
+#define WF_LARGE_HYPERBOLIC 1e4F
+
+WF_ALWAYS_INLINE vec vec_asinh(vec x) {
+    const vec size = vec_abs(x), square = x * x;
+    const ivec large = size > WF_LARGE_HYPERBOLIC;
+    const vec excess = vec_select(large, size - 1, size + square / (1 + vec_sqrt(1 + square)));
+    return vec_copy_sign(vec_log1p(excess) + vec_select(large, vec_splat(M_LN2), vec_splat(0)), x);
+}
+
+WF_ALWAYS_INLINE vec vec_acosh(vec x) {
+    const vec above = x - 1;
+    const ivec large = x > WF_LARGE_HYPERBOLIC;
+    const vec excess = vec_select(large, above, above + vec_sqrt(above * (x + 1)));
+    const vec result = vec_log1p(excess) + vec_select(large, vec_splat(M_LN2), vec_splat(0));
+    return vec_select(x < 1, vec_splat(NAN), result);
+}
+
+WF_ALWAYS_INLINE vec vec_atanh(vec x) {
+    const vec size = vec_abs(x);
+    const vec result = 0.5F * vec_log1p(2 * size / (1 - size));
+    return vec_copy_sign(vec_select(size > 1, vec_splat(NAN), result), x);
+}
+
+#endif
