@@ -1,0 +1,29 @@
+/* Moving items out of a table and into it, at places that indices give. */
+#ifndef WF_CPU_INDEXING_H
+#define WF_CPU_INDEXING_H
+
+#include <weft/tensor.h>
+
+#include "cpu/cpu.h"
+
+/* Three views of one shape. At each position, the item belongs with the element of the table that
+ * lies index * step beyond the one which the view `table` has there. */
+typedef struct wf_indexed {
+    weft_tensor items;   /* dense */
+    weft_tensor indices; /* i32 or i64 */
+    weft_tensor table;   /* of the items' dtype; its stride along `axis` is 0 */
+    int64_t axis, step;
+    int64_t limit; /* indices must lie in [0, limit) */
+} wf_indexed;
+
+/* The position of the first of the dense indices that lies outside [0, limit), or -1. The other
+ * functions trust their indices. */
+int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit);
+
+/* item = table element */
+void wf_cpu_gather(const wf_cpu *cpu, const wf_indexed *indexed);
+
+/* table element = item, or += item, in order along the axis. Adding takes no half type. */
+void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add);
+
+#endif
