@@ -259,7 +259,8 @@ static grid choose_grid(const wf_product *product, int64_t threads) {
     return best;
 }
 
-double wf_gemm_threads_wanted(const wf_product *product) {
+/* A fraction for a small product. */
+static double threads_wanted(const wf_product *product) {
     /* Reading an element of b takes as long as several multiply-adds. */
     const double rows = (double)wf_max(product->m, 8);
     return rows * (double)product->n * (double)product->k / WORK_PER_THREAD;
@@ -285,7 +286,7 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
         row = as_one_row(product);
         product = &row;
     }
-    const double wanted = wf_gemm_threads_wanted(product);
+    const double wanted = threads_wanted(product);
     if (cpu->threads == 1 || wanted < 2) {
         const wf_cpu alone = {cpu->isa, 1, NULL, cpu->scratch, cpu->scratch_bytes};
         multiply_part(&alone, product, (wf_block){0, 0, product->m, product->n});
@@ -293,4 +294,39 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
     }
     grid cuts = choose_grid(product, wanted < cpu->threads ? (int64_t)wanted : cpu->threads);
     wf_parallel_for(cpu, cuts.row_parts * cuts.column_parts, 1, multiply_parts, &cuts);
+}
+
+typedef struct batch_job {
+    const wf_product *first;
+    const wf_loop *batches;
+} batch_job;
+
+static void multiply_batches(void *argument, int64_t begin, int64_t end, const wf_cpu *cpu) {
+    const wf_product *first = ((const batch_job *)argument)->first;
+    const wf_loop *loop = ((const batch_job *)argument)->batches;
+    wf_product product = *first;
+    for (wf_run run = wf_first_run(loop, begin, end); run.length; wf_next_run(loop, &run)) {
+        for (int64_t i = 0; i < run.length; i++) {
+            product.a.data = wf_element(first->a.data, first->a.dtype,
+                                        run.offsets[0] + i * wf_run_stride(loop, 0));
+            product.b.data = wf_element(first->b.data, first->b.dtype,
+                                        run.offsets[1] + i * wf_run_stride(loop, 1));
+            product.c =
+                wf_element(first->c, first->c_dtype, run.offsets[2] + i * wf_run_stride(loop, 2));
+            wf_gemm(cpu, &product);
+        }
+    }
+}
+
+void wf_batched_gemm(const wf_cpu *cpu, const wf_product *first, const wf_loop *batches) {
+    batch_job job = {first, batches};
+    const double wanted = threads_wanted(first);
+    /* Whole products need no sharing, but a few large ones may leave threads idle. */
+    const bool shares_evenly =
+        batches->count % cpu->threads == 0 || batches->count >= 8 * (int64_t)cpu->threads;
+    if (wanted >= cpu->threads && !shares_evenly)
+        multiply_batches(&job, 0, batches->count, cpu);
+    else
+        wf_parallel_for(cpu, batches->count, (int64_t)(1 / (wanted + 1e-3)) + 1, multiply_batches,
+                        &job);
 }

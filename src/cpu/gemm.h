@@ -4,6 +4,7 @@
 
 #include <weft/tensor.h>
 
+#include "base/loop.h"
 #include "cpu/cpu.h"
 
 /* The scratch that wf_gemm() needs on each thread. A task that calls it may keep the rest. */
@@ -45,8 +46,9 @@ typedef struct wf_product {
 /* The result's bits depend on the shapes, strides and instruction set, never on the threads. */
 void wf_gemm(const wf_cpu *cpu, const wf_product *product);
 
-/* How many threads the product has work for: a fraction if it is small. */
-double wf_gemm_threads_wanted(const wf_product *product);
+/* One product for each element of `batches`, whose operands 0, 1 and 2 move a, b and c on from
+ * where `first` has them. */
+void wf_batched_gemm(const wf_cpu *cpu, const wf_product *first, const wf_loop *batches);
 
 WF_INLINE wf_matrix wf_transposed(wf_matrix matrix) {
     const wf_matrix swapped = {matrix.data, matrix.dtype, matrix.column_stride, matrix.row_stride};
