@@ -94,9 +94,9 @@ typedef struct wf_fault {
     int64_t position, value, limit;
 } wf_fault;
 
-/* What every device can do, so that the graph's own ops need no kernels. Outputs are dense. */
+/* What every device can do, so that the graph's own ops need no kernels. */
 typedef struct wf_primitives {
-    /* `from` has the same dtype, and may be strided or broadcast. */
+    /* The same dtype. Both may be strided, and `from` may broadcast. */
     weft_status (*copy)(const weft_compute_context *context, const weft_tensor *to,
                         const weft_tensor *from);
     /* Dense floats of one type and shape. `sum` may be `a` or `b`. */

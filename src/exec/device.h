@@ -1,0 +1,94 @@
+/* What the executor needs of a device. Private, so it can change with the library. */
+#ifndef WF_EXEC_DEVICE_H
+#define WF_EXEC_DEVICE_H
+
+#include "graph/op.h"
+
+enum { WF_MAX_STREAMS = 4 };
+
+typedef struct wf_device wf_device;
+
+/* One plan's streams, events and status word. A device's own queue starts with this. */
+typedef struct wf_queue {
+    wf_device *device;
+    void *streams[WF_MAX_STREAMS]; /* what compute finds in context->stream */
+    wf_fault *fault;               /* device memory */
+    const struct wf_cpu *cpu;      /* for kernels that run on the host */
+    bool follows_caller;           /* runs are ordered within `caller_stream`, which may be NULL */
+    void *caller_stream;
+} wf_queue;
+
+/* How one node runs. */
+typedef struct wf_kernel {
+    /* Enqueues on context->stream. In a commit node, nothing may be written once the status word
+     * is set. */
+    weft_status (*launch)(weft_compute_context *context);
+    size_t workspace_bytes; /* in the arena */
+    bool on_host;           /* a fallback through explicit copies; the report counts these */
+    bool cannot_capture;
+    void *state; /* the device's own, found in context->kernel_state; see release_kernel */
+} wf_kernel;
+
+/* Functions that return a status or a pointer set the last error when they fail. Each may be
+ * called from any thread, and those on different queues at the same time. */
+typedef struct wf_device_functions {
+    void (*close)(wf_device *device);
+
+    void *(*allocate)(wf_device *device, size_t bytes); /* zero bytes still give a pointer */
+    void (*release)(wf_device *device, void *memory);   /* NULL is ignored */
+    /* Copy between a host tensor, which may be strided, and dense device memory. An upload has
+     * read `from` when it returns. With a queue it need only precede that queue's next run. */
+    weft_status (*upload)(wf_device *device, wf_queue *queue, void *to, const weft_tensor *from);
+    weft_status (*download)(wf_device *device, const weft_tensor *to, const void *from);
+    /* Within the device; complete on return. `from` NULL writes zeros. */
+    weft_status (*copy)(wf_device *device, void *to, const void *from, size_t bytes);
+    /* Optional: refuses a caller's pointer that is not really this device's memory. */
+    weft_status (*check_pointer)(wf_device *device, const void *memory);
+
+    /* False has the node decomposed if it can be; otherwise choose_kernel must fall back. */
+    bool (*has_kernel)(const wf_device *device, const wf_node *node);
+    /* `context` has its tensors' shapes and strides, but no addresses yet. `kernel` comes filled
+     * with the op's own compute and workspace. */
+    weft_status (*choose_kernel)(wf_device *device, const weft_compute_context *context,
+                                 wf_kernel *kernel);
+    void (*release_kernel)(wf_device *device, wf_kernel *kernel); /* optional */
+
+    wf_queue *(*open_queue)(wf_device *device);
+    void (*close_queue)(wf_queue *queue);
+
+    /* A run is begin, the steps or a replay of them, end and finish. `begin` clears the status word
+     * on stream 0. The steps fork from stream 0 and join it again. `end` fetches the word. */
+    weft_status (*begin)(wf_queue *queue);
+    weft_status (*end)(wf_queue *queue);
+    /* Waits for every stream, also after a failed step. WEFT_ERROR_DEVICE from here is a device
+     * fault, which ends the executor's use. */
+    weft_status (*finish)(wf_queue *queue, wf_fault *fault);
+
+    /* Needed only with several streams. Events are numbered from 0 in each queue. */
+    weft_status (*reserve_events)(wf_queue *queue, int count);
+    weft_status (*record)(wf_queue *queue, int stream, int event);
+    weft_status (*wait)(wf_queue *queue, int stream, int event);
+
+    /* Optional. Steps enqueued between the first two are recorded and not run. After a failed step,
+     * end_capture is called with NULL to discard them. */
+    weft_status (*begin_capture)(wf_queue *queue);
+    weft_status (*end_capture)(wf_queue *queue, void **recording);
+    weft_status (*replay)(wf_queue *queue, void *recording);
+    void (*release_recording)(wf_device *device, void *recording);
+} wf_device_functions;
+
+/* A device's own struct starts with this. */
+struct wf_device {
+    const wf_device_functions *functions;
+    const wf_primitives *primitives;
+    weft_device id;
+    int stream_count;
+    size_t alignment; /* of buffers in the arena */
+};
+
+/* Memory that the host can address, and kernels that have finished when they return. */
+WF_INLINE bool wf_is_host(const wf_device *device) {
+    return device->id.kind == WEFT_DEVICE_CPU;
+}
+
+#endif
