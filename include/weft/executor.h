@@ -87,6 +87,22 @@ WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
  * during a run, and the caller's floating-point state is restored after it. */
 WEFT_API weft_status weft_run(weft_plan *plan);
 
+/* Called on a thread of the library's when a started run has ended. If it failed, weft_last_error()
+ * has the message. The callback may use the plan, but not wait for it or free it. */
+typedef void weft_callback(void *context, weft_status status);
+
+/* Starts a run and returns. Until it ends, calls on the plan other than weft_wait() and
+ * weft_plan_free(), which waits, are WEFT_ERROR_BUSY. Memory that was fed may be refilled at once;
+ * memory that is bound may not. `callback` may be NULL, and is not called if the start fails. */
+WEFT_API weft_status weft_start(weft_plan *plan, weft_callback *callback, void *context);
+
+/* Waits for the last started run and its callback, and returns that run's status. */
+WEFT_API weft_status weft_wait(weft_plan *plan);
+
+/* On a GPU, orders each later run within the caller's cudaStream_t: after the work that is in it
+ * when the run starts, and before the work that is added later. Borrows the stream. */
+WEFT_API weft_status weft_set_stream(weft_plan *plan, void *stream);
+
 /* Copies an output of the last run into a tensor of its type and shape. */
 WEFT_API weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to);
 
@@ -106,10 +122,11 @@ typedef struct weft_report {
     uint64_t feed_bytes;      /* copies of the feeds */
     uint64_t steps;           /* kernel calls in a run */
     uint64_t streams;
+    uint64_t host_steps; /* on a GPU, the steps that run on the host through explicit copies */
 } weft_report;
 
 #define WEFT_REPORT_DEFAULTS                                                                       \
-    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
  * with no WEFT_ANY dimension needs no feed for this. */

@@ -15,6 +15,13 @@ void wf_set_dense_strides(weft_tensor *tensor) {
     }
 }
 
+bool wf_layouts_equal(const weft_tensor *a, const weft_tensor *b) {
+    bool equal = wf_shapes_equal(&a->shape, &b->shape);
+    for (int64_t axis = 0; equal && axis < a->shape.rank; axis++)
+        equal = a->shape.dims[axis] == 1 || a->strides[axis] == b->strides[axis];
+    return equal;
+}
+
 weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_shape shape, uint32_t flags) {
     weft_tensor tensor = {.data = (void *)data, .dtype = dtype, .flags = flags, .shape = shape};
     wf_set_dense_strides(&tensor);

@@ -23,6 +23,9 @@ WF_INLINE bool wf_is_dense(const weft_tensor *tensor) {
 
 void wf_set_dense_strides(weft_tensor *tensor);
 
+/* The same shape, with each element at the same offset. */
+bool wf_layouts_equal(const weft_tensor *a, const weft_tensor *b);
+
 /* Checks a view that came from the caller, on whichever device it is. */
 weft_status wf_check_tensor(const weft_tensor *tensor);
 weft_status wf_check_host_tensor(const weft_tensor *tensor);

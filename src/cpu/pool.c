@@ -3,9 +3,7 @@
  * its core delays nothing, and a forked child, which has no workers, still finishes. */
 #include "cpu/pool.h"
 
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <time.h>
@@ -14,6 +12,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "cpu/float_state.h"
+#include "cpu/thread.h"
 
 enum { IDLE, OFFERED, ACCEPTED, STOPPING };
 enum { SPINS_BEFORE_YIELD = 1024, NANOSECONDS_BEFORE_SLEEP = 500000 };
@@ -156,16 +155,9 @@ static weft_status start_worker(wf_pool *pool) {
     added->scratch = wf_allocate(pool->allocator, WF_SCRATCH_BYTES);
     if (!added->scratch)
         return WEFT_ERROR_MEMORY;
-    /* The program's signals must reach its own threads. */
-    sigset_t every_signal, before;
-    sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, &before);
-    const int error = pthread_create(&added->thread, NULL, work, added);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error) {
+    if (wf_start_thread(&added->thread, work, added)) {
         wf_release(pool->allocator, added->scratch);
-        return wf_fail(WEFT_ERROR_MEMORY, "the system refused to start thread %d (error %d)",
-                       pool->worker_count + 2, error);
+        return WEFT_ERROR_MEMORY;
     }
     pool->worker_count++;
     return WEFT_OK;

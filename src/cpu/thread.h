@@ -1,0 +1,12 @@
+/* Starting a thread of the library's own. */
+#ifndef WF_CPU_THREAD_H
+#define WF_CPU_THREAD_H
+
+#include <pthread.h>
+
+#include <weft/base.h>
+
+/* The thread has every signal blocked, so that the program's signals reach its own threads. */
+weft_status wf_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
+
+#endif

@@ -1,0 +1,103 @@
+/* An executor's life, and access to its state. */
+#include "exec/executor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "cpu/cores.h"
+
+static weft_status choose_threads(int64_t requested, int *threads) {
+    const char *setting = requested ? NULL : getenv("WEFT_THREADS");
+    if (setting && *setting) {
+        char *end;
+        requested = strtoll(setting, &end, 10);
+        if (*end)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "WEFT_THREADS is \"%s\", not a number", setting);
+    }
+    if (requested < 0 || requested > WF_MAX_THREADS)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%" PRId64 " threads is outside 0 to %d", requested,
+                       WF_MAX_THREADS);
+    *threads = (int)(requested ? requested : wf_min(wf_usable_cpus(), WF_MAX_THREADS));
+    return WEFT_OK;
+}
+
+static weft_status start(weft_executor *executor, const weft_executor_options *options) {
+    WF_TRY(wf_choose_isa(options->isa, &executor->isa));
+    WF_TRY(choose_threads(options->threads, &executor->threads));
+    WF_TRY(wf_open_device(executor, options));
+    if (executor->threads == 1)
+        return WEFT_OK;
+    executor->pool = wf_pool_new(&executor->allocator, executor->threads);
+    return executor->pool ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+weft_executor *weft_executor_new(const weft_graph *graph, const weft_executor_options *given) {
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    weft_allocator allocator;
+    if (weft_graph_status(graph) || WF_READ_OPTIONS(&options, given) ||
+        wf_choose_allocator(&allocator, options.allocator, &graph->allocator))
+        return NULL;
+    weft_executor *executor = wf_allocate(&allocator, sizeof *executor);
+    if (!executor)
+        return NULL;
+    *executor = (weft_executor){.graph = graph,
+                                .allocator = allocator,
+                                .seed = options.seed,
+                                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .state = {.region = {.allocator = &executor->allocator}}};
+    if (start(executor, &options)) {
+        weft_executor_free(executor);
+        return NULL;
+    }
+    return executor;
+}
+
+void weft_executor_free(weft_executor *executor) {
+    if (!executor)
+        return;
+    while (executor->plans)
+        weft_plan_free(executor->plans);
+    wf_release_slots(executor->device, &executor->state);
+    if (executor->device)
+        executor->device->functions->close(executor->device);
+    wf_pool_free(executor->pool);
+    pthread_mutex_destroy(&executor->mutex);
+    const weft_allocator allocator = executor->allocator;
+    wf_release(&allocator, executor);
+}
+
+weft_device weft_executor_device(const weft_executor *executor) {
+    return executor ? executor->device->id : (weft_device){WEFT_DEVICE_CPU, 0};
+}
+
+const char *weft_executor_isa(const weft_executor *executor) {
+    return executor ? wf_isa_name(executor->isa) : "";
+}
+
+int weft_executor_threads(const weft_executor *executor) {
+    return executor ? executor->threads : 0;
+}
+
+weft_status wf_acquire_state(weft_executor *executor, bool writes) {
+    if (executor->faulted)
+        return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");
+    int users = atomic_load(&executor->users);
+    do {
+        if (users < 0 || (writes && users > 0))
+            return wf_fail(WEFT_ERROR_BUSY, "the executor is busy: another call is %s its state",
+                           users < 0 ? "writing" : "reading");
+    } while (!atomic_compare_exchange_weak(&executor->users, &users, writes ? -1 : users + 1));
+    return WEFT_OK;
+}
+
+void wf_release_state(weft_executor *executor, bool writes) {
+    atomic_fetch_add(&executor->users, writes ? 1 : -1);
+}
+
+wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role) {
+    pthread_mutex_lock(&executor->mutex);
+    wf_slot *slot = wf_slot_named(&executor->state, name, role);
+    pthread_mutex_unlock(&executor->mutex);
+    return slot;
+}

@@ -1,0 +1,50 @@
+/* The executor as the library sees it. */
+#ifndef WF_EXEC_EXECUTOR_H
+#define WF_EXEC_EXECUTOR_H
+
+#include <pthread.h>
+
+#include "cpu/pool.h"
+#include "exec/slot.h"
+
+struct weft_executor {
+    const weft_graph *graph;
+    weft_allocator allocator;
+    uint64_t seed;
+    wf_device *device;
+    char device_note[256]; /* why "auto" chose this device */
+    wf_isa isa;
+    int threads;
+    wf_pool *pool;
+
+    atomic_int users; /* of the state: a count of readers, or -1 for a writer */
+    atomic_bool faulted;
+
+    pthread_mutex_t mutex; /* guards the two lists, and giving a variable its first value */
+    wf_slots state;
+    weft_plan *plans;
+};
+
+weft_status wf_open_device(weft_executor *executor, const weft_executor_options *options);
+
+/* Access to the executor's state. It never waits: a conflict is WEFT_ERROR_BUSY. */
+weft_status wf_acquire_state(weft_executor *executor, bool writes);
+void wf_release_state(weft_executor *executor, bool writes);
+
+/* wf_slot_named() on the executor's state, from any thread. */
+wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role);
+
+/* Gives a variable of the user's graph its first value, unless it has one. */
+weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_value *variable);
+
+/* Checks a caller's tensor, which may be in host memory or on the executor's device. */
+weft_status wf_check_transfer(const weft_executor *executor, const weft_tensor *tensor);
+
+/* Checks that a caller's tensor has the type of `expected`, and a shape that it allows. */
+weft_status wf_check_fits(const weft_tensor *tensor, const weft_tensor *expected);
+
+/* Between a checked tensor of the caller's and dense device memory. `queue` may be NULL. */
+weft_status wf_copy_in(wf_device *device, wf_queue *queue, void *to, const weft_tensor *from);
+weft_status wf_copy_out(wf_device *device, const weft_tensor *to, const void *from);
+
+#endif

@@ -1,0 +1,186 @@
+/* Giving each buffer an offset in the arena. Two share bytes only if every use of one is sure to
+ * have ended before the other is first written.
+ *
+ * Placing the largest first packs best, but compares every pair. So a long program is instead
+ * swept once in order, refilling the holes that it leaves. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "exec/program.h"
+
+enum { MOST_BUFFERS_TO_COMPARE = 4096, MOST_HOLES = 128 };
+
+static size_t size_of(const wf_program *program, const wf_buffer *buffer) {
+    return wf_padded_bytes(program, buffer->bytes);
+}
+
+static void place(wf_program *program, wf_buffer *buffer, size_t offset) {
+    buffer->offset = offset;
+    if (offset + size_of(program, buffer) > program->arena_bytes)
+        program->arena_bytes = offset + size_of(program, buffer);
+}
+
+static bool has_ended(const wf_program *program, const wf_clock *uses, const wf_buffer *next) {
+    return wf_clock_covers(&program->steps[next->first_step].after, uses);
+}
+
+static int32_t last_step(const wf_program *program, const wf_buffer *buffer) {
+    int64_t last = 0;
+    for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
+        last = wf_max(last, buffer->last_uses.streams[stream]);
+    return (int32_t)wf_min(last - 1, program->step_count);
+}
+
+/* ---- Largest first ---- */
+
+static int larger_first(const void *first, const void *second) {
+    const wf_buffer *a = *(wf_buffer *const *)first, *b = *(wf_buffer *const *)second;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
+/* `placed` is sorted by offset. */
+static size_t tightest_gap(const wf_program *program, const wf_buffer *buffer,
+                           wf_buffer *const *placed, int32_t count) {
+    size_t free_from = 0, best = SIZE_MAX, best_size = SIZE_MAX;
+    for (int32_t i = 0; i < count; i++) {
+        const wf_buffer *other = placed[i];
+        if (has_ended(program, &other->last_uses, buffer) ||
+            has_ended(program, &buffer->last_uses, other))
+            continue;
+        const size_t gap = other->offset > free_from ? other->offset - free_from : 0;
+        if (gap >= size_of(program, buffer) && gap < best_size) {
+            best = free_from;
+            best_size = gap;
+        }
+        if (other->offset + size_of(program, other) > free_from)
+            free_from = other->offset + size_of(program, other);
+    }
+    return best == SIZE_MAX ? free_from : best;
+}
+
+static void pack_largest_first(wf_program *program, wf_buffer **order) {
+    qsort(order, (size_t)program->buffer_count, sizeof(wf_buffer *), larger_first);
+    for (int32_t count = 0; count < program->buffer_count; count++) {
+        wf_buffer *buffer = order[count];
+        place(program, buffer, tightest_gap(program, buffer, order, count));
+        int32_t i = count;
+        for (; i > 0 && order[i - 1]->offset > buffer->offset; i--)
+            order[i] = order[i - 1];
+        order[i] = buffer;
+    }
+}
+
+/* ---- One sweep ---- */
+
+typedef struct hole {
+    size_t offset, size;
+    wf_clock uses;
+} hole;
+
+typedef struct holes {
+    hole items[MOST_HOLES];
+    int count;
+} holes;
+
+/* Joins the hole with its neighbours. When the list is full, the smallest hole is forgotten. */
+static void add_hole(holes *list, hole added) {
+    int smallest = 0;
+    for (int i = 0; i < list->count; i++) {
+        const hole *other = &list->items[i];
+        if (other->offset + other->size == added.offset ||
+            added.offset + added.size == other->offset) {
+            added.offset = other->offset < added.offset ? other->offset : added.offset;
+            added.size += other->size;
+            wf_clock_merge(&added.uses, &other->uses);
+            list->items[i--] = list->items[--list->count];
+        } else if (other->size < list->items[smallest].size) {
+            smallest = i;
+        }
+    }
+    if (list->count < MOST_HOLES)
+        list->items[list->count++] = added;
+    else if (added.size > list->items[smallest].size)
+        list->items[smallest] = added;
+}
+
+static size_t take_hole(const wf_program *program, holes *list, const wf_buffer *buffer) {
+    const size_t size = size_of(program, buffer);
+    hole *best = NULL;
+    for (hole *each = list->items; each < list->items + list->count; each++)
+        if (each->size >= size && (!best || each->size < best->size) &&
+            has_ended(program, &each->uses, buffer))
+            best = each;
+    if (!best)
+        return program->arena_bytes;
+    const size_t offset = best->offset;
+    best->offset += size;
+    best->size -= size;
+    if (best->size == 0)
+        *best = list->items[--list->count];
+    return offset;
+}
+
+/* Buffers are numbered in the order of their first steps; `by_end` has them by their last. */
+static void pack_in_one_sweep(wf_program *program, wf_buffer *const *by_end) {
+    holes list = {.count = 0};
+    wf_buffer *const *ended = by_end;
+    for (wf_buffer *buffer = program->buffers; buffer < program->buffers + program->buffer_count;
+         buffer++) {
+        for (; last_step(program, *ended) < buffer->first_step; ended++)
+            add_hole(&list,
+                     (hole){(*ended)->offset, size_of(program, *ended), (*ended)->last_uses});
+        place(program, buffer, take_hole(program, &list, buffer));
+    }
+}
+
+/* ---- Both ---- */
+
+/* A counting sort. */
+static weft_status sort_by_end(const wf_program *program, wf_buffer **by_end) {
+    int32_t *starts = wf_program_allocate(program, (size_t)program->step_count + 2, sizeof *starts);
+    if (!starts)
+        return WEFT_ERROR_MEMORY;
+    for (int32_t i = 0; i < program->buffer_count; i++)
+        starts[last_step(program, &program->buffers[i]) + 1]++;
+    for (int32_t step = 0; step < program->step_count; step++)
+        starts[step + 1] += starts[step];
+    for (int32_t i = 0; i < program->buffer_count; i++)
+        by_end[starts[last_step(program, &program->buffers[i])]++] = &program->buffers[i];
+    return WEFT_OK;
+}
+
+static size_t peak_live_bytes(const wf_program *program, wf_buffer *const *by_end) {
+    size_t live = 0, peak = 0;
+    for (int32_t i = 0; i < program->buffer_count; i++) {
+        for (; last_step(program, *by_end) < program->buffers[i].first_step; by_end++)
+            live -= size_of(program, *by_end);
+        live += size_of(program, &program->buffers[i]);
+        peak = live > peak ? live : peak;
+    }
+    return peak;
+}
+
+static void pack_apart(wf_program *program) {
+    const size_t guard = program->plan->options.guard_buffers ? WF_GUARD_BYTES : 0;
+    for (int32_t i = 0; i < program->buffer_count; i++) {
+        place(program, &program->buffers[i], program->arena_bytes + guard);
+        program->arena_bytes += guard;
+    }
+}
+
+weft_status wf_pack_buffers(wf_program *program) {
+    wf_buffer **order =
+        wf_program_allocate(program, (size_t)program->buffer_count, sizeof(wf_buffer *));
+    if (!order || sort_by_end(program, order))
+        return WEFT_ERROR_MEMORY;
+    program->peak_live_bytes = peak_live_bytes(program, order);
+    if (!wf_reuses_buffers(program))
+        pack_apart(program);
+    else if (program->buffer_count <= MOST_BUFFERS_TO_COMPARE)
+        pack_largest_first(program, order);
+    else
+        pack_in_one_sweep(program, order);
+    return WEFT_OK;
+}

@@ -1,0 +1,257 @@
+/* A plan's life, its cache of programs, and its report. */
+#include "exec/plan.h"
+
+#include "base/options.h"
+#include "exec/program.h"
+#include "graph/leaf.h"
+
+static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
+                                 const weft_plan_options *options) {
+    WF_TRY(weft_graph_status(executor->graph));
+    if (mode < WEFT_TRAIN || mode > WEFT_INFER_CACHED)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "mode %d is unknown", (int)mode);
+    if (options->cached_shapes < 2)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "cached_shapes is %d, but must be at least 2",
+                       options->cached_shapes);
+    if (!outputs.items || outputs.count == 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a plan needs at least one output");
+    for (size_t i = 0; i < outputs.count; i++)
+        if (!outputs.items[i] || outputs.items[i]->node->graph != executor->graph)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "output %zu %s", i,
+                           outputs.items[i] ? "belongs to another graph" : "is NULL");
+    return WEFT_OK;
+}
+
+static wf_port *add_port(weft_plan *plan, const weft_value *value) {
+    wf_port **port = &plan->port_by_value[value->id];
+    if (!*port) {
+        *port = &plan->ports[plan->port_count++];
+        (*port)->value = value;
+        (*port)->tensor = value->tensor;
+    }
+    return *port;
+}
+
+static weft_status add_ports(weft_plan *plan, weft_values outputs) {
+    const wf_subgraph *subgraph = &plan->subgraph;
+    plan->ports = wf_region_allocate(&plan->region, subgraph->graph->inputs.count + outputs.count,
+                                     sizeof *plan->ports);
+    plan->port_by_value =
+        wf_region_allocate(&plan->region, (size_t)subgraph->value_count, sizeof(wf_port *));
+    if (!plan->ports || !plan->port_by_value)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < subgraph->node_count; i++) {
+        if (subgraph->nodes[i]->op == &wf_input_op) {
+            wf_port *port = add_port(plan, subgraph->nodes[i]->outputs[0]);
+            port->is_input = true;
+            port->has_shape = wf_shape_is_known(&port->tensor.shape);
+        }
+    }
+    for (size_t i = 0; i < outputs.count; i++)
+        add_port(plan, outputs.items[i])->is_output = true;
+    return WEFT_OK;
+}
+
+static bool trains(const weft_plan *plan) {
+    for (size_t i = 0; i < plan->subgraph.node_count; i++)
+        if (plan->subgraph.nodes[i]->is_commit)
+            return true;
+    return plan->mode == WEFT_TRAIN;
+}
+
+/* Tells later loads which training state to read, and refuses state that a load has left out. */
+static weft_status claim_training_state(const weft_plan *plan, bool claims) {
+    for (size_t i = 0; i < plan->subgraph.node_count; i++) {
+        const weft_value *value = plan->subgraph.nodes[i]->outputs[0];
+        if (weft_value_role(value) != WEFT_TRAINING_STATE)
+            continue;
+        wf_slot *slot = wf_slot_named(&plan->executor->state, value->name, WEFT_TRAINING_STATE);
+        if (!slot)
+            return WEFT_ERROR_MEMORY;
+        if (slot->skipped)
+            return wf_fail(WEFT_ERROR_STATE,
+                           "the plan needs %s, which the last load skipped: load after compiling, "
+                           "or have the load's options ask for training state or for weights only",
+                           value->name);
+        slot->in_a_plan |= claims;
+    }
+    return WEFT_OK;
+}
+
+static weft_status claim_state(const weft_plan *plan) {
+    if (!trains(plan))
+        return WEFT_OK;
+    pthread_mutex_lock(&plan->executor->mutex);
+    weft_status status = claim_training_state(plan, false);
+    if (status == WEFT_OK)
+        status = claim_training_state(plan, true);
+    pthread_mutex_unlock(&plan->executor->mutex);
+    return status;
+}
+
+static const wf_port *input_without_shape(const weft_plan *plan) {
+    for (const wf_port *port = plan->ports; port < plan->ports + plan->port_count; port++)
+        if (port->is_input && !port->has_shape)
+            return port;
+    return NULL;
+}
+
+static weft_status set_up(weft_plan *plan, weft_values outputs) {
+    weft_executor *executor = plan->executor;
+    WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
+    WF_TRY(add_ports(plan, outputs));
+    plan->cpu = (wf_cpu){executor->isa, executor->threads, executor->pool,
+                         wf_allocate(&executor->allocator, WF_SCRATCH_BYTES), WF_SCRATCH_BYTES};
+    plan->queue =
+        plan->cpu.scratch ? executor->device->functions->open_queue(executor->device) : NULL;
+    if (!plan->queue)
+        return weft_last_status();
+    plan->queue->cpu = &plan->cpu;
+    if (!input_without_shape(plan)) /* then any error in the graph can show now */
+        WF_TRY(wf_choose_program(plan));
+    return claim_state(plan);
+}
+
+static void link_plan(weft_plan *plan) {
+    weft_executor *executor = plan->executor;
+    pthread_mutex_lock(&executor->mutex);
+    plan->next = executor->plans;
+    if (plan->next)
+        plan->next->previous = plan;
+    executor->plans = plan;
+    pthread_mutex_unlock(&executor->mutex);
+}
+
+static void unlink_plan(weft_plan *plan) {
+    weft_executor *executor = plan->executor;
+    pthread_mutex_lock(&executor->mutex);
+    *(plan->previous ? &plan->previous->next : &executor->plans) = plan->next;
+    if (plan->next)
+        plan->next->previous = plan->previous;
+    pthread_mutex_unlock(&executor->mutex);
+}
+
+weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values outputs,
+                        const weft_plan_options *given) {
+    if (!executor) {
+        wf_note_null("executor");
+        return NULL;
+    }
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    if (WF_READ_OPTIONS(&options, given) || check_request(executor, mode, outputs, &options))
+        return NULL;
+    weft_plan *plan = wf_allocate(&executor->allocator, sizeof *plan);
+    if (!plan)
+        return NULL;
+    *plan = (weft_plan){.executor = executor,
+                        .mode = mode,
+                        .options = options,
+                        .region = {.allocator = &executor->allocator},
+                        .layouts_changed = true,
+                        .state = {.region = {.allocator = &executor->allocator}}};
+    link_plan(plan);
+    if (set_up(plan, outputs)) {
+        weft_plan_free(plan);
+        return NULL;
+    }
+    return plan;
+}
+
+void weft_plan_free(weft_plan *plan) {
+    if (!plan)
+        return;
+    wf_device *device = plan->executor->device;
+    const weft_allocator *allocator = &plan->executor->allocator;
+    wf_stop_runner(plan);
+    unlink_plan(plan);
+    while (plan->programs) {
+        wf_program *program = plan->programs;
+        plan->programs = program->next;
+        wf_program_free(program);
+    }
+    if (plan->queue)
+        device->functions->close_queue(plan->queue);
+    for (size_t i = 0; i < plan->port_count; i++)
+        device->functions->release(device, plan->ports[i].feed.tensor.data);
+    device->functions->release(device, plan->arena.tensor.data);
+    wf_release_slots(device, &plan->state);
+    wf_release(allocator, plan->cpu.scratch);
+    wf_region_release(&plan->region);
+    wf_release(allocator, plan);
+}
+
+weft_status wf_check_idle(const weft_plan *plan) {
+    if (!plan)
+        return wf_fail_null("plan");
+    if (plan->running)
+        return wf_fail(WEFT_ERROR_BUSY, "the plan is running: call weft_wait first");
+    return WEFT_OK;
+}
+
+static wf_program *take_fitting_program(weft_plan *plan) {
+    for (wf_program **link = &plan->programs; *link; link = &(*link)->next) {
+        wf_program *program = *link;
+        if (wf_program_fits(program)) {
+            *link = program->next;
+            return program;
+        }
+    }
+    return NULL;
+}
+
+/* Drops the least recently used program, though never the one that holds the results. */
+static void trim_cache(weft_plan *plan) {
+    wf_program **oldest = NULL;
+    int32_t count = 0;
+    for (wf_program **link = &plan->programs; *link; link = &(*link)->next, count++)
+        if (*link != plan->finished)
+            oldest = link;
+    if (count > plan->options.cached_shapes && oldest) {
+        wf_program *dropped = *oldest;
+        *oldest = dropped->next;
+        wf_program_free(dropped);
+    }
+}
+
+weft_status wf_choose_program(weft_plan *plan) {
+    if (!plan->layouts_changed)
+        return WEFT_OK;
+    const wf_port *missing = input_without_shape(plan);
+    if (missing)
+        return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", missing->value->name);
+    wf_program *program = take_fitting_program(plan);
+    if (!program)
+        program = wf_program_new(plan);
+    if (!program)
+        return weft_last_status();
+    program->next = plan->programs;
+    plan->programs = plan->current = program;
+    plan->layouts_changed = false;
+    trim_cache(plan);
+    return WEFT_OK;
+}
+
+weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
+    WF_TRY(wf_check_idle(plan));
+    WF_TRY(wf_choose_program(plan));
+    const wf_program *program = plan->current;
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    report.arena_bytes = program->arena_bytes;
+    report.peak_live_bytes = program->peak_live_bytes;
+    report.unshared_bytes = program->unshared_bytes;
+    report.streams = (uint64_t)program->stream_count;
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        report.steps += step->context.node != NULL;
+        report.host_steps += step->kernel.on_host;
+    }
+    for (size_t i = 0; i < program->externals.count; i++) {
+        const wf_external *external = &program->externals.items[i];
+        const uint64_t bytes = (uint64_t)wf_tensor_bytes(&external->value->tensor);
+        if (external->slot)
+            report.variable_bytes += bytes;
+        else if (!external->port->is_bound)
+            report.feed_bytes += bytes;
+    }
+    return wf_write_sized(given, &report, sizeof report);
+}

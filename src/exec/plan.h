@@ -1,0 +1,63 @@
+/* A plan as the library sees it. */
+#ifndef WF_EXEC_PLAN_H
+#define WF_EXEC_PLAN_H
+
+#include "exec/executor.h"
+#include "graph/bind.h"
+
+/* Where a value enters or leaves the plan. */
+typedef struct wf_port {
+    const weft_value *value;
+    bool is_input, is_output;
+    bool has_shape, has_data; /* of an input */
+    bool is_bound;
+    bool was_rebound;   /* since the last run */
+    weft_tensor tensor; /* the caller's if bound; for a feed, a view of `feed` */
+    wf_slot feed;
+} wf_port;
+
+typedef struct wf_program wf_program;
+
+struct weft_plan {
+    weft_executor *executor;
+    weft_plan *previous, *next;
+    weft_mode mode;
+    weft_plan_options options;
+    wf_region region;
+    wf_subgraph subgraph;
+
+    wf_port *ports;
+    size_t port_count;
+    wf_port **port_by_value;
+    bool layouts_changed; /* since `current` was chosen */
+    bool bindings_changed;
+
+    wf_program *programs; /* most recently used first */
+    wf_program *current;
+    wf_program *finished; /* whose results can be fetched, or NULL */
+
+    wf_slot arena; /* shared by the programs */
+    wf_slots state;
+    wf_cpu cpu;
+    wf_queue *queue;
+
+    atomic_bool running; /* between weft_start() and that run's end */
+    struct wf_runner *runner;
+};
+
+/* Refuses NULL, and a plan whose run is in progress. */
+weft_status wf_check_idle(const weft_plan *plan);
+
+/* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
+weft_status wf_choose_program(weft_plan *plan);
+
+/* The three parts of a run. After a successful prepare, finish must follow, given what enqueue
+ * returned. On the CPU it is enqueue that does the work. */
+weft_status wf_prepare_run(weft_plan *plan);
+weft_status wf_enqueue_run(weft_plan *plan);
+weft_status wf_finish_run(weft_plan *plan, weft_status enqueued);
+
+/* Waits for a run that was started, and ends the thread that serves such runs. */
+void wf_stop_runner(weft_plan *plan);
+
+#endif

@@ -1,0 +1,176 @@
+/* Getting tensors into a plan and results out of it. */
+#include "exec/program.h"
+#include "graph/leaf.h"
+
+static wf_port *port_of(const weft_plan *plan, const weft_value *value) {
+    return value->id < plan->subgraph.value_count ? plan->port_by_value[value->id] : NULL;
+}
+
+static weft_status check_call(const weft_plan *plan, const weft_value *value) {
+    WF_TRY(wf_check_idle(plan));
+    if (!value)
+        return wf_fail_null("value");
+    if (value->node->graph != plan->executor->graph)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%s belongs to another graph",
+                       wf_node_label(value->node).text);
+    return WEFT_OK;
+}
+
+static weft_status blame(const weft_value *value, weft_status status) {
+    return status ? wf_fail_at(value->node) : WEFT_OK;
+}
+
+static bool is_input(const weft_value *value) {
+    return value->node->op == &wf_input_op;
+}
+
+static weft_status check_input(const weft_value *value) {
+    return is_input(value) ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "it is not an input");
+}
+
+static weft_status check_output(const wf_port *port) {
+    if (!port || !port->is_output)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "it is not among the plan's outputs");
+    if (port->value->is_update)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "it is an update, which has no elements");
+    return WEFT_OK;
+}
+
+static void set_input(weft_plan *plan, wf_port *port, const weft_tensor *tensor, bool is_bound) {
+    if (!port->has_shape || !wf_layouts_equal(&port->tensor, tensor))
+        plan->layouts_changed = true;
+    port->tensor = *tensor;
+    port->has_shape = port->has_data = true;
+    port->is_bound = is_bound;
+}
+
+static weft_status feed(weft_plan *plan, const weft_value *input, const weft_tensor *from) {
+    wf_device *device = plan->executor->device;
+    WF_TRY(check_input(input));
+    WF_TRY(wf_check_transfer(plan->executor, from));
+    WF_TRY(wf_check_fits(from, &input->tensor));
+    wf_port *port = port_of(plan, input);
+    if (!port)
+        return WEFT_OK;
+    WF_TRY(wf_reserve_slot(device, &port->feed, (size_t)wf_tensor_bytes(from), true));
+    if (!port->is_bound)
+        port->tensor.data = port->feed.tensor.data; /* the earlier feed may have moved */
+    WF_TRY(wf_copy_in(device, plan->queue, port->feed.tensor.data, from));
+    wf_note_written(device, &port->feed, from);
+    set_input(plan, port, &port->feed.tensor, false);
+    return WEFT_OK;
+}
+
+weft_status weft_feed(weft_plan *plan, const weft_value *input, weft_tensor from) {
+    WF_TRY(check_call(plan, input));
+    return blame(input, feed(plan, input, &from));
+}
+
+static weft_status feed_shape(weft_plan *plan, const weft_value *input, const weft_shape *shape) {
+    WF_TRY(check_input(input));
+    WF_TRY(wf_check_shape(shape));
+    if (!wf_shape_is_known(shape))
+        return wf_fail(WEFT_ERROR_SHAPE, "%s has an unknown dimension", WF_SHAPE_TEXT(shape));
+    const weft_tensor layout = weft_tensor_view(NULL, wf_dtype_of(input), *shape, 0);
+    WF_TRY(wf_check_fits(&layout, &input->tensor));
+    wf_port *port = port_of(plan, input);
+    if (port) {
+        set_input(plan, port, &layout, false);
+        port->has_data = false;
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, weft_shape shape) {
+    WF_TRY(check_call(plan, input));
+    return blame(input, feed_shape(plan, input, &shape));
+}
+
+static weft_status check_bindable(const weft_plan *plan, const weft_tensor *tensor) {
+    WF_TRY(wf_check_transfer(plan->executor, tensor));
+    if (tensor->device.kind != plan->executor->device->id.kind)
+        return wf_fail(WEFT_ERROR_DEVICE, "host memory can be fed to a GPU, but not bound");
+    const weft_tensor arena = weft_tensor_view(plan->arena.tensor.data, WEFT_U8,
+                                               WEFT_SHAPE((int64_t)plan->arena.capacity), 0);
+    if (wf_tensors_overlap(tensor, &arena))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the next run overwrites that result: feed it instead");
+    return WEFT_OK;
+}
+
+static weft_status bind_output(weft_plan *plan, wf_port *port, const weft_tensor *tensor) {
+    WF_TRY(check_output(port));
+    WF_TRY(wf_check_writable(tensor));
+    if (!wf_is_dense(tensor))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a bound output must be dense");
+    plan->layouts_changed |= !port->is_bound;
+    port->tensor = *tensor;
+    port->is_bound = true;
+    port->was_rebound = true;
+    return WEFT_OK;
+}
+
+static weft_status bind_value(weft_plan *plan, const weft_value *value, const weft_tensor *tensor) {
+    WF_TRY(check_bindable(plan, tensor));
+    WF_TRY(wf_check_fits(tensor, &value->tensor));
+    wf_port *port = port_of(plan, value);
+    plan->bindings_changed = true;
+    if (!is_input(value))
+        return bind_output(plan, port, tensor);
+    if (port)
+        set_input(plan, port, tensor, true);
+    return WEFT_OK;
+}
+
+weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tensor) {
+    WF_TRY(check_call(plan, value));
+    return blame(value, bind_value(plan, value, &tensor));
+}
+
+weft_status weft_unbind(weft_plan *plan, const weft_value *value) {
+    WF_TRY(check_call(plan, value));
+    wf_port *port = port_of(plan, value);
+    if (port && port->is_bound) {
+        port->is_bound = port->has_data = false;
+        port->was_rebound = true;
+        plan->layouts_changed = true;
+    }
+    return WEFT_OK;
+}
+
+static weft_status find_result(const weft_plan *plan, const weft_value *output,
+                               const weft_tensor **result) {
+    const wf_port *port = port_of(plan, output);
+    WF_TRY(check_output(port));
+    if (!plan->finished)
+        return wf_fail(WEFT_ERROR_STATE, "there is no result until a run succeeds");
+    const size_t index = (size_t)(port - plan->ports);
+    if (plan->finished->bound[index] && port->was_rebound)
+        return wf_fail(WEFT_ERROR_STATE, "its result went to memory that is no longer bound");
+    *result = &plan->finished->results[index]->tensor;
+    return WEFT_OK;
+}
+
+static weft_status fetch(const weft_plan *plan, const weft_value *output, const weft_tensor *to) {
+    const weft_tensor *result;
+    WF_TRY(find_result(plan, output, &result));
+    WF_TRY(wf_check_transfer(plan->executor, to));
+    WF_TRY(wf_check_fits(to, result));
+    return wf_copy_out(plan->executor->device, to, result->data);
+}
+
+weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to) {
+    WF_TRY(check_call(plan, output));
+    return blame(output, fetch(plan, output, &to));
+}
+
+weft_status weft_result(weft_plan *plan, const weft_value *output, weft_tensor *view) {
+    WF_TRY(check_call(plan, output));
+    if (!view)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the view to set is NULL");
+    const weft_tensor *result;
+    if (find_result(plan, output, &result))
+        return wf_fail_at(output->node);
+    *view = weft_tensor_view(result->data, result->dtype, result->shape, WEFT_TENSOR_READ_ONLY);
+    view->device = plan->executor->device->id;
+    return WEFT_OK;
+}

@@ -1,0 +1,138 @@
+/* A plan compiled for one set of input shapes: steps on streams, and an address for each value. */
+#ifndef WF_EXEC_PROGRAM_H
+#define WF_EXEC_PROGRAM_H
+
+#include "exec/plan.h"
+
+enum { WF_NONE = -1, WF_FOREVER = INT32_MAX };
+
+/* Per stream, one more than the index of a step on it; 0 for no step. */
+typedef struct wf_clock {
+    int32_t streams[WF_MAX_STREAMS];
+} wf_clock;
+
+static inline bool wf_clock_covers(const wf_clock *later, const wf_clock *earlier) {
+    bool covers = true;
+    for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
+        covers &= later->streams[stream] >= earlier->streams[stream];
+    return covers;
+}
+
+static inline void wf_clock_merge(wf_clock *clock, const wf_clock *other) {
+    for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
+        clock->streams[stream] = (int32_t)wf_max(clock->streams[stream], other->streams[stream]);
+}
+
+typedef struct wf_step {
+    weft_compute_context context; /* with no node, the step only forks or joins the streams */
+    wf_kernel kernel;
+    int32_t waits[WF_MAX_STREAMS]; /* events to wait for first, or WF_NONE */
+    int32_t event;                 /* to record afterwards, or WF_NONE */
+    wf_clock after;                /* the steps that are sure to have ended when this one starts */
+    int32_t workspace;             /* a buffer, or WF_NONE */
+} wf_step;
+
+/* A piece of the arena. Values that overwrite each other in place share one. */
+typedef struct wf_buffer {
+    size_t bytes, offset;
+    int32_t first_step;
+    wf_clock last_uses; /* WF_FOREVER on stream 0 for a result */
+} wf_buffer;
+
+typedef enum wf_external_kind {
+    WF_FED,       /* an input */
+    WF_BOUND,     /* an output in the caller's memory */
+    WF_STATE,     /* of the executor */
+    WF_PERSISTENT /* of the plan */
+} wf_external_kind;
+
+/* A value whose memory is outside the arena, and may move between runs. */
+typedef struct wf_external {
+    wf_external_kind kind;
+    weft_value *value;
+    wf_port *port;
+    wf_slot *slot;
+    bool is_written;
+} wf_external;
+
+/* What compiling learns about a value of the bound graph. */
+typedef struct wf_place {
+    bool is_needed;  /* a live node reads it, or it is a result */
+    bool is_written; /* a variable that a live node updates */
+    bool is_external;
+    int32_t results; /* how many results lie in its memory */
+    int32_t step;    /* that computes it, or WF_NONE */
+    int32_t buffer;  /* or WF_NONE */
+} wf_place;
+
+struct wf_program {
+    weft_plan *plan;
+    wf_program *next;
+    weft_graph *graph; /* bound, and private; its region holds the arrays below */
+
+    weft_tensor *layouts; /* per port: the input's shape and strides. With `bound`, the cache key */
+    bool *bound;          /* per port: an output that goes to the caller's memory */
+    weft_value **results; /* per port; NULL unless it is an output */
+    bool *live;           /* by node id */
+    wf_place *places;     /* by value id */
+
+    wf_step *steps;
+    int32_t step_count, event_count, stream_count;
+    wf_buffer *buffers;
+    int32_t buffer_count;
+    size_t arena_bytes, peak_live_bytes, unshared_bytes;
+
+    WF_LIST(wf_external) externals;
+    wf_value_list views;
+    bool writes_state;
+
+    wf_slot constants;   /* their copy, on a device that cannot read the graph's */
+    const void *arena;   /* what the addresses were last worked out for */
+    int32_t steady_runs; /* since an address last changed */
+    void *recording;
+};
+
+wf_program *wf_program_new(weft_plan *plan);
+void wf_program_free(wf_program *program);
+
+/* Whether the program is for the plan's present input layouts and output bindings. */
+bool wf_program_fits(const wf_program *program);
+
+/* The stages of compiling, in order. */
+weft_status wf_select_nodes(wf_program *program, const wf_binding *binding);
+weft_status wf_schedule(wf_program *program);
+weft_status wf_plan_buffers(wf_program *program);
+weft_status wf_pack_buffers(wf_program *program);
+
+/* Gives every value its address for the next run, allocating whatever is missing. */
+weft_status wf_place_values(wf_program *program);
+
+/* The test option guard_buffers. */
+enum { WF_GUARD_BYTES = 256 };
+weft_status wf_set_guards(const wf_program *program);
+weft_status wf_check_guards(const wf_program *program);
+
+static inline void *wf_program_allocate(const wf_program *program, size_t count, size_t size) {
+    return wf_region_allocate(&program->graph->region, count, size);
+}
+
+static inline wf_place *wf_place_of(const wf_program *program, const weft_value *value) {
+    return &program->places[value->id];
+}
+
+static inline bool wf_reuses_buffers(const wf_program *program) {
+    return program->plan->options.reuse_buffers && !program->plan->options.guard_buffers;
+}
+
+static inline size_t wf_padded_bytes(const wf_program *program, size_t bytes) {
+    const size_t alignment = program->plan->executor->device->alignment;
+    return (bytes + alignment - 1) & ~(alignment - 1);
+}
+
+/* An output of a live node that gets memory. */
+static inline bool wf_is_computed(const wf_program *program, const weft_value *value) {
+    return value && !value->is_update &&
+           (!value->skippable || wf_place_of(program, value)->is_needed);
+}
+
+#endif

@@ -1,0 +1,151 @@
+/* Running a program. */
+#include "cpu/float_state.h"
+#include "exec/program.h"
+#include "graph/node.h"
+
+static weft_status check_bound_outputs_apart(weft_plan *plan) {
+    const wf_port *end = plan->ports + plan->port_count;
+    for (const wf_port *output = plan->ports; plan->bindings_changed && output < end; output++) {
+        if (!output->is_bound || output->is_input)
+            continue;
+        for (const wf_port *other = plan->ports; other < end; other++)
+            if (other != output && other->is_bound &&
+                wf_tensors_overlap(&output->tensor, &other->tensor))
+                return wf_fail(WEFT_ERROR_ARGUMENT, "the memory bound to %s overlaps that of %s",
+                               wf_node_label(output->value->node).text,
+                               wf_node_label(other->value->node).text);
+    }
+    plan->bindings_changed = false;
+    return WEFT_OK;
+}
+
+static weft_status prepare_memory(weft_plan *plan) {
+    wf_program *program = plan->current;
+    WF_TRY(wf_place_values(program));
+    if (program->event_count)
+        WF_TRY(plan->queue->device->functions->reserve_events(plan->queue, program->event_count));
+    return plan->options.guard_buffers ? wf_set_guards(program) : WEFT_OK;
+}
+
+weft_status wf_prepare_run(weft_plan *plan) {
+    WF_TRY(wf_check_idle(plan));
+    plan->finished = NULL;
+    WF_TRY(check_bound_outputs_apart(plan));
+    WF_TRY(wf_choose_program(plan));
+    WF_TRY(wf_acquire_state(plan->executor, plan->current->writes_state));
+    const weft_status status = prepare_memory(plan);
+    if (status)
+        wf_release_state(plan->executor, plan->current->writes_state);
+    return status;
+}
+
+static weft_status launch(wf_step *step) {
+    const uint64_t failures = wf_failure_count();
+    const weft_status status = step->kernel.launch(&step->context);
+    return status ? wf_callback_outcome(step->context.node, status, failures) : WEFT_OK;
+}
+
+static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
+    const wf_device_functions *device = queue->device->functions;
+    for (wf_step *step = program->steps; step < program->steps + program->step_count; step++) {
+        const int stream = step->context.stream_index;
+        for (int other = 0; program->event_count && other < WF_MAX_STREAMS; other++)
+            if (step->waits[other] != WF_NONE)
+                WF_TRY(device->wait(queue, stream, step->waits[other]));
+        if (step->context.node)
+            WF_TRY(launch(step));
+        if (step->event != WF_NONE)
+            WF_TRY(device->record(queue, stream, step->event));
+    }
+    return WEFT_OK;
+}
+
+static bool can_record(const wf_program *program, const wf_device *device) {
+    if (!device->functions->begin_capture)
+        return false;
+    for (int32_t i = 0; i < program->step_count; i++)
+        if (program->steps[i].kernel.cannot_capture)
+            return false;
+    return true;
+}
+
+static weft_status record_steps(wf_program *program, wf_queue *queue) {
+    WF_TRY(queue->device->functions->begin_capture(queue));
+    const weft_status status = enqueue_steps(program, queue);
+    const weft_status ended =
+        queue->device->functions->end_capture(queue, status ? NULL : &program->recording);
+    return status ? status : ended;
+}
+
+/* A recording freezes every address, so it is made once they have stayed for a second run. */
+static weft_status enqueue(wf_program *program, wf_queue *queue) {
+    wf_device *device = queue->device;
+    if (program->recording && program->steady_runs == 0) {
+        device->functions->release_recording(device, program->recording);
+        program->recording = NULL;
+    }
+    if (program->steady_runs == 1 && can_record(program, device))
+        WF_TRY(record_steps(program, queue));
+    program->steady_runs += program->steady_runs < 2;
+    WF_TRY(device->functions->begin(queue));
+    WF_TRY(program->recording ? device->functions->replay(queue, program->recording)
+                              : enqueue_steps(program, queue));
+    return device->functions->end(queue);
+}
+
+weft_status wf_enqueue_run(weft_plan *plan) {
+    const wf_float_state callers = wf_enter_kernel_float_state();
+    const weft_status status = enqueue(plan->current, plan->queue);
+    wf_restore_float_state(callers);
+    return status;
+}
+
+static void note_writes(const wf_program *program) {
+    for (size_t i = 0; i < program->externals.count; i++) {
+        const wf_external *state = &program->externals.items[i];
+        if (state->is_written && state->slot->role == WEFT_STATISTICS)
+            wf_note_written(program->plan->executor->device, state->slot, &state->value->tensor);
+        else if (state->is_written)
+            state->slot->version++;
+        else if (state->kind == WF_BOUND)
+            state->port->was_rebound = false;
+    }
+}
+
+static weft_status conclude(weft_plan *plan, weft_status enqueued) {
+    const wf_program *program = plan->current;
+    wf_fault fault = {0};
+    const weft_status waited = plan->queue->device->functions->finish(plan->queue, &fault);
+    if (waited == WEFT_ERROR_DEVICE)
+        plan->executor->faulted = true;
+    WF_TRY(waited);
+    WF_TRY(enqueued);
+    if (fault.kind != WF_NO_FAULT) {
+        const weft_status status = wf_describe_fault(&fault);
+        const bool names_node = fault.node >= 0 && (size_t)fault.node < program->graph->nodes.count;
+        return names_node ? wf_fail_at(program->graph->nodes.items[fault.node]) : status;
+    }
+    note_writes(program);
+    return plan->options.guard_buffers ? wf_check_guards(program) : WEFT_OK;
+}
+
+weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
+    const weft_status status = conclude(plan, enqueued);
+    wf_release_state(plan->executor, plan->current->writes_state);
+    plan->finished = status ? NULL : plan->current;
+    return status;
+}
+
+weft_status weft_run(weft_plan *plan) {
+    WF_TRY(wf_prepare_run(plan));
+    return wf_finish_run(plan, wf_enqueue_run(plan));
+}
+
+weft_status weft_set_stream(weft_plan *plan, void *stream) {
+    WF_TRY(wf_check_idle(plan));
+    if (wf_is_host(plan->executor->device))
+        return wf_fail(WEFT_ERROR_DEVICE, "the CPU has no streams");
+    plan->queue->follows_caller = true;
+    plan->queue->caller_stream = stream;
+    return WEFT_OK;
+}

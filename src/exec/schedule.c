@@ -1,0 +1,152 @@
+/* Turning live nodes into steps on streams. A step continues the stream of one of its producers if
+ * nothing else has; otherwise it starts a branch on the stream that has been idle longest. All
+ * streams join before the commit phase, in which variables are written. */
+#include "exec/program.h"
+#include "graph/node.h"
+
+typedef struct scheduler {
+    wf_program *program;
+    wf_device *device;
+    wf_clock newest;          /* the last step on each stream */
+    int32_t last_side_effect; /* a step, or WF_NONE */
+} scheduler;
+
+static bool has_work(const wf_program *program, const wf_node *node) {
+    if (!program->live[node->id] || !node->op->compute || wf_is_view_node(node))
+        return false;
+    for (int i = 0; i < node->op->output_count; i++)
+        if (wf_is_computed(program, node->outputs[i]) && wf_count(wf_shape_of(node->outputs[i])))
+            return true;
+    return node->is_commit || (node->op->flags & WEFT_OP_SIDE_EFFECTS);
+}
+
+static void depend_on(const scheduler *s, wf_clock *needs, int32_t step) {
+    if (step == WF_NONE)
+        return;
+    int32_t *entry = &needs->streams[s->program->steps[step].context.stream_index];
+    *entry = (int32_t)wf_max(*entry, step + 1);
+}
+
+static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
+    wf_clock needs = {{s->device->stream_count > 1}}; /* the fork */
+    for (int i = 0; i < node->input_count; i++)
+        if (wf_reads_input(node, i))
+            depend_on(s, &needs, wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
+    if (node->op->flags & WEFT_OP_SIDE_EFFECTS)
+        depend_on(s, &needs, s->last_side_effect);
+    return needs;
+}
+
+static int choose_stream(const scheduler *s, const wf_clock *needs) {
+    int continued = WF_NONE, idlest = 0;
+    for (int stream = 0; stream < s->device->stream_count; stream++) {
+        const int32_t newest = s->newest.streams[stream];
+        if (newest && newest == needs->streams[stream] &&
+            (continued == WF_NONE || newest > s->newest.streams[continued]))
+            continued = stream;
+        if (newest < s->newest.streams[idlest])
+            idlest = stream;
+    }
+    return continued == WF_NONE ? idlest : continued;
+}
+
+static void follow(wf_step *step, const wf_step *earlier, int32_t earlier_index) {
+    wf_clock_merge(&step->after, &earlier->after);
+    int32_t *entry = &step->after.streams[earlier->context.stream_index];
+    *entry = (int32_t)wf_max(*entry, earlier_index + 1);
+}
+
+static wf_step *add_step(scheduler *s, int stream, const wf_clock *needs) {
+    wf_program *program = s->program;
+    wf_step *step = &program->steps[program->step_count++];
+    *step = (wf_step){.context = {.stream_index = stream}, .event = WF_NONE, .workspace = WF_NONE};
+    const int32_t previous = s->newest.streams[stream] - 1;
+    if (previous != WF_NONE)
+        follow(step, &program->steps[previous], previous);
+    for (int other = 0; other < WF_MAX_STREAMS; other++) {
+        step->waits[other] = WF_NONE;
+        if (needs->streams[other] <= step->after.streams[other])
+            continue;
+        wf_step *producer = &program->steps[needs->streams[other] - 1];
+        if (producer->event == WF_NONE)
+            producer->event = program->event_count++;
+        step->waits[other] = producer->event;
+        follow(step, producer, needs->streams[other] - 1);
+    }
+    s->newest.streams[stream] = program->step_count;
+    program->stream_count = (int32_t)wf_max(program->stream_count, stream + 1);
+    return step;
+}
+
+static weft_status fill_context(const wf_program *program, const wf_node *node,
+                                weft_compute_context *context) {
+    const size_t count = (size_t)node->input_count + (size_t)node->op->output_count;
+    const weft_tensor **inputs = wf_program_allocate(program, count, sizeof(weft_tensor *));
+    if (!inputs)
+        return WEFT_ERROR_MEMORY;
+    const weft_tensor **outputs = inputs + node->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = node->inputs[i] ? &node->inputs[i]->tensor : NULL;
+    for (int i = 0; i < node->op->output_count; i++)
+        outputs[i] = wf_is_computed(program, node->outputs[i]) ? &node->outputs[i]->tensor : NULL;
+    wf_queue *queue = program->plan->queue;
+    *context = (weft_compute_context){.node = node,
+                                      .attributes = node->attributes,
+                                      .input_count = node->input_count,
+                                      .inputs = inputs,
+                                      .outputs = outputs,
+                                      .cpu = queue->cpu,
+                                      .stream = queue->streams[context->stream_index],
+                                      .queue = queue,
+                                      .stream_index = context->stream_index,
+                                      .fault = queue->fault,
+                                      .primitives = queue->device->primitives};
+    return WEFT_OK;
+}
+
+static weft_status schedule_node(scheduler *s, const wf_node *node) {
+    const int32_t index = s->program->step_count;
+    const wf_clock needs = node->is_commit ? (wf_clock){{0}} : dependencies_of(s, node);
+    wf_step *step = add_step(s, node->is_commit ? 0 : choose_stream(s, &needs), &needs);
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i])
+            wf_place_of(s->program, node->outputs[i])->step = index;
+    if (node->op->flags & WEFT_OP_SIDE_EFFECTS)
+        s->last_side_effect = index;
+
+    WF_TRY(fill_context(s->program, node, &step->context));
+    step->kernel =
+        (wf_kernel){.launch = node->op->compute, .workspace_bytes = node->workspace_bytes};
+    if (!(node->op->flags & WF_OP_ANY_DEVICE) &&
+        s->device->functions->choose_kernel(s->device, &step->context, &step->kernel))
+        return wf_fail_at(node);
+    step->context.kernel_state = step->kernel.state;
+    return WEFT_OK;
+}
+
+static weft_status schedule_phase(scheduler *s, bool commits) {
+    const weft_graph *graph = s->program->graph;
+    if (s->device->stream_count > 1) { /* the fork, or the join */
+        const wf_clock everything = s->newest;
+        add_step(s, 0, &everything);
+    }
+    for (size_t id = 0; id < graph->nodes.count; id++) {
+        const wf_node *node = graph->nodes.items[id];
+        if (node->is_commit == commits && has_work(s->program, node))
+            WF_TRY(schedule_node(s, node));
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_schedule(wf_program *program) {
+    size_t count = 2;
+    for (size_t id = 0; id < program->graph->nodes.count; id++)
+        count += has_work(program, program->graph->nodes.items[id]);
+    program->steps = wf_program_allocate(program, count, sizeof *program->steps);
+    if (!program->steps)
+        return WEFT_ERROR_MEMORY;
+    program->stream_count = 1;
+    scheduler s = {program, program->plan->executor->device, .last_side_effect = WF_NONE};
+    WF_TRY(schedule_phase(&s, false));
+    return schedule_phase(&s, true);
+}

@@ -1,0 +1,152 @@
+/* Choosing the nodes of the bound graph that run, adding the copies that the plan's promises need,
+ * and finding the values that live outside the arena. */
+#include "exec/program.h"
+#include "graph/leaf.h"
+#include "graph/node.h"
+#include "graph/structural.h"
+
+/* The tables have room for every copy that can still be added. */
+static weft_status allocate_tables(wf_program *program) {
+    const weft_graph *graph = program->graph;
+    size_t copies = program->plan->port_count;
+    for (size_t id = 0; id < graph->nodes.count; id++)
+        if (graph->nodes.items[id]->is_commit)
+            copies += (size_t)graph->nodes.items[id]->input_count;
+    const size_t values = (size_t)graph->value_count + copies;
+    program->live = wf_program_allocate(program, graph->nodes.count + copies, sizeof(bool));
+    program->places = wf_program_allocate(program, values, sizeof *program->places);
+    program->results =
+        wf_program_allocate(program, program->plan->port_count, sizeof(weft_value *));
+    if (!program->live || !program->places || !program->results)
+        return WEFT_ERROR_MEMORY;
+    for (size_t id = 0; id < values; id++)
+        program->places[id] = (wf_place){.step = WF_NONE, .buffer = WF_NONE};
+    return WEFT_OK;
+}
+
+static void need(const wf_program *program, const weft_value *value) {
+    wf_place_of(program, value)->is_needed = true;
+    program->live[value->node->id] = true;
+}
+
+static void mark_live_nodes(const wf_program *program) {
+    for (size_t id = program->graph->nodes.count; id-- > 0;) {
+        const wf_node *node = program->graph->nodes.items[id];
+        for (int i = 0; program->live[id] && i < node->input_count; i++) {
+            if (wf_reads_input(node, i))
+                need(program, node->inputs[i]);
+            if (node->uses[i] & WEFT_USE_UPDATE)
+                wf_place_of(program, node->inputs[i])->is_written = true;
+        }
+    }
+}
+
+static weft_status replace_by_copy(const wf_program *program, weft_value **value) {
+    program->graph->blame = (*value)->node->blame;
+    weft_value *copy = wf_copy(program->graph, *value);
+    if (!copy)
+        return program->graph->status;
+    need(program, copy);
+    *value = copy;
+    return WEFT_OK;
+}
+
+/* A result is dense, and no later feed, load or update changes it. A bound one is all that lies in
+ * its memory. */
+static bool result_needs_copy(const wf_program *program, const weft_value *result, bool is_bound) {
+    const weft_value *root = wf_root_of(result);
+    if (root->node->leaf || root->persistent_name || !wf_is_dense(&result->tensor))
+        return true;
+    return is_bound && (wf_place_of(program, root)->results > 1 ||
+                        wf_tensor_bytes(&root->tensor) != wf_tensor_bytes(&result->tensor));
+}
+
+static weft_status separate_results(const wf_program *program) {
+    for (size_t i = 0; i < program->plan->port_count; i++) {
+        weft_value **result = &program->results[i];
+        if (!*result || (*result)->is_update ||
+            !result_needs_copy(program, *result, program->bound[i]))
+            continue;
+        wf_place_of(program, wf_root_of(*result))->results--;
+        WF_TRY(replace_by_copy(program, result));
+        wf_place_of(program, *result)->results++;
+    }
+    return WEFT_OK;
+}
+
+/* Every read sees a variable as it was before the run, even a read by an update. */
+static weft_status separate_commit_reads(const wf_program *program) {
+    const size_t count = program->graph->nodes.count;
+    for (size_t id = 0; id < count; id++) {
+        wf_node *node = program->graph->nodes.items[id];
+        for (int i = 0; program->live[id] && node->is_commit && i < node->input_count; i++)
+            if (wf_reads_input(node, i) && !(node->uses[i] & WEFT_USE_UPDATE) &&
+                wf_place_of(program, wf_root_of(node->inputs[i]))->is_written)
+                WF_TRY(replace_by_copy(program, &node->inputs[i]));
+    }
+    return WEFT_OK;
+}
+
+static weft_status add_external(wf_program *program, wf_external external) {
+    if (!external.port && !external.slot)
+        return WEFT_ERROR_MEMORY;
+    wf_place_of(program, external.value)->is_external = true;
+    return WF_APPEND(&program->plan->executor->allocator, &program->externals, external);
+}
+
+static weft_status classify(wf_program *program, weft_value *value) {
+    weft_plan *plan = program->plan;
+    const wf_node *node = value->node;
+    value->tensor.device = plan->executor->device->id;
+    if (value->base)
+        return WF_APPEND(&plan->executor->allocator, &program->views, value);
+    if (node->op == &wf_input_op)
+        return add_external(
+            program,
+            (wf_external){WF_FED, value, .port = plan->port_by_value[node->leaf->origin->id]});
+    if (value->persistent_name) {
+        wf_slot *slot = wf_slot_named(&plan->state, value->persistent_name, WEFT_NOT_A_VARIABLE);
+        return add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot});
+    }
+    if (node->op != &wf_variable_op)
+        return WEFT_OK;
+    const bool is_written = wf_place_of(program, value)->is_written;
+    program->writes_state |= is_written;
+    wf_slot *slot = wf_state_slot(plan->executor, value->name, node->leaf->role);
+    if (slot && slot->role != node->leaf->role)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the name %s is used for two kinds of state",
+                       slot->name);
+    return add_external(program, (wf_external){WF_STATE, value, NULL, slot, is_written});
+}
+
+static weft_status find_externals(wf_program *program) {
+    for (size_t id = 0; id < program->graph->nodes.count; id++) {
+        const wf_node *node = program->graph->nodes.items[id];
+        for (int i = 0; program->live[id] && i < node->op->output_count; i++)
+            if (wf_is_computed(program, node->outputs[i]))
+                WF_TRY(classify(program, node->outputs[i]));
+    }
+    for (size_t i = 0; i < program->plan->port_count; i++)
+        if (program->bound[i])
+            WF_TRY(add_external(program, (wf_external){WF_BOUND, wf_root_of(program->results[i]),
+                                                       .port = &program->plan->ports[i]}));
+    return WEFT_OK;
+}
+
+weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
+    const weft_plan *plan = program->plan;
+    WF_TRY(allocate_tables(program));
+    for (size_t i = 0; i < plan->port_count; i++) {
+        if (!plan->ports[i].is_output)
+            continue;
+        program->results[i] = binding->bound[plan->ports[i].value->id];
+        need(program, program->results[i]);
+        wf_place_of(program, wf_root_of(program->results[i]))->results++;
+    }
+    for (const wf_kept *kept = binding->kept; kept; kept = kept->earlier)
+        need(program, kept->update);
+    mark_live_nodes(program);
+    WF_TRY(separate_results(program));
+    WF_TRY(separate_commit_reads(program));
+    return find_externals(program);
+}

@@ -1,0 +1,56 @@
+#include "exec/slot.h"
+
+weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool keeps) {
+    if (slot->tensor.data && bytes <= slot->capacity)
+        return WEFT_OK;
+    void *grown = device->functions->allocate(device, bytes);
+    if (!grown)
+        return weft_last_status();
+    if (keeps && slot->has_value &&
+        device->functions->copy(device, grown, slot->tensor.data, slot->capacity)) {
+        device->functions->release(device, grown);
+        return weft_last_status();
+    }
+    device->functions->release(device, slot->tensor.data);
+    slot->tensor.data = grown;
+    slot->capacity = bytes;
+    return WEFT_OK;
+}
+
+bool wf_slot_holds(const wf_slot *slot, const weft_tensor *like) {
+    return slot->has_value && slot->tensor.dtype == like->dtype &&
+           wf_shapes_equal(&slot->tensor.shape, &like->shape);
+}
+
+void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like) {
+    slot->version++;
+    if (wf_slot_holds(slot, like))
+        return;
+    slot->tensor = weft_tensor_view(slot->tensor.data, like->dtype, like->shape, 0);
+    slot->tensor.device = device->id;
+    slot->has_value = true;
+}
+
+wf_slot *wf_slot_named(wf_slots *slots, const char *name, weft_role role) {
+    const weft_allocator *allocator = slots->region.allocator;
+    wf_slot *slot = wf_name_map_get(&slots->by_name, name);
+    if (slot)
+        return slot;
+    slot = wf_region_allocate(&slots->region, 1, sizeof *slot);
+    if (!slot)
+        return NULL;
+    slot->name = wf_region_format(&slots->region, "%s", name);
+    slot->role = role;
+    if (!slot->name || WF_APPEND(allocator, &slots->all, slot) ||
+        wf_name_map_put(&slots->by_name, allocator, slot->name, slot))
+        return NULL;
+    return slot;
+}
+
+void wf_release_slots(wf_device *device, wf_slots *slots) {
+    for (size_t i = 0; i < slots->all.count; i++)
+        device->functions->release(device, slots->all.items[i]->tensor.data);
+    wf_release(slots->region.allocator, slots->all.items);
+    wf_name_map_release(&slots->by_name, slots->region.allocator);
+    wf_region_release(&slots->region);
+}

@@ -1,0 +1,41 @@
+/* Device memory that outlives a run: a variable, saved statistics, a feed, a plan's own state. */
+#ifndef WF_EXEC_SLOT_H
+#define WF_EXEC_SLOT_H
+
+#include <stdatomic.h>
+
+#include "exec/device.h"
+
+typedef struct wf_slot {
+    const char *name;
+    weft_role role;
+    weft_tensor tensor; /* dense */
+    size_t capacity;
+    /* Until this is set the tensor means nothing. A variable is given memory and its first value
+     * only when it is needed, so that loading a model does not first initialise it. */
+    atomic_bool has_value;
+    uint64_t version; /* goes up with each write */
+    bool in_a_plan;   /* a plan has been compiled that uses it */
+    bool skipped;     /* a load left out this training state */
+} wf_slot;
+
+/* Makes room for `bytes`. If the memory moves, its contents follow when `keeps` is set. */
+weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool keeps);
+
+/* Notes that the slot now holds a tensor of this type and shape. */
+void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like);
+
+bool wf_slot_holds(const wf_slot *slot, const weft_tensor *like);
+
+/* Slots by name. */
+typedef struct wf_slots {
+    wf_region region;
+    wf_name_map by_name;
+    WF_LIST(wf_slot *) all;
+} wf_slots;
+
+/* Adds an empty slot if there is none. */
+wf_slot *wf_slot_named(wf_slots *slots, const char *name, weft_role role);
+void wf_release_slots(wf_device *device, wf_slots *slots);
+
+#endif

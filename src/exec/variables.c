@@ -1,0 +1,70 @@
+/* Giving variables their first value, and reading and writing them. */
+#include "exec/executor.h"
+#include "graph/leaf.h"
+
+static weft_status initialize(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
+    wf_device *device = executor->device;
+    const size_t bytes = (size_t)wf_tensor_bytes(&variable->tensor);
+    WF_TRY(wf_reserve_slot(device, slot, bytes, false));
+    weft_tensor staged = variable->tensor;
+    staged.data = wf_is_host(device) ? slot->tensor.data : wf_allocate(&executor->allocator, bytes);
+    if (!staged.data)
+        return WEFT_ERROR_MEMORY;
+    wf_initialize_variable(variable, executor->seed, staged.data);
+    if (!wf_is_host(device)) {
+        const weft_status status = wf_copy_in(device, NULL, slot->tensor.data, &staged);
+        wf_release(&executor->allocator, staged.data);
+        WF_TRY(status);
+    }
+    wf_note_written(device, slot, &staged);
+    return WEFT_OK;
+}
+
+weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
+    if (slot->has_value)
+        return WEFT_OK;
+    pthread_mutex_lock(&executor->mutex);
+    const weft_status status = slot->has_value ? WEFT_OK : initialize(executor, slot, variable);
+    pthread_mutex_unlock(&executor->mutex);
+    return status;
+}
+
+static weft_status transfer(weft_executor *executor, const weft_value *variable,
+                            const weft_tensor *tensor, bool writes) {
+    WF_TRY(wf_check_transfer(executor, tensor));
+    WF_TRY(wf_check_fits(tensor, &variable->tensor));
+    wf_slot *slot = wf_state_slot(executor, variable->name, weft_value_role(variable));
+    if (!slot)
+        return WEFT_ERROR_MEMORY;
+    if (!writes) {
+        WF_TRY(wf_materialize(executor, slot, variable));
+        return wf_copy_out(executor->device, tensor, slot->tensor.data);
+    }
+    WF_TRY(wf_reserve_slot(executor->device, slot, (size_t)wf_tensor_bytes(tensor), false));
+    WF_TRY(wf_copy_in(executor->device, NULL, slot->tensor.data, tensor));
+    wf_note_written(executor->device, slot, tensor);
+    return WEFT_OK;
+}
+
+static weft_status access_variable(weft_executor *executor, const weft_value *variable,
+                                   const weft_tensor *tensor, bool writes) {
+    if (!executor || !variable)
+        return wf_fail_null(executor ? "variable" : "executor");
+    if (variable->node->graph != executor->graph || !weft_value_role(variable))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "%s is not a variable of this executor's graph",
+                       wf_node_label(variable->node).text);
+    WF_TRY(wf_acquire_state(executor, writes));
+    const weft_status status = transfer(executor, variable, tensor, writes);
+    wf_release_state(executor, writes);
+    return status ? wf_fail_at(variable->node) : WEFT_OK;
+}
+
+weft_status weft_read_variable(weft_executor *executor, const weft_value *variable,
+                               weft_tensor to) {
+    return access_variable(executor, variable, &to, false);
+}
+
+weft_status weft_write_variable(weft_executor *executor, const weft_value *variable,
+                                weft_tensor from) {
+    return access_variable(executor, variable, &from, true);
+}
