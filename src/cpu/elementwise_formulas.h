@@ -226,7 +226,7 @@ WF_INLINE int64_t wf_integer_parameter(double number) {
     case WF_FN_##id:                                                                               \
         return (int64_t)(formula);
 
-/* NOLINTBEGIN(readability-function-cognitive-complexity,readability-function-size) */
+/* NOLINTBEGIN(readability-function-size) */
 
 WF_REAL_FUNCTION wf_real_formula(wf_function function, wf_real a, wf_real b, wf_real c,
                                  wf_real alpha, wf_real beta) {
@@ -249,6 +249,6 @@ WF_INLINE int64_t wf_integer_formula(wf_function function, int64_t a, int64_t b,
     }
 }
 
-/* NOLINTEND(readability-function-cognitive-complexity,readability-function-size) */
+/* NOLINTEND(readability-function-size) */
 
 #endif

@@ -84,6 +84,16 @@ static weft_status infer_result_dtype(const weft_infer_context *context, weft_dt
     return WEFT_OK;
 }
 
+/* Each element must be read before its place is written, which x + transpose(x) would break. */
+static bool can_overwrite(const weft_infer_context *context, const weft_value *input) {
+    const weft_value *result = context->node->outputs[0];
+    for (int i = 0; i < context->input_count; i++)
+        if (context->inputs[i] != input && wf_root_of(context->inputs[i]) == wf_root_of(input))
+            return false;
+    return wf_dtype_of(input) == wf_dtype_of(result) && wf_is_dense(&input->tensor) &&
+           wf_count(wf_shape_of(input)) == wf_count(wf_shape_of(result));
+}
+
 static weft_status infer_shape(weft_infer_context *context) {
     const wf_function_row *row = wf_function_row_of(context->node);
     weft_dtype dtype = WEFT_NO_DTYPE;
@@ -95,10 +105,8 @@ static weft_status infer_shape(weft_infer_context *context) {
 
     const uint32_t gradient_use = row->traits & WF_STEPWISE ? WEFT_USE_NO_GRADIENT : 0;
     for (int i = 0; i < row->operands; i++) {
-        const weft_value *input = context->inputs[i];
         weft_infer_use(context, i, WEFT_USE_STRIDED | gradient_use);
-        if (context->bound && wf_dtype_of(input) == dtype && wf_is_dense(&input->tensor) &&
-            wf_count(wf_shape_of(input)) == wf_count(&shape))
+        if (context->bound && can_overwrite(context, context->inputs[i]))
             weft_infer_in_place(context, 0, i);
     }
     return WEFT_OK;
@@ -205,7 +213,6 @@ weft_value *weft_bitwise_not(weft_graph *graph, weft_value *x) {
     return apply(graph, is_bool ? WF_FN_LOGICAL_NOT : WF_FN_BITWISE_NOT, WEFT_VALUES(x));
 }
 
-/* Arguments are named as in the header. NOLINTBEGIN(bugprone-macro-parentheses) */
 #define UNARY(builder, function)                                                                   \
     weft_value *builder(weft_graph *graph, weft_value *x) {                                        \
         return apply(graph, function, WEFT_VALUES(x));                                             \
@@ -220,7 +227,6 @@ weft_value *weft_bitwise_not(weft_graph *graph, weft_value *x) {
     weft_value *builder(weft_graph *graph, weft_value *x, double number) {                         \
         return wf_apply_formula(graph, (wf_formula){function, number, 0}, WEFT_VALUES(x));         \
     }
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 UNARY(weft_neg, WF_FN_NEG)
 UNARY(weft_abs, WF_FN_ABS)
