@@ -57,6 +57,9 @@ static void widen(const job *work, void *to, const void *from, weft_dtype dtype,
     else if (work->working == WEFT_F64)
         for (int64_t i = 0; i < count; i++)
             ((double *)to)[i] = wf_load_double(from, dtype, i);
+    else if (dtype == WEFT_I32)
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)to)[i] = ((const int32_t *)from)[i];
     else
         for (int64_t i = 0; i < count; i++)
             ((int64_t *)to)[i] = wf_load_integer(from, dtype, i);
@@ -68,6 +71,9 @@ static void narrow(const job *work, void *to, weft_dtype dtype, const void *from
     else if (work->working == WEFT_F64)
         for (int64_t i = 0; i < count; i++)
             wf_store_double(to, dtype, i, ((const double *)from)[i]);
+    else if (dtype == WEFT_I32)
+        for (int64_t i = 0; i < count; i++)
+            ((int32_t *)to)[i] = (int32_t)((const int64_t *)from)[i];
     else
         for (int64_t i = 0; i < count; i++)
             wf_store_integer(to, dtype, i, ((const int64_t *)from)[i]);

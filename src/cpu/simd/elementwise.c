@@ -231,10 +231,9 @@ WF_ALWAYS_INLINE void narrow_halves(void *to, weft_dtype dtype, const float *fro
 /* The compiler vectorises loops of this fixed length better than it converts vectors of bytes. */
 enum { BYTE_GROUP = 64 };
 
-WF_ALWAYS_INLINE void widen_bytes(float *restrict to, const uint8_t *restrict from, uint8_t highest,
-                                  int64_t count) {
+WF_ALWAYS_INLINE void widen_bytes(float *restrict to, const uint8_t *restrict from, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        to[i] = (float)(from[i] < highest ? from[i] : highest);
+        to[i] = from[i];
 }
 
 WF_ALWAYS_INLINE void narrow_to_bool(uint8_t *restrict to, const float *restrict from,
@@ -249,11 +248,11 @@ static void widen(float *to, const void *from, weft_dtype dtype, int64_t count) 
     } else if (dtype == WEFT_BF16) {
         widen_halves(to, from, WEFT_BF16, count);
     } else {
-        const uint8_t *bytes = from, highest = dtype == WEFT_BOOL ? 1 : UINT8_MAX;
+        const uint8_t *bytes = from;
         int64_t i = 0;
         for (; i + BYTE_GROUP <= count; i += BYTE_GROUP)
-            widen_bytes(to + i, bytes + i, highest, BYTE_GROUP);
-        widen_bytes(to + i, bytes + i, highest, count - i);
+            widen_bytes(to + i, bytes + i, BYTE_GROUP);
+        widen_bytes(to + i, bytes + i, count - i);
     }
 }
 

@@ -4,13 +4,14 @@
  * Subnormal arguments and results may be taken as zero.
  *
  * The coefficients minimise the largest relative error on the stated interval. They were fitted by
- * Lawson's reweighted least squares to 30-digit values at 600 Chebyshev points, rounding one
+ * Lawson's reweighted least squares to 30-digit values at Chebyshev points, rounding one
  * coefficient at a time to float and refitting the rest. */
 #ifndef WF_CPU_SIMD_MATH_H
 #define WF_CPU_SIMD_MATH_H
 
 #include <math.h>
 
+#include "cpu/simd/gelu_pieces.h"
 #include "cpu/simd/vector.h"
 
 #define WF_LOG2_E 1.44269504F
@@ -186,31 +187,60 @@ WF_ALWAYS_INLINE vec_normal_tail vec_split_normal_tail(vec x) {
 }
 
 WF_ALWAYS_INLINE vec vec_erf(vec x) {
-    const vec excess = VEC_POLYNOMIAL(x * x, 0.12837917F, -0.37612626F, 0.11283579F, -0.026853347F,
-                                      0.005187162F, -0.0007997853F, 7.806903e-05F);
+    const vec slope = VEC_POLYNOMIAL(x * x, 1.12837917F, -0.37612626F, 0.11283579F, -0.026853347F,
+                                     0.005187162F, -0.0007997853F, 7.806903e-05F);
     const vec_normal_tail tail = vec_split_normal_tail(x * 1.41421356F);
     const vec far = vec_fma(-2 * tail.bell, tail.ratio, vec_splat(1));
-    return vec_select(vec_abs(x) < 1, vec_fma(x, excess, x), vec_copy_sign(far, x));
+    return vec_select(vec_abs(x) < 1, x * slope, vec_copy_sign(far, x));
 }
 
-/* x Phi(x). Below zero it is within 8 + 2 x^2 ulp, about what rounding x itself costs. */
-WF_ALWAYS_INLINE vec vec_gelu(vec x) {
+WF_ALWAYS_INLINE vec vec_gelu_from_tail(vec x) {
     const vec_normal_tail tail = vec_split_normal_tail(x);
     return vec_fma(-(tail.t * tail.bell), tail.ratio, vec_max(vec_splat(0), x));
 }
 
-/* The derivatives are within 4e-7 absolutely, since each crosses zero. */
-WF_ALWAYS_INLINE vec vec_gelu_derivative(vec x) {
+WF_ALWAYS_INLINE vec vec_gelu_derivative_from_tail(vec x) {
     const vec_normal_tail tail = vec_split_normal_tail(x);
     const vec at_minus_t = tail.bell * vec_fma(tail.t, vec_splat(-0.39894228F), tail.ratio);
     return vec_select(x > 0, 1 - at_minus_t, at_minus_t);
+}
+
+/* x Phi(x). Within 8 ulp, and below zero 8 + 2 x^2, about what rounding x itself costs. */
+WF_ALWAYS_INLINE vec vec_gelu(vec x) {
+#if defined(WF_AVX512)
+    const vec t = vec_gelu_piece_argument(x);
+    const vec tail = vec_evaluate_pieces(t, wf_normal_tail_pieces, 5);
+    const vec result = vec_fma(-t, tail, vec_max(vec_splat(0), x));
+    const __mmask16 rare = vec_below_gelu_pieces(x);
+    if (__builtin_expect(rare != 0, 0))
+        return _mm512_mask_blend_ps(rare, result, vec_gelu_from_tail(x));
+    return result;
+#else
+    return vec_gelu_from_tail(x);
+#endif
+}
+
+/* The derivatives are within 4e-7 absolutely, since each crosses zero. */
+WF_ALWAYS_INLINE vec vec_gelu_derivative(vec x) {
+#if defined(WF_AVX512)
+    const vec at_minus_t =
+        vec_evaluate_pieces(vec_gelu_piece_argument(x), wf_gelu_derivative_pieces, 4);
+    const __mmask16 positive = _mm512_cmp_ps_mask(x, vec_splat(0), _CMP_GT_OQ);
+    const vec result = _mm512_mask_sub_ps(at_minus_t, positive, vec_splat(1), at_minus_t);
+    const __mmask16 rare = vec_below_gelu_pieces(x);
+    if (__builtin_expect(rare != 0, 0))
+        return _mm512_mask_blend_ps(rare, result, vec_gelu_derivative_from_tail(x));
+    return result;
+#else
+    return vec_gelu_derivative_from_tail(x);
+#endif
 }
 
 /* The tanh form of GELU is x sigmoid(x (LINEAR + CUBIC x^2)). */
 #define WF_GELU_LINEAR 1.59576912F
 #define WF_GELU_CUBIC 0.0713548163F
 
-/* Below zero it is within 4 + 4 |u| ulp, where u is the sigmoid's argument. */
+/* Within 8 ulp, and below zero 8 + 3 x^2. */
 WF_ALWAYS_INLINE vec vec_gelu_tanh(vec x) {
     x = vec_max(vec_splat(-20), x);
     return x / (1 + vec_exp(x * VEC_POLYNOMIAL(x * x, -WF_GELU_LINEAR, -WF_GELU_CUBIC)));
