@@ -3,6 +3,8 @@
  * cache. So layouts, types and functions each have their own code, and none multiplies another. */
 #include "cpu/elementwise.h"
 
+#include <string.h>
+
 #include "base/loop.h"
 #include "base/tensor.h"
 #include "cpu/elementwise_formulas.h"
@@ -27,7 +29,7 @@ typedef struct job {
     const wf_formula *formula;
     const weft_tensor *result;
     const weft_tensor *const *operands;
-    int operand_count;
+    int operand_count; /* at least 1 */
     weft_dtype working;
     int64_t count;
     const wf_loop *loop; /* over the operands */
@@ -79,19 +81,40 @@ static void narrow(const job *work, void *to, weft_dtype dtype, const void *from
             wf_store_integer(to, dtype, i, ((const int64_t *)from)[i]);
 }
 
-static void apply_to_doubles(wf_formula formula, double *result, const double *a, const double *b,
-                             const double *c, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        result[i] =
-            wf_real_formula(formula.function, a[i], b[i], c[i], formula.alpha, formula.beta);
+/* A loop per function, so that no element pays for the choice. */
+#define LOOP_CASE(id, expression)                                                                  \
+    case WF_FN_##id:                                                                               \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            const element a = as[i], b = bs[i], c = cs[i];                                         \
+            (void)a, (void)b, (void)c;                                                             \
+            result[i] = (element)(expression);                                                     \
+        }                                                                                          \
+        return;
+
+/* NOLINTNEXTLINE(readability-function-size) */
+static void apply_to_doubles(wf_formula formula, double *result, const double *as, const double *bs,
+                             const double *cs, int64_t count) {
+    typedef double element;
+    const element alpha = formula.alpha, beta = formula.beta;
+    switch (formula.function) {
+        WF_COMMON_FORMULAS(LOOP_CASE)
+        WF_REAL_FORMULAS(LOOP_CASE)
+    default:
+        return; /* the functions of bits take no floats */
+    }
 }
 
-static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *a,
-                              const int64_t *b, const int64_t *c, int64_t count) {
-    const int64_t alpha = wf_integer_parameter(formula.alpha);
-    const int64_t beta = wf_integer_parameter(formula.beta);
-    for (int64_t i = 0; i < count; i++)
-        result[i] = wf_integer_formula(formula.function, a[i], b[i], c[i], alpha, beta);
+static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *as,
+                              const int64_t *bs, const int64_t *cs, int64_t count) {
+    typedef int64_t element;
+    const element alpha = wf_integer_parameter(formula.alpha);
+    const element beta = wf_integer_parameter(formula.beta);
+    switch (formula.function) {
+        WF_COMMON_FORMULAS(LOOP_CASE)
+        WF_INTEGER_FORMULAS(LOOP_CASE)
+    default: /* the rounding functions */
+        memmove(result, as, (size_t)count * sizeof *result);
+    }
 }
 
 /* `runs` has one entry per operand. */
@@ -119,8 +142,10 @@ static void run_directly(void *argument, int64_t begin, int64_t end, const wf_cp
     const job *work = argument;
     const int64_t first = begin * UNIT, count = wf_min(end * UNIT, work->count) - first;
     const void *runs[WF_MAX_OPERANDS] = {0};
-    for (int i = 0; i < work->operand_count; i++)
+    int i = 0;
+    do
         runs[i] = wf_element(work->operands[i]->data, work->working, first);
+    while (++i < work->operand_count);
     apply(work, wf_element(work->result->data, work->working, first), runs, count);
 }
 
@@ -184,7 +209,7 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
     wf_cpu cpu = *worker;
     void *spare = wf_take_scratch(&cpu, BUFFER_BYTES);
     tile_buffer buffers[WF_MAX_OPERANDS];
-    for (int i = 0; i < work->operand_count; i++)
+    for (int i = 0; i < WF_MAX_OPERANDS; i++)
         buffers[i] = (tile_buffer){.elements = wf_take_scratch(&cpu, BUFFER_BYTES)};
 
     const int64_t stop = wf_min(end * UNIT, work->count);
@@ -192,13 +217,14 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
         const wf_run run = wf_first_run(loop, position, stop);
         const int64_t rows = rows_of_tile(loop, &run), columns = wf_min(run.length, TILE_ELEMENTS);
         const void *runs[WF_MAX_OPERANDS] = {0};
-        for (int i = 0; i < work->operand_count; i++) {
+        int i = 0;
+        do {
             const weft_tensor *operand = work->operands[i];
             const wf_operand_tile tile = {
                 wf_element(operand->data, operand->dtype, run.offsets[i]), rows, columns,
                 rows > 1 ? loop->strides[i][loop->rank - 2] : 0, wf_run_stride(loop, i)};
             runs[i] = read_tile(work, operand->dtype, &tile, &buffers[i], spare);
-        }
+        } while (++i < work->operand_count);
         write_tile(work, position, runs, rows * columns, spare);
         position += rows * columns;
     }
@@ -238,7 +264,7 @@ void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft
 void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,
                 const weft_tensor *b) {
     wf_cpu_elementwise(cpu, &(const wf_formula){.function = WF_FN_ADD}, sum,
-                       (const weft_tensor *[WF_MAX_OPERANDS]){a, b});
+                       (const weft_tensor *[WF_MAX_OPERANDS]){a, b, b});
 }
 
 int64_t wf_cpu_find_zero(const weft_tensor *integers) {
