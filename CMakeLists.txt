@@ -24,6 +24,7 @@ set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 include(GNUInstallDirs)
 include(cmake/Flags.cmake)
 include(cmake/Library.cmake)
+include(cmake/Install.cmake)
 
 if(WEFT_PROGRAMS)
   foreach(folder examples bench)
