@@ -186,6 +186,11 @@ static void check_single_gradients(const checker *c) {
                                    .guarded = true});
 }
 
+/* For slow emulators, where only the vector kernels differ from what has run natively. */
+static bool kernels_only(void) {
+    return getenv("WEFT_TEST_KERNELS_ONLY") != NULL;
+}
+
 static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
     checker c = {op_make_problem(row, dtype), row};
     const op_reference *r = &c.problem.reference;
@@ -194,13 +199,18 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
         if (row->inputs[i].flags & IN_VARIABLE)
             c.expected.slots[OP_VARIABLES + i] = r->updated[i].data ? r->updated[i] : r->in[i];
 
-    check(&c, &(op_variant){"forward alone"});
+    if (!kernels_only())
+        check(&c, &(op_variant){"forward alone"});
     const int order = c.problem.order > 0;
     if (order)
         find_expected_derivatives(&c);
     wf_isa best = WF_ISA_BASELINE;
     if (test_device_is_cpu())
         ASSERT_OK(wf_choose_isa(NULL, &best));
+    if (kernels_only()) {
+        check(&c, &(op_variant){"guard bytes", wf_isa_name(best), .order = order, .guarded = true});
+        return;
+    }
     for (int isa = (int)best; isa >= 0; isa--)
         check_instruction_set(&c, wf_isa_name((wf_isa)isa));
     check(&c, &(op_variant){"WEFT_ANY", .order = c.problem.order, .any_leading = true});
@@ -217,7 +227,7 @@ void op_check_row(const op_case *row) {
                   "a row needs a builder, and either a reference or verify");
     bool is_first = true;
     for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
-        if (op_row_has_dtype(row, (weft_dtype)dtype)) {
+        if (op_row_has_dtype(row, (weft_dtype)dtype) && !(dtype == WEFT_F64 && kernels_only())) {
             check_dtype(row, (weft_dtype)dtype, is_first);
             is_first = false;
         }
