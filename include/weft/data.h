@@ -1,4 +1,4 @@
-/* Data sets: arrays read from files, and shuffled batches of their rows. docs/data.md has examples.
+/* Data sets: arrays and tables from files, and shuffled batches of their rows.
  *
  * A reader returns an array that the caller frees, or NULL: WEFT_ERROR_IO if the file cannot be
  * read, WEFT_ERROR_FORMAT if it is damaged, WEFT_ERROR_UNSUPPORTED for a type or rank that Weft
@@ -44,6 +44,53 @@ WEFT_API weft_array *weft_read_npy_from_memory(const void *bytes, size_t size,
 
 /* Writes a host tensor. An existing file is replaced in one step, or left as it was on failure. */
 WEFT_API weft_status weft_write_npy(const char *path, weft_tensor tensor);
+
+/* ---- Tables ---- */
+
+/* Named columns of f64. A column of text holds each cell's index among its sorted categories. */
+typedef struct weft_table weft_table;
+
+typedef enum weft_csv_header {
+    WEFT_CSV_FIND_HEADER = 0,
+    WEFT_CSV_HEADER = 1,
+    WEFT_CSV_NO_HEADER = 2
+} weft_csv_header;
+
+typedef struct weft_csv_options {
+    size_t size;
+    const weft_allocator *allocator; /* NULL: the C library's */
+    int32_t separator;               /* 0: whichever of , ; | and tab fits the file */
+    int32_t decimal_mark;            /* '.' or ','. 0: whichever the numbers show */
+    weft_csv_header header;
+    int32_t allow_missing; /* 1 reads an empty cell, NA and the like as NaN; 0 refuses them */
+} weft_csv_options;
+
+#define WEFT_CSV_DEFAULTS                                                                          \
+    { sizeof(weft_csv_options), NULL, 0, 0, WEFT_CSV_FIND_HEADER, 0 }
+
+/* CSV as people save it, gzipped or not, whatever the locale. What it cannot read, or could read
+ * in two ways, is WEFT_ERROR_FORMAT with the line and column. The caller frees the table. */
+WEFT_API weft_table *weft_read_csv(const char *path, const weft_csv_options *options);
+WEFT_API weft_table *weft_read_csv_from_memory(const void *bytes, size_t size,
+                                               const weft_csv_options *options);
+WEFT_API void weft_table_free(weft_table *table);
+
+/* What these return is valid until the table is freed. Columns count from 0. */
+
+/* A writable view of f64 [rows, columns]. NULL gives a view that every call refuses. */
+WEFT_API weft_tensor weft_table_tensor(const weft_table *table);
+
+/* "" if the file has no header, and NULL if there is no such column. */
+WEFT_API const char *weft_table_column_name(const weft_table *table, int64_t column);
+
+/* The first column with this name, or -1. */
+WEFT_API int64_t weft_table_find_column(const weft_table *table, const char *name);
+
+/* 0 for a column of numbers, and -1 if there is no such column. */
+WEFT_API int64_t weft_table_category_count(const weft_table *table, int64_t column);
+
+/* The text that `index` stands for in a column, or NULL if there is none. */
+WEFT_API const char *weft_table_category(const weft_table *table, int64_t column, int64_t index);
 
 /* ---- Batches ---- */
 

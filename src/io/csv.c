@@ -1,0 +1,327 @@
+/* What a CSV file's cells mean: which are titles, the header, numbers and categories. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arithmetic.h"
+#include "base/options.h"
+#include "io/csv_records.h"
+#include "io/number_text.h"
+#include "io/stream.h"
+#include "io/table.h"
+
+typedef struct reader {
+    weft_csv_options options;
+    weft_table *table;
+    char *text;
+    wf_csv_records split;
+    const wf_csv_record *header, *rows; /* the header may be NULL */
+    int64_t row_count, width;
+} reader;
+
+typedef enum cell_kind { MISSING, NUMERIC, TEXT } cell_kind;
+
+/* NUMERIC takes in what is plainly meant as a number, such as 12% or $1,200, so that it is refused
+ * rather than taken for a category. */
+static cell_kind kind_of(const char *cell) {
+    static const char *const missing[] = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
+    for (size_t i = 0; i < WF_LENGTH(missing); i++)
+        if (strcasecmp(cell, missing[i]) == 0)
+            return MISSING;
+    if (wf_parse_number(cell, '.', NULL) || wf_parse_number(cell, ',', NULL))
+        return NUMERIC;
+    bool has_digit = false;
+    for (const char *at = cell; *at; at++) {
+        const bool is_digit = *at >= '0' && *at <= '9';
+        const bool is_sign = (*at == '-' || *at == '+') && (!has_digit || !at[1]);
+        /* After the ASCII come the bytes of the euro, pound, yen and minus signs and thin spaces.
+         */
+        if (!is_digit && !is_sign &&
+            !strchr(" .,'%$()\xe2\x82\xac\xc2\xa3\xa5\x88\x92\xa0\x80\xaf\x99", *at))
+            return TEXT;
+        has_digit = has_digit || is_digit;
+    }
+    return has_digit ? NUMERIC : TEXT;
+}
+
+static const char *cell_of(const reader *r, const wf_csv_record *record, int64_t column) {
+    return column < record->cell_count ? r->split.cells.items[record->first_cell + column] : "";
+}
+
+static int64_t count_cells(const reader *r, const wf_csv_record *record, cell_kind kind) {
+    int64_t count = 0;
+    for (int64_t column = 0; column < record->cell_count; column++)
+        count += kind_of(cell_of(r, record, column)) == kind;
+    return count;
+}
+
+static weft_status refuse(const reader *r, const wf_csv_record *record, int64_t column,
+                          const char *problem) {
+    const char *name = r->header ? cell_of(r, r->header, column) : "";
+    return wf_fail(WEFT_ERROR_FORMAT, "line %" PRId64 ", column %" PRId64 "%s%.60s%s: \"%.60s\" %s",
+                   record->line, column + 1, *name ? " (" : "", name, *name ? ")" : "",
+                   cell_of(r, record, column), problem);
+}
+
+/* ---- Finding the table ---- */
+
+/* A spreadsheet pads a title with empty cells to the table's width. */
+static bool is_title(const reader *r, const wf_csv_record *record) {
+    if (kind_of(cell_of(r, record, 0)) != TEXT)
+        return false;
+    const int64_t filled = record->cell_count - count_cells(r, record, MISSING);
+    const bool precedes_header = count_cells(r, record + 1, NUMERIC) == 0;
+    return (record->cell_count != r->width || filled < r->width) &&
+           (filled == 1 || precedes_header);
+}
+
+/* Whether most of a column's first cells, from `row` on, are numbers. */
+static bool is_numeric_column(const reader *r, int64_t row, int64_t column) {
+    int64_t counts[3] = {0};
+    for (; row < r->row_count && counts[NUMERIC] + counts[TEXT] < 64; row++)
+        counts[kind_of(cell_of(r, &r->rows[row], column))]++;
+    return counts[NUMERIC] >= counts[TEXT];
+}
+
+static weft_status find_header(reader *r) {
+    bool has_header = r->options.header == WEFT_CSV_HEADER;
+    if (r->options.header == WEFT_CSV_FIND_HEADER) {
+        has_header = count_cells(r, r->rows, NUMERIC) == 0;
+        for (int64_t column = 0; column < r->width && !has_header && r->row_count > 1; column++)
+            if (kind_of(cell_of(r, r->rows, column)) == TEXT && is_numeric_column(r, 1, column))
+                return refuse(r, r->rows, column,
+                              "is not a number. If this line is the header, set that option");
+    }
+    r->header = has_header ? r->rows++ : NULL;
+    r->row_count -= has_header;
+    return WEFT_OK;
+}
+
+static bool is_empty_column(const reader *r, int64_t column) {
+    for (const wf_csv_record *row = r->header ? r->header : r->rows; row < r->rows + r->row_count;
+         row++)
+        if (*cell_of(r, row, column))
+            return false;
+    return true;
+}
+
+static weft_status check_widths(reader *r) {
+    while (r->width > 1 && is_empty_column(r, r->width - 1))
+        r->width--;
+    for (const wf_csv_record *row = r->header ? r->header : r->rows; row < r->rows + r->row_count;
+         row++) {
+        int64_t cells = row->cell_count;
+        while (cells > r->width && !*cell_of(r, row, cells - 1))
+            cells--;
+        if (cells != r->width)
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "line %" PRId64 " has %" PRId64 " cells, where most have %" PRId64,
+                           row->line, cells, r->width);
+    }
+    return WEFT_OK;
+}
+
+static weft_status find_table(reader *r) {
+    r->rows = r->split.records.items;
+    r->row_count = (int64_t)r->split.records.count;
+    for (; r->row_count > 1 && is_title(r, r->rows); r->row_count--)
+        r->rows++;
+    if (r->row_count > 0)
+        WF_TRY(find_header(r));
+    if (r->row_count == 0)
+        return wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
+    if (!r->header && r->rows != r->split.records.items && r->width == 2 &&
+        r->options.separator == ',' && r->options.header == WEFT_CSV_FIND_HEADER)
+        return refuse(r, r->rows - 1, 0,
+                      "may be a title, or name one column with decimal commas: set the header "
+                      "option for the first, or a separator of ; for the second");
+    return check_widths(r);
+}
+
+/* ---- Numbers ---- */
+
+/* As 1,234 does: it may be a whole number, written in groups. */
+static bool may_be_grouped(const char *cell) {
+    cell += strcspn(cell, "0123456789.,");
+    const size_t leading = strspn(cell, "0123456789");
+    return leading >= 1 && leading <= 3 && *cell != '0' && strlen(cell) == leading + 4 &&
+           strspn(cell + leading + 1, "0123456789") == 3;
+}
+
+/* The first number that can be read in only one way decides. */
+static weft_status find_decimal_mark(reader *r) {
+    const wf_csv_record *doubtful = NULL;
+    int64_t doubtful_column = 0;
+    for (const wf_csv_record *row = r->rows; row < r->rows + r->row_count; row++) {
+        for (int64_t column = 0; column < r->width; column++) {
+            const char *cell = cell_of(r, row, column), *mark = strpbrk(cell, ".,");
+            if (!mark || !wf_parse_number(cell, *mark, NULL))
+                continue;
+            if (!may_be_grouped(cell) || (*mark == '.' && r->options.separator != ';')) {
+                r->options.decimal_mark = *mark == '.' ? '.' : ',';
+                return WEFT_OK;
+            }
+            doubtful_column = doubtful ? doubtful_column : column;
+            doubtful = doubtful ? doubtful : row;
+        }
+    }
+    r->options.decimal_mark = '.';
+    return doubtful ? refuse(r, doubtful, doubtful_column,
+                             "may be a fraction or thousands: set the decimal_mark option")
+                    : WEFT_OK;
+}
+
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static weft_status list_categories(const reader *r, int64_t column, wf_table_column *to) {
+    wf_region *region = &r->table->region;
+    const char **texts = wf_region_allocate(region, (size_t)r->row_count, sizeof *texts);
+    if (!texts)
+        return WEFT_ERROR_MEMORY;
+    for (int64_t row = 0; row < r->row_count; row++)
+        texts[row] = cell_of(r, &r->rows[row], column);
+    qsort(texts, (size_t)r->row_count, sizeof *texts, compare_texts);
+    to->categories = texts;
+    for (int64_t row = 0; row < r->row_count; row++) {
+        const int64_t count = to->category_count;
+        if (kind_of(texts[row]) == MISSING || (count && strcmp(texts[row], texts[count - 1]) == 0))
+            continue;
+        texts[count] = wf_region_format(region, "%s", texts[row]);
+        if (!texts[count])
+            return WEFT_ERROR_MEMORY;
+        to->category_count++;
+    }
+    return WEFT_OK;
+}
+
+static weft_status read_cell(const reader *r, const wf_csv_record *row, int64_t column,
+                             double *to) {
+    const wf_table_column *c = &r->table->columns[column];
+    const char *cell = cell_of(r, row, column);
+    const char mark = (char)r->options.decimal_mark;
+    if (!c->categories && wf_parse_number(cell, mark, to))
+        return WEFT_OK;
+    const cell_kind kind = kind_of(cell);
+    *to = NAN;
+    if (kind == MISSING)
+        return r->options.allow_missing
+                   ? WEFT_OK
+                   : refuse(r, row, column, "is a missing value: fill it in, or set allow_missing");
+    if (!c->categories)
+        return refuse(r, row, column,
+                      kind == TEXT  ? "is not a number"
+                      : mark == '.' ? "is not a plain number, such as -1234.5"
+                                    : "is not a plain number, such as -1234,5");
+    const char **found =
+        bsearch(&cell, c->categories, (size_t)c->category_count, sizeof cell, compare_texts);
+    *to = (double)(found - c->categories);
+    return WEFT_OK;
+}
+
+static weft_status fill_table(const reader *r) {
+    weft_table *table = r->table;
+    table->columns = wf_region_allocate(&table->region, (size_t)r->width, sizeof *table->columns);
+    double *numbers =
+        wf_region_allocate(&table->region, (size_t)(r->row_count * r->width), sizeof *numbers);
+    if (!table->columns || !numbers)
+        return WEFT_ERROR_MEMORY;
+    table->tensor = WEFT_TENSOR(numbers, r->row_count, r->width);
+    for (int64_t column = 0; column < r->width; column++) {
+        wf_table_column *c = &table->columns[column];
+        c->name =
+            wf_region_format(&table->region, "%s", r->header ? cell_of(r, r->header, column) : "");
+        if (!c->name)
+            return WEFT_ERROR_MEMORY;
+        if (!is_numeric_column(r, 0, column))
+            WF_TRY(list_categories(r, column, c));
+    }
+    for (int64_t row = 0; row < r->row_count; row++)
+        for (int64_t column = 0; column < r->width; column++)
+            WF_TRY(read_cell(r, &r->rows[row], column, numbers++));
+    return WEFT_OK;
+}
+
+/* ---- Reading ---- */
+
+static weft_status load_text(reader *r, wf_stream *stream) {
+    uint64_t length;
+    WF_TRY(wf_stream_measure(stream, 0, &length));
+    r->text = wf_allocate(&r->table->allocator, length + 1);
+    if (!r->text)
+        return WEFT_ERROR_MEMORY;
+    size_t count;
+    WF_TRY(wf_stream_read(stream, r->text, length, &count));
+    r->text[count] = '\0';
+    if (strlen(r->text) == count)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "it has zero bytes, as UTF-16 text and workbooks do: save it "
+                                      "as CSV in UTF-8");
+}
+
+static weft_status parse_text(reader *r) {
+    char *text = r->text + (strncmp(r->text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    if (!r->options.separator)
+        r->options.separator = (unsigned char)wf_csv_find_separator(text);
+    r->width = wf_csv_find_width(text, (char)r->options.separator);
+    WF_TRY(wf_csv_split(text, (char)r->options.separator, &r->table->allocator, &r->split));
+    WF_TRY(find_table(r));
+    if (!r->options.decimal_mark)
+        WF_TRY(find_decimal_mark(r));
+    return fill_table(r);
+}
+
+static weft_status check_options(const weft_csv_options *options) {
+    const int32_t separator = options->separator, mark = options->decimal_mark;
+    if (separator < 0 || separator > '~' || (separator && strchr("\"\r\n", separator)))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "character %d cannot be the separator", separator);
+    if (mark && mark != '.' && mark != ',')
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the decimal mark must be a point or a comma");
+    if ((unsigned)options->header > WEFT_CSV_NO_HEADER)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the header option %d is unknown", options->header);
+    return WEFT_OK;
+}
+
+static weft_status read_source(reader *r, const wf_source *source, const weft_csv_options *given) {
+    weft_allocator allocator;
+    WF_TRY(WF_READ_OPTIONS(&r->options, given));
+    WF_TRY(check_options(&r->options));
+    WF_TRY(wf_choose_allocator(&allocator, r->options.allocator, NULL));
+    r->table = wf_table_new(&allocator);
+    if (!r->table)
+        return WEFT_ERROR_MEMORY;
+    wf_stream stream;
+    const bool failed =
+        wf_stream_open(&stream, source, &allocator) || load_text(r, &stream) || parse_text(r);
+    wf_stream_close(&stream);
+    wf_release(&allocator, r->split.cells.items);
+    wf_release(&allocator, r->split.records.items);
+    wf_release(&allocator, r->text);
+    return failed ? weft_last_status() : WEFT_OK;
+}
+
+static weft_table *read_and_close(wf_source *source, weft_status opened,
+                                  const weft_csv_options *options) {
+    reader r = {.options = WEFT_CSV_DEFAULTS};
+    if (opened || read_source(&r, source, options)) {
+        wf_fail_within("%s", source->name);
+        weft_table_free(r.table);
+        r.table = NULL;
+    }
+    wf_source_close(source);
+    return r.table;
+}
+
+weft_table *weft_read_csv(const char *path, const weft_csv_options *options) {
+    wf_source source;
+    return read_and_close(&source, wf_source_open(&source, path), options);
+}
+
+weft_table *weft_read_csv_from_memory(const void *bytes, size_t size,
+                                      const weft_csv_options *options) {
+    wf_source source;
+    return read_and_close(&source, wf_source_from_memory(&source, bytes, size), options);
+}

@@ -1,0 +1,25 @@
+/* Tables, as their readers fill them. */
+#ifndef WF_IO_TABLE_H
+#define WF_IO_TABLE_H
+
+#include <weft/data.h>
+
+#include "base/memory.h"
+
+typedef struct wf_table_column {
+    const char *name;
+    const char **categories; /* sorted */
+    int64_t category_count;
+} wf_table_column;
+
+struct weft_table {
+    weft_allocator allocator;
+    wf_region region; /* holds everything else */
+    weft_tensor tensor;
+    wf_table_column *columns;
+};
+
+/* With no columns. */
+weft_table *wf_table_new(const weft_allocator *allocator);
+
+#endif
