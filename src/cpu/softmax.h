@@ -1,0 +1,28 @@
+/* Softmax and log-softmax of f32, f16 or bf16, along the middle axis of [outer, length, inner]. */
+#ifndef WF_CPU_SOFTMAX_H
+#define WF_CPU_SOFTMAX_H
+
+#include <weft/tensor.h>
+
+#include "cpu/cpu.h"
+
+typedef struct wf_softmax {
+    weft_dtype dtype;
+    bool logarithmic;
+    int64_t outer, length, inner;
+    const void *input;    /* forward: x. Backward: the forward pass's output */
+    const void *upstream; /* NULL for the forward pass */
+    void *output;         /* may be either of them */
+} wf_softmax;
+
+void wf_cpu_softmax(const wf_cpu *cpu, const wf_softmax *softmax);
+
+typedef struct wf_softmax_kernels {
+    /* An item is a row if `inner` is 1, and otherwise a strip of up to `lanes` columns. */
+    int64_t lanes;
+    wf_task *forward, *backward;
+} wf_softmax_kernels;
+
+WF_DECLARE_KERNELS(wf_softmax_kernels, wf_softmax_kernels);
+
+#endif

@@ -1,0 +1,111 @@
+/* Which parameters an optimizer trains, and with what settings. */
+#include "base/options.h"
+#include "nn/optimizer.h"
+
+/* What the options say of one value. A table of them is indexed by the value's id. */
+typedef struct mention {
+    bool listed, frozen, grouped;
+    wf_parameter_setting setting;
+} mention;
+
+static weft_status check_variables(weft_graph *graph, weft_values list, const char *what) {
+    if (list.count > 0 && !list.items)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the list of %s has a count but no items", what);
+    for (size_t i = 0; i < list.count; i++) {
+        if (!wf_graph_accepts(graph, list.items[i], "a parameter of an optimizer"))
+            return weft_graph_status(graph);
+        if (weft_value_role(list.items[i]) == WEFT_NOT_A_VARIABLE)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "item %zu of %s is not a variable", i, what);
+    }
+    return WEFT_OK;
+}
+
+static weft_status note_group(weft_graph *graph, const void *given, double default_decay,
+                              mention *mentions) {
+    weft_parameter_group group = WEFT_PARAMETER_GROUP_DEFAULTS;
+    WF_TRY(WF_READ_OPTIONS(&group, given));
+    if (group.weight_decay == -1)
+        group.weight_decay = default_decay;
+    WF_TRY(WF_CHECK_NOT_NEGATIVE(group, learning_rate_factor));
+    WF_TRY(WF_CHECK_NOT_NEGATIVE(group, weight_decay));
+    WF_TRY(check_variables(graph, group.parameters, "a group's parameters"));
+    for (size_t i = 0; i < group.parameters.count; i++) {
+        const weft_value *parameter = group.parameters.items[i];
+        mention *said = &mentions[parameter->id];
+        if (said->grouped)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" is in the groups twice", parameter->name);
+        said->grouped = true;
+        said->setting = (wf_parameter_setting){group.learning_rate_factor, group.weight_decay};
+    }
+    return WEFT_OK;
+}
+
+static weft_status note_mentions(weft_graph *graph, const weft_training_options *training,
+                                 double weight_decay, mention *mentions) {
+    WF_TRY(check_variables(graph, training->frozen, "the frozen parameters"));
+    for (size_t i = 0; i < training->frozen.count; i++)
+        mentions[training->frozen.items[i]->id].frozen = true;
+    if (training->group_count > 0 && !training->groups)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "group_count is set, but groups is NULL");
+    /* The caller's struct may be older or newer than ours, so its size is the array's stride. */
+    for (size_t i = 0; i < training->group_count; i++)
+        WF_TRY(note_group(graph, (const char *)training->groups + i * training->groups->size,
+                          weight_decay, mentions));
+    return WEFT_OK;
+}
+
+static weft_status check_given_gradients(weft_graph *graph, const weft_training_options *training) {
+    const weft_values gradients = training->gradients;
+    if (gradients.count > 0 && (!gradients.items || gradients.count != training->parameters.count))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "has %zu gradients for %zu parameters",
+                       gradients.items ? gradients.count : 0, training->parameters.count);
+    for (size_t i = 0; i < gradients.count; i++)
+        if (!wf_graph_accepts(graph, gradients.items[i], "a gradient of an optimizer"))
+            return weft_graph_status(graph);
+    return WEFT_OK;
+}
+
+static weft_status note_listed(const weft_value *parameter, mention *said) {
+    if (!wf_is_float(wf_dtype_of(parameter)))
+        return wf_fail(WEFT_ERROR_DTYPE, "cannot train \"%s\", which is %s", parameter->name,
+                       weft_dtype_name(wf_dtype_of(parameter)));
+    if (said->listed)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" is listed twice", parameter->name);
+    said->listed = true;
+    return WEFT_OK;
+}
+
+weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
+                                 const weft_training_options *training, double weight_decay,
+                                 wf_trained *trained) {
+    WF_TRY(check_variables(graph, training->parameters, "the parameters"));
+    WF_TRY(check_given_gradients(graph, training));
+    const bool listed = training->parameters.count > 0;
+    const weft_values candidates = listed ? training->parameters : weft_graph_variables(graph);
+    mention *mentions = wf_region_allocate(scratch, (size_t)graph->value_count, sizeof *mentions);
+    *trained = (wf_trained){
+        .parameters = wf_region_allocate(scratch, candidates.count, sizeof(weft_value *)),
+        .gradients = wf_region_allocate(scratch, candidates.count, sizeof(weft_value *)),
+        .settings = wf_region_allocate(scratch, candidates.count, sizeof(wf_parameter_setting))};
+    if (!mentions || !trained->parameters || !trained->gradients || !trained->settings)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(note_mentions(graph, training, weight_decay, mentions));
+
+    for (size_t i = 0; i < candidates.count; i++) {
+        weft_value *parameter = candidates.items[i];
+        mention *said = &mentions[parameter->id];
+        if (listed)
+            WF_TRY(note_listed(parameter, said));
+        else if (weft_value_role(parameter) != WEFT_PARAMETER ||
+                 !wf_is_float(wf_dtype_of(parameter)))
+            continue;
+        if (said->frozen)
+            continue;
+        const size_t index = trained->count++;
+        trained->parameters[index] = parameter;
+        trained->gradients[index] = training->gradients.count ? training->gradients.items[i] : NULL;
+        trained->settings[index] =
+            said->grouped ? said->setting : (wf_parameter_setting){1, weight_decay};
+    }
+    return WEFT_OK;
+}
