@@ -80,12 +80,12 @@ typedef struct weft_training_options {
     /* The scope of the state, as in "optimizer.fc1.weight.exp_avg". NULL: "optimizer", or if that
      * is taken "optimizer_2" and so on. */
     const char *name;
-    /* What to train, each listed once. Empty: every float parameter built so far. Those that the
+    /* What to train, each listed once. Empty: every parameter built so far. Those that the
      * loss does not depend on are left alone, and so are the frozen ones. */
     weft_values parameters;
     weft_values frozen;
-    /* In place of a loss, which is then NULL: the gradient of each of `parameters`, in its shape and
-     * its type, or f32 for f16 and bf16. */
+    /* In place of a loss, which is then NULL: the gradient of each of `parameters`, in its shape
+     * and its type, or f32 for f16 and bf16. */
     weft_values gradients;
     const weft_parameter_group *groups; /* an array; no parameter may be in two */
     size_t group_count;

@@ -1,4 +1,5 @@
-/* Each optimizer's options, checked and turned into a wf_optimizer. Moments have PyTorch's names. */
+/* Each optimizer's options, checked and turned into a wf_optimizer. Moments have PyTorch's names.
+ */
 #include "base/options.h"
 #include "nn/optimizer.h"
 

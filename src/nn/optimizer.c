@@ -222,8 +222,9 @@ static weft_status add_update(builder *b, weft_value **update) {
         WF_TRY(fill_slots(b, i, inputs + WF_STEP_CONTROLS + i * WF_SLOTS));
     for (int i = 0; i < WF_STEP_CONTROLS; i++)
         inputs[i] = b->controls[i];
-    inputs[WF_STEP_SETTINGS] = weft_constant(
-        g, weft_tensor_view(trained->settings, WEFT_F64, WEFT_SHAPE((int64_t)trained->count, 2), 0));
+    inputs[WF_STEP_SETTINGS] =
+        weft_constant(g, weft_tensor_view(trained->settings, WEFT_F64,
+                                          WEFT_SHAPE((int64_t)trained->count, 2), 0));
     if (b->training.max_gradient_norm > 0 || b->training.loss_scaling)
         inputs[WF_STEP_GRADIENT_NORM] =
             weft_global_norm(g, (weft_values){trained->gradients, trained->count});

@@ -96,8 +96,7 @@ weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
         mention *said = &mentions[parameter->id];
         if (listed)
             WF_TRY(note_listed(parameter, said));
-        else if (weft_value_role(parameter) != WEFT_PARAMETER ||
-                 !wf_is_float(wf_dtype_of(parameter)))
+        else if (weft_value_role(parameter) != WEFT_PARAMETER)
             continue;
         if (said->frozen)
             continue;

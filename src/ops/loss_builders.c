@@ -45,6 +45,13 @@ static weft_value *widened(weft_graph *graph, weft_value *x) {
     return weft_cast(graph, x, wf_compute_dtype(weft_value_dtype(x)));
 }
 
+/* Broadcasting each to the other fails unless their shapes turn out equal, and then is free. */
+static void widen_pair(weft_graph *graph, weft_value **prediction, weft_value **target) {
+    weft_value *a = widened(graph, *prediction), *b = widened(graph, *target);
+    *prediction = weft_broadcast_like(graph, a, b);
+    *target = weft_broadcast_like(graph, b, a);
+}
+
 /* Optional weights may have the prediction's type or the loss's. */
 static weft_value *weights_for(weft_graph *graph, weft_value *weights,
                                const weft_value *prediction) {
@@ -84,7 +91,7 @@ static weft_value *loss_of_probabilities(weft_graph *g, weft_value *log_p, weft_
                                          const weft_cross_entropy_options *options) {
     const int64_t axis = options->class_axis;
     const double smoothing = options->label_smoothing;
-    targets = weft_reshape_like(g, widened(g, targets), log_p); /* so that it cannot broadcast */
+    widen_pair(g, &log_p, &targets);
     if (smoothing > 0) {
         weft_value *classes = weft_count(g, log_p, weft_value_dtype(log_p), WEFT_AXES(axis));
         weft_value *share = weft_mul_scalar(g, weft_reciprocal(g, classes), smoothing);
@@ -141,13 +148,6 @@ static weft_status check_pair(const weft_value *prediction, const weft_value *ta
         return wf_fail(WEFT_ERROR_ARGUMENT, "the options' reserved field must be zero");
     WF_TRY(check_prediction(prediction, reduction));
     return check_target(prediction, target);
-}
-
-/* Broadcasting each to the other fails unless their shapes turn out equal, and then is free. */
-static void widen_pair(weft_graph *graph, weft_value **prediction, weft_value **target) {
-    weft_value *a = widened(graph, *prediction), *b = widened(graph, *target);
-    *prediction = weft_broadcast_like(graph, a, b);
-    *target = weft_broadcast_like(graph, b, a);
 }
 
 static weft_value *difference(weft_graph *graph, weft_value *prediction, weft_value *target) {

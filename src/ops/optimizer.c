@@ -66,7 +66,8 @@ static weft_status check_parameter(weft_infer_context *context, int first) {
         return wf_fail(WEFT_ERROR_ARGUMENT, "the inputs from %d on are no parameter's", first);
     WF_TRY(wf_check_parameter_gradient(parameter, gradient));
     if (accumulates)
-        WF_TRY(check_input(context, first + WF_SLOT_GRADIENT, wide, *wf_shape_of(parameter), false));
+        WF_TRY(
+            check_input(context, first + WF_SLOT_GRADIENT, wide, *wf_shape_of(parameter), false));
     weft_infer_use(context, first + WF_SLOT_PARAMETER, WEFT_USE_UPDATE);
     for (int slot = WF_SLOT_MASTER; slot < WF_SLOTS; slot++)
         WF_TRY(check_input(context, first + slot, wide, *wf_shape_of(parameter), true));
@@ -114,12 +115,29 @@ static weft_status compute_step(weft_compute_context *context) {
 
 #define FIELD(name) WEFT_ATTRIBUTE(wf_step_attributes, name)
 
-static const weft_attribute step_fields[] = {
-    FIELD(algorithm), FIELD(beta1), FIELD(beta2), FIELD(dampening), FIELD(epsilon),
-    FIELD(learning_rate_decay), FIELD(nesterov), FIELD(max_gradient_norm),
-    FIELD(accumulation_steps), FIELD(growth_factor), FIELD(backoff_factor), FIELD(growth_interval),
-    FIELD(schedule), FIELD(maximize), FIELD(warmup_steps), FIELD(total_steps), FIELD(period),
-    FIELD(patience), FIELD(cooldown), FIELD(gamma), FIELD(min_factor), FIELD(threshold), {0}};
+static const weft_attribute step_fields[] = {FIELD(algorithm),
+                                             FIELD(beta1),
+                                             FIELD(beta2),
+                                             FIELD(dampening),
+                                             FIELD(epsilon),
+                                             FIELD(learning_rate_decay),
+                                             FIELD(nesterov),
+                                             FIELD(max_gradient_norm),
+                                             FIELD(accumulation_steps),
+                                             FIELD(growth_factor),
+                                             FIELD(backoff_factor),
+                                             FIELD(growth_interval),
+                                             FIELD(schedule),
+                                             FIELD(maximize),
+                                             FIELD(warmup_steps),
+                                             FIELD(total_steps),
+                                             FIELD(period),
+                                             FIELD(patience),
+                                             FIELD(cooldown),
+                                             FIELD(gamma),
+                                             FIELD(min_factor),
+                                             FIELD(threshold),
+                                             {0}};
 
 const weft_op wf_optimizer_step_op = {
     .size = sizeof(weft_op),

@@ -90,14 +90,9 @@ WF_INLINE double wf_scheduled_rate(const wf_step_attributes *a, double rate, int
 }
 
 WF_INLINE wf_update_rule wf_rule_after(const wf_step_attributes *a, int64_t steps) {
-    wf_update_rule rule = {(wf_algorithm)a->algorithm,
-                           a->nesterov != 0,
-                           0,
-                           1,
-                           {a->beta1, a->beta2},
-                           {1 - a->beta1, 1 - a->beta2},
-                           {1, 1},
-                           a->epsilon};
+    wf_update_rule rule = {
+        (wf_algorithm)a->algorithm,   a->nesterov != 0, 0,         1, {a->beta1, a->beta2},
+        {1 - a->beta1, 1 - a->beta2}, {1, 1},           a->epsilon};
     if (rule.algorithm == WF_SGD || rule.algorithm == WF_RMSPROP) {
         rule.take[0] = steps == 0 ? 1 : 1 - a->dampening;
     } else if (rule.algorithm == WF_ADAGRAD) {

@@ -83,7 +83,8 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
     const float largest = loss->statistics[2 * sample], log_sum = loss->statistics[2 * sample + 1];
     FOR_EACH_VECTOR(row, {
         const int64_t first_class = at - row.start;
-        const vec p = vec_exp_bounded((vec_load_as(dtype, loss->scores, at, count) - largest) - log_sum);
+        const vec p =
+            vec_exp_bounded((vec_load_as(dtype, loss->scores, at, count) - largest) - log_sum);
         const int lane = (int)wf_max(-1, wf_min(label - first_class, LANES));
         const vec target = vec_select(vec_lane_numbers() == lane, vec_splat((float)own), (vec){0}) +
                            spread * weights_at(loss->weights, first_class, count);

@@ -24,8 +24,9 @@ WF_ALWAYS_INLINE void softmax_line(line along, weft_dtype dtype, const void *x, 
     });
     const vec scale = 1 / line_total(along, &sum);
     FOR_EACH_VECTOR(along, {
-        const vec power = dtype == WEFT_F32 ? vec_load_as(dtype, y, at, count)
-                                            : vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest);
+        const vec power = dtype == WEFT_F32
+                              ? vec_load_as(dtype, y, at, count)
+                              : vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest);
         vec_store_as(dtype, y, at, power * scale, count);
     });
 }

@@ -74,8 +74,8 @@ WF_ALWAYS_INLINE vec line_max(line along, weft_dtype dtype, const void *x) {
 
 WF_ALWAYS_INLINE vec line_sum_of_exp(line along, weft_dtype dtype, const void *x, vec largest) {
     line_sum sum = {0};
-    FOR_EACH_VECTOR(along,
-                    add_term(&sum, vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest), count));
+    FOR_EACH_VECTOR(
+        along, add_term(&sum, vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest), count));
     return line_total(along, &sum);
 }
 
