@@ -202,7 +202,7 @@ void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *fr
                     .plane.rows = 1,
                     .outer = wf_loop_over(&to->shape, (const weft_tensor *[]){to, from}, 2)};
     job.plane.columns = take_axis(&job, job.outer.rank - 1, job.plane.column_step);
-    const int64_t grain = GRAIN_BYTES / job.element_bytes;
+    const int64_t grain = GRAIN_BYTES / (int64_t)weft_dtype_size(to->dtype);
     if (job.outer.count == 1) {
         wf_parallel_for(cpu, job.plane.columns, grain, copy_line, &job);
         return;
