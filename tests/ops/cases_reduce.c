@@ -217,6 +217,8 @@ static const op_case rows[] = {
     {REDUCTION("sum_long_rows", sum) {{DIMS(2, 70001)}}, .ints = {0, 1, 1}, LARGE_F32},
     {REDUCTION("sum_long_columns", sum) {{DIMS(2, 139, 531)}}, .ints = {0, 1, 1}, LARGE_F32},
     {REDUCTION("sum_many_rows", sum) {{DIMS(22001, 3)}}, .ints = {0, 1, 1}, LARGE_F32},
+    {REDUCTION("sum_narrow_columns", sum) {{DIMS(2, 203, 3)}}, .ints = {0, 1, 1},
+     .flags = OP_NO_GRADIENT},
     {REDUCTION("mean", mean) {{DIMS(4, 3, 19)}}, .ints = {0, 2, 0, 2}, TWICE},
     {REDUCTION("mean_kept", mean) {{DIMS(5, 18)}}, .ints = {1, 1, 0}},
     {REDUCTION("mean_long", mean) {{DIMS(2100, 33), .low = 1, .high = 3}}, .ints = {0, 1, 0},

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "cpu/simd/math.h"
 #include "cpu/simd/storage.h"
 
 enum { ROW_LEAF = 128 * LANES, COLUMN_LEAF = 128, ROWS_AT_ONCE = 8 };
@@ -15,16 +16,12 @@ WF_ALWAYS_INLINE vec identity(wf_reduction reduction) {
                                                    : 0.0F);
 }
 
-WF_ALWAYS_INLINE ivec is_nan(vec x) {
-    return ((ivec)x & INT32_MAX) > 0x7f800000;
-}
-
 WF_ALWAYS_INLINE vec combine(wf_reduction reduction, vec a, vec b) {
     switch (reduction) {
     case WF_REDUCE_MAX:
-        return vec_select(is_nan(a), a, vec_max(a, b));
+        return vec_select(vec_is_nan(a), a, vec_max(a, b));
     case WF_REDUCE_MIN:
-        return vec_select(is_nan(a), a, vec_min(a, b));
+        return vec_select(vec_is_nan(a), a, vec_min(a, b));
     case WF_REDUCE_PROD:
         return a * b;
     default:
@@ -112,6 +109,14 @@ WF_ALWAYS_INLINE void column_leaves(wf_reduction reduction, weft_dtype dtype,
     }
 }
 
+static void combine_into(const wf_reduce_block *block, float *results, const float *others) {
+    for (int64_t i = 0; i < block->count; i += LANES) {
+        const int count = (int)wf_min(LANES, block->count - i);
+        const vec a = vec_load_first(results + i, count), b = vec_load_first(others + i, count);
+        vec_store_first(results + i, combine(block->reduction, a, b), count);
+    }
+}
+
 typedef void reducer(const wf_reduce_block *block, float *results);
 
 /* `step` is the distance between the elements of a line. */
@@ -124,11 +129,7 @@ static void reduce_halves(reducer *reduce, const wf_reduce_block *block, int64_t
     float others[WF_REDUCE_TILE];
     reduce(&first, results);
     reduce(&second, others);
-    for (int64_t i = 0; i < block->count; i += LANES) {
-        const int count = (int)wf_min(LANES, block->count - i);
-        const vec a = vec_load_first(results + i, count), b = vec_load_first(others + i, count);
-        vec_store_first(results + i, combine(block->reduction, a, b), count);
-    }
+    combine_into(block, results, others);
 }
 
 static void reduce_rows(const wf_reduce_block *block, float *results) {
@@ -144,9 +145,29 @@ static void reduce_rows(const wf_reduce_block *block, float *results) {
     }
 }
 
+static reducer reduce_columns;
+
+/* Rows narrower than a vector fill whole ones when LANES of them are read as a single row. */
+static void reduce_narrow_columns(const wf_reduce_block *block, float *results) {
+    const int64_t width = block->count, wide_rows = block->length / LANES;
+    float partials[WF_REDUCE_TILE];
+    wf_reduce_block wide = *block, rest = *block;
+    wide.count = wide.stride = width * LANES;
+    wide.length = wide_rows;
+    reduce_columns(&wide, partials);
+    reduce_columns(&(wf_reduce_block){block->reduction, WEFT_F32, partials, width, LANES, width},
+                   results);
+    rest.x = wf_element(block->x, block->dtype, wide_rows * wide.stride);
+    rest.length %= LANES;
+    reduce_columns(&rest, partials);
+    combine_into(block, results, partials);
+}
+
 static void reduce_columns(const wf_reduce_block *block, float *results) {
     if (block->length <= COLUMN_LEAF)
         SPECIALIZED(column_leaves, block, results);
+    else if (block->stride < LANES)
+        reduce_narrow_columns(block, results);
     else
         reduce_halves(reduce_columns, block, COLUMN_LEAF, block->stride, results);
 }
@@ -166,7 +187,8 @@ typedef struct leaders {
 } leaders;
 
 WF_ALWAYS_INLINE void challenge(leaders *best, vec value, ivec position, ivec valid) {
-    const ivec wins = ((value > best->value) | (is_nan(value) & ~is_nan(best->value))) & valid;
+    const ivec wins =
+        ((value > best->value) | (vec_is_nan(value) & ~vec_is_nan(best->value))) & valid;
     best->value = vec_select(wins, value, best->value);
     best->position = (wins & position) | (~wins & best->position);
 }
@@ -185,7 +207,7 @@ static void find_in_rows(const wf_reduce_block *block, int64_t *positions) {
             challenge(&best, sign * vec_load_as(block->dtype, block->x, start + i, rest),
                       vec_lane_numbers() + (int32_t)i, vec_first_lanes(rest));
         const vec top = vec_splat(combine_lanes(WF_REDUCE_MAX, best.value));
-        const ivec leads = (best.value == top) | is_nan(best.value);
+        const ivec leads = (best.value == top) | vec_is_nan(best.value);
         const ivec candidates = (leads & best.position) | (~leads & INT32_MAX);
         int64_t first = INT32_MAX;
         for (int lane = 0; lane < LANES; lane++)
