@@ -1,0 +1,129 @@
+#include "cpu/simd/attention.h"
+
+#include <float.h>
+
+#include "cpu/simd/math.h"
+#include "cpu/simd/random.h"
+#include "cpu/simd/storage.h"
+
+typedef uint8_t byte_vec __attribute__((vector_size(WF_LANES)));
+
+static void pack_bools(float *to, int64_t to_stride, const wf_matrix *from, int64_t rows,
+                       int64_t columns) {
+    for (int64_t i = 0; i < rows; i++, to += to_stride) {
+        const uint8_t *row = (const uint8_t *)from->data + i * from->row_stride;
+        int64_t j = 0;
+        for (; from->column_stride == 1 && j + LANES <= columns; j += LANES) {
+            byte_vec bytes;
+            memcpy(&bytes, row + j, sizeof bytes);
+            const ivec hidden = __builtin_convertvector(bytes == 0, ivec);
+            vec_store(to + j, vec_select(hidden, vec_splat(-INFINITY), (vec){0}));
+        }
+        for (; j < columns || j % LANES; j++)
+            to[j] = j < columns && row[j * from->column_stride] ? 0 : -INFINITY;
+    }
+}
+
+/* Scaled and masked, with -infinity for the keys that the row does not see, and past the last. */
+WF_ALWAYS_INLINE vec load_scores(const wf_scores *scores, int64_t row, int64_t column) {
+    const int64_t at = row * scores->stride + column;
+    const int64_t seen = wf_min(scores->columns, scores->diagonal + row + 1);
+    vec score = vec_load(scores->data + at) * scores->scale;
+    if (scores->mask)
+        score += vec_load(scores->mask + at);
+    return vec_select(vec_first_lanes((int)(seen - column)), score, vec_splat(-INFINITY));
+}
+
+WF_ALWAYS_INLINE vec drop(const wf_scores *scores, int64_t row, int64_t column, vec x) {
+    if (!scores->dropout)
+        return x;
+    return vec_dropout(scores->dropout, scores->first_index + row * scores->row_indices + column, x);
+}
+
+/* Never below the lowest float, so that a row of -infinity gives zeros and not NaN. */
+WF_ALWAYS_INLINE float mask_and_find_largest(const wf_scores *scores, int64_t row, float so_far) {
+    vec largest = vec_splat(so_far);
+    for (int64_t j = 0; j < scores->columns; j += LANES) {
+        const vec score = load_scores(scores, row, j);
+        vec_store(scores->data + row * scores->stride + j, score);
+        largest = vec_max(score, largest);
+    }
+    return vec_max_lanes(largest)[0];
+}
+
+static void exponentiate(const wf_scores *given, const wf_running_softmax *softmax, bool is_first) {
+    const wf_scores scores = *given; /* which the stores cannot alias */
+    for (int64_t i = 0; i < scores.rows; i++) {
+        const float before = is_first ? -FLT_MAX : softmax->largest[i];
+        softmax->largest[i] = mask_and_find_largest(&scores, i, before);
+        if (is_first) {
+            softmax->sums[i] = 0;
+        } else if (softmax->largest[i] > before) {
+            const vec shrink = vec_exp_bounded(vec_splat(before - softmax->largest[i]));
+            float *result = softmax->results + i * softmax->results_stride;
+            for (int64_t j = 0; j < softmax->results_stride; j += LANES)
+                vec_store(result + j, vec_load(result + j) * shrink);
+            softmax->sums[i] *= shrink[0];
+        }
+    }
+    for (int64_t i = 0; i < scores.rows; i++) {
+        float *row = scores.data + i * scores.stride;
+        const vec largest = vec_splat(softmax->largest[i]);
+        vec sum = {0};
+        for (int64_t j = 0; j < scores.columns; j += LANES) {
+            const vec weight = vec_exp_bounded(vec_load(row + j) - largest);
+            sum += weight;
+            vec_store(row + j, drop(&scores, i, j, weight));
+        }
+        softmax->sums[i] += vec_sum_lanes(sum)[0];
+    }
+}
+
+static void normalize(const wf_running_softmax *softmax, const wf_matrix *to, int64_t rows,
+                      int64_t columns, float *statistics) {
+    const wf_matrix out = *to;
+    for (int64_t i = 0; i < rows; i++) {
+        const float *result = softmax->results + i * softmax->results_stride;
+        const float reciprocal = softmax->sums[i] == 0 ? 0 : 1 / softmax->sums[i];
+        for (int64_t j = 0; j < columns; j += LANES)
+            vec_store_as(out.dtype, (void *)out.data, i * out.row_stride + j,
+                         vec_load(result + j) * reciprocal, (int)wf_min(LANES, columns - j));
+        if (statistics) {
+            statistics[2 * i] = softmax->largest[i];
+            statistics[2 * i + 1] = reciprocal;
+        }
+    }
+}
+
+static void dot_rows(float *dots, const float *a, const float *b, int64_t rows, int64_t columns,
+                     int64_t stride) {
+    for (int64_t i = 0; i < rows; i++, a += stride, b += stride) {
+        vec sum = {0};
+        for (int64_t j = 0; j < columns; j += LANES)
+            sum = vec_fma(vec_load(a + j), vec_load(b + j), sum);
+        dots[i] = vec_sum_lanes(sum)[0];
+    }
+}
+
+static void differentiate(const wf_scores *given, const wf_score_gradients *given_gradients) {
+    const wf_scores scores = *given;
+    const wf_score_gradients gradients = *given_gradients;
+    for (int64_t i = 0; i < scores.rows; i++) {
+        const float largest = gradients.statistics[2 * i];
+        const float reciprocal = gradients.statistics[2 * i + 1], mean = gradients.means[i];
+        for (int64_t j = 0; j < scores.columns; j += LANES) {
+            const int64_t at = i * scores.stride + j;
+            const vec weight = vec_exp_bounded(load_scores(&scores, i, j) - largest) * reciprocal;
+            const vec kept = drop(&scores, i, j, vec_splat(1));
+            const vec gradient = weight * (kept * vec_load(gradients.data + at) - mean);
+            vec_store(scores.data + at, weight * kept);
+            vec_store(gradients.data + at, gradient * scores.scale);
+            if (gradients.mask)
+                vec_store_first(gradients.mask + i * gradients.mask_stride + j, gradient,
+                                (int)wf_min(LANES, scores.columns - j));
+        }
+    }
+}
+
+const wf_attention_kernels WF_FOR_THIS_ISA(wf_attention_kernels) = {
+    pack_bools, exponentiate, normalize, dot_rows, differentiate};
