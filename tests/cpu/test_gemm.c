@@ -1,0 +1,162 @@
+/* Seeded random products, in every layout and type, against sums in f64. */
+#include "base/random.h"
+#include "cpu/gemm.h"
+#include "cpu/pool.h"
+
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "support/fixtures.h"
+
+enum { THREADS = 4 };
+
+typedef struct dice {
+    uint64_t key, count;
+} dice;
+
+static int64_t roll(dice *rolls, int64_t sides) {
+    return (int64_t)(wf_random_bits(rolls->key, rolls->count++) % (uint64_t)sides);
+}
+
+static void *random_elements(dice *rolls, weft_dtype dtype, int64_t count) {
+    return test_random(dtype, WEFT_SHAPE(count), -2, 2, (uint64_t)roll(rolls, 1000)).data;
+}
+
+/* By rows or by columns, with gaps, backwards, or with no dense axis. It ends with its last
+ * element, so that a sanitizer sees any read past that. */
+static wf_matrix random_matrix(dice *rolls, weft_dtype dtype, int64_t rows, int64_t columns) {
+    const bool by_columns = roll(rolls, 2), backwards = roll(rolls, 8) == 0;
+    const int64_t runs = by_columns ? columns : rows, length = by_columns ? rows : columns;
+    const int64_t inner = roll(rolls, 8) ? 1 : 2, outer = length * inner + roll(rolls, 3);
+    const int64_t last_run = wf_max(runs - 1, 0) * outer;
+    void *data = random_elements(rolls, dtype, last_run + length * inner);
+    const wf_matrix matrix = {wf_element(data, dtype, backwards ? last_run : 0), dtype,
+                              backwards ? -outer : outer, inner};
+    return by_columns ? wf_transposed(matrix) : matrix;
+}
+
+static double *widened(wf_matrix matrix, int64_t rows, int64_t columns) {
+    double *numbers = test_allocate((size_t)(rows * columns), sizeof *numbers);
+    for (int64_t i = 0; i < rows * columns; i++)
+        numbers[i] =
+            wf_load_double(matrix.data, matrix.dtype,
+                           i / columns * matrix.row_stride + i % columns * matrix.column_stride);
+    return numbers;
+}
+
+static weft_tensor expected_of(const wf_product *p, weft_tensor before) {
+    const double *a = widened(p->a, p->m, p->k), *b = widened(wf_transposed(p->b), p->n, p->k);
+    const weft_tensor expected = test_zeros(WEFT_F64, before.shape);
+    ASSERT_OK(weft_tensor_copy(expected, before));
+    for (int64_t i = 0; i < p->m; i++) {
+        for (int64_t j = 0; j < p->n; j++) {
+            double *c = (double *)expected.data + i * p->c_row_stride + j;
+            double sum = p->accumulate ? *c : 0;
+            for (int64_t step = 0; step < p->k; step++)
+                sum += a[i * p->k + step] * b[j * p->k + step];
+            *c = sum + (p->column_bias ? wf_load_double(p->column_bias, p->c_dtype, j) : 0) +
+                 (p->row_bias ? wf_load_double(p->row_bias, p->c_dtype, i) : 0);
+        }
+    }
+    return expected;
+}
+
+typedef struct visit_log {
+    const wf_product *product;
+    double *copies; /* each element of c is added here as its block is reported */
+} visit_log;
+
+static void log_block(void *argument, wf_block block, const wf_cpu *worker) {
+    const visit_log *visits = argument;
+    const wf_product *p = visits->product;
+    memset(worker->scratch, 0xff, 4096);
+    for (int64_t i = block.row; i < block.row + block.rows; i++)
+        for (int64_t j = block.column; j < block.column + block.columns; j++)
+            visits->copies[i * p->n + j] += wf_load_double(p->c, p->c_dtype, i * p->c_row_stride + j);
+}
+
+static weft_tensor run_product(const wf_cpu *cpu, wf_product p, weft_tensor before) {
+    const weft_tensor c = test_zeros(before.dtype, before.shape);
+    const weft_tensor reported = test_zeros(WEFT_F64, WEFT_SHAPE(p.m, p.n));
+    visit_log visits = {&p, reported.data};
+    ASSERT_OK(weft_tensor_copy(c, before));
+    p.c = c.data;
+    p.epilogue_argument = &visits;
+    wf_gemm(cpu, &p);
+    if (p.epilogue) {
+        const double *finished = widened((wf_matrix){p.c, p.c_dtype, p.c_row_stride, 1}, p.m, p.n);
+        ASSERT_CLOSE(reported, WEFT_TENSOR(finished, p.m, p.n), 0);
+    }
+    return c;
+}
+
+static wf_product random_product(dice *rolls, int64_t m, int64_t n, int64_t k) {
+    static const weft_dtype types[] = {WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F16,
+                                       WEFT_BF16, WEFT_F64, WEFT_I32, WEFT_I64};
+    const weft_dtype dtype = types[roll(rolls, WF_LENGTH(types))];
+    const bool mixes = wf_compute_dtype(dtype) == WEFT_F32;
+    wf_product p = {.m = m, .n = n, .k = k, .c_dtype = dtype};
+    p.a = random_matrix(rolls, mixes ? types[roll(rolls, 6)] : dtype, m, k);
+    p.b = random_matrix(rolls, mixes ? types[roll(rolls, 6)] : dtype, k, n);
+    p.c_row_stride = n + roll(rolls, 2);
+    p.column_bias = roll(rolls, 2) ? random_elements(rolls, dtype, n) : NULL;
+    p.row_bias = roll(rolls, 2) ? random_elements(rolls, dtype, m) : NULL;
+    p.accumulate = roll(rolls, 2);
+    p.epilogue = roll(rolls, 3) ? NULL : log_block;
+    return p;
+}
+
+static void check_product(dice *rolls, const wf_cpu *threaded, int64_t m, int64_t n, int64_t k) {
+    const wf_product p = random_product(rolls, m, n, k);
+    const weft_tensor before = test_random(p.c_dtype, WEFT_SHAPE(m, p.c_row_stride), -2, 2, 1);
+    const weft_tensor expected = expected_of(&p, before);
+    /* Terms of about 1 leave sums of about sqrt(k), and a result near 0 keeps their rounding. */
+    const double growth = wf_is_half(p.c_dtype) ? 1 : wf_max(1, (int64_t)sqrt((double)k) / 4);
+    for (int isa = WF_ISA_BASELINE; isa <= (int)threaded->isa; isa++) {
+        wf_cpu cpu = *threaded;
+        cpu.isa = (wf_isa)isa;
+        const weft_tensor c = run_product(&cpu, p, before);
+        ASSERT_CLOSE(c, expected, test_tolerance(p.c_dtype) * growth);
+        cpu.threads = 1;
+        cpu.pool = NULL;
+        ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
+    }
+}
+
+static wf_cpu start_cpu(weft_allocator *allocator) {
+    wf_cpu cpu = {.threads = THREADS, .scratch_bytes = WF_SCRATCH_BYTES};
+    ASSERT_OK(wf_choose_allocator(allocator, NULL, NULL));
+    ASSERT_OK(wf_choose_isa(NULL, &cpu.isa));
+    ASSERT_BUILT(cpu.pool = wf_pool_new(allocator, THREADS));
+    ASSERT_BUILT(cpu.scratch = wf_allocate(allocator, WF_SCRATCH_BYTES));
+    memset(cpu.scratch, 0xff, WF_SCRATCH_BYTES);
+    return cpu;
+}
+
+static void stop_cpu(const wf_cpu *cpu, const weft_allocator *allocator) {
+    wf_pool_free(cpu->pool);
+    wf_release(allocator, cpu->scratch);
+}
+
+TEST(every_tile_and_edge) {
+    weft_allocator allocator;
+    const wf_cpu cpu = start_cpu(&allocator);
+    dice rolls = {1, 0};
+    for (int i = 0; i < 500; i++) {
+        const int64_t m = roll(&rolls, 20), n = roll(&rolls, 8) ? roll(&rolls, 82) : 1;
+        check_product(&rolls, &cpu, m, n, roll(&rolls, 36));
+    }
+    stop_cpu(&cpu, &allocator);
+}
+
+static const int64_t large_sizes[][3] = {{100, 70, 530}, {310, 270, 17}, {7, 600, 500},
+                                         {3, 8300, 20},  {2, 40, 8300},  {900, 1, 150},
+                                         {150, 10, 700}, {64, 192, 150}};
+
+REPEATED_TEST(blocks_and_threads, WF_LENGTH(large_sizes)) {
+    weft_allocator allocator;
+    const wf_cpu cpu = start_cpu(&allocator);
+    dice rolls = {(uint64_t)_i, 0};
+    for (int i = 0; i < 8; i++)
+        check_product(&rolls, &cpu, large_sizes[_i][0], large_sizes[_i][1], large_sizes[_i][2]);
+    stop_cpu(&cpu, &allocator);
+}
