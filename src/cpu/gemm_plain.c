@@ -1,4 +1,4 @@
-#include "cpu/gemm_plain.h"
+#include "cpu/gemm_part.h"
 
 /* Neighbouring columns are summed together, so that b is read by cache lines in either layout. */
 enum { STRIP = 8 };

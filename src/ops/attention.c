@@ -35,8 +35,8 @@ static weft_status check_beside_queries(const weft_value *query, const weft_valu
         return wf_fail(WEFT_ERROR_DTYPE, "the %s are %s, but the queries are %s", name,
                        weft_dtype_name(wf_dtype_of(other)), weft_dtype_name(wf_dtype_of(query)));
     if (expected.rank < 3 || found.rank < 3)
-        return wf_fail(WEFT_ERROR_SHAPE, "the queries and %s need axes for sequence, heads and width",
-                       name);
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "the queries and %s need axes for sequence, heads and width", name);
     expected.rank -= 3;
     found.rank -= 3;
     if (!wf_shapes_match(&expected, &found))
@@ -148,11 +148,13 @@ static weft_status infer_backward(weft_infer_context *context) {
     WF_TRY(infer_inputs(context));
     const weft_value *query = context->inputs[WF_ATTENTION_QUERY];
     const weft_value *mask = weft_infer_input(context, WF_ATTENTION_MASK);
-    const weft_shape scores = rows_of(query, length_of(context->inputs[WF_ATTENTION_KEY], SEQUENCE));
+    const weft_shape scores =
+        rows_of(query, length_of(context->inputs[WF_ATTENTION_KEY], SEQUENCE));
     const int outputs = mask && wf_is_float(wf_dtype_of(mask)) ? 4 : 3;
     for (int i = 0; i < outputs; i++) {
-        WF_TRY(weft_infer_output(context, i, wf_compute_dtype(wf_dtype_of(query)),
-                                 i == WF_ATTENTION_MASK ? scores : *wf_shape_of(context->inputs[i])));
+        WF_TRY(
+            weft_infer_output(context, i, wf_compute_dtype(wf_dtype_of(query)),
+                              i == WF_ATTENTION_MASK ? scores : *wf_shape_of(context->inputs[i])));
         weft_infer_skippable(context, i);
     }
     weft_infer_use(context, WF_ATTENTION_UPSTREAM, WEFT_USE_STRIDED);
@@ -236,7 +238,8 @@ static weft_status describe(const weft_compute_context *context, wf_attention *a
         attention->filled = attention->position + queries;
     }
     if (state) {
-        const uint64_t stream_key = wf_stream_key(*(const int64_t *)state->data, attributes->stream);
+        const uint64_t stream_key =
+            wf_stream_key(*(const int64_t *)state->data, attributes->stream);
         *dropout = wf_make_dropout_mask(stream_key, attributes->dropout);
         attention->dropout = dropout;
     }

@@ -89,8 +89,8 @@ static weft_value *hide(const attention_parts *parts, weft_value *scores, weft_v
 static weft_value *softmax_or_zeros(const attention_parts *parts, weft_value *scores) {
     weft_graph *graph = parts->graph;
     weft_value *zero = number(parts, 0);
-    weft_value *blind = weft_min(graph, weft_equal(graph, scores, number(parts, -INFINITY)),
-                                 WEFT_AXES_KEPT(-1));
+    weft_value *blind =
+        weft_min(graph, weft_equal(graph, scores, number(parts, -INFINITY)), WEFT_AXES_KEPT(-1));
     return weft_where(graph, blind, zero,
                       weft_softmax(graph, weft_where(graph, blind, zero, scores), -1));
 }
@@ -129,8 +129,8 @@ static attention_parts parts_of(weft_rewrite_context *context) {
     parts.value = for_each_query_head(&parts, WF_ATTENTION_VALUE);
     parts.scale = find_scale(&parts);
     parts.weights = find_weights(
-        &parts,
-        attributes->causal ? weft_less_equal(graph, keys, weft_unsqueeze(graph, queries, 1)) : NULL);
+        &parts, attributes->causal ? weft_less_equal(graph, keys, weft_unsqueeze(graph, queries, 1))
+                                   : NULL);
     return parts;
 }
 

@@ -74,11 +74,10 @@ static weft_status infer_matmul(weft_infer_context *context) {
     WF_TRY(check_types(context));
     weft_shape shape = {0};
     if (!find_product_shape(form, wf_shape_of(a), wf_shape_of(b), &shape))
-        return wf_fail(WEFT_ERROR_SHAPE, "cannot multiply %s%s by %s%s",
-                       form >= WF_A_TRANSPOSED_B ? "the transpose of " : "",
-                       WF_SHAPE_TEXT(wf_shape_of(a)),
-                       form == WF_A_B_TRANSPOSED ? "the transpose of " : "",
-                       WF_SHAPE_TEXT(wf_shape_of(b)));
+        return wf_fail(
+            WEFT_ERROR_SHAPE, "cannot multiply %s%s by %s%s",
+            form >= WF_A_TRANSPOSED_B ? "the transpose of " : "", WF_SHAPE_TEXT(wf_shape_of(a)),
+            form == WF_A_B_TRANSPOSED ? "the transpose of " : "", WF_SHAPE_TEXT(wf_shape_of(b)));
     const weft_shape row = WEFT_SHAPE(dim_from_end(&shape, 1));
     if (bias && !wf_shapes_match(wf_shape_of(bias), &row))
         return wf_fail(WEFT_ERROR_SHAPE, "the bias must have shape %s, not %s", WF_SHAPE_TEXT(&row),

@@ -71,7 +71,8 @@ static void log_block(void *argument, wf_block block, const wf_cpu *worker) {
     memset(worker->scratch, 0xff, 4096);
     for (int64_t i = block.row; i < block.row + block.rows; i++)
         for (int64_t j = block.column; j < block.column + block.columns; j++)
-            visits->copies[i * p->n + j] += wf_load_double(p->c, p->c_dtype, i * p->c_row_stride + j);
+            visits->copies[i * p->n + j] +=
+                wf_load_double(p->c, p->c_dtype, i * p->c_row_stride + j);
 }
 
 static weft_tensor run_product(const wf_cpu *cpu, wf_product p, weft_tensor before) {
@@ -90,7 +91,7 @@ static weft_tensor run_product(const wf_cpu *cpu, wf_product p, weft_tensor befo
 }
 
 static wf_product random_product(dice *rolls, int64_t m, int64_t n, int64_t k) {
-    static const weft_dtype types[] = {WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F16,
+    static const weft_dtype types[] = {WEFT_F32,  WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F16,
                                        WEFT_BF16, WEFT_F64, WEFT_I32, WEFT_I64};
     const weft_dtype dtype = types[roll(rolls, WF_LENGTH(types))];
     const bool mixes = wf_compute_dtype(dtype) == WEFT_F32;

@@ -82,7 +82,10 @@ static void attention_reference(op_reference *r) {
 #define ATTENTION build_attention, attention_reference
 #define TWICE .flags = OP_SECOND_DERIVATIVE
 #define AT(position) NO_DIMS, .dtype = WEFT_I64, ELEMENTS(position)
-#define QKV(...) {DIMS(__VA_ARGS__)}, {DIMS(__VA_ARGS__)}, {DIMS(__VA_ARGS__)}
+#define QKV(...)                                                                                   \
+    {DIMS(__VA_ARGS__)}, {DIMS(__VA_ARGS__)}, {                                                    \
+        DIMS(__VA_ARGS__)                                                                          \
+    }
 
 static const op_case attention_rows[] = {
     {"one_head", ATTENTION, {{DIMS(5, 4)}, {DIMS(7, 4)}, {DIMS(7, 3)}}, TWICE},
@@ -96,7 +99,10 @@ static const op_case attention_rows[] = {
      .reals = {-0.5},
      TWICE},
     {"two_batch_axes", ATTENTION, {QKV(2, 3, 1, 4, 3), {DIMS(2, 1, 1, 1, 4)}}},
-    {"bool_mask", ATTENTION, {QKV(2, 2, 19, 3), {DIMS(2, 1, 1, 19), .dtype = WEFT_BOOL}}, .ints = {1}},
+    {"bool_mask",
+     ATTENTION,
+     {QKV(2, 2, 19, 3), {DIMS(2, 1, 1, 19), .dtype = WEFT_BOOL}},
+     .ints = {1}},
     {"blind_rows",
      ATTENTION,
      {QKV(2, 3, 4), {DIMS(3, 1), .dtype = WEFT_BOOL, ELEMENTS(1, 0, 1)}},
@@ -150,8 +156,10 @@ static void rotary_reference(op_reference *r) {
         for (int64_t i = 0; i < pairs; i++) {
             const double frequency =
                 frequencies ? frequencies[i] : pow(r->row->reals[0], -(double)i / (double)pairs);
-            const double t = ((double)(row % x.length) + (r->in[1].data ? r->in[1].data[0] : 0)) * frequency;
-            const int64_t a = ints[INTERLEAVED] ? 2 * i : i, b = a + (ints[INTERLEAVED] ? 1 : pairs);
+            const double t =
+                ((double)(row % x.length) + (r->in[1].data ? r->in[1].data[0] : 0)) * frequency;
+            const int64_t a = ints[INTERLEAVED] ? 2 * i : i,
+                          b = a + (ints[INTERLEAVED] ? 1 : pairs);
             to[a] = from[a] * cos(t) - from[b] * sin(t);
             to[b] = from[a] * sin(t) + from[b] * cos(t);
         }

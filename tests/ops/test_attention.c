@@ -20,7 +20,8 @@ REPEATED_TEST(a_fully_masked_row_gives_zeros, 4) {
     weft_value *y = weft_attention(graph, column(graph, dtype, 1, 1), key,
                                    column(graph, dtype, 10, 20), mask, NULL);
     ASSERT_OK(weft_gradients(graph, weft_sum(graph, y, NULL), WEFT_VALUES(key), &gradient));
-    const weft_tensor *results = test_evaluate_all(graph, WEFT_TRAIN, WEFT_VALUES(y, gradient), NULL);
+    const weft_tensor *results =
+        test_evaluate_all(graph, WEFT_TRAIN, WEFT_VALUES(y, gradient), NULL);
     ASSERT_ELEMENTS(results[0], 1e-6, 17.310586, 0);
     ASSERT_ELEMENTS(results[1], 2e-6, -1.966119, 1.966119);
     weft_graph_free(graph);
@@ -30,10 +31,12 @@ REPEATED_TEST(a_fully_masked_row_gives_zeros, 4) {
 TEST(the_lowest_mask_keeps_gradients_right) {
     weft_graph *graph = weft_graph_new();
     weft_value *x = column(graph, WEFT_F32, 0, 1), *value = column(graph, WEFT_F32, 10, 20);
-    weft_value *y = weft_attention(graph, x, x, value, weft_scalar(graph, WEFT_F32, -FLT_MAX), NULL);
+    weft_value *y =
+        weft_attention(graph, x, x, value, weft_scalar(graph, WEFT_F32, -FLT_MAX), NULL);
     weft_value *gradient = NULL;
     ASSERT_OK(weft_gradients(graph, weft_sum(graph, y, NULL), WEFT_VALUES(value), &gradient));
-    const weft_tensor *results = test_evaluate_all(graph, WEFT_TRAIN, WEFT_VALUES(y, gradient), NULL);
+    const weft_tensor *results =
+        test_evaluate_all(graph, WEFT_TRAIN, WEFT_VALUES(y, gradient), NULL);
     ASSERT_ELEMENTS(results[0], 1e-6, 15);
     ASSERT_ELEMENTS(results[1], 1e-6, 1);
     weft_graph_free(graph);
@@ -67,7 +70,10 @@ static const weft_tensor *attend_with_dropout(weft_dtype dtype) {
     for (int i = 0; i < 4; i++) {
         const weft_shape shape = WEFT_SHAPE(i == 1 || i == 2 ? 1 : 2, 270, 3);
         in[i] = weft_add_scalar(
-            graph, weft_cast(graph, weft_add_scalar(graph, random_constant(graph, shape, (uint64_t)i), 0), dtype), 0);
+            graph,
+            weft_cast(graph, weft_add_scalar(graph, random_constant(graph, shape, (uint64_t)i), 0),
+                      dtype),
+            0);
     }
     out[3] = weft_attention(graph, in[0], in[1], in[2], NULL, &options);
     ASSERT_OK(weft_gradients_from(graph, WEFT_VALUES(out[3]), WEFT_VALUES(in[3]),
@@ -78,7 +84,8 @@ static const weft_tensor *attend_with_dropout(weft_dtype dtype) {
 }
 
 TEST(fused_dropout_matches_the_decomposition) {
-    const weft_tensor *fused = attend_with_dropout(WEFT_F32), *plain = attend_with_dropout(WEFT_F64);
+    const weft_tensor *fused = attend_with_dropout(WEFT_F32),
+                      *plain = attend_with_dropout(WEFT_F64);
     for (int i = 0; i < 4; i++)
         ASSERT_CLOSE(fused[i], plain[i], 1e-5);
 }
@@ -123,7 +130,8 @@ static weft_report report_for(int64_t length, weft_head_layout layout) {
     ASSERT_OK(weft_gradients(graph, weft_sum(graph, squares, NULL), WEFT_VALUES(x), &gradient));
     weft_executor *executor = test_executor(graph, NULL);
     weft_report report = WEFT_REPORT_DEFAULTS;
-    ASSERT_OK(weft_plan_report(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(gradient), NULL), &report));
+    ASSERT_OK(
+        weft_plan_report(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(gradient), NULL), &report));
     weft_executor_free(executor);
     weft_graph_free(graph);
     return report;
@@ -158,7 +166,7 @@ TEST(bad_shapes_are_named) {
 }
 
 REPEATED_TEST(bad_options_are_named, 7) {
-    static const char *const messages[] = {"dropout", "scale", "layout 7", "i32 or i64, not f32",
+    static const char *const messages[] = {"dropout", "scale",   "layout 7", "i32 or i64, not f32",
                                            "odd",     "2 pairs", "base"};
     weft_graph *graph = weft_graph_new();
     weft_value *x = random_constant(graph, WEFT_SHAPE(2, 3), 1);
@@ -170,7 +178,8 @@ REPEATED_TEST(bad_options_are_named, 7) {
     weft_rotary_options rotary = WEFT_ROTARY_DEFAULTS;
     rotary.pairs = _i == 6 ? 1 : 2 * (_i == 5);
     rotary.base = _i == 6 ? 0 : 100;
-    ck_assert_ptr_null(weft_rotary(graph, weft_attention(graph, x, x, x, NULL, &attention), &rotary));
+    ck_assert_ptr_null(
+        weft_rotary(graph, weft_attention(graph, x, x, x, NULL, &attention), &rotary));
     ck_assert_int_ne(weft_graph_status(graph), WEFT_OK);
     ASSERT_MESSAGE(messages[_i]);
     weft_graph_free(graph);

@@ -10,7 +10,10 @@ TEST(bad_operands_are_named) {
         weft_shape a, b, bias;
         const char *message;
     } cases[] = {
-        {false, WEFT_SHAPE(WEFT_ANY, 64), WEFT_SHAPE(32, 10), {0},
+        {false,
+         WEFT_SHAPE(WEFT_ANY, 64),
+         WEFT_SHAPE(32, 10),
+         {0},
          "fc2 (matmul): cannot multiply [?, 64] by [32, 10]"},
         {false, WEFT_SHAPE(2, 3, 4), WEFT_SHAPE(3, 4, 5), {0}, "[2, 3, 4] by [3, 4, 5]"},
         {false, WEFT_SCALAR_SHAPE, WEFT_SHAPE(1, 1), {0}, "cannot multiply []"},
@@ -60,11 +63,11 @@ TEST(large_batches_match_single_products) {
     weft_graph *graph = weft_graph_new();
     weft_value *a = weft_constant(graph, test_random(WEFT_F32, WEFT_SHAPE(3, 96, 96), -1, 1, 1));
     weft_value *last = weft_select(graph, a, 0, 2);
-    const weft_tensor *results = test_evaluate_all(
-        graph, WEFT_INFER,
-        WEFT_VALUES(weft_select(graph, weft_matmul(graph, a, a), 0, 2),
-                    weft_matmul(graph, last, last)),
-        NULL);
+    const weft_tensor *results =
+        test_evaluate_all(graph, WEFT_INFER,
+                          WEFT_VALUES(weft_select(graph, weft_matmul(graph, a, a), 0, 2),
+                                      weft_matmul(graph, last, last)),
+                          NULL);
     ASSERT_CLOSE(results[0], results[1], 1e-5);
     weft_graph_free(graph);
 }

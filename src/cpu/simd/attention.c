@@ -37,7 +37,8 @@ WF_ALWAYS_INLINE vec load_scores(const wf_scores *scores, int64_t row, int64_t c
 WF_ALWAYS_INLINE vec drop(const wf_scores *scores, int64_t row, int64_t column, vec x) {
     if (!scores->dropout)
         return x;
-    return vec_dropout(scores->dropout, scores->first_index + row * scores->row_indices + column, x);
+    return vec_dropout(scores->dropout, scores->first_index + row * scores->row_indices + column,
+                       x);
 }
 
 /* Never below the lowest float, so that a row of -infinity gives zeros and not NaN. */

@@ -42,7 +42,8 @@ typedef struct wf_attention_kernels {
     void (*normalize)(const wf_running_softmax *softmax, const wf_matrix *to, int64_t rows,
                       int64_t columns, float *statistics);
     /* dots[i] = (row i of a) . (row i of b), for packed blocks. */
-    void (*dot_rows)(float *dots, const float *a, const float *b, int64_t rows, int64_t columns, int64_t stride);
+    void (*dot_rows)(float *dots, const float *a, const float *b, int64_t rows, int64_t columns,
+                     int64_t stride);
     /* Turns scores into normalised weights, and gradients->data into the scores' gradient. */
     void (*differentiate)(const wf_scores *scores, const wf_score_gradients *gradients);
 } wf_attention_kernels;

@@ -12,10 +12,22 @@
 #define PANEL_VECTORS 2
 #endif
 
-enum { PANEL_WIDTH = PANEL_VECTORS * LANES, WIDE_TILE_ROWS = 6, NARROW_TILE_ROWS = 8 };
+enum { PANEL_WIDTH = PANEL_VECTORS * LANES, NARROW_TILE_ROWS = 8 };
 
 #define FOR_EACH_ROW(i) _Pragma("GCC unroll 8") for (int i = 0; (i) < rows; (i)++)
 #define FOR_EACH_VECTOR(j) _Pragma("GCC unroll 4") for (int j = 0; (j) < vectors; (j)++)
+
+WF_ALWAYS_INLINE void prefetch_turn(wf_upcoming *memory) {
+    for (int64_t left = memory->lines_per_turn; left > 0 && memory->runs > 0; left--) {
+        __builtin_prefetch(memory->run + memory->offset, 0, 2);
+        memory->offset += WF_LINE_BYTES;
+        if (memory->offset >= memory->run_bytes) {
+            memory->offset = 0;
+            memory->run += memory->run_stride;
+            memory->runs--;
+        }
+    }
+}
 
 WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, int64_t row, int64_t panel, int rows,
                                     int vectors) {
@@ -25,15 +37,23 @@ WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, int64_t row, int64_t 
     vec sums[NARROW_TILE_ROWS][PANEL_VECTORS];
     FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] = (vec){0};
 
-    for (int64_t left = tiles->depth; left > 0; left--) {
-        vec b_row[PANEL_VECTORS];
-        FOR_EACH_VECTOR(j) b_row[j] = vec_load(b + j * LANES);
-        FOR_EACH_ROW(i) {
-            const vec factor = vec_splat(a[i * a_row_stride]);
-            FOR_EACH_VECTOR(j) sums[i][j] = vec_fma(factor, b_row[j], sums[i][j]);
+    wf_upcoming *upcoming = vectors == PANEL_VECTORS ? tiles->upcoming : NULL;
+    for (int64_t left = tiles->depth; left > 0;) {
+        const int64_t stop = upcoming ? wf_max(left - WF_TURN_STEPS, 0) : 0;
+        if (upcoming) {
+            prefetch_turn(&upcoming[0]);
+            prefetch_turn(&upcoming[1]);
         }
-        a += a_column_stride;
-        b += b_row_stride;
+        do {
+            vec b_row[PANEL_VECTORS];
+            FOR_EACH_VECTOR(j) b_row[j] = vec_load(b + j * LANES);
+            FOR_EACH_ROW(i) {
+                const vec factor = vec_splat(a[i * a_row_stride]);
+                FOR_EACH_VECTOR(j) sums[i][j] = vec_fma(factor, b_row[j], sums[i][j]);
+            }
+            a += a_column_stride;
+            b += b_row_stride;
+        } while (--left > stop);
     }
 
     const int64_t column = panel * PANEL_WIDTH;
@@ -79,7 +99,7 @@ typedef void tile_kernel(const wf_tiles *tiles, int64_t row, int64_t panel);
     }
 EVERY_TILE(DEFINE_TILE)
 
-#define LIST_TILE(rows, vectors) [(rows) - 1][(vectors) - 1] = tile_##rows##_by_##vectors,
+#define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_by_##vectors,
 static tile_kernel *const tile_kernels[NARROW_TILE_ROWS][PANEL_VECTORS] = {EVERY_TILE(LIST_TILE)};
 
 /* The last two tiles share what is left evenly, because a flat tile waits on its own sums. */
@@ -92,7 +112,7 @@ static int64_t next_tile_rows(int64_t left, int64_t most) {
 static void multiply(const wf_tiles *tiles) {
     const int64_t vectors = wf_divide_up(tiles->columns, LANES);
     const int64_t whole_panels = vectors / PANEL_VECTORS, last_vectors = vectors % PANEL_VECTORS;
-    const int64_t most_rows = whole_panels ? WIDE_TILE_ROWS : NARROW_TILE_ROWS;
+    const int64_t most_rows = whole_panels ? WF_WIDE_TILE_ROWS : NARROW_TILE_ROWS;
     for (int64_t row = 0, rows = 0; row < tiles->rows; row += rows) {
         rows = next_tile_rows(tiles->rows - row, most_rows);
         for (int64_t panel = 0; panel < whole_panels; panel++)

@@ -5,6 +5,17 @@
 #include "base/dtype.h"
 #include "cpu/gemm.h"
 
+/* Memory that is needed next, as runs of cache lines. The widest tiles ask for a few lines in each
+ * turn of WF_TURN_STEPS steps of their depth, so that it arrives while they compute. */
+typedef struct wf_upcoming {
+    const char *run;
+    int64_t runs, run_bytes, run_stride;
+    int64_t offset; /* in the present run */
+    int64_t lines_per_turn;
+} wf_upcoming;
+
+enum { WF_TURN_STEPS = 16, WF_LINE_BYTES = 64, WF_WIDE_TILE_ROWS = 6 };
+
 /* A product of floats small enough for the cache. The columns of b come in panels of
  * `panel_width`, and its rows can be read up to a whole number of vectors. */
 typedef struct wf_tiles {
@@ -17,6 +28,7 @@ typedef struct wf_tiles {
     int64_t c_row_stride;
     const float *column_bias, *row_bias; /* or NULL */
     bool accumulate;
+    wf_upcoming *upcoming; /* NULL, or that of a and that of b */
 } wf_tiles;
 
 typedef struct wf_gemm_kernels {

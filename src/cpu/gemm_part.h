@@ -1,0 +1,12 @@
+/* One block of a matrix product, on the calling thread. */
+#ifndef WF_CPU_GEMM_PART_H
+#define WF_CPU_GEMM_PART_H
+
+#include "cpu/gemm.h"
+
+void wf_multiply_part(const wf_cpu *cpu, const wf_product *product, wf_block part);
+
+/* For f64, i32 and i64, which have no vector kernels. It does not call the epilogue. */
+void wf_multiply_plainly(const wf_product *product, wf_block block);
+
+#endif
