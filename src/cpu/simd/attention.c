@@ -5,6 +5,7 @@
 #include "cpu/simd/math.h"
 #include "cpu/simd/random.h"
 #include "cpu/simd/storage.h"
+#include "cpu/simd/transpose.h"
 
 typedef uint8_t byte_vec __attribute__((vector_size(WF_LANES)));
 
@@ -41,56 +42,97 @@ WF_ALWAYS_INLINE vec drop(const wf_scores *scores, int64_t row, int64_t column, 
                        x);
 }
 
-/* Never below the lowest float, so that a row of -infinity gives zeros and not NaN. */
-WF_ALWAYS_INLINE float mask_and_find_largest(const wf_scores *scores, int64_t row, float so_far) {
-    vec largest = vec_splat(so_far);
-    for (int64_t j = 0; j < scores->columns; j += LANES) {
-        const vec score = load_scores(scores, row, j);
-        vec_store(scores->data + row * scores->stride + j, score);
-        largest = vec_max(score, largest);
+/* Lane i is the largest score of row first + i, or that lane of `so_far`. The rows' partial results
+ * are transposed and folded together, which is much faster than folding each row's lanes. */
+WF_ALWAYS_INLINE vec mask_and_find_largest(const wf_scores *scores, int64_t first, int rows,
+                                           vec so_far) {
+    vec partial[LANES];
+    for (int i = 0; i < LANES; i++) {
+        vec largest = vec_splat(-INFINITY);
+        for (int64_t j = 0; i < rows && j < scores->columns; j += LANES) {
+            const vec score = load_scores(scores, first + i, j);
+            vec_store(scores->data + (first + i) * scores->stride + j, score);
+            largest = vec_max(score, largest);
+        }
+        partial[i] = largest;
     }
-    return vec_max_lanes(largest)[0];
+    vec_transpose(partial);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        so_far = vec_max(partial[i], so_far);
+    return so_far;
+}
+
+/* Lane i is the sum of the weights of row first + i, before dropout. */
+WF_ALWAYS_INLINE vec exponentiate_and_sum(const wf_scores *scores, int64_t first, int rows,
+                                          const float *largest) {
+    vec partial[LANES], sums = {0};
+    for (int i = 0; i < LANES; i++) {
+        const vec shift = vec_splat(largest[i]);
+        vec sum = {0};
+        for (int64_t j = 0; i < rows && j < scores->columns; j += LANES) {
+            float *at = scores->data + (first + i) * scores->stride + j;
+            const vec weight = vec_exp_bounded(vec_load(at) - shift);
+            sum += weight;
+            vec_store(at, drop(scores, first + i, j, weight));
+        }
+        partial[i] = sum;
+    }
+    vec_transpose(partial);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        sums += partial[i];
+    return sums;
+}
+
+static void shrink_results(const wf_running_softmax *softmax, int64_t first, int rows,
+                           vec factors) {
+    for (int i = 0; i < rows; i++) {
+        float *result = softmax->results + (first + i) * softmax->results_stride;
+        for (int64_t j = 0; j < softmax->results_stride; j += LANES)
+            vec_store(result + j, vec_load(result + j) * factors[i]);
+    }
 }
 
 static void exponentiate(const wf_scores *given, const wf_running_softmax *softmax, bool is_first) {
     const wf_scores scores = *given; /* which the stores cannot alias */
-    for (int64_t i = 0; i < scores.rows; i++) {
-        const float before = is_first ? -FLT_MAX : softmax->largest[i];
-        softmax->largest[i] = mask_and_find_largest(&scores, i, before);
-        if (is_first) {
-            softmax->sums[i] = 0;
-        } else if (softmax->largest[i] > before) {
-            const vec shrink = vec_exp_bounded(vec_splat(before - softmax->largest[i]));
-            float *result = softmax->results + i * softmax->results_stride;
-            for (int64_t j = 0; j < softmax->results_stride; j += LANES)
-                vec_store(result + j, vec_load(result + j) * shrink);
-            softmax->sums[i] *= shrink[0];
+    for (int64_t row = 0; row < scores.rows; row += LANES) {
+        const int rows = (int)wf_min(LANES, scores.rows - row);
+        /* Starting from the lowest float, a row of -infinity gives zeros and not NaN. */
+        const vec before = is_first ? vec_splat(-FLT_MAX) : vec_load(softmax->largest + row);
+        const vec largest = mask_and_find_largest(&scores, row, rows, before);
+        vec_store(softmax->largest + row, largest);
+        vec sums = exponentiate_and_sum(&scores, row, rows, softmax->largest + row);
+        if (!is_first) {
+            const vec factors = vec_exp_bounded(before - largest);
+            sums += factors * vec_load(softmax->sums + row);
+            shrink_results(softmax, row, rows, factors);
         }
-    }
-    for (int64_t i = 0; i < scores.rows; i++) {
-        float *row = scores.data + i * scores.stride;
-        const vec largest = vec_splat(softmax->largest[i]);
-        vec sum = {0};
-        for (int64_t j = 0; j < scores.columns; j += LANES) {
-            const vec weight = vec_exp_bounded(vec_load(row + j) - largest);
-            sum += weight;
-            vec_store(row + j, drop(&scores, i, j, weight));
-        }
-        softmax->sums[i] += vec_sum_lanes(sum)[0];
+        vec_store(softmax->sums + row, sums);
     }
 }
 
-static void normalize(const wf_running_softmax *softmax, const wf_matrix *to, int64_t rows,
+static void normalize(const wf_running_softmax *given, const wf_matrix *to, int64_t rows,
                       int64_t columns, float *statistics) {
+    const wf_running_softmax softmax = *given;
     const wf_matrix out = *to;
+    float *reciprocals = softmax.sums;
+    for (int64_t i = 0; i < rows; i += LANES) {
+        const vec sums = vec_load(softmax.sums + i);
+        vec_store(reciprocals + i, vec_select(sums == 0, sums, 1 / sums));
+    }
     for (int64_t i = 0; i < rows; i++) {
-        const float *result = softmax->results + i * softmax->results_stride;
-        const float reciprocal = softmax->sums[i] == 0 ? 0 : 1 / softmax->sums[i];
-        for (int64_t j = 0; j < columns; j += LANES)
+        const float *result = softmax.results + i * softmax.results_stride;
+        const float reciprocal = reciprocals[i];
+        int64_t j = 0;
+        for (; out.dtype == WEFT_F32 && j + LANES <= columns; j += LANES)
+            vec_store((float *)out.data + i * out.row_stride + j,
+                      vec_load(result + j) * reciprocal);
+        for (; j < columns; j += LANES)
             vec_store_as(out.dtype, (void *)out.data, i * out.row_stride + j,
                          vec_load(result + j) * reciprocal, (int)wf_min(LANES, columns - j));
         if (statistics) {
-            statistics[2 * i] = softmax->largest[i];
+            statistics[2 * i] = softmax.largest[i];
             statistics[2 * i + 1] = reciprocal;
         }
     }

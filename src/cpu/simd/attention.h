@@ -19,8 +19,8 @@ typedef struct wf_scores {
 
 /* The softmax of each row over the keys so far. */
 typedef struct wf_running_softmax {
-    float *largest, *sums;
-    float *results; /* the values, weighted by exp(score - largest) */
+    float *largest, *sums; /* with room for a whole number of vectors */
+    float *results;        /* the values, weighted by exp(score - largest) */
     int64_t results_stride;
 } wf_running_softmax;
 
@@ -38,7 +38,7 @@ typedef struct wf_attention_kernels {
                        int64_t columns);
     /* Turns scores into weights. The first block starts `softmax`, and later ones rescale it. */
     void (*exponentiate)(const wf_scores *scores, const wf_running_softmax *softmax, bool is_first);
-    /* Stores the results over their sums, and the statistics unless they are NULL. */
+    /* Ends `softmax`: stores the results over their sums, and the statistics unless NULL. */
     void (*normalize)(const wf_running_softmax *softmax, const wf_matrix *to, int64_t rows,
                       int64_t columns, float *statistics);
     /* dots[i] = (row i of a) . (row i of b), for packed blocks. */
