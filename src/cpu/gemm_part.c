@@ -18,6 +18,8 @@ enum {
     STAGED_ROWS = 6 * BAND_ROWS,
     STAGED_COLUMNS = 256,
     MAX_LINES_PER_TURN = 16,
+    SHORT_ROWS = 64,
+    SHORT_COLUMNS = 576,
     FEW_ROWS_SPAN = 8192
 };
 
@@ -28,6 +30,8 @@ typedef struct gemm_scratch {
 } gemm_scratch;
 
 _Static_assert(sizeof(gemm_scratch) <= WF_GEMM_SCRATCH_BYTES, "the scratch is too small");
+_Static_assert(2 * SHORT_ROWS * SHORT_COLUMNS <= STAGED_ROWS * STAGED_COLUMNS,
+               "the sums do not fit");
 _Static_assert(FEW_ROWS_SPAN *WF_FEW_ROWS <= STAGED_ROWS * STAGED_COLUMNS, "the sums do not fit");
 
 static int64_t second_level_cache_bytes(void) {
@@ -228,6 +232,20 @@ static void sum_by_tiles(const wf_cpu *cpu, const wf_product *product, wf_block 
     multiply_into_floats(cpu, &staged, (wf_block){0, 0, block.rows, block.columns});
 }
 
+/* Makes the transposed block first: then b is read where it lies, and only the small a is packed.
+ */
+static void sum_transposed(const wf_cpu *cpu, const wf_product *product, wf_block block,
+                           float *sums, int64_t sums_stride) {
+    const wf_product swapped = {
+        .k = product->k, .a = wf_transposed(product->b), .b = wf_transposed(product->a)};
+    float *columns = sums + SHORT_ROWS * SHORT_COLUMNS;
+    const wf_matrix result = {columns, WEFT_F32, 1, wf_round_up(block.rows, 16)};
+    sum_by_tiles(cpu, &swapped, (wf_block){block.column, block.row, block.columns, block.rows},
+                 columns, result.column_stride);
+    WF_KERNELS(cpu, wf_packing_kernels)
+        ->pack(sums, sums_stride, &result, block.rows, block.columns);
+}
+
 static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, wf_block block, float *sums,
                          int64_t sums_stride) {
     float *packed = ((gemm_scratch *)cpu->scratch)->b_block;
@@ -254,12 +272,22 @@ static bool has_few_rows(const wf_product *product) {
            (product->b.row_stride == 1 || product->b.column_stride == 1);
 }
 
+/* A short batch through a large linear layer, where transposing the weights would dominate. The
+ * rows become lanes, so they must nearly fill whole vectors. */
+static bool is_short(const wf_product *product) {
+    const int64_t m = product->m;
+    return product->k >= 256 && product->b.row_stride == 1 && product->b.dtype == WEFT_F32 &&
+           m <= SHORT_ROWS && product->n >= 4 * m && wf_round_up(m, 16) - m <= m / 8;
+}
+
 /* Whole sums are gathered as floats in the scratch, so that a half type is rounded only once. */
 static void multiply_staged(const wf_cpu *cpu, const wf_product *product, wf_block part) {
     float *sums = ((gemm_scratch *)cpu->scratch)->sums;
     const bool few_rows = has_few_rows(product);
     const int64_t height = even_piece(part.rows, STAGED_ROWS, BAND_ROWS);
-    const int64_t width = few_rows ? FEW_ROWS_SPAN : STAGED_COLUMNS;
+    const int64_t width = few_rows            ? FEW_ROWS_SPAN
+                          : is_short(product) ? SHORT_COLUMNS
+                                              : STAGED_COLUMNS;
     for (int64_t i = 0; i < part.rows; i += height) {
         for (int64_t j = 0; j < part.columns; j += width) {
             const wf_block block = {part.row + i, part.column + j, wf_min(height, part.rows - i),
@@ -267,6 +295,8 @@ static void multiply_staged(const wf_cpu *cpu, const wf_product *product, wf_blo
             const int64_t stride = wf_round_up(block.columns, 16);
             if (few_rows || product->k == 0)
                 sum_few_rows(cpu, product, block, sums, stride);
+            else if (is_short(product))
+                sum_transposed(cpu, product, block, sums, stride);
             else
                 sum_by_tiles(cpu, product, block, sums, stride);
             WF_KERNELS(cpu, wf_packing_kernels)->unpack(product, block, sums, stride);
@@ -279,7 +309,8 @@ void wf_multiply_part(const wf_cpu *cpu, const wf_product *product, wf_block par
     if (wf_compute_dtype(product->c_dtype) != WEFT_F32) {
         wf_multiply_plainly(product, part);
         finish_block(cpu, product, part);
-    } else if (product->c_dtype != WEFT_F32 || has_few_rows(product) || product->k == 0) {
+    } else if (product->c_dtype != WEFT_F32 || has_few_rows(product) || is_short(product) ||
+               product->k == 0) {
         multiply_staged(cpu, product, part);
     } else {
         multiply_into_floats(cpu, product, part);

@@ -151,7 +151,7 @@ TEST(every_tile_and_edge) {
 
 static const int64_t large_sizes[][3] = {{100, 70, 530}, {310, 270, 17}, {7, 600, 500},
                                          {3, 8300, 20},  {2, 40, 8300},  {900, 1, 150},
-                                         {150, 10, 700}, {64, 192, 150}};
+                                         {150, 10, 700}, {64, 192, 150}, {15, 600, 260}};
 
 REPEATED_TEST(blocks_and_threads, WF_LENGTH(large_sizes)) {
     weft_allocator allocator;
