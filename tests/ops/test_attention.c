@@ -69,11 +69,7 @@ static const weft_tensor *attend_with_dropout(weft_dtype dtype) {
     weft_value *in[4], *out[4];
     for (int i = 0; i < 4; i++) {
         const weft_shape shape = WEFT_SHAPE(i == 1 || i == 2 ? 1 : 2, 270, 3);
-        in[i] = weft_add_scalar(
-            graph,
-            weft_cast(graph, weft_add_scalar(graph, random_constant(graph, shape, (uint64_t)i), 0),
-                      dtype),
-            0);
+        in[i] = weft_constant(graph, test_random(dtype, shape, -1, 1, (uint64_t)i));
     }
     out[3] = weft_attention(graph, in[0], in[1], in[2], NULL, &options);
     ASSERT_OK(weft_gradients_from(graph, WEFT_VALUES(out[3]), WEFT_VALUES(in[3]),
@@ -140,6 +136,11 @@ static weft_report report_for(int64_t length, weft_head_layout layout) {
 TEST(memory_is_linear_in_the_sequence) {
     ck_assert_uint_le(report_for(10000, WEFT_SEQUENCE_FIRST).arena_bytes,
                       11 * report_for(1000, WEFT_SEQUENCE_FIRST).arena_bytes);
+}
+
+TEST(transposing_the_heads_costs_no_copy) {
+    ck_assert_uint_eq(report_for(16, WEFT_HEADS_FIRST).steps,
+                      report_for(16, WEFT_SEQUENCE_FIRST).steps);
 }
 
 TEST(bad_shapes_are_named) {
