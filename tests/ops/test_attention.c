@@ -114,11 +114,15 @@ static weft_report report_for(int64_t length, weft_head_layout layout) {
     weft_graph *graph = weft_graph_new();
     weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
     options.layout = layout;
-    weft_value *x = weft_input(graph, "x", WEFT_F32, WEFT_SHAPE(2, length, 32)), *gradient = NULL;
-    weft_value *y = weft_unflatten(graph, x, -1, WEFT_SHAPE(4, 8));
-    if (layout == WEFT_HEADS_FIRST)
-        y = weft_transpose(graph, y, 1, 2);
-    y = weft_attention(graph, y, y, y, NULL, &options);
+    weft_value *x = weft_input(graph, "x", WEFT_F32, WEFT_SHAPE(2, length, 96)), *gradient = NULL;
+    weft_value *parts[3];
+    ASSERT_OK(weft_split(graph, x, -1, 3, NULL, parts));
+    for (int i = 0; i < 3; i++) {
+        parts[i] = weft_unflatten(graph, parts[i], -1, WEFT_SHAPE(4, 8));
+        if (layout == WEFT_HEADS_FIRST)
+            parts[i] = weft_transpose(graph, parts[i], 1, 2);
+    }
+    weft_value *y = weft_attention(graph, parts[0], parts[1], parts[2], NULL, &options);
     if (layout == WEFT_HEADS_FIRST)
         y = weft_transpose(graph, y, 1, 2);
     y = weft_flatten(graph, y, -2, -1);
