@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cpu/conv_sweep.h"
+#include "cpu/conv_winograd.h"
 
 enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK };
 
@@ -15,6 +16,8 @@ static int64_t grain_for(int64_t least, int64_t per_item) {
 }
 
 /* ---- Weights, to and from panels ---- */
+
+enum { SPREAD_ROWS = 16 };
 
 typedef struct packing {
     wf_conv_matrix matrix;
@@ -30,7 +33,7 @@ static int64_t packed_count(const wf_conv_matrix *matrix) {
 
 int64_t wf_conv_packed_count(const wf_conv *conv, wf_conv_pass pass) {
     const wf_conv_matrix matrix = wf_conv_matrix_of(conv, pass);
-    return packed_count(&matrix);
+    return conv->winograd ? wf_winograd_packed_count(conv, pass) : packed_count(&matrix);
 }
 
 /* For y's channels as columns: a panel is the transpose of consecutive rows of the weights. */
@@ -51,20 +54,24 @@ static void transpose_panels(void *argument, int64_t begin, int64_t end, const w
     }
 }
 
-/* For x's channels as columns: each row of the weights gives a few rows to every panel. */
+/* For x's channels as columns: each row of the weights gives a few rows to every panel. Several
+ * are taken at a time, so that both sides are visited in long runs. */
 static void spread_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const packing *job = argument;
     const wf_conv_matrix *m = &job->matrix;
     const wf_conv_kernels *kernels = WF_KERNELS(worker, wf_conv_simd);
-    for (int64_t row = begin; row < end; row++) {
+    const int64_t length = m->width * m->taps;
+    for (int64_t row = begin, count = 0; row < end; row += count) {
+        count = wf_min(SPREAD_ROWS, wf_min(end - row, m->depth - row % m->depth));
         float *to = job->to + row / m->depth * m->group_floats + row % m->depth * m->taps * PANEL;
-        for (int64_t panel = 0; panel < m->panels; panel++) {
-            const float *from = job->from + (row * m->width + panel * PANEL) * m->taps;
+        for (int64_t panel = 0; panel < m->panels; panel++, to += m->panel_floats) {
+            const float *from = job->from + row * length + panel * PANEL * m->taps;
             const int64_t width = wf_min(PANEL, m->width - panel * PANEL);
             if (m->taps == 1)
-                kernels->copy_rows(to + panel * m->panel_floats, 0, PANEL, from, 0, width, 1);
-            else
-                kernels->to_panel(to + panel * m->panel_floats, from, m->taps, width, m->taps);
+                kernels->copy_rows(to, PANEL, PANEL, from, length, width, count);
+            for (int64_t i = 0; m->taps > 1 && i < count; i++)
+                kernels->to_panel(to + i * m->taps * PANEL, from + i * length, m->taps, width,
+                                  m->taps);
         }
     }
 }
@@ -82,7 +89,10 @@ static void run_packing(const wf_cpu *cpu, packing *job) {
 
 void wf_cpu_conv_pack(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *packed,
                       const float *weight) {
-    run_packing(cpu, &(packing){wf_conv_matrix_of(conv, pass), pass, packed, weight, 1});
+    if (conv->winograd)
+        wf_winograd_pack(cpu, conv, pass, packed, weight);
+    else
+        run_packing(cpu, &(packing){wf_conv_matrix_of(conv, pass), pass, packed, weight, 1});
 }
 
 /* ---- Forward and transposed ---- */
@@ -129,6 +139,7 @@ static void convolve(const convolution *job, wf_span pixels, wf_span columns,
                                                .columns = part.width,
                                                .b_panel = sweep->matrix.panel_floats,
                                                .c_panel = PANEL,
+                                               .b_next = BLOCK / PANEL * sweep->matrix.panel_floats,
                                                .depthwise = sweep->matrix.depthwise};
             WF_KERNELS(worker, wf_conv_simd)->product(&product);
         }
@@ -165,6 +176,10 @@ static void share_convolution(const wf_cpu *cpu, convolution *job) {
 
 void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *result,
                  const float *source, const float *packed, const float *bias, void *workspace) {
+    if (conv->winograd) {
+        wf_winograd(cpu, conv, pass, result, source, packed, bias, workspace);
+        return;
+    }
     for (int64_t phase = 0; phase < wf_sweep_phases(conv, pass); phase++) {
         convolution job = {wf_sweep_of(conv, pass, phase), result, packed, bias};
         wf_sweep_begin(cpu, &job.sweep, source, workspace);
@@ -257,6 +272,10 @@ static void correlate(void *argument, int64_t begin, int64_t end, const wf_cpu *
 
 void wf_cpu_conv_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, const float *x,
                          const float *y, void *workspace) {
+    if (conv->winograd) {
+        wf_winograd_weights(cpu, conv, weight, x, y, workspace);
+        return;
+    }
     correlation job = {.sweep = wf_sweep_of(conv, WF_CONV_WEIGHTS, 0), .y = y};
     const wf_conv_matrix *m = &job.sweep.matrix;
     job.partials = (float *)((char *)workspace + wf_sweep_workspace_bytes(&job.sweep));
@@ -276,6 +295,8 @@ void wf_cpu_conv_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, 
 }
 
 size_t wf_conv_workspace_bytes(const wf_conv *conv, wf_conv_pass pass) {
+    if (conv->winograd)
+        return wf_winograd_workspace_bytes(conv, pass);
     size_t most = 0;
     for (int64_t phase = 0; phase < wf_sweep_phases(conv, pass); phase++) {
         const wf_sweep sweep = wf_sweep_of(conv, pass, phase);

@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-/* The longest stretch of a frame in scratch. Where one window reaches over more than half of it,
- * the whole frame is made in the workspace instead. */
-enum { STRETCH_FLOATS = 1 << 18 };
-_Static_assert(STRETCH_FLOATS * sizeof(float) <= WF_SCRATCH_BYTES / 2, "the stretch must fit");
+enum { STRETCH_FLOATS = WF_SWEEP_STRETCH_FLOATS };
 
 wf_conv_matrix wf_conv_matrix_of(const wf_conv *conv, wf_conv_pass pass) {
     const int64_t x_channels = conv->window.channels / conv->groups;
@@ -66,9 +63,8 @@ static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase
     return axis;
 }
 
-/* Drops the outer taps that only ever meet padding, as most do on a tiny image. Returns whether
- * any padding is still read. */
-static bool trim_axis(wf_sweep_axis *axis) {
+/* Drops the outer taps that only ever meet padding, as most do on a tiny image. */
+static void trim_axis(wf_sweep_axis *axis) {
     const int64_t travel = (axis->count - 1) * axis->step;
     while (axis->taps > 0 && axis->origin + travel < 0) {
         axis->origin += axis->dilation;
@@ -77,8 +73,6 @@ static bool trim_axis(wf_sweep_axis *axis) {
     }
     while (axis->taps > 0 && axis->origin + (axis->taps - 1) * axis->dilation >= axis->size)
         axis->taps--;
-    axis->frame = travel + (axis->taps - 1) * axis->dilation + 1;
-    return axis->origin < 0 || axis->origin + axis->frame > axis->size;
 }
 
 /* A window's pixels are all read at once, so they must not compete for a few cache sets. */
@@ -92,7 +86,7 @@ int64_t wf_sweep_phases(const wf_conv *conv, wf_conv_pass pass) {
     return phases_of(&conv->window.rows) * phases_of(&conv->window.columns);
 }
 
-wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
+static wf_sweep axes_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
     const wf_window *window = &conv->window;
     wf_sweep sweep = {.matrix = wf_conv_matrix_of(conv, pass),
                       .batch = window->batch,
@@ -106,22 +100,54 @@ wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
         sweep.columns = forward_axis(&window->columns);
         sweep.channels = window->channels;
     }
-    const bool pads_rows = trim_axis(&sweep.rows), pads_columns = trim_axis(&sweep.columns);
-    const int64_t taps = sweep.rows.taps * sweep.columns.taps;
-    sweep.pitch = pitch_for(sweep.channels);
-    sweep.padded =
-        taps > 0 && (pads_rows || pads_columns || (taps > 1 && sweep.pitch != sweep.channels));
-    if (!sweep.padded) {
-        sweep.pitch = sweep.channels;
-        sweep.rows.frame = sweep.rows.size;
-        sweep.columns.frame = sweep.columns.size;
+    return sweep;
+}
+
+/* Sets the frame's length for the axis, and returns whether any padding is read. */
+static bool frame_axis(wf_sweep_axis *axis) {
+    axis->frame = (axis->count - 1) * axis->step + (axis->taps - 1) * axis->dilation + 1;
+    return axis->origin < 0 || axis->origin + axis->frame > axis->size;
+}
+
+static void choose_frame(wf_sweep *sweep) {
+    wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
+    const bool pads_rows = frame_axis(rows), pads_columns = frame_axis(columns);
+    const int64_t taps = rows->taps * columns->taps;
+    sweep->pitch = pitch_for(sweep->channels);
+    sweep->padded =
+        taps > 0 && (pads_rows || pads_columns || (taps > 1 && sweep->pitch != sweep->channels));
+    if (!sweep->padded) {
+        sweep->pitch = sweep->channels;
+        rows->frame = rows->size;
+        columns->frame = columns->size;
     }
     if (taps == 0)
-        sweep.rows.origin = sweep.rows.step = sweep.columns.origin = sweep.columns.step = 0;
-    sweep.reach = (sweep.rows.taps - 1) * sweep.rows.dilation * sweep.columns.frame +
-                  (sweep.columns.taps - 1) * sweep.columns.dilation + 1;
-    sweep.pixels = sweep.batch * sweep.rows.count * sweep.columns.count;
-    sweep.tap_count = sweep.matrix.depth * taps;
+        rows->origin = rows->step = columns->origin = columns->step = 0;
+    sweep->reach = (rows->taps - 1) * rows->dilation * columns->frame +
+                   (columns->taps - 1) * columns->dilation + 1;
+    sweep->pixels = sweep->batch * rows->count * columns->count;
+}
+
+wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
+    wf_sweep sweep = axes_of(conv, pass, phase);
+    trim_axis(&sweep.rows);
+    trim_axis(&sweep.columns);
+    choose_frame(&sweep);
+    sweep.tap_count = sweep.matrix.depth * sweep.rows.taps * sweep.columns.taps;
+    return sweep;
+}
+
+static void pair_windows(wf_sweep_axis *axis) {
+    axis->count = wf_divide_up(axis->count, 2);
+    axis->step = axis->result_step = 2;
+    axis->taps++;
+}
+
+wf_sweep wf_sweep_of_tiles(const wf_conv *conv, wf_conv_pass pass) {
+    wf_sweep sweep = axes_of(conv, pass, 0);
+    pair_windows(&sweep.rows);
+    pair_windows(&sweep.columns);
+    choose_frame(&sweep);
     return sweep;
 }
 
@@ -139,6 +165,10 @@ size_t wf_sweep_workspace_bytes(const wf_sweep *sweep) {
     return tap_table_bytes(sweep) + (size_t)wf_round_up(frame_bytes, 64);
 }
 
+static void clear(float *to, int64_t count) {
+    memset(to, 0, (size_t)count * sizeof *to);
+}
+
 /* Writes the frame's pixels [begin, end) to `to`. */
 static void fill_frame(const wf_cpu *cpu, const wf_sweep *sweep, float *to, int64_t begin,
                        int64_t end) {
@@ -147,6 +177,10 @@ static void fill_frame(const wf_cpu *cpu, const wf_sweep *sweep, float *to, int6
     const int64_t pitch = sweep->pitch, channels = sweep->channels;
     const int64_t line = begin / columns->frame;
     int64_t image = line / rows->frame, row = line % rows->frame, filled = begin;
+    const bool short_rows =
+        columns->frame * pitch <= 256; /* clearing all beats clearing the gaps */
+    if (short_rows)
+        clear(to, (end - begin) * pitch);
     for (int64_t start = line * columns->frame; start < end; start += columns->frame) {
         const int64_t source_row = row + rows->origin, source_start = start - columns->origin;
         const int64_t first = wf_max(wf_max(begin, start), source_start);
@@ -157,8 +191,8 @@ static void fill_frame(const wf_cpu *cpu, const wf_sweep *sweep, float *to, int6
                 (image * rows->size + source_row) * columns->size + first - source_start;
             const int64_t runs = pitch == channels ? 1 : last - first;
             const int64_t run = pitch == channels ? (last - first) * channels : channels;
-            kernels->copy_rows(to + (filled - begin) * pitch, 0, (first - filled) * pitch,
-                               sweep->source, 0, 0, 1);
+            if (!short_rows)
+                clear(to + (filled - begin) * pitch, (first - filled) * pitch);
             kernels->copy_rows(to + (first - begin) * pitch, pitch, run,
                                sweep->source + pixel * channels, channels, run, runs);
             filled = last;
@@ -168,7 +202,8 @@ static void fill_frame(const wf_cpu *cpu, const wf_sweep *sweep, float *to, int6
             image++;
         }
     }
-    memset(to + (filled - begin) * pitch, 0, (size_t)((end - filled) * pitch) * sizeof *to);
+    if (!short_rows)
+        clear(to + (filled - begin) * pitch, (end - filled) * pitch);
 }
 
 static void fill_whole_frame(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -195,7 +230,8 @@ static void list_taps(const wf_sweep *sweep, wf_offsets *taps) {
 }
 
 void wf_sweep_begin(const wf_cpu *cpu, wf_sweep *sweep, const float *source, void *workspace) {
-    list_taps(sweep, workspace);
+    if (sweep->tap_count > 0)
+        list_taps(sweep, workspace);
     sweep->taps = workspace;
     sweep->source = source;
     if (!sweep->padded) {

@@ -15,6 +15,10 @@
 /* A multiple of the tiles' heights. */
 enum { WF_SWEEP_BLOCK_PIXELS = 288 };
 
+/* The longest stretch of a frame in scratch. Where one window reaches over more than half of it,
+ * the whole frame is made in the workspace instead. With the rest, a block takes this much. */
+enum { WF_SWEEP_STRETCH_FLOATS = 160 << 10, WF_SWEEP_SCRATCH_BYTES = 720 << 10 };
+
 /* Packed weights are [groups, panels, depth, taps, WF_CONV_PANEL]. A depthwise convolution counts
  * as one group of depth 1. */
 typedef struct wf_conv_matrix {
@@ -57,6 +61,10 @@ typedef struct wf_sweep {
 /* The pass WF_CONV_WEIGHTS sweeps as the forward one does. */
 int64_t wf_sweep_phases(const wf_conv *conv, wf_conv_pass pass);
 wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase);
+
+/* For a 3x3 kernel at stride 1: a window is the 4x4 patch under a 2x2 tile of results. Its taps are
+ * not listed. */
+wf_sweep wf_sweep_of_tiles(const wf_conv *conv, wf_conv_pass pass);
 
 size_t wf_sweep_workspace_bytes(const wf_sweep *sweep);
 void wf_sweep_begin(const wf_cpu *cpu, wf_sweep *sweep, const float *source, void *workspace);

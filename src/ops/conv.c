@@ -99,7 +99,13 @@ static weft_value *with_channels_last(const weft_rewrite_context *context, weft_
 
 static weft_value *with_packed_weights(const weft_rewrite_context *context, weft_value **inputs) {
     const wf_conv_attributes *attributes = context->attributes;
-    const wf_conv_pack_attributes packing = {attributes->groups, pass_of(context->node)};
+    const wf_conv_pass pass = pass_of(context->node);
+    const weft_shape *source = wf_shape_of(inputs[WF_CONV_SOURCE]);
+    const weft_shape *result = wf_shape_of(context->node->outputs[0]);
+    const wf_conv conv =
+        wf_conv_of(attributes, pass == WF_CONV_FORWARD ? source : result,
+                   pass == WF_CONV_FORWARD ? result : source, wf_shape_of(inputs[WF_CONV_WEIGHT]));
+    const wf_conv_pack_attributes packing = {attributes->groups, pass, conv.winograd};
     inputs[WF_CONV_PACKED] = weft_apply(context->graph, &wf_conv_pack_op,
                                         WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
     return reapply(context, inputs, attributes);
@@ -153,7 +159,7 @@ static weft_status compute_weight(weft_compute_context *context) {
 
 static weft_status compute_pack(weft_compute_context *context) {
     const wf_conv_pack_attributes *attributes = context->attributes;
-    const wf_conv conv = wf_conv_of_weight(&context->inputs[0]->shape, attributes->groups);
+    const wf_conv conv = wf_conv_of_weight(&context->inputs[0]->shape, attributes);
     wf_cpu_conv_pack(context->cpu, &conv, (wf_conv_pass)attributes->pass, context->outputs[0]->data,
                      context->inputs[0]->data);
     return WEFT_OK;
@@ -166,6 +172,7 @@ static const weft_attribute conv_fields[] = {WF_WINDOW_ATTRIBUTES,
 
 static const weft_attribute pack_fields[] = {WEFT_ATTRIBUTE(wf_conv_pack_attributes, groups),
                                              WEFT_ATTRIBUTE(wf_conv_pack_attributes, pass),
+                                             WEFT_ATTRIBUTE(wf_conv_pack_attributes, winograd),
                                              {0}};
 
 #define CONV_OP(op_name, least, most, gradient_of, kernel)                                         \

@@ -17,7 +17,8 @@ typedef struct wf_conv_attributes {
 
 typedef struct wf_conv_pack_attributes {
     int64_t groups;
-    int64_t pass; /* the wf_conv_pass that will read the result */
+    int64_t pass;     /* the wf_conv_pass that will read the result */
+    int64_t winograd; /* as in that reader's wf_conv */
 } wf_conv_pack_attributes;
 
 /* The inputs of all three. The weight gradient has x as its source, the weights for their shape
@@ -34,16 +35,21 @@ enum {
 
 WF_INLINE wf_conv wf_conv_of(const wf_conv_attributes *attributes, const weft_shape *x,
                              const weft_shape *y, const weft_shape *weight) {
-    const wf_conv conv = {wf_window_of(&attributes->window, weight->dims + 2, x, y),
-                          weight->dims[0], attributes->groups};
+    wf_conv conv = {wf_window_of(&attributes->window, weight->dims + 2, x, y), weight->dims[0],
+                    attributes->groups, false};
+    conv.winograd = wf_conv_suits_winograd(&conv);
     return conv;
 }
 
 /* As much of the geometry as the weights' shape gives, which is enough to pack them. */
-WF_INLINE wf_conv wf_conv_of_weight(const weft_shape *weight, int64_t groups) {
+WF_INLINE wf_conv wf_conv_of_weight(const weft_shape *weight,
+                                    const wf_conv_pack_attributes *attributes) {
     const wf_window_axis rows = {1, 1, weight->rank == 4 ? weight->dims[2] : 1, 1, 1, 0, 0};
     const wf_window_axis columns = {1, 1, weight->dims[weight->rank - 1], 1, 1, 0, 0};
-    const wf_conv conv = {{1, weight->dims[1] * groups, rows, columns}, weight->dims[0], groups};
+    const wf_conv conv = {{1, weight->dims[1] * attributes->groups, rows, columns},
+                          weight->dims[0],
+                          attributes->groups,
+                          attributes->winograd != 0};
     return conv;
 }
 

@@ -176,7 +176,10 @@ weft_status wf_infer_conv_pack(weft_infer_context *context) {
         (attributes->pass != WF_CONV_FORWARD && attributes->pass != WF_CONV_TRANSPOSE))
         return wf_fail(WEFT_ERROR_ARGUMENT, "needs f32 weights of a known shape, and their pass");
     WF_TRY(check_weight(weight, attributes->groups));
-    const wf_conv conv = wf_conv_of_weight(weight, attributes->groups);
+    const wf_conv conv = wf_conv_of_weight(weight, attributes);
+    if (conv.winograd &&
+        (conv.groups != 1 || conv.window.rows.kernel != 3 || conv.window.columns.kernel != 3))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "Winograd's form is for 3x3 kernels in one group");
     return weft_infer_output(
         context, 0, WEFT_F32,
         WEFT_SHAPE(wf_conv_packed_count(&conv, (wf_conv_pass)attributes->pass)));

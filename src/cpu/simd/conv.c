@@ -152,7 +152,7 @@ static void product(const wf_gather_product *whole) {
             const int64_t here = chunk > 0 ? part.steps->matrix - whole->steps->matrix : 0;
             const int64_t next = chunk + 1 < chunks
                                      ? part.steps[chunk_steps].matrix - part.steps->matrix
-                                     : column_offset(TILE_COLUMNS, whole->b_panel) - here;
+                                     : whole->b_next - here;
             narrow_product(&part, next);
             part.bias = NULL;
             part.accumulate = true;

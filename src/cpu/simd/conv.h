@@ -28,6 +28,7 @@ typedef struct wf_gather_product {
     const wf_offsets *rows, *steps;
     int64_t row_count, step_count, columns;
     int64_t b_panel, c_panel; /* from column j to column j + WF_CONV_PANEL */
+    int64_t b_next;           /* from b to what the next product will read, for prefetching */
     bool depthwise;           /* column j reads a[... + j] */
     bool accumulate;          /* add to c, in place of the bias */
 } wf_gather_product;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cpu/simd/math.h"
+#include "cpu/simd/math_extra.h"
 #include "cpu/simd/storage.h"
 
 WF_ALWAYS_INLINE ivec load_choices(const int32_t *choices, int64_t index, int lanes) {
@@ -24,62 +24,80 @@ typedef struct patch {
     int32_t first_tap, kernel_columns;
 } patch;
 
-WF_ALWAYS_INLINE vec maximum(weft_dtype dtype, const void *x, const patch *p, int64_t channel,
-                             int lanes, ivec *choice) {
-    vec best = vec_splat(-INFINITY);
-    ivec chosen = (ivec){0} + (p->rows > 0 && p->columns > 0 ? p->first_tap : -1);
-    ivec row_tap = chosen;
-    for (int64_t i = 0; i < p->rows; i++, row_tap += p->kernel_columns) {
-        ivec tap = row_tap;
-        for (int64_t j = 0; j < p->columns; j++, tap += 1) {
-            const vec value = vec_load_as(
-                dtype, x, p->first + i * p->row_step + j * p->column_step + channel, lanes);
+/* `take` where a > b, and `keep` elsewhere. */
+WF_ALWAYS_INLINE ivec where_greater(vec a, vec b, ivec take, ivec keep) {
 #if defined(WF_AVX512)
-            const __mmask16 wins = _mm512_cmp_ps_mask(value, best, _CMP_GT_OQ) |
-                                   _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q);
-            best = _mm512_mask_mov_ps(best, wins, value);
-            chosen = (ivec)_mm512_mask_mov_ps((vec)chosen, wins, (vec)tap);
+    return (ivec)_mm512_mask_mov_ps((vec)keep, _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), (vec)take);
 #else
-            const ivec wins = (value > best) | vec_is_nan(value);
-            best = vec_select(wins, value, best);
-            chosen = (ivec)vec_select(wins, (vec)tap, (vec)chosen);
+    return (ivec)vec_select(a > b, (vec)take, (vec)keep);
 #endif
-        }
-    }
-    *choice = chosen;
-    return best;
 }
 
-WF_ALWAYS_INLINE vec total(weft_dtype dtype, const void *x, const patch *p, int64_t channel,
-                           int lanes) {
-    vec sum = {0};
-    for (int64_t i = 0; i < p->rows; i++) {
-        vec row = {0};
-        for (int64_t j = 0; j < p->columns; j++)
-            row += vec_load_as(dtype, x, p->first + i * p->row_step + j * p->column_step + channel,
-                               lanes);
-        sum += row;
+/* What one pass over a window finds. The maximum ignores NaN, but the sum shows one. */
+typedef struct survey {
+    vec sum, maximum;
+    ivec choice;
+} survey;
+
+WF_ALWAYS_INLINE survey survey_of(weft_dtype dtype, const void *x, const patch *p, int64_t first,
+                                  int lanes) {
+    survey found = {vec_splat(-0.0F), vec_splat(-INFINITY), (ivec){0} + p->first_tap};
+    ivec row_tap = found.choice;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < p->rows; i++, row_tap += p->kernel_columns) {
+        ivec tap = row_tap;
+#pragma GCC unroll 2
+        for (int64_t j = 0; j < p->columns; j++, tap += 1) {
+            const vec value =
+                vec_load_as(dtype, x, first + i * p->row_step + j * p->column_step, lanes);
+            found.sum += value;
+            found.choice = where_greater(value, found.maximum, tap, found.choice);
+            found.maximum = vec_max(value, found.maximum);
+        }
     }
-    return sum;
+    return found;
+}
+
+/* Gives each channel that has a NaN in the window its last one. */
+static __attribute__((noinline)) void choose_nans(const wf_pooling *job, patch p, int64_t first,
+                                                  int64_t result, int lanes) {
+    for (int64_t tap = 0; tap < p.rows * p.columns; tap++) {
+        const int64_t i = tap / p.columns, j = tap % p.columns;
+        for (int lane = 0; lane < lanes; lane++) {
+            const double value = wf_load_double(job->x, job->dtype,
+                                                first + i * p.row_step + j * p.column_step + lane);
+            if (!isnan(value))
+                continue;
+            wf_store_double(job->y, job->dtype, result + lane, value);
+            if (job->choices)
+                job->choices[result + lane] = (int32_t)(p.first_tap + i * p.kernel_columns + j);
+        }
+    }
 }
 
 /* `count` windows side by side that have the same taps on the image, the first being `p`. */
 WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p, int64_t pixel,
                                int64_t count, float divisor) {
     const int64_t channels = job->window.channels, step = job->window.columns.stride * channels;
-    const bool averages = job->kind == WF_POOL_AVERAGE;
     const void *x = job->x;
     void *y = job->y;
-    int32_t *choices = job->choices;
-    for (int64_t at = pixel * channels; count-- > 0; at += channels, p.first += step) {
-        for (int64_t channel = 0; channel < channels; channel += LANES) {
-            const int lanes = (int)wf_min(LANES, channels - channel);
-            ivec choice = {0};
-            const vec result = averages ? total(dtype, x, &p, channel, lanes) / divisor
-                                        : maximum(dtype, x, &p, channel, lanes, &choice);
-            vec_store_as(dtype, y, at + channel, result, lanes);
+    float *choices = (float *)job->choices;
+    for (int64_t channel = 0; channel < channels; channel += LANES) {
+        const int lanes = (int)wf_min(LANES, channels - channel);
+        const int64_t end = (pixel + count) * channels;
+        int64_t from = p.first + channel, to = pixel * channels + channel;
+        if (job->kind == WF_POOL_AVERAGE) {
+            for (; to < end; to += channels, from += step)
+                vec_store_as(dtype, y, to, survey_of(dtype, x, &p, from, lanes).sum / divisor,
+                             lanes);
+        }
+        for (; to < end; to += channels, from += step) {
+            const survey found = survey_of(dtype, x, &p, from, lanes);
+            vec_store_as(dtype, y, to, found.maximum, lanes);
             if (choices)
-                vec_store_first((float *)choices + at + channel, (vec)choice, lanes);
+                vec_store_first(choices + to, (vec)found.choice, lanes);
+            if (__builtin_expect(vec_any(vec_is_nan(found.sum)), 0))
+                choose_nans(job, p, from, to, lanes);
         }
     }
 }
@@ -97,6 +115,8 @@ static __attribute__((noinline)) void pool_windows(const wf_pooling *job, const 
     }
 }
 
+enum { MAX_RUN = 32 }; /* windows that stay in cache from one vector of channels to the next */
+
 static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const int64_t channels = job->window.channels;
@@ -106,8 +126,10 @@ static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
     for (int64_t pixel = begin; pixel < end;) {
         const wf_span down = wf_taps_inside(rows, at.row);
         const wf_span across = wf_taps_inside(columns, at.column);
+        const bool is_empty = down.begin == down.end || across.begin == across.end;
         const bool is_whole = across.end - across.begin == columns->kernel;
-        const int64_t count = is_whole ? wf_min(whole_end - at.column, end - pixel) : 1;
+        const int64_t count =
+            is_whole ? wf_min(MAX_RUN, wf_min(whole_end - at.column, end - pixel)) : 1;
         const int64_t line = at.image * rows->input + wf_window_position(rows, at.row, down.begin);
         const patch p = {
             (line * columns->input + wf_window_position(columns, at.column, across.begin)) *
@@ -116,7 +138,7 @@ static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
             across.end - across.begin,
             rows->dilation * columns->input * channels,
             columns->dilation * channels,
-            (int32_t)(down.begin * columns->kernel + across.begin),
+            is_empty ? -1 : (int32_t)(down.begin * columns->kernel + across.begin),
             (int32_t)columns->kernel};
         pool_windows(job, &p, pixel, count, divisor_of(job, at.row, at.column));
         pixel += count;
