@@ -1,4 +1,4 @@
-/* Chooses a norm's strategy, lays out its workspace, and shares out rows. */
+/* Chooses a norm's strategy, lays out its workspace, and shares out its sets. */
 #include "cpu/norm.h"
 
 #include <string.h>
@@ -13,7 +13,7 @@ typedef enum strategy { ROWS, PLANES, COLUMNS } strategy;
 static strategy strategy_for(const wf_norm *norm) {
     const wf_norm_layout *layout = &norm->layout;
     if (layout->inner == 1)
-        return layout->outer == 1 && !norm->rectified ? ROWS : COLUMNS;
+        return layout->outer == 1 && layout->groups == 1 && !norm->rectified ? ROWS : COLUMNS;
     return layout->inner < WF_NORM_LINE && layout->outer >= 8 ? COLUMNS : PLANES;
 }
 
@@ -21,7 +21,7 @@ static strategy strategy_for(const wf_norm *norm) {
 static int64_t rows_per_part(const wf_norm_layout *layout) {
     const int64_t worth_a_thread = wf_divide_up(WF_NORM_GRAIN, wf_norm_group_size(layout));
     const int64_t rows = wf_max(worth_a_thread, wf_norm_sets(layout) / 32);
-    return wf_min(wf_round_up(rows, 8), 128) * layout->groups;
+    return wf_min(wf_round_up(rows, 8), 128);
 }
 
 static int64_t part_count(const wf_norm *norm) {
@@ -49,7 +49,7 @@ static const float *as_floats(const wf_cpu *cpu, wf_norm_array given, float othe
     if (given.data && given.dtype == WEFT_F32)
         return given.data;
     if (given.data) {
-        WF_KERNELS(cpu, wf_norm_row_kernels)->widen(room, given, count);
+        WF_KERNELS(cpu, wf_norm_column_kernels)->widen(room, given, count);
         return room;
     }
     for (int64_t line = 0; line < count; line += WF_NORM_LINE)
@@ -70,6 +70,7 @@ static void prepare(wf_norm_job *job, const wf_cpu *cpu, const wf_norm *norm, bo
     job->norm = *norm;
     job->sets = wf_norm_sets(&norm->layout);
     job->set_size = wf_norm_set_size(&norm->layout);
+    job->share = 1 / (float)job->set_size;
     job->group_size = wf_norm_group_size(&norm->layout);
     job->scale = as_floats(cpu, norm->scale, 1, room, channels);
     job->bias = as_floats(cpu, norm->bias, 0, room + pitch, channels);
@@ -82,6 +83,14 @@ static void prepare(wf_norm_job *job, const wf_cpu *cpu, const wf_norm *norm, bo
 
 static void forward_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     WF_KERNELS(worker, wf_norm_row_kernels)->forward(argument, begin, end);
+}
+
+static void run_planes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const wf_norm_job *job = argument;
+    if (job->norm.y)
+        WF_KERNELS(worker, wf_norm_plane_kernels)->forward(job, begin, end);
+    else
+        WF_KERNELS(worker, wf_norm_plane_kernels)->backward(job, begin, end, NULL);
 }
 
 static void backward_parts(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -99,23 +108,23 @@ static void backward_parts(void *argument, int64_t begin, int64_t end, const wf_
 static void add_partials(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const wf_norm_job *job = argument;
     const int64_t last = wf_min(end * WF_NORM_LINE, job->norm.layout.channels);
-    WF_KERNELS(worker, wf_norm_row_kernels)->add_partials(job, begin * WF_NORM_LINE, last);
+    WF_KERNELS(worker, wf_norm_column_kernels)->add_partials(job, begin * WF_NORM_LINE, last);
 }
 
 static void run_in_float(const wf_cpu *cpu, const wf_norm *norm, bool backward) {
     wf_norm_job job;
     prepare(&job, cpu, norm, backward);
     const strategy chosen = strategy_for(norm);
-    const int64_t rows_per_thread = wf_divide_up(WF_NORM_GRAIN, job.set_size);
+    const int64_t grain = wf_divide_up(WF_NORM_GRAIN, job.set_size);
     if (chosen == PLANES)
-        wf_norm_planes(cpu, &job);
+        wf_parallel_for(cpu, job.sets, grain, run_planes, &job);
     else if (chosen == COLUMNS)
         wf_norm_columns(cpu, &job);
     else if (backward)
-        wf_parallel_for(cpu, job.parts, wf_divide_up(rows_per_thread, rows_per_part(&norm->layout)),
+        wf_parallel_for(cpu, job.parts, wf_divide_up(grain, rows_per_part(&norm->layout)),
                         backward_parts, &job);
     else
-        wf_parallel_for(cpu, job.sets, rows_per_thread, forward_rows, &job);
+        wf_parallel_for(cpu, job.sets, grain, forward_rows, &job);
     if (job.partials)
         wf_parallel_for(cpu, job.pitch / WF_NORM_LINE, WF_NORM_GRAIN / WF_NORM_LINE / job.parts,
                         add_partials, &job);

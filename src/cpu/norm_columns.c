@@ -28,7 +28,7 @@ static matrix matrix_of(const wf_norm_layout *layout) {
 /* The work on one sample. */
 typedef struct sweep {
     const wf_norm_job *job;
-    const wf_norm_strip_kernels *kernels;
+    const wf_norm_column_kernels *kernels;
     matrix matrix;
     int64_t sample;
     double *totals; /* [2][pitch] */
@@ -45,7 +45,6 @@ size_t wf_norm_columns_spare_bytes(const wf_norm_layout *layout) {
 }
 
 static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    enum { AHEAD = 1024 };
     const sweep *s = argument;
     const matrix *m = &s->matrix;
     (void)worker;
@@ -57,8 +56,7 @@ static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu 
                                .stride = m->width,
                                .terms = s->terms,
                                .sums = s->sums + 2 * chunk * m->pitch,
-                               .pitch = m->pitch,
-                               .ahead = AHEAD};
+                               .pitch = m->pitch};
         if (s->summing)
             memset(strip.sums, 0, 2 * (size_t)m->pitch * sizeof(float));
         s->kernel(s->job, &strip);
@@ -68,8 +66,6 @@ static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu 
         if (strip.length)
             s->kernel(s->job, &strip);
     }
-    if (s->job->stream)
-        s->kernels->end_streams();
 }
 
 /* Copies the first `count` terms from each channel's first column to its others. */
@@ -157,7 +153,7 @@ static void set_pulls(const sweep *s) {
         for (int64_t channel = first; channel < first + job->group_size; channel++) {
             double sums[2];
             total_of(s, channel * inner, inner, sums);
-            wf_norm_take_sums(job, s->sample, channel, sums, pulls);
+            wf_norm_take_sums(job, s->sample, channel, sums[0], sums[1], pulls);
         }
         for (int64_t channel = first; channel < first + job->group_size; channel++)
             wf_norm_set_pulls(job, pulls, s->terms + channel * inner, s->matrix.pitch);

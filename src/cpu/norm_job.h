@@ -17,15 +17,17 @@
 #define WF_NORM_LEAST_VARIANCE 1e-30F
 
 enum {
-    WF_NORM_ATTEMPTS = 3,  /* constant data needs all: near the mean, on it, and the proof */
-    WF_NORM_GRAIN = 16384, /* the fewest elements that are worth a thread */
-    WF_NORM_LINE = 16      /* floats in a cache line */
+    WF_NORM_ATTEMPTS = 3,     /* constant data needs all: near the mean, on it, and the proof */
+    WF_NORM_GRAIN = 16384,    /* the fewest elements that are worth a thread */
+    WF_NORM_SMALL_SET = 8192, /* stays in the cache, so that guessing its centre does not pay */
+    WF_NORM_LINE = 16         /* floats in a cache line */
 };
 
 typedef struct wf_norm_job {
     wf_norm norm;
     int64_t sets, set_size, group_size;
     const float *scale, *bias; /* never NULL */
+    float share;               /* 1 / set_size */
     bool stream;               /* the output is too large for the cache */
     /* [parts][2][pitch]: each part's share of dbias and dscale. NULL if neither is wanted. */
     float *partials;
@@ -50,50 +52,49 @@ enum {
     WF_TERMS
 };
 
+/* Sets [begin, end) of a job. Rows add their share of dbias and dscale to `partial`, unless that is
+ * NULL. For planes each sample is a part. */
+typedef struct wf_norm_set_kernels {
+    void (*forward)(const wf_norm_job *job, int64_t begin, int64_t end);
+    void (*backward)(const wf_norm_job *job, int64_t begin, int64_t end, float *partial);
+} wf_norm_set_kernels;
+
+WF_DECLARE_KERNELS(wf_norm_set_kernels, wf_norm_row_kernels);
+WF_DECLARE_KERNELS(wf_norm_set_kernels, wf_norm_plane_kernels);
+
 /* `rows` runs of `length` elements, `stride` apart, from element `first` on. */
 typedef struct wf_norm_strip {
     int64_t first, rows, length, stride;
-    /* A plane has one of each term and sum, and a pitch of 1. Columns have one per column. */
     const float *terms; /* [WF_TERMS][pitch] */
     float *sums;        /* [2][pitch], which the kernels add to */
     int64_t pitch;
-    int64_t ahead; /* how many elements further on lies the input that will be needed next */
 } wf_norm_strip;
 
 typedef void wf_norm_strip_kernel(const wf_norm_job *job, const wf_norm_strip *strip);
 
-typedef struct wf_norm_strip_kernels {
+typedef struct wf_norm_column_kernels {
     wf_norm_strip_kernel *sum_moments; /* of d and d * d */
     wf_norm_strip_kernel *write_y;
     wf_norm_strip_kernel *sum_gradients; /* of dy and dy * xhat */
     wf_norm_strip_kernel *write_dx;
-    void (*end_streams)(void); /* before another thread reads what was written */
     /* Column totals of a matrix whose width is a whole number of lines. */
     void (*add_rows)(double *totals, const float *matrix, int64_t rows, int64_t width);
-} wf_norm_strip_kernels;
 
-WF_DECLARE_KERNELS(wf_norm_strip_kernels, wf_norm_plane_kernels);
-WF_DECLARE_KERNELS(wf_norm_strip_kernels, wf_norm_column_kernels);
-
-typedef struct wf_norm_row_kernels {
-    void (*forward)(const wf_norm_job *job, int64_t begin, int64_t end);
-    /* Adds these rows' share of dbias and dscale to `partial`, unless that is NULL. */
-    void (*backward)(const wf_norm_job *job, int64_t begin, int64_t end, float *partial);
+    /* These serve every strategy. */
     void (*widen)(float *to, wf_norm_array from, int64_t count);
     /* Adds up the partials of channels [begin, end) into dbias and dscale. */
     void (*add_partials)(const wf_norm_job *job, int64_t begin, int64_t end);
-} wf_norm_row_kernels;
+} wf_norm_column_kernels;
 
-WF_DECLARE_KERNELS(wf_norm_row_kernels, wf_norm_row_kernels);
+WF_DECLARE_KERNELS(wf_norm_column_kernels, wf_norm_column_kernels);
 
-/* norm_planes.c and norm_columns.c. Each sample is a part. */
-void wf_norm_planes(const wf_cpu *cpu, const wf_norm_job *job);
+/* norm_columns.c. Each sample is a part. */
 void wf_norm_columns(const wf_cpu *cpu, const wf_norm_job *job);
 size_t wf_norm_columns_spare_bytes(const wf_norm_layout *layout);
 
 /* norm_statistics.c */
 void wf_norm_measure_exactly(const wf_norm *norm, int64_t set);
-float wf_norm_guess_centre(const wf_norm_job *job, int64_t set);
+float wf_norm_probe_centre(const wf_norm_job *job, int64_t set);
 /* Given the sums of d and d * d, stores the set's statistics, or returns false with a better
  * centre to measure from. `attempt` counts from 1. */
 bool wf_norm_settle(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
@@ -101,6 +102,11 @@ bool wf_norm_settle(const wf_norm_job *job, int64_t set, const double sums[2], f
 
 /* norm_double.c */
 void wf_norm_in_double(const wf_cpu *cpu, const wf_norm *norm);
+
+static inline float wf_norm_guess_centre(const wf_norm_job *job, int64_t set) {
+    const bool probes = job->norm.centred && job->set_size > WF_NORM_SMALL_SET;
+    return probes ? wf_norm_probe_centre(job, set) : 0;
+}
 
 /* Sets the terms that follow from the statistics, `pitch` apart. */
 static inline void wf_norm_set_terms(const wf_norm_job *job, int64_t set, int64_t channel,
@@ -115,23 +121,24 @@ static inline void wf_norm_set_terms(const wf_norm_job *job, int64_t set, int64_
     terms[WF_TERM_SHIFT * pitch] = -remainder * inverse;
 }
 
-/* Takes a channel's sums of dy and dy * xhat: keeps them for dbias and dscale, and adds what they
- * mean for dx to its set's `pulls`. */
-static inline void wf_norm_take_sums(const wf_norm_job *job, int64_t sample, int64_t channel,
-                                     const double sums[2], double pulls[2]) {
-    for (int i = 0; i < 2; i++) {
-        if (job->partials)
-            job->partials[(sample * 2 + i) * job->pitch + channel] = (float)sums[i];
-        pulls[i] += sums[i] * job->scale[channel];
-    }
-}
-
-/* Sets the other terms, once `pulls` covers the set's channels. */
+/* Sets the others, from the set's sums of g = dy * scale and of g * xhat. */
 static inline void wf_norm_set_pulls(const wf_norm_job *job, const double pulls[2], float *terms,
                                      int64_t pitch) {
-    const double factor = terms[WF_TERM_INVERSE * pitch] * (-1.0 / (double)job->set_size);
-    terms[WF_TERM_LEVEL * pitch] = (float)(pulls[0] * factor);
-    terms[WF_TERM_SLOPE * pitch] = (float)(pulls[1] * factor);
+    const float inverse = terms[WF_TERM_INVERSE * pitch];
+    terms[WF_TERM_LEVEL * pitch] = (float)pulls[0] * -job->share * inverse;
+    terms[WF_TERM_SLOPE * pitch] = (float)pulls[1] * -job->share * inverse;
+}
+
+/* Takes a channel's sums of dy and dy * xhat: keeps them for dbias and dscale, and adds them to its
+ * set's `pulls`. */
+static inline void wf_norm_take_sums(const wf_norm_job *job, int64_t sample, int64_t channel,
+                                     double plain, double product, double pulls[2]) {
+    if (job->partials) {
+        job->partials[2 * sample * job->pitch + channel] = (float)plain;
+        job->partials[(2 * sample + 1) * job->pitch + channel] = (float)product;
+    }
+    pulls[0] += plain * job->scale[channel];
+    pulls[1] += product * job->scale[channel];
 }
 
 static inline bool wf_norm_needs_sums(const wf_norm_job *job) {

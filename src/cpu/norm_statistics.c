@@ -4,8 +4,8 @@
 
 #include "cpu/norm_job.h"
 
-static void store_statistics(const wf_norm *norm, int64_t set, double centre, double offset,
-                             double variance, double inverse) {
+static inline void store_statistics(const wf_norm *norm, int64_t set, double centre, double offset,
+                                    double variance, double inverse) {
     const int64_t sets = wf_norm_sets(&norm->layout);
     const double mean = norm->dtype == WEFT_F64 ? centre + offset : (float)(centre + offset);
     const double parts[WF_NORM_PARTS] = {
@@ -14,6 +14,7 @@ static void store_statistics(const wf_norm *norm, int64_t set, double centre, do
         /* An infinite one would turn constant data into NaN. */
         [WF_NORM_INVERSE] = norm->dtype != WEFT_F64 && inverse > FLT_MAX ? FLT_MAX : inverse,
         [WF_NORM_VARIANCE] = variance};
+#pragma GCC unroll 4
     for (int part = 0; part < WF_NORM_PARTS; part++) {
         if (norm->dtype == WEFT_F64)
             ((double *)norm->statistics)[part * sets + set] = parts[part];
@@ -68,10 +69,9 @@ void wf_norm_measure_exactly(const wf_norm *norm, int64_t set) {
                      1 / hypot(deviation, sqrt(norm->epsilon)));
 }
 
-float wf_norm_guess_centre(const wf_norm_job *job, int64_t set) {
-    enum { PROBES = 7, CHEAP_TO_REPEAT = 8192 };
-    if (job->set_size <= CHEAP_TO_REPEAT)
-        return 0;
+float wf_norm_probe_centre(const wf_norm_job *job, int64_t set) {
+    enum { PROBES = 7 };
+    const void *x = job->norm.sum ? job->norm.sum : job->norm.x;
     const wf_norm_layout *layout = &job->norm.layout;
     const int64_t run = job->group_size * layout->inner;
     const int64_t channel = set % layout->groups * job->group_size;
@@ -79,7 +79,7 @@ float wf_norm_guess_centre(const wf_norm_job *job, int64_t set) {
     for (int probe = 1; probe <= PROBES; probe++) {
         const int64_t place = job->set_size / (PROBES + 2) * probe;
         const int64_t first = wf_norm_index(layout, set / layout->groups, place / run, channel);
-        sum += wf_load_double(job->norm.x, job->norm.dtype, first + place % run);
+        sum += wf_load_double(x, job->norm.dtype, first + place % run);
     }
     return (float)(sum / PROBES);
 }

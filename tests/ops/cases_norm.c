@@ -195,7 +195,7 @@ static const op_case rows[] = {
     {"batch_empty", NORM, {{DIMS(0, 2, 3)}, AFFINE(2), RUNNING(2)}, SPEC(BATCH, PLAIN)},
     {"batch_running", NORM, {{DIMS(2, 3, 19)}, AFFINE(3), RUNNING(3)}, SPEC(BATCH, PLAIN), SECOND,
      .mode = WEFT_INFER},
-    {"batch_running_one_row", NORM, {{DIMS(1, 5)}, AFFINE(5), RUNNING(5)}, SPEC(BATCH, PLAIN),
+    {"batch_running_cached", NORM, {{DIMS(2, 5)}, AFFINE(5), RUNNING(5)}, SPEC(BATCH, PLAIN),
      .mode = WEFT_INFER_CACHED},
     {"batch_frozen", NORM, {{DIMS(2, 7, 3)}, AFFINE(3), RUNNING(3)},
      SPEC(BATCH, LAST, .frozen = true), SECOND},

@@ -11,14 +11,24 @@
      : (dtype) == WEFT_F16 ? function(WEFT_F16, __VA_ARGS__)                                       \
                            : function(WEFT_BF16, __VA_ARGS__))
 
-/* Calls step(..., index, count) for each vector of [begin, end). Only the last may be short. */
-#define EACH_VECTOR(begin, end, step, ...)                                                         \
+/* The same, and with whether the job streams as a constant second one. */
+#define WITH_DTYPE_AND_STREAM(job, function, ...)                                                  \
+    ((job)->stream ? WITH_DTYPE((job)->norm.dtype, function, true, __VA_ARGS__)                    \
+                   : WITH_DTYPE((job)->norm.dtype, function, false, __VA_ARGS__))
+
+/* A loop over a block in a function of its own has the registers to itself. */
+#define OUT_OF_LINE static __attribute__((noinline))
+
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Calls step(..., index, count) for each vector of [0, length). Only the last may be short. */
+#define EACH_VECTOR(length, step, ...)                                                             \
     do {                                                                                           \
-        int64_t at = (begin);                                                                      \
-        for (; at + LANES <= (end); at += LANES)                                                   \
+        const int64_t whole = (length) & -LANES;                                                   \
+        for (int64_t at = 0; at < whole; at += LANES)                                              \
             step(__VA_ARGS__, at, LANES);                                                          \
-        if (at < (end))                                                                            \
-            step(__VA_ARGS__, at, (int)((end)-at));                                                \
+        if (whole < (length))                                                                      \
+            step(__VA_ARGS__, whole, (int)((length)-whole));                                       \
     } while (0)
 
 /* Every reduction of a norm takes two sums at once. */
@@ -35,47 +45,31 @@ WF_ALWAYS_INLINE pair add_pairs(pair a, pair b) {
     return (pair){a.plain + b.plain, a.product + b.product};
 }
 
-/* A compensated sum of pairs, whose error does not grow with their number. */
-typedef struct tally {
-    pair total, lost;
-} tally;
-
-WF_ALWAYS_INLINE void add_to_tally(tally *sum, pair more) {
-    const pair before = sum->total, owed = add_pairs(more, sum->lost);
-    sum->total = add_pairs(before, owed);
-    sum->lost = (pair){owed.plain - (sum->total.plain - before.plain),
-                       owed.product - (sum->total.product - before.product)};
-}
-
-/* How many elements are summed without compensation. */
-enum { SEGMENT = 64 * LANES };
-
 /* Sets `result` to what step(&sums, ..., index, count) accumulates over [0, length). Two
  * accumulators hide the latency of the additions. */
 #define SUM_VECTORS(result, length, step, ...)                                                     \
     do {                                                                                           \
-        tally segments = {0};                                                                      \
-        for (int64_t at = 0; at < (length);) {                                                     \
-            const int64_t stop = wf_min(at + SEGMENT, (length));                                   \
-            pair even = {0}, odd = {0};                                                            \
-            for (; at + LANES + LANES <= stop; at += LANES + LANES) {                              \
-                step(&even, __VA_ARGS__, at, LANES);                                               \
-                step(&odd, __VA_ARGS__, at + LANES, LANES);                                        \
-            }                                                                                      \
-            for (; at < stop; at += LANES)                                                         \
-                step(&even, __VA_ARGS__, at, (int)wf_min(stop - at, LANES));                       \
-            if ((length) <= SEGMENT)                                                               \
-                segments.total = add_pairs(even, odd);                                             \
-            else                                                                                   \
-                add_to_tally(&segments, add_pairs(even, odd));                                     \
+        const int64_t whole = (length) & -LANES, paired = (length) & (-2 * LANES);                 \
+        pair even = {0}, odd = {0};                                                                \
+        for (int64_t at = 0; at < paired; at += LANES + LANES) {                                   \
+            step(&even, __VA_ARGS__, at, LANES);                                                   \
+            step(&odd, __VA_ARGS__, at + LANES, LANES);                                            \
         }                                                                                          \
-        (result) = segments.total;                                                                 \
+        if (paired < whole)                                                                        \
+            step(&even, __VA_ARGS__, paired, LANES);                                               \
+        if (whole < (length))                                                                      \
+            step(&odd, __VA_ARGS__, whole, (int)((length)-whole));                                 \
+        (result) = add_pairs(even, odd);                                                           \
     } while (0)
 
 WF_ALWAYS_INLINE vec keep_first(vec v, int count) {
     if (__builtin_constant_p(count) && count == LANES)
         return v;
+#if defined(WF_AVX512)
+    return _mm512_maskz_mov_ps((__mmask16)((1U << count) - 1), v);
+#else
     return (vec)((ivec)v & vec_first_lanes(count));
+#endif
 }
 
 WF_ALWAYS_INLINE void add_moments(pair *sums, weft_dtype dtype, const void *x, vec centre,
@@ -87,9 +81,9 @@ WF_ALWAYS_INLINE void add_moments(pair *sums, weft_dtype dtype, const void *x, v
 /* Where a run's results go, and the inputs to fetch meanwhile. */
 typedef struct outlet {
     void *to;
-    bool stream;
-    const void *inputs[2]; /* the second may be NULL */
-    int64_t ahead;
+    const void *inputs[2];
+    int input_count;
+    int64_t ahead; /* how many elements further on they will be needed next */
 } outlet;
 
 WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) {
@@ -110,10 +104,10 @@ WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) 
 }
 
 /* Reading the next input while this output is written keeps memory busy in both directions. */
-WF_ALWAYS_INLINE void fetch_ahead(weft_dtype dtype, const outlet *out, int64_t i) {
-    __builtin_prefetch(wf_element(out->inputs[0], dtype, i + out->ahead), 0, 2);
-    if (out->inputs[1])
-        __builtin_prefetch(wf_element(out->inputs[1], dtype, i + out->ahead), 0, 2);
+WF_ALWAYS_INLINE void fetch_next(weft_dtype dtype, const outlet *out, int64_t i) {
+    __builtin_prefetch(wf_element(out->inputs[0], dtype, out->ahead + i), 0, 2);
+    if (out->input_count > 1)
+        __builtin_prefetch(wf_element(out->inputs[1], dtype, out->ahead + i), 0, 2);
 }
 
 /* The whole cache lines of a run: [*begin, *end), which is empty if there are none. */
@@ -124,36 +118,32 @@ WF_ALWAYS_INLINE void find_lines(weft_dtype dtype, const void *run, int64_t leng
     *end = *begin + (length - *begin) / line * line;
 }
 
-/* Stores value(dtype, ..., index, count) at each vector of [0, length). If the outlet streams, that
- * goes for the whole lines, and the ragged ends are stored as usual. */
-#define WRITE_VECTORS(dtype, out, length, value, ...)                                              \
+/* Stores value(dtype, ..., index, count) at each vector of [0, length). With `stream`, whole lines
+ * bypass the cache, and only the ragged ends are stored as usual. */
+#define WRITE_VECTORS(dtype, stream, out, length, value, ...)                                      \
     do {                                                                                           \
-        int64_t at = 0, stop = (length), lines_end = (length);                                     \
-        if ((out).stream)                                                                          \
-            find_lines(dtype, (out).to, (length), &stop, &lines_end);                              \
-        for (;; stop = (length)) {                                                                 \
-            for (; at + LANES <= stop; at += LANES)                                                \
-                vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, LANES), LANES);    \
-            const int rest = (int)(stop - at);                                                     \
-            if (rest)                                                                              \
-                vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);      \
-            if (stop == (length))                                                                  \
-                break;                                                                             \
-            for (at = stop; at < lines_end; at += LANES) {                                         \
-                fetch_ahead(dtype, &(out), at);                                                    \
-                stream_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, LANES));              \
+        int64_t begin = 0, end = (length) & -LANES;                                                \
+        if (stream)                                                                                \
+            find_lines(dtype, (out).to, (length), &begin, &end);                                   \
+        for (int64_t at = 0; at < begin; at += LANES) {                                            \
+            const int rest = (int)wf_min(begin - at, LANES);                                       \
+            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
+        }                                                                                          \
+        for (int64_t at = begin; at < end; at += LANES) {                                          \
+            const vec result = value(dtype, __VA_ARGS__, at, LANES);                               \
+            if (stream) {                                                                          \
+                fetch_next(dtype, &(out), at);                                                     \
+                stream_as(dtype, (out).to, at, result);                                            \
+            } else {                                                                               \
+                vec_store_as(dtype, (out).to, at, result, LANES);                                  \
             }                                                                                      \
         }                                                                                          \
+        for (int64_t at = end; at < (length); at += LANES) {                                       \
+            const int rest = (int)((stream) ? wf_min((length)-at, LANES) : (length)-end);          \
+            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
+            if (!(stream))                                                                         \
+                break;                                                                             \
+        }                                                                                          \
     } while (0)
-
-typedef double wide_vec __attribute__((vector_size(8 * WF_LANES)));
-
-/* One vector's width of a matrix's column totals. */
-WF_ALWAYS_INLINE void total_columns(wide_vec *totals, const float *top, int64_t rows,
-                                    int64_t stride) {
-    *totals = (wide_vec){0};
-    for (int64_t row = 0; row < rows; row++)
-        *totals += __builtin_convertvector(vec_load(top + row * stride), wide_vec);
-}
 
 #endif
