@@ -1,7 +1,7 @@
 /* One test for each row of the op table, and a check that the table leaves no op out. */
 #include <stdio.h>
 
-#include "graph/graph.h"
+#include "exec/program.h"
 #include "ops/registry.h"
 #include "support/op_trial.h"
 
@@ -26,4 +26,49 @@ TEST(row_names_are_unique) {
         for (size_t k = 0; k < i; k++)
             if (strcmp(op_row_at(i)->name, op_row_at(k)->name) == 0)
                 ck_abort_msg("two rows are named %s", op_row_at(i)->name);
+}
+
+static bool exercised[MAX_OPS];
+
+static void note(const weft_op *op) {
+    for (size_t i = 0; wf_builtin_op(i); i++)
+        exercised[i] = exercised[i] || wf_builtin_op(i) == op;
+}
+
+/* A kernel counts only if it is called. An op without one counts wherever it is built. */
+static void note_ops(const weft_graph *graph, weft_plan *plan) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (!graph->nodes.items[i]->op->compute)
+            note(graph->nodes.items[i]->op);
+    const wf_program *program = plan->current;
+    for (size_t i = 0; i < program->graph->nodes.count; i++)
+        if (program->live[i] || !program->graph->nodes.items[i]->op->compute)
+            note(program->graph->nodes.items[i]->op);
+}
+
+static void note_row(const op_row *entry, weft_dtype dtype) {
+    const op_problem problem = op_make_problem(entry->row, dtype);
+    const op_variant variants[] = {
+        {.inspect = note_ops},
+        {.inspect = note_ops, .order = problem.order, .any_leading = true}};
+    op_results unused;
+    for (size_t i = 0; i < WF_LENGTH(variants); i++)
+        if (op_run_trial(&problem, &variants[i], &unused) != WEFT_OK)
+            ck_abort_msg("%s: %s", entry->name, weft_last_error());
+    test_clean_up();
+}
+
+TEST(every_op_has_a_row) {
+    if (!test_device_is_cpu() || getenv("WEFT_TEST_KERNELS_ONLY"))
+        return; /* the ordinary run answers this, and another device decomposes some ops */
+    for (size_t i = 0; i < op_row_count(); i++)
+        for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
+            if (op_row_has_dtype(op_row_at(i)->row, (weft_dtype)dtype))
+                note_row(op_row_at(i), (weft_dtype)dtype);
+    char names[2048] = "";
+    for (size_t i = 0; wf_builtin_op(i); i++)
+        if (!exercised[i])
+            (void)snprintf(names + strlen(names), sizeof names - strlen(names), " %s",
+                           wf_builtin_op(i)->name);
+    ck_assert_msg(!*names, "no row of the table exercises:%s", names);
 }
