@@ -1,0 +1,97 @@
+/* First steps only. tests/nn follows each optimizer for a hundred. */
+#include "support/op_case.h"
+
+static const double rate = 0.125, decay = 0.25;
+
+/* Inputs: two parameters, then their gradients. */
+static weft_training_options pairs_of(op_build *b) {
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.parameters = (weft_values){b->in, 2};
+    training.gradients = (weft_values){b->in + 2, 2};
+    return training;
+}
+
+static weft_value *build_adamw(op_build *b) {
+    const weft_training_options training = pairs_of(b);
+    weft_adamw_options options = WEFT_ADAMW_DEFAULTS;
+    options.training = &training;
+    options.learning_rate = rate;
+    options.weight_decay = decay;
+    return weft_adamw(b->graph, NULL, &options);
+}
+
+static double adam_direction(double weight, double gradient, double epsilon) {
+    return gradient / (fabs(gradient) + epsilon) + decay * weight;
+}
+
+static void adamw_reference(op_reference *r) {
+    for (int input = 0; input < 2; input++) {
+        double *weights = op_updated(r, input);
+        for (int64_t i = 0; i < r->in[input].count; i++)
+            weights[i] -= rate * adam_direction(weights[i], r->in[input + 2].data[i], 1e-8);
+    }
+}
+
+static weft_value *build_lamb(op_build *b) {
+    const weft_training_options training = pairs_of(b);
+    weft_lamb_options options = WEFT_LAMB_DEFAULTS;
+    options.training = &training;
+    options.learning_rate = rate;
+    options.weight_decay = decay;
+    return weft_lamb(b->graph, NULL, &options);
+}
+
+static void lamb_reference(op_reference *r) {
+    for (int input = 0; input < 2; input++) {
+        double *weights = op_updated(r, input), weight_squares = 0, direction_squares = 0;
+        const double *gradients = r->in[input + 2].data;
+        for (int64_t i = 0; i < r->in[input].count; i++) {
+            weight_squares += weights[i] * weights[i];
+            direction_squares += pow(adam_direction(weights[i], gradients[i], 1e-6), 2);
+        }
+        for (int64_t i = 0; i < r->in[input].count; i++)
+            weights[i] -= rate * sqrt(weight_squares / direction_squares) *
+                          adam_direction(weights[i], gradients[i], 1e-6);
+    }
+}
+
+static weft_value *build_norm(op_build *b) {
+    return weft_global_norm(b->graph, (weft_values){b->in, 3});
+}
+
+static void norm_reference(op_reference *r) {
+    double squares = 0;
+    for (int input = 0; input < 3; input++)
+        for (int64_t i = 0; i < r->in[input].count; i++)
+            squares += r->in[input].data[i] * r->in[input].data[i];
+    *op_output(r, 0, WEFT_SCALAR_SHAPE) = sqrt(squares);
+    r->out[0].dtype = WEFT_F64;
+}
+
+#define PAIRS(first, second)                                                                       \
+    {                                                                                              \
+        {DIMS(first), .flags = IN_VARIABLE}, {DIMS(3, second), .flags = IN_VARIABLE},              \
+            {DIMS(first)}, {DIMS(3, second)},                                                      \
+    }
+
+/* clang-format off */
+static const op_case rows[] = {
+    {"adamw", build_adamw, adamw_reference, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
+    {"adamw_with_empty", build_adamw, adamw_reference, PAIRS(0, 5), .flags = OP_NO_GRADIENT},
+    {"adamw_threaded", build_adamw, adamw_reference, PAIRS(4500, 15001), .flags = OP_NO_GRADIENT,
+     .dtypes = OP_TYPE(WEFT_F32)},
+    {"lamb", build_lamb, lamb_reference, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
+    {"lamb_threaded", build_lamb, lamb_reference, PAIRS(0, 12001), .flags = OP_NO_GRADIENT,
+     .dtypes = OP_TYPE(WEFT_F32)},
+    {"global_norm", build_norm, norm_reference, {{DIMS(3, 67)}, {DIMS(0)}, {NO_DIMS}},
+     .flags = OP_NO_GRADIENT, .dtypes = OP_FLOATS & ~OP_TYPE(WEFT_F64)},
+    {"global_norm_f64", build_norm, norm_reference, {{DIMS(9000)}, {DIMS(0)}, {NO_DIMS}},
+     .flags = OP_NO_GRADIENT, .dtypes = OP_TYPE(WEFT_F64)},
+    {"global_norm_past_f32", build_norm, norm_reference,
+     {{DIMS(20), .low = 1e30, .high = 2e30}, {DIMS(5)}, {DIMS(2)}},
+     .flags = OP_NO_GRADIENT, .dtypes = OP_TYPE(WEFT_F32)},
+    {"global_norm_threaded", build_norm, norm_reference, {{DIMS(9000)}, {DIMS(7)}, {DIMS(125000)}},
+     .flags = OP_NO_GRADIENT, .dtypes = OP_TYPE(WEFT_F32)},
+};
+/* clang-format on */
+OP_CASES(optimizer, rows)

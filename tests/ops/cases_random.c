@@ -1,0 +1,77 @@
+#include "support/op_case.h"
+
+/* Each bound is five standard errors. */
+static void assert_moments(const op_array *x, double mean, double deviation) {
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < x->count; i++) {
+        sum += x->data[i] - mean;
+        squares += (x->data[i] - mean) * (x->data[i] - mean);
+    }
+    const double count = (double)x->count, error = 5 * deviation / sqrt(count);
+    ck_assert_double_eq_tol(sum / count, 0, error);
+    ck_assert_double_eq_tol(sqrt(squares / count), deviation, error);
+}
+
+static weft_value *build_uniform(op_build *b) {
+    return weft_random_uniform_like(b->graph, b->in[0], b->row->reals[0], b->row->reals[1]);
+}
+
+static void verify_uniform(const op_reference *r, const op_array *outputs) {
+    const double low = r->row->reals[0], high = r->row->reals[1];
+    ck_assert_int_eq(outputs->count, r->in[0].count);
+    int64_t outside = 0;
+    for (int64_t i = 0; i < outputs->count; i++)
+        outside += !(outputs->data[i] >= low && outputs->data[i] < high);
+    ck_assert_int_eq(outside, 0);
+    assert_moments(outputs, (low + high) / 2, (high - low) / sqrt(12));
+}
+
+static weft_value *build_normal(op_build *b) {
+    return weft_random_normal_like(b->graph, b->in[0], b->row->reals[0], b->row->reals[1]);
+}
+
+static void verify_normal(const op_reference *r, const op_array *outputs) {
+    assert_moments(outputs, r->row->reals[0], r->row->reals[1]);
+}
+
+static weft_value *build_dropout(op_build *b) {
+    return weft_dropout(b->graph, b->in[0], b->row->reals[0]);
+}
+
+static void verify_dropout(const op_reference *r, const op_array *outputs) {
+    const double probability = r->row->reals[0], count = (double)outputs->count;
+    double dropped = 0, worst = 0;
+    for (int64_t i = 0; i < outputs->count; i++) {
+        if (outputs->data[i] == 0)
+            dropped++;
+        else
+            worst = fmax(worst, fabs(outputs->data[i] * (1 - probability) / r->in[0].data[i] - 1));
+    }
+    ck_assert_double_le(worst, test_tolerance(r->dtype));
+    ck_assert_double_le(fabs(dropped / count - probability),
+                        5 * sqrt(probability * (1 - probability) / count));
+}
+
+static void identity_reference(op_reference *r) {
+    memcpy(op_output(r, 0, r->in[0].shape), r->in[0].data, (size_t)r->in[0].count * sizeof(double));
+}
+
+/* clang-format off */
+static const op_case rows[] = {
+    {"uniform", build_uniform, NULL, {{DIMS(3, 1667)}}, .reals = {-1, 3}, .verify = verify_uniform},
+    {"uniform_below_zero", build_uniform, NULL, {{DIMS(5001)}}, .reals = {-2, -1},
+     .verify = verify_uniform},
+    {"normal", build_normal, NULL, {{DIMS(3, 1667)}}, .reals = {1, 2}, .verify = verify_normal},
+    {"normal_threaded", build_normal, NULL, {{DIMS(50001)}}, .reals = {0, 1},
+     .verify = verify_normal, .dtypes = OP_TYPE(WEFT_F32)},
+    {"dropout", build_dropout, NULL, {{DIMS(3, 1667), .low = 1, .high = 2}}, .reals = {0.3},
+     .verify = verify_dropout},
+    {"dropout_threaded", build_dropout, NULL, {{DIMS(50001), .low = 1, .high = 2}}, .reals = {0.9},
+     .verify = verify_dropout, .dtypes = OP_TYPE(WEFT_F32)},
+    {"dropout_of_all", build_dropout, NULL, {{DIMS(37), .low = 1, .high = 2}}, .reals = {1},
+     .verify = verify_dropout},
+    {"dropout_off", build_dropout, identity_reference, {{DIMS(3, 7)}}, .reals = {0.5},
+     .mode = WEFT_INFER, .flags = OP_EXACT},
+};
+/* clang-format on */
+OP_CASES(random, rows)
