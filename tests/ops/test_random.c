@@ -19,7 +19,7 @@ static weft_tensor next_draw(weft_plan *plan, const weft_value *value) {
 }
 
 static int64_t read_state(const weft_graph *g, weft_executor *executor) {
-    int64_t state;
+    int64_t state = 0;
     ASSERT_OK(weft_read_variable(executor, weft_find(g, "random_state"), WEFT_SCALAR(&state)));
     return state;
 }
