@@ -1,0 +1,277 @@
+/* A load matches names, then reads into new memory, and only then, when nothing can fail any more,
+ * puts that memory in place of the old. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "io/checkpoint.h"
+
+typedef struct arrival {
+    wf_slot *slot;
+    const wf_stored_tensor *stored; /* NULL for training state that is skipped */
+    weft_tensor tensor;             /* its data is the new device memory */
+} arrival;
+
+/* The first few of one kind of problem, and how many there are. */
+typedef struct problems {
+    char text[WF_MESSAGE_BYTES / 4];
+    size_t count, listed;
+} problems;
+
+typedef struct loader {
+    weft_executor *executor;
+    const weft_tensor_file *file;
+    weft_load_options options;
+    json_t *training_state, *statistics; /* names, or NULL */
+    bool *accounted_for;                 /* per tensor of the file */
+    WF_LIST(arrival) arrivals;
+    problems missing, mismatched, extra;
+} loader;
+
+static void note_problem(problems *list, const char *format, ...) WF_PRINTF(2);
+static void note_problem(problems *list, const char *format, ...) {
+    char item[sizeof list->text - 2];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(item, sizeof item, format, arguments);
+    va_end(arguments);
+    const size_t used = strlen(list->text);
+    if (list->listed == list->count++ && used + strlen(item) + 2 < sizeof list->text)
+        (void)snprintf(list->text + used, sizeof list->text - used, "%s%s",
+                       list->listed++ ? ", " : "", item);
+}
+
+static void add_problems_to_error(const char *kind, const problems *list) {
+    if (list->count)
+        wf_set_error(WEFT_ERROR_FORMAT, "%s; %zu %s: %s%s", weft_last_error(), list->count, kind,
+                     list->text, list->listed < list->count ? ", ..." : "");
+}
+
+static weft_status report_problems(const loader *l) {
+    if (l->missing.count + l->mismatched.count + l->extra.count == 0)
+        return WEFT_OK;
+    wf_set_error(WEFT_ERROR_FORMAT, "it does not match the graph");
+    add_problems_to_error("missing", &l->missing);
+    add_problems_to_error("mismatched", &l->mismatched);
+    add_problems_to_error("not in the graph", &l->extra);
+    return WEFT_ERROR_FORMAT;
+}
+
+static const wf_stored_tensor *claim(const loader *l, const char *prefix, const char *name) {
+    char full[2 * WF_MAX_NAME_BYTES + 1];
+    (void)snprintf(full, sizeof full, "%s%s", prefix, name);
+    const wf_stored_tensor *stored = wf_find_stored(l->file, full);
+    if (stored)
+        l->accounted_for[stored - l->file->tensors] = true;
+    return stored;
+}
+
+static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
+                                   const wf_stored_tensor *b, bool *same) {
+    char first[4096], second[sizeof first];
+    *same = a->layout.dtype == b->layout.dtype && a->end - a->begin == b->end - b->begin;
+    for (uint64_t at = 0; *same && a != b && at < a->end - a->begin; at += sizeof first) {
+        const size_t bytes = (size_t)wf_min(sizeof first, (int64_t)(a->end - a->begin - at));
+        WF_TRY(wf_source_read(&l->file->source, a->begin + at, first, bytes));
+        WF_TRY(wf_source_read(&l->file->source, b->begin + at, second, bytes));
+        *same = memcmp(first, second, bytes) == 0;
+    }
+    return WEFT_OK;
+}
+
+/* A tied variable may be stored under any of its names, or under several that agree. */
+static weft_status find_variable(loader *l, const weft_value *variable,
+                                 const wf_stored_tensor **found) {
+    *found = claim(l, l->options.prefix, variable->name);
+    for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next) {
+        const wf_stored_tensor *other = claim(l, l->options.prefix, alias->name);
+        bool same = true;
+        if (other && *found)
+            WF_TRY(hold_same_bytes(l, *found, other, &same));
+        if (!same)
+            note_problem(&l->mismatched, "%s (tied to %s, but different in the file)", alias->name,
+                         variable->name);
+        *found = *found ? *found : other;
+    }
+    return WEFT_OK;
+}
+
+static bool can_load(const weft_tensor *stored, const weft_tensor *variable) {
+    return (stored->dtype == variable->dtype ||
+            (wf_is_float(stored->dtype) && wf_is_float(variable->dtype))) &&
+           wf_shapes_equal(&stored->shape, &variable->shape);
+}
+
+static bool is_wanted(const loader *l, const wf_slot *slot) {
+    return slot->role != WEFT_TRAINING_STATE || l->options.state == WEFT_LOAD_TRAINING_STATE ||
+           (l->options.state == WEFT_LOAD_IF_USED && l->training_state && slot->in_a_plan);
+}
+
+static weft_status expect(loader *l, wf_slot *slot, const wf_stored_tensor *stored,
+                          const weft_tensor *layout) {
+    const arrival expected = {slot, stored, *layout};
+    return WF_APPEND(&l->executor->allocator, &l->arrivals, expected);
+}
+
+static weft_status match_variable(loader *l, const weft_value *variable) {
+    wf_slot *slot = wf_state_slot(l->executor, variable->name, weft_value_role(variable));
+    const wf_stored_tensor *stored;
+    if (!slot)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(find_variable(l, variable, &stored));
+    if (!is_wanted(l, slot))
+        return WEFT_OK;
+    if (stored && can_load(&stored->layout, &variable->tensor))
+        return expect(l, slot, stored, &variable->tensor);
+    if (stored)
+        note_problem(&l->mismatched, "%s (%s %s in the file, %s %s in the graph)", variable->name,
+                     stored->dtype_name, WF_SHAPE_TEXT(&stored->layout.shape),
+                     wf_safetensors_dtype_name(wf_dtype_of(variable)),
+                     WF_SHAPE_TEXT(wf_shape_of(variable)));
+    else if (!l->options.allow_missing)
+        note_problem(&l->missing, "%s", variable->name);
+    return WEFT_OK;
+}
+
+/* State that the metadata lists: statistics are loaded, and unwanted training state is skipped. */
+static weft_status match_listed(loader *l, const json_t *names, weft_role role) {
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        const wf_stored_tensor *stored = wf_check_name(name) ? NULL : claim(l, "", name);
+        if (!stored || !stored->layout.dtype)
+            return wf_fail(WEFT_ERROR_FORMAT, "its metadata lists state that it does not hold");
+        const weft_value *variable = weft_find(l->executor->graph, name);
+        if (variable && weft_value_role(variable) != role)
+            continue;
+        wf_slot *slot = wf_state_slot(l->executor, name, role);
+        if (!slot)
+            return WEFT_ERROR_MEMORY;
+        if (slot->role == WEFT_STATISTICS)
+            WF_TRY(expect(l, slot, stored, &stored->layout));
+        else if (l->options.state != WEFT_LOAD_WEIGHTS_ONLY && !(variable && is_wanted(l, slot)))
+            WF_TRY(expect(l, slot, NULL, &stored->layout));
+    }
+    return WEFT_OK;
+}
+
+static weft_status read_names(const loader *l, const char *key, json_t **names) {
+    const char *text = weft_tensor_file_metadata(l->file, key);
+    *names = text ? json_loads(text, 0, NULL) : NULL;
+    if (text && !json_is_array(*names))
+        return wf_fail(WEFT_ERROR_FORMAT, "its metadata %s is not a JSON array", key);
+    return WEFT_OK;
+}
+
+static weft_status match(loader *l) {
+    const char *version = weft_tensor_file_metadata(l->file, WF_VERSION_KEY);
+    if (version && strcmp(version, WF_CHECKPOINT_VERSION) != 0)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "checkpoint version %s needs a newer Weft than %s",
+                       version, weft_version());
+    WF_TRY(read_names(l, WF_TRAINING_STATE_KEY, &l->training_state));
+    WF_TRY(read_names(l, WF_STATISTICS_KEY, &l->statistics));
+    l->accounted_for = wf_allocate_zeroed(&l->executor->allocator, l->file->count, sizeof(bool));
+    if (!l->accounted_for)
+        return WEFT_ERROR_MEMORY;
+    const weft_values variables = weft_graph_variables(l->executor->graph);
+    for (size_t i = 0; i < variables.count; i++)
+        WF_TRY(match_variable(l, variables.items[i]));
+    WF_TRY(match_listed(l, l->training_state, WEFT_TRAINING_STATE));
+    WF_TRY(match_listed(l, l->statistics, WEFT_STATISTICS));
+    for (size_t i = 0; l->options.refuse_extra && i < l->file->count; i++)
+        if (!l->accounted_for[i])
+            note_problem(&l->extra, "%s", l->file->tensors[i].name);
+    return report_problems(l);
+}
+
+static weft_status stage(const loader *l, arrival *coming) {
+    wf_device *device = l->executor->device;
+    const size_t bytes = (size_t)wf_tensor_bytes(&coming->tensor);
+    coming->tensor.data = device->functions->allocate(device, bytes);
+    if (!coming->tensor.data)
+        return weft_last_status();
+    if (wf_is_host(device))
+        return wf_read_stored(l->file, coming->stored, &coming->tensor);
+    weft_tensor on_host = coming->tensor;
+    on_host.data = wf_allocate(&l->executor->allocator, bytes);
+    weft_status status =
+        on_host.data ? wf_read_stored(l->file, coming->stored, &on_host) : WEFT_ERROR_MEMORY;
+    if (status == WEFT_OK)
+        status = wf_copy_in(device, NULL, coming->tensor.data, &on_host);
+    wf_release(&l->executor->allocator, on_host.data);
+    return status;
+}
+
+/* Leaves the slot's old memory in the arrival, to be released. */
+static void swap_in(wf_device *device, arrival *coming) {
+    wf_slot *slot = coming->slot;
+    slot->skipped = !coming->stored;
+    if (slot->skipped)
+        return;
+    void *old = slot->tensor.data;
+    slot->tensor.data = coming->tensor.data;
+    slot->capacity = (size_t)wf_tensor_bytes(&coming->tensor);
+    wf_note_written(device, slot, &coming->tensor);
+    coming->tensor.data = old;
+}
+
+static weft_status load(loader *l) {
+    WF_TRY(match(l));
+    for (size_t i = 0; i < l->arrivals.count; i++)
+        if (l->arrivals.items[i].stored)
+            WF_TRY(stage(l, &l->arrivals.items[i]));
+    pthread_mutex_lock(&l->executor->mutex);
+    for (size_t i = 0; i < l->executor->state.all.count; i++)
+        l->executor->state.all.items[i]->skipped = false;
+    for (size_t i = 0; i < l->arrivals.count; i++)
+        swap_in(l->executor->device, &l->arrivals.items[i]);
+    pthread_mutex_unlock(&l->executor->mutex);
+    return WEFT_OK;
+}
+
+static weft_status read_load_options(weft_load_options *options, const weft_load_options *given) {
+    WF_TRY(WF_READ_OPTIONS(options, given));
+    if ((unsigned)options->state > WEFT_LOAD_WEIGHTS_ONLY || options->reserved)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the load options' state or reserved field is invalid");
+    if (!options->prefix)
+        options->prefix = "";
+    return *options->prefix ? wf_check_name(options->prefix) : WEFT_OK;
+}
+
+weft_status wf_load_checkpoint(weft_executor *executor, const weft_tensor_file *file,
+                               const weft_load_options *options) {
+    loader l = {.executor = executor, .file = file, .options = WEFT_LOAD_DEFAULTS};
+    WF_TRY(read_load_options(&l.options, options));
+    WF_TRY(wf_acquire_state(executor, true));
+    const weft_status status = load(&l);
+    for (size_t i = 0; i < l.arrivals.count; i++)
+        executor->device->functions->release(executor->device, l.arrivals.items[i].tensor.data);
+    wf_release_state(executor, true);
+    wf_release(&executor->allocator, l.arrivals.items);
+    wf_release(&executor->allocator, l.accounted_for);
+    json_decref(l.training_state);
+    json_decref(l.statistics);
+    return status ? wf_fail_within("%s", file->source.name) : WEFT_OK;
+}
+
+static weft_status load_and_free(weft_executor *executor, weft_tensor_file *file,
+                                 const weft_load_options *options) {
+    const weft_status status =
+        file ? wf_load_checkpoint(executor, file, options) : weft_last_status();
+    weft_tensor_file_free(file);
+    return status;
+}
+
+weft_status weft_load(weft_executor *executor, const char *path, const weft_load_options *options) {
+    if (!executor)
+        return wf_fail_null("executor");
+    return load_and_free(executor, weft_tensor_file_open(path, &executor->allocator), options);
+}
+
+weft_status weft_load_from_memory(weft_executor *executor, const void *bytes, size_t size,
+                                  const weft_load_options *options) {
+    if (!executor)
+        return wf_fail_null("executor");
+    return load_and_free(executor, weft_tensor_file_from_memory(bytes, size, &executor->allocator),
+                         options);
+}

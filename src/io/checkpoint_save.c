@@ -1,0 +1,122 @@
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "io/checkpoint.h"
+
+typedef struct saver {
+    weft_executor *executor;
+    weft_save_options options;
+    WF_LIST(weft_named_tensor) tensors;
+    json_t *metadata, *training_state, *statistics;
+} saver;
+
+static weft_status add_slot(saver *s, const wf_slot *slot) {
+    json_t *names = slot->role == WEFT_TRAINING_STATE ? s->training_state
+                    : slot->role == WEFT_STATISTICS   ? s->statistics
+                                                      : NULL;
+    if (names && json_array_append_new(names, json_string(slot->name)))
+        return WF_JSON_MEMORY_FAILURE;
+    const weft_named_tensor named = {slot->name, slot->tensor};
+    return WF_APPEND(&s->executor->allocator, &s->tensors, named);
+}
+
+static weft_status add_variable(saver *s, const weft_value *variable) {
+    wf_slot *slot = wf_state_slot(s->executor, variable->name, weft_value_role(variable));
+    if (!slot)
+        return WEFT_ERROR_MEMORY;
+    if (slot->skipped)
+        return WEFT_OK;
+    WF_TRY(wf_materialize(s->executor, slot, variable));
+    for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next)
+        if (json_object_set_new(s->metadata, alias->name, json_string(variable->name)))
+            return WF_JSON_MEMORY_FAILURE;
+    return add_slot(s, slot);
+}
+
+/* Adds the saved statistics, and finds out whether the executor has any training state. */
+static weft_status survey_slots(saver *s, bool *trains) {
+    weft_status status = WEFT_OK;
+    pthread_mutex_lock(&s->executor->mutex);
+    for (size_t i = 0; status == WEFT_OK && i < s->executor->state.all.count; i++) {
+        const wf_slot *slot = s->executor->state.all.items[i];
+        *trains |= slot->role == WEFT_TRAINING_STATE && (slot->in_a_plan || slot->has_value);
+        if (slot->role == WEFT_STATISTICS && slot->has_value && s->options.statistics)
+            status = add_slot(s, slot);
+    }
+    pthread_mutex_unlock(&s->executor->mutex);
+    return status;
+}
+
+static weft_status note_names(json_t *metadata, const char *key, const json_t *names) {
+    if (json_array_size(names) == 0)
+        return WEFT_OK;
+    char *text = json_dumps(names, JSON_COMPACT);
+    const bool failed = json_object_set_new(metadata, key, json_string(text));
+    json_malloc_t unused;
+    json_free_t release;
+    json_get_alloc_funcs(&unused, &release); /* the host program may have set its own */
+    if (text)
+        release(text);
+    return failed ? WF_JSON_MEMORY_FAILURE : WEFT_OK;
+}
+
+static weft_status gather(saver *s) {
+    WF_TRY(wf_start_metadata(&s->options, &s->metadata));
+    if (!s->training_state || !s->statistics ||
+        json_object_set_new(s->metadata, WF_VERSION_KEY, json_string(WF_CHECKPOINT_VERSION)))
+        return WF_JSON_MEMORY_FAILURE;
+    bool trains = false;
+    WF_TRY(survey_slots(s, &trains));
+    const weft_values variables = weft_graph_variables(s->executor->graph);
+    for (size_t i = 0; i < variables.count; i++)
+        if (weft_value_role(variables.items[i]) != WEFT_TRAINING_STATE ||
+            (trains && s->options.training_state))
+            WF_TRY(add_variable(s, variables.items[i]));
+    WF_TRY(note_names(s->metadata, WF_TRAINING_STATE_KEY, s->training_state));
+    return note_names(s->metadata, WF_STATISTICS_KEY, s->statistics);
+}
+
+static weft_status save(weft_executor *executor, wf_sink *sink, const weft_save_options *given) {
+    saver s = {.executor = executor, .options = WEFT_SAVE_DEFAULTS};
+    WF_TRY(sink->status);
+    WF_TRY(WF_READ_OPTIONS(&s.options, given));
+    WF_TRY(wf_acquire_state(executor, false));
+    s.training_state = json_array();
+    s.statistics = json_array();
+    weft_status status = gather(&s);
+    if (status == WEFT_OK)
+        status = wf_write_safetensors(
+            sink, &(wf_tensors_to_write){&executor->allocator, executor->device, s.tensors.items,
+                                         s.tensors.count, s.metadata});
+    wf_release_state(executor, false);
+    json_decref(s.metadata);
+    json_decref(s.training_state);
+    json_decref(s.statistics);
+    wf_release(&executor->allocator, s.tensors.items);
+    return status;
+}
+
+weft_status weft_save(weft_executor *executor, const char *path, const weft_save_options *options) {
+    if (!executor)
+        return wf_fail_null("executor");
+    wf_sink sink;
+    wf_sink_open(&sink, path);
+    return wf_sink_finish(&sink, save(executor, &sink, options)) ? wf_fail_within("%s", sink.name)
+                                                                 : WEFT_OK;
+}
+
+weft_status weft_save_to_memory(weft_executor *executor, void *bytes, size_t capacity, size_t *size,
+                                const weft_save_options *options) {
+    if (!executor)
+        return wf_fail_null("executor");
+    if (!size)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the size to set is NULL");
+    wf_sink sink;
+    wf_sink_to_memory(&sink, bytes, bytes ? capacity : 0);
+    WF_TRY(wf_sink_finish(&sink, save(executor, &sink, options)));
+    *size = sink.size;
+    if (bytes && *size > capacity)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the checkpoint has %zu bytes, but the buffer only %zu",
+                       *size, capacity);
+    return WEFT_OK;
+}
