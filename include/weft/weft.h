@@ -17,6 +17,7 @@
 #include <weft/layout.h>
 #include <weft/loss.h>
 #include <weft/matmul.h>
+#include <weft/metrics.h>
 #include <weft/nn.h>
 #include <weft/norm.h>
 #include <weft/op.h>

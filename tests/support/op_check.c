@@ -3,6 +3,8 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/tensor.h"
@@ -77,9 +79,9 @@ static void compare(const checker *c, const op_variant *variant, const op_result
     const op_array *actual = &results->slots[slot], *expected = &c->expected.slots[slot];
     const weft_dtype dtype = expected_dtype(c, slot);
     if (actual->dtype != dtype || !wf_shapes_equal(&actual->shape, &expected->shape))
-        ck_abort_msg("%s is %s %s, not %s %s", describe(c, variant, slot).text,
-                     weft_dtype_name(actual->dtype), WF_SHAPE_TEXT(&actual->shape),
-                     weft_dtype_name(dtype), WF_SHAPE_TEXT(&expected->shape));
+        op_fail("%s is %s %s, not %s %s", describe(c, variant, slot).text,
+                weft_dtype_name(actual->dtype), WF_SHAPE_TEXT(&actual->shape),
+                weft_dtype_name(dtype), WF_SHAPE_TEXT(&expected->shape));
     const bool forward = slot < OP_GRADIENTS;
     const bool untouched =
         forward && slot >= OP_VARIABLES && !c->problem.reference.updated[slot - OP_VARIABLES].data;
@@ -91,17 +93,17 @@ static void compare(const checker *c, const op_variant *variant, const op_result
     for (int64_t i = 0; i < actual->count; i++) {
         const double allowed = tolerance * (fabs(expected->data[i]) + scale);
         if (!matches(dtype, actual->data[i], expected->data[i], allowed))
-            ck_abort_msg("%s, element %" PRId64 " of %s, is %.12g, not %.12g within %.3g",
-                         describe(c, variant, slot).text, i, WF_SHAPE_TEXT(&actual->shape),
-                         actual->data[i], expected->data[i], allowed);
+            op_fail("%s, element %" PRId64 " of %s, is %.12g, not %.12g within %.3g",
+                    describe(c, variant, slot).text, i, WF_SHAPE_TEXT(&actual->shape),
+                    actual->data[i], expected->data[i], allowed);
     }
 }
 
 static op_results run(const checker *c, const op_variant *variant) {
     op_results results;
     if (op_run_trial(&c->problem, variant, &results) != WEFT_OK)
-        ck_abort_msg("%s, %s: %s", weft_dtype_name(c->problem.reference.dtype), variant->name,
-                     weft_last_error());
+        op_fail("%s, %s: %s", weft_dtype_name(c->problem.reference.dtype), variant->name,
+                weft_last_error());
     return results;
 }
 
@@ -129,12 +131,12 @@ static int first_difference(const op_results *a, const op_results *b) {
     return -1;
 }
 
-static void check_instruction_set(const checker *c, const char *isa) {
-    op_variant variant = {
-        "guard bytes",           isa, .order = c->problem.order, .guarded = true, .unshared = true,
-        .temporary_inputs = true};
+static void check_instruction_set(const checker *c, const char *isa, int order) {
+    op_variant variant = {"guard bytes",    isa,
+                          .order = order,   .guarded = true,
+                          .unshared = true, .temporary_inputs = true};
     const op_results alone = check(c, &variant);
-    variant = (op_variant){"three threads", isa, 3, c->problem.order, .temporary_inputs = true};
+    variant = (op_variant){"three threads", isa, 3, order, .temporary_inputs = true};
     op_results other = run(c, &variant);
     const int slot = first_difference(&alone, &other);
     if (slot < 0)
@@ -143,7 +145,7 @@ static void check_instruction_set(const checker *c, const char *isa) {
     other = run(c, &variant);
     if (first_difference(&alone, &other) >= 0)
         variant.name = "buffer reuse";
-    ck_abort_msg("%s changes its bits", describe(c, &variant, slot).text);
+    op_fail("%s changes its bits", describe(c, &variant, slot).text);
 }
 
 /* Finite differences vouch for the gradients of the same graph in f64, and those for every element
@@ -199,9 +201,10 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
         if (row->inputs[i].flags & IN_VARIABLE)
             c.expected.slots[OP_VARIABLES + i] = r->updated[i].data ? r->updated[i] : r->in[i];
 
-    if (!kernels_only())
-        check(&c, &(op_variant){"forward alone"});
     const int order = c.problem.order > 0;
+    /* With no gradient to keep them, inputs are overwritten and saved outputs skipped. */
+    if (order && !kernels_only())
+        check_instruction_set(&c, NULL, 0);
     if (order)
         find_expected_derivatives(&c);
     wf_isa best = WF_ISA_BASELINE;
@@ -212,7 +215,7 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
         return;
     }
     for (int isa = (int)best; isa >= 0; isa--)
-        check_instruction_set(&c, wf_isa_name((wf_isa)isa));
+        check_instruction_set(&c, wf_isa_name((wf_isa)isa), c.problem.order);
     check(&c, &(op_variant){"WEFT_ANY", .order = c.problem.order, .any_leading = true});
     check(&c, &(op_variant){"transposed inputs", .order = order, .layout = OP_TRANSPOSED});
     check(&c, &(op_variant){"padded inputs", .order = order, .layout = OP_PADDED});
@@ -222,7 +225,7 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
         check_single_gradients(&c);
 }
 
-void op_check_row(const op_case *row) {
+static void check_each_dtype(const op_case *row) {
     ck_assert_msg(row->build && !row->reference != !row->verify,
                   "a row needs a builder, and either a reference or verify");
     bool is_first = true;
@@ -232,4 +235,26 @@ void op_check_row(const op_case *row) {
             is_first = false;
         }
     }
+}
+
+static jmp_buf end_of_check;
+static char fault[4096];
+
+void op_fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(fault, sizeof fault, format, arguments);
+    va_end(arguments);
+    longjmp(end_of_check, 1);
+}
+
+const char *op_find_fault(const op_case *row) {
+    *fault = '\0';
+    if (setjmp(end_of_check) == 0)
+        check_each_dtype(row);
+    return fault;
+}
+
+void op_check_row(const op_case *row) {
+    ck_assert_msg(*op_find_fault(row) == '\0', "%s", fault);
 }

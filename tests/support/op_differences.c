@@ -97,10 +97,10 @@ static int64_t sample_at(int64_t sample, int64_t samples, int64_t count) {
 }
 
 static void report(const prober *p, const char *where, int64_t index, double gradient, slope s) {
-    ck_abort_msg("%s: the gradient of input %d %s %" PRId64
-                 " is %.10g, but finite differences give %.10g to %.10g",
-                 weft_dtype_name(p->problem->reference.dtype), p->input, where, index, gradient,
-                 s.low, s.high);
+    op_fail("%s: the gradient of input %d %s %" PRId64
+            " is %.10g, but finite differences give %.10g to %.10g",
+            weft_dtype_name(p->problem->reference.dtype), p->input, where, index, gradient, s.low,
+            s.high);
 }
 
 /* Returns the size that the gradient's elements would have with no cancellation. */

@@ -73,4 +73,10 @@ void op_estimate_second_derivatives(const op_problem *problem, op_results *expec
 /* Puts a row through every check. */
 void op_check_row(const op_case *row);
 
+/* For testing those checks: what they find wrong with a row, or "". */
+const char *op_find_fault(const op_case *row);
+
+/* Ends the check of a row. */
+_Noreturn void op_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 #endif

@@ -1,0 +1,126 @@
+#include <locale.h>
+
+#include "io/number_text.h"
+#include "support/fixtures.h"
+
+static weft_table *parse(const char *text, const weft_csv_options *options) {
+    return weft_read_csv_from_memory(text, strlen(text), options);
+}
+
+static void expect(weft_table *table, const char *first_name, weft_tensor expected) {
+    ASSERT_BUILT(table);
+    ck_assert_str_eq(weft_table_column_name(table, 0), first_name);
+    ASSERT_CLOSE(weft_table_tensor(table), expected, 0);
+    weft_table_free(table);
+}
+
+static const char *const spellings[] = {
+    "a,b,c\n1.5,-2,0.001\n4,1200,6\n",
+    "\xef\xbb\xbf\"a\",\"b\",\"c\"\r\n\"1.5\",\"-2\",\"0.001\"\r\n4,1200,6",
+    "a;b;c\r1,5;-2;0,001\r4;1200;6\r",
+    "a,b,c\n\"1,5\",-2,\"0,001\"\n4,1200,6\n",
+    "a\tb\tc\n1.5\t\xe2\x88\x92"
+    "2\t1e-3\n+4.\t1.2E+3\t6\n",
+    "Results, 2nd run\n\n a , b , c \n\n 1.5 , -2 , .001 \n,,\n4,1200,6\n\n",
+    "Results;;;\nExported;today;;\n;;;\na;b;c;\n1.5;-2;0.001;\n4;1200;6;\n",
+    "sep=|\na|\"b\n\"\"x\"\"\"|c\n1.5|-2|0.001\n4|1200|6\n",
+};
+
+REPEATED_TEST(files_as_people_save_them_give_one_table, sizeof spellings / sizeof *spellings) {
+    const char *path = test_write_file("f", spellings[_i], strlen(spellings[_i]));
+    expect(weft_read_csv(path, NULL), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 1.5, -2, 0.001, 4, 1200, 6));
+}
+
+TEST(the_header_is_optional) {
+    expect(parse("1,2\n3,4\n", NULL), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 2, 3, 4));
+    expect(parse("b,2\na,4\n", NULL), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 2, 0, 4));
+    expect(parse(",x\n0,7\n", NULL), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 0, 7));
+    expect(parse("x\n1\n2\n", NULL), "x", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1, 2));
+}
+
+TEST(text_becomes_sorted_categories) {
+    weft_table *table = parse("n,kind\n1,pear\n2,\"apple, \"\"red\"\"\"\n3,pear\n4,10-20\n", NULL);
+    const int64_t kind = weft_table_find_column(table, "kind");
+    ck_assert_int_eq(weft_table_category_count(table, 0), 0);
+    ck_assert_int_eq(weft_table_category_count(table, kind), 3);
+    ck_assert_str_eq(weft_table_category(table, kind, 1), "apple, \"red\"");
+    ck_assert_ptr_null(weft_table_category(table, kind, 3));
+    ck_assert_ptr_null(weft_table_column_name(table, 2));
+    ck_assert_int_eq(weft_table_find_column(table, "absent"), -1);
+    expect(table, "n", TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 2), 1, 2, 2, 1, 3, 2, 4, 0));
+}
+
+TEST(options_settle_what_is_in_doubt) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.header = WEFT_CSV_HEADER;
+    options.decimal_mark = ',';
+    options.allow_missing = 1;
+    expect(parse("0;1\n1,234;NA\n;2\n", &options), "0",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1.234, NAN, NAN, 2));
+    options.separator = ';';
+    expect(parse("x\n1,5\n2,5\n", &options), "x", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1.5, 2.5));
+    options.separator = '"';
+    ck_assert_ptr_null(parse("1", &options));
+    ASSERT_MESSAGE("cannot be the separator");
+}
+
+static const char *const refusals[][2] = {
+    {"", "no rows"},
+    {"a,b\n", "no rows"},
+    {"a,b\n1,2\n\n3,x\n", "line 4, column 2 (b): \"x\" is not a number"},
+    {"\"a\nb\",c\n1,\n", "line 3, column 2 (c): \"\" is a missing value"},
+    {"a,b\n1,2\n3\n4,5\n", "line 3 has 1 cells, where most have 2"},
+    {"a,b\n1,2\n3,\"4\n", "line 3, column 2: a quote is never closed"},
+    {"a,b\n1,\"2\"3\n", "more after the closing quote"},
+    {"a,b\n1,12%\n", "\"12%\" is not a plain number"},
+    {"a,b\n1,1e999\n", "\"1e999\" is not a plain number"},
+    {"a;b\n1,5;2.5\n", "\"2.5\" is not a plain number"},
+    {"a,b\n1,\"1,234\"\n", "set the decimal_mark option"},
+    {"a;b\n1;1.234\n", "set the decimal_mark option"},
+    {"1,2x\n3,4\n", "If this line is the header"},
+    {"x\n1,5\n2,5\n", "one column with decimal commas"},
+};
+
+REPEATED_TEST(what_cannot_be_read_is_named, sizeof refusals / sizeof *refusals) {
+    ck_assert_ptr_null(parse(refusals[_i][0], NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, refusals[_i][1]);
+}
+
+TEST(random_text_is_read_or_refused) {
+    static const char alphabet[] = "12a,,,;\n\n\"\r .-e";
+    const weft_tensor picks = test_random(WEFT_U8, WEFT_SHAPE(5000, 24), 0, sizeof alphabet - 1, 1);
+    int tables = 0;
+    for (int trial = 0; trial < 5000; trial++) {
+        char text[25] = "";
+        for (int i = 0; i < trial % 25; i++)
+            text[i] = alphabet[(int)test_at(picks, 24 * trial + i)];
+        weft_table *table = parse(text, NULL);
+        if (!table && weft_last_status() != WEFT_ERROR_FORMAT)
+            ck_abort_msg("\"%s\": %s", text, weft_last_error());
+        tables += table != NULL;
+        weft_table_free(table);
+    }
+    ck_assert_int_gt(tables, 0);
+}
+
+TEST(numbers_ignore_the_locale) {
+    (void)setlocale(LC_ALL, "de_DE.UTF-8"); /* where it is installed */
+    double number;
+    ck_assert(wf_parse_number("0.1", '.', &number) && number == 0.1);
+    ck_assert_str_eq(wf_format_number(-2.5e-9, 9).text, "-2.5e-09");
+    (void)setlocale(LC_ALL, "C");
+}
+
+static weft_status read_sample(const weft_allocator *allocator, void *argument) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allocator = allocator;
+    weft_table *table = parse(argument, &options);
+    const weft_status status = table ? WEFT_OK : weft_last_status();
+    weft_table_free(table);
+    return status;
+}
+
+TEST(any_allocation_may_fail) {
+    test_each_allocation_failing(read_sample, "a,b,c\n1,x,2\n3,y,4\n5,x,6\n");
+}
