@@ -59,6 +59,11 @@ static const float *as_floats(const wf_cpu *cpu, wf_norm_array given, float othe
 }
 
 static bool should_stream(const wf_norm *norm, const void *output) {
+    /* Short runs that do not fill lines are mostly ragged ends, which cannot be streamed. */
+    const int64_t run = norm->layout.inner > 1 ? norm->layout.inner : norm->layout.channels;
+    const int64_t run_bytes = run * wf_dtype_bytes(norm->dtype);
+    if (strategy_for(norm) != COLUMNS && run_bytes % 64 && run_bytes < 1024)
+        return false;
     const bool just_read =
         output == norm->x || output == norm->dy || output == norm->addend || output == norm->sum;
     return !just_read && element_count(&norm->layout) * wf_dtype_bytes(norm->dtype) >= STREAM_BYTES;

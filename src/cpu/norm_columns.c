@@ -18,7 +18,8 @@ static matrix matrix_of(const wf_norm_layout *layout) {
     while ((m.width < NARROW || (m.width % WF_NORM_LINE && m.width < WIDE)) &&
            m.width * LEAST_ROWS <= m.size)
         m.width *= 2;
-    m.pitch = wf_round_up(m.width, WF_NORM_LINE);
+    /* An odd number of lines, so that the terms do not compete for one cache set. */
+    m.pitch = wf_round_up(m.width, WF_NORM_LINE) | WF_NORM_LINE;
     const int64_t rows = wf_max(wf_max(WF_NORM_GRAIN, m.size / 32) / m.width, LEAST_ROWS);
     m.chunk_size = wf_min(wf_round_up(rows, 8), MOST_ROWS) * m.width;
     m.chunks = wf_divide_up(m.size, m.chunk_size);

@@ -10,23 +10,23 @@ WF_ALWAYS_INLINE run_view view_strip(const wf_norm_job *job, const wf_norm_strip
                       .pitch = strip->pitch};
 }
 
-WF_ALWAYS_INLINE void write_as(weft_dtype dtype, bool stream, bool backward, const wf_norm_job *job,
+WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, const wf_norm_job *job,
                                wf_norm_strip strip) {
     const tensors t = tensors_of(job, backward);
     run_view run = view_strip(job, &strip);
     for (int64_t row = 0; row < strip.rows; row++)
-        write_run(dtype, stream, COLUMNS, backward, &t, &run, strip.first + row * strip.stride,
-                  strip.length, AHEAD);
-    if (stream)
+        write_run(dtype, how, COLUMNS, backward, &t, &run, strip.first + row * strip.stride,
+                  strip.length, AHEAD, 0);
+    if (how == STREAMED)
         vec_end_streams();
 }
 
 static void write_y(const wf_norm_job *job, const wf_norm_strip *strip) {
-    WITH_DTYPE_AND_STREAM(job, write_as, false, job, *strip);
+    WITH_DTYPE_AND_TRAFFIC(job, write_as, false, job, *strip);
 }
 
 static void write_dx(const wf_norm_job *job, const wf_norm_strip *strip) {
-    WITH_DTYPE_AND_STREAM(job, write_as, true, job, *strip);
+    WITH_DTYPE_AND_TRAFFIC(job, write_as, true, job, *strip);
 }
 
 /* Sums one vector's width down a band of rows, in registers. Processors do not foresee that order,
@@ -35,7 +35,7 @@ WF_ALWAYS_INLINE void sum_down(weft_dtype dtype, bool backward, const tensors *t
                                const wf_norm_strip *band, int64_t i, int count) {
     const int64_t distance = wf_max(band->stride * BAND_ROWS, AHEAD);
     const outlet next = {
-        NULL, {t->x, t->dy}, backward ? 2 : 1, band->first + distance + i * BAND_ROWS};
+        NULL, {t->x, t->dy}, backward ? 2 : 1, band->first + distance + i * BAND_ROWS, 0};
     pair sums = {0};
     for (int64_t row = 0; row < band->rows; row++) {
         fetch_next(dtype, &next, row * LANES);

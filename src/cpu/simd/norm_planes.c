@@ -33,28 +33,36 @@ WF_ALWAYS_INLINE run_view view_plane(bool rectified, bool constant, const block 
     return run;
 }
 
-WF_ALWAYS_INLINE void write_as(weft_dtype dtype, bool stream, bool backward, const wf_norm_job *job,
+WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, const wf_norm_job *job,
                                block planes) {
     const wf_norm_layout layout = job->norm.layout;
     const tensors t = tensors_of(job, backward);
     const bool rectified = job->norm.rectified, constant = job->norm.constant;
     const int64_t ahead = sets_per_block(job) * job->group_size * layout.inner;
+    const int64_t jump = wf_norm_index(&layout, 0, 1, 0);
     for (int64_t outer = 0; outer < layout.outer; outer++) {
         planes.origin = wf_norm_index(&layout, 0, outer, 0);
         for (int i = 0; i < planes.count; i++) {
             run_view run = view_plane(rectified, constant, &planes, i);
-            write_run(dtype, stream, PLANE, backward, &t, &run, start_of(&planes, i), planes.length,
-                      ahead);
+            write_run(dtype, how, PLANE, backward, &t, &run, start_of(&planes, i), planes.length,
+                      ahead, jump);
         }
     }
 }
 
+WF_ALWAYS_INLINE void write_planes(bool backward, const wf_norm_job *job, const block *planes) {
+    if (job->norm.layout.outer > 1 && !job->stream)
+        WITH_DTYPE(job->norm.dtype, write_as, SCATTERED, backward, job, *planes);
+    else
+        WITH_DTYPE_AND_TRAFFIC(job, write_as, backward, job, *planes);
+}
+
 OUT_OF_LINE void write_y(const wf_norm_job *job, const block *planes) {
-    WITH_DTYPE_AND_STREAM(job, write_as, false, job, *planes);
+    write_planes(false, job, planes);
 }
 
 OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *planes) {
-    WITH_DTYPE_AND_STREAM(job, write_as, true, job, *planes);
+    write_planes(true, job, planes);
 }
 
 WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job, block planes,

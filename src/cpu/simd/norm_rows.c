@@ -60,7 +60,7 @@ WF_ALWAYS_INLINE void write_sum_as(weft_dtype dtype, const wf_norm *norm, int64_
     const void *x = wf_element(norm->x, dtype, start),
                *addend = wf_element(norm->addend, dtype, start);
     const outlet out = {.to = wf_element(norm->sum, dtype, start)};
-    WRITE_VECTORS(dtype, false, out, length, sum_at, x, addend);
+    WRITE_VECTORS(dtype, CACHED, out, length, sum_at, x, addend);
 }
 
 WF_ALWAYS_INLINE vec y_at(weft_dtype dtype, const row_view *row, int64_t i, int count) {
@@ -68,7 +68,7 @@ WF_ALWAYS_INLINE vec y_at(weft_dtype dtype, const row_view *row, int64_t i, int 
                    vec_load_first(row->bias + i, count));
 }
 
-WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, bool stream, const wf_norm_job *job,
+WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, traffic how, const wf_norm_job *job,
                                  block rows) {
     const row_source from = source_of(dtype, job, &rows);
     const void *x = job->norm.x;
@@ -78,13 +78,14 @@ WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, bool stream, const wf_norm_jo
         const outlet out = {wf_element(y, dtype, start_of(&rows, i)),
                             {wf_element(x, dtype, start_of(&rows, i)), row.addend},
                             row.addend ? 2 : 1,
-                            rows.count * rows.stride};
-        WRITE_VECTORS(dtype, stream, out, rows.length, y_at, &row);
+                            rows.count * rows.stride,
+                            0};
+        WRITE_VECTORS(dtype, how, out, rows.length, y_at, &row);
     }
 }
 
 OUT_OF_LINE void write_y(const wf_norm_job *job, const block *rows) {
-    WITH_DTYPE_AND_STREAM(job, write_y_as, job, *rows);
+    WITH_DTYPE_AND_TRAFFIC(job, write_y_as, job, *rows);
 }
 
 static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
@@ -145,7 +146,7 @@ WF_ALWAYS_INLINE vec dx_at(weft_dtype dtype, const row_view *row, int64_t i, int
     return RARELY(row->addend) ? dx + vec_load_as(dtype, row->addend, i, count) : dx;
 }
 
-WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, bool stream, const wf_norm_job *job, block rows,
+WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, traffic how, const wf_norm_job *job, block rows,
                                   const pair *pulls) {
     const row_source from = source_of(dtype, job, &rows);
     void *dx = job->norm.dx;
@@ -156,13 +157,14 @@ WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, bool stream, const wf_norm_j
         const outlet out = {wf_element(dx, dtype, start_of(&rows, i)),
                             {row.x, row.dy},
                             2,
-                            rows.count * rows.stride};
-        WRITE_VECTORS(dtype, stream, out, rows.length, dx_at, &row);
+                            rows.count * rows.stride,
+                            0};
+        WRITE_VECTORS(dtype, how, out, rows.length, dx_at, &row);
     }
 }
 
 OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *rows, const pair *pulls) {
-    WITH_DTYPE_AND_STREAM(job, write_dx_as, job, *rows, pulls);
+    WITH_DTYPE_AND_TRAFFIC(job, write_dx_as, job, *rows, pulls);
 }
 
 static void backward(const wf_norm_job *job, int64_t begin, int64_t end, float *partial) {

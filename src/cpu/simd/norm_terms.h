@@ -77,17 +77,17 @@ WF_ALWAYS_INLINE void add_gradients(pair *sums, weft_dtype dtype, form shape, co
                keep_first(xhat_at(dtype, shape, run, i, count), count));
 }
 
-/* Writes y or dx from element `first` on. The inputs needed next lie `ahead` elements further. */
-WF_ALWAYS_INLINE void write_run(weft_dtype dtype, bool stream, form shape, bool backward,
+/* Writes y or dx from element `first` on. `ahead` and `jump` are those of an outlet. */
+WF_ALWAYS_INLINE void write_run(weft_dtype dtype, traffic how, form shape, bool backward,
                                 const tensors *t, run_view *run, int64_t first, int64_t length,
-                                int64_t ahead) {
+                                int64_t ahead, int64_t jump) {
     move_to(run, dtype, backward, t, first);
     const outlet out = {
-        wf_element(t->result, dtype, first), {run->x, run->dy}, backward ? 2 : 1, ahead};
+        wf_element(t->result, dtype, first), {run->x, run->dy}, backward ? 2 : 1, ahead, jump};
     if (backward)
-        WRITE_VECTORS(dtype, stream, out, length, dx_at, shape, run);
+        WRITE_VECTORS(dtype, how, out, length, dx_at, shape, run);
     else
-        WRITE_VECTORS(dtype, stream, out, length, y_at, shape, run);
+        WRITE_VECTORS(dtype, how, out, length, y_at, shape, run);
 }
 
 #endif

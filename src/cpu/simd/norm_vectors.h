@@ -11,10 +11,17 @@
      : (dtype) == WEFT_F16 ? function(WEFT_F16, __VA_ARGS__)                                       \
                            : function(WEFT_BF16, __VA_ARGS__))
 
-/* The same, and with whether the job streams as a constant second one. */
-#define WITH_DTYPE_AND_STREAM(job, function, ...)                                                  \
-    ((job)->stream ? WITH_DTYPE((job)->norm.dtype, function, true, __VA_ARGS__)                    \
-                   : WITH_DTYPE((job)->norm.dtype, function, false, __VA_ARGS__))
+/* How a pass that writes deals with memory. */
+typedef enum traffic {
+    CACHED,    /* the processor sees what is coming */
+    SCATTERED, /* it does not, so both inputs and output are fetched ahead */
+    STREAMED   /* the output bypasses the cache, and the inputs are fetched ahead */
+} traffic;
+
+/* The same, and with STREAMED or CACHED as a constant second argument. */
+#define WITH_DTYPE_AND_TRAFFIC(job, function, ...)                                                 \
+    ((job)->stream ? WITH_DTYPE((job)->norm.dtype, function, STREAMED, __VA_ARGS__)                \
+                   : WITH_DTYPE((job)->norm.dtype, function, CACHED, __VA_ARGS__))
 
 /* A loop over a block in a function of its own has the registers to itself. */
 #define OUT_OF_LINE static __attribute__((noinline))
@@ -84,6 +91,7 @@ typedef struct outlet {
     const void *inputs[2];
     int input_count;
     int64_t ahead; /* how many elements further on they will be needed next */
+    int64_t jump;  /* the same for a SCATTERED output */
 } outlet;
 
 WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) {
@@ -118,30 +126,35 @@ WF_ALWAYS_INLINE void find_lines(weft_dtype dtype, const void *run, int64_t leng
     *end = *begin + (length - *begin) / line * line;
 }
 
-/* Stores value(dtype, ..., index, count) at each vector of [0, length). With `stream`, whole lines
- * bypass the cache, and only the ragged ends are stored as usual. */
-#define WRITE_VECTORS(dtype, stream, out, length, value, ...)                                      \
+WF_ALWAYS_INLINE void write_whole(weft_dtype dtype, traffic how, const outlet *out, int64_t i,
+                                  vec v) {
+    if (how != CACHED)
+        fetch_next(dtype, out, i);
+    if (how == SCATTERED)
+        __builtin_prefetch(wf_element(out->to, dtype, out->jump + i), 1);
+    if (how == STREAMED)
+        stream_as(dtype, out->to, i, v);
+    else
+        vec_store_as(dtype, out->to, i, v, LANES);
+}
+
+/* Stores value(dtype, ..., index, count) at each vector of [0, length). Only whole lines can be
+ * streamed, so then both ends may be ragged. */
+#define WRITE_VECTORS(dtype, how, out, length, value, ...)                                         \
     do {                                                                                           \
         int64_t begin = 0, end = (length) & -LANES;                                                \
-        if (stream)                                                                                \
+        if ((how) == STREAMED)                                                                     \
             find_lines(dtype, (out).to, (length), &begin, &end);                                   \
         for (int64_t at = 0; at < begin; at += LANES) {                                            \
             const int rest = (int)wf_min(begin - at, LANES);                                       \
             vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
         }                                                                                          \
-        for (int64_t at = begin; at < end; at += LANES) {                                          \
-            const vec result = value(dtype, __VA_ARGS__, at, LANES);                               \
-            if (stream) {                                                                          \
-                fetch_next(dtype, &(out), at);                                                     \
-                stream_as(dtype, (out).to, at, result);                                            \
-            } else {                                                                               \
-                vec_store_as(dtype, (out).to, at, result, LANES);                                  \
-            }                                                                                      \
-        }                                                                                          \
+        for (int64_t at = begin; at < end; at += LANES)                                            \
+            write_whole(dtype, how, &(out), at, value(dtype, __VA_ARGS__, at, LANES));             \
         for (int64_t at = end; at < (length); at += LANES) {                                       \
-            const int rest = (int)((stream) ? wf_min((length)-at, LANES) : (length)-end);          \
+            const int rest = (int)((how) == STREAMED ? wf_min((length)-at, LANES) : (length)-end); \
             vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
-            if (!(stream))                                                                         \
+            if ((how) != STREAMED)                                                                 \
                 break;                                                                             \
         }                                                                                          \
     } while (0)
