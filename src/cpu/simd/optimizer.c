@@ -73,20 +73,24 @@ static void update(const wf_update_rule *rule, const wf_update_span *span) {
     }
 }
 
-static void widen(float *to, weft_dtype dtype, const void *from, int64_t length,
-                  bool keep_matching) {
-    for (int64_t at = 0; at < length; at += LANES) {
-        const int count = (int)wf_min(LANES, length - at);
-        vec wide = count == LANES ? vec_load_as(dtype, from, at, LANES)
-                                  : vec_load_as(dtype, from, at, count);
-        if (keep_matching) {
-            const vec earlier = vec_load_first(to + at, count);
-            const vec rounded = dtype == WEFT_F16 ? vec_from_f16(vec_to_f16(earlier))
-                                                  : vec_from_bf16(vec_to_bf16(earlier));
-            wide = vec_select(rounded == wide, earlier, wide);
-        }
-        vec_store_first(to + at, wide, count);
+WF_ALWAYS_INLINE void widen_vector(float *to, weft_dtype dtype, const void *from, int64_t at,
+                                   int count, bool keep_matching) {
+    vec wide = vec_load_as(dtype, from, at, count);
+    if (keep_matching) {
+        const vec earlier = vec_load_first(to + at, count);
+        const vec rounded = dtype == WEFT_F16 ? vec_from_f16(vec_to_f16(earlier))
+                                              : vec_from_bf16(vec_to_bf16(earlier));
+        wide = vec_select(rounded == wide, earlier, wide);
     }
+    vec_store_first(to + at, wide, count);
+}
+
+static void widen(float *to, weft_dtype dtype, const void *from, int64_t count,
+                  bool keep_matching) {
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        widen_vector(to, dtype, from, at, LANES, keep_matching);
+    widen_vector(to, dtype, from, at, (int)(count - at), keep_matching);
 }
 
 static void narrow(weft_dtype dtype, void *to, const float *from, int64_t count) {
