@@ -26,7 +26,7 @@ static int64_t length_of(const wf_parameter_list *parameters, int64_t index) {
 }
 
 static void *address(const weft_tensor *tensor, int64_t index) {
-    return tensor ? wf_element(tensor->data, tensor->dtype, index) : NULL;
+    return wf_element(tensor->data, tensor->dtype, index);
 }
 
 /* ---- Updating a range of one parameter ---- */
@@ -94,7 +94,8 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
         };
         span.squares = squares;
         for (int i = 0; i < WF_MOMENTS; i++)
-            span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
+            if (slots[WF_SLOT_MOMENTS + i])
+                span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
         if (dtype == WEFT_F32)
             kernels->update(job->rule, &span);
         else if (dtype == WEFT_F64)
@@ -214,9 +215,9 @@ static void set_accumulator(const wf_cpu *cpu, const void *argument, int64_t ind
     const size_t bytes = (size_t)((end - begin) * wf_dtype_bytes(accumulator->dtype));
     if (bytes == 0)
         return;
-    void *to = wf_element(accumulator->data, accumulator->dtype, begin);
+    void *to = address(accumulator, begin);
     if (job->keep)
-        memcpy(to, wf_element(slots[WF_SLOT_GRADIENT]->data, accumulator->dtype, begin), bytes);
+        memcpy(to, address(slots[WF_SLOT_GRADIENT], begin), bytes);
     else
         memset(to, 0, bytes);
 }

@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "graph/autodiff.h"
+#include "graph/structural.h"
 
 typedef struct builder {
     weft_graph *graph;
@@ -189,6 +190,7 @@ static void accumulate(builder *b, weft_value **slots) {
     if (b->controls[WF_STEP_BATCH_WEIGHT])
         term = weft_mul(g, term, weft_cast(g, b->controls[WF_STEP_BATCH_WEIGHT], dtype));
     slots[WF_SLOT_ACCUMULATOR] = add_parameter_state(b, parameter, "accumulator", 0);
+    term = wf_identity(g, term, slots[WF_SLOT_ACCUMULATOR]); /* so that it cannot broadcast */
     slots[WF_SLOT_GRADIENT] = weft_add(g, slots[WF_SLOT_ACCUMULATOR], term);
 }
 

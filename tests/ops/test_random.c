@@ -1,4 +1,5 @@
-#include "base/random_words.h"
+#define WF_LANES 4
+#include "cpu/simd/random.h"
 #include "support/fixtures.h"
 
 enum { COUNT = 20000 };
@@ -68,7 +69,7 @@ TEST(the_gradient_has_the_forward_mask_on_every_run) {
     weft_graph_free(g);
 }
 
-TEST(every_type_has_the_scalar_generators_mask) {
+TEST(every_type_has_the_same_mask) {
     static const weft_dtype types[] = {WEFT_F32, WEFT_F64, WEFT_F16, WEFT_BF16};
     weft_tensor results[4];
     for (int i = 0; i < 4; i++) {
@@ -78,8 +79,15 @@ TEST(every_type_has_the_scalar_generators_mask) {
         ASSERT_CLOSE(results[i], results[0], 0);
         weft_graph_free(g);
     }
-    /* Indices past 2^32 do not repeat the earlier ones. */
-    ck_assert_uint_ne(wf_random_word(7, 5), wf_random_word(7, 5 + (INT64_C(1) << 32)));
+}
+
+TEST(words_go_on_past_two_to_the_32) {
+    const uint64_t key = wf_stream_key(1, 2);
+    const int64_t wrap = INT64_C(1) << 32;
+    ck_assert_uint_ne(wf_random_word(key, 5), wf_random_word(key, 5 + wrap));
+    const uvec words = vec_random_words(key, 3 * wrap - 2);
+    for (int lane = 0; lane < LANES; lane++)
+        ck_assert_uint_eq(words[lane], wf_random_word(key, 3 * wrap - 2 + lane));
 }
 
 TEST(only_a_successful_run_that_draws_advances_the_state) {
