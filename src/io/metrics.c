@@ -76,21 +76,24 @@ static void write_csv_name(wf_sink *sink, const char *name) {
     wf_sink_print(sink, "\"");
 }
 
+static const wf_point *point_at(const wf_series *series, size_t index) {
+    return index < series->points.count ? &series->points.items[index] : NULL;
+}
+
 /* Writes the row of the earliest step that any series has left. False if none has. */
 static bool write_csv_row(wf_sink *sink, const weft_metrics *metrics, size_t *written) {
-    const wf_series *series = metrics->series.items;
     const wf_point *earliest = NULL;
     for (size_t i = 0; i < metrics->series.count; i++) {
-        const wf_point *next = series[i].points.items + written[i];
-        if (written[i] < series[i].points.count && (!earliest || next->step < earliest->step))
+        const wf_point *next = point_at(&metrics->series.items[i], written[i]);
+        if (next && (!earliest || next->step < earliest->step))
             earliest = next;
     }
     if (!earliest)
         return false;
     wf_sink_print(sink, "%" PRId64, earliest->step);
     for (size_t i = 0; i < metrics->series.count; i++) {
-        const wf_point *next = series[i].points.items + written[i];
-        const bool is_here = written[i] < series[i].points.count && next->step == earliest->step;
+        const wf_point *next = point_at(&metrics->series.items[i], written[i]);
+        const bool is_here = next && next->step == earliest->step;
         wf_sink_print(sink, ",%s", is_here ? wf_format_number(next->number, 9).text : "");
         written[i] += is_here;
     }

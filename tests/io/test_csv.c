@@ -19,8 +19,7 @@ static const char *const spellings[] = {
     "\xef\xbb\xbf\"a\",\"b\",\"c\"\r\n\"1.5\",\"-2\",\"0.001\"\r\n4,1200,6",
     "a;b;c\r1,5;-2;0,001\r4;1200;6\r",
     "a,b,c\n\"1,5\",-2,\"0,001\"\n4,1200,6\n",
-    "a\tb\tc\n1.5\t\xe2\x88\x92"
-    "2\t1e-3\n+4.\t1.2E+3\t6\n",
+    "a\tb\tc\n1.5\t\u22122\t1e-3\n+4.\t1.2E+3\t6\n",
     "Results, 2nd run\n\n a , b , c \n\n 1.5 , -2 , .001 \n,,\n4,1200,6\n\n",
     "Results;;;\nExported;today;;\n;;;\na;b;c;\n1.5;-2;0.001;\n4;1200;6;\n",
     "sep=|\na|\"b\n\"\"x\"\"\"|c\n1.5|-2|0.001\n4|1200|6\n",

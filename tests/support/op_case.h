@@ -147,7 +147,7 @@ struct op_case {
     void (*verify)(const op_reference *r, const op_array *outputs);
 };
 
-void op_register_cases(const char *family, const op_case *rows, size_t count);
+void op_register_cases(const char *family, const op_case *cases, size_t count);
 
 /* Ahead of ordinary constructors, one of which makes a test of each row. */
 #define OP_CASES_PRIORITY 1000
