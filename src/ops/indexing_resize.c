@@ -56,10 +56,17 @@ typedef struct resized_axis {
     int table;
 } resized_axis;
 
+/* PyTorch ignores a scale that leaves the length as it was, or that doubles it for nearest. */
+static bool uses_scale(const resized_axis *axis) {
+    const resize_attributes *a = axis->attributes;
+    const bool simple =
+        axis->to == axis->from || (a->mode == WEFT_RESIZE_NEAREST && axis->to == 2 * axis->from);
+    return a->scale > 0 && !(simple && a->coordinates == WEFT_COORDINATES_DEFAULT);
+}
+
 /* Multiplies before it divides, so that a coordinate that is a whole number comes out as one. */
 static double unscale(const resized_axis *axis, double position) {
-    const double scale = axis->attributes->scale;
-    return scale > 0 ? position / scale : position * axis->from / axis->to;
+    return uses_scale(axis) ? position / axis->attributes->scale : position * axis->from / axis->to;
 }
 
 static double coordinate_of(const resized_axis *axis, double i) {

@@ -214,13 +214,16 @@ static const op_case rows[] = {
      RESIZING(NEAREST, ASYMMETRIC, HALF_DOWN, 0, {0, 0, 1, 1}, {0, 2}), MOVES_F32},
     {"nearest_up", build_resize, resize_reference, {{DIMS(1, 2, 5)}}, .ints = {4, 2},
      RESIZING(NEAREST, ASYMMETRIC, UP, 0, {0, 1, 1, 1}, {0, 3}), MOVES_F32},
+    {"nearest_by_scale", build_resize, resize_reference, {{DIMS(1, 3, 4)}}, .ints = {6, 4},
+     .reals = {2.3, 1.1}, RESIZING(NEAREST, DEFAULT, DOWN, 0, {0, 0, 1, 1, 2, 2}, {0, 1, 2, 3}),
+     MOVES_F32},
     {"bilinear", build_resize, resize_reference, {{DIMS(2, 2, 5)}}, .ints = {4, 2},
      RESIZING(LINEAR, DEFAULT, DOWN, 0, {0, 0.25, 0.75, 1}, {0.75, 3.25}),
      .flags = OP_SECOND_DERIVATIVE},
     {"bilinear_corners", build_resize, resize_reference, {{DIMS(2, 3, 4, 3)}}, .ints = {5, 1},
      RESIZING(LINEAR, ALIGN_CORNERS, DOWN, 1, {0, 0.5, 1, 1.5, 2}, {0})},
-    {"bilinear_by_scale", build_resize, resize_reference, {{DIMS(1, 3, 5)}}, .ints = {3, 2},
-     .reals = {1.25, 0.5}, RESIZING(LINEAR, DEFAULT, DOWN, 0, {0, 0.7, 1.5}, {0.5, 2.5})},
+    {"bilinear_by_scale", build_resize, resize_reference, {{DIMS(1, 3, 5)}}, .ints = {4, 2},
+     .reals = {1.6, 0.5}, RESIZING(LINEAR, DEFAULT, DOWN, 0, {0, 0.4375, 1.0625, 1.6875}, {0.5, 2.5})},
 };
 /* clang-format on */
 OP_CASES(indexing, rows)

@@ -116,3 +116,59 @@ REPEATED_TEST(chains_of_views_compose, 40) {
     ASSERT_SAME_BITS(test_evaluate(g, y, FEEDS({x, fed})), dense);
     weft_graph_free(g);
 }
+
+static uint64_t count_steps(const weft_graph *g, weft_value *output) {
+    weft_executor *executor = test_executor(g, NULL);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    ASSERT_OK(
+        weft_plan_report(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(output), NULL), &report));
+    weft_executor_free(executor);
+    return report.steps;
+}
+
+TEST(views_run_no_kernel) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2, 5, 24)), *parts[3];
+    ASSERT_OK(weft_split(g, weft_sum_like(g, x, x), -1, 3, NULL, parts));
+    weft_value *heads = weft_transpose(g, weft_unflatten(g, parts[1], -1, WEFT_SHAPE(2, 4)), 1, 2);
+    weft_value *view = weft_expand(g, weft_flip(g, heads, 2), WEFT_SHAPE(3, 2, 2, 5, 4));
+    ck_assert_uint_eq(count_steps(g, weft_concat(g, WEFT_VALUES(view, view), 0)),
+                      count_steps(g, weft_concat(g, WEFT_VALUES(x, x), 0)));
+    weft_graph_free(g);
+}
+
+TEST(the_gradient_of_a_split_is_one_kernel) {
+    enum { PARTS = 100 };
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2, PARTS)), *parts[PARTS], *dx;
+    ASSERT_OK(weft_split(g, x, 1, PARTS, NULL, parts));
+    const weft_values all = {parts, PARTS};
+    ASSERT_OK(weft_gradients_from(g, all, all, WEFT_VALUES(x), &dx));
+    ck_assert_uint_eq(count_steps(g, dx), count_steps(g, weft_concat(g, WEFT_VALUES(x, x), 0)));
+    weft_graph_free(g);
+}
+
+/* Stacking, merging concatenations and making tables each need temporary memory. */
+static weft_status build_and_bind(const weft_allocator *allocator, void *argument) {
+    (void)argument;
+    weft_graph *g =
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2, 3)), *dx;
+    weft_value *stacked = weft_stack(g, WEFT_VALUES(x, weft_tril(g, x, 0)), 0);
+    weft_value *joined = weft_concat(g, WEFT_VALUES(stacked, stacked), 0);
+    weft_value *y = weft_resize(g, joined, WEFT_INTS(4), NULL);
+    weft_gradients(g, weft_var(g, y, 1, WEFT_AXES(0, 1, 2)), WEFT_VALUES(x), &dx);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 1;
+    weft_executor *executor = weft_executor_new(g, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(dx), NULL);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    const weft_status status = plan ? weft_plan_report(plan, &report) : weft_last_status();
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return status;
+}
+
+TEST(any_allocation_may_fail) {
+    test_each_allocation_failing(build_and_bind, NULL);
+}
