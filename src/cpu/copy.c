@@ -198,11 +198,11 @@ void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *fr
         return;
     copy_job job = {.to = to->data,
                     .from = from->data,
-                    .element_bytes = wf_dtype_bytes(to->dtype),
+                    .element_bytes = (int64_t)weft_dtype_size(to->dtype),
                     .plane.rows = 1,
                     .outer = wf_loop_over(&to->shape, (const weft_tensor *[]){to, from}, 2)};
     job.plane.columns = take_axis(&job, job.outer.rank - 1, job.plane.column_step);
-    const int64_t grain = GRAIN_BYTES / (int64_t)weft_dtype_size(to->dtype);
+    const int64_t grain = GRAIN_BYTES / job.element_bytes;
     if (job.outer.count == 1) {
         wf_parallel_for(cpu, job.plane.columns, grain, copy_line, &job);
         return;
