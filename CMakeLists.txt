@@ -25,6 +25,7 @@ include(GNUInstallDirs)
 include(cmake/Flags.cmake)
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
+include(cmake/Cuda.cmake)
 
 if(WEFT_PROGRAMS)
   foreach(folder examples bench)

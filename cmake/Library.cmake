@@ -1,6 +1,6 @@
 # The shared and static libraries, made from one set of objects.
 find_package(Threads REQUIRED)
-set(weft_dependencies Threads::Threads m)
+set(weft_dependencies Threads::Threads m ${CMAKE_DL_LIBS})
 set(weft_folders base cpu graph exec ops nn)
 
 if(WEFT_FILE_FORMATS)

@@ -52,3 +52,5 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
   set_tests_properties(install PROPERTIES LABELS install
                        ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND}")
 endif()
+
+include(cuda_sim/Simulator.cmake)

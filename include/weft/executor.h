@@ -13,7 +13,9 @@ typedef struct weft_plan weft_plan;
 
 typedef struct weft_executor_options {
     size_t size;
-    const char *device; /* NULL or "cpu" */
+    /* NULL or "cpu"; "cuda:N", or "cuda" for "cuda:0"; or "auto", which is "cuda:0" if that can be
+     * used and else the CPU. Calls on a GPU executor make its GPU the calling thread's current. */
+    const char *device;
     /* CPU kernels: "baseline", "avx2", "avx512" or "neon". NULL: the WEFT_ISA environment
      * variable, or else the best that the processor has. */
     const char *isa;
@@ -22,10 +24,12 @@ typedef struct weft_executor_options {
     /* 0: the WEFT_THREADS environment variable, or else one per CPU that the process may use.
      * Results do not depend on it. */
     int64_t threads;
+    /* 1 lets a GPU round the operands of f32 matrix products to TF32's ten bits of fraction. */
+    int64_t allow_tf32;
 } weft_executor_options;
 
 #define WEFT_EXECUTOR_DEFAULTS                                                                     \
-    { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0 }
+    { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0, 0 }
 
 /* Borrows the graph, which may go on growing, until the executor is freed. */
 WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
@@ -35,6 +39,8 @@ WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
 WEFT_API void weft_executor_free(weft_executor *executor);
 
 WEFT_API weft_device weft_executor_device(const weft_executor *executor);
+/* Why "auto" chose the CPU, or else "". Valid as long as the executor. */
+WEFT_API const char *weft_executor_device_note(const weft_executor *executor);
 WEFT_API const char *weft_executor_isa(const weft_executor *executor);
 WEFT_API int weft_executor_threads(const weft_executor *executor);
 

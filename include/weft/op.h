@@ -72,6 +72,11 @@ typedef struct weft_op {
     /* Optional: called once the mode and every dimension are known. It may replace the node, by
      * setting every output, or keep it, by setting none. */
     weft_status (*specialize)(weft_rewrite_context *context);
+    /* Optional, beside `compute`: queues the same work on the cudaStream_t that
+     * weft_compute_stream() gives, with tensors and workspace in device memory. It must not wait
+     * or allocate. Unless the op has a flag above, what it queues may be recorded once and
+     * replayed. Without it a GPU runs `decompose`, or else `compute` on copies in host memory. */
+    weft_status (*compute_cuda)(weft_compute_context *context);
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a

@@ -106,8 +106,9 @@ static weft_status add_primitive(const weft_compute_context *context, const weft
     return WEFT_OK;
 }
 
+const wf_primitives wf_cpu_primitives = {copy_primitive, add_primitive};
+
 wf_device *wf_open_cpu(const weft_allocator *allocator) {
-    static const wf_primitives primitives = {copy_primitive, add_primitive};
     static const wf_device_functions functions = {.close = close_device,
                                                   .allocate = allocate,
                                                   .release = release,
@@ -124,8 +125,8 @@ wf_device *wf_open_cpu(const weft_allocator *allocator) {
     cpu_device *cpu = wf_allocate(allocator, sizeof *cpu);
     if (!cpu)
         return NULL;
-    *cpu =
-        (cpu_device){{&functions, &primitives, {WEFT_DEVICE_CPU, 0}, 1, WF_ALIGNMENT}, allocator};
+    *cpu = (cpu_device){{&functions, &wf_cpu_primitives, {WEFT_DEVICE_CPU, 0}, 1, WF_ALIGNMENT},
+                        allocator};
     return &cpu->device;
 }
 

@@ -4,6 +4,8 @@
 
 #include "exec/device.h"
 
+extern const wf_primitives wf_cpu_primitives;
+
 /* Borrows the allocator. */
 wf_device *wf_open_cpu(const weft_allocator *allocator);
 

@@ -1,0 +1,86 @@
+# The CUDA module, which the library loads when an executor first asks for a GPU.
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.18
+   AND (WEFT_CUDA OR NOT (DEFINED WEFT_CUDA OR CMAKE_CROSSCOMPILING)))
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+set(has_toolkit OFF)
+if(CUDAToolkit_FOUND AND TARGET CUDA::cublas)
+  set(has_toolkit ON)
+endif()
+option(WEFT_CUDA "Build the CUDA module; needs CUDA 12 or 13" ${has_toolkit})
+set(WEFT_CUDA_ARCHITECTURES 75 80 90 CACHE STRING
+    "Compute capabilities to build for. The last also gets PTX, for later GPUs")
+if(NOT WEFT_CUDA)
+  return()
+elseif(NOT has_toolkit)
+  message(FATAL_ERROR "WEFT_CUDA needs CMake 3.18, and CUDA 12 or later with cuBLAS")
+endif()
+
+enable_language(CXX)
+file(GLOB weft_cuda_host_sources CONFIGURE_DEPENDS src/cuda/*.c)
+file(GLOB weft_cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu)
+# The module cannot call the library, so it has its own copy of this stateless code.
+list(APPEND weft_cuda_host_sources ${PROJECT_SOURCE_DIR}/src/base/loop.c)
+
+# src/cuda/NAME.cu lists its kernels in wf_cuda_NAME_kernels. This names every such list.
+set(weft_cuda_generated ${PROJECT_BINARY_DIR}/cuda)
+list(TRANSFORM weft_cuda_kernel_sources REPLACE "^.*/([^/]*)\\.cu$" "WF_CUDA_FAMILY(\\1)\n"
+     OUTPUT_VARIABLE families)
+list(JOIN families "" families)
+file(GENERATE OUTPUT ${weft_cuda_generated}/cuda_families.inc CONTENT "${families}")
+set(weft_cuda_includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+
+function(weft_configure_cuda_module target)
+  target_include_directories(${target} PRIVATE ${weft_cuda_includes} ${weft_cuda_generated})
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
+                                             CXX_VISIBILITY_PRESET hidden LINKER_LANGUAGE CXX)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  # Rows of the kernel tables leave their optional fields out.
+  target_compile_options(${target} PRIVATE -Wno-missing-field-initializers)
+  if(NOT WEFT_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+endfunction()
+
+# nvcc is run directly: CMake's CUDA language would hand it the C compiler's flags, and would slow
+# every first configuration.
+set(nvcc_options -std=c++17 -O2 -Xcompiler=-fPIC,-fvisibility=hidden,-Wall)
+foreach(architecture ${WEFT_CUDA_ARCHITECTURES})
+  list(APPEND nvcc_options -gencode=arch=compute_${architecture},code=sm_${architecture})
+  set(ptx -gencode=arch=compute_${architecture},code=compute_${architecture})
+endforeach()
+list(TRANSFORM weft_cuda_includes PREPEND -I OUTPUT_VARIABLE include_options)
+list(APPEND nvcc_options ${ptx} ${include_options})
+if(WEFT_WERROR)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+
+set(objects "")
+foreach(source ${weft_cuda_kernel_sources})
+  get_filename_component(name ${source} NAME)
+  set(object ${weft_cuda_generated}/${name}.o)
+  if(CMAKE_GENERATOR MATCHES Ninja OR CMAKE_VERSION VERSION_GREATER_EQUAL 3.20)
+    set(headers DEPFILE ${object}.d)
+  else()
+    set(headers IMPLICIT_DEPENDS CXX ${source})
+  endif()
+  cmake_policy(PUSH)
+  if(POLICY CMP0116)
+    cmake_policy(SET CMP0116 NEW)
+  endif()
+  add_custom_command(OUTPUT ${object} DEPENDS ${source} ${headers}
+                     COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
+                             ${nvcc_options} -MD -MF ${object}.d -c ${source} -o ${object}
+                     COMMENT "Building CUDA object ${name}.o" VERBATIM)
+  cmake_policy(POP)
+  list(APPEND objects ${object})
+endforeach()
+
+add_library(weft_cuda MODULE ${weft_cuda_host_sources} ${objects})
+weft_configure_cuda_module(weft_cuda)
+target_link_libraries(weft_cuda PRIVATE CUDA::cudart_static CUDA::cublas)
+target_link_options(weft_cuda PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(weft_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# A program with the static library finds the module on its run path.
+target_link_options(weft_static INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${PROJECT_BINARY_DIR}>)
+install(TARGETS weft_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

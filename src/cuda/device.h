@@ -1,0 +1,127 @@
+/* The CUDA device, as the module's host code sees it. */
+#ifndef WF_CUDA_DEVICE_H
+#define WF_CUDA_DEVICE_H
+
+#include <pthread.h>
+
+#include <cublas_v2.h>
+
+#include "cuda/kernel.h"
+#include "exec/module.h"
+
+enum { WF_CUDA_ALIGNMENT = 256 };
+
+typedef struct wf_pinned {
+    char *bytes;
+    size_t capacity;
+} wf_pinned;
+
+typedef struct wf_cuda_device {
+    wf_device device;
+    const wf_library *library;
+    const weft_allocator *allocator;
+    wf_cuda_properties properties;
+    size_t blas_workspace_bytes;
+
+    /* After any failure but a lack of memory, nothing on the device can be trusted. */
+    _Atomic bool faulted;
+    pthread_mutex_t fault_mutex;
+    char fault_message[256];
+
+    /* Every copy outside a run goes through this stream, and those of host memory through the
+     * staging buffer, whose first `staged` bytes may still be on their way. */
+    pthread_mutex_t transfer_mutex;
+    cudaStream_t transfers;
+    wf_pinned staging;
+    size_t staged;
+} wf_cuda_device;
+
+typedef struct wf_cuda_blas {
+    bool wanted;
+    cublasHandle_t handle; /* set once it is ready */
+    void *workspace;
+} wf_cuda_blas;
+
+typedef struct wf_cuda_queue {
+    wf_queue queue;
+    wf_cuda_blas blas[WF_MAX_STREAMS];
+    WF_LIST(cudaEvent_t) events;
+    cudaEvent_t handover; /* between stream 0 and streams that are not the queue's */
+    wf_fault *host_fault; /* pinned */
+    wf_pinned fallback;   /* for the largest node that runs on the host */
+    size_t fallback_bytes;
+} wf_cuda_queue;
+
+static inline wf_cuda_device *wf_cuda_device_of(const wf_queue *queue) {
+    return (wf_cuda_device *)queue->device;
+}
+
+/* ---- errors.c ---- */
+
+#define WF_CUDA_FAIL(cuda, status, ...)                                                            \
+    ((cuda)->library->set_error((status), __VA_ARGS__), (status))
+
+/* Marks the device as faulted, unless it already is. The last error is left alone. */
+void wf_cuda_note_fault(wf_cuda_device *cuda, const char *call, const char *reason);
+
+/* For a call that failed: sets the last error, and returns its status. */
+weft_status wf_cuda_failed(wf_cuda_device *cuda, const char *call, const char *reason,
+                           bool out_of_memory);
+weft_status wf_cuda_status(wf_cuda_device *cuda, cudaError_t error, const char *call);
+
+/* Calls a function of the runtime, and returns from the caller if it fails. */
+#define WF_CUDA_TRY(cuda, function, ...)                                                           \
+    WF_TRY(wf_cuda_status((cuda), function(__VA_ARGS__), #function))
+
+/* Releasing has nobody to tell of a failure, so the device's next use reports it. */
+void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *call);
+#define WF_CUDA_RELEASE(cuda, function, object)                                                    \
+    ((object) ? wf_cuda_note_release((cuda), function(object), #function) : (void)0)
+
+/* Fails if the device has faulted. Otherwise makes it the calling thread's. */
+weft_status wf_cuda_enter(wf_cuda_device *cuda);
+
+/* ---- memory.c ---- */
+
+void *wf_cuda_allocate(wf_device *device, size_t bytes);
+void wf_cuda_release(wf_device *device, void *memory);
+/* Growing loses the contents, which no copy may still be using. */
+weft_status wf_cuda_reserve_pinned(wf_cuda_device *cuda, wf_pinned *pinned, size_t bytes);
+weft_status wf_cuda_upload(wf_device *device, wf_queue *queue, void *to, const weft_tensor *from);
+weft_status wf_cuda_download(wf_device *device, const weft_tensor *to, const void *from);
+weft_status wf_cuda_copy_bytes(wf_device *device, void *to, const void *from, size_t bytes);
+weft_status wf_cuda_check_pointer(wf_device *device, const void *memory);
+
+/* ---- queue.c ---- */
+
+wf_queue *wf_cuda_open_queue(wf_device *device);
+void wf_cuda_close_queue(wf_queue *queue);
+weft_status wf_cuda_begin(wf_queue *queue);
+weft_status wf_cuda_end(wf_queue *queue);
+weft_status wf_cuda_finish(wf_queue *queue, wf_fault *fault);
+weft_status wf_cuda_reserve_events(wf_queue *queue, int count);
+weft_status wf_cuda_record(wf_queue *queue, int stream, int event);
+weft_status wf_cuda_wait(wf_queue *queue, int stream, int event);
+weft_status wf_cuda_begin_capture(wf_queue *queue);
+weft_status wf_cuda_end_capture(wf_queue *queue, void **recording);
+weft_status wf_cuda_replay(wf_queue *queue, void *recording);
+void wf_cuda_release_recording(wf_device *device, void *recording);
+
+/* For the commit phase: waits for stream 0, and tells whether the status word is set. */
+weft_status wf_cuda_run_has_failed(wf_queue *queue, bool *failed);
+
+/* ---- product.c ---- */
+
+weft_status wf_cuda_open_blas(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream);
+void wf_cuda_close_blas(wf_cuda_device *cuda, wf_cuda_blas *blas);
+
+/* ---- kernels.c and fallback.c ---- */
+
+bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node);
+weft_status wf_cuda_choose_kernel(wf_device *device, const weft_compute_context *context,
+                                  wf_kernel *kernel);
+
+size_t wf_cuda_fallback_bytes(const weft_compute_context *context);
+weft_status wf_cuda_run_on_host(weft_compute_context *context);
+
+#endif

@@ -1,0 +1,55 @@
+/* Turning CUDA's statuses into the library's. */
+#include <stdio.h>
+
+#include "cuda/device.h"
+
+void wf_cuda_note_fault(wf_cuda_device *cuda, const char *call, const char *reason) {
+    pthread_mutex_lock(&cuda->fault_mutex);
+    if (!cuda->faulted) {
+        (void)snprintf(cuda->fault_message, sizeof cuda->fault_message, "%s: %s", call, reason);
+        cuda->faulted = true;
+    }
+    pthread_mutex_unlock(&cuda->fault_mutex);
+}
+
+static weft_status report_fault(const wf_cuda_device *cuda) {
+    return WF_CUDA_FAIL(cuda, WEFT_ERROR_DEVICE, "cuda:%d has faulted in %s", cuda->device.id.index,
+                        cuda->fault_message);
+}
+
+weft_status wf_cuda_failed(wf_cuda_device *cuda, const char *call, const char *reason,
+                           bool out_of_memory) {
+    (void)cudaGetLastError(); /* or cuBLAS would take this error for its next call's */
+    if (out_of_memory)
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_MEMORY, "cuda:%d is out of memory in %s",
+                            cuda->device.id.index, call);
+    wf_cuda_note_fault(cuda, call, reason);
+    return report_fault(cuda);
+}
+
+weft_status wf_cuda_status(wf_cuda_device *cuda, cudaError_t error, const char *call) {
+    if (error == cudaSuccess)
+        return WEFT_OK;
+    return wf_cuda_failed(cuda, call, cudaGetErrorString(error),
+                          error == cudaErrorMemoryAllocation);
+}
+
+/* Even a lack of memory is final among updates, since some may have been made. */
+weft_status wf_cuda_check(const weft_compute_context *context, cudaError_t error,
+                          const char *call) {
+    wf_cuda_device *cuda = wf_cuda_device_of(context->queue);
+    if (error != cudaSuccess && context->node->is_commit)
+        return wf_cuda_failed(cuda, call, cudaGetErrorString(error), false);
+    return wf_cuda_status(cuda, error, call);
+}
+
+void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *call) {
+    if (error != cudaSuccess)
+        wf_cuda_note_fault(cuda, call, cudaGetErrorString(error));
+}
+
+weft_status wf_cuda_enter(wf_cuda_device *cuda) {
+    if (cuda->faulted)
+        return report_fault(cuda);
+    return wf_cuda_status(cuda, cudaSetDevice(cuda->device.id.index), "cudaSetDevice");
+}

@@ -1,0 +1,53 @@
+/* What the module's host code and its kernels' launchers know of each other. */
+#ifndef WF_CUDA_KERNEL_H
+#define WF_CUDA_KERNEL_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "graph/op.h"
+
+/* src/cuda/NAME.cu defines an array of these, wf_cuda_NAME_kernels, that ends with a NULL op. */
+typedef struct wf_cuda_kernel {
+    const char *op;
+    /* Queues the node's work on context->stream. It may be captured and replayed, so it neither
+     * waits nor allocates, and what it queues depends only on shapes, addresses and attributes. */
+    weft_status (*launch)(weft_compute_context *context);
+    /* Optional: false sends this node to its decomposition, or else to the host. */
+    bool (*accepts)(const wf_node *node);
+    /* Optional: the size of context->workspace. The default is none, whatever the CPU needs. */
+    size_t (*workspace_bytes)(const wf_node *node);
+    bool uses_blas; /* it calls wf_cuda_multiply() */
+} wf_cuda_kernel;
+
+typedef struct wf_cuda_properties {
+    int capability; /* 80 for sm_80 */
+    int multiprocessors;
+    int threads_per_multiprocessor;
+    int max_shared_bytes; /* per block, static and dynamic together */
+    bool allows_tf32;
+} wf_cuda_properties;
+
+const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context);
+
+/* WEFT_OK for cudaSuccess. Otherwise sets the last error, which names `call`. */
+weft_status wf_cuda_check(const weft_compute_context *context, cudaError_t error, const char *call);
+
+/* Fails if the module has no code for the current GPU. */
+cudaError_t wf_cuda_probe_kernels(void);
+
+/* The primitives of graph/op.h. Both `to` and `from` may be strided. In a node that updates
+ * variables, they do nothing once the run has failed. */
+weft_status wf_cuda_copy(const weft_compute_context *context, const weft_tensor *to,
+                         const weft_tensor *from);
+weft_status wf_cuda_add(const weft_compute_context *context, const weft_tensor *sum,
+                        const weft_tensor *a, const weft_tensor *b);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

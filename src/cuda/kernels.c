@@ -1,0 +1,64 @@
+/* Choosing how a node runs: the module's kernel, the user's, or on the host. */
+#include <string.h>
+
+#include "cuda/device.h"
+
+/* CMake writes this list, from the names of the .cu files. */
+#define WF_CUDA_FAMILY(name) extern const wf_cuda_kernel wf_cuda_##name##_kernels[];
+#include "cuda_families.inc"
+#undef WF_CUDA_FAMILY
+
+static const wf_cuda_kernel *const families[] = {
+#define WF_CUDA_FAMILY(name) wf_cuda_##name##_kernels,
+#include "cuda_families.inc"
+};
+
+static const wf_cuda_kernel *find_kernel(const wf_node *node) {
+    if (node->op->flags & WF_OP_FROM_USER)
+        return NULL;
+    for (size_t family = 0; family < WF_LENGTH(families); family++)
+        for (const wf_cuda_kernel *kernel = families[family]; kernel->op; kernel++)
+            if (strcmp(kernel->op, node->op->name) == 0 &&
+                (!kernel->accepts || kernel->accepts(node)))
+                return kernel;
+    return NULL;
+}
+
+const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context) {
+    return &wf_cuda_device_of(context->queue)->properties;
+}
+
+bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node) {
+    (void)device;
+    return node->op->compute && (node->op->compute_cuda || find_kernel(node));
+}
+
+/* A user's kernel cannot see the status word, so the host looks for it. */
+static weft_status update_unless_failed(weft_compute_context *context) {
+    bool failed = false;
+    WF_TRY(wf_cuda_run_has_failed(context->queue, &failed));
+    return failed ? WEFT_OK : context->node->op->compute_cuda(context);
+}
+
+weft_status wf_cuda_choose_kernel(wf_device *device, const weft_compute_context *context,
+                                  wf_kernel *kernel) {
+    (void)device;
+    wf_cuda_queue *queue = (wf_cuda_queue *)context->queue;
+    const wf_node *node = context->node;
+    const wf_cuda_kernel *own = find_kernel(node);
+    if (own) {
+        kernel->launch = own->launch;
+        kernel->workspace_bytes = own->workspace_bytes ? own->workspace_bytes(node) : 0;
+        queue->blas[context->stream_index].wanted |= own->uses_blas;
+    } else if (node->op->compute_cuda) {
+        kernel->launch = node->is_commit ? update_unless_failed : node->op->compute_cuda;
+        kernel->cannot_capture =
+            node->is_commit || (node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS));
+    } else {
+        *kernel =
+            (wf_kernel){.launch = wf_cuda_run_on_host, .on_host = true, .cannot_capture = true};
+        const size_t bytes = wf_cuda_fallback_bytes(context);
+        queue->fallback_bytes = bytes > queue->fallback_bytes ? bytes : queue->fallback_bytes;
+    }
+    return WEFT_OK;
+}

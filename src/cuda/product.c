@@ -1,0 +1,126 @@
+/* cuBLAS is column-major, so a row-major matrix is its own transpose there, and c = a b is asked
+ * for as c' = b' a'. */
+#include "cuda/product.h"
+
+#include "cuda/device.h"
+
+static weft_status blas_status(wf_cuda_device *cuda, cublasStatus_t status, const char *call) {
+    return status == CUBLAS_STATUS_SUCCESS
+               ? WEFT_OK
+               : wf_cuda_failed(cuda, call, cublasGetStatusString(status),
+                                status == CUBLAS_STATUS_ALLOC_FAILED);
+}
+
+#define BLAS_TRY(cuda, function, ...) WF_TRY(blas_status((cuda), function(__VA_ARGS__), #function))
+
+/* A workspace of its own keeps cuBLAS from allocating, and its results the same from run to run.
+ * Setting the stream resets the workspace, so it comes first. */
+static weft_status configure(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream) {
+    WF_CUDA_TRY(cuda, cudaMalloc, &blas->workspace, cuda->blas_workspace_bytes);
+    const cublasStatus_t created = cublasCreate(&blas->handle);
+    if (created != CUBLAS_STATUS_SUCCESS) { /* a lack of memory may show as "not initialized" */
+        blas->handle = NULL;
+        return blas_status(
+            cuda, created == CUBLAS_STATUS_NOT_INITIALIZED ? CUBLAS_STATUS_ALLOC_FAILED : created,
+            "cublasCreate");
+    }
+    BLAS_TRY(cuda, cublasSetStream, blas->handle, stream);
+    BLAS_TRY(cuda, cublasSetWorkspace, blas->handle, blas->workspace, cuda->blas_workspace_bytes);
+    BLAS_TRY(cuda, cublasSetMathMode, blas->handle,
+             CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    return WEFT_OK;
+}
+
+weft_status wf_cuda_open_blas(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream) {
+    const weft_status status = configure(cuda, blas, stream);
+    if (status)
+        wf_cuda_close_blas(cuda, blas);
+    return status;
+}
+
+void wf_cuda_close_blas(wf_cuda_device *cuda, wf_cuda_blas *blas) {
+    const cublasStatus_t status =
+        blas->handle ? cublasDestroy(blas->handle) : CUBLAS_STATUS_SUCCESS;
+    if (status != CUBLAS_STATUS_SUCCESS)
+        wf_cuda_note_fault(cuda, "cublasDestroy", cublasGetStatusString(status));
+    WF_CUDA_RELEASE(cuda, cudaFree, blas->workspace);
+    *blas = (wf_cuda_blas){.wanted = blas->wanted};
+}
+
+/* The leading dimension of `lines` runs of `length` elements, or 0 if they are not dense and apart.
+ * The stride of an axis of length 1 means nothing. */
+static int leading_dimension(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) {
+    const int64_t leading = lines == 1 ? length : line_stride;
+    return (length == 1 || stride == 1) && leading >= length && leading <= INT32_MAX ? (int)leading
+                                                                                     : 0;
+}
+
+typedef struct blas_matrix {
+    cublasOperation_t operation;
+    int leading; /* 0 if cuBLAS cannot read the matrix */
+} blas_matrix;
+
+static blas_matrix describe(const wf_cuda_matrix *matrix, int64_t rows, int64_t columns) {
+    const int by_rows = leading_dimension(rows, matrix->row_stride, columns, matrix->column_stride);
+    if (by_rows)
+        return (blas_matrix){CUBLAS_OP_N, by_rows};
+    return (blas_matrix){
+        CUBLAS_OP_T, leading_dimension(columns, matrix->column_stride, rows, matrix->row_stride)};
+}
+
+bool wf_cuda_blas_reads(const wf_cuda_matrix *matrix, int64_t rows, int64_t columns) {
+    return describe(matrix, rows, columns).leading > 0 && matrix->batch_stride >= 0;
+}
+
+bool wf_cuda_blas_multiplies(const wf_cuda_product *product) {
+    const int64_t sizes[] = {product->batches, product->m, product->n, product->k};
+    for (size_t i = 0; i < WF_LENGTH(sizes); i++)
+        if (sizes[i] < 1 || sizes[i] > INT32_MAX)
+            return false;
+    return wf_is_float(product->dtype) && wf_cuda_blas_reads(&product->a, product->m, product->k) &&
+           wf_cuda_blas_reads(&product->b, product->k, product->n) &&
+           wf_cuda_blas_reads(&product->c, product->m, product->n) &&
+           describe(&product->c, product->m, product->n).operation == CUBLAS_OP_N;
+}
+
+static cudaDataType data_type(weft_dtype dtype) {
+    return dtype == WEFT_F64   ? CUDA_R_64F
+           : dtype == WEFT_F32 ? CUDA_R_32F
+           : dtype == WEFT_F16 ? CUDA_R_16F
+                               : CUDA_R_16BF;
+}
+
+static cublasComputeType_t compute_type(const wf_cuda_device *cuda, weft_dtype dtype) {
+    if (dtype == WEFT_F64)
+        return CUBLAS_COMPUTE_64F;
+    return dtype == WEFT_F32 && cuda->properties.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                             : CUBLAS_COMPUTE_32F;
+}
+
+weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_product *p) {
+    static const float singles[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    wf_cuda_device *cuda = wf_cuda_device_of(context->queue);
+    cublasHandle_t handle = ((wf_cuda_queue *)context->queue)->blas[context->stream_index].handle;
+    if (!handle || !wf_cuda_blas_multiplies(p))
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_UNSUPPORTED, "%s",
+                            handle ? "cuBLAS cannot take a product of these sizes or strides"
+                                   : "the kernel does not declare uses_blas");
+    const blas_matrix a = describe(&p->a, p->m, p->k), b = describe(&p->b, p->k, p->n);
+    const int c_leading = describe(&p->c, p->m, p->n).leading;
+    const bool wide = p->dtype == WEFT_F64;
+    const void *alpha = wide ? (const void *)&doubles[1] : &singles[1];
+    const void *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
+    const cudaDataType type = data_type(p->dtype), c_type = data_type(p->c_dtype);
+    const cublasComputeType_t compute = compute_type(cuda, p->dtype);
+    if (p->batches == 1)
+        BLAS_TRY(cuda, cublasGemmEx, handle, b.operation, a.operation, (int)p->n, (int)p->m,
+                 (int)p->k, alpha, p->b.data, type, b.leading, p->a.data, type, a.leading, beta,
+                 (void *)p->c.data, c_type, c_leading, compute, CUBLAS_GEMM_DEFAULT);
+    else
+        BLAS_TRY(cuda, cublasGemmStridedBatchedEx, handle, b.operation, a.operation, (int)p->n,
+                 (int)p->m, (int)p->k, alpha, p->b.data, type, b.leading, p->b.batch_stride,
+                 p->a.data, type, a.leading, p->a.batch_stride, beta, (void *)p->c.data, c_type,
+                 c_leading, p->c.batch_stride, (int)p->batches, compute, CUBLAS_GEMM_DEFAULT);
+    return WEFT_OK;
+}

@@ -1,0 +1,39 @@
+/* Matrix products through cuBLAS, for any launcher. */
+#ifndef WF_CUDA_PRODUCT_H
+#define WF_CUDA_PRODUCT_H
+
+#include "cuda/kernel.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Element (i, j) of batch s is data[s * batch_stride + i * row_stride + j * column_stride]. */
+typedef struct wf_cuda_matrix {
+    const void *data;
+    int64_t row_stride, column_stride, batch_stride;
+} wf_cuda_matrix;
+
+/* c = a b, or c += a b, for each batch. Sums are kept in f32, or in f64 for f64. */
+typedef struct wf_cuda_product {
+    int64_t batches, m, n, k;
+    weft_dtype dtype;    /* of a and b */
+    weft_dtype c_dtype;  /* the same, or f32 if that is f16 or bf16 */
+    wf_cuda_matrix a, b; /* m by k, and k by n */
+    wf_cuda_matrix c;    /* m by n with dense rows; it overlaps no operand */
+    bool accumulate;
+} wf_cuda_product;
+
+/* Whether cuBLAS can read the matrix: by dense rows or dense columns that do not overlap. */
+bool wf_cuda_blas_reads(const wf_cuda_matrix *matrix, int64_t rows, int64_t columns);
+
+/* Whether wf_cuda_multiply() takes the product: floats, readable matrices, sizes in [1, 2^31). */
+bool wf_cuda_blas_multiplies(const wf_cuda_product *product);
+
+weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_product *product);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
