@@ -65,9 +65,16 @@ WEFT_API const char *weft_dtype_name(weft_dtype dtype);
 /* The number of elements: 1 for rank 0, and -1 if a dimension is unknown or the shape invalid. */
 WEFT_API int64_t weft_shape_count(weft_shape shape);
 
+/* Tells GCC that a view of memory that is yet to be written reads none of it. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__CUDACC__)
+#define WEFT_UNREAD(argument) __attribute__((access(none, argument)))
+#else
+#define WEFT_UNREAD(argument)
+#endif
+
 /* A dense row-major view of host memory. Whichever call receives the view checks it. */
 WEFT_API weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_shape shape,
-                                      uint32_t flags);
+                                      uint32_t flags) WEFT_UNREAD(1);
 
 /* Copies between host tensors of one shape that do not overlap, following strides and converting
  * the type. Floats round to nearest; to integers they truncate and saturate, and NaN gives 0. */

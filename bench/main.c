@@ -1,0 +1,77 @@
+/* Times one workload, and prints the median step as a line of JSON. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/flags.h"
+#include "common/progress.h"
+#include "workload.h"
+
+enum { WARM_UP_STEPS = 5, FEWEST_STEPS = 10, MOST_STEPS = 1 << 22 };
+
+static int ascending(const void *first, const void *second) {
+    const float a = *(const float *)first, b = *(const float *)second;
+    return (a > b) - (a < b);
+}
+
+/* Negative after a failure. */
+static double median_seconds(workload *w, double seconds) {
+    static float times[MOST_STEPS];
+    for (int i = 0; i < WARM_UP_STEPS; i++)
+        if (w->step(w, i))
+            return -1;
+    size_t count = 0;
+    double now = seconds_now();
+    const double deadline = now + seconds;
+    while (count < FEWEST_STEPS || (now < deadline && count < MOST_STEPS)) {
+        const double start = now;
+        if (w->step(w, WARM_UP_STEPS + (int64_t)count))
+            return -1;
+        now = seconds_now();
+        times[count++] = (float)(now - start);
+    }
+    qsort(times, count, sizeof *times, ascending);
+    return (times[count / 2] + times[(count - 1) / 2]) / 2;
+}
+
+static int measure(workload *w, const char *name, double seconds) {
+    if (w->executor && !set_up_training(w, name) && !set_up_norm(w, name)) {
+        (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
+        return 2;
+    }
+    const double median = w->plan ? median_seconds(w, seconds) : -1;
+    if (median < 0) {
+        (void)fprintf(stderr, "%s\n", weft_last_error());
+        return 1;
+    }
+    printf("{\"peer\": \"weft %s %s\", \"workload\": \"%s\", \"threads\": %d, "
+           "\"ms_per_step\": %.6f}\n",
+           weft_version(),
+           weft_executor_device(w->executor).kind == WEFT_DEVICE_CPU
+               ? weft_executor_isa(w->executor)
+               : "cuda",
+           name, weft_executor_threads(w->executor), 1e3 * median);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    double seconds = 2;
+    const bool named = argc > 1 && argv[1][0] != '-';
+    const char *name = named ? argv[1] : "";
+    if (named)
+        argv[1] = argv[0];
+    parse_flags(argc - named, argv + named,
+                "The first argument is the workload: tiny, mlp, cnn, gpt or layernorm-ROWSxWIDTH.",
+                (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
+                         {"seconds", "how long to measure", .number = &seconds},
+                         {"device", "cpu, cuda:N or auto", .text = &options.device},
+                         {0}});
+    workload w = {.g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
+    w.executor = weft_executor_new(w.g, &options);
+    const int code = measure(&w, name, seconds);
+    weft_executor_free(w.executor);
+    weft_graph_free(w.g);
+    for (int i = 0; i < w.array_count; i++)
+        weft_array_free(w.arrays[i]);
+    return code;
+}

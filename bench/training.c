@@ -1,0 +1,82 @@
+/* The training workloads. A step is feed, forward, backward, AdamW and reading the loss. */
+#include <string.h>
+
+#include "workload.h"
+
+static weft_value *mlp_of_width(weft_graph *g, weft_value *x, int64_t width) {
+    x = weft_nn_linear(g, "fc1", x, width, NULL);
+    x = weft_gelu(g, weft_nn_layer_norm(g, "norm1", x, NULL));
+    x = weft_nn_linear(g, "fc2", x, width, NULL);
+    x = weft_gelu(g, weft_nn_layer_norm(g, "norm2", x, NULL));
+    return weft_nn_linear(g, "head", x, 10, NULL);
+}
+
+static weft_value *tiny(weft_graph *g, weft_value *x) {
+    return mlp_of_width(g, x, 64);
+}
+
+static weft_value *mlp(weft_graph *g, weft_value *x) {
+    return mlp_of_width(g, x, 256);
+}
+
+static weft_value *cnn(weft_graph *g, weft_value *x) {
+    weft_conv_options conv = WEFT_CONV_DEFAULTS;
+    conv.padding[0] = conv.padding[1] = 1;
+    conv.bias = 0;
+    for (int stage = 0; stage < 2; stage++) {
+        weft_scope_begin(g, stage ? "stage2" : "stage1");
+        x = weft_nn_conv(g, "conv", x, 16 << stage, WEFT_SHAPE(3, 3), &conv);
+        x = weft_relu(g, weft_nn_batch_norm(g, "norm", x, NULL));
+        x = weft_max_pool(g, x, WEFT_SHAPE(2, 2), NULL);
+        weft_scope_end(g);
+    }
+    return weft_nn_linear(g, "head", weft_flatten(g, x, 1, -1), 10, NULL);
+}
+
+typedef struct model {
+    const char *name;
+    weft_value *(*logits)(weft_graph *g, weft_value *x);
+    weft_dtype dtype;
+    weft_shape batch;
+    int64_t labels, classes;
+} model;
+
+static const model models[] = {
+    {"tiny", tiny, WEFT_F32, {2, {32, 32}}, 32, 10},
+    {"mlp", mlp, WEFT_F32, {2, {128, 784}}, 128, 10},
+    {"cnn", cnn, WEFT_F32, {4, {64, 1, 28, 28}}, 64, 10},
+};
+
+static weft_status step(workload *w, int64_t index) {
+    float loss = 0;
+    const bool failed = weft_feed(w->plan, w->input, w->inputs[index % BATCHES]) ||
+                        weft_feed(w->plan, w->labels, w->targets[index % BATCHES]) ||
+                        weft_run(w->plan) || weft_fetch(w->plan, w->result, WEFT_SCALAR(&loss));
+    return failed ? weft_last_status() : WEFT_OK;
+}
+
+static void set_up(workload *w, const model *m) {
+    weft_shape any_batch = m->batch;
+    any_batch.dims[0] = WEFT_ANY;
+    w->input = weft_input(w->g, "x", m->dtype, any_batch);
+    w->labels = weft_input(w->g, "labels", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
+    w->result = weft_cross_entropy(w->g, m->logits(w->g, w->input), w->labels, NULL);
+    weft_value *update = weft_adamw(w->g, w->result, NULL);
+    for (int i = 0; i < BATCHES; i++) {
+        w->inputs[i] = random_tensor(w, m->dtype, m->batch, m->dtype == WEFT_F32 ? 0 : m->classes);
+        w->targets[i] = random_tensor(w, WEFT_I64, WEFT_SHAPE(m->labels), m->classes);
+    }
+    w->plan =
+        weft_compile(w->executor, WEFT_TRAIN, WEFT_VALUES(w->result, update), &w->plan_options);
+    w->step = step;
+}
+
+bool set_up_training(workload *w, const char *name) {
+    for (size_t i = 0; i < sizeof models / sizeof models[0]; i++) {
+        if (strcmp(name, models[i].name) == 0) {
+            set_up(w, &models[i]);
+            return true;
+        }
+    }
+    return false;
+}

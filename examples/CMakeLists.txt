@@ -1,0 +1,20 @@
+# Each source here is one program. common/ has what they share.
+file(GLOB programs CONFIGURE_DEPENDS *.c)
+file(GLOB shared CONFIGURE_DEPENDS common/*.c)
+add_library(example_common STATIC ${shared})
+target_link_libraries(example_common PUBLIC weft::weft m)
+
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE example_common)
+endforeach()
+
+# These check their own results, and need no data.
+if(WEFT_TESTS)
+  foreach(name custom_op cached_statistics)
+    if(TARGET ${name})
+      add_test(NAME examples/${name} COMMAND ${name})
+    endif()
+  endforeach()
+endif()

@@ -1,0 +1,20 @@
+/* Training and testing a classifier on Fashion-MNIST (Zalando Research, MIT licence). */
+#ifndef EXAMPLES_FASHION_H
+#define EXAMPLES_FASHION_H
+
+#include <weft/weft.h>
+
+enum { FASHION_CLASSES = 10, FASHION_LARGEST_BATCH = 1024 };
+
+typedef struct fashion_recipe {
+    const char *summary, *model_path;
+    weft_shape images; /* of a batch */
+    int64_t batch_size, epochs;
+    weft_value *(*logits)(weft_graph *g, weft_value *images);
+} fashion_recipe;
+
+/* Trains, saves, then loads the file into a second executor and tests that. Returns the exit code.
+ */
+int fashion_main(int argc, char **argv, fashion_recipe recipe);
+
+#endif
