@@ -49,8 +49,7 @@ static void note_ops(const weft_graph *graph, weft_plan *plan) {
 static void note_row(const op_row *entry, weft_dtype dtype) {
     const op_problem problem = op_make_problem(entry->row, dtype);
     const op_variant variants[] = {
-        {.inspect = note_ops},
-        {.inspect = note_ops, .order = problem.order, .any_leading = true}};
+        {.inspect = note_ops}, {.inspect = note_ops, .order = problem.order, .any_leading = true}};
     op_results unused;
     for (size_t i = 0; i < WF_LENGTH(variants); i++)
         if (op_run_trial(&problem, &variants[i], &unused) != WEFT_OK)
