@@ -1,5 +1,7 @@
 #include "ops/conv.h"
 
+#include <string.h>
+
 #include <weft/elementwise.h>
 #include <weft/reduce.h>
 
@@ -115,8 +117,7 @@ static weft_status specialize(weft_rewrite_context *context) {
     const wf_conv_attributes *attributes = context->attributes;
     const weft_dtype dtype = wf_dtype_of(context->inputs[WF_CONV_SOURCE]);
     weft_value *inputs[WF_CONV_INPUTS] = {0};
-    for (int i = 0; i < context->input_count; i++)
-        inputs[i] = context->inputs[i];
+    memcpy(inputs, context->inputs, (size_t)context->input_count * sizeof *inputs);
     if (!attributes->window.channels_last)
         context->outputs[0] = with_channels_last(context, inputs);
     else if (wf_is_half(dtype))

@@ -25,8 +25,9 @@ static weft_status check_operands(const weft_infer_context *context) {
     const weft_value *source = context->inputs[WF_CONV_SOURCE];
     const weft_shape *weight = wf_shape_of(context->inputs[WF_CONV_WEIGHT]);
     WF_TRY(wf_check_window(&attributes->window, source));
-    for (int i = WF_CONV_WEIGHT; i <= WF_CONV_BIAS; i++)
-        if (context->inputs[i] && wf_dtype_of(context->inputs[i]) != wf_dtype_of(source))
+    const int last = context->inputs[WF_CONV_BIAS] ? WF_CONV_BIAS : WF_CONV_WEIGHT;
+    for (int i = WF_CONV_WEIGHT; i <= last; i++)
+        if (wf_dtype_of(context->inputs[i]) != wf_dtype_of(source))
             return wf_fail(WEFT_ERROR_DTYPE, "x is %s, but the %s is %s",
                            weft_dtype_name(wf_dtype_of(source)),
                            i == WF_CONV_WEIGHT ? "weight" : "bias",

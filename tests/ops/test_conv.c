@@ -118,6 +118,7 @@ static const struct {
     {{PADDED, .stride = {9, 9}}, {4, {2, 90, 90, 24}}, {4, {2, 24, 2, 2}}},
     /* One window reaches further than scratch memory. */
     {{.before = {700}, .after = {700}, .dilation = {700}}, {3, {2, 100, 900}}, {3, {2, 100, 3}}},
+    {{PADDED}, {4, {1, 2, 1750, 16}}, {4, {16, 16, 3, 3}}},
     /* Every tap is in the padding. */
     {{.before = {2}, .after = {2}, .dilation = {4}}, {3, {2, 3, 1}}, {3, {2, 3, 2}}},
 };

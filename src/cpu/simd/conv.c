@@ -181,6 +181,10 @@ static void copy_rows(float *to, int64_t to_stride, int64_t to_width, const floa
 
 static void to_panel(float *panel, const float *from, int64_t stride, int64_t width,
                      int64_t length) {
+    /* Rows this short are packed a few lines here and a few there, which defeats the processor's
+     * own prefetching. What follows them is wanted soon. */
+    for (int64_t line = 0; stride <= 2 * PANEL && line < stride; line++)
+        __builtin_prefetch(from + (stride + line) * PANEL, 0, 2);
     for (int64_t first = 0; first < length; first += LANES) {
         const int count = lanes_left(length - first);
         for (int64_t column = 0; column < PANEL; column += LANES) {
