@@ -25,6 +25,7 @@ uint64_t seed_from_environment() {
 uint64_t seed = seed_from_environment(), draws;
 int device_count = 2;
 bool faulted;
+int64_t injected_count;
 std::map<std::string_view, int64_t> call_counts;
 thread_local int device;
 thread_local cudaError_t last_error;
@@ -45,6 +46,7 @@ cudaError_t injected_failure(const char *name) {
         return cudaSuccess;
     const cudaError_t error = injection.error;
     injection.error = cudaSuccess;
+    injected_count++;
     return error;
 }
 
@@ -134,9 +136,9 @@ void wf_sim_fail_call(const char *name, int64_t skipped, int error) {
     injection = {name ? name : "", skipped, (cudaError_t)error};
 }
 
-bool wf_sim_failure_is_pending(void) {
+int64_t wf_sim_injected_count(void) {
     const auto held = lock();
-    return injection.error != cudaSuccess;
+    return injected_count;
 }
 
 void wf_sim_set_faulted(bool now_faulted) {

@@ -29,7 +29,7 @@ int64_t wf_sim_live_objects(void);
 /* Lets `skipped` calls of the function `name` pass, and fails the next with `error`, a cudaError_t.
  * A NULL name stands for every function that does not release something. 0 cancels. */
 void wf_sim_fail_call(const char *name, int64_t skipped, int error);
-bool wf_sim_failure_is_pending(void);
+int64_t wf_sim_injected_count(void);
 
 /* As after an illegal address: queued work is dropped, and every later call fails. */
 void wf_sim_set_faulted(bool faulted);

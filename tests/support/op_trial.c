@@ -194,7 +194,26 @@ static weft_plan *compile(const trial *t, weft_executor *executor, weft_mode mod
     return weft_compile(executor, mode, (weft_values){wanted, count}, &options);
 }
 
-static weft_status feed(const trial *t, weft_plan *plan, bool earlier) {
+/* Gives a tensor from to_tensor() the same strides in a GPU's memory, which is the result of a plan
+ * that copies its whole span. */
+static weft_status move_to_device(const trial *t, weft_executor *executor, weft_tensor *tensor) {
+    weft_graph *graph = t->build.graph;
+    int64_t origin;
+    const weft_shape span = WEFT_SHAPE(lay_out(tensor, t->variant->layout, &origin));
+    char name[32];
+    (void)snprintf(name, sizeof name, "span_%zu", weft_graph_inputs(graph).count);
+    weft_value *input = weft_input(graph, name, tensor->dtype, span);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(input), NULL);
+    weft_tensor whole =
+        weft_tensor_view(wf_element(tensor->data, tensor->dtype, -origin), tensor->dtype, span, 0);
+    WF_TRY(test_run(plan, FEEDS({input, whole})));
+    WF_TRY(weft_result(plan, input, &whole));
+    tensor->data = wf_element(whole.data, whole.dtype, origin);
+    tensor->device = whole.device;
+    return WEFT_OK;
+}
+
+static weft_status feed(const trial *t, weft_executor *executor, weft_plan *plan, bool earlier) {
     if (!plan)
         return weft_last_status();
     const op_layout layout = t->variant->layout;
@@ -202,9 +221,11 @@ static weft_status feed(const trial *t, weft_plan *plan, bool earlier) {
         const op_array *array = earlier ? fed->earlier : fed->array;
         if (!array)
             continue;
-        const weft_tensor tensor = to_tensor(array, weft_value_dtype(fed->value), layout);
-        WF_TRY(layout != OP_DENSE && test_device_is_cpu() ? weft_bind(plan, fed->value, tensor)
-                                                          : weft_feed(plan, fed->value, tensor));
+        weft_tensor tensor = to_tensor(array, weft_value_dtype(fed->value), layout);
+        if (layout != OP_DENSE && !test_device_is_cpu())
+            WF_TRY(move_to_device(t, executor, &tensor));
+        WF_TRY(layout == OP_DENSE ? weft_feed(plan, fed->value, tensor)
+                                  : weft_bind(plan, fed->value, tensor));
     }
     return WEFT_OK;
 }
@@ -213,11 +234,11 @@ static weft_status run(const trial *t, weft_executor *executor, op_results *resu
     const op_case *row = t->build.row;
     if (row->mode == WEFT_INFER_CACHED) {
         weft_plan *training = compile(t, executor, WEFT_TRAIN, OP_MAX_OUTPUTS);
-        WF_TRY(feed(t, training, true));
+        WF_TRY(feed(t, executor, training, true));
         WF_TRY(weft_run(training));
     }
     weft_plan *plan = compile(t, executor, row->mode ? row->mode : WEFT_TRAIN, OP_SLOTS);
-    WF_TRY(feed(t, plan, false));
+    WF_TRY(feed(t, executor, plan, false));
     if (t->variant->inspect) {
         weft_report report = WEFT_REPORT_DEFAULTS;
         WF_TRY(weft_plan_report(plan, &report));

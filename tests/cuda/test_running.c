@@ -1,0 +1,384 @@
+/* Plans on the simulated GPU: replay, the host fallback, callers' memory and streams, failures. */
+#include <cuda_runtime_api.h>
+
+#include "cuda_sim/control.h"
+#include "graph/op.h"
+#include "support/fixtures.h"
+
+#define ASSERT_CUDA(call) ck_assert_int_eq((call), cudaSuccess)
+
+static weft_value *add_weights(weft_graph *graph, const char *name, weft_shape shape) {
+    return weft_parameter(graph, name, WEFT_F32, shape,
+                          (weft_initializer){WEFT_UNIFORM, .a = -0.5, .b = 0.5});
+}
+
+/* The same function with and without a CUDA kernel. */
+
+static weft_status infer_same(weft_infer_context *context) {
+    const weft_value *x = weft_infer_input(context, 0);
+    return weft_infer_output(context, 0, weft_value_dtype(x), weft_value_shape(x));
+}
+
+static weft_status copy_on_host(weft_compute_context *context) {
+    ck_assert_ptr_null(weft_compute_stream(context));
+    return weft_tensor_copy(*weft_compute_output(context, 0), *weft_compute_input(context, 0));
+}
+
+static weft_status copy_on_gpu(weft_compute_context *context) {
+    const weft_tensor *x = weft_compute_input(context, 0);
+    const cudaError_t error =
+        cudaMemcpyAsync(weft_compute_output(context, 0)->data, x->data, (size_t)wf_tensor_bytes(x),
+                        cudaMemcpyDeviceToDevice, weft_compute_stream(context));
+    return error ? weft_op_fail(WEFT_ERROR_DEVICE, "%s", cudaGetErrorString(error)) : WEFT_OK;
+}
+
+static weft_value *apply_user_op(weft_graph *graph, const char *name, weft_value *x,
+                                 weft_status (*compute_cuda)(weft_compute_context *)) {
+    const weft_op op = {sizeof op,
+                        name,
+                        1,
+                        1,
+                        1,
+                        .infer_shape = infer_same,
+                        .compute = copy_on_host,
+                        .compute_cuda = compute_cuda};
+    return weft_apply(graph, weft_register_op(graph, &op), WEFT_VALUES(x), NULL, NULL);
+}
+
+/* Two branches of products, and an update of w. With `on_host`, one step has no kernel. */
+typedef struct model {
+    weft_graph *graph;
+    weft_value *x, *w, *y, *update;
+    weft_executor *executor;
+    weft_plan *plan;
+} model;
+
+static model build(bool on_host) {
+    model m = {weft_graph_new()};
+    m.x = weft_input(m.graph, "x", WEFT_F32, WEFT_SHAPE(3, 3));
+    m.w = add_weights(m.graph, "w", WEFT_SHAPE(3, 3));
+    weft_value *left = weft_matmul(m.graph, m.x, m.w);
+    weft_value *right = weft_linear(m.graph, m.w, m.x, add_weights(m.graph, "b", WEFT_SHAPE(3)));
+    right = apply_user_op(m.graph, "user", right, on_host ? NULL : copy_on_gpu);
+    m.y = weft_matmul(m.graph, left, right);
+    m.update = weft_assign(m.graph, m.w, right);
+    ASSERT_OK(weft_graph_status(m.graph));
+    return m;
+}
+
+static weft_status start(model *m, const char *device, const weft_allocator *allocator) {
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.device = device;
+    options.allocator = allocator;
+    options.threads = 1;
+    m->executor = weft_executor_new(m->graph, &options);
+    m->plan = weft_compile(m->executor, WEFT_TRAIN, WEFT_VALUES(m->y, m->update), NULL);
+    return m->plan ? WEFT_OK : weft_last_status();
+}
+
+static model started(const char *device, bool on_host) {
+    model m = build(on_host);
+    ASSERT_OK(start(&m, device, NULL));
+    return m;
+}
+
+static void stop(const model *m) {
+    weft_executor_free(m->executor);
+    weft_graph_free(m->graph);
+}
+
+static weft_tensor batch(int step) {
+    return test_random(WEFT_F32, WEFT_SHAPE(3, 3), -1, 1, (uint64_t)step);
+}
+
+static weft_status step(const model *m, int index) {
+    return test_run(m->plan, FEEDS({m->x, batch(index)}));
+}
+
+static void assert_alike(const model *gpu, const model *cpu) {
+    ASSERT_CLOSE(test_fetch(gpu->plan, gpu->y), test_fetch(cpu->plan, cpu->y), 1e-5);
+    ASSERT_CLOSE(test_variable(gpu->executor, gpu->w), test_variable(cpu->executor, cpu->w), 1e-5);
+}
+
+REPEATED_TEST(steady_runs_replay_a_graph_unless_a_step_is_on_the_host, 16) {
+    const bool on_host = _i % 2;
+    wf_sim_set_seed((uint64_t)_i);
+    const model gpu = started(_i < 8 ? "cuda:0" : "cuda:1", on_host), cpu = started("cpu", on_host);
+    int64_t allocations = 0;
+    for (int i = 0; i < 5; i++) {
+        ASSERT_CUDA(cudaSetDevice(i % 2));
+        allocations = wf_sim_call_count("cudaMalloc") + wf_sim_call_count("cudaHostAlloc");
+        ASSERT_OK(step(&gpu, i));
+        ASSERT_OK(step(&cpu, i));
+        assert_alike(&gpu, &cpu);
+    }
+    ck_assert_int_eq(wf_sim_call_count("cudaMalloc") + wf_sim_call_count("cudaHostAlloc"),
+                     allocations);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    ASSERT_OK(weft_plan_report(gpu.plan, &report));
+    ck_assert_uint_eq(report.host_steps, on_host);
+    ck_assert_uint_ge(report.streams, 2);
+    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), on_host ? 0 : 4);
+    stop(&gpu);
+    stop(&cpu);
+    ck_assert_int_eq(wf_sim_live_objects(), 0);
+}
+
+static weft_tensor train_mlp(const char *device) {
+    enum { STEPS = 20 };
+    weft_graph *graph = weft_graph_new();
+    weft_value *x = weft_input(graph, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 12));
+    weft_value *labels = weft_input(graph, "labels", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
+    weft_value *hidden =
+        weft_relu(graph, weft_linear(graph, x, add_weights(graph, "w1", WEFT_SHAPE(16, 12)),
+                                     add_weights(graph, "b1", WEFT_SHAPE(16))));
+    weft_value *logits =
+        weft_linear(graph, hidden, add_weights(graph, "w2", WEFT_SHAPE(4, 16)), NULL);
+    weft_value *loss = weft_cross_entropy(graph, logits, labels, NULL);
+    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
+    sgd.learning_rate = 0.1;
+    weft_value *update = weft_sgd(graph, loss, &sgd);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.device = device;
+    weft_executor *executor = weft_executor_new(graph, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(loss, update), NULL);
+    const weft_tensor losses = test_zeros(WEFT_F64, WEFT_SHAPE(STEPS));
+    for (int i = 0; i < STEPS; i++) {
+        const int64_t rows = i % 7 == 6 ? 5 : 8;
+        ASSERT_OK(
+            test_run(plan, FEEDS({x, test_random(WEFT_F32, WEFT_SHAPE(rows, 12), -1, 1, 1)},
+                                 {labels, test_random(WEFT_I64, WEFT_SHAPE(rows), 0, 4, 2)})));
+        ((double *)losses.data)[i] = test_at(test_fetch(plan, loss), 0);
+    }
+    ck_assert(test_at(losses, STEPS - 1) < test_at(losses, 0));
+    weft_executor_free(executor);
+    weft_graph_free(graph);
+    return losses;
+}
+
+REPEATED_TEST(an_mlp_follows_the_cpu, 3) {
+    wf_sim_set_seed((uint64_t)_i);
+    ASSERT_CLOSE(train_mlp("cuda:0"), train_mlp("cpu"), 1e-5);
+}
+
+static double product_with_one(double number, int64_t allow_tf32) {
+    weft_graph *graph = weft_graph_new();
+    weft_value *x = weft_input(graph, "x", WEFT_F32, WEFT_SHAPE(1, 1));
+    weft_value *y =
+        weft_matmul(graph, x, weft_constant(graph, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 1), 1)));
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.allow_tf32 = allow_tf32;
+    weft_executor *executor = test_executor(graph, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 1), number)})));
+    const double product = test_at(test_fetch(plan, y), 0);
+    weft_executor_free(executor);
+    weft_graph_free(graph);
+    return product;
+}
+
+TEST(tf32_is_an_option) {
+    ck_assert(product_with_one(4097, 0) == 4097);
+    ck_assert(product_with_one(4097, 1) == 4096);
+}
+
+TEST(large_and_strided_tensors_cross_intact) {
+    const weft_shape shape = WEFT_SHAPE(2, (2 << 20) + 3); /* a little over one piece */
+    weft_graph *graph = weft_graph_new();
+    weft_value *w = weft_parameter(graph, "w", WEFT_F32, shape, (weft_initializer){WEFT_FILL});
+    weft_executor *executor = test_executor(graph, NULL);
+    const weft_tensor sent = test_zeros(WEFT_F32, shape);
+    for (int64_t i = 0; i < wf_count(&shape); i++)
+        ((float *)sent.data)[i] = (float)i;
+    ASSERT_OK(weft_write_variable(executor, w, sent));
+    weft_tensor swapped = test_zeros(WEFT_F32, shape);
+    swapped.data = (float *)swapped.data + shape.dims[1];
+    swapped.strides[0] *= -1;
+    ASSERT_OK(weft_read_variable(executor, w, swapped));
+    ck_assert(*(float *)swapped.data == 0);
+    ASSERT_OK(weft_write_variable(executor, w, swapped));
+    ck_assert(memcmp(test_variable(executor, w).data, sent.data, (size_t)wf_tensor_bytes(&sent)) ==
+              0);
+    weft_executor_free(executor);
+    weft_graph_free(graph);
+}
+
+static weft_tensor on_device(int index) {
+    weft_tensor tensor = batch(0);
+    ASSERT_CUDA(cudaSetDevice(index));
+    ASSERT_CUDA(cudaMalloc(&tensor.data, (size_t)wf_tensor_bytes(&tensor)));
+    tensor.device = (weft_device){WEFT_DEVICE_CUDA, 0};
+    return tensor;
+}
+
+REPEATED_TEST(a_started_run_keeps_its_place_in_the_callers_stream, 8) {
+    wf_sim_set_seed((uint64_t)_i);
+    const model gpu = started("cuda:0", false), cpu = started("cpu", false);
+    const weft_tensor x = on_device(0), y = on_device(0), result = batch(0);
+    const size_t bytes = (size_t)wf_tensor_bytes(&x);
+    cudaStream_t stream = NULL;
+    if (_i % 2)
+        ASSERT_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    ASSERT_OK(weft_set_stream(gpu.plan, stream));
+    ASSERT_OK(weft_bind(gpu.plan, gpu.x, x));
+    ASSERT_OK(weft_bind(gpu.plan, gpu.y, y));
+    for (int i = 0; i < 3; i++) {
+        ASSERT_CUDA(cudaMemcpyAsync(x.data, batch(i).data, bytes, cudaMemcpyDefault, stream));
+        ASSERT_OK(weft_start(gpu.plan, NULL, NULL));
+        ASSERT_CUDA(cudaMemcpyAsync(result.data, y.data, bytes, cudaMemcpyDefault, stream));
+        ASSERT_CUDA(cudaStreamSynchronize(stream));
+        ASSERT_OK(weft_wait(gpu.plan));
+        ASSERT_OK(step(&cpu, i));
+        ASSERT_CLOSE(result, test_fetch(cpu.plan, cpu.y), 1e-5);
+    }
+    stop(&gpu);
+    stop(&cpu);
+}
+
+TEST(a_feed_may_be_refilled_at_once) {
+    const model gpu = started("cuda:0", false), cpu = started("cpu", false);
+    const weft_tensor fed = batch(0);
+    ASSERT_OK(weft_feed(gpu.plan, gpu.x, fed));
+    ASSERT_OK(weft_tensor_copy(fed, batch(1)));
+    ASSERT_OK(weft_run(gpu.plan));
+    ASSERT_OK(step(&cpu, 0));
+    assert_alike(&gpu, &cpu);
+    stop(&gpu);
+    stop(&cpu);
+}
+
+TEST(memory_that_is_elsewhere_is_refused) {
+    const model gpu = started("cuda:0", false);
+    weft_tensor host = batch(0);
+    ck_assert_int_eq(weft_bind(gpu.plan, gpu.x, host), WEFT_ERROR_DEVICE);
+    host.device.kind = WEFT_DEVICE_CUDA;
+    ASSERT_FAILS(weft_bind(gpu.plan, gpu.x, host), WEFT_ERROR_DEVICE, "not in GPU memory");
+    ASSERT_FAILS(weft_bind(gpu.plan, gpu.x, on_device(1)), WEFT_ERROR_DEVICE, "it is on cuda:1");
+    ASSERT_OK(step(&gpu, 0));
+    stop(&gpu);
+}
+
+/* As a kernel that met bad data would. */
+static weft_status set_status_word(weft_compute_context *context) {
+    const wf_fault fault = {WF_BAD_LABEL, context->node->id, 7, 12, 10};
+    ASSERT_CUDA(cudaMemcpyAsync(context->fault, &fault, sizeof fault, cudaMemcpyHostToDevice,
+                                context->stream));
+    return copy_on_gpu(context);
+}
+
+static weft_status infer_user_update(weft_infer_context *context) {
+    weft_infer_use(context, 0, WEFT_USE_UPDATE);
+    return weft_infer_output(context, 0, WEFT_F32, WEFT_SHAPE(0));
+}
+
+static weft_status clear_on_host(weft_compute_context *context) {
+    memset(context->inputs[0]->data, 0, (size_t)wf_tensor_bytes(context->inputs[0]));
+    return WEFT_OK;
+}
+
+static weft_status clear_on_gpu(weft_compute_context *context) {
+    ASSERT_CUDA(cudaMemsetAsync(context->inputs[0]->data, 0,
+                                (size_t)wf_tensor_bytes(context->inputs[0]), context->stream));
+    return WEFT_OK;
+}
+
+REPEATED_TEST(the_status_word_stops_every_kind_of_update, 3) {
+    model m = build(false);
+    const weft_op clear = {sizeof clear,
+                           "clear",
+                           1,
+                           1,
+                           1,
+                           .infer_shape = infer_user_update,
+                           .compute = clear_on_host,
+                           .compute_cuda = _i == 2 ? clear_on_gpu : NULL};
+    m.update = _i == 0 ? weft_assign(m.graph, m.w, weft_zeros_like(m.graph, m.w))
+                       : weft_apply(m.graph, weft_register_op(m.graph, &clear), WEFT_VALUES(m.w),
+                                    NULL, NULL);
+    m.y = apply_user_op(m.graph, "checked", m.y, set_status_word);
+    ASSERT_OK(start(&m, "cuda:0", NULL));
+    const weft_tensor before = test_variable(m.executor, m.w);
+    ASSERT_FAILS(step(&m, 0), WEFT_ERROR_DATA, "(checked): label 12 at position 7");
+    ASSERT_SAME_BITS(test_variable(m.executor, m.w), before);
+    ASSERT_OK(test_run(weft_compile(m.executor, WEFT_TRAIN, WEFT_VALUES(m.update), NULL), NULL));
+    ASSERT_ELEMENTS(test_variable(m.executor, m.w), 0, 0);
+    stop(&m);
+}
+
+TEST(a_full_device_leaves_the_executor_usable) {
+    const model gpu = started("cuda:0", false), cpu = started("cpu", false);
+    int refusals = 0;
+    for (size_t limit = wf_sim_memory_in_use();; limit += limit / 2, refusals++) {
+        wf_sim_set_memory_limit(limit);
+        const weft_status status = step(&gpu, 0);
+        if (status == WEFT_OK)
+            break;
+        ASSERT_FAILS(status, WEFT_ERROR_MEMORY, "cuda:0 is out of memory");
+    }
+    ck_assert_int_gt(refusals, 3);
+    ASSERT_OK(step(&cpu, 0));
+    assert_alike(&gpu, &cpu);
+    stop(&gpu);
+    stop(&cpu);
+}
+
+TEST(a_device_fault_ends_the_executor) {
+    const model gpu = started("cuda:0", false);
+    ASSERT_OK(step(&gpu, 0));
+    wf_sim_fail_call("cudaStreamSynchronize", 0, cudaErrorIllegalAddress);
+    ASSERT_FAILS(weft_run(gpu.plan), WEFT_ERROR_DEVICE, "illegal memory access");
+    ASSERT_FAILS(weft_run(gpu.plan), WEFT_ERROR_DEVICE, "faulted");
+    ASSERT_FAILS(weft_read_variable(gpu.executor, gpu.w, batch(0)), WEFT_ERROR_DEVICE, "faulted");
+    wf_sim_set_faulted(true);
+    stop(&gpu);
+    ck_assert_int_eq(wf_sim_live_objects(), 0);
+}
+
+/* Three steps. One that runs out of memory is tried again, and must have changed nothing. */
+static weft_status survive(model *gpu, const model *expected) {
+    WF_TRY(start(gpu, "cuda:0", NULL));
+    for (int i = 0; i < 3; i++) {
+        const weft_status status = step(gpu, i);
+        WF_TRY(status == WEFT_ERROR_MEMORY ? step(gpu, i) : status);
+    }
+    wf_sim_fail_call(NULL, 0, cudaSuccess);
+    assert_alike(gpu, expected);
+    return WEFT_OK;
+}
+
+REPEATED_TEST(every_call_may_fail, 4) {
+    const cudaError_t error = _i % 2 ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+    const model cpu = started("cpu", _i / 2);
+    for (int i = 0; i < 3; i++)
+        ASSERT_OK(step(&cpu, i));
+    int64_t skipped = 0;
+    for (bool injected = true; injected; skipped++) {
+        model gpu = build(_i / 2);
+        const int64_t earlier = wf_sim_injected_count();
+        wf_sim_fail_call(NULL, skipped, error);
+        const weft_status status = survive(&gpu, &cpu);
+        injected = wf_sim_injected_count() > earlier;
+        if (injected && error == cudaErrorUnknown)
+            ck_assert_msg(status == WEFT_ERROR_DEVICE, "call %ld gave %d", (long)skipped, status);
+        ck_assert(status != WEFT_ERROR_MEMORY || !gpu.plan);
+        stop(&gpu);
+        ck_assert_int_eq(wf_sim_live_objects(), 0);
+    }
+    ck_assert_int_gt(skipped, 50);
+    stop(&cpu);
+}
+
+static weft_status run_with_allocator(const weft_allocator *allocator, void *argument) {
+    (void)argument;
+    model gpu = build(false);
+    weft_status status = start(&gpu, "cuda:0", allocator);
+    for (int i = 0; i < 2 && status == WEFT_OK; i++)
+        status = step(&gpu, i);
+    stop(&gpu);
+    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    return status;
+}
+
+TEST(every_host_allocation_may_fail) {
+    test_each_allocation_failing(run_with_allocator, NULL);
+}
