@@ -56,6 +56,23 @@ typedef enum weft_mode {
     WEFT_INFER_CACHED = 3 /* as WEFT_INFER, but other norms reuse their saved statistics */
 } weft_mode;
 
+/* What a plan does to run faster. Results may change in their last bits. */
+typedef enum weft_rewrite {
+    WEFT_REWRITE_COMMON_SUBEXPRESSIONS = 1,
+    /* Computes once what follows from constants and from variables that the plan only reads, packed
+     * weights included, and again when one of those changes. The plan's arena holds the results. */
+    WEFT_REWRITE_CONSTANT_FOLDING = 2,
+    WEFT_REWRITE_RECOGNITION = 4,         /* of fused ops that were written out in primitives */
+    WEFT_REWRITE_ADD_INTO_NORM = 8,       /* a residual add */
+    WEFT_REWRITE_EPILOGUES = 16,          /* bias and activation into a product */
+    WEFT_REWRITE_ELEMENTWISE_CHAINS = 32, /* in one pass */
+    WEFT_REWRITE_NORM_ACTIVATION = 64,
+    WEFT_REWRITE_NORM_INTO_CONV = 128, /* a BatchNorm with running statistics */
+    WEFT_REWRITE_CHANNELS_LAST = 256   /* ops keep the layout that a convolution chose */
+} weft_rewrite;
+
+#define WEFT_ALL_REWRITES UINT64_MAX
+
 typedef struct weft_plan_options {
     size_t size;
     int32_t cached_shapes;   /* how many sets of input shapes stay compiled; at least 2 */
@@ -64,10 +81,11 @@ typedef struct weft_plan_options {
     /* For testing ops: 1 fences every buffer with guard bytes, starts outputs as NaN, and fails
      * the run at the first node that writes outside its outputs. Implies no reuse. */
     int32_t guard_buffers;
+    uint64_t disabled_rewrites; /* a sum of weft_rewrite flags, or WEFT_ALL_REWRITES */
 } weft_plan_options;
 
 #define WEFT_PLAN_DEFAULTS                                                                         \
-    { sizeof(weft_plan_options), 16, 1, 0, 0 }
+    { sizeof(weft_plan_options), 16, 1, 0, 0, 0 }
 
 /* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
  * The graph is not changed. */
@@ -137,5 +155,10 @@ typedef struct weft_report {
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
  * with no WEFT_ANY dimension needs no feed for this. */
 WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
+
+/* A hash of all that decides what the plan compiles: the nodes that its outputs need, the mode, and
+ * the inputs' types and present shapes. It is the same in every process of one Weft version, and
+ * keys the plan's cache. Every input with a WEFT_ANY dimension needs a feed or a shape. */
+WEFT_API weft_status weft_plan_signature(weft_plan *plan, uint64_t *signature);
 
 #endif

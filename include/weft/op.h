@@ -77,6 +77,9 @@ typedef struct weft_op {
      * or allocate. Unless the op has a flag above, what it queues may be recorded once and
      * replayed. Without it a GPU runs `decompose`, or else `compute` on copies in host memory. */
     weft_status (*compute_cuda)(weft_compute_context *context);
+    /* Optional: as specialize, but called when the whole plan is known, and again after each round
+     * of rewrites that changed it. Built-in ops merge with the nodes before them here. */
+    weft_status (*fuse)(weft_rewrite_context *context);
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a
@@ -114,6 +117,11 @@ WEFT_API const void *weft_infer_attributes(const weft_infer_context *context);
 WEFT_API void *weft_infer_user_data(const weft_infer_context *context);
 WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, weft_dtype dtype,
                                        weft_shape shape);
+/* Sets `view` to the elements of a small input that a shape depends on: dense, on the host and
+ * valid as long as the context. Its data is NULL until they are known, which for all but a constant
+ * is when a plan is bound. They may follow from constants, shapes and feeds of up to 64 elements,
+ * for each value of which the plan is compiled anew, but from no variable. */
+WEFT_API weft_status weft_infer_read(weft_infer_context *context, int index, weft_tensor *view);
 /* `uses` is a sum of weft_input_use flags. An absent input is ignored. */
 WEFT_API void weft_infer_use(weft_infer_context *context, int input, uint32_t uses);
 /* Compute still works if the output is given the input's memory. */

@@ -105,9 +105,12 @@ static weft_status prepare(const wf_program *program, const wf_external *externa
 }
 
 static weft_status place_externals(wf_program *program) {
+    program->versions = 0;
     for (size_t i = 0; i < program->externals.count; i++) {
         const wf_external *external = &program->externals.items[i];
         WF_TRY(prepare(program, external));
+        if (wf_place_of(program, external->value)->is_fixed)
+            program->versions += external->slot->version;
         void *data = external->slot ? external->slot->tensor.data : external->port->tensor.data;
         if (!data) /* a caller's empty tensor */
             data = program->plan->arena.tensor.data;
@@ -126,6 +129,7 @@ static weft_status grow_arena(weft_plan *plan, size_t bytes) {
         device->functions->release(device, plan->arena.tensor.data);
         plan->arena.tensor.data = NULL;
         plan->arena.capacity = 0;
+        plan->prepared = NULL;
     }
     return wf_reserve_slot(device, &plan->arena, bytes, false);
 }

@@ -18,9 +18,12 @@ static void find_last_uses(const wf_program *program, wf_clock *uses) {
             if (node->outputs[i])
                 note_use(&uses[node->outputs[i]->id], program, step);
     }
-    for (int32_t id = 0; id < program->graph->value_count; id++)
-        if (program->places[id].results > 0)
+    const wf_clock folding = {{program->folded_steps}};
+    for (int32_t id = 0; id < program->graph->value_count; id++) {
+        const wf_place *place = &program->places[id];
+        if (place->results > 0 || (place->is_fixed && !wf_clock_covers(&folding, &uses[id])))
             uses[id].streams[0] = WF_FOREVER;
+    }
 }
 
 static int32_t add_buffer(wf_program *program, size_t bytes, int32_t step) {

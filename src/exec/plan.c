@@ -2,8 +2,10 @@
 #include "exec/plan.h"
 
 #include "base/options.h"
+#include "base/random.h"
 #include "exec/program.h"
 #include "graph/leaf.h"
+#include "graph/signature.h"
 
 static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options) {
@@ -100,6 +102,8 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     weft_executor *executor = plan->executor;
     WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
     WF_TRY(add_ports(plan, outputs));
+    WF_TRY(wf_hash_subgraph(&plan->subgraph, outputs, &executor->allocator, &plan->structure));
+    plan->structure = wf_random_bits(plan->structure, plan->mode);
     plan->cpu = (wf_cpu){executor->isa, executor->threads, executor->pool,
                          wf_allocate(&executor->allocator, WF_SCRATCH_BYTES), WF_SCRATCH_BYTES};
     plan->queue =
@@ -107,8 +111,11 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     if (!plan->queue)
         return weft_last_status();
     plan->queue->cpu = &plan->cpu;
-    if (!input_without_shape(plan)) /* then any error in the graph can show now */
-        WF_TRY(wf_choose_program(plan));
+    /* With every shape known, any error can show now, unless a shape waits for a feed's elements.
+     */
+    const weft_status status = input_without_shape(plan) ? WEFT_OK : wf_choose_program(plan);
+    if (status && status != WEFT_ERROR_STATE)
+        return status;
     return claim_state(plan);
 }
 
@@ -189,9 +196,10 @@ weft_status wf_check_idle(const weft_plan *plan) {
 }
 
 static wf_program *take_fitting_program(weft_plan *plan) {
+    const uint64_t signature = wf_present_signature(plan);
     for (wf_program **link = &plan->programs; *link; link = &(*link)->next) {
         wf_program *program = *link;
-        if (wf_program_fits(program)) {
+        if (wf_program_fits(program, signature)) {
             *link = program->next;
             return program;
         }
@@ -213,12 +221,26 @@ static void trim_cache(weft_plan *plan) {
     }
 }
 
+static weft_status check_shapes_known(const weft_plan *plan) {
+    const wf_port *missing = input_without_shape(plan);
+    return missing ? wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", missing->value->name)
+                   : WEFT_OK;
+}
+
+static bool elements_decide_shapes(const weft_plan *plan) {
+    for (size_t i = 0; i < plan->port_count; i++)
+        if (plan->ports[i].decides_shapes)
+            return true;
+    return false;
+}
+
 weft_status wf_choose_program(weft_plan *plan) {
     if (!plan->layouts_changed)
         return WEFT_OK;
-    const wf_port *missing = input_without_shape(plan);
-    if (missing)
-        return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", missing->value->name);
+    WF_TRY(check_shapes_known(plan));
+    for (size_t i = 0; i < plan->port_count; i++)
+        if (plan->ports[i].decides_shapes)
+            WF_TRY(wf_read_key_elements(plan, &plan->ports[i]));
     wf_program *program = take_fitting_program(plan);
     if (!program)
         program = wf_program_new(plan);
@@ -226,7 +248,7 @@ weft_status wf_choose_program(weft_plan *plan) {
         return weft_last_status();
     program->next = plan->programs;
     plan->programs = plan->current = program;
-    plan->layouts_changed = false;
+    plan->layouts_changed = elements_decide_shapes(plan); /* which may change unannounced */
     trim_cache(plan);
     return WEFT_OK;
 }
@@ -254,4 +276,13 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
             report.feed_bytes += bytes;
     }
     return wf_write_sized(given, &report, sizeof report);
+}
+
+weft_status weft_plan_signature(weft_plan *plan, uint64_t *signature) {
+    WF_TRY(wf_check_idle(plan));
+    WF_TRY(check_shapes_known(plan));
+    if (!signature)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the signature to set is NULL");
+    *signature = wf_present_signature(plan);
+    return WEFT_OK;
 }

@@ -5,6 +5,8 @@
 #include "exec/executor.h"
 #include "graph/bind.h"
 
+enum { WF_MOST_KEY_ELEMENTS = 64 };
+
 /* Where a value enters or leaves the plan. */
 typedef struct wf_port {
     const weft_value *value;
@@ -14,6 +16,8 @@ typedef struct wf_port {
     bool was_rebound;   /* since the last run */
     weft_tensor tensor; /* the caller's if bound; for a feed, a view of `feed` */
     wf_slot feed;
+    bool decides_shapes;      /* an infer_shape has read its elements */
+    weft_tensor key_elements; /* then their copy on the host */
 } wf_port;
 
 typedef struct wf_program wf_program;
@@ -25,6 +29,7 @@ struct weft_plan {
     weft_plan_options options;
     wf_region region;
     wf_subgraph subgraph;
+    uint64_t structure; /* the hash of that, and of the mode */
 
     wf_port *ports;
     size_t port_count;
@@ -34,7 +39,8 @@ struct weft_plan {
 
     wf_program *programs; /* most recently used first */
     wf_program *current;
-    wf_program *finished; /* whose results can be fetched, or NULL */
+    const wf_program *prepared; /* whose folded values are in the arena, or NULL */
+    wf_program *finished;       /* whose results can be fetched, or NULL */
 
     wf_slot arena; /* shared by the programs */
     wf_slots state;
@@ -50,6 +56,10 @@ weft_status wf_check_idle(const weft_plan *plan);
 
 /* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
 weft_status wf_choose_program(weft_plan *plan);
+
+/* wf_binding's `evaluate`. */
+weft_status wf_evaluate_early(void *plan, weft_value *value);
+weft_status wf_read_key_elements(weft_plan *plan, wf_port *port);
 
 /* The three parts of a run. After a successful prepare, finish must follow, given what enqueue
  * returned. On the CPU it is enqueue that does the work. */

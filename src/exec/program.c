@@ -1,5 +1,10 @@
-/* Compiling a plan for its present inputs: bind, select, schedule, plan memory. */
+/* Compiling a plan for its present inputs: bind, rewrite, select, schedule, plan memory. */
 #include "exec/program.h"
+
+#include <string.h>
+
+#include "graph/rewrite.h"
+#include "graph/signature.h"
 
 static const weft_tensor *layout_of(const void *plan, const weft_value *input) {
     return &((const weft_plan *)plan)->port_by_value[input->id]->tensor;
@@ -14,24 +19,47 @@ static bool is_bound_output(const wf_port *port) {
     return port->is_bound && !port->is_input;
 }
 
-static weft_status record_key(wf_program *program) {
+static weft_status record_ports(wf_program *program, const wf_binding *binding) {
     const weft_plan *plan = program->plan;
     program->layouts = wf_program_allocate(program, plan->port_count, sizeof *program->layouts);
     program->bound = wf_program_allocate(program, plan->port_count, sizeof *program->bound);
-    if (!program->layouts || !program->bound)
+    program->results = wf_program_allocate(program, plan->port_count, sizeof(weft_value *));
+    if (!program->layouts || !program->bound || !program->results)
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < plan->port_count; i++) {
-        program->layouts[i] = plan->ports[i].tensor;
-        program->bound[i] = is_bound_output(&plan->ports[i]);
+        const wf_port *port = &plan->ports[i];
+        program->layouts[i] = port->tensor;
+        program->layouts[i].data =
+            port->is_input ? binding->bound[port->value->id]->tensor.data : NULL;
+        program->bound[i] = is_bound_output(port);
+        program->results[i] = port->is_output ? binding->bound[port->value->id] : NULL;
     }
+    program->signature = wf_present_signature(plan);
     return WEFT_OK;
 }
 
-bool wf_program_fits(const wf_program *program) {
+uint64_t wf_present_signature(const weft_plan *plan) {
+    uint64_t hash = plan->structure;
+    for (size_t i = 0; i < plan->port_count; i++)
+        if (plan->ports[i].is_input)
+            hash = wf_hash_type(hash, &plan->ports[i].tensor);
+    return hash;
+}
+
+static bool input_fits(const weft_tensor *key, const wf_port *port) {
+    const weft_tensor *elements = &port->key_elements;
+    return wf_layouts_equal(key, &port->tensor) &&
+           (!key->data || (wf_shapes_equal(&key->shape, &elements->shape) &&
+                           memcmp(key->data, elements->data, (size_t)wf_tensor_bytes(key)) == 0));
+}
+
+bool wf_program_fits(const wf_program *program, uint64_t signature) {
+    if (program->signature != signature)
+        return false;
     for (size_t i = 0; i < program->plan->port_count; i++) {
         const wf_port *port = &program->plan->ports[i];
         if (program->bound[i] != is_bound_output(port) ||
-            (port->is_input && !wf_layouts_equal(&program->layouts[i], &port->tensor)))
+            (port->is_input && !input_fits(&program->layouts[i], port)))
             return false;
     }
     return true;
@@ -42,7 +70,8 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     const weft_status status = wf_bind(&plan->subgraph, &plan->executor->allocator, binding);
     program->graph = binding->graph;
     WF_TRY(status);
-    WF_TRY(record_key(program));
+    WF_TRY(record_ports(program, binding));
+    WF_TRY(wf_optimize(binding, program->results, plan->port_count));
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));
@@ -59,7 +88,9 @@ wf_program *wf_program_new(weft_plan *plan) {
                           .saves_statistics =
                               plan->mode == WEFT_TRAIN ||
                               (plan->mode == WEFT_INFER && plan->options.save_statistics),
+                          .disabled_rewrites = plan->options.disabled_rewrites,
                           .layout_of = layout_of,
+                          .evaluate = wf_evaluate_early,
                           .plan = plan,
                           .has_kernel = has_kernel,
                           .device = plan->executor->device};
@@ -73,6 +104,8 @@ wf_program *wf_program_new(weft_plan *plan) {
 void wf_program_free(wf_program *program) {
     const weft_allocator *allocator = &program->plan->executor->allocator;
     wf_device *device = program->plan->executor->device;
+    if (program->plan->prepared == program)
+        program->plan->prepared = NULL;
     if (program->recording)
         device->functions->release_recording(device, program->recording);
     for (int32_t i = 0; device->functions->release_kernel && i < program->step_count; i++)

@@ -60,6 +60,7 @@ typedef struct wf_place {
     bool is_needed;  /* a live node reads it, or it is a result */
     bool is_written; /* a variable that a live node updates */
     bool is_external;
+    bool is_fixed;   /* changes only when a variable is written from outside this plan */
     int32_t results; /* how many results lie in its memory */
     int32_t step;    /* that computes it, or WF_NONE */
     int32_t buffer;  /* or WF_NONE */
@@ -70,7 +71,9 @@ struct wf_program {
     wf_program *next;
     weft_graph *graph; /* bound, and private; its region holds the arrays below */
 
-    weft_tensor *layouts; /* per port: the input's shape and strides. With `bound`, the cache key */
+    uint64_t signature;
+    /* Per port: an input's shape and strides, and its elements if it decides shapes. */
+    weft_tensor *layouts;
     bool *bound;          /* per port: an output that goes to the caller's memory */
     weft_value **results; /* per port; NULL unless it is an output */
     bool *live;           /* by node id */
@@ -78,6 +81,9 @@ struct wf_program {
 
     wf_step *steps;
     int32_t step_count, event_count, stream_count;
+    /* The first steps compute fixed values, and run only when those are out of date. */
+    int32_t folded_steps;
+    uint64_t versions, folded_versions; /* sums over the variables read: now, and when they ran */
     wf_buffer *buffers;
     int32_t buffer_count;
     size_t arena_bytes, peak_live_bytes, unshared_bytes;
@@ -96,7 +102,10 @@ wf_program *wf_program_new(weft_plan *plan);
 void wf_program_free(wf_program *program);
 
 /* Whether the program is for the plan's present input layouts and output bindings. */
-bool wf_program_fits(const wf_program *program);
+bool wf_program_fits(const wf_program *program, uint64_t signature);
+
+/* Of the plan with its present inputs, all of which have a shape. */
+uint64_t wf_present_signature(const weft_plan *plan);
 
 /* The stages of compiling, in order. */
 weft_status wf_select_nodes(wf_program *program, const wf_binding *binding);

@@ -45,9 +45,10 @@ static weft_status launch(wf_step *step) {
     return status ? wf_callback_outcome(step->context.node, status, failures) : WEFT_OK;
 }
 
-static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
+static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int32_t begin,
+                                 int32_t end) {
     const wf_device_functions *device = queue->device->functions;
-    for (wf_step *step = program->steps; step < program->steps + program->step_count; step++) {
+    for (wf_step *step = program->steps + begin; step < program->steps + end; step++) {
         const int stream = step->context.stream_index;
         for (int other = 0; program->event_count && other < WF_MAX_STREAMS; other++)
             if (step->waits[other] != WF_NONE)
@@ -58,6 +59,18 @@ static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
             WF_TRY(device->record(queue, stream, step->event));
     }
     return WEFT_OK;
+}
+
+static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
+    return enqueue_range(program, queue, program->folded_steps, program->step_count);
+}
+
+static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
+    weft_plan *plan = program->plan;
+    const bool are_current = plan->prepared == program && !plan->options.guard_buffers &&
+                             program->folded_versions == program->versions;
+    program->folded_versions = program->versions;
+    return are_current ? WEFT_OK : enqueue_range(program, queue, 0, program->folded_steps);
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {
@@ -88,6 +101,7 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
         WF_TRY(record_steps(program, queue));
     program->steady_runs += program->steady_runs < 2;
     WF_TRY(device->functions->begin(queue));
+    WF_TRY(enqueue_folded_steps(program, queue));
     WF_TRY(program->recording ? device->functions->replay(queue, program->recording)
                               : enqueue_steps(program, queue));
     return device->functions->end(queue);
@@ -132,7 +146,7 @@ static weft_status conclude(weft_plan *plan, weft_status enqueued) {
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
     const weft_status status = conclude(plan, enqueued);
     wf_release_state(plan->executor, plan->current->writes_state);
-    plan->finished = status ? NULL : plan->current;
+    plan->prepared = plan->finished = status ? NULL : plan->current;
     return status;
 }
 

@@ -4,6 +4,8 @@
 #include "exec/program.h"
 #include "graph/node.h"
 
+typedef enum phase { FOLDED, MAIN, COMMIT } phase;
+
 typedef struct scheduler {
     wf_program *program;
     wf_device *device;
@@ -28,7 +30,7 @@ static void depend_on(const scheduler *s, wf_clock *needs, int32_t step) {
 }
 
 static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
-    wf_clock needs = {{s->device->stream_count > 1}}; /* the fork */
+    wf_clock needs = {{s->program->folded_steps + (s->device->stream_count > 1)}}; /* the fork */
     for (int i = 0; i < node->input_count; i++)
         if (wf_reads_input(node, i))
             depend_on(s, &needs, wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
@@ -104,10 +106,17 @@ static weft_status fill_context(const wf_program *program, const wf_node *node,
     return WEFT_OK;
 }
 
-static weft_status schedule_node(scheduler *s, const wf_node *node) {
+static phase phase_of(const wf_program *program, const wf_node *node) {
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i] && wf_place_of(program, node->outputs[i])->is_fixed)
+            return FOLDED;
+    return node->is_commit ? COMMIT : MAIN;
+}
+
+static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_branch) {
     const int32_t index = s->program->step_count;
-    const wf_clock needs = node->is_commit ? (wf_clock){{0}} : dependencies_of(s, node);
-    wf_step *step = add_step(s, node->is_commit ? 0 : choose_stream(s, &needs), &needs);
+    const wf_clock needs = may_branch ? dependencies_of(s, node) : (wf_clock){{0}};
+    wf_step *step = add_step(s, may_branch ? choose_stream(s, &needs) : 0, &needs);
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i])
             wf_place_of(s->program, node->outputs[i])->step = index;
@@ -124,16 +133,16 @@ static weft_status schedule_node(scheduler *s, const wf_node *node) {
     return WEFT_OK;
 }
 
-static weft_status schedule_phase(scheduler *s, bool commits) {
+static weft_status schedule_phase(scheduler *s, phase wanted) {
     const weft_graph *graph = s->program->graph;
-    if (s->device->stream_count > 1) { /* the fork, or the join */
+    if (wanted != FOLDED && s->device->stream_count > 1) { /* the fork, or the join */
         const wf_clock everything = s->newest;
         add_step(s, 0, &everything);
     }
     for (size_t id = 0; id < graph->nodes.count; id++) {
         const wf_node *node = graph->nodes.items[id];
-        if (node->is_commit == commits && has_work(s->program, node))
-            WF_TRY(schedule_node(s, node));
+        if (phase_of(s->program, node) == wanted && has_work(s->program, node))
+            WF_TRY(schedule_node(s, node, wanted == MAIN));
     }
     return WEFT_OK;
 }
@@ -147,6 +156,8 @@ weft_status wf_schedule(wf_program *program) {
         return WEFT_ERROR_MEMORY;
     program->stream_count = 1;
     scheduler s = {program, program->plan->executor->device, .last_side_effect = WF_NONE};
-    WF_TRY(schedule_phase(&s, false));
-    return schedule_phase(&s, true);
+    WF_TRY(schedule_phase(&s, FOLDED));
+    program->folded_steps = program->step_count;
+    WF_TRY(schedule_phase(&s, MAIN));
+    return schedule_phase(&s, COMMIT);
 }

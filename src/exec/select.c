@@ -3,6 +3,7 @@
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "graph/signature.h"
 #include "graph/structural.h"
 
 /* The tables have room for every copy that can still be added. */
@@ -15,9 +16,7 @@ static weft_status allocate_tables(wf_program *program) {
     const size_t values = (size_t)graph->value_count + copies;
     program->live = wf_program_allocate(program, graph->nodes.count + copies, sizeof(bool));
     program->places = wf_program_allocate(program, values, sizeof *program->places);
-    program->results =
-        wf_program_allocate(program, program->plan->port_count, sizeof(weft_value *));
-    if (!program->live || !program->places || !program->results)
+    if (!program->live || !program->places)
         return WEFT_ERROR_MEMORY;
     for (size_t id = 0; id < values; id++)
         program->places[id] = (wf_place){.step = WF_NONE, .buffer = WF_NONE};
@@ -87,6 +86,40 @@ static weft_status separate_commit_reads(const wf_program *program) {
     return WEFT_OK;
 }
 
+/* A value much larger than what it is made from, a broadcast say, is not worth keeping. */
+static bool can_fold(const wf_program *program, const wf_node *node) {
+    enum { ALWAYS_WORTH_KEEPING = 1 << 16, MOST_GROWTH = 4 };
+    int64_t read = 0, written = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!wf_reads_input(node, i))
+            continue;
+        const weft_value *root = wf_root_of(node->inputs[i]);
+        if (!wf_place_of(program, root)->is_fixed)
+            return false;
+        read = wf_min(read + wf_tensor_bytes(&root->tensor), WF_MAX_BYTES);
+    }
+    for (int i = 0; i < node->op->output_count; i++) {
+        if (node->outputs[i] && wf_place_of(program, node->outputs[i])->results > 0)
+            return false;
+        written += node->outputs[i] ? wf_tensor_bytes(&node->outputs[i]->tensor) : 0;
+    }
+    /* A user's op may read what it likes through its user data. */
+    return wf_is_pure(node) && !(node->op->flags & WF_OP_FROM_USER) &&
+           written <= MOST_GROWTH * read + ALWAYS_WORTH_KEEPING;
+}
+
+static void mark_fixed_values(const wf_program *program) {
+    for (size_t id = 0; id < program->graph->nodes.count; id++) {
+        const wf_node *node = program->graph->nodes.items[id];
+        const bool is_fixed = node->leaf ? node->op != &wf_input_op &&
+                                               !wf_place_of(program, node->outputs[0])->is_written
+                                         : can_fold(program, node);
+        for (int i = 0; i < node->op->output_count; i++)
+            if (node->outputs[i])
+                wf_place_of(program, node->outputs[i])->is_fixed = is_fixed;
+    }
+}
+
 static weft_status add_external(wf_program *program, wf_external external) {
     if (!external.port && !external.slot)
         return WEFT_ERROR_MEMORY;
@@ -137,9 +170,8 @@ weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
     const weft_plan *plan = program->plan;
     WF_TRY(allocate_tables(program));
     for (size_t i = 0; i < plan->port_count; i++) {
-        if (!plan->ports[i].is_output)
+        if (!program->results[i])
             continue;
-        program->results[i] = binding->bound[plan->ports[i].value->id];
         need(program, program->results[i]);
         wf_place_of(program, wf_root_of(program->results[i]))->results++;
     }
@@ -148,5 +180,7 @@ weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
     mark_live_nodes(program);
     WF_TRY(separate_results(program));
     WF_TRY(separate_commit_reads(program));
+    if (!(plan->options.disabled_rewrites & WEFT_REWRITE_CONSTANT_FOLDING))
+        mark_fixed_values(program);
     return find_externals(program);
 }

@@ -172,6 +172,8 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
                                  weft_value **gradients) {
     sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
     const wf_node *blame = graph->blame;
+    const bool built_gradient = graph->builds_gradient;
+    graph->builds_gradient = true;
     weft_status status = begin_sweep(&s, sources);
     for (size_t i = 0; !status && i < outputs.count; i++)
         add_gradient(&s, outputs.items[i], upstream[i]);
@@ -182,6 +184,7 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
         gradients[i] = state ? state->gradient : NULL;
     }
     graph->blame = blame;
+    graph->builds_gradient = built_gradient;
     wf_region_release(&s.region);
     return status;
 }

@@ -59,6 +59,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     binding->source = source;
     binding->source_states = 0;
     graph->blame = source->blame;
+    graph->builds_gradient = source->is_gradient;
     weft_value *outputs[WF_MAX_OUTPUTS] = {0};
     const size_t count = (size_t)source->input_count;
     weft_value **inputs = wf_region_allocate(&graph->region, count, sizeof(weft_value *));

@@ -20,9 +20,12 @@ typedef struct wf_binding {
     /* Given by the caller. */
     weft_mode mode;
     bool saves_statistics;
+    uint64_t disabled_rewrites;
     /* The shape and strides that an input has in this binding. */
     const weft_tensor *(*layout_of)(const void *plan, const weft_value *input);
-    const void *plan;
+    /* Sets value->tensor.data to the value's elements, in host memory. */
+    weft_status (*evaluate)(void *plan, weft_value *value);
+    void *plan;
     /* A node that the device has no kernel for is decomposed, if it can be. */
     bool (*has_kernel)(const void *device, const wf_node *node);
     const void *device;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "graph/bind.h"
+#include "graph/leaf.h"
 #include "graph/node.h"
 
 static bool is_within(int index, int count) {
@@ -93,6 +94,31 @@ void wf_infer_persistent(weft_infer_context *context, int output) {
     value->persistent_name = wf_state_name(context->node->graph, "state");
     if (!value->persistent_name)
         context->status = WEFT_ERROR_MEMORY;
+}
+
+weft_status wf_read_elements(const weft_value *value, weft_tensor *view) {
+    const wf_binding *binding = value->node->graph->binding;
+    if (binding)
+        WF_TRY(binding->evaluate(binding->plan, (weft_value *)value));
+    const bool is_constant = value->node->op == &wf_constant_op;
+    *view = is_constant ? *value->node->leaf->initializer.tensor : value->tensor;
+    view->flags = WEFT_TENSOR_READ_ONLY;
+    if (!view->data || wf_is_dense(view))
+        return WEFT_OK;
+    void *memory =
+        wf_region_allocate(&value->node->graph->region, (size_t)wf_tensor_bytes(view), 1);
+    if (!memory)
+        return WEFT_ERROR_MEMORY;
+    *view = weft_tensor_view(memory, view->dtype, view->shape, WEFT_TENSOR_READ_ONLY);
+    wf_copy_elements(view, &value->tensor);
+    return WEFT_OK;
+}
+
+weft_status weft_infer_read(weft_infer_context *context, int index, weft_tensor *view) {
+    const weft_value *input = weft_infer_input(context, index);
+    if (!input || !view)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is absent, or the view is NULL", index);
+    return wf_read_elements(input, view);
 }
 
 weft_status wf_infer_update(weft_infer_context *context) {

@@ -28,6 +28,11 @@ struct weft_value {
     weft_value *base;
     int64_t offset;
     weft_value *dense_copy; /* made at most once, for readers that cannot follow strides */
+
+    /* For rewrite passes: the live nodes and results that read it, and how many of those nodes the
+     * pass has kept so far. The counts may be too high, so no result may rest on them. */
+    int32_t readers, readers_so_far;
+    weft_value *replacement;
 };
 
 typedef struct wf_alias {
@@ -60,7 +65,9 @@ struct wf_node {
     weft_value **outputs; /* op->output_count; NULL where unset */
     const void *attributes;
     size_t workspace_bytes;
-    bool is_commit; /* updates variables, or groups nodes that do */
+    bool is_commit;       /* updates variables, or groups nodes that do */
+    bool is_gradient;     /* autodiff built it, or what it was made from */
+    int32_t refreshed_in; /* the last rewrite pass that changed its outputs' layout */
     wf_leaf *leaf;
 };
 
@@ -84,6 +91,8 @@ struct weft_graph {
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
     const weft_graph *source;   /* of a bound graph: the user's */
+    bool builds_gradient;
+    int32_t pass; /* counts rewrite passes from 1 */
     weft_status status;
     char message[WF_MESSAGE_BYTES];
 };

@@ -62,6 +62,7 @@ wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
     *node = (wf_node){.op = op,
                       .graph = graph,
                       .blame = graph->blame ? graph->blame : node,
+                      .is_gradient = graph->builds_gradient,
                       .input_count = (int32_t)count,
                       .inputs = values,
                       .outputs = values + count,
@@ -165,7 +166,7 @@ static weft_status infer(wf_node *node) {
     return wf_callback_outcome(node, run_infer_shape(node), failures);
 }
 
-static weft_status check_replacements(const wf_node *node, weft_value *const *replacements) {
+weft_status wf_check_replacements(const wf_node *node, weft_value *const *replacements) {
     for (int i = 0; i < node->op->output_count; i++) {
         const weft_value *expected = node->outputs[i], *given = replacements[i];
         if (!expected)
@@ -190,6 +191,10 @@ static bool any_set(weft_value *const *values, int count) {
     return false;
 }
 
+bool wf_sets_any_output(const weft_rewrite_context *context) {
+    return any_set(context->outputs, context->node->op->output_count);
+}
+
 /* With a mode, the callback is a specialize, and may decline. */
 static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rewrite_context *),
                            weft_mode mode, weft_value *const *inputs, weft_value **outputs) {
@@ -202,8 +207,8 @@ static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rew
                              ? callback(&context)
                              : wf_fail(WEFT_ERROR_UNSUPPORTED, "its rewrites never end");
     graph->nesting--;
-    if (!status && !graph->status && (!mode || any_set(context.outputs, node->op->output_count)))
-        status = check_replacements(node, context.outputs);
+    if (!status && !graph->status && (!mode || wf_sets_any_output(&context)))
+        status = wf_check_replacements(node, context.outputs);
     for (int i = 0; i < node->op->output_count; i++)
         outputs[i] = node->outputs[i] ? context.outputs[i] : NULL;
     return wf_callback_outcome(node, status, failures);
@@ -238,6 +243,41 @@ static weft_status make_inputs_dense(wf_node *node) {
         changed = true;
     }
     return changed ? infer(node) : WEFT_OK;
+}
+
+/* Whether that changed where the elements lie. */
+static bool take_layout(weft_value *value, const weft_value *inferred) {
+    const bool moved = value->base != inferred->base || value->offset != inferred->offset ||
+                       !wf_layouts_equal(&value->tensor, &inferred->tensor);
+    value->tensor = inferred->tensor;
+    value->base = inferred->base;
+    value->offset = inferred->offset;
+    value->in_place = inferred->in_place;
+    value->skippable = inferred->skippable;
+    return moved;
+}
+
+weft_status wf_node_refresh(wf_node *node) {
+    weft_value *outputs[WF_MAX_OUTPUTS] = {0};
+    for (int i = 0; i < node->op->output_count; i++)
+        outputs[i] = node->outputs[i];
+    WF_TRY(infer(node));
+    WF_TRY(make_inputs_dense(node));
+    if (wf_check_replacements(node, outputs))
+        return wf_fail_at(node);
+    for (int i = 0; i < node->op->output_count; i++) {
+        if (node->outputs[i] && take_layout(outputs[i], node->outputs[i]))
+            node->refreshed_in = node->graph->pass;
+        node->outputs[i] = outputs[i];
+    }
+    return WEFT_OK;
+}
+
+bool wf_has_refreshed_input(const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->node->refreshed_in == node->graph->pass)
+            return true;
+    return false;
 }
 
 static bool needs_decomposing(const wf_node *node) {

@@ -10,6 +10,14 @@ wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
 weft_status wf_node_set_output(wf_node *node, int index, weft_dtype dtype, weft_shape shape);
 weft_status wf_node_append(wf_node *node);
 
+/* For rewrite passes: infers a bound node's layout again, after its inputs were replaced by equal
+ * values that may lie differently. Its outputs stay the same objects. */
+weft_status wf_node_refresh(wf_node *node);
+bool wf_has_refreshed_input(const wf_node *node);
+
+bool wf_sets_any_output(const weft_rewrite_context *context);
+weft_status wf_check_replacements(const wf_node *node, weft_value *const *replacements);
+
 /* Builds node->op->decompose on `inputs`, and checks the results against the node's outputs. */
 weft_status wf_decompose(const wf_node *node, weft_value *const *inputs, weft_value **outputs);
 

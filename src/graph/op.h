@@ -55,6 +55,9 @@ struct weft_rewrite_context {
     weft_mode mode;                      /* 0 in decompose */
 };
 
+/* weft_infer_read() for any value of the graph: for specialize, say. */
+weft_status wf_read_elements(const weft_value *value, weft_tensor *view);
+
 /* ---- For specialize alone ---- */
 
 /* Adds a node without calling its op's specialize: how an op builds itself with other inputs or

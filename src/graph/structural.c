@@ -132,6 +132,11 @@ static weft_status compute_copy(weft_compute_context *context) {
     return context->primitives->copy(context, context->outputs[0], context->inputs[0]);
 }
 
+/* A rewrite may have made the input dense. */
+static weft_status drop_needless_copy(weft_rewrite_context *context) {
+    return wf_is_dense(&context->inputs[0]->tensor) ? replace_by_input(context) : WEFT_OK;
+}
+
 const weft_op wf_copy_op = {.size = sizeof(weft_op),
                             .name = "copy",
                             .min_inputs = 1,
@@ -140,7 +145,8 @@ const weft_op wf_copy_op = {.size = sizeof(weft_op),
                             .flags = WF_OP_ANY_DEVICE,
                             .infer_shape = infer_copy,
                             .gradient = pass_gradient_on,
-                            .compute = compute_copy};
+                            .compute = compute_copy,
+                            .fuse = drop_needless_copy};
 
 weft_value *wf_copy(weft_graph *graph, weft_value *x) {
     return weft_apply(graph, &wf_copy_op, WEFT_VALUES(x), NULL, NULL);

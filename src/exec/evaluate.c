@@ -1,0 +1,130 @@
+/* Computing small values on the host while a graph is bound, for shapes that depend on them. The
+ * feeds that this reads become part of the program's cache key. */
+#include "graph/signature.h"
+
+#include "cpu/float_state.h"
+#include "exec/cpu_device.h"
+#include "exec/program.h"
+#include "graph/leaf.h"
+#include "graph/node.h"
+
+enum { MOST_ELEMENTS = 1 << 16 };
+
+static weft_status give_memory(weft_value *value) {
+    if (wf_count(wf_shape_of(value)) > MOST_ELEMENTS)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "a shape depends on %s, which has more than %d elements",
+                       wf_node_label(value->node).text, MOST_ELEMENTS);
+    value->tensor.data =
+        wf_region_allocate(&value->node->graph->region, (size_t)wf_tensor_bytes(&value->tensor), 1);
+    return value->tensor.data ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static weft_status read_feed(weft_plan *plan, weft_value *input) {
+    wf_port *port = plan->port_by_value[input->node->leaf->origin->id];
+    if (!port->has_data)
+        return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", input->name);
+    if (!wf_is_dense(&port->tensor) || wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "a shape depends on the elements of input %s, so it must be dense and have "
+                       "at most %d",
+                       input->name, WF_MOST_KEY_ELEMENTS);
+    WF_TRY(give_memory(input));
+    port->decides_shapes = true;
+    WF_TRY(wf_read_key_elements(plan, port));
+    wf_copy_elements(&input->tensor, &port->key_elements);
+    return WEFT_OK;
+}
+
+weft_status wf_read_key_elements(weft_plan *plan, wf_port *port) {
+    void *memory = port->key_elements.data;
+    if (!memory)
+        memory = wf_region_allocate(&plan->region, WF_MOST_KEY_ELEMENTS, sizeof(int64_t));
+    if (!memory)
+        return WEFT_ERROR_MEMORY;
+    const bool readable = port->has_data && wf_is_dense(&port->tensor) &&
+                          wf_count(&port->tensor.shape) <= WF_MOST_KEY_ELEMENTS;
+    port->key_elements = weft_tensor_view(memory, port->tensor.dtype,
+                                          readable ? port->tensor.shape : WEFT_SHAPE(0, 0), 0);
+    if (!readable)
+        return WEFT_OK; /* it then fits no program, and compiling says why */
+    wf_device *device = plan->executor->device;
+    WF_TRY(device->functions->finish(plan->queue, &(wf_fault){0})); /* an upload may be under way */
+    return wf_copy_out(device, &port->key_elements, port->tensor.data);
+}
+
+static weft_status compute_on_host(const weft_plan *plan, const wf_node *node) {
+    wf_region *region = &node->graph->region;
+    const size_t count = (size_t)node->input_count;
+    const weft_tensor **tensors =
+        wf_region_allocate(region, count + WF_MAX_OUTPUTS, sizeof(weft_tensor *));
+    char *workspace = wf_region_allocate(region, node->workspace_bytes + WF_ALIGNMENT, 1);
+    if (!tensors || !workspace)
+        return WEFT_ERROR_MEMORY;
+    bool has_elements = false;
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = node->inputs[i] ? &node->inputs[i]->tensor : NULL;
+    for (int i = 0; i < node->op->output_count; i++) {
+        if (node->outputs[i]) {
+            WF_TRY(give_memory(node->outputs[i]));
+            tensors[count + (size_t)i] = &node->outputs[i]->tensor;
+            has_elements |= wf_count(wf_shape_of(node->outputs[i])) > 0;
+        }
+    }
+    weft_compute_context context = {.node = node,
+                                    .attributes = node->attributes,
+                                    .input_count = node->input_count,
+                                    .inputs = tensors,
+                                    .outputs = tensors + count,
+                                    .workspace = workspace + -(uintptr_t)workspace % WF_ALIGNMENT,
+                                    .cpu = &plan->cpu,
+                                    .fault = &(wf_fault){0},
+                                    .primitives = &wf_cpu_primitives};
+    const wf_float_state callers = wf_enter_kernel_float_state();
+    const weft_status status = has_elements ? node->op->compute(&context) : WEFT_OK;
+    wf_restore_float_state(callers);
+    return status;
+}
+
+static weft_status evaluate_node(weft_plan *plan, const wf_node *node) {
+    if (node->op == &wf_input_op)
+        return read_feed(plan, node->outputs[0]);
+    if (node->op == &wf_constant_op) {
+        node->outputs[0]->tensor.data = node->leaf->initializer.tensor->data;
+        return WEFT_OK;
+    }
+    if (!wf_is_pure(node))
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a shape cannot depend on the elements of %s (%s)",
+                       wf_node_label(node).text, node->op->name);
+    if (!wf_is_view_node(node))
+        return compute_on_host(plan, node);
+    for (int i = 0; i < node->op->output_count; i++) {
+        weft_value *view = node->outputs[i];
+        if (view)
+            view->tensor.data =
+                wf_element(view->base->tensor.data, wf_dtype_of(view), view->offset);
+    }
+    return WEFT_OK;
+}
+
+static weft_value *unknown_input(const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (wf_reads_input(node, i) && !node->inputs[i]->tensor.data)
+            return node->inputs[i];
+    return NULL;
+}
+
+weft_status wf_evaluate_early(void *opaque, weft_value *value) {
+    weft_plan *plan = opaque;
+    const weft_allocator *allocator = &plan->executor->allocator;
+    wf_value_list waiting = {0};
+    weft_status status = value->tensor.data ? WEFT_OK : WF_APPEND(allocator, &waiting, value);
+    while (status == WEFT_OK && waiting.count > 0) {
+        const wf_node *node = waiting.items[waiting.count - 1]->node;
+        weft_value *needed = unknown_input(node);
+        waiting.count -= !needed;
+        status = needed ? WF_APPEND(allocator, &waiting, needed) : evaluate_node(plan, node);
+    }
+    wf_release(allocator, waiting.items);
+    return status;
+}

@@ -1,0 +1,187 @@
+#include "graph/rewrite.h"
+
+#include <string.h>
+
+#include "graph/node.h"
+#include "graph/signature.h"
+
+enum { MOST_PASSES = 6 };
+
+typedef struct pass {
+    wf_binding *binding;
+    wf_visitor *visit;
+    void *argument;
+    wf_node **seen; /* a hash table of the nodes kept so far, or NULL for no merging */
+    size_t seen_mask;
+    bool changed;
+} pass;
+
+bool wf_rewrite_enabled(const weft_rewrite_context *context, weft_rewrite rewrite) {
+    return !(context->graph->binding->disabled_rewrites & rewrite);
+}
+
+bool wf_device_computes(const weft_value *value) {
+    const wf_binding *binding = value ? value->node->graph->binding : NULL;
+    return binding && binding->has_kernel(binding->device, value->node);
+}
+
+static weft_value *latest(weft_value *value) {
+    while (value && value->replacement)
+        value = value->replacement;
+    return value;
+}
+
+void wf_replace_later_reads(weft_value *earlier, weft_value *with) {
+    with = latest(with);
+    if (earlier == with)
+        return;
+    earlier->replacement = with;
+    with->readers += earlier->readers - earlier->readers_so_far;
+}
+
+/* Dead nodes in `nodes` become NULL. */
+static void count_readers(const wf_binding *binding, wf_node **nodes, size_t node_count,
+                          weft_value *const *results, size_t count) {
+    for (size_t id = 0; id < node_count; id++) {
+        for (int i = 0; i < nodes[id]->op->output_count; i++) {
+            weft_value *value = nodes[id]->outputs[i];
+            if (value) {
+                value->readers = value->readers_so_far = 0;
+                value->replacement = value->dense_copy = NULL;
+            }
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        if (results[i])
+            results[i]->readers++;
+    for (const wf_kept *kept = binding->kept; kept; kept = kept->earlier)
+        kept->update->readers++;
+    for (size_t id = node_count; id-- > 0;) {
+        const wf_node *node = nodes[id];
+        bool is_live = false;
+        for (int i = 0; i < node->op->output_count; i++)
+            is_live = is_live || (node->outputs[i] && node->outputs[i]->readers);
+        for (int i = 0; is_live && i < node->input_count; i++)
+            if (wf_reads_input(node, i))
+                node->inputs[i]->readers++;
+        if (!is_live)
+            nodes[id] = NULL;
+    }
+}
+
+/* An earlier node that computes the same, or else NULL, with this one remembered. */
+static const wf_node *find_twin(const pass *p, wf_node *node) {
+    if (!p->seen || !wf_can_merge(node))
+        return NULL;
+    size_t i = wf_hash_computation(node) & p->seen_mask;
+    for (; p->seen[i]; i = (i + 1) & p->seen_mask)
+        if (wf_same_computation(p->seen[i], node))
+            return p->seen[i];
+    p->seen[i] = node;
+    return NULL;
+}
+
+/* Whether the node's inferred strides and views may be out of date. */
+static bool update_inputs(wf_node *node) {
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++) {
+        weft_value *input = node->inputs[i];
+        if (input && input->replacement) {
+            node->inputs[i] = latest(input);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+static void note_reads(const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (wf_reads_input(node, i))
+            node->inputs[i]->readers_so_far++;
+}
+
+static weft_status keep(wf_node *node, bool inputs_changed) {
+    note_reads(node);
+    if (inputs_changed)
+        WF_TRY(wf_node_refresh(node));
+    node->id = (int32_t)node->graph->nodes.count;
+    return WF_APPEND(&node->graph->allocator, &node->graph->nodes, node);
+}
+
+static weft_status rewrite_node(pass *p, wf_node *node) {
+    weft_graph *graph = node->graph;
+    graph->blame = p->binding->source = node->blame;
+    graph->builds_gradient = node->is_gradient;
+    const bool inputs_changed = update_inputs(node) || wf_has_refreshed_input(node);
+    weft_rewrite_context context = {graph,        node, node->attributes, node->input_count,
+                                    node->inputs, {0},  p->binding->mode};
+    const size_t first_new = graph->nodes.count;
+    const uint64_t failures = wf_failure_count();
+    WF_TRY(wf_callback_outcome(node, p->visit(&context, p->argument), failures));
+    weft_value *const *replacements = context.outputs;
+    if (!wf_sets_any_output(&context)) {
+        const wf_node *twin = find_twin(p, node);
+        if (!twin)
+            return keep(node, inputs_changed);
+        replacements = twin->outputs;
+    } else if (wf_check_replacements(node, replacements)) {
+        return wf_fail_at(node);
+    }
+    for (size_t id = first_new; id < graph->nodes.count; id++)
+        note_reads(graph->nodes.items[id]);
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i])
+            wf_replace_later_reads(node->outputs[i], replacements[i]);
+    p->changed = true;
+    return WEFT_OK;
+}
+
+static weft_status run_pass(pass *p, weft_value **results, size_t count) {
+    weft_graph *graph = p->binding->graph;
+    wf_node **nodes = graph->nodes.items;
+    const size_t node_count = graph->nodes.count;
+    graph->nodes.items = NULL;
+    graph->nodes.count = graph->nodes.capacity = 0;
+    graph->pass++;
+    count_readers(p->binding, nodes, node_count, results, count);
+    weft_status status = WEFT_OK;
+    for (size_t id = 0; id < node_count && status == WEFT_OK; id++)
+        if (nodes[id])
+            status = rewrite_node(p, nodes[id]);
+    wf_release(&graph->allocator, nodes);
+    for (size_t i = 0; i < count; i++)
+        results[i] = latest(results[i]);
+    for (wf_kept *kept = p->binding->kept; kept; kept = kept->earlier)
+        kept->update = latest(kept->update);
+    return status;
+}
+
+weft_status wf_rewrite_pass(wf_binding *binding, weft_value **results, size_t count,
+                            wf_visitor *visit, void *argument) {
+    return run_pass(&(pass){binding, visit, .argument = argument}, results, count);
+}
+
+static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
+    (void)argument;
+    return context->node->op->fuse ? context->node->op->fuse(context) : WEFT_OK;
+}
+
+weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count) {
+    const weft_graph *graph = binding->graph;
+    pass p = {binding, offer_to_op, .changed = true};
+    for (int passes = 0; p.changed && passes < MOST_PASSES; passes++) {
+        if (!(binding->disabled_rewrites & WEFT_REWRITE_COMMON_SUBEXPRESSIONS)) {
+            while (p.seen_mask < 2 * graph->nodes.count)
+                p.seen_mask = 2 * p.seen_mask + 1;
+            p.seen = wf_allocate_zeroed(&graph->allocator, p.seen_mask + 1, sizeof(wf_node *));
+            if (!p.seen)
+                return WEFT_ERROR_MEMORY;
+        }
+        p.changed = false;
+        const weft_status status = run_pass(&p, results, count);
+        wf_release(&graph->allocator, p.seen);
+        p.seen = NULL;
+        WF_TRY(status);
+    }
+    return WEFT_OK;
+}

@@ -1,0 +1,97 @@
+#include "graph/signature.h"
+
+#include <string.h>
+
+#include "base/random.h"
+#include "graph/leaf.h"
+#include "graph/node.h"
+
+enum { LARGEST_CONSTANT_TO_MERGE = 256 };
+
+static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
+    for (size_t at = 0; at < count; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)bytes + at, (size_t)wf_min(sizeof word, (int64_t)(count - at)));
+        hash = wf_random_bits(hash, word);
+    }
+    return hash;
+}
+
+uint64_t wf_hash_type(uint64_t hash, const weft_tensor *tensor) {
+    hash = wf_random_bits(hash, (uint64_t)tensor->dtype << 8 | (uint64_t)tensor->shape.rank);
+    return hash_bytes(hash, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
+}
+
+static const weft_tensor *elements_of(const wf_node *node) {
+    return node->op == &wf_constant_op ? node->leaf->initializer.tensor : NULL;
+}
+
+static uint64_t hash_contents(uint64_t hash, const wf_node *node) {
+    const weft_tensor *elements = elements_of(node);
+    if (elements)
+        return hash_bytes(hash, elements->data, (size_t)wf_tensor_bytes(elements));
+    return hash_bytes(hash, node->attributes, wf_attribute_bytes(node->op));
+}
+
+bool wf_is_pure(const wf_node *node) {
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i] && node->outputs[i]->persistent_name)
+            return false;
+    return !node->leaf && !node->is_commit &&
+           !(node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS));
+}
+
+bool wf_can_merge(const wf_node *node) {
+    const weft_tensor *elements = elements_of(node);
+    return elements ? wf_tensor_bytes(elements) <= LARGEST_CONSTANT_TO_MERGE : wf_is_pure(node);
+}
+
+uint64_t wf_hash_computation(const wf_node *node) {
+    uint64_t hash = hash_contents((uintptr_t)node->op, node);
+    for (int i = 0; i < node->input_count; i++)
+        hash = wf_random_bits(hash, (uintptr_t)node->inputs[i]);
+    return hash;
+}
+
+bool wf_same_computation(const wf_node *a, const wf_node *b) {
+    if (a->op != b->op || a->input_count != b->input_count)
+        return false;
+    const weft_tensor *first = elements_of(a), *second = elements_of(b);
+    if (first)
+        return first->dtype == second->dtype && wf_shapes_equal(&first->shape, &second->shape) &&
+               memcmp(first->data, second->data, (size_t)wf_tensor_bytes(first)) == 0;
+    return memcmp(a->attributes, b->attributes, wf_attribute_bytes(a->op)) == 0 &&
+           memcmp(a->inputs, b->inputs, (size_t)a->input_count * sizeof(weft_value *)) == 0;
+}
+
+/* `numbers` counts the subgraph's values from 1, by id. */
+static uint64_t hash_node(uint64_t hash, const wf_node *node, int32_t *numbers, int32_t *count) {
+    hash = hash_contents(wf_hash_text(hash, node->op->name), node);
+    if (node->leaf && !elements_of(node))
+        hash = wf_hash_text(hash, node->outputs[0]->name);
+    for (int i = 0; i < node->input_count; i++)
+        hash = wf_random_bits(hash, node->inputs[i] ? (uint64_t)numbers[node->inputs[i]->id] : 0);
+    for (int i = 0; i < node->op->output_count; i++) {
+        if (node->outputs[i]) {
+            numbers[node->outputs[i]->id] = ++*count;
+            hash = wf_hash_type(hash, &node->outputs[i]->tensor);
+        }
+    }
+    return hash;
+}
+
+weft_status wf_hash_subgraph(const wf_subgraph *subgraph, weft_values outputs,
+                             const weft_allocator *allocator, uint64_t *hash) {
+    int32_t count = 0;
+    int32_t *numbers =
+        wf_allocate_zeroed(allocator, (size_t)subgraph->value_count, sizeof *numbers);
+    if (!numbers)
+        return WEFT_ERROR_MEMORY;
+    *hash = 0;
+    for (size_t i = 0; i < subgraph->node_count; i++)
+        *hash = hash_node(*hash, subgraph->nodes[i], numbers, &count);
+    for (size_t i = 0; i < outputs.count; i++)
+        *hash = wf_random_bits(*hash, (uint64_t)numbers[outputs.items[i]->id]);
+    wf_release(allocator, numbers);
+    return WEFT_OK;
+}
