@@ -1,6 +1,7 @@
 /* The training workloads. A step is feed, forward, backward, AdamW and reading the loss. */
 #include <string.h>
 
+#include "common/small_gpt.h"
 #include "workload.h"
 
 static weft_value *mlp_of_width(weft_graph *g, weft_value *x, int64_t width) {
@@ -33,6 +34,10 @@ static weft_value *cnn(weft_graph *g, weft_value *x) {
     return weft_nn_linear(g, "head", weft_flatten(g, x, 1, -1), 10, NULL);
 }
 
+static weft_value *gpt(weft_graph *g, weft_value *tokens) {
+    return weft_flatten(g, small_gpt(g, tokens, 65), 0, 1);
+}
+
 typedef struct model {
     const char *name;
     weft_value *(*logits)(weft_graph *g, weft_value *x);
@@ -45,6 +50,7 @@ static const model models[] = {
     {"tiny", tiny, WEFT_F32, {2, {32, 32}}, 32, 10},
     {"mlp", mlp, WEFT_F32, {2, {128, 784}}, 128, 10},
     {"cnn", cnn, WEFT_F32, {4, {64, 1, 28, 28}}, 64, 10},
+    {"gpt", gpt, WEFT_I64, {2, {12, 64}}, 768, 65},
 };
 
 static weft_status step(workload *w, int64_t index) {

@@ -44,6 +44,12 @@ WEFT_API weft_status weft_graph_status(const weft_graph *graph);
 WEFT_API weft_status weft_scope_begin(weft_graph *graph, const char *name);
 WEFT_API weft_status weft_scope_end(weft_graph *graph);
 
+/* Until the matching end, asking for a variable whose name is taken gives the existing one, which
+ * must have that role, type and shape; its first initialiser stands. So a layer that is applied
+ * again under its name shares its parameters. These pairs nest. */
+WEFT_API weft_status weft_sharing_begin(weft_graph *graph);
+WEFT_API weft_status weft_sharing_end(weft_graph *graph);
+
 /* A value that each plan is fed. Names are non-empty UTF-8, and unique in the graph. */
 WEFT_API weft_value *weft_input(weft_graph *graph, const char *name, weft_dtype dtype,
                                 weft_shape shape);

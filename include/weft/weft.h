@@ -14,6 +14,7 @@
 #include <weft/graph.h>
 #include <weft/indexing.h>
 #include <weft/init.h>
+#include <weft/kv_cache.h>
 #include <weft/layout.h>
 #include <weft/loss.h>
 #include <weft/matmul.h>

@@ -87,6 +87,7 @@ struct weft_graph {
     wf_value_list inputs, variables;
     wf_name_map values_by_name, ops_by_name, scopes_by_name;
     wf_scope outermost, *scope;
+    int32_t sharing;            /* how many weft_sharing_begin() calls are open */
     const wf_node *blame;       /* set while nodes are generated on behalf of another */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */

@@ -132,13 +132,40 @@ static weft_status check_variable(weft_role role, weft_dtype dtype, const weft_s
     return WEFT_OK;
 }
 
+/* Sets `shared` to the variable to use again, or to NULL if a new one is due. */
+static weft_status find_shared(weft_graph *graph, const char *name, weft_role role,
+                               weft_dtype dtype, const weft_shape *shape, weft_value **shared) {
+    *shared = NULL;
+    if (!graph->sharing)
+        return WEFT_OK;
+    const char *full = wf_full_name(graph, name);
+    if (!full)
+        return weft_last_status();
+    weft_value *holder = weft_find(graph, full);
+    if (!holder)
+        return WEFT_OK;
+    if (weft_value_role(holder) != role)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "cannot share a value that has another role");
+    if (wf_dtype_of(holder) != dtype || !wf_shapes_equal(wf_shape_of(holder), shape))
+        return wf_fail(wf_dtype_of(holder) != dtype ? WEFT_ERROR_DTYPE : WEFT_ERROR_SHAPE,
+                       "needs %s %s, but the variable to share is %s %s", weft_dtype_name(dtype),
+                       WF_SHAPE_TEXT(shape), weft_dtype_name(wf_dtype_of(holder)),
+                       WF_SHAPE_TEXT(wf_shape_of(holder)));
+    *shared = holder;
+    return WEFT_OK;
+}
+
 weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, weft_dtype dtype,
                           weft_shape shape, weft_initializer initializer) {
     if (weft_graph_status(graph))
         return NULL;
+    weft_value *shared = NULL;
     if (check_declaration(name, dtype, &shape) || check_variable(role, dtype, &shape) ||
-        check_initializer(&initializer, &shape))
+        check_initializer(&initializer, &shape) ||
+        find_shared(graph, name, role, dtype, &shape, &shared))
         return fail_declaration(graph, &wf_variable_op, name);
+    if (shared)
+        return shared;
     const bool copies = initializer.distribution == WEFT_COPY;
     initializer.tensor = copies ? keep_tensor(graph, initializer.tensor, dtype) : NULL;
     if (copies && !initializer.tensor)

@@ -17,7 +17,7 @@ const char *wf_graph_scope(const weft_graph *graph) {
     return graph->scope->name;
 }
 
-static const char *full_name(weft_graph *graph, const char *name) {
+const char *wf_full_name(weft_graph *graph, const char *name) {
     if (wf_check_name(name))
         return NULL;
     const char *scope = wf_graph_scope(graph);
@@ -40,7 +40,7 @@ static wf_scope *scope_named(weft_graph *graph, const char *name) {
 
 weft_status weft_scope_begin(weft_graph *graph, const char *name) {
     WF_TRY(weft_graph_status(graph));
-    const char *full = full_name(graph, name);
+    const char *full = wf_full_name(graph, name);
     wf_scope *scope = full ? scope_named(graph, full) : NULL;
     struct wf_scope_entry *entry =
         scope ? wf_region_allocate(&graph->region, 1, sizeof *entry) : NULL;
@@ -64,6 +64,23 @@ weft_status weft_scope_end(weft_graph *graph) {
     }
     graph->scope->entries = entry->earlier;
     graph->scope = entry->from;
+    return WEFT_OK;
+}
+
+weft_status weft_sharing_begin(weft_graph *graph) {
+    WF_TRY(weft_graph_status(graph));
+    graph->sharing++;
+    return WEFT_OK;
+}
+
+weft_status weft_sharing_end(weft_graph *graph) {
+    WF_TRY(weft_graph_status(graph));
+    if (graph->sharing == 0) {
+        wf_set_error(WEFT_ERROR_STATE, "weft_sharing_end has no weft_sharing_begin to match");
+        wf_graph_failed(graph);
+        return graph->status;
+    }
+    graph->sharing--;
     return WEFT_OK;
 }
 
@@ -96,14 +113,17 @@ static weft_status add_alias(weft_graph *graph, wf_leaf *leaf, const char *name)
 }
 
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name) {
-    const char *full = full_name(graph, name);
+    const char *full = wf_full_name(graph, name);
     if (!full)
         return weft_last_status();
     const weft_value *holder = weft_find(graph, full);
     if (holder == value)
         return WEFT_OK;
-    if (holder)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the name \"%s\" is taken", full);
+    if (holder) {
+        const bool could_share = !value->name && weft_value_role(holder) && weft_value_role(value);
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the name \"%s\" is taken%s", full,
+                       could_share ? "; to use that variable again, call weft_sharing_begin" : "");
+    }
     WF_TRY(wf_name_map_put(&graph->values_by_name, &graph->allocator, full, value));
     if (!value->name)
         value->name = full;

@@ -7,6 +7,9 @@
 /* Gives a new node the current scope and its ordinal there. */
 weft_status wf_number_node(wf_node *node);
 
+/* `name` within the current scope, as long-lived as the graph. NULL on failure. */
+const char *wf_full_name(weft_graph *graph, const char *name);
+
 /* Names `value`, within the current scope. */
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name);
 

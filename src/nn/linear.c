@@ -6,12 +6,11 @@
 #include <weft/nn.h>
 
 #include "base/options.h"
-#include "graph/graph.h"
+#include "nn/layer.h"
 
 static weft_status check_layer(const weft_shape *x, int64_t outputs,
                                const weft_linear_options *options) {
-    if (options->reserved)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the options' reserved field must be zero");
+    WF_TRY(wf_check_reserved(options->reserved));
     if (x->rank < 1 || x->dims[x->rank - 1] < 1)
         return wf_fail(WEFT_ERROR_SHAPE, "the last dimension of %s must be known and positive",
                        WF_SHAPE_TEXT(x));
@@ -26,10 +25,8 @@ weft_value *weft_nn_linear(weft_graph *graph, const char *name, weft_value *x, i
         return NULL;
     weft_linear_options options = WEFT_LINEAR_DEFAULTS;
     const weft_shape *shape = wf_shape_of(x);
-    if (WF_READ_OPTIONS(&options, given) || check_layer(shape, outputs, &options)) {
-        wf_fail_within("%s (linear)", wf_graph_scope(graph));
-        return wf_graph_failed(graph);
-    }
+    if (WF_READ_OPTIONS(&options, given) || check_layer(shape, outputs, &options))
+        return wf_layer_failed(graph, "linear");
     const int64_t inputs = shape->dims[shape->rank - 1];
     const double bound = 1 / sqrt((double)inputs);
     const weft_initializer usual = weft_init_uniform(-bound, bound);

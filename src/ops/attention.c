@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "cpu/attention.h"
 #include "graph/op.h"
+#include "ops/kv_cache.h"
 #include "ops/random.h"
 #include "ops/registry.h"
 
@@ -298,7 +299,8 @@ static const weft_op backward_op = {.size = sizeof(weft_op),
                                     .decompose = wf_decompose_attention_backward,
                                     .specialize = specialize_backward};
 
-const weft_op *const wf_attention_ops[] = {&attention_op, &backward_op, &wf_rotate_pairs_op, NULL};
+const weft_op *const wf_attention_ops[] = {&attention_op, &backward_op, &wf_rotate_pairs_op,
+                                           &wf_kv_cache_op, NULL};
 
 weft_value *wf_sequence_first(weft_graph *graph, weft_value *x, weft_head_layout layout) {
     if (layout != WEFT_HEADS_FIRST && layout != WEFT_SEQUENCE_FIRST)

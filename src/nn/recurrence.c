@@ -1,0 +1,127 @@
+#include "nn/recurrence.h"
+
+#include <weft/elementwise.h>
+#include <weft/layout.h>
+#include <weft/matmul.h>
+
+/* In each step function, `input` is the step's x times the input weight, plus the input bias. */
+
+static weft_value *from_hidden(weft_graph *g, const wf_recurrence *layer, weft_value *hidden) {
+    return weft_linear(g, hidden, layer->hidden_weight, layer->hidden_bias);
+}
+
+static weft_value *lstm_gate(weft_graph *g, weft_value *sum, weft_value *peephole,
+                             weft_value *cell) {
+    return weft_sigmoid(g, peephole ? weft_add(g, sum, weft_mul(g, peephole, cell)) : sum);
+}
+
+static wf_recurrent_state lstm_step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
+                                    wf_recurrent_state state) {
+    weft_value *sums[4] = {0}, *peepholes[3] = {0};
+    weft_split(g, weft_add(g, input, from_hidden(g, layer, state.hidden)), -1, 4, NULL, sums);
+    if (layer->peepholes)
+        weft_split(g, layer->peepholes, 0, 3, NULL, peepholes);
+    weft_value *admit = lstm_gate(g, sums[0], peepholes[0], state.cell);
+    weft_value *kept = weft_mul(g, lstm_gate(g, sums[1], peepholes[1], state.cell), state.cell);
+    weft_value *cell = weft_add(g, kept, weft_mul(g, admit, weft_tanh(g, sums[2])));
+    weft_value *show = lstm_gate(g, sums[3], peepholes[2], cell);
+    return (wf_recurrent_state){weft_mul(g, show, weft_tanh(g, cell)), cell};
+}
+
+static weft_value *gru_step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
+                            weft_value *hidden) {
+    enum { RESET, UPDATE, CANDIDATE, GATES };
+    const bool reset_first = layer->kind == WF_GRU_RESET_FIRST_CELL;
+    weft_value *x[GATES] = {0}, *h[GATES] = {0}, *weights[GATES] = {0}, *biases[GATES] = {0};
+    weft_split(g, input, -1, GATES, NULL, x);
+    if (reset_first) {
+        weft_split(g, layer->hidden_weight, 0, GATES, NULL, weights);
+        if (layer->hidden_bias)
+            weft_split(g, layer->hidden_bias, 0, GATES, NULL, biases);
+        for (int gate = RESET; gate <= UPDATE; gate++)
+            h[gate] = weft_linear(g, hidden, weights[gate], biases[gate]);
+    } else {
+        weft_split(g, from_hidden(g, layer, hidden), -1, GATES, NULL, h);
+    }
+    weft_value *reset = weft_sigmoid(g, weft_add(g, x[RESET], h[RESET]));
+    weft_value *update = weft_sigmoid(g, weft_add(g, x[UPDATE], h[UPDATE]));
+    weft_value *recalled = reset_first ? weft_linear(g, weft_mul(g, reset, hidden),
+                                                     weights[CANDIDATE], biases[CANDIDATE])
+                                       : weft_mul(g, reset, h[CANDIDATE]);
+    weft_value *candidate = weft_tanh(g, weft_add(g, x[CANDIDATE], recalled));
+    return weft_add(g, candidate, weft_mul(g, update, weft_sub(g, hidden, candidate)));
+}
+
+static wf_recurrent_state step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
+                               wf_recurrent_state state) {
+    if (layer->kind == WF_LSTM_CELL)
+        return lstm_step(g, layer, input, state);
+    if (wf_gate_count(layer->kind) > 1)
+        return (wf_recurrent_state){gru_step(g, layer, input, state.hidden), NULL};
+    weft_value *sum = weft_add(g, input, from_hidden(g, layer, state.hidden));
+    return (wf_recurrent_state){layer->kind == WF_TANH_CELL ? weft_tanh(g, sum) : weft_relu(g, sum),
+                                NULL};
+}
+
+/* Moves `state` on to `next` for the sequences that reach step t, and returns the step's output. */
+static weft_value *advance(weft_graph *g, weft_value *lengths, int64_t t, wf_recurrent_state next,
+                           wf_recurrent_state *state) {
+    if (!lengths) {
+        *state = next;
+        return next.hidden;
+    }
+    weft_value *beyond = weft_greater(g, lengths, weft_scalar(g, wf_dtype_of(lengths), (double)t));
+    weft_value *active = weft_unsqueeze(g, beyond, 1);
+    state->hidden = weft_where(g, active, next.hidden, state->hidden);
+    if (next.cell)
+        state->cell = weft_where(g, active, next.cell, state->cell);
+    return weft_where(g, active, next.hidden, weft_scalar(g, weft_value_dtype(next.hidden), 0));
+}
+
+static weft_status check_sequences(const weft_value *x, const weft_value *lengths) {
+    const weft_shape *shape = wf_shape_of(x);
+    if (shape->rank != 3 || shape->dims[0] < 1)
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "takes [steps, batch, features] with known steps, at least one, not %s",
+                       WF_SHAPE_TEXT(shape));
+    if (!lengths)
+        return WEFT_OK;
+    if (wf_dtype_of(lengths) != WEFT_I32 && wf_dtype_of(lengths) != WEFT_I64)
+        return wf_fail(WEFT_ERROR_DTYPE, "the lengths must be i32 or i64, not %s",
+                       weft_dtype_name(wf_dtype_of(lengths)));
+    const weft_shape batch = WEFT_SHAPE(shape->dims[1]);
+    if (!wf_shapes_match(wf_shape_of(lengths), &batch))
+        return wf_fail(WEFT_ERROR_SHAPE, "the lengths must have shape %s, not %s",
+                       WF_SHAPE_TEXT(&batch), WF_SHAPE_TEXT(wf_shape_of(lengths)));
+    return WEFT_OK;
+}
+
+weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
+                     wf_recurrent_state *state) {
+    if (!wf_graph_accepts(g, x, "x of a recurrent layer") ||
+        !wf_graph_accepts(g, layer->hidden_weight, "the hidden weight of a recurrent layer"))
+        return NULL;
+    if (check_sequences(x, layer->lengths)) {
+        if (wf_graph_scope(g))
+            wf_fail_within("%s (recurrent)", wf_graph_scope(g));
+        return wf_graph_failed(g);
+    }
+    const int64_t steps = wf_shape_of(x)->dims[0];
+    const int64_t width = wf_shape_of(layer->hidden_weight)->dims[1];
+    /* Each step's input, and then its output. One product serves every step. */
+    weft_value **rows = wf_region_allocate(&g->region, (size_t)steps, sizeof(weft_value *));
+    if (!rows)
+        return wf_graph_failed(g);
+    weft_split(g, weft_linear(g, x, layer->input_weight, layer->input_bias), 0, (size_t)steps, NULL,
+               rows);
+    weft_value *zeros = weft_zeros_like(g, weft_slice(g, rows[0], -1, 0, width, 1));
+    if (!state->hidden)
+        state->hidden = zeros;
+    if (!state->cell && layer->kind == WF_LSTM_CELL)
+        state->cell = zeros;
+    for (int64_t i = 0; i < steps && weft_graph_status(g) == WEFT_OK; i++) {
+        const int64_t t = layer->reverse ? steps - 1 - i : i;
+        rows[t] = advance(g, layer->lengths, t, step(g, layer, rows[t], *state), state);
+    }
+    return weft_concat(g, (weft_values){rows, (size_t)steps}, 0);
+}
