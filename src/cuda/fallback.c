@@ -70,7 +70,8 @@ size_t wf_cuda_fallback_bytes(const weft_compute_context *context) {
     return bytes;
 }
 
-/* The same context, with every address in the queue's pinned memory. */
+/* The same context, with every address in the queue's pinned memory. Its outputs directly follow
+ * its inputs. */
 static weft_compute_context host_context(const weft_compute_context *context, wf_fault *fault) {
     char *next = ((wf_cuda_queue *)context->queue)->fallback.bytes;
     const size_t count = (size_t)operand_count(context);
@@ -96,14 +97,14 @@ static weft_compute_context host_context(const weft_compute_context *context, wf
 }
 
 static weft_status copy_operands(const weft_compute_context *context,
-                                 const weft_compute_context *host, enum cudaMemcpyKind kind) {
+                                 const weft_tensor *const *host_tensors, enum cudaMemcpyKind kind) {
     const bool inward = kind == cudaMemcpyDeviceToHost;
     for (int i = 0; i < operand_count(context); i++) {
         const operand each = operand_at(context, i);
         if (each.span.bytes == 0 || !(inward ? each.is_read : each.is_written))
             continue;
         char *on_device = (char *)each.tensor->data + each.span.start;
-        char *on_host = (char *)operand_at(host, i).tensor->data + each.span.start;
+        char *on_host = (char *)host_tensors[i]->data + each.span.start;
         const cudaError_t error =
             cudaMemcpyAsync(inward ? on_host : on_device, inward ? on_device : on_host,
                             (size_t)each.span.bytes, kind, context->stream);
@@ -120,7 +121,7 @@ weft_status wf_cuda_run_on_host(weft_compute_context *context) {
         return WEFT_OK;
     wf_fault fault = {0}; /* compute's status says as much, and ends the run */
     weft_compute_context host = host_context(context, &fault);
-    WF_TRY(copy_operands(context, &host, cudaMemcpyDeviceToHost));
+    WF_TRY(copy_operands(context, host.inputs, cudaMemcpyDeviceToHost));
     WF_TRY(context->node->op->compute(&host));
-    return copy_operands(context, &host, cudaMemcpyHostToDevice);
+    return copy_operands(context, host.inputs, cudaMemcpyHostToDevice);
 }

@@ -118,7 +118,7 @@ weft_status launch_matmul(weft_compute_context *context) {
         WF_TRY(stage(context, &matmul.b, static_cast<char *>(context->workspace) + a_bytes));
 
     const wf_cuda_product product = matmul.product();
-    if (wf_cuda_blas_multiplies(&product))
+    if (wf_cuda_blas_has_type(context, product.dtype) && wf_cuda_blas_multiplies(&product))
         return multiply_with_blas(context, matmul, bias);
     const auto plainly = [&](auto zero) {
         using T = decltype(zero);

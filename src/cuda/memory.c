@@ -82,7 +82,8 @@ static weft_status move_pieces(wf_cuda_device *cuda, const weft_tensor *host, vo
                                piece_mover *move) {
     if (!wf_is_dense(host))
         return move(cuda, host, memory);
-    const int64_t count = wf_count(&host->shape), most = PIECE_BYTES / wf_dtype_bytes(host->dtype);
+    const int64_t count = wf_count(&host->shape),
+                  most = PIECE_BYTES / wf_max(wf_dtype_bytes(host->dtype), 1);
     for (int64_t done = 0; done < count; done += most) {
         const weft_tensor piece =
             cuda->library->view(wf_element(host->data, host->dtype, done), host->dtype,

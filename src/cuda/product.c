@@ -83,6 +83,12 @@ bool wf_cuda_blas_multiplies(const wf_cuda_product *product) {
            describe(&product->c, product->m, product->n).operation == CUBLAS_OP_N;
 }
 
+bool wf_cuda_blas_has_type(const weft_compute_context *context, weft_dtype dtype) {
+    enum { AMPERE = 80 };
+    return dtype == WEFT_BF16 ? wf_cuda_properties_of(context)->capability >= AMPERE
+                              : wf_is_float(dtype);
+}
+
 static cudaDataType data_type(weft_dtype dtype) {
     return dtype == WEFT_F64   ? CUDA_R_64F
            : dtype == WEFT_F32 ? CUDA_R_32F
@@ -102,9 +108,9 @@ weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_
     static const double doubles[] = {0, 1};
     wf_cuda_device *cuda = wf_cuda_device_of(context->queue);
     cublasHandle_t handle = ((wf_cuda_queue *)context->queue)->blas[context->stream_index].handle;
-    if (!handle || !wf_cuda_blas_multiplies(p))
+    if (!handle || !wf_cuda_blas_has_type(context, p->dtype) || !wf_cuda_blas_multiplies(p))
         return WF_CUDA_FAIL(cuda, WEFT_ERROR_UNSUPPORTED, "%s",
-                            handle ? "cuBLAS cannot take a product of these sizes or strides"
+                            handle ? "cuBLAS cannot take a product of this type, size or layout"
                                    : "the kernel does not declare uses_blas");
     const blas_matrix a = describe(&p->a, p->m, p->k), b = describe(&p->b, p->k, p->n);
     const int c_leading = describe(&p->c, p->m, p->n).leading;

@@ -30,6 +30,9 @@ bool wf_cuda_blas_reads(const wf_cuda_matrix *matrix, int64_t rows, int64_t colu
 /* Whether wf_cuda_multiply() takes the product: floats, readable matrices, sizes in [1, 2^31). */
 bool wf_cuda_blas_multiplies(const wf_cuda_product *product);
 
+/* Whether cuBLAS has the type on this GPU: bf16 starts at sm_80. */
+bool wf_cuda_blas_has_type(const weft_compute_context *context, weft_dtype dtype);
+
 weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_product *product);
 
 #ifdef __cplusplus
