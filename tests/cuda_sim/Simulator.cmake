@@ -75,9 +75,12 @@ foreach(folder cuda_sim cuda)
   endforeach()
 endforeach()
 add_dependencies(test_cuda weft_cuda_sim)
-# A sanitizer's dlopen() ignores the program's run path.
-set_tests_properties(cuda/real_module PROPERTIES LABELS cuda ENVIRONMENT
-  WEFT_CUDA_MODULE=$<$<BOOL:${WEFT_SANITIZE}>:$<TARGET_FILE:weft_cuda>>)
+set(real_module "")
+if(WEFT_SANITIZE) # a sanitizer's dlopen() ignores the program's run path
+  set(real_module $<TARGET_FILE:weft_cuda>)
+endif()
+set_tests_properties(cuda/real_module PROPERTIES LABELS cuda
+                                                 ENVIRONMENT WEFT_CUDA_MODULE=${real_module})
 
 # The CPU's suites again. One that makes no executor through test_executor() would only repeat.
 foreach(folder exec ops nn io)
