@@ -21,6 +21,7 @@
 #include <weft/metrics.h>
 #include <weft/nn.h>
 #include <weft/norm.h>
+#include <weft/onnx.h>
 #include <weft/op.h>
 #include <weft/optim.h>
 #include <weft/pooling.h>
