@@ -45,6 +45,8 @@ foreach(folder ${weft_folders})
     set_tests_properties(${folder}/${suite} PROPERTIES LABELS cpu TIMEOUT 600)
   endforeach()
 endforeach()
+# The longest starts first, so that the others run beside it.
+set_tests_properties(ops/table PROPERTIES COST 100)
 
 if(NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
   add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check_install
