@@ -130,7 +130,7 @@ static void run_in_float(const wf_cpu *cpu, const wf_norm *norm, bool backward) 
                         backward_parts, &job);
     else
         wf_parallel_for(cpu, job.sets, grain, forward_rows, &job);
-    if (job.partials)
+    if (job.partials && job.parts)
         wf_parallel_for(cpu, job.pitch / WF_NORM_LINE, WF_NORM_GRAIN / WF_NORM_LINE / job.parts,
                         add_partials, &job);
 }

@@ -17,11 +17,12 @@ typedef struct row_source {
     int64_t width;
 } row_source;
 
-WF_ALWAYS_INLINE row_source source_of(weft_dtype dtype, const wf_norm_job *job, const block *rows) {
+WF_ALWAYS_INLINE row_source source_of(weft_dtype dtype, bool backward, const wf_norm_job *job,
+                                      const block *rows) {
     const wf_norm *norm = &job->norm;
     const int64_t start = start_of(rows, 0);
     return (row_source){wf_element(norm->sum ? norm->sum : norm->x, dtype, start),
-                        norm->dy ? wf_element(norm->dy, dtype, start) : NULL,
+                        backward ? wf_element(norm->dy, dtype, start) : NULL,
                         norm->addend ? wf_element(norm->addend, dtype, start) : NULL,
                         wf_norm_part(job, WF_NORM_MEAN) + rows->first,
                         wf_norm_part(job, WF_NORM_REMAINDER) + rows->first,
@@ -70,7 +71,7 @@ WF_ALWAYS_INLINE vec y_at(weft_dtype dtype, const row_view *row, int64_t i, int 
 
 WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, traffic how, const wf_norm_job *job,
                                  block rows) {
-    const row_source from = source_of(dtype, job, &rows);
+    const row_source from = source_of(dtype, false, job, &rows);
     const void *x = job->norm.x;
     void *y = job->norm.y;
     for (int i = 0; i < rows.count; i++) {
@@ -123,7 +124,7 @@ WF_ALWAYS_INLINE void add_gradients(pair *sums, weft_dtype dtype, const row_view
 
 WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job, block rows,
                                        pair sums[LANES]) {
-    const row_source from = source_of(dtype, job, &rows);
+    const row_source from = source_of(dtype, true, job, &rows);
     float *dbias = rows.partial ? rows.partial + rows.begin : NULL;
     float *dscale = dbias ? dbias + job->pitch : NULL;
     for (int i = 0; i < rows.count; i++) {
@@ -148,7 +149,7 @@ WF_ALWAYS_INLINE vec dx_at(weft_dtype dtype, const row_view *row, int64_t i, int
 
 WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, traffic how, const wf_norm_job *job, block rows,
                                   const pair *pulls) {
-    const row_source from = source_of(dtype, job, &rows);
+    const row_source from = source_of(dtype, true, job, &rows);
     void *dx = job->norm.dx;
     for (int i = 0; i < rows.count; i++) {
         row_view row = view_row(dtype, true, &from, i);
