@@ -51,7 +51,7 @@ WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, con
 }
 
 WF_ALWAYS_INLINE void write_planes(bool backward, const wf_norm_job *job, const block *planes) {
-    if (job->norm.layout.outer > 1 && !job->stream)
+    if (job->norm.layout.outer > 1 && !job->stream && !ALWAYS_CACHED)
         WITH_DTYPE(job->norm.dtype, write_as, SCATTERED, backward, job, *planes);
     else
         WITH_DTYPE_AND_TRAFFIC(job, write_as, backward, job, *planes);

@@ -18,10 +18,14 @@ typedef enum traffic {
     STREAMED   /* the output bypasses the cache, and the inputs are fetched ahead */
 } traffic;
 
+/* With four lanes the other two gain too little to be worth their code. */
+enum { ALWAYS_CACHED = LANES == 4 };
+
 /* The same, and with STREAMED or CACHED as a constant second argument. */
 #define WITH_DTYPE_AND_TRAFFIC(job, function, ...)                                                 \
-    ((job)->stream ? WITH_DTYPE((job)->norm.dtype, function, STREAMED, __VA_ARGS__)                \
-                   : WITH_DTYPE((job)->norm.dtype, function, CACHED, __VA_ARGS__))
+    ((job)->stream && !ALWAYS_CACHED                                                               \
+         ? WITH_DTYPE((job)->norm.dtype, function, STREAMED, __VA_ARGS__)                          \
+         : WITH_DTYPE((job)->norm.dtype, function, CACHED, __VA_ARGS__))
 
 /* A loop over a block in a function of its own has the registers to itself. */
 #define OUT_OF_LINE static __attribute__((noinline))

@@ -1,0 +1,28 @@
+/* A norm's saved statistics, through a checkpoint. */
+#include "support/fixtures.h"
+
+TEST(a_checkpoint_holds_saved_statistics_on_request) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 4, 5));
+    weft_value *y = weft_nn_group_norm(g, "norm", x, 2, NULL);
+    const test_feed *feeds = FEEDS({x, test_random(WEFT_F32, WEFT_SHAPE(3, 4, 5), 9999, 10001, 1)});
+    weft_executor *trainer = test_executor(g, NULL), *server = test_executor(g, NULL);
+    weft_plan *train = weft_compile(trainer, WEFT_TRAIN, WEFT_VALUES(y), NULL);
+    weft_plan *replay = weft_compile(server, WEFT_INFER_CACHED, WEFT_VALUES(y), NULL);
+    const char *path = test_path("norm.safetensors");
+    ASSERT_OK(test_run(train, feeds));
+
+    ASSERT_OK(weft_save(trainer, path, NULL));
+    ASSERT_OK(weft_load(server, path, NULL));
+    ASSERT_FAILS(test_run(replay, feeds), WEFT_ERROR_STATE, "norm");
+
+    weft_save_options options = WEFT_SAVE_DEFAULTS;
+    options.statistics = 1;
+    ASSERT_OK(weft_save(trainer, path, &options));
+    ASSERT_OK(weft_load(server, path, NULL));
+    ASSERT_OK(test_run(replay, feeds));
+    ASSERT_SAME_BITS(test_fetch(replay, y), test_fetch(train, y));
+    weft_executor_free(server);
+    weft_executor_free(trainer);
+    weft_graph_free(g);
+}
