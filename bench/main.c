@@ -33,6 +33,31 @@ static double median_seconds(workload *w, double seconds) {
     return (times[count / 2] + times[(count - 1) / 2]) / 2;
 }
 
+static bool write_profile(weft_plan *plan, int64_t (*describe)(weft_plan *, char *, size_t),
+                          FILE *file) {
+    const int64_t length = describe(plan, NULL, 0);
+    char *text = length < 0 ? NULL : malloc((size_t)length + 1);
+    const bool written =
+        text && describe(plan, text, (size_t)length + 1) >= 0 && fputs(text, file) >= 0;
+    free(text);
+    return written;
+}
+
+static int report_profile(weft_plan *plan, bool as_table, const char *trace_path) {
+    if (as_table && !write_profile(plan, weft_profile_table, stdout)) {
+        perror("cannot write the profile");
+        return 1;
+    }
+    if (!trace_path)
+        return 0;
+    FILE *file = fopen(trace_path, "w");
+    const bool written = file && write_profile(plan, weft_profile_trace, file);
+    if (file && fclose(file) == 0 && written)
+        return 0;
+    perror(trace_path);
+    return 1;
+}
+
 static int measure(workload *w, const char *name, double seconds) {
     if (w->executor && !set_up_training(w, name) && !set_up_norm(w, name)) {
         (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
@@ -56,19 +81,27 @@ static int measure(workload *w, const char *name, double seconds) {
 int main(int argc, char **argv) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     double seconds = 2;
+    bool profile = false;
+    const char *trace = NULL;
     const bool named = argc > 1 && argv[1][0] != '-';
     const char *name = named ? argv[1] : "";
     if (named)
         argv[1] = argv[0];
-    parse_flags(argc - named, argv + named,
-                "The first argument is the workload: tiny, mlp, cnn, gpt or layernorm-ROWSxWIDTH.",
-                (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
-                         {"seconds", "how long to measure", .number = &seconds},
-                         {"device", "cpu, cuda:N or auto", .text = &options.device},
-                         {0}});
+    parse_flags(
+        argc - named, argv + named,
+        "The first argument is the workload: tiny, mlp, cnn, gpt or layernorm-ROWSxWIDTH.",
+        (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
+                 {"seconds", "how long to measure", .number = &seconds},
+                 {"device", "cpu, cuda:N or auto", .text = &options.device},
+                 {"profile", "also print the time of each node and op", .present = &profile},
+                 {"trace", "a file for the last step as a Chrome trace", .text = &trace},
+                 {0}});
     workload w = {.g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
+    w.plan_options.profile = profile || trace;
     w.executor = weft_executor_new(w.g, &options);
-    const int code = measure(&w, name, seconds);
+    int code = measure(&w, name, seconds);
+    if (code == 0)
+        code = report_profile(w.plan, profile, trace);
     weft_executor_free(w.executor);
     weft_graph_free(w.g);
     for (int i = 0; i < w.array_count; i++)

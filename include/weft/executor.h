@@ -82,10 +82,11 @@ typedef struct weft_plan_options {
      * the run at the first node that writes outside its outputs. Implies no reuse. */
     int32_t guard_buffers;
     uint64_t disabled_rewrites; /* a sum of weft_rewrite flags, or WEFT_ALL_REWRITES */
+    int64_t profile; /* 1 times each node, for weft_profile_table() and weft_profile_trace() */
 } weft_plan_options;
 
 #define WEFT_PLAN_DEFAULTS                                                                         \
-    { sizeof(weft_plan_options), 16, 1, 0, 0, 0 }
+    { sizeof(weft_plan_options), 16, 1, 0, 0, 0, 0 }
 
 /* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
  * The graph is not changed. */
@@ -155,6 +156,14 @@ typedef struct weft_report {
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
  * with no WEFT_ANY dimension needs no feed for this. */
 WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
+
+/* The profile of a plan that has the option `profile`, for the shapes of its last run, which must
+ * have succeeded. Both write as snprintf would, and return the whole text's length, or -1 on
+ * failure. The table has the median time of the last 63 runs, GFLOP/s and GB/s, for each node and
+ * then for each op; it is for people, and its layout may change. The trace is the last run in
+ * Chrome's JSON trace format. */
+WEFT_API int64_t weft_profile_table(weft_plan *plan, char *text, size_t capacity);
+WEFT_API int64_t weft_profile_trace(weft_plan *plan, char *text, size_t capacity);
 
 /* A hash of all that decides what the plan compiles: the nodes that its outputs need, the mode, and
  * the inputs' types and present shapes. It is the same in every process of one Weft version, and

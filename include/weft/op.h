@@ -130,6 +130,9 @@ WEFT_API void weft_infer_in_place(weft_infer_context *context, int output, int i
 WEFT_API void weft_infer_skippable(weft_infer_context *context, int output);
 /* Scratch bytes that compute needs. Only the figure given with every dimension known counts. */
 WEFT_API void weft_infer_workspace(weft_infer_context *context, size_t bytes);
+/* For the profiler: the floating-point operations of one compute, where a multiply-add is two. Only
+ * the figure given with every dimension known counts. */
+WEFT_API void weft_infer_flops(weft_infer_context *context, double flops);
 
 /* ---- gradient ---- */
 

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 
-/* The length of the character at `text`, or 0 if it is not UTF-8. */
-static int character_length(const unsigned char *text) {
+int wf_character_length(const char *character) {
+    const unsigned char *text = (const unsigned char *)character;
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     if (text[0] < 0x80)
         return 1;
@@ -29,7 +29,7 @@ weft_status wf_check_name(const char *name) {
     if (strlen(name) > WF_MAX_NAME_BYTES)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name is longer than %d bytes", WF_MAX_NAME_BYTES);
     for (int at = 0; name[at];) {
-        const int length = character_length((const unsigned char *)name + at);
+        const int length = wf_character_length(name + at);
         if (!length)
             return wf_fail(WEFT_ERROR_ARGUMENT, "a name is not UTF-8 after \"%.*s\"", at, name);
         at += length;

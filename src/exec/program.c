@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "exec/profile.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 
@@ -65,6 +66,11 @@ bool wf_program_fits(const wf_program *program, uint64_t signature) {
     return true;
 }
 
+static weft_status allocate_timings(wf_program *program) {
+    program->timings = wf_program_allocate(program, (size_t)program->step_count, sizeof(wf_timing));
+    return program->timings ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
 static weft_status compile(wf_program *program, wf_binding *binding) {
     const weft_plan *plan = program->plan;
     const weft_status status = wf_bind(&plan->subgraph, &plan->executor->allocator, binding);
@@ -75,6 +81,8 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));
+    if (plan->options.profile)
+        WF_TRY(allocate_timings(program));
     WF_TRY(wf_plan_buffers(program));
     return wf_pack_buffers(program);
 }

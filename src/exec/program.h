@@ -96,6 +96,9 @@ struct wf_program {
     const void *arena;   /* what the addresses were last worked out for */
     int32_t steady_runs; /* since an address last changed */
     void *recording;
+
+    struct wf_timing *timings; /* per step, if the plan is profiled */
+    int64_t last_start;        /* then also of the last run, in nanoseconds */
 };
 
 wf_program *wf_program_new(weft_plan *plan);

@@ -1,6 +1,6 @@
 /* Running a program. */
 #include "cpu/float_state.h"
-#include "exec/program.h"
+#include "exec/profile.h"
 #include "graph/node.h"
 
 static weft_status check_bound_outputs_apart(weft_plan *plan) {
@@ -61,8 +61,34 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
     return WEFT_OK;
 }
 
+/* Waits for each step, so that it can be looked at alone. */
+static weft_status watch_range(const wf_program *program, wf_queue *queue, int32_t begin,
+                               int32_t end) {
+    const wf_device_functions *device = queue->device->functions;
+    wf_fault fault;
+    WF_TRY(device->finish(queue, &fault));
+    for (int32_t step = begin; step < end; step++) {
+        const int64_t start = wf_nanoseconds_now();
+        WF_TRY(enqueue_range(program, queue, step, step + 1));
+        WF_TRY(device->finish(queue, &fault));
+        if (program->timings && program->steps[step].context.node)
+            wf_note_time(&program->timings[step], start);
+    }
+    return WEFT_OK;
+}
+
+static bool is_watched(const wf_program *program) {
+    return program->timings != NULL;
+}
+
+static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,
+                               int32_t end) {
+    return is_watched(program) ? watch_range(program, queue, begin, end)
+                               : enqueue_range(program, queue, begin, end);
+}
+
 static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
-    return enqueue_range(program, queue, program->folded_steps, program->step_count);
+    return start_range(program, queue, program->folded_steps, program->step_count);
 }
 
 static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
@@ -70,11 +96,11 @@ static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
     const bool are_current = plan->prepared == program && !plan->options.guard_buffers &&
                              program->folded_versions == program->versions;
     program->folded_versions = program->versions;
-    return are_current ? WEFT_OK : enqueue_range(program, queue, 0, program->folded_steps);
+    return are_current ? WEFT_OK : start_range(program, queue, 0, program->folded_steps);
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {
-    if (!device->functions->begin_capture)
+    if (!device->functions->begin_capture || is_watched(program))
         return false;
     for (int32_t i = 0; i < program->step_count; i++)
         if (program->steps[i].kernel.cannot_capture)
@@ -100,6 +126,8 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
     if (program->steady_runs == 1 && can_record(program, device))
         WF_TRY(record_steps(program, queue));
     program->steady_runs += program->steady_runs < 2;
+    if (program->timings)
+        program->last_start = wf_nanoseconds_now();
     WF_TRY(device->functions->begin(queue));
     WF_TRY(enqueue_folded_steps(program, queue));
     WF_TRY(program->recording ? device->functions->replay(queue, program->recording)

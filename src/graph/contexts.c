@@ -75,6 +75,10 @@ void weft_infer_workspace(weft_infer_context *context, size_t bytes) {
     context->node->workspace_bytes = bytes;
 }
 
+void weft_infer_flops(weft_infer_context *context, double flops) {
+    context->node->flops = flops;
+}
+
 void wf_infer_view(weft_infer_context *context, int output, int input, const int64_t *strides,
                    int64_t offset) {
     weft_value *view = declared_output(context, output);

@@ -65,6 +65,7 @@ struct wf_node {
     weft_value **outputs; /* op->output_count; NULL where unset */
     const void *attributes;
     size_t workspace_bytes;
+    double flops;         /* 0 unless the op declares them */
     bool is_commit;       /* updates variables, or groups nodes that do */
     bool is_gradient;     /* autodiff built it, or what it was made from */
     int32_t refreshed_in; /* the last rewrite pass that changed its outputs' layout */

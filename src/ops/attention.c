@@ -132,12 +132,23 @@ static bool has_kernel(weft_value *const *inputs) {
            length_of(inputs[WF_ATTENTION_VALUE], WIDTH) <= WF_MAX_VALUE_WIDTH;
 }
 
+/* Each score takes part in that many products along the keys' width, and along the values'. */
+static void declare_flops(weft_infer_context *context, double key_products, double value_products) {
+    const weft_value *query = context->inputs[WF_ATTENTION_QUERY];
+    const weft_value *value = context->inputs[WF_ATTENTION_VALUE];
+    const weft_shape rows = rows_of(query, 1);
+    weft_infer_flops(context, 2 * (double)wf_count(&rows) * (double)length_of(value, SEQUENCE) *
+                                  (key_products * (double)length_of(query, WIDTH) +
+                                   value_products * (double)length_of(value, WIDTH)));
+}
+
 static weft_status infer_attention(weft_infer_context *context) {
     WF_TRY(infer_inputs(context));
     const weft_value *query = context->inputs[WF_ATTENTION_QUERY];
     weft_shape shape = *wf_shape_of(query);
     shape.dims[shape.rank - 1] = length_of(context->inputs[WF_ATTENTION_VALUE], WIDTH);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(query), shape));
+    declare_flops(context, 1, 1);
     if (has_statistics(query)) {
         WF_TRY(weft_infer_output(context, 1, WEFT_F32, rows_of(query, 2)));
         weft_infer_skippable(context, 1);
@@ -158,6 +169,7 @@ static weft_status infer_backward(weft_infer_context *context) {
                               i == WF_ATTENTION_MASK ? scores : *wf_shape_of(context->inputs[i])));
         weft_infer_skippable(context, i);
     }
+    declare_flops(context, 3, 2);
     weft_infer_use(context, WF_ATTENTION_UPSTREAM, WEFT_USE_STRIDED);
     weft_infer_use(context, WF_ATTENTION_RESULT, WEFT_USE_STRIDED | WEFT_USE_NO_GRADIENT);
     weft_infer_use(context, WF_ATTENTION_STATISTICS, WEFT_USE_NO_GRADIENT);

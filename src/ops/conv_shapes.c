@@ -166,6 +166,9 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
         return WEFT_OK;
     const wf_conv conv = wf_conv_of(context->attributes, transposed ? &other : source,
                                     transposed ? source : &other, weight);
+    const int64_t per_element = wf_count_between(weight, 1, weight->rank);
+    weft_infer_flops(context,
+                     2 * (double)wf_count(transposed ? source : &other) * (double)per_element);
     return declare_workspace(context, &conv, pass);
 }
 

@@ -88,7 +88,12 @@ static weft_status infer_matmul(weft_infer_context *context) {
     for (int i = WF_MATMUL_A; i <= WF_MATMUL_B; i++)
         if (!merges || wf_rows_merge(&context->inputs[i]->tensor, &stride))
             weft_infer_use(context, i, WEFT_USE_STRIDED);
-    return weft_infer_output(context, 0, wf_dtype_of(a), shape);
+    const int64_t inner = form == WF_OUTER_SUM
+                              ? wf_count_between(wf_shape_of(a), 0, wf_shape_of(a)->rank - 1)
+                              : dim_from_end(wf_shape_of(a), form == WF_A_TRANSPOSED_B ? 2 : 1);
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(a), shape));
+    weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)inner);
+    return WEFT_OK;
 }
 
 static weft_value *gradient_of_a(weft_graph *graph, int64_t form, weft_value *b, weft_value *dy) {
