@@ -1,0 +1,138 @@
+/* Seeded random graphs, forward and backward, against the plainest way to run them. */
+#include "base/random.h"
+#include "exec/program.h"
+#include "support/fixtures.h"
+#include "support/verify_plan.h"
+
+enum { SIDE = 6, OUTPUTS = 4 };
+
+typedef struct sample {
+    weft_graph *g;
+    weft_value *x, *w, *outputs[OUTPUTS];
+    weft_tensor feed;
+} sample;
+
+static weft_value *random_node(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
+    switch (choice % 14) {
+    case 0:
+    case 1:
+        return weft_add(g, a, b);
+    case 2:
+        return weft_mul(g, weft_tanh(g, a), b);
+    case 3:
+        return weft_gelu(g, a);
+    case 4:
+        return weft_transpose(g, a, 0, 1);
+    case 5:
+        return weft_matmul(g, weft_softmax(g, a, 1), b);
+    case 6:
+        return weft_layer_norm(g, weft_add(g, a, b), NULL, NULL, NULL);
+    case 7:
+        return weft_rms_norm(g, a, weft_select(g, b, 0, 1), NULL);
+    case 8:
+        return weft_sub(g, a, weft_mean(g, b, WEFT_AXES(0)));
+    case 9:
+        return weft_reshape(g, weft_neg(g, weft_flatten(g, a, 0, 1)), WEFT_SHAPE(SIDE, SIDE));
+    case 10:
+        return weft_flip(g, a, 0);
+    case 11:
+        return weft_sigmoid(g, weft_linear(g, a, b, weft_select(g, b, 1, 0)));
+    case 12:
+        return weft_roll(g, a, 1, 2);
+    default:
+        return weft_mul_scalar(g, a, 0.5);
+    }
+}
+
+static sample sample_new(uint64_t seed, int nodes, weft_dtype dtype) {
+    sample s = {weft_graph_new(), .feed = test_random(dtype, WEFT_SHAPE(SIDE, SIDE), -1, 1, seed)};
+    weft_value **values = test_allocate((size_t)nodes + 2, sizeof(weft_value *));
+    values[0] = s.x = weft_input(s.g, "x", dtype, WEFT_SHAPE(WEFT_ANY, SIDE));
+    values[1] = s.w = weft_parameter(s.g, "w", dtype, s.feed.shape, weft_init_uniform(-1, 1));
+    weft_value *total = weft_sum(s.g, weft_mul(s.g, s.x, s.w), NULL);
+    for (int i = 2; i < nodes + 2; i++) {
+        const uint64_t bits = wf_random_bits(seed, (uint64_t)i), count = (uint64_t)i;
+        values[i] = random_node(s.g, bits >> 40, values[count - 1 - bits % (i < 4 ? count : 4)],
+                                values[(bits >> 20) % count]);
+        if (i % 5 == 0)
+            total = weft_add(s.g, total, weft_mean(s.g, weft_sin(s.g, values[i]), NULL));
+    }
+    s.outputs[0] = total;
+    s.outputs[1] = values[nodes / 2];
+    ASSERT_OK(weft_gradients(s.g, total, WEFT_VALUES(s.x, s.w), s.outputs + 2));
+    return s;
+}
+
+static const weft_tensor *run(const sample *s, const char *device, bool reuses, bool rewrites) {
+    weft_executor_options where = WEFT_EXECUTOR_DEFAULTS;
+    where.device = device;
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.reuse_buffers = reuses;
+    options.disabled_rewrites = rewrites ? 0 : WEFT_ALL_REWRITES;
+    weft_executor *executor = weft_executor_new(s->g, &where);
+    weft_plan *plan =
+        weft_compile(executor, WEFT_TRAIN, (weft_values){s->outputs, OUTPUTS}, &options);
+    ASSERT_OK(test_run(plan, FEEDS({s->x, test_zeros(s->feed.dtype, s->feed.shape)})));
+    ASSERT_OK(test_run(plan, FEEDS({s->x, s->feed})));
+    const char *defect = plan_defect(plan);
+    ck_assert_msg(!defect, "%s", defect);
+    weft_tensor *results = test_allocate(OUTPUTS, sizeof *results);
+    for (int i = 0; i < OUTPUTS; i++)
+        results[i] = test_fetch(plan, s->outputs[i]);
+    weft_executor_free(executor);
+    return results;
+}
+
+REPEATED_TEST(reuse_keeps_the_bits_and_rewrites_keep_the_values, 30) {
+    if (_i >= 6 && !test_device_is_cpu())
+        return; /* the simulator is slow */
+    const sample s = sample_new((uint64_t)_i, 24, WEFT_F32);
+    const weft_tensor *plain = run(&s, "cpu", false, false);
+    const weft_tensor *apart = run(&s, test_device(), false, true);
+    const weft_tensor *usual = run(&s, test_device(), true, true);
+    for (int i = 0; i < OUTPUTS; i++) {
+        ASSERT_SAME_BITS(usual[i], apart[i]);
+        ASSERT_CLOSE(usual[i], plain[i], 1e-4);
+    }
+    weft_graph_free(s.g);
+}
+
+REPEATED_TEST(gradients_match_finite_differences, 20) {
+    sample s = sample_new((uint64_t)_i, 24, WEFT_F64);
+    const weft_tensor dx = run(&s, "cpu", true, true)[2];
+    double *element = (double *)s.feed.data + _i, totals[2];
+    const double step = 1e-6, centre = *element;
+    for (int side = 0; side < 2; side++) {
+        *element = centre + (side ? step : -step);
+        totals[side] = test_at(run(&s, "cpu", true, true)[0], 0);
+    }
+    ck_assert_double_eq_tol(test_at(dx, _i), (totals[1] - totals[0]) / (2 * step), 1e-6);
+    weft_graph_free(s.g);
+}
+
+TEST(a_long_program_is_packed_in_one_sweep) {
+    const sample s = sample_new(1, 5000, WEFT_F32);
+    const weft_tensor *apart = run(&s, "cpu", false, true), *usual = run(&s, "cpu", true, true);
+    for (int i = 0; i < OUTPUTS; i++)
+        ASSERT_SAME_BITS(usual[i], apart[i]);
+    weft_graph_free(s.g);
+}
+
+TEST(the_verifier_notices_shared_memory_and_a_missing_wait) {
+    const sample s = sample_new(3, 24, WEFT_F32);
+    weft_executor *executor = test_executor(s.g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, (weft_values){s.outputs, OUTPUTS}, NULL);
+    ASSERT_OK(test_run(plan, FEEDS({s.x, s.feed})));
+    wf_program *program = plan->finished;
+    weft_tensor *dx =
+        &program->results[plan->port_by_value[s.outputs[2]->id] - plan->ports]->tensor;
+    void *own = dx->data;
+    dx->data = program->results[plan->port_by_value[s.outputs[3]->id] - plan->ports]->tensor.data;
+    ck_assert_ptr_nonnull(plan_defect(plan));
+    dx->data = own;
+    ck_assert_ptr_null(plan_defect(plan));
+    program->steps[program->step_count / 2].context.stream_index ^= 1;
+    ck_assert_ptr_nonnull(plan_defect(plan));
+    weft_executor_free(executor);
+    weft_graph_free(s.g);
+}
