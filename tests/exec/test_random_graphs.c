@@ -28,7 +28,7 @@ static weft_value *random_node(weft_graph *g, uint64_t choice, weft_value *a, we
     case 6:
         return weft_layer_norm(g, weft_add(g, a, b), NULL, NULL, NULL);
     case 7:
-        return weft_rms_norm(g, a, weft_select(g, b, 0, 1), NULL);
+        return weft_rms_norm(g, a, weft_select(g, b, 0, 1), NULL, NULL);
     case 8:
         return weft_sub(g, a, weft_mean(g, b, WEFT_AXES(0)));
     case 9:
@@ -74,8 +74,6 @@ static const weft_tensor *run(const sample *s, const char *device, bool reuses, 
         weft_compile(executor, WEFT_TRAIN, (weft_values){s->outputs, OUTPUTS}, &options);
     ASSERT_OK(test_run(plan, FEEDS({s->x, test_zeros(s->feed.dtype, s->feed.shape)})));
     ASSERT_OK(test_run(plan, FEEDS({s->x, s->feed})));
-    const char *defect = plan_defect(plan);
-    ck_assert_msg(!defect, "%s", defect);
     weft_tensor *results = test_allocate(OUTPUTS, sizeof *results);
     for (int i = 0; i < OUTPUTS; i++)
         results[i] = test_fetch(plan, s->outputs[i]);

@@ -245,7 +245,7 @@ static weft_status run(const trial *t, weft_executor *executor, op_results *resu
         t->variant->inspect(t->build.graph, plan);
         return WEFT_OK;
     }
-    WF_TRY(weft_run(plan));
+    WF_TRY(test_run(plan, NULL));
     for (int slot = 0; slot < OP_SLOTS; slot++)
         if (t->slots[slot] && !t->slots[slot]->is_update)
             results->slots[slot] = to_array(test_fetch(plan, t->slots[slot]));

@@ -1,5 +1,6 @@
 /* Running graphs on the device under test. */
 #include "support/fixtures.h"
+#include "support/verify_plan.h"
 
 #include "graph/graph.h"
 
@@ -27,7 +28,10 @@ weft_status test_run(weft_plan *plan, const test_feed *feeds) {
         return weft_last_status();
     for (; feeds && feeds->input; feeds++)
         WF_TRY(weft_feed(plan, feeds->input, feeds->tensor));
-    return weft_run(plan);
+    WF_TRY(weft_run(plan));
+    const char *defect = plan_defect(plan);
+    ck_assert_msg(!defect, "the plan is unsound: %s", defect);
+    return WEFT_OK;
 }
 
 weft_tensor test_fetch(weft_plan *plan, const weft_value *output) {
