@@ -38,7 +38,9 @@ struct Queue {
 std::deque<Queue> queues;
 Clock finished;
 Clock awaited; /* what the host knows to be finished, which all later work therefore follows */
-std::set<cudaStream_t> streams;
+/* Never destroyed, so a test may leave streams behind, as it may memory. Those that care about
+ * leaks ask wf_sim_live_objects(). */
+std::set<cudaStream_t> &streams = *new std::set<cudaStream_t>;
 std::set<cudaEvent_t> events;
 std::map<int, CUstream_st> legacy_streams;
 
