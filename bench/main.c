@@ -89,7 +89,8 @@ int main(int argc, char **argv) {
         argv[1] = argv[0];
     parse_flags(
         argc - named, argv + named,
-        "The first argument is the workload: tiny, mlp, cnn, gpt or layernorm-ROWSxWIDTH.",
+        "The first argument is the workload: tiny, mlp, cnn, gpt, or a norm such as\n"
+        "layernorm-4096x768 or batchnorm-64x32x14x14-bf16-last.",
         (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
                  {"seconds", "how long to measure", .number = &seconds},
                  {"device", "cpu, cuda:N or auto", .text = &options.device},

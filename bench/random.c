@@ -1,5 +1,6 @@
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "workload.h"
 
@@ -13,19 +14,22 @@ static float normal(void) {
 }
 
 weft_tensor random_tensor(workload *w, weft_dtype dtype, weft_shape shape, int64_t limit) {
-    enum { FRESH = 1000003 }; /* a larger tensor repeats itself, which saves set-up time */
-    weft_array *numbers = weft_array_new(WEFT_F32, shape, NULL);
+    enum { FRESH = 200003 }; /* a larger tensor repeats itself, which saves set-up time */
+    static float numbers[FRESH];
     weft_array *array = w->array_count < MOST_ARRAYS ? weft_array_new(dtype, shape, NULL) : NULL;
-    float *data = weft_array_tensor(numbers).data;
-    const int64_t count = data ? weft_shape_count(shape) : 0;
-    for (int64_t i = 0; i < count; i++)
-        data[i] = i >= FRESH ? data[i - FRESH]
-                  : limit    ? (float)floor(uniform() * (double)limit)
-                             : normal();
-    const bool filled =
-        array && !weft_tensor_copy(weft_array_tensor(array), weft_array_tensor(numbers));
-    weft_array_free(numbers);
-    if (array)
-        w->arrays[w->array_count++] = array;
-    return weft_array_tensor(filled ? array : NULL);
+    const weft_tensor tensor = weft_array_tensor(array);
+    if (!array)
+        return tensor;
+    w->arrays[w->array_count++] = array;
+    const int64_t count = weft_shape_count(shape), fresh = count < FRESH ? count : FRESH;
+    for (int64_t i = 0; i < fresh; i++)
+        numbers[i] = limit ? (float)floor(uniform() * (double)limit) : normal();
+    if (weft_tensor_copy(weft_tensor_view(tensor.data, dtype, WEFT_SHAPE(fresh), 0),
+                         WEFT_TENSOR(numbers, fresh)))
+        return weft_array_tensor(NULL);
+    const size_t size = weft_dtype_size(dtype);
+    for (int64_t at = fresh; at < count; at += fresh)
+        memcpy((char *)tensor.data + (size_t)at * size, tensor.data,
+               (size_t)(count - at < fresh ? count - at : fresh) * size);
+    return tensor;
 }

@@ -1,0 +1,235 @@
+#!/usr/bin/env python3
+"""Time Weft and its peers in alternating runs, and write the tables and chart of the docs."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+DOCS = BENCH.parent / "docs"
+
+TARGETS = {
+    "tiny": 12,
+    "mlp": 1.8,
+    "cnn": 2.2,
+    "gpt": 1.5,
+    "layernorm-1024x128": 2.5,
+    "layernorm-4096x768": 2,
+    "layernorm-32768x1024": 1.5,
+}
+PEERS = ("PyTorch eager", "torch.compile", "JAX")
+
+# Within the cache, and beyond it. The large ones have as many elements, so one copy serves both.
+ROW_SHAPES = ("512x768", "32768x1024")
+IMAGE_SHAPES = ("64x32x14x14", "128x64x64x64")
+DTYPES = ("", "-f16", "-bf16")
+
+Times = dict[str, dict[str, list[float]]]  # milliseconds by workload and runner, a round each
+
+
+@dataclass
+class Runners:
+    args: argparse.Namespace
+
+    def times(self, runner: str, workloads: list[str]) -> dict[str, float]:
+        args = self.args
+        seconds = ["--seconds", str(args.seconds)]
+        common = [*seconds, "--threads", str(args.threads), "--device", args.device]
+        if runner == "Weft":
+            commands = [[f"{args.build}/bench/weft-bench", name, *common] for name in workloads]
+        elif runner == "JAX":
+            models = [name for name in workloads if "-" not in name and args.jax]
+            commands = [[args.jax, f"{BENCH}/jax_peer.py", name, *seconds] for name in models]
+        else:
+            flags = ["--compile"] if runner == "torch.compile" else []
+            commands = [[args.torch, f"{BENCH}/torch_peer.py", *workloads, *common, *flags]]
+        results = {}
+        for command in commands:
+            output = subprocess.check_output(command, env=self.environment(runner), text=True)
+            for line in map(json.loads, output.splitlines()):
+                results[line["workload"]] = line["ms_per_step"]
+        return results
+
+    def environment(self, runner: str) -> dict[str, str]:
+        """Without these settings a peer would look several times slower than it can be."""
+        settings = dict(os.environ)
+        if runner != "Weft":
+            settings["MALLOC_TRIM_THRESHOLD_"] = settings["MALLOC_MMAP_THRESHOLD_"] = "4000000000"
+        sleef = Path(self.args.torch).parent.parent / "lib/libsleef.so"
+        if runner in PEERS[:2] and sleef.exists():
+            settings["LD_PRELOAD"] = str(sleef)
+        return settings
+
+    def alternate(self, work: dict[str, list[str]]) -> Times:
+        times: Times = defaultdict(lambda: defaultdict(list))
+        for number in range(self.args.rounds):
+            for runner, workloads in work.items():
+                print(f"round {number + 1}: {runner}", file=sys.stderr)
+                for name, milliseconds in self.times(runner, workloads).items():
+                    times[name][runner].append(milliseconds)
+        return times
+
+
+def ratios(slower: list[float], faster: list[float]) -> list[float]:
+    return [a / b for a, b in zip(slower, faster, strict=True)]
+
+
+def shown(times: list[float] | None) -> str:
+    return f"{statistics.median(times):.3g}" if times else ""
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def chart(speedups: dict[str, float]) -> str:
+    left, width, pitch = 170, 420, 28
+    scale = width / max(speedups.values())
+    bottom = pitch * len(speedups) + 36
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + width + 60}" '
+        f'height="{bottom + 26}" font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{left}" y="20" font-weight="bold">Weft\'s speed over the fastest peer\'s</text>',
+    ]
+    for row, (name, speedup) in enumerate(speedups.items()):
+        y, end = 34 + pitch * row, left + scale * speedup
+        parts += [
+            f'<text x="{left - 8}" y="{y + 15}" text-anchor="end">{name}</text>',
+            f'<rect x="{left}" y="{y}" width="{end - left:.1f}" height="20" fill="#2b6cb0"/>',
+            f'<text x="{end + 6:.1f}" y="{y + 15}">{speedup:.1f}&#215;</text>',
+        ]
+    parts += [
+        f'<path d="M{left + scale:.1f} 28V{bottom}" stroke="#222" stroke-dasharray="3"/>',
+        f'<text x="{left + scale:.1f}" y="{bottom + 16}" text-anchor="middle">level</text>',
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
+
+
+def compare_workloads(runners: Runners) -> str:
+    times = runners.alternate({runner: list(TARGETS) for runner in ("Weft", *PEERS)})
+    rows, speedups = [], {}
+    for name, target in TARGETS.items():
+        by_runner = times[name]
+        fastest = min((by_runner[peer] for peer in PEERS if by_runner[peer]), key=statistics.median)
+        rounds = ratios(fastest, by_runner["Weft"])
+        speedups[name] = statistics.median(rounds)
+        rows.append(
+            [
+                f"`{name}`",
+                *(shown(by_runner[runner]) for runner in ("Weft", *PEERS)),
+                f"**{speedups[name]:.2f}** ({min(rounds):.2f} to {max(rounds):.2f})",
+                str(target),
+            ]
+        )
+    if runners.args.write:
+        (DOCS / "performance.svg").write_text(chart(speedups))
+    return table(["ms a step", "Weft", *PEERS, "Times the fastest", "Target"], rows)
+
+
+def norm_variants() -> list[tuple[str, tuple[str, str], str]]:
+    rows = [(kind, ROW_SHAPES, dtype) for kind in ("layernorm", "rmsnorm") for dtype in DTYPES]
+    images = [
+        (kind, IMAGE_SHAPES, dtype + layout)
+        for kind in ("groupnorm", "instancenorm", "batchnorm")
+        for layout in ("", "-last")
+        for dtype in DTYPES
+    ]
+    return rows + images
+
+
+def passes(kind: str, words: str) -> int:
+    """Tensors moved: x and y, then x, dy and dx. Channels last, BatchNorm must read all of its
+    inputs before it can write anything, so beyond the cache it reads them twice."""
+    return 8 if kind == "batchnorm" and "last" in words else 5
+
+
+def compare_norms(runners: Runners) -> str:
+    variants = norm_variants()
+    names = [f"{kind}-{shape}{words}" for kind, shapes, words in variants for shape in shapes]
+    copies = [f"memcpy-{ROW_SHAPES[1]}{dtype}" for dtype in DTYPES]
+    times = runners.alternate({"Weft": copies + names, PEERS[0]: names})
+    rows = []
+    for kind, shapes, words in variants:
+        row = [f"`{kind}{words}`"]
+        for shape in shapes:
+            both = times[f"{kind}-{shape}{words}"]
+            row += [
+                shown(both["Weft"]),
+                f"{statistics.median(ratios(both[PEERS[0]], both['Weft'])):.1f}",
+            ]
+        copy = times[f"memcpy-{ROW_SHAPES[1]}{words.removesuffix('-last')}"]["Weft"]
+        share = statistics.median(ratios(copy, both["Weft"])) * passes(kind, words) / 2
+        rows.append([*row, f"{share:.0%}"])
+    header = ["Norm", "Small: ms", "Times PyTorch", "Large: ms", "Times PyTorch", "Of `memcpy`"]
+    return table(header, rows)
+
+
+def compare_cached(runners: Runners) -> str:
+    names = [
+        "layernorm-1024x128",
+        "layernorm-512x768",
+        "layernorm-32768x1024",
+        "groupnorm-64x32x14x14",
+        "groupnorm-64x32x14x14-last",
+    ]
+    times = runners.alternate(
+        {"Weft": [f"{name}-{mode}" for name in names for mode in ("infer", "cached")]}
+    )
+    rows = []
+    for name in names:
+        measuring, cached = times[f"{name}-infer"]["Weft"], times[f"{name}-cached"]["Weft"]
+        saving = 1 - statistics.median(ratios(cached, measuring))
+        rows.append([f"`{name}`", shown(measuring), shown(cached), f"{saving:.0%}"])
+    return table(["Forward, ms", "`WEFT_INFER`", "`WEFT_INFER_CACHED`", "Saved"], rows)
+
+
+PARTS: dict[str, Callable[[Runners], str]] = {
+    "workloads": compare_workloads,
+    "norms": compare_norms,
+    "cached": compare_cached,
+}
+
+
+def write_table(part: str, text: str) -> None:
+    page = DOCS / "performance.md"
+    begin, end = f"<!-- {part} -->\n", f"<!-- end of {part} -->"
+    pattern = f"{begin}.*?{end}"
+    page.write_text(
+        re.sub(pattern, lambda _: f"{begin}{text}\n{end}", page.read_text(), flags=re.S)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--build", default="build", help="Weft's CMake build folder")
+    parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")
+    parser.add_argument("--jax", help="a Python that has JAX and Optax; without it JAX is left out")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    args = parser.parse_args()
+    if args.device == "cpu":  # JAX has no thread count, so all are held to the same CPUs
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+    for part in args.parts:
+        text = PARTS[part](Runners(args))
+        print(f"{text}\n", flush=True)
+        if args.write:
+            write_table(part, text)
+
+
+if __name__ == "__main__":
+    main()
