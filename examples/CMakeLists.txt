@@ -9,12 +9,17 @@ foreach(source ${programs})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE example_common)
 endforeach()
+target_link_libraries(gpt2 PRIVATE PkgConfig::jansson) # for config.json
 
 # These check their own results, and need no data.
 if(WEFT_TESTS)
-  foreach(name custom_op cached_statistics)
+  foreach(name custom_op cached_statistics physics_informed)
     if(TARGET ${name})
       add_test(NAME examples/${name} COMMAND ${name})
     endif()
   endforeach()
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME examples/char_gpt
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_char_gpt $<TARGET_FILE:char_gpt>)
+  endif()
 endif()

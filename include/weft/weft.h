@@ -29,5 +29,6 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 #include <weft/tensor.h>
+#include <weft/tokenizer.h>
 
 #endif

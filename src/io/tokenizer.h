@@ -1,0 +1,52 @@
+/* The tables of a byte-level BPE tokenizer. */
+#ifndef WF_IO_TOKENIZER_H
+#define WF_IO_TOKENIZER_H
+
+#include <stdbool.h>
+
+#include <weft/tokenizer.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+
+enum { WF_NO_TOKEN = -1 };
+
+typedef struct wf_token_text {
+    const char *bytes; /* NULL for a number that the files leave out */
+    size_t size;
+} wf_token_text;
+
+typedef struct wf_merge {
+    int32_t left, right, joined;
+    int32_t rank; /* lower ones apply first, from 1; 0 marks an empty slot */
+} wf_merge;
+
+struct weft_tokenizer {
+    weft_allocator allocator;
+    wf_region region; /* holds all of the tables */
+    wf_token_text *texts;
+    int64_t token_count;
+    int32_t byte_tokens[256];
+    wf_merge *merges; /* a hash table that is at most half full */
+    size_t merge_slots;
+    int32_t *added; /* tokens that are found in the text as they stand, before it is split */
+    size_t added_count;
+};
+
+/* The slot that has this pair, or else the empty one where it would go. */
+WF_INLINE wf_merge *wf_merge_slot(const weft_tokenizer *tokenizer, int32_t left, int32_t right) {
+    for (uint64_t hash = wf_scramble((uint64_t)left << 32 | (uint32_t)right);; hash++) {
+        wf_merge *slot = &tokenizer->merges[hash % tokenizer->merge_slots];
+        if (!slot->rank || (slot->left == left && slot->right == right))
+            return slot;
+    }
+}
+
+/* Reads the first character of a text that is not empty. Returns its length, or 0 if it is not
+ * UTF-8. */
+size_t wf_decode_utf8(const char *text, size_t size, uint32_t *code);
+
+/* The length of the first word of a text that is not empty. Merges never cross words. */
+size_t wf_word_length(const char *text, size_t size);
+
+#endif

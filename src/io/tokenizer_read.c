@@ -1,0 +1,324 @@
+/* Reading a tokenizer's tables from tokenizer.json, or from the older vocab.json and merges.txt.
+ * Those spell a token with one printable character for each of its bytes. */
+#include <jansson.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/options.h"
+#include "io/file.h"
+#include "io/tokenizer.h"
+
+enum { SPELLING_CODES = 256 + 68 };
+
+typedef struct reader {
+    weft_tokenizer *tokenizer;
+    weft_tokenizer_options options;
+    wf_region scratch;
+    const char *name; /* of the file that is being read */
+    json_t *root;
+    const json_t *vocabulary; /* from spellings to tokens */
+    int32_t merge_count;
+    WF_LIST(char) joined;
+} reader;
+
+/* Printable Latin-1 bytes stand for themselves, and the others take the codes from 256 on. */
+static void list_spellings(int byte_of[SPELLING_CODES]) {
+    int next_code = 256;
+    for (int byte = 0; byte < 256; byte++) {
+        const bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        byte_of[byte] = -1;
+        byte_of[printable ? byte : next_code++] = byte;
+    }
+}
+
+static weft_status set_text(const reader *r, const json_t *number, const char *bytes, size_t size,
+                            wf_token_text **text) {
+    const json_int_t token = json_integer_value(number);
+    if (!json_is_integer(number) || token < 0 || token >= r->tokenizer->token_count)
+        return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has a bad number", bytes);
+    char *kept = wf_region_allocate(&r->tokenizer->region, size + 1, 1);
+    if (!kept)
+        return WEFT_ERROR_MEMORY;
+    *text = &r->tokenizer->texts[token];
+    **text = (wf_token_text){memcpy(kept, bytes, size), size};
+    return WEFT_OK;
+}
+
+/* In place. Text that is no spelling of bytes, as a special token's may be, stays as it is. */
+static bool unspell(const int byte_of[SPELLING_CODES], const char *spelling, wf_token_text *text) {
+    char *bytes = (char *)text->bytes;
+    size_t count = 0;
+    for (size_t at = 0; at < text->size;) {
+        uint32_t code = 0;
+        at += wf_decode_utf8(spelling + at, text->size - at, &code); /* Jansson has checked it */
+        if (code >= SPELLING_CODES || byte_of[code] < 0) {
+            memcpy(bytes, spelling, text->size);
+            return false;
+        }
+        bytes[count++] = (char)byte_of[code];
+    }
+    text->size = count;
+    return true;
+}
+
+static weft_status read_vocabulary(const reader *r, size_t added_count) {
+    weft_tokenizer *tokenizer = r->tokenizer;
+    const size_t most = json_object_size(r->vocabulary) + added_count;
+    if (json_object_size(r->vocabulary) == 0 || most > INT32_MAX)
+        return wf_fail(WEFT_ERROR_FORMAT, "it has no vocabulary of spellings and their numbers");
+    tokenizer->token_count = (int64_t)most;
+    tokenizer->texts = wf_region_allocate(&tokenizer->region, most, sizeof *tokenizer->texts);
+    tokenizer->added = wf_region_allocate(&tokenizer->region, added_count + 1, sizeof(int32_t));
+    if (!tokenizer->texts || !tokenizer->added)
+        return WEFT_ERROR_MEMORY;
+    int byte_of[SPELLING_CODES];
+    list_spellings(byte_of);
+    memset(tokenizer->byte_tokens, WF_NO_TOKEN, sizeof tokenizer->byte_tokens);
+    const char *spelling;
+    json_t *number;
+    json_object_foreach((json_t *)r->vocabulary, spelling, number) {
+        wf_token_text *text = NULL;
+        WF_TRY(set_text(r, number, spelling, strlen(spelling), &text));
+        if (unspell(byte_of, spelling, text) && text->size == 1)
+            tokenizer->byte_tokens[(unsigned char)text->bytes[0]] =
+                (int32_t)json_integer_value(number);
+    }
+    return WEFT_OK;
+}
+
+static weft_status add_token(const reader *r, const char *content, const json_t *number,
+                             bool is_special) {
+    wf_token_text *text = NULL;
+    WF_TRY(set_text(r, number, content, strlen(content), &text));
+    if (!is_special || r->options.special_tokens)
+        r->tokenizer->added[r->tokenizer->added_count++] = (int32_t)json_integer_value(number);
+    return WEFT_OK;
+}
+
+static weft_status reserve_merges(const reader *r, size_t most) {
+    weft_tokenizer *tokenizer = r->tokenizer;
+    if (most >= INT32_MAX)
+        return wf_fail(WEFT_ERROR_FORMAT, "it has too many merges");
+    tokenizer->merge_slots = 2 * most + 1;
+    tokenizer->merges =
+        wf_region_allocate(&tokenizer->region, tokenizer->merge_slots, sizeof(wf_merge));
+    return tokenizer->merges ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static int32_t token_spelt(const reader *r, const char *spelling, size_t size) {
+    const json_t *number = json_object_getn(r->vocabulary, spelling, size);
+    return number ? (int32_t)json_integer_value(number) : WF_NO_TOKEN;
+}
+
+static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right) {
+    const int32_t rank = ++r->merge_count;
+    if (!left.bytes || !right.bytes)
+        return wf_fail(WEFT_ERROR_FORMAT, "merge %d is not a pair of tokens", rank);
+    const size_t size = left.size + right.size;
+    WF_TRY(
+        wf_reserve(&r->tokenizer->allocator, &r->joined.items, &r->joined.capacity, size + 1, 1));
+    memcpy(r->joined.items, left.bytes, left.size);
+    memcpy(r->joined.items + left.size, right.bytes, right.size);
+    const wf_merge merge = {token_spelt(r, left.bytes, left.size),
+                            token_spelt(r, right.bytes, right.size),
+                            token_spelt(r, r->joined.items, size), rank};
+    if (merge.left == WF_NO_TOKEN || merge.right == WF_NO_TOKEN || merge.joined == WF_NO_TOKEN)
+        return wf_fail(WEFT_ERROR_FORMAT, "merge %d needs a token that the vocabulary lacks", rank);
+    *wf_merge_slot(r->tokenizer, merge.left, merge.right) = merge;
+    return WEFT_OK;
+}
+
+/* "left right" */
+static weft_status add_merge_line(reader *r, wf_token_text line) {
+    const char *space = line.bytes ? memchr(line.bytes, ' ', line.size) : NULL;
+    const size_t left_size = space ? (size_t)(space - line.bytes) : 0;
+    return add_merge(r, (wf_token_text){line.bytes, left_size},
+                     (wf_token_text){space ? space + 1 : NULL, line.size - left_size - 1});
+}
+
+static weft_status parse_json(reader *r, const char *text, size_t size) {
+    json_error_t error;
+    r->root = json_loadb(text, size, 0, &error);
+    if (!r->root && json_error_code(&error) == json_error_out_of_memory)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for its JSON");
+    return r->root ? WEFT_OK : wf_fail(WEFT_ERROR_FORMAT, "line %d: %s", error.line, error.text);
+}
+
+/* The text is terminated, and lasts as long as the reader. */
+static weft_status read_file(reader *r, const char *path, wf_token_text *text) {
+    wf_source source;
+    weft_status status = wf_source_open(&source, path);
+    r->name = source.name;
+    char *bytes = status ? NULL : wf_region_allocate(&r->scratch, (size_t)source.size + 1, 1);
+    if (!status)
+        status = bytes ? wf_source_read(&source, 0, bytes, (size_t)source.size) : WEFT_ERROR_MEMORY;
+    *text = (wf_token_text){bytes, (size_t)source.size};
+    wf_source_close(&source);
+    return status;
+}
+
+/* ---- tokenizer.json ---- */
+
+static wf_token_text text_of(const json_t *string) {
+    return (wf_token_text){json_string_value(string), json_string_length(string)};
+}
+
+static bool has_type(const json_t *object, const char *type) {
+    const char *found = json_string_value(json_object_get(object, "type"));
+    return found && strcmp(found, type) == 0;
+}
+
+/* `settings` ends with NULL. */
+static weft_status refuse_any_set(const json_t *object, const char *const *settings) {
+    for (; *settings; settings++) {
+        const json_t *value = json_object_get(object, *settings);
+        if (json_is_true(value) || json_is_object(value) || json_string_length(value) > 0 ||
+            json_number_value(value) != 0)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED, "its setting \"%s\" is not supported",
+                           *settings);
+    }
+    return WEFT_OK;
+}
+
+static weft_status check_kind(const json_t *root) {
+    const json_t *model = json_object_get(root, "model");
+    const json_t *splitter = json_object_get(root, "pre_tokenizer");
+    if (!json_is_object(model))
+        return wf_fail(WEFT_ERROR_FORMAT, "it has no \"model\", so it is not a tokenizer.json");
+    if (!json_is_array(json_object_get(model, "merges")) || !has_type(splitter, "ByteLevel") ||
+        json_is_false(json_object_get(splitter, "use_regex")))
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it is not byte-level BPE with GPT-2's word rule");
+    WF_TRY(refuse_any_set(root, (const char *[]){"normalizer", NULL}));
+    WF_TRY(refuse_any_set(splitter, (const char *[]){"add_prefix_space", NULL}));
+    return refuse_any_set(model, (const char *[]){"dropout", "continuing_subword_prefix",
+                                                  "end_of_word_suffix", "ignore_merges", NULL});
+}
+
+static weft_status read_added_token(const reader *r, const json_t *token) {
+    const char *content = json_string_value(json_object_get(token, "content"));
+    if (!content)
+        return wf_fail(WEFT_ERROR_FORMAT, "an added token has no content");
+    WF_TRY(refuse_any_set(token, (const char *[]){"single_word", "lstrip", "rstrip", NULL}));
+    return add_token(r, content, json_object_get(token, "id"),
+                     json_is_true(json_object_get(token, "special")));
+}
+
+static weft_status read_description(reader *r, const char *text, size_t size) {
+    WF_TRY(parse_json(r, text, size));
+    WF_TRY(check_kind(r->root));
+    const json_t *model = json_object_get(r->root, "model");
+    const json_t *added = json_object_get(r->root, "added_tokens");
+    const json_t *merges = json_object_get(model, "merges");
+    r->vocabulary = json_object_get(model, "vocab");
+    WF_TRY(read_vocabulary(r, json_array_size(added)));
+    for (size_t i = 0; i < json_array_size(added); i++)
+        WF_TRY(read_added_token(r, json_array_get(added, i)));
+    WF_TRY(reserve_merges(r, json_array_size(merges)));
+    for (size_t i = 0; i < json_array_size(merges); i++) {
+        const json_t *merge = json_array_get(merges, i);
+        WF_TRY(json_array_size(merge) == 2 ? add_merge(r, text_of(json_array_get(merge, 0)),
+                                                       text_of(json_array_get(merge, 1)))
+                                           : add_merge_line(r, text_of(merge)));
+    }
+    return WEFT_OK;
+}
+
+/* ---- vocab.json and merges.txt ---- */
+
+static weft_status read_merge_lines(reader *r, wf_token_text text) {
+    size_t lines = 1;
+    for (size_t at = 0; at < text.size; at++)
+        lines += strchr("\r\n", text.bytes[at]) != NULL;
+    WF_TRY(reserve_merges(r, lines));
+    for (size_t at = 0; at < text.size;) {
+        const wf_token_text line = {text.bytes + at, strcspn(text.bytes + at, "\r\n")};
+        if (line.size > 0 && strncmp(line.bytes, "#version", strlen("#version")) != 0)
+            WF_TRY(add_merge_line(r, line));
+        at += line.size + 1;
+    }
+    return WEFT_OK;
+}
+
+static weft_status read_older_files(reader *r, const char *folder) {
+    static const char end_of_text[] = "<|endoftext|>";
+    const char *vocabulary = wf_region_format(&r->scratch, "%s/vocab.json", folder);
+    const char *merges = wf_region_format(&r->scratch, "%s/merges.txt", folder);
+    if (!vocabulary || !merges)
+        return WEFT_ERROR_MEMORY;
+    if (access(vocabulary, F_OK) != 0)
+        return wf_fail(WEFT_ERROR_IO, "the folder has neither tokenizer.json nor vocab.json");
+    wf_token_text text;
+    WF_TRY(read_file(r, vocabulary, &text));
+    WF_TRY(parse_json(r, text.bytes, text.size));
+    r->vocabulary = r->root;
+    WF_TRY(read_vocabulary(r, 0));
+    if (json_object_get(r->vocabulary, end_of_text))
+        WF_TRY(add_token(r, end_of_text, json_object_get(r->vocabulary, end_of_text), true));
+    WF_TRY(read_file(r, merges, &text));
+    return read_merge_lines(r, text);
+}
+
+/* ---- Either ---- */
+
+static weft_status read_path(reader *r, const char *path) {
+    struct stat facts;
+    if (path && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
+        const char *inside = wf_region_format(&r->scratch, "%s/tokenizer.json", path);
+        if (!inside)
+            return WEFT_ERROR_MEMORY;
+        if (access(inside, F_OK) != 0)
+            return read_older_files(r, path);
+        path = inside;
+    }
+    wf_token_text text;
+    WF_TRY(read_file(r, path, &text));
+    return read_description(r, text.bytes, text.size);
+}
+
+static weft_status begin(reader *r, const char *name, const weft_tokenizer_options *given) {
+    *r = (reader){.options = WEFT_TOKENIZER_DEFAULTS, .name = name ? name : "tokenizer"};
+    weft_allocator allocator;
+    WF_TRY(WF_READ_OPTIONS(&r->options, given));
+    if (r->options.reserved)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the options' reserved field must be zero");
+    WF_TRY(wf_choose_allocator(&allocator, r->options.allocator, NULL));
+    r->tokenizer = wf_allocate_zeroed(&allocator, 1, sizeof *r->tokenizer);
+    if (!r->tokenizer)
+        return WEFT_ERROR_MEMORY;
+    r->tokenizer->allocator = allocator;
+    r->tokenizer->region.allocator = r->scratch.allocator = &r->tokenizer->allocator;
+    return WEFT_OK;
+}
+
+static weft_tokenizer *finish(reader *r, weft_status status) {
+    weft_tokenizer *tokenizer = r->tokenizer;
+    if (status)
+        wf_fail_within("%s", r->name);
+    if (!tokenizer)
+        return NULL;
+    json_decref(r->root);
+    wf_release(&tokenizer->allocator, r->joined.items);
+    wf_region_release(&r->scratch);
+    if (status) {
+        weft_tokenizer_free(tokenizer);
+        return NULL;
+    }
+    /* An added token may repeat one of the vocabulary, and was then counted twice. */
+    while (!tokenizer->texts[tokenizer->token_count - 1].bytes)
+        tokenizer->token_count--;
+    return tokenizer;
+}
+
+weft_tokenizer *weft_tokenizer_open(const char *path, const weft_tokenizer_options *options) {
+    reader r;
+    const weft_status status = begin(&r, path, options);
+    return finish(&r, status ? status : read_path(&r, path));
+}
+
+weft_tokenizer *weft_tokenizer_from_memory(const void *bytes, size_t size,
+                                           const weft_tokenizer_options *options) {
+    reader r;
+    const weft_status status = begin(&r, "memory", options);
+    return finish(&r, status ? status : read_description(&r, bytes, size));
+}

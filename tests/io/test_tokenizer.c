@@ -1,0 +1,153 @@
+/* On a tiny vocabulary. tests/peers/gpt2.py compares GPT-2's with the transformers library. */
+#include <stdio.h>
+
+#include "io/tokenizer.h"
+#include "support/fixtures.h"
+
+/* Ġ spells a space, and Ã© the two bytes of é. */
+#define VOCABULARY                                                                                    \
+    "{\"a\":0,\"b\":1,\"Ġ\":2,\"Ã\":3,\"©\":4,\"aa\":5,\"ab\":6,\"Ġab\":7,\"Ã©\":8,\"aaaa\":9," \
+    "\"<\":10,\">\":11,\"<|endoftext|>\":12}"
+#define MERGES "[\"a b\",[\"a\",\"a\"],\"Ġ ab\",\"Ã ©\",\"aa aa\"]"
+#define DESCRIPTION(extra, vocabulary, merges)                                                     \
+    "{\"pre_tokenizer\":{\"type\":\"ByteLevel\"}," extra                                           \
+    "\"model\":{\"type\":\"BPE\",\"vocab\":" vocabulary ",\"merges\":" merges "}}"
+
+static const char description[] =
+    DESCRIPTION("\"added_tokens\":[{\"id\":13,\"content\":\"<a>\",\"special\":true},"
+                "{\"id\":14,\"content\":\"<a><a>\",\"special\":true}],",
+                VOCABULARY, MERGES);
+
+static weft_tokenizer *from_text(const char *json, const weft_tokenizer_options *options) {
+    return weft_tokenizer_from_memory(json, strlen(json), options);
+}
+
+static void assert_tokens(const weft_tokenizer *tokenizer, const char *text, const char *expected) {
+    int64_t tokens[32];
+    char listed[128] = "", decoded[64];
+    const int64_t count = weft_tokenize(tokenizer, text, strlen(text), tokens, 32);
+    ck_assert_msg(count >= 0, "%s", weft_last_error());
+    for (int64_t i = 0; i < count; i++)
+        (void)snprintf(listed + strlen(listed), sizeof listed - strlen(listed), "%s%d",
+                       i ? " " : "", (int)tokens[i]);
+    ck_assert_str_eq(listed, expected);
+    ck_assert_int_eq(weft_detokenize(tokenizer, tokens, (size_t)count, decoded, sizeof decoded),
+                     strlen(text));
+    ck_assert_str_eq(decoded, text);
+}
+
+TEST(merges_go_by_rank_and_then_from_the_left) {
+    weft_tokenizer *tokenizer = from_text(description, NULL);
+    ck_assert_int_eq(weft_tokenizer_vocabulary_size(tokenizer), 15);
+    assert_tokens(tokenizer, "", "");
+    assert_tokens(tokenizer, "aab", "0 6");
+    assert_tokens(tokenizer, "aaaaaaa", "9 5 0");
+    assert_tokens(tokenizer, "ab  ab é", "6 2 7 2 8");
+    assert_tokens(tokenizer, "a\xc3", "0 3");
+    weft_tokenizer_free(tokenizer);
+}
+
+TEST(special_tokens_can_stay_text) {
+    weft_tokenizer_options plain = WEFT_TOKENIZER_DEFAULTS;
+    plain.special_tokens = 0;
+    weft_tokenizer *usual = from_text(description, NULL), *strict = from_text(description, &plain);
+    assert_tokens(usual, "a<a>a<a><a>", "0 13 0 14");
+    assert_tokens(strict, "a<a>", "0 10 0 11");
+    weft_tokenizer_free(usual);
+    weft_tokenizer_free(strict);
+}
+
+static const char *const splits[] = {"It|'s| 42|nd|,| we|'ll|'|S| '|s",
+                                     "a|  | b|\n|\n|c| \t|\n|d|  ",
+                                     " |\n|x| ",
+                                     "naïve| 猫です|²٣|🐈!|e|\xcc\x81",
+                                     "a|\xe3\x80\x80|\xc2\xa0|b|\xe2\x80\x8b\x1c",
+                                     "a|\xff\xe3\x80|b|\xe3"};
+
+REPEATED_TEST(text_splits_into_words, WF_LENGTH(splits)) {
+    size_t size = 0, length = 0;
+    for (const char *c = splits[_i]; *c; c++)
+        size += *c != '|';
+    char *text = test_allocate(size, 1), found[128] = ""; /* the text has no terminator */
+    for (const char *c = splits[_i]; *c; c++)
+        if (*c != '|')
+            text[length++] = *c;
+    for (size_t at = 0; at < size; at += length) {
+        length = wf_word_length(text + at, size - at);
+        (void)snprintf(found + strlen(found), sizeof found - strlen(found), "%s%.*s", at ? "|" : "",
+                       (int)length, text + at);
+    }
+    ck_assert_str_eq(found, splits[_i]);
+}
+
+TEST(short_buffers_get_what_fits) {
+    weft_tokenizer *tokenizer = from_text(description, NULL);
+    int64_t tokens[2] = {-1, -1};
+    char text[4];
+    ck_assert_int_eq(weft_tokenize(tokenizer, "ab ab", 5, NULL, 0), 2);
+    ck_assert_int_eq(weft_tokenize(tokenizer, "ab ab", 5, tokens, 1), 2);
+    ck_assert(tokens[0] == 6 && tokens[1] == -1);
+    ck_assert_int_eq(weft_detokenize(tokenizer, (int64_t[]){6, 7}, 2, text, sizeof text), 5);
+    ck_assert_str_eq(text, "ab ");
+    ck_assert_int_eq(weft_detokenize(tokenizer, tokens, 2, text, sizeof text), -1);
+    ASSERT_MESSAGE("token -1 at position 1");
+    ck_assert_int_eq(weft_tokenize(tokenizer, "z", 1, tokens, 2), -1);
+    ASSERT_MESSAGE("lacks the byte 0x7a");
+    weft_tokenizer_free(tokenizer);
+}
+
+static const char *write_older_files(void) {
+    static const char merges[] = "#version: 0.2\r\na b\r\na a\r\nĠ ab";
+    test_write_file("old/vocab.json", VOCABULARY, strlen(VOCABULARY));
+    test_write_file("old/merges.txt", merges, strlen(merges));
+    return test_path("old");
+}
+
+TEST(a_folder_has_either_kind_of_files) {
+    test_write_file("new/tokenizer.json", description, strlen(description));
+    weft_tokenizer *newer = weft_tokenizer_open(test_path("new"), NULL);
+    weft_tokenizer *older = weft_tokenizer_open(write_older_files(), NULL);
+    assert_tokens(newer, "aa ab<a>", "5 7 13");
+    assert_tokens(older, "aa ab<|endoftext|>", "5 7 12");
+    weft_tokenizer_free(newer);
+    weft_tokenizer_free(older);
+    ck_assert_ptr_null(weft_tokenizer_open(test_path(""), NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_IO, "neither tokenizer.json nor vocab.json");
+    ck_assert_ptr_null(weft_tokenizer_open(NULL, NULL));
+}
+
+static const struct {
+    const char *json;
+    weft_status status;
+    const char *message;
+} refusals[] = {
+    {"{\n\"model\":", WEFT_ERROR_FORMAT, "line 2"},
+    {VOCABULARY, WEFT_ERROR_FORMAT, "not a tokenizer.json"},
+    {"{\"model\":{\"type\":\"WordPiece\"}}", WEFT_ERROR_UNSUPPORTED, "not byte-level BPE"},
+    {DESCRIPTION("\"normalizer\":{\"type\":\"NFC\"},", VOCABULARY, MERGES), WEFT_ERROR_UNSUPPORTED,
+     "\"normalizer\""},
+    {DESCRIPTION("", "{}", "[]"), WEFT_ERROR_FORMAT, "no vocabulary"},
+    {DESCRIPTION("", "{\"a\":4000000000}", "[]"), WEFT_ERROR_FORMAT, "bad number"},
+    {DESCRIPTION("", VOCABULARY, "[\"a b\",\"b a\"]"), WEFT_ERROR_FORMAT, "merge 2 needs a token"},
+    {DESCRIPTION("", VOCABULARY, "[7]"), WEFT_ERROR_FORMAT, "merge 1 is not a pair"},
+};
+
+REPEATED_TEST(other_files_are_refused, WF_LENGTH(refusals)) {
+    ck_assert_ptr_null(from_text(refusals[_i].json, NULL));
+    ASSERT_FAILS(weft_last_status(), refusals[_i].status, refusals[_i].message);
+}
+
+static weft_status open_and_encode(const weft_allocator *allocator, void *folder) {
+    weft_tokenizer_options options = WEFT_TOKENIZER_DEFAULTS;
+    options.allocator = allocator;
+    weft_tokenizer *tokenizer =
+        folder ? weft_tokenizer_open(folder, &options) : from_text(description, &options);
+    const bool failed = !tokenizer || weft_tokenize(tokenizer, "ab aaaa", 7, NULL, 0) < 0;
+    weft_tokenizer_free(tokenizer);
+    return failed ? weft_last_status() : WEFT_OK;
+}
+
+TEST(any_allocation_may_fail) {
+    test_each_allocation_failing(open_and_encode, NULL);
+    test_each_allocation_failing(open_and_encode, (void *)write_older_files());
+}
