@@ -83,10 +83,16 @@ typedef struct weft_plan_options {
     int32_t guard_buffers;
     uint64_t disabled_rewrites; /* a sum of weft_rewrite flags, or WEFT_ALL_REWRITES */
     int64_t profile; /* 1 times each node, for weft_profile_table() and weft_profile_trace() */
+    /* 1 keeps only some forward values for the backward pass, and computes the others again: a
+     * much smaller arena for about one more forward pass. */
+    int64_t recompute;
+    /* For debugging: 1 fails a run with WEFT_ERROR_DATA at the first node to produce a NaN or an
+     * infinity, and names it. A mask's infinities pass. Such runs are slow, and may allocate. */
+    int64_t check_finite;
 } weft_plan_options;
 
 #define WEFT_PLAN_DEFAULTS                                                                         \
-    { sizeof(weft_plan_options), 16, 1, 0, 0, 0, 0 }
+    { sizeof(weft_plan_options), 16, 1, 0, 0, 0, 0, 0, 0 }
 
 /* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
  * The graph is not changed. */

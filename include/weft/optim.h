@@ -96,7 +96,8 @@ typedef struct weft_training_options {
      * weights add up to 0 is skipped. */
     int64_t accumulation_steps;
     weft_value *batch_weight;
-    const weft_loss_scaling *loss_scaling; /* NULL: none. It needs a loss */
+    /* It needs a loss. NULL: none, or the defaults after weft_mixed_precision() with f16. */
+    const weft_loss_scaling *loss_scaling;
     /* Optional, and called once, while the optimizer is built: a place to add nodes that change the
      * gradients, to average them over processes, say. Report a failure with weft_op_fail(). */
     weft_status (*transform_gradients)(weft_gradient_transform *transform);

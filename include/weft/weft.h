@@ -25,6 +25,7 @@
 #include <weft/op.h>
 #include <weft/optim.h>
 #include <weft/pooling.h>
+#include <weft/precision.h>
 #include <weft/random.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "exec/profile.h"
+#include "graph/recompute.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 
@@ -78,6 +79,8 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     WF_TRY(status);
     WF_TRY(record_ports(program, binding));
     WF_TRY(wf_optimize(binding, program->results, plan->port_count));
+    if (plan->options.recompute)
+        WF_TRY(wf_recompute(binding, program->results, plan->port_count));
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));

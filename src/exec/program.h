@@ -60,10 +60,11 @@ typedef struct wf_place {
     bool is_needed;  /* a live node reads it, or it is a result */
     bool is_written; /* a variable that a live node updates */
     bool is_external;
-    bool is_fixed;   /* changes only when a variable is written from outside this plan */
-    int32_t results; /* how many results lie in its memory */
-    int32_t step;    /* that computes it, or WF_NONE */
-    int32_t buffer;  /* or WF_NONE */
+    bool is_fixed;    /* changes only when a variable is written from outside this plan */
+    uint8_t findings; /* of the option check_finite, when it was last computed */
+    int32_t results;  /* how many results lie in its memory */
+    int32_t step;     /* that computes it, or WF_NONE */
+    int32_t buffer;   /* or WF_NONE */
 } wf_place;
 
 struct wf_program {

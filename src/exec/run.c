@@ -1,5 +1,6 @@
 /* Running a program. */
 #include "cpu/float_state.h"
+#include "exec/finite.h"
 #include "exec/profile.h"
 #include "graph/node.h"
 
@@ -61,6 +62,15 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
     return WEFT_OK;
 }
 
+/* After a fault, outputs hold anything, and the fault is what the run reports. */
+static weft_status check_step(const wf_program *program, wf_queue *queue,
+                              const weft_compute_context *step) {
+    wf_fault fault;
+    WF_TRY(queue->device->functions->end(queue));
+    WF_TRY(queue->device->functions->finish(queue, &fault));
+    return fault.kind == WF_NO_FAULT ? wf_check_finite(program, step) : WEFT_OK;
+}
+
 /* Waits for each step, so that it can be looked at alone. */
 static weft_status watch_range(const wf_program *program, wf_queue *queue, int32_t begin,
                                int32_t end) {
@@ -71,14 +81,17 @@ static weft_status watch_range(const wf_program *program, wf_queue *queue, int32
         const int64_t start = wf_nanoseconds_now();
         WF_TRY(enqueue_range(program, queue, step, step + 1));
         WF_TRY(device->finish(queue, &fault));
-        if (program->timings && program->steps[step].context.node)
+        const weft_compute_context *context = &program->steps[step].context;
+        if (context->node && program->timings)
             wf_note_time(&program->timings[step], start);
+        if (context->node && program->plan->options.check_finite)
+            WF_TRY(check_step(program, queue, context));
     }
     return WEFT_OK;
 }
 
 static bool is_watched(const wf_program *program) {
-    return program->timings != NULL;
+    return program->timings || program->plan->options.check_finite;
 }
 
 static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,

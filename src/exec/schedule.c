@@ -139,10 +139,12 @@ static weft_status schedule_phase(scheduler *s, phase wanted) {
         const wf_clock everything = s->newest;
         add_step(s, 0, &everything);
     }
+    /* On a stream of their own, repeated nodes could start early, and so would save no memory. */
+    const bool may_branch = wanted == MAIN && !s->program->plan->options.recompute;
     for (size_t id = 0; id < graph->nodes.count; id++) {
         const wf_node *node = graph->nodes.items[id];
         if (phase_of(s->program, node) == wanted && has_work(s->program, node))
-            WF_TRY(schedule_node(s, node, wanted == MAIN));
+            WF_TRY(schedule_node(s, node, may_branch));
     }
     return WEFT_OK;
 }

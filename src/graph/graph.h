@@ -70,6 +70,9 @@ struct wf_node {
     bool is_gradient;     /* autodiff built it, or what it was made from */
     int32_t refreshed_in; /* the last rewrite pass that changed its outputs' layout */
     wf_leaf *leaf;
+    /* Optional, set by infer_shape: how recomputation builds the node again on equal `inputs`,
+     * which it may change. It sets every output that the node has, and may reuse the node's own. */
+    void (*repeat)(const wf_node *node, weft_value **inputs, weft_value **outputs);
 };
 
 typedef WF_LIST(weft_value *) wf_value_list;
@@ -94,7 +97,12 @@ struct weft_graph {
     int32_t nesting;            /* of decompositions, to stop one that never ends */
     const weft_graph *source;   /* of a bound graph: the user's */
     bool builds_gradient;
-    int32_t pass; /* counts rewrite passes from 1 */
+    /* Mixed precision, once it is on: the type of products, and what adds a new node's casts. */
+    weft_dtype precision;
+    void (*convert_inputs)(wf_node *node);
+    bool has_used_f16;
+    bool scales_loss; /* an optimizer does, and so expects gradients to overflow */
+    int32_t pass;     /* counts rewrite passes from 1 */
     weft_status status;
     char message[WF_MESSAGE_BYTES];
 };
@@ -133,6 +141,11 @@ WF_INLINE const weft_shape *wf_shape_of(const weft_value *value) {
 
 WF_INLINE weft_dtype wf_dtype_of(const weft_value *value) {
     return value->tensor.dtype;
+}
+
+/* The type of the parameters of a layer on `x`, and of the targets of a loss. */
+WF_INLINE weft_dtype wf_master_dtype(const weft_value *x) {
+    return x->node->graph->precision ? wf_compute_dtype(wf_dtype_of(x)) : wf_dtype_of(x);
 }
 
 /* The value that owns the memory of `value`. */

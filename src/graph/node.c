@@ -288,8 +288,17 @@ static bool needs_decomposing(const wf_node *node) {
            (node->op->decompose && !binding->has_kernel(binding->device, node));
 }
 
+/* Gradients and decompositions choose their own types. */
+static weft_status mix_precision(wf_node *node) {
+    const weft_graph *graph = node->graph;
+    if (graph->convert_inputs && !graph->builds_gradient && graph->nesting == 0)
+        graph->convert_inputs(node);
+    return weft_graph_status(graph);
+}
+
 static weft_status add_node(wf_node *node, bool specializes, weft_value **outputs) {
     const weft_op *op = node->op;
+    WF_TRY(mix_precision(node));
     WF_TRY(infer(node));
     if (node->graph->binding) {
         if (specializes && op->specialize) {

@@ -31,10 +31,10 @@ weft_value *weft_nn_linear(weft_graph *graph, const char *name, weft_value *x, i
     const double bound = 1 / sqrt((double)inputs);
     const weft_initializer usual = weft_init_uniform(-bound, bound);
     weft_value *weight =
-        weft_parameter(graph, "weight", wf_dtype_of(x), WEFT_SHAPE(outputs, inputs),
+        weft_parameter(graph, "weight", wf_master_dtype(x), WEFT_SHAPE(outputs, inputs),
                        options.weight_initializer ? *options.weight_initializer : usual);
     weft_value *bias =
-        options.bias ? weft_parameter(graph, "bias", wf_dtype_of(x), WEFT_SHAPE(outputs),
+        options.bias ? weft_parameter(graph, "bias", wf_master_dtype(x), WEFT_SHAPE(outputs),
                                       options.bias_initializer ? *options.bias_initializer : usual)
                      : NULL;
     weft_value *y = weft_linear(graph, x, weight, bias);

@@ -19,7 +19,11 @@ typedef struct builder {
 } builder;
 
 static weft_status read_loss_scaling(builder *b) {
-    weft_loss_scaling scaling = WEFT_LOSS_SCALING_DEFAULTS;
+    static const weft_loss_scaling usual = WEFT_LOSS_SCALING_DEFAULTS;
+    if (!b->training.loss_scaling && b->graph->has_used_f16 && b->training.gradients.count == 0)
+        b->training.loss_scaling = &usual;
+    b->graph->scales_loss |= b->training.loss_scaling != NULL;
+    weft_loss_scaling scaling = usual;
     WF_TRY(WF_READ_OPTIONS(&scaling, b->training.loss_scaling));
     WF_TRY(WF_CHECK_RANGE(scaling, initial_scale, FLT_MIN, FLT_MAX, "a positive f32"));
     WF_TRY(WF_CHECK_AT_LEAST_ONE(scaling, growth_factor));

@@ -62,7 +62,7 @@ static weft_value *parameter(weft_graph *g, const network *n, const char *stem, 
 }
 
 static weft_value *one_direction(weft_graph *g, const network *n, int64_t index, weft_value *x) {
-    const weft_dtype dtype = weft_value_dtype(x);
+    const weft_dtype dtype = x ? wf_master_dtype(x) : WEFT_NO_DTYPE;
     const int64_t rows = wf_gate_count(n->kind) * n->width, features = weft_value_shape(x).dims[2];
     wf_recurrence layer = {n->kind, index % n->directions != 0, .lengths = n->options.lengths};
     layer.input_weight = parameter(g, n, "weight_ih", index, dtype, WEFT_SHAPE(rows, features));

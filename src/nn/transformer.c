@@ -39,7 +39,7 @@ static weft_status check_attention(weft_value *const x[OPERANDS], int64_t heads,
 static weft_value *projection_weight(weft_graph *graph, const char *name, int64_t outputs,
                                      const weft_value *x, const weft_multihead_options *options) {
     const weft_shape shape = WEFT_SHAPE(outputs, width_of(x));
-    return weft_parameter(graph, name, wf_dtype_of(x), shape,
+    return weft_parameter(graph, name, wf_master_dtype(x), shape,
                           options->input_initializer ? *options->input_initializer
                                                      : weft_init_xavier_uniform(shape, 1));
 }
@@ -56,7 +56,7 @@ static void project(weft_graph *graph, weft_value *x[OPERANDS],
         for (int i = 0; i < OPERANDS; i++)
             weights[i] = projection_weight(graph, names[i], width, x[i], options);
     if (options->bias)
-        bias = weft_parameter(graph, "in_proj_bias", wf_dtype_of(x[QUERY]),
+        bias = weft_parameter(graph, "in_proj_bias", wf_master_dtype(x[QUERY]),
                               WEFT_SHAPE(OPERANDS * width), weft_init_fill(0));
 
     if (x[KEY] == x[QUERY] && x[VALUE] == x[QUERY]) { /* one product serves all three */

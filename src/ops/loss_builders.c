@@ -31,7 +31,7 @@ static weft_status check_prediction(const weft_value *prediction, weft_loss_redu
 }
 
 static weft_status check_target(const weft_value *prediction, const weft_value *target) {
-    if (wf_dtype_of(prediction) != wf_dtype_of(target))
+    if (wf_master_dtype(prediction) != wf_master_dtype(target))
         return wf_fail(WEFT_ERROR_DTYPE, "the prediction is %s, but the target is %s",
                        weft_dtype_name(wf_dtype_of(prediction)),
                        weft_dtype_name(wf_dtype_of(target)));

@@ -85,6 +85,17 @@ static weft_status infer_running(weft_infer_context *context) {
     return WEFT_OK;
 }
 
+/* From the statistics that the node has measured, with no reduction. */
+static void repeat_forward(const wf_node *node, weft_value **inputs, weft_value **outputs) {
+    wf_norm_attributes attributes = *(const wf_norm_attributes *)node->attributes;
+    attributes.held = WF_HELD_ALWAYS;
+    if (!inputs[WF_NORM_STATISTICS])
+        inputs[WF_NORM_STATISTICS] = node->outputs[WF_NORM_MEASURED];
+    wf_apply_as_is(node->graph, node->op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes,
+                   outputs);
+    outputs[WF_NORM_MEASURED] = node->outputs[WF_NORM_MEASURED];
+}
+
 static weft_status infer_forward(weft_infer_context *context) {
     WF_TRY(infer_shared(context, false));
     WF_TRY(infer_running(context));
@@ -92,6 +103,7 @@ static weft_status infer_forward(weft_infer_context *context) {
     if (!context->inputs[WF_NORM_STATISTICS])
         WF_TRY(weft_infer_output(context, WF_NORM_MEASURED, wf_compute_dtype(wf_dtype_of(x)),
                                  wf_norm_statistics_shape(context->attributes, wf_shape_of(x))));
+    context->node->repeat = repeat_forward;
     weft_infer_in_place(context, WF_NORM_Y, WF_NORM_X);
     if (context->inputs[WF_NORM_ADDEND]) {
         WF_TRY(weft_infer_output(context, WF_NORM_SUM, wf_dtype_of(x), *wf_shape_of(x)));
