@@ -21,5 +21,7 @@ if(WEFT_TESTS)
   if(NOT CMAKE_CROSSCOMPILING)
     add_test(NAME examples/char_gpt
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_char_gpt $<TARGET_FILE:char_gpt>)
+    add_test(NAME examples/tabular
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_tabular $<TARGET_FILE:tabular>)
   endif()
 endif()
