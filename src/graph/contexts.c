@@ -95,7 +95,10 @@ void wf_infer_persistent(weft_infer_context *context, int output) {
     weft_value *value = declared_output(context, output);
     if (!value || !context->bound)
         return;
-    value->persistent_name = wf_state_name(context->node->graph, "state");
+    /* The name must be the same for every shape, however often a node is inferred for one. */
+    weft_graph *graph = context->node->graph;
+    value->persistent_name =
+        wf_region_format(&graph->region, "%d.%d", graph->binding->source->id, output);
     if (!value->persistent_name)
         context->status = WEFT_ERROR_MEMORY;
 }

@@ -27,7 +27,8 @@ void wf_infer_view(weft_infer_context *context, int output, int input, const int
                    int64_t offset);
 
 /* The plan owns this output's memory, and keeps it from run to run: compute finds there what it
- * left, or zeros in the first run and whenever the shape has changed. */
+ * left, or zeros in the first run and whenever the shape has changed. It is known by the user's
+ * node, so a rewrite may turn that into only one node that calls this. */
 void wf_infer_persistent(weft_infer_context *context, int output);
 
 /* Makes output 0 an update. For ops that declare WEFT_USE_UPDATE. */

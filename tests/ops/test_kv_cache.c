@@ -47,6 +47,16 @@ REPEATED_TEST(rows_stay_while_the_number_of_new_ones_changes, 2) {
     close_rig(&r);
 }
 
+TEST(rows_stay_when_only_one_shape_needs_a_dense_copy) {
+    rig r = open_rig(NULL, false);
+    r.cache = weft_kv_cache(r.g, weft_flip(r.g, r.x, 1), 1, 4, r.position);
+    r.plan = weft_compile(r.executor, WEFT_INFER, WEFT_VALUES(r.cache), NULL);
+    ASSERT_OK(store(&r, 0, ROW(1, 2)));
+    ASSERT_OK(store(&r, 2, ROW(3)));
+    ASSERT_ELEMENTS(test_fetch(r.plan, r.cache), 0, 2, 1, 3, 0);
+    close_rig(&r);
+}
+
 TEST(another_plan_or_batch_size_starts_from_zeros) {
     const rig r = open_rig(NULL, false);
     rig other = r;
