@@ -108,12 +108,8 @@ static bool load_weights(const job *j) {
     return weft_load(j->executor, path, &options) == WEFT_OK || library_failure();
 }
 
-static bool open_model(job *j) {
-    if (!read_config(j))
-        return false;
-    j->tokenizer = weft_tokenizer_open(j->folder, NULL);
-    if (!j->tokenizer)
-        return library_failure();
+static bool open_model(job *j, sequence prompt) {
+    j->config.cache_capacity = prompt.count + j->new_tokens;
     weft_graph *g = j->g = weft_graph_new();
     j->tokens = weft_input(g, "tokens", WEFT_I64, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
     j->position = weft_input(g, "position", WEFT_I64, WEFT_SCALAR_SHAPE);
@@ -232,7 +228,10 @@ static bool generate(const job *j, sequence prompt) {
     return true;
 }
 
-static bool read_prompt(const job *j, sequence *prompt) {
+static bool read_prompt(job *j, sequence *prompt) {
+    j->tokenizer = weft_tokenizer_open(j->folder, NULL);
+    if (!j->tokenizer)
+        return library_failure();
     if (!tokenize(j, j->prompt, strlen(j->prompt), prompt))
         return false;
     if (prompt->count == 0) /* GPT-2 saw this token before each document */
@@ -271,7 +270,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     sequence prompt = {0};
-    const bool succeeded = open_model(&j) && read_prompt(&j, &prompt) &&
+    const bool succeeded = read_config(&j) && read_prompt(&j, &prompt) && open_model(&j, prompt) &&
                            (!t->text || fine_tune(&j)) && (!t->save_path || save_weights(&j)) &&
                            (!j.logits_path || write_logits(&j, prompt)) && generate(&j, prompt);
     free(prompt.tokens);

@@ -29,7 +29,7 @@ static weft_value *attend(weft_graph *g, const gpt2_config *c, weft_value *x,
         /* With heads first, each head's part of the cache is one stretch of memory. */
         parts[i] = weft_transpose(g, parts[i], 1, 2);
         if (position && i != QUERY)
-            parts[i] = weft_kv_cache(g, parts[i], 2, c->context, position);
+            parts[i] = weft_kv_cache(g, parts[i], 2, c->cache_capacity, position);
     }
     weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
     options.causal = 1;

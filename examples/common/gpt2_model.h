@@ -8,6 +8,7 @@ typedef struct gpt2_config {
     int64_t vocabulary, context, width, hidden, heads, blocks;
     double epsilon;
     double dropout; /* in training */
+    int64_t cache_capacity;
 } gpt2_config;
 
 /* From tokens [batch, sequence] to features [batch, sequence, width]. With a `position`, that of

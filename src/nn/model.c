@@ -1,10 +1,10 @@
 /* Looking at a whole model: picking parameters by name, and the summary. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include <weft/nn.h>
 
+#include "base/writer.h"
 #include "graph/graph.h"
 
 static bool is_within(const char *name, const char *scope) {
@@ -40,20 +40,9 @@ weft_values weft_parameters_in(weft_graph *graph, const char *scope) {
 }
 
 typedef struct summary {
-    char *text;
-    size_t capacity, length;
+    wf_writer out;
     int name_columns, shape_columns;
 } summary;
-
-static void print(summary *s, const char *format, ...) WF_PRINTF(2);
-static void print(summary *s, const char *format, ...) {
-    const bool has_room = s->length < s->capacity;
-    va_list arguments;
-    va_start(arguments, format);
-    s->length += (size_t)vsnprintf(has_room ? s->text + s->length : NULL,
-                                   has_room ? s->capacity - s->length : 0, format, arguments);
-    va_end(arguments);
-}
 
 static bool is_part_of_model(const weft_value *variable) {
     return weft_value_role(variable) == WEFT_PARAMETER || weft_value_role(variable) == WEFT_BUFFER;
@@ -67,21 +56,21 @@ static int character_count(const char *text) {
 }
 
 static void print_variable(summary *s, const weft_value *variable) {
-    print(s, "%s%*s  %-4s  %-*s  %10" PRId64 "%s", variable->name,
-          s->name_columns - character_count(variable->name), "",
-          weft_dtype_name(wf_dtype_of(variable)), s->shape_columns,
-          WF_SHAPE_TEXT(wf_shape_of(variable)), wf_count(wf_shape_of(variable)),
-          weft_value_role(variable) == WEFT_BUFFER ? "  buffer" : "");
+    wf_write(&s->out, "%s%*s  %-4s  %-*s  %10" PRId64 "%s", variable->name,
+             s->name_columns - character_count(variable->name), "",
+             weft_dtype_name(wf_dtype_of(variable)), s->shape_columns,
+             WF_SHAPE_TEXT(wf_shape_of(variable)), wf_count(wf_shape_of(variable)),
+             weft_value_role(variable) == WEFT_BUFFER ? "  buffer" : "");
     for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next)
-        print(s, "  also %s", alias->name);
-    print(s, "\n");
+        wf_write(&s->out, "  also %s", alias->name);
+    wf_write(&s->out, "\n");
 }
 
 int64_t weft_model_summary(const weft_graph *graph, char *text, size_t capacity) {
     if (weft_graph_status(graph))
         return -1;
     const weft_values variables = weft_graph_variables(graph);
-    summary s = {text, text ? capacity : 0, 0, (int)strlen("name"), (int)strlen("shape")};
+    summary s = {wf_writer_on(text, capacity), (int)strlen("name"), (int)strlen("shape")};
     for (size_t i = 0; i < variables.count; i++) {
         const weft_value *variable = variables.items[i];
         if (!is_part_of_model(variable))
@@ -90,7 +79,8 @@ int64_t weft_model_summary(const weft_graph *graph, char *text, size_t capacity)
         s.shape_columns =
             (int)wf_max(s.shape_columns, character_count(WF_SHAPE_TEXT(wf_shape_of(variable))));
     }
-    print(&s, "%-*s  type  %-*s    elements\n", s.name_columns, "name", s.shape_columns, "shape");
+    wf_write(&s.out, "%-*s  type  %-*s    elements\n", s.name_columns, "name", s.shape_columns,
+             "shape");
     uint64_t elements[WEFT_BUFFER + 1] = {0}, bytes = 0;
     for (size_t i = 0; i < variables.count; i++) {
         const weft_value *variable = variables.items[i];
@@ -100,7 +90,7 @@ int64_t weft_model_summary(const weft_graph *graph, char *text, size_t capacity)
         elements[weft_value_role(variable)] += (uint64_t)wf_count(wf_shape_of(variable));
         bytes += (uint64_t)wf_tensor_bytes(&variable->tensor);
     }
-    print(&s, "%" PRIu64 " parameters, %" PRIu64 " buffer elements, %" PRIu64 " bytes\n",
-          elements[WEFT_PARAMETER], elements[WEFT_BUFFER], bytes);
-    return (int64_t)s.length;
+    wf_write(&s.out, "%" PRIu64 " parameters, %" PRIu64 " buffer elements, %" PRIu64 " bytes\n",
+             elements[WEFT_PARAMETER], elements[WEFT_BUFFER], bytes);
+    return (int64_t)s.out.length;
 }
