@@ -117,7 +117,8 @@ def chart(speedups: dict[str, float]) -> str:
 
 
 def compare_workloads(runners: Runners) -> str:
-    times = runners.alternate({runner: list(TARGETS) for runner in ("Weft", *PEERS)})
+    peers = PEERS[:1] if runners.args.eager_only else PEERS
+    times = runners.alternate({runner: list(TARGETS) for runner in ("Weft", *peers)})
     rows, speedups = [], {}
     for name, target in TARGETS.items():
         by_runner = times[name]
@@ -216,6 +217,7 @@ def main() -> None:
     parser.add_argument("--build", default="build", help="Weft's CMake build folder")
     parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--jax", help="a Python that has JAX and Optax; without it JAX is left out")
+    parser.add_argument("--eager-only", action="store_true", help="no peer that must compile")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,6 +1,6 @@
 """Loads what the Fashion-MNIST examples saved into PyTorch modules, and compares the logits.
 
-Usage: python tests/peers/fashion.py BUILD/libweft.so fashion_mlp.safetensors fashion_cnn.safetensors
+Usage: python tests/peers/fashion.py BUILD/libweft.so SAVED_MODEL...
 
 It also checks that an image scores the same alone as in a batch.
 """

@@ -115,6 +115,10 @@ def size_of_dx(case: Case) -> float:
 
 def error(case: Case, results: list[Array], exact: list[Array]) -> float:
     sizes = [np.abs(each).max() for each in exact]
+    if np.ptp(case.x) == 0 and case.kind != "rms":
+        # 16 bits can round the spread away; dscale is then exactly zero,
+        # where even float64 PyTorch leaves its rounding noise.
+        exact = [*exact[:2], 0 * exact[2], exact[3]]
     sizes[1] = max(size_of_dx(case), sizes[1] if ROUNDING[case.dtype] else 0)
     errors = [
         np.abs(a - b).max() / max(size, 1e-30)
