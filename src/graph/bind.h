@@ -36,6 +36,7 @@ typedef struct wf_binding {
     struct wf_kept *kept;  /* updates that ops added, newest first */
     const wf_node *source; /* the user's node that is being rebuilt */
     int32_t source_states; /* how many names of state it has taken */
+    bool rewritten;        /* the present rewrite pass has replaced a value */
 } wf_binding;
 
 typedef struct wf_kept {

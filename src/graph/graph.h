@@ -32,6 +32,7 @@ struct weft_value {
     /* For rewrite passes: the live nodes and results that read it, and how many of those nodes the
      * pass has kept so far. The counts may be too high, so no result may rest on them. */
     int32_t readers, readers_so_far;
+    const wf_node *reader; /* one of them, or NULL */
     weft_value *replacement;
 };
 

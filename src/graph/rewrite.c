@@ -5,7 +5,7 @@
 #include "graph/node.h"
 #include "graph/signature.h"
 
-enum { MOST_PASSES = 6 };
+enum { MOST_PASSES = 12 };
 
 typedef struct pass {
     wf_binding *binding;
@@ -13,7 +13,6 @@ typedef struct pass {
     void *argument;
     wf_node **seen; /* a hash table of the nodes kept so far, or NULL for no merging */
     size_t seen_mask;
-    bool changed;
 } pass;
 
 bool wf_rewrite_enabled(const weft_rewrite_context *context, weft_rewrite rewrite) {
@@ -31,12 +30,31 @@ static weft_value *latest(weft_value *value) {
     return value;
 }
 
-void wf_replace_later_reads(weft_value *earlier, weft_value *with) {
+bool wf_apply_fused(weft_graph *graph, const weft_op *op, weft_values inputs,
+                    const void *attributes, weft_value **outputs) {
+    const weft_value *first = wf_apply_as_is(graph, op, inputs, attributes, outputs);
+    return first && first->node->op == op && wf_device_computes(first);
+}
+
+void wf_replace_later_reads(weft_value *value, weft_value *with) {
     with = latest(with);
-    if (earlier == with)
+    if (value == with)
         return;
-    earlier->replacement = with;
-    with->readers += earlier->readers - earlier->readers_so_far;
+    value->replacement = with;
+    with->readers += value->readers - value->readers_so_far;
+    value->node->graph->binding->rewritten = true;
+}
+
+const wf_node *wf_sole_reader(const weft_value *value) {
+    const wf_node *reader = value->readers == 1 && !value->readers_so_far ? value->reader : NULL;
+    return reader && reader->outputs[0] && !reader->outputs[0]->replacement ? reader : NULL;
+}
+
+weft_value *wf_other_operand(const wf_node *reader, const weft_value *value) {
+    weft_value *other = latest(reader->inputs[reader->inputs[0] == value]);
+    const weft_graph *graph = reader->graph;
+    const size_t id = (size_t)other->node->id;
+    return id < graph->nodes.count && graph->nodes.items[id] == other->node ? other : NULL;
 }
 
 /* Dead nodes in `nodes` become NULL. */
@@ -48,6 +66,7 @@ static void count_readers(const wf_binding *binding, wf_node **nodes, size_t nod
             if (value) {
                 value->readers = value->readers_so_far = 0;
                 value->replacement = value->dense_copy = NULL;
+                value->reader = NULL;
             }
         }
     }
@@ -61,9 +80,12 @@ static void count_readers(const wf_binding *binding, wf_node **nodes, size_t nod
         bool is_live = false;
         for (int i = 0; i < node->op->output_count; i++)
             is_live = is_live || (node->outputs[i] && node->outputs[i]->readers);
-        for (int i = 0; is_live && i < node->input_count; i++)
-            if (wf_reads_input(node, i))
+        for (int i = 0; is_live && i < node->input_count; i++) {
+            if (wf_reads_input(node, i)) {
                 node->inputs[i]->readers++;
+                node->inputs[i]->reader = node;
+            }
+        }
         if (!is_live)
             nodes[id] = NULL;
     }
@@ -100,10 +122,26 @@ static void note_reads(const wf_node *node) {
             node->inputs[i]->readers_so_far++;
 }
 
-static weft_status keep(wf_node *node, bool inputs_changed) {
+/* Nodes that were added from `first` on read values that the counts do not know them to. */
+static void count_new_reads(const weft_graph *graph, size_t first) {
+    for (size_t id = first; id < graph->nodes.count; id++) {
+        const wf_node *node = graph->nodes.items[id];
+        note_reads(node);
+        for (int i = 0; i < node->input_count; i++)
+            if (wf_reads_input(node, i))
+                node->inputs[i]->readers++;
+    }
+}
+
+static weft_status refresh(wf_node *node) {
+    const size_t first_new = node->graph->nodes.count;
+    WF_TRY(wf_node_refresh(node));
+    count_new_reads(node->graph, first_new);
+    return WEFT_OK;
+}
+
+static weft_status keep(wf_node *node) {
     note_reads(node);
-    if (inputs_changed)
-        WF_TRY(wf_node_refresh(node));
     node->id = (int32_t)node->graph->nodes.count;
     return WF_APPEND(&node->graph->allocator, &node->graph->nodes, node);
 }
@@ -112,7 +150,11 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
     weft_graph *graph = node->graph;
     graph->blame = p->binding->source = node->blame;
     graph->builds_gradient = node->is_gradient;
-    const bool inputs_changed = update_inputs(node) || wf_has_refreshed_input(node);
+    /* An earlier node has taken this one in. */
+    if (node->op->output_count == 1 && node->outputs[0]->replacement)
+        return WEFT_OK;
+    if (update_inputs(node) || wf_has_refreshed_input(node))
+        WF_TRY(refresh(node));
     weft_rewrite_context context = {graph,        node, node->attributes, node->input_count,
                                     node->inputs, {0},  p->binding->mode};
     const size_t first_new = graph->nodes.count;
@@ -122,17 +164,15 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
     if (!wf_sets_any_output(&context)) {
         const wf_node *twin = find_twin(p, node);
         if (!twin)
-            return keep(node, inputs_changed);
+            return keep(node);
         replacements = twin->outputs;
     } else if (wf_check_replacements(node, replacements)) {
         return wf_fail_at(node);
     }
-    for (size_t id = first_new; id < graph->nodes.count; id++)
-        note_reads(graph->nodes.items[id]);
+    count_new_reads(graph, first_new);
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i])
             wf_replace_later_reads(node->outputs[i], replacements[i]);
-    p->changed = true;
     return WEFT_OK;
 }
 
@@ -163,13 +203,22 @@ weft_status wf_rewrite_pass(wf_binding *binding, weft_value **results, size_t co
 
 static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
     (void)argument;
+    /* Views that undo each other would hide from a node what it reads. */
+    const weft_value *view = context->node->outputs[0];
+    if (context->node->op->output_count == 1 && view->base && view->offset == 0 &&
+        wf_layouts_equal(&view->tensor, &view->base->tensor) &&
+        wf_rewrite_enabled(context, WEFT_REWRITE_COMMON_SUBEXPRESSIONS)) {
+        context->outputs[0] = view->base;
+        return WEFT_OK;
+    }
     return context->node->op->fuse ? context->node->op->fuse(context) : WEFT_OK;
 }
 
 weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count) {
     const weft_graph *graph = binding->graph;
-    pass p = {binding, offer_to_op, .changed = true};
-    for (int passes = 0; p.changed && passes < MOST_PASSES; passes++) {
+    pass p = {binding, offer_to_op, .argument = NULL};
+    binding->rewritten = true;
+    for (int passes = 0; binding->rewritten && passes < MOST_PASSES; passes++) {
         if (!(binding->disabled_rewrites & WEFT_REWRITE_COMMON_SUBEXPRESSIONS)) {
             while (p.seen_mask < 2 * graph->nodes.count)
                 p.seen_mask = 2 * p.seen_mask + 1;
@@ -177,7 +226,7 @@ weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count)
             if (!p.seen)
                 return WEFT_ERROR_MEMORY;
         }
-        p.changed = false;
+        binding->rewritten = false;
         const weft_status status = run_pass(&p, results, count);
         wf_release(&graph->allocator, p.seen);
         p.seen = NULL;

@@ -23,8 +23,19 @@ bool wf_rewrite_enabled(const weft_rewrite_context *context, weft_rewrite rewrit
 /* Whether the device has a kernel for the node of `value`, as a rewrite's result must. */
 bool wf_device_computes(const weft_value *value);
 
-/* For fuse, when a new node also gives an earlier value: nodes from here on read `with` instead.
- * The earlier node still runs if `earlier->readers_so_far` counts any node that stays. */
-void wf_replace_later_reads(weft_value *earlier, weft_value *with);
+/* Adds a node as wf_apply_as_is() does. False if the device has no kernel for it: nothing then
+ * reads what was added, so it never runs. */
+bool wf_apply_fused(weft_graph *graph, const weft_op *op, weft_values inputs,
+                    const void *attributes, weft_value **outputs);
+
+/* For fuse, when a new node also gives another value: nodes from here on read `with` instead.
+ * The other value's node still runs if `value->readers_so_far` counts any node that stays. */
+void wf_replace_later_reads(weft_value *value, weft_value *with);
+
+/* For fuse to look ahead: the node still to come that alone reads `value`, or NULL. */
+const wf_node *wf_sole_reader(const weft_value *value);
+
+/* Of such a reader's two inputs, the one that is not `value`: NULL if it is yet to be computed. */
+weft_value *wf_other_operand(const wf_node *reader, const weft_value *value);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <weft/autodiff.h>
 
-#include "graph/op.h"
+#include "graph/permute.h"
 
 static weft_status check_alike(const weft_value *given, const weft_value *expected) {
     const bool same_dtype = wf_dtype_of(given) == wf_dtype_of(expected);
@@ -109,6 +109,13 @@ static weft_status compute_accumulate(weft_compute_context *context) {
                                     context->inputs[1]);
 }
 
+static weft_status keep_layout(weft_rewrite_context *context) {
+    weft_ints order;
+    return wf_choose_order(context, wf_shape_of(context->inputs[0])->rank, &order)
+               ? wf_rebuild_in_order(context, &order, NULL)
+               : WEFT_OK;
+}
+
 const weft_op wf_accumulate_op = {.size = sizeof(weft_op),
                                   .name = "accumulate",
                                   .min_inputs = 2,
@@ -117,7 +124,8 @@ const weft_op wf_accumulate_op = {.size = sizeof(weft_op),
                                   .flags = WF_OP_ANY_DEVICE,
                                   .infer_shape = infer_accumulate,
                                   .gradient = pass_gradient_on,
-                                  .compute = compute_accumulate};
+                                  .compute = compute_accumulate,
+                                  .specialize = keep_layout};
 
 weft_value *wf_accumulate(weft_graph *graph, weft_value *a, weft_value *b) {
     return weft_apply(graph, &wf_accumulate_op, WEFT_VALUES(a, b), NULL, NULL);

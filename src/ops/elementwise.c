@@ -4,8 +4,11 @@
 #include <math.h>
 
 #include <weft/elementwise.h>
+#include <weft/layout.h>
 
 #include "cpu/elementwise.h"
+#include "graph/permute.h"
+#include "graph/structural.h"
 #include "ops/registry.h"
 
 /* ---- Types and shapes ---- */
@@ -144,6 +147,41 @@ static weft_status specialize_power(weft_rewrite_context *context) {
     return weft_graph_status(context->graph);
 }
 
+/* An operand with all the axes of the result, in that order. One that then has to be read across
+ * its layout is copied, since the copy transposes whole tiles. */
+static weft_value *operand_in_order(const weft_rewrite_context *context, weft_value *operand,
+                                    const weft_ints *order) {
+    weft_graph *graph = context->graph;
+    if (wf_shape_of(operand)->rank == 0)
+        return operand;
+    const bool was_dense = wf_is_dense(&operand->tensor);
+    while (operand && wf_shape_of(operand)->rank < order->count)
+        operand = weft_unsqueeze(graph, operand, 0);
+    operand = wf_permute(graph, operand, order);
+    return operand && was_dense && !wf_is_dense(&operand->tensor) ? wf_copy(graph, operand)
+                                                                  : operand;
+}
+
+static weft_status specialize(weft_rewrite_context *context) {
+    if (wf_function_row_of(context->node)->function == WF_FN_POW_SCALAR)
+        WF_TRY(specialize_power(context));
+    weft_ints order;
+    /* A division by zero is reported by its position, which must be the one that the user knows. */
+    const weft_tensor *result = &context->node->outputs[0]->tensor;
+    if (context->outputs[0] ||
+        ((wf_function_row_of(context->node)->traits & WF_DIVIDES) && !wf_is_float(result->dtype)) ||
+        !wf_choose_order(context, result->shape.rank, &order))
+        return WEFT_OK;
+    weft_value *operands[WF_MAX_OPERANDS];
+    for (int i = 0; i < context->input_count; i++)
+        operands[i] = operand_in_order(context, context->inputs[i], &order);
+    weft_value *permuted = wf_apply_as_is(context->graph, context->node->op,
+                                          (weft_values){operands, (size_t)context->input_count},
+                                          context->attributes, NULL);
+    context->outputs[0] = wf_unpermute(context->graph, permuted, &order);
+    return WEFT_OK;
+}
+
 /* ---- The ops ---- */
 
 static const weft_attribute cast_attributes[] = {WEFT_ATTRIBUTE(wf_cast_attributes, dtype), {0}};
@@ -159,11 +197,10 @@ static const weft_attribute two_bounds[] = {
                   : (parameters) == 1      ? one_number                                            \
                                            : NULL,                                                      \
     .user_data = (void *)&wf_function_rows[function], .infer_shape = infer_shape,                  \
-    .compute = compute
+    .compute = compute, .specialize = specialize
 
 #define FORWARD_OP(id, name, operands, parameters, traits)                                         \
-    {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters), .gradient = wf_elementwise_gradient,  \
-     .specialize = WF_FN_##id == WF_FN_POW_SCALAR ? specialize_power : NULL},
+    {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters), .gradient = wf_elementwise_gradient},
 
 #define BACKWARD_OP(id, name, operands, parameters, traits)                                        \
     {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters),                                       \

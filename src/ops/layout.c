@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 
 #include "base/loop.h"
+#include "graph/permute.h"
 #include "ops/registry.h"
 
 /* A rank that is out of range survives, for wf_check_ints() to refuse. */
@@ -194,56 +195,8 @@ weft_value *weft_reshape_like(weft_graph *graph, weft_value *x, weft_value *like
 
 /* ---- Permuting ---- */
 
-typedef struct permute_attributes {
-    weft_ints order;
-} permute_attributes;
-
-static weft_status infer_permute(weft_infer_context *context) {
-    const weft_ints *order = &((const permute_attributes *)context->attributes)->order;
-    const weft_tensor *x = &context->inputs[0]->tensor;
-    if (order->count != x->shape.rank)
-        return wf_fail(WEFT_ERROR_SHAPE, "cannot order the axes of %s by a list of %" PRId64,
-                       WF_SHAPE_TEXT(&x->shape), order->count);
-    weft_shape shape = x->shape;
-    int64_t strides[WEFT_MAX_RANK] = {0};
-    bool taken[WEFT_MAX_RANK] = {0};
-    for (int64_t i = 0; i < shape.rank; i++) {
-        int64_t axis;
-        WF_TRY(wf_resolve_axis(order->items[i], shape.rank, &axis));
-        if (taken[axis])
-            return wf_fail(WEFT_ERROR_SHAPE, "axis %" PRId64 " is repeated", axis);
-        taken[axis] = true;
-        shape.dims[i] = x->shape.dims[axis];
-        strides[i] = x->strides[axis];
-    }
-    WF_TRY(weft_infer_output(context, 0, x->dtype, shape));
-    weft_infer_use(context, 0, WEFT_USE_STRIDED);
-    wf_infer_view(context, 0, 0, strides, 0);
-    return WEFT_OK;
-}
-
-static weft_status permute_gradient(weft_gradient_context *context) {
-    const weft_ints *order = &((const permute_attributes *)context->attributes)->order;
-    weft_ints inverse = {order->count, {0}};
-    for (int64_t i = 0; i < order->count; i++)
-        inverse.items[(order->items[i] + order->count) % order->count] = i;
-    return wf_pass_back(context, weft_permute(context->graph, context->upstream[0], inverse));
-}
-
-static const weft_op permute_op = {
-    .size = sizeof(weft_op),
-    .name = "permute",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(permute_attributes, order), {0}},
-    .infer_shape = infer_permute,
-    .gradient = permute_gradient,
-};
-
 weft_value *weft_permute(weft_graph *graph, weft_value *x, weft_ints order) {
-    const permute_attributes attributes = {order};
-    return weft_apply(graph, &permute_op, WEFT_VALUES(x), &attributes, NULL);
+    return weft_apply(graph, &wf_permute_op, WEFT_VALUES(x), &order, NULL);
 }
 
 weft_value *weft_transpose(weft_graph *graph, weft_value *x, int64_t first, int64_t second) {
@@ -367,7 +320,7 @@ weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repeats) {
 }
 
 const weft_op *const wf_layout_ops[] = {&reshape_op,           &reshape_like_op,
-                                        &permute_op,           &expand_op,
+                                        &wf_permute_op,        &expand_op,
                                         &broadcast_like_op,    &wf_slice_op,
                                         &wf_slice_backward_op, &wf_select_op,
                                         &wf_split_op,          &wf_concat_op,

@@ -1,6 +1,7 @@
 /* Joining values along an axis. */
 #include <inttypes.h>
 
+#include "graph/permute.h"
 #include "ops/layout.h"
 
 /* Keeps the work of merging a long chain of concatenations linear in its length. */
@@ -87,6 +88,12 @@ static weft_status specialize_concat(weft_rewrite_context *context) {
         return wf_replace_with(context, context->inputs[0]);
     weft_graph *graph = context->graph;
     const int64_t axis = axis_of(context->node);
+    weft_ints order;
+    /* Only images gain from keeping their layout: a join is a copy in any case. */
+    if (wf_choose_order(context, wf_shape_of(context->inputs[0])->rank, &order) &&
+        order.count == 4 && order.items[3] == 1)
+        return wf_rebuild_in_order(context, &order,
+                                   &(concat_attributes){wf_place_in_order(&order, axis)});
     size_t count = 0;
     for (int i = 0; i < context->input_count; i++)
         count += pieces_of(&context->inputs[i], axis).count;

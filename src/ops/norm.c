@@ -162,7 +162,7 @@ static weft_status remember(weft_rewrite_context *context, const wf_norm_attribu
 }
 
 static weft_status specialize_forward(weft_rewrite_context *context) {
-    if (is_resolved(context->attributes))
+    if (wf_keep_channels_last(context) || is_resolved(context->attributes))
         return WEFT_OK;
     const wf_norm_attributes attributes = resolved(context);
     weft_value *inputs[WF_NORM_ADDEND + 1];
@@ -203,7 +203,8 @@ const weft_op wf_norm_op = {.size = sizeof(weft_op),
                             .infer_shape = infer_forward,
                             .gradient = differentiate_forward,
                             .compute = compute_forward,
-                            .specialize = specialize_forward};
+                            .specialize = specialize_forward,
+                            .fuse = wf_fuse_norm};
 
 /* ---- Backward ---- */
 
@@ -242,7 +243,7 @@ static weft_status compute_backward(weft_compute_context *context) {
 }
 
 static weft_status specialize_backward(weft_rewrite_context *context) {
-    if (is_resolved(context->attributes))
+    if (wf_keep_channels_last(context) || is_resolved(context->attributes))
         return WEFT_OK;
     const wf_norm_attributes attributes = resolved(context);
     wf_apply_as_is(context->graph, &wf_norm_backward_op,
@@ -260,7 +261,8 @@ const weft_op wf_norm_backward_op = {.size = sizeof(weft_op),
                                      .infer_shape = infer_backward,
                                      .compute = compute_backward,
                                      .decompose = wf_decompose_norm_backward,
-                                     .specialize = specialize_backward};
+                                     .specialize = specialize_backward,
+                                     .fuse = wf_fuse_norm_backward};
 
 const weft_op *const wf_norm_ops[] = {&wf_norm_op,
                                       &wf_norm_backward_op,

@@ -47,6 +47,14 @@ weft_shape wf_norm_statistics_shape(const wf_norm_attributes *attributes, const 
 weft_status wf_check_norm_operand(const char *what, const weft_value *operand, const weft_value *x,
                                   weft_shape shape, weft_dtype dtype, weft_dtype other_dtype);
 
+/* ---- norm_fusion.c ---- */
+
+/* For specialize: replaces a channels-first node whose x lies channels-last, and says if it did. */
+bool wf_keep_channels_last(weft_rewrite_context *context);
+
+weft_status wf_fuse_norm(weft_rewrite_context *context);
+weft_status wf_fuse_norm_backward(weft_rewrite_context *context);
+
 /* ---- norm_builders.c ---- */
 
 /* Reads the options into `options` and `attributes`; false, with the graph failed, if they or the

@@ -4,6 +4,7 @@
 #include <weft/elementwise.h>
 
 #include "base/options.h"
+#include "graph/permute.h"
 #include "ops/reduce_support.h"
 #include "ops/registry.h"
 
@@ -135,11 +136,27 @@ static weft_ints longest_run(const weft_shape *shape, const weft_ints *axes) {
     return best;
 }
 
+static weft_status reduce_in_order(weft_rewrite_context *context, const weft_ints *order) {
+    const weft_ints *axes = &((const wf_reduce_attributes *)context->attributes)->axes;
+    weft_graph *graph = context->graph;
+    wf_reduce_attributes permuted = {.keep_dims = true};
+    for (int64_t place = 0; place < order->count; place++)
+        if (has_axis(axes, order->items[place]))
+            permuted.axes.items[permuted.axes.count++] = place;
+    weft_value *x = wf_permute(graph, context->inputs[0], order);
+    weft_value *y = weft_apply(graph, context->node->op, WEFT_VALUES(x), &permuted, NULL);
+    return wf_replace_with(context, weft_reshape(graph, wf_unpermute(graph, y, order),
+                                                 *wf_shape_of(context->node->outputs[0])));
+}
+
 /* Kernels reduce one run of consecutive axes, so any others take a node for each run. */
 static weft_status specialize_reduce(weft_rewrite_context *context) {
     const weft_ints *axes = &((const wf_reduce_attributes *)context->attributes)->axes;
     weft_graph *graph = context->graph;
     weft_value *y = context->inputs[0];
+    weft_ints order;
+    if (wf_choose_order(context, wf_shape_of(y)->rank, &order))
+        return reduce_in_order(context, &order);
     const weft_dtype dtype = wf_dtype_of(y);
     const weft_shape *shape = wf_shape_of(context->node->outputs[0]);
     wf_reduce_attributes step = {longest_run(wf_shape_of(y), axes), true};
