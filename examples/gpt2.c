@@ -22,6 +22,7 @@ typedef struct tuning {
 typedef struct job {
     const char *folder, *weights, *prompt, *logits_path;
     int64_t new_tokens;
+    bool profile;
     tuning tuning;
     weft_executor_options device;
     gpt2_config config;
@@ -199,10 +200,20 @@ static bool print_token(const job *j, int64_t token) {
     return fflush(stdout) == 0 || fail("cannot write the text");
 }
 
+static bool print_profile(weft_plan *plan) {
+    static char table[1 << 18];
+    if (weft_profile_table(plan, table, sizeof table) < 0)
+        return library_failure();
+    (void)fputs(table, stderr);
+    return true;
+}
+
 /* The first run takes the whole prompt, and each later one a single token. So the plan is
  * compiled for two shapes, however long the text gets. */
 static bool generate(const job *j, sequence prompt) {
-    weft_plan *plan = weft_compile(j->executor, WEFT_INFER, WEFT_VALUES(j->next_token), NULL);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.profile = j->profile;
+    weft_plan *plan = weft_compile(j->executor, WEFT_INFER, WEFT_VALUES(j->next_token), &options);
     sequence fed = prompt;
     int64_t position = 0, token = 0, made = 0;
     double prompt_done = 0;
@@ -225,7 +236,7 @@ static bool generate(const job *j, sequence prompt) {
     if (made > 1)
         (void)fprintf(stderr, "%.1f tokens/s\n",
                       (double)(made - 1) / (seconds_now() - prompt_done));
-    return true;
+    return !j->profile || print_profile(plan);
 }
 
 static bool read_prompt(job *j, sequence *prompt) {
@@ -262,6 +273,7 @@ int main(int argc, char **argv) {
                          {"learning-rate", "of AdamW", .number = &t->learning_rate},
                          {"dropout", "in fine-tuning", .number = &j.config.dropout},
                          {"save", "a file for the fine-tuned weights", .text = &t->save_path},
+                         {"profile", "shows where a token's time goes", .present = &j.profile},
                          {"device", "cpu, cuda:N or auto", .text = &j.device.device},
                          {"threads", "0 is one per CPU", .count = &j.device.threads},
                          {0}});
