@@ -3,14 +3,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/options.h"
 
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+/* Large weights stream from memory much faster on huge pages. Only whole ones are asked for, so
+ * the process does not grow, and a system that declines loses nothing. */
+static void *allocate_on_huge_pages(size_t bytes) {
+    void *memory = NULL;
+    if (posix_memalign(&memory, HUGE_PAGE_BYTES, bytes) != 0)
+        return NULL;
+#ifdef MADV_HUGEPAGE
+    (void)madvise(memory, bytes - bytes % HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
 static void *allocate_from_libc(void *context, size_t bytes, size_t alignment) {
     (void)context;
-    return aligned_alloc(alignment, bytes);
+    return bytes < HUGE_PAGE_BYTES ? aligned_alloc(alignment, bytes)
+                                   : allocate_on_huge_pages(bytes);
 }
 
 static void release_to_libc(void *context, void *memory) {
