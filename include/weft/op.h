@@ -44,8 +44,31 @@ enum {
      * folded or recomputed. */
     WEFT_OP_RANDOM = 1,
     /* `compute` acts outside its outputs: as above, and such nodes run in the order built. */
-    WEFT_OP_SIDE_EFFECTS = 2
+    WEFT_OP_SIDE_EFFECTS = 2,
+    /* The node counts as built right after the last of its inputs, so it starts early. */
+    WEFT_OP_EAGER = 4,
+    /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `meet` is not called. */
+    WEFT_OP_LOCAL_IN_INFERENCE = 8
 };
+
+typedef enum weft_meeting_stage {
+    WEFT_MEET_TO_JOIN = 1,  /* before a plan's first run; variables may be read and written */
+    WEFT_MEET_TO_START = 2, /* before each run's first node, or for a failed feed or bind */
+    WEFT_MEET_TO_COMMIT = 3 /* once the device has finished all but the updates */
+} weft_meeting_stage;
+
+/* The library's struct, valid until `meet` returns. */
+typedef struct weft_meeting {
+    size_t size;
+    void *user_data; /* the op's */
+    weft_meeting_stage stage;
+    weft_status status; /* of this process so far; weft_last_error() has a failure's message */
+    /* Equal where the plans are, and from the second stage on their collective nodes' shapes. */
+    uint64_t signature;
+    const weft_graph *graph;
+    weft_executor *executor;
+    weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
+} weft_meeting;
 
 #define WEFT_UNLIMITED INT32_MAX
 
@@ -80,6 +103,12 @@ typedef struct weft_op {
     /* Optional: as specialize, but called when the whole plan is known, and again after each round
      * of rewrites that changed it. Built-in ops merge with the nodes before them here. */
     weft_status (*fuse)(weft_rewrite_context *context);
+    /* Optional: makes the op collective, one that several processes run together. It needs
+     * WEFT_OP_SIDE_EFFECTS. A plan with such nodes calls this once at each stage, and fails unless
+     * it returns WEFT_OK; all of them must have the same callback and user data. Once a run has
+     * started they are all computed, after a failure on whatever their inputs then hold, so that no
+     * process waits in vain. On a GPU they have a stream to themselves. */
+    weft_status (*meet)(const weft_meeting *meeting);
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a
@@ -177,5 +206,7 @@ WEFT_API weft_value *weft_rewrite_input(const weft_rewrite_context *context, int
 WEFT_API const void *weft_rewrite_attributes(const weft_rewrite_context *context);
 WEFT_API void *weft_rewrite_user_data(const weft_rewrite_context *context);
 WEFT_API weft_status weft_rewrite_set(weft_rewrite_context *context, int output, weft_value *value);
+/* For specialize alone: has the plan carry out `update` although it is not among its outputs. */
+WEFT_API weft_status weft_rewrite_keep(weft_rewrite_context *context, weft_value *update);
 
 #endif

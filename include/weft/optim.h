@@ -64,7 +64,7 @@ typedef struct weft_loss_scaling {
 #define WEFT_LOSS_SCALING_DEFAULTS                                                                 \
     { sizeof(weft_loss_scaling), 65536, 2, 0.5, 2000 }
 
-/* The library's struct, valid until `transform_gradients` returns. */
+/* The library's struct, valid until the callback returns. */
 typedef struct weft_gradient_transform {
     size_t size;
     weft_graph *graph;
@@ -72,6 +72,7 @@ typedef struct weft_gradient_transform {
     weft_values parameters;
     weft_value **gradients;   /* one per parameter, times the loss scale. Replace any of them */
     weft_value *batch_weight; /* an f32 scalar or NULL, which may be replaced too */
+    weft_value *loss;         /* NULL if the options give the gradients */
 } weft_gradient_transform;
 
 /* Gradients are transformed, accumulated, checked for overflow and clipped, in that order. */
@@ -102,12 +103,15 @@ typedef struct weft_training_options {
      * gradients, to average them over processes, say. Report a failure with weft_op_fail(). */
     weft_status (*transform_gradients)(weft_gradient_transform *transform);
     void *user_data;
+    /* The same before the loss is scaled and differentiated, if there is one. It may replace the
+     * loss and the batch weight, and has no gradients. */
+    weft_status (*transform_loss)(weft_gradient_transform *transform);
 } weft_training_options;
 
 /* clang-format off */
 #define WEFT_TRAINING_DEFAULTS                                                                     \
     { sizeof(weft_training_options), NULL, {NULL, 0}, {NULL, 0}, {NULL, 0}, NULL, 0, NULL, 0, 1,   \
-      NULL, NULL, NULL, NULL }
+      NULL, NULL, NULL, NULL, NULL }
 /* clang-format on */
 
 /* ---- Optimizers ----

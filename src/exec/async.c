@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cpu/thread.h"
-#include "exec/plan.h"
+#include "exec/peers.h"
 
 typedef struct wf_runner {
     pthread_t thread;
@@ -69,7 +69,7 @@ static weft_status start_runner(weft_plan *plan) {
 weft_status weft_start(weft_plan *plan, weft_callback *callback, void *context) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->runner)
-        WF_TRY(start_runner(plan));
+        WF_TRY(wf_tell_peers(plan, start_runner(plan)));
     WF_TRY(wf_prepare_run(plan));
     if (!wf_is_host(plan->executor->device)) { /* here, to keep its place in the caller's stream */
         const weft_status status = wf_enqueue_run(plan);

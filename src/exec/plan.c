@@ -3,7 +3,7 @@
 
 #include "base/options.h"
 #include "base/random.h"
-#include "exec/program.h"
+#include "exec/peers.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
 
@@ -102,6 +102,7 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     weft_executor *executor = plan->executor;
     WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
     WF_TRY(add_ports(plan, outputs));
+    WF_TRY(wf_find_peers(plan));
     WF_TRY(wf_hash_subgraph(&plan->subgraph, outputs, &executor->allocator, &plan->structure));
     plan->structure = wf_random_bits(plan->structure, plan->mode);
     plan->cpu = (wf_cpu){executor->isa, executor->threads, executor->pool,

@@ -47,6 +47,10 @@ struct weft_plan {
     wf_cpu cpu;
     wf_queue *queue;
 
+    const weft_op *collective; /* one of its collective ops, or NULL; see peers.h */
+    weft_values shared_variables;
+    bool has_joined;
+
     atomic_bool running; /* between weft_start() and that run's end */
     struct wf_runner *runner;
 };

@@ -1,5 +1,5 @@
 /* Getting tensors into a plan and results out of it. */
-#include "exec/program.h"
+#include "exec/peers.h"
 #include "graph/leaf.h"
 
 static wf_port *port_of(const weft_plan *plan, const weft_value *value) {
@@ -62,8 +62,8 @@ static weft_status feed(weft_plan *plan, const weft_value *input, const weft_ten
 }
 
 weft_status weft_feed(weft_plan *plan, const weft_value *input, weft_tensor from) {
-    WF_TRY(check_call(plan, input));
-    return blame(input, feed(plan, input, &from));
+    const weft_status status = check_call(plan, input);
+    return wf_tell_peers(plan, status ? status : blame(input, feed(plan, input, &from)));
 }
 
 static weft_status feed_shape(weft_plan *plan, const weft_value *input, const weft_shape *shape) {
@@ -122,8 +122,8 @@ static weft_status bind_value(weft_plan *plan, const weft_value *value, const we
 }
 
 weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tensor) {
-    WF_TRY(check_call(plan, value));
-    return blame(value, bind_value(plan, value, &tensor));
+    const weft_status status = check_call(plan, value);
+    return wf_tell_peers(plan, status ? status : blame(value, bind_value(plan, value, &tensor)));
 }
 
 weft_status weft_unbind(weft_plan *plan, const weft_value *value) {

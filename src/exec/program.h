@@ -84,6 +84,7 @@ struct wf_program {
     int32_t step_count, event_count, stream_count;
     /* The first steps compute fixed values, and run only when those are out of date. */
     int32_t folded_steps;
+    int32_t first_commit_step;
     uint64_t versions, folded_versions; /* sums over the variables read: now, and when they ran */
     wf_buffer *buffers;
     int32_t buffer_count;

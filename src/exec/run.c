@@ -1,6 +1,7 @@
 /* Running a program. */
 #include "cpu/float_state.h"
 #include "exec/finite.h"
+#include "exec/peers.h"
 #include "exec/profile.h"
 #include "graph/node.h"
 
@@ -28,14 +29,24 @@ static weft_status prepare_memory(weft_plan *plan) {
     return plan->options.guard_buffers ? wf_set_guards(program) : WEFT_OK;
 }
 
-weft_status wf_prepare_run(weft_plan *plan) {
-    WF_TRY(wf_check_idle(plan));
-    plan->finished = NULL;
+static weft_status prepare(weft_plan *plan) {
     WF_TRY(check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
     WF_TRY(wf_acquire_state(plan->executor, plan->current->writes_state));
     const weft_status status = prepare_memory(plan);
     if (status)
+        wf_release_state(plan->executor, plan->current->writes_state);
+    return status;
+}
+
+weft_status wf_prepare_run(weft_plan *plan) {
+    WF_TRY(wf_check_idle(plan));
+    plan->finished = NULL;
+    if (!plan->collective)
+        return prepare(plan);
+    WF_TRY(wf_join_peers(plan));
+    const weft_status own = prepare(plan), status = wf_meet(plan, WEFT_MEET_TO_START, own);
+    if (status && !own)
         wf_release_state(plan->executor, plan->current->writes_state);
     return status;
 }
@@ -113,7 +124,7 @@ static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {
-    if (!device->functions->begin_capture || is_watched(program))
+    if (!device->functions->begin_capture || is_watched(program) || program->plan->collective)
         return false;
     for (int32_t i = 0; i < program->step_count; i++)
         if (program->steps[i].kernel.cannot_capture)
@@ -129,6 +140,41 @@ static weft_status record_steps(wf_program *program, wf_queue *queue) {
     return status ? status : ended;
 }
 
+static weft_status check_fault(const wf_program *program, const wf_fault *fault) {
+    if (fault->kind == WF_NO_FAULT)
+        return WEFT_OK;
+    const weft_status status = wf_describe_fault(fault);
+    const bool names_node = fault->node >= 0 && (size_t)fault->node < program->graph->nodes.count;
+    return names_node ? wf_fail_at(program->graph->nodes.items[fault->node]) : status;
+}
+
+/* Everything before the updates, to its end. After a failure the other processes still wait in
+ * the collective steps, which need no events once the other streams are idle. */
+static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
+    const wf_device_functions *device = queue->device->functions;
+    weft_status status = device->begin(queue);
+    status = status ? status : enqueue_folded_steps(program, queue);
+    int32_t step = program->folded_steps;
+    for (; !status && step < program->first_commit_step; step++)
+        status = start_range(program, queue, step, step + 1);
+    status = status ? status : device->end(queue);
+    wf_fault fault;
+    WF_TRY(device->finish(queue, &fault));
+    if (!status)
+        return check_fault(program, &fault);
+    for (; step < program->first_commit_step; step++)
+        if (wf_is_collective(&program->steps[step]))
+            WF_TRY(launch(&program->steps[step]));
+    WF_TRY(device->finish(queue, &fault));
+    return status;
+}
+
+static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
+    WF_TRY(wf_meet(program->plan, WEFT_MEET_TO_COMMIT, run_up_to_commit(program, queue)));
+    WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
+    return queue->device->functions->end(queue);
+}
+
 /* A recording freezes every address, so it is made once they have stayed for a second run. */
 static weft_status enqueue(wf_program *program, wf_queue *queue) {
     wf_device *device = queue->device;
@@ -141,6 +187,8 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
     program->steady_runs += program->steady_runs < 2;
     if (program->timings)
         program->last_start = wf_nanoseconds_now();
+    if (program->plan->collective)
+        return enqueue_with_peers(program, queue);
     WF_TRY(device->functions->begin(queue));
     WF_TRY(enqueue_folded_steps(program, queue));
     WF_TRY(program->recording ? device->functions->replay(queue, program->recording)
@@ -175,11 +223,7 @@ static weft_status conclude(weft_plan *plan, weft_status enqueued) {
         plan->executor->faulted = true;
     WF_TRY(waited);
     WF_TRY(enqueued);
-    if (fault.kind != WF_NO_FAULT) {
-        const weft_status status = wf_describe_fault(&fault);
-        const bool names_node = fault.node >= 0 && (size_t)fault.node < program->graph->nodes.count;
-        return names_node ? wf_fail_at(program->graph->nodes.items[fault.node]) : status;
-    }
+    WF_TRY(check_fault(program, &fault));
     note_writes(program);
     return plan->options.guard_buffers ? wf_check_guards(program) : WEFT_OK;
 }

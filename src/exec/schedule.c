@@ -39,9 +39,14 @@ static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
     return needs;
 }
 
-static int choose_stream(const scheduler *s, const wf_clock *needs) {
+/* Collective nodes keep the last stream to themselves, so no other work queues up behind a wait for
+ * the other processes. */
+static int choose_stream(const scheduler *s, const wf_node *node, const wf_clock *needs) {
+    const int last = s->device->stream_count - 1;
+    if (node->op->meet)
+        return last;
     int continued = WF_NONE, idlest = 0;
-    for (int stream = 0; stream < s->device->stream_count; stream++) {
+    for (int stream = 0; stream < last + !s->program->plan->collective; stream++) {
         const int32_t newest = s->newest.streams[stream];
         if (newest && newest == needs->streams[stream] &&
             (continued == WF_NONE || newest > s->newest.streams[continued]))
@@ -116,7 +121,7 @@ static phase phase_of(const wf_program *program, const wf_node *node) {
 static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_branch) {
     const int32_t index = s->program->step_count;
     const wf_clock needs = may_branch ? dependencies_of(s, node) : (wf_clock){{0}};
-    wf_step *step = add_step(s, may_branch ? choose_stream(s, &needs) : 0, &needs);
+    wf_step *step = add_step(s, may_branch ? choose_stream(s, node, &needs) : 0, &needs);
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i])
             wf_place_of(s->program, node->outputs[i])->step = index;
@@ -161,5 +166,6 @@ weft_status wf_schedule(wf_program *program) {
     WF_TRY(schedule_phase(&s, FOLDED));
     program->folded_steps = program->step_count;
     WF_TRY(schedule_phase(&s, MAIN));
+    program->first_commit_step = program->step_count;
     return schedule_phase(&s, COMMIT);
 }

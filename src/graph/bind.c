@@ -5,6 +5,23 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 
+static bool takes_output_of(const wf_node *node, const wf_node *producer) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->node == producer)
+            return true;
+    return false;
+}
+
+/* The order rests on the user's graph alone, so it is the same whatever shapes are bound. */
+static void add_in_order(wf_subgraph *subgraph, const wf_node *node) {
+    size_t place = subgraph->node_count++;
+    for (; (node->op->flags & WEFT_OP_EAGER) && place > 0 &&
+           !takes_output_of(node, subgraph->nodes[place - 1]);
+         place--)
+        subgraph->nodes[place] = subgraph->nodes[place - 1];
+    subgraph->nodes[place] = node;
+}
+
 weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
                              wf_subgraph *subgraph) {
     const size_t total = graph->nodes.count;
@@ -20,7 +37,7 @@ weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_re
     *subgraph = (wf_subgraph){graph, graph->value_count, nodes, 0};
     for (size_t id = 0; id < total; id++)
         if (nodes[id])
-            nodes[subgraph->node_count++] = nodes[id];
+            add_in_order(subgraph, nodes[id]);
     return WEFT_OK;
 }
 
@@ -127,6 +144,14 @@ weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
         if (update->node->uses[i] & WEFT_USE_UPDATE)
             update->node->inputs[i]->node->leaf->has_kept_update = true;
     return WEFT_OK;
+}
+
+weft_status weft_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
+    if (!wf_graph_accepts(context->graph, update, "the update to keep"))
+        return weft_graph_status(context->graph);
+    if (!context->mode || !update->is_update)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "only specialize can keep a value, and only an update");
+    return wf_rewrite_keep(context, update);
 }
 
 bool wf_rewrite_updates(const weft_rewrite_context *context, const weft_value *variable) {

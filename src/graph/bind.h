@@ -5,7 +5,8 @@
 
 #include "graph/op.h"
 
-/* The nodes that some outputs depend on, if only for a shape, in the graph's order. */
+/* The nodes that some outputs depend on, if only for a shape, in the graph's order but for
+ * the eager ones. */
 typedef struct wf_subgraph {
     const weft_graph *graph;
     int32_t value_count; /* of the graph when this was found */

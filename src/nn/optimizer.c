@@ -166,21 +166,37 @@ static weft_status set_batch_weight(builder *b, weft_value *weight) {
     return weft_graph_status(b->graph);
 }
 
-static weft_status transform_gradients(builder *b) {
+static weft_status call_transform(builder *b, weft_status (*callback)(weft_gradient_transform *),
+                                  const char *name, weft_value **gradients, weft_value **loss) {
+    weft_gradient_transform transform = {.size = sizeof transform,
+                                         .graph = b->graph,
+                                         .user_data = b->training.user_data,
+                                         .parameters = {b->trained.parameters, b->trained.count},
+                                         .gradients = gradients,
+                                         .batch_weight = b->controls[WF_STEP_BATCH_WEIGHT],
+                                         .loss = *loss};
+    const uint64_t failures = wf_failure_count();
+    const weft_status status = callback(&transform);
+    if (status)
+        return wf_failure_count() == failures ? wf_fail(status, "%s failed", name) : status;
+    *loss = transform.loss;
+    return set_batch_weight(b, transform.batch_weight);
+}
+
+static weft_status transform_loss(builder *b, weft_value **loss) {
+    if (!b->training.transform_loss || !*loss)
+        return WEFT_OK;
+    return call_transform(b, b->training.transform_loss, "transform_loss", NULL, loss);
+}
+
+static weft_status transform_gradients(builder *b, weft_value *loss) {
     if (!b->training.transform_gradients)
         return WEFT_OK;
-    weft_gradient_transform transform = {
-        sizeof transform,      b->graph,
-        b->training.user_data, {b->trained.parameters, b->trained.count},
-        b->trained.gradients,  b->controls[WF_STEP_BATCH_WEIGHT]};
-    const uint64_t failures = wf_failure_count();
-    const weft_status status = b->training.transform_gradients(&transform);
-    if (status)
-        return wf_failure_count() == failures ? wf_fail(status, "transform_gradients failed")
-                                              : status;
+    WF_TRY(call_transform(b, b->training.transform_gradients, "transform_gradients",
+                          b->trained.gradients, &loss));
     for (size_t i = 0; i < b->trained.count; i++)
         wf_graph_accepts(b->graph, b->trained.gradients[i], "a transformed gradient");
-    return set_batch_weight(b, transform.batch_weight);
+    return weft_graph_status(b->graph);
 }
 
 /* ---- The update ---- */
@@ -245,9 +261,10 @@ static weft_status build(builder *b, weft_value *loss, weft_value **update) {
                                 &b->trained));
     WF_TRY(choose_name(b));
     WF_TRY(add_control_variables(b));
-    WF_TRY(find_gradients(b, loss));
     WF_TRY(set_batch_weight(b, b->training.batch_weight));
-    WF_TRY(transform_gradients(b));
+    WF_TRY(transform_loss(b, &loss));
+    WF_TRY(find_gradients(b, loss));
+    WF_TRY(transform_gradients(b, loss));
     return add_update(b, update);
 }
 

@@ -1,0 +1,74 @@
+#include "exec/peers.h"
+
+#include "base/random.h"
+#include "graph/signature.h"
+
+static weft_status list_variables(weft_plan *plan) {
+    const wf_subgraph *subgraph = &plan->subgraph;
+    weft_value **variables =
+        wf_region_allocate(&plan->region, subgraph->graph->variables.count, sizeof(weft_value *));
+    if (!variables)
+        return WEFT_ERROR_MEMORY;
+    plan->shared_variables.items = variables;
+    for (size_t i = 0; i < subgraph->node_count; i++)
+        if (weft_value_role(subgraph->nodes[i]->outputs[0]))
+            variables[plan->shared_variables.count++] = subgraph->nodes[i]->outputs[0];
+    return WEFT_OK;
+}
+
+weft_status wf_find_peers(weft_plan *plan) {
+    bool updates = false;
+    for (size_t i = 0; i < plan->subgraph.node_count; i++) {
+        const weft_op *op = plan->subgraph.nodes[i]->op, *known = plan->collective;
+        updates |= plan->subgraph.nodes[i]->is_commit;
+        if (!op->meet || ((op->flags & WEFT_OP_LOCAL_IN_INFERENCE) && plan->mode != WEFT_TRAIN))
+            continue;
+        if (known && (known->meet != op->meet || known->user_data != op->user_data))
+            return wf_fail(WEFT_ERROR_UNSUPPORTED, "one plan cannot meet the peers of %s and of %s",
+                           known->name, op->name);
+        plan->collective = op;
+    }
+    return plan->collective && updates ? list_variables(plan) : WEFT_OK;
+}
+
+static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        if (!wf_is_collective(step))
+            continue;
+        hash = wf_hash_text(hash, step->context.node->op->name);
+        for (int i = 0; i < step->context.input_count; i++)
+            if (step->context.inputs[i])
+                hash = wf_hash_type(hash, step->context.inputs[i]);
+    }
+    return hash;
+}
+
+weft_status wf_meet(weft_plan *plan, weft_meeting_stage stage, weft_status own) {
+    const bool has_program = stage != WEFT_MEET_TO_JOIN && !own;
+    const weft_meeting meeting = {.size = sizeof meeting,
+                                  .user_data = plan->collective->user_data,
+                                  .stage = stage,
+                                  .status = own,
+                                  .signature =
+                                      has_program ? hash_collectives(plan->structure, plan->current)
+                                                  : plan->structure,
+                                  .graph = plan->executor->graph,
+                                  .executor = plan->executor,
+                                  .variables = plan->shared_variables};
+    const weft_status status = plan->collective->meet(&meeting);
+    return own ? own : status;
+}
+
+weft_status wf_join_peers(weft_plan *plan) {
+    if (!plan->has_joined)
+        WF_TRY(wf_meet(plan, WEFT_MEET_TO_JOIN, WEFT_OK));
+    plan->has_joined = true;
+    return WEFT_OK;
+}
+
+weft_status wf_tell_peers(weft_plan *plan, weft_status status) {
+    return status && plan && !plan->running && plan->collective
+               ? wf_meet(plan, WEFT_MEET_TO_START, status)
+               : status;
+}
