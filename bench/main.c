@@ -1,6 +1,7 @@
 /* Times one workload, and prints the median step as a line of JSON. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/flags.h"
 #include "common/progress.h"
@@ -48,6 +49,9 @@ static int report_profile(weft_plan *plan, bool as_table, const char *trace_path
         perror("cannot write the profile");
         return 1;
     }
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    if (as_table && weft_plan_report(plan, &report) == WEFT_OK)
+        printf("\narena: %.2f MB\n", (double)report.arena_bytes / 1e6);
     if (!trace_path)
         return 0;
     FILE *file = fopen(trace_path, "w");
@@ -78,11 +82,20 @@ static int measure(workload *w, const char *name, double seconds) {
     return 0;
 }
 
+/* Exits if there is none. */
+static weft_dtype half_type_named(const char *name) {
+    if (strcmp(name, "bf16") != 0 && strcmp(name, "f16") != 0) {
+        (void)fprintf(stderr, "--precision is bf16 or f16, not \"%s\"\n", name);
+        exit(2);
+    }
+    return name[0] == 'b' ? WEFT_BF16 : WEFT_F16;
+}
+
 int main(int argc, char **argv) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     double seconds = 2;
-    bool profile = false;
-    const char *trace = NULL;
+    bool profile = false, recompute = false;
+    const char *trace = NULL, *precision = NULL;
     const bool named = argc > 1 && argv[1][0] != '-';
     const char *name = named ? argv[1] : "";
     if (named)
@@ -94,11 +107,17 @@ int main(int argc, char **argv) {
         (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
                  {"seconds", "how long to measure", .number = &seconds},
                  {"device", "cpu, cuda:N or auto", .text = &options.device},
+                 {"precision", "mixed precision: bf16 or f16", .text = &precision},
+                 {"recompute", "repeat forward nodes to save memory", .present = &recompute},
                  {"profile", "also print the time of each node and op", .present = &profile},
                  {"trace", "a file for the last step as a Chrome trace", .text = &trace},
                  {0}});
+    const weft_dtype half = precision ? half_type_named(precision) : WEFT_NO_DTYPE;
     workload w = {.g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
     w.plan_options.profile = profile || trace;
+    w.plan_options.recompute = recompute;
+    if (half)
+        weft_mixed_precision(w.g, half);
     w.executor = weft_executor_new(w.g, &options);
     int code = measure(&w, name, seconds);
     if (code == 0)
