@@ -30,6 +30,8 @@ PEERS = ("PyTorch eager", "torch.compile", "JAX")
 # Within the cache, and beyond it. The large ones have as many elements, so one copy serves both.
 ROW_SHAPES = ("512x768", "32768x1024")
 IMAGE_SHAPES = ("64x32x14x14", "128x64x64x64")
+# As much memory as a norm's four large tensors: a smaller copy would hit the cache more often.
+COPY = "memcpy-65536x1024"
 DTYPES = ("", "-f16", "-bf16")
 
 Times = dict[str, dict[str, list[float]]]  # milliseconds by workload and runner, a round each
@@ -158,7 +160,7 @@ def passes(kind: str, words: str) -> int:
 def compare_norms(runners: Runners) -> str:
     variants = norm_variants()
     names = [f"{kind}-{shape}{words}" for kind, shapes, words in variants for shape in shapes]
-    copies = [f"memcpy-{ROW_SHAPES[1]}{dtype}" for dtype in DTYPES]
+    copies = [f"{COPY}{dtype}" for dtype in DTYPES]
     times = runners.alternate({"Weft": copies + names, PEERS[0]: names})
     rows = []
     for kind, shapes, words in variants:
@@ -169,8 +171,8 @@ def compare_norms(runners: Runners) -> str:
                 shown(both["Weft"]),
                 f"{statistics.median(ratios(both[PEERS[0]], both['Weft'])):.1f}",
             ]
-        copy = times[f"memcpy-{ROW_SHAPES[1]}{words.removesuffix('-last')}"]["Weft"]
-        share = statistics.median(ratios(copy, both["Weft"])) * passes(kind, words) / 2
+        copy = times[f"{COPY}{words.removesuffix('-last')}"]["Weft"]
+        share = statistics.median(ratios(copy, both["Weft"])) * passes(kind, words) / 4
         rows.append([*row, f"{share:.0%}"])
     header = ["Norm", "Small: ms", "Times PyTorch", "Large: ms", "Times PyTorch", "Of `memcpy`"]
     return table(header, rows)

@@ -11,11 +11,13 @@ typedef struct matrix {
 } matrix;
 
 static matrix matrix_of(const wf_norm_layout *layout) {
-    enum { NARROW = 64, WIDE = 512, LEAST_ROWS = 32, MOST_ROWS = 512 };
+    enum { NARROW = 64, LARGE = 1 << 16, WIDE = 512, LEAST_ROWS = 32, MOST_ROWS = 512 };
     matrix m = {.period = layout->channels * layout->inner};
     m.size = layout->outer * m.period;
     m.width = m.period;
-    while ((m.width < NARROW || (m.width % WF_NORM_LINE && m.width < WIDE)) &&
+    /* Long rows pay for their set-up once there are many of them. */
+    const int64_t least = m.size >= LARGE ? WIDE / 2 : NARROW;
+    while ((m.width < least || (m.width % WF_NORM_LINE && m.width < WIDE)) &&
            m.width * LEAST_ROWS <= m.size)
         m.width *= 2;
     /* An odd number of lines, so that the terms do not compete for one cache set. */

@@ -70,12 +70,19 @@ void sum_block(const wf_norm_job *job, block_summer *summer, const block *whole,
     *totals = total_each(sums, whole->count);
 }
 
+WF_ALWAYS_INLINE void fetch_and_add_moments(pair *sums, weft_dtype dtype, const void *x,
+                                            int64_t ahead, vec centre, int64_t i, int count) {
+    __builtin_prefetch(wf_element(x, dtype, ahead + i / 2), 0, 2);
+    add_moments(sums, dtype, x, centre, i, count);
+}
+
 WF_ALWAYS_INLINE void sum_moments_as(weft_dtype dtype, const wf_norm_job *job, block b,
                                      pair sums[LANES]) {
     const void *x = wf_element(job->norm.sum ? job->norm.sum : job->norm.x, dtype, start_of(&b, 0));
+    const int64_t ahead = distance_to_fetch(job);
     for (int i = 0; i < b.count; i++, x = wf_element(x, dtype, b.stride)) {
         const vec centre = vec_splat(b.terms[i]);
-        SUM_VECTORS(sums[i], b.length, add_moments, dtype, x, centre);
+        SUM_VECTORS(sums[i], b.length, fetch_and_add_moments, dtype, x, ahead, centre);
     }
 }
 

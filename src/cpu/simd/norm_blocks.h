@@ -31,6 +31,15 @@ WF_ALWAYS_INLINE int sets_per_block(const wf_norm_job *job) {
                        LANES);
 }
 
+WF_ALWAYS_INLINE int64_t distance_to_next_block(const wf_norm_job *job) {
+    return sets_per_block(job) * job->group_size * job->norm.layout.inner;
+}
+
+/* Memory would be idle while a block is summed, so the summers fetch a part of the next. */
+WF_ALWAYS_INLINE int64_t distance_to_fetch(const wf_norm_job *job) {
+    return job->stream ? distance_to_next_block(job) : 0;
+}
+
 /* Sets sums[i] for each run, with the lanes not yet added up. */
 typedef void block_summer(const wf_norm_job *job, const block *b, pair sums[LANES]);
 

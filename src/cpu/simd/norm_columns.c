@@ -1,7 +1,7 @@
 /* The passes over a strip of a norm's columns. */
 #include "cpu/simd/norm_terms.h"
 
-enum { AHEAD = 1024, BAND_ROWS = 8 };
+enum { AHEAD = 1024, BAND_ROWS = 8, CACHED_SAMPLE_BYTES = 2 << 20 };
 
 WF_ALWAYS_INLINE run_view view_strip(const wf_norm_job *job, const wf_norm_strip *strip) {
     return (run_view){.rectified = job->norm.rectified,
@@ -14,9 +14,12 @@ WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, con
                                wf_norm_strip strip) {
     const tensors t = tensors_of(job, backward);
     run_view run = view_strip(job, &strip);
+    /* A sample that is still in the cache leaves memory free to bring the next. */
+    const int64_t sample = wf_norm_index(&job->norm.layout, 1, 0, 0);
+    const int64_t ahead = sample * wf_dtype_bytes(dtype) <= CACHED_SAMPLE_BYTES ? sample : AHEAD;
     for (int64_t row = 0; row < strip.rows; row++)
         write_run(dtype, how, COLUMNS, backward, &t, &run, strip.first + row * strip.stride,
-                  strip.length, AHEAD, 0);
+                  strip.length, ahead, 0);
     if (how == STREAMED)
         vec_end_streams();
 }

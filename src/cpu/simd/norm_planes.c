@@ -38,7 +38,7 @@ WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, con
     const wf_norm_layout layout = job->norm.layout;
     const tensors t = tensors_of(job, backward);
     const bool rectified = job->norm.rectified, constant = job->norm.constant;
-    const int64_t ahead = sets_per_block(job) * job->group_size * layout.inner;
+    const int64_t ahead = distance_to_next_block(job);
     const int64_t jump = wf_norm_index(&layout, 0, 1, 0);
     for (int64_t outer = 0; outer < layout.outer; outer++) {
         planes.origin = wf_norm_index(&layout, 0, outer, 0);
@@ -65,14 +65,21 @@ OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *planes) {
     write_planes(true, job, planes);
 }
 
+WF_ALWAYS_INLINE void fetch_and_add_gradients(pair *sums, weft_dtype dtype, const run_view *run,
+                                              int64_t ahead, int64_t i, int count) {
+    __builtin_prefetch(wf_element(run->dy, dtype, ahead + i), 0, 2);
+    add_gradients(sums, dtype, PLANE, run, i, count);
+}
+
 WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job, block planes,
                                        pair sums[LANES]) {
     const tensors t = tensors_of(job, true);
     const bool rectified = job->norm.rectified;
+    const int64_t ahead = distance_to_fetch(job);
     for (int i = 0; i < planes.count; i++) {
         run_view run = view_plane(rectified, false, &planes, i);
         move_to(&run, dtype, true, &t, start_of(&planes, i));
-        SUM_VECTORS(sums[i], planes.length, add_gradients, dtype, PLANE, &run);
+        SUM_VECTORS(sums[i], planes.length, fetch_and_add_gradients, dtype, &run, ahead);
     }
 }
 

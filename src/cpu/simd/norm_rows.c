@@ -6,6 +6,7 @@ typedef struct row_view {
     const void *x, *dy, *addend;
     const float *scale, *bias;
     float *dbias, *dscale; /* NULL if not wanted */
+    int64_t ahead;
     vec mean, inverse, shift, level, slope;
 } row_view;
 
@@ -110,6 +111,7 @@ static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
 /* Sums g = dy * scale and g * xhat along the row, and dy and dy * xhat down the columns. */
 WF_ALWAYS_INLINE void add_gradients(pair *sums, weft_dtype dtype, const row_view *row, int64_t i,
                                     int count) {
+    __builtin_prefetch(wf_element(row->dy, dtype, row->ahead + i), 0, 2);
     const vec dy = vec_load_as(dtype, row->dy, i, count);
     const vec xhat = keep_first(xhat_at(dtype, row, i, count), count);
     accumulate(sums, dy * vec_load_first(row->scale + i, count), xhat);
@@ -125,10 +127,12 @@ WF_ALWAYS_INLINE void add_gradients(pair *sums, weft_dtype dtype, const row_view
 WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job, block rows,
                                        pair sums[LANES]) {
     const row_source from = source_of(dtype, true, job, &rows);
+    const int64_t ahead = distance_to_fetch(job);
     float *dbias = rows.partial ? rows.partial + rows.begin : NULL;
     float *dscale = dbias ? dbias + job->pitch : NULL;
     for (int i = 0; i < rows.count; i++) {
         row_view row = view_row(dtype, true, &from, i);
+        row.ahead = ahead;
         row.dbias = dbias;
         row.dscale = dscale;
         SUM_VECTORS(sums[i], rows.length, add_gradients, dtype, &row);

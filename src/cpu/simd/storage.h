@@ -8,9 +8,7 @@
 typedef uint16_t half_vec __attribute__((vector_size(2 * WF_LANES)));
 
 WF_ALWAYS_INLINE uvec widen_bits(half_vec bits) {
-#if defined(WF_AVX512)
-    return (uvec)_mm512_cvtepu16_epi32((__m256i)bits);
-#elif defined(WF_AVX2)
+#if defined(WF_AVX2)
     return (uvec)_mm256_cvtepu16_epi32((__m128i)bits);
 #else
     return __builtin_convertvector(bits, uvec);
@@ -18,13 +16,27 @@ WF_ALWAYS_INLINE uvec widen_bits(half_vec bits) {
 }
 
 WF_ALWAYS_INLINE half_vec narrow_bits(uvec bits) {
-#if defined(WF_AVX512)
-    return (half_vec)_mm512_cvtepi32_epi16((__m512i)bits);
-#else
     return __builtin_convertvector(bits, half_vec);
-#endif
 }
 
+#if defined(WF_AVX512)
+/* One permutation of 16-bit words does the work of a shift and a change of width. */
+WF_ALWAYS_INLINE vec vec_from_bf16(half_vec bits) {
+    return (vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(vec_lane_numbers() << 16),
+                                               _mm512_castsi256_si512((__m256i)bits));
+}
+
+WF_ALWAYS_INLINE half_vec vec_to_bf16(vec x) {
+    const __m512i bits = (__m512i)x,
+                  upper_halves = (__m512i)(vec_lane_numbers() * 0x40004 + 0x30001);
+    const __mmask16 is_odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
+    const __m512i nearest_even =
+        _mm512_mask_add_epi32((__m512i)((uvec)x + 0x7fff), is_odd, bits, _mm512_set1_epi32(0x8000));
+    const __m512i rounded = _mm512_mask_or_epi32(
+        nearest_even, _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), bits, _mm512_set1_epi32(0x400000));
+    return (half_vec)_mm512_castsi512_si256(_mm512_permutexvar_epi16(upper_halves, rounded));
+}
+#else
 WF_ALWAYS_INLINE vec vec_from_bf16(half_vec bits) {
     return (vec)(widen_bits(bits) << 16);
 }
@@ -36,6 +48,7 @@ WF_ALWAYS_INLINE half_vec vec_to_bf16(vec x) {
     const ivec is_nan = (ivec)vec_abs(x) > 0x7f800000;
     return narrow_bits((uvec)vec_select(is_nan, (vec)quiet_nan, (vec)nearest_even) >> 16);
 }
+#endif
 
 WF_ALWAYS_INLINE vec vec_from_f16(half_vec bits) {
 #if defined(WF_AVX512)
