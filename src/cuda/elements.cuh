@@ -2,6 +2,7 @@
 #ifndef WF_CUDA_ELEMENTS_CUH
 #define WF_CUDA_ELEMENTS_CUH
 
+#include <string.h>
 #include <type_traits>
 
 #include <cuda_bf16.h>
@@ -65,10 +66,11 @@ template <typename T, int N = PACK<T>> struct Pack {
 
 template <typename T, int N> struct alignas(N * sizeof(T)) Stored { T items[N]; };
 
-/* The type whose loads and stores are one instruction of this many bytes. */
+/* The type whose loads and stores are one instruction of this many bytes. nvcc takes a uint4
+ * apart, and does not always put it together again. */
 template <size_t bytes>
 using Word = std::conditional_t<
-    bytes == 16, uint4,
+    bytes == 16, __uint128_t,
     std::conditional_t<bytes == 8, uint64_t,
                        std::conditional_t<bytes == 4, uint32_t,
                                           std::conditional_t<bytes == 2, uint16_t, uint8_t>>>>;
@@ -94,7 +96,15 @@ WF_DEVICE void store_pack(T *data, int64_t index, const Pack<T, N> &pack) {
 #pragma unroll
     for (int i = 0; i < N; i++)
         stored.items[i] = narrow<T>(pack[i]);
-    *reinterpret_cast<Bits *>(data + index) = *reinterpret_cast<const Bits *>(&stored);
+    if constexpr (sizeof(Bits) == 16) {
+        /* Read as one word, narrow items would go through local memory. */
+        uint32_t words[4];
+        memcpy(words, &stored, sizeof words);
+        *reinterpret_cast<Bits *>(data + index) =
+            (Bits)((uint64_t)words[3] << 32 | words[2]) << 64 | (uint64_t)words[1] << 32 | words[0];
+    } else {
+        *reinterpret_cast<Bits *>(data + index) = *reinterpret_cast<const Bits *>(&stored);
+    }
 }
 
 /* ---- For launchers ---- */
