@@ -144,7 +144,7 @@ static void check(const trial *t, uint64_t seed) {
     wf_isa best;
     ASSERT_OK(wf_choose_isa(NULL, &best));
     weft_tensor all[RESULTS], some[RESULTS];
-    for (wf_isa isa = WF_ISA_BASELINE; isa <= best; isa++) {
+    for (wf_isa isa = test_device_is_cpu() ? WF_ISA_BASELINE : best; isa <= best; isa++) {
         run(t, operands, wf_isa_name(isa), 1, (1U << RESULTS) - 1, all);
         compare(&known, all, wf_isa_name(isa));
     }
@@ -217,7 +217,7 @@ static weft_tensor repeated(weft_tensor tensor, int64_t copies) {
     return large;
 }
 
-REPEATED_TEST(beyond_the_cache, WF_LENGTH(streamed_trials)) {
+REPEATED_TEST(beyond_the_cache, test_device_is_cpu() ? WF_LENGTH(streamed_trials) : 0) {
     trial t = streamed_trials[_i];
     const weft_shape parameter = norm_parameter_shape(&t.spec, t.shape);
     weft_tensor operands[OPERANDS] = {

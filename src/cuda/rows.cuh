@@ -1,0 +1,159 @@
+/* Kernels that give each row of a matrix to a team of neighbouring threads. */
+#ifndef WF_CUDA_ROWS_CUH
+#define WF_CUDA_ROWS_CUH
+
+#include "cuda/collective.cuh"
+#include "cuda/launch.cuh"
+
+namespace wf {
+
+constexpr int ROW_THREADS = 512; /* the most in a team, and in a block */
+constexpr int IN_FLIGHT = 4;     /* loads that a thread issues before it waits for one */
+
+/* Calls visit(i) for each lane of a pack. */
+template <int N, typename Visit> WF_DEVICE void for_lanes(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        visit(i);
+}
+
+template <typename T, int N, typename Formula> WF_DEVICE Pack<T, N> make_pack(Formula formula) {
+    Pack<T, N> pack;
+    for_lanes<N>([&](int i) { pack[i] = formula(i); });
+    return pack;
+}
+
+/* Copies `count` packs, from the addresses from(0), from(1), ... to to(0), to(1), ... */
+template <typename T, int N, typename To, typename From>
+WF_DEVICE void copy_packs(int count, To to, From from) {
+    using Bits = Word<sizeof(T) * N>;
+#pragma unroll 1
+    for (int first = 0; first < count; first += IN_FLIGHT) {
+        Bits bits[IN_FLIGHT] = {};
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (first + i < count)
+                bits[i] = *reinterpret_cast<const Bits *>(from(first + i));
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (first + i < count)
+                *reinterpret_cast<Bits *>(to(first + i)) = bits[i];
+    }
+}
+
+struct Rows {
+    int64_t count, width;
+    int team;  /* threads per row, a power of two */
+    int teams; /* per block */
+    bool held; /* the block's rows fit in shared memory */
+};
+
+/* A thread's view of its team's row. Past the last row it is empty, because every thread must
+ * still take part in the reductions. */
+struct Row {
+    int64_t number, start, width;
+    int team, lane;
+    int slot;   /* which of the block's teams */
+    bool leads; /* it is the first thread of a real row, and writes what the team has found */
+
+    /* Calls visit(column) for each of the thread's packs. */
+    template <int N, typename Visit> WF_DEVICE void each(Visit visit) const {
+#pragma unroll 1
+        for (int64_t column = lane * N; column < width; column += team * N)
+            visit(column);
+    }
+
+    template <typename T, typename Combine> WF_DEVICE T reduce(T value, Combine combine) const {
+        return group_reduce(value, combine, team);
+    }
+
+    /* Orders the team's accesses to memory. */
+    WF_DEVICE void synchronize() const {
+        if (team > WARP)
+            __syncthreads();
+        else
+            __syncwarp();
+    }
+
+    /* Where the thread reads its packs of `matrix` from: a copy in `room`, if there is any. */
+    template <int N, typename T> WF_DEVICE const T *hold(const T *matrix, T *room) const {
+        const T *row = matrix + start;
+        if (!room)
+            return row;
+        const int first = lane * N, step = team * N;
+        copy_packs<T, N>(((int)width - first + step - 1) >> (__ffs(step) - 1),
+                         [=](int i) { return room + first + i * step; },
+                         [=](int i) { return row + first + i * step; });
+        return room;
+    }
+};
+
+/* Calls visit(row) on every thread of the block, the same number of times. */
+template <typename Visit> WF_DEVICE void for_each_row(const Rows &rows, Visit visit) {
+    const int slot = (int)threadIdx.x / rows.team, lane = (int)threadIdx.x % rows.team;
+#pragma unroll 1
+    for (int64_t first = (int64_t)blockIdx.x * rows.teams; first < rows.count;
+         first += (int64_t)gridDim.x * rows.teams) {
+        const bool is_real = first + slot < rows.count;
+        const int64_t number = is_real ? first + slot : first;
+        visit(Row{number, number * rows.width, is_real ? rows.width : 0, rows.team, lane, slot,
+                  is_real && lane == 0});
+    }
+}
+
+/* The team's room for its row of an operand, or NULL. */
+template <typename T>
+WF_DEVICE T *room_for(const Rows &rows, const Row &row, T *shared, int operand = 0) {
+    return rows.held ? shared + (operand * rows.teams + row.slot) * (int)rows.width : nullptr;
+}
+
+/* Two numbers that are reduced together. */
+template <typename R> struct Pair {
+    R first, second;
+
+    WF_DEVICE Pair operator+(const Pair &other) const {
+        return {first + other.first, second + other.second};
+    }
+};
+
+/* ---- For launchers ---- */
+
+/* The least power of two that is at least `count`, or the greatest that is at most `limit`. */
+inline int power_of_two_for(int64_t count, int limit) {
+    int power = 1;
+    while (power < count && 2 * power <= limit)
+        power *= 2;
+    return power;
+}
+
+inline bool fits_on_chip(const weft_compute_context *context, int64_t dynamic_bytes) {
+    constexpr int STATIC_BYTES = 2048; /* of the reductions */
+    return dynamic_bytes + STATIC_BYTES <= wf_cuda_properties_of(context)->max_shared_bytes;
+}
+
+/* Teams in which a thread has about IN_FLIGHT packs, but which span whole cache lines. */
+inline Rows rows_of(int64_t count, int64_t width, int pack = 1, int most_threads = ROW_THREADS) {
+    constexpr int LEAST_BLOCK = 128, LINE_PACKS = 8;
+    const int64_t packs = width / pack;
+    const int64_t wanted = wf_max(wf_divide_up(packs, IN_FLIGHT), wf_min(packs, LINE_PACKS));
+    const int team = power_of_two_for(wanted, most_threads);
+    return {count, width, team, (int)wf_max(LEAST_BLOCK / team, 1), false};
+}
+
+inline Grid grid_for(const weft_compute_context *context, const Rows &rows) {
+    const int threads = rows.team * rows.teams;
+    return {blocks_for(context, wf_divide_up(rows.count, rows.teams), threads), (unsigned)threads};
+}
+
+/* Also holds the rows on chip, if `column_bytes` for each of their elements fit there. */
+inline Grid grid_holding(const weft_compute_context *context, Rows *rows, int64_t column_bytes) {
+    const int64_t bytes = rows->teams * rows->width * column_bytes;
+    Grid grid = grid_for(context, *rows);
+    rows->held = fits_on_chip(context, bytes);
+    grid.shared_bytes = rows->held ? (size_t)bytes : 0;
+    return grid;
+}
+
+} // namespace wf
+
+#endif
