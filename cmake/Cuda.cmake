@@ -55,10 +55,20 @@ if(WEFT_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
 
+# A norm kernel that spills registers draws a warning, and its PTX stays readable for a test.
+set(norm_options -Xptxas=--warn-on-spills --no-compress)
+if(WEFT_WERROR)
+  list(APPEND norm_options -Xptxas=--warning-as-error)
+endif()
+
 set(objects "")
 foreach(source ${weft_cuda_kernel_sources})
   get_filename_component(name ${source} NAME)
   set(object ${weft_cuda_generated}/${name}.o)
+  set(options ${nvcc_options})
+  if(name MATCHES "^norm")
+    list(APPEND options ${norm_options})
+  endif()
   if(CMAKE_GENERATOR MATCHES Ninja OR CMAKE_VERSION VERSION_GREATER_EQUAL 3.20)
     set(headers DEPFILE ${object}.d)
   else()
@@ -70,7 +80,7 @@ foreach(source ${weft_cuda_kernel_sources})
   endif()
   add_custom_command(OUTPUT ${object} DEPENDS ${source} ${headers}
                      COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
-                             ${nvcc_options} -MD -MF ${object}.d -c ${source} -o ${object}
+                             ${options} -MD -MF ${object}.d -c ${source} -o ${object}
                      COMMENT "Building CUDA object ${name}.o" VERBATIM)
   cmake_policy(POP)
   list(APPEND objects ${object})

@@ -82,6 +82,10 @@ endif()
 set_tests_properties(cuda/real_module PROPERTIES LABELS cuda
                                                  ENVIRONMENT WEFT_CUDA_MODULE=${real_module})
 
+add_test(NAME cuda/norm_accesses COMMAND ${CMAKE_COMMAND} -DOBJECTS=${weft_cuda_generated}
+                                         -P ${PROJECT_SOURCE_DIR}/tests/cuda/norm_accesses.cmake)
+set_tests_properties(cuda/norm_accesses PROPERTIES LABELS cuda)
+
 # The CPU's suites again. One that makes no executor through test_executor() would only repeat.
 foreach(folder exec ops nn io)
   weft_list_suites(suites ${folder})

@@ -1,0 +1,47 @@
+# Fails unless each norm kernel for aligned data moves its tensors 128 bits at a time, and keeps
+# nothing in local memory. It reads the PTX that the module's objects carry, in the folder OBJECTS.
+cmake_minimum_required(VERSION 3.16)
+
+set(wide "(v4\\.[bfsu]32|v2\\.[bfsu]64|b128)")
+# In a mangled name, the element type and then the size of a pack.
+set(packed "I(fLi4E|6__halfLi8E|13__nv_bfloat16Li8E)")
+
+# Four loads in flight for each operand that is copied on chip, and one for each other operand.
+set(norm_rows_forward_loads 8)
+set(norm_rows_forward_stores 2)
+set(norm_rows_backward_loads 11)
+set(norm_rows_backward_stores 1)
+set(norm_tiles_forward_loads 4)
+set(norm_tiles_forward_stores 1)
+set(norm_tiles_backward_loads 8)
+set(norm_tiles_backward_stores 1)
+
+function(check_object name kernels expected)
+  file(STRINGS ${OBJECTS}/${name}.cu.o lines REGEX "\\.entry |\\.local|(ld|st)\\.global.*${wide}")
+  string(REPLACE ";" " " text "${lines}")
+  string(REGEX REPLACE "[][\\]" " " text "${text}")
+  string(REPLACE ".entry " ";" entries "${text}")
+  list(FILTER entries INCLUDE REGEX "^[A-Za-z0-9_]*${kernels}_(forward|backward)${packed}")
+  list(LENGTH entries count)
+  if(NOT count EQUAL expected)
+    message(SEND_ERROR "${name}.cu has PTX for ${count} kernels of packs, not ${expected}")
+  endif()
+  foreach(entry ${entries})
+    string(REGEX MATCH "^[A-Za-z0-9_]*" kernel "${entry}")
+    string(REGEX MATCHALL "ld\\.global" loads "${entry}")
+    string(REGEX MATCHALL "st\\.global" stores "${entry}")
+    list(LENGTH loads loads)
+    list(LENGTH stores stores)
+    string(REGEX MATCH "norm_[a-z]+_[a-z]+" family "${kernel}")
+    if(loads LESS ${family}_loads OR stores LESS ${family}_stores)
+      message(SEND_ERROR "${kernel} has lost 128-bit loads or stores")
+    endif()
+    if(entry MATCHES "\\.local")
+      message(SEND_ERROR "${kernel} uses local memory")
+    endif()
+  endforeach()
+endfunction()
+
+# Two directions and three types; for tiles, two layouts as well.
+check_object(norm_rows norm_rows 6)
+check_object(norm_channels norm_tiles 12)
