@@ -1,0 +1,45 @@
+/* DLPack, through which tensors pass to and from NumPy, PyTorch and others with no copy. This
+ * header only names DLPack's structs; include <dlpack/dlpack.h> to look inside them.
+ *
+ * DLPack 1 has DLManagedTensorVersioned. The `legacy` forms take the older DLManagedTensor, which
+ * cannot mark a tensor read-only. Nothing here waits for a GPU's streams: see weft_set_stream(). */
+#ifndef WEFT_DLPACK_H
+#define WEFT_DLPACK_H
+
+#include <weft/tensor.h>
+
+struct DLManagedTensorVersioned;
+struct DLManagedTensor;
+
+/* Sets `view` to the tensor's memory, for weft_bind() or weft_feed(). The caller still owns
+ * `managed`, and the view is valid until it is freed. A version, device, type or rank that Weft
+ * lacks is WEFT_ERROR_UNSUPPORTED. */
+WEFT_API weft_status weft_from_dlpack(const struct DLManagedTensorVersioned *managed,
+                                      weft_tensor *view);
+WEFT_API weft_status weft_from_dlpack_legacy(const struct DLManagedTensor *managed,
+                                             weft_tensor *view);
+
+/* Calls the tensor's deleter, whoever made it. */
+WEFT_API void weft_dlpack_free(struct DLManagedTensorVersioned *managed);
+WEFT_API void weft_dlpack_legacy_free(struct DLManagedTensor *managed);
+
+typedef struct weft_dlpack_options {
+    size_t size;
+    const weft_allocator *allocator; /* NULL: the C library's */
+    /* Optional. The deleter calls it, on any thread, when the memory is no longer needed. */
+    void (*release)(void *context);
+    void *context;
+} weft_dlpack_options;
+
+#define WEFT_DLPACK_DEFAULTS                                                                       \
+    { sizeof(weft_dlpack_options), NULL, NULL, NULL }
+
+/* Lends a view's memory, which must stay valid until the receiver calls the deleter; a result's
+ * does only until the plan's next run. On failure these return NULL, and do not call `release`.
+ * The legacy form refuses a read-only view. */
+WEFT_API struct DLManagedTensorVersioned *weft_to_dlpack(weft_tensor view,
+                                                         const weft_dlpack_options *options);
+WEFT_API struct DLManagedTensor *weft_to_dlpack_legacy(weft_tensor view,
+                                                       const weft_dlpack_options *options);
+
+#endif
