@@ -8,6 +8,7 @@
 #include <weft/checkpoint.h>
 #include <weft/conv.h>
 #include <weft/data.h>
+#include <weft/dlpack.h>
 #include <weft/elementwise.h>
 #include <weft/executor.h>
 #include <weft/gradient_check.h>
@@ -19,6 +20,7 @@
 #include <weft/loss.h>
 #include <weft/matmul.h>
 #include <weft/metrics.h>
+#include <weft/model.h>
 #include <weft/nn.h>
 #include <weft/norm.h>
 #include <weft/onnx.h>

@@ -3,6 +3,9 @@
 #include "graph/leaf.h"
 
 static weft_status initialize(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
+    if (!wf_has_first_value(variable))
+        return wf_fail(WEFT_ERROR_STATE, "%s has no value yet: load the saved model's weights",
+                       variable->name);
     wf_device *device = executor->device;
     const size_t bytes = (size_t)wf_tensor_bytes(&variable->tensor);
     WF_TRY(wf_reserve_slot(device, slot, bytes, false));

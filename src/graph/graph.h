@@ -96,6 +96,7 @@ struct weft_graph {
     const wf_node *blame;       /* set while nodes are generated on behalf of another */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
+    int64_t skipped_streams;    /* random ones, which a saved graph had taken */
     const weft_graph *source;   /* of a bound graph: the user's */
     bool builds_gradient;
     /* Mixed precision, once it is on: the type of products, and what adds a new node's casts. */

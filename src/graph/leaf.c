@@ -175,6 +175,17 @@ weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, w
     return enlist(graph, &graph->variables, variable, name);
 }
 
+weft_value *wf_variable_to_load(weft_graph *graph, const char *name, weft_role role,
+                                weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
+    if (initializer.distribution != WEFT_COPY || initializer.tensor)
+        return weft_variable(graph, name, role, dtype, shape, initializer);
+    const size_t earlier = graph->variables.count;
+    weft_value *variable = weft_variable(graph, name, role, dtype, shape, (weft_initializer){0});
+    if (variable && graph->variables.count > earlier) /* not a shared one */
+        variable->node->leaf->initializer = initializer;
+    return variable;
+}
+
 weft_value *weft_parameter(weft_graph *graph, const char *name, weft_dtype dtype, weft_shape shape,
                            weft_initializer initializer) {
     return weft_variable(graph, name, WEFT_PARAMETER, dtype, shape, initializer);

@@ -84,20 +84,33 @@ weft_status weft_sharing_end(weft_graph *graph) {
     return WEFT_OK;
 }
 
-weft_status wf_number_node(wf_node *node) {
-    wf_scope *scope = node->graph->scope;
+static struct wf_op_count *count_in_scope(weft_graph *graph, const weft_op *op) {
+    wf_scope *scope = graph->scope;
     struct wf_op_count *counted = scope->op_counts;
-    while (counted && counted->op != node->op)
+    while (counted && counted->op != op)
         counted = counted->next;
-    if (!counted) {
-        counted = wf_region_allocate(&node->graph->region, 1, sizeof *counted);
-        if (!counted)
-            return WEFT_ERROR_MEMORY;
-        *counted = (struct wf_op_count){node->op, 0, scope->op_counts};
+    if (!counted && (counted = wf_region_allocate(&graph->region, 1, sizeof *counted))) {
+        *counted = (struct wf_op_count){op, 0, scope->op_counts};
         scope->op_counts = counted;
     }
-    node->scope = scope->name;
+    return counted;
+}
+
+weft_status wf_number_node(wf_node *node) {
+    struct wf_op_count *counted = count_in_scope(node->graph, node->op);
+    if (!counted)
+        return WEFT_ERROR_MEMORY;
+    node->scope = wf_graph_scope(node->graph);
     node->ordinal = counted->count++;
+    return WEFT_OK;
+}
+
+weft_status wf_skip_ordinals(weft_graph *graph, const weft_op *op, int32_t ordinal) {
+    struct wf_op_count *counted = count_in_scope(graph, op);
+    if (!counted)
+        return WEFT_ERROR_MEMORY;
+    if (counted->count < ordinal)
+        counted->count = ordinal;
     return WEFT_OK;
 }
 

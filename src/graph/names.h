@@ -7,6 +7,9 @@
 /* Gives a new node the current scope and its ordinal there. */
 weft_status wf_number_node(wf_node *node);
 
+/* Has the next node of `op` in the current scope get an ordinal of at least `ordinal`. */
+weft_status wf_skip_ordinals(weft_graph *graph, const weft_op *op, int32_t ordinal);
+
 /* `name` within the current scope, as long-lived as the graph. NULL on failure. */
 const char *wf_full_name(weft_graph *graph, const char *name);
 

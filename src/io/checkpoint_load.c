@@ -23,6 +23,9 @@ typedef struct loader {
     weft_executor *executor;
     const weft_tensor_file *file;
     weft_load_options options;
+    weft_values variables;
+    bool for_saved_graph;
+    const char *scope;                   /* what the variables' names have in front of the file's */
     json_t *training_state, *statistics; /* names, or NULL */
     bool *accounted_for;                 /* per tensor of the file */
     WF_LIST(arrival) arrivals;
@@ -67,6 +70,13 @@ static const wf_stored_tensor *claim(const loader *l, const char *prefix, const 
     return stored;
 }
 
+/* A shared variable may have names outside the scope too. */
+static const char *unscoped(const loader *l, const char *name) {
+    const size_t length = l->scope ? strlen(l->scope) : 0;
+    const bool within = length && strncmp(name, l->scope, length) == 0 && name[length] == '.';
+    return within ? name + length + 1 : name;
+}
+
 static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
                                    const wf_stored_tensor *b, bool *same) {
     char first[4096], second[sizeof first];
@@ -83,9 +93,9 @@ static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
 /* A tied variable may be stored under any of its names, or under several that agree. */
 static weft_status find_variable(loader *l, const weft_value *variable,
                                  const wf_stored_tensor **found) {
-    *found = claim(l, l->options.prefix, variable->name);
+    *found = claim(l, l->options.prefix, unscoped(l, variable->name));
     for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next) {
-        const wf_stored_tensor *other = claim(l, l->options.prefix, alias->name);
+        const wf_stored_tensor *other = claim(l, l->options.prefix, unscoped(l, alias->name));
         bool same = true;
         if (other && *found)
             WF_TRY(hold_same_bytes(l, *found, other, &same));
@@ -120,7 +130,7 @@ static weft_status match_variable(loader *l, const weft_value *variable) {
     if (!slot)
         return WEFT_ERROR_MEMORY;
     WF_TRY(find_variable(l, variable, &stored));
-    if (!is_wanted(l, slot))
+    if (!is_wanted(l, slot) && !(l->for_saved_graph && stored))
         return WEFT_OK;
     if (stored && can_load(&stored->layout, &variable->tensor))
         return expect(l, slot, stored, &variable->tensor);
@@ -173,13 +183,14 @@ static weft_status match(loader *l) {
     l->accounted_for = wf_allocate_zeroed(&l->executor->allocator, l->file->count, sizeof(bool));
     if (!l->accounted_for)
         return WEFT_ERROR_MEMORY;
-    const weft_values variables = weft_graph_variables(l->executor->graph);
-    for (size_t i = 0; i < variables.count; i++)
-        WF_TRY(match_variable(l, variables.items[i]));
-    WF_TRY(match_listed(l, l->training_state, WEFT_TRAINING_STATE));
-    WF_TRY(match_listed(l, l->statistics, WEFT_STATISTICS));
+    for (size_t i = 0; i < l->variables.count; i++)
+        WF_TRY(match_variable(l, l->variables.items[i]));
+    if (!l->for_saved_graph)
+        WF_TRY(match_listed(l, l->training_state, WEFT_TRAINING_STATE));
+    if (!l->scope)
+        WF_TRY(match_listed(l, l->statistics, WEFT_STATISTICS));
     for (size_t i = 0; l->options.refuse_extra && i < l->file->count; i++)
-        if (!l->accounted_for[i])
+        if (!l->accounted_for[i] && !wf_is_reserved(l->file->tensors[i].name))
             note_problem(&l->extra, "%s", l->file->tensors[i].name);
     return report_problems(l);
 }
@@ -221,7 +232,7 @@ static weft_status load(loader *l) {
         if (l->arrivals.items[i].stored)
             WF_TRY(stage(l, &l->arrivals.items[i]));
     pthread_mutex_lock(&l->executor->mutex);
-    for (size_t i = 0; i < l->executor->state.all.count; i++)
+    for (size_t i = 0; !l->for_saved_graph && i < l->executor->state.all.count; i++)
         l->executor->state.all.items[i]->skipped = false;
     for (size_t i = 0; i < l->arrivals.count; i++)
         swap_in(l->executor->device, &l->arrivals.items[i]);
@@ -238,26 +249,38 @@ static weft_status read_load_options(weft_load_options *options, const weft_load
     return *options->prefix ? wf_check_name(options->prefix) : WEFT_OK;
 }
 
-weft_status wf_load_checkpoint(weft_executor *executor, const weft_tensor_file *file,
-                               const weft_load_options *options) {
-    loader l = {.executor = executor, .file = file, .options = WEFT_LOAD_DEFAULTS};
-    WF_TRY(read_load_options(&l.options, options));
+static weft_status load_and_clean_up(loader *l) {
+    weft_executor *executor = l->executor;
     WF_TRY(wf_acquire_state(executor, true));
-    const weft_status status = load(&l);
-    for (size_t i = 0; i < l.arrivals.count; i++)
-        executor->device->functions->release(executor->device, l.arrivals.items[i].tensor.data);
+    const weft_status status = load(l);
+    for (size_t i = 0; i < l->arrivals.count; i++)
+        executor->device->functions->release(executor->device, l->arrivals.items[i].tensor.data);
     wf_release_state(executor, true);
-    wf_release(&executor->allocator, l.arrivals.items);
-    wf_release(&executor->allocator, l.accounted_for);
-    json_decref(l.training_state);
-    json_decref(l.statistics);
-    return status ? wf_fail_within("%s", file->source.name) : WEFT_OK;
+    wf_release(&executor->allocator, l->arrivals.items);
+    wf_release(&executor->allocator, l->accounted_for);
+    json_decref(l->training_state);
+    json_decref(l->statistics);
+    return status ? wf_fail_within("%s", l->file->source.name) : WEFT_OK;
+}
+
+weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
+                              weft_values variables) {
+    loader l = {executor,
+                file,
+                {.state = WEFT_LOAD_WEIGHTS_ONLY, .prefix = ""},
+                variables,
+                .for_saved_graph = true,
+                .scope = wf_graph_scope(executor->graph)};
+    return load_and_clean_up(&l);
 }
 
 static weft_status load_and_free(weft_executor *executor, weft_tensor_file *file,
                                  const weft_load_options *options) {
-    const weft_status status =
-        file ? wf_load_checkpoint(executor, file, options) : weft_last_status();
+    loader l = {executor, file, WEFT_LOAD_DEFAULTS,
+                .variables = weft_graph_variables(executor->graph)};
+    weft_status status = file ? read_load_options(&l.options, options) : weft_last_status();
+    if (file && status == WEFT_OK)
+        status = load_and_clean_up(&l);
     weft_tensor_file_free(file);
     return status;
 }

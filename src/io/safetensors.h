@@ -14,8 +14,13 @@
 #define WF_METADATA_KEY "__metadata__"
 enum { WF_MAX_HEADER_BYTES = 100000000 };
 
-/* "F32" and so on. */
+/* Metadata keys and tensors' names that start with this are the library's. */
+#define WF_RESERVED_PREFIX "weft."
+bool wf_is_reserved(const char *name);
+
+/* "F32" and so on, and back: WEFT_NO_DTYPE for any other name. */
 const char *wf_safetensors_dtype_name(weft_dtype dtype);
+weft_dtype wf_safetensors_dtype(const char *name);
 
 typedef struct wf_stored_tensor {
     const char *name, *dtype_name;

@@ -11,7 +11,7 @@ const char *wf_safetensors_dtype_name(weft_dtype dtype) {
     return names[dtype];
 }
 
-static weft_dtype dtype_named(const char *name) {
+weft_dtype wf_safetensors_dtype(const char *name) {
     for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
         if (strcmp(name, wf_safetensors_dtype_name((weft_dtype)dtype)) == 0)
             return (weft_dtype)dtype;
@@ -39,7 +39,7 @@ static weft_status parse_tensor(const json_t *entry, uint64_t data_start,
     if (stored->end < stored->begin)
         return wf_fail(WEFT_ERROR_FORMAT, "its data ends before it begins");
 
-    const weft_dtype dtype = dtype_named(stored->dtype_name);
+    const weft_dtype dtype = wf_safetensors_dtype(stored->dtype_name);
     weft_shape shape = {(int64_t)json_array_size(dims), {0}};
     if (!dtype || shape.rank > WEFT_MAX_RANK)
         return WEFT_OK; /* an error only if someone asks for it */

@@ -5,9 +5,13 @@
 #include "exec/executor.h"
 #include "io/safetensors.h"
 
+bool wf_is_reserved(const char *name) {
+    return strncmp(name, WF_RESERVED_PREFIX, strlen(WF_RESERVED_PREFIX)) == 0;
+}
+
 static weft_status add_note(json_t *metadata, const weft_metadata *note) {
     WF_TRY(wf_check_name(note->key));
-    if (strncmp(note->key, "weft.", strlen("weft.")) == 0)
+    if (wf_is_reserved(note->key))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata key %s is reserved", note->key);
     if (json_object_set_new(metadata, note->key, json_string(note->text)))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata %s is not UTF-8 text", note->key);

@@ -34,7 +34,7 @@ weft_value *wf_random_state(weft_graph *graph) {
 }
 
 int64_t wf_new_random_stream(const weft_graph *graph) {
-    return graph ? (int64_t)graph->nodes.count : 0;
+    return graph ? (int64_t)graph->nodes.count + graph->skipped_streams : 0;
 }
 
 weft_status wf_advance_random_state(weft_rewrite_context *context, weft_value *state) {
