@@ -28,7 +28,7 @@ include(cmake/Install.cmake)
 include(cmake/Cuda.cmake)
 
 if(WEFT_PROGRAMS)
-  foreach(folder examples bench)
+  foreach(folder examples bench tools)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
       add_subdirectory(${folder})
     endif()

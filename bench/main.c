@@ -4,62 +4,12 @@
 #include <string.h>
 
 #include "common/flags.h"
-#include "common/progress.h"
+#include "common/timing.h"
 #include "workload.h"
 
-enum { WARM_UP_STEPS = 5, FEWEST_STEPS = 10, MOST_STEPS = 1 << 22 };
-
-static int ascending(const void *first, const void *second) {
-    const float a = *(const float *)first, b = *(const float *)second;
-    return (a > b) - (a < b);
-}
-
-/* Negative after a failure. */
-static double median_seconds(workload *w, double seconds) {
-    static float times[MOST_STEPS];
-    for (int i = 0; i < WARM_UP_STEPS; i++)
-        if (w->step(w, i))
-            return -1;
-    size_t count = 0;
-    double now = seconds_now();
-    const double deadline = now + seconds;
-    while (count < FEWEST_STEPS || (now < deadline && count < MOST_STEPS)) {
-        const double start = now;
-        if (w->step(w, WARM_UP_STEPS + (int64_t)count))
-            return -1;
-        now = seconds_now();
-        times[count++] = (float)(now - start);
-    }
-    qsort(times, count, sizeof *times, ascending);
-    return (times[count / 2] + times[(count - 1) / 2]) / 2;
-}
-
-static bool write_profile(weft_plan *plan, int64_t (*describe)(weft_plan *, char *, size_t),
-                          FILE *file) {
-    const int64_t length = describe(plan, NULL, 0);
-    char *text = length < 0 ? NULL : malloc((size_t)length + 1);
-    const bool written =
-        text && describe(plan, text, (size_t)length + 1) >= 0 && fputs(text, file) >= 0;
-    free(text);
-    return written;
-}
-
-static int report_profile(weft_plan *plan, bool as_table, const char *trace_path) {
-    if (as_table && !write_profile(plan, weft_profile_table, stdout)) {
-        perror("cannot write the profile");
-        return 1;
-    }
-    weft_report report = WEFT_REPORT_DEFAULTS;
-    if (as_table && weft_plan_report(plan, &report) == WEFT_OK)
-        printf("\narena: %.2f MB\n", (double)report.arena_bytes / 1e6);
-    if (!trace_path)
-        return 0;
-    FILE *file = fopen(trace_path, "w");
-    const bool written = file && write_profile(plan, weft_profile_trace, file);
-    if (file && fclose(file) == 0 && written)
-        return 0;
-    perror(trace_path);
-    return 1;
+static weft_status take_step(void *context, int64_t index) {
+    workload *w = context;
+    return w->step(w, index);
 }
 
 static int measure(workload *w, const char *name, double seconds) {
@@ -67,18 +17,12 @@ static int measure(workload *w, const char *name, double seconds) {
         (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
         return 2;
     }
-    const double median = w->plan ? median_seconds(w, seconds) : -1;
+    const double median = w->plan ? median_seconds(take_step, w, seconds) : -1;
     if (median < 0) {
         (void)fprintf(stderr, "%s\n", weft_last_error());
         return 1;
     }
-    printf("{\"peer\": \"weft %s %s\", \"workload\": \"%s\", \"threads\": %d, "
-           "\"ms_per_step\": %.6f}\n",
-           weft_version(),
-           weft_executor_device(w->executor).kind == WEFT_DEVICE_CPU
-               ? weft_executor_isa(w->executor)
-               : "cuda",
-           name, weft_executor_threads(w->executor), 1e3 * median);
+    print_timing(w->executor, name, median);
     return 0;
 }
 
@@ -120,8 +64,8 @@ int main(int argc, char **argv) {
         weft_mixed_precision(w.g, half);
     w.executor = weft_executor_new(w.g, &options);
     int code = measure(&w, name, seconds);
-    if (code == 0)
-        code = report_profile(w.plan, profile, trace);
+    if (code == 0 && !report_profile(w.plan, profile, trace))
+        code = 1;
     weft_executor_free(w.executor);
     weft_graph_free(w.g);
     for (int i = 0; i < w.array_count; i++)

@@ -30,8 +30,15 @@ target_link_libraries(test_support PUBLIC weft_static ${check_library} ${weft_de
 # Rows of tables leave most of their fields to the defaults.
 target_compile_options(test_support PUBLIC -Wno-missing-field-initializers)
 
-foreach(folder ${weft_folders})
+set(folders ${weft_folders})
+if(TARGET weft_command AND NOT CMAKE_CROSSCOMPILING)
+  list(APPEND folders tools)
+endif()
+foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  if(NOT WEFT_FILE_FORMATS)
+    list(FILTER sources EXCLUDE REGEX "/test_saved_rows.c$")
+  endif()
   if(NOT sources)
     continue()
   endif()
@@ -45,6 +52,10 @@ foreach(folder ${weft_folders})
     set_tests_properties(${folder}/${suite} PROPERTIES LABELS cpu TIMEOUT 600)
   endforeach()
 endforeach()
+if(TARGET test_tools)
+  target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
+  add_dependencies(test_tools weft_command)
+endif()
 # The longest starts first, so that the others run beside it.
 set_tests_properties(ops/table PROPERTIES COST 100)
 

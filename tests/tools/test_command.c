@@ -1,0 +1,166 @@
+/* The `weft` command, run as a user would run it, in the test's folder. */
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/fixtures.h"
+
+typedef struct outcome {
+    int code;
+    const char *out, *err;
+} outcome;
+
+/* `line` has the arguments, between spaces. */
+static outcome weft(const char *line) {
+    char words[512], *arguments[32] = {COMMAND_PATH}, *rest;
+    (void)snprintf(words, sizeof words, "%s", line);
+    for (int i = 1; (arguments[i] = strtok_r(i == 1 ? words : NULL, " ", &rest)); i++)
+        ck_assert_int_lt(i, 31);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addchdir_np(&actions, test_path(""));
+    posix_spawn_file_actions_addopen(&actions, 1, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&actions, 2, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    pid_t child;
+    int status;
+    ck_assert_int_eq(posix_spawn(&child, arguments[0], &actions, NULL, arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    ck_assert(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    return (outcome){WEXITSTATUS(status), test_read_file(test_path("stdout"), NULL),
+                     test_read_file(test_path("stderr"), NULL)};
+}
+
+static const char *succeed(const char *line) {
+    const outcome result = weft(line);
+    ck_assert_msg(result.code == 0, "weft %s: %s", line, result.err);
+    return result.out;
+}
+
+#define ASSERT_HAS(text, part) ck_assert_msg(strstr(text, part), "\"%s\" lacks \"%s\"", text, part)
+
+static void write_tensor(const char *file, const char *name, weft_tensor tensor) {
+    ASSERT_OK(weft_write_tensors(test_path(file), &(weft_named_tensor){name, tensor}, 1, NULL));
+}
+
+static weft_tensor read_tensor(const char *path, const char *name) {
+    weft_tensor_file *file = weft_tensor_file_open(test_path(path), NULL);
+    weft_tensor layout;
+    ASSERT_OK(weft_tensor_file_describe(file, name, &layout));
+    const weft_tensor tensor = test_zeros(layout.dtype, layout.shape);
+    ASSERT_OK(weft_tensor_file_read(file, name, tensor));
+    weft_tensor_file_free(file);
+    return tensor;
+}
+
+/* y = x * w + shift, and best = argmax(y), with w = 3. */
+static void write_model_and_inputs(void) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    weft_value *shift = weft_input(g, "shift", WEFT_I64, WEFT_SHAPE(1));
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(2), (weft_initializer){.a = 3});
+    weft_value *y = weft_add(g, weft_mul(g, x, w), weft_cast(g, shift, WEFT_F32));
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = WEFT_VALUES(y, weft_argmax(g, y, WEFT_AXES(1)));
+    model.output_names = (const char *[]){"y", "best"};
+    weft_executor *executor = weft_executor_new(g, NULL);
+    ASSERT_OK(weft_save_model(executor, &model, test_path("model"), NULL));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+
+    const weft_named_tensor inputs[] = {{"x", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 1, 2, 4, 3)},
+                                        {"shift", TENSOR_OF(WEFT_I64, WEFT_SHAPE(1), 10)}};
+    ASSERT_OK(weft_write_tensors(test_path("in"), inputs, 2, NULL));
+    ASSERT_OK(weft_write_npy(test_path("x.npy"), inputs[0].tensor));
+    write_tensor("shift", "shift", inputs[1].tensor);
+}
+
+TEST(it_describes_itself_and_the_devices) {
+    ASSERT_HAS(succeed("--version"), weft_version());
+    ASSERT_HAS(succeed("--help"), "convert");
+    ASSERT_HAS(succeed("run --help"), "--grad-of NAME");
+    ASSERT_HAS(succeed("devices"), "threads\ncuda");
+}
+
+TEST(run_writes_outputs_and_gradients) {
+    write_model_and_inputs();
+    succeed("run model --inputs in --outputs out --grad-of y");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 13, 16, 22, 19);
+    ASSERT_ELEMENTS(read_tensor("out", "best"), 0, 1, 0);
+    ASSERT_ELEMENTS(read_tensor("out", "grad/x"), 0, 3);
+    ASSERT_ELEMENTS(read_tensor("out", "grad/w"), 0, 5, 5);
+}
+
+TEST(run_takes_npy_files) {
+    write_model_and_inputs();
+    succeed("run --inputs x=x.npy --inputs=shift model --outputs y=y.npy");
+    weft_array *y = weft_read_npy(test_path("y.npy"), NULL);
+    ASSERT_ELEMENTS(weft_array_tensor(y), 0, 13, 16, 22, 19);
+    weft_array_free(y);
+}
+
+TEST(convert_writes_a_model_that_runs) {
+    write_model_and_inputs();
+    succeed("convert model copy");
+    succeed("run copy --inputs in --outputs out");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 13, 16, 22, 19);
+}
+
+TEST(bench_ends_with_a_line_of_json) {
+    write_model_and_inputs();
+    const char *out = succeed("bench model --inputs in --threads 1 --seconds 0");
+    ASSERT_HAS(out, "\"workload\": \"model\", \"threads\": 1, \"ms_per_step\": ");
+    out = succeed("bench model --inputs in --train-on y --seconds 0 --profile --trace trace");
+    ASSERT_HAS(out, "optimizer_step");
+    ck_assert_ptr_eq(strchr(strstr(out, "{\"peer\""), '\n'), out + strlen(out) - 1);
+    ASSERT_HAS(test_read_file(test_path("trace"), NULL), "traceEvents");
+}
+
+TEST(inspect_shows_ports_parameters_memory_and_the_graph) {
+    write_model_and_inputs();
+    const char *out = succeed("inspect model --batch 5");
+    ASSERT_HAS(out, "Inputs\n  x  f32 [?, 2]\n  shift  i64 [1]\nOutputs\n  y  f32 [?, 2]\n");
+    ASSERT_HAS(out, "\nw ");
+    ASSERT_HAS(out, "for inference, with each ? as 5\n  variables                 8 bytes\n");
+    ASSERT_HAS(succeed("inspect model --inputs in --train-on y"), "for an AdamW step\n");
+    ck_assert_int_eq(strncmp(succeed("inspect model --dot -"), "digraph", 7), 0);
+}
+
+static const char *const refusals[][2] = {
+    {"", "Usage"},
+    {"fly", "not a command"},
+    {"run", "the usage is"},
+    {"run model --inputs in", "needs --outputs"},
+    {"run model --inputs", "--inputs needs a value"},
+    {"run model --seconds 1", "--seconds is not an option"},
+    {"bench model --threads many", "whole number"},
+    {"run absent --inputs in --outputs out", "absent"},
+    {"run x.npy --inputs in --outputs out", "x.npy"},
+    {"run in --inputs in --outputs out", "no graph"},
+    {"run cut --inputs in --outputs out", "truncated"},
+    {"run model --inputs shift --outputs out", " x "},
+    {"run model --inputs x.npy --outputs out", "NAME=FILE.npy"},
+    {"run model --inputs in --inputs shift --outputs out", "given twice"},
+    {"run model --inputs wide --inputs shift --outputs out", "[2, 3]"},
+    {"run model --inputs in --inputs weight --outputs out", "w is a weight"},
+    {"run model --inputs in --outputs y.npy", "NAME=FILE.npy"},
+    {"run model --inputs in --outputs nowhere/out", "nowhere/out"},
+    {"run model --inputs in --outputs out --grad-of z", "no output named z"},
+    {"run model --inputs in --outputs out --grad-of best", "no gradient"},
+    {"run model --inputs in --outputs out --device tpu", "no device"},
+    {"inspect model --dot nowhere/graph", "nowhere/graph"},
+};
+
+TEST(a_refusal_exits_with_one_and_a_message_and_writes_nothing) {
+    write_model_and_inputs();
+    write_tensor("wide", "x", test_zeros(WEFT_F32, WEFT_SHAPE(2, 3)));
+    write_tensor("weight", "w", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
+    test_write_file("cut", test_read_file(test_path("model"), NULL), 200);
+    for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++) {
+        const outcome result = weft(refusals[i][0]);
+        ck_assert_msg(result.code == 1 && strstr(result.err, refusals[i][1]) && !*result.out,
+                      "weft %s gave %d: %s", refusals[i][0], result.code, result.err);
+        ck_assert_int_ne(access(test_path("out"), F_OK), 0);
+    }
+}

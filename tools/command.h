@@ -1,0 +1,69 @@
+/* The parts of the `weft` command. A function that returns false has printed why. */
+#ifndef TOOLS_COMMAND_H
+#define TOOLS_COMMAND_H
+
+#include <stdio.h>
+
+#include <weft/weft.h>
+
+enum { MAX_FILES = 256 };
+
+/* Each is FILE or NAME=FILE.npy. */
+typedef struct file_list {
+    const char *items[MAX_FILES];
+    size_t count;
+} file_list;
+
+typedef struct arguments {
+    const char *model, *destination;
+    file_list inputs, outputs;
+    const char *grad_of, *train_on, *dot, *trace;
+    weft_mode mode;
+    weft_executor_options executor;
+    double seconds;
+    int64_t batch;
+    bool profile;
+} arguments;
+
+/* A model of either kind, with its weights in the executor. */
+typedef struct session {
+    weft_graph *graph;
+    weft_executor *executor;
+    weft_model model;
+    weft_array **feeds; /* per input; NULL where no file has it */
+} session;
+
+/* With control characters spelt out, since names come from files. */
+void print_text(FILE *file, const char *text);
+
+bool refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Passes `succeeded` on, and prints the library's last error if it is false. */
+bool check(bool succeeded);
+
+/* Zeroed. NULL, with a message, on failure. */
+void *allocate(size_t count, size_t item_size);
+
+bool ends_with(const char *text, const char *ending);
+
+/* The session must be closed even if this fails. */
+bool open_session(const arguments *given, session *s);
+void close_session(session *s);
+
+/* A model's output, or else any named value. NULL, with a message, if there is none. */
+weft_value *find_output(const session *s, const char *name);
+
+/* Inference, or with --train-on a training step and its loss. NULL, with a message, on failure. */
+weft_plan *compile_step(const arguments *given, const session *s, weft_value **loss);
+
+bool read_inputs(const file_list *files, session *s);
+weft_status feed_inputs(const session *s, weft_plan *plan);
+bool write_outputs(const file_list *files, const weft_named_tensor *tensors, size_t count);
+
+bool list_devices(void);
+bool inspect_model(const arguments *given, session *s);
+bool run_model(const arguments *given, session *s);
+bool bench_model(const arguments *given, session *s);
+bool convert_model(const arguments *given, session *s);
+
+#endif

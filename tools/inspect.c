@@ -1,0 +1,131 @@
+/* `weft inspect` and `weft devices` */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+static void print_ports(const char *title, weft_values values, const char *const *names) {
+    printf("%s\n", title);
+    for (size_t i = 0; i < values.count; i++) {
+        const weft_shape shape = weft_value_shape(values.items[i]);
+        printf("  ");
+        print_text(stdout, names[i]);
+        printf("  %s [", weft_dtype_name(weft_value_dtype(values.items[i])));
+        for (int64_t axis = 0; axis < shape.rank; axis++)
+            printf(shape.dims[axis] == WEFT_ANY ? "%s?" : "%s%" PRId64, axis ? ", " : "",
+                   shape.dims[axis]);
+        printf("]\n");
+    }
+}
+
+/* What `describe` writes, for the caller to free. NULL, with a message, on failure. */
+static char *text_of(const weft_graph *graph,
+                     int64_t (*describe)(const weft_graph *, char *, size_t)) {
+    const int64_t length = describe(graph, NULL, 0);
+    char *text = check(length >= 0) ? allocate((size_t)length + 1, 1) : NULL;
+    if (text)
+        describe(graph, text, (size_t)length + 1);
+    return text;
+}
+
+static bool print_parameters(const weft_graph *graph) {
+    char *text = text_of(graph, weft_model_summary);
+    if (!text)
+        return false;
+    printf("\n");
+    print_text(stdout, text);
+    free(text);
+    return true;
+}
+
+static bool write_dot(const weft_graph *graph, const char *path) {
+    char *text = text_of(graph, weft_graph_to_dot);
+    if (!text)
+        return false;
+    FILE *file = strcmp(path, "-") == 0 ? stdout : fopen(path, "w");
+    bool written = file && fputs(text, file) >= 0;
+    if (file && file != stdout)
+        written = fclose(file) == 0 && written;
+    if (!written)
+        refuse("%s: %s", path, strerror(errno));
+    free(text);
+    return written;
+}
+
+static weft_status feed_shapes(const session *s, weft_plan *plan, int64_t batch, bool *guessed) {
+    weft_status status = feed_inputs(s, plan);
+    for (size_t i = 0; status == WEFT_OK && i < s->model.inputs.count; i++) {
+        weft_shape shape = weft_value_shape(s->model.inputs.items[i]);
+        if (s->feeds[i] || weft_shape_count(shape) >= 0)
+            continue;
+        for (int64_t axis = 0; axis < shape.rank; axis++)
+            if (shape.dims[axis] == WEFT_ANY)
+                shape.dims[axis] = batch;
+        *guessed = true;
+        status = weft_feed_shape(plan, s->model.inputs.items[i], shape);
+    }
+    return status;
+}
+
+static bool print_memory_plan(const arguments *given, const session *s) {
+    weft_value *loss;
+    weft_plan *plan = compile_step(given, s, &loss);
+    if (!plan)
+        return false;
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    bool guessed = false;
+    if (feed_shapes(s, plan, given->batch, &guessed) || weft_plan_report(plan, &report)) {
+        if (given->inputs.count)
+            return check(false);
+        printf("\nA memory plan needs --inputs: ");
+        print_text(stdout, weft_last_error());
+        printf("\n");
+        return true;
+    }
+    printf("\nMemory plan for %s", loss ? "an AdamW step" : "inference");
+    if (guessed)
+        printf(", with each ? as %" PRId64, given->batch);
+    printf("\n  variables      %12" PRIu64 " bytes\n", report.variable_bytes);
+    printf("  feeds          %12" PRIu64 " bytes\n", report.feed_bytes);
+    printf("  arena          %12" PRIu64 " bytes\n", report.arena_bytes);
+    printf("    at the least %12" PRIu64 " bytes\n", report.peak_live_bytes);
+    printf("    with no reuse%12" PRIu64 " bytes\n", report.unshared_bytes);
+    printf("  kernel calls   %12" PRIu64 "\n", report.steps);
+    return true;
+}
+
+bool inspect_model(const arguments *given, session *s) {
+    if (given->dot && !write_dot(s->graph, given->dot))
+        return false;
+    if (given->dot && strcmp(given->dot, "-") == 0)
+        return true;
+    print_ports("Inputs", s->model.inputs, s->model.input_names);
+    print_ports("Outputs", s->model.outputs, s->model.output_names);
+    return print_parameters(s->graph) && read_inputs(&given->inputs, s) &&
+           print_memory_plan(given, s);
+}
+
+bool list_devices(void) {
+    weft_graph *graph = weft_graph_new();
+    weft_executor *executor = weft_executor_new(graph, NULL);
+    const bool has_cpu = check(executor);
+    if (has_cpu)
+        printf("cpu     %s, %d threads\n", weft_executor_isa(executor),
+               weft_executor_threads(executor));
+    for (int index = 0; executor; index++) {
+        char name[32];
+        (void)snprintf(name, sizeof name, "cuda:%d", index);
+        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+        options.device = name;
+        weft_executor_free(executor);
+        executor = weft_executor_new(graph, &options);
+        if (executor)
+            printf("%s  ready\n", name);
+        else if (index == 0)
+            printf("cuda    unavailable: %s\n", weft_last_error());
+    }
+    weft_graph_free(graph);
+    return has_cpu;
+}

@@ -1,0 +1,188 @@
+/* The `weft` command: its arguments and its help. docs/command.md describes it. */
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+typedef struct flag {
+    char letter; /* stands for it in `commands` */
+    const char *name, *value, *help;
+} flag;
+
+static const flag flags[] = {
+    {'i', "inputs", "IN", "FILE.safetensors, or NAME=FILE.npy; may be repeated"},
+    {'o', "outputs", "OUT", "the same, to write"},
+    {'g', "grad-of", "NAME", "also write grad/X, the gradient of that output's sum"},
+    {'m', "mode", "MODE", "infer (the default) or train"},
+    {'a', "train-on", "NAME", "time an AdamW step on the mean of that output"},
+    {'s', "seconds", "S", "how long to measure (2)"},
+    {'p', "profile", NULL, "first print the time of each node and op"},
+    {'r', "trace", "FILE", "write the last step as a Chrome trace"},
+    {'b', "batch", "N", "the size of dynamic dimensions that no input gives (1)"},
+    {'D', "dot", "FILE", "write the graph for Graphviz; - is standard output"},
+    {'d', "device", "NAME", "cpu (the default), cuda:N or auto"},
+    {'t', "threads", "N", "0, the default, is one per CPU"},
+    {'h', "help", NULL, "show this"}};
+enum { FLAG_COUNT = sizeof flags / sizeof *flags };
+
+typedef struct command {
+    const char *name, *usage, *summary, *letters;
+    int operands;
+    bool (*on_model)(const arguments *given, session *s);
+} command;
+
+static const command commands[] = {
+    {"devices", "", "List the devices that can be used.", "h", 0, NULL},
+    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDdth", 1,
+     inspect_model},
+    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmdth", 1, run_model},
+    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprdth", 1,
+     bench_model},
+    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "h", 2,
+     convert_model}};
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+static void print_overview(FILE *file) {
+    (void)fputs("Usage: weft COMMAND [ARGUMENT...]\n\n", file);
+    for (const command *c = commands; c < commands + COMMAND_COUNT; c++)
+        (void)fprintf(file, "  %-9s %s\n", c->name, c->summary);
+    (void)fputs(
+        "\nA model is an ONNX file or a saved graph. `weft COMMAND --help` lists a command's"
+        "\noptions, and `weft --version` gives the version.\n",
+        file);
+}
+
+static void print_help(const command *c) {
+    printf("Usage: weft %s%s [OPTION...]\n%s\n\n", c->name, c->usage, c->summary);
+    for (const flag *f = flags; f < flags + FLAG_COUNT; f++)
+        if (strchr(c->letters, f->letter))
+            printf("  --%s %-*s %s\n", f->name, 14 - (int)strlen(f->name), f->value ? f->value : "",
+                   f->help);
+}
+
+static bool read_count(const flag *f, const char *text, int64_t *count) {
+    char *end;
+    errno = 0;
+    *count = strtoll(text, &end, 10);
+    return (!errno && end != text && !*end && *count >= 0) ||
+           refuse("--%s needs a whole number, 0 or more, not \"%s\"", f->name, text);
+}
+
+static bool read_seconds(const char *text, double *seconds) {
+    char *end;
+    *seconds = strtod(text, &end);
+    return (end != text && !*end && isfinite(*seconds) && *seconds >= 0) ||
+           refuse("--seconds needs a number, 0 or more, not \"%s\"", text);
+}
+
+static bool add_file(file_list *files, const char *text) {
+    if (files->count == MAX_FILES)
+        return refuse("there are more than %d files", MAX_FILES);
+    files->items[files->count++] = text;
+    return true;
+}
+
+static bool set_flag(arguments *given, const flag *f, const char *text) {
+    switch (f->letter) {
+    case 'i':
+        return add_file(&given->inputs, text);
+    case 'o':
+        return add_file(&given->outputs, text);
+    case 'm':
+        given->mode = strcmp(text, "train") == 0 ? WEFT_TRAIN : WEFT_INFER;
+        return given->mode == WEFT_TRAIN || strcmp(text, "infer") == 0 ||
+               refuse("--mode is infer or train, not \"%s\"", text);
+    case 's':
+        return read_seconds(text, &given->seconds);
+    case 'b':
+        return read_count(f, text, &given->batch);
+    case 't':
+        return read_count(f, text, &given->executor.threads);
+    case 'p':
+        given->profile = true;
+        break;
+    case 'g':
+        given->grad_of = text;
+        break;
+    case 'a':
+        given->train_on = text;
+        break;
+    case 'r':
+        given->trace = text;
+        break;
+    case 'D':
+        given->dot = text;
+        break;
+    default:
+        given->executor.device = text;
+    }
+    return true;
+}
+
+/* argv[0] is the command's name. Options may come before or after the operands. */
+static bool parse(const command *c, int argc, char **argv, arguments *given, bool *wants_help) {
+    struct option known[FLAG_COUNT + 1] = {{0}}, *next = known;
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (strchr(c->letters, flags[i].letter))
+            *next++ = (struct option){flags[i].name, flags[i].value != NULL, NULL, flags[i].letter};
+    for (int letter; (letter = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+        const flag *f = flags;
+        while (f < flags + FLAG_COUNT && f->letter != letter)
+            f++;
+        if (f == flags + FLAG_COUNT)
+            return refuse("%s %s; see weft %s --help", argv[optind - 1],
+                          letter == ':' ? "needs a value" : "is not an option", c->name);
+        *wants_help = letter == 'h';
+        if (*wants_help)
+            return true;
+        if (!set_flag(given, f, optarg))
+            return false;
+    }
+    if (argc - optind != c->operands)
+        return refuse("the usage is weft %s%s [OPTION...]", c->name, c->usage);
+    given->model = c->operands > 0 ? argv[optind] : NULL;
+    given->destination = c->operands > 1 ? argv[optind + 1] : NULL;
+    return true;
+}
+
+static bool carry_out(const command *c, int argc, char **argv) {
+    arguments given = {
+        .mode = WEFT_INFER, .executor = WEFT_EXECUTOR_DEFAULTS, .seconds = 2, .batch = 1};
+    bool wants_help = false;
+    if (!parse(c, argc, argv, &given, &wants_help))
+        return false;
+    if (wants_help) {
+        print_help(c);
+        return true;
+    }
+    if (!c->on_model)
+        return list_devices();
+    session s = {0};
+    const bool succeeded = open_session(&given, &s) && c->on_model(&given, &s);
+    close_session(&s);
+    return succeeded;
+}
+
+static bool dispatch(int argc, char **argv) {
+    const char *word = argc > 1 ? argv[1] : "";
+    if (strcmp(word, "--version") == 0)
+        return printf("weft %s\n", weft_version()) > 0;
+    for (const command *c = commands; c < commands + COMMAND_COUNT; c++)
+        if (strcmp(word, c->name) == 0)
+            return carry_out(c, argc - 1, argv + 1);
+    const bool wants_help = strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+    if (argc > 1 && !wants_help)
+        return refuse("\"%s\" is not a command; see weft --help", word);
+    print_overview(wants_help ? stdout : stderr);
+    return wants_help;
+}
+
+int main(int argc, char **argv) {
+    const bool succeeded = dispatch(argc, argv) && ((fflush(stdout) == 0 && !ferror(stdout)) ||
+                                                    refuse("cannot write to standard output"));
+    return succeeded ? 0 : 1;
+}

@@ -1,0 +1,120 @@
+/* Opening a model of either kind, and reporting failures. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+void print_text(FILE *file, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if ((*c < ' ' && *c != '\n') || *c == 0x7f)
+            (void)fprintf(file, "\\x%02x", *c);
+        else
+            (void)fputc(*c, file);
+    }
+}
+
+bool refuse(const char *format, ...) {
+    char message[4096];
+    va_list list;
+    va_start(list, format);
+    (void)vsnprintf(message, sizeof message, format, list);
+    va_end(list);
+    (void)fputs("weft: ", stderr);
+    print_text(stderr, message);
+    (void)fputc('\n', stderr);
+    return false;
+}
+
+bool check(bool succeeded) {
+    return succeeded || refuse("%s", weft_last_error());
+}
+
+void *allocate(size_t count, size_t item_size) {
+    void *memory = calloc(count ? count : 1, item_size);
+    if (!memory)
+        refuse("out of memory");
+    return memory;
+}
+
+bool ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+}
+
+/* Safetensors starts with a small 64-bit length and a JSON object. The name decides for a file too
+ * damaged to show that. */
+static bool is_saved_graph(const char *path) {
+    char start[9];
+    FILE *file = fopen(path, "rb");
+    const bool matches = file && fread(start, 1, sizeof start, file) == sizeof start &&
+                         memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+    if (file)
+        (void)fclose(file);
+    return matches || ends_with(path, ".safetensors");
+}
+
+static bool import_onnx(const char *path, session *s) {
+#ifdef WITH_ONNX
+    const weft_onnx_model *model = weft_onnx_import(s->graph, path, NULL);
+    if (model)
+        s->model = (weft_model){sizeof s->model, model->inputs, model->outputs, model->input_names,
+                                model->output_names};
+    return check(model);
+#else
+    (void)s;
+    return refuse("%s is no saved graph, and this build does not read ONNX", path);
+#endif
+}
+
+bool open_session(const arguments *given, session *s) {
+    s->graph = weft_graph_new();
+    s->executor = weft_executor_new(s->graph, &given->executor);
+    if (!check(s->executor))
+        return false;
+    if (!is_saved_graph(given->model))
+        return import_onnx(given->model, s);
+    const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
+    if (model)
+        s->model = *model;
+    return check(model);
+}
+
+void close_session(session *s) {
+    for (size_t i = 0; s->feeds && i < s->model.inputs.count; i++)
+        weft_array_free(s->feeds[i]);
+    free((void *)s->feeds);
+    weft_executor_free(s->executor);
+    weft_graph_free(s->graph);
+}
+
+weft_value *find_output(const session *s, const char *name) {
+    weft_value *value = weft_find(s->graph, name);
+    if (!value)
+        refuse("the model has no output named %s; weft inspect lists them", name);
+    return value;
+}
+
+weft_plan *compile_step(const arguments *given, const session *s, weft_value **loss) {
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.profile = given->profile || given->trace;
+    weft_plan *plan;
+    *loss = NULL;
+    if (given->train_on) {
+        weft_value *output = find_output(s, given->train_on);
+        if (!output)
+            return NULL;
+        *loss = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
+        weft_value *update = weft_adamw(s->graph, *loss, NULL);
+        plan = weft_compile(s->executor, WEFT_TRAIN, WEFT_VALUES(*loss, update), &options);
+    } else {
+        plan = weft_compile(s->executor, WEFT_INFER, s->model.outputs, &options);
+    }
+    check(plan);
+    return plan;
+}
+
+bool convert_model(const arguments *given, session *s) {
+    return check(weft_save_model(s->executor, &s->model, given->destination, NULL) == WEFT_OK);
+}
