@@ -88,6 +88,14 @@ inline unsigned blocks_for(const weft_compute_context *context, int64_t pieces,
     return (unsigned)wf_min(pieces, WAVES * resident);
 }
 
+/* The least power of two that is at least `count`, or the greatest that is at most `limit`. */
+inline int power_of_two_for(int64_t count, int limit) {
+    int power = 1;
+    while (power < count && 2 * power <= limit)
+        power *= 2;
+    return power;
+}
+
 /* For a kernel that is a WF_GRID_LOOP over `count`. */
 inline Grid grid_for(const weft_compute_context *context, int64_t count) {
     return {blocks_for(context, wf_divide_up(count, BLOCK)), BLOCK};

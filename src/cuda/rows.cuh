@@ -118,14 +118,6 @@ template <typename R> struct Pair {
 
 /* ---- For launchers ---- */
 
-/* The least power of two that is at least `count`, or the greatest that is at most `limit`. */
-inline int power_of_two_for(int64_t count, int limit) {
-    int power = 1;
-    while (power < count && 2 * power <= limit)
-        power *= 2;
-    return power;
-}
-
 inline bool fits_on_chip(const weft_compute_context *context, int64_t dynamic_bytes) {
     constexpr int STATIC_BYTES = 2048; /* of the reductions */
     return dynamic_bytes + STATIC_BYTES <= wf_cuda_properties_of(context)->max_shared_bytes;

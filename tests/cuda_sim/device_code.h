@@ -135,6 +135,7 @@ template <typename T> inline T __ldg(const T *address) {
 #define __fadd_rn(x, y) ((float)(x) + (float)(y))
 #define __fsub_rn(x, y) ((float)(x) - (float)(y))
 #define __fmul_rn(x, y) ((float)(x) * (float)(y))
+#define __dmul_rn(x, y) ((double)(x) * (double)(y))
 #define __fmaf_rn(x, y, z) fmaf(x, y, z)
 #define rsqrtf(x) (1.0f / sqrtf(x))
 #define rsqrt(x) (1.0 / sqrt(x))
