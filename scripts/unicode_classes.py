@@ -1,8 +1,8 @@
 """Writes src/io/unicode_classes.h, the tokenizer's table of letters, numbers and white space.
 
-Usage: pip install unicodedata2==16.0.0; python scripts/unicode_classes.py > src/io/unicode_classes.h
+Usage: python scripts/unicode_classes.py > src/io/unicode_classes.h
 
-The version is that of the regular expressions in the tokenizers library.
+It needs unicodedata2==16.0.0, which has the Unicode version of the tokenizers library.
 """
 
 import sys

@@ -98,7 +98,8 @@ static weft_status encode_word(encoder *e, const unsigned char *word, size_t siz
         offer(e, i);
     while (e->heap.count > 0) {
         const candidate first = take_first(e);
-        if (first.merge == merge_at(e, first.start))
+        const wf_merge *current = merge_at(e, first.start);
+        if (current && current == first.merge)
             apply(e, first);
     }
     for (size_t i = 0; i < size; i = e->pieces.items[i].next)
@@ -166,26 +167,25 @@ int64_t weft_detokenize(const weft_tokenizer *tokenizer, const int64_t *tokens, 
                         char *text, size_t capacity) {
     if (check_call(tokenizer, tokens, count))
         return -1;
+    const size_t room = text && capacity > 0 ? capacity - 1 : 0;
+    size_t length = 0;
     for (size_t i = 0; i < count; i++) {
-        const int64_t token = tokens[i];
-        if (token < 0 || token >= tokenizer->token_count || !tokenizer->texts[token].bytes) {
+        const bool in_range = tokens[i] >= 0 && tokens[i] < tokenizer->token_count;
+        const wf_token_text token = in_range ? tokenizer->texts[tokens[i]] : (wf_token_text){0};
+        if (!token.bytes) {
             wf_set_error(WEFT_ERROR_DATA,
-                         "token %" PRId64 " at position %zu is not in the vocabulary", token, i);
+                         "token %" PRId64 " at position %zu is not in the vocabulary", tokens[i],
+                         i);
             return -1;
         }
-    }
-    const int64_t room = text ? (int64_t)(capacity < INT64_MAX ? capacity : INT64_MAX) - 1 : -1;
-    int64_t length = 0;
-    for (size_t i = 0; i < count; i++) {
-        const wf_token_text *token = &tokenizer->texts[tokens[i]];
         if (length < room)
-            memcpy(text + length, token->bytes,
-                   (size_t)wf_min((int64_t)token->size, room - length));
-        length += (int64_t)token->size;
+            memcpy(text + length, token.bytes,
+                   token.size < room - length ? token.size : room - length);
+        length += token.size;
     }
-    if (room >= 0)
-        text[wf_min(length, room)] = '\0';
-    return length;
+    if (text && capacity > 0)
+        text[length < room ? length : room] = '\0';
+    return (int64_t)length;
 }
 
 int64_t weft_tokenizer_vocabulary_size(const weft_tokenizer *tokenizer) {
