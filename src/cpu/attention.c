@@ -123,7 +123,7 @@ static wf_matrix floats_at(const float *data, int64_t row_stride) {
 static void multiply(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b, int64_t m,
                      int64_t n, int64_t k, bool accumulate) {
     const wf_product product = {
-        m, n, k, a, b, (void *)c.data, WEFT_F32, c.row_stride, NULL, NULL, accumulate, NULL, NULL};
+        m, n, k, a, b, (void *)c.data, WEFT_F32, c.row_stride, .accumulate = accumulate};
     wf_gemm(&band->cpu, &product);
 }
 

@@ -119,6 +119,7 @@ typedef struct convolution {
     wf_sweep sweep;
     float *result;
     const float *packed, *bias;
+    const wf_conv_finish *finish;
 } convolution;
 
 static void convolve(const convolution *job, wf_span pixels, wf_span columns,
@@ -142,6 +143,8 @@ static void convolve(const convolution *job, wf_span pixels, wf_span columns,
                                                .b_next = BLOCK / PANEL * sweep->matrix.panel_floats,
                                                .depthwise = sweep->matrix.depthwise};
             WF_KERNELS(worker, wf_conv_simd)->product(&product);
+            if (job->finish)
+                WF_KERNELS(worker, wf_conv_simd)->finish(&product, job->finish, part.result);
         }
         pixels.begin += block.count;
     }
@@ -174,15 +177,16 @@ static void share_convolution(const wf_cpu *cpu, convolution *job) {
                         convolve_pixels, job);
 }
 
-void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *result,
-                 const float *source, const float *packed, const float *bias, void *workspace) {
+void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                 const wf_conv_operands *operands, void *workspace) {
     if (conv->winograd) {
-        wf_winograd(cpu, conv, pass, result, source, packed, bias, workspace);
+        wf_winograd(cpu, conv, pass, operands, workspace);
         return;
     }
     for (int64_t phase = 0; phase < wf_sweep_phases(conv, pass); phase++) {
-        convolution job = {wf_sweep_of(conv, pass, phase), result, packed, bias};
-        wf_sweep_begin(cpu, &job.sweep, source, workspace);
+        convolution job = {wf_sweep_of(conv, pass, phase), operands->result, operands->packed,
+                           operands->bias, operands->finish};
+        wf_sweep_begin(cpu, &job.sweep, operands->source, workspace);
         share_convolution(cpu, &job);
     }
 }

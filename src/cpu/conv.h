@@ -44,9 +44,22 @@ void wf_cpu_conv_pack(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
 
 size_t wf_conv_workspace_bytes(const wf_conv *conv, wf_conv_pass pass);
 
-/* One of the first two passes. `bias` may be NULL. */
-void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *result,
-                 const float *source, const float *packed, const float *bias, void *workspace);
+/* What is done to each result while it is in cache: the addend is added, and the sum clamped. */
+typedef struct wf_conv_finish {
+    const float *addend; /* NULL, or of the result's shape */
+    float low, high;
+} wf_conv_finish;
+
+typedef struct wf_conv_operands {
+    float *result;
+    const float *source, *packed;
+    const float *bias;            /* or NULL */
+    const wf_conv_finish *finish; /* or NULL */
+} wf_conv_operands;
+
+/* One of the first two passes. */
+void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                 const wf_conv_operands *operands, void *workspace);
 
 void wf_cpu_conv_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, const float *x,
                          const float *y, void *workspace);

@@ -95,6 +95,7 @@ typedef struct winograd {
     float *tiled;  /* the image that is cut into 2x2 tiles: the result, or y */
     float *packed; /* the weights, or a copy of their gradient per slice of the tiles */
     const float *bias;
+    const wf_conv_finish *finish;
     int64_t slices;
 } winograd;
 
@@ -230,8 +231,7 @@ static void sweep_tiles(const winograd *job, float *packed, wf_span tiles, wf_sp
             multiply_points(job, b, packed + column / PANEL * job->layout.panel_floats,
                             tile > tiles.begin, &cpu);
             if (job->pass != WF_CONV_WEIGHTS)
-                transforms->to_results(&b->results, job->tiled + column,
-                                       job->bias ? job->bias + column : NULL);
+                transforms->to_results(&b->results, job->tiled, column, job->bias, job->finish);
         }
     }
 }
@@ -258,17 +258,18 @@ static void share_blocks(void *argument, int64_t begin, int64_t end, const wf_cp
             worker);
 }
 
-void wf_winograd(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *result,
-                 const float *source, const float *packed, const float *bias, void *workspace) {
+void wf_winograd(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                 const wf_conv_operands *operands, void *workspace) {
     winograd job = {wf_sweep_of_tiles(conv, pass),
                     layout_of(conv, pass),
                     pass,
-                    result,
-                    (float *)packed,
-                    bias,
+                    operands->result,
+                    (float *)operands->packed,
+                    operands->bias,
+                    operands->finish,
                     1};
     const int64_t blocks = block_count(&job.layout);
-    wf_sweep_begin(cpu, &job.sweep, source, workspace);
+    wf_sweep_begin(cpu, &job.sweep, operands->source, workspace);
     if (blocks % cpu->threads == 0 && job.sweep.pixels < MAX_BATCH * (int64_t)cpu->threads)
         wf_parallel_for(cpu, blocks, 1, share_blocks, &job);
     else

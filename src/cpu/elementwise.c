@@ -32,7 +32,8 @@ typedef struct job {
     int operand_count; /* at least 1 */
     weft_dtype working;
     int64_t count;
-    const wf_loop *loop; /* over the operands */
+    const wf_loop *loop;   /* over the operands */
+    const wf_chain *chain; /* in place of the formula, or NULL */
 } job;
 
 /* ---- The working type ---- */
@@ -194,6 +195,23 @@ static void write_tile(const job *work, int64_t position, const void *const runs
     }
 }
 
+/* The results between the links stay in `between`, a tile for each. */
+static void write_chain(const job *work, int64_t position, const void *const runs[], int64_t count,
+                        float *between) {
+    const wf_chain *chain = work->chain;
+    const float *values[WF_CHAIN_INPUTS + WF_CHAIN_LINKS];
+    for (int i = 0; i < WF_CHAIN_INPUTS; i++)
+        values[i] = runs[i];
+    for (int i = 0; i < chain->link_count; i++, between += TILE_ELEMENTS) {
+        const int *operands = chain->links[i].operands;
+        float *result =
+            i + 1 < chain->link_count ? between : (float *)work->result->data + position;
+        work->kernels->apply(&chain->links[i].formula, result, values[operands[0]],
+                             values[operands[1]], values[operands[2]], count);
+        values[WF_CHAIN_INPUTS + i] = result;
+    }
+}
+
 /* A tile is part of a long row, or several short rows. */
 static int64_t rows_of_tile(const wf_loop *loop, const wf_run *run) {
     const int last = loop->rank - 1;
@@ -208,15 +226,15 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
     const wf_loop *loop = work->loop;
     wf_cpu cpu = *worker;
     void *spare = wf_take_scratch(&cpu, BUFFER_BYTES);
-    tile_buffer buffers[WF_MAX_OPERANDS];
-    for (int i = 0; i < WF_MAX_OPERANDS; i++)
+    tile_buffer buffers[WF_LOOP_OPERANDS];
+    for (int i = 0; i < WF_LOOP_OPERANDS; i++)
         buffers[i] = (tile_buffer){.elements = wf_take_scratch(&cpu, BUFFER_BYTES)};
 
     const int64_t stop = wf_min(end * UNIT, work->count);
     for (int64_t position = begin * UNIT; position < stop;) {
         const wf_run run = wf_first_run(loop, position, stop);
         const int64_t rows = rows_of_tile(loop, &run), columns = wf_min(run.length, TILE_ELEMENTS);
-        const void *runs[WF_MAX_OPERANDS] = {0};
+        const void *runs[WF_LOOP_OPERANDS] = {0};
         int i = 0;
         do {
             const weft_tensor *operand = work->operands[i];
@@ -225,7 +243,10 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
                 rows > 1 ? loop->strides[i][loop->rank - 2] : 0, wf_run_stride(loop, i)};
             runs[i] = read_tile(work, operand->dtype, &tile, &buffers[i], spare);
         } while (++i < work->operand_count);
-        write_tile(work, position, runs, rows * columns, spare);
+        if (work->chain)
+            write_chain(work, position, runs, rows * columns, (float *)cpu.scratch);
+        else
+            write_tile(work, position, runs, rows * columns, spare);
         position += rows * columns;
     }
 }
@@ -264,6 +285,22 @@ static void run_formula(const wf_cpu *cpu, const wf_formula *formula, const weft
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
                         const weft_tensor *const operands[]) {
     run_formula(cpu, formula, result, operands, wf_function_rows[formula->function].operands);
+}
+
+_Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold a chain's inputs");
+
+void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
+                  const weft_tensor *const inputs[]) {
+    const wf_loop loop = wf_loop_over(&result->shape, inputs, chain->input_count);
+    job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
+                .result = result,
+                .operands = inputs,
+                .operand_count = chain->input_count,
+                .working = WEFT_F32,
+                .count = loop.count,
+                .loop = &loop,
+                .chain = chain};
+    wf_parallel_for(cpu, wf_divide_up(work.count, UNIT), COSTLY_GRAIN / UNIT, run_in_tiles, &work);
 }
 
 void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,

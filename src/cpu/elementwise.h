@@ -2,8 +2,8 @@
 #ifndef WF_CPU_ELEMENTWISE_H
 #define WF_CPU_ELEMENTWISE_H
 
+#include "cpu/chain.h"
 #include "cpu/cpu.h"
-#include "cpu/elementwise_functions.h"
 
 extern const wf_function_row wf_function_rows[WF_FUNCTION_COUNT];
 
@@ -11,6 +11,10 @@ extern const wf_function_row wf_function_rows[WF_FUNCTION_COUNT];
  * memory of an operand that has its type and layout. Types convert as in weft_tensor_copy(). */
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
                         const weft_tensor *const operands[]);
+
+/* Likewise for a chain, with f32 throughout. It gives the bits of its functions run one by one. */
+void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
+                  const weft_tensor *const inputs[]);
 
 /* Dense floats of one type and shape. `sum` may be `a` or `b`. */
 void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,

@@ -1,8 +1,12 @@
 /* Sharing products among threads. Each takes a rectangle of c and works through it alone. */
 #include "cpu/gemm.h"
 
+#include <math.h>
+
 #include "base/dtype.h"
+#include "cpu/elementwise.h"
 #include "cpu/gemm_part.h"
+#include "cpu/simd/gemm.h"
 
 /* The multiply-adds that repay moving operands to another core. */
 enum { WORK_PER_THREAD = 1 << 18 };
@@ -12,10 +16,14 @@ typedef struct grid {
     int64_t row_parts, column_parts;
 } grid;
 
-/* Columns are cut at cache lines, so that no two threads write the same one. */
+/* Columns are cut at cache lines, so that no two threads write the same one, or else at panels. */
+static int64_t column_unit(const wf_product *product) {
+    return product->packed_b ? WF_COLUMN_UNIT : 16;
+}
+
 static int64_t column_cut(const grid *cuts, int64_t part) {
-    const int64_t n = cuts->product->n;
-    return wf_min(n, wf_divide_up(n, 16) * part / cuts->column_parts * 16);
+    const int64_t n = cuts->product->n, unit = column_unit(cuts->product);
+    return wf_min(n, wf_divide_up(n, unit) * part / cuts->column_parts * unit);
 }
 
 static void multiply_parts(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -35,7 +43,8 @@ static void multiply_parts(void *argument, int64_t begin, int64_t end, const wf_
 static int64_t time_of_largest_part(const grid *cuts) {
     enum { ROW_COST = 6, COLUMN_COST = 10 };
     const int64_t rows = wf_divide_up(cuts->product->m, cuts->row_parts);
-    const int64_t columns = wf_round_up(wf_divide_up(cuts->product->n, cuts->column_parts), 16);
+    const int64_t columns =
+        wf_round_up(wf_divide_up(cuts->product->n, cuts->column_parts), column_unit(cuts->product));
     const int64_t time = rows * columns + ROW_COST * rows + COLUMN_COST * columns;
     return cuts->column_parts > 1 ? time + time / 32 : time;
 }
@@ -43,8 +52,9 @@ static int64_t time_of_largest_part(const grid *cuts) {
 static grid choose_grid(const wf_product *product, int64_t threads) {
     grid best = {product, 1, 1};
     for (int64_t row_parts = wf_min(threads, product->m); row_parts > 0; row_parts--) {
-        const grid candidate = {product, row_parts,
-                                wf_min(threads / row_parts, wf_divide_up(product->n, 16))};
+        const grid candidate = {
+            product, row_parts,
+            wf_min(threads / row_parts, wf_divide_up(product->n, column_unit(product)))};
         if (time_of_largest_part(&candidate) < time_of_largest_part(&best))
             best = candidate;
     }
@@ -74,7 +84,7 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
     if (product->m == 0 || product->n == 0)
         return;
     wf_product row;
-    if (product->n == 1 && product->c_row_stride == 1 && !product->epilogue) {
+    if (product->n == 1 && product->c_row_stride == 1 && !product->epilogue && !product->packed_b) {
         row = as_one_row(product);
         product = &row;
     }
@@ -87,6 +97,90 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
     grid cuts = choose_grid(product, wanted < cpu->threads ? (int64_t)wanted : cpu->threads);
     wf_parallel_for(cpu, cuts.row_parts * cuts.column_parts, 1, multiply_parts, &cuts);
 }
+
+/* ---- In halves ---- */
+
+/* The halves' results cross between cores in place of the operands, so they must be the smaller. */
+bool wf_halving_gains(int64_t m, int64_t n, int64_t k) {
+    return k >= 256 && (double)m * (double)n <= (double)k * (double)(m + n) / 3 &&
+           (double)m * (double)n * (double)k >= 4 * WORK_PER_THREAD;
+}
+
+typedef struct halves {
+    wf_product products[2];
+    grid cuts; /* of each */
+} halves;
+
+static void multiply_halves(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const halves *job = argument;
+    grid cuts = job->cuts;
+    const int64_t parts = cuts.row_parts * cuts.column_parts;
+    for (int64_t item = begin; item < end; item++) {
+        cuts.product = &job->products[item / parts];
+        multiply_parts(&cuts, item % parts, item % parts + 1, worker);
+    }
+}
+
+static void add_halves(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const wf_product *products = ((const halves *)argument)->products;
+    const int64_t n = products[0].n;
+    float *sum = (float *)products[0].c + begin * n;
+    wf_cpu_apply_block(worker, &(wf_formula){.function = WF_FN_ADD}, sum, sum,
+                       (const float *)products[1].c + begin * n, NULL, (end - begin) * n);
+}
+
+void wf_gemm_in_halves(const wf_cpu *cpu, const wf_product *product, float *spare) {
+    const int64_t half = product->k / 2,
+                  threads = (int64_t)fmin(threads_wanted(product), cpu->threads);
+    halves job = {{*product,
+                   {.m = product->m,
+                    .n = product->n,
+                    .k = product->k - half,
+                    .a = wf_matrix_from(product->a, 0, half),
+                    .b = wf_matrix_from(product->b, half, 0),
+                    .c = spare,
+                    .c_dtype = WEFT_F32,
+                    .c_row_stride = product->n}},
+                  choose_grid(product, threads % 2 ? threads : threads / 2)};
+    job.products[0].k = half;
+    wf_parallel_for(cpu, 2 * job.cuts.row_parts * job.cuts.column_parts, 1, multiply_halves, &job);
+    wf_parallel_for(cpu, product->m, wf_divide_up(8192, product->n), add_halves, &job);
+}
+
+/* ---- Packing b once: [panels, k, panel width] ---- */
+
+int64_t wf_packed_count(int64_t k, int64_t n) {
+    return k * wf_round_up(n, WF_COLUMN_UNIT);
+}
+
+/* A product of few rows reads b once where it lies, and a narrow b would be mostly padding. */
+bool wf_packing_gains(int64_t m, int64_t n, int64_t k) {
+    return m > WF_FEW_ROWS && n >= WF_COLUMN_UNIT / 2 && k > 0;
+}
+
+typedef struct packing {
+    float *packed;
+    wf_matrix b;
+    int64_t k, n, width;
+} packing;
+
+static void pack_panels(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const packing *job = argument;
+    for (int64_t column = begin * job->width; column < end * job->width; column += job->width) {
+        const wf_matrix panel = wf_matrix_from(job->b, 0, column);
+        WF_KERNELS(worker, wf_packing_kernels)
+            ->pack(job->packed + column * job->k, job->width, &panel, job->k,
+                   wf_min(job->width, job->n - column));
+    }
+}
+
+void wf_pack_matrix(const wf_cpu *cpu, float *packed, wf_matrix b, int64_t k, int64_t n) {
+    packing job = {packed, b, k, n, WF_KERNELS(cpu, wf_gemm_kernels)->panel_width};
+    wf_parallel_for(cpu, wf_divide_up(n, job.width), wf_divide_up(16384, k * job.width),
+                    pack_panels, &job);
+}
+
+/* ---- Batches ---- */
 
 typedef struct batch_job {
     const wf_product *first;

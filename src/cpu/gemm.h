@@ -39,12 +39,23 @@ typedef struct wf_product {
     const void *column_bias; /* n elements of c's type: element j is added to column j */
     const void *row_bias;    /* m elements of c's type: element i is added to row i */
     bool accumulate;         /* add to what c holds */
+    const float *packed_b;   /* from wf_pack_matrix(), read in place of b; c must be f32 */
     wf_gemm_epilogue *epilogue;
     void *epilogue_argument;
 } wf_product;
 
 /* The result's bits depend on the shapes, strides and instruction set, never on the threads. */
 void wf_gemm(const wf_cpu *cpu, const wf_product *product);
+
+/* An f32 product with dense c and no epilogue, summed over each half of k apart. Threads then read
+ * only the half of a batch that they made. `spare` has room for c. */
+void wf_gemm_in_halves(const wf_cpu *cpu, const wf_product *product, float *spare);
+bool wf_halving_gains(int64_t m, int64_t n, int64_t k);
+
+/* A k by n matrix in the order that this instruction set reads it, for use in many products. */
+void wf_pack_matrix(const wf_cpu *cpu, float *packed, wf_matrix b, int64_t k, int64_t n);
+int64_t wf_packed_count(int64_t k, int64_t n);
+bool wf_packing_gains(int64_t m, int64_t n, int64_t k);
 
 /* One product for each element of `batches`, whose operands 0, 1 and 2 move a, b and c on from
  * where `first` has them. */

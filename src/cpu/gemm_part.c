@@ -12,7 +12,6 @@ enum {
     MAX_DEPTH = 512,
     BAND_ROWS = 48, /* a multiple of each tile's height, and of a vector */
     BAND_STRIDE = MAX_DEPTH + 16,
-    COLUMN_UNIT = 64, /* a multiple of each panel's width */
     SMALL_BLOCK_FLOATS = 32 << 10,
     MAX_BLOCK_FLOATS = 128 << 10,
     STAGED_ROWS = 6 * BAND_ROWS,
@@ -52,13 +51,13 @@ static int64_t even_piece(int64_t length, int64_t most, int64_t unit) {
 
 static int64_t block_width(wf_block part, int64_t depth) {
     const int64_t columns = part.columns;
-    if (wf_round_up(columns, COLUMN_UNIT) * depth <= SMALL_BLOCK_FLOATS)
+    if (wf_round_up(columns, WF_COLUMN_UNIT) * depth <= SMALL_BLOCK_FLOATS)
         return columns;
     /* With few rows a block is soon done, and must leave room for the next to be fetched. */
     const int64_t share = part.rows <= 2 * BAND_ROWS ? 4 : 2;
     const int64_t room = second_level_cache_bytes() / share / (int64_t)sizeof(float);
-    const int64_t units = wf_min(room, MAX_BLOCK_FLOATS) / depth / COLUMN_UNIT;
-    return even_piece(columns, wf_max(units, 1) * COLUMN_UNIT, COLUMN_UNIT);
+    const int64_t units = wf_min(room, MAX_BLOCK_FLOATS) / depth / WF_COLUMN_UNIT;
+    return even_piece(columns, wf_max(units, 1) * WF_COLUMN_UNIT, WF_COLUMN_UNIT);
 }
 
 static void finish_block(const wf_cpu *cpu, const wf_product *product, wf_block block) {
@@ -164,6 +163,35 @@ static wf_upcoming upcoming_band(const wf_cpu *cpu, const wf_tiles *tiles,
                        wf_min(BAND_ROWS, end - first), home->depth);
 }
 
+/* A slab of a b that was packed beforehand, with each panel as one row. */
+static wf_matrix packed_panels(const wf_cpu *cpu, const wf_product *product, const slab *s) {
+    const int64_t width = WF_KERNELS(cpu, wf_gemm_kernels)->panel_width;
+    return (wf_matrix){product->packed_b + s->block.column * product->k + s->start * width,
+                       WEFT_F32, product->k * width, 1};
+}
+
+static void find_b(const wf_cpu *cpu, wf_tiles *tiles, const wf_product *product, const slab *s) {
+    if (!product->packed_b) {
+        prepare_b(cpu, tiles, wf_matrix_from(product->b, s->start, s->block.column), s->block.rows);
+        return;
+    }
+    const wf_matrix panels = packed_panels(cpu, product, s);
+    tiles->b = panels.data;
+    tiles->b_row_stride = WF_KERNELS(cpu, wf_gemm_kernels)->panel_width;
+    tiles->b_panel_stride = panels.row_stride;
+}
+
+static wf_upcoming upcoming_b(const wf_cpu *cpu, const wf_tiles *tiles, const wf_product *product,
+                              const slab *next, int64_t tile_rows) {
+    const int64_t width = WF_KERNELS(cpu, wf_gemm_kernels)->panel_width;
+    if (product->packed_b)
+        return upcoming_of(cpu, tiles, tile_rows, packed_panels(cpu, product, next),
+                           wf_divide_up(next->block.columns, width), next->depth * width);
+    return upcoming_of(cpu, tiles, tile_rows,
+                       wf_matrix_from(product->b, next->start, next->block.column), next->depth,
+                       next->block.columns);
+}
+
 /* `next` is the slab after this one, or NULL. */
 static void add_slab(const wf_cpu *cpu, const wf_product *product, const slab *now,
                      const slab *next) {
@@ -182,7 +210,7 @@ static void add_slab(const wf_cpu *cpu, const wf_product *product, const slab *n
     tiles.accumulate = product->accumulate || now->start > 0;
     tiles.upcoming = prefetches ? upcoming : NULL;
     upcoming[1].runs = upcoming[1].lines_per_turn = 0;
-    prepare_b(cpu, &tiles, wf_matrix_from(product->b, now->start, block.column), block.rows);
+    find_b(cpu, &tiles, product, now);
     for (int64_t row = block.row; row < end; row += BAND_ROWS) {
         tiles.rows = wf_min(BAND_ROWS, end - row);
         tiles.c = (float *)product->c + row * product->c_row_stride + block.column;
@@ -191,9 +219,7 @@ static void add_slab(const wf_cpu *cpu, const wf_product *product, const slab *n
             upcoming[0] = upcoming_band(cpu, &tiles, product, now, next, row);
         /* Fetched any earlier, the next block of b would leave the cache again unused. */
         if (prefetches && next && end - row <= 2 * BAND_ROWS && !upcoming[1].lines_per_turn)
-            upcoming[1] = upcoming_of(cpu, &tiles, end - row,
-                                      wf_matrix_from(product->b, next->start, next->block.column),
-                                      next->depth, next->block.columns);
+            upcoming[1] = upcoming_b(cpu, &tiles, product, next, end - row);
         prepare_a(cpu, &tiles, wf_matrix_from(product->a, row, now->start));
         WF_KERNELS(cpu, wf_gemm_kernels)->multiply(&tiles);
         if (is_last)
@@ -309,8 +335,8 @@ void wf_multiply_part(const wf_cpu *cpu, const wf_product *product, wf_block par
     if (wf_compute_dtype(product->c_dtype) != WEFT_F32) {
         wf_multiply_plainly(product, part);
         finish_block(cpu, product, part);
-    } else if (product->c_dtype != WEFT_F32 || has_few_rows(product) || is_short(product) ||
-               product->k == 0) {
+    } else if (!product->packed_b && (product->c_dtype != WEFT_F32 || has_few_rows(product) ||
+                                      is_short(product) || product->k == 0)) {
         multiply_staged(cpu, product, part);
     } else {
         multiply_into_floats(cpu, product, part);

@@ -90,6 +90,14 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     return wf_pack_buffers(program);
 }
 
+/* A plan that checks its values must name the node that went wrong, so it keeps the nodes apart. */
+static uint64_t disabled_rewrites(const weft_plan_options *options) {
+    const uint64_t joining = WEFT_REWRITE_ADD_INTO_NORM | WEFT_REWRITE_EPILOGUES |
+                             WEFT_REWRITE_ELEMENTWISE_CHAINS | WEFT_REWRITE_NORM_ACTIVATION |
+                             WEFT_REWRITE_NORM_INTO_CONV | WEFT_REWRITE_RECOGNITION;
+    return options->disabled_rewrites | (options->check_finite ? joining : 0);
+}
+
 wf_program *wf_program_new(weft_plan *plan) {
     wf_program *program = wf_allocate_zeroed(&plan->executor->allocator, 1, sizeof *program);
     if (!program)
@@ -99,7 +107,7 @@ wf_program *wf_program_new(weft_plan *plan) {
                           .saves_statistics =
                               plan->mode == WEFT_TRAIN ||
                               (plan->mode == WEFT_INFER && plan->options.save_statistics),
-                          .disabled_rewrites = plan->options.disabled_rewrites,
+                          .disabled_rewrites = disabled_rewrites(&plan->options),
                           .layout_of = layout_of,
                           .evaluate = wf_evaluate_early,
                           .plan = plan,

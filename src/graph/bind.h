@@ -33,11 +33,12 @@ typedef struct wf_binding {
 
     /* Filled while binding. */
     weft_graph *graph;
-    weft_value **bound;    /* by the id of the user's value */
-    struct wf_kept *kept;  /* updates that ops added, newest first */
-    const wf_node *source; /* the user's node that is being rebuilt */
-    int32_t source_states; /* how many names of state it has taken */
-    bool rewritten;        /* the present rewrite pass has replaced a value */
+    weft_value **bound;         /* by the id of the user's value */
+    struct wf_kept *kept;       /* updates that ops added, newest first */
+    const wf_node *source;      /* the user's node that is being rebuilt */
+    int32_t source_states;      /* how many names of state it has taken */
+    uint64_t deferred_rewrites; /* those that wait for a later round */
+    bool rewritten;             /* the present rewrite pass has replaced a value */
 } wf_binding;
 
 typedef struct wf_kept {

@@ -5,7 +5,7 @@
 #include "graph/node.h"
 #include "graph/signature.h"
 
-enum { MOST_PASSES = 12 };
+enum { MOST_PASSES = 6 };
 
 typedef struct pass {
     wf_binding *binding;
@@ -16,7 +16,12 @@ typedef struct pass {
 } pass;
 
 bool wf_rewrite_enabled(const weft_rewrite_context *context, weft_rewrite rewrite) {
-    return !(context->graph->binding->disabled_rewrites & rewrite);
+    const wf_binding *binding = context->graph->binding;
+    return !((binding->disabled_rewrites | binding->deferred_rewrites) & rewrite);
+}
+
+bool wf_is_last_round(const weft_rewrite_context *context) {
+    return !context->graph->binding->deferred_rewrites;
 }
 
 bool wf_device_computes(const weft_value *value) {
@@ -214,7 +219,7 @@ static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
     return context->node->op->fuse ? context->node->op->fuse(context) : WEFT_OK;
 }
 
-weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count) {
+static weft_status run_round(wf_binding *binding, weft_value **results, size_t count) {
     const weft_graph *graph = binding->graph;
     pass p = {binding, offer_to_op, .argument = NULL};
     binding->rewritten = true;
@@ -231,6 +236,20 @@ weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count)
         wf_release(&graph->allocator, p.seen);
         p.seen = NULL;
         WF_TRY(status);
+    }
+    return WEFT_OK;
+}
+
+/* A general rewrite would take nodes out of the patterns that a more particular one looks for, so
+ * they join in this order. */
+weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count) {
+    static const uint64_t rounds[] = {0, WEFT_REWRITE_ADD_INTO_NORM | WEFT_REWRITE_NORM_ACTIVATION,
+                                      WEFT_REWRITE_EPILOGUES, WEFT_REWRITE_ELEMENTWISE_CHAINS};
+    for (size_t i = 0; i < WF_LENGTH(rounds); i++)
+        binding->deferred_rewrites |= rounds[i];
+    for (size_t i = 0; i < WF_LENGTH(rounds); i++) {
+        binding->deferred_rewrites &= ~rounds[i];
+        WF_TRY(run_round(binding, results, count));
     }
     return WEFT_OK;
 }

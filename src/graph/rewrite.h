@@ -17,8 +17,11 @@ typedef weft_status wf_visitor(weft_rewrite_context *context, void *argument);
 weft_status wf_rewrite_pass(wf_binding *binding, weft_value **results, size_t count,
                             wf_visitor *visit, void *argument);
 
-/* Whether the plan's options leave this rewrite on. For specialize and fuse. */
+/* Whether the plan's options leave this rewrite on, and its round has come. */
 bool wf_rewrite_enabled(const weft_rewrite_context *context, weft_rewrite rewrite);
+
+/* For fuse: whether no kind of rewrite is still waiting for its round. */
+bool wf_is_last_round(const weft_rewrite_context *context);
 
 /* Whether the device has a kernel for the node of `value`, as a rewrite's result must. */
 bool wf_device_computes(const weft_value *value);

@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "ops/fusion.h"
 #include "ops/registry.h"
 
 static wf_conv_pass pass_of(const wf_node *node) {
@@ -141,8 +142,10 @@ static weft_status compute_image(weft_compute_context *context) {
     if (result->dtype == WEFT_F64)
         wf_cpu_conv_f64(context->cpu, &conv, pass, x->data, y->data, weight->data, bias);
     else
-        wf_cpu_conv(context->cpu, &conv, pass, result->data, source->data,
-                    context->inputs[WF_CONV_PACKED]->data, bias, context->workspace);
+        wf_cpu_conv(context->cpu, &conv, pass,
+                    &(wf_conv_operands){result->data, source->data,
+                                        context->inputs[WF_CONV_PACKED]->data, bias, NULL},
+                    context->workspace);
     return WEFT_OK;
 }
 
@@ -166,10 +169,7 @@ static weft_status compute_pack(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute conv_fields[] = {WF_WINDOW_ATTRIBUTES,
-                                             WEFT_ATTRIBUTE(wf_conv_attributes, output_padding),
-                                             WEFT_ATTRIBUTE(wf_conv_attributes, groups),
-                                             {0}};
+static const weft_attribute conv_fields[] = {WF_CONV_ATTRIBUTES, {0}};
 
 static const weft_attribute pack_fields[] = {WEFT_ATTRIBUTE(wf_conv_pack_attributes, groups),
                                              WEFT_ATTRIBUTE(wf_conv_pack_attributes, pass),
@@ -198,8 +198,9 @@ const weft_op wf_conv_pack_op = {.size = sizeof(weft_op),
                                  .infer_shape = wf_infer_conv_pack,
                                  .compute = compute_pack};
 
-const weft_op *const wf_conv_ops[] = {&wf_conv_op, &wf_conv_transpose_op,
-                                      &wf_conv_weight_gradient_op, &wf_conv_pack_op, NULL};
+const weft_op *const wf_conv_ops[] = {
+    &wf_conv_op,      &wf_conv_transpose_op, &wf_conv_weight_gradient_op,
+    &wf_conv_pack_op, &wf_fused_conv_op,     NULL};
 
 /* ---- Builders ---- */
 

@@ -15,6 +15,11 @@ typedef struct wf_conv_attributes {
     int64_t groups;
 } wf_conv_attributes;
 
+/* For an attribute struct whose first field is a wf_conv_attributes. */
+#define WF_CONV_ATTRIBUTES                                                                         \
+    WF_WINDOW_ATTRIBUTES, WEFT_ATTRIBUTE(wf_conv_attributes, output_padding),                      \
+        WEFT_ATTRIBUTE(wf_conv_attributes, groups)
+
 typedef struct wf_conv_pack_attributes {
     int64_t groups;
     int64_t pass;     /* the wf_conv_pass that will read the result */

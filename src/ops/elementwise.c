@@ -9,6 +9,7 @@
 #include "cpu/elementwise.h"
 #include "graph/permute.h"
 #include "graph/structural.h"
+#include "ops/fusion.h"
 #include "ops/registry.h"
 
 /* ---- Types and shapes ---- */
@@ -197,7 +198,7 @@ static const weft_attribute two_bounds[] = {
                   : (parameters) == 1      ? one_number                                            \
                                            : NULL,                                                      \
     .user_data = (void *)&wf_function_rows[function], .infer_shape = infer_shape,                  \
-    .compute = compute, .specialize = specialize
+    .compute = compute, .specialize = specialize, .fuse = wf_fuse_elementwise
 
 #define FORWARD_OP(id, name, operands, parameters, traits)                                         \
     {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters), .gradient = wf_elementwise_gradient},
@@ -210,7 +211,8 @@ static const weft_op ops[WF_FUNCTION_COUNT] = {WF_FORWARD_FUNCTIONS(FORWARD_OP)
                                                    WF_BACKWARD_FUNCTIONS(BACKWARD_OP)};
 
 #define OP_ADDRESS(id, name, operands, parameters, traits) &ops[WF_FN_##id],
-const weft_op *const wf_elementwise_ops[] = {WF_FUNCTIONS(OP_ADDRESS) NULL};
+const weft_op *const wf_elementwise_ops[] = {&wf_elementwise_chain_op,
+                                             WF_FUNCTIONS(OP_ADDRESS) NULL};
 
 bool wf_is_elementwise(const wf_node *node) {
     return node->op->compute == compute;

@@ -1,5 +1,10 @@
 #include "ops/fusion.h"
 
+#include <math.h>
+
+#include <weft/layout.h>
+
+#include "graph/leaf.h"
 #include "graph/structural.h"
 
 bool wf_applies(const wf_node *node, wf_function function) {
@@ -11,4 +16,68 @@ bool wf_is_plain_sum(const wf_node *node) {
         return false;
     const weft_tensor *a = &node->inputs[0]->tensor, *b = &node->inputs[1]->tensor;
     return wf_shapes_equal(&a->shape, &b->shape) && wf_is_dense(a) && wf_is_dense(b);
+}
+
+bool wf_is_f32_function(const wf_node *node) {
+    bool fits = wf_is_elementwise(node) && wf_dtype_of(node->outputs[0]) == WEFT_F32;
+    for (int i = 0; fits && i < node->input_count; i++)
+        fits = wf_dtype_of(node->inputs[i]) == WEFT_F32;
+    return fits;
+}
+
+bool wf_read_number(const weft_value *value, double *number) {
+    const wf_node *maker = wf_root_of(value)->node;
+    if (maker->op != &wf_constant_op || wf_count(wf_shape_of(value)) != 1 ||
+        !wf_is_float(wf_dtype_of(value)))
+        return false;
+    *number =
+        wf_load_double(maker->leaf->initializer.tensor->data, wf_dtype_of(value), value->offset);
+    return true;
+}
+
+weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length) {
+    const weft_shape *shape = wf_shape_of(value);
+    if (shape->rank == 0 || shape->dims[shape->rank - 1] != length || wf_count(shape) != length)
+        return NULL;
+    return weft_reshape(graph, value, WEFT_SHAPE(length));
+}
+
+void wf_build_for(const wf_node *node) {
+    node->graph->blame = node->blame;
+}
+
+/* A constant operand becomes a parameter of the function, which is then cheaper to run and easier
+ * to recognise. */
+static void take_in_number(weft_rewrite_context *context) {
+    const wf_function function = wf_function_row_of(context->node)->function;
+    const bool commutes = function == WF_FN_ADD || function == WF_FN_MUL;
+    if (!commutes && function != WF_FN_POW)
+        return;
+    for (int i = commutes ? 0 : 1; i < 2 && !context->outputs[0]; i++) {
+        weft_value *x = context->inputs[1 - i];
+        wf_formula formula = {.function = function == WF_FN_ADD   ? WF_FN_ADD_SCALAR
+                                          : function == WF_FN_MUL ? WF_FN_MUL_SCALAR
+                                                                  : WF_FN_POW_SCALAR};
+        /* pow_scalar takes a half for a square root, which differs at -0 and -infinity. */
+        if (wf_read_number(context->inputs[i], &formula.alpha) &&
+            (commutes || formula.alpha == floor(formula.alpha)) &&
+            wf_shapes_equal(wf_shape_of(x), wf_shape_of(context->node->outputs[0])))
+            context->outputs[0] = wf_apply_formula(context->graph, formula, WEFT_VALUES(x));
+    }
+}
+
+weft_status wf_fuse_elementwise(weft_rewrite_context *context) {
+    static const struct {
+        weft_rewrite rewrite;
+        void (*attempt)(weft_rewrite_context *context);
+    } rules[] = {{WEFT_REWRITE_RECOGNITION, take_in_number},
+                 {WEFT_REWRITE_RECOGNITION, wf_recognise_gelu},
+                 {WEFT_REWRITE_RECOGNITION, wf_recognise_norm},
+                 {WEFT_REWRITE_EPILOGUES, wf_fuse_into_matmul},
+                 {WEFT_REWRITE_EPILOGUES, wf_fuse_into_conv}};
+    for (size_t i = 0; i < WF_LENGTH(rules) && !context->outputs[0]; i++)
+        if (wf_rewrite_enabled(context, rules[i].rewrite))
+            rules[i].attempt(context);
+    return !context->outputs[0] && wf_is_f32_function(context->node) ? wf_lengthen_chain(context)
+                                                                     : WEFT_OK;
 }

@@ -1,14 +1,58 @@
-/* What the rewrites of several op families share. docs/rewrites.md lists them. */
+/* The rewrites that span op families, and what they share. docs/rewrites.md describes them.
+ *
+ * A function that takes a rewrite context replaces its node if the pattern is there, and otherwise
+ * leaves it. Failures are left in the graph. */
 #ifndef WF_OPS_FUSION_H
 #define WF_OPS_FUSION_H
 
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
 
+/* ---- fusion.c ---- */
+
 /* Whether the node, which may be NULL, is that elementwise function. */
 bool wf_applies(const wf_node *node, wf_function function);
 
+/* Whether the node is elementwise, with f32 operands and an f32 result. */
+bool wf_is_f32_function(const wf_node *node);
+
 /* Whether the node, which may be NULL, adds two dense values of one shape. */
 bool wf_is_plain_sum(const wf_node *node);
+
+/* Whether the value is a float constant with one element, which `number` then gets. */
+bool wf_read_number(const weft_value *value, double *number);
+
+/* A dense vector of the value's elements, if it varies along no axis but its last, which has this
+ * length; otherwise NULL. */
+weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length);
+
+/* Has profiles and messages name the nodes that this rewrite adds after the one they take in. */
+void wf_build_for(const wf_node *node);
+
+/* The `fuse` of every elementwise op. */
+weft_status wf_fuse_elementwise(weft_rewrite_context *context);
+
+/* ---- elementwise_chain.c ---- */
+
+extern const weft_op wf_elementwise_chain_op;
+weft_status wf_lengthen_chain(weft_rewrite_context *context);
+
+/* ---- matmul_fusion.c ---- */
+
+extern const weft_op wf_fused_matmul_op, wf_matmul_pack_op;
+weft_status wf_fuse_matmul(weft_rewrite_context *context);
+void wf_fuse_into_matmul(weft_rewrite_context *context); /* for an elementwise node */
+
+/* ---- conv_fusion.c ---- */
+
+extern const weft_op wf_fused_conv_op;
+void wf_fuse_into_conv(weft_rewrite_context *context);      /* for an elementwise node */
+void wf_fold_norm_into_conv(weft_rewrite_context *context); /* for a norm */
+
+/* ---- recognition.c ---- */
+
+void wf_recognise_gelu(weft_rewrite_context *context);      /* for an elementwise node */
+void wf_recognise_norm(weft_rewrite_context *context);      /* likewise */
+void wf_recognise_attention(weft_rewrite_context *context); /* for a product */
 
 #endif

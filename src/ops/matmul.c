@@ -1,11 +1,9 @@
-#include "ops/matmul.h"
-
 #include <weft/layout.h>
 #include <weft/matmul.h>
 #include <weft/reduce.h>
 
-#include "cpu/gemm.h"
-#include "graph/op.h"
+#include "ops/fusion.h"
+#include "ops/matmul_parts.h"
 #include "ops/registry.h"
 
 static int64_t form_of(const void *attributes) {
@@ -65,7 +63,7 @@ static weft_status check_types(const weft_infer_context *context) {
     return WEFT_OK;
 }
 
-static weft_status infer_matmul(weft_infer_context *context) {
+weft_status wf_infer_product(weft_infer_context *context) {
     const int64_t form = form_of(context->attributes);
     const weft_value *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
     const weft_value *bias = weft_infer_input(context, WF_MATMUL_BIAS);
@@ -93,6 +91,22 @@ static weft_status infer_matmul(weft_infer_context *context) {
                               : dim_from_end(wf_shape_of(a), form == WF_A_TRANSPOSED_B ? 2 : 1);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(a), shape));
     weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)inner);
+    return WEFT_OK;
+}
+
+/* The gradient of a layer's weights, where the batch is long enough to share out. */
+static bool sums_in_halves(int64_t form, const weft_tensor *a, const weft_tensor *c) {
+    return form == WF_OUTER_SUM && c->dtype == WEFT_F32 &&
+           wf_halving_gains(c->shape.dims[0], c->shape.dims[1],
+                            wf_count_between(&a->shape, 0, a->shape.rank - 1));
+}
+
+static weft_status infer_matmul(weft_infer_context *context) {
+    WF_TRY(wf_infer_product(context));
+    const weft_tensor *c = &context->node->outputs[0]->tensor;
+    if (context->bound &&
+        sums_in_halves(form_of(context->attributes), &context->inputs[WF_MATMUL_A]->tensor, c))
+        weft_infer_workspace(context, (size_t)wf_tensor_bytes(c));
     return WEFT_OK;
 }
 
@@ -144,21 +158,29 @@ static void multiply_batches(const weft_compute_context *context, const wf_produ
     wf_batched_gemm(context->cpu, first, &batches);
 }
 
-static weft_status compute_matmul(weft_compute_context *context) {
+wf_product wf_product_of(const weft_compute_context *context) {
     const weft_tensor *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
     const weft_tensor *bias = weft_compute_input(context, WF_MATMUL_BIAS);
     const weft_tensor *c = context->outputs[0];
     const wf_matmul_geometry sizes = wf_matmul_geometry_of(form_of(context->attributes), a, b, c);
-    const wf_product product = {.m = sizes.m,
-                                .n = sizes.n,
-                                .k = sizes.k,
-                                .a = {a->data, a->dtype, sizes.a_row_stride, sizes.a_column_stride},
-                                .b = {b->data, b->dtype, sizes.b_row_stride, sizes.b_column_stride},
-                                .c = c->data,
-                                .c_dtype = c->dtype,
-                                .c_row_stride = sizes.n,
-                                .column_bias = bias ? bias->data : NULL};
-    if (sizes.batch_rank > 0)
+    return (wf_product){.m = sizes.m,
+                        .n = sizes.n,
+                        .k = sizes.k,
+                        .a = {a->data, a->dtype, sizes.a_row_stride, sizes.a_column_stride},
+                        .b = {b->data, b->dtype, sizes.b_row_stride, sizes.b_column_stride},
+                        .c = c->data,
+                        .c_dtype = c->dtype,
+                        .c_row_stride = sizes.n,
+                        .column_bias = bias ? bias->data : NULL};
+}
+
+static weft_status compute_matmul(weft_compute_context *context) {
+    const int64_t form = form_of(context->attributes);
+    const wf_product product = wf_product_of(context);
+    if (sums_in_halves(form, context->inputs[WF_MATMUL_A], context->outputs[0]))
+        wf_gemm_in_halves(context->cpu, &product, context->workspace);
+    else if (context->outputs[0]->shape.rank > 2 &&
+             !wf_matmul_merges_rows(form, context->inputs[WF_MATMUL_B]->shape.rank))
         multiply_batches(context, &product);
     else
         wf_gemm(context->cpu, &product);
@@ -175,9 +197,11 @@ const weft_op wf_matmul_op = {.size = sizeof(weft_op),
                               .attributes = matmul_attributes,
                               .infer_shape = infer_matmul,
                               .gradient = differentiate_matmul,
-                              .compute = compute_matmul};
+                              .compute = compute_matmul,
+                              .fuse = wf_fuse_matmul};
 
-const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, NULL};
+const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_matmul_pack_op,
+                                        NULL};
 
 weft_value *wf_matmul_as(weft_graph *graph, wf_matmul_form form, weft_value *a, weft_value *b) {
     return weft_apply(graph, &wf_matmul_op, WEFT_VALUES(a, b), &(wf_matmul_attributes){form}, NULL);

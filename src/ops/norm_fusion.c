@@ -78,6 +78,10 @@ static void take_in_residual(weft_rewrite_context *context) {
 }
 
 weft_status wf_fuse_norm(weft_rewrite_context *context) {
+    if (wf_rewrite_enabled(context, WEFT_REWRITE_NORM_INTO_CONV))
+        wf_fold_norm_into_conv(context);
+    if (context->outputs[WF_NORM_Y])
+        return WEFT_OK;
     if (!wf_norm_has_channels(context->attributes)) {
         if (wf_rewrite_enabled(context, WEFT_REWRITE_ADD_INTO_NORM))
             take_in_residual(context);

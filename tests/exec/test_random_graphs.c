@@ -3,6 +3,7 @@
 #include "exec/program.h"
 #include "support/fixtures.h"
 #include "support/verify_plan.h"
+#include "support/written_out.h"
 
 enum { SIDE = 6, OUTPUTS = 4 };
 
@@ -12,8 +13,53 @@ typedef struct sample {
     weft_tensor feed;
 } sample;
 
+/* A small residual network on a, seen as an image, with weights cut from b. */
+static weft_value *image_block(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
+    enum { CHANNELS = 3 };
+    weft_value *image = weft_reshape(g, a, WEFT_SHAPE(2, CHANNELS, 2, 3));
+    weft_value *numbers = weft_flatten(g, weft_tanh(g, b), 0, 1);
+    weft_value *weights = weft_reshape(g, numbers, WEFT_SHAPE(4, CHANNELS, CHANNELS, 1, 1));
+    weft_value *rows = weft_reshape(g, numbers, WEFT_SHAPE(WEFT_ANY, CHANNELS));
+    weft_value *scale = weft_select(g, rows, 0, 0), *bias = weft_select(g, rows, 0, 1);
+    weft_norm_options norm = WEFT_NORM_DEFAULTS;
+    norm.epsilon = 0.1;
+    norm.frozen = choice & 1;
+    weft_value *y =
+        weft_conv(g, image, weft_select(g, weights, 0, 0), choice & 2 ? bias : NULL, NULL);
+    weft_value *mean = norm.frozen ? weft_stop_gradient(g, weft_zeros_like(g, bias)) : NULL;
+    y = weft_batch_norm(g, y, scale, bias, mean, mean ? weft_add_scalar(g, mean, 2) : NULL, &norm);
+    weft_value *skip = choice & 4 ? weft_relu(g, y) : y;
+    y = weft_add(g, weft_conv(g, skip, weft_select(g, weights, 0, 1), NULL, NULL),
+                 choice & 8 ? skip : image);
+    y = choice & 16 ? weft_clamp(g, y, -1, 1)
+                    : weft_mul(g, y, weft_mean(g, y, WEFT_AXES_KEPT(2, 3)));
+    return weft_reshape(g, y, WEFT_SHAPE(SIDE, SIDE));
+}
+
+/* Steps that a rewrite may join, though other nodes sometimes read the values between them. */
+static weft_value *fusable_node(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
+    switch (choice % 8) {
+    case 0:
+        return written_gelu(g, a, choice & 8);
+    case 1:
+        return weft_mul(g, written_norm(g, a, choice & 8, 0.1), weft_select(g, b, 0, 2));
+    case 2:
+        return written_attention(g, weft_tanh(g, a), b, a, choice & 8 ? b : NULL);
+    case 3:
+        return weft_matmul(g, weft_tanh(g, a), weft_sigmoid(g, b));
+    case 4:
+        return weft_add(g, a, weft_select(g, b, 0, 0));
+    case 5:
+        return weft_layer_norm(g, a, weft_select(g, b, 0, 1), NULL, NULL);
+    default:
+        return image_block(g, choice / 8, a, b);
+    }
+}
+
 static weft_value *random_node(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
-    switch (choice % 14) {
+    if (choice % 3 == 0)
+        return fusable_node(g, choice / 3, a, b);
+    switch (choice / 3 % 14) {
     case 0:
     case 1:
         return weft_add(g, a, b);
@@ -106,6 +152,39 @@ REPEATED_TEST(gradients_match_finite_differences, 20) {
     }
     ck_assert_double_eq_tol(test_at(dx, _i), (totals[1] - totals[0]) / (2 * step), 1e-6);
     weft_graph_free(s.g);
+}
+
+/* Without gradients far fewer values have a second reader, so other rewrites apply. */
+static weft_tensor infer(const sample *s, uint64_t disabled, uint64_t *structure) {
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.disabled_rewrites = disabled;
+    weft_executor *executor = test_executor(s->g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(s->outputs[0]), &options);
+    ASSERT_OK(test_run(plan, FEEDS({s->x, s->feed})));
+    const weft_tensor result = test_fetch(plan, s->outputs[0]);
+    *structure = (uint64_t)plan->finished->folded_steps;
+    for (int32_t i = 0; i < plan->finished->step_count; i++)
+        if (plan->finished->steps[i].context.node)
+            *structure = wf_hash_text(*structure, plan->finished->steps[i].context.node->op->name);
+    weft_executor_free(executor);
+    return result;
+}
+
+TEST(inference_meets_every_rewrite_and_none_changes_the_values) {
+    const uint64_t all = 2 * WEFT_REWRITE_CHANNELS_LAST - 1;
+    uint64_t met = 0, usual, other;
+    for (uint64_t seed = 0; seed < (test_device_is_cpu() ? 40 : 1); seed++) {
+        const sample s = sample_new(seed, 32, WEFT_F32);
+        const weft_tensor plain = infer(&s, WEFT_ALL_REWRITES, &other);
+        ASSERT_CLOSE(infer(&s, 0, &usual), plain, 1e-4);
+        for (uint64_t rewrite = 1; rewrite < all; rewrite *= 2) {
+            ASSERT_CLOSE(infer(&s, rewrite, &other), plain, 1e-4);
+            met |= other != usual ? rewrite : 0;
+        }
+        weft_graph_free(s.g);
+    }
+    if (test_device_is_cpu())
+        ck_assert_uint_eq(met, all);
 }
 
 TEST(a_long_program_is_packed_in_one_sweep) {

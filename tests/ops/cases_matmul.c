@@ -87,6 +87,10 @@ static const op_case rows[] = {
     {"linear_of_vector", LINEAR, {{DIMS(19)}, {DIMS(11, 19)}, {DIMS(11)}}, THOROUGH},
     {"linear_of_sequences", LINEAR, {{DIMS(2, 4, 5)}, {DIMS(17, 5)}}, THOROUGH},
     {"linear_to_one", LINEAR, {{DIMS(9, 5)}, {DIMS(1, 5)}, {DIMS(1)}}, THOROUGH},
+    {"linear_of_long_batch",
+     LINEAR,
+     {{DIMS(3, 167, 50)}, {DIMS(47, 50)}},
+     .dtypes = OP_TYPE(WEFT_F32)},
     {"linear_of_empty_batch", LINEAR, {{DIMS(0, 3, 5)}, {DIMS(4, 5)}, {DIMS(4)}}},
     {"linear_of_no_features", LINEAR, {{DIMS(6, 0)}, {DIMS(4, 0)}, {DIMS(4)}}},
 };

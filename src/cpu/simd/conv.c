@@ -1,5 +1,6 @@
 #include "cpu/simd/conv.h"
 
+#include "cpu/simd/conv_finish.h"
 #include "cpu/simd/transpose.h"
 
 /* A tile is rows by vectors of sums, in registers. Each row also takes an address register. */
@@ -164,6 +165,21 @@ WF_ALWAYS_INLINE int lanes_left(int64_t count) {
     return (int)wf_max(0, wf_min(LANES, count));
 }
 
+static void finish_rows(const wf_gather_product *p, const wf_conv_finish *finish, int64_t channel) {
+    const vec_finish ending = vec_finish_of(finish);
+    float *c = p->c;
+    const int64_t columns = p->columns;
+    for (int64_t row = 0; row < p->row_count; row++) {
+        const int64_t first = p->rows[row].matrix;
+        for (int64_t i = 0; i < columns; i += LANES) {
+            const int lanes = lanes_left(columns - i);
+            const vec sum = vec_load_first(c + first + i, lanes);
+            vec_store_first(c + first + i, vec_finished(&ending, sum, channel + first + i, lanes),
+                            lanes);
+        }
+    }
+}
+
 static void copy_rows(float *to, int64_t to_stride, int64_t to_width, const float *from,
                       int64_t from_stride, int64_t width, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
@@ -229,4 +245,5 @@ static void from_panels(float *to, int64_t stride, int64_t width, int64_t length
     }
 }
 
-const wf_conv_kernels WF_FOR_THIS_ISA(wf_conv_simd) = {product, copy_rows, to_panel, from_panels};
+const wf_conv_kernels WF_FOR_THIS_ISA(wf_conv_simd) = {product, finish_rows, copy_rows, to_panel,
+                                                       from_panels};

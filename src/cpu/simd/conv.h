@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "cpu/isa.h"
+#include "cpu/conv.h"
 
 /* Channels are cut into panels of this many. The widest register tile spans a block of them. */
 enum { WF_CONV_PANEL = 16, WF_CONV_BLOCK = 64 };
@@ -35,6 +35,8 @@ typedef struct wf_gather_product {
 
 typedef struct wf_conv_kernels {
     void (*product)(const wf_gather_product *product);
+    /* Finishes a product whose c has dense columns, and starts at that channel of the result. */
+    void (*finish)(const wf_gather_product *product, const wf_conv_finish *finish, int64_t channel);
     /* Copies `rows` rows of `width` floats, each followed by zeros up to `to_width`. */
     void (*copy_rows)(float *to, int64_t to_stride, int64_t to_width, const float *from,
                       int64_t from_stride, int64_t width, int64_t rows);

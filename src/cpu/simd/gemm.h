@@ -14,6 +14,7 @@ typedef struct wf_upcoming {
     int64_t lines_per_turn;
 } wf_upcoming;
 
+enum { WF_COLUMN_UNIT = 64 }; /* a multiple of each panel's width */
 enum { WF_TURN_STEPS = 16, WF_LINE_BYTES = 64, WF_WIDE_TILE_ROWS = 6 };
 
 /* A product of floats small enough for the cache. The columns of b come in panels of

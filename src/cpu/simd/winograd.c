@@ -1,7 +1,7 @@
 /* Each transform is applied to the rows of a small matrix and then to its columns. */
 #include "cpu/simd/winograd.h"
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/conv_finish.h"
 
 enum { PANEL = WF_CONV_PANEL };
 
@@ -90,21 +90,27 @@ static void from_patches(const wf_tiles *shared, const float *image) {
     }
 }
 
-static void to_results(const wf_tiles *shared, float *image, const float *bias) {
+static void to_results(const wf_tiles *shared, float *image, int64_t first, const float *bias,
+                       const wf_conv_finish *finish) {
+    const vec_finish ending = vec_finish_of(finish);
     const wf_tiles t = *shared;
     for (int64_t tile = 0; tile < t.count; tile++) {
         const int parts = t.parts[tile];
         for (int64_t c = 0; c < t.channels; c += LANES) {
-            float *to = image + t.at[tile].matrix + c;
+            const int64_t corner = t.at[tile].matrix + first + c;
             const int lanes = (int)wf_min(LANES, t.channels - c);
-            const vec offset = bias ? vec_load_first(bias + c, lanes) : (vec){0};
+            const vec offset = bias ? vec_load_first(bias + first + c, lanes) : (vec){0};
             square s = load_points(t.points + tile * t.tile_step + c, t.point_step);
             TRANSFORM(times_a, s);
 #pragma GCC unroll 4
-            for (int i = 0; i < 4; i++)
-                if (has_result(parts, i))
-                    vec_store_first(to + i / 2 * t.row_step + i % 2 * t.column_step,
-                                    s.rows[i / 2].at[i % 2] + offset, lanes);
+            for (int i = 0; i < 4; i++) {
+                if (!has_result(parts, i))
+                    continue;
+                const int64_t at = corner + i / 2 * t.row_step + i % 2 * t.column_step;
+                const vec sum = s.rows[i / 2].at[i % 2] + offset;
+                vec_store_first(image + at, finish ? vec_finished(&ending, sum, at, lanes) : sum,
+                                lanes);
+            }
         }
     }
 }

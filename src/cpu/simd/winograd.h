@@ -28,7 +28,9 @@ typedef struct wf_tiles {
 /* Kernels are [depth, 9, WF_CONV_PANEL], and their points [WF_POINTS, depth, WF_CONV_PANEL]. */
 typedef struct wf_winograd_kernels {
     void (*from_patches)(const wf_tiles *tiles, const float *image);
-    void (*to_results)(const wf_tiles *tiles, float *image, const float *bias);
+    /* For the channels from `first` on. `bias` and `finish` may be NULL. */
+    void (*to_results)(const wf_tiles *tiles, float *image, int64_t first, const float *bias,
+                       const wf_conv_finish *finish);
     /* `flip` turns each kernel by 180 degrees. */
     void (*from_kernels)(float *points, int64_t point_step, const float *kernels, int64_t depth,
                          bool flip);

@@ -1,0 +1,13 @@
+/* What "matmul" shares with its fused form. */
+#ifndef WF_OPS_MATMUL_PARTS_H
+#define WF_OPS_MATMUL_PARTS_H
+
+#include "cpu/gemm.h"
+#include "graph/op.h"
+#include "ops/matmul.h"
+
+/* For an op whose attributes and inputs begin as those of "matmul". Output 0 is the product. */
+weft_status wf_infer_product(weft_infer_context *context);
+wf_product wf_product_of(const weft_compute_context *context);
+
+#endif
