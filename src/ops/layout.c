@@ -125,6 +125,12 @@ static const weft_op reshape_op = {
     .specialize = drop_if_shape_stays,
 };
 
+bool wf_reshape_keeps(const wf_node *node, int64_t axis) {
+    const reshape_attributes *a = node->attributes;
+    const int64_t i = axis - a->begin;
+    return i >= 0 && i < a->lengths.count && a->lengths.items[i] == WEFT_KEEP;
+}
+
 static weft_value *replace_axes(weft_graph *graph, weft_value *x, int64_t begin, int64_t end,
                                 weft_shape lengths) {
     const reshape_attributes attributes = {begin, end, ints_of(&lengths)};

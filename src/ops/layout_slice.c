@@ -43,6 +43,14 @@ static weft_status resolve_slice(const slice_attributes *a, const weft_shape *sh
     return WEFT_OK;
 }
 
+weft_status wf_slice_length(const weft_shape *shape, int64_t axis, int64_t start, int64_t stop,
+                            int64_t step, int64_t *length) {
+    range taken;
+    WF_TRY(resolve_slice(&(slice_attributes){axis, start, stop, step}, shape, &taken));
+    *length = taken.length;
+    return WEFT_OK;
+}
+
 /* Makes an output a view of part of input 0. */
 static weft_status infer_part(weft_infer_context *context, int output, range taken) {
     weft_tensor part = context->inputs[0]->tensor;

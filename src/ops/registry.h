@@ -6,6 +6,7 @@
 
 extern const weft_op *const wf_attention_ops[];
 extern const weft_op *const wf_conv_ops[];
+extern const weft_op *const wf_dynamic_ops[];
 extern const weft_op *const wf_elementwise_ops[];
 extern const weft_op *const wf_indexing_ops[];
 extern const weft_op *const wf_layout_ops[];
