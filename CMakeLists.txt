@@ -14,7 +14,7 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   endif()
 endif()
 
-option(WEFT_FILE_FORMATS "Read and write files; needs Jansson and zlib" ON)
+option(WEFT_FILE_FORMATS "Read and write files; needs Jansson, zlib and protobuf-c" ON)
 option(WEFT_PROGRAMS "Build the examples, tools and benchmark" ${is_top_level})
 option(WEFT_TESTS "Build the tests, where Check is installed" ${is_top_level})
 option(WEFT_WERROR "Treat warnings as errors" OFF)

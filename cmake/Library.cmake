@@ -9,6 +9,7 @@ if(WEFT_FILE_FORMATS)
   pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
   list(APPEND weft_dependencies ZLIB::ZLIB PkgConfig::jansson)
   list(APPEND weft_folders io)
+  include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)
 endif()
 
 set(weft_objects "")
@@ -27,6 +28,9 @@ endfunction()
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 weft_add_objects(weft_core ${sources})
+if(WEFT_FILE_FORMATS)
+  weft_add_onnx_parser(weft_core)
+endif()
 
 # One vector source, compiled once per instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c)

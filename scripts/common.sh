@@ -17,6 +17,8 @@ need_build_tools() {
     need pkg-config pkg-config --version
     need libjansson-dev pkg-config --exists jansson
     need zlib1g-dev pkg-config --exists zlib
+    need libprotobuf-c-dev pkg-config --exists libprotobuf-c
+    need protobuf-c-compiler protoc-c --version
 }
 
 install_missing() {

@@ -1,0 +1,294 @@
+/* Building the surveyed model, node by node. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "graph/names.h"
+#include "onnx/ops.h"
+
+/* Sets `value` to what has that name in the current scope, or to NULL. */
+static weft_status find_in_scope(weft_graph *graph, const char *name, weft_value **value) {
+    const char *full = wf_full_name(graph, name);
+    *value = weft_find(graph, full);
+    return full ? WEFT_OK : weft_last_status();
+}
+
+/* Where the graph already has the name of a value in between, that value goes without. */
+static weft_status bind_symbol(wf_onnx_importer *importer, wf_onnx_symbol *symbol,
+                               weft_value *value) {
+    weft_value *holder;
+    WF_TRY(weft_graph_status(importer->graph));
+    WF_TRY(find_in_scope(importer->graph, symbol->name, &holder));
+    symbol->value = value;
+    return holder ? WEFT_OK : wf_add_name(importer->graph, value, symbol->name);
+}
+
+static weft_shape declared_shape(const WfOnnx__Shape *declared) {
+    weft_shape shape = {(int64_t)declared->n_dims, {0}};
+    for (int64_t axis = 0; axis < shape.rank; axis++) {
+        const WfOnnx__Dimension *dimension = declared->dims[axis];
+        shape.dims[axis] =
+            dimension->has_length && dimension->length >= 0 ? dimension->length : WEFT_ANY;
+    }
+    return shape;
+}
+
+static weft_status build_input(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
+    const WfOnnx__TensorType *declared = symbol->input->type->tensor;
+    const weft_dtype dtype = wf_onnx_dtype(declared->type);
+    const weft_shape shape = declared_shape(declared->shape);
+    WF_TRY(find_in_scope(importer->graph, symbol->name, &symbol->value));
+    const weft_value *given = symbol->value;
+    if (!given)
+        symbol->value = weft_input(importer->graph, symbol->name, dtype, shape);
+    else if (wf_dtype_of(given) != dtype || !wf_shapes_match(wf_shape_of(given), &shape))
+        return wf_fail(wf_dtype_of(given) != dtype ? WEFT_ERROR_DTYPE : WEFT_ERROR_SHAPE,
+                       "the input \"%s\" is %s %s, but the graph's value of that name is %s %s",
+                       symbol->name, weft_dtype_name(dtype), WF_SHAPE_TEXT(&shape),
+                       weft_dtype_name(wf_dtype_of(given)), WF_SHAPE_TEXT(wf_shape_of(given)));
+    return weft_graph_status(importer->graph);
+}
+
+/* An initializer is built when it is first read. */
+static weft_status ensure_built(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
+    if (symbol->value)
+        return WEFT_OK;
+    return bind_symbol(importer, symbol,
+                       wf_onnx_build_initializer(importer, symbol, symbol->initializer));
+}
+
+/* ---- Nodes ---- */
+
+static weft_status check_arity(const wf_onnx_node *node) {
+    const char *letters = node->op->inputs;
+    const size_t listed = strcspn(letters, "*");
+    if (!letters[listed] && node->in_count > listed)
+        return wf_fail(WEFT_ERROR_FORMAT, "it has %zu inputs, but the op takes at most %zu",
+                       node->in_count, listed);
+    for (size_t i = 0; i < listed || i < node->in_count; i++)
+        if (!node->in[i] && (i >= listed || letters[i] < 'a'))
+            return wf_fail(WEFT_ERROR_FORMAT, "its input %zu is missing", i);
+    return WEFT_OK;
+}
+
+static weft_status prepare(wf_onnx_importer *importer, const WfOnnx__Node *proto,
+                           wf_onnx_node *node) {
+    const size_t slots = proto->n_inputs + WF_MOST_LISTED_INPUTS;
+    weft_value **values = wf_region_allocate(
+        &importer->region, slots + proto->n_outputs + WF_MAX_OUTPUTS, sizeof(weft_value *));
+    if (!values)
+        return WEFT_ERROR_MEMORY;
+    *node = (wf_onnx_node){importer, importer->graph, proto,          wf_onnx_find_op(proto),
+                           values,   proto->n_inputs, values + slots, proto->n_outputs};
+    for (size_t i = 0; i < proto->n_inputs; i++) {
+        wf_onnx_symbol *input = wf_onnx_symbol_named(importer, proto->inputs[i]);
+        if (input) {
+            WF_TRY(ensure_built(importer, input));
+            node->in[i] = input->value;
+        }
+    }
+    return WEFT_OK;
+}
+
+static weft_status translate(wf_onnx_node *node) {
+    const wf_onnx_op *op = node->op;
+    weft_graph *graph = node->graph;
+    WF_TRY(check_arity(node));
+    weft_value *result = op->build    ? op->build(node)
+                         : op->binary ? op->binary(graph, node->in[0], node->in[1])
+                                      : op->unary(graph, node->in[0]);
+    node->out[0] = wf_onnx_recognize(node->importer, result);
+    for (size_t i = 0; i < node->out_count; i++)
+        if (wf_onnx_wants(node, i))
+            node->out[i] = wf_onnx_settle(node->importer, node->out[i]);
+    return weft_graph_status(graph);
+}
+
+/* Builders name the scope, which is the node's name, and their own op. Others name nothing. */
+static weft_status fail_in_node(const wf_onnx_node *node) {
+    const char *scope = wf_graph_scope(node->graph);
+    const char *message = weft_last_error();
+    if (scope && strncmp(message, scope, strlen(scope)) == 0 && message[strlen(scope)] == ' ')
+        return wf_fail_within("%s", node->proto->op);
+    return wf_fail_within("%s (%s)", wf_onnx_node_name(node->proto), node->proto->op);
+}
+
+static weft_status build_node(wf_onnx_importer *importer, const WfOnnx__Node *proto) {
+    wf_onnx_node node;
+    WF_TRY(prepare(importer, proto, &node));
+    /* So that the messages of a later run name the node too. */
+    const bool scoped = wf_check_name(wf_onnx_node_name(proto)) == WEFT_OK;
+    if (scoped)
+        WF_TRY(weft_scope_begin(importer->graph, wf_onnx_node_name(proto)));
+    if (translate(&node))
+        return fail_in_node(&node);
+    if (scoped)
+        WF_TRY(weft_scope_end(importer->graph));
+    for (size_t i = 0; i < node.out_count; i++)
+        if (wf_onnx_wants(&node, i))
+            WF_TRY(bind_symbol(importer, wf_onnx_symbol_named(importer, proto->outputs[i]),
+                               node.out[i]));
+    return WEFT_OK;
+}
+
+/* ---- The model ---- */
+
+/* A new head needs the width of its features, and the weights of the old one tell it. */
+static weft_value *with_known_width(wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
+    weft_value *x = symbol->value;
+    if (!symbol->head || rank_of(x) == 0 || length_of(x, -1) != WEFT_ANY)
+        return x;
+    const wf_onnx_symbol *weight = wf_onnx_initializer_behind(
+        importer, wf_onnx_symbol_named(importer, symbol->head->inputs[1]));
+    if (!weight || weight->initializer->n_dims != 2)
+        return x;
+    const wf_onnx_node head = {importer, importer->graph, symbol->head, NULL, NULL, 0, NULL, 0};
+    const int64_t width = weight->initializer->dims[wf_onnx_int(&head, "transB", 0) != 0];
+    return weft_unflatten(importer->graph, x, -1, WEFT_SHAPE(width));
+}
+
+static weft_status check_declared_type(const wf_onnx_symbol *output) {
+    const WfOnnx__Type *type = output->declaration ? output->declaration->type : NULL;
+    if (!type || !type->tensor || !type->tensor->type ||
+        wf_onnx_dtype(type->tensor->type) == wf_dtype_of(output->value))
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "the output \"%s\" is declared %s, but its node gives %s",
+                   output->name, wf_onnx_type_name(type->tensor->type),
+                   weft_dtype_name(wf_dtype_of(output->value)));
+}
+
+typedef struct listing {
+    weft_value **values;
+    const char **names;
+    size_t count;
+} listing;
+
+static weft_status start_listing(weft_graph *graph, size_t capacity, listing *list) {
+    *list = (listing){wf_region_allocate(&graph->region, capacity, sizeof(weft_value *)),
+                      wf_region_allocate(&graph->region, capacity, sizeof(char *)), 0};
+    return list->values && list->names ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static weft_status add_to(weft_graph *graph, listing *list, weft_value *value, const char *name) {
+    WF_TRY(weft_graph_status(graph));
+    list->values[list->count] = value;
+    list->names[list->count] = wf_region_format(&graph->region, "%s", name);
+    return list->names[list->count++] ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static weft_status name_dimensions(weft_graph *graph, const WfOnnx__Shape *shape,
+                                   const char **names) {
+    for (size_t axis = 0; axis < WEFT_MAX_RANK; axis++) {
+        names[axis] = axis < shape->n_dims
+                          ? wf_region_format(&graph->region, "%s", shape->dims[axis]->name)
+                          : "";
+        if (!names[axis])
+            return WEFT_ERROR_MEMORY;
+    }
+    return WEFT_OK;
+}
+
+static weft_status build_inputs(wf_onnx_importer *importer, weft_onnx_model *result) {
+    weft_graph *graph = importer->graph;
+    const size_t most = importer->model->n_inputs;
+    listing inputs;
+    WF_TRY(start_listing(graph, most, &inputs));
+    const char **dimensions =
+        wf_region_allocate(&graph->region, most * WEFT_MAX_RANK, sizeof(char *));
+    if (!dimensions)
+        return WEFT_ERROR_MEMORY;
+    for (size_t i = 0; i < most; i++) {
+        wf_onnx_symbol *symbol = wf_onnx_symbol_named(importer, importer->model->inputs[i]->name);
+        if (!symbol->input)
+            continue;
+        WF_TRY(build_input(importer, symbol));
+        WF_TRY(name_dimensions(graph, symbol->input->type->tensor->shape,
+                               dimensions + inputs.count * WEFT_MAX_RANK));
+        WF_TRY(add_to(graph, &inputs, symbol->value, symbol->name));
+    }
+    result->inputs = (weft_values){inputs.values, inputs.count};
+    result->input_names = inputs.names;
+    result->dimension_names = dimensions;
+    return WEFT_OK;
+}
+
+static weft_status list_outputs(wf_onnx_importer *importer, weft_onnx_model *result) {
+    weft_graph *graph = importer->graph;
+    listing outputs;
+    WF_TRY(start_listing(graph, importer->outputs.count, &outputs));
+    for (size_t i = 0; i < importer->outputs.count; i++) {
+        wf_onnx_symbol *symbol = importer->outputs.items[i];
+        WF_TRY(ensure_built(importer, symbol));
+        WF_TRY(check_declared_type(symbol));
+        WF_TRY(wf_add_name(graph, symbol->value, symbol->name));
+        WF_TRY(add_to(graph, &outputs, with_known_width(importer, symbol), symbol->name));
+    }
+    result->outputs = (weft_values){outputs.values, outputs.count};
+    result->output_names = outputs.names;
+    return WEFT_OK;
+}
+
+static weft_status choose_data_folder(wf_onnx_importer *importer, const wf_source *source) {
+    importer->data_folder = importer->options.data_folder;
+    if (importer->data_folder || source->memory)
+        return WEFT_OK;
+    const char *slash = strrchr(source->name, '/');
+    importer->data_folder = wf_region_format(
+        &importer->region, "%.*s.", slash ? (int)(slash - source->name) + 1 : 0, source->name);
+    return importer->data_folder ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static weft_status build_model(wf_onnx_importer *importer, const wf_source *source,
+                               const weft_onnx_options *options, weft_onnx_model *result) {
+    WF_TRY(WF_READ_OPTIONS(&importer->options, options));
+    WF_TRY(choose_data_folder(importer, source));
+    WF_TRY(wf_onnx_parse(importer, source));
+    WF_TRY(wf_onnx_survey(importer));
+    WF_TRY(wf_onnx_check_support(importer));
+    result->opset = importer->opset;
+    WF_TRY(build_inputs(importer, result));
+    for (size_t i = 0; i < importer->model->n_nodes; i++)
+        if (wf_onnx_is_needed(importer, importer->model->nodes[i]))
+            WF_TRY(build_node(importer, importer->model->nodes[i]));
+    return list_outputs(importer, result);
+}
+
+/* `opened` is the outcome of opening the source, which this closes. */
+static const weft_onnx_model *import(weft_graph *graph, wf_source *source, weft_status opened,
+                                     const weft_onnx_options *options) {
+    wf_onnx_importer importer = {.graph = graph,
+                                 .options = WEFT_ONNX_DEFAULTS,
+                                 .region = {.allocator = &graph->allocator},
+                                 .folded_nodes = graph->nodes.count,
+                                 .first_value = graph->value_count};
+    weft_onnx_model *result = opened ? NULL : wf_region_allocate(&graph->region, 1, sizeof *result);
+    if (!result || build_model(&importer, source, options, result)) {
+        wf_fail_within("%s", source->name);
+        graph->status = WEFT_OK; /* so that this fuller message replaces a builder's */
+        wf_graph_failed(graph);
+        result = NULL;
+    }
+    wf_source_close(source);
+    wf_release(&graph->allocator, importer.known.items);
+    wf_release(&graph->allocator, importer.outputs.items);
+    wf_name_map_release(&importer.symbols, &graph->allocator);
+    wf_region_release(&importer.region);
+    return result;
+}
+
+const weft_onnx_model *weft_onnx_import(weft_graph *graph, const char *path,
+                                        const weft_onnx_options *options) {
+    wf_source source;
+    if (weft_graph_status(graph))
+        return NULL;
+    return import(graph, &source, wf_source_open(&source, path), options);
+}
+
+const weft_onnx_model *weft_onnx_import_from_memory(weft_graph *graph, const void *bytes,
+                                                    size_t size, const weft_onnx_options *options) {
+    wf_source source;
+    if (weft_graph_status(graph))
+        return NULL;
+    return import(graph, &source, wf_source_from_memory(&source, bytes, size), options);
+}

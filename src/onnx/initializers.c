@@ -1,0 +1,102 @@
+/* What each initializer becomes. ONNX does not say which are weights, and exporters store
+ * epsilons, exponents and masks among them, which training must leave alone. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "onnx/importer.h"
+
+/* PyTorch's newer exporter lists the module's tensors as lines of "name: KIND target='name'". */
+static const char *signature_of(const WfOnnx__Graph *model) {
+    return wf_onnx_property(model->properties, model->n_properties,
+                            "pkg.torch.export.ExportedProgram.graph_signature");
+}
+
+static weft_role listed_role(const char *signature, const char *name, size_t length) {
+    char target[512];
+    if (snprintf(target, sizeof target, " target='%.*s'", (int)length, name) >= (int)sizeof target)
+        return WEFT_NOT_A_VARIABLE;
+    const char *found = strstr(signature, target);
+    if (!found)
+        return WEFT_NOT_A_VARIABLE;
+    const ptrdiff_t letters = sizeof "PARAMETER" - 1;
+    return found - signature >= letters && strncmp(found - letters, "PARAMETER", letters) == 0
+               ? WEFT_PARAMETER
+               : WEFT_BUFFER;
+}
+
+/* Of the tensor, or of those that the exporter computed it from; WEFT_NOT_A_VARIABLE if unsaid. */
+static weft_role exported_role(const char *signature, const wf_onnx_symbol *symbol) {
+    weft_role role = listed_role(signature, symbol->name, strlen(symbol->name));
+    const WfOnnx__Declaration *declared = symbol->declaration;
+    if (role || !declared)
+        return role;
+    const char *sources = wf_onnx_property(declared->properties, declared->n_properties,
+                                           "pkg.onnxscript.optimizer.folded_from");
+    while (sources && *sources && role != WEFT_PARAMETER) { /* "['a', 'b']" */
+        const size_t length = strcspn(sources, "'");
+        const weft_role listed = listed_role(signature, sources, length);
+        role = listed ? listed : role;
+        sources += length + (sources[length] != 0);
+    }
+    return role;
+}
+
+static bool has_generated_name(const char *name) {
+    static const char prefixes[][12] = {"/", "onnx::", "val_", "const", "Constant", "ortshared"};
+    for (size_t i = 0; i < WF_LENGTH(prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return !name[strspn(name, "0123456789")];
+}
+
+static bool is_uniform(const weft_tensor *tensor) {
+    const int64_t size = wf_dtype_bytes(tensor->dtype), bytes = wf_tensor_bytes(tensor);
+    return bytes <= size ||
+           memcmp(tensor->data, (char *)tensor->data + size, (size_t)(bytes - size)) == 0;
+}
+
+static bool is_mask(const weft_tensor *tensor) {
+    const double lowest = tensor->dtype == WEFT_F16 ? -65504 : -1e30;
+    for (int64_t i = 0; i < wf_count(&tensor->shape); i++)
+        if (wf_load_double(tensor->data, tensor->dtype, i) <= lowest)
+            return true;
+    return false;
+}
+
+/* WEFT_NOT_A_VARIABLE stands for a constant. */
+static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
+                             const weft_tensor *tensor) {
+    if (!wf_is_float(tensor->dtype) || (symbol->uses & WF_AS_SETTING))
+        return WEFT_NOT_A_VARIABLE;
+    if (symbol->uses == WF_AS_STATISTIC)
+        return WEFT_BUFFER;
+    const char *signature = signature_of(importer->model);
+    const weft_role exported = signature ? exported_role(signature, symbol) : WEFT_NOT_A_VARIABLE;
+    if (exported)
+        return exported;
+    if (symbol->uses & WF_AS_WEIGHT)
+        return WEFT_PARAMETER;
+    const bool is_filler =
+        wf_count(&tensor->shape) <= 1 || (symbol->uses == WF_AS_AFFINE && is_uniform(tensor));
+    const bool generated = signature || has_generated_name(symbol->name);
+    return (generated && is_filler) || is_mask(tensor) ? WEFT_NOT_A_VARIABLE : WEFT_PARAMETER;
+}
+
+weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
+                                      const WfOnnx__Tensor *stored) {
+    weft_graph *graph = importer->graph;
+    weft_tensor tensor;
+    weft_value *value = NULL;
+    if (wf_onnx_read_tensor(importer, stored, &tensor) == WEFT_OK) {
+        const weft_role role = choose_role(importer, symbol, &tensor);
+        value = role ? weft_variable(graph, symbol->name, role, tensor.dtype, tensor.shape,
+                                     (weft_initializer){WEFT_COPY, .tensor = &tensor})
+                     : weft_constant(graph, tensor);
+    } else {
+        wf_fail_within("initializer \"%s\"", stored->name);
+        wf_graph_failed(graph);
+    }
+    wf_release(&graph->allocator, tensor.data);
+    return value;
+}

@@ -1,0 +1,274 @@
+/* A node's result is found by running it alone, on the same kernels as a plan would. Unknown
+ * elements pass through ops that only move them as numbered tags. */
+#include "onnx/known.h"
+
+#include <string.h>
+
+#include <weft/layout.h>
+
+#include "graph/leaf.h"
+#include "graph/node.h"
+#include "graph/signature.h"
+#include "ops/elementwise.h"
+
+enum { MOST_INPUTS = 16 };
+
+bool wf_made_by(const weft_value *value, const char *op) {
+    return value && strcmp(value->node->op->name, op) == 0;
+}
+
+static const wf_known *recorded(const wf_onnx_importer *importer, const weft_value *value) {
+    const size_t index = value ? (size_t)(value->id - importer->first_value) : SIZE_MAX;
+    return index < importer->known.count ? importer->known.items[index] : NULL;
+}
+
+static bool is_complete(const wf_known *known) {
+    return known && known->known_count == known->count;
+}
+
+static bool is_small(const weft_value *value) {
+    const int64_t count = wf_count(wf_shape_of(value));
+    return count >= 0 && count <= WF_MOST_KNOWN;
+}
+
+static weft_status record(wf_onnx_importer *importer, const weft_value *value,
+                          const wf_known_element *elements) {
+    const int64_t count = wf_count(wf_shape_of(value));
+    wf_known *known =
+        wf_region_allocate(&importer->region, 1, sizeof *known + (size_t)count * sizeof *elements);
+    if (!known)
+        return WEFT_ERROR_MEMORY;
+    for (; known->count < count; known->count++) {
+        known->elements[known->count] = elements[known->count];
+        known->known_count += elements[known->count].is_known;
+    }
+    importer->known.items[value->id - importer->first_value] = known;
+    return WEFT_OK;
+}
+
+static wf_known_element load(const weft_tensor *tensor, int64_t i) {
+    return (wf_known_element){
+        .is_known = true,
+        .integer = wf_is_float(tensor->dtype) ? 0 : wf_load_integer(tensor->data, tensor->dtype, i),
+        .real = wf_load_double(tensor->data, tensor->dtype, i)};
+}
+
+/* An unknown element is given as 1, which no op fails on. */
+static weft_value *constant_of(weft_graph *graph, const weft_value *like, const wf_known *known) {
+    int64_t words[WF_MOST_KNOWN];
+    const weft_dtype dtype = wf_dtype_of(like);
+    for (int64_t i = 0; i < known->count; i++) {
+        const wf_known_element *element = &known->elements[i];
+        if (element->is_known && !wf_is_float(dtype))
+            wf_store_integer(words, dtype, i, element->integer);
+        else
+            wf_store_double(words, dtype, i, element->is_known ? element->real : 1);
+    }
+    return weft_constant(graph, weft_tensor_view(words, dtype, *wf_shape_of(like), 0));
+}
+
+/* ---- Running one node ---- */
+
+static bool moves_input(const wf_node *node, int input) {
+    static const char movers[][16] = {"permute", "expand", "broadcast_like", "slice",
+                                      "select",  "split",  "index_select"};
+    for (size_t i = 0; input == 0 && i < WF_LENGTH(movers); i++)
+        if (strcmp(node->op->name, movers[i]) == 0)
+            return true;
+    return strcmp(node->op->name, "concat") == 0;
+}
+
+static bool can_run(const wf_onnx_importer *importer, const wf_node *node) {
+    if (!wf_is_pure(node) || node->input_count > MOST_INPUTS)
+        return false;
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i] && !is_small(node->outputs[i]))
+            return false;
+    bool tells = !moves_input(node, 0);
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *input = node->inputs[i];
+        const wf_known *known = recorded(importer, input);
+        if (!wf_reads_input(node, i)) {
+            if (input && !wf_shape_is_known(wf_shape_of(input)))
+                return false;
+        } else if (moves_input(node, i)) {
+            if (!is_small(input))
+                return false;
+            tells = tells || known;
+        } else if (!is_complete(known) &&
+                   !(known && known->known_count > 0 && wf_is_elementwise(node))) {
+            return false;
+        }
+    }
+    return tells;
+}
+
+static weft_value *stand_in(const wf_onnx_importer *importer, weft_graph *graph,
+                            const wf_node *node, int input) {
+    const weft_value *value = node->inputs[input];
+    if (!value)
+        return NULL;
+    if (!wf_reads_input(node, input))
+        return weft_expand(graph, weft_scalar(graph, wf_dtype_of(value), 0), *wf_shape_of(value));
+    if (!moves_input(node, input))
+        return constant_of(graph, value, recorded(importer, value));
+    int64_t tags[WF_MOST_KNOWN];
+    for (int i = 0; i < WF_MOST_KNOWN; i++)
+        tags[i] = (int64_t)input * WF_MOST_KNOWN + i;
+    return weft_constant(graph, weft_tensor_view(tags, WEFT_I64, *wf_shape_of(value), 0));
+}
+
+/* An elementwise result is unknown wherever an operand is. */
+static void forget_unknown(const wf_onnx_importer *importer, const wf_node *node,
+                           wf_known_element *elements) {
+    const weft_shape *shape = wf_shape_of(node->outputs[0]);
+    for (int input = 0; input < node->input_count; input++) {
+        const wf_known *known = recorded(importer, node->inputs[input]);
+        if (!known)
+            continue;
+        bool own[WF_MOST_KNOWN], broadcast[WF_MOST_KNOWN];
+        for (int64_t i = 0; i < known->count; i++)
+            own[i] = known->elements[i].is_known;
+        const weft_tensor to = weft_tensor_view(broadcast, WEFT_BOOL, *shape, 0);
+        const weft_tensor from =
+            weft_tensor_view(own, WEFT_BOOL, *wf_shape_of(node->inputs[input]), 0);
+        wf_copy_elements(&to, &from);
+        for (int64_t i = 0; i < wf_count(shape); i++)
+            elements[i].is_known = elements[i].is_known && broadcast[i];
+    }
+}
+
+static weft_status record_result(wf_onnx_importer *importer, const wf_node *node, int output,
+                                 const weft_tensor *result) {
+    wf_known_element elements[WF_MOST_KNOWN];
+    for (int64_t i = 0; i < wf_count(&result->shape); i++) {
+        elements[i] = load(result, i);
+        if (moves_input(node, 0)) {
+            const int64_t tag = elements[i].integer;
+            const wf_known *source = recorded(importer, node->inputs[tag / WF_MOST_KNOWN]);
+            elements[i] = source ? source->elements[tag % WF_MOST_KNOWN] : (wf_known_element){0};
+        }
+    }
+    if (wf_is_elementwise(node))
+        forget_unknown(importer, node, elements);
+    return record(importer, node->outputs[output], elements);
+}
+
+static weft_status run_on(wf_onnx_importer *importer, const wf_node *node, weft_executor *executor,
+                          weft_value *const *outputs) {
+    size_t count = 0;
+    while (count < (size_t)node->op->output_count && outputs[count])
+        count++;
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.disabled_rewrites = WEFT_ALL_REWRITES;
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, (weft_values){outputs, count}, &options);
+    WF_TRY(plan ? weft_run(plan) : weft_last_status());
+    for (size_t i = 0; i < count; i++) {
+        weft_tensor result;
+        WF_TRY(weft_result(plan, outputs[i], &result));
+        WF_TRY(record_result(importer, node, (int)i, &result));
+    }
+    return WEFT_OK;
+}
+
+static weft_status run_alone(wf_onnx_importer *importer, const wf_node *node) {
+    weft_graph *graph = weft_graph_new_with(
+        &(weft_graph_options){sizeof(weft_graph_options), &importer->graph->allocator});
+    if (!graph)
+        return WEFT_ERROR_MEMORY;
+    weft_value *inputs[MOST_INPUTS], *outputs[WF_MAX_OUTPUTS];
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = stand_in(importer, graph, node, i);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 1;
+    const weft_values given = {inputs, (size_t)node->input_count};
+    weft_executor *executor = weft_apply(graph, node->op, given, node->attributes, outputs)
+                                  ? weft_executor_new(graph, &options)
+                                  : NULL;
+    const weft_status status =
+        executor ? run_on(importer, node, executor, outputs) : weft_last_status();
+    weft_executor_free(executor);
+    weft_graph_free(graph);
+    /* Any other failure is left for a plan to meet, whose message will name the node. */
+    return status == WEFT_ERROR_MEMORY ? status : WEFT_OK;
+}
+
+static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
+    const weft_value *result = node->outputs[0];
+    wf_known_element elements[WF_MOST_KNOWN];
+    if (!result || !is_small(result))
+        return WEFT_OK;
+    const int64_t count = wf_count(wf_shape_of(result));
+    if (node->op == &wf_constant_op || (count == 0 && node->op->output_count == 1)) {
+        for (int64_t i = 0; i < count; i++)
+            elements[i] = load(node->leaf->initializer.tensor, i);
+        return record(importer, result, elements);
+    }
+    if (wf_made_by(result, "dimensions")) {
+        for (int64_t axis = 0; axis < count; axis++) {
+            const int64_t length = wf_shape_of(node->inputs[0])->dims[axis];
+            elements[axis] = (wf_known_element){length != WEFT_ANY, length, (double)length,
+                                                node->inputs[0], axis};
+        }
+        return record(importer, result, elements);
+    }
+    if (wf_made_by(result, "reshape")) {
+        importer->known.items[result->id - importer->first_value] =
+            recorded(importer, node->inputs[0]);
+        return WEFT_OK;
+    }
+    return can_run(importer, node) ? run_alone(importer, node) : WEFT_OK;
+}
+
+static weft_status fold_new_nodes(wf_onnx_importer *importer) {
+    const weft_graph *graph = importer->graph;
+    while (importer->known.count < (size_t)(graph->value_count - importer->first_value))
+        WF_TRY(WF_APPEND(&graph->allocator, &importer->known, NULL));
+    while (importer->folded_nodes < graph->nodes.count)
+        WF_TRY(fold_node(importer, graph->nodes.items[importer->folded_nodes++]));
+    return WEFT_OK;
+}
+
+/* ---- Asking ---- */
+
+const wf_known *wf_onnx_known(wf_onnx_importer *importer, const weft_value *value) {
+    if (!value || importer->graph->status)
+        return NULL;
+    if (fold_new_nodes(importer) == WEFT_OK)
+        return recorded(importer, value);
+    wf_graph_failed(importer->graph);
+    return NULL;
+}
+
+bool wf_onnx_known_real(wf_onnx_importer *importer, const weft_value *value, double *real) {
+    const wf_known *known = wf_onnx_known(importer, value);
+    if (!is_complete(known) || known->count != 1)
+        return false;
+    *real = known->elements[0].real;
+    return true;
+}
+
+bool wf_onnx_known_integer(wf_onnx_importer *importer, const weft_value *value, int64_t *integer) {
+    weft_ints ints;
+    if (!wf_onnx_known_ints(importer, value, &ints) || ints.count != 1)
+        return false;
+    *integer = ints.items[0];
+    return true;
+}
+
+bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, weft_ints *ints) {
+    const wf_known *known = wf_onnx_known(importer, value);
+    if (!is_complete(known) || known->count > WEFT_MAX_INTS || wf_is_float(wf_dtype_of(value)))
+        return false;
+    *ints = (weft_ints){known->count, {0}};
+    for (int64_t i = 0; i < known->count; i++)
+        ints->items[i] = known->elements[i].integer;
+    return true;
+}
+
+weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value) {
+    const wf_known *known = wf_onnx_known(importer, value);
+    if (!is_complete(known) || value->node->leaf)
+        return value;
+    return constant_of(importer->graph, value, known);
+}

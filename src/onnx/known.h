@@ -1,0 +1,39 @@
+/* What is known of small values while a model is imported. Exporters compute shapes with ordinary
+ * ops; following those gives static ops where possible, and keeps dimensions known elsewhere. */
+#ifndef WF_ONNX_KNOWN_H
+#define WF_ONNX_KNOWN_H
+
+#include "onnx/importer.h"
+
+enum { WF_MOST_KNOWN = 64 };
+
+typedef struct wf_known_element {
+    bool is_known;
+    int64_t integer; /* for integer types */
+    double real;     /* for every type */
+    /* Whether known or not, it may be a dimension: the length of `owner` along `axis`. */
+    const weft_value *owner;
+    int64_t axis;
+} wf_known_element;
+
+typedef struct wf_known {
+    int64_t count, known_count;
+    wf_known_element elements[];
+} wf_known;
+
+/* NULL if nothing is known, or `value` is NULL. A failure goes to the graph. */
+const wf_known *wf_onnx_known(wf_onnx_importer *importer, const weft_value *value);
+
+/* Whether the value has one element, which is known. */
+bool wf_onnx_known_real(wf_onnx_importer *importer, const weft_value *value, double *real);
+bool wf_onnx_known_integer(wf_onnx_importer *importer, const weft_value *value, int64_t *integer);
+
+/* Whether every element is known, and they are integers and fit. */
+bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, weft_ints *ints);
+
+/* A builder: a constant if every element is known, and else `value`. */
+weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value);
+
+bool wf_made_by(const weft_value *value, const char *op);
+
+#endif

@@ -1,0 +1,155 @@
+/* The table from ONNX ops to Weft builders, and what its builders share.
+ *
+ * As with all builders, a failure sticks to the graph and later calls do nothing. So these check
+ * for one only where they would otherwise read through NULL or loop on a bad count. */
+#ifndef WF_ONNX_OPS_H
+#define WF_ONNX_OPS_H
+
+#include <weft/elementwise.h>
+#include <weft/indexing.h>
+#include <weft/reduce.h>
+
+#include "onnx/known.h"
+#include "ops/dynamic.h"
+
+enum { WF_MOST_LISTED_INPUTS = 8, WF_ANY_OUTPUTS = UINT8_MAX };
+
+typedef struct wf_onnx_node {
+    wf_onnx_importer *importer;
+    weft_graph *graph;
+    const WfOnnx__Node *proto;
+    const struct wf_onnx_op *op;
+    weft_value **in; /* NULL for an absent one, also past the count */
+    size_t in_count;
+    weft_value **out; /* for a builder to set the wanted outputs after the first */
+    size_t out_count;
+} wf_onnx_node;
+
+typedef struct wf_onnx_op {
+    const char *name;
+    /* A letter per input, a capital if it is required: x for an operand, w a weight, s a setting, r
+     * a running statistic and a for WF_AS_AFFINE; see wf_onnx_use. A last * allows more operands.
+     */
+    const char *inputs;
+    /* Returns the first output. Without it, `unary` or `binary` takes the inputs as they are. */
+    weft_value *(*build)(wf_onnx_node *node);
+    /* Those that the builder reads or that do not change the result, as "name", or as "name=text"
+     * for each text that is supported. Any other is refused. */
+    const char *attributes;
+    weft_value *(*unary)(weft_graph *, weft_value *);
+    weft_value *(*binary)(weft_graph *, weft_value *, weft_value *);
+    weft_value *(*reduce)(weft_graph *, weft_value *, const weft_reduce_options *);
+    uint8_t since;        /* before this opset the op meant something else */
+    uint8_t more_outputs; /* than one; or WF_ANY_OUTPUTS */
+} wf_onnx_op;
+
+/* Rows leave most of their fields zero. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
+/* Each ends with a row that has no name. */
+extern const wf_onnx_op wf_onnx_attention_ops[], wf_onnx_elementwise_ops[], wf_onnx_indexing_ops[],
+    wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[], wf_onnx_recurrent_ops[],
+    wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_window_ops[];
+
+/* NULL if there is no row for it. */
+const wf_onnx_op *wf_onnx_find_op(const WfOnnx__Node *node);
+
+/* ---- ops.c: attributes. One of the wrong kind fails the graph. ---- */
+
+typedef enum wf_onnx_kind {
+    WF_ONNX_REAL = 1,
+    WF_ONNX_INTEGER = 2,
+    WF_ONNX_TEXT = 3,
+    WF_ONNX_TENSOR = 4,
+    WF_ONNX_REALS = 6,
+    WF_ONNX_INTEGERS = 7,
+    WF_ONNX_TEXTS = 8
+} wf_onnx_kind;
+
+/* NULL if it is absent. */
+const WfOnnx__Attribute *wf_onnx_attribute(const wf_onnx_node *node, const char *name,
+                                           wf_onnx_kind kind);
+int64_t wf_onnx_int(const wf_onnx_node *node, const char *name, int64_t fallback);
+double wf_onnx_real(const wf_onnx_node *node, const char *name, double fallback);
+weft_ints wf_onnx_ints(const wf_onnx_node *node, const char *name); /* empty if absent */
+
+/* The place of the attribute's text among the words of `choices`, or 0 if it is absent. */
+int wf_onnx_choice(const wf_onnx_node *node, const char *name, const char *choices);
+
+/* The attribute "axis", made non-negative for that rank. 0 after a failure. */
+int64_t wf_onnx_axis(const wf_onnx_node *node, int64_t fallback, int64_t rank);
+
+/* An i64 vector from an input, or from the attribute that older opsets have instead; or NULL. */
+weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *attribute);
+
+/* The length of a list: 0 for NULL, and after failing if it is unknown or over `most`. */
+int64_t wf_onnx_list_length(const wf_onnx_node *node, const weft_value *list, int64_t most);
+
+bool wf_onnx_wants(const wf_onnx_node *node, size_t output);
+
+/* These fail the graph and yield NULL. */
+#define wf_onnx_refuse(node, ...)                                                                  \
+    wf_graph_fail((node)->graph, WEFT_ERROR_UNSUPPORTED, "Weft does not support " __VA_ARGS__)
+#define wf_onnx_invalid(node, ...) wf_graph_fail((node)->graph, WEFT_ERROR_FORMAT, __VA_ARGS__)
+
+/* ---- lengths.c: builders that take lengths, bounds and axes as i64 values. They give the static
+ * op if those are known. ---- */
+
+weft_value *wf_onnx_integer(weft_graph *graph, int64_t number);
+weft_value *wf_onnx_length(const wf_onnx_node *node, weft_value *x, int64_t axis);
+
+weft_value *wf_onnx_reshape(const wf_onnx_node *node, weft_value *x, weft_value *lengths,
+                            wf_shape_rule rule);
+weft_value *wf_onnx_expand(const wf_onnx_node *node, weft_value *x, weft_value *lengths);
+weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_value *stop,
+                          weft_value *step);
+
+/* A NULL start is 0, and a NULL step 1. */
+weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *start,
+                          weft_value *stop, weft_value *step);
+
+/* `fill` is a scalar of x's type, or NULL for zero. */
+weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *before,
+                        weft_value *after, weft_pad_mode mode, weft_value *fill);
+
+/* For an op along a list of axes, or NULL for the first `count`. Returns x and sets `places` to
+ * those axes, distinct and non-negative. If they are not known yet it moves them last instead, and
+ * wf_onnx_release_axes() moves them back. */
+weft_value *wf_onnx_hold_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
+                              int64_t count, weft_ints *places);
+weft_value *wf_onnx_release_axes(const wf_onnx_node *node, weft_value *y, weft_value *axes);
+
+/* Makes indices that count from the end of an axis of x count from its start. */
+weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
+                         int64_t axis);
+
+/* 0, 1, ... as i64, laid along an axis of x so that they broadcast with it. */
+weft_value *wf_onnx_positions(weft_graph *graph, weft_value *x, int64_t axis);
+
+/* ---- Shorthands, which accept NULL ---- */
+
+static inline int64_t rank_of(const weft_value *x) {
+    return x ? wf_shape_of(x)->rank : 0;
+}
+
+/* WEFT_ANY if it is unknown, or there is no such axis. */
+static inline int64_t length_of(const weft_value *x, int64_t axis) {
+    const int64_t rank = rank_of(x), place = axis < 0 ? axis + rank : axis;
+    return place >= 0 && place < rank ? wf_shape_of(x)->dims[place] : WEFT_ANY;
+}
+
+static inline weft_value *scalar_like(weft_graph *graph, const weft_value *x, double number) {
+    return weft_scalar(graph, weft_value_dtype(x), number);
+}
+
+/* Of a value with one element, whatever its rank. */
+static inline weft_value *as_scalar(weft_graph *graph, weft_value *x) {
+    return rank_of(x) ? weft_reshape(graph, x, WEFT_SCALAR_SHAPE) : x;
+}
+
+/* To f32 if it is f16 or bf16, for an op of several steps that should round once. */
+static inline weft_value *widened(weft_graph *graph, weft_value *x) {
+    return weft_cast(graph, x, wf_compute_dtype(weft_value_dtype(x)));
+}
+
+#endif

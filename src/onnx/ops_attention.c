@@ -1,0 +1,160 @@
+/* Attention and RotaryEmbedding. */
+#include <math.h>
+
+#include <weft/attention.h>
+#include <weft/matmul.h>
+#include <weft/softmax.h>
+
+#include "onnx/ops.h"
+
+/* From [batch, sequence, heads * width] to [batch, heads, sequence, width], if it is not yet. */
+static weft_value *with_heads(const wf_onnx_node *node, weft_value *x, const char *attribute) {
+    if (rank_of(x) == 4)
+        return x;
+    const int64_t heads = wf_onnx_int(node, attribute, 0);
+    if (rank_of(x) != 3 || heads < 1)
+        return wf_onnx_invalid(node, "it needs inputs of rank 4, or of rank 3 and %s", attribute);
+    x = weft_unflatten(node->graph, x, 2, WEFT_SHAPE(heads, WEFT_ANY));
+    return weft_transpose(node->graph, x, 1, 2);
+}
+
+/* Back to the rank of input 0. */
+static weft_value *like_input(const wf_onnx_node *node, weft_value *y) {
+    return rank_of(node->in[0]) == 4
+               ? y
+               : weft_flatten(node->graph, weft_transpose(node->graph, y, 1, 2), 2, 3);
+}
+
+/* ---- Attention ---- */
+
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
+enum { PRESENT_KEY = 1, PRESENT_VALUE, SCORES };
+enum { PRODUCTS, CAPPED, MASKED, WEIGHTS, STAGES }; /* which the output SCORES may give */
+
+static weft_value *after_past(const wf_onnx_node *node, size_t input, size_t past) {
+    weft_value *x = with_heads(node, node->in[input], "kv_num_heads");
+    return node->in[past] ? weft_concat(node->graph, WEFT_VALUES(node->in[past], x), 2) : x;
+}
+
+static weft_value *hidden_value(weft_graph *g, const weft_value *mask) {
+    return scalar_like(g, mask, weft_value_dtype(mask) == WEFT_BOOL ? 0 : -INFINITY);
+}
+
+static weft_value *also_hiding(weft_graph *g, weft_value *mask, weft_value *visible) {
+    return mask ? weft_where(g, visible, mask, hidden_value(g, mask)) : visible;
+}
+
+/* NULL if every query sees every key. */
+static weft_value *whole_mask(const wf_onnx_node *node, weft_value *q, weft_value *k, bool causal) {
+    weft_graph *g = node->graph;
+    weft_value *mask = node->in[MASK];
+    if (mask && wf_dtype_of(mask) != WEFT_BOOL)
+        mask = weft_cast(g, mask, weft_value_dtype(q));
+    if (mask && node->importer->opset >= 24) { /* it may end before the last keys */
+        weft_value *missing =
+            weft_sub(g, wf_onnx_length(node, k, 2), wf_onnx_length(node, mask, -1));
+        mask = wf_onnx_pad(node, mask, rank_of(mask) - 1, wf_onnx_integer(g, 0),
+                           weft_relu(g, missing), WEFT_PAD_CONSTANT, hidden_value(g, mask));
+    }
+    if (causal) {
+        weft_value *own = wf_onnx_positions(g, q, 2);
+        if (node->in[PAST_KEY])
+            own = weft_add(g, own, wf_onnx_length(node, node->in[PAST_KEY], 2));
+        mask = also_hiding(g, mask, weft_less_equal(g, weft_positions(g, k, 2, WEFT_I64), own));
+    }
+    if (node->in[KEY_COUNTS]) {
+        weft_value *counts = weft_reshape(g, node->in[KEY_COUNTS], WEFT_SHAPE(WEFT_KEEP, 1, 1, 1));
+        mask = also_hiding(g, mask, weft_less(g, weft_positions(g, k, 2, WEFT_I64), counts));
+    }
+    return mask;
+}
+
+/* With a head for each of the queries'. */
+static weft_value *repeat_heads(const wf_onnx_node *node, weft_value *x, weft_value *q) {
+    weft_graph *g = node->graph;
+    weft_value *group = weft_div(g, wf_onnx_length(node, q, 1), wf_onnx_length(node, x, 1));
+    return weft_index_select(g, x, 1, weft_div(g, weft_positions(g, q, 1, WEFT_I64), group));
+}
+
+/* For capped scores, or scores as an output, neither of which the fused op has. */
+static weft_value *attend_in_steps(wf_onnx_node *node, weft_value *q, weft_value *k, weft_value *v,
+                                   weft_value *mask) {
+    weft_graph *g = node->graph;
+    const weft_dtype dtype = weft_value_dtype(q);
+    const int64_t shown = wf_onnx_int(node, "qk_matmul_output_mode", 0);
+    const double cap = wf_onnx_real(node, "softcap", 0), given = wf_onnx_real(node, "scale", NAN);
+    if (shown < 0 || shown >= STAGES)
+        return wf_onnx_invalid(node, "its qk_matmul_output_mode is unknown");
+    q = widened(g, q);
+    weft_value *stages[STAGES];
+    weft_value *scale = isnan(given)
+                            ? weft_rsqrt(g, weft_count(g, q, weft_value_dtype(q), WEFT_AXES(-1)))
+                            : scalar_like(g, q, given);
+    k = weft_transpose(g, repeat_heads(node, widened(g, k), q), 2, 3);
+    weft_value *x = stages[PRODUCTS] = weft_matmul(g, weft_mul(g, q, scale), k);
+    if (cap > 0)
+        x = weft_mul_scalar(g, weft_tanh(g, weft_mul_scalar(g, x, 1 / cap)), cap);
+    stages[CAPPED] = x;
+    if (mask)
+        x = wf_dtype_of(mask) == WEFT_BOOL ? also_hiding(g, x, mask)
+                                           : weft_add(g, x, widened(g, mask));
+    stages[MASKED] = x;
+    stages[WEIGHTS] = weft_softmax(g, x, -1);
+    node->out[SCORES] = weft_cast(g, stages[shown], dtype);
+    v = repeat_heads(node, weft_cast(g, v, weft_value_dtype(q)), q);
+    return weft_cast(g, weft_matmul(g, stages[WEIGHTS], v), dtype);
+}
+
+static weft_value *attention(wf_onnx_node *node) {
+    weft_value *q = with_heads(node, node->in[QUERY], "q_num_heads");
+    weft_value *k = node->out[PRESENT_KEY] = after_past(node, KEY, PAST_KEY);
+    weft_value *v = node->out[PRESENT_VALUE] = after_past(node, VALUE, PAST_VALUE);
+    const bool causal = wf_onnx_int(node, "is_causal", 0);
+    if (wf_onnx_wants(node, SCORES) || wf_onnx_real(node, "softcap", 0) > 0 ||
+        wf_onnx_real(node, "scale", 1) == 0 || weft_value_dtype(v) != weft_value_dtype(q))
+        return like_input(node, attend_in_steps(node, q, k, v, whole_mask(node, q, k, causal)));
+    weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
+    options.causal = causal && !node->in[PAST_KEY];
+    options.scale = wf_onnx_real(node, "scale", 0);
+    weft_value *mask = whole_mask(node, q, k, causal && !options.causal);
+    return like_input(node, weft_attention(node->graph, q, k, v, mask, &options));
+}
+
+/* ---- RotaryEmbedding ---- */
+
+/* [batch, 1, sequence, pairs] */
+static weft_value *table(const wf_onnx_node *node, size_t input) {
+    weft_value *rows = node->in[input], *positions = node->in[3];
+    if (positions)
+        rows = weft_index_select(node->graph, rows, 0, wf_onnx_wrap(node, positions, rows, 0));
+    return weft_unsqueeze(node->graph, rows, -3);
+}
+
+static weft_value *rotary_embedding(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = with_heads(node, node->in[0], "num_heads"), *parts[2] = {x, NULL}, *pair[2];
+    const int64_t turned = wf_onnx_int(node, "rotary_embedding_dim", 0);
+    const bool interleaved = wf_onnx_int(node, "interleaved", 0);
+    if (turned)
+        weft_split(g, x, -1, 2, (int64_t[]){turned, WEFT_ANY}, parts);
+    x = interleaved ? weft_unflatten(g, parts[0], -1, WEFT_SHAPE(WEFT_ANY, 2)) : parts[0];
+    weft_split(g, x, -1, 2, NULL, pair);
+    weft_value *cos = table(node, 1), *sin = table(node, 2);
+    if (interleaved) {
+        cos = weft_unsqueeze(g, cos, -1);
+        sin = weft_unsqueeze(g, sin, -1);
+    }
+    weft_value *first = weft_sub(g, weft_mul(g, pair[0], cos), weft_mul(g, pair[1], sin));
+    weft_value *second = weft_add(g, weft_mul(g, pair[0], sin), weft_mul(g, pair[1], cos));
+    x = weft_concat(g, WEFT_VALUES(first, second), -1);
+    x = interleaved ? weft_flatten(g, x, -2, -1) : x;
+    return like_input(node, turned ? weft_concat(g, WEFT_VALUES(x, parts[1]), -1) : x);
+}
+
+const wf_onnx_op wf_onnx_attention_ops[] = {
+    {"Attention", "XXXxxxx", attention,
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+     .more_outputs = 3},
+    {"RotaryEmbedding", "XSSx", rotary_embedding, "interleaved num_heads rotary_embedding_dim"},
+    {0},
+};

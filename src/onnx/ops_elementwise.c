@@ -1,0 +1,230 @@
+/* Arithmetic, activations, comparisons, logic and casts. */
+#include <math.h>
+
+#include <weft/random.h>
+
+#include "onnx/ops.h"
+
+static weft_value *combine_all(wf_onnx_node *node) {
+    weft_value *result = node->in[0];
+    for (size_t i = 1; i < node->in_count; i++)
+        result = node->op->binary(node->graph, result, node->in[i]);
+    return result;
+}
+
+static weft_value *mean(wf_onnx_node *node) {
+    return weft_mul_scalar(node->graph, combine_all(node), 1.0 / (double)node->in_count);
+}
+
+static weft_value *modulo(wf_onnx_node *node) {
+    return (wf_onnx_int(node, "fmod", 0) ? weft_fmod : weft_remainder)(node->graph, node->in[0],
+                                                                       node->in[1]);
+}
+
+static weft_value *power(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *base = node->in[0], *exponent = node->in[1];
+    const weft_dtype dtype = wf_dtype_of(base);
+    double number;
+    if (wf_is_float(dtype) && rank_of(exponent) <= rank_of(base) &&
+        wf_onnx_known_real(node->importer, exponent, &number))
+        return number == 2 ? weft_square(g, base) : weft_pow_scalar(g, base, number);
+    const weft_dtype common = wf_dtype_of(exponent) == dtype                             ? dtype
+                              : wf_is_float(dtype) || wf_is_float(wf_dtype_of(exponent)) ? WEFT_F64
+                                                                                         : WEFT_I64;
+    return weft_cast(g, weft_pow(g, weft_cast(g, base, common), weft_cast(g, exponent, common)),
+                     dtype);
+}
+
+static weft_value *clip(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *low = node->in[1], *high = node->in[2];
+    double least = wf_onnx_real(node, "min", -INFINITY), most = wf_onnx_real(node, "max", INFINITY);
+    if ((wf_is_float(wf_dtype_of(x)) || (!low && !high)) &&
+        (!low || wf_onnx_known_real(node->importer, low, &least)) &&
+        (!high || wf_onnx_known_real(node->importer, high, &most)))
+        return weft_clamp(g, x, least, most);
+    x = low ? weft_maximum(g, x, as_scalar(g, low)) : x;
+    return high ? weft_minimum(g, x, as_scalar(g, high)) : x;
+}
+
+static weft_value *shift_bits(wf_onnx_node *node) {
+    const bool right = wf_onnx_choice(node, "direction", "LEFT RIGHT");
+    return (right ? weft_bitwise_right_shift : weft_bitwise_left_shift)(node->graph, node->in[0],
+                                                                        node->in[1]);
+}
+
+static weft_value *is_infinite(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const bool negative = wf_onnx_int(node, "detect_negative", 1);
+    if (negative == (wf_onnx_int(node, "detect_positive", 1) != 0))
+        return negative ? weft_isinf(g, x) : weft_less(g, x, x);
+    return weft_equal(g, x, scalar_like(g, x, negative ? -INFINITY : INFINITY));
+}
+
+static weft_value *choose(wf_onnx_node *node) {
+    return weft_where(node->graph, node->in[0], node->in[1], node->in[2]);
+}
+
+static weft_value *cast(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const weft_dtype dtype =
+        node->in[1] ? wf_dtype_of(node->in[1]) : wf_onnx_dtype(wf_onnx_int(node, "to", 0));
+    if (dtype == WEFT_BOOL && wf_dtype_of(x) != WEFT_BOOL)
+        return weft_not_equal(g, x, scalar_like(g, x, 0));
+    return weft_cast(g, x, dtype);
+}
+
+/* ---- Activations ---- */
+
+static weft_value *leaky_relu(wf_onnx_node *node) {
+    return weft_leaky_relu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 0.01));
+}
+
+static weft_value *elu(wf_onnx_node *node) {
+    return weft_elu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 1));
+}
+
+static weft_value *celu(wf_onnx_node *node) {
+    return weft_celu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 1));
+}
+
+static weft_value *selu(wf_onnx_node *node) {
+    weft_value *y = weft_elu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 1.6732632));
+    return weft_mul_scalar(node->graph, y, wf_onnx_real(node, "gamma", 1.050701));
+}
+
+static weft_value *gelu(wf_onnx_node *node) {
+    const bool approximate = wf_onnx_choice(node, "approximate", "none tanh");
+    return (approximate ? weft_gelu_tanh : weft_gelu)(node->graph, node->in[0]);
+}
+
+static weft_value *swish(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const double alpha = wf_onnx_real(node, "alpha", 1);
+    return alpha == 1 ? weft_silu(g, x)
+                      : weft_mul(g, x, weft_sigmoid(g, weft_mul_scalar(g, x, alpha)));
+}
+
+static weft_value *hard_sigmoid(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    const double alpha = wf_onnx_real(node, "alpha", 0.2), beta = wf_onnx_real(node, "beta", 0.5);
+    if (alpha == 1.0F / 6 && beta == 0.5)
+        return weft_hardsigmoid(g, node->in[0]);
+    return weft_clamp(g, weft_add_scalar(g, weft_mul_scalar(g, node->in[0], alpha), beta), 0, 1);
+}
+
+static weft_value *thresholded_relu(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *threshold = scalar_like(g, x, wf_onnx_real(node, "alpha", 1));
+    return weft_where(g, weft_greater(g, x, threshold), x, scalar_like(g, x, 0));
+}
+
+static weft_value *shrink(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *threshold = scalar_like(g, x, wf_onnx_real(node, "lambd", 0.5));
+    weft_value *bias = weft_mul_scalar(g, weft_sign(g, x), wf_onnx_real(node, "bias", 0));
+    return weft_where(g, weft_greater(g, weft_abs(g, x), threshold), weft_sub(g, x, bias),
+                      scalar_like(g, x, 0));
+}
+
+/* It follows the plan's mode, unless it was exported for inference in a way that cannot. */
+static weft_value *dropout(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    double ratio = wf_onnx_real(node, "ratio", 0.5), training = 0;
+    if (node->in[2] && !wf_onnx_known_real(node->importer, node->in[2], &training))
+        return wf_onnx_refuse(node, "a training_mode that is not a constant");
+    if (!wf_onnx_wants(node, 1) &&
+        (!node->in[1] || wf_onnx_known_real(node->importer, node->in[1], &ratio)))
+        return weft_dropout(g, x, ratio);
+    if (training != 0)
+        return wf_onnx_refuse(node, "training_mode with a mask, or a ratio that is not a constant");
+    const weft_dtype mask = node->importer->opset < 10 ? wf_dtype_of(x) : WEFT_BOOL;
+    node->out[1] = weft_broadcast_like(g, weft_scalar(g, mask, 1), x);
+    return x;
+}
+
+#define UNARY(op, builder)                                                                         \
+    { (op), "X", .unary = (builder) }
+#define BINARY(op, builder)                                                                        \
+    { (op), "XX", .binary = (builder) }
+
+const wf_onnx_op wf_onnx_elementwise_ops[] = {
+    BINARY("Add", weft_add),
+    BINARY("Sub", weft_sub),
+    BINARY("Mul", weft_mul),
+    BINARY("Div", weft_div),
+    {"Mod", "XX", modulo, "fmod"},
+    {"Pow", "XX", power},
+    {"Sum", "X*", combine_all, .binary = weft_add},
+    {"Mean", "X*", mean, .binary = weft_add},
+    {"Max", "X*", combine_all, .binary = weft_maximum},
+    {"Min", "X*", combine_all, .binary = weft_minimum},
+    {"Clip", "Xss", clip, "min max"},
+    UNARY("Abs", weft_abs),
+    UNARY("Neg", weft_neg),
+    UNARY("Sign", weft_sign),
+    UNARY("Floor", weft_floor),
+    UNARY("Ceil", weft_ceil),
+    UNARY("Round", weft_round),
+    UNARY("Reciprocal", weft_reciprocal),
+    UNARY("Sqrt", weft_sqrt),
+    UNARY("Exp", weft_exp),
+    UNARY("Log", weft_log),
+    UNARY("Erf", weft_erf),
+    UNARY("Sin", weft_sin),
+    UNARY("Cos", weft_cos),
+    UNARY("Tan", weft_tan),
+    UNARY("Asin", weft_asin),
+    UNARY("Acos", weft_acos),
+    UNARY("Atan", weft_atan),
+    UNARY("Sinh", weft_sinh),
+    UNARY("Cosh", weft_cosh),
+    UNARY("Tanh", weft_tanh),
+    UNARY("Asinh", weft_asinh),
+    UNARY("Acosh", weft_acosh),
+    UNARY("Atanh", weft_atanh),
+
+    UNARY("Relu", weft_relu),
+    UNARY("Sigmoid", weft_sigmoid),
+    UNARY("Softplus", weft_softplus),
+    UNARY("Softsign", weft_softsign),
+    UNARY("Mish", weft_mish),
+    UNARY("HardSwish", weft_hardswish),
+    {"PRelu", "XW", .binary = weft_prelu, .since = 7},
+    {"LeakyRelu", "X", leaky_relu, "alpha"},
+    {"Elu", "X", elu, "alpha"},
+    {"Celu", "X", celu, "alpha"},
+    {"Selu", "X", selu, "alpha gamma", .since = 6},
+    {"Gelu", "X", gelu, "approximate"},
+    {"Swish", "X", swish, "alpha"},
+    {"HardSigmoid", "X", hard_sigmoid, "alpha beta"},
+    {"ThresholdedRelu", "X", thresholded_relu, "alpha"},
+    {"Shrink", "X", shrink, "bias lambd"},
+    {"Dropout", "Xss", dropout, "ratio seed", .since = 7, .more_outputs = 1},
+
+    BINARY("Equal", weft_equal),
+    BINARY("Less", weft_less),
+    BINARY("LessOrEqual", weft_less_equal),
+    BINARY("Greater", weft_greater),
+    BINARY("GreaterOrEqual", weft_greater_equal),
+    UNARY("IsNaN", weft_isnan),
+    {"IsInf", "X", is_infinite, "detect_negative detect_positive"},
+    UNARY("Not", weft_logical_not),
+    BINARY("And", weft_logical_and),
+    BINARY("Or", weft_logical_or),
+    BINARY("Xor", weft_logical_xor),
+    UNARY("BitwiseNot", weft_bitwise_not),
+    BINARY("BitwiseAnd", weft_bitwise_and),
+    BINARY("BitwiseOr", weft_bitwise_or),
+    BINARY("BitwiseXor", weft_bitwise_xor),
+    {"BitShift", "XX", shift_bits, "direction"},
+    {"Where", "XXX", choose},
+    {"Cast", "X", cast, "to saturate round_mode", .since = 6},
+    {"CastLike", "XX", cast, "saturate round_mode"},
+    {0},
+};

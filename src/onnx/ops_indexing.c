@@ -1,0 +1,132 @@
+/* Picking and placing elements by position. ONNX's indices may count from the end. */
+#include "onnx/ops.h"
+#include "ops/indexing_support.h"
+
+static weft_value *gather(wf_onnx_node *node) {
+    weft_value *x = node->in[0], *indices = node->in[1];
+    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    int64_t index;
+    if (rank_of(indices) == 0 && wf_onnx_known_integer(node->importer, indices, &index))
+        return weft_select(node->graph, x, axis, index);
+    return weft_index_select(node->graph, x, axis, wf_onnx_wrap(node, indices, x, axis));
+}
+
+static weft_value *gather_elements(wf_onnx_node *node) {
+    weft_value *x = node->in[0];
+    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    return weft_gather(node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis));
+}
+
+static weft_value *scatter_elements(wf_onnx_node *node) {
+    weft_value *x = node->in[0];
+    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    const bool adds = wf_onnx_choice(node, "reduction", "none add");
+    return (adds ? weft_scatter_add : weft_scatter)(
+        node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis), node->in[2]);
+}
+
+/* The last axis of input 1 holds coordinates for the axes of input 0 after its `batch` first ones.
+ * Returns those as positions in `*rows`, which is input 0 with all of these axes as one. */
+static weft_value *flat_positions(const wf_onnx_node *node, int64_t batch, weft_value **rows) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *flat = NULL;
+    const int64_t depth = length_of(node->in[1], -1);
+    *rows = NULL;
+    if (batch < 0 || batch >= rank_of(node->in[1]) || depth < 1 || depth > rank_of(x) - batch)
+        return wf_onnx_invalid(node, "the last axis of its indices needs a known length that fits "
+                                     "the rank of its data");
+    weft_value *first = weft_select(g, node->in[1], -1, 0);
+    for (int64_t axis = 0; axis < batch + depth; axis++) {
+        weft_value *given = axis < batch ? wf_onnx_positions(g, first, axis)
+                                         : weft_select(g, node->in[1], -1, axis - batch);
+        /* Looking a coordinate up refuses one that is out of range, which the sum would hide. */
+        weft_value *checked = weft_index_select(g, weft_positions(g, x, axis, WEFT_I64), 0,
+                                                wf_onnx_wrap(node, given, x, axis));
+        flat =
+            flat ? weft_add(g, weft_mul(g, flat, wf_onnx_length(node, x, axis)), checked) : checked;
+    }
+    *rows = weft_flatten(g, x, 0, batch + depth - 1);
+    return flat;
+}
+
+static weft_value *gather_nd(wf_onnx_node *node) {
+    weft_value *rows, *flat = flat_positions(node, wf_onnx_int(node, "batch_dims", 0), &rows);
+    return weft_index_select(node->graph, rows, 0, flat);
+}
+
+static weft_value *scatter_nd(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *rows, *flat = flat_positions(node, 0, &rows), *updates = node->in[2];
+    if (wf_onnx_choice(node, "reduction", "none add"))
+        return weft_reshape_like(g, weft_index_add(g, rows, 0, flat, updates), node->in[0]);
+    updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, rank_of(flat));
+    flat = wf_lay_along(g, weft_reshape(g, flat, WEFT_SHAPE(WEFT_ANY)), 0, rank_of(rows));
+    rows = weft_scatter(g, rows, 0, weft_broadcast_like(g, flat, updates), updates);
+    return weft_reshape_like(g, rows, node->in[0]);
+}
+
+static weft_value *one_hot(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    const int64_t rank = rank_of(node->in[0]) + 1, axis = wf_onnx_axis(node, -1, rank);
+    weft_value *classes = wf_onnx_range(node, wf_onnx_integer(g, 0),
+                                        weft_cast(g, node->in[1], WEFT_I64), wf_onnx_integer(g, 1));
+    weft_value *indices = weft_cast(g, node->in[0], WEFT_I64);
+    if (node->importer->opset >= 11)
+        indices = wf_onnx_wrap(node, indices, classes, 0);
+    weft_value *hot =
+        weft_equal(g, weft_unsqueeze(g, indices, axis), wf_lay_along(g, classes, axis, rank));
+    return weft_where(g, hot, weft_select(g, node->in[2], 0, 1), weft_select(g, node->in[2], 0, 0));
+}
+
+/* For the last two axes of x: 0 on the main diagonal, 1 on the next above. */
+static weft_value *diagonals(weft_graph *g, weft_value *x) {
+    return weft_sub(g, weft_positions(g, x, -1, WEFT_I64),
+                    weft_unsqueeze(g, weft_positions(g, x, -2, WEFT_I64), 1));
+}
+
+static weft_value *triangle(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    weft_value *edge = node->in[1] ? as_scalar(g, node->in[1]) : wf_onnx_integer(g, 0);
+    weft_value *kept = (wf_onnx_int(node, "upper", 1) ? weft_greater_equal
+                                                      : weft_less_equal)(g, diagonals(g, x), edge);
+    return weft_where(g, kept, x, scalar_like(g, x, 0));
+}
+
+static weft_value *eye_like(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    const int64_t type = wf_onnx_int(node, "dtype", 0);
+    if (type && !wf_onnx_dtype(type))
+        return wf_onnx_refuse(node, "the type %s", wf_onnx_type_name(type));
+    weft_value *ones =
+        weft_equal(g, diagonals(g, node->in[0]), wf_onnx_integer(g, wf_onnx_int(node, "k", 0)));
+    return weft_cast(g, ones, type ? wf_onnx_dtype(type) : wf_dtype_of(node->in[0]));
+}
+
+static weft_value *reverse_sequence(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const int64_t time = wf_onnx_int(node, "time_axis", 0);
+    if ((time != 0 && time != 1) || wf_onnx_int(node, "batch_axis", 1) != 1 - time ||
+        rank_of(x) < 2)
+        return wf_onnx_invalid(node, "time and the batch must be its first two axes");
+    weft_value *steps = wf_onnx_positions(g, x, time);
+    weft_value *last = wf_lay_along(g, weft_add_scalar(g, node->in[1], -1), 1 - time, rank_of(x));
+    weft_value *from =
+        weft_where(g, weft_less_equal(g, steps, last), weft_sub(g, last, steps), steps);
+    return weft_gather(g, x, time, weft_broadcast_like(g, from, x));
+}
+
+const wf_onnx_op wf_onnx_indexing_ops[] = {
+    {"Gather", "XX", gather, "axis"},
+    {"GatherElements", "XX", gather_elements, "axis"},
+    {"GatherND", "XX", gather_nd, "batch_dims"},
+    {"Scatter", "XXX", scatter_elements, "axis"},
+    {"ScatterElements", "XXX", scatter_elements, "axis reduction=none reduction=add"},
+    {"ScatterND", "XXX", scatter_nd, "reduction=none reduction=add"},
+    {"OneHot", "SSS", one_hot, "axis"},
+    {"Trilu", "Xs", triangle, "upper"},
+    {"EyeLike", "S", eye_like, "dtype k"},
+    {"ReverseSequence", "XS", reverse_sequence, "batch_axis time_axis"},
+    {0},
+};

@@ -1,0 +1,263 @@
+/* Normalisation, softmax and the losses. */
+#include <math.h>
+
+#include <weft/loss.h>
+#include <weft/norm.h>
+#include <weft/softmax.h>
+
+#include "onnx/ops.h"
+#include "ops/indexing_support.h"
+
+static weft_norm_options norm_options(const wf_onnx_node *node) {
+    weft_norm_options options = WEFT_NORM_DEFAULTS;
+    options.epsilon = wf_onnx_real(node, "epsilon", 1e-5F);
+    return options;
+}
+
+/* In a type that a norm of input 0 takes for its scale and bias. */
+static weft_value *operand(const wf_onnx_node *node, size_t index) {
+    weft_value *given = node->in[index];
+    const weft_dtype dtype = wf_dtype_of(node->in[0]);
+    if (!given || wf_dtype_of(given) == dtype)
+        return given;
+    return weft_cast(node->graph, given, wf_compute_dtype(dtype));
+}
+
+/* Kept, with length 1. */
+static weft_reduce_options axes_from(int64_t first, int64_t rank, int64_t skipped) {
+    weft_reduce_options options = WEFT_REDUCE_DEFAULTS;
+    options.keep_dims = 1;
+    for (int64_t axis = first; axis < rank; axis++)
+        if (axis != skipped)
+            options.axes[options.axis_count++] = axis;
+    return options;
+}
+
+/* ---- Over the last axes ---- */
+
+/* Whether it has the shape of the normalised axes, and so need not broadcast. */
+static bool fits(const weft_value *parameter, const weft_value *x, int64_t axes) {
+    bool equal = rank_of(parameter) == axes;
+    for (int64_t back = 1; equal && back <= axes; back++)
+        equal = length_of(parameter, -back) == length_of(x, -back) ||
+                (length_of(x, -back) == WEFT_ANY && length_of(parameter, -back) > 1);
+    return equal;
+}
+
+static weft_value *norm_of_rows(wf_onnx_node *node, bool centres) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *scale = operand(node, 1), *bias = operand(node, 2);
+    weft_norm_options options = norm_options(node);
+    options.axes = (int32_t)(rank_of(x) - wf_onnx_axis(node, -1, rank_of(x)));
+    const bool fused = fits(scale, x, options.axes) && (!bias || fits(bias, x, options.axes));
+    weft_value *y = (centres ? weft_layer_norm : weft_rms_norm)(g, x, fused ? scale : NULL,
+                                                                fused ? bias : NULL, &options);
+    if (!fused)
+        y = weft_mul(g, y, weft_cast(g, scale, wf_dtype_of(x)));
+    return fused || !bias ? y : weft_add(g, y, weft_cast(g, bias, wf_dtype_of(x)));
+}
+
+static weft_value *layer_norm(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    if (wf_onnx_wants(node, 1) || wf_onnx_wants(node, 2)) {
+        /* The fused op's statistics have no gradient, and these outputs do. */
+        weft_value *x = widened(g, node->in[0]);
+        const weft_reduce_options axes =
+            axes_from(wf_onnx_axis(node, -1, rank_of(x)), rank_of(x), -1);
+        const weft_dtype stash = wf_onnx_dtype(wf_onnx_int(node, "stash_type", 1));
+        weft_value *spread =
+            weft_add_scalar(g, weft_var(g, x, 0, &axes), norm_options(node).epsilon);
+        node->out[1] = weft_cast(g, weft_mean(g, x, &axes), stash);
+        node->out[2] = weft_cast(g, weft_rsqrt(g, spread), stash);
+    }
+    return norm_of_rows(node, true);
+}
+
+static weft_value *rms_norm(wf_onnx_node *node) {
+    return weft_cast(node->graph, norm_of_rows(node, false), wf_dtype_of(node->in[1]));
+}
+
+/* ---- By channels ---- */
+
+static weft_value *instance_norm(wf_onnx_node *node) {
+    const weft_norm_options options = norm_options(node);
+    return weft_instance_norm(node->graph, node->in[0], operand(node, 1), operand(node, 2), NULL,
+                              NULL, &options);
+}
+
+/* Before opset 21 the scale and the bias have an element per group. */
+static weft_value *per_channel(const wf_onnx_node *node, size_t index, int64_t groups) {
+    weft_graph *g = node->graph;
+    if (node->importer->opset >= 21)
+        return operand(node, index);
+    weft_value *size =
+        weft_div(g, wf_onnx_length(node, node->in[0], 1), wf_onnx_integer(g, groups));
+    weft_value *group = weft_div(g, weft_positions(g, node->in[0], 1, WEFT_I64), size);
+    if (length_of(node->in[index], 0) != groups)
+        return wf_onnx_invalid(node, "before opset 21 it needs a scale and a bias per group");
+    return weft_index_select(g, operand(node, index), 0, group);
+}
+
+static weft_value *group_norm(wf_onnx_node *node) {
+    const weft_norm_options options = norm_options(node);
+    const int64_t groups = wf_onnx_int(node, "num_groups", 0);
+    weft_value *scale = per_channel(node, 1, groups), *bias = per_channel(node, 2, groups);
+    return weft_group_norm(node->graph, node->in[0], groups, scale, bias, &options);
+}
+
+enum { RUNNING_MEAN = 3, RUNNING_VARIANCE = 4 };
+
+/* Training may update a buffer that nothing else reads. */
+static bool is_own_buffer(const wf_onnx_node *node, size_t input) {
+    const wf_onnx_symbol *symbol = wf_onnx_symbol_named(node->importer, node->proto->inputs[input]);
+    return symbol->initializer && symbol->uses == WF_AS_STATISTIC && symbol->statistic_uses == 1;
+}
+
+static weft_value *blend(weft_graph *g, weft_value *running, weft_value *batch, double momentum) {
+    weft_value *share = weft_mul_scalar(g, weft_reshape_like(g, batch, running), 1 - momentum);
+    return weft_add(g, weft_mul_scalar(g, running, momentum),
+                    weft_cast(g, share, wf_dtype_of(running)));
+}
+
+static weft_value *batch_norm(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *scale = operand(node, 1), *bias = operand(node, 2);
+    weft_value *mean = node->in[RUNNING_MEAN], *variance = node->in[RUNNING_VARIANCE];
+    weft_norm_options options = norm_options(node);
+    const double momentum = wf_onnx_real(node, "momentum", 0.9F);
+    const bool gives_statistics = wf_onnx_wants(node, 1) || wf_onnx_wants(node, 2);
+    const bool trains = node->importer->opset < 14 ? node->out_count > 1
+                                                   : wf_onnx_int(node, "training_mode", 0) != 0;
+    const bool tracks = is_own_buffer(node, RUNNING_MEAN) && is_own_buffer(node, RUNNING_VARIANCE);
+    if (!wf_onnx_int(node, "spatial", 1))
+        return wf_onnx_refuse(node, "spatial=0");
+    if (!gives_statistics && (tracks || !trains)) {
+        options.momentum = 1 - momentum;
+        options.frozen = !tracks || node->importer->options.freeze_statistics;
+        return weft_batch_norm(g, x, scale, bias, mean, variance, &options);
+    }
+    if (!trains)
+        return wf_onnx_invalid(node, "it has running statistics as outputs only in training_mode");
+    const weft_reduce_options axes = axes_from(0, rank_of(x), 1);
+    node->out[1] = blend(g, mean, weft_mean(g, widened(g, x), &axes), momentum);
+    node->out[2] = blend(g, variance, weft_var(g, widened(g, x), 0, &axes), momentum);
+    return weft_batch_norm(g, x, scale, bias, NULL, NULL, &options);
+}
+
+static weft_value *local_response_norm(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = widened(g, node->in[0]), *sums = NULL;
+    const int64_t size = wf_onnx_int(node, "size", 0), axes = rank_of(x) - 1;
+    if (size < 1 || size > 4096 || axes < 1)
+        return wf_onnx_invalid(node, "it needs channels, and a size from 1 to 4096");
+    weft_value *squares = weft_pad(g, weft_square(g, x), (weft_ints){axes, {(size - 1) / 2}},
+                                   (weft_ints){axes, {size / 2}}, NULL);
+    for (int64_t i = 0; i < size; i++) {
+        weft_value *part = weft_slice(g, squares, 1, i, i + 1 < size ? i + 1 - size : WEFT_END, 1);
+        sums = sums ? weft_add(g, sums, part) : part;
+    }
+    sums = weft_mul_scalar(g, sums, wf_onnx_real(node, "alpha", 1e-4F) / (double)size);
+    sums = weft_add_scalar(g, sums, wf_onnx_real(node, "bias", 1));
+    weft_value *y = weft_mul(g, x, weft_pow_scalar(g, sums, -wf_onnx_real(node, "beta", 0.75)));
+    return weft_cast(g, y, wf_dtype_of(node->in[0]));
+}
+
+/* ---- Along any axes ---- */
+
+static weft_value *lp_norm(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = widened(g, node->in[0]);
+    const int64_t p = wf_onnx_int(node, "p", 2);
+    if (p != 1 && p != 2)
+        return wf_onnx_invalid(node, "p must be 1 or 2");
+    weft_value *sum = weft_sum(g, p == 1 ? weft_abs(g, x) : weft_square(g, x),
+                               WEFT_AXES_KEPT(wf_onnx_int(node, "axis", -1)));
+    /* Zeros stay zeros. */
+    sum = weft_where(g, weft_equal(g, sum, scalar_like(g, x, 0)), scalar_like(g, x, 1), sum);
+    return weft_cast(g, weft_div(g, x, p == 1 ? sum : weft_sqrt(g, sum)), wf_dtype_of(node->in[0]));
+}
+
+static weft_value *mean_variance_norm(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = widened(g, node->in[0]);
+    const weft_ints listed = wf_onnx_ints(node, "axes");
+    weft_reduce_options axes = *WEFT_AXES_KEPT(0, 2, 3);
+    axes.axis_count = listed.count ? listed.count : axes.axis_count;
+    for (int64_t i = 0; i < wf_min(listed.count, WEFT_MAX_RANK); i++)
+        axes.axes[i] = listed.items[i];
+    weft_value *centred = weft_sub(g, x, weft_mean(g, x, &axes));
+    weft_value *y = weft_div(g, centred, weft_add_scalar(g, weft_std(g, x, 0, &axes), 1e-9));
+    return weft_cast(g, y, wf_dtype_of(node->in[0]));
+}
+
+/* ---- Softmax and the losses ---- */
+
+static weft_value *mark_largest(weft_graph *g, weft_value *x, int64_t axis) {
+    weft_value *largest = weft_argmax(g, x, WEFT_AXES_KEPT(axis));
+    return weft_cast(g, weft_equal(g, wf_onnx_positions(g, x, axis), largest), weft_value_dtype(x));
+}
+
+/* Before opset 13 these cover all the axes from that one on. */
+static weft_value *along_axis(wf_onnx_node *node,
+                              weft_value *(*function)(weft_graph *, weft_value *, int64_t)) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const bool merges = node->importer->opset < 13;
+    const int64_t axis = wf_onnx_axis(node, merges ? 1 : -1, rank_of(x));
+    if (!merges || axis == rank_of(x) - 1)
+        return function(g, x, axis);
+    return weft_reshape_like(g, function(g, weft_flatten(g, x, axis, -1), axis), x);
+}
+
+static weft_value *softmax(wf_onnx_node *node) {
+    return along_axis(node, weft_softmax);
+}
+
+static weft_value *log_softmax(wf_onnx_node *node) {
+    return along_axis(node, weft_log_softmax);
+}
+
+static weft_value *hardmax(wf_onnx_node *node) {
+    return along_axis(node, mark_largest);
+}
+
+static weft_cross_entropy_options loss_options(const wf_onnx_node *node) {
+    weft_cross_entropy_options options = WEFT_CROSS_ENTROPY_DEFAULTS;
+    options.reduction = (weft_loss_reduction)wf_onnx_choice(node, "reduction", "mean sum none");
+    options.ignore_index = wf_onnx_int(node, "ignore_index", INT64_MIN);
+    options.class_weights = node->in[2];
+    return options;
+}
+
+static weft_value *nll_loss(wf_onnx_node *node) {
+    const weft_cross_entropy_options options = loss_options(node);
+    return weft_cast(node->graph, weft_nll_loss(node->graph, node->in[0], node->in[1], &options),
+                     wf_dtype_of(node->in[0]));
+}
+
+static weft_value *cross_entropy(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    const weft_cross_entropy_options options = loss_options(node);
+    if (wf_onnx_wants(node, 1))
+        node->out[1] = weft_log_softmax(g, node->in[0], 1);
+    return weft_cast(g, weft_cross_entropy(g, node->in[0], node->in[1], &options),
+                     wf_dtype_of(node->in[0]));
+}
+
+const wf_onnx_op wf_onnx_norm_ops[] = {
+    {"LayerNormalization", "XWw", layer_norm, "axis epsilon stash_type", .more_outputs = 2},
+    {"RMSNormalization", "XW", rms_norm, "axis epsilon stash_type"},
+    {"GroupNormalization", "XWW", group_norm, "epsilon num_groups stash_type"},
+    {"InstanceNormalization", "XAA", instance_norm, "epsilon"},
+    {"BatchNormalization", "XWWRR", batch_norm, "epsilon momentum spatial training_mode",
+     .since = 7, .more_outputs = 2},
+    {"LRN", "X", local_response_norm, "alpha beta bias size"},
+    {"LpNormalization", "X", lp_norm, "axis p"},
+    {"MeanVarianceNormalization", "X", mean_variance_norm, "axes"},
+    {"Softmax", "X", softmax, "axis"},
+    {"LogSoftmax", "X", log_softmax, "axis"},
+    {"Hardmax", "X", hardmax, "axis"},
+    {"NegativeLogLikelihoodLoss", "XXs", nll_loss, "ignore_index reduction"},
+    {"SoftmaxCrossEntropyLoss", "XXs", cross_entropy, "ignore_index reduction", .more_outputs = 1},
+    {0},
+};

@@ -1,0 +1,153 @@
+/* Reductions, running sums and products, and ranking. */
+#include <math.h>
+
+#include "onnx/ops.h"
+
+typedef const weft_reduce_options *axes_given;
+
+/* ONNX has these for integers too, where the result is truncated. */
+static weft_value *as_real(weft_graph *g, weft_value *x) {
+    return wf_is_float(weft_value_dtype(x)) ? widened(g, x) : weft_cast(g, x, WEFT_F64);
+}
+
+static weft_value *mean(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_mean(g, wf_is_float(weft_value_dtype(x)) ? x : as_real(g, x), axes);
+}
+
+static weft_value *sum_of_squares(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_sum(g, weft_square(g, widened(g, x)), axes);
+}
+
+static weft_value *l1_norm(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_sum(g, weft_abs(g, x), axes);
+}
+
+static weft_value *l2_norm(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_sqrt(g, sum_of_squares(g, as_real(g, x), axes));
+}
+
+static weft_value *log_sum(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_log(g, weft_sum(g, as_real(g, x), axes));
+}
+
+static weft_value *log_sum_exp(weft_graph *g, weft_value *x, axes_given axes) {
+    return weft_logsumexp(g, as_real(g, x), axes);
+}
+
+static weft_value *reduce(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *axes = wf_onnx_list(node, 1, "axes");
+    weft_reduce_options options = WEFT_REDUCE_DEFAULTS;
+    options.keep_dims = wf_onnx_int(node, "keepdims", 1) != 0;
+    options.axis_count = wf_onnx_list_length(node, axes, rank_of(x));
+    weft_ints places;
+    if (options.axis_count == 0 && wf_onnx_int(node, "noop_with_empty_axes", 0)) {
+        x = node->op->reduce(g, weft_unsqueeze(g, x, -1), WEFT_AXES(-1));
+    } else {
+        x = wf_onnx_hold_axes(node, x, axes, options.axis_count, &places);
+        for (int64_t i = 0; i < places.count; i++)
+            options.axes[i] = places.items[i];
+        x = node->op->reduce(g, x, &options);
+        x = options.keep_dims ? wf_onnx_release_axes(node, x, axes) : x;
+    }
+    return weft_cast(g, x, wf_dtype_of(node->in[0]));
+}
+
+static weft_value *position_of_extreme(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    axes_given along = WEFT_AXES_WITH(wf_onnx_int(node, "keepdims", 1) != 0, axis);
+    if (!wf_onnx_int(node, "select_last_index", 0))
+        return node->op->reduce(g, x, along);
+    weft_value *from_end = node->op->reduce(g, weft_flip(g, x, axis), along);
+    return weft_sub(g, weft_add_scalar(g, wf_onnx_length(node, x, axis), -1), from_end);
+}
+
+/* ---- Running sums and products ---- */
+
+/* Moves x `places` up an axis, with `fill` coming in. */
+static weft_value *shifted(weft_graph *g, weft_value *x, int64_t axis, int64_t places,
+                           double fill) {
+    weft_pad_options options = WEFT_PAD_DEFAULTS;
+    options.value = fill;
+    const int64_t count = rank_of(x) - axis;
+    x = weft_pad(g, x, (weft_ints){count, {places}}, (weft_ints){count, {0}}, &options);
+    return weft_slice(g, x, axis, 0, -places, 1);
+}
+
+/* Each round doubles how many elements a product covers. */
+static weft_value *running_product(const wf_onnx_node *node, weft_value *x, int64_t axis) {
+    int64_t longest = length_of(x, axis);
+    if (longest == WEFT_ANY)
+        longest = wf_count(wf_shape_of(node->in[0]));
+    if (longest == WEFT_ANY)
+        return wf_onnx_refuse(node, "CumProd along a dynamic axis");
+    for (int64_t covered = 1; covered < longest; covered *= 2)
+        x = weft_mul(node->graph, x, shifted(node->graph, x, axis, covered, 1));
+    return x;
+}
+
+static weft_value *accumulate(wf_onnx_node *node, bool multiplies) {
+    weft_graph *g = node->graph;
+    weft_value *axes = wf_onnx_list(node, 1, NULL);
+    weft_ints places;
+    weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, 1, &places);
+    const int64_t axis = places.items[0];
+    const bool reverse = wf_onnx_int(node, "reverse", 0);
+    x = reverse ? weft_flip(g, x, axis) : x;
+    x = wf_onnx_int(node, "exclusive", 0) ? shifted(g, x, axis, 1, multiplies) : x;
+    x = multiplies ? running_product(node, x, axis) : weft_cumsum(g, x, axis);
+    return wf_onnx_release_axes(node, reverse ? weft_flip(g, x, axis) : x, axes);
+}
+
+static weft_value *cumulative_sum(wf_onnx_node *node) {
+    return accumulate(node, false);
+}
+
+static weft_value *cumulative_product(wf_onnx_node *node) {
+    return accumulate(node, true);
+}
+
+/* ---- Ranking ---- */
+
+static weft_value *top_k(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    weft_topk_options options = WEFT_TOPK_DEFAULTS;
+    options.axis = wf_onnx_axis(node, -1, rank_of(x));
+    options.smallest = !wf_onnx_int(node, "largest", 1);
+    int64_t k = wf_onnx_int(node, "k", -1);
+    if (!node->in[1] || wf_onnx_known_integer(node->importer, node->in[1], &k))
+        return weft_topk(g, x, k, &options, &node->out[1]);
+    if (length_of(x, options.axis) == WEFT_ANY)
+        return wf_onnx_refuse(node, "a k that is not a constant along a dynamic axis");
+    weft_value *order = NULL;
+    weft_topk(g, x, length_of(x, options.axis), &options, &order);
+    weft_value *first =
+        wf_onnx_range(node, wf_onnx_integer(g, 0), node->in[1], wf_onnx_integer(g, 1));
+    node->out[1] = weft_index_select(g, order, options.axis, first);
+    return weft_gather(g, x, options.axis, node->out[1]);
+}
+
+#define REDUCTION(op, builder)                                                                     \
+    { (op), "Xs", reduce, "axes keepdims noop_with_empty_axes", .reduce = (builder) }
+
+const wf_onnx_op wf_onnx_reduce_ops[] = {
+    REDUCTION("ReduceSum", weft_sum),
+    REDUCTION("ReduceProd", weft_prod),
+    REDUCTION("ReduceMean", mean),
+    REDUCTION("ReduceMax", weft_max),
+    REDUCTION("ReduceMin", weft_min),
+    REDUCTION("ReduceSumSquare", sum_of_squares),
+    REDUCTION("ReduceL1", l1_norm),
+    REDUCTION("ReduceL2", l2_norm),
+    REDUCTION("ReduceLogSum", log_sum),
+    REDUCTION("ReduceLogSumExp", log_sum_exp),
+    {"ArgMax", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmax},
+    {"ArgMin", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmin},
+    {"CumSum", "XS", cumulative_sum, "exclusive reverse"},
+    {"CumProd", "XS", cumulative_product, "exclusive reverse"},
+    {"TopK", "Xs", top_k, "axis k largest sorted", .more_outputs = 1},
+    {0},
+};

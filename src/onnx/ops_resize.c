@@ -1,0 +1,248 @@
+/* Resize, one axis at a time. The usual forms are Weft's own op. The others select through tables
+ * that are computed in f64 from the lengths, and so fold to constants in a plan. */
+#include <math.h>
+
+#include "onnx/ops.h"
+
+enum { NEAREST, LINEAR, CUBIC };
+enum {
+    HALF_PIXEL,
+    ASYMMETRIC,
+    ALIGN_CORNERS,
+    PYTORCH_HALF_PIXEL,
+    SYMMETRIC,
+    HALF_PIXEL_FOR_NEAREST
+};
+enum { STRETCH, NOT_LARGER, NOT_SMALLER };
+
+typedef struct resizing {
+    const wf_onnx_node *node;
+    int mode, coordinates;
+    weft_resize_rounding rounding;
+    bool antialias;
+} resizing;
+
+/* f64 scalars. The result's length is `target` rounded; a scale may leave that a fraction. */
+typedef struct extent {
+    weft_value *length, *scale, *target, *result;
+} extent;
+
+static weft_value *real(weft_graph *g, double number) {
+    return weft_scalar(g, WEFT_F64, number);
+}
+
+/* Where each element of the result lies in the input. */
+static weft_value *coordinates_of(const resizing *r, const extent *e) {
+    weft_graph *g = r->node->graph;
+    weft_value *i = wf_onnx_range(r->node, real(g, 0), e->result, real(g, 1));
+    weft_value *centre = weft_div(g, weft_add_scalar(g, i, 0.5), e->scale);
+    weft_value *several = weft_greater(g, e->target, real(g, 1));
+    switch (r->coordinates) {
+    case ASYMMETRIC:
+        return weft_div(g, i, e->scale);
+    case ALIGN_CORNERS:
+        i = weft_mul(g, i, weft_add_scalar(g, e->length, -1));
+        return weft_where(g, several, weft_div(g, i, weft_add_scalar(g, e->target, -1)),
+                          real(g, 0));
+    case PYTORCH_HALF_PIXEL:
+        return weft_where(g, several, weft_add_scalar(g, centre, -0.5), real(g, 0));
+    case SYMMETRIC: {
+        weft_value *lost = weft_sub(g, real(g, 1), weft_div(g, e->result, e->target));
+        weft_value *offset = weft_mul(g, weft_mul_scalar(g, e->length, 0.5), lost);
+        return weft_add(g, offset, weft_add_scalar(g, centre, -0.5));
+    }
+    case HALF_PIXEL_FOR_NEAREST:
+        return centre;
+    default:
+        return weft_add_scalar(g, centre, -0.5);
+    }
+}
+
+static weft_value *rounded(weft_graph *g, weft_value *at, weft_resize_rounding rounding) {
+    if (rounding == WEFT_ROUND_DOWN || rounding == WEFT_ROUND_UP)
+        return rounding == WEFT_ROUND_DOWN ? weft_floor(g, at) : weft_ceil(g, at);
+    return rounding == WEFT_ROUND_HALF_DOWN ? weft_ceil(g, weft_add_scalar(g, at, -0.5))
+                                            : weft_floor(g, weft_add_scalar(g, at, 0.5));
+}
+
+static weft_value *clamped(weft_graph *g, weft_value *at, const extent *e) {
+    return weft_minimum(g, weft_relu(g, at), weft_add_scalar(g, e->length, -1));
+}
+
+static weft_value *cubic(weft_graph *g, weft_value *d, const double coefficients[4]) {
+    weft_value *sum = real(g, coefficients[0]);
+    for (int i = 1; i < 4; i++)
+        sum = weft_add_scalar(g, weft_mul(g, sum, d), coefficients[i]);
+    return sum;
+}
+
+/* The weight of an element at distance d. */
+static weft_value *filter(const resizing *r, weft_value *d) {
+    weft_graph *g = r->node->graph;
+    if (r->mode == LINEAR)
+        return weft_relu(g, weft_sub(g, real(g, 1), d));
+    const double a = wf_onnx_real(r->node, "cubic_coeff_a", -0.75);
+    weft_value *near = cubic(g, d, (double[]){a + 2, -a - 3, 0, 1});
+    weft_value *far = cubic(g, d, (double[]){a, -5 * a, 8 * a, -4 * a});
+    return weft_where(g, weft_less_equal(g, d, real(g, 1)), near,
+                      weft_where(g, weft_less(g, d, real(g, 2)), far, real(g, 0)));
+}
+
+static weft_value *resample(const resizing *r, weft_value *x, int64_t axis, const extent *e) {
+    weft_graph *g = r->node->graph;
+    weft_value *at = coordinates_of(r, e);
+    if (r->mode == NEAREST)
+        return weft_index_select(
+            g, x, axis, weft_cast(g, clamped(g, rounded(g, at, r->rounding), e), WEFT_I64));
+    /* Antialiasing widens the filter as the axis shrinks. The tables are [taps, result]. */
+    weft_value *squeeze = r->antialias ? weft_minimum(g, e->scale, real(g, 1)) : real(g, 1);
+    weft_value *reach = weft_ceil(g, weft_div(g, real(g, r->mode == LINEAR ? 1 : 2), squeeze));
+    weft_value *offsets = wf_onnx_range(r->node, weft_neg(g, reach), reach, real(g, 1));
+    weft_value *taps = weft_add(g, weft_unsqueeze(g, offsets, 1), weft_ceil(g, at));
+    weft_value *inside = clamped(g, taps, e);
+    weft_value *weights = filter(r, weft_abs(g, weft_mul(g, weft_sub(g, taps, at), squeeze)));
+    if (wf_onnx_int(r->node, "exclude_outside", 0))
+        weights = weft_where(g, weft_equal(g, taps, inside), weights, real(g, 0));
+    weights = weft_div(g, weights, weft_sum(g, weights, WEFT_AXES(0)));
+    for (int64_t later = axis + 1; later < rank_of(x); later++)
+        weights = weft_unsqueeze(g, weights, -1);
+    weft_value *selected = weft_index_select(g, x, axis, weft_cast(g, inside, WEFT_I64));
+    return weft_sum(g, weft_mul(g, selected, weft_cast(g, weights, weft_value_dtype(x))),
+                    WEFT_AXES(axis));
+}
+
+/* Weft's op with a known `scale` or `length`, the other being 0; NULL if it has no such form. */
+static weft_value *resize_natively(const resizing *r, weft_value *x, int64_t axis, double scale,
+                                   int64_t length) {
+    weft_graph *g = r->node->graph;
+    weft_resize_options options = WEFT_RESIZE_DEFAULTS;
+    options.mode = r->mode == NEAREST ? WEFT_RESIZE_NEAREST : WEFT_RESIZE_LINEAR;
+    options.rounding = r->rounding;
+    if (r->coordinates == ASYMMETRIC)
+        options.coordinates = WEFT_COORDINATES_ASYMMETRIC;
+    else if (r->coordinates == ALIGN_CORNERS && scale == floor(scale))
+        options.coordinates = WEFT_COORDINATES_ALIGN_CORNERS;
+    else if (r->coordinates == HALF_PIXEL ||
+             (r->coordinates == PYTORCH_HALF_PIXEL && (scale >= 2 || length > 1)))
+        options.coordinates = WEFT_COORDINATES_HALF_PIXEL;
+    options.channels_last = axis == rank_of(x) - 2; /* the op takes the last axis, or this one */
+    if (!options.coordinates || r->mode == CUBIC || r->antialias || axis < rank_of(x) - 2)
+        return NULL;
+    return length ? weft_resize(g, x, WEFT_INTS(length), &options)
+                  : weft_resize_by(g, x, 1, &scale, &options);
+}
+
+static weft_value *real_length(const wf_onnx_node *node, weft_value *x, int64_t axis) {
+    return weft_cast(node->graph, wf_onnx_length(node, x, axis), WEFT_F64);
+}
+
+static weft_value *resize_by_scale(const resizing *r, weft_value *x, int64_t axis,
+                                   weft_value *scale, double rounding_offset) {
+    weft_graph *g = r->node->graph;
+    double known = 0;
+    if (wf_onnx_known_real(r->node->importer, scale, &known) && !(known > 0))
+        return wf_onnx_invalid(r->node, "a scale must be positive, not %g", known);
+    if (known == 1)
+        return x;
+    weft_value *y = known && !rounding_offset ? resize_natively(r, x, axis, known, 0) : NULL;
+    if (y)
+        return y;
+    extent e = {.length = real_length(r->node, x, axis), .scale = weft_cast(g, scale, WEFT_F64)};
+    e.target = weft_mul(g, e.length, e.scale);
+    e.result = weft_floor(g, weft_add_scalar(g, e.target, rounding_offset));
+    return resample(r, x, axis, &e);
+}
+
+static weft_value *resize_to_length(const resizing *r, weft_value *x, int64_t axis,
+                                    weft_value *length) {
+    weft_graph *g = r->node->graph;
+    const wf_known *known = wf_onnx_known(r->node->importer, length);
+    const wf_known_element wanted = known ? known->elements[0] : (wf_known_element){0};
+    if ((wanted.is_known && wanted.integer == length_of(x, axis) && wanted.integer >= 0) ||
+        (wanted.owner == r->node->in[0] && wanted.axis == axis))
+        return x;
+    weft_value *y = wanted.is_known && wanted.integer > 0
+                        ? resize_natively(r, x, axis, 0, wanted.integer)
+                        : NULL;
+    if (y)
+        return y;
+    extent e = {.length = real_length(r->node, x, axis), .target = weft_cast(g, length, WEFT_F64)};
+    e.scale = weft_div(g, e.target, e.length);
+    e.result = e.target;
+    return resample(r, x, axis, &e);
+}
+
+/* The one scale that brings every axis to at most, or at least, its size. */
+static weft_value *common_scale(const wf_onnx_node *node, weft_value *sizes,
+                                const weft_ints *places, int policy) {
+    weft_graph *g = node->graph;
+    weft_value *lengths =
+        weft_index_select(g, wf_dimensions(g, node->in[0]), 0,
+                          weft_constant(g, WEFT_TENSOR(places->items, places->count)));
+    weft_value *scales =
+        weft_div(g, weft_cast(g, sizes, WEFT_F64), weft_cast(g, lengths, WEFT_F64));
+    return policy == NOT_LARGER ? weft_min(g, scales, NULL) : weft_max(g, scales, NULL);
+}
+
+/* One of `scales` and `sizes` is NULL. */
+static weft_value *resize_axes(const resizing *r, weft_value *scales, weft_value *sizes) {
+    const wf_onnx_node *node = r->node;
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *axes = wf_onnx_list(node, WF_MOST_LISTED_INPUTS - 1, "axes");
+    const int policy =
+        wf_onnx_choice(node, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+    const int64_t count = axes ? length_of(axes, 0) : rank_of(x);
+    if (!scales == !sizes || rank_of(scales) > 1 || length_of(scales ? scales : sizes, 0) != count)
+        return wf_onnx_invalid(node, "it needs either a scale or a size for each axis");
+    if (r->mode != NEAREST && !wf_is_float(wf_dtype_of(x)))
+        return wf_onnx_refuse(node, "interpolating integers");
+    weft_ints places;
+    x = wf_onnx_hold_axes(node, r->mode == NEAREST ? x : widened(g, x), axes, count, &places);
+    weft_value *common = sizes && policy ? common_scale(node, sizes, &places, policy) : NULL;
+    for (int64_t i = places.count - 1; x && i >= 0; i--) {
+        if (common)
+            x = resize_by_scale(r, x, places.items[i], common, 0.5);
+        else if (scales)
+            x = resize_by_scale(r, x, places.items[i], weft_select(g, scales, 0, i), 0);
+        else
+            x = resize_to_length(r, x, places.items[i], weft_select(g, sizes, 0, i));
+    }
+    return weft_cast(g, x, wf_dtype_of(node->in[0]));
+}
+
+static weft_value *upsample(wf_onnx_node *node) {
+    const WfOnnx__Attribute *listed = wf_onnx_attribute(node, "scales", WF_ONNX_REALS);
+    const resizing r = {node, wf_onnx_choice(node, "mode", "nearest linear"), ASYMMETRIC,
+                        WEFT_ROUND_DOWN, false};
+    weft_value *scales =
+        listed ? weft_constant(node->graph, WEFT_TENSOR(listed->reals, (int64_t)listed->n_reals))
+               : node->in[1];
+    return resize_axes(&r, scales, NULL);
+}
+
+static weft_value *resize(wf_onnx_node *node) {
+    static const weft_resize_rounding roundings[] = {WEFT_ROUND_HALF_DOWN, WEFT_ROUND_HALF_UP,
+                                                     WEFT_ROUND_DOWN, WEFT_ROUND_UP};
+    resizing r = {node, wf_onnx_choice(node, "mode", "nearest linear cubic"), 0, 0, false};
+    r.coordinates = wf_onnx_choice(node, "coordinate_transformation_mode",
+                                   "half_pixel asymmetric align_corners pytorch_half_pixel "
+                                   "half_pixel_symmetric tf_half_pixel_for_nn");
+    r.rounding = roundings[wf_onnx_choice(node, "nearest_mode",
+                                          "round_prefer_floor round_prefer_ceil floor ceil")];
+    r.antialias = r.mode != NEAREST && wf_onnx_int(node, "antialias", 0);
+    weft_value *scales = length_of(node->in[2], 0) == 0 ? NULL : node->in[2];
+    return resize_axes(&r, scales, wf_onnx_list(node, 3, NULL));
+}
+
+#define COORDINATES " coordinate_transformation_mode="
+
+const wf_onnx_op wf_onnx_resize_ops[] = {
+    {"Resize", "Xsss", resize,
+     "antialias axes cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy "
+     "mode nearest_mode" COORDINATES "half_pixel" COORDINATES "asymmetric" COORDINATES
+     "align_corners" COORDINATES "pytorch_half_pixel" COORDINATES "half_pixel_symmetric" COORDINATES
+     "tf_half_pixel_for_nn",
+     .since = 11},
+    {"Upsample", "Xs", upsample, "mode scales", .since = 7},
+    {0},
+};

@@ -1,0 +1,230 @@
+/* Convolution and pooling. */
+#include <inttypes.h>
+#include <string.h>
+
+#include <weft/pooling.h>
+
+#include "onnx/ops.h"
+
+enum { MOST_AMOUNT = 1 << 24 }; /* so that products of a few cannot overflow */
+
+typedef struct window {
+    int64_t axes;
+    int64_t kernel[WEFT_MAX_SPATIAL_AXES], stride[WEFT_MAX_SPATIAL_AXES];
+    int64_t dilation[WEFT_MAX_SPATIAL_AXES], pads[2 * WEFT_MAX_SPATIAL_AXES];
+    weft_padding_rule rule;
+} window;
+
+static void read_list(const wf_onnx_node *node, const char *name, int64_t count, int64_t fallback,
+                      int64_t *items) {
+    const weft_ints given = wf_onnx_ints(node, name);
+    if (given.count && given.count != count)
+        (void)wf_onnx_invalid(node, "its %s needs %" PRId64 " items, not %" PRId64, name, count,
+                              given.count);
+    for (int64_t i = 0; i < count; i++) {
+        items[i] = i < given.count ? given.items[i] : fallback;
+        if (i < given.count && (items[i] < fallback || items[i] < 0 || items[i] > MOST_AMOUNT)) {
+            (void)wf_onnx_invalid(node, "%" PRId64 " is out of range for its %s", items[i], name);
+            items[i] = fallback;
+        }
+    }
+}
+
+/* False after a failure. */
+static bool read_window(const wf_onnx_node *node, int64_t most_axes, window *w) {
+    *w = (window){.axes = rank_of(node->in[0]) - 2};
+    if (w->axes < 1 || w->axes > most_axes)
+        return wf_onnx_refuse(node, "%s over %" PRId64 " axes", node->op->name, w->axes);
+    read_list(node, "kernel_shape", w->axes, 0, w->kernel);
+    read_list(node, "strides", w->axes, 1, w->stride);
+    read_list(node, "dilations", w->axes, 1, w->dilation);
+    const int automatic = wf_onnx_choice(node, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID");
+    if (!automatic)
+        read_list(node, "pads", 2 * w->axes, 0, w->pads);
+    w->rule = automatic <= WEFT_PADDING_SAME_LOWER ? automatic : WEFT_PADDING_EXPLICIT;
+    return !node->graph->status;
+}
+
+/* ---- Convolution ---- */
+
+static bool read_conv(const wf_onnx_node *node, window *w, weft_conv_options *options) {
+    *options = (weft_conv_options)WEFT_CONV_DEFAULTS;
+    if (!read_window(node, 2, w))
+        return false;
+    options->groups = wf_onnx_int(node, "group", 1);
+    options->padding_rule = w->rule;
+    for (int64_t i = 0; i < w->axes; i++) {
+        if (w->kernel[i] && !wf_dims_match(w->kernel[i], length_of(node->in[1], 2 + i)))
+            return wf_onnx_invalid(node, "its kernel_shape is not that of its weight, %s",
+                                   WF_SHAPE_TEXT(wf_shape_of(node->in[1])));
+        options->stride[i] = w->stride[i];
+        options->dilation[i] = w->dilation[i];
+        options->padding[i] = w->pads[i];
+        options->padding_end[i] = w->pads[w->axes + i];
+    }
+    return true;
+}
+
+static weft_value *conv(wf_onnx_node *node) {
+    window w;
+    weft_conv_options options;
+    if (!read_conv(node, &w, &options))
+        return NULL;
+    return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &options);
+}
+
+/* Chooses the padding that gives axis i the length `wanted`, or if that is 0 its own times the
+ * stride. */
+static void pad_to_length(const wf_onnx_node *node, const window *w, int64_t i, int64_t wanted,
+                          weft_conv_options *options) {
+    const int64_t length = wanted ? length_of(node->in[0], 2 + i) : 1;
+    const int64_t kernel = length_of(node->in[1], 2 + i);
+    if ((uint64_t)length > MOST_AMOUNT || (uint64_t)kernel > MOST_AMOUNT) {
+        (void)wf_onnx_refuse(node, "output_shape or auto_pad with dynamic lengths");
+        return;
+    }
+    const int64_t excess = w->stride[i] * (length - 1) + options->output_padding[i] +
+                           (kernel - 1) * w->dilation[i] + 1 - (wanted ? wanted : w->stride[i]);
+    const int64_t total = wf_max(excess, 0);
+    options->padding[i] = w->rule == WEFT_PADDING_SAME ? total / 2 : total - total / 2;
+    options->padding_end[i] = total - options->padding[i];
+    options->output_padding[i] += total - excess;
+}
+
+static weft_value *conv_transpose(wf_onnx_node *node) {
+    window w;
+    weft_conv_options options;
+    int64_t lengths[WEFT_MAX_SPATIAL_AXES] = {0};
+    if (!read_conv(node, &w, &options))
+        return NULL;
+    read_list(node, "output_padding", w.axes, 0, options.output_padding);
+    read_list(node, "output_shape", w.axes, 0, lengths);
+    options.padding_rule = WEFT_PADDING_EXPLICIT;
+    for (int64_t i = 0; i < w.axes; i++)
+        if (lengths[i] || w.rule != WEFT_PADDING_EXPLICIT)
+            pad_to_length(node, &w, i, lengths[i], &options);
+    return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &options);
+}
+
+/* ---- Pooling ---- */
+
+typedef weft_value *pool_builder(weft_graph *, weft_value *, weft_shape, const weft_pool_options *);
+
+/* Over the two spatial axes of x, or its one, by the window's axes from `first` on. Axes past the
+ * window's last are left as they are. */
+static weft_value *pool_axes(const wf_onnx_node *node, pool_builder *build, weft_value *x,
+                             const window *w, int64_t first, int64_t count, bool counts_padding) {
+    weft_pool_options options = WEFT_POOL_DEFAULTS;
+    weft_shape kernel = {rank_of(x) - 2, {1, 1}};
+    options.padding_rule = w->rule;
+    options.ceil_mode = w->rule == WEFT_PADDING_EXPLICIT && wf_onnx_int(node, "ceil_mode", 0);
+    options.count_include_pad = counts_padding;
+    for (int64_t i = 0; i < count; i++) {
+        kernel.dims[i] = w->kernel[first + i];
+        options.stride[i] = w->stride[first + i];
+        options.dilation[i] = w->dilation[first + i];
+        options.padding[i] = w->pads[first + i];
+        options.padding_end[i] = w->pads[w->axes + first + i];
+    }
+    return build(node->graph, x, kernel, &options);
+}
+
+/* Parts an axis of x again into the two that `like` has there. */
+static weft_value *part_like(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                             weft_value *like) {
+    weft_graph *g = node->graph;
+    weft_value *own = wf_dimensions(g, x);
+    weft_value *lengths =
+        weft_concat(g,
+                    WEFT_VALUES(weft_slice(g, own, 0, 0, axis, 1),
+                                weft_slice(g, wf_dimensions(g, like), 0, axis, axis + 2, 1),
+                                weft_slice(g, own, 0, axis + 1, WEFT_END, 1)),
+                    0);
+    return wf_onnx_reshape(node, x, lengths, WF_SHAPE_RESHAPE);
+}
+
+/* Maxima and means separate by axis, so a volume is pooled plane by plane and then in depth. */
+static weft_value *pool(const wf_onnx_node *node, pool_builder *build, weft_value *x,
+                        bool counts_padding) {
+    weft_graph *g = node->graph;
+    window w;
+    if (!read_window(node, 3, &w))
+        return NULL;
+    if (w.axes < 3)
+        return pool_axes(node, build, x, &w, 0, w.axes, counts_padding);
+    weft_value *planes = pool_axes(node, build, weft_flatten(g, x, 1, 2), &w, 1, 2, counts_padding);
+    x = part_like(node, planes, 1, x);
+    weft_value *depths = pool_axes(node, build, weft_flatten(g, x, 3, 4), &w, 0, 1, counts_padding);
+    return part_like(node, depths, 3, x);
+}
+
+static weft_value *max_pool(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    const weft_dtype dtype = wf_dtype_of(node->in[0]);
+    weft_value *x = weft_cast(g, node->in[0], dtype == WEFT_U8 ? WEFT_F32 : dtype);
+    return weft_cast(g, pool(node, weft_max_pool, x, false), dtype);
+}
+
+static weft_value *average_pool(wf_onnx_node *node) {
+    return pool(node, weft_avg_pool, node->in[0], wf_onnx_int(node, "count_include_pad", 0));
+}
+
+static weft_value *powers(const wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    return weft_pow_scalar(g, weft_abs(g, widened(g, node->in[0])),
+                           (double)wf_onnx_int(node, "p", 2));
+}
+
+static weft_value *root(const wf_onnx_node *node, weft_value *sums) {
+    weft_value *y = weft_pow_scalar(node->graph, sums, 1 / (double)wf_onnx_int(node, "p", 2));
+    return weft_cast(node->graph, y, wf_dtype_of(node->in[0]));
+}
+
+static weft_value *lp_pool(wf_onnx_node *node) {
+    if (wf_onnx_int(node, "ceil_mode", 0))
+        return wf_onnx_refuse(node, "LpPool with ceil_mode");
+    const weft_ints kernel = wf_onnx_ints(node, "kernel_shape");
+    double size = 1;
+    for (int64_t i = 0; i < kernel.count; i++)
+        size *= (double)kernel.items[i];
+    return root(node,
+                weft_mul_scalar(node->graph, pool(node, weft_avg_pool, powers(node), true), size));
+}
+
+static weft_value *over_space(const wf_onnx_node *node, weft_value *x) {
+    weft_reduce_options axes = WEFT_REDUCE_DEFAULTS;
+    axes.keep_dims = 1;
+    for (int64_t axis = 2; axis < rank_of(x); axis++)
+        axes.axes[axes.axis_count++] = axis;
+    if (axes.axis_count == 0)
+        return wf_onnx_invalid(node, "its input has no spatial axes");
+    return node->op->reduce(node->graph, x, &axes);
+}
+
+static weft_value *global_average_pool(wf_onnx_node *node) {
+    return rank_of(node->in[0]) == 4 ? weft_global_avg_pool(node->graph, node->in[0], NULL)
+                                     : over_space(node, node->in[0]);
+}
+
+static weft_value *global_max_pool(wf_onnx_node *node) {
+    return rank_of(node->in[0]) == 4 ? weft_global_max_pool(node->graph, node->in[0], NULL)
+                                     : over_space(node, node->in[0]);
+}
+
+static weft_value *global_lp_pool(wf_onnx_node *node) {
+    return root(node, over_space(node, powers(node)));
+}
+
+#define WINDOW "auto_pad dilations kernel_shape pads strides "
+
+const wf_onnx_op wf_onnx_window_ops[] = {
+    {"Conv", "XWw", conv, WINDOW "group"},
+    {"ConvTranspose", "XWw", conv_transpose, WINDOW "group output_padding output_shape"},
+    {"MaxPool", "X", max_pool, WINDOW "ceil_mode storage_order"},
+    {"AveragePool", "X", average_pool, WINDOW "ceil_mode count_include_pad"},
+    {"LpPool", "X", lp_pool, WINDOW "ceil_mode p", .since = 2},
+    {"GlobalAveragePool", "X", global_average_pool, .reduce = weft_mean},
+    {"GlobalMaxPool", "X", global_max_pool, .reduce = weft_max},
+    {"GlobalLpPool", "X", global_lp_pool, "p", .reduce = weft_sum, .since = 2},
+    {0},
+};

@@ -1,0 +1,98 @@
+/* From bytes to the file's messages. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "onnx/importer.h"
+
+typedef struct parser_memory {
+    wf_region *region;
+    bool ran_out;
+} parser_memory;
+
+static void *allocate(void *context, size_t bytes) {
+    parser_memory *memory = context;
+    void *piece = wf_region_allocate(memory->region, bytes, 1);
+    memory->ran_out |= !piece;
+    return piece;
+}
+
+static void leave_to_the_region(void *context, void *piece) {
+    (void)context;
+    (void)piece;
+}
+
+/* False if the bytes end first. */
+static bool read_varint(const uint8_t *bytes, size_t size, size_t *at, uint64_t *number) {
+    *number = 0;
+    for (unsigned shift = 0; *at < size; shift += 7) {
+        const uint8_t byte = bytes[(*at)++];
+        *number |= shift < 64 ? (uint64_t)(byte & 0x7f) << shift : 0;
+        if (!(byte & 0x80))
+            return true;
+    }
+    return false;
+}
+
+/* The parser gives no reason, but a walk over the outermost fields tells the usual ones apart. */
+static weft_status explain_failure(const uint8_t *bytes, size_t size) {
+    enum { VARINT = 0, DELIMITED = 2, VERSION_TAG = 8 };
+    if (bytes[0] != VERSION_TAG)
+        return wf_fail(WEFT_ERROR_FORMAT, "it is not an ONNX model");
+    for (size_t at = 0; at < size;) {
+        uint64_t tag, number;
+        if (!read_varint(bytes, size, &at, &tag) || !read_varint(bytes, size, &at, &number))
+            return wf_fail(WEFT_ERROR_FORMAT, "truncated: it ends within a field, at byte %zu",
+                           size);
+        if (tag % 8 != VARINT && tag % 8 != DELIMITED)
+            break;
+        if (tag % 8 == DELIMITED && number > size - at)
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "truncated: %" PRIu64 " bytes are needed at offset %zu, but it ends at "
+                           "%zu",
+                           number, at, size);
+        at += tag % 8 == DELIMITED ? number : 0;
+    }
+    return wf_fail(WEFT_ERROR_FORMAT, "it is damaged: its bytes are no valid protocol buffer");
+}
+
+bool wf_onnx_is_standard(const char *domain) {
+    return !domain[0] || strcmp(domain, "ai.onnx") == 0;
+}
+
+static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *model) {
+    if (!model->graph || model->n_opsets == 0)
+        return wf_fail(WEFT_ERROR_FORMAT, "it has no %s, so it is truncated or not an ONNX model",
+                       model->graph ? "opset" : "graph");
+    importer->model = model->graph;
+    for (size_t i = 0; i < model->n_opsets; i++)
+        if (wf_onnx_is_standard(model->opsets[i]->domain))
+            importer->opset = model->opsets[i]->version;
+    if (importer->opset > WF_NEWEST_OPSET)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "it has opset %" PRId64 ", and Weft knows the ops only up to opset %d",
+                       importer->opset, WF_NEWEST_OPSET);
+    return WEFT_OK;
+}
+
+static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
+    parser_memory memory = {&importer->region, false};
+    ProtobufCAllocator allocator = {allocate, leave_to_the_region, &memory};
+    const WfOnnx__Model *model = wf_onnx__model__unpack(&allocator, size, bytes);
+    if (memory.ran_out)
+        return WEFT_ERROR_MEMORY;
+    return model ? take_model(importer, model) : explain_failure(bytes, size);
+}
+
+weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source) {
+    if (source->size == 0 || source->size > INT32_MAX)
+        return wf_fail(WEFT_ERROR_FORMAT, "it is %s",
+                       source->size ? "over the 2 GB that an ONNX file can be" : "empty");
+    if (source->memory)
+        return parse_bytes(importer, source->memory, source->size);
+    uint8_t *bytes = wf_allocate(&importer->graph->allocator, source->size);
+    weft_status status = bytes ? wf_source_read(source, 0, bytes, source->size) : WEFT_ERROR_MEMORY;
+    if (status == WEFT_OK)
+        status = parse_bytes(importer, bytes, source->size);
+    wf_release(&importer->graph->allocator, bytes);
+    return status;
+}

@@ -1,0 +1,213 @@
+/* Finding what each name stands for, and what the outputs need. */
+#include <string.h>
+
+#include "onnx/ops.h"
+
+const char *wf_onnx_node_name(const WfOnnx__Node *node) {
+    return node->name[0] || node->n_outputs == 0 ? node->name : node->outputs[0];
+}
+
+static weft_status define(wf_onnx_importer *importer, wf_onnx_symbol definition) {
+    if (!definition.name[0])
+        return wf_fail(WEFT_ERROR_FORMAT, "an input or an initializer has no name");
+    if (wf_onnx_symbol_named(importer, definition.name))
+        return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is defined twice", definition.name);
+    wf_onnx_symbol *symbol = wf_region_allocate(&importer->region, 1, sizeof *symbol);
+    if (!symbol)
+        return WEFT_ERROR_MEMORY;
+    *symbol = definition;
+    return wf_name_map_put(&importer->symbols, &importer->graph->allocator, symbol->name, symbol);
+}
+
+static weft_status define_outputs_of(wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    for (size_t i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i][0] && !wf_onnx_symbol_named(importer, node->inputs[i]))
+            return wf_fail(WEFT_ERROR_FORMAT, "%s (%s): nothing before it defines its input \"%s\"",
+                           wf_onnx_node_name(node), node->op, node->inputs[i]);
+    for (size_t i = 0; i < node->n_outputs; i++)
+        if (node->outputs[i][0])
+            WF_TRY(define(importer, (wf_onnx_symbol){.producer = node, .name = node->outputs[i]}));
+    return WEFT_OK;
+}
+
+static void attach(const wf_onnx_importer *importer, WfOnnx__Declaration *const *declarations,
+                   size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        wf_onnx_symbol *symbol = wf_onnx_symbol_named(importer, declarations[i]->name);
+        if (symbol)
+            symbol->declaration = declarations[i];
+    }
+}
+
+static weft_status define_symbols(wf_onnx_importer *importer) {
+    const WfOnnx__Graph *model = importer->model;
+    if (model->n_sparse_initializers)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "Weft does not support sparse initializers");
+    for (size_t i = 0; i < model->n_initializers; i++) {
+        const WfOnnx__Tensor *stored = model->initializers[i];
+        WF_TRY(define(importer, (wf_onnx_symbol){.initializer = stored, .name = stored->name}));
+    }
+    for (size_t i = 0; i < model->n_inputs; i++) {
+        const WfOnnx__Declaration *input = model->inputs[i];
+        const wf_onnx_symbol *earlier = wf_onnx_symbol_named(importer, input->name);
+        if (!earlier || !earlier->initializer) /* older files list their initializers here too */
+            WF_TRY(define(importer, (wf_onnx_symbol){.input = input, .name = input->name}));
+    }
+    for (size_t i = 0; i < model->n_nodes; i++)
+        WF_TRY(define_outputs_of(importer, model->nodes[i]));
+    attach(importer, model->others, model->n_others);
+    attach(importer, model->outputs, model->n_outputs);
+    return WEFT_OK;
+}
+
+static bool is_op(const WfOnnx__Node *node, const char *op) {
+    return node && strcmp(node->op, op) == 0 && wf_onnx_is_standard(node->domain);
+}
+
+static wf_onnx_symbol *input_of(const wf_onnx_importer *importer, const WfOnnx__Node *node,
+                                size_t index) {
+    return index < node->n_inputs ? wf_onnx_symbol_named(importer, node->inputs[index]) : NULL;
+}
+
+const wf_onnx_symbol *wf_onnx_initializer_behind(const wf_onnx_importer *importer,
+                                                 const wf_onnx_symbol *symbol) {
+    while (symbol && is_op(symbol->producer, "Identity"))
+        symbol = input_of(importer, symbol->producer, 0);
+    return symbol && symbol->initializer ? symbol : NULL;
+}
+
+/* ---- The outputs ---- */
+
+static bool is_layer(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    if (!is_op(node, "Gemm") && !is_op(node, "MatMul") && !is_op(node, "Conv"))
+        return false;
+    const wf_onnx_symbol *weight = input_of(importer, node, 1);
+    if (weight && is_op(weight->producer, "Transpose"))
+        weight = input_of(importer, weight->producer, 0);
+    return wf_onnx_initializer_behind(importer, weight) != NULL;
+}
+
+/* The first input that is computed. */
+static wf_onnx_symbol *step_back(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    for (size_t i = 0; i < node->n_inputs; i++) {
+        wf_onnx_symbol *input = input_of(importer, node, i);
+        if (input && input->producer && !is_op(input->producer, "Constant") &&
+            !wf_onnx_initializer_behind(importer, input))
+            return input;
+    }
+    return NULL;
+}
+
+static weft_status drop_head(const wf_onnx_importer *importer, wf_onnx_symbol **output) {
+    const wf_onnx_symbol *symbol = *output;
+    while (symbol && symbol->producer && !is_layer(importer, symbol->producer))
+        symbol = step_back(importer, symbol->producer);
+    wf_onnx_symbol *features =
+        symbol && symbol->producer ? input_of(importer, symbol->producer, 0) : NULL;
+    if (!features)
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "\"%s\" has no head to drop: no Gemm, MatMul or Conv with weights is "
+                       "before it",
+                       (*output)->name);
+    features->head = symbol->producer;
+    *output = features;
+    return WEFT_OK;
+}
+
+static weft_status choose_outputs(wf_onnx_importer *importer) {
+    const weft_onnx_options *options = &importer->options;
+    const bool chosen = options->outputs != NULL;
+    const size_t count = chosen ? options->output_count : importer->model->n_outputs;
+    const weft_status blame = chosen ? WEFT_ERROR_ARGUMENT : WEFT_ERROR_FORMAT;
+    if (count == 0)
+        return wf_fail(blame, "there are no outputs");
+    for (size_t i = 0; i < count; i++) {
+        const char *name = chosen ? options->outputs[i] : importer->model->outputs[i]->name;
+        wf_onnx_symbol *output = name ? wf_onnx_symbol_named(importer, name) : NULL;
+        if (!output)
+            return wf_fail(blame, "nothing defines the output \"%s\"", name ? name : "");
+        if (options->drop_head)
+            WF_TRY(drop_head(importer, &output));
+        output->uses |= WF_AS_OPERAND;
+        WF_TRY(WF_APPEND(&importer->graph->allocator, &importer->outputs, output));
+    }
+    return WEFT_OK;
+}
+
+/* ---- Uses ---- */
+
+static unsigned uses_of_outputs(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    unsigned uses = 0;
+    for (size_t i = 0; i < node->n_outputs; i++) {
+        const wf_onnx_symbol *output = wf_onnx_symbol_named(importer, node->outputs[i]);
+        uses |= output && output->producer ? output->uses : 0;
+    }
+    return uses;
+}
+
+bool wf_onnx_is_needed(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    return uses_of_outputs(importer, node) != 0;
+}
+
+static unsigned use_of_input(const wf_onnx_op *op, size_t index) {
+    switch (op && index < strlen(op->inputs) ? op->inputs[index] | ' ' : 'x') {
+    case 'w':
+        return WF_AS_WEIGHT;
+    case 's':
+        return WF_AS_SETTING;
+    case 'r':
+        return WF_AS_STATISTIC;
+    case 'a':
+        return WF_AS_AFFINE;
+    default:
+        return WF_AS_OPERAND;
+    }
+}
+
+/* Exporters store equal initializers once, and give the other names by Identity. Running statistics
+ * start out equal but do not stay so, and then each name needs a tensor of its own. */
+static void part_statistics(wf_onnx_importer *importer) {
+    for (size_t n = 0; n < importer->model->n_nodes; n++) {
+        const WfOnnx__Node *node = importer->model->nodes[n];
+        if (!is_op(node, "Identity") || node->n_outputs != 1)
+            continue;
+        wf_onnx_symbol *copy = wf_onnx_symbol_named(importer, node->outputs[0]);
+        const wf_onnx_symbol *original = wf_onnx_initializer_behind(importer, copy);
+        if (original && (copy->statistic_uses || original->statistic_uses)) {
+            copy->initializer = original->initializer;
+            copy->producer = NULL;
+        }
+    }
+}
+
+static void count_statistic_uses(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    const wf_onnx_op *op = wf_onnx_find_op(node);
+    for (size_t i = 0; i < node->n_inputs; i++) {
+        wf_onnx_symbol *input = input_of(importer, node, i);
+        if (input && use_of_input(op, i) == WF_AS_STATISTIC)
+            input->statistic_uses++;
+    }
+}
+
+static void mark_inputs(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    const wf_onnx_op *op = wf_onnx_find_op(node);
+    const unsigned passed_on = is_op(node, "Identity") ? uses_of_outputs(importer, node) : 0;
+    for (size_t i = 0; i < node->n_inputs; i++) {
+        wf_onnx_symbol *input = input_of(importer, node, i);
+        if (input)
+            input->uses |= passed_on ? passed_on : use_of_input(op, i);
+    }
+}
+
+weft_status wf_onnx_survey(wf_onnx_importer *importer) {
+    const WfOnnx__Graph *model = importer->model;
+    WF_TRY(define_symbols(importer));
+    WF_TRY(choose_outputs(importer));
+    for (size_t n = 0; n < model->n_nodes; n++)
+        count_statistic_uses(importer, model->nodes[n]);
+    part_statistics(importer);
+    for (size_t n = model->n_nodes; n-- > 0;)
+        if (wf_onnx_is_needed(importer, model->nodes[n]))
+            mark_inputs(importer, model->nodes[n]);
+    return WEFT_OK;
+}

@@ -1,0 +1,164 @@
+/* Element types, and the elements of stored tensors, from the model or from a file beside it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "onnx/importer.h"
+
+static const struct {
+    char name[16];
+    weft_dtype dtype;
+} types[] = {
+    {"undefined", 0},        {"float", WEFT_F32}, {"uint8", WEFT_U8},    {"int8", 0},
+    {"uint16", 0},           {"int16", 0},        {"int32", WEFT_I32},   {"int64", WEFT_I64},
+    {"string", 0},           {"bool", WEFT_BOOL}, {"float16", WEFT_F16}, {"double", WEFT_F64},
+    {"uint32", 0},           {"uint64", 0},       {"complex64", 0},      {"complex128", 0},
+    {"bfloat16", WEFT_BF16}, {"float8e4m3fn", 0}, {"float8e4m3fnuz", 0}, {"float8e5m2", 0},
+    {"float8e5m2fnuz", 0},   {"uint4", 0},        {"int4", 0},           {"float4e2m1", 0},
+    {"float8e8m0", 0},       {"uint2", 0},        {"int2", 0},
+};
+
+weft_dtype wf_onnx_dtype(int64_t type) {
+    return (uint64_t)type < WF_LENGTH(types) ? types[type].dtype : WEFT_NO_DTYPE;
+}
+
+const char *wf_onnx_type_name(int64_t type) {
+    return (uint64_t)type < WF_LENGTH(types) ? types[type].name : "unknown";
+}
+
+const char *wf_onnx_property(WfOnnx__Property *const *properties, size_t count, const char *key) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(properties[i]->key, key) == 0)
+            return properties[i]->value;
+    return NULL;
+}
+
+static weft_status describe(const WfOnnx__Tensor *stored, weft_tensor *tensor) {
+    weft_shape shape = {(int64_t)stored->n_dims, {0}};
+    if (!wf_onnx_dtype(stored->type))
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "Weft has no type %s",
+                       wf_onnx_type_name(stored->type));
+    if (shape.rank > WEFT_MAX_RANK)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "its rank is over %d", WEFT_MAX_RANK);
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = stored->dims[axis];
+    if (wf_check_shape(&shape) || !wf_shape_is_known(&shape))
+        return wf_fail(WEFT_ERROR_FORMAT, "a dimension is negative or too large");
+    *tensor = weft_tensor_view(NULL, wf_onnx_dtype(stored->type), shape, 0);
+    return WEFT_OK;
+}
+
+/* Nothing is allocated on the word of the dimensions alone. */
+static weft_status allocate_for(const wf_onnx_importer *importer, weft_tensor *tensor,
+                                uint64_t stored_bytes) {
+    if (stored_bytes != (uint64_t)wf_tensor_bytes(tensor))
+        return wf_fail(WEFT_ERROR_FORMAT, "%s %s needs %" PRId64 " bytes, but it has %" PRIu64,
+                       weft_dtype_name(tensor->dtype), WF_SHAPE_TEXT(&tensor->shape),
+                       wf_tensor_bytes(tensor), stored_bytes);
+    tensor->data = wf_allocate(&importer->graph->allocator, stored_bytes);
+    return tensor->data ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+static weft_status copy_bytes(const wf_onnx_importer *importer, weft_tensor *tensor,
+                              const void *bytes, size_t size) {
+    WF_TRY(allocate_for(importer, tensor, size));
+    if (size)
+        memcpy(tensor->data, bytes, size);
+    return WEFT_OK;
+}
+
+static weft_status read_inline(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                               weft_tensor *tensor) {
+    if (stored->has_raw)
+        return copy_bytes(importer, tensor, stored->raw.data, stored->raw.len);
+    if (tensor->dtype == WEFT_F32)
+        return copy_bytes(importer, tensor, stored->floats, stored->n_floats * sizeof(float));
+    if (tensor->dtype == WEFT_F64)
+        return copy_bytes(importer, tensor, stored->doubles, stored->n_doubles * sizeof(double));
+    if (tensor->dtype == WEFT_I64)
+        return copy_bytes(importer, tensor, stored->longs, stored->n_longs * sizeof(int64_t));
+    const size_t size = weft_dtype_size(tensor->dtype);
+    WF_TRY(allocate_for(importer, tensor, stored->n_words * size));
+    for (size_t i = 0; i < stored->n_words; i++) /* the low bytes come first */
+        memcpy((char *)tensor->data + i * size, &stored->words[i], size);
+    return WEFT_OK;
+}
+
+/* ---- External data ---- */
+
+static bool climbs(const char *location) {
+    for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
+        if ((dots == location || dots[-1] == '/') && (dots[2] == '/' || !dots[2]))
+            return true;
+    return false;
+}
+
+/* `path` has PATH_MAX bytes. */
+static weft_status resolve_location(const char *folder, const char *location, char *path) {
+    char root[PATH_MAX], joined[PATH_MAX];
+    if (!folder)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a model in memory needs the option data_folder");
+    if (location[0] == '/' || climbs(location))
+        return wf_fail(WEFT_ERROR_FORMAT, "it lies outside the model's folder");
+    if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= PATH_MAX)
+        return wf_fail(WEFT_ERROR_IO, "the path is too long");
+    if (!realpath(folder, root) || !realpath(joined, path)) {
+        wf_set_error(WEFT_ERROR_IO, "cannot open the file: %m");
+        return WEFT_ERROR_IO;
+    }
+    const size_t length = root[1] ? strlen(root) : 0;
+    if (strncmp(path, root, length) != 0 || path[length] != '/')
+        return wf_fail(WEFT_ERROR_FORMAT, "it leads outside the model's folder");
+    return WEFT_OK;
+}
+
+/* Leaves `*number` as it is if the key is absent. */
+static weft_status read_extent(const WfOnnx__Tensor *stored, const char *key, uint64_t *number) {
+    const char *text = wf_onnx_property(stored->external, stored->n_external, key);
+    if (!text)
+        return WEFT_OK;
+    const size_t digits = strspn(text, "0123456789");
+    if (digits == 0 || digits > 18 || text[digits])
+        return wf_fail(WEFT_ERROR_FORMAT, "its %s, \"%s\", is no number of bytes", key, text);
+    *number = strtoull(text, NULL, 10);
+    return WEFT_OK;
+}
+
+static weft_status read_range(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                              const wf_source *source, weft_tensor *tensor) {
+    uint64_t offset = 0, length = (uint64_t)wf_tensor_bytes(tensor);
+    WF_TRY(read_extent(stored, "offset", &offset));
+    WF_TRY(read_extent(stored, "length", &length));
+    if (offset + length > source->size)
+        return wf_source_read(source, offset, NULL, length); /* which says that it is truncated */
+    WF_TRY(allocate_for(importer, tensor, length));
+    return wf_source_read(source, offset, tensor->data, length);
+}
+
+static weft_status read_external(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                                 weft_tensor *tensor) {
+    const char *location = wf_onnx_property(stored->external, stored->n_external, "location");
+    if (!location)
+        return wf_fail(WEFT_ERROR_FORMAT, "its external data has no location");
+    char path[PATH_MAX];
+    wf_source source = {.file = -1};
+    const bool failed = resolve_location(importer->data_folder, location, path) ||
+                        wf_source_open(&source, path) ||
+                        read_range(importer, stored, &source, tensor);
+    wf_source_close(&source);
+    return failed ? wf_fail_within("external data \"%s\"", location) : WEFT_OK;
+}
+
+weft_status wf_onnx_read_tensor(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                                weft_tensor *tensor) {
+    enum { EXTERNAL = 1 };
+    *tensor = (weft_tensor){0};
+    WF_TRY(describe(stored, tensor));
+    WF_TRY(stored->location == EXTERNAL ? read_external(importer, stored, tensor)
+                                        : read_inline(importer, stored, tensor));
+    uint8_t *flags = tensor->data;
+    for (int64_t i = 0; tensor->dtype == WEFT_BOOL && i < wf_count(&tensor->shape); i++)
+        flags[i] = flags[i] != 0;
+    return WEFT_OK;
+}
