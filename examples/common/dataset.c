@@ -31,13 +31,12 @@ typedef struct loader {
     double *classes; /* the target's values, ascending */
 } loader;
 
-bool complain(const char *format, ...) {
+void print_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     (void)vfprintf(stderr, format, arguments);
     va_end(arguments);
     (void)fputc('\n', stderr);
-    return false;
 }
 
 static double cell(const loader *l, int64_t row, int64_t index) {
@@ -86,7 +85,7 @@ static bool find_column(const loader *l, const char *name, int64_t *index) {
         *index = number - 1;
     if (*index >= 0)
         return true;
-    complain("%s has no column \"%s\". It has:", l->request->path, name);
+    print_error("%s has no column \"%s\". It has:", l->request->path, name);
     for (int64_t i = 0; i < l->column_count; i++) {
         name_column(l, i, stderr);
         (void)fputc('\n', stderr);

@@ -73,7 +73,8 @@ TEST(masks_pass) {
     }
     ASSERT_FAILS(try_checked(g, WEFT_VALUES(weft_softmax(g, masked[1], -1)),
                              FEEDS({fed, TENSOR_OF(WEFT_F32, mask.shape, -INFINITY)})),
-                 WEFT_ERROR_DATA, "(softmax): produced a NaN");
+                 WEFT_ERROR_DATA, "produced a NaN");
+    ASSERT_MESSAGE("softmax_3 (softmax");
     weft_graph_free(g);
 }
 

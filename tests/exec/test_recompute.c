@@ -32,7 +32,17 @@ static weft_value *layer_of_views(weft_graph *g, weft_value *x) {
     return weft_add(g, x, weft_mul(g, weft_tanh(g, halves[0]), halves[1]));
 }
 
-static layer_builder *const layers[] = {dense_layer, transformer_layer, conv_layer, layer_of_views};
+static weft_value *layer_of_norms(weft_graph *g, weft_value *x) {
+    weft_value *y = weft_tanh(g, weft_nn_group_norm(g, "group", x, 2, NULL)), *sum = NULL;
+    y = weft_tanh(g,
+                  weft_nn_rms_norm(g, "rms", weft_nn_instance_norm(g, "instance", y, NULL), NULL));
+    y = weft_add_layer_norm(g, y, x, NULL, NULL, &sum, NULL);
+    return weft_add(g, sum, weft_nn_linear(g, "fc", y, 8, NULL));
+}
+
+static layer_builder *const layers[] = {dense_layer, transformer_layer, conv_layer, layer_of_views,
+                                        layer_of_norms};
+enum { LAYERS = WF_LENGTH(layers) };
 
 /* Its input is a parameter, so that every layer's gradient counts. */
 static weft_value *deep_loss(weft_graph *g, layer_builder *layer, int depth, weft_shape shape) {
@@ -83,11 +93,11 @@ static void assert_trains_alike(weft_graph *g, weft_value *loss) {
     weft_graph_free(g);
 }
 
-REPEATED_TEST(training_gives_the_same_bits, 8) {
+REPEATED_TEST(training_gives_the_same_bits, 2 * LAYERS) {
     weft_graph *g = weft_graph_new();
-    if (_i >= 4)
+    if (_i >= LAYERS)
         weft_mixed_precision(g, WEFT_BF16);
-    assert_trains_alike(g, deep_loss(g, layers[_i % 4], 4, WEFT_SHAPE(3, 8, 8)));
+    assert_trains_alike(g, deep_loss(g, layers[_i % LAYERS], 4, WEFT_SHAPE(3, 8, 8)));
 }
 
 TEST(so_does_a_loss_on_a_gradient) {
@@ -97,7 +107,7 @@ TEST(so_does_a_loss_on_a_gradient) {
     assert_trains_alike(g, weft_add(g, loss, weft_sum(g, weft_square(g, slope), NULL)));
 }
 
-REPEATED_TEST(a_deep_model_needs_a_much_smaller_arena, 4) {
+REPEATED_TEST(a_deep_model_needs_a_much_smaller_arena, LAYERS) {
     weft_graph *g = weft_graph_new();
     weft_value *loss = deep_loss(g, layers[_i], 64, WEFT_SHAPE(4096, 8, 8));
     const weft_values outputs = WEFT_VALUES(weft_sgd(g, loss, NULL));
