@@ -46,10 +46,12 @@ static void note_ops(const weft_graph *graph, weft_plan *plan) {
             note(program->graph->nodes.items[i]->op);
 }
 
-static void note_row(const op_row *entry, weft_dtype dtype) {
+typedef void inspection(const weft_graph *graph, weft_plan *plan);
+
+static void inspect_row(const op_row *entry, weft_dtype dtype, inspection *inspect) {
     const op_problem problem = op_make_problem(entry->row, dtype);
     const op_variant variants[] = {
-        {.inspect = note_ops}, {.inspect = note_ops, .order = problem.order, .any_leading = true}};
+        {.inspect = inspect}, {.inspect = inspect, .order = problem.order, .any_leading = true}};
     op_results unused;
     for (size_t i = 0; i < WF_LENGTH(variants); i++)
         if (op_run_trial(&problem, &variants[i], &unused) != WEFT_OK)
@@ -57,17 +59,34 @@ static void note_row(const op_row *entry, weft_dtype dtype) {
     test_clean_up();
 }
 
-TEST(every_op_has_a_row) {
-    if (!test_device_is_cpu() || getenv("WEFT_TEST_KERNELS_ONLY"))
-        return; /* the ordinary run answers this, and another device decomposes some ops */
+static void inspect_rows(inspection *inspect) {
     for (size_t i = 0; i < op_row_count(); i++)
         for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
             if (op_row_has_dtype(op_row_at(i)->row, (weft_dtype)dtype))
-                note_row(op_row_at(i), (weft_dtype)dtype);
+                inspect_row(op_row_at(i), (weft_dtype)dtype, inspect);
+}
+
+TEST(every_op_has_a_row) {
+    if (!test_device_is_cpu() || getenv("WEFT_TEST_KERNELS_ONLY"))
+        return; /* the ordinary run answers this, and another device decomposes some ops */
+    inspect_rows(note_ops);
     char names[2048] = "";
     for (size_t i = 0; wf_builtin_op(i); i++)
         if (!exercised[i])
             (void)snprintf(names + strlen(names), sizeof names - strlen(names), " %s",
                            wf_builtin_op(i)->name);
     ck_assert_msg(!*names, "no row of the table exercises:%s", names);
+}
+
+static void refuse_host_steps(const weft_graph *graph, weft_plan *plan) {
+    (void)graph;
+    const wf_program *program = plan->current;
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (step->kernel.on_host && !(step->context.node->op->flags & WF_OP_FROM_USER))
+            ck_abort_msg("%s has no kernel on %s", step->context.node->op->name, test_device());
+}
+
+TEST(no_row_falls_back_to_the_host) {
+    if (!test_device_is_cpu())
+        inspect_rows(refuse_host_steps);
 }
