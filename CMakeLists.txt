@@ -27,6 +27,10 @@ include(cmake/Library.cmake)
 include(cmake/Install.cmake)
 include(cmake/Cuda.cmake)
 
+if(WEFT_TESTS)
+  enable_testing() # before any folder adds a test
+endif()
+
 if(WEFT_PROGRAMS)
   foreach(folder examples bench tools)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
@@ -36,6 +40,5 @@ if(WEFT_PROGRAMS)
 endif()
 
 if(WEFT_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()
