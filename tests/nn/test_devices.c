@@ -1,5 +1,4 @@
-/* Whole models on the simulated GPU, against the CPU. */
-#include "cuda_sim/control.h"
+/* Whole models on the device under test, against the CPU. */
 #include "support/fixtures.h"
 
 enum { BATCH = 6, CLASSES = 10, STEPS = 20 };
@@ -106,22 +105,19 @@ static void assert_same_variables(const trainer *a, const trainer *b) {
 }
 
 REPEATED_TEST(training_and_inference_follow_the_cpu, NETWORKS) {
-    wf_sim_set_seed((uint64_t)_i + 1);
-    const trainer gpu = start(_i, "cuda:0"), cpu = start(_i, "cpu");
-    const weft_tensor losses = train(&gpu, STEPS);
+    const trainer tested = start(_i, test_device()), cpu = start(_i, "cpu");
+    const weft_tensor losses = train(&tested, STEPS);
     ASSERT_CLOSE(losses, train(&cpu, STEPS), TOLERANCE);
     ck_assert_double_lt(test_at(losses, STEPS - 2), test_at(losses, 0));
-    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), STEPS - 1);
-    ASSERT_CLOSE(infer(&gpu, WEFT_INFER), infer(&cpu, WEFT_INFER), TOLERANCE);
-    ASSERT_CLOSE(infer(&gpu, WEFT_INFER_CACHED), infer(&cpu, WEFT_INFER_CACHED), TOLERANCE);
-    stop(&gpu);
+    ASSERT_CLOSE(infer(&tested, WEFT_INFER), infer(&cpu, WEFT_INFER), TOLERANCE);
+    ASSERT_CLOSE(infer(&tested, WEFT_INFER_CACHED), infer(&cpu, WEFT_INFER_CACHED), TOLERANCE);
+    stop(&tested);
     stop(&cpu);
 }
 
-/* The first failure is launched directly, and the second replayed. */
+/* On a GPU, the first failure is launched directly, and the second replayed. */
 REPEATED_TEST(a_bad_label_changes_no_variable, NETWORKS) {
-    wf_sim_set_seed((uint64_t)_i + 4);
-    const trainer disturbed = start(_i, "cuda:0"), calm = start(_i, "cuda:0");
+    const trainer disturbed = start(_i, test_device()), calm = start(_i, test_device());
     const weft_tensor bad = labels(0);
     ((int64_t *)bad.data)[3] = CLASSES + 7;
     for (int round = 0; round < 2; round++) {
@@ -138,9 +134,9 @@ REPEATED_TEST(a_bad_label_changes_no_variable, NETWORKS) {
 }
 
 REPEATED_TEST(a_checkpoint_moves_between_devices, 2 * NETWORKS) {
-    const bool to_gpu = _i % 2;
-    const trainer from = start(_i / 2, to_gpu ? "cpu" : "cuda:0");
-    const trainer to = start(_i / 2, to_gpu ? "cuda:0" : "cpu");
+    const bool from_cpu = _i % 2;
+    const trainer from = start(_i / 2, from_cpu ? "cpu" : test_device());
+    const trainer to = start(_i / 2, from_cpu ? test_device() : "cpu");
     weft_save_options options = WEFT_SAVE_DEFAULTS;
     options.statistics = 1;
     train(&from, 3);
