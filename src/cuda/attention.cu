@@ -135,7 +135,7 @@ struct Share {
 
 /* ---- Forward ---- */
 
-WF_KERNEL(attend, TILE_THREADS, Attention a, FaultReporter report) {
+WF_RESIDENT_KERNEL(attend, TILE_THREADS, 2, Attention a, FaultReporter report) {
     __shared__ TileMemory memory;
     const Run run(a, report);
     const Share share(a.heads, a.queries);

@@ -18,6 +18,15 @@
     type *const name = reinterpret_cast<type *>(wf_dynamic_shared)
 #endif
 
+/* A WF_KERNEL whose registers let `blocks` share a multiprocessor. Left to choose, ptxas may take
+ * too many for that, or spill a few to make room for yet another block. */
+#ifdef __CUDACC__
+#define WF_RESIDENT_KERNEL(name, threads, blocks, ...)                                             \
+    static __global__ void __launch_bounds__(threads, blocks) name(__VA_ARGS__)
+#else
+#define WF_RESIDENT_KERNEL(name, threads, blocks, ...) WF_KERNEL(name, threads, __VA_ARGS__)
+#endif
+
 /* Shares [0, count) among the threads of a one-dimensional grid of any size. */
 #define WF_GRID_LOOP(index, count)                                                                 \
     for (int64_t index = wf::grid_thread(); index < (count); index += wf::grid_threads())

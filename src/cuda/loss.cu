@@ -144,7 +144,7 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
 
 /* ---- Negative log-likelihood ---- */
 
-/* A row is the classes that a sample's loss reads: all of them, or just its label. */
+/* A row is the classes that smoothing reads. */
 WF_KERNEL(nll, ROW_THREADS, wf_class_loss loss, Rows rows) {
     for_each_row(rows, [&](const Row &row) {
         const int64_t outer = quotient(row.number, loss.inner);

@@ -12,18 +12,9 @@
 #include "cuda/rows.cuh"
 #include "ops/norm.h"
 
-/* A kernel that may have the registers of 1 / `blocks` of a multiprocessor. Left to choose, ptxas
- * sometimes spills a few to make room for another block. */
-#ifdef __CUDACC__
-#define WF_NORM_KERNEL(name, blocks, ...)                                                          \
-    static __global__ void __launch_bounds__(wf::ROW_THREADS, blocks) name(__VA_ARGS__)
-#else
-#define WF_NORM_KERNEL(name, blocks, ...) WF_KERNEL(name, wf::ROW_THREADS, __VA_ARGS__)
-#endif
-
 namespace wf {
 
-/* The `blocks` of a kernel that keeps several terms for each of `lanes` numbers. */
+/* The `blocks` of a WF_RESIDENT_KERNEL that keeps several terms for each of `lanes` numbers. */
 template <typename T> constexpr __host__ __device__ int blocks_with(int lanes) {
     return lanes > 4 || sizeof(T) == 8 ? 1 : 2;
 }

@@ -44,8 +44,8 @@ static WF_DEVICE void measure(const Norm<T> &norm, const Tile<T, N, L> &tile, R 
 
 /* Given `pieces`, it fills them and writes no y. */
 template <typename T, int N, int L>
-WF_NORM_KERNEL(norm_tiles_forward, blocks_with<T>(1), Norm<T> norm, Tiling tiling,
-               Piece<Real<T>> *pieces) {
+WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> norm, Tiling tiling,
+                   Piece<Real<T>> *pieces) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(T, shared);
     const Tile<T, N, L> tile(norm.layout, tiling, shared, 1);
@@ -153,8 +153,8 @@ template <typename T, int N, int L> static WF_DEVICE void find_pulls(const Tile<
 /* A tile's sums go to the partials if there are any, and otherwise are all of dbias and dscale.
  * `pulls` are those of sets that are split. */
 template <typename T, int N, int L>
-WF_NORM_KERNEL(norm_tiles_backward, blocks_with<T>(L), Norm<T> norm, Tiling tiling,
-               Partials<Real<T>> partials, const Pair<Real<T>> *pulls) {
+WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> norm, Tiling tiling,
+                   Partials<Real<T>> partials, const Pair<Real<T>> *pulls) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(T, shared);
     const Tile<T, N, L> tile(norm.layout, tiling, shared, 2);

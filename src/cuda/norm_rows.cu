@@ -83,7 +83,7 @@ static WF_DEVICE Statistics<Real<T>> measure(const Norm<T> &norm, const Row &row
 }
 
 template <typename T, int N>
-WF_NORM_KERNEL(norm_rows_forward, blocks_with<T>(1), Norm<T> norm, Rows rows) {
+WF_RESIDENT_KERNEL(norm_rows_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> norm, Rows rows) {
     WF_DYNAMIC_SHARED(T, shared);
     for_each_row(rows, [&](const Row &row) {
         T *room = room_for(rows, row, shared);
@@ -167,8 +167,8 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
 /* Each block makes one part of the partials. Its teams' sums come first in shared memory, unless
  * the rows are so wide that its only team must keep them in the partials themselves. */
 template <typename T, int N>
-WF_NORM_KERNEL(norm_rows_backward, blocks_with<T>(N), Norm<T> norm, Rows rows,
-               Partials<Real<T>> partials, bool sums_on_chip) {
+WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> norm, Rows rows,
+                   Partials<Real<T>> partials, bool sums_on_chip) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(R, shared);
     const int on_chip = sums_on_chip ? rows.teams * (int)rows.width : 0;

@@ -1,6 +1,7 @@
 /* Each strategy of the norm, softmax, loss and attention kernels, against the CPU. The shapes suit
  * the simulated GPU's 64 KB of shared memory. */
 #include "base/arithmetic.h"
+#include "cuda_sim/control.h"
 #include "support/fixtures.h"
 
 typedef enum family {
@@ -8,6 +9,7 @@ typedef enum family {
     RESIDUAL,
     BATCH,
     BATCH_LAST,
+    BATCH_RELU,
     GROUP,
     GROUP_LAST,
     SOFTMAX,
@@ -20,41 +22,43 @@ typedef struct trial {
     family kind;
     weft_dtype dtype;
     weft_shape shape;
+    int launches; /* forward and backward, where that tells the strategies apart */
 } trial;
 
 static const trial trials[] = {
     /* Rows: shared warps, a warp, several warps, then too wide for the sums, dy and x in turn. */
-    {LAYER, WEFT_F32, {2, {300, 8}}},
-    {LAYER, WEFT_F16, {2, {37, 768}}},
-    {RESIDUAL, WEFT_BF16, {2, {19, 2048}}},
-    {LAYER, WEFT_F32, {2, {5, 6000}}},
-    {LAYER, WEFT_F16, {2, {3, 20000}}},
-    {RESIDUAL, WEFT_F32, {2, {3, 17000}}},
-    {RESIDUAL, WEFT_F32, {2, {2, 16385}}},
+    {LAYER, WEFT_F32, {2, {300, 8}}, 0},
+    {LAYER, WEFT_F16, {2, {37, 768}}, 0},
+    {RESIDUAL, WEFT_BF16, {2, {19, 2048}}, 0},
+    {LAYER, WEFT_F32, {2, {5, 6000}}, 0},
+    {LAYER, WEFT_F16, {2, {3, 20000}}, 0},
+    {RESIDUAL, WEFT_F32, {2, {3, 17000}}, 0},
+    {RESIDUAL, WEFT_F32, {2, {2, 16385}}, 0},
     /* Whole sets in one launch: planes and columns, packed or not. */
-    {BATCH, WEFT_F32, {3, {9, 5, 64}}},
-    {BATCH, WEFT_F16, {3, {9, 5, 49}}},
-    {BATCH_LAST, WEFT_BF16, {2, {200, 40}}},
-    {GROUP, WEFT_F16, {3, {3, 10, 72}}},
-    {GROUP_LAST, WEFT_F32, {3, {3, 50, 20}}},
-    {GROUP_LAST, WEFT_F16, {3, {2, 50, 24}}},
+    {BATCH, WEFT_F32, {3, {9, 5, 64}}, 2},
+    {BATCH, WEFT_F16, {3, {9, 5, 49}}, 2},
+    {BATCH_LAST, WEFT_BF16, {2, {200, 40}}, 2},
+    {GROUP, WEFT_F16, {3, {3, 10, 72}}, 3},
+    {GROUP_LAST, WEFT_F32, {3, {3, 50, 20}}, 3},
+    {GROUP_LAST, WEFT_F16, {3, {2, 50, 24}}, 3},
     /* Split sets; the last has too many channels for a block. */
-    {BATCH, WEFT_F32, {3, {5, 2, 3700}}},
-    {BATCH, WEFT_BF16, {3, {5, 2, 7000}}},
-    {BATCH, WEFT_F64, {3, {3, 2, 3001}}},
-    {BATCH_LAST, WEFT_F16, {2, {2100, 24}}},
-    {GROUP_LAST, WEFT_F32, {3, {2, 2100, 12}}},
-    {GROUP, WEFT_F32, {3, {2, 1100, 3}}},
+    {BATCH, WEFT_F32, {3, {5, 2, 3700}}, 7},
+    {BATCH, WEFT_BF16, {3, {5, 2, 7000}}, 7},
+    {BATCH, WEFT_F64, {3, {3, 2, 3001}}, 7},
+    {BATCH_LAST, WEFT_F16, {2, {2100, 24}}, 7},
+    {BATCH_RELU, WEFT_F32, {3, {5, 2, 3700}}, 7},
+    {GROUP_LAST, WEFT_F32, {3, {2, 2100, 12}}, 7},
+    {GROUP, WEFT_F32, {3, {2, 1100, 3}}, 7},
     /* Rows on chip and off it, and columns. */
-    {SOFTMAX, WEFT_BF16, {2, {9, 1024}}},
-    {LOG_SOFTMAX, WEFT_F32, {2, {2, 17000}}},
-    {SOFTMAX, WEFT_F32, {3, {3, 70, 45}}},
+    {SOFTMAX, WEFT_BF16, {2, {9, 1024}}, 0},
+    {LOG_SOFTMAX, WEFT_F32, {2, {2, 17000}}, 0},
+    {SOFTMAX, WEFT_F32, {3, {3, 70, 45}}, 0},
     /* Rows that start anywhere within a pack. */
-    {CROSS_ENTROPY, WEFT_F16, {2, {9, 1001}}},
-    {CROSS_ENTROPY, WEFT_F32, {2, {700, 7}}},
+    {CROSS_ENTROPY, WEFT_F16, {2, {9, 1001}}, 0},
+    {CROSS_ENTROPY, WEFT_F32, {2, {700, 7}}, 0},
     /* Several tiles of queries and keys, slices of the width, and bands of the result. */
-    {ATTENTION, WEFT_F32, {3, {2, 70, 136}}},
-    {ATTENTION, WEFT_F16, {3, {1, 131, 8}}},
+    {ATTENTION, WEFT_F32, {3, {2, 70, 136}}, 0},
+    {ATTENTION, WEFT_F16, {3, {1, 131, 8}}, 0},
 };
 
 enum { X, SECOND, THIRD, FOURTH, OPERANDS };
@@ -93,7 +97,8 @@ static weft_value *build_norm(problem *p, const trial *t, weft_value *x) {
                                    NULL);
     if (t->kind == GROUP || t->kind == GROUP_LAST)
         return weft_group_norm(p->graph, x, 2, scale, bias, &options);
-    return weft_batch_norm(p->graph, x, scale, bias, NULL, NULL, &options);
+    weft_value *y = weft_batch_norm(p->graph, x, scale, bias, NULL, NULL, &options);
+    return t->kind == BATCH_RELU ? weft_relu(p->graph, y) : y;
 }
 
 static weft_value *build(problem *p, const trial *t) {
@@ -119,8 +124,7 @@ static weft_value *build(problem *p, const trial *t) {
     return weft_attention(p->graph, x, key, value, NULL, &options);
 }
 
-static void run_on(const char *device, const problem *p, weft_values values, bool counts_steps,
-                   weft_tensor *results) {
+static void run_on(const char *device, const problem *p, weft_values values, weft_tensor *results) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.device = device;
     weft_executor *executor = weft_executor_new(p->graph, &options);
@@ -132,8 +136,7 @@ static void run_on(const char *device, const problem *p, weft_values values, boo
         results[i] = test_fetch(plan, values.items[i]);
     weft_report report = WEFT_REPORT_DEFAULTS;
     ASSERT_OK(weft_plan_report(plan, &report));
-    if (counts_steps)
-        ck_assert_uint_eq(report.host_steps, 0);
+    ck_assert_uint_eq(report.host_steps, 0);
     weft_executor_free(executor);
 }
 
@@ -147,8 +150,11 @@ REPEATED_TEST(matches_the_cpu, WF_LENGTH(trials)) {
                         (weft_values){p.inputs, (size_t)p.input_count}, values + 1);
     const weft_values all = {values, 1 + (size_t)p.input_count};
     weft_tensor expected[1 + OPERANDS], actual[1 + OPERANDS];
-    run_on("cpu", &p, all, false, expected);
-    run_on("cuda:0", &p, all, t->kind != ATTENTION, actual);
+    run_on("cpu", &p, all, expected);
+    const int64_t before = wf_sim_call_count("cudaLaunchKernelEx");
+    run_on("cuda:0", &p, all, actual);
+    if (t->launches) /* one more saves the statistics */
+        ck_assert_int_eq(wf_sim_call_count("cudaLaunchKernelEx") - before, t->launches + 1);
     for (size_t i = 0; i < all.count; i++) {
         /* A sum of many terms has the rounding errors of them all. */
         const int64_t terms = weft_shape_count(t->shape) / weft_shape_count(expected[i].shape);
