@@ -98,53 +98,85 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
     wf_parallel_for(cpu, cuts.row_parts * cuts.column_parts, 1, multiply_parts, &cuts);
 }
 
-/* ---- In halves ---- */
+/* ---- In slices of k ---- */
 
-/* The halves' results cross between cores in place of the operands, so they must be the smaller. */
-bool wf_halving_gains(int64_t m, int64_t n, int64_t k) {
-    return k >= 256 && (double)m * (double)n <= (double)k * (double)(m + n) / 3 &&
-           (double)m * (double)n * (double)k >= 4 * WORK_PER_THREAD;
+static int64_t slice_count(const wf_product *p) {
+    const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
+    if (p->c_dtype != WEFT_F32 || p->packed_b || p->m == 0 || p->k < 256 || threads_wanted(p) < 4)
+        return 1;
+    /* Memory delivers whole rows of b faster than a part of each. */
+    if (p->m <= WF_FEW_ROWS)
+        return p->b.column_stride == 1 ? 4 : 1;
+    /* In the gradient of a layer's weights k is the batch, whose halves different threads made.
+     * The slices' results then cross between cores instead, so they must be the smaller. */
+    return p->a.row_stride == 1 && m * n <= k * (m + n) / 3 ? 2 : 1;
 }
 
-typedef struct halves {
-    wf_product products[2];
-    grid cuts; /* of each */
-} halves;
+size_t wf_gemm_spare_bytes(const wf_product *product) {
+    return (size_t)((slice_count(product) - 1) * product->m * product->n) * sizeof(float);
+}
 
-static void multiply_halves(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    const halves *job = argument;
+typedef struct slicing {
+    grid cuts; /* of each slice */
+    int64_t slices;
+    float *spare;
+} slicing;
+
+static wf_product slice_of(const slicing *job, int64_t slice) {
+    wf_product p = *job->cuts.product;
+    const int64_t start = p.k * slice / job->slices;
+    p.k = p.k * (slice + 1) / job->slices - start;
+    p.a = wf_matrix_from(p.a, 0, start);
+    p.b = wf_matrix_from(p.b, start, 0);
+    p.epilogue = NULL;
+    if (slice > 0) {
+        p.c = job->spare + (slice - 1) * p.m * p.n;
+        p.column_bias = p.row_bias = NULL;
+        p.accumulate = false;
+    }
+    return p;
+}
+
+static void multiply_slices(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const slicing *job = argument;
     grid cuts = job->cuts;
     const int64_t parts = cuts.row_parts * cuts.column_parts;
     for (int64_t item = begin; item < end; item++) {
-        cuts.product = &job->products[item / parts];
+        const wf_product slice = slice_of(job, item / parts);
+        cuts.product = &slice;
         multiply_parts(&cuts, item % parts, item % parts + 1, worker);
     }
 }
 
-static void add_halves(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    const wf_product *products = ((const halves *)argument)->products;
-    const int64_t n = products[0].n;
-    float *sum = (float *)products[0].c + begin * n;
-    wf_cpu_apply_block(worker, &(wf_formula){.function = WF_FN_ADD}, sum, sum,
-                       (const float *)products[1].c + begin * n, NULL, (end - begin) * n);
+static void add_slices(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const slicing *job = argument;
+    const wf_product *p = job->cuts.product;
+    float *sum = (float *)p->c + begin * p->n;
+    for (int64_t i = 0; i + 1 < job->slices; i++)
+        wf_cpu_apply_block(worker, &(wf_formula){.function = WF_FN_ADD}, sum, sum,
+                           job->spare + (i * p->m + begin) * p->n, NULL, (end - begin) * p->n);
+    if (p->epilogue)
+        p->epilogue(p->epilogue_argument, (wf_block){begin, 0, end - begin, p->n}, worker);
 }
 
-void wf_gemm_in_halves(const wf_cpu *cpu, const wf_product *product, float *spare) {
-    const int64_t half = product->k / 2,
-                  threads = (int64_t)fmin(threads_wanted(product), cpu->threads);
-    halves job = {{*product,
-                   {.m = product->m,
-                    .n = product->n,
-                    .k = product->k - half,
-                    .a = wf_matrix_from(product->a, 0, half),
-                    .b = wf_matrix_from(product->b, half, 0),
-                    .c = spare,
-                    .c_dtype = WEFT_F32,
-                    .c_row_stride = product->n}},
-                  choose_grid(product, threads % 2 ? threads : threads / 2)};
-    job.products[0].k = half;
-    wf_parallel_for(cpu, 2 * job.cuts.row_parts * job.cuts.column_parts, 1, multiply_halves, &job);
-    wf_parallel_for(cpu, product->m, wf_divide_up(8192, product->n), add_halves, &job);
+/* The fewest parts of a slice that give every thread as many. */
+static int64_t parts_per_slice(int64_t slices, int64_t threads) {
+    for (; slices > 1 && threads % 2 == 0; slices /= 2)
+        threads /= 2;
+    return threads;
+}
+
+void wf_sliced_gemm(const wf_cpu *cpu, const wf_product *product, float *spare) {
+    const int64_t slices = slice_count(product);
+    if (slices == 1) {
+        wf_gemm(cpu, product);
+        return;
+    }
+    const int64_t threads = (int64_t)fmin(threads_wanted(product), cpu->threads);
+    slicing job = {choose_grid(product, parts_per_slice(slices, threads)), slices, spare};
+    wf_parallel_for(cpu, slices * job.cuts.row_parts * job.cuts.column_parts, 1, multiply_slices,
+                    &job);
+    wf_parallel_for(cpu, product->m, wf_divide_up(8192, product->n), add_slices, &job);
 }
 
 /* ---- Packing b once: [panels, k, panel width] ---- */

@@ -47,10 +47,11 @@ typedef struct wf_product {
 /* The result's bits depend on the shapes, strides and instruction set, never on the threads. */
 void wf_gemm(const wf_cpu *cpu, const wf_product *product);
 
-/* An f32 product with dense c and no epilogue, summed over each half of k apart. Threads then read
- * only the half of a batch that they made. `spare` has room for c. */
-void wf_gemm_in_halves(const wf_cpu *cpu, const wf_product *product, float *spare);
-bool wf_halving_gains(int64_t m, int64_t n, int64_t k);
+/* As wf_gemm(), for a dense c. Some shapes are cut along k, into slices that are summed apart so
+ * that each thread reads memory of its own. That takes `spare` bytes, which depend on no pointer.
+ */
+void wf_sliced_gemm(const wf_cpu *cpu, const wf_product *product, float *spare);
+size_t wf_gemm_spare_bytes(const wf_product *product);
 
 /* A k by n matrix in the order that this instruction set reads it, for use in many products. */
 void wf_pack_matrix(const wf_cpu *cpu, float *packed, wf_matrix b, int64_t k, int64_t n);

@@ -63,6 +63,24 @@ static weft_status check_types(const weft_infer_context *context) {
     return WEFT_OK;
 }
 
+static bool is_batched(int64_t form, const weft_tensor *b, const weft_tensor *c) {
+    return c->shape.rank > 2 && !wf_matmul_merges_rows(form, b->shape.rank);
+}
+
+/* The first product, if there is a batch of them. */
+static wf_product describe(int64_t form, const weft_tensor *a, const weft_tensor *b,
+                           const weft_tensor *c) {
+    const wf_matmul_geometry sizes = wf_matmul_geometry_of(form, a, b, c);
+    return (wf_product){.m = sizes.m,
+                        .n = sizes.n,
+                        .k = sizes.k,
+                        .a = {a->data, a->dtype, sizes.a_row_stride, sizes.a_column_stride},
+                        .b = {b->data, b->dtype, sizes.b_row_stride, sizes.b_column_stride},
+                        .c = c->data,
+                        .c_dtype = c->dtype,
+                        .c_row_stride = sizes.n};
+}
+
 weft_status wf_infer_product(weft_infer_context *context) {
     const int64_t form = form_of(context->attributes);
     const weft_value *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
@@ -91,22 +109,11 @@ weft_status wf_infer_product(weft_infer_context *context) {
                               : dim_from_end(wf_shape_of(a), form == WF_A_TRANSPOSED_B ? 2 : 1);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(a), shape));
     weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)inner);
-    return WEFT_OK;
-}
-
-/* The gradient of a layer's weights, where the batch is long enough to share out. */
-static bool sums_in_halves(int64_t form, const weft_tensor *a, const weft_tensor *c) {
-    return form == WF_OUTER_SUM && c->dtype == WEFT_F32 &&
-           wf_halving_gains(c->shape.dims[0], c->shape.dims[1],
-                            wf_count_between(&a->shape, 0, a->shape.rank - 1));
-}
-
-static weft_status infer_matmul(weft_infer_context *context) {
-    WF_TRY(wf_infer_product(context));
     const weft_tensor *c = &context->node->outputs[0]->tensor;
-    if (context->bound &&
-        sums_in_halves(form_of(context->attributes), &context->inputs[WF_MATMUL_A]->tensor, c))
-        weft_infer_workspace(context, (size_t)wf_tensor_bytes(c));
+    if (context->bound && !is_batched(form, &b->tensor, c)) {
+        const wf_product product = describe(form, &a->tensor, &b->tensor, c);
+        weft_infer_workspace(context, wf_gemm_spare_bytes(&product));
+    }
     return WEFT_OK;
 }
 
@@ -159,31 +166,19 @@ static void multiply_batches(const weft_compute_context *context, const wf_produ
 }
 
 wf_product wf_product_of(const weft_compute_context *context) {
-    const weft_tensor *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
-    const weft_tensor *bias = weft_compute_input(context, WF_MATMUL_BIAS);
-    const weft_tensor *c = context->outputs[0];
-    const wf_matmul_geometry sizes = wf_matmul_geometry_of(form_of(context->attributes), a, b, c);
-    return (wf_product){.m = sizes.m,
-                        .n = sizes.n,
-                        .k = sizes.k,
-                        .a = {a->data, a->dtype, sizes.a_row_stride, sizes.a_column_stride},
-                        .b = {b->data, b->dtype, sizes.b_row_stride, sizes.b_column_stride},
-                        .c = c->data,
-                        .c_dtype = c->dtype,
-                        .c_row_stride = sizes.n,
-                        .column_bias = bias ? bias->data : NULL};
+    const weft_tensor *bias = context->inputs[WF_MATMUL_BIAS];
+    wf_product product = describe(form_of(context->attributes), context->inputs[WF_MATMUL_A],
+                                  context->inputs[WF_MATMUL_B], context->outputs[0]);
+    product.column_bias = bias ? bias->data : NULL;
+    return product;
 }
 
 static weft_status compute_matmul(weft_compute_context *context) {
-    const int64_t form = form_of(context->attributes);
     const wf_product product = wf_product_of(context);
-    if (sums_in_halves(form, context->inputs[WF_MATMUL_A], context->outputs[0]))
-        wf_gemm_in_halves(context->cpu, &product, context->workspace);
-    else if (context->outputs[0]->shape.rank > 2 &&
-             !wf_matmul_merges_rows(form, context->inputs[WF_MATMUL_B]->shape.rank))
+    if (is_batched(form_of(context->attributes), context->inputs[WF_MATMUL_B], context->outputs[0]))
         multiply_batches(context, &product);
     else
-        wf_gemm(context->cpu, &product);
+        wf_sliced_gemm(context->cpu, &product, context->workspace);
     return WEFT_OK;
 }
 
@@ -195,7 +190,7 @@ const weft_op wf_matmul_op = {.size = sizeof(weft_op),
                               .max_inputs = 3,
                               .output_count = 1,
                               .attributes = matmul_attributes,
-                              .infer_shape = infer_matmul,
+                              .infer_shape = wf_infer_product,
                               .gradient = differentiate_matmul,
                               .compute = compute_matmul,
                               .fuse = wf_fuse_matmul};

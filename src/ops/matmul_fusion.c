@@ -65,7 +65,7 @@ static weft_status compute_fused(weft_compute_context *context) {
     product.packed_b = packed ? packed->data : NULL;
     product.epilogue = attributes->function == NO_FUNCTION ? NULL : finish_block;
     product.epilogue_argument = &e;
-    wf_gemm(context->cpu, &product);
+    wf_sliced_gemm(context->cpu, &product, context->workspace);
     return WEFT_OK;
 }
 
@@ -134,8 +134,7 @@ static int64_t form_of(const wf_node *node) {
     return ((const wf_matmul_attributes *)node->attributes)->form;
 }
 
-/* False unless the node is a product that a fused one can stand for. The gradients of weights are
- * left out, since their sums are cut in two. */
+/* False unless the node is a product that a fused one can stand for. */
 static bool start_draft(const wf_node *node, draft *d) {
     if (node->op != &wf_matmul_op && node->op != &wf_fused_matmul_op)
         return false;
@@ -143,7 +142,7 @@ static bool start_draft(const wf_node *node, draft *d) {
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_matmul_op)
         d->attributes = *(const fused_attributes *)node->attributes;
-    return wf_dtype_of(node->outputs[RESULT]) == WEFT_F32 && form_of(node) != WF_OUTER_SUM &&
+    return wf_dtype_of(node->outputs[RESULT]) == WEFT_F32 &&
            wf_matmul_merges_rows(form_of(node), wf_shape_of(d->inputs[WF_MATMUL_B])->rank);
 }
 
@@ -214,8 +213,9 @@ static bool gains_from_packing(const weft_rewrite_context *context, const draft 
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
                               &context->node->outputs[RESULT]->tensor);
-    return context->mode != WEFT_TRAIN && maker->leaf && maker->op != &wf_input_op &&
-           wf_packing_gains(sizes.m, sizes.n, sizes.k) && is_small_model(context->graph->source);
+    return context->mode != WEFT_TRAIN && d->attributes.form != WF_OUTER_SUM && maker->leaf &&
+           maker->op != &wf_input_op && wf_packing_gains(sizes.m, sizes.n, sizes.k) &&
+           is_small_model(context->graph->source);
 }
 
 /* Constant folding then runs the packing only when the weights change. It waits for the last round

@@ -38,6 +38,15 @@ static void layer_reference(op_reference *r) {
         y[i] = silu(dot(r, i / width, i % width) + r->in[2].data[i % width]);
 }
 
+/* Weights that lie as [in, out], so that a short batch is summed in slices. */
+static weft_value *build_transposed_layer(op_build *b) {
+    weft_graph *g = b->graph;
+    weft_value *weights =
+        weft_unflatten(g, weft_flatten(g, weft_transpose(g, b->in[1], 0, 1), 0, 1), 0,
+                       WEFT_SHAPE(WEFT_ANY, weft_value_shape(b->in[1]).dims[0]));
+    return weft_silu(g, weft_add(g, weft_matmul(g, b->in[0], weights), b->in[2]));
+}
+
 /* A kernel of one tap, with channels last. */
 static weft_value *build_block(op_build *b) {
     weft_conv_options options = WEFT_CONV_DEFAULTS;
@@ -68,6 +77,11 @@ static const op_case rows[] = {
      layer_reference,
      {{DIMS(1, 7)}, {DIMS(19, 7)}, {DIMS(19)}},
      F32_ONLY},
+    {"epilogue_after_slices",
+     build_transposed_layer,
+     layer_reference,
+     {{DIMS(3, 301)}, {DIMS(450, 301)}, {DIMS(450)}},
+     SERVING},
     {"packed",
      build_layer,
      layer_reference,
