@@ -38,7 +38,7 @@ typedef struct wf_binding {
     const wf_node *source;      /* the user's node that is being rebuilt */
     int32_t source_states;      /* how many names of state it has taken */
     uint64_t deferred_rewrites; /* those that wait for a later round */
-    bool rewritten;             /* the present rewrite pass has replaced a value */
+    int64_t replaced;           /* how many values rewrites have replaced */
 } wf_binding;
 
 typedef struct wf_kept {

@@ -85,9 +85,16 @@ static bool is_dense_in_order(const weft_tensor *tensor, const weft_ints *order)
     return wf_is_dense(&permuted);
 }
 
+static bool is_contiguous(const weft_tensor *tensor, int64_t axis) {
+    return tensor->strides[axis] == 1 && tensor->shape.dims[axis] > 1;
+}
+
 bool wf_lies_in_order(const weft_tensor *tensor, const weft_ints *order) {
-    return tensor->shape.rank == order->count && !wf_is_dense(tensor) &&
-           is_dense_in_order(tensor, order);
+    const int64_t last = order->count - 1;
+    if (tensor->shape.rank != order->count || wf_is_dense(tensor))
+        return false;
+    return is_dense_in_order(tensor, order) ||
+           (is_contiguous(tensor, order->items[last]) && !is_contiguous(tensor, last));
 }
 
 /* The axes from the longest stride to the shortest. Axes of length 1 could go anywhere, so the
@@ -146,6 +153,10 @@ bool wf_choose_order(const weft_rewrite_context *context, int64_t rank, weft_int
     return false;
 }
 
+bool wf_choose_channels_last(const weft_rewrite_context *context, weft_ints *order) {
+    return wf_choose_order(context, 4, order) && order->items[3] == 1;
+}
+
 weft_status wf_rebuild_in_order(weft_rewrite_context *context, const weft_ints *order,
                                 const void *attributes) {
     weft_graph *graph = context->graph;
@@ -155,7 +166,8 @@ weft_status wf_rebuild_in_order(weft_rewrite_context *context, const weft_ints *
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
         weft_value *input = context->inputs[i];
-        inputs[i] = wf_shape_of(input)->rank ? wf_permute(graph, input, order) : input;
+        inputs[i] =
+            wf_shape_of(input)->rank == order->count ? wf_permute(graph, input, order) : input;
     }
     weft_value *result =
         wf_apply_as_is(graph, context->node->op, (weft_values){inputs, count}, attributes, NULL);

@@ -19,14 +19,18 @@ int64_t wf_place_in_order(const weft_ints *order, int64_t axis);
 /* 0, 2, 3, ..., 1 */
 weft_ints wf_channels_last_order(int64_t rank);
 
-/* Whether the tensor is not dense, but would be with its axes in that order. */
+/* Whether the tensor is not dense, but with its axes in that order would be, or would at least gain
+ * dense rows. */
 bool wf_lies_in_order(const weft_tensor *tensor, const weft_ints *order);
 
 /* For specialize: an order that saves copying inputs of that rank, if the plan allows one. */
 bool wf_choose_order(const weft_rewrite_context *context, int64_t rank, weft_ints *order);
 
-/* Replaces the node by one with these attributes between permuted views. Scalars stay as they are,
- * and every other input must have the order's rank. */
+/* Likewise, but only for images with channels last. For ops that copy in any case. */
+bool wf_choose_channels_last(const weft_rewrite_context *context, weft_ints *order);
+
+/* Replaces the node by one with these attributes between permuted views. Inputs of another rank
+ * than the order's stay as they are. */
 weft_status wf_rebuild_in_order(weft_rewrite_context *context, const weft_ints *order,
                                 const void *attributes);
 

@@ -47,7 +47,7 @@ void wf_replace_later_reads(weft_value *value, weft_value *with) {
         return;
     value->replacement = with;
     with->readers += value->readers - value->readers_so_far;
-    value->node->graph->binding->rewritten = true;
+    value->node->graph->binding->replaced++;
 }
 
 const wf_node *wf_sole_reader(const weft_value *value) {
@@ -164,7 +164,10 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
                                     node->inputs, {0},  p->binding->mode};
     const size_t first_new = graph->nodes.count;
     const uint64_t failures = wf_failure_count();
+    const int64_t replaced = p->binding->replaced;
     WF_TRY(wf_callback_outcome(node, p->visit(&context, p->argument), failures));
+    if (wf_sets_any_output(&context) || p->binding->replaced != replaced)
+        count_new_reads(graph, first_new);
     weft_value *const *replacements = context.outputs;
     if (!wf_sets_any_output(&context)) {
         const wf_node *twin = find_twin(p, node);
@@ -174,7 +177,6 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
     } else if (wf_check_replacements(node, replacements)) {
         return wf_fail_at(node);
     }
-    count_new_reads(graph, first_new);
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i])
             wf_replace_later_reads(node->outputs[i], replacements[i]);
@@ -222,8 +224,8 @@ static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
 static weft_status run_round(wf_binding *binding, weft_value **results, size_t count) {
     const weft_graph *graph = binding->graph;
     pass p = {binding, offer_to_op, .argument = NULL};
-    binding->rewritten = true;
-    for (int passes = 0; binding->rewritten && passes < MOST_PASSES; passes++) {
+    int64_t replaced = -1;
+    for (int passes = 0; binding->replaced != replaced && passes < MOST_PASSES; passes++) {
         if (!(binding->disabled_rewrites & WEFT_REWRITE_COMMON_SUBEXPRESSIONS)) {
             while (p.seen_mask < 2 * graph->nodes.count)
                 p.seen_mask = 2 * p.seen_mask + 1;
@@ -231,7 +233,7 @@ static weft_status run_round(wf_binding *binding, weft_value **results, size_t c
             if (!p.seen)
                 return WEFT_ERROR_MEMORY;
         }
-        binding->rewritten = false;
+        replaced = binding->replaced;
         const weft_status status = run_pass(&p, results, count);
         wf_release(&graph->allocator, p.seen);
         p.seen = NULL;

@@ -7,6 +7,7 @@
 #include <weft/indexing.h>
 
 #include "cpu/copy.h"
+#include "graph/permute.h"
 #include "ops/indexing_support.h"
 #include "ops/reduce_support.h"
 #include "ops/registry.h"
@@ -126,13 +127,23 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_value *x, in
     return weft_apply(graph, op, inputs, &attributes, NULL);
 }
 
+/* Resizing an image selects whole pixels, if its channels stay last. */
+static weft_status keep_channels_last(weft_rewrite_context *context) {
+    weft_ints order;
+    if (!takes_slices(context->node) || wf_shape_of(context->inputs[WF_INDEX_INDICES])->rank != 1 ||
+        !wf_choose_channels_last(context, &order))
+        return WEFT_OK;
+    const wf_index_attributes attributes = {wf_place_in_order(&order, axis_of(context->node))};
+    return wf_rebuild_in_order(context, &order, &attributes);
+}
+
 /* Half types add up in f32: a bf16 sum of ones would stop at 256. */
 static weft_status specialize_add(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     weft_value *const *inputs = context->inputs;
     const weft_dtype dtype = wf_dtype_of(inputs[WF_INDEX_X]);
     if (!wf_is_half(dtype))
-        return WEFT_OK;
+        return keep_channels_last(context);
     weft_value *x = weft_cast(graph, inputs[WF_INDEX_X], WEFT_F32);
     weft_value *source = weft_cast(graph, inputs[WF_INDEX_SOURCE], WEFT_F32);
     weft_value *y = apply(graph, context->node->op, x, axis_of(context->node),
@@ -193,7 +204,7 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_index_attributes
     {                                                                                              \
         .size = sizeof(weft_op), .name = (op_name), .min_inputs = 2, .max_inputs = 2,              \
         .output_count = 1, .attributes = index_fields, .infer_shape = infer_read,                  \
-        .gradient = read_gradient, .compute = compute_read,                                        \
+        .gradient = read_gradient, .compute = compute_read, .specialize = keep_channels_last,      \
     }
 
 #define WRITE_OP(op_name, op_gradient, op_specialize)                                              \

@@ -89,9 +89,7 @@ static weft_status specialize_concat(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     const int64_t axis = axis_of(context->node);
     weft_ints order;
-    /* Only images gain from keeping their layout: a join is a copy in any case. */
-    if (wf_choose_order(context, wf_shape_of(context->inputs[0])->rank, &order) &&
-        order.count == 4 && order.items[3] == 1)
+    if (wf_choose_channels_last(context, &order))
         return wf_rebuild_in_order(context, &order,
                                    &(concat_attributes){wf_place_in_order(&order, axis)});
     size_t count = 0;

@@ -1,6 +1,8 @@
 /* Views of some of a value's elements: slices, and the parts of a split. */
 #include <inttypes.h>
 
+#include "graph/permute.h"
+#include "ops/fusion.h"
 #include "ops/layout.h"
 
 /* ---- Slicing ---- */
@@ -134,13 +136,64 @@ static weft_status compute_slice_backward(weft_compute_context *context) {
     return wf_copy_into(context, &part, context->inputs[PART]);
 }
 
+static range range_of(const wf_node *node) {
+    range taken;
+    (void)resolve_slice(node->attributes, wf_shape_of(node->inputs[WHOLE]),
+                        &taken); /* inferred before */
+    return taken;
+}
+
+static weft_status keep_channels_last(weft_rewrite_context *context) {
+    weft_ints order;
+    if (!wf_choose_channels_last(context, &order))
+        return WEFT_OK;
+    slice_attributes attributes = *(const slice_attributes *)context->attributes;
+    attributes.axis = wf_place_in_order(&order, range_of(context->node).axis);
+    return wf_rebuild_in_order(context, &order, &attributes);
+}
+
 /* A slice that takes every element is its own inverse. */
 static weft_status specialize_slice_backward(weft_rewrite_context *context) {
     weft_value *part = context->inputs[PART];
     if (!wf_shapes_equal(wf_shape_of(part), wf_shape_of(context->inputs[WHOLE])))
-        return WEFT_OK;
+        return keep_channels_last(context);
     return wf_replace_with(context, weft_apply(context->graph, &wf_slice_op, WEFT_VALUES(part),
                                                context->attributes, NULL));
+}
+
+static bool puts_a_run_among_zeros(const wf_node *node) {
+    double fill;
+    return node->op == &wf_slice_backward_op && range_of(node).step == 1 &&
+           wf_read_number(node->inputs[FILL], &fill) && fill == 0;
+}
+
+/* The sum of the gradients of two neighbouring slices is that of one slice, with the parts joined.
+ */
+static weft_status join_neighbours(weft_rewrite_context *context) {
+    const wf_node *first = context->node, *sum = wf_sole_reader(first->outputs[0]);
+    if (!wf_rewrite_enabled(context, WEFT_REWRITE_ELEMENTWISE_CHAINS) || !wf_is_plain_sum(sum))
+        return WEFT_OK;
+    const weft_value *other = wf_other_operand(sum, first->outputs[0]);
+    if (!other || other->readers != 1 || !puts_a_run_among_zeros(first) ||
+        !puts_a_run_among_zeros(other->node))
+        return WEFT_OK;
+    const wf_node *second = other->node;
+    if (range_of(second).first < range_of(first).first) {
+        second = first;
+        first = other->node;
+    }
+    const range a = range_of(first), b = range_of(second);
+    if (a.axis != b.axis || a.first + a.length != b.first)
+        return WEFT_OK;
+    weft_graph *graph = context->graph;
+    weft_value *part =
+        weft_concat(graph, WEFT_VALUES(first->inputs[PART], second->inputs[PART]), a.axis);
+    weft_value *joined =
+        weft_apply(graph, first->op, WEFT_VALUES(part, first->inputs[WHOLE], first->inputs[FILL]),
+                   &(slice_attributes){a.axis, a.first, b.first + b.length, 1}, NULL);
+    if (joined)
+        wf_replace_later_reads(sum->outputs[0], joined);
+    return WEFT_OK;
 }
 
 const weft_op wf_slice_backward_op = {
@@ -155,6 +208,7 @@ const weft_op wf_slice_backward_op = {
     .gradient = slice_backward_gradient,
     .compute = compute_slice_backward,
     .specialize = specialize_slice_backward,
+    .fuse = join_neighbours,
 };
 
 /* ---- Selecting one position ---- */

@@ -38,7 +38,7 @@ static weft_value *image_block(weft_graph *g, uint64_t choice, weft_value *a, we
 
 /* Steps that a rewrite may join, though other nodes sometimes read the values between them. */
 static weft_value *fusable_node(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
-    switch (choice % 8) {
+    switch (choice % 9) {
     case 0:
         return written_gelu(g, a, choice & 8);
     case 1:
@@ -51,8 +51,13 @@ static weft_value *fusable_node(weft_graph *g, uint64_t choice, weft_value *a, w
         return weft_add(g, a, weft_select(g, b, 0, 0));
     case 5:
         return weft_layer_norm(g, a, weft_select(g, b, 0, 1), NULL, NULL);
+    case 6: {
+        weft_value *left = weft_slice(g, a, 1, 0, 2, 1);
+        weft_value *right = weft_slice(g, a, 1, choice & 16 ? 2 : 1, choice & 16 ? 6 : 5, 1);
+        return weft_concat(g, WEFT_VALUES(weft_neg(g, right), left), 1);
+    }
     default:
-        return image_block(g, choice / 8, a, b);
+        return image_block(g, choice / 9, a, b);
     }
 }
 

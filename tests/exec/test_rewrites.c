@@ -107,6 +107,18 @@ TEST(gradients_of_images_stay_channels_last) {
     weft_graph_free(m.g);
 }
 
+TEST(cropping_and_selecting_pixels_keep_channels_last) {
+    model m = model_new(WEFT_TRAIN, WEFT_SHAPE(2, 3, 5, 4));
+    weft_graph *g = m.g;
+    weft_value *rows = weft_constant(g, TENSOR_OF(WEFT_I64, WEFT_SHAPE(6), 0, 0, 1, 2, 4, 4));
+    weft_value *y = weft_tanh(g, weft_slice(g, conv(&m, "a", m.x, 4), 1, 1, 4, 1));
+    finish(&m, conv(&m, "b", weft_index_select(g, y, 2, rows), 2));
+    weft_tensor results[MAX_OUTPUTS];
+    expect(&m, WEFT_REWRITE_CHANNELS_LAST, 0, "copy", 3,
+           run(&m, WEFT_REWRITE_CHANNELS_LAST, "copy", results));
+    weft_graph_free(g);
+}
+
 /* With 70 channels the convolution is Winograd's, in two blocks of columns. */
 REPEATED_TEST(a_convolution_takes_in_its_norm_residual_and_relu, 2) {
     model m = model_new(WEFT_INFER, WEFT_SHAPE(2, 3, 9, 8));
@@ -150,6 +162,17 @@ TEST(a_chain_runs_in_one_pass_with_the_same_bits) {
     ck_assert_int_eq(run(&m, 0, "elementwise_chain", &chained), 1);
     ck_assert_int_eq(run(&m, 0, "mul", &chained), 0);
     ASSERT_SAME_BITS(chained, plain);
+    weft_graph_free(g);
+}
+
+TEST(gradients_of_neighbouring_slices_are_joined) {
+    model m = model_new(WEFT_TRAIN, WEFT_SHAPE(3, 4, 5));
+    weft_graph *g = m.g;
+    weft_value *y =
+        weft_mul(g, weft_select(g, m.x, 0, 0), parameter(&m, "a.weight", WEFT_SHAPE(5)));
+    y = weft_mul(g, weft_add(g, y, weft_select(g, m.x, 0, 1)), weft_select(g, m.x, 0, 2));
+    finish(&m, weft_mul(g, y, parameter(&m, "b.weight", WEFT_SHAPE(5))));
+    expect(&m, WEFT_REWRITE_ELEMENTWISE_CHAINS, 0, "slice_backward", 0, 3);
     weft_graph_free(g);
 }
 
