@@ -26,6 +26,7 @@ include(cmake/Flags.cmake)
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Distributed.cmake)
 
 if(WEFT_TESTS)
   enable_testing() # before any folder adds a test

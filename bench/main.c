@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/flags.h"
+#include "common/ranks.h"
 #include "common/timing.h"
 #include "workload.h"
 
@@ -12,17 +13,43 @@ static weft_status take_step(void *context, int64_t index) {
     return w->step(w, index);
 }
 
+/* Rank 0 keeps the time, and tells the others before each step that there is one. */
+static weft_status lead_step(void *context, int64_t index) {
+    workload *w = context;
+    const weft_status status = weft_agree(w->ranks, WEFT_OK);
+    return status ? status : w->step(w, index);
+}
+
+/* The other ranks get 0, and their batches in another order. */
+static double median_on_ranks(workload *w, double seconds) {
+    const int rank = weft_communicator_rank(w->ranks);
+    if (weft_communicator_size(w->ranks) == 1)
+        return median_seconds(take_step, w, seconds);
+    if (rank == 0) {
+        const double median = median_seconds(lead_step, w, seconds);
+        (void)on_any_rank(w->ranks, true);
+        return median;
+    }
+    for (int64_t index = rank; !on_any_rank(w->ranks, false); index++)
+        if (w->step(w, index))
+            return -1;
+    return 0;
+}
+
 static int measure(workload *w, const char *name, double seconds) {
     if (w->executor && !set_up_training(w, name) && !set_up_norm(w, name)) {
         (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
         return 2;
     }
-    const double median = w->plan ? median_seconds(take_step, w, seconds) : -1;
+    const double median = w->plan ? median_on_ranks(w, seconds) : -1;
     if (median < 0) {
         (void)fprintf(stderr, "%s\n", weft_last_error());
         return 1;
     }
-    print_timing(w->executor, name, median);
+    char label[256];
+    const int ranks = weft_communicator_size(w->ranks);
+    (void)snprintf(label, sizeof label, "%s on %d ranks", name, ranks);
+    print_timing(w->executor, ranks > 1 ? label : name, median);
     return 0;
 }
 
@@ -47,7 +74,8 @@ int main(int argc, char **argv) {
     parse_flags(
         argc - named, argv + named,
         "The first argument is the workload: tiny, mlp, cnn, gpt, or a norm such as\n"
-        "layernorm-4096x768 or batchnorm-64x32x14x14-bf16-last.",
+        "layernorm-4096x768 or batchnorm-64x32x14x14-bf16-last. Under mpirun, training is\n"
+        "data-parallel, with a whole batch on each rank.",
         (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
                  {"seconds", "how long to measure", .number = &seconds},
                  {"device", "cpu, cuda:N or auto", .text = &options.device},
@@ -57,17 +85,20 @@ int main(int argc, char **argv) {
                  {"trace", "a file for the last step as a Chrome trace", .text = &trace},
                  {0}});
     const weft_dtype half = precision ? half_type_named(precision) : WEFT_NO_DTYPE;
-    workload w = {.g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
+    workload w = {
+        .ranks = join_ranks(&options), .g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
     w.plan_options.profile = profile || trace;
     w.plan_options.recompute = recompute;
     if (half)
         weft_mixed_precision(w.g, half);
-    w.executor = weft_executor_new(w.g, &options);
+    w.executor = weft_distributed_executor_new(w.g, w.ranks, &options);
     int code = measure(&w, name, seconds);
-    if (code == 0 && !report_profile(w.plan, profile, trace))
+    if (code == 0 &&
+        !report_profile(w.plan, profile, weft_communicator_rank(w.ranks) ? NULL : trace))
         code = 1;
     weft_executor_free(w.executor);
     weft_graph_free(w.g);
+    weft_communicator_free(w.ranks);
     for (int i = 0; i < w.array_count; i++)
         weft_array_free(w.arrays[i]);
     return code;

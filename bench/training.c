@@ -67,7 +67,12 @@ static void set_up(workload *w, const model *m) {
     w->input = weft_input(w->g, "x", m->dtype, any_batch);
     w->labels = weft_input(w->g, "labels", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
     w->result = weft_cross_entropy(w->g, m->logits(w->g, w->input), w->labels, NULL);
-    weft_value *update = weft_adamw(w->g, w->result, NULL);
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    if (weft_communicator_size(w->ranks) > 1)
+        weft_data_parallel(w->g, w->ranks, w->input, &training);
+    weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;
+    adamw.training = &training;
+    weft_value *update = weft_adamw(w->g, w->result, &adamw);
     for (int i = 0; i < BATCHES; i++) {
         w->inputs[i] = random_tensor(w, m->dtype, m->batch, m->dtype == WEFT_F32 ? 0 : m->classes);
         w->targets[i] = random_tensor(w, WEFT_I64, WEFT_SHAPE(m->labels), m->classes);

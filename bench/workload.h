@@ -2,11 +2,13 @@
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 
+#include <weft/distributed.h>
 #include <weft/weft.h>
 
 enum { BATCHES = 16, MOST_ARRAYS = 2 * BATCHES };
 
 typedef struct workload {
+    weft_communicator *ranks; /* each trains on a whole batch of its own */
     weft_graph *g;
     weft_executor *executor;
     weft_plan_options plan_options;

@@ -9,6 +9,9 @@ foreach(source ${programs})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE example_common)
 endforeach()
+foreach(name fashion_mlp fashion_cnn char_gpt)
+  target_link_libraries(${name} PRIVATE weft::distributed)
+endforeach()
 target_link_libraries(gpt2 PRIVATE PkgConfig::jansson) # for config.json
 
 # These check their own results, and need no data.

@@ -1,5 +1,6 @@
 /* Trains a small GPT on the characters of a text, then writes more of the same. Ctrl-C saves a
- * checkpoint, and the same command goes on from it to the same bits as an unbroken run. */
+ * checkpoint, and the same command goes on from it to the same bits as an unbroken run. Under
+ * mpirun the ranks share each batch, and rank 0 validates and writes. */
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
@@ -11,6 +12,7 @@
 #include "common/characters.h"
 #include "common/flags.h"
 #include "common/progress.h"
+#include "common/ranks.h"
 #include "common/small_gpt.h"
 
 enum { CONTEXT = SMALL_GPT_CONTEXT, BATCH = 12, MOST_PARAMETERS = 64 };
@@ -25,6 +27,7 @@ typedef struct job {
     weft_executor_options device;
     const char *checkpoint;
     char run[17]; /* a hash of all that decides the outcome */
+    weft_communicator *ranks;
     weft_graph *g;
     weft_executor *executor;
     weft_value *tokens, *targets, *logits, *loss, *update;
@@ -55,31 +58,32 @@ static int library_failure(void) {
     return FAILED;
 }
 
-static weft_value *optimizer(weft_graph *g, weft_value *loss, int64_t steps) {
+static weft_value *optimizer(const job *j) {
     weft_value *vectors[MOST_PARAMETERS];
     weft_parameter_group no_decay = WEFT_PARAMETER_GROUP_DEFAULTS;
     no_decay.parameters.items = vectors;
     no_decay.weight_decay = 0;
-    const weft_values parameters = weft_parameters_in(g, NULL);
+    const weft_values parameters = weft_parameters_in(j->g, NULL);
     for (size_t i = 0; i < parameters.count && i < MOST_PARAMETERS; i++)
         if (weft_value_shape(parameters.items[i]).rank < 2)
             vectors[no_decay.parameters.count++] = parameters.items[i];
 
     weft_schedule cosine = WEFT_SCHEDULE_DEFAULTS;
     cosine.kind = WEFT_SCHEDULE_COSINE;
-    cosine.warmup_steps = steps / 20;
-    cosine.total_steps = steps;
+    cosine.warmup_steps = j->steps / 20;
+    cosine.total_steps = j->steps;
     cosine.min_factor = 0.1;
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
     training.groups = &no_decay;
     training.group_count = 1;
     training.schedule = &cosine;
     training.max_gradient_norm = 1;
+    weft_data_parallel(j->g, j->ranks, j->tokens, &training);
     weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;
     adamw.training = &training;
     adamw.weight_decay = 0.1;
     adamw.beta2 = 0.99;
-    return weft_adamw(g, loss, &adamw);
+    return weft_adamw(j->g, j->loss, &adamw);
 }
 
 static void build(job *j) {
@@ -89,7 +93,7 @@ static void build(job *j) {
     j->targets = weft_input(j->g, "targets", WEFT_I32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
     j->logits = small_gpt(j->g, j->tokens, j->text.alphabet_size);
     j->loss = weft_cross_entropy(j->g, j->logits, j->targets, &per_character);
-    j->update = optimizer(j->g, j->loss, j->steps);
+    j->update = optimizer(j);
 }
 
 /* Each character's target is the next one, so a row is read for `length` + 1 characters. */
@@ -111,32 +115,40 @@ static weft_status train_step(const job *j, weft_plan *plan, int64_t step, float
         const uint64_t start = bits % (uint64_t)(j->training_count - CONTEXT);
         memcpy(rows[row], j->text.indices + start, sizeof rows[row]);
     }
-    return run_on(j, plan, rows[0], BATCH, CONTEXT, CONTEXT + 1, loss);
+    const int rank = weft_communicator_rank(j->ranks), ranks = weft_communicator_size(j->ranks);
+    const int first = (BATCH * rank + ranks - 1) / ranks; /* rounded up, so rank 0 has a row */
+    const int end = (BATCH * (rank + 1) + ranks - 1) / ranks;
+    return run_on(j, plan, rows[first % BATCH], end - first, CONTEXT, CONTEXT + 1, loss);
 }
 
 static weft_status save(const job *j) {
     weft_save_options options = WEFT_SAVE_DEFAULTS;
     options.metadata = &(weft_metadata){"run", j->run};
     options.metadata_count = 1;
-    return weft_save(j->executor, j->checkpoint, &options);
+    return weft_distributed_save(j->executor, j->ranks, j->checkpoint, &options);
+}
+
+static weft_status check_is_ours(const job *j) {
+    weft_tensor_file *file = weft_tensor_file_open(j->checkpoint, NULL);
+    if (!file)
+        return weft_last_status();
+    const char *run = weft_tensor_file_metadata(file, "run");
+    const bool is_ours = run && strcmp(run, j->run) == 0;
+    weft_tensor_file_free(file);
+    return is_ours ? WEFT_OK
+                   : weft_op_fail(WEFT_ERROR_FORMAT,
+                                  "%s is not from this text, --steps and --seed: name another file",
+                                  j->checkpoint);
 }
 
 /* Loads the checkpoint. If there is none it writes one, to learn now whether it can. */
 static int resume(const job *j) {
-    if (access(j->checkpoint, F_OK) != 0)
+    const bool has_the_file = weft_communicator_rank(j->ranks) == 0;
+    if (on_any_rank(j->ranks, has_the_file && access(j->checkpoint, F_OK) != 0))
         return save(j) ? library_failure() : DONE;
-    weft_tensor_file *file = weft_tensor_file_open(j->checkpoint, NULL);
-    if (!file)
-        return library_failure();
-    const char *run = weft_tensor_file_metadata(file, "run");
-    const bool is_ours = run && strcmp(run, j->run) == 0;
-    weft_tensor_file_free(file);
-    if (!is_ours) {
-        (void)fprintf(stderr, "%s is not from this text, --steps and --seed: name another file\n",
-                      j->checkpoint);
-        return FAILED;
-    }
-    return weft_load(j->executor, j->checkpoint, NULL) ? library_failure() : DONE;
+    const bool failed = weft_agree(j->ranks, has_the_file ? check_is_ours(j) : WEFT_OK) ||
+                        weft_distributed_load(j->executor, j->ranks, j->checkpoint, NULL);
+    return failed ? library_failure() : DONE;
 }
 
 static int train(const job *j) {
@@ -156,7 +168,7 @@ static int train(const job *j) {
     on_interruption(ask_to_stop);
     progress bar = progress_begin(state.steps, j->steps);
     weft_status status = WEFT_OK;
-    while (bar.step < j->steps && !stop_asked && status == WEFT_OK) {
+    while (bar.step < j->steps && status == WEFT_OK && !on_any_rank(j->ranks, stop_asked)) {
         float loss = 0;
         status = train_step(j, plan, bar.step, &loss);
         if (status == WEFT_OK)
@@ -166,9 +178,10 @@ static int train(const job *j) {
     if (status || save(j))
         return library_failure();
     on_interruption(SIG_DFL);
+    const bool stopped = bar.step < j->steps;
     printf("saved %s at step %" PRId64 ", after %.1f s%s\n", j->checkpoint, bar.step,
-           seconds_now() - bar.started, stop_asked ? "; run the same command to go on" : "");
-    return stop_asked ? INTERRUPTED : DONE;
+           seconds_now() - bar.started, stopped ? "; run the same command to go on" : "");
+    return stopped ? INTERRUPTED : DONE;
 }
 
 /* Over every character after the first, in windows that do not overlap. */
@@ -252,8 +265,10 @@ static int work(job *j, const char *path) {
     printf("%" PRId64 " characters, %" PRId64 " different\n", j->text.count, j->text.alphabet_size);
 
     build(j);
-    j->executor = weft_executor_new(j->g, &j->device);
+    j->executor = weft_distributed_executor_new(j->g, j->ranks, &j->device);
     int outcome = train(j);
+    if (weft_communicator_rank(j->ranks) > 0)
+        return outcome;
     if (outcome == DONE)
         outcome = validate(j);
     return outcome == DONE ? sample(j) : outcome;
@@ -283,10 +298,12 @@ int main(int argc, char **argv) {
         return MISUSED;
     }
     j.device.seed = (uint64_t)seed;
+    j.ranks = join_ranks(&j.device);
     j.g = weft_graph_new();
     const int outcome = work(&j, path);
     weft_executor_free(j.executor);
     weft_graph_free(j.g);
+    weft_communicator_free(j.ranks);
     free_characters(&j.text);
     return outcome;
 }

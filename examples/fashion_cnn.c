@@ -2,20 +2,22 @@
  * is tested on the running ones. common/fashion.c has the training loop. */
 #include "common/fashion.h"
 
-static weft_value *stage(weft_graph *g, const char *name, weft_value *x, int64_t channels) {
+static weft_value *stage(weft_graph *g, weft_communicator *ranks, const char *name, weft_value *x,
+                         int64_t channels) {
     weft_conv_options conv = WEFT_CONV_DEFAULTS;
     conv.padding[0] = conv.padding[1] = 1;
     conv.bias = 0; /* the norm would cancel it */
     weft_scope_begin(g, name);
     x = weft_nn_conv(g, "conv", x, channels, WEFT_SHAPE(3, 3), &conv);
-    x = weft_relu(g, weft_nn_batch_norm(g, "norm", x, NULL));
+    x = weft_relu(g,
+                  weft_nn_sync_batch_norm(g, ranks, "norm", x, NULL)); /* alone, it is BatchNorm */
     x = weft_max_pool(g, x, WEFT_SHAPE(2, 2), NULL);
     weft_scope_end(g);
     return x;
 }
 
-static weft_value *cnn(weft_graph *g, weft_value *images) {
-    weft_value *features = stage(g, "stage2", stage(g, "stage1", images, 16), 32);
+static weft_value *cnn(weft_graph *g, weft_communicator *ranks, weft_value *images) {
+    weft_value *features = stage(g, ranks, "stage2", stage(g, ranks, "stage1", images, 16), 32);
     return weft_nn_linear(g, "head", weft_flatten(g, features, 1, -1), FASHION_CLASSES, NULL);
 }
 

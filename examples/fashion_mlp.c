@@ -1,7 +1,8 @@
 /* A LayerNorm network on Fashion-MNIST. common/fashion.c has the training loop. */
 #include "common/fashion.h"
 
-static weft_value *mlp(weft_graph *g, weft_value *pixels) {
+static weft_value *mlp(weft_graph *g, weft_communicator *ranks, weft_value *pixels) {
+    (void)ranks; /* LayerNorm needs no other sample */
     weft_value *h = weft_nn_linear(g, "fc1", pixels, 256, NULL);
     h = weft_gelu(g, weft_nn_layer_norm(g, "norm1", h, NULL));
     h = weft_nn_linear(g, "fc2", h, 256, NULL);

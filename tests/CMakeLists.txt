@@ -67,3 +67,4 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
 endif()
 
 include(cuda_sim/Simulator.cmake)
+include(dist/Ranks.cmake)

@@ -5,6 +5,7 @@
 
 #include "flags.h"
 #include "progress.h"
+#include "ranks.h"
 
 typedef struct split {
     weft_array *images, *labels;
@@ -15,6 +16,7 @@ typedef struct job {
     fashion_recipe recipe;
     const char *folder;
     weft_executor_options device;
+    weft_communicator *ranks;
     weft_graph *g;
     weft_value *images, *labels, *logits;
     split train, test;
@@ -28,10 +30,14 @@ static weft_array *read_part(const char *folder, const char *set, const char *pa
     return weft_read_idx(path, NULL);
 }
 
-static bool open_split(const job *j, const char *set, bool shuffle, split *s) {
+static bool open_split(const job *j, const char *set, bool for_training, split *s) {
     weft_batcher_options options = WEFT_BATCHER_DEFAULTS;
     options.seed = j->device.seed;
-    options.shuffle = shuffle;
+    options.shuffle = for_training;
+    if (for_training) {
+        options.shard = weft_communicator_rank(j->ranks);
+        options.shards = weft_communicator_size(j->ranks);
+    }
     s->images = read_part(j->folder, set, "images-idx3");
     s->labels = s->images ? read_part(j->folder, set, "labels-idx1") : NULL;
     s->batches = s->labels ? weft_batcher_new(j->recipe.batch_size, &options) : NULL;
@@ -47,22 +53,23 @@ static void close_split(const split *s) {
     weft_array_free(s->images);
 }
 
-static weft_value *adamw_with_cosine_decay(weft_graph *g, weft_value *loss, int64_t steps) {
+static weft_value *adamw_with_cosine_decay(const job *j, weft_value *loss, int64_t steps) {
     weft_schedule cosine = WEFT_SCHEDULE_DEFAULTS;
     cosine.kind = WEFT_SCHEDULE_COSINE;
     cosine.total_steps = steps;
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
     training.schedule = &cosine;
+    weft_data_parallel(j->g, j->ranks, j->images, &training);
     weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;
     adamw.training = &training;
-    return weft_adamw(g, loss, &adamw);
+    return weft_adamw(j->g, loss, &adamw);
 }
 
 static bool train(const job *j, weft_executor *trainer) {
     weft_batcher *batches = j->train.batches;
     const int64_t steps = j->recipe.epochs * weft_batcher_steps_per_epoch(batches);
     weft_value *loss = weft_cross_entropy(j->g, j->logits, j->labels, NULL);
-    weft_value *update = adamw_with_cosine_decay(j->g, loss, steps);
+    weft_value *update = adamw_with_cosine_decay(j, loss, steps);
     weft_plan *plan = weft_compile(trainer, WEFT_TRAIN, WEFT_VALUES(loss, update), NULL);
 
     progress bar = progress_begin(0, steps);
@@ -82,7 +89,8 @@ static bool train(const job *j, weft_executor *trainer) {
 
     weft_save_options weights_alone = WEFT_SAVE_DEFAULTS; /* so that PyTorch can load it as it is */
     weights_alone.training_state = 0;
-    return weft_save(trainer, j->recipe.model_path, &weights_alone) == WEFT_OK;
+    return weft_distributed_save(trainer, j->ranks, j->recipe.model_path, &weights_alone) ==
+           WEFT_OK;
 }
 
 static void show_predictions(const int64_t *predicted, const int64_t *actual, int64_t count) {
@@ -122,7 +130,7 @@ static bool test(const job *j, weft_executor *server) {
 }
 
 static bool on_new_executor(const job *j, bool (*work)(const job *, weft_executor *)) {
-    weft_executor *executor = weft_executor_new(j->g, &j->device);
+    weft_executor *executor = weft_distributed_executor_new(j->g, j->ranks, &j->device);
     const bool succeeded = executor && work(j, executor);
     weft_executor_free(executor);
     return succeeded;
@@ -140,19 +148,21 @@ int fashion_main(int argc, char **argv, fashion_recipe recipe) {
                          {"seed", "for the first weights and the shuffling", .count = &seed},
                          {0}});
     j.device.seed = (uint64_t)seed;
+    j.ranks = join_ranks(&j.device);
     j.g = weft_graph_new();
     j.images = weft_input(j.g, "images", WEFT_F32, recipe.images);
     j.labels = weft_input(j.g, "labels", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
-    j.logits = recipe.logits(j.g, j.images);
+    j.logits = recipe.logits(j.g, j.ranks, j.images);
 
     const bool succeeded = open_split(&j, "t10k", false, &j.test) &&
                            (!j.recipe.epochs || (open_split(&j, "train", true, &j.train) &&
                                                  on_new_executor(&j, train))) &&
-                           on_new_executor(&j, test);
+                           (weft_communicator_rank(j.ranks) > 0 || on_new_executor(&j, test));
     if (!succeeded)
         (void)fprintf(stderr, "%s\n", weft_last_error());
     close_split(&j.train);
     close_split(&j.test);
     weft_graph_free(j.g);
+    weft_communicator_free(j.ranks);
     return !succeeded;
 }

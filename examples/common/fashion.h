@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_FASHION_H
 #define EXAMPLES_FASHION_H
 
+#include <weft/distributed.h>
 #include <weft/weft.h>
 
 enum { FASHION_CLASSES = 10, FASHION_LARGEST_BATCH = 1024 };
@@ -10,11 +11,11 @@ typedef struct fashion_recipe {
     const char *summary, *model_path;
     weft_shape images; /* of a batch */
     int64_t batch_size, epochs;
-    weft_value *(*logits)(weft_graph *g, weft_value *images);
+    weft_value *(*logits)(weft_graph *g, weft_communicator *ranks, weft_value *images);
 } fashion_recipe;
 
-/* Trains, saves, then loads the file into a second executor and tests that. Returns the exit code.
- */
+/* Trains, saves, then loads the file into a second executor and tests that. Under mpirun the
+ * ranks share each batch, and rank 0 tests. Returns the exit code. */
 int fashion_main(int argc, char **argv, fashion_recipe recipe);
 
 #endif

@@ -38,6 +38,7 @@ WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
 /* Frees the executor and its remaining plans. No other call on them may be in progress. */
 WEFT_API void weft_executor_free(weft_executor *executor);
 
+WEFT_API const weft_graph *weft_executor_graph(const weft_executor *executor);
 WEFT_API weft_device weft_executor_device(const weft_executor *executor);
 /* Why "auto" chose the CPU, or else "". Valid as long as the executor. */
 WEFT_API const char *weft_executor_device_note(const weft_executor *executor);

@@ -65,7 +65,6 @@ typedef struct weft_meeting {
     weft_status status; /* of this process so far; weft_last_error() has a failure's message */
     /* Equal where the plans are, and from the second stage on their collective nodes' shapes. */
     uint64_t signature;
-    const weft_graph *graph;
     weft_executor *executor;
     weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
 } weft_meeting;

@@ -67,6 +67,10 @@ void weft_executor_free(weft_executor *executor) {
     wf_release(&allocator, executor);
 }
 
+const weft_graph *weft_executor_graph(const weft_executor *executor) {
+    return executor ? executor->graph : NULL;
+}
+
 weft_device weft_executor_device(const weft_executor *executor) {
     return executor ? executor->device->id : (weft_device){WEFT_DEVICE_CPU, 0};
 }

@@ -53,7 +53,6 @@ weft_status wf_meet(weft_plan *plan, weft_meeting_stage stage, weft_status own) 
                                   .signature =
                                       has_program ? hash_collectives(plan->structure, plan->current)
                                                   : plan->structure,
-                                  .graph = plan->executor->graph,
                                   .executor = plan->executor,
                                   .variables = plan->shared_variables};
     const weft_status status = plan->collective->meet(&meeting);

@@ -1,0 +1,64 @@
+# weft_distributed, a library of its own so that the core links neither MPI nor NCCL. Without MPI
+# it serves one rank, and programs that use it build and run unchanged.
+if(WEFT_MPI OR NOT (DEFINED WEFT_MPI OR CMAKE_CROSSCOMPILING))
+  find_package(MPI 3 QUIET COMPONENTS C)
+endif()
+set(has_mpi OFF)
+if(MPI_C_FOUND)
+  set(has_mpi ON)
+endif()
+option(WEFT_MPI "Let weft_distributed use several ranks; needs MPI 3" ${has_mpi})
+if(WEFT_MPI AND NOT has_mpi)
+  message(FATAL_ERROR "WEFT_MPI needs MPI 3 or later, such as Debian's libopenmpi-dev")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS src/dist/*.c)
+if(NOT WEFT_FILE_FORMATS)
+  list(FILTER sources EXCLUDE REGEX "/checkpoint\\.c$")
+endif()
+if(WEFT_MPI)
+  list(APPEND sources src/dist/transport/mpi.c)
+  set(weft_mpi MPI::MPI_C)
+else()
+  list(APPEND sources src/dist/transport/none.c)
+  set(weft_mpi "")
+endif()
+add_library(weft_distributed_objects OBJECT ${sources})
+target_link_libraries(weft_distributed_objects PRIVATE ${weft_mpi})
+set_source_files_properties(src/dist/moments.c PROPERTIES COMPILE_OPTIONS -O3) # plain loops
+
+# The shared core exports only its API, so this one has its own copy of some stateless code.
+add_library(weft_distributed SHARED $<TARGET_OBJECTS:weft_distributed_objects>
+            src/dist/shared/error.c src/base/memory.c src/base/options.c src/cpu/cores.c)
+target_link_libraries(weft_distributed PUBLIC weft PRIVATE ${weft_mpi} ${CMAKE_DL_LIBS})
+set_target_properties(weft_distributed PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME distributed
+  INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+add_library(weft::distributed ALIAS weft_distributed)
+foreach(target weft_distributed_objects weft_distributed)
+  target_include_directories(${target} PRIVATE include src)
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
+endforeach()
+
+install(TARGETS weft_distributed EXPORT weft)
+configure_file(cmake/weft-distributed.pc.in weft-distributed.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/weft-distributed.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# The NCCL module, which the library loads when a communicator first asks for GPUs.
+if(WEFT_MPI AND WEFT_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+endif()
+if(WEFT_MPI AND WEFT_CUDA AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  function(weft_add_nccl_module target)
+    add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/dist/transport/nccl.c)
+    weft_configure_cuda_module(${target})
+    target_include_directories(${target} SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    target_link_libraries(${target} PRIVATE ${ARGN})
+  endfunction()
+  weft_add_nccl_module(weft_nccl CUDA::cudart_static ${NCCL_LIBRARY})
+  target_link_options(weft_nccl PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(weft_nccl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS weft_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

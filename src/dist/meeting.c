@@ -1,0 +1,187 @@
+/* How ranks keep in step, and learn of each other's failures. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "dist/communicator.h"
+
+/* What a rank says. Each field is replaced by its largest over the ranks, so one beside its
+ * negative shows whether all agree. Ranks count down from the size, so that the lowest wins. */
+typedef struct ballot {
+    int64_t purpose, least_purpose;
+    int64_t signature, least_signature;
+    int64_t failed, leaving;
+} ballot;
+
+weft_status wf_note_transfer(weft_communicator *c, weft_status status) {
+    c->is_broken |= status != WEFT_OK;
+    return status;
+}
+
+static weft_status vote(weft_communicator *c, wf_purpose purpose, uint64_t signature,
+                        weft_status own, ballot *all) {
+    const int64_t said = (int64_t)(signature & INT64_MAX), self = c->size - c->rank;
+    const bool leaves = purpose == WF_TO_LEAVE;
+    int64_t numbers[] = {purpose, -(int64_t)purpose, said,
+                         -said,   own ? self : 0,    leaves ? self : 0};
+    WF_TRY(wf_note_transfer(c, c->transport->functions->largest(
+                                   c->transport, numbers, sizeof *all / sizeof *numbers, leaves)));
+    *all = (ballot){numbers[0], -numbers[1], numbers[2], -numbers[3], numbers[4], numbers[5]};
+    return WEFT_OK;
+}
+
+typedef struct failure {
+    weft_status status;
+    char message[WF_MESSAGE_BYTES];
+} failure;
+
+static weft_status pass_failure(weft_communicator *c, int rank, weft_status own, failure *first) {
+    *first = (failure){.status = own};
+    (void)snprintf(first->message, sizeof first->message, "%s", weft_last_error());
+    return wf_note_transfer(
+        c, c->transport->functions->broadcast(c->transport, first, sizeof *first, rank));
+}
+
+static const char *describe(int64_t purpose) {
+    static const char *const calls[] = {[WF_TO_JOIN] = "a plan's first run",
+                                        [WF_TO_START] = "a run",
+                                        [WF_TO_COMMIT] = "the end of a run",
+                                        [WF_TO_AGREE] = "weft_agree",
+                                        [WF_TO_SAVE] = "a save",
+                                        [WF_TO_LOAD] = "a load",
+                                        [WF_TO_SHARE] = "the sharing of variables"};
+    return calls[purpose];
+}
+
+static weft_status check_agreement(const weft_communicator *c, const ballot *all) {
+    if (all->leaving)
+        return wf_fail(WEFT_ERROR_STATE, "rank %d has left: it freed its communicator",
+                       c->size - (int)all->leaving);
+    if (all->purpose != all->least_purpose)
+        return wf_fail(WEFT_ERROR_STATE, "the ranks are out of step: one is at %s, another at %s",
+                       describe(all->least_purpose), describe(all->purpose));
+    if (all->signature == all->least_signature)
+        return WEFT_OK;
+    if (all->purpose == WF_TO_START)
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "the ranks run different plans, or give a collective different shapes");
+    return wf_fail(WEFT_ERROR_ARGUMENT, "the ranks have different %s",
+                   all->purpose == WF_TO_AGREE ? "options" : "graphs, modes or outputs");
+}
+
+weft_status wf_confer(weft_communicator *c, wf_purpose purpose, uint64_t signature,
+                      weft_status own) {
+    if (c->size == 1 || (c->is_broken && own))
+        return own;
+    if (c->is_broken)
+        return wf_fail(WEFT_ERROR_DEVICE, "the communicator has failed: end this process");
+    ballot all;
+    WF_TRY(vote(c, purpose, signature, own, &all));
+    if (!all.failed)
+        return check_agreement(c, &all);
+    const int rank = c->size - (int)all.failed;
+    failure first;
+    WF_TRY(pass_failure(c, rank, own, &first));
+    return own ? own : wf_fail(first.status, "rank %d: %s", rank, first.message);
+}
+
+void wf_leave(weft_communicator *c) {
+    ballot all = {0};
+    failure ignored;
+    while (c->size > 1 && !c->is_broken && all.least_purpose != WF_TO_LEAVE)
+        if (vote(c, WF_TO_LEAVE, 0, WEFT_OK, &all) == WEFT_OK && all.failed)
+            (void)pass_failure(c, c->size - (int)all.failed, WEFT_OK, &ignored);
+}
+
+weft_status wf_enter_collective(weft_communicator *c) {
+    if (!c)
+        return wf_fail_null("communicator");
+    if (atomic_exchange(&c->is_busy, true))
+        return wf_fail(WEFT_ERROR_BUSY, "the communicator is in use by another call or run");
+    return WEFT_OK;
+}
+
+weft_status wf_exit_collective(weft_communicator *c, weft_status status) {
+    c->is_busy = false;
+    return status;
+}
+
+weft_status weft_agree(weft_communicator *c, weft_status status) {
+    WF_TRY(wf_enter_collective(c));
+    return wf_exit_collective(c, wf_confer(c, WF_TO_AGREE, 0, status));
+}
+
+/* ---- Variables ---- */
+
+static size_t bytes_of(const weft_value *variable) {
+    return (size_t)weft_shape_count(weft_value_shape(variable)) *
+           weft_dtype_size(weft_value_dtype(variable));
+}
+
+/* The state counts runs, so ranks this far apart never draw the same numbers. */
+static void give_own_random_state(const weft_communicator *c, uint64_t *state) {
+    *state += (uint64_t)c->rank << 40;
+}
+
+/* `status` is this rank's so far, which a meeting passes on before anything is written. */
+static weft_status share_variable(weft_communicator *c, weft_executor *executor,
+                                  const weft_value *variable, void *buffer, weft_status *status) {
+    const weft_tensor tensor =
+        weft_tensor_view(buffer, weft_value_dtype(variable), weft_value_shape(variable), 0);
+    if (*status == WEFT_OK && c->rank == 0)
+        *status = weft_read_variable(executor, variable, tensor);
+    WF_TRY(wf_confer(c, WF_TO_SHARE, bytes_of(variable), *status));
+    WF_TRY(wf_note_transfer(
+        c, c->transport->functions->broadcast(c->transport, buffer, bytes_of(variable), 0)));
+    if (weft_value_role(variable) == WEFT_TRAINING_STATE && bytes_of(variable) == sizeof(int64_t) &&
+        strcmp(weft_value_name(variable), WF_RANDOM_STATE_NAME) == 0)
+        give_own_random_state(c, buffer);
+    if (c->rank > 0)
+        *status = weft_write_variable(executor, variable, tensor);
+    return WEFT_OK;
+}
+
+weft_status wf_share_variables(weft_communicator *c, weft_executor *executor,
+                               weft_values variables) {
+    size_t largest = 0;
+    for (size_t i = 0; i < variables.count; i++)
+        largest = bytes_of(variables.items[i]) > largest ? bytes_of(variables.items[i]) : largest;
+    void *buffer = wf_allocate(&c->allocator, largest);
+    weft_status own = buffer ? WEFT_OK : WEFT_ERROR_MEMORY, agreed = WEFT_OK;
+    for (size_t i = 0; agreed == WEFT_OK && i < variables.count; i++)
+        agreed = share_variable(c, executor, variables.items[i], buffer, &own);
+    wf_release(&c->allocator, buffer);
+    return agreed ? agreed : wf_confer(c, WF_TO_SHARE, 0, own);
+}
+
+/* ---- Runs ---- */
+
+static weft_status check_device(const weft_communicator *c, const weft_executor *executor) {
+    const weft_device device = weft_executor_device(executor);
+    if (device.kind != c->device.kind || device.index != c->device.index)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the executor is not on its communicator's device, %s",
+                       c->device_name);
+    return WEFT_OK;
+}
+
+static weft_status join(weft_communicator *c, const weft_meeting *meeting) {
+    WF_TRY(wf_confer(c, WF_TO_JOIN, meeting->signature, check_device(c, meeting->executor)));
+    const bool is_data_parallel =
+        weft_find_op(weft_executor_graph(meeting->executor), WF_BUCKET_OP_NAME);
+    return is_data_parallel ? wf_share_variables(c, meeting->executor, meeting->variables)
+                            : WEFT_OK;
+}
+
+weft_status wf_meet_ranks(const weft_meeting *meeting) {
+    weft_communicator *c = meeting->user_data;
+    if (meeting->stage == WEFT_MEET_TO_COMMIT) {
+        /* After a device fault the others may be stuck in NCCL, where no meeting reaches them. */
+        c->is_broken |= c->gpus && meeting->status == WEFT_ERROR_DEVICE;
+        return wf_exit_collective(c, wf_confer(c, WF_TO_COMMIT, 0, meeting->status));
+    }
+    WF_TRY(wf_enter_collective(c));
+    if (meeting->stage == WEFT_MEET_TO_JOIN)
+        return wf_exit_collective(c, join(c, meeting));
+    const weft_status status = wf_confer(c, WF_TO_START, meeting->signature, meeting->status);
+    return status ? wf_exit_collective(c, status) : WEFT_OK;
+}

@@ -1,0 +1,25 @@
+/* Collectives between GPUs. They are in a module, so that ranks on CPUs never load NCCL. */
+#ifndef WF_DIST_NCCL_MODULE_H
+#define WF_DIST_NCCL_MODULE_H
+
+#include <weft/tensor.h>
+
+#define WF_NCCL_SYMBOL "weft_nccl_module"
+
+enum { WF_NCCL_VERSION = 1, WF_NCCL_ID_BYTES = 128 };
+
+/* Each returns NULL, or the reason for its failure. The last three queue work on `stream`. */
+typedef struct wf_nccl_module {
+    int version;
+    const char *(*count_gpus)(int *count);
+    const char *(*make_id)(char id[WF_NCCL_ID_BYTES]);
+    const char *(*open)(void **nccl, int gpu, const char id[WF_NCCL_ID_BYTES], int rank, int size);
+    const char *(*close)(void *nccl, bool together);
+    const char *(*sum)(void *nccl, const weft_tensor *to, const void *from, size_t count,
+                       void *stream);
+    const char *(*broadcast)(void *nccl, void *to, const void *from, size_t bytes, int root,
+                             void *stream);
+    const char *(*gather)(void *nccl, void *to, const void *from, size_t bytes, void *stream);
+} wf_nccl_module;
+
+#endif

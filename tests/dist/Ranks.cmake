@@ -1,0 +1,51 @@
+# The tests of weft_distributed, labelled dist. Those in ranks/ run under MPI's launcher.
+if(NOT WEFT_FILE_FORMATS)
+  return()
+endif()
+add_library(dist_support STATIC dist/model.c $<TARGET_OBJECTS:weft_distributed_objects>)
+target_link_libraries(dist_support PUBLIC test_support ${weft_mpi})
+add_executable(test_dist dist/test_alone.c)
+target_link_libraries(test_dist PRIVATE dist_support)
+add_test(NAME dist/alone COMMAND test_dist)
+set_tests_properties(dist/alone PROPERTIES LABELS dist)
+if(NOT WEFT_MPI OR NOT MPIEXEC_EXECUTABLE)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS dist/ranks/*.c)
+list(FILTER sources EXCLUDE REGEX "/test_killed\\.c$")
+add_executable(test_ranks ${sources})
+add_executable(test_killed_rank dist/ranks/test_killed.c dist/ranks/ranks.c)
+target_link_libraries(test_ranks PRIVATE dist_support)
+target_link_libraries(test_killed_rank PRIVATE dist_support)
+
+# Open MPI is told to stay on this machine, and that there may be more ranks than CPUs. It never
+# frees all of its memory.
+set(rank_environment CK_FORK=no ASAN_OPTIONS=detect_leaks=0 MPIEXEC_TIMEOUT=200
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1
+    OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated OMPI_MCA_mpi_yield_when_idle=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none)
+set(launcher ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
+foreach(ranks 2 3)
+  add_test(NAME dist/${ranks}_ranks COMMAND ${launcher} ${ranks} $<TARGET_FILE:test_ranks>)
+endforeach()
+add_test(NAME dist/killed_rank COMMAND ${CMAKE_CURRENT_LIST_DIR}/check_killed_rank
+         $<TARGET_FILE:test_killed_rank> ${launcher})
+set_tests_properties(dist/2_ranks dist/3_ranks dist/killed_rank PROPERTIES LABELS dist TIMEOUT 240
+                     PROCESSORS 2 ENVIRONMENT "${rank_environment}")
+
+# The same tests on two simulated GPUs, with the module built against a stand-in for NCCL.
+if(TARGET weft_cuda_sim AND TARGET weft_nccl)
+  weft_add_nccl_module(weft_nccl_sim cuda_sim MPI::MPI_C)
+  target_sources(weft_nccl_sim PRIVATE cuda_sim/nccl/nccl.cpp)
+  target_compile_definitions(weft_nccl_sim PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  foreach(seed ${WEFT_SIM_SEEDS})
+    add_test(NAME cuda/dist/${seed} COMMAND ${launcher} 2 $<TARGET_FILE:test_ranks>)
+    set(environment ${rank_environment} WEFT_TEST_DEVICE=cuda:0 WEFT_SIM_SEED=${seed}
+        WEFT_CUDA_MODULE=$<TARGET_FILE:weft_cuda_sim> WEFT_NCCL_MODULE=$<TARGET_FILE:weft_nccl_sim>)
+    set_tests_properties(cuda/dist/${seed} PROPERTIES LABELS cuda-sim TIMEOUT 240 PROCESSORS 2
+                                                      ENVIRONMENT "${environment}")
+  endforeach()
+endif()
