@@ -10,29 +10,52 @@
 
 enum { MOST_ELEMENTS = 1 << 16 };
 
+/* Laid out by the value's strides, which a bound input has from the caller. */
 static weft_status give_memory(weft_value *value) {
-    if (wf_count(wf_shape_of(value)) > MOST_ELEMENTS)
+    weft_tensor *tensor = &value->tensor;
+    int64_t first = 0, span = 1;
+    for (int64_t axis = 0; axis < tensor->shape.rank && wf_count(&tensor->shape) > 0; axis++) {
+        const int64_t reach = (tensor->shape.dims[axis] - 1) * tensor->strides[axis];
+        first += wf_max(-reach, 0);
+        span += wf_max(-reach, reach);
+    }
+    if (span > MOST_ELEMENTS)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "a shape depends on %s, which has more than %d elements",
+                       "a shape depends on %s, which spans more than %d elements",
                        wf_node_label(value->node).text, MOST_ELEMENTS);
-    value->tensor.data =
-        wf_region_allocate(&value->node->graph->region, (size_t)wf_tensor_bytes(&value->tensor), 1);
-    return value->tensor.data ? WEFT_OK : WEFT_ERROR_MEMORY;
+    void *memory = wf_region_allocate(&value->node->graph->region, (size_t)span,
+                                      weft_dtype_size(tensor->dtype));
+    tensor->data = memory ? wf_element(memory, tensor->dtype, first) : NULL;
+    return memory ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
 static weft_status read_feed(weft_plan *plan, weft_value *input) {
     wf_port *port = plan->port_by_value[input->node->leaf->origin->id];
     if (!port->has_data)
         return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", input->name);
-    if (!wf_is_dense(&port->tensor) || wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS)
+    if (wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "a shape depends on the elements of input %s, so it must be dense and have "
-                       "at most %d",
+                       "a shape depends on the elements of input %s, so it may have at most %d",
                        input->name, WF_MOST_KEY_ELEMENTS);
     WF_TRY(give_memory(input));
     port->decides_shapes = true;
     WF_TRY(wf_read_key_elements(plan, port));
     wf_copy_elements(&input->tensor, &port->key_elements);
+    return WEFT_OK;
+}
+
+static weft_status copy_one_by_one(wf_device *device, const weft_tensor *to,
+                                   const weft_tensor *from) {
+    for (int64_t i = 0; i < wf_count(&from->shape); i++) {
+        int64_t offset = 0;
+        for (int64_t axis = from->shape.rank - 1, rest = i; axis >= 0; axis--) {
+            offset += rest % from->shape.dims[axis] * from->strides[axis];
+            rest /= from->shape.dims[axis];
+        }
+        const weft_tensor element =
+            weft_tensor_view(wf_element(to->data, to->dtype, i), to->dtype, WEFT_SCALAR_SHAPE, 0);
+        WF_TRY(wf_copy_out(device, &element, wf_element(from->data, from->dtype, offset)));
+    }
     return WEFT_OK;
 }
 
@@ -42,15 +65,15 @@ weft_status wf_read_key_elements(weft_plan *plan, wf_port *port) {
         memory = wf_region_allocate(&plan->region, WF_MOST_KEY_ELEMENTS, sizeof(int64_t));
     if (!memory)
         return WEFT_ERROR_MEMORY;
-    const bool readable = port->has_data && wf_is_dense(&port->tensor) &&
-                          wf_count(&port->tensor.shape) <= WF_MOST_KEY_ELEMENTS;
+    const bool readable = port->has_data && wf_count(&port->tensor.shape) <= WF_MOST_KEY_ELEMENTS;
     port->key_elements = weft_tensor_view(memory, port->tensor.dtype,
                                           readable ? port->tensor.shape : WEFT_SHAPE(0, 0), 0);
     if (!readable)
         return WEFT_OK; /* it then fits no program, and compiling says why */
     wf_device *device = plan->executor->device;
     WF_TRY(device->functions->finish(plan->queue, &(wf_fault){0})); /* an upload may be under way */
-    return wf_copy_out(device, &port->key_elements, port->tensor.data);
+    return wf_is_dense(&port->tensor) ? wf_copy_out(device, &port->key_elements, port->tensor.data)
+                                      : copy_one_by_one(device, &port->key_elements, &port->tensor);
 }
 
 static weft_status compute_on_host(const weft_plan *plan, const wf_node *node) {
