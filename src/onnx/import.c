@@ -98,7 +98,7 @@ static weft_status translate(wf_onnx_node *node) {
     weft_value *result = op->build    ? op->build(node)
                          : op->binary ? op->binary(graph, node->in[0], node->in[1])
                                       : op->unary(graph, node->in[0]);
-    node->out[0] = wf_onnx_recognize(node->importer, result);
+    node->out[0] = wf_onnx_recognise(node->importer, result);
     for (size_t i = 0; i < node->out_count; i++)
         if (wf_onnx_wants(node, i))
             node->out[i] = wf_onnx_settle(node->importer, node->out[i]);

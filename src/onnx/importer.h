@@ -39,6 +39,7 @@ typedef struct wf_onnx_importer {
     wf_region region;        /* all that lasts as long as the import, the parsed file included */
     const char *data_folder; /* or NULL */
     const WfOnnx__Graph *model;
+    const char *producer;
     int64_t opset;
     wf_name_map symbols;
     WF_LIST(wf_onnx_symbol *) outputs;
@@ -91,7 +92,7 @@ weft_status wf_onnx_read_tensor(const wf_onnx_importer *importer, const WfOnnx__
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                                       const WfOnnx__Tensor *stored);
 
-/* recognize.c: a fused op, if `value` ends one that is written out in primitives; else `value`. */
-weft_value *wf_onnx_recognize(wf_onnx_importer *importer, weft_value *value);
+/* recognise.c: a fused op, if `value` ends one that is written out in primitives; else `value`. */
+weft_value *wf_onnx_recognise(wf_onnx_importer *importer, weft_value *value);
 
 #endif

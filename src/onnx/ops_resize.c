@@ -1,6 +1,7 @@
 /* Resize, one axis at a time. The usual forms are Weft's own op. The others select through tables
  * that are computed in f64 from the lengths, and so fold to constants in a plan. */
 #include <math.h>
+#include <string.h>
 
 #include "onnx/ops.h"
 
@@ -150,6 +151,9 @@ static weft_value *resize_by_scale(const resizing *r, weft_value *x, int64_t axi
     extent e = {.length = real_length(r->node, x, axis), .scale = weft_cast(g, scale, WEFT_F64)};
     e.target = weft_mul(g, e.length, e.scale);
     e.result = weft_floor(g, weft_add_scalar(g, e.target, rounding_offset));
+    /* ONNX places the corners by the fractional length, but PyTorch means the whole one. */
+    if (strcmp(r->node->importer->producer, "pytorch") == 0)
+        e.target = e.result;
     return resample(r, x, axis, &e);
 }
 

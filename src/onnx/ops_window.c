@@ -5,6 +5,7 @@
 #include <weft/pooling.h>
 
 #include "onnx/ops.h"
+#include "ops/indexing_support.h"
 
 enum { MOST_AMOUNT = 1 << 24 }; /* so that products of a few cannot overflow */
 
@@ -31,9 +32,9 @@ static void read_list(const wf_onnx_node *node, const char *name, int64_t count,
 }
 
 /* False after a failure. */
-static bool read_window(const wf_onnx_node *node, int64_t most_axes, window *w) {
+static bool read_window(const wf_onnx_node *node, window *w) {
     *w = (window){.axes = rank_of(node->in[0]) - 2};
-    if (w->axes < 1 || w->axes > most_axes)
+    if (w->axes < 1 || w->axes > WEFT_MAX_SPATIAL_AXES)
         return wf_onnx_refuse(node, "%s over %" PRId64 " axes", node->op->name, w->axes);
     read_list(node, "kernel_shape", w->axes, 0, w->kernel);
     read_list(node, "strides", w->axes, 1, w->stride);
@@ -45,11 +46,28 @@ static bool read_window(const wf_onnx_node *node, int64_t most_axes, window *w) 
     return !node->graph->status;
 }
 
+/* weft_unflatten() by a vector of lengths. */
+static weft_value *unflatten_by(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                                weft_value *lengths) {
+    weft_graph *g = node->graph;
+    weft_value *own = wf_dimensions(g, x), *before = weft_slice(g, own, 0, 0, axis, 1);
+    weft_value *after = weft_slice(g, own, 0, axis + 1, WEFT_END, 1);
+    return wf_onnx_reshape(node, x, weft_concat(g, WEFT_VALUES(before, lengths, after), 0),
+                           WF_SHAPE_RESHAPE);
+}
+
+/* Parts an axis of x again into the two that `like` has there. */
+static weft_value *part_like(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                             weft_value *like) {
+    weft_graph *g = node->graph;
+    return unflatten_by(node, x, axis, weft_slice(g, wf_dimensions(g, like), 0, axis, axis + 2, 1));
+}
+
 /* ---- Convolution ---- */
 
 static bool read_conv(const wf_onnx_node *node, window *w, weft_conv_options *options) {
     *options = (weft_conv_options)WEFT_CONV_DEFAULTS;
-    if (!read_window(node, 2, w))
+    if (!read_window(node, w))
         return false;
     options->groups = wf_onnx_int(node, "group", 1);
     options->padding_rule = w->rule;
@@ -65,11 +83,83 @@ static bool read_conv(const wf_onnx_node *node, window *w, weft_conv_options *op
     return true;
 }
 
+/* Over three axes, the depth joins the batch and the kernel's depth joins the channels, which
+ * leaves a convolution of planes. */
+
+static weft_conv_options without_depth(const weft_conv_options *options) {
+    weft_conv_options planar = *options;
+    int64_t *const lists[] = {planar.stride, planar.padding, planar.padding_end, planar.dilation,
+                              planar.output_padding};
+    for (size_t i = 0; i < WF_LENGTH(lists); i++)
+        memmove(lists[i], lists[i] + 1, 2 * sizeof(int64_t));
+    return planar;
+}
+
+/* [count, kernel]: the depth that each tap of each of `count` windows lies at. */
+static weft_value *tap_depths(const wf_onnx_node *node, const weft_conv_options *options,
+                              weft_value *count) {
+    weft_graph *g = node->graph;
+    weft_value *windows = wf_onnx_range(node, wf_onnx_integer(g, 0), count, wf_onnx_integer(g, 1));
+    weft_value *taps = weft_positions(g, node->in[1], 2, WEFT_I64);
+    return weft_add(g,
+                    weft_unsqueeze(g, weft_mul_scalar(g, windows, (double)options->stride[0]), 1),
+                    weft_mul_scalar(g, taps, (double)options->dilation[0]));
+}
+
+/* From a window's first tap to its last. */
+static weft_value *kernel_reach(const wf_onnx_node *node, const weft_conv_options *options) {
+    weft_graph *g = node->graph;
+    return weft_mul_scalar(g, weft_add_scalar(g, wf_onnx_length(node, node->in[1], 2), -1),
+                           (double)options->dilation[0]);
+}
+
+static weft_value *conv_volume(const wf_onnx_node *node, const weft_conv_options *options) {
+    weft_graph *g = node->graph;
+    const weft_conv_options planar = without_depth(options);
+    if (options->padding_rule != WEFT_PADDING_EXPLICIT)
+        return wf_onnx_refuse(node, "auto_pad=SAME over 3 axes");
+    weft_value *x = weft_pad(g, node->in[0], WEFT_INTS(options->padding[0], 0, 0),
+                             WEFT_INTS(options->padding_end[0], 0, 0), NULL);
+    weft_value *starts = weft_sub(g, wf_onnx_length(node, x, 2), kernel_reach(node, options));
+    weft_value *count = weft_div(g, weft_add_scalar(g, starts, (double)options->stride[0] - 1),
+                                 wf_onnx_integer(g, options->stride[0]));
+    x = weft_transpose(g, weft_index_select(g, x, 2, tap_depths(node, options, count)), 1, 2);
+    weft_value *planes = weft_conv(g, weft_flatten(g, weft_flatten(g, x, 2, 3), 0, 1),
+                                   weft_flatten(g, node->in[1], 1, 2), node->in[2], &planar);
+    return weft_transpose(g, part_like(node, planes, 0, x), 1, 2);
+}
+
+static weft_value *conv_transpose_volume(const wf_onnx_node *node,
+                                         const weft_conv_options *options) {
+    weft_graph *g = node->graph;
+    const weft_conv_options planar = without_depth(options);
+    weft_value *x = weft_transpose(g, node->in[0], 1, 2), *count = wf_onnx_length(node, x, 1);
+    weft_value *planes = weft_conv_transpose(g, weft_flatten(g, x, 0, 1),
+                                             weft_flatten(g, node->in[1], 1, 2), NULL, &planar);
+    weft_value *kernel = wf_onnx_length(node, node->in[1], 2);
+    planes = unflatten_by(node, part_like(node, planes, 0, x), 2,
+                          weft_stack(g, WEFT_VALUES(wf_onnx_integer(g, -1), kernel), 0));
+    planes = weft_transpose(g, planes, 1, 2); /* [batch, channels, count, kernel, height, width] */
+    weft_value *last =
+        weft_mul_scalar(g, weft_add_scalar(g, count, -1), (double)options->stride[0]);
+    weft_value *depth = weft_add_scalar(g, weft_add(g, last, kernel_reach(node, options)),
+                                        (double)options->output_padding[0] + 1);
+    weft_value *one = wf_onnx_integer(g, 1);
+    weft_value *y = weft_zeros_like(g, weft_slice(g, weft_select(g, planes, 3, 0), 2, 0, 1, 1));
+    y = wf_onnx_expand(node, y, weft_stack(g, WEFT_VALUES(depth, one, one), 0));
+    y = weft_index_add(g, y, 2, tap_depths(node, options, count), planes);
+    y = weft_pad(g, y, WEFT_INTS(-options->padding[0], 0, 0),
+                 WEFT_INTS(-options->padding_end[0], 0, 0), NULL);
+    return node->in[2] ? weft_add(g, y, wf_lay_along(g, node->in[2], 1, 5)) : y;
+}
+
 static weft_value *conv(wf_onnx_node *node) {
     window w;
     weft_conv_options options;
     if (!read_conv(node, &w, &options))
         return NULL;
+    if (w.axes == 3)
+        return conv_volume(node, &options);
     return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &options);
 }
 
@@ -103,6 +193,8 @@ static weft_value *conv_transpose(wf_onnx_node *node) {
     for (int64_t i = 0; i < w.axes; i++)
         if (lengths[i] || w.rule != WEFT_PADDING_EXPLICIT)
             pad_to_length(node, &w, i, lengths[i], &options);
+    if (w.axes == 3)
+        return conv_transpose_volume(node, &options);
     return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &options);
 }
 
@@ -129,26 +221,12 @@ static weft_value *pool_axes(const wf_onnx_node *node, pool_builder *build, weft
     return build(node->graph, x, kernel, &options);
 }
 
-/* Parts an axis of x again into the two that `like` has there. */
-static weft_value *part_like(const wf_onnx_node *node, weft_value *x, int64_t axis,
-                             weft_value *like) {
-    weft_graph *g = node->graph;
-    weft_value *own = wf_dimensions(g, x);
-    weft_value *lengths =
-        weft_concat(g,
-                    WEFT_VALUES(weft_slice(g, own, 0, 0, axis, 1),
-                                weft_slice(g, wf_dimensions(g, like), 0, axis, axis + 2, 1),
-                                weft_slice(g, own, 0, axis + 1, WEFT_END, 1)),
-                    0);
-    return wf_onnx_reshape(node, x, lengths, WF_SHAPE_RESHAPE);
-}
-
 /* Maxima and means separate by axis, so a volume is pooled plane by plane and then in depth. */
 static weft_value *pool(const wf_onnx_node *node, pool_builder *build, weft_value *x,
                         bool counts_padding) {
     weft_graph *g = node->graph;
     window w;
-    if (!read_window(node, 3, &w))
+    if (!read_window(node, &w))
         return NULL;
     if (w.axes < 3)
         return pool_axes(node, build, x, &w, 0, w.axes, counts_padding);

@@ -64,6 +64,7 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
         return wf_fail(WEFT_ERROR_FORMAT, "it has no %s, so it is truncated or not an ONNX model",
                        model->graph ? "opset" : "graph");
     importer->model = model->graph;
+    importer->producer = model->producer;
     for (size_t i = 0; i < model->n_opsets; i++)
         if (wf_onnx_is_standard(model->opsets[i]->domain))
             importer->opset = model->opsets[i]->version;

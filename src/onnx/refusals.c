@@ -55,8 +55,7 @@ static void check_attribute(refusals *list, const wf_onnx_op *op, const WfOnnx__
         check_type(list, given->tensor->type);
     else if (strcmp(given->name, "to") == 0)
         check_type(list, given->integer);
-    else if (strcmp(given->name, "kernel_shape") == 0 &&
-             given->n_integers > (strstr(op->name, "Pool") ? 3 : 2))
+    else if (strcmp(given->name, "kernel_shape") == 0 && given->n_integers > 3)
         refuse(list, "%s over %zu axes", op->name, given->n_integers);
 }
 

@@ -1,32 +1,36 @@
 """Runs the node tests that come with the onnx package.
 
-Usage: python tests/peers/onnx_nodes.py BUILD/libweft.so [--verbose] [PATTERN]
+Usage: python tests/peers/onnx_nodes.py BUILD/libweft.so [--inputs FORM] [--verbose] [PATTERN]
 
 Each test must pass, or be refused at import as unsupported. Those of normalisation, softmax and
-the losses must pass, and so must 1,100 in all.
+the losses must pass, and so must 1,100 in all. The tests feed every input, in a fixed shape.
+`--inputs stored` turns the inputs into initializers, and `--inputs dynamic` hides the dimensions of
+those that are floats, since each takes other paths through the importer.
 """
 
 import argparse
 import ctypes as c
 import re
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from onnx_driver import INFER, UNSUPPORTED, Array, Model, WeftError, load
+
 import onnx
 from onnx import numpy_helper
-from onnx_driver import INFER, UNSUPPORTED, Array, Model, WeftError, load
 
 FEWEST_PASSES = 1100
 REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn")
-# ONNX's own tolerance is about one unit in the last place of f16, and below that of bf16. Its
-# expected values round after each step, where Weft rounds once.
-RELATIVE = {"float16": 2e-3, "bfloat16": 1.6e-2}
+RELATIVE, ABSOLUTE = 1e-3, 1e-7  # ONNX's own tolerances
 
 
 def read(folder: Path, kind: str, count: int) -> list[Array]:
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+    return [
+        numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)
+    ]
 
 
 def compare(actual: Array, expected: Array) -> None:
@@ -35,25 +39,41 @@ def compare(actual: Array, expected: Array) -> None:
     if "float" not in expected.dtype.name:
         np.testing.assert_array_equal(actual, expected)
         return
-    relative = RELATIVE.get(expected.dtype.name, 1e-3)
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), relative, 1e-7)
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), RELATIVE, ABSOLUTE)
 
 
-def run(library: c.CDLL, folder: Path) -> tuple[str, str]:
+def reform(folder: Path, form: str, scratch: Path) -> Path:
+    """The model's path, with its inputs in that form."""
+    model = onnx.load(folder / "model.onnx")
+    tensors = [each.type.HasField("tensor_type") for each in model.graph.input]
+    if form == "fed" or not all(tensors):
+        return folder / "model.onnx"
+    for i, each in enumerate(model.graph.input):
+        stored = onnx.load_tensor(folder / f"test_data_set_0/input_{i}.pb")
+        stored.name = each.name
+        if form == "stored":
+            model.graph.initializer.append(stored)
+        elif stored.data_type == onnx.TensorProto.FLOAT and len(stored.dims) > 1:
+            for axis, dimension in enumerate(each.type.tensor_type.shape.dim):
+                dimension.dim_param = f"{each.name}_{axis}"
+    onnx.save(model, scratch / "model.onnx")
+    return scratch / "model.onnx"
+
+
+def run(library: c.CDLL, path: Path, data: Path) -> tuple[str, str]:
     """The outcome, and the reason for it."""
     try:
-        model = Model(library, str(folder / "model.onnx"))
+        model = Model(library, str(path))
     except WeftError as error:
         reason = str(error).partition("model.onnx: ")[2]
         return "refused" if error.status == UNSUPPORTED else "FAILED", reason
     try:
         with model:
-            for data in sorted(folder.glob("test_data_set_*")):
-                given = read(data, "input", len(model.inputs))
-                feeds = dict(zip(map(model.name, model.inputs), given, strict=True))
-                results = model.run(INFER, model.outputs, feeds)
-                for pair in zip(results, read(data, "output", len(results)), strict=True):
-                    compare(*pair)
+            given = read(data, "input", len(model.inputs))
+            feeds = dict(zip(map(model.name, model.inputs), given, strict=True))
+            results = model.run(INFER, model.outputs, feeds)
+            for pair in zip(results, read(data, "output", len(results)), strict=True):
+                compare(*pair)
     except (WeftError, AssertionError) as error:
         return "FAILED", " ".join(str(error).split())[:400]
     return "passed", ""
@@ -63,6 +83,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library")
     parser.add_argument("pattern", nargs="?", default="", help="run only the tests that match")
+    parser.add_argument("--inputs", choices=("fed", "stored", "dynamic"), default="fed")
     parser.add_argument("--verbose", action="store_true", help="list the refusals too")
     arguments = parser.parse_intermixed_args()
     library = load(arguments.library)
@@ -70,7 +91,9 @@ def main() -> int:
     for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         if not re.search(arguments.pattern, folder.name):
             continue
-        outcome, reason = run(library, folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            path = reform(folder, arguments.inputs, Path(scratch))
+            outcome, reason = run(library, path, folder / "test_data_set_0")
         if outcome == "refused" and REQUIRED.search(folder.name):
             outcome = "FAILED"
         counts[outcome] += 1

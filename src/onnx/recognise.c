@@ -1,5 +1,6 @@
 /* Exporters write norms, activations and attention out in primitives. Putting the fused op in their
- * place before gradients are built gives training the fused backward too.
+ * place before gradients are built gives training the fused backward too. A plan's own
+ * recognition, ops/recognition.c, comes too late for that, and relies on shapes being bound.
  *
  * Each pattern is matched backwards from the value that was just built. The primitives stay in the
  * graph, where they cost nothing unless something else reads them. */
@@ -321,7 +322,7 @@ static weft_value *attention(wf_onnx_importer *importer, weft_value *value) {
     return weft_attention(importer->graph, q, k, v, mask, &options);
 }
 
-weft_value *wf_onnx_recognize(wf_onnx_importer *importer, weft_value *value) {
+weft_value *wf_onnx_recognise(wf_onnx_importer *importer, weft_value *value) {
     static weft_value *(*const patterns[])(wf_onnx_importer *, weft_value *) = {
         activation, norm_of_rows, group_norm, affine_norm, attention};
     /* One that has a name was an earlier node's result, and has been looked at. */

@@ -1,0 +1,214 @@
+#include "onnx/model_file.h"
+
+#include <stdio.h>
+
+static void put_bytes(message *m, const void *bytes, size_t size) {
+    if (size > sizeof m->bytes - m->size)
+        ck_abort_msg("the model is too large");
+    if (size)
+        memcpy(m->bytes + m->size, bytes, size);
+    m->size += size;
+}
+
+static void put_varint(message *m, uint64_t number) {
+    do {
+        put_bytes(m, &(uint8_t){(number & 0x7f) | (number > 0x7f ? 0x80 : 0)}, 1);
+        number >>= 7;
+    } while (number);
+}
+
+static void put_integer(message *m, unsigned field, int64_t number) {
+    put_varint(m, field << 3);
+    put_varint(m, (uint64_t)number);
+}
+
+static void put_blob(message *m, unsigned field, const void *bytes, size_t size) {
+    put_varint(m, field << 3 | 2);
+    put_varint(m, size);
+    put_bytes(m, bytes, size);
+}
+
+static void put_text(message *m, unsigned field, const char *text) {
+    put_blob(m, field, text, strlen(text));
+}
+
+static void put_message(message *m, unsigned field, const message *inner) {
+    put_blob(m, field, inner->bytes, inner->size);
+}
+
+static void put_property(message *m, unsigned field, const char *key, const char *value) {
+    message property = {0};
+    put_text(&property, 1, key);
+    put_text(&property, 2, value);
+    put_message(m, field, &property);
+}
+
+/* WEFT_NO_DTYPE stands for int8, which Weft lacks. */
+static int type_of(weft_dtype dtype) {
+    return (const int[]){3, 1, 11, 10, 16, 6, 7, 2, 9}[dtype];
+}
+
+model_file *new_file(int opset) {
+    model_file *file = test_allocate(1, sizeof *file);
+    file->opset = opset;
+    return file;
+}
+
+const message *file_bytes(const model_file *file) {
+    message *model = test_allocate(1, sizeof *model), opset = {0};
+    put_integer(model, 1, 10);
+    put_message(model, 7, &file->graph);
+    put_integer(&opset, 2, file->opset);
+    put_message(model, 8, &opset);
+    return model;
+}
+
+void add_input(model_file *file, const char *name, weft_dtype dtype, weft_shape shape) {
+    message dims = {0}, tensor = {0}, type = {0}, input = {0};
+    for (int64_t axis = 0; axis < shape.rank; axis++) {
+        message dimension = {0};
+        if (shape.dims[axis] == WEFT_ANY)
+            put_text(&dimension, 2, "batch");
+        else
+            put_integer(&dimension, 1, shape.dims[axis]);
+        put_message(&dims, 1, &dimension);
+    }
+    put_integer(&tensor, 1, type_of(dtype));
+    put_message(&tensor, 2, &dims);
+    put_message(&type, 1, &tensor);
+    put_text(&input, 1, name);
+    put_message(&input, 2, &type);
+    put_message(&file->graph, 11, &input);
+}
+
+void add_output(model_file *file, const char *name) {
+    message output = {0};
+    put_text(&output, 1, name);
+    put_message(&file->graph, 12, &output);
+}
+
+static message tensor_header(const char *name, weft_dtype dtype, weft_shape shape) {
+    message stored = {0};
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        put_integer(&stored, 1, shape.dims[axis]);
+    put_integer(&stored, 2, type_of(dtype));
+    put_text(&stored, 8, name);
+    return stored;
+}
+
+void add_initializer(model_file *file, const char *name, weft_tensor tensor) {
+    message stored = tensor_header(name, tensor.dtype, tensor.shape);
+    put_blob(&stored, 9, tensor.data,
+             (size_t)weft_shape_count(tensor.shape) * weft_dtype_size(tensor.dtype));
+    put_message(&file->graph, 5, &stored);
+}
+
+void add_misshapen(model_file *file, const char *name, weft_shape shape, size_t bytes) {
+    message stored = tensor_header(name, WEFT_F32, shape);
+    put_blob(&stored, 9, test_allocate(bytes, 1), bytes);
+    put_message(&file->graph, 5, &stored);
+}
+
+void add_external(model_file *file, const char *name, weft_shape shape, const char *location,
+                  const char *offset) {
+    message stored = tensor_header(name, WEFT_F32, shape);
+    put_property(&stored, 13, "location", location);
+    put_property(&stored, 13, "offset", offset);
+    put_integer(&stored, 14, 1);
+    put_message(&file->graph, 5, &stored);
+}
+
+void add_property(model_file *file, const char *key, const char *value) {
+    put_property(&file->graph, 16, key, value);
+}
+
+static bool is_literal(const char *word) {
+    return strchr("[0123456789", word[0]) || (word[0] == '-' && word[1]);
+}
+
+static weft_tensor read_literal(const char *word) {
+    double numbers[16];
+    size_t count = 0;
+    char *at = (char *)word + (word[0] == '[');
+    for (; *at && *at != ']'; at += *at == ',')
+        numbers[count++] = strtod(at, &at);
+    return test_tensor(strchr(word, '.') ? WEFT_F32 : WEFT_I64,
+                       word[0] == '[' ? WEFT_SHAPE((int64_t)count) : WEFT_SCALAR_SHAPE, numbers,
+                       count);
+}
+
+static void put_attribute(message *node, const char *name, const char *value) {
+    enum { REAL = 1, INTEGER = 2, TEXT = 3, INTEGERS = 7 };
+    const int kind = !is_literal(value) ? TEXT
+                     : value[0] == '['  ? INTEGERS
+                                        : (strchr(value, '.') ? REAL : INTEGER);
+    message attribute = {0};
+    put_text(&attribute, 1, name);
+    put_integer(&attribute, 20, kind);
+    if (kind == TEXT) {
+        put_text(&attribute, 4, value);
+    } else if (kind == REAL) {
+        put_varint(&attribute, 2 << 3 | 5);
+        put_bytes(&attribute, read_literal(value).data, sizeof(float));
+    } else {
+        const weft_tensor numbers = read_literal(value);
+        for (int64_t i = 0; i < weft_shape_count(numbers.shape); i++)
+            put_integer(&attribute, kind == INTEGER ? 3 : 8, (int64_t)test_at(numbers, i));
+    }
+    put_message(node, 5, &attribute);
+}
+
+static void put_input(model_file *file, message *node, const char *word) {
+    char name[32];
+    if (is_literal(word)) {
+        (void)snprintf(name, sizeof name, "val_%zu", file->graph.size);
+        add_initializer(file, name, read_literal(word));
+        word = name;
+    }
+    put_text(node, 1, strcmp(word, "-") == 0 ? "" : word);
+}
+
+static void add_node(model_file *file, char *line) {
+    message node = {0};
+    char *rest, *word = strtok_r(line, " ", &rest);
+    for (; strcmp(word, "=") != 0; word = strtok_r(NULL, " ", &rest))
+        put_text(&node, 2, word);
+    put_text(&node, 4, strtok_r(NULL, " ", &rest));
+    while ((word = strtok_r(NULL, " ", &rest))) {
+        char *equals = strchr(word, '=');
+        if (equals) {
+            *equals = 0;
+            put_attribute(&node, word, equals + 1);
+        } else {
+            put_input(file, &node, word);
+        }
+    }
+    put_message(&file->graph, 1, &node);
+}
+
+void add_nodes(model_file *file, const char *lines) {
+    const size_t size = strlen(lines) + 1;
+    char *rest, *copy = memcpy(test_allocate(size, 1), lines, size);
+    for (char *line = strtok_r(copy, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        add_node(file, line);
+}
+
+const weft_onnx_model *import_file(const model_file *file, const weft_onnx_options *options,
+                                   weft_graph **graph) {
+    const message *stored = file_bytes(file);
+    *graph = weft_graph_new();
+    const weft_onnx_model *model =
+        weft_onnx_import_from_memory(*graph, stored->bytes, stored->size, options);
+    ASSERT_BUILT(model);
+    return model;
+}
+
+void assert_refused(const model_file *file, weft_status status, const char *part) {
+    const message *stored = file_bytes(file);
+    weft_graph *graph = weft_graph_new();
+    const char *path = test_write_file("folder/model.onnx", stored->bytes, stored->size);
+    ck_assert_ptr_null(weft_onnx_import(graph, path, NULL));
+    ASSERT_FAILS(weft_graph_status(graph), status, part);
+    ASSERT_MESSAGE("model.onnx: ");
+    weft_graph_free(graph);
+}

@@ -1,0 +1,41 @@
+/* Writes small ONNX files, byte by byte, so that the tests share nothing with the importer. */
+#ifndef WF_TESTS_ONNX_MODEL_FILE_H
+#define WF_TESTS_ONNX_MODEL_FILE_H
+
+#include "support/fixtures.h"
+
+typedef struct message {
+    unsigned char bytes[6000];
+    size_t size;
+} message;
+
+typedef struct model_file {
+    int opset;
+    message graph;
+} model_file;
+
+/* These last until the test ends. */
+model_file *new_file(int opset);
+const message *file_bytes(const model_file *file);
+
+/* Each WEFT_ANY is named "batch". */
+void add_input(model_file *file, const char *name, weft_dtype dtype, weft_shape shape);
+void add_output(model_file *file, const char *name);
+void add_initializer(model_file *file, const char *name, weft_tensor tensor);
+void add_external(model_file *file, const char *name, weft_shape shape, const char *location,
+                  const char *offset);
+/* An f32 initializer whose elements take `bytes`, whatever its shape says. */
+void add_misshapen(model_file *file, const char *name, weft_shape shape, size_t bytes);
+void add_property(model_file *file, const char *key, const char *value);
+
+/* A node a line: "y = Gemm x w b transB=1 alpha=0.5". An attribute may also be [1,2] or a word, and
+ * the input - is absent. An input such as 2, 0.5 or [0,-1] becomes an initializer, of i64 or f32.
+ */
+void add_nodes(model_file *file, const char *lines);
+
+/* Into a new graph that the caller frees. It must succeed, or must fail with that message. */
+const weft_onnx_model *import_file(const model_file *file, const weft_onnx_options *options,
+                                   weft_graph **graph);
+void assert_refused(const model_file *file, weft_status status, const char *part);
+
+#endif

@@ -1,0 +1,188 @@
+/* What an imported model consists of, and training it. */
+#include "onnx/model_file.h"
+
+static model_file *classifier(void) {
+    model_file *file = new_file(17);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    add_initializer(file, "fc1.weight", TENSOR_OF(WEFT_F32, WEFT_SHAPE(3, 2), 1, 2, 3, 4, -5, -6));
+    add_initializer(file, "fc1.bias", TENSOR_OF(WEFT_F32, WEFT_SHAPE(3), 1, 0, 0));
+    add_initializer(file, "fc2.weight", TENSOR_OF(WEFT_F32, WEFT_SHAPE(3, 1), 1, 10, 100));
+    add_nodes(file, "sums = Gemm x fc1.weight fc1.bias transB=1\n"
+                    "hidden = Relu sums\n"
+                    "scores = MatMul hidden fc2.weight\n"
+                    "y = Mul 0.5 scores");
+    add_output(file, "y");
+    return file;
+}
+
+static weft_tensor ones(int64_t batch) {
+    return TENSOR_OF(WEFT_F32, WEFT_SHAPE(batch, 2), 1);
+}
+
+TEST(describes_and_runs_a_model) {
+    weft_graph *g;
+    const weft_onnx_model *model = import_file(classifier(), NULL, &g);
+    ck_assert(model->inputs.count == 1 && model->outputs.count == 1 && model->opset == 17);
+    ck_assert_str_eq(model->input_names[0], "x");
+    ck_assert_str_eq(model->output_names[0], "y");
+    ck_assert_str_eq(model->dimension_names[0], "batch");
+    ck_assert_str_eq(model->dimension_names[1], "");
+    ck_assert_ptr_eq(model->outputs.items[0], weft_find(g, "y"));
+    ck_assert_uint_eq(weft_graph_variables(g).count, 3);
+    for (int64_t batch = 1; batch <= 3; batch += 2) {
+        const test_feed *feeds = FEEDS({weft_find(g, "x"), ones(batch)});
+        ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "hidden"), feeds), 0, 4, 7, 0);
+        ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), feeds), 0, 37);
+    }
+    weft_graph_free(g);
+}
+
+TEST(initializers_have_gradients) {
+    weft_graph *g;
+    const weft_onnx_model *model = import_file(classifier(), NULL, &g);
+    weft_value *gradient;
+    ASSERT_OK(weft_gradients(g, weft_sum(g, model->outputs.items[0], NULL),
+                             WEFT_VALUES(weft_find(g, "fc1.bias")), &gradient));
+    ASSERT_ELEMENTS(test_evaluate(g, gradient, FEEDS({weft_find(g, "x"), ones(2)})), 0, 1, 10, 0);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(leaves_the_head_out, 2) {
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.drop_head = _i;
+    options.outputs = _i ? NULL : (const char *[]){"hidden"};
+    options.output_count = !_i;
+    model_file *file = classifier();
+    add_nodes(file, "unused = NonZero y");
+    weft_graph *g;
+    const weft_onnx_model *model = import_file(file, &options, &g);
+    ck_assert_str_eq(model->output_names[0], "hidden");
+    ck_assert_ptr_null(weft_find(g, "fc2.weight"));
+    ASSERT_BUILT(weft_nn_linear(g, "fc2", model->outputs.items[0], 5, NULL));
+    weft_graph_free(g);
+}
+
+TEST(a_dropped_head_tells_the_width) {
+    model_file *file = new_file(17);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
+    add_initializer(file, "w", test_zeros(WEFT_F32, WEFT_SHAPE(3, 6)));
+    add_nodes(file, "features = Relu x\ny = Gemm features w transB=1");
+    add_output(file, "y");
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.drop_head = 1;
+    weft_graph *g;
+    ck_assert_int_eq(weft_value_shape(import_file(file, &options, &g)->outputs.items[0]).dims[1],
+                     6);
+    weft_graph_free(g);
+}
+
+TEST(models_share_a_graph_through_scopes_and_names) {
+    const message *file = file_bytes(classifier());
+    weft_graph *g = weft_graph_new();
+    weft_value *raw = weft_input(g, "raw", WEFT_F32, WEFT_SHAPE(1, 2));
+    for (int i = 0; i < 2; i++) {
+        weft_scope_begin(g, i ? "teacher" : "student");
+        weft_name(g, weft_mul_scalar(g, raw, i), "x");
+        ASSERT_BUILT(weft_onnx_import_from_memory(g, file->bytes, file->size, NULL));
+        weft_scope_end(g);
+    }
+    ck_assert(weft_graph_inputs(g).count == 1 && weft_graph_variables(g).count == 6);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "student.y"), FEEDS({raw, ones(1)})), 0, 0.5);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "teacher.y"), FEEDS({raw, ones(1)})), 0, 37);
+    weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 5));
+    ck_assert_ptr_null(weft_onnx_import_from_memory(g, file->bytes, file->size, NULL));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_SHAPE, "\"x\" is f32 [?, 2], but");
+    weft_graph_free(g);
+}
+
+TEST(only_weights_are_trained) {
+    model_file *file = new_file(17);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(2));
+    add_initializer(file, "temperature", TENSOR_OF(WEFT_F32, WEFT_SCALAR_SHAPE, 2));
+    add_initializer(file, "onnx::Add_7", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 0));
+    add_initializer(file, "mask", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 0, -INFINITY));
+    add_initializer(file, "limit", TENSOR_OF(WEFT_F32, WEFT_SCALAR_SHAPE, 6));
+    add_nodes(file, "a = Sum x temperature onnx::Add_7 mask 0.001\ny = Clip a - limit");
+    add_output(file, "y");
+    weft_graph *g;
+    import_file(file, NULL, &g);
+    ck_assert_uint_eq(weft_graph_variables(g).count, 2);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "temperature")), WEFT_PARAMETER);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "onnx::Add_7")), WEFT_PARAMETER);
+    weft_graph_free(g);
+
+    add_property(file, "pkg.torch.export.ExportedProgram.graph_signature",
+                 "p: PARAMETER target='mask'\nb: BUFFER target='onnx::Add_7' persistent=True");
+    import_file(file, NULL, &g);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "temperature")), WEFT_NOT_A_VARIABLE);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "onnx::Add_7")), WEFT_BUFFER);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "mask")), WEFT_PARAMETER);
+    weft_graph_free(g);
+}
+
+/* As exported before any training, with equal tensors stored once. */
+REPEATED_TEST(running_statistics_follow_the_mode, 2) {
+    model_file *file = new_file(15);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1));
+    add_initializer(file, "scale", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 1));
+    add_initializer(file, "bias", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 0));
+    add_nodes(file, "mean = Identity bias\nvariance = Identity scale\n"
+                    "y = BatchNormalization x scale bias mean variance momentum=0.75");
+    add_output(file, "y");
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.freeze_statistics = _i;
+    weft_graph *g;
+    const weft_onnx_model *model = import_file(file, &options, &g);
+    const weft_tensor x = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 1), 1, 3);
+    const test_feed *feeds = FEEDS({model->inputs.items[0], x});
+    ASSERT_CLOSE(test_evaluate_all(g, WEFT_INFER, model->outputs, feeds)[0], x, 1e-5);
+
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, model->outputs, NULL);
+    ASSERT_OK(test_run(plan, feeds));
+    ASSERT_ELEMENTS(test_fetch(plan, model->outputs.items[0]), 1e-5, _i ? 1 : -1, _i ? 3 : 1);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "mean")), WEFT_BUFFER);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "mean")), 1e-6, _i ? 0 : 0.5);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "bias")), 0, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(reads_external_data) {
+    model_file *file = new_file(17);
+    add_external(file, "w", WEFT_SHAPE(2), "data/weights", "4");
+    add_nodes(file, "y = Neg w");
+    add_output(file, "y");
+    const message *stored = file_bytes(file);
+    test_write_file("folder/data/weights", (float[]){1, 2, 3}, 3 * sizeof(float));
+    const char *path = test_write_file("folder/model.onnx", stored->bytes, stored->size);
+    weft_graph *g = weft_graph_new();
+    ASSERT_BUILT(weft_onnx_import(g, path, NULL));
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, -2, -3);
+    ck_assert_ptr_null(weft_onnx_import_from_memory(g, stored->bytes, stored->size, NULL));
+    ASSERT_MESSAGE("needs the option data_folder");
+    weft_graph_free(g);
+
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.data_folder = test_path("folder");
+    import_file(file, &options, &g);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, -2, -3);
+    weft_graph_free(g);
+}
+
+static weft_status import_with(const weft_allocator *allocator, void *path) {
+    weft_graph *g =
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+    const weft_status status = g && weft_onnx_import(g, path, NULL) ? WEFT_OK : weft_last_status();
+    weft_graph_free(g);
+    return status;
+}
+
+TEST(survives_any_allocation_failing) {
+    model_file *file = classifier();
+    add_nodes(file, "s = Shape y\nt = Concat s [1] axis=0\nz = Reshape y t");
+    add_output(file, "z");
+    const message *stored = file_bytes(file);
+    test_each_allocation_failing(import_with,
+                                 (void *)test_write_file("m.onnx", stored->bytes, stored->size));
+}

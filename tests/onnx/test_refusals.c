@@ -1,0 +1,123 @@
+/* Files that are unsupported, inconsistent or damaged. */
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/random.h"
+#include "onnx/model_file.h"
+
+static model_file *file_of(int opset, const char *nodes) {
+    model_file *file = new_file(opset);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3));
+    add_nodes(file, nodes);
+    add_output(file, "y");
+    return file;
+}
+
+TEST(lists_all_that_is_unsupported) {
+    model_file *file = file_of(17, "a = NonZero x\nb = Det a\nc = NonZero b\nd = Relu c odd=1\n"
+                                   "e = Cast d to=8\nf = ScatterND e e e reduction=max\n"
+                                   "g y = MaxPool f kernel_shape=[2]");
+    add_input(file, "bytes", WEFT_NO_DTYPE, WEFT_SHAPE(1));
+    assert_refused(file, WEFT_ERROR_UNSUPPORTED,
+                   "Weft does not support NonZero; Det; Relu with odd; the type string; ScatterND "
+                   "with reduction=max; output 1 of MaxPool; the type int8");
+}
+
+static const struct {
+    int opset;
+    weft_status status;
+    const char *nodes, *message;
+} bad_models[] = {
+    {99, WEFT_ERROR_UNSUPPORTED, "y = Relu x", "opset 99"},
+    {4, WEFT_ERROR_UNSUPPORTED, "y = Reshape x [-1]", "Reshape of opset 4"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = Squeeze x", "y (Squeeze): Weft does not support Squeeze"},
+    {17, WEFT_ERROR_FORMAT, "y = Relu z\nz = Relu y", "nothing before it defines its input \"z\""},
+    {17, WEFT_ERROR_FORMAT, "y = Relu x\ny = Relu x", "\"y\" is defined twice"},
+    {17, WEFT_ERROR_FORMAT, "z = Relu x", "nothing defines the output \"y\""},
+    {17, WEFT_ERROR_FORMAT, "y = Add x", "y (Add): its input 1 is missing"},
+    {17, WEFT_ERROR_FORMAT, "y = Relu x x", "takes at most 1"},
+    {17, WEFT_ERROR_FORMAT, "y = Softmax x axis=1.5", "axis has the wrong type"},
+    {17, WEFT_ERROR_FORMAT, "y = ReduceSum x [1,-1]", "axis 1 is repeated"},
+    {17, WEFT_ERROR_SHAPE, "y = MatMul x [1.0,2.0]", "MatMul: y (matmul): cannot multiply"},
+};
+
+REPEATED_TEST(names_the_cause, WF_LENGTH(bad_models)) {
+    assert_refused(file_of(bad_models[_i].opset, bad_models[_i].nodes), bad_models[_i].status,
+                   bad_models[_i].message);
+}
+
+TEST(an_initializer_needs_its_elements) {
+    model_file *file = file_of(17, "y = Add x w");
+    add_misshapen(file, "w", WEFT_SHAPE(1000000000, 3), 12);
+    assert_refused(file, WEFT_ERROR_FORMAT,
+                   "initializer \"w\": f32 [1000000000, 3] needs 12000000000 bytes, but it has 12");
+}
+
+static void refuse_external(const char *location, const char *offset, weft_status status,
+                            const char *part) {
+    model_file *file = file_of(17, "y = Add x w");
+    add_external(file, "w", WEFT_SHAPE(3), location, offset);
+    assert_refused(file, status, part);
+}
+
+TEST(external_data_stays_inside_the_folder) {
+    const float zeros[3] = {0};
+    const char *outside = test_write_file("folder2/weights", zeros, sizeof zeros);
+    test_write_file("folder/weights", zeros, sizeof zeros);
+    ck_assert_int_eq(symlink(outside, test_path("folder/link")), 0);
+    refuse_external("../folder2/weights", "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+    refuse_external(outside, "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+    refuse_external("link", "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+    refuse_external("absent", "0", WEFT_ERROR_IO, "external data \"absent\": cannot open");
+    refuse_external("weights", "4", WEFT_ERROR_FORMAT, "truncated");
+    refuse_external("weights", "-4", WEFT_ERROR_FORMAT, "is no number of bytes");
+}
+
+static const message *varied_model(void) {
+    return file_bytes(file_of(
+        18, "s = Shape x\nn = Slice s [0] [1]\nt = Concat n [1,1,3] axis=0\na = Reshape x t\n"
+            "b = Resize a - [1.0,1.0,2.0,2.0] mode=linear\nc = Pad b [0,0,1,1,0,0,0,0]\n"
+            "d = AveragePool c kernel_shape=[2,2] strides=[1,2]\ne f = Split d [1,2] axis=3\n"
+            "g = Einsum e f equation=abcd,abce->ade\nh = LayerNormalization g [1.0,2.0]\n"
+            "i = Gather h [0,-1] axis=2\ny = ReduceL2 i [1] keepdims=0"));
+}
+
+TEST(every_truncation_is_named) {
+    const message *whole = varied_model();
+    for (size_t size = 1; size < whole->size; size++) {
+        weft_graph *g = weft_graph_new();
+        weft_onnx_import_from_memory(g, whole->bytes, size, NULL);
+        ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "truncated");
+        weft_graph_free(g);
+    }
+}
+
+TEST(other_files_are_named) {
+    const char *const cases[][2] = {{test_write_file("empty", "", 0), "it is empty"},
+                                    {test_write_file("text", "version 1", 9), "not an ONNX model"},
+                                    {test_path("absent"), "cannot open"},
+                                    {NULL, "the path is NULL"}};
+    for (size_t i = 0; i < WF_LENGTH(cases); i++) {
+        weft_graph *g = weft_graph_new();
+        ck_assert_ptr_null(weft_onnx_import(g, cases[i][0], NULL));
+        ASSERT_MESSAGE(cases[i][1]);
+        weft_graph_free(g);
+    }
+}
+
+TEST(a_damaged_file_is_imported_or_refused) {
+    const message *whole = varied_model();
+    int imported = 0;
+    for (uint64_t trial = 0; trial < 1500; trial++) {
+        message damaged = *whole;
+        const uint64_t bits = wf_random_bits(6, trial);
+        damaged.bytes[(bits >> 8) % whole->size] ^= (uint8_t)(1U << bits % 8);
+        weft_graph *g = weft_graph_new();
+        const bool built = weft_onnx_import_from_memory(g, damaged.bytes, damaged.size, NULL);
+        ck_assert(built == (weft_graph_status(g) == WEFT_OK));
+        ck_assert(built || strncmp(weft_last_error(), "memory: ", 8) == 0);
+        imported += built;
+        weft_graph_free(g);
+    }
+    ck_assert(imported > 0 && imported < 1500);
+}
