@@ -61,7 +61,7 @@ typedef enum weft_mode {
 typedef enum weft_rewrite {
     WEFT_REWRITE_COMMON_SUBEXPRESSIONS = 1,
     /* Computes once what follows from constants and from variables that the plan only reads, packed
-     * weights included, and again when one of those changes. The plan's arena holds the results. */
+     * weights included, and again when one of those changes. The plan holds the results. */
     WEFT_REWRITE_CONSTANT_FOLDING = 2,
     WEFT_REWRITE_RECOGNITION = 4,         /* of fused ops that were written out in primitives */
     WEFT_REWRITE_ADD_INTO_NORM = 8,       /* a residual add */

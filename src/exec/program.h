@@ -65,6 +65,7 @@ typedef struct wf_place {
     int32_t results;  /* how many results lie in its memory */
     int32_t step;     /* that computes it, or WF_NONE */
     int32_t buffer;   /* or WF_NONE */
+    wf_slot *packed;  /* if it is packed weights that the plan's programs share */
 } wf_place;
 
 struct wf_program {

@@ -115,12 +115,25 @@ static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
     return start_range(program, queue, program->folded_steps, program->step_count);
 }
 
+static weft_status enqueue_folded_step(const wf_program *program, wf_queue *queue, int32_t step) {
+    const weft_value *output = program->steps[step].context.node->outputs[0];
+    wf_slot *packed = output ? wf_place_of(program, output)->packed : NULL;
+    if (packed && packed->packed_at == packed->source->version + 1)
+        return WEFT_OK;
+    WF_TRY(start_range(program, queue, step, step + 1));
+    if (packed)
+        packed->packed_at = packed->source->version + 1;
+    return WEFT_OK;
+}
+
 static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
     weft_plan *plan = program->plan;
     const bool are_current = plan->prepared == program && !plan->options.guard_buffers &&
                              program->folded_versions == program->versions;
     program->folded_versions = program->versions;
-    return are_current ? WEFT_OK : start_range(program, queue, 0, program->folded_steps);
+    for (int32_t step = 0; !are_current && step < program->folded_steps; step++)
+        WF_TRY(enqueue_folded_step(program, queue, step));
+    return WEFT_OK;
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {

@@ -1,5 +1,8 @@
 /* Choosing the nodes of the bound graph that run, adding the copies that the plan's promises need,
  * and finding the values that live outside the arena. */
+#include <inttypes.h>
+#include <string.h>
+
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
@@ -127,6 +130,31 @@ static weft_status add_external(wf_program *program, wf_external external) {
     return WF_APPEND(&program->plan->executor->allocator, &program->externals, external);
 }
 
+static bool is_shared_packing(const wf_program *program, const weft_value *value) {
+    const wf_node *node = value->node;
+    return (node->op->flags & WF_OP_PACKS) && wf_place_of(program, value)->is_fixed &&
+           wf_root_of(node->inputs[0])->node->op == &wf_variable_op &&
+           !program->plan->options.guard_buffers;
+}
+
+/* In the arena they would have to be packed again whenever the plan turns to another shape. */
+static weft_status share_packing(wf_program *program, weft_value *value) {
+    weft_plan *plan = program->plan;
+    const weft_value *view = value->node->inputs[0], *variable = wf_root_of(view);
+    weft_shape strides = view->tensor.shape;
+    memcpy(strides.dims, view->tensor.strides, sizeof strides.dims);
+    const char *name = wf_region_format(&program->graph->region, "%s %s %s %" PRId64 " %s",
+                                        value->node->op->name, WF_SHAPE_TEXT(wf_shape_of(view)),
+                                        WF_SHAPE_TEXT(&strides), view->offset, variable->name);
+    wf_slot *slot = name ? wf_slot_named(&plan->state, name, WEFT_NOT_A_VARIABLE) : NULL;
+    if (!slot)
+        return WEFT_ERROR_MEMORY;
+    slot->source = wf_state_slot(plan->executor, variable->name, variable->node->leaf->role);
+    wf_place_of(program, value)->packed = slot;
+    return slot->source ? add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot})
+                        : WEFT_ERROR_MEMORY;
+}
+
 static weft_status classify(wf_program *program, weft_value *value) {
     weft_plan *plan = program->plan;
     const wf_node *node = value->node;
@@ -137,6 +165,8 @@ static weft_status classify(wf_program *program, weft_value *value) {
         return add_external(
             program,
             (wf_external){WF_FED, value, .port = plan->port_by_value[node->leaf->origin->id]});
+    if (is_shared_packing(program, value))
+        return share_packing(program, value);
     if (value->persistent_name) {
         wf_slot *slot = wf_slot_named(&plan->state, value->persistent_name, WEFT_NOT_A_VARIABLE);
         return add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot});

@@ -17,6 +17,10 @@ typedef struct wf_slot {
     uint64_t version; /* goes up with each write */
     bool in_a_plan;   /* a plan has been compiled that uses it */
     bool skipped;     /* a load left out this training state */
+
+    /* Of packed weights: their variable, and one more than its version when they were packed. */
+    const struct wf_slot *source;
+    uint64_t packed_at;
 } wf_slot;
 
 /* Makes room for `bytes`. If the memory moves, its contents follow when `keeps` is set. */

@@ -9,6 +9,9 @@
 enum { WF_OP_ANY_DEVICE = 1 << 16 };
 /* Set by weft_register_op(). */
 enum { WF_OP_FROM_USER = 1 << 17 };
+/* The op has no attributes, and rearranges its one input. Where that is a variable and the node is
+ * folded, a plan keeps one result for all its shapes. */
+enum { WF_OP_PACKS = 1 << 18 };
 
 struct weft_infer_context {
     wf_node *node;

@@ -120,6 +120,7 @@ const weft_op wf_matmul_pack_op = {.size = sizeof(weft_op),
                                    .min_inputs = 1,
                                    .max_inputs = 1,
                                    .output_count = 1,
+                                   .flags = WF_OP_PACKS,
                                    .infer_shape = infer_pack,
                                    .compute = compute_pack};
 

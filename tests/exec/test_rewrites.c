@@ -227,6 +227,31 @@ static int packing_steps(const weft_plan *plan) {
     return steps;
 }
 
+TEST(packed_weights_serve_every_shape_and_follow_training) {
+    model m = model_new(WEFT_INFER, WEFT_SHAPE(WEFT_ANY, 40));
+    weft_graph *g = m.g;
+    weft_value *weight = parameter(&m, "weight", WEFT_SHAPE(40, 40));
+    weft_value *y = weft_matmul(g, weft_linear(g, m.x, weight, NULL), weight);
+    weft_value *update = weft_assign(g, weight, weft_mul_scalar(g, weight, 2));
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan_options plain = WEFT_PLAN_DEFAULTS;
+    plain.disabled_rewrites = WEFT_ALL_REWRITES;
+    weft_plan *reference = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), &plain);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    weft_plan *training = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL);
+    for (int round = 0; round < 7; round++) {
+        const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(8 + round % 2, 40), 0, 1, 1);
+        ASSERT_OK(test_run(plan, FEEDS({m.x, x})));
+        ASSERT_OK(test_run(reference, FEEDS({m.x, x})));
+        ASSERT_CLOSE(test_fetch(plan, y), test_fetch(reference, y), 1e-5);
+        ck_assert_uint_eq(plan->state.all.count, 2); /* the weights, and their transpose */
+        if (round % 3 == 2)
+            ASSERT_OK(weft_run(training));
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 TEST(weights_are_packed_for_batches_and_again_when_they_change) {
     model m = model_new(WEFT_INFER, WEFT_SHAPE(WEFT_ANY, 3));
     weft_value *weight = parameter(&m, "weight", WEFT_SHAPE(40, 3)),
