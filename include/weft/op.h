@@ -89,7 +89,7 @@ typedef struct weft_op {
     /* Fills the outputs on the CPU. It must not allocate through the library or run a plan, and
      * is not called when every output is empty. Without it, `decompose` runs instead. */
     weft_status (*compute)(weft_compute_context *context);
-    /* Optional: builds the same function from other ops. */
+    /* Optional: builds the same function from other ops. It cannot declare inputs or variables. */
     weft_status (*decompose)(weft_rewrite_context *context);
     /* Optional: called once the mode and every dimension are known. It may replace the node, by
      * setting every output, or keep it, by setting none. */

@@ -116,20 +116,22 @@ weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator
     return WEFT_OK;
 }
 
-const char *wf_state_name(weft_graph *graph, const char *kind) {
-    const wf_node *source = graph->binding->source, *owner = source->blame;
-    const int32_t taken = graph->binding->source_states++;
-    /* The usual case, the first such node of a layer, is named after the layer alone. */
+/* The same in every plan. The usual case, a layer's first norm, is "norm1.saved_statistics". For
+ * any other, what sets it apart comes last, where no scope's name can imitate it. */
+static const char *statistics_name(const weft_rewrite_context *context) {
+    wf_region *region = &context->graph->region;
+    wf_binding *binding = context->graph->binding;
+    const wf_node *source = binding->source, *owner = source->blame;
+    const int32_t taken = binding->source_states++;
+    const bool is_own = source == owner && owner->op == context->node->op && taken == 0;
+    if (is_own && owner->scope && owner->ordinal == 0)
+        return wf_region_format(region, "%s.saved_statistics", owner->scope);
     char detail[64] = "";
-    if (source != owner || taken > 0)
-        (void)snprintf(detail, sizeof detail, "_%d_%d", source->id - owner->id, taken);
-    if (!owner->scope)
-        return wf_region_format(&graph->region, "%s_%d.%s%s", owner->op->name, owner->ordinal, kind,
-                                detail);
-    if (owner->ordinal > 0)
-        return wf_region_format(&graph->region, "%s.%s_%d.%s%s", owner->scope, owner->op->name,
-                                owner->ordinal, kind, detail);
-    return wf_region_format(&graph->region, "%s.%s%s", owner->scope, kind, detail);
+    if (!is_own)
+        (void)snprintf(detail, sizeof detail, ".%d.%d", source->id - owner->id, taken);
+    return wf_region_format(region, "%s%ssaved_statistics.%s_%d%s",
+                            owner->scope ? owner->scope : "", owner->scope ? "." : "",
+                            owner->op->name, owner->ordinal, detail);
 }
 
 weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
@@ -165,7 +167,7 @@ weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype,
     weft_value *saved = wf_add_leaf(graph, &wf_variable_op, dtype, shape, &leaf);
     if (!saved)
         return NULL;
-    saved->name = wf_state_name(graph, WF_STATISTICS_KIND);
+    saved->name = statistics_name(context);
     return saved->name ? saved : wf_graph_failed(graph);
 }
 

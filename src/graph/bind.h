@@ -51,9 +51,4 @@ typedef struct wf_kept {
 weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator,
                     wf_binding *binding);
 
-#define WF_STATISTICS_KIND "saved_statistics"
-
-/* "norm1.saved_statistics": a name for state of the node being rebuilt, the same in every plan. */
-const char *wf_state_name(weft_graph *graph, const char *kind);
-
 #endif

@@ -24,7 +24,14 @@ weft_value *wf_add_leaf(weft_graph *graph, const weft_op *op, weft_dtype dtype, 
     return node->outputs[0];
 }
 
-static weft_status check_declaration(const char *name, weft_dtype dtype, const weft_shape *shape) {
+static weft_status check_declaration(const weft_graph *graph, const char *name, weft_dtype dtype,
+                                     const weft_shape *shape) {
+    /* Such a value would belong to one plan's private graph, or be declared again by a gradient. */
+    if (graph->blame && (graph->binding || graph->nesting > 0))
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "a rewrite of op %s cannot declare inputs or variables: give them to the op "
+                       "as inputs",
+                       graph->blame->op->name);
     if (!name)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name is NULL");
     if (!wf_dtype_bytes(dtype))
@@ -48,7 +55,7 @@ static weft_value *enlist(weft_graph *graph, wf_value_list *list, weft_value *va
 weft_value *weft_input(weft_graph *graph, const char *name, weft_dtype dtype, weft_shape shape) {
     if (weft_graph_status(graph))
         return NULL;
-    if (check_declaration(name, dtype, &shape))
+    if (check_declaration(graph, name, dtype, &shape))
         return fail_declaration(graph, &wf_input_op, name);
     weft_value *input = wf_add_leaf(graph, &wf_input_op, dtype, shape, &(wf_leaf){0});
     return enlist(graph, &graph->inputs, input, name);
@@ -160,7 +167,7 @@ weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, w
     if (weft_graph_status(graph))
         return NULL;
     weft_value *shared = NULL;
-    if (check_declaration(name, dtype, &shape) || check_variable(role, dtype, &shape) ||
+    if (check_declaration(graph, name, dtype, &shape) || check_variable(role, dtype, &shape) ||
         check_initializer(&initializer, &shape) ||
         find_shared(graph, name, role, dtype, &shape, &shared))
         return fail_declaration(graph, &wf_variable_op, name);

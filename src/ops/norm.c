@@ -153,7 +153,8 @@ static weft_status remember(weft_rewrite_context *context, const wf_norm_attribu
     if (!weft_value_role(mean) || !weft_value_role(variance))
         return wf_fail(WEFT_ERROR_ARGUMENT, "training updates the running statistics, so they must "
                                             "be variables, or the norm must be frozen");
-    if (wf_count(wf_shape_of(x)) == 0)
+    /* A gradient that repeats a norm sees a batch which the norm itself has counted. */
+    if (wf_count(wf_shape_of(x)) == 0 || context->node->is_gradient)
         return WEFT_OK;
     const weft_values tracked =
         WEFT_VALUES(x, mean, variance, measured, inputs[WF_NORM_BATCH_COUNT]);
