@@ -151,6 +151,10 @@ static weft_status match_listed(loader *l, const json_t *names, weft_role role) 
         const wf_stored_tensor *stored = wf_check_name(name) ? NULL : claim(l, "", name);
         if (!stored || !stored->layout.dtype)
             return wf_fail(WEFT_ERROR_FORMAT, "its metadata lists state that it does not hold");
+        const size_t prefix_length = strlen(l->options.prefix);
+        if (strncmp(name, l->options.prefix, prefix_length) != 0)
+            continue;
+        name += prefix_length;
         const weft_value *variable = weft_find(l->executor->graph, name);
         if (variable && weft_value_role(variable) != role)
             continue;
