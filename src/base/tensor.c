@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/address_range.h"
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/memory.h"
@@ -72,11 +73,7 @@ weft_status wf_check_writable(const weft_tensor *tensor) {
     return WEFT_OK;
 }
 
-typedef struct address_range {
-    uintptr_t begin, end;
-} address_range;
-
-static address_range span_of(const weft_tensor *tensor) {
+wf_address_range wf_range_of(const weft_tensor *tensor) {
     const int64_t element_bytes = wf_dtype_bytes(tensor->dtype);
     int64_t lowest = 0, highest = 0;
     for (int64_t axis = 0; axis < tensor->shape.rank; axis++) {
@@ -84,14 +81,14 @@ static address_range span_of(const weft_tensor *tensor) {
         *(reach < 0 ? &lowest : &highest) += reach;
     }
     const uintptr_t origin = (uintptr_t)tensor->data;
-    return (address_range){origin + (uintptr_t)(lowest * element_bytes),
-                           origin + (uintptr_t)((highest + 1) * element_bytes)};
+    return (wf_address_range){origin + (uintptr_t)(lowest * element_bytes),
+                              origin + (uintptr_t)((highest + 1) * element_bytes)};
 }
 
 bool wf_tensors_overlap(const weft_tensor *a, const weft_tensor *b) {
     if (wf_count(&a->shape) == 0 || wf_count(&b->shape) == 0)
         return false;
-    const address_range first = span_of(a), second = span_of(b);
+    const wf_address_range first = wf_range_of(a), second = wf_range_of(b);
     return first.begin < second.end && second.begin < first.end;
 }
 

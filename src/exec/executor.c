@@ -83,6 +83,11 @@ int weft_executor_threads(const weft_executor *executor) {
     return executor ? executor->threads : 0;
 }
 
+weft_status wf_fail_null_value(const weft_executor *executor, const char *what) {
+    WF_TRY(weft_graph_status(executor->graph));
+    return wf_fail(WEFT_ERROR_ARGUMENT, "the %s is NULL", what);
+}
+
 weft_status wf_acquire_state(weft_executor *executor, bool writes) {
     if (executor->faulted)
         return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");

@@ -27,6 +27,10 @@ struct weft_executor {
 
 weft_status wf_open_device(weft_executor *executor, const weft_executor_options *options);
 
+/* For a NULL value: the graph's error if it has one, since a builder then gave the NULL. Otherwise
+ * it came from weft_find(), say, and an older message would mislead. */
+weft_status wf_fail_null_value(const weft_executor *executor, const char *what);
+
 /* Access to the executor's state. It never waits: a conflict is WEFT_ERROR_BUSY. */
 weft_status wf_acquire_state(weft_executor *executor, bool writes);
 void wf_release_state(weft_executor *executor, bool writes);

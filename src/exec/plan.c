@@ -51,7 +51,8 @@ static weft_status add_ports(weft_plan *plan, weft_values outputs) {
     }
     for (size_t i = 0; i < outputs.count; i++)
         add_port(plan, outputs.items[i])->is_output = true;
-    return WEFT_OK;
+    plan->by_address = wf_region_allocate(&plan->region, plan->port_count, sizeof(wf_port *));
+    return plan->by_address ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
 static bool trains(const weft_plan *plan) {

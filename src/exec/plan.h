@@ -34,7 +34,8 @@ struct weft_plan {
     wf_port *ports;
     size_t port_count;
     wf_port **port_by_value;
-    bool layouts_changed; /* since `current` was chosen */
+    const wf_port **by_address; /* room to sort the bound ones */
+    bool layouts_changed;       /* since `current` was chosen */
     bool bindings_changed;
 
     wf_program *programs; /* most recently used first */
@@ -57,6 +58,9 @@ struct weft_plan {
 
 /* Refuses NULL, and a plan whose run is in progress. */
 weft_status wf_check_idle(const weft_plan *plan);
+
+/* Refuses a bound output that overlaps another bound tensor. */
+weft_status wf_check_bound_outputs_apart(weft_plan *plan);
 
 /* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
 weft_status wf_choose_program(weft_plan *plan);

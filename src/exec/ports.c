@@ -1,4 +1,7 @@
 /* Getting tensors into a plan and results out of it. */
+#include <stdlib.h>
+
+#include "base/address_range.h"
 #include "exec/peers.h"
 #include "graph/leaf.h"
 
@@ -9,7 +12,7 @@ static wf_port *port_of(const weft_plan *plan, const weft_value *value) {
 static weft_status check_call(const weft_plan *plan, const weft_value *value) {
     WF_TRY(wf_check_idle(plan));
     if (!value)
-        return wf_fail_null("value");
+        return wf_fail_null_value(plan->executor, "value");
     if (value->node->graph != plan->executor->graph)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s belongs to another graph",
                        wf_node_label(value->node).text);
@@ -134,6 +137,36 @@ weft_status weft_unbind(weft_plan *plan, const weft_value *value) {
         port->was_rebound = true;
         plan->layouts_changed = true;
     }
+    return WEFT_OK;
+}
+
+static int lower_address_first(const void *first, const void *second) {
+    const uintptr_t a = wf_range_of(&(*(const wf_port *const *)first)->tensor).begin;
+    const uintptr_t b = wf_range_of(&(*(const wf_port *const *)second)->tensor).begin;
+    return (a > b) - (a < b);
+}
+
+weft_status wf_check_bound_outputs_apart(weft_plan *plan) {
+    size_t count = 0;
+    for (size_t i = 0; plan->bindings_changed && i < plan->port_count; i++)
+        if (plan->ports[i].is_bound && wf_count(&plan->ports[i].tensor.shape) > 0)
+            plan->by_address[count++] = &plan->ports[i];
+    if (count > 1)
+        qsort(plan->by_address, count, sizeof(wf_port *), lower_address_first);
+    /* Until there is a conflict, only the earlier tensor that reaches furthest can cause one. */
+    const wf_port *furthest = count ? plan->by_address[0] : NULL;
+    for (size_t i = 1; i < count; i++) {
+        const wf_port *port = plan->by_address[i];
+        const wf_address_range earlier = wf_range_of(&furthest->tensor),
+                               span = wf_range_of(&port->tensor);
+        if (span.begin < earlier.end && !(port->is_input && furthest->is_input))
+            return wf_fail(WEFT_ERROR_ARGUMENT, "the memory bound to %s overlaps that of %s",
+                           wf_node_label(port->value->node).text,
+                           wf_node_label(furthest->value->node).text);
+        if (span.end > earlier.end)
+            furthest = port;
+    }
+    plan->bindings_changed = false;
     return WEFT_OK;
 }
 

@@ -5,22 +5,6 @@
 #include "exec/profile.h"
 #include "graph/node.h"
 
-static weft_status check_bound_outputs_apart(weft_plan *plan) {
-    const wf_port *end = plan->ports + plan->port_count;
-    for (const wf_port *output = plan->ports; plan->bindings_changed && output < end; output++) {
-        if (!output->is_bound || output->is_input)
-            continue;
-        for (const wf_port *other = plan->ports; other < end; other++)
-            if (other != output && other->is_bound &&
-                wf_tensors_overlap(&output->tensor, &other->tensor))
-                return wf_fail(WEFT_ERROR_ARGUMENT, "the memory bound to %s overlaps that of %s",
-                               wf_node_label(output->value->node).text,
-                               wf_node_label(other->value->node).text);
-    }
-    plan->bindings_changed = false;
-    return WEFT_OK;
-}
-
 static weft_status prepare_memory(weft_plan *plan) {
     wf_program *program = plan->current;
     WF_TRY(wf_place_values(program));
@@ -30,7 +14,7 @@ static weft_status prepare_memory(weft_plan *plan) {
 }
 
 static weft_status prepare(weft_plan *plan) {
-    WF_TRY(check_bound_outputs_apart(plan));
+    WF_TRY(wf_check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
     WF_TRY(wf_acquire_state(plan->executor, plan->current->writes_state));
     const weft_status status = prepare_memory(plan);

@@ -51,8 +51,10 @@ static weft_status transfer(weft_executor *executor, const weft_value *variable,
 
 static weft_status access_variable(weft_executor *executor, const weft_value *variable,
                                    const weft_tensor *tensor, bool writes) {
-    if (!executor || !variable)
-        return wf_fail_null(executor ? "variable" : "executor");
+    if (!executor)
+        return wf_fail_null("executor");
+    if (!variable)
+        return wf_fail_null_value(executor, "variable");
     if (variable->node->graph != executor->graph || !weft_value_role(variable))
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s is not a variable of this executor's graph",
                        wf_node_label(variable->node).text);

@@ -32,9 +32,9 @@ weft_status wf_read_schedule(const weft_schedule *given, wf_step_attributes *att
 
 static weft_status check_update(const weft_executor *executor, const weft_value *update) {
     if (!executor)
-        return wf_fail_null("the executor");
+        return wf_fail_null("executor");
     if (!update)
-        return wf_fail_null("the optimizer's update");
+        return wf_fail_null("optimizer's update");
     if (update->node->op != &wf_optimizer_step_op)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s (%s) is not the update of an optimizer",
                        wf_node_label(update->node).text, update->node->op->name);

@@ -273,3 +273,48 @@ TEST(the_signature_covers_structure_mode_and_shapes) {
     ck_assert_uint_ne(signature_of(false, 2, WEFT_TRAIN, 4), usual);
     ck_assert_uint_ne(signature_of(false, 2, WEFT_INFER, 5), usual);
 }
+
+TEST(a_name_that_was_not_found_is_not_blamed_on_an_older_failure) {
+    const model m = model_new(NULL);
+    weft_plan *plan = training_plan(&m);
+    weft_value *misspelt = weft_find(m.g, "head.wieght");
+    ASSERT_FAILS(weft_run(plan), WEFT_ERROR_STATE, "not been fed");
+    ASSERT_FAILS(weft_feed(plan, misspelt, ROW(1, 2)), WEFT_ERROR_ARGUMENT, "the value is NULL");
+    ASSERT_FAILS(weft_read_variable(m.executor, misspelt, ROW(0)), WEFT_ERROR_ARGUMENT,
+                 "the variable is NULL");
+    weft_value *failed = weft_add(m.g, m.x, m.logits);
+    ASSERT_FAILS(weft_run(plan), WEFT_ERROR_STATE, "not been fed");
+    ASSERT_FAILS(weft_fetch(plan, failed, ROW(0)), WEFT_ERROR_SHAPE, "cannot broadcast");
+    model_free(&m);
+}
+
+TEST(thousands_of_bound_outputs_are_checked_apart) {
+    enum { COUNT = 20000 };
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2));
+    weft_value *wide = weft_input(g, "wide", WEFT_F32, WEFT_SHAPE(4));
+    weft_value **outputs = test_allocate(COUNT, sizeof(weft_value *));
+    outputs[0] = weft_sum(g, wide, NULL);
+    for (int i = 1; i < COUNT; i++)
+        outputs[i] = weft_neg(g, i == 1 ? weft_sum(g, x, NULL) : outputs[i - 1]);
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, (weft_values){outputs, COUNT}, NULL);
+    float in[] = {1, 2, 3, 4}, *out = test_allocate(COUNT, sizeof *out);
+    ASSERT_OK(weft_bind(plan, wide, WEFT_TENSOR(in, 4)));
+    ASSERT_OK(weft_bind(plan, x, WEFT_TENSOR(in + 1, 2))); /* inputs may overlap each other */
+    weft_status status = WEFT_OK;
+    for (int i = 0; i < COUNT && !status; i++)
+        status = weft_bind(plan, outputs[i],
+                           weft_tensor_view(out + i * 7 % COUNT, WEFT_F32, WEFT_SCALAR_SHAPE, 0));
+    ASSERT_OK(status);
+    ASSERT_OK(weft_run(plan));
+    ck_assert(out[0] == 10 && out[7] == -5 && out[COUNT - 7] == -5);
+    float *taken[] = {in, in + 3, out, out + COUNT / 2};
+    for (int i = 0; i < 4; i++) {
+        const weft_tensor overlapping = weft_tensor_view(taken[i], WEFT_F32, WEFT_SCALAR_SHAPE, 0);
+        ASSERT_OK(weft_bind(plan, outputs[9], overlapping));
+        ASSERT_FAILS(weft_run(plan), WEFT_ERROR_ARGUMENT, "overlaps");
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
