@@ -2,7 +2,7 @@
 """Time a training workload under PyTorch's DistributedDataParallel, and print a JSON line.
 
 The ranks are processes on this machine that meet through a file and talk over Gloo on the loopback
-interface. Each has a whole batch, and CPUs of its own if there are enough. One rank runs without DDP.
+interface. Each has a whole batch, and CPUs of its own if there are enough. A lone rank has no DDP.
 """
 
 import argparse

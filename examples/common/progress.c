@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,8 +16,10 @@ double seconds_now(void) {
 
 progress progress_begin(int64_t first_step, int64_t total_steps) {
     const double now = seconds_now();
+    /* Open MPI gives a rank a terminal, wherever the output then goes. */
+    const bool on_terminal = isatty(STDOUT_FILENO) && !getenv("OMPI_COMM_WORLD_SIZE");
     return (progress){first_step,     first_step,   total_steps,
-                      .started = now, .shown = now, .on_terminal = isatty(STDOUT_FILENO)};
+                      .started = now, .shown = now, .on_terminal = on_terminal};
 }
 
 static bool is_due(const progress *bar, double now) {

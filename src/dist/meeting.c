@@ -130,7 +130,9 @@ static weft_status share_variable(weft_communicator *c, weft_executor *executor,
         weft_tensor_view(buffer, weft_value_dtype(variable), weft_value_shape(variable), 0);
     if (*status == WEFT_OK && c->rank == 0)
         *status = weft_read_variable(executor, variable, tensor);
-    WF_TRY(wf_confer(c, WF_TO_SHARE, bytes_of(variable), *status));
+    const weft_status agreed = wf_confer(c, WF_TO_SHARE, bytes_of(variable), *status);
+    if (agreed || !buffer)
+        return agreed;
     WF_TRY(wf_note_transfer(
         c, c->transport->functions->broadcast(c->transport, buffer, bytes_of(variable), 0)));
     if (weft_value_role(variable) == WEFT_TRAINING_STATE && bytes_of(variable) == sizeof(int64_t) &&

@@ -33,8 +33,15 @@ foreach(ranks 2 3)
 endforeach()
 add_test(NAME dist/killed_rank COMMAND ${CMAKE_CURRENT_LIST_DIR}/check_killed_rank
          $<TARGET_FILE:test_killed_rank> ${launcher})
-set_tests_properties(dist/2_ranks dist/3_ranks dist/killed_rank PROPERTIES LABELS dist TIMEOUT 240
-                     PROCESSORS 2 ENVIRONMENT "${rank_environment}")
+set(tests dist/2_ranks dist/3_ranks dist/killed_rank)
+if(TARGET weft-bench) # which uses the shared libraries
+  add_test(NAME dist/bench COMMAND ${launcher} 2 $<TARGET_FILE:weft-bench> tiny --seconds 0
+                                   --precision f16)
+  set_tests_properties(dist/bench PROPERTIES PASS_REGULAR_EXPRESSION "tiny on 2 ranks")
+  list(APPEND tests dist/bench)
+endif()
+set_tests_properties(${tests} PROPERTIES LABELS dist TIMEOUT 240 PROCESSORS 2
+                                         ENVIRONMENT "${rank_environment}")
 
 # The same tests on two simulated GPUs, with the module built against a stand-in for NCCL.
 if(TARGET weft_cuda_sim AND TARGET weft_nccl)
