@@ -21,14 +21,21 @@ static const weft_attribute view_fields[] = {
 
 static weft_status infer_view(weft_infer_context *context) {
     const view_attributes *view = context->attributes;
+    WF_TRY(wf_check_norm(&view->norm, context->inputs[1]));
+    if (view->extent < PER_ELEMENT || view->extent > PER_SET)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the extent is unknown");
     const wf_norm_layout layout = wf_norm_layout_of(&view->norm, wf_shape_of(context->inputs[1]));
     const int64_t size = layout.channels == WEFT_ANY ? WEFT_ANY : wf_norm_group_size(&layout);
     const weft_shape shapes[] = {
         [PER_ELEMENT] = WEFT_SHAPE(layout.samples, layout.outer, layout.groups, size, layout.inner),
         [PER_CHANNEL] = WEFT_SHAPE(1, 1, layout.groups, size, 1),
         [PER_SET] = WEFT_SHAPE(layout.samples, 1, layout.groups, 1, 1)};
+    const weft_shape *given = wf_shape_of(context->inputs[0]), *wanted = &shapes[view->extent];
+    if (context->bound && wf_count(given) != wf_count(wanted))
+        return wf_fail(WEFT_ERROR_SHAPE, "cannot view %s as %s", WF_SHAPE_TEXT(given),
+                       WF_SHAPE_TEXT(wanted));
     weft_infer_use(context, 1, WEFT_USE_SHAPE_ONLY);
-    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shapes[view->extent]));
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), *wanted));
     wf_infer_view(context, 0, 0, NULL, 0);
     return WEFT_OK;
 }

@@ -40,6 +40,8 @@ const weft_op wf_norm_statistics_op = {.size = sizeof(weft_op),
 
 /* Only a norm builds this, and it has checked the operands. */
 static weft_status infer_track(weft_infer_context *context) {
+    if (!context->bound)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "only a plan can hold this op");
     weft_infer_use(context, WF_MOMENTS_X, WEFT_USE_SHAPE_ONLY);
     weft_infer_use(context, WF_MOMENTS_MEAN, WEFT_USE_UPDATE);
     weft_infer_use(context, WF_MOMENTS_VARIANCE, WEFT_USE_UPDATE);

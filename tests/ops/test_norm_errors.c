@@ -1,4 +1,5 @@
 /* What the norms refuse, and how they say so. */
+#include "ops/norm_parts.h"
 #include "support/fixtures.h"
 
 static weft_graph *g;
@@ -118,4 +119,28 @@ TEST(given_statistics_must_fit) {
                    WEFT_ERROR_ARGUMENT, "no kind of norm");
     x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
     ASSERT_REFUSED(weft_norm_mean(g, x), WEFT_ERROR_ARGUMENT, "x is no norm");
+}
+
+/* A damaged model file can wire them in any way. */
+TEST(private_ops_check_their_operands) {
+    struct {
+        wf_norm_attributes norm;
+        int64_t extent;
+    } view = {{.kind = WEFT_GROUP_NORM, .epsilon = 1}, 0};
+    weft_value *x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
+    ASSERT_REFUSED(weft_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL),
+                   WEFT_ERROR_SHAPE, "0 groups");
+    view.norm.groups = 2;
+    x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
+    weft_value *few = zeros(WEFT_F32, WEFT_SHAPE(1));
+    ASSERT_FAILS(
+        test_try(g, weft_apply(g, &wf_norm_view_op, WEFT_VALUES(few, x), &view, NULL), NULL),
+        WEFT_ERROR_SHAPE, "cannot view [1] as");
+    view.extent = 1000;
+    ASSERT_REFUSED(weft_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL),
+                   WEFT_ERROR_ARGUMENT, "extent");
+    x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(0));
+    ASSERT_REFUSED(weft_apply(g, &wf_norm_track_op, WEFT_VALUES(x, w, w, w), &view, NULL),
+                   WEFT_ERROR_ARGUMENT, "only a plan");
 }
