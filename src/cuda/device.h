@@ -69,6 +69,12 @@ weft_status wf_cuda_failed(wf_cuda_device *cuda, const char *call, const char *r
                            bool out_of_memory);
 weft_status wf_cuda_status(wf_cuda_device *cuda, cudaError_t error, const char *call);
 
+/* The same for a call that queues a step. If the queue's capture has been spoiled, that is the
+ * cause, and the device has not faulted. */
+weft_status wf_cuda_step_failed(wf_queue *queue, const char *call, const char *reason,
+                                bool out_of_memory);
+weft_status wf_cuda_step_status(wf_queue *queue, cudaError_t error, const char *call);
+
 /* Calls a function of the runtime, and returns from the caller if it fails. */
 #define WF_CUDA_TRY(cuda, function, ...)                                                           \
     WF_TRY(wf_cuda_status((cuda), function(__VA_ARGS__), #function))
@@ -103,7 +109,7 @@ weft_status wf_cuda_reserve_events(wf_queue *queue, int count);
 weft_status wf_cuda_record(wf_queue *queue, int stream, int event);
 weft_status wf_cuda_wait(wf_queue *queue, int stream, int event);
 weft_status wf_cuda_begin_capture(wf_queue *queue);
-weft_status wf_cuda_end_capture(wf_queue *queue, void **recording);
+weft_status wf_cuda_end_capture(wf_queue *queue, weft_status enqueued, void **recording);
 weft_status wf_cuda_replay(wf_queue *queue, void *recording);
 void wf_cuda_release_recording(wf_device *device, void *recording);
 

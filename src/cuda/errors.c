@@ -34,13 +34,30 @@ weft_status wf_cuda_status(wf_cuda_device *cuda, cudaError_t error, const char *
                           error == cudaErrorMemoryAllocation);
 }
 
+/* Any thread spoils a capture by waiting for the whole device, as cublasDestroy() does. */
+weft_status wf_cuda_step_failed(wf_queue *queue, const char *call, const char *reason,
+                                bool out_of_memory) {
+    wf_cuda_device *cuda = wf_cuda_device_of(queue);
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(queue->streams[0], &capture) == cudaSuccess &&
+        capture == cudaStreamCaptureStatusInvalidated)
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_STATE, "a capture was spoiled before %s", call);
+    return wf_cuda_failed(cuda, call, reason, out_of_memory);
+}
+
+weft_status wf_cuda_step_status(wf_queue *queue, cudaError_t error, const char *call) {
+    if (error == cudaSuccess)
+        return WEFT_OK;
+    return wf_cuda_step_failed(queue, call, cudaGetErrorString(error),
+                               error == cudaErrorMemoryAllocation);
+}
+
 /* Even a lack of memory is final among updates, since some may have been made. */
 weft_status wf_cuda_check(const weft_compute_context *context, cudaError_t error,
                           const char *call) {
-    wf_cuda_device *cuda = wf_cuda_device_of(context->queue);
     if (error != cudaSuccess && context->node->is_commit)
-        return wf_cuda_failed(cuda, call, cudaGetErrorString(error), false);
-    return wf_cuda_status(cuda, error, call);
+        return wf_cuda_step_failed(context->queue, call, cudaGetErrorString(error), false);
+    return wf_cuda_step_status(context->queue, error, call);
 }
 
 void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *call) {

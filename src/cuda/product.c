@@ -119,14 +119,20 @@ weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_
     const void *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
     const cudaDataType type = data_type(p->dtype), c_type = data_type(p->c_dtype);
     const cublasComputeType_t compute = compute_type(cuda, p->dtype);
+    cublasStatus_t status;
     if (p->batches == 1)
-        BLAS_TRY(cuda, cublasGemmEx, handle, b.operation, a.operation, (int)p->n, (int)p->m,
-                 (int)p->k, alpha, p->b.data, type, b.leading, p->a.data, type, a.leading, beta,
-                 (void *)p->c.data, c_type, c_leading, compute, CUBLAS_GEMM_DEFAULT);
+        status = cublasGemmEx(handle, b.operation, a.operation, (int)p->n, (int)p->m, (int)p->k,
+                              alpha, p->b.data, type, b.leading, p->a.data, type, a.leading, beta,
+                              (void *)p->c.data, c_type, c_leading, compute, CUBLAS_GEMM_DEFAULT);
     else
-        BLAS_TRY(cuda, cublasGemmStridedBatchedEx, handle, b.operation, a.operation, (int)p->n,
-                 (int)p->m, (int)p->k, alpha, p->b.data, type, b.leading, p->b.batch_stride,
-                 p->a.data, type, a.leading, p->a.batch_stride, beta, (void *)p->c.data, c_type,
-                 c_leading, p->c.batch_stride, (int)p->batches, compute, CUBLAS_GEMM_DEFAULT);
-    return WEFT_OK;
+        status = cublasGemmStridedBatchedEx(
+            handle, b.operation, a.operation, (int)p->n, (int)p->m, (int)p->k, alpha, p->b.data,
+            type, b.leading, p->b.batch_stride, p->a.data, type, a.leading, p->a.batch_stride, beta,
+            (void *)p->c.data, c_type, c_leading, p->c.batch_stride, (int)p->batches, compute,
+            CUBLAS_GEMM_DEFAULT);
+    if (status == CUBLAS_STATUS_SUCCESS)
+        return WEFT_OK;
+    return wf_cuda_step_failed(context->queue,
+                               p->batches == 1 ? "cublasGemmEx" : "cublasGemmStridedBatchedEx",
+                               cublasGetStatusString(status), status == CUBLAS_STATUS_ALLOC_FAILED);
 }

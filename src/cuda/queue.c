@@ -128,15 +128,16 @@ weft_status wf_cuda_reserve_events(wf_queue *queue, int count) {
 }
 
 weft_status wf_cuda_record(wf_queue *queue, int stream, int event) {
-    WF_CUDA_TRY(wf_cuda_device_of(queue), cudaEventRecord,
-                ((wf_cuda_queue *)queue)->events.items[event], queue->streams[stream]);
-    return WEFT_OK;
+    const cudaError_t error =
+        cudaEventRecord(((wf_cuda_queue *)queue)->events.items[event], queue->streams[stream]);
+    return wf_cuda_step_status(queue, error, "cudaEventRecord");
 }
 
 weft_status wf_cuda_wait(wf_queue *queue, int stream, int event) {
-    WF_CUDA_TRY(wf_cuda_device_of(queue), cudaStreamWaitEvent, queue->streams[stream],
-                ((wf_cuda_queue *)queue)->events.items[event], cudaEventWaitDefault);
-    return WEFT_OK;
+    const cudaError_t error =
+        cudaStreamWaitEvent(queue->streams[stream], ((wf_cuda_queue *)queue)->events.items[event],
+                            cudaEventWaitDefault);
+    return wf_cuda_step_status(queue, error, "cudaStreamWaitEvent");
 }
 
 /* Thread-local, so that other threads may go on allocating and waiting. */
@@ -147,14 +148,15 @@ weft_status wf_cuda_begin_capture(wf_queue *queue) {
     return WEFT_OK;
 }
 
-weft_status wf_cuda_end_capture(wf_queue *queue, void **recording) {
+weft_status wf_cuda_end_capture(wf_queue *queue, weft_status enqueued, void **recording) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
     cudaGraph_t graph = NULL;
     const cudaError_t ended = cudaStreamEndCapture(queue->streams[0], &graph);
-    if (!recording) { /* cut short, so its streams need not have joined */
+    const bool spoiled = ended == cudaErrorStreamCaptureInvalidated && !cuda->faulted;
+    if (spoiled || enqueued) { /* its streams need not have joined */
         (void)cudaGetLastError();
         WF_CUDA_RELEASE(cuda, cudaGraphDestroy, graph);
-        return WEFT_OK;
+        return spoiled ? WEFT_OK : enqueued;
     }
     WF_TRY(wf_cuda_status(cuda, ended, "cudaStreamEndCapture"));
     cudaGraphExec_t executable = NULL;

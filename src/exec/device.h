@@ -69,10 +69,11 @@ typedef struct wf_device_functions {
     weft_status (*record)(wf_queue *queue, int stream, int event);
     weft_status (*wait)(wf_queue *queue, int stream, int event);
 
-    /* Optional. Steps enqueued between the first two are recorded and not run. After a failed step,
-     * end_capture is called with NULL to discard them. */
+    /* Optional. Steps enqueued between the first two are recorded and not run. end_capture is given
+     * their status, and returns it. But if the device has cut the capture short, it succeeds and
+     * leaves `recording` NULL. */
     weft_status (*begin_capture)(wf_queue *queue);
-    weft_status (*end_capture)(wf_queue *queue, void **recording);
+    weft_status (*end_capture)(wf_queue *queue, weft_status enqueued, void **recording);
     weft_status (*replay)(wf_queue *queue, void *recording);
     void (*release_recording)(wf_device *device, void *recording);
 } wf_device_functions;

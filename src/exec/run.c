@@ -131,10 +131,11 @@ static bool can_record(const wf_program *program, const wf_device *device) {
 
 static weft_status record_steps(wf_program *program, wf_queue *queue) {
     WF_TRY(queue->device->functions->begin_capture(queue));
-    const weft_status status = enqueue_steps(program, queue);
-    const weft_status ended =
-        queue->device->functions->end_capture(queue, status ? NULL : &program->recording);
-    return status ? status : ended;
+    const weft_status enqueued = enqueue_steps(program, queue);
+    WF_TRY(queue->device->functions->end_capture(queue, enqueued, &program->recording));
+    if (enqueued) /* or a later NULL handle would be blamed on it */
+        wf_set_error(WEFT_OK, "%s", "");
+    return WEFT_OK;
 }
 
 static weft_status check_fault(const wf_program *program, const wf_fault *fault) {
@@ -172,16 +173,19 @@ static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
     return queue->device->functions->end(queue);
 }
 
-/* A recording freezes every address, so it is made once they have stayed for a second run. */
+/* A recording freezes every address, so it is made once they have stayed for a second run. A
+ * capture that is cut short is tried again, ever more rarely. */
 static weft_status enqueue(wf_program *program, wf_queue *queue) {
+    enum { LAST_TRY = 1024 };
     wf_device *device = queue->device;
     if (program->recording && program->steady_runs == 0) {
         device->functions->release_recording(device, program->recording);
         program->recording = NULL;
     }
-    if (program->steady_runs == 1 && can_record(program, device))
+    const int32_t runs = program->steady_runs;
+    if (!program->recording && runs > 0 && (runs & (runs - 1)) == 0 && can_record(program, device))
         WF_TRY(record_steps(program, queue));
-    program->steady_runs += program->steady_runs < 2;
+    program->steady_runs += runs <= LAST_TRY;
     if (program->timings)
         program->last_start = wf_nanoseconds_now();
     if (program->plan->collective)

@@ -1,4 +1,6 @@
 /* Plans on the simulated GPU: replay, the host fallback, callers' memory and streams, failures. */
+#include <pthread.h>
+
 #include <cuda_runtime_api.h>
 
 #include "cuda_sim/control.h"
@@ -119,6 +121,53 @@ REPEATED_TEST(steady_runs_replay_a_graph_unless_a_step_is_on_the_host, 16) {
     ck_assert_uint_eq(report.host_steps, on_host);
     ck_assert_uint_ge(report.streams, 2);
     ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), on_host ? 0 : 4);
+    stop(&gpu);
+    stop(&cpu);
+    ck_assert_int_eq(wf_sim_live_objects(), 0);
+}
+
+static void *stop_model(void *m) {
+    stop(m);
+    return NULL;
+}
+
+static model *doomed;
+
+static weft_status copy_while_a_model_stops(weft_compute_context *context) {
+    const weft_status status = copy_on_gpu(context);
+    pthread_t thread;
+    if (doomed) {
+        ck_assert_int_eq(pthread_create(&thread, NULL, stop_model, doomed), 0);
+        ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    }
+    doomed = NULL;
+    return status;
+}
+
+/* What comes next meets the spoiled capture: an event, cuBLAS, a kernel, or a user's kernel. */
+static model build_with_interruption(int next) {
+    model m = build(false);
+    m.y = apply_user_op(m.graph, "interrupted", m.y, copy_while_a_model_stops);
+    m.y = next == 1   ? weft_matmul(m.graph, m.y, m.w)
+          : next == 2 ? weft_relu(m.graph, m.y)
+          : next == 3 ? apply_user_op(m.graph, "next", m.y, copy_on_gpu)
+                      : m.y;
+    return m;
+}
+
+REPEATED_TEST(another_thread_may_free_a_plan_during_a_capture, 4) {
+    model other = started("cuda:0", false);
+    model gpu = build_with_interruption(_i), cpu = build_with_interruption(_i);
+    ASSERT_OK(start(&gpu, "cuda:0", NULL));
+    ASSERT_OK(start(&cpu, "cpu", NULL));
+    ASSERT_OK(step(&other, 0));
+    for (int i = 0; i < 4; i++) {
+        doomed = i == 1 ? &other : NULL;
+        ASSERT_OK(step(&gpu, i));
+        ASSERT_OK(step(&cpu, i));
+        assert_alike(&gpu, &cpu);
+    }
+    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), 2);
     stop(&gpu);
     stop(&cpu);
     ck_assert_int_eq(wf_sim_live_objects(), 0);

@@ -196,7 +196,8 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) {
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
     BLAS_CALL(handle);
-    synchronize_device(handle->device);
+    if (!spoil_captures(handle->device))
+        synchronize_device(handle->device);
     delete handle;
     live_objects--;
     return CUBLAS_STATUS_SUCCESS;

@@ -76,6 +76,9 @@ bool is_capturing(cudaStream_t stream);
 cudaError_t synchronize(cudaStream_t stream);
 void synchronize_device(int device);
 
+/* As waiting for the whole device does, in any thread. Tells whether there were any. */
+bool spoil_captures(int device);
+
 /* For calls such as cudaMalloc: fails, and spoils the capture, if one forbids them. */
 cudaError_t check_not_capturing();
 

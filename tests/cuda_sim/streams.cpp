@@ -248,11 +248,17 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
     return poll(stream->clock);
 }
 
+bool wf_sim::spoil_captures(int device) {
+    bool found = false;
+    for (cudaStream_t stream : streams)
+        if (stream->capture && stream->device == device)
+            found = stream->capture->spoiled = true;
+    return found;
+}
+
 cudaError_t cudaDeviceSynchronize(void) {
     SIM_CALL();
-    for (cudaStream_t stream : streams)
-        SIM_REQUIRE(!stream->capture || stream->device != current_device(),
-                    stream->capture->spoil(cudaErrorStreamCaptureUnsupported));
+    SIM_REQUIRE(!spoil_captures(current_device()), cudaErrorStreamCaptureUnsupported);
     synchronize_device(current_device());
     return cudaSuccess;
 }
