@@ -67,14 +67,22 @@ static weft_status refuse(const reader *r, const wf_csv_record *record, int64_t 
 
 /* ---- Finding the table ---- */
 
-/* A spreadsheet pads a title with empty cells to the table's width. */
-static bool is_title(const reader *r, const wf_csv_record *record) {
+static int64_t count_written(const reader *r, const wf_csv_record *record) {
+    int64_t count = 0;
+    for (int64_t column = 0; column < record->cell_count; column++)
+        count += *cell_of(r, record, column) != '\0';
+    return count;
+}
+
+/* A spreadsheet pads a title with empty cells to the table's width. A cell such as NA is data. */
+static bool is_title(const reader *r, const wf_csv_record *record, int64_t most_written) {
     if (kind_of(cell_of(r, record, 0)) != TEXT)
         return false;
-    const int64_t filled = record->cell_count - count_cells(r, record, MISSING);
-    const bool precedes_header = count_cells(r, record + 1, NUMERIC) == 0;
-    return (record->cell_count != r->width || filled < r->width) &&
-           (filled == 1 || precedes_header);
+    const int64_t written = count_written(r, record);
+    const bool precedes_header =
+        r->options.header != WEFT_CSV_NO_HEADER && count_cells(r, record + 1, NUMERIC) == 0;
+    return (record->cell_count != r->width || written < most_written) &&
+           (written == 1 || precedes_header);
 }
 
 /* Whether most of a column's first cells, from `row` on, are numbers. */
@@ -126,7 +134,11 @@ static weft_status check_widths(reader *r) {
 static weft_status find_table(reader *r) {
     r->rows = r->split.records.items;
     r->row_count = (int64_t)r->split.records.count;
-    for (; r->row_count > 1 && is_title(r, r->rows); r->row_count--)
+    int64_t most_written = 0;
+    for (int64_t row = 0; row < r->row_count && most_written < r->width; row++)
+        if (r->rows[row].cell_count == r->width)
+            most_written = wf_max(most_written, count_written(r, &r->rows[row]));
+    for (; r->row_count > 1 && is_title(r, r->rows, most_written); r->row_count--)
         r->rows++;
     if (r->row_count > 0)
         WF_TRY(find_header(r));

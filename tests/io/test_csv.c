@@ -64,6 +64,19 @@ TEST(options_settle_what_is_in_doubt) {
     ASSERT_MESSAGE("cannot be the separator");
 }
 
+TEST(rows_of_text_with_gaps_are_not_titles) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    expect(parse("a,b,\nx,y,\nz,y,\n", &options), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 0, 0, 1, 0));
+    expect(parse("a,NA\nx,y\nz,y\n", &options), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 0, 0, 1, 0));
+    options.header = WEFT_CSV_NO_HEADER;
+    expect(parse("x,?\nz,y\n", &options), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 0, NAN, 1, 0));
+    expect(parse("x,,y\nz,y,y\n", &options), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, NAN, 0, 1, 0, 0));
+}
+
 static const char *const refusals[][2] = {
     {"", "no rows"},
     {"a,b\n", "no rows"},
