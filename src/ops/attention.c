@@ -101,6 +101,22 @@ static weft_status check_operands(const weft_value *query, const weft_value *key
     return WEFT_OK;
 }
 
+/* The builders get these right, but a model file may not. */
+static weft_status check_private_input(const weft_infer_context *context, int index,
+                                       const char *what, weft_dtype dtype, weft_shape shape) {
+    const weft_value *x = weft_infer_input(context, index);
+    if (x && wf_dtype_of(x) == dtype && wf_shapes_match(wf_shape_of(x), &shape))
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_ARGUMENT, "%s must be %s %s", what, weft_dtype_name(dtype),
+                   WF_SHAPE_TEXT(&shape));
+}
+
+static weft_shape result_shape(const weft_infer_context *context) {
+    weft_shape shape = *wf_shape_of(context->inputs[WF_ATTENTION_QUERY]);
+    shape.dims[shape.rank - 1] = length_of(context->inputs[WF_ATTENTION_VALUE], WIDTH);
+    return shape;
+}
+
 /* What the two ops have in common. */
 static weft_status infer_inputs(weft_infer_context *context) {
     const wf_attention_attributes *attributes = context->attributes;
@@ -116,6 +132,9 @@ static weft_status infer_inputs(weft_infer_context *context) {
     if (mask)
         WF_TRY(check_mask(mask, query, length_of(key, SEQUENCE)));
     WF_TRY(wf_check_position(weft_infer_input(context, WF_ATTENTION_POSITION)));
+    if (weft_infer_input(context, WF_ATTENTION_RANDOM_STATE))
+        WF_TRY(check_private_input(context, WF_ATTENTION_RANDOM_STATE, "the random state", WEFT_I64,
+                                   WEFT_SCALAR_SHAPE));
     for (int i = WF_ATTENTION_QUERY; i <= WF_ATTENTION_MASK; i++)
         weft_infer_use(context, i, WEFT_USE_STRIDED);
     return WEFT_OK;
@@ -145,9 +164,7 @@ static void declare_flops(weft_infer_context *context, double key_products, doub
 static weft_status infer_attention(weft_infer_context *context) {
     WF_TRY(infer_inputs(context));
     const weft_value *query = context->inputs[WF_ATTENTION_QUERY];
-    weft_shape shape = *wf_shape_of(query);
-    shape.dims[shape.rank - 1] = length_of(context->inputs[WF_ATTENTION_VALUE], WIDTH);
-    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(query), shape));
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(query), result_shape(context)));
     declare_flops(context, 1, 1);
     if (has_statistics(query)) {
         WF_TRY(weft_infer_output(context, 1, WEFT_F32, rows_of(query, 2)));
@@ -160,6 +177,13 @@ static weft_status infer_backward(weft_infer_context *context) {
     WF_TRY(infer_inputs(context));
     const weft_value *query = context->inputs[WF_ATTENTION_QUERY];
     const weft_value *mask = weft_infer_input(context, WF_ATTENTION_MASK);
+    WF_TRY(check_private_input(context, WF_ATTENTION_UPSTREAM, "the result's gradient",
+                               wf_dtype_of(query), result_shape(context)));
+    WF_TRY(check_private_input(context, WF_ATTENTION_RESULT, "the result", wf_dtype_of(query),
+                               result_shape(context)));
+    if (has_statistics(query))
+        WF_TRY(check_private_input(context, WF_ATTENTION_STATISTICS, "the statistics", WEFT_F32,
+                                   rows_of(query, 2)));
     const weft_shape scores =
         rows_of(query, length_of(context->inputs[WF_ATTENTION_KEY], SEQUENCE));
     const int outputs = mask && wf_is_float(wf_dtype_of(mask)) ? 4 : 3;

@@ -12,11 +12,29 @@ static int64_t width_of(const weft_value *x) {
     return wf_shape_of(x)->dims[wf_shape_of(x)->rank - 1];
 }
 
+/* The builder gets these right, but a model file may not. */
+static weft_status check_tables(const weft_value *x, const weft_value *cosines,
+                                const weft_value *sines) {
+    const weft_shape *shape = wf_shape_of(x);
+    const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(x));
+    if (shape->rank >= 3 && wf_shape_of(cosines)->rank == 3 && wf_dtype_of(cosines) == dtype &&
+        wf_dtype_of(sines) == dtype) {
+        const weft_shape table = WEFT_SHAPE(shape->dims[shape->rank - 3], 1, width_of(cosines));
+        if (wf_shapes_match(wf_shape_of(cosines), &table) &&
+            wf_shapes_match(wf_shape_of(sines), &table))
+            return WEFT_OK;
+    }
+    return wf_fail(WEFT_ERROR_ARGUMENT,
+                   "takes [..., sequence, heads, width] and two %s tables [sequence, 1, pairs]",
+                   weft_dtype_name(dtype));
+}
+
 static weft_status infer_rotation(weft_infer_context *context) {
     const weft_value *x = context->inputs[WF_ROTATE_X];
     const weft_shape *shape = wf_shape_of(x);
     if (!wf_is_float(wf_dtype_of(x)))
         return wf_fail(WEFT_ERROR_DTYPE, "takes floats, not %s", weft_dtype_name(wf_dtype_of(x)));
+    WF_TRY(check_tables(x, context->inputs[WF_ROTATE_COSINES], context->inputs[WF_ROTATE_SINES]));
     const int64_t pairs = width_of(context->inputs[WF_ROTATE_COSINES]);
     if (width_of(x) != WEFT_ANY && 2 * pairs > width_of(x))
         return wf_fail(WEFT_ERROR_SHAPE, "%lld pairs do not fit in a width of %lld",

@@ -1,5 +1,7 @@
 #include <float.h>
 
+#include "graph/op.h"
+#include "ops/attention.h"
 #include "support/fixtures.h"
 
 static weft_value *random_constant(weft_graph *graph, weft_shape shape, uint64_t seed) {
@@ -145,6 +147,35 @@ TEST(memory_is_linear_in_the_sequence) {
 TEST(transposing_the_heads_costs_no_copy) {
     ck_assert_uint_eq(report_for(16, WEFT_HEADS_FIRST).steps,
                       report_for(16, WEFT_SEQUENCE_FIRST).steps);
+}
+
+/* A model file can give any op any inputs. */
+REPEATED_TEST(inputs_that_no_builder_would_give_are_refused, 7) {
+    const struct {
+        const char *op;
+        int input;
+    } cases[] = {{"attention", WF_ATTENTION_RANDOM_STATE},
+                 {"attention_backward", WF_ATTENTION_UPSTREAM},
+                 {"attention_backward", WF_ATTENTION_RESULT},
+                 {"attention_backward", WF_ATTENTION_STATISTICS},
+                 {"rotate_pairs", WF_ROTATE_X},
+                 {"rotate_pairs", WF_ROTATE_COSINES},
+                 {"rotate_pairs", WF_ROTATE_SINES}};
+    weft_graph *graph = weft_graph_new();
+    weft_value *x = weft_input(graph, "x", WEFT_F32, WEFT_SHAPE(2, 3, 4)), *gradient;
+    weft_value *y = weft_attention(graph, weft_rotary(graph, x, NULL), x, x, NULL, NULL);
+    ASSERT_OK(weft_gradients(graph, weft_sum(graph, y, NULL), WEFT_VALUES(x), &gradient));
+    size_t id = 0;
+    while (strcmp(graph->nodes.items[id]->op->name, cases[_i].op) != 0)
+        id++;
+    const wf_node *node = graph->nodes.items[id];
+    weft_value *inputs[WF_ATTENTION_INPUTS] = {0};
+    memcpy(inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
+    inputs[cases[_i].input] = random_constant(graph, WEFT_SHAPE(1, 1, 4), 1);
+    weft_apply(graph, node->op, (weft_values){inputs, (size_t)node->op->max_inputs},
+               node->attributes, NULL);
+    ASSERT_FAILS(weft_graph_status(graph), WEFT_ERROR_ARGUMENT, cases[_i].op);
+    weft_graph_free(graph);
 }
 
 TEST(bad_shapes_are_named) {
