@@ -32,6 +32,28 @@ static void train(weft_executor *executor, weft_plan *plan, const weft_value *up
     }
 }
 
+static void assert_same_variables(weft_graph *g, weft_executor *a, weft_executor *b) {
+    const weft_values variables = weft_graph_variables(g);
+    for (size_t i = 0; i < variables.count; i++)
+        ASSERT_SAME_BITS(test_variable(a, variables.items[i]),
+                         test_variable(b, variables.items[i]));
+}
+
+REPEATED_TEST(a_checkpoint_moves_to_the_cpu_and_back, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *update = build_training(g);
+    weft_executor *executors[] = {test_executor(g, NULL), weft_executor_new(g, NULL)};
+    weft_executor *from = executors[_i], *to = executors[!_i];
+    train(from, weft_compile(from, WEFT_TRAIN, WEFT_VALUES(update), NULL), update, RUNS - 1);
+    ASSERT_OK(weft_save(from, test_path("state.safetensors"), NULL));
+    ASSERT_BUILT(weft_compile(to, WEFT_TRAIN, WEFT_VALUES(update), NULL));
+    ASSERT_OK(weft_load(to, test_path("state.safetensors"), NULL));
+    assert_same_variables(g, to, from);
+    weft_executor_free(to);
+    weft_executor_free(from);
+    weft_graph_free(g);
+}
+
 REPEATED_TEST(a_checkpoint_after_any_run_resumes_bit_for_bit, RUNS) {
     weft_graph *g = weft_graph_new();
     weft_value *update = build_training(g);
@@ -47,10 +69,7 @@ REPEATED_TEST(a_checkpoint_after_any_run_resumes_bit_for_bit, RUNS) {
     train(whole, whole_plan, update, RUNS - _i);
     train(resumed, resumed_plan, update, RUNS - _i);
 
-    const weft_values variables = weft_graph_variables(g);
-    for (size_t i = 0; i < variables.count; i++)
-        ASSERT_SAME_BITS(test_variable(resumed, variables.items[i]),
-                         test_variable(whole, variables.items[i]));
+    assert_same_variables(g, resumed, whole);
     const double steps = test_at(test_variable(whole, weft_find(g, "optimizer.step")), 0);
     ck_assert(steps > 1 && 2 * steps < RUNS);
     weft_executor_free(resumed);
