@@ -215,10 +215,10 @@ static bool is_plain_product(const wf_node *node) {
 static const wf_node *softmax_under(const weft_value *weights) {
     const wf_node *node = maker_of(weights);
     double zero;
-    if (wf_applies(node, WF_FN_WHERE) && wf_read_number(node->inputs[1], &zero) && zero == 0 &&
-        operand_of(maker_of(node->inputs[0]), WF_FN_ISNAN) == node->inputs[2] &&
-        node->inputs[2]->readers == 2)
-        node = node->inputs[2]->node;
+    const weft_value *kept = wf_applies(node, WF_FN_WHERE) ? node->inputs[2] : NULL;
+    if (kept && wf_read_number(node->inputs[1], &zero) && zero == 0 &&
+        operand_of(maker_of(node->inputs[0]), WF_FN_ISNAN) == kept && kept->readers == 2)
+        node = kept->node;
     if (!is_builtin(node, "softmax"))
         return NULL;
     const int64_t axis = ((const wf_softmax_attributes *)node->attributes)->axis;
