@@ -92,8 +92,6 @@ static weft_status prepare(const wf_program *program, const wf_external *externa
     weft_executor *executor = program->plan->executor;
     switch (external->kind) {
     case WF_FED:
-        if (!external->port->has_data)
-            return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", external->value->name);
         return WEFT_OK;
     case WF_BOUND:
         return check_bound_output(program, external->port);
@@ -134,8 +132,18 @@ static weft_status grow_arena(weft_plan *plan, size_t bytes) {
     return wf_reserve_slot(device, &plan->arena, bytes, false);
 }
 
+static weft_status check_fed(const wf_program *program) {
+    for (size_t i = 0; i < program->externals.count; i++) {
+        const wf_external *external = &program->externals.items[i];
+        if (external->kind == WF_FED && !external->port->has_data)
+            return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", external->value->name);
+    }
+    return WEFT_OK;
+}
+
 weft_status wf_place_values(wf_program *program) {
     weft_plan *plan = program->plan;
+    WF_TRY(check_fed(program));
     WF_TRY(grow_arena(plan, program->arena_bytes));
     if (!program->arena)
         WF_TRY(place_constants(program));
