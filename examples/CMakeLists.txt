@@ -13,6 +13,7 @@ foreach(name fashion_mlp fashion_cnn char_gpt)
   target_link_libraries(${name} PRIVATE weft::distributed)
 endforeach()
 target_link_libraries(gpt2 PRIVATE PkgConfig::jansson) # for config.json
+target_link_libraries(serve PRIVATE Threads::Threads)
 
 # These check their own results, and need no data.
 if(WEFT_TESTS)

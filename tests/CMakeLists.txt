@@ -52,9 +52,14 @@ foreach(folder ${folders})
     set_tests_properties(${folder}/${suite} PROPERTIES LABELS cpu TIMEOUT 600)
   endforeach()
 endforeach()
+set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
+                            SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
 if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
   add_dependencies(test_tools weft_command)
+  add_test(NAME examples/fine_tune
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/check_fine_tune $<TARGET_FILE:fine_tune>
+                   $<TARGET_FILE:serve> $<TARGET_FILE:weft_command>)
 endif()
 # The longest starts first, so that the others run beside it.
 set_tests_properties(ops/table PROPERTIES COST 100)

@@ -7,9 +7,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft_command ${sources})
 target_include_directories(weft_command PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(weft_command PRIVATE example_common)
-if("onnx" IN_LIST weft_folders)
-  target_compile_definitions(weft_command PRIVATE WITH_ONNX)
-endif()
 
 # It finds the library from where it lies, so an installed tree can be moved.
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR}

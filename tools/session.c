@@ -56,16 +56,11 @@ static bool is_saved_graph(const char *path) {
 }
 
 static bool import_onnx(const char *path, session *s) {
-#ifdef WITH_ONNX
     const weft_onnx_model *model = weft_onnx_import(s->graph, path, NULL);
     if (model)
         s->model = (weft_model){sizeof s->model, model->inputs, model->outputs, model->input_names,
                                 model->output_names};
     return check(model);
-#else
-    (void)s;
-    return refuse("%s is no saved graph, and this build does not read ONNX", path);
-#endif
 }
 
 bool open_session(const arguments *given, session *s) {

@@ -22,7 +22,7 @@ typedef struct job {
     split train, test;
 } job;
 
-static weft_array *read_part(const char *folder, const char *set, const char *part) {
+weft_array *fashion_read(const char *folder, const char *set, const char *part) {
     char path[4096];
     (void)snprintf(path, sizeof path, "%s/%s-%s-ubyte", folder, set, part);
     if (access(path, F_OK) != 0)
@@ -38,8 +38,8 @@ static bool open_split(const job *j, const char *set, bool for_training, split *
         options.shard = weft_communicator_rank(j->ranks);
         options.shards = weft_communicator_size(j->ranks);
     }
-    s->images = read_part(j->folder, set, "images-idx3");
-    s->labels = s->images ? read_part(j->folder, set, "labels-idx1") : NULL;
+    s->images = fashion_read(j->folder, set, "images-idx3");
+    s->labels = s->images ? fashion_read(j->folder, set, "labels-idx1") : NULL;
     s->batches = s->labels ? weft_batcher_new(j->recipe.batch_size, &options) : NULL;
     return s->batches &&
            !weft_batcher_add_scaled(s->batches, j->images, weft_array_tensor(s->images), 1 / 255.0,
@@ -137,7 +137,7 @@ static bool on_new_executor(const job *j, bool (*work)(const job *, weft_executo
 }
 
 int fashion_main(int argc, char **argv, fashion_recipe recipe) {
-    job j = {recipe, "/usr/share/datasets/fashion-mnist", .device = WEFT_EXECUTOR_DEFAULTS};
+    job j = {recipe, FASHION_FOLDER, .device = WEFT_EXECUTOR_DEFAULTS};
     int64_t seed = 0;
     parse_flags(argc, argv, recipe.summary,
                 (flag[]){{"data", "the folder of the four IDX files", .text = &j.folder},

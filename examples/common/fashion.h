@@ -7,6 +7,11 @@
 
 enum { FASHION_CLASSES = 10, FASHION_LARGEST_BATCH = 1024 };
 
+#define FASHION_FOLDER "/usr/share/datasets/fashion-mnist"
+
+/* One IDX file, gzipped or not: "train" or "t10k", and "images-idx3" or "labels-idx1". */
+weft_array *fashion_read(const char *folder, const char *set, const char *part);
+
 typedef struct fashion_recipe {
     const char *summary, *model_path;
     weft_shape images; /* of a batch */
