@@ -12,6 +12,8 @@ enum { WF_OP_FROM_USER = 1 << 17 };
 /* The op has no attributes, and rearranges its one input. Where that is a variable and the node is
  * folded, a plan keeps one result for all its shapes. */
 enum { WF_OP_PACKS = 1 << 18 };
+/* Only plans build it. A saved graph may not, so its attributes and formats can change freely. */
+enum { WF_OP_PLAN_ONLY = 1 << 19 };
 
 struct weft_infer_context {
     wf_node *node;

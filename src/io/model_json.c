@@ -22,7 +22,7 @@ const weft_op *wf_storable_op(const char *name) {
     const weft_op *op;
     for (size_t i = 0; (op = wf_builtin_op(i)); i++)
         if (strcmp(op->name, name) == 0)
-            return op;
+            return op->flags & WF_OP_PLAN_ONLY ? NULL : op;
     return NULL;
 }
 

@@ -194,6 +194,7 @@ const weft_op wf_conv_pack_op = {.size = sizeof(weft_op),
                                  .min_inputs = 1,
                                  .max_inputs = 1,
                                  .output_count = 1,
+                                 .flags = WF_OP_PLAN_ONLY,
                                  .attributes = pack_fields,
                                  .infer_shape = wf_infer_conv_pack,
                                  .compute = compute_pack};

@@ -73,6 +73,19 @@ static wf_norm_attributes resolved(const weft_rewrite_context *context) {
 
 /* ---- Forward ---- */
 
+/* What the builders never get wrong, but a saved graph might. */
+static weft_status check_wiring(const wf_norm_attributes *attributes, weft_value *const *inputs) {
+    const weft_value *mean = inputs[WF_NORM_RUNNING_MEAN], *count = inputs[WF_NORM_BATCH_COUNT];
+    const bool can_track =
+        attributes->kind == WEFT_BATCH_NORM || attributes->kind == WEFT_INSTANCE_NORM;
+    if (!inputs[WF_NORM_STATISTICS] == (attributes->held == WF_HELD_ALWAYS))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "takes statistics only if it always holds them");
+    if (!mean != !inputs[WF_NORM_RUNNING_VARIANCE] || (mean && !can_track) ||
+        (count && (wf_dtype_of(count) != WEFT_I64 || wf_count(wf_shape_of(count)) != 1)))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "cannot keep these running statistics");
+    return WEFT_OK;
+}
+
 static weft_status infer_running(weft_infer_context *context) {
     static const char *const names[] = {"the running mean", "the running variance"};
     const weft_value *x = context->inputs[WF_NORM_X];
@@ -98,6 +111,7 @@ static void repeat_forward(const wf_node *node, weft_value **inputs, weft_value 
 
 static weft_status infer_forward(weft_infer_context *context) {
     WF_TRY(infer_shared(context, false));
+    WF_TRY(check_wiring(context->attributes, context->inputs));
     WF_TRY(infer_running(context));
     const weft_value *x = context->inputs[WF_NORM_X];
     if (!context->inputs[WF_NORM_STATISTICS])

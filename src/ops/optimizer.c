@@ -85,7 +85,8 @@ static weft_status infer_step(weft_infer_context *context) {
     const wf_step_attributes *attributes = context->attributes;
     const int slots = context->input_count - WF_STEP_CONTROLS;
     if (slots < 0 || slots % WF_SLOTS != 0 || attributes->period < 1 || attributes->algorithm < 0 ||
-        attributes->algorithm >= WF_ALGORITHMS)
+        attributes->algorithm >= WF_ALGORITHMS || attributes->accumulation_steps < 1 ||
+        attributes->warmup_steps < 0 || attributes->total_steps < 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "was not built by an optimizer");
     WF_TRY(check_controls(context, slots / WF_SLOTS));
     for (int first = WF_STEP_CONTROLS; first < context->input_count; first += WF_SLOTS) {

@@ -82,7 +82,7 @@ WF_INLINE double wf_decay_factor(const wf_step_attributes *a, int64_t steps_deca
 /* The rate of the step that follows `steps` others. `plateau` may be NULL. */
 WF_INLINE double wf_scheduled_rate(const wf_step_attributes *a, double rate, int64_t steps,
                                    const wf_plateau *plateau) {
-    const int64_t steps_decayed = wf_max(steps - a->warmup_steps, 0);
+    const int64_t steps_decayed = wf_max(steps, a->warmup_steps) - a->warmup_steps;
     if (steps < a->warmup_steps)
         rate *= (double)(steps + 1) / (double)a->warmup_steps;
     return rate * wf_decay_factor(a, steps_decayed, plateau ? plateau->factor : 1) /
@@ -160,8 +160,8 @@ WF_INLINE void wf_finish_step(const wf_step_attributes *a, const wf_step_control
     if (loss_scale && (action == WF_APPLY || action == WF_OVERFLOWED))
         wf_adjust_loss_scale(a, action == WF_OVERFLOWED, loss_scale,
                              (int64_t *)controls->data[WF_STEP_CLEAN_STEPS]);
-    if (action == WF_APPLY)
-        ++*(int64_t *)controls->data[WF_STEP_COUNT];
+    int64_t *steps = (int64_t *)controls->data[WF_STEP_COUNT];
+    *steps += action == WF_APPLY && *steps < INT64_MAX;
 }
 
 extern const weft_op wf_optimizer_step_op;
