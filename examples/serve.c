@@ -30,7 +30,7 @@ static bool answer(service *s, weft_plan *plan, int64_t first) {
     weft_tensor request = s->images;
     request.data = (uint8_t *)request.data + first * request.strides[0];
     request.shape.dims[0] = count;
-    int64_t classes[REQUEST];
+    int64_t classes[REQUEST] = {0};
     if (weft_bind(plan, s->pixels, request) || weft_run(plan) ||
         weft_fetch(plan, s->class, WEFT_TENSOR(classes, count)))
         return false;

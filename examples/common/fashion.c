@@ -1,7 +1,6 @@
 #include "fashion.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "flags.h"
 #include "progress.h"
@@ -21,14 +20,6 @@ typedef struct job {
     weft_value *images, *labels, *logits;
     split train, test;
 } job;
-
-weft_array *fashion_read(const char *folder, const char *set, const char *part) {
-    char path[4096];
-    (void)snprintf(path, sizeof path, "%s/%s-%s-ubyte", folder, set, part);
-    if (access(path, F_OK) != 0)
-        (void)snprintf(path, sizeof path, "%s/%s-%s-ubyte.gz", folder, set, part);
-    return weft_read_idx(path, NULL);
-}
 
 static bool open_split(const job *j, const char *set, bool for_training, split *s) {
     weft_batcher_options options = WEFT_BATCHER_DEFAULTS;

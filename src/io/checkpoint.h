@@ -29,7 +29,7 @@ typedef struct wf_destination {
 } wf_destination;
 
 weft_status wf_save_checkpoint(weft_executor *executor, const wf_checkpoint_contents *contents,
-                               const wf_destination *destination, const weft_save_options *options);
+                               const wf_destination *to, const weft_save_options *options);
 
 /* Metadata holds only strings, so this stores `json` written out. */
 weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json);

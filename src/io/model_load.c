@@ -224,7 +224,7 @@ static weft_status load(loader *l, weft_executor *executor, const weft_load_mode
 static const weft_model *load_and_free(weft_graph *graph, weft_executor *executor,
                                        weft_tensor_file *file,
                                        const weft_load_model_options *options) {
-    loader l = {.saved = {graph, file, .region = {&graph->allocator}},
+    loader l = {.saved = {graph, file, .region = {.allocator = &graph->allocator}},
                 .options = WEFT_LOAD_MODEL_DEFAULTS};
     if (!file || load(&l, executor, options)) {
         graph->status = WEFT_OK; /* a builder's message lacks the file and the node */

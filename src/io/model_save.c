@@ -228,7 +228,8 @@ static weft_status save(weft_executor *executor, const weft_model *model,
                         const wf_destination *destination, const weft_save_options *options) {
     if (!executor)
         return wf_fail_null("executor");
-    describer d = {executor->graph, WEFT_MODEL_DEFAULTS, .region = {&executor->allocator}};
+    describer d = {executor->graph, WEFT_MODEL_DEFAULTS,
+                   .region = {.allocator = &executor->allocator}};
     json_t *metadata = json_pack("{ss}", WF_GRAPH_VERSION_KEY, WF_GRAPH_VERSION);
     weft_status status = describe(&d, model);
     if (status == WEFT_OK)

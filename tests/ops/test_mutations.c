@@ -2,7 +2,8 @@
  * So each node of each row is built again alone, with a few random changes, then differentiated and
  * run. It may be refused, but must not crash or write outside its outputs. The sanitizers see more.
  *
- * WEFT_TEST_MUTATIONS=N makes N changed copies of each node, and prints each before it is tried. */
+ * `test_ops mutations FAMILY[/ROW]` runs a part. WEFT_TEST_MUTATIONS=N makes N changed copies of
+ * each node, and prints each before it is tried. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -270,10 +271,10 @@ static void mutate_graphs(const weft_graph *graph, weft_plan *plan) {
     }
 }
 
-REPEATED_TEST(no_attributes_or_inputs_break_an_op, op_row_count()) {
+static void mutate_row(int index) {
     if (!test_device_is_cpu())
         return;
-    const op_row *entry = op_row_at((size_t)_i);
+    const op_row *entry = op_row_at((size_t)index);
     key = wf_hash_text(0, entry->name);
     draws = 0;
     weft_dtype dtype = WEFT_F32;
@@ -283,4 +284,8 @@ REPEATED_TEST(no_attributes_or_inputs_break_an_op, op_row_count()) {
     const op_variant variant = {.inspect = mutate_graphs, .order = problem.order};
     op_results unused;
     ASSERT_OK(op_run_trial(&problem, &variant, &unused));
+}
+
+__attribute__((constructor)) static void register_rows(void) {
+    op_register_row_tests(__FILE__, mutate_row);
 }

@@ -12,12 +12,7 @@ static void check_row(int index) {
 }
 
 __attribute__((constructor)) static void register_rows(void) {
-    static TTest *tests;
-    tests = calloc(op_row_count() + 1, sizeof *tests);
-    for (size_t i = 0; tests && i < op_row_count(); i++) {
-        tests[i] = (TTest){op_row_at(i)->name, check_row, __FILE__, __LINE__};
-        register_test(__FILE__, &tests[i], (int)i, (int)i + 1);
-    }
+    op_register_row_tests(__FILE__, check_row);
 }
 
 TEST(row_names_are_unique) {

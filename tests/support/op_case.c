@@ -29,6 +29,14 @@ const op_row *op_row_at(size_t index) {
     return &rows[index];
 }
 
+void op_register_row_tests(const char *file, void (*test)(int index)) {
+    TTest *tests = calloc(op_row_count() + 1, sizeof *tests); /* kept until the program ends */
+    for (size_t i = 0; tests && i < op_row_count(); i++) {
+        tests[i] = (TTest){op_row_at(i)->name, test, file, 0};
+        register_test(file, &tests[i], (int)i, (int)i + 1);
+    }
+} // NOLINT(clang-analyzer-unix.Malloc): the registry holds it
+
 bool op_row_has_dtype(const op_case *row, weft_dtype dtype) {
     return (row->dtypes ? row->dtypes : OP_FLOATS) & OP_TYPE(dtype);
 }

@@ -54,6 +54,9 @@ typedef struct op_row {
 size_t op_row_count(void);
 const op_row *op_row_at(size_t index);
 
+/* Makes a test of each row, named after it, in the suite of `file`. `test` gets the row's index. */
+void op_register_row_tests(const char *file, void (*test)(int index));
+
 bool op_row_has_dtype(const op_case *row, weft_dtype dtype);
 op_array op_copy_array(const op_array *array);
 double op_round(weft_dtype dtype, double number);
