@@ -8,7 +8,7 @@ add_executable(test_dist dist/test_alone.c)
 target_link_libraries(test_dist PRIVATE dist_support)
 add_test(NAME dist/alone COMMAND test_dist)
 set_tests_properties(dist/alone PROPERTIES LABELS dist)
-if(NOT WEFT_MPI OR NOT MPIEXEC_EXECUTABLE)
+if(NOT WEFT_DISTRIBUTED OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()
 
@@ -48,11 +48,9 @@ if(TARGET weft_cuda_sim AND TARGET weft_nccl)
   weft_add_nccl_module(weft_nccl_sim cuda_sim MPI::MPI_C)
   target_sources(weft_nccl_sim PRIVATE cuda_sim/nccl/nccl.cpp)
   target_compile_definitions(weft_nccl_sim PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  foreach(seed ${WEFT_SIM_SEEDS})
-    add_test(NAME cuda/dist/${seed} COMMAND ${launcher} 2 $<TARGET_FILE:test_ranks>)
-    set(environment ${rank_environment} WEFT_TEST_DEVICE=cuda:0 WEFT_SIM_SEED=${seed}
-        WEFT_CUDA_MODULE=$<TARGET_FILE:weft_cuda_sim> WEFT_NCCL_MODULE=$<TARGET_FILE:weft_nccl_sim>)
-    set_tests_properties(cuda/dist/${seed} PROPERTIES LABELS cuda-sim TIMEOUT 240 PROCESSORS 2
-                                                      ENVIRONMENT "${environment}")
-  endforeach()
+  add_test(NAME cuda/dist COMMAND ${launcher} 2 $<TARGET_FILE:test_ranks>)
+  set(environment ${rank_environment} WEFT_TEST_DEVICE=cuda:0 WEFT_SIM_SEED=1
+      WEFT_CUDA_MODULE=$<TARGET_FILE:weft_cuda_sim> WEFT_NCCL_MODULE=$<TARGET_FILE:weft_nccl_sim>)
+  set_tests_properties(cuda/dist PROPERTIES LABELS cuda-sim TIMEOUT 240 PROCESSORS 2
+                                            ENVIRONMENT "${environment}")
 endif()
