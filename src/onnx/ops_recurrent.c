@@ -58,6 +58,8 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     const size_t count = way == BIDIRECTIONAL ? 2 : 1;
     weft_value *x = swap_batch(node, node->in[X]), *steps[2], *hidden[2], *cells[2];
     const int64_t width = length_of(node->in[HIDDEN_WEIGHT], 2);
+    if (!wf_shape_is_known(wf_shape_of(node->in[HIDDEN_WEIGHT])))
+        return wf_onnx_refuse(node, "weights of a dynamic shape");
     if (rank_of(node->in[HIDDEN_WEIGHT]) != 3 || width != wf_onnx_int(node, "hidden_size", width) ||
         length_of(node->in[HIDDEN_WEIGHT], 0) != (int64_t)count)
         return wf_onnx_invalid(node, "its weights do not fit its hidden_size and direction");

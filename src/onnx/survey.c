@@ -4,7 +4,10 @@
 #include "onnx/ops.h"
 
 const char *wf_onnx_node_name(const WfOnnx__Node *node) {
-    return node->name[0] || node->n_outputs == 0 ? node->name : node->outputs[0];
+    const char *name = node->name;
+    for (size_t i = 0; i < node->n_outputs && !name[0]; i++)
+        name = node->outputs[i];
+    return name;
 }
 
 static weft_status define(wf_onnx_importer *importer, wf_onnx_symbol definition) {

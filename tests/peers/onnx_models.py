@@ -91,7 +91,7 @@ def fold_batch_norms(network: nn.Module) -> None:
 def gradient_for(stored: Array, unmatched: list[Tensor]) -> Array:
     """Exporters rename, transpose and reshape parameters, so this finds one by its elements."""
     for i, parameter in enumerate(unmatched):
-        for arrange in (lambda t: t, lambda t: t.T if t.ndim == 2 else t):
+        for arrange in (torch.clone, torch.t) if parameter.ndim == 2 else (torch.clone,):
             elements = arrange(parameter.detach()).numpy()
             if elements.size == stored.size and np.allclose(
                 elements.ravel(), stored.ravel(), 1e-4, 1e-6

@@ -1,5 +1,7 @@
 """The PyTorch networks that onnx_models.py exports."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -32,7 +34,7 @@ class ResNet18(nn.Module):
             nn.MaxPool2d(3, 2, 1),
         )
         widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-        pairs = zip(widths, widths[1:], strict=False)
+        pairs = pairwise(widths)
         self.blocks = nn.Sequential(*(Residual(a, b, b // a) for a, b in pairs))
         self.fc = nn.Linear(512, 1000)
 

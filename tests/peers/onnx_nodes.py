@@ -24,6 +24,8 @@ from onnx import numpy_helper
 
 FEWEST_PASSES = 1100
 REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn")
+# Refused when fed. Once stored they import, but expect a mask that NumPy drew.
+RANDOM = ("test_training_dropout", "test_training_dropout_default")
 RELATIVE, ABSOLUTE = 1e-3, 1e-7  # ONNX's own tolerances
 
 
@@ -90,6 +92,8 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         if not re.search(arguments.pattern, folder.name):
+            continue
+        if arguments.inputs == "stored" and folder.name in RANDOM:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             path = reform(folder, arguments.inputs, Path(scratch))
