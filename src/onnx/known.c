@@ -126,7 +126,7 @@ static void forget_unknown(const wf_onnx_importer *importer, const wf_node *node
         const wf_known *known = recorded(importer, node->inputs[input]);
         if (!known)
             continue;
-        bool own[WF_MOST_KNOWN], broadcast[WF_MOST_KNOWN];
+        bool own[WF_MOST_KNOWN], broadcast[WF_MOST_KNOWN] = {0};
         for (int64_t i = 0; i < known->count; i++)
             own[i] = known->elements[i].is_known;
         const weft_tensor to = weft_tensor_view(broadcast, WEFT_BOOL, *shape, 0);

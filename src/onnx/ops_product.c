@@ -131,9 +131,9 @@ static term contract(weft_graph *g, const term *a, const term *b, const char *ke
 static bool imply_result(const char *equation, int64_t hidden, term *result) {
     char text[64] = "...";
     size_t length = 3;
-    for (char label = 'A'; label <= 'z'; label++)
+    for (int label = 'A'; label <= 'z'; label++)
         if (strchr(equation, label) && strchr(equation, label) == strrchr(equation, label))
-            text[length++] = label;
+            text[length++] = (char)label;
     return read_labels(&(const char *){text}, hidden, result);
 }
 
