@@ -66,7 +66,7 @@ weft_status wf_check_bound_outputs_apart(weft_plan *plan);
 weft_status wf_choose_program(weft_plan *plan);
 
 /* wf_binding's `evaluate`. */
-weft_status wf_evaluate_early(void *plan, weft_value *value);
+weft_status wf_evaluate_early(void *opaque, weft_value *value);
 weft_status wf_read_key_elements(weft_plan *plan, wf_port *port);
 
 /* The three parts of a run. After a successful prepare, finish must follow, given what enqueue

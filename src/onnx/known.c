@@ -140,7 +140,7 @@ static void forget_unknown(const wf_onnx_importer *importer, const wf_node *node
 
 static weft_status record_result(wf_onnx_importer *importer, const wf_node *node, int output,
                                  const weft_tensor *result) {
-    wf_known_element elements[WF_MOST_KNOWN];
+    wf_known_element elements[WF_MOST_KNOWN] = {0};
     for (int64_t i = 0; i < wf_count(&result->shape); i++) {
         elements[i] = load(result, i);
         if (moves_input(node, 0)) {
@@ -195,7 +195,7 @@ static weft_status run_alone(wf_onnx_importer *importer, const wf_node *node) {
 
 static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
     const weft_value *result = node->outputs[0];
-    wf_known_element elements[WF_MOST_KNOWN];
+    wf_known_element elements[WF_MOST_KNOWN] = {0};
     if (!result || !is_small(result))
         return WEFT_OK;
     const int64_t count = wf_count(wf_shape_of(result));
