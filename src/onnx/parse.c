@@ -4,13 +4,21 @@
 
 #include "onnx/importer.h"
 
+/* The parser joins the lists of a message that is given in several parts by copying them, so a
+ * small file could take memory that grows with its square. No real one comes near this limit. */
+enum { MOST_BYTES_PER_BYTE = 64, SPARE_BYTES = 1 << 20 };
+
 typedef struct parser_memory {
     wf_region *region;
+    uint64_t allowed, asked;
     bool ran_out;
 } parser_memory;
 
 static void *allocate(void *context, size_t bytes) {
     parser_memory *memory = context;
+    memory->asked += bytes;
+    if (memory->asked > memory->allowed)
+        return NULL;
     void *piece = wf_region_allocate(memory->region, bytes, 1);
     memory->ran_out |= !piece;
     return piece;
@@ -76,11 +84,16 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
 }
 
 static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
-    parser_memory memory = {&importer->region, false};
+    parser_memory memory = {.region = &importer->region,
+                            .allowed = (uint64_t)size * MOST_BYTES_PER_BYTE + SPARE_BYTES};
     ProtobufCAllocator allocator = {allocate, leave_to_the_region, &memory};
     const WfOnnx__Model *model = wf_onnx__model__unpack(&allocator, size, bytes);
     if (memory.ran_out)
         return WEFT_ERROR_MEMORY;
+    if (memory.asked > memory.allowed)
+        return wf_fail(WEFT_ERROR_FORMAT,
+                       "it is damaged: reading it would take over %d times its size in memory",
+                       MOST_BYTES_PER_BYTE);
     return model ? take_model(importer, model) : explain_failure(bytes, size);
 }
 

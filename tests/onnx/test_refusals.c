@@ -92,6 +92,17 @@ TEST(every_truncation_is_named) {
     }
 }
 
+TEST(a_small_file_cannot_take_much_memory_to_parse) {
+    static const unsigned char graph_of_one_node[] = {0x3a, 2, 0x0a, 0};
+    unsigned char bytes[3000 * sizeof graph_of_one_node];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = graph_of_one_node[i % sizeof graph_of_one_node];
+    weft_graph *g = weft_graph_new();
+    weft_onnx_import_from_memory(g, bytes, sizeof bytes, NULL);
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "times its size in memory");
+    weft_graph_free(g);
+}
+
 TEST(other_files_are_named) {
     const char *const cases[][2] = {{test_write_file("empty", "", 0), "it is empty"},
                                     {test_write_file("text", "version 1", 9), "not an ONNX model"},
