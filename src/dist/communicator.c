@@ -11,13 +11,14 @@
 
 /* Starting MPI with no launcher works, but takes long and leaves a daemon running. */
 static bool was_launched(void) {
-    static const char *const signs[] = {
-        "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",   "PMI_RANK",     "PMI_ID",
-        "MV2_COMM_WORLD_RANK",  "PALS_RANKID", "SLURM_STEP_ID"};
+    static const char *const signs[] = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_ID",
+                                        "MV2_COMM_WORLD_RANK",  "PALS_RANKID"};
     for (size_t i = 0; i < WF_LENGTH(signs); i++)
         if (getenv(signs[i]))
             return true;
-    return false;
+    /* An interactive shell under Slurm is a step too, of one task, where MPI may not start. */
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    return tasks && strtol(tasks, NULL, 10) > 1;
 }
 
 static weft_status connect_ranks(weft_communicator *c, const weft_communicator_options *options) {

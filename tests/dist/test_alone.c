@@ -1,4 +1,7 @@
 /* What a program that is written for several ranks does with no launcher. */
+#include <stdlib.h>
+
+#include "dist/communicator.h"
 #include "dist/model.h"
 
 TEST(one_rank_trains_to_the_bits_of_an_ordinary_model) {
@@ -17,6 +20,14 @@ TEST(one_rank_trains_to_the_bits_of_an_ordinary_model) {
     for (int i = 0; i < 4; i++)
         free_model((const model *[]){&m, &ordinary, &plain, &loaded}[i]);
     weft_communicator_free(c);
+}
+
+TEST(an_interactive_shell_under_slurm_is_no_launcher) {
+    ck_assert(!setenv("SLURM_STEP_ID", "0", 1) && !setenv("SLURM_STEP_NUM_TASKS", "1", 1));
+    weft_communicator *c = weft_communicator_new(NULL);
+    ck_assert(c && !c->transport);
+    weft_communicator_free(c);
+    ck_assert(!unsetenv("SLURM_STEP_ID") && !unsetenv("SLURM_STEP_NUM_TASKS"));
 }
 
 TEST(collectives_of_one_rank) {
