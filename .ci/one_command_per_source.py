@@ -16,6 +16,8 @@ def main() -> None:
     chosen: dict[str, dict[str, str]] = {}
     for entry in json.loads(origin.read_text()):
         source = entry["file"]
+        if Path(source).is_relative_to(origin.parent.resolve()):
+            continue  # generated
         if source.endswith(".c") and (source not in chosen or "WF_LANES=4" in entry["command"]):
             chosen[source] = entry
     target.write_text(json.dumps(list(chosen.values())))

@@ -2,6 +2,7 @@
  * dx, dscale and dbias from a given dy; or with the last two words, forward alone in that mode.
  * SHAPE has its channels second in either layout. The kind "memcpy" is the yardstick for bandwidth.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -121,9 +122,10 @@ static weft_status step(workload *w, int64_t index) {
 }
 
 bool set_up_norm(workload *w, const char *name) {
-    char words[256] = "";
+    char words[256];
+    (void)snprintf(words, sizeof words, "%s", name);
     request r;
-    if (!parse(strncat(words, name, sizeof words - 1), &r) || !build(w, &r))
+    if (!parse(words, &r) || !build(w, &r))
         return false;
     w->step = step;
     w->inputs[0] = random_tensor(w, r.dtype, r.shape, 0);

@@ -3,7 +3,7 @@ pkg_check_modules(protobuf_c REQUIRED IMPORTED_TARGET libprotobuf-c)
 find_program(WEFT_PROTOC_C protoc-c)
 if(NOT WEFT_PROTOC_C)
   message(FATAL_ERROR "protoc-c is missing: install it (Debian's protobuf-c-compiler), "
-                      "or set WEFT_FILE_FORMATS=OFF")
+                      "or set WEFT_ONNX=OFF")
 endif()
 list(APPEND weft_dependencies PkgConfig::protobuf_c)
 list(APPEND weft_folders onnx)

@@ -103,7 +103,7 @@ static bool test(const job *j, weft_executor *server) {
 
     int64_t right = 0, seen = 0;
     for (int64_t step = 0; step < weft_batcher_steps_per_epoch(batches); step++) {
-        int64_t predicted[FASHION_LARGEST_BATCH];
+        int64_t predicted[FASHION_LARGEST_BATCH] = {0};
         weft_tensor labels;
         if (weft_batcher_next(batches) || weft_batcher_feed(batches, plan) || weft_run(plan) ||
             weft_batcher_tensor(batches, j->labels, &labels) ||

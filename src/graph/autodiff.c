@@ -193,7 +193,7 @@ static weft_status check_differentiable(weft_graph *graph, weft_values values, c
     WF_TRY(weft_graph_status(graph));
     for (size_t i = 0; i < values.count; i++) {
         const weft_value *value = values.items ? values.items[i] : NULL;
-        if (!wf_graph_accepts(graph, value, what))
+        if (!wf_graph_accepts(graph, value, what) || !value)
             return graph->status;
         if (!wf_is_float(wf_dtype_of(value)))
             return wf_fail(WEFT_ERROR_DTYPE, "%s, %s, is %s: gradients need floating point", what,
