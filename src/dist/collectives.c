@@ -63,10 +63,10 @@ static weft_status infer_sum(weft_infer_context *context) {
     return infer_in_place(context);
 }
 
-static weft_status start_sum(const weft_compute_context *context, void *scratch) {
+static weft_status start_sum(const weft_compute_context *context, const weft_tensor *term,
+                             void *scratch) {
     weft_communicator *c = weft_compute_user_data(context);
-    return wf_note_transfer(
-        c, c->transport->functions->start_sum(c->transport, copy_input(context), scratch));
+    return wf_note_transfer(c, c->transport->functions->start_sum(c->transport, term, scratch));
 }
 
 static weft_status finish_sum(const weft_compute_context *context, void *scratch) {
@@ -75,7 +75,7 @@ static weft_status finish_sum(const weft_compute_context *context, void *scratch
 }
 
 static weft_status compute_sum(weft_compute_context *context) {
-    WF_TRY(start_sum(context, weft_compute_workspace(context)));
+    WF_TRY(start_sum(context, copy_input(context), weft_compute_workspace(context)));
     return finish_sum(context, weft_compute_workspace(context));
 }
 
@@ -115,7 +115,10 @@ static weft_status infer_start(weft_infer_context *context) {
 }
 
 static weft_status compute_start(weft_compute_context *context) {
-    return start_sum(context, weft_compute_output(context, 1)->data);
+    const weft_tensor *term = copy_input(context);
+    if (*(const float *)weft_compute_input(context, 1)->data == 0)
+        memset(term->data, 0, bytes_of(term));
+    return start_sum(context, term, weft_compute_output(context, 1)->data);
 }
 
 static weft_status compute_finish(weft_compute_context *context) {
@@ -125,8 +128,8 @@ static weft_status compute_finish(weft_compute_context *context) {
 }
 
 const weft_op wf_start_sum_op = {WF_COLLECTIVE_OP("all_reduce_start", 0),
-                                 .min_inputs = 1,
-                                 .max_inputs = 1,
+                                 .min_inputs = 2,
+                                 .max_inputs = 2,
                                  .output_count = 2,
                                  .infer_shape = infer_start,
                                  .compute = compute_start};

@@ -28,8 +28,9 @@ weft_value *wf_fail_graph(weft_graph *graph, const char *name);
 /* The sum over ranks of an f32, f64, i32 or i64, and the ranks' values stacked. */
 extern const weft_op wf_all_reduce_op, wf_all_gather_op;
 
-/* On CPUs the sum can be made in two steps, with other work between. The first gives an unfinished
- * sum and its scratch memory, and only the second may take them. */
+/* On CPUs the sum can be made in two steps, with other work between. The first takes a term and an
+ * f32 scalar, which if 0 stands for a term of zeros. It gives an unfinished sum and its scratch
+ * memory, and only the second may take them. */
 extern const weft_op wf_start_sum_op, wf_finish_sum_op;
 
 /* Gives output 0 the type and shape of input 0. */

@@ -3,7 +3,10 @@
 #include "base/memory.h"
 #include "dist/collectives.h"
 
-/* ---- gradient_bucket: starts the sum of some gradients, laid end to end ---- */
+/* ---- gradient_bucket: starts the sum of some gradients, laid end to end ----
+ *
+ * Its last input is this rank's weight. If that is 0 the rank adds zeros, since the gradients of a
+ * mean over nothing may be NaN, which no share would take out. */
 
 typedef struct bucket_attributes {
     int64_t length;
@@ -22,7 +25,7 @@ static weft_status infer_bucket(weft_infer_context *context) {
 
 static weft_value *end_to_end(weft_rewrite_context *context, const weft_communicator *c) {
     weft_graph *g = weft_rewrite_graph(context);
-    const size_t count = (size_t)weft_rewrite_input_count(context);
+    const size_t count = (size_t)weft_rewrite_input_count(context) - 1;
     weft_value **parts = wf_allocate_zeroed(&c->allocator, count, sizeof(weft_value *));
     if (!parts)
         return wf_fail_graph(g, WF_BUCKET_OP_NAME);
@@ -36,19 +39,29 @@ static weft_value *end_to_end(weft_rewrite_context *context, const weft_communic
     return joined;
 }
 
+static weft_value *unless_weightless(weft_graph *g, weft_value *x, weft_value *weight) {
+    return weft_where(g, weft_equal(g, weight, weft_scalar(g, WEFT_F32, 0)),
+                      weft_scalar(g, weft_value_dtype(x), 0), x);
+}
+
 /* A GPU's sum needs no second step: its stream runs beside the others. */
 static weft_status specialize_bucket(weft_rewrite_context *context) {
     const weft_communicator *c = weft_rewrite_user_data(context);
-    weft_value *outputs[2] = {0};
-    wf_apply_op(weft_rewrite_graph(context), c->gpus ? &wf_all_reduce_op : &wf_start_sum_op,
-                WEFT_VALUES(end_to_end(context, c)), NULL, outputs);
+    weft_graph *g = weft_rewrite_graph(context);
+    weft_value *weight = weft_rewrite_input(context, weft_rewrite_input_count(context) - 1);
+    weft_value *joined = end_to_end(context, c), *outputs[2] = {0};
+    if (c->gpus)
+        wf_apply_op(g, &wf_all_reduce_op, WEFT_VALUES(unless_weightless(g, joined, weight)), NULL,
+                    outputs);
+    else
+        wf_apply_op(g, &wf_start_sum_op, WEFT_VALUES(joined, weight), NULL, outputs);
     WF_TRY(weft_rewrite_set(context, 0, outputs[0]));
     return c->gpus ? WEFT_OK : weft_rewrite_set(context, 1, outputs[1]);
 }
 
 /* It is built after the whole backward pass, and being eager moves it into that. */
 static const weft_op bucket_op = {WF_COLLECTIVE_OP(WF_BUCKET_OP_NAME, WEFT_OP_EAGER),
-                                  .min_inputs = 1,
+                                  .min_inputs = 2,
                                   .max_inputs = WEFT_UNLIMITED,
                                   .output_count = 2,
                                   .attributes = bucket_fields,
@@ -57,15 +70,21 @@ static const weft_op bucket_op = {WF_COLLECTIVE_OP(WF_BUCKET_OP_NAME, WEFT_OP_EA
 
 /* ---- The optimizer's transforms ---- */
 
-/* This rank's part of all ranks' weight, or 0 if none has any. The batch weight becomes the total,
- * so that accumulating and skipping agree. */
-static weft_value *take_share(weft_gradient_transform *transform) {
+static weft_value *own_weight(const weft_gradient_transform *transform) {
     weft_graph *g = transform->graph;
-    weft_value *own = weft_cast(g, weft_stop_gradient(g, transform->batch_weight), WEFT_F64);
-    weft_value *total = weft_all_reduce(g, transform->user_data, own, WEFT_RANKS_SUM);
+    return weft_cast(g, weft_stop_gradient(g, transform->batch_weight), WEFT_F64);
+}
+
+static weft_value *total_weight(const weft_gradient_transform *transform) {
+    return weft_all_reduce(transform->graph, transform->user_data, own_weight(transform),
+                           WEFT_RANKS_SUM);
+}
+
+/* This rank's part of the total, or 0 if no rank has any weight. */
+static weft_value *share_of(const weft_gradient_transform *transform, weft_value *total) {
+    weft_graph *g = transform->graph;
     weft_value *zero = weft_scalar(g, WEFT_F64, 0);
-    transform->batch_weight = total;
-    return weft_div(g, own,
+    return weft_div(g, own_weight(transform),
                     weft_where(g, weft_equal(g, total, zero), weft_scalar(g, WEFT_F64, 1), total));
 }
 
@@ -75,7 +94,8 @@ static weft_value *weighted(weft_graph *g, weft_value *value, weft_value *share)
 }
 
 static weft_status weigh_loss(weft_gradient_transform *transform) {
-    transform->loss = weighted(transform->graph, transform->loss, take_share(transform));
+    weft_value *share = share_of(transform, total_weight(transform));
+    transform->loss = weighted(transform->graph, transform->loss, share);
     return weft_graph_status(transform->graph);
 }
 
@@ -95,14 +115,18 @@ static size_t begin_of_bucket(const weft_gradient_transform *transform, size_t e
     return begin;
 }
 
-static void sum_bucket(weft_gradient_transform *transform, size_t begin, size_t end) {
+/* `inputs` has room for every gradient and the weight. */
+static void sum_bucket(weft_gradient_transform *transform, size_t begin, size_t end,
+                       weft_value **inputs) {
     weft_graph *g = transform->graph;
     weft_value *const *parameters = transform->parameters.items, *started[2] = {0};
     bucket_attributes attributes = {0};
-    for (size_t i = begin; i < end; i++)
+    for (size_t i = begin; i < end; i++) {
         attributes.length += length_of(parameters[i]);
-    wf_apply_op(g, &bucket_op, (weft_values){transform->gradients + begin, end - begin},
-                &attributes, started);
+        inputs[i - begin] = transform->gradients[i];
+    }
+    inputs[end - begin] = transform->batch_weight;
+    wf_apply_op(g, &bucket_op, (weft_values){inputs, end - begin + 1}, &attributes, started);
     weft_value *sum = started[1]
                           ? wf_apply_op(g, &wf_finish_sum_op, (weft_values){started, 2}, NULL, NULL)
                           : started[0];
@@ -114,16 +138,24 @@ static void sum_bucket(weft_gradient_transform *transform, size_t begin, size_t 
     }
 }
 
-/* The backward pass reaches the parameters roughly last to first. */
+/* The backward pass reaches the parameters roughly last to first. The batch weight becomes the
+ * total, so that accumulating and skipping agree. */
 static weft_status sum_gradients(weft_gradient_transform *transform) {
+    const weft_communicator *c = transform->user_data;
     const size_t count = transform->parameters.count;
-    weft_value *share = transform->loss ? NULL : take_share(transform);
+    weft_value **inputs = wf_allocate_zeroed(&c->allocator, count + 1, sizeof(weft_value *));
+    if (!inputs)
+        return WEFT_ERROR_MEMORY;
+    weft_value *total = total_weight(transform);
+    weft_value *share = transform->loss ? NULL : share_of(transform, total);
     for (size_t i = 0; share && i < count; i++)
         transform->gradients[i] = weighted(transform->graph, transform->gradients[i], share);
     for (size_t end = count, begin; end > 0; end = begin) {
         begin = begin_of_bucket(transform, end);
-        sum_bucket(transform, begin, end);
+        sum_bucket(transform, begin, end, inputs);
     }
+    wf_release(&c->allocator, inputs);
+    transform->batch_weight = total;
     return weft_graph_status(transform->graph);
 }
 

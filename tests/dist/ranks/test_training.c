@@ -71,6 +71,26 @@ TEST(all_ranks_skip_a_step_that_overflows_on_one_or_has_no_samples) {
     free_model(&m);
 }
 
+/* Rank 0's mean is 0 / 0, and so are its gradients. */
+TEST(a_rank_whose_samples_are_all_masked_adds_nothing) {
+    weft_graph *g = weft_graph_new();
+    model m = {g, weft_input(g, "mask", WEFT_F32, WEFT_SHAPE(2))};
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(2), weft_init_fill(1));
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    weft_value *count = training.batch_weight = weft_sum(g, m.x, NULL);
+    weft_data_parallel(g, all_ranks(), NULL, &training);
+    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
+    sgd.training = &training;
+    sgd.learning_rate = 0.25;
+    m.update = weft_sgd(g, weft_div(g, weft_sum(g, weft_mul(g, w, m.x), NULL), count), &sgd);
+    m.executor = weft_distributed_executor_new(g, all_ranks(), NULL);
+    m.plan = weft_compile(m.executor, WEFT_TRAIN, WEFT_VALUES(m.update), NULL);
+    const weft_tensor mask = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), own_rank() > 0, 0);
+    ASSERT_OK(test_run(m.plan, FEEDS({m.x, mask})));
+    ASSERT_ELEMENTS(test_variable(m.executor, w), 1e-6, 0.75, 1);
+    free_model(&m);
+}
+
 static int32_t count_steps(const wf_program *program, int32_t begin, int32_t end, const char *op) {
     int32_t count = 0;
     for (int32_t i = begin; i < end; i++)
