@@ -1,5 +1,6 @@
 /* Builders that take lengths, bounds and axes as values, and choose the static or dynamic op. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "onnx/ops.h"
 #include "ops/indexing_support.h"
@@ -72,11 +73,23 @@ weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_valu
     return wf_range(node->graph, bounds[0], bounds[1], bounds[2]);
 }
 
+/* Going backwards from before an axis, ONNX takes its first element, where Weft would take none. */
+static weft_value *start_within(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                                weft_value *start, weft_value *step) {
+    weft_graph *graph = node->graph;
+    int64_t number;
+    if (!start || !step || (wf_onnx_known_integer(node->importer, step, &number) && number > 0) ||
+        (wf_onnx_known_integer(node->importer, start, &number) && number >= -1))
+        return start;
+    return weft_maximum(graph, start, weft_neg(graph, wf_onnx_length(node, x, axis)));
+}
+
 weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *start,
                           weft_value *stop, weft_value *step) {
     wf_onnx_importer *importer = node->importer;
     weft_graph *graph = node->graph;
     int64_t first = 0, end, stride = 1;
+    start = start_within(node, x, axis, start, step);
     if ((!start || wf_onnx_known_integer(importer, start, &first)) &&
         wf_onnx_known_integer(importer, stop, &end) &&
         (!step || wf_onnx_known_integer(importer, step, &stride)))
@@ -86,6 +99,15 @@ weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis,
 }
 
 /* ---- Padding ---- */
+
+bool wf_onnx_known_fill(const wf_onnx_node *node, const weft_value *fill, double *number) {
+    double known = *number;
+    if (fill && (!wf_onnx_known_real(node->importer, fill, &known) ||
+                 (wf_dtype_of(fill) == WEFT_I64 && fabs(known) >= 0x1p53)))
+        return false;
+    *number = known;
+    return true;
+}
 
 static weft_value *pad_axis(weft_graph *graph, weft_value *x, int64_t axis, int64_t before,
                             int64_t after, const weft_pad_options *options) {
@@ -116,7 +138,7 @@ weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, w
         wf_onnx_known_integer(node->importer, after, &high)) {
         if (low == 0 && high == 0)
             return x;
-        if (!fill || wf_onnx_known_real(node->importer, fill, &options.value))
+        if (wf_onnx_known_fill(node, fill, &options.value))
             return pad_axis(g, x, axis, low, high, &options);
     }
     weft_value *length = wf_onnx_length(node, x, axis);

@@ -108,6 +108,9 @@ weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_valu
 weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *start,
                           weft_value *stop, weft_value *step);
 
+/* Whether `fill` is NULL, or is known and fits a double exactly, which `number` is then set to. */
+bool wf_onnx_known_fill(const wf_onnx_node *node, const weft_value *fill, double *number);
+
 /* `fill` is a scalar of x's type, or NULL for zero. */
 weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *before,
                         weft_value *after, weft_pad_mode mode, weft_value *fill);

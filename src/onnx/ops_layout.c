@@ -225,7 +225,7 @@ static weft_value *pad(wf_onnx_node *node) {
     weft_ints places, known, before = {rank_of(x), {0}}, after = before;
     x = wf_onnx_hold_axes(node, x, axes, count, &places);
     if (wf_onnx_known_ints(node->importer, amounts, &known) &&
-        (!fill || wf_onnx_known_real(node->importer, fill, &options.value))) {
+        wf_onnx_known_fill(node, fill, &options.value)) {
         for (int64_t i = 0; i < places.count; i++) {
             before.items[places.items[i]] = known.items[i];
             after.items[places.items[i]] = known.items[count + i];

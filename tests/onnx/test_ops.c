@@ -31,6 +31,9 @@ static const example examples[] = {
      {9, 9, 1, 2, 9, 9, 4, 5}},
     {13, ROWS "t = Concat [0] rows [0,0] axis=0\ny = Pad x t mode=reflect", SHAPE(2, 5),
      {3, 2, 1, 2, 3, 6, 5, 4, 5, 6}},
+    {13, "y = Slice x [-9] [-99] [1] [-1]", SHAPE(2, 1), {1, 4}},
+    {13, "big = Add 9007199254740992 1\ni = Cast x to=7\np = Pad i [0,1,0,-3] big\n"
+         "odd = Mod p 2\ny = Cast odd to=1", SHAPE(2, 1), {1, 1}},
     {13, ROWS "n = Squeeze rows\ny = Range n 5 1", SHAPE(3), {2, 3, 4}},
     {18, ROWS "axis = Sub rows [1]\ny = ReduceMax x axis", SHAPE(2, 1), {3, 6}},
     {18, "a y = Split x axis=1 num_outputs=2", SHAPE(2, 1), {3, 6}},
