@@ -4,6 +4,14 @@
 
 using namespace wf;
 
+template <typename R>
+static WF_DEVICE void store_gradients(Floats dbias, Floats dscale, int64_t channel, Pair<R> sums) {
+    if (dbias.data)
+        dbias.set(channel, sums.first);
+    if (dscale.data)
+        dscale.set(channel, sums.second);
+}
+
 /* A row is one channel's partials. */
 template <typename R>
 WF_KERNEL(sum_partials, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials, Rows rows) {
@@ -16,23 +24,47 @@ WF_KERNEL(sum_partials, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> pa
             sums = sums + Pair<R>{at[0], at[partials.count()]};
         });
         sums = row.reduce(sums, Sum());
-        if (!row.leads)
-            return;
-        if (dbias.data)
-            dbias.set(row.number, sums.first);
-        if (dscale.data)
-            dscale.set(row.number, sums.second);
+        if (row.leads)
+            store_gradients(dbias, dscale, row.number, sums);
     });
+}
+
+constexpr int STRIP = 8; /* channels whose partials fill a sector of memory */
+
+/* Without chunks, channels are neighbours in memory. A block reads a strip of them, many parts at
+ * a time, and then regroups so that each channel's sums are with neighbouring threads. */
+template <typename R>
+WF_KERNEL(sum_strips, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials) {
+    __shared__ Pair<R> found[ROW_THREADS];
+    const int thread = (int)threadIdx.x, team = (int)blockDim.x / STRIP;
+    const int64_t first = (int64_t)blockIdx.x * STRIP;
+    Pair<R> sums = {};
+    if (first + thread % STRIP < partials.channels) {
+        const R *plain = partials.data + first + thread % STRIP;
+        const R *products = plain + partials.count();
+#pragma unroll 4
+        for (int64_t part = thread / STRIP; part < partials.parts; part += team)
+            sums =
+                sums + Pair<R>{plain[part * partials.channels], products[part * partials.channels]};
+    }
+    found[thread] = sums;
+    __syncthreads();
+    sums = group_reduce(found[thread % team * STRIP + thread / team], Sum(), team);
+    if (thread % team == 0 && first + thread / team < partials.channels)
+        store_gradients(dbias, dscale, first + thread / team, sums);
 }
 
 template <typename R>
 weft_status wf::add_partials(const weft_compute_context *context, const Partials<R> &partials) {
-    /* Without chunks, channels are neighbours in memory, so they share a block. */
-    const Rows rows = rows_of(partials.channels, partials.parts * partials.chunks, 1,
-                              partials.chunks == 1 ? WARP : ROW_THREADS);
-    return launch(context, sum_partials<R>, grid_for(context, rows),
-                  floats_of(context->outputs[WF_NORM_DBIAS]),
-                  floats_of(context->outputs[WF_NORM_DSCALE]), partials, rows);
+    const Floats dbias = floats_of(context->outputs[WF_NORM_DBIAS]);
+    const Floats dscale = floats_of(context->outputs[WF_NORM_DSCALE]);
+    if (partials.chunks == 1) {
+        const int threads = power_of_two_for(wf_max(STRIP * partials.parts, WARP), ROW_THREADS);
+        const Grid grid = {(unsigned)wf_divide_up(partials.channels, STRIP), (unsigned)threads};
+        return launch(context, sum_strips<R>, grid, dbias, dscale, partials);
+    }
+    const Rows rows = rows_of(partials.channels, partials.parts * partials.chunks);
+    return launch(context, sum_partials<R>, grid_for(context, rows), dbias, dscale, partials, rows);
 }
 
 template weft_status wf::add_partials(const weft_compute_context *, const Partials<float> &);

@@ -51,7 +51,7 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
     const Tile<T, N, L> tile(norm.layout, tiling, shared, 1);
     const int64_t sets = wf_norm_sets(&norm.layout);
     const R share = 1 / (R)(tile.length * (N / L) * tiling.group);
-    tile.hold(0, norm.x);
+    tile.fetch(0, norm.x);
     if (!norm.constant)
         measure(norm, tile, share);
     tile.each_channel([&](int channel, Channel<R> &terms) {
@@ -73,9 +73,10 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
     });
     if (pieces)
         return;
+    auto next_index = tile.indices();
     tile.each_pack([&](int step, const Channel<R> *own) {
         const auto x = tile.pack_at(0, step);
-        store_pack(norm.result, tile.index_at(step), make_pack<T, N>([&](int i) {
+        store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
                        const R y = fma(own[i % L].xhat(x[i]), own[i % L].scale, own[i % L].bias);
                        return norm.rectified && y < 0 ? 0 : y;
                    }));
@@ -158,8 +159,8 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
     using R = Real<T>;
     WF_DYNAMIC_SHARED(T, shared);
     const Tile<T, N, L> tile(norm.layout, tiling, shared, 2);
-    tile.hold(0, norm.x);
-    tile.hold(1, norm.dy);
+    tile.fetch(0, norm.x);
+    tile.fetch(1, norm.dy);
     tile.each_channel([&](int channel, Channel<R> &terms) {
         const int64_t set = tile.set_of(channel);
         load_parameters(terms, norm, tile.first_channel + channel);
@@ -185,9 +186,10 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
         return;
     if (tiling.whole)
         find_pulls(tile);
+    auto next_index = tile.indices();
     tile.each_pack([&](int step, const Channel<R> *own) {
         const auto x = tile.pack_at(0, step), dy = tile.pack_at(1, step);
-        store_pack(norm.result, tile.index_at(step), make_pack<T, N>([&](int i) {
+        store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
                        const Channel<R> &terms = own[i % L];
                        const R xhat = terms.xhat(x[i]);
                        return dx_of(gated(dy[i], xhat, terms, norm.rectified) * terms.scale, xhat,
@@ -252,7 +254,7 @@ template <typename T, int N, int L>
 static weft_status forward_as(const weft_compute_context *context, Norm<T> norm) {
     using R = Real<T>;
     const TileSizes sizes = sizes_of(context->node, N, false);
-    const Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
+    Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
     const Grid grid = sizes.grid(tiling);
     if (!norm.constant && !tiling.whole) {
         auto *pieces = static_cast<Piece<R> *>(context->workspace);
@@ -262,6 +264,7 @@ static weft_status forward_as(const weft_compute_context *context, Norm<T> norm)
         WF_TRY(launch(context, merge_pieces<R>, grid_for(context, sets), norm.statistics, pieces,
                       sets, tiling, share, norm.root_epsilon));
         norm.constant = true;
+        tiling.reversed = true;
     }
     return launch(context, norm_tiles_forward<T, N, L>, grid, norm, tiling, nullptr);
 }
@@ -271,7 +274,7 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
     using R = Real<T>;
     const wf_norm_layout &layout = norm.layout;
     const TileSizes sizes = sizes_of(context->node, N, true);
-    const Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
+    Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
     const Grid grid = sizes.grid(tiling);
     const auto kernel = norm_tiles_backward<T, N, L>;
     auto *pulls = static_cast<Pair<R> *>(context->workspace);
@@ -290,6 +293,7 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
     WF_TRY(launch(context, kernel, grid, summing, tiling, partials, nullptr));
     WF_TRY(launch(context, merge_pulls<R>, grid_for(context, sets), pulls, partials, norm.scale,
                   sets, (R)wf_norm_set_size(&layout)));
+    tiling.reversed = true;
     WF_TRY(launch(context, kernel, grid, norm, tiling, none, pulls));
     return has_parameters ? add_partials(context, partials) : WEFT_OK;
 }

@@ -4,13 +4,14 @@
 using namespace wf;
 
 /* As load_pack() and store_pack(), for arrays of the type that T is computed in. A pack of those
- * may take two accesses. */
-template <typename T, int N> static WF_DEVICE Pack<T, N> load_reals(const Real<T> *data) {
+ * may take two accesses, which change places if `twist` is half a pack. */
+template <typename T, int N>
+static WF_DEVICE Pack<T, N> load_reals(const Real<T> *data, int twist = 0) {
     constexpr int PIECE = N < PACK<Real<T>> ? N : PACK<Real<T>>;
     Pack<T, N> pack;
 #pragma unroll
     for (int first = 0; first < N; first += PIECE) {
-        const auto piece = load_pack<PIECE>(data, first);
+        const auto piece = load_pack<PIECE>(data, first ^ twist);
 #pragma unroll
         for (int i = 0; i < PIECE; i++)
             pack[first + i] = piece[i];
@@ -18,7 +19,8 @@ template <typename T, int N> static WF_DEVICE Pack<T, N> load_reals(const Real<T
     return pack;
 }
 
-template <typename T, int N> static WF_DEVICE void store_reals(Real<T> *data, Pack<T, N> pack) {
+template <typename T, int N>
+static WF_DEVICE void store_reals(Real<T> *data, int twist, Pack<T, N> pack) {
     constexpr int PIECE = N < PACK<Real<T>> ? N : PACK<Real<T>>;
 #pragma unroll
     for (int first = 0; first < N; first += PIECE) {
@@ -26,7 +28,7 @@ template <typename T, int N> static WF_DEVICE void store_reals(Real<T> *data, Pa
 #pragma unroll
         for (int i = 0; i < PIECE; i++)
             piece[i] = pack[first + i];
-        store_pack(data, first, piece);
+        store_pack(data, first ^ twist, piece);
     }
 }
 
@@ -111,7 +113,16 @@ WF_RESIDENT_KERNEL(norm_rows_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> no
 /* ---- Backward ---- */
 
 /* A team's sums down the columns, over all its rows. Each thread touches only its own columns. */
-template <typename R> struct ColumnSums { R *dbias, *dscale; /* NULL if they are not wanted */ };
+template <typename R> struct ColumnSums {
+    R *dbias, *dscale; /* NULL if they are not wanted */
+    bool on_chip;
+
+    /* Packs of eight sums would meet in shared memory's banks, four threads apart. So in every
+     * other 32 columns, they keep their halves the other way round. */
+    template <int N> WF_DEVICE int twist_at(int64_t column) const {
+        return N == 8 && on_chip && column & 32 ? N / 2 : 0;
+    }
+};
 
 /* Returns the pulls of dx_of(). */
 template <int N, typename T, typename R>
@@ -129,11 +140,12 @@ static WF_DEVICE Pair<R> sum_gradients(const Norm<T> &norm, const Row &row, cons
         });
         if (!columns.dbias)
             return;
-        const auto dbias = load_reals<T, N>(columns.dbias + column);
-        const auto dscale = load_reals<T, N>(columns.dscale + column);
-        store_reals(columns.dbias + column,
+        const int twist = columns.template twist_at<N>(column);
+        const auto dbias = load_reals<T, N>(columns.dbias + column, twist);
+        const auto dscale = load_reals<T, N>(columns.dscale + column, twist);
+        store_reals(columns.dbias + column, twist,
                     make_pack<T, N>([&](int i) { return dbias[i] + dy[i]; }));
-        store_reals(columns.dscale + column,
+        store_reals(columns.dscale + column, twist,
                     make_pack<T, N>([&](int i) { return fma(dy[i], xhat[i], dscale[i]); }));
     });
     sums = row.reduce(sums, Sum());
@@ -144,9 +156,10 @@ static WF_DEVICE Pair<R> sum_gradients(const Norm<T> &norm, const Row &row, cons
 template <int N, typename T>
 static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const Row &row,
                                     T *shared, ColumnSums<Real<T>> columns) {
+    const T *xs = row.fetch<N>(norm.x, room_for(rows, row, shared, 0));
+    const T *dys = row.fetch<N>(norm.dy, room_for(rows, row, shared, 1));
     const auto xhat = load_standardizer(norm.statistics, rows.count, row.number);
-    const T *xs = row.hold<N>(norm.x, room_for(rows, row, shared, 0));
-    const T *dys = row.hold<N>(norm.dy, room_for(rows, row, shared, 1));
+    await_packs();
     const auto pulls = sum_gradients<N>(norm, row, xs, dys, xhat, columns);
     if (!norm.result)
         return;
@@ -177,7 +190,7 @@ WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> n
         part.dbias = partials.data + blockIdx.x * rows.width;
         part.dscale = part.dbias + partials.count();
         R *own = shared + threadIdx.x / rows.team * rows.width;
-        columns = sums_on_chip ? ColumnSums<R>{own, own + on_chip} : part;
+        columns = sums_on_chip ? ColumnSums<R>{own, own + on_chip, true} : part;
 #pragma unroll 1
         for (int64_t i = threadIdx.x % rows.team; i < rows.width; i += rows.team)
             columns.dbias[i] = columns.dscale[i] = 0;
@@ -193,7 +206,8 @@ WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> n
     for (int column = (int)threadIdx.x; column < rows.width; column += (int)blockDim.x) {
         Pair<R> total = {};
 #pragma unroll 1
-        for (int i = column; i < on_chip; i += (int)rows.width)
+        for (int i = column ^ columns.template twist_at<N>(column); i < on_chip;
+             i += (int)rows.width)
             total = total + Pair<R>{shared[i], shared[on_chip + i]};
         part.dbias[column] = total.first;
         part.dscale[column] = total.second;
@@ -201,6 +215,8 @@ WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> n
 }
 
 /* ---- Launchers ---- */
+
+constexpr int BACKWARD_SHARE = 4; /* packs of a row for each thread */
 
 /* Enough to fill any GPU, and for very wide rows, few enough to keep the workspace small. */
 static int64_t most_parts(const wf_norm_layout &layout) {
@@ -216,8 +232,7 @@ static size_t partials_bytes(const wf_node *node) {
 template <typename T, int N>
 static weft_status backward_as(const weft_compute_context *context, const Norm<T> &norm) {
     using R = Real<T>;
-    constexpr int64_t MOST_BLOCKS_RESIDENT = 8;
-    Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N);
+    Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, BACKWARD_SHARE);
     Grid grid = grid_holding(context, &rows, 2 * sizeof(T));
     if (!norm.dscale.data && !norm.dbias.data)
         return launch(context, norm_rows_backward<T, N>, grid, norm, rows, Partials<R>{}, false);
@@ -228,9 +243,9 @@ static weft_status backward_as(const weft_compute_context *context, const Norm<T
         grid.shared_bytes = with_sums;
     /* One wave of blocks, because each adds to the partials. */
     const wf_cuda_properties &gpu = *wf_cuda_properties_of(context);
-    const int64_t resident =
-        wf_min(wf_min(MOST_BLOCKS_RESIDENT, gpu.threads_per_multiprocessor / grid.threads.x),
-               gpu.max_shared_bytes / wf_max((int64_t)grid.shared_bytes, 1));
+    const int64_t threads = ROW_THREADS * blocks_with<T>(N); /* sure to have registers */
+    const int64_t resident = wf_max(
+        1, wf_min(threads / grid.threads.x, blocks_on_chip(context, (int64_t)grid.shared_bytes)));
     const int64_t parts =
         wf_min(wf_min(grid.blocks.x, resident * gpu.multiprocessors), most_parts(norm.layout));
     grid.blocks.x = (unsigned)parts;

@@ -22,6 +22,11 @@ struct Tiling {
     bool whole;          /* a tile has whole sets, so that one launch does everything */
     int64_t run, places; /* packs of a slot: that are neighbours, and in all */
     int64_t strips, chunks;
+    bool reversed; /* the last tile comes first, while the launch before has left it in the cache */
+    /* A thread's step is `stride` elements, and `rest` packs along a run. If that passes the run's
+     * end, it is `gap` elements more. */
+    int rest;
+    int64_t stride, gap;
 
     /* The places of one chunk. */
     WF_DEVICE int length_of(int64_t chunk) const {
@@ -57,9 +62,10 @@ template <typename T, int N, int L> struct Tile {
     WF_DEVICE Tile(const wf_norm_layout &of, const Tiling &by, T *shared, int operands)
         : layout(of), tiling(by), packs(shared) {
         const unsigned strips = (unsigned)tiling.strips, chunks = (unsigned)tiling.chunks;
-        first_channel = (int64_t)(blockIdx.x % strips) * tiling.channels;
-        chunk = blockIdx.x / strips % chunks;
-        sample = blockIdx.x / strips / chunks;
+        const unsigned number = tiling.reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+        first_channel = (int64_t)(number % strips) * tiling.channels;
+        chunk = number / strips % chunks;
+        sample = number / strips / chunks;
         first_place = chunk * tiling.along * tiling.steps;
         channel_count = (int)wf_min(tiling.channels, layout.channels - first_channel);
         length = tiling.length_of(chunk);
@@ -82,18 +88,31 @@ template <typename T, int N, int L> struct Tile {
                (L > 1 ? 0 : (at - outer * tiling.run) * N);
     }
 
-    WF_DEVICE int64_t index_at(int step) const {
-        return index_of(slot * L, lane + step * tiling.along);
+    /* A function that gives the index of each of the thread's packs in turn. */
+    WF_DEVICE auto indices() const {
+        const int64_t at = first_place + lane;
+        return [this, next = index_of(slot * L, lane),
+                along_run = L > 1 ? 0 : at - quotient(at, tiling.run) * tiling.run]() mutable {
+            const int64_t index = next;
+            next += tiling.stride;
+            along_run += tiling.rest;
+            if (L == 1 && along_run >= tiling.run) {
+                along_run -= tiling.run;
+                next += tiling.gap;
+            }
+            return index;
+        };
     }
 
     WF_DEVICE T *held_at(int operand, int step) const {
         return packs + ((operand * tiling.steps + step) * tiling.threads + (int)threadIdx.x) * N;
     }
 
-    WF_DEVICE void hold(int operand, const T *tensor) const {
-        copy_packs<T, N>(
-            steps, [&](int step) { return held_at(operand, step); },
-            [&](int step) { return tensor + index_at(step); });
+    /* each_pack() waits for the copy. */
+    WF_DEVICE void fetch(int operand, const T *tensor) const {
+        auto next_index = indices();
+        fetch_packs<N>(held_at(operand, 0), tiling.threads * N, steps,
+                       [&] { return tensor + next_index(); });
     }
 
     WF_DEVICE Pack<T, N> pack_at(int operand, int step) const {
@@ -117,6 +136,7 @@ template <typename T, int N, int L> struct Tile {
             return;
         Channel<R> own[L];
         for_lanes<L>([&](int i) { own[i] = channels[slot * L + i]; });
+        await_packs();
 #pragma unroll 1
         for (int step = 0; step < steps; step++)
             visit(step, own);
@@ -152,8 +172,10 @@ template <typename T, int N, int L> struct Tile {
     /* Totals the threads' sums over each `group` of channels. */
     template <typename Combine>
     WF_DEVICE void reduce(const Pair<R> (&sums)[L], int group, Combine combine) const {
+        /* Neighbouring slots start at different places, which are in different banks. */
+        const int place = (lane + slot) & (tiling.along - 1);
         if (!spare)
-            for_lanes<L>([&](int i) { partials[(slot * L + i) * tiling.along + lane] = sums[i]; });
+            for_lanes<L>([&](int i) { partials[(slot * L + i) * tiling.along + place] = sums[i]; });
         __syncthreads();
         total(channel_count / group, group * tiling.along, combine);
     }
@@ -195,6 +217,10 @@ struct TileSizes {
         tiling.threads = (int)wf_round_up(across * tiling.along, WARP);
         tiling.steps = (int)wf_min(wf_divide_up(tiling.places, tiling.along), most_steps);
         tiling.group = 1;
+        tiling.rest = (int)(tiling.along % tiling.run);
+        tiling.stride =
+            tiling.along / tiling.run * layout.channels * layout.inner + tiling.rest * pack;
+        tiling.gap = (layout.channels - 1) * layout.inner;
         tiling.strips = wf_divide_up(slots, across);
         tiling.chunks = wf_divide_up(tiling.places, (int64_t)tiling.along * tiling.steps);
         return tiling;
@@ -202,9 +228,9 @@ struct TileSizes {
 
     /* Tiles that fit any GPU, whatever the sets. */
     Tiling split() const {
-        constexpr int SPAN = 256, STEP_BYTES = 128, MOST_STEPS = 32;
+        constexpr int SPAN = 256, THREADS = 128, STEP_BYTES = 256, MOST_STEPS = 64;
         const int64_t steps = STEP_BYTES / (operands * pack * element_bytes);
-        return cut(1, SPAN, BLOCK, wf_min(steps, MOST_STEPS));
+        return cut(1, SPAN, THREADS, wf_min(steps, MOST_STEPS));
     }
 
     /* Tiles of whole sets if they fit on this GPU's chip, and otherwise split(). */

@@ -23,21 +23,51 @@ template <typename T, int N, typename Formula> WF_DEVICE Pack<T, N> make_pack(Fo
     return pack;
 }
 
-/* Copies `count` packs, from the addresses from(0), from(1), ... to to(0), to(1), ... */
-template <typename T, int N, typename To, typename From>
-WF_DEVICE void copy_packs(int count, To to, From from) {
+/* From sm_80 on, 128 bits can go to shared memory without passing through registers, so a thread
+ * has any number in flight. The simulator copies at once, and would not notice a missing wait. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+constexpr bool HAS_DIRECT_COPIES = true;
+
+WF_DEVICE void start_direct_copy(void *to, const void *from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 :
+                 : "r"((unsigned)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from))
+                 : "memory");
+}
+
+/* Waits for all the thread's own calls of fetch_packs(). */
+WF_DEVICE void await_packs() {
+    asm volatile("cp.async.wait_all;" : : : "memory");
+}
+#else
+constexpr bool HAS_DIRECT_COPIES = false;
+
+WF_DEVICE void start_direct_copy(void *, const void *) {}
+WF_DEVICE void await_packs() {}
+#endif
+
+/* Starts to copy `count` packs to shared memory, `stride` elements apart, from the addresses that
+ * next() gives in turn. */
+template <int N, typename T, typename Next>
+WF_DEVICE void fetch_packs(T *to, int stride, int count, Next next) {
     using Bits = Word<sizeof(T) * N>;
+    if constexpr (HAS_DIRECT_COPIES && sizeof(Bits) == 16) {
 #pragma unroll 1
-    for (int first = 0; first < count; first += IN_FLIGHT) {
-        Bits bits[IN_FLIGHT] = {};
+        for (int i = 0; i < count; i++)
+            start_direct_copy(to + i * stride, next());
+    } else {
+#pragma unroll 1
+        for (int first = 0; first < count; first += IN_FLIGHT) {
+            Bits bits[IN_FLIGHT] = {};
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++)
-            if (first + i < count)
-                bits[i] = *reinterpret_cast<const Bits *>(from(first + i));
+            for (int i = 0; i < IN_FLIGHT; i++)
+                if (first + i < count)
+                    bits[i] = *reinterpret_cast<const Bits *>(next());
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++)
-            if (first + i < count)
-                *reinterpret_cast<Bits *>(to(first + i)) = bits[i];
+            for (int i = 0; i < IN_FLIGHT; i++)
+                if (first + i < count)
+                    *reinterpret_cast<Bits *>(to + (first + i) * stride) = bits[i];
+        }
     }
 }
 
@@ -75,16 +105,24 @@ struct Row {
             __syncwarp();
     }
 
-    /* Where the thread reads its packs of `matrix` from: a copy in `room`, if there is any. */
-    template <int N, typename T> WF_DEVICE const T *hold(const T *matrix, T *room) const {
+    /* Where the thread reads its packs of `matrix` from, after await_packs(): a copy in `room`, if
+     * there is any. */
+    template <int N, typename T> WF_DEVICE const T *fetch(const T *matrix, T *room) const {
         const T *row = matrix + start;
         if (!room)
             return row;
         const int first = lane * N, step = team * N;
-        copy_packs<T, N>(((int)width - first + step - 1) >> (__ffs(step) - 1),
-                         [=](int i) { return room + first + i * step; },
-                         [=](int i) { return row + first + i * step; });
+        const int count = ((int)width - first + step - 1) >> (__ffs(step) - 1);
+        int taken = 0;
+        fetch_packs<N>(room + first, step, count, [&] { return row + first + taken++ * step; });
         return room;
+    }
+
+    /* Fetches, and waits for this and every earlier fetch. */
+    template <int N, typename T> WF_DEVICE const T *hold(const T *matrix, T *room) const {
+        const T *row = fetch<N>(matrix, room);
+        await_packs();
+        return row;
     }
 };
 
@@ -118,16 +156,22 @@ template <typename R> struct Pair {
 
 /* ---- For launchers ---- */
 
-inline bool fits_on_chip(const weft_compute_context *context, int64_t dynamic_bytes) {
-    constexpr int STATIC_BYTES = 2048; /* of the reductions */
-    return dynamic_bytes + STATIC_BYTES <= wf_cuda_properties_of(context)->max_shared_bytes;
+/* How many blocks a multiprocessor's shared memory has room for. */
+inline int64_t blocks_on_chip(const weft_compute_context *context, int64_t dynamic_bytes) {
+    constexpr int OTHER_BYTES = 2048; /* the reductions', and what the driver keeps for a block */
+    return wf_cuda_properties_of(context)->max_shared_bytes / (dynamic_bytes + OTHER_BYTES);
 }
 
-/* Teams in which a thread has about IN_FLIGHT packs, but which span whole cache lines. */
-inline Rows rows_of(int64_t count, int64_t width, int pack = 1, int most_threads = ROW_THREADS) {
+inline bool fits_on_chip(const weft_compute_context *context, int64_t dynamic_bytes) {
+    return blocks_on_chip(context, dynamic_bytes) > 0;
+}
+
+/* Teams in which a thread has about `share` packs, but which span whole cache lines. */
+inline Rows rows_of(int64_t count, int64_t width, int pack = 1, int most_threads = ROW_THREADS,
+                    int share = IN_FLIGHT) {
     constexpr int LEAST_BLOCK = 128, LINE_PACKS = 8;
     const int64_t packs = width / pack;
-    const int64_t wanted = wf_max(wf_divide_up(packs, IN_FLIGHT), wf_min(packs, LINE_PACKS));
+    const int64_t wanted = wf_max(wf_divide_up(packs, share), wf_min(packs, LINE_PACKS));
     const int team = power_of_two_for(wanted, most_threads);
     return {count, width, team, (int)wf_max(LEAST_BLOCK / team, 1), false};
 }

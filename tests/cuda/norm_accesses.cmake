@@ -17,8 +17,11 @@ set(norm_tiles_backward_loads 8)
 set(norm_tiles_backward_stores 1)
 
 function(check_object name kernels expected)
-  file(STRINGS ${OBJECTS}/${name}.cu.o lines REGEX "\\.entry |\\.local|(ld|st)\\.global.*${wide}")
+  file(STRINGS ${OBJECTS}/${name}.cu.o lines
+       REGEX "\\.entry |\\.local|(ld|st)\\.global.*${wide}|cp\\.async\\.cg")
   string(REPLACE ";" " " text "${lines}")
+  # From sm_80 on, a loop of direct copies takes the place of the four loads.
+  string(REPLACE "cp.async.cg" "ld.global ld.global ld.global ld.global" text "${text}")
   string(REGEX REPLACE "[][\\]" " " text "${text}")
   string(REPLACE ".entry " ";" entries "${text}")
   list(FILTER entries INCLUDE REGEX "^[A-Za-z0-9_]*${kernels}_(forward|backward)${packed}")
