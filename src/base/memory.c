@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,7 +98,8 @@ void *wf_region_allocate(wf_region *region, size_t count, size_t item_size) {
     if (bytes > WF_MAX_BYTES)
         return wf_allocate(region->allocator, bytes); /* which refuses, and says why */
     bytes = (size_t)wf_round_up((int64_t)bytes, _Alignof(max_align_t));
-    if ((!region->newest || bytes > region->capacity - region->used) && add_block(region, bytes))
+    const bool fits = region->newest && bytes <= region->capacity - region->used;
+    if ((!fits && add_block(region, bytes)) || !region->newest)
         return NULL;
     void *piece = region->newest->bytes + region->used;
     region->used += bytes;

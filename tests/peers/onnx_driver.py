@@ -6,31 +6,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from binding import Array, Handle, Shape, Tensor, Values, WeftError
 
-Array = Any
-Handle = c.c_void_p
-TRAIN, INFER = 1, 2
 PARAMETER, UNSUPPORTED = 1, 10
 DTYPES = [None, "float32", "float64", "float16", ml_dtypes.bfloat16, "int32", "int64", "uint8", "?"]
-
-
-class Shape(c.Structure):
-    _fields_ = (("rank", c.c_int64), ("dims", c.c_int64 * 8))
-
-
-class Tensor(c.Structure):
-    _fields_ = (
-        ("data", Handle),
-        ("dtype", c.c_int32),
-        ("flags", c.c_uint32),
-        ("device", c.c_int64),
-        ("shape", Shape),
-        ("rest", c.c_int64 * 10),
-    )
-
-
-class Values(c.Structure):
-    _fields_ = (("items", c.POINTER(Handle)), ("count", c.c_size_t))
 
 
 class Description(c.Structure):
@@ -57,12 +36,6 @@ SIGNATURES: dict[str, list[Any]] = {  # the result, then the arguments
     "run": [c.c_int, Handle],
     "result": [c.c_int, Handle, Handle, c.POINTER(Tensor)],
 }
-
-
-class WeftError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def load(path: str) -> c.CDLL:

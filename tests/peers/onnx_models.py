@@ -19,7 +19,8 @@ import numpy as np
 import onnx_networks as networks
 import onnxruntime
 import torch
-from onnx_driver import INFER, TRAIN, Array, Model, load
+from binding import INFER, TRAIN, Array
+from onnx_driver import Model, load
 from torch import Tensor, nn
 
 import onnx

@@ -17,7 +17,8 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from onnx_driver import INFER, UNSUPPORTED, Array, Model, WeftError, load
+from binding import INFER, Array, WeftError
+from onnx_driver import UNSUPPORTED, Model, load
 
 import onnx
 from onnx import numpy_helper
