@@ -30,6 +30,17 @@ WF_ALWAYS_INLINE bool vec_any(ivec condition) {
 #endif
 }
 
+/* Whether a lane is above `limit`, or NaN: for tests that are rarely true. To give vec_any() its
+ * vector, GCC loads ones under the comparison's mask. With an empty mask that never maps their
+ * page, and so takes a microcode assist of some hundred cycles every time. */
+WF_ALWAYS_INLINE bool vec_any_beyond(vec x, float limit) {
+#if defined(WF_AVX512)
+    return _mm512_cmp_ps_mask(x, vec_splat(limit), _CMP_NLE_UQ) != 0;
+#else
+    return vec_any(~(x <= limit));
+#endif
+}
+
 /* Halves go to the even neighbour. From 2^23 on every float is whole. */
 WF_ALWAYS_INLINE vec vec_round(vec x) {
     const vec size = vec_abs(x);
@@ -109,10 +120,9 @@ WF_ALWAYS_INLINE vec_sine_and_cosine vec_sincos_bounded(vec x) {
 
 /* Recomputes the lanes whose angle is beyond vec_sincos_bounded(). */
 WF_ALWAYS_INLINE vec vec_with_large_angles(vec result, vec x, float (*function)(float)) {
-    const ivec large = vec_abs(x) > WF_MODERATE_ANGLE;
-    if (vec_any(large))
+    if (vec_any_beyond(vec_abs(x), WF_MODERATE_ANGLE))
         for (int lane = 0; lane < LANES; lane++)
-            if (large[lane])
+            if (fabsf(x[lane]) > WF_MODERATE_ANGLE)
                 result[lane] = function(x[lane]);
     return result;
 }

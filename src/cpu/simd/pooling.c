@@ -96,7 +96,7 @@ WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p,
             vec_store_as(dtype, y, to, found.maximum, lanes);
             if (choices)
                 vec_store_first(choices + to, (vec)found.choice, lanes);
-            if (__builtin_expect(vec_any(vec_is_nan(found.sum)), 0))
+            if (__builtin_expect(vec_any_beyond(found.sum, INFINITY), 0))
                 choose_nans(job, p, from, to, lanes);
         }
     }
