@@ -31,13 +31,22 @@ static int32_t last_step(const wf_program *program, const wf_buffer *buffer) {
     return (int32_t)wf_min(last - 1, program->step_count);
 }
 
-/* ---- Largest first ---- */
+/* ---- Comparing every pair ---- */
 
 static int larger_first(const void *first, const void *second) {
     const wf_buffer *a = *(wf_buffer *const *)first, *b = *(wf_buffer *const *)second;
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
     return (a > b) - (a < b);
+}
+
+static int earlier_first(const void *first, const void *second) {
+    const wf_buffer *a = *(wf_buffer *const *)first, *b = *(wf_buffer *const *)second;
+    return (a > b) - (a < b);
+}
+
+static int later_first(const void *first, const void *second) {
+    return -earlier_first(first, second);
 }
 
 /* `placed` is sorted by offset. */
@@ -60,8 +69,11 @@ static size_t tightest_gap(const wf_program *program, const wf_buffer *buffer,
     return best == SIZE_MAX ? free_from : best;
 }
 
-static void pack_largest_first(wf_program *program, wf_buffer **order) {
-    qsort(order, (size_t)program->buffer_count, sizeof(wf_buffer *), larger_first);
+typedef int comparison(const void *first, const void *second);
+
+static void pack_in_order(wf_program *program, wf_buffer **order, comparison *compare) {
+    program->arena_bytes = 0;
+    qsort(order, (size_t)program->buffer_count, sizeof(wf_buffer *), compare);
     for (int32_t count = 0; count < program->buffer_count; count++) {
         wf_buffer *buffer = order[count];
         place(program, buffer, tightest_gap(program, buffer, order, count));
@@ -70,6 +82,24 @@ static void pack_largest_first(wf_program *program, wf_buffer **order) {
             order[i] = order[i - 1];
         order[i] = buffer;
     }
+}
+
+/* Largest first is usually near the least possible. Where it is not, another order may be. */
+static void pack_by_comparing(wf_program *program, wf_buffer **order) {
+    comparison *const others[] = {earlier_first, later_first};
+    comparison *best = larger_first;
+    pack_in_order(program, order, best);
+    size_t least = program->arena_bytes;
+    if (least <= program->peak_live_bytes + program->peak_live_bytes / 20)
+        return;
+    for (size_t i = 0; i < WF_LENGTH(others); i++) {
+        pack_in_order(program, order, others[i]);
+        if (program->arena_bytes < least) {
+            least = program->arena_bytes;
+            best = others[i];
+        }
+    }
+    pack_in_order(program, order, best);
 }
 
 /* ---- One sweep ---- */
@@ -179,7 +209,7 @@ weft_status wf_pack_buffers(wf_program *program) {
     if (!wf_reuses_buffers(program))
         pack_apart(program);
     else if (program->buffer_count <= MOST_BUFFERS_TO_COMPARE)
-        pack_largest_first(program, order);
+        pack_by_comparing(program, order);
     else
         pack_in_one_sweep(program, order);
     return WEFT_OK;

@@ -1,13 +1,12 @@
 """Times models that Weft was not tuned for, beside PyTorch and ONNX Runtime, in alternating runs.
 
-Usage: python tests/peers/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx] [--gpt2 MODEL_FOLDER]
+Usage: python tests/peers/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx]
 
 Models are exported to FOLDER. It prints the tables of docs/performance.md.
 """
 
 import argparse
 import json
-import re
 import statistics
 import subprocess
 import time
@@ -117,23 +116,6 @@ class Bench:
         run = partial(session.run, None, {name: each.numpy() for name, each in inputs.items()})
         return alternate(partial(self.weft, model, inputs), partial(median_ms, run))
 
-    def decoding(self, model: Path) -> tuple[float, float, float]:
-        """A token, beside a plain sum over as many bytes as a token reads."""
-        weights = torch.ones(495_000_000 // 4)
-
-        def token() -> float:
-            command = [
-                f"{self.build}/examples/gpt2",
-                f"--model={model}",
-                f"--threads={THREADS}",
-                "--prompt=Hello, my name is",
-                "--tokens=30",
-            ]
-            output = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
-            return 1e3 / float(re.findall(r"([0-9.]+) tokens", output)[-1])
-
-        return alternate(token, partial(median_ms, weights.sum))
-
 
 def row(name: str, figures: tuple[float, float, float]) -> None:
     print(f"| {name} | {figures[0]:.3g} | {figures[1]:.3g} | {figures[2]:.2f} |", flush=True)
@@ -144,7 +126,6 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
-    parser.add_argument("--gpt2", type=Path, help="the folder of openai-community/gpt2")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(THREADS)
@@ -167,8 +148,6 @@ def main() -> None:
         ids = torch.randint(1000, 20000, (1, length))
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         row(f"MiniLM, {length} tokens", bench.inference(args.minilm, inputs))
-    if args.gpt2:
-        row("A GPT-2 token, and a sum over its weights", bench.decoding(args.gpt2))
 
     print()
     shallow, deep = mlp(*[256] * 5), mlp(*[256] * 41)
