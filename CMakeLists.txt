@@ -35,9 +35,7 @@ endif()
 
 if(WEFT_PROGRAMS)
   foreach(folder examples bench tools)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-      add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
   endforeach()
 endif()
 

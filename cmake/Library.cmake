@@ -37,11 +37,9 @@ endif()
 # One vector source, compiled once per instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c)
 macro(weft_add_instruction_set name lanes)
-  if(simd_sources)
   weft_add_objects(weft_${name} ${simd_sources})
   target_compile_definitions(weft_${name} PRIVATE WF_SIMD_NAME=${name} WF_LANES=${lanes})
   target_compile_options(weft_${name} PRIVATE -Wno-psabi ${ARGN})
-  endif()
 endmacro()
 
 weft_add_instruction_set(baseline 4)
