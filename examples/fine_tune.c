@@ -38,7 +38,7 @@ static bool build(job *j) {
     weft_value *images = as_imagenet(g, j->pixels, j->side);
     weft_scope_begin(g, "body");
     weft_name(g, images, j->input); /* the import reads the value that has its input's name */
-    const weft_onnx_model *body = weft_onnx_import(g, j->pretrained, &headless);
+    const weft_model *body = weft_import_onnx(g, j->pretrained, &headless);
     weft_scope_end(g);
     if (body)
         j->logits = weft_nn_linear(g, "head", body->outputs.items[0], FASHION_CLASSES, NULL);

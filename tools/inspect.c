@@ -31,7 +31,7 @@ static char *text_of(const weft_graph *graph,
 }
 
 static bool print_parameters(const weft_graph *graph) {
-    char *text = text_of(graph, weft_model_summary);
+    char *text = text_of(graph, weft_graph_summary);
     if (!text)
         return false;
     printf("\n");

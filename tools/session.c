@@ -55,22 +55,14 @@ static bool is_saved_graph(const char *path) {
     return matches || ends_with(path, ".safetensors");
 }
 
-static bool import_onnx(const char *path, session *s) {
-    const weft_onnx_model *model = weft_onnx_import(s->graph, path, NULL);
-    if (model)
-        s->model = (weft_model){sizeof s->model, model->inputs, model->outputs, model->input_names,
-                                model->output_names};
-    return check(model);
-}
-
 bool open_session(const arguments *given, session *s) {
     s->graph = weft_graph_new();
     s->executor = weft_executor_new(s->graph, &given->executor);
     if (!check(s->executor))
         return false;
-    if (!is_saved_graph(given->model))
-        return import_onnx(given->model, s);
-    const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
+    const weft_model *model = is_saved_graph(given->model)
+                                  ? weft_load_model(s->graph, s->executor, given->model, NULL)
+                                  : weft_import_onnx(s->graph, given->model, NULL);
     if (model)
         s->model = *model;
     return check(model);

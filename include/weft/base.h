@@ -1,21 +1,39 @@
 /* Version, status codes, error messages and allocators.
  *
- * Conventions of the whole API:
- * - A call that can fail returns a weft_status, or NULL where it returns a handle, and
+ * These hold for every function, unless its own comment or its header's says otherwise.
+ *
+ * Errors
+ * - A call that can fail returns a weft_status, or NULL where it returns a pointer, and
  *   weft_last_error() then names the cause. Nothing aborts, exits or prints.
+ * - Any such call may give WEFT_ERROR_ARGUMENT, WEFT_ERROR_MEMORY if it allocates, and
+ *   WEFT_ERROR_UNSUPPORTED past a limit of docs/limits.md. Comments name the other errors.
  * - A call on a NULL handle fails and leaves the earlier message in place, so a chain of calls
- *   needs one check at its end. The `free` functions accept NULL.
- * - An options struct starts from its WEFT_..._DEFAULTS initialiser; NULL means the defaults.
+ *   needs one check at its end.
+ *
+ * Ownership
+ * - The caller frees what a `new`, `open` or `read` function returns, with that type's `free`
+ *   function, which accepts NULL. Any other pointer that is returned belongs to the object that it
+ *   came from, and lasts as long as that.
  * - Strings, options and tensors are copied or read before a call returns, unless it says that
- *   it borrows them. */
+ *   it borrows them.
+ *
+ * Threads
+ * - Calls on different objects may run at the same time, and so may calls that take one object as
+ *   const. Otherwise one thread at a time uses an object; any thread may.
+ *
+ * Compatibility
+ * - An options struct starts from its WEFT_..._DEFAULTS initialiser; NULL means the defaults. It is
+ *   a function's last argument.
+ * - Structs that begin with `size` may gain fields at the end, and enums may gain values. One that
+ *   the library made may so be longer than the program's: pass on its address, not a copy. */
 #ifndef WEFT_BASE_H
 #define WEFT_BASE_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-#define WEFT_VERSION_MAJOR 0
-#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_MAJOR 1
+#define WEFT_VERSION_MINOR 0
 #define WEFT_VERSION_PATCH 0
 
 #ifdef __cplusplus
@@ -39,7 +57,7 @@ typedef enum weft_status {
     WEFT_ERROR_DEVICE = 11       /* the device is missing or has faulted */
 } weft_status;
 
-/* The version of the library that is running, as "major.minor.patch". */
+/* The version of the library that is running, as "major.minor.patch". Static text. */
 WEFT_API const char *weft_version(void);
 
 /* The message of this thread's latest failure, or "". Never NULL. Valid until this thread's next
@@ -49,15 +67,15 @@ WEFT_API const char *weft_last_error(void);
 /* The status of this thread's latest failure, for calls that report one by returning NULL. */
 WEFT_API weft_status weft_last_status(void);
 
-/* Where host memory comes from. The struct is copied; `context` must outlive whatever uses it.
+/* Where host memory comes from. The struct is copied; `user_data` must outlive whatever uses it.
  * Plans that run at the same time may call it at the same time. */
 typedef struct weft_allocator {
     size_t size;
-    void *context;
+    void *user_data;
     /* Returns NULL on failure. `bytes` is a non-zero multiple of `alignment`, a power of two. */
-    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void *(*allocate)(void *user_data, size_t bytes, size_t alignment);
     /* Never given NULL. */
-    void (*release)(void *context, void *memory);
+    void (*release)(void *user_data, void *memory);
 } weft_allocator;
 
 #define WEFT_ALLOCATOR_DEFAULTS                                                                    \

@@ -3,7 +3,10 @@
  *
  * A save replaces an existing file in one step, or fails and leaves it as it was. A load that fails
  * changes nothing. Errors are WEFT_ERROR_IO for a file that cannot be read or written, and
- * WEFT_ERROR_FORMAT for one that is damaged or does not match the graph. */
+ * WEFT_ERROR_FORMAT for one that is damaged or does not match the graph.
+ *
+ * A save reads the executor's variables and a load writes them, so either may be WEFT_ERROR_BUSY:
+ * see weft/executor.h. */
 #ifndef WEFT_CHECKPOINT_H
 #define WEFT_CHECKPOINT_H
 
@@ -49,10 +52,9 @@ typedef struct weft_load_options {
     size_t size;
     weft_load_state state;
     int32_t allow_missing; /* 1 leaves alone the variables that the file lacks: a new head, say */
-    int32_t
-        refuse_extra;   /* 1 makes it an error for the file to have weights that the graph lacks */
-    int32_t reserved;   /* zero */
-    const char *prefix; /* what the file's names have in front of the graph's, or NULL */
+    int32_t refuse_extra;  /* 1 refuses a file with weights that the graph lacks */
+    int32_t reserved;      /* zero */
+    const char *prefix;    /* what the file's names have in front of the graph's, or NULL */
 } weft_load_options;
 
 #define WEFT_LOAD_DEFAULTS                                                                         \
@@ -79,10 +81,20 @@ WEFT_API weft_status weft_write_tensors(const char *path, const weft_named_tenso
 /* An open file whose header has been checked. Several threads may read from one. */
 typedef struct weft_tensor_file weft_tensor_file;
 
-/* `allocator` may be NULL. The second form borrows `bytes` until the file is freed. */
-WEFT_API weft_tensor_file *weft_tensor_file_open(const char *path, const weft_allocator *allocator);
-WEFT_API weft_tensor_file *weft_tensor_file_from_memory(const void *bytes, size_t size,
-                                                        const weft_allocator *allocator);
+typedef struct weft_tensor_file_options {
+    size_t size;
+    const weft_allocator *allocator; /* NULL: the C library's */
+} weft_tensor_file_options;
+
+#define WEFT_TENSOR_FILE_DEFAULTS                                                                  \
+    { sizeof(weft_tensor_file_options), NULL }
+
+/* The caller frees the result. The second form borrows `bytes` until then. */
+WEFT_API weft_tensor_file *weft_tensor_file_open(const char *path,
+                                                 const weft_tensor_file_options *options);
+WEFT_API weft_tensor_file *
+weft_tensor_file_open_from_memory(const void *bytes, size_t size,
+                                  const weft_tensor_file_options *options);
 WEFT_API void weft_tensor_file_free(weft_tensor_file *file);
 
 /* Text that these return belongs to the file. NULL means that there is none, and is no error. */

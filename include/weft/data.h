@@ -2,7 +2,8 @@
  *
  * A reader returns an array that the caller frees, or NULL: WEFT_ERROR_IO if the file cannot be
  * read, WEFT_ERROR_FORMAT if it is damaged, WEFT_ERROR_UNSUPPORTED for a type or rank that Weft
- * lacks. It checks the size that a header claims before it allocates that much. */
+ * lacks. It checks the size that a header claims before it allocates that much. Readers and
+ * writers keep no state, so any thread may call them. */
 #ifndef WEFT_DATA_H
 #define WEFT_DATA_H
 
@@ -21,7 +22,7 @@ typedef struct weft_array_options {
 #define WEFT_ARRAY_DEFAULTS                                                                        \
     { sizeof(weft_array_options), NULL }
 
-/* Zeros. */
+/* Zeros, which the caller frees. */
 WEFT_API weft_array *weft_array_new(weft_dtype dtype, weft_shape shape,
                                     const weft_array_options *options);
 WEFT_API void weft_array_free(weft_array *array);
@@ -121,7 +122,7 @@ typedef struct weft_batcher_options {
 #define WEFT_BATCHER_DEFAULTS                                                                      \
     { sizeof(weft_batcher_options), NULL, 0, 1, 0, 0, 1 }
 
-/* `batch_size` counts the rows of all shards together. */
+/* `batch_size` counts the rows of all shards together. The caller frees the result. */
 WEFT_API weft_batcher *weft_batcher_new(int64_t batch_size, const weft_batcher_options *options);
 WEFT_API void weft_batcher_free(weft_batcher *batcher);
 

@@ -34,9 +34,9 @@ typedef struct weft_communicator_options {
 #define WEFT_COMMUNICATOR_DEFAULTS                                                                 \
     { sizeof(weft_communicator_options), NULL, NULL, NULL, NULL, 0 }
 
-/* Collective. If MPI is needed and has not been initialised this does it, and freeing this
- * communicator finalises it for good. WEFT_ERROR_UNSUPPORTED under a launcher if Weft was built
- * without MPI, and WEFT_ERROR_DEVICE if a rank lacks its GPU or NCCL. */
+/* Collective, and the caller frees the result. If MPI is needed and has not been initialised this
+ * does it, and freeing this communicator finalises it for good. WEFT_ERROR_UNSUPPORTED under a
+ * launcher if Weft was built without MPI, and WEFT_ERROR_DEVICE if a rank lacks its GPU or NCCL. */
 WEFT_API weft_communicator *weft_communicator_new(const weft_communicator_options *options);
 
 /* Waits until every rank has called it. Free the graphs that were built on it first. */

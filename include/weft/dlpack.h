@@ -2,7 +2,8 @@
  * header only names DLPack's structs; include <dlpack/dlpack.h> to look inside them.
  *
  * DLPack 1 has DLManagedTensorVersioned. The `legacy` forms take the older DLManagedTensor, which
- * cannot mark a tensor read-only. Nothing here waits for a GPU's streams: see weft_set_stream(). */
+ * cannot mark a tensor read-only. Nothing here waits for a GPU's streams: see weft_set_stream().
+ * These functions keep no state, so any thread may call them. */
 #ifndef WEFT_DLPACK_H
 #define WEFT_DLPACK_H
 
@@ -19,16 +20,16 @@ WEFT_API weft_status weft_from_dlpack(const struct DLManagedTensorVersioned *man
 WEFT_API weft_status weft_from_dlpack_legacy(const struct DLManagedTensor *managed,
                                              weft_tensor *view);
 
-/* Calls the tensor's deleter, whoever made it. */
+/* Calls the tensor's deleter, whoever made it. NULL is accepted. */
 WEFT_API void weft_dlpack_free(struct DLManagedTensorVersioned *managed);
-WEFT_API void weft_dlpack_legacy_free(struct DLManagedTensor *managed);
+WEFT_API void weft_dlpack_free_legacy(struct DLManagedTensor *managed);
 
 typedef struct weft_dlpack_options {
     size_t size;
     const weft_allocator *allocator; /* NULL: the C library's */
     /* Optional. The deleter calls it, on any thread, when the memory is no longer needed. */
-    void (*release)(void *context);
-    void *context;
+    void (*release)(void *user_data);
+    void *user_data;
 } weft_dlpack_options;
 
 #define WEFT_DLPACK_DEFAULTS                                                                       \

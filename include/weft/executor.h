@@ -2,7 +2,11 @@
  *
  * A plan is used by one thread at a time. Plans that write no executor state may run at the same
  * time. A call that would overlap a writer (a training run, a load, a variable write) fails with
- * WEFT_ERROR_BUSY and changes nothing. */
+ * WEFT_ERROR_BUSY and changes nothing. Plans may be compiled and freed while others run.
+ *
+ * A call that takes a tensor gives WEFT_ERROR_DTYPE or WEFT_ERROR_SHAPE if that does not suit the
+ * value. Any call that uses a GPU may give WEFT_ERROR_DEVICE; after a fault of the device the
+ * executor can only be freed. No other error keeps an executor or a plan from being used again. */
 #ifndef WEFT_EXECUTOR_H
 #define WEFT_EXECUTOR_H
 
@@ -31,13 +35,15 @@ typedef struct weft_executor_options {
 #define WEFT_EXECUTOR_DEFAULTS                                                                     \
     { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0, 0 }
 
-/* Borrows the graph, which may go on growing, until the executor is freed. */
+/* The caller frees it. It borrows the graph, which may go on growing. WEFT_ERROR_DEVICE if the
+ * device cannot be used, and WEFT_ERROR_UNSUPPORTED if the processor lacks the `isa`. */
 WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
                                           const weft_executor_options *options);
 
 /* Frees the executor and its remaining plans. No other call on them may be in progress. */
 WEFT_API void weft_executor_free(weft_executor *executor);
 
+/* What the executor was made with, or chose. These cannot fail, and any thread may call them. */
 WEFT_API const weft_graph *weft_executor_graph(const weft_executor *executor);
 WEFT_API weft_device weft_executor_device(const weft_executor *executor);
 /* Why "auto" chose the CPU, or else "". Valid as long as the executor. */
@@ -45,7 +51,7 @@ WEFT_API const char *weft_executor_device_note(const weft_executor *executor);
 WEFT_API const char *weft_executor_isa(const weft_executor *executor);
 WEFT_API int weft_executor_threads(const weft_executor *executor);
 
-/* Copy a variable to or from a tensor of its type and shape. */
+/* Copy a variable to or from a tensor of its type and shape. A read may overlap other readers. */
 WEFT_API weft_status weft_read_variable(weft_executor *executor, const weft_value *variable,
                                         weft_tensor to);
 WEFT_API weft_status weft_write_variable(weft_executor *executor, const weft_value *variable,
@@ -96,7 +102,8 @@ typedef struct weft_plan_options {
     { sizeof(weft_plan_options), 16, 1, 0, 0, 0, 0, 0, 0 }
 
 /* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
- * The graph is not changed. */
+ * The graph is not changed; if it has failed, this fails with its error. WEFT_ERROR_STATE if the
+ * plan needs training state that a load has skipped. */
 WEFT_API weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options);
 
@@ -116,17 +123,20 @@ WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
 
 /* Runs the plan on its feeds. A run that fails changes no variable. Once the plan has seen a set
  * of input shapes, running on them allocates nothing. On the CPU, subnormal numbers count as zero
- * during a run, and the caller's floating-point state is restored after it. */
+ * during a run, and the caller's floating-point state is restored after it.
+ *
+ * WEFT_ERROR_STATE if an input has not been fed, WEFT_ERROR_SHAPE if the feeds' shapes do not fit
+ * together, and WEFT_ERROR_DATA for a bad element. A user op's failure is passed on. */
 WEFT_API weft_status weft_run(weft_plan *plan);
 
 /* Called on a thread of the library's when a started run has ended. If it failed, weft_last_error()
  * has the message. The callback may use the plan, but not wait for it or free it. */
-typedef void weft_callback(void *context, weft_status status);
+typedef void weft_run_callback(void *user_data, weft_status status);
 
 /* Starts a run and returns. Until it ends, calls on the plan other than weft_wait() and
  * weft_plan_free(), which waits, are WEFT_ERROR_BUSY. Memory that was fed may be refilled at once;
  * memory that is bound may not. `callback` may be NULL, and is not called if the start fails. */
-WEFT_API weft_status weft_start(weft_plan *plan, weft_callback *callback, void *context);
+WEFT_API weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *user_data);
 
 /* Waits for the last started run and its callback, and returns that run's status. */
 WEFT_API weft_status weft_wait(weft_plan *plan);
@@ -135,7 +145,8 @@ WEFT_API weft_status weft_wait(weft_plan *plan);
  * when the run starts, and before the work that is added later. Borrows the stream. */
 WEFT_API weft_status weft_set_stream(weft_plan *plan, void *stream);
 
-/* Copies an output of the last run into a tensor of its type and shape. */
+/* Copies an output of the last run into a tensor of its type and shape. Here and in weft_result(),
+ * WEFT_ERROR_STATE if that run failed or there was none. */
 WEFT_API weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to);
 
 /* Sets `view` to an output of the last run: dense, read-only, on the executor's device, and valid

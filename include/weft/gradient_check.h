@@ -23,7 +23,7 @@ typedef struct weft_gradient_check_options {
 
 /* Builds the function to check, with an output of any shape, on a graph of the checker's own.
  * `inputs` has a value for each tensor. */
-typedef weft_value *weft_checked_function(weft_graph *graph, weft_values inputs, void *argument);
+typedef weft_value *weft_checked_function(weft_graph *graph, weft_values inputs, void *user_data);
 
 /* Calls `function` once, and checks its gradient at the `count` host tensors, on the CPU: with
  * respect to each float tensor, and to each parameter that the function creates. Floats must be
@@ -31,8 +31,9 @@ typedef weft_value *weft_checked_function(weft_graph *graph, weft_values inputs,
  * Every run has guard bytes, so an op that writes outside its outputs fails too.
  *
  * A wrong gradient gives WEFT_ERROR_DATA, and a message with the element and both figures. Other
- * failures are those of building and running the function. */
-WEFT_API weft_status weft_check_gradients(weft_checked_function *function, void *argument,
+ * failures are those of building and running the function. Nothing is kept after the call, and
+ * several threads may check at once. */
+WEFT_API weft_status weft_check_gradients(weft_checked_function *function, void *user_data,
                                           const weft_tensor *tensors, size_t count,
                                           const weft_gradient_check_options *options);
 

@@ -2,8 +2,12 @@
  *
  * A builder is a function that takes a graph and returns a value. One that fails returns NULL and
  * records the graph's first error; from then on every builder and weft_compile() on that graph
- * fails with that error, so model code needs no checks. The graph owns its values. One thread
- * builds a graph, and not while another uses one of its executors. */
+ * fails with that error, so model code needs no checks. Operands that do not suit it are
+ * WEFT_ERROR_SHAPE or WEFT_ERROR_DTYPE, and a value of another graph is WEFT_ERROR_ARGUMENT.
+ * Functions that take a graph that is not const and return a status fail in the same way.
+ *
+ * The graph owns its values. One thread builds a graph, and not while another uses one of its
+ * executors. While none builds it, any number may read it and its values. */
 #ifndef WEFT_GRAPH_H
 #define WEFT_GRAPH_H
 
@@ -30,6 +34,7 @@ typedef struct weft_graph_options {
 #define WEFT_GRAPH_DEFAULTS                                                                        \
     { sizeof(weft_graph_options), NULL }
 
+/* An empty graph, which the caller frees. */
 WEFT_API weft_graph *weft_graph_new(void);
 WEFT_API weft_graph *weft_graph_new_with(const weft_graph_options *options);
 
@@ -63,17 +68,17 @@ WEFT_API weft_value *weft_scalar(weft_graph *graph, weft_dtype dtype, double num
 /* Zeros of the type and shape of `like`, whose elements are never computed for this. */
 WEFT_API weft_value *weft_zeros_like(weft_graph *graph, weft_value *like);
 
-typedef enum weft_distribution {
-    WEFT_FILL = 0,    /* every element is a */
-    WEFT_UNIFORM = 1, /* uniform in [a, b) */
-    WEFT_NORMAL = 2,  /* mean a, standard deviation b */
-    WEFT_COPY = 3     /* the elements of `tensor` */
-} weft_distribution;
+typedef enum weft_initializer_kind {
+    WEFT_INIT_FILL = 0,    /* every element is a */
+    WEFT_INIT_UNIFORM = 1, /* uniform in [a, b) */
+    WEFT_INIT_NORMAL = 2,  /* mean a, standard deviation b */
+    WEFT_INIT_COPY = 3     /* the elements of `tensor` */
+} weft_initializer_kind;
 
 /* A variable's first value, which depends only on this, its name and the executor's seed.
  * weft/init.h makes the usual ones. */
 typedef struct weft_initializer {
-    weft_distribution distribution;
+    weft_initializer_kind kind;
     int32_t reserved; /* zero */
     double a, b;
     const weft_tensor *tensor;

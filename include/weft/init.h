@@ -1,5 +1,6 @@
-/* The usual initialisers, as PyTorch defines them. Each only fills a struct; weft_variable() checks
- * it. The fans of a weight [out, in, kernel...] are in and out, each times the kernel's size. */
+/* The usual initialisers, as PyTorch defines them. Each only fills a struct, on any thread, and
+ * cannot fail; weft_variable() checks it. The fans of a weight [out, in, kernel...] are in and out,
+ * each times the kernel's size. */
 #ifndef WEFT_INIT_H
 #define WEFT_INIT_H
 

@@ -6,10 +6,7 @@
 #ifndef WEFT_LAYOUT_H
 #define WEFT_LAYOUT_H
 
-#include <weft/op.h>
-
-/* WEFT_INTS(0, 2, 1) */
-#define WEFT_INTS(...) ((weft_ints){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
+#include <weft/graph.h>
 
 /* ---- Views: they copy nothing unless a reader cannot follow their strides ---- */
 
@@ -43,7 +40,7 @@ WEFT_API weft_value *weft_permute(weft_graph *graph, weft_value *x, weft_ints or
 /* Repeats axes of length 1, and adds leading ones, to reach exactly that shape. As in
  * broadcasting, shapes line up at their last axes, and so does WEFT_KEEP. */
 WEFT_API weft_value *weft_expand(weft_graph *graph, weft_value *x, weft_shape shape);
-WEFT_API weft_value *weft_broadcast_like(weft_graph *graph, weft_value *x, weft_value *like);
+WEFT_API weft_value *weft_expand_like(weft_graph *graph, weft_value *x, weft_value *like);
 
 /* Bounds past either end of any axis. */
 #define WEFT_END INT64_MAX

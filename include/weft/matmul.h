@@ -1,6 +1,6 @@
 /* Matrix products. Operands share one type: a float, i32 or i64. f16 and bf16 are summed in f32,
- * and integers wrap. A transposed view is multiplied where it lies, with no copy. The graph owns
- * the results, and failures are recorded as weft/graph.h describes. */
+ * and integers wrap. A transposed view is multiplied where it lies, with no copy. These are
+ * builders: see weft/graph.h. */
 #ifndef WEFT_MATMUL_H
 #define WEFT_MATMUL_H
 

@@ -25,7 +25,7 @@ WEFT_API weft_status weft_metrics_add(weft_metrics *metrics, const char *name, i
                                       double number);
 
 /* Both replace an existing file in one step, so they can be called as training goes on, and leave
- * it as it was on failure. */
+ * it as it was on failure, which is WEFT_ERROR_IO. */
 
 /* A row for each step and a column for each name, empty where nothing was recorded. A name that a
  * spreadsheet would take for a formula gets an apostrophe in front. */

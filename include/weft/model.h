@@ -20,10 +20,13 @@ typedef struct weft_model {
     /* One name per value. To save, either may be NULL, for each value's first name; an output that
      * has none is then "output_0", "output_1" and so on. */
     const char *const *input_names, *const *output_names;
+    /* NULL, or at [i * WEFT_MAX_RANK + axis] the name of that dimension of input i, such as
+     * "batch", or "". An ONNX import gives these; a save does not keep them. */
+    const char *const *dimension_names;
 } weft_model;
 
 #define WEFT_MODEL_DEFAULTS                                                                        \
-    { sizeof(weft_model), {NULL, 0}, {NULL, 0}, NULL, NULL }
+    { sizeof(weft_model), {NULL, 0}, {NULL, 0}, NULL, NULL, NULL }
 
 /* As weft_save() and weft_save_to_memory(), but the file holds the nodes that the model's outputs
  * depend on, and only the variables among those. */
@@ -50,7 +53,7 @@ typedef struct weft_load_model_options {
  *
  * Values get their saved names, within the current scope. If the graph already has a value with the
  * name of one of the inputs, the model reads that one. Register user ops first. Variables keep
- * their initialisers, but a weight that began as WEFT_COPY has no value until one is loaded.
+ * their initialisers, but a weight that began as WEFT_INIT_COPY has no value until one is loaded.
  *
  * These are builders: a failure returns NULL, becomes the graph's error and changes no variable. It
  * is WEFT_ERROR_IO if the file cannot be read, WEFT_ERROR_FORMAT if it is damaged or holds no

@@ -1,7 +1,7 @@
-/* Layers: builders that own parameters, with PyTorch's names, layouts and initialisers. A layer
- * called NAME creates NAME.weight and so on, so each needs a name of its own, unless it is to share
- * them: see weft_sharing_begin(). Norm and convolution layers are in weft/norm.h and weft/conv.h.
- * docs/models.md has examples. */
+/* Layers: builders (see weft/graph.h) that own parameters, with PyTorch's names, layouts and
+ * initialisers. A layer called NAME creates NAME.weight and so on, so each needs a name of its own,
+ * unless it is to share them: see weft_sharing_begin(). Norm and convolution layers are in
+ * weft/norm.h and weft/conv.h. docs/models.md has examples. */
 #ifndef WEFT_NN_H
 #define WEFT_NN_H
 
@@ -121,10 +121,10 @@ typedef struct weft_recurrent_options {
  * `cell` receive the final states, in the shape of the initial ones, or NULL on failure. They own
  * NAME.weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0, weight_ih_l0_reverse and so on. */
 WEFT_API weft_value *weft_nn_lstm(weft_graph *graph, const char *name, weft_value *x, int64_t width,
-                                  const weft_recurrent_options *options, weft_value **hidden,
-                                  weft_value **cell);
+                                  weft_value **hidden, weft_value **cell,
+                                  const weft_recurrent_options *options);
 WEFT_API weft_value *weft_nn_gru(weft_graph *graph, const char *name, weft_value *x, int64_t width,
-                                 const weft_recurrent_options *options, weft_value **hidden);
+                                 weft_value **hidden, const weft_recurrent_options *options);
 
 /* ---- Whole models ---- */
 
@@ -135,6 +135,6 @@ WEFT_API weft_values weft_parameters_in(weft_graph *graph, const char *scope);
 
 /* Writes a table of the graph's parameters and buffers, with totals, as snprintf would: at most
  * `capacity` bytes with the terminator. Returns the whole text's length, or -1 on failure. */
-WEFT_API int64_t weft_model_summary(const weft_graph *graph, char *text, size_t capacity);
+WEFT_API int64_t weft_graph_summary(const weft_graph *graph, char *text, size_t capacity);
 
 #endif

@@ -3,7 +3,7 @@
  *
  *     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
  *     options.drop_head = 1;
- *     const weft_onnx_model *model = weft_onnx_import(graph, "resnet18.onnx", &options);
+ *     const weft_model *model = weft_import_onnx(graph, "resnet18.onnx", &options);
  *     if (model)
  *         logits = weft_nn_linear(graph, "head", model->outputs.items[0], 10, NULL);
  *
@@ -16,7 +16,7 @@
 #ifndef WEFT_ONNX_H
 #define WEFT_ONNX_H
 
-#include <weft/graph.h>
+#include <weft/model.h>
 
 typedef struct weft_onnx_options {
     size_t size;
@@ -37,23 +37,15 @@ typedef struct weft_onnx_options {
 #define WEFT_ONNX_DEFAULTS                                                                         \
     { sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL }
 
-/* The graph owns this and all that it points to. Later versions may add fields at the end. */
-typedef struct weft_onnx_model {
-    weft_values inputs, outputs;                          /* in the model's order */
-    const char *const *input_names, *const *output_names; /* as in the file, without the scope */
-    /* [i * WEFT_MAX_RANK + axis]: the name of that dimension of input i, such as "batch", or "". */
-    const char *const *dimension_names;
-    int64_t opset;
-} weft_onnx_model;
-
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if
  * a file cannot be read, WEFT_ERROR_FORMAT if it is damaged or inconsistent, and
  * WEFT_ERROR_UNSUPPORTED, with every such op and type listed, if Weft lacks what the model needs.
- * Neither the file nor the memory is used after the call. */
-WEFT_API const weft_onnx_model *weft_onnx_import(weft_graph *graph, const char *path,
-                                                 const weft_onnx_options *options);
-WEFT_API const weft_onnx_model *weft_onnx_import_from_memory(weft_graph *graph, const void *bytes,
-                                                             size_t size,
-                                                             const weft_onnx_options *options);
+ * The graph owns the result, whose names are the file's, without the scope. Neither the file nor
+ * the memory is used after the call. */
+WEFT_API const weft_model *weft_import_onnx(weft_graph *graph, const char *path,
+                                            const weft_onnx_options *options);
+WEFT_API const weft_model *weft_import_onnx_from_memory(weft_graph *graph, const void *bytes,
+                                                        size_t size,
+                                                        const weft_onnx_options *options);
 
 #endif

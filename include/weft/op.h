@@ -1,4 +1,9 @@
-/* The op contract, which built-in and user ops share. examples/custom_op.c shows it in use. */
+/* The op contract, which built-in and user ops share. examples/custom_op.c shows it in use.
+ *
+ * A context, and whatever it gives, belongs to the library and to the thread that got it. Plans
+ * that run or compile at the same time may call one op's callbacks at the same time. A function
+ * that reads an input or output that the node lacks gives NULL, and one that returns a status gives
+ * WEFT_ERROR_ARGUMENT. A declaration that fails with no status to return fails the node. */
 #ifndef WEFT_OP_H
 #define WEFT_OP_H
 
@@ -9,13 +14,6 @@ typedef struct weft_infer_context weft_infer_context;
 typedef struct weft_gradient_context weft_gradient_context;
 typedef struct weft_compute_context weft_compute_context;
 typedef struct weft_rewrite_context weft_rewrite_context;
-
-#define WEFT_MAX_INTS 16
-
-typedef struct weft_ints {
-    int64_t count;
-    int64_t items[WEFT_MAX_INTS];
-} weft_ints;
 
 typedef enum weft_attribute_type {
     WEFT_ATTRIBUTE_INT = 1,   /* int64_t */
@@ -44,30 +42,8 @@ enum {
      * folded or recomputed. */
     WEFT_OP_RANDOM = 1,
     /* `compute` acts outside its outputs: as above, and such nodes run in the order built. */
-    WEFT_OP_SIDE_EFFECTS = 2,
-    /* The node counts as built right after the last of its inputs, so it starts early. */
-    WEFT_OP_EAGER = 4,
-    /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `meet` is not called. */
-    WEFT_OP_LOCAL_IN_INFERENCE = 8
+    WEFT_OP_SIDE_EFFECTS = 2
 };
-
-typedef enum weft_meeting_stage {
-    WEFT_MEET_TO_JOIN = 1,  /* before a plan's first run; variables may be read and written */
-    WEFT_MEET_TO_START = 2, /* before each run's first node, or for a failed feed or bind */
-    WEFT_MEET_TO_COMMIT = 3 /* once the device has finished all but the updates */
-} weft_meeting_stage;
-
-/* The library's struct, valid until `meet` returns. */
-typedef struct weft_meeting {
-    size_t size;
-    void *user_data; /* the op's */
-    weft_meeting_stage stage;
-    weft_status status; /* of this process so far; weft_last_error() has a failure's message */
-    /* Equal where the plans are, and from the second stage on their collective nodes' shapes. */
-    uint64_t signature;
-    weft_executor *executor;
-    weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
-} weft_meeting;
 
 #define WEFT_UNLIMITED INT32_MAX
 
@@ -99,27 +75,20 @@ typedef struct weft_op {
      * or allocate. Unless the op has a flag above, what it queues may be recorded once and
      * replayed. Without it a GPU runs `decompose`, or else `compute` on copies in host memory. */
     weft_status (*compute_cuda)(weft_compute_context *context);
-    /* Optional: as specialize, but called when the whole plan is known, and again after each round
-     * of rewrites that changed it. Built-in ops merge with the nodes before them here. */
-    weft_status (*fuse)(weft_rewrite_context *context);
-    /* Optional: makes the op collective, one that several processes run together. It needs
-     * WEFT_OP_SIDE_EFFECTS. A plan with such nodes calls this once at each stage, and fails unless
-     * it returns WEFT_OK; all of them must have the same callback and user data. Once a run has
-     * started they are all computed, after a failure on whatever their inputs then hold, so that no
-     * process waits in vain. On a GPU they have a stream to themselves. */
-    weft_status (*meet)(const weft_meeting *meeting);
+    const struct wf_op_internals *internals; /* NULL: only the library's own ops have any */
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a
- * builder would. A name can be registered once per graph. */
+ * builder would. A name can be registered once per graph. Its `user_data` must outlive the graph.
+ */
 WEFT_API const weft_op *weft_register_op(weft_graph *graph, const weft_op *op);
 
 /* The registered op with this name, or NULL, which is no error of the graph. */
 WEFT_API const weft_op *weft_find_op(const weft_graph *graph, const char *name);
 
-/* Adds a node and returns its first output. `attributes` points to the op's struct, if it has
- * one. If `outputs` is not NULL it receives all op->output_count outputs, with NULL for those
- * that infer_shape left unset. */
+/* A builder: adds a node of an op that the graph has registered, and returns its first output.
+ * `attributes` points to the op's struct, if it has one. If `outputs` is not NULL it receives all
+ * op->output_count outputs, with NULL for those that infer_shape left unset. */
 WEFT_API weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
                                 const void *attributes, weft_value **outputs);
 
@@ -192,8 +161,8 @@ WEFT_API void *weft_compute_stream(const weft_compute_context *context);    /* N
  * let none depend on where the ranges are cut. */
 WEFT_API void weft_compute_parallel_for(const weft_compute_context *context, int64_t count,
                                         int64_t grain,
-                                        void (*task)(void *argument, int64_t begin, int64_t end),
-                                        void *argument);
+                                        void (*task)(void *user_data, int64_t begin, int64_t end),
+                                        void *user_data);
 
 /* ---- decompose and specialize ---- */
 

@@ -1,4 +1,5 @@
-/* Element types, shapes, and views of memory that someone else owns. */
+/* Element types, shapes, and views of memory that someone else owns. These functions keep no
+ * state, so any thread may call them. */
 #ifndef WEFT_TENSOR_H
 #define WEFT_TENSOR_H
 
@@ -35,6 +36,14 @@ typedef struct weft_shape {
     int64_t rank;
     int64_t dims[WEFT_MAX_RANK];
 } weft_shape;
+
+#define WEFT_MAX_INTS 16
+
+/* A short list, such as an order of axes. */
+typedef struct weft_ints {
+    int64_t count;
+    int64_t items[WEFT_MAX_INTS];
+} weft_ints;
 
 typedef enum weft_device_kind { WEFT_DEVICE_CPU = 0, WEFT_DEVICE_CUDA = 1 } weft_device_kind;
 
@@ -77,7 +86,8 @@ WEFT_API weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_s
                                       uint32_t flags) WEFT_UNREAD(1);
 
 /* Copies between host tensors of one shape that do not overlap, following strides and converting
- * the type. Floats round to nearest; to integers they truncate and saturate, and NaN gives 0. */
+ * the type. Floats round to nearest; to integers they truncate and saturate, and NaN gives 0.
+ * Different shapes are WEFT_ERROR_SHAPE. */
 WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
 
 /* Conveniences for C. Other languages fill the structs, or call weft_tensor_view(). */
@@ -87,6 +97,9 @@ WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
 /* WEFT_SHAPE(WEFT_ANY, 784) */
 #define WEFT_SHAPE(...) ((weft_shape){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
 #define WEFT_SCALAR_SHAPE ((weft_shape){0, {0}})
+
+/* WEFT_INTS(0, 2, 1) */
+#define WEFT_INTS(...) ((weft_ints){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
 
 /* clang-format off */
 #define WEFT_DTYPE_OF(pointer)                                                                     \

@@ -25,8 +25,8 @@ typedef struct weft_tokenizer_options {
 WEFT_API weft_tokenizer *weft_tokenizer_open(const char *path,
                                              const weft_tokenizer_options *options);
 /* The same from the contents of a tokenizer.json. */
-WEFT_API weft_tokenizer *weft_tokenizer_from_memory(const void *bytes, size_t size,
-                                                    const weft_tokenizer_options *options);
+WEFT_API weft_tokenizer *weft_tokenizer_open_from_memory(const void *bytes, size_t size,
+                                                         const weft_tokenizer_options *options);
 WEFT_API void weft_tokenizer_free(weft_tokenizer *tokenizer);
 
 /* Tokens are the numbers below this. -1 for NULL. */

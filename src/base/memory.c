@@ -58,7 +58,7 @@ void *wf_allocate(const weft_allocator *allocator, size_t bytes) {
     void *memory = NULL;
     if (bytes <= WF_MAX_BYTES) {
         const int64_t rounded = wf_round_up(wf_max((int64_t)bytes, 1), WF_ALIGNMENT);
-        memory = allocator->allocate(allocator->context, (size_t)rounded, WF_ALIGNMENT);
+        memory = allocator->allocate(allocator->user_data, (size_t)rounded, WF_ALIGNMENT);
     }
     if (!memory)
         wf_set_error(WEFT_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
@@ -73,7 +73,7 @@ void *wf_allocate_zeroed(const weft_allocator *allocator, size_t count, size_t i
 
 void wf_release(const weft_allocator *allocator, void *memory) {
     if (memory)
-        allocator->release(allocator->context, memory);
+        allocator->release(allocator->user_data, memory);
 }
 
 struct wf_region_block {

@@ -1,8 +1,5 @@
-#include <weft/base.h>
-
-#define QUOTE(number) #number
-#define VERSION(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
+#include "base/version.h"
 
 const char *weft_version(void) {
-    return VERSION(WEFT_VERSION_MAJOR, WEFT_VERSION_MINOR, WEFT_VERSION_PATCH);
+    return WF_VERSION;
 }

@@ -56,7 +56,7 @@ WF_KERNEL(draw_elements, BLOCK, void *y, weft_dtype dtype, int64_t count, const 
     const uint64_t key = wf_stream_key(*state, a.stream);
     const Number offset = (Number)a.offset, scale = (Number)a.scale, largest = (Number)a.largest;
     WF_GRID_LOOP(i, count) {
-        const Number z = draw<Number>(key, i, a.distribution == WEFT_NORMAL);
+        const Number z = draw<Number>(key, i, a.distribution == WEFT_INIT_NORMAL);
         store_any(y, dtype, i, fmin(rounded_product(z, scale) + offset, largest));
     }
 }

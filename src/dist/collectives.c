@@ -90,7 +90,7 @@ static weft_status differentiate_sum(weft_gradient_context *context) {
     return weft_gradient_set(context, 0, summed_upstream(context));
 }
 
-const weft_op wf_all_reduce_op = {WF_COLLECTIVE_OP("all_reduce", 0),
+const weft_op wf_all_reduce_op = {WF_COLLECTIVE_OP("all_reduce", .is_eager = false),
                                   .min_inputs = 1,
                                   .max_inputs = 1,
                                   .output_count = 1,
@@ -127,14 +127,14 @@ static weft_status compute_finish(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_start_sum_op = {WF_COLLECTIVE_OP("all_reduce_start", 0),
+const weft_op wf_start_sum_op = {WF_COLLECTIVE_OP("all_reduce_start", .is_eager = false),
                                  .min_inputs = 2,
                                  .max_inputs = 2,
                                  .output_count = 2,
                                  .infer_shape = infer_start,
                                  .compute = compute_start};
 
-const weft_op wf_finish_sum_op = {WF_COLLECTIVE_OP("all_reduce_finish", 0),
+const weft_op wf_finish_sum_op = {WF_COLLECTIVE_OP("all_reduce_finish", .is_eager = false),
                                   .min_inputs = 2,
                                   .max_inputs = 2,
                                   .output_count = 1,
@@ -175,7 +175,7 @@ static weft_status differentiate_gather(weft_gradient_context *context) {
         context, 0, apply_to(weft_gradient_graph(context), &own_part_op, summed_upstream(context)));
 }
 
-const weft_op wf_all_gather_op = {WF_COLLECTIVE_OP("all_gather", 0),
+const weft_op wf_all_gather_op = {WF_COLLECTIVE_OP("all_gather", .is_eager = false),
                                   .min_inputs = 1,
                                   .max_inputs = 1,
                                   .output_count = 1,
@@ -208,7 +208,7 @@ static weft_value *only_on_rank(weft_graph *g, weft_value *value, int64_t rank) 
 static weft_status differentiate_own_part(weft_gradient_context *context) {
     weft_graph *g = weft_gradient_graph(context);
     weft_value *x = weft_gradient_input(context, 0);
-    weft_value *ones = weft_broadcast_like(g, weft_scalar(g, WEFT_I64, 1), x);
+    weft_value *ones = weft_expand_like(g, weft_scalar(g, WEFT_I64, 1), x);
     weft_value *rank = wf_apply_op(g, &own_rank_op, (weft_values){0}, NULL, NULL);
     weft_value *is_own = weft_equal(g, weft_cumsum(g, ones, 0), weft_add_scalar(g, rank, 1));
     return weft_gradient_set(
@@ -260,7 +260,7 @@ static weft_status differentiate_broadcast(weft_gradient_context *context) {
                                           root_of(weft_gradient_attributes(context))));
 }
 
-static const weft_op broadcast_op = {WF_COLLECTIVE_OP("broadcast_from", 0),
+static const weft_op broadcast_op = {WF_COLLECTIVE_OP("broadcast_from", .is_eager = false),
                                      .min_inputs = 1,
                                      .max_inputs = 1,
                                      .output_count = 1,

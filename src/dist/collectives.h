@@ -8,10 +8,13 @@
 #include "base/dtype.h"
 #include "dist/communicator.h"
 
-/* The first fields of a collective op's descriptor. */
-#define WF_COLLECTIVE_OP(op_name, more_flags)                                                      \
-    .size = sizeof(weft_op), .name = (op_name), .flags = WEFT_OP_SIDE_EFFECTS | (more_flags),      \
-    .meet = wf_meet_ranks
+/* The first fields of a collective op's descriptor. After the name come fields of wf_op_internals.
+ */
+#define WF_COLLECTIVE_OP(op_name, ...)                                                             \
+    .size = sizeof(weft_op), .name = (op_name), .flags = WEFT_OP_SIDE_EFFECTS,                     \
+    .internals = &(const wf_op_internals) {                                                        \
+        .meet = wf_meet_ranks, __VA_ARGS__                                                         \
+    }
 
 /* A plan's private graph cannot register an op, so a builder registers every op that its node may
  * turn into. `ops` ends with NULL; the collectives are always included. False, with the graph

@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/version.h"
 #include "cpu/cores.h"
 #include "cpu/pool.h"
 
@@ -35,10 +37,18 @@ static weft_status connect_ranks(weft_communicator *c, const weft_communicator_o
     return WEFT_OK;
 }
 
+/* The two libraries share private structs. */
+static weft_status check_core_version(void) {
+    if (strcmp(weft_version(), WF_VERSION) == 0)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED, "weft_distributed %s cannot work with Weft %s",
+                   WF_VERSION, weft_version());
+}
+
 weft_communicator *weft_communicator_new(const weft_communicator_options *given) {
     weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
     weft_allocator allocator;
-    if (WF_READ_OPTIONS(&options, given) ||
+    if (check_core_version() || WF_READ_OPTIONS(&options, given) ||
         wf_choose_allocator(&allocator, options.allocator, NULL))
         return NULL;
     weft_communicator *communicator = wf_allocate(&allocator, sizeof *communicator);

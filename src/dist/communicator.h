@@ -1,4 +1,5 @@
-/* A communicator as this library sees it. Of the core it uses the public API, and src/base. */
+/* A communicator as this library sees it. Of the core it uses the public API, src/base, and
+ * the internal part of the op contract. */
 #ifndef WF_DIST_COMMUNICATOR_H
 #define WF_DIST_COMMUNICATOR_H
 
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "dist/nccl_module.h"
 #include "dist/transport.h"
+#include "graph/op_internals.h"
 
 struct weft_communicator {
     weft_allocator allocator;
@@ -31,9 +33,9 @@ struct weft_communicator {
 
 /* What a rank has come to do. Ranks that differ in it all fail. */
 typedef enum wf_purpose {
-    WF_TO_JOIN = WEFT_MEET_TO_JOIN,
-    WF_TO_START = WEFT_MEET_TO_START,
-    WF_TO_COMMIT = WEFT_MEET_TO_COMMIT,
+    WF_TO_JOIN = WF_MEET_TO_JOIN,
+    WF_TO_START = WF_MEET_TO_START,
+    WF_TO_COMMIT = WF_MEET_TO_COMMIT,
     WF_TO_AGREE,
     WF_TO_SAVE,
     WF_TO_LOAD,
@@ -58,7 +60,7 @@ void wf_leave(weft_communicator *communicator);
 weft_status wf_note_transfer(weft_communicator *communicator, weft_status status);
 
 /* The `meet` of every collective op. */
-weft_status wf_meet_ranks(const weft_meeting *meeting);
+weft_status wf_meet_ranks(const wf_meeting *meeting);
 
 /* Gives every rank the values that rank 0 has, but for a random state of its own. */
 weft_status wf_share_variables(weft_communicator *communicator, weft_executor *executor,

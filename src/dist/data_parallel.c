@@ -60,7 +60,7 @@ static weft_status specialize_bucket(weft_rewrite_context *context) {
 }
 
 /* It is built after the whole backward pass, and being eager moves it into that. */
-static const weft_op bucket_op = {WF_COLLECTIVE_OP(WF_BUCKET_OP_NAME, WEFT_OP_EAGER),
+static const weft_op bucket_op = {WF_COLLECTIVE_OP(WF_BUCKET_OP_NAME, .is_eager = true),
                                   .min_inputs = 2,
                                   .max_inputs = WEFT_UNLIMITED,
                                   .output_count = 2,

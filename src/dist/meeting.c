@@ -166,7 +166,7 @@ static weft_status check_device(const weft_communicator *c, const weft_executor 
     return WEFT_OK;
 }
 
-static weft_status join(weft_communicator *c, const weft_meeting *meeting) {
+static weft_status join(weft_communicator *c, const wf_meeting *meeting) {
     WF_TRY(wf_confer(c, WF_TO_JOIN, meeting->signature, check_device(c, meeting->executor)));
     const bool is_data_parallel =
         weft_find_op(weft_executor_graph(meeting->executor), WF_BUCKET_OP_NAME);
@@ -174,15 +174,15 @@ static weft_status join(weft_communicator *c, const weft_meeting *meeting) {
                             : WEFT_OK;
 }
 
-weft_status wf_meet_ranks(const weft_meeting *meeting) {
+weft_status wf_meet_ranks(const wf_meeting *meeting) {
     weft_communicator *c = meeting->user_data;
-    if (meeting->stage == WEFT_MEET_TO_COMMIT) {
+    if (meeting->stage == WF_MEET_TO_COMMIT) {
         /* After a device fault the others may be stuck in NCCL, where no meeting reaches them. */
         c->is_broken |= c->gpus && meeting->status == WEFT_ERROR_DEVICE;
         return wf_exit_collective(c, wf_confer(c, WF_TO_COMMIT, 0, meeting->status));
     }
     WF_TRY(wf_enter_collective(c));
-    if (meeting->stage == WEFT_MEET_TO_JOIN)
+    if (meeting->stage == WF_MEET_TO_JOIN)
         return wf_exit_collective(c, join(c, meeting));
     const weft_status status = wf_confer(c, WF_TO_START, meeting->signature, meeting->status);
     return status ? wf_exit_collective(c, status) : WEFT_OK;

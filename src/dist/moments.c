@@ -59,7 +59,7 @@ static weft_status decompose_moments(weft_rewrite_context *context) {
     weft_value *mean = weft_div(g, weft_sum(g, x, WEFT_AXES(0)), divisor);
     weft_value *squares = weft_sum(g, weft_square(g, weft_sub(g, x, mean)), WEFT_AXES(0));
     const weft_values rows =
-        WEFT_VALUES(mean, weft_div(g, squares, divisor), weft_broadcast_like(g, count, mean));
+        WEFT_VALUES(mean, weft_div(g, squares, divisor), weft_expand_like(g, count, mean));
     return weft_rewrite_set(context, 0, weft_stack(g, rows, 0));
 }
 

@@ -94,7 +94,7 @@ static weft_status specialize_backward(weft_rewrite_context *context) {
 }
 
 static const weft_op backward_op = {
-    WF_COLLECTIVE_OP("sync_batch_norm_backward", WEFT_OP_LOCAL_IN_INFERENCE),
+    WF_COLLECTIVE_OP("sync_batch_norm_backward", .is_local_in_inference = true),
     .min_inputs = 1,
     .max_inputs = BACKWARD_INPUTS,
     .output_count = GRADIENTS,
@@ -180,14 +180,15 @@ static weft_status differentiate_forward(weft_gradient_context *context) {
     return WEFT_OK;
 }
 
-static const weft_op forward_op = {WF_COLLECTIVE_OP("sync_batch_norm", WEFT_OP_LOCAL_IN_INFERENCE),
-                                   .min_inputs = 1,
-                                   .max_inputs = FORWARD_INPUTS,
-                                   .output_count = FORWARD_OUTPUTS,
-                                   .attributes = wf_sync_norm_fields,
-                                   .infer_shape = infer_forward,
-                                   .gradient = differentiate_forward,
-                                   .specialize = specialize_forward};
+static const weft_op forward_op = {
+    WF_COLLECTIVE_OP("sync_batch_norm", .is_local_in_inference = true),
+    .min_inputs = 1,
+    .max_inputs = FORWARD_INPUTS,
+    .output_count = FORWARD_OUTPUTS,
+    .attributes = wf_sync_norm_fields,
+    .infer_shape = infer_forward,
+    .gradient = differentiate_forward,
+    .specialize = specialize_forward};
 
 /* ---- The layer ---- */
 

@@ -11,7 +11,7 @@ typedef struct wf_runner {
     pthread_cond_t changed;
     uint64_t started, taken, ended; /* counts of runs; one has ended when its callback has */
     bool stopping;
-    weft_callback *callback;
+    weft_run_callback *callback;
     void *context;
     weft_status status; /* of the last run to finish */
     char message[WF_MESSAGE_BYTES];
@@ -19,7 +19,7 @@ typedef struct wf_runner {
 
 /* Entered and left with the mutex held. */
 static void serve_one(weft_plan *plan, wf_runner *runner) {
-    weft_callback *callback = runner->callback;
+    weft_run_callback *callback = runner->callback;
     void *context = runner->context;
     runner->taken++;
     pthread_mutex_unlock(&runner->mutex);
@@ -66,7 +66,7 @@ static weft_status start_runner(weft_plan *plan) {
     return status;
 }
 
-weft_status weft_start(weft_plan *plan, weft_callback *callback, void *context) {
+weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *context) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->runner)
         WF_TRY(wf_tell_peers(plan, start_runner(plan)));

@@ -21,9 +21,10 @@ weft_status wf_find_peers(weft_plan *plan) {
     for (size_t i = 0; i < plan->subgraph.node_count; i++) {
         const weft_op *op = plan->subgraph.nodes[i]->op, *known = plan->collective;
         updates |= plan->subgraph.nodes[i]->is_commit;
-        if (!op->meet || ((op->flags & WEFT_OP_LOCAL_IN_INFERENCE) && plan->mode != WEFT_TRAIN))
+        const wf_op_internals internals = wf_internals_of(op);
+        if (!internals.meet || (internals.is_local_in_inference && plan->mode != WEFT_TRAIN))
             continue;
-        if (known && (known->meet != op->meet || known->user_data != op->user_data))
+        if (known && known->user_data != op->user_data)
             return wf_fail(WEFT_ERROR_UNSUPPORTED, "one plan cannot meet the peers of %s and of %s",
                            known->name, op->name);
         plan->collective = op;
@@ -44,30 +45,29 @@ static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
     return hash;
 }
 
-weft_status wf_meet(weft_plan *plan, weft_meeting_stage stage, weft_status own) {
-    const bool has_program = stage != WEFT_MEET_TO_JOIN && !own;
-    const weft_meeting meeting = {.size = sizeof meeting,
-                                  .user_data = plan->collective->user_data,
-                                  .stage = stage,
-                                  .status = own,
-                                  .signature =
-                                      has_program ? hash_collectives(plan->structure, plan->current)
-                                                  : plan->structure,
-                                  .executor = plan->executor,
-                                  .variables = plan->shared_variables};
-    const weft_status status = plan->collective->meet(&meeting);
+weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own) {
+    const bool has_program = stage != WF_MEET_TO_JOIN && !own;
+    const wf_meeting meeting = {.user_data = plan->collective->user_data,
+                                .stage = stage,
+                                .status = own,
+                                .signature = has_program
+                                                 ? hash_collectives(plan->structure, plan->current)
+                                                 : plan->structure,
+                                .executor = plan->executor,
+                                .variables = plan->shared_variables};
+    const weft_status status = plan->collective->internals->meet(&meeting);
     return own ? own : status;
 }
 
 weft_status wf_join_peers(weft_plan *plan) {
     if (!plan->has_joined)
-        WF_TRY(wf_meet(plan, WEFT_MEET_TO_JOIN, WEFT_OK));
+        WF_TRY(wf_meet(plan, WF_MEET_TO_JOIN, WEFT_OK));
     plan->has_joined = true;
     return WEFT_OK;
 }
 
 weft_status wf_tell_peers(weft_plan *plan, weft_status status) {
     return status && plan && !plan->running && plan->collective
-               ? wf_meet(plan, WEFT_MEET_TO_START, status)
+               ? wf_meet(plan, WF_MEET_TO_START, status)
                : status;
 }

@@ -1,4 +1,5 @@
-/* Plans with collective ops, which meet their peers in other processes: see weft_op.meet. */
+/* Plans with collective ops, which meet their peers in other processes: see graph/op_internals.h.
+ */
 #ifndef WF_EXEC_PEERS_H
 #define WF_EXEC_PEERS_H
 
@@ -8,7 +9,7 @@
 weft_status wf_find_peers(weft_plan *plan);
 
 /* Tells the peers this process's status, and returns the run's: a failure if that is one. */
-weft_status wf_meet(weft_plan *plan, weft_meeting_stage stage, weft_status own);
+weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own);
 
 /* Meets to join, unless that has succeeded before. */
 weft_status wf_join_peers(weft_plan *plan);
@@ -18,7 +19,7 @@ weft_status wf_join_peers(weft_plan *plan);
 weft_status wf_tell_peers(weft_plan *plan, weft_status status);
 
 static inline bool wf_is_collective(const wf_step *step) {
-    return step->context.node && step->context.node->op->meet;
+    return step->context.node && wf_internals_of(step->context.node->op).meet;
 }
 
 #endif

@@ -29,7 +29,7 @@ weft_status wf_prepare_run(weft_plan *plan) {
     if (!plan->collective)
         return prepare(plan);
     WF_TRY(wf_join_peers(plan));
-    const weft_status own = prepare(plan), status = wf_meet(plan, WEFT_MEET_TO_START, own);
+    const weft_status own = prepare(plan), status = wf_meet(plan, WF_MEET_TO_START, own);
     if (status && !own)
         wf_release_state(plan->executor, plan->current->writes_state);
     return status;
@@ -168,7 +168,7 @@ static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
 }
 
 static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
-    WF_TRY(wf_meet(program->plan, WEFT_MEET_TO_COMMIT, run_up_to_commit(program, queue)));
+    WF_TRY(wf_meet(program->plan, WF_MEET_TO_COMMIT, run_up_to_commit(program, queue)));
     WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
     return queue->device->functions->end(queue);
 }

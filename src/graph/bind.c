@@ -15,7 +15,7 @@ static bool takes_output_of(const wf_node *node, const wf_node *producer) {
 /* The order rests on the user's graph alone, so it is the same whatever shapes are bound. */
 static void add_in_order(wf_subgraph *subgraph, const wf_node *node) {
     size_t place = subgraph->node_count++;
-    for (; (node->op->flags & WEFT_OP_EAGER) && place > 0 &&
+    for (; wf_internals_of(node->op).is_eager && place > 0 &&
            !takes_output_of(node, subgraph->nodes[place - 1]);
          place--)
         subgraph->nodes[place] = subgraph->nodes[place - 1];

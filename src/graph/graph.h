@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/name_map.h"
 #include "base/tensor.h"
+#include "graph/op_internals.h"
 
 enum { WF_MAX_OUTPUTS = 8 };
 

@@ -80,7 +80,7 @@ weft_value *weft_constant(weft_graph *graph, weft_tensor tensor) {
     if (weft_graph_status(graph))
         return NULL;
     const wf_leaf leaf = {
-        .initializer = {WEFT_COPY, .tensor = keep_tensor(graph, &tensor, tensor.dtype)}};
+        .initializer = {WEFT_INIT_COPY, .tensor = keep_tensor(graph, &tensor, tensor.dtype)}};
     if (!leaf.initializer.tensor)
         return fail_declaration(graph, &wf_constant_op, "a new");
     return wf_add_leaf(graph, &wf_constant_op, tensor.dtype, tensor.shape, &leaf);
@@ -107,15 +107,15 @@ static weft_status check_initializer(const weft_initializer *initializer, const 
     const double a = initializer->a, b = initializer->b;
     if (initializer->reserved)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the initializer's reserved field must be zero");
-    switch (initializer->distribution) {
-    case WEFT_FILL:
+    switch (initializer->kind) {
+    case WEFT_INIT_FILL:
         return WEFT_OK;
-    case WEFT_UNIFORM:
-    case WEFT_NORMAL:
-        if (!isfinite(a) || !isfinite(b) || b < (initializer->distribution == WEFT_UNIFORM ? a : 0))
+    case WEFT_INIT_UNIFORM:
+    case WEFT_INIT_NORMAL:
+        if (!isfinite(a) || !isfinite(b) || b < (initializer->kind == WEFT_INIT_UNIFORM ? a : 0))
             return wf_fail(WEFT_ERROR_ARGUMENT, "the initializer cannot draw from %g and %g", a, b);
         return WEFT_OK;
-    case WEFT_COPY:
+    case WEFT_INIT_COPY:
         if (!initializer->tensor)
             return wf_fail(WEFT_ERROR_ARGUMENT, "the initializer's tensor is NULL");
         if (!wf_shapes_equal(&initializer->tensor->shape, shape))
@@ -123,8 +123,8 @@ static weft_status check_initializer(const weft_initializer *initializer, const 
                            WF_SHAPE_TEXT(&initializer->tensor->shape), WF_SHAPE_TEXT(shape));
         return WEFT_OK;
     }
-    return wf_fail(WEFT_ERROR_ARGUMENT, "the initializer's distribution %d is unknown",
-                   (int)initializer->distribution);
+    return wf_fail(WEFT_ERROR_ARGUMENT, "the initializer's kind %d is unknown",
+                   (int)initializer->kind);
 }
 
 static weft_status check_variable(weft_role role, weft_dtype dtype, const weft_shape *shape) {
@@ -173,7 +173,7 @@ weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, w
         return fail_declaration(graph, &wf_variable_op, name);
     if (shared)
         return shared;
-    const bool copies = initializer.distribution == WEFT_COPY;
+    const bool copies = initializer.kind == WEFT_INIT_COPY;
     initializer.tensor = copies ? keep_tensor(graph, initializer.tensor, dtype) : NULL;
     if (copies && !initializer.tensor)
         return fail_declaration(graph, &wf_variable_op, name);
@@ -184,7 +184,7 @@ weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, w
 
 weft_value *wf_variable_to_load(weft_graph *graph, const char *name, weft_role role,
                                 weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
-    if (initializer.distribution != WEFT_COPY || initializer.tensor)
+    if (initializer.kind != WEFT_INIT_COPY || initializer.tensor)
         return weft_variable(graph, name, role, dtype, shape, initializer);
     const size_t earlier = graph->variables.count;
     weft_value *variable = weft_variable(graph, name, role, dtype, shape, (weft_initializer){0});
@@ -200,9 +200,9 @@ weft_value *weft_parameter(weft_graph *graph, const char *name, weft_dtype dtype
 
 static double draw(const weft_initializer *initializer, uint64_t key, uint64_t index) {
     const double a = initializer->a, b = initializer->b;
-    if (initializer->distribution == WEFT_FILL)
+    if (initializer->kind == WEFT_INIT_FILL)
         return a;
-    if (initializer->distribution == WEFT_UNIFORM)
+    if (initializer->kind == WEFT_INIT_UNIFORM)
         return a + (b - a) * wf_random_unit(key, index);
     const double radius = sqrt(-2 * log(1 - wf_random_unit(key, 2 * index))); /* Box-Muller */
     return a + b * radius * cos(2 * M_PI * wf_random_unit(key, 2 * index + 1));

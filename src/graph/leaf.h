@@ -13,13 +13,14 @@ weft_value *wf_add_leaf(weft_graph *graph, const weft_op *op, weft_dtype dtype, 
 /* A constant of one element, in a shape whose dimensions are all 1. */
 weft_value *wf_single_element(weft_graph *graph, weft_dtype dtype, weft_shape shape, double number);
 
-/* weft_variable(), but WEFT_COPY may come with no tensor: the variable then has no first value. */
+/* weft_variable(), but WEFT_INIT_COPY may come with no tensor: the variable then has no first
+ * value. */
 weft_value *wf_variable_to_load(weft_graph *graph, const char *name, weft_role role,
                                 weft_dtype dtype, weft_shape shape, weft_initializer initializer);
 
 WF_INLINE bool wf_has_first_value(const weft_value *variable) {
     const weft_initializer *initializer = &variable->node->leaf->initializer;
-    return initializer->distribution != WEFT_COPY || initializer->tensor;
+    return initializer->kind != WEFT_INIT_COPY || initializer->tensor;
 }
 
 /* Writes a variable's first value to dense host memory. */

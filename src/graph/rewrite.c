@@ -218,7 +218,8 @@ static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
         context->outputs[0] = view->base;
         return WEFT_OK;
     }
-    return context->node->op->fuse ? context->node->op->fuse(context) : WEFT_OK;
+    const wf_op_internals internals = wf_internals_of(context->node->op);
+    return internals.fuse ? internals.fuse(context) : WEFT_OK;
 }
 
 static weft_status run_round(wf_binding *binding, weft_value **results, size_t count) {

@@ -154,7 +154,7 @@ const weft_op wf_copy_op = {.size = sizeof(weft_op),
                             .infer_shape = infer_copy,
                             .gradient = pass_gradient_on,
                             .compute = compute_copy,
-                            .fuse = drop_needless_copy};
+                            .internals = WF_FUSED_BY(drop_needless_copy)};
 
 weft_value *wf_copy(weft_graph *graph, weft_value *x) {
     return weft_apply(graph, &wf_copy_op, WEFT_VALUES(x), NULL, NULL);

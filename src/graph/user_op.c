@@ -16,11 +16,8 @@ static weft_status check_descriptor(const weft_op *op) {
     if (op->output_count < 1 || op->output_count > WF_MAX_OUTPUTS)
         return wf_fail(WEFT_ERROR_ARGUMENT, "it must have 1 to %d outputs, not %d", WF_MAX_OUTPUTS,
                        op->output_count);
-    if (op->flags & ~(uint32_t)(WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS | WEFT_OP_EAGER |
-                                WEFT_OP_LOCAL_IN_INFERENCE))
+    if (op->flags & ~(uint32_t)(WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS))
         return wf_fail(WEFT_ERROR_ARGUMENT, "it has unknown flags 0x%x", op->flags);
-    if (op->meet && !(op->flags & WEFT_OP_SIDE_EFFECTS))
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a collective op needs WEFT_OP_SIDE_EFFECTS");
     if (!op->infer_shape || !(op->compute || op->decompose || op->specialize))
         return wf_fail(WEFT_ERROR_ARGUMENT, "it needs infer_shape, and compute or decompose");
     return WEFT_OK;

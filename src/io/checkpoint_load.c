@@ -292,13 +292,16 @@ static weft_status load_and_free(weft_executor *executor, weft_tensor_file *file
 weft_status weft_load(weft_executor *executor, const char *path, const weft_load_options *options) {
     if (!executor)
         return wf_fail_null("executor");
-    return load_and_free(executor, weft_tensor_file_open(path, &executor->allocator), options);
+    return load_and_free(
+        executor, weft_tensor_file_open(path, WF_FILE_OPTIONS(&executor->allocator)), options);
 }
 
 weft_status weft_load_from_memory(weft_executor *executor, const void *bytes, size_t size,
                                   const weft_load_options *options) {
     if (!executor)
         return wf_fail_null("executor");
-    return load_and_free(executor, weft_tensor_file_from_memory(bytes, size, &executor->allocator),
-                         options);
+    return load_and_free(
+        executor,
+        weft_tensor_file_open_from_memory(bytes, size, WF_FILE_OPTIONS(&executor->allocator)),
+        options);
 }

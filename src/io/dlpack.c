@@ -73,7 +73,7 @@ void weft_dlpack_free(struct DLManagedTensorVersioned *managed) {
         managed->deleter(managed);
 }
 
-void weft_dlpack_legacy_free(struct DLManagedTensor *managed) {
+void weft_dlpack_free_legacy(struct DLManagedTensor *managed) {
     if (managed && managed->deleter)
         managed->deleter(managed);
 }
@@ -91,7 +91,7 @@ static void end_loan(loan *lent) {
     const loan ended = *lent;
     wf_release(&ended.allocator, lent);
     if (ended.options.release)
-        ended.options.release(ended.options.context);
+        ended.options.release(ended.options.user_data);
 }
 
 static void delete_versioned(struct DLManagedTensorVersioned *managed) {

@@ -15,8 +15,8 @@
 enum { WF_MAX_INLINE_ELEMENTS = 16 };
 #define WF_CONSTANT_PREFIX WF_RESERVED_PREFIX "constant."
 
-/* The file's words for each weft_role and weft_distribution, NULL-terminated. */
-extern const char *const wf_role_words[], *const wf_distribution_words[];
+/* The file's words for each weft_role and weft_initializer_kind, NULL-terminated. */
+extern const char *const wf_role_words[], *const wf_initializer_words[];
 
 /* The built-in op of this name that a file may use, or NULL. */
 const weft_op *wf_storable_op(const char *name);

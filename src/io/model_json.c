@@ -9,7 +9,7 @@
 #include "ops/registry.h"
 
 const char *const wf_role_words[] = {"", "parameter", "buffer", "training_state", NULL};
-const char *const wf_distribution_words[] = {"fill", "uniform", "normal", "copy", NULL};
+const char *const wf_initializer_words[] = {"fill", "uniform", "normal", "copy", NULL};
 
 const weft_op *wf_storable_op(const char *name) {
     static const weft_op *const structural[] = {

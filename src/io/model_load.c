@@ -242,7 +242,8 @@ const weft_model *weft_load_model(weft_graph *graph, weft_executor *executor, co
                                   const weft_load_model_options *options) {
     if (weft_graph_status(graph))
         return NULL;
-    return load_and_free(graph, executor, weft_tensor_file_open(path, &graph->allocator), options);
+    return load_and_free(graph, executor,
+                         weft_tensor_file_open(path, WF_FILE_OPTIONS(&graph->allocator)), options);
 }
 
 const weft_model *weft_load_model_from_memory(weft_graph *graph, weft_executor *executor,
@@ -250,6 +251,8 @@ const weft_model *weft_load_model_from_memory(weft_graph *graph, weft_executor *
                                               const weft_load_model_options *options) {
     if (weft_graph_status(graph))
         return NULL;
-    return load_and_free(graph, executor,
-                         weft_tensor_file_from_memory(bytes, size, &graph->allocator), options);
+    return load_and_free(
+        graph, executor,
+        weft_tensor_file_open_from_memory(bytes, size, WF_FILE_OPTIONS(&graph->allocator)),
+        options);
 }

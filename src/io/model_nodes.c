@@ -63,13 +63,12 @@ static weft_tensor *new_tensor(wf_region *region, const weft_tensor *layout) {
 static weft_status add_variable(wf_saved_graph *saved, const json_t *json, const char *name,
                                 const weft_tensor *layout, weft_value **value) {
     const int role = read_word(json, "role", wf_role_words);
-    const int distribution = read_word(json, "initializer", wf_distribution_words);
+    const int kind = read_word(json, "initializer", wf_initializer_words);
     weft_initializer initializer = {0};
-    if (role < 0 || distribution < 0 ||
-        !wf_real_from_json(json_object_get(json, "a"), &initializer.a) ||
+    if (role < 0 || kind < 0 || !wf_real_from_json(json_object_get(json, "a"), &initializer.a) ||
         !wf_real_from_json(json_object_get(json, "b"), &initializer.b))
         return lacks("role and initializer");
-    initializer.distribution = (weft_distribution)distribution;
+    initializer.kind = (weft_initializer_kind)kind;
     const json_t *listed = json_object_get(json, "elements");
     if (listed && !lists_elements(listed, layout))
         return lacks("elements of its shape");
@@ -100,7 +99,7 @@ static weft_status add_constant(const wf_saved_graph *saved, size_t index,
     WF_TRY(listed ? wf_elements_from_json(listed, kept)
                   : wf_read_stored(saved->file, stored, kept));
     *value = wf_add_leaf(saved->graph, &wf_constant_op, layout->dtype, layout->shape,
-                         &(wf_leaf){.initializer = {WEFT_COPY, .tensor = kept}});
+                         &(wf_leaf){.initializer = {WEFT_INIT_COPY, .tensor = kept}});
     return weft_graph_status(saved->graph);
 }
 

@@ -80,7 +80,7 @@ static weft_status describe_constant(describer *d, const wf_node *node, json_t *
 static weft_status describe_variable(describer *d, const wf_node *node, json_t *json) {
     const weft_initializer *initializer = &node->leaf->initializer;
     WF_TRY(put(json, "role", json_string(wf_role_words[node->leaf->role])));
-    WF_TRY(put(json, "initializer", json_string(wf_distribution_words[initializer->distribution])));
+    WF_TRY(put(json, "initializer", json_string(wf_initializer_words[initializer->kind])));
     WF_TRY(put(json, "a", wf_real_to_json(initializer->a)));
     WF_TRY(put(json, "b", wf_real_to_json(initializer->b)));
     if (node->leaf->role == WEFT_TRAINING_STATE && initializer->tensor) /* it may go unsaved */

@@ -37,6 +37,9 @@ struct weft_tensor_file {
     wf_name_map by_name;
 };
 
+#define WF_FILE_OPTIONS(allocator)                                                                 \
+    (&(weft_tensor_file_options){sizeof(weft_tensor_file_options), (allocator)})
+
 /* Also finds a tied tensor under a name that only the metadata has. NULL if there is none. */
 const wf_stored_tensor *wf_find_stored(const weft_tensor_file *file, const char *name);
 

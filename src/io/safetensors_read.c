@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/loop.h"
+#include "base/options.h"
 #include "io/safetensors.h"
 
 const char *wf_safetensors_dtype_name(weft_dtype dtype) {
@@ -125,10 +126,12 @@ static weft_status read_header(weft_tensor_file *file) {
 
 /* Takes over the source, whose opening had the outcome `opened`. */
 static weft_tensor_file *open_source(wf_source *source, weft_status opened,
-                                     const weft_allocator *given) {
+                                     const weft_tensor_file_options *given) {
+    weft_tensor_file_options options = WEFT_TENSOR_FILE_DEFAULTS;
     weft_allocator allocator;
     const size_t name_bytes = strlen(source->name) + 1;
-    weft_tensor_file *file = opened || wf_choose_allocator(&allocator, given, NULL)
+    weft_tensor_file *file = opened || WF_READ_OPTIONS(&options, given) ||
+                                     wf_choose_allocator(&allocator, options.allocator, NULL)
                                  ? NULL
                                  : wf_allocate_zeroed(&allocator, 1, sizeof *file + name_bytes);
     if (file) {
@@ -145,15 +148,15 @@ static weft_tensor_file *open_source(wf_source *source, weft_status opened,
     return NULL;
 }
 
-weft_tensor_file *weft_tensor_file_open(const char *path, const weft_allocator *allocator) {
+weft_tensor_file *weft_tensor_file_open(const char *path, const weft_tensor_file_options *options) {
     wf_source source;
-    return open_source(&source, wf_source_open(&source, path), allocator);
+    return open_source(&source, wf_source_open(&source, path), options);
 }
 
-weft_tensor_file *weft_tensor_file_from_memory(const void *bytes, size_t size,
-                                               const weft_allocator *allocator) {
+weft_tensor_file *weft_tensor_file_open_from_memory(const void *bytes, size_t size,
+                                                    const weft_tensor_file_options *options) {
     wf_source source;
-    return open_source(&source, wf_source_from_memory(&source, bytes, size), allocator);
+    return open_source(&source, wf_source_from_memory(&source, bytes, size), options);
 }
 
 void weft_tensor_file_free(weft_tensor_file *file) {

@@ -316,8 +316,8 @@ weft_tokenizer *weft_tokenizer_open(const char *path, const weft_tokenizer_optio
     return finish(&r, status ? status : read_path(&r, path));
 }
 
-weft_tokenizer *weft_tokenizer_from_memory(const void *bytes, size_t size,
-                                           const weft_tokenizer_options *options) {
+weft_tokenizer *weft_tokenizer_open_from_memory(const void *bytes, size_t size,
+                                                const weft_tokenizer_options *options) {
     reader r;
     const weft_status status = begin(&r, "memory", options);
     return finish(&r, status ? status : read_description(&r, bytes, size));

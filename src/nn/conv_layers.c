@@ -48,7 +48,7 @@ static weft_value *layer(weft_graph *graph, const char *name, weft_value *x, int
     }
     /* PyTorch takes the fan-in from the weight's trailing axes, for the transpose too. */
     const double bound = 1 / sqrt((double)wf_count_between(&shape, 1, shape.rank));
-    const weft_initializer uniform = {WEFT_UNIFORM, 0, -bound, bound, NULL};
+    const weft_initializer uniform = {WEFT_INIT_UNIFORM, 0, -bound, bound, NULL};
     const weft_dtype dtype = wf_master_dtype(x);
     weft_value *weight = weft_parameter(graph, "weight", dtype, shape, uniform);
     weft_value *bias = options.bias

@@ -5,19 +5,19 @@
 #include "base/shape.h"
 
 weft_initializer weft_init_fill(double number) {
-    return (weft_initializer){WEFT_FILL, 0, number, 0, NULL};
+    return (weft_initializer){WEFT_INIT_FILL, 0, number, 0, NULL};
 }
 
 weft_initializer weft_init_uniform(double low, double high) {
-    return (weft_initializer){WEFT_UNIFORM, 0, low, high, NULL};
+    return (weft_initializer){WEFT_INIT_UNIFORM, 0, low, high, NULL};
 }
 
 weft_initializer weft_init_normal(double mean, double deviation) {
-    return (weft_initializer){WEFT_NORMAL, 0, mean, deviation, NULL};
+    return (weft_initializer){WEFT_INIT_NORMAL, 0, mean, deviation, NULL};
 }
 
 weft_initializer weft_init_copy(const weft_tensor *tensor) {
-    return (weft_initializer){WEFT_COPY, 0, 0, 0, tensor};
+    return (weft_initializer){WEFT_INIT_COPY, 0, 0, 0, tensor};
 }
 
 enum { FAN_OUT_AXIS, FAN_IN_AXIS };

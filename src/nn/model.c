@@ -66,7 +66,7 @@ static void print_variable(summary *s, const weft_value *variable) {
     wf_write(&s->out, "\n");
 }
 
-int64_t weft_model_summary(const weft_graph *graph, char *text, size_t capacity) {
+int64_t weft_graph_summary(const weft_graph *graph, char *text, size_t capacity) {
     if (weft_graph_status(graph))
         return -1;
     const weft_values variables = weft_graph_variables(graph);

@@ -12,7 +12,7 @@ static weft_value *filled(weft_graph *graph, const char *name, weft_role role, w
                              "%s (norm): its %s would be %s, but x must fix that shape",
                              wf_graph_scope(graph), name, WF_SHAPE_TEXT(&shape));
     return weft_variable(graph, name, role, dtype, shape,
-                         (weft_initializer){.distribution = WEFT_FILL, .a = number});
+                         (weft_initializer){.kind = WEFT_INIT_FILL, .a = number});
 }
 
 static void add_variables(weft_graph *graph, const wf_norm_attributes *attributes,

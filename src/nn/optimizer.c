@@ -71,7 +71,7 @@ static weft_status choose_name(builder *b) {
 /* ---- State ---- */
 
 static weft_initializer filled_with(double number) {
-    return (weft_initializer){.distribution = WEFT_FILL, .a = number};
+    return (weft_initializer){.kind = WEFT_INIT_FILL, .a = number};
 }
 
 /* "optimizer.what", or with an owner "optimizer.owner.what". */
@@ -111,7 +111,7 @@ static weft_status add_control_variables(builder *b) {
         const weft_tensor first = weft_tensor_view(&plateau, WEFT_F64, WEFT_SHAPE(4), 0);
         b->controls[WF_STEP_PLATEAU] =
             add_state(b, NULL, "plateau", WEFT_F64, first.shape,
-                      (weft_initializer){.distribution = WEFT_COPY, .tensor = &first});
+                      (weft_initializer){.kind = WEFT_INIT_COPY, .tensor = &first});
     }
     return weft_graph_status(b->graph);
 }

@@ -122,8 +122,8 @@ static weft_value *build(weft_graph *g, const char *name, wf_cell_kind kind, wef
 }
 
 weft_value *weft_nn_lstm(weft_graph *graph, const char *name, weft_value *x, int64_t width,
-                         const weft_recurrent_options *options, weft_value **hidden,
-                         weft_value **cell) {
+                         weft_value **hidden, weft_value **cell,
+                         const weft_recurrent_options *options) {
     wf_recurrent_state last = {0};
     weft_value *y = build(graph, name, WF_LSTM_CELL, x, width, options, &last);
     if (hidden)
@@ -134,7 +134,7 @@ weft_value *weft_nn_lstm(weft_graph *graph, const char *name, weft_value *x, int
 }
 
 weft_value *weft_nn_gru(weft_graph *graph, const char *name, weft_value *x, int64_t width,
-                        const weft_recurrent_options *options, weft_value **hidden) {
+                        weft_value **hidden, const weft_recurrent_options *options) {
     wf_recurrent_state last = {0};
     weft_value *y = build(graph, name, WF_GRU_CELL, x, width, options, &last);
     if (hidden)

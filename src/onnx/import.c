@@ -189,7 +189,7 @@ static weft_status name_dimensions(weft_graph *graph, const WfOnnx__Shape *shape
     return WEFT_OK;
 }
 
-static weft_status build_inputs(wf_onnx_importer *importer, weft_onnx_model *result) {
+static weft_status build_inputs(wf_onnx_importer *importer, weft_model *result) {
     weft_graph *graph = importer->graph;
     const size_t most = importer->model->n_inputs;
     listing inputs;
@@ -213,7 +213,7 @@ static weft_status build_inputs(wf_onnx_importer *importer, weft_onnx_model *res
     return WEFT_OK;
 }
 
-static weft_status list_outputs(wf_onnx_importer *importer, weft_onnx_model *result) {
+static weft_status list_outputs(wf_onnx_importer *importer, weft_model *result) {
     weft_graph *graph = importer->graph;
     listing outputs;
     WF_TRY(start_listing(graph, importer->outputs.count, &outputs));
@@ -240,13 +240,13 @@ static weft_status choose_data_folder(wf_onnx_importer *importer, const wf_sourc
 }
 
 static weft_status build_model(wf_onnx_importer *importer, const wf_source *source,
-                               const weft_onnx_options *options, weft_onnx_model *result) {
+                               const weft_onnx_options *options, weft_model *result) {
     WF_TRY(WF_READ_OPTIONS(&importer->options, options));
     WF_TRY(choose_data_folder(importer, source));
     WF_TRY(wf_onnx_parse(importer, source));
     WF_TRY(wf_onnx_survey(importer));
     WF_TRY(wf_onnx_check_support(importer));
-    result->opset = importer->opset;
+    result->size = sizeof *result;
     WF_TRY(build_inputs(importer, result));
     for (size_t i = 0; i < importer->model->n_nodes; i++)
         if (wf_onnx_is_needed(importer, importer->model->nodes[i]))
@@ -255,14 +255,14 @@ static weft_status build_model(wf_onnx_importer *importer, const wf_source *sour
 }
 
 /* `opened` is the outcome of opening the source, which this closes. */
-static const weft_onnx_model *import(weft_graph *graph, wf_source *source, weft_status opened,
-                                     const weft_onnx_options *options) {
+static const weft_model *import(weft_graph *graph, wf_source *source, weft_status opened,
+                                const weft_onnx_options *options) {
     wf_onnx_importer importer = {.graph = graph,
                                  .options = WEFT_ONNX_DEFAULTS,
                                  .region = {.allocator = &graph->allocator},
                                  .folded_nodes = graph->nodes.count,
                                  .first_value = graph->value_count};
-    weft_onnx_model *result = opened ? NULL : wf_region_allocate(&graph->region, 1, sizeof *result);
+    weft_model *result = opened ? NULL : wf_region_allocate(&graph->region, 1, sizeof *result);
     if (!result || build_model(&importer, source, options, result)) {
         wf_fail_within("%s", source->name);
         graph->status = WEFT_OK; /* so that this fuller message replaces a builder's */
@@ -277,16 +277,16 @@ static const weft_onnx_model *import(weft_graph *graph, wf_source *source, weft_
     return result;
 }
 
-const weft_onnx_model *weft_onnx_import(weft_graph *graph, const char *path,
-                                        const weft_onnx_options *options) {
+const weft_model *weft_import_onnx(weft_graph *graph, const char *path,
+                                   const weft_onnx_options *options) {
     wf_source source;
     if (weft_graph_status(graph))
         return NULL;
     return import(graph, &source, wf_source_open(&source, path), options);
 }
 
-const weft_onnx_model *weft_onnx_import_from_memory(weft_graph *graph, const void *bytes,
-                                                    size_t size, const weft_onnx_options *options) {
+const weft_model *weft_import_onnx_from_memory(weft_graph *graph, const void *bytes, size_t size,
+                                               const weft_onnx_options *options) {
     wf_source source;
     if (weft_graph_status(graph))
         return NULL;

@@ -91,7 +91,7 @@ weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_
     if (wf_onnx_read_tensor(importer, stored, &tensor) == WEFT_OK) {
         const weft_role role = choose_role(importer, symbol, &tensor);
         value = role ? weft_variable(graph, symbol->name, role, tensor.dtype, tensor.shape,
-                                     (weft_initializer){WEFT_COPY, .tensor = &tensor})
+                                     (weft_initializer){WEFT_INIT_COPY, .tensor = &tensor})
                      : weft_constant(graph, tensor);
     } else {
         wf_fail_within("initializer \"%s\"", stored->name);

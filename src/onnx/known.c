@@ -70,7 +70,7 @@ static weft_value *constant_of(weft_graph *graph, const weft_value *like, const 
 /* ---- Running one node ---- */
 
 static bool moves_input(const wf_node *node, int input) {
-    static const char movers[][16] = {"permute", "expand", "broadcast_like", "slice",
+    static const char movers[][16] = {"permute", "expand", "expand_like", "slice",
                                       "select",  "split",  "index_select"};
     for (size_t i = 0; input == 0 && i < WF_LENGTH(movers); i++)
         if (strcmp(node->op->name, movers[i]) == 0)

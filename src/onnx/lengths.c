@@ -58,8 +58,8 @@ weft_value *wf_onnx_expand(const wf_onnx_node *node, weft_value *x, weft_value *
     for (int64_t back = 1; back <= shape.rank; back++) {
         const int64_t length = back <= expected.count ? expected.items[expected.count - back] : 1;
         if (length < 0)
-            return weft_broadcast_like(
-                graph, x, wf_shape_from(graph, lengths, expected, WF_SHAPE_BROADCAST, x));
+            return weft_expand_like(graph, x,
+                                    wf_shape_from(graph, lengths, expected, WF_SHAPE_BROADCAST, x));
         shape.dims[shape.rank - back] = length == 1 && back <= rank_of(x) ? WEFT_KEEP : length;
     }
     return weft_expand(graph, x, shape);

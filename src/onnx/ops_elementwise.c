@@ -144,7 +144,7 @@ static weft_value *dropout(wf_onnx_node *node) {
     if (training != 0)
         return wf_onnx_refuse(node, "training_mode with a mask, or a ratio that is not a constant");
     const weft_dtype mask = node->importer->opset < 10 ? wf_dtype_of(x) : WEFT_BOOL;
-    node->out[1] = weft_broadcast_like(g, weft_scalar(g, mask, 1), x);
+    node->out[1] = weft_expand_like(g, weft_scalar(g, mask, 1), x);
     return x;
 }
 

@@ -61,7 +61,7 @@ static weft_value *scatter_nd(wf_onnx_node *node) {
         return weft_reshape_like(g, weft_index_add(g, rows, 0, flat, updates), node->in[0]);
     updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, rank_of(flat));
     flat = wf_lay_along(g, weft_reshape(g, flat, WEFT_SHAPE(WEFT_ANY)), 0, rank_of(rows));
-    rows = weft_scatter(g, rows, 0, weft_broadcast_like(g, flat, updates), updates);
+    rows = weft_scatter(g, rows, 0, weft_expand_like(g, flat, updates), updates);
     return weft_reshape_like(g, rows, node->in[0]);
 }
 
@@ -114,7 +114,7 @@ static weft_value *reverse_sequence(wf_onnx_node *node) {
     weft_value *last = wf_lay_along(g, weft_add_scalar(g, node->in[1], -1), 1 - time, rank_of(x));
     weft_value *from =
         weft_where(g, weft_less_equal(g, steps, last), weft_sub(g, last, steps), steps);
-    return weft_gather(g, x, time, weft_broadcast_like(g, from, x));
+    return weft_gather(g, x, time, weft_expand_like(g, from, x));
 }
 
 const wf_onnx_op wf_onnx_indexing_ops[] = {

@@ -119,11 +119,11 @@ static weft_value *top_k(wf_onnx_node *node) {
     options.smallest = !wf_onnx_int(node, "largest", 1);
     int64_t k = wf_onnx_int(node, "k", -1);
     if (!node->in[1] || wf_onnx_known_integer(node->importer, node->in[1], &k))
-        return weft_topk(g, x, k, &options, &node->out[1]);
+        return weft_topk(g, x, k, &node->out[1], &options);
     if (length_of(x, options.axis) == WEFT_ANY)
         return wf_onnx_refuse(node, "a k that is not a constant along a dynamic axis");
     weft_value *order = NULL;
-    weft_topk(g, x, length_of(x, options.axis), &options, &order);
+    weft_topk(g, x, length_of(x, options.axis), &order, &options);
     weft_value *first =
         wf_onnx_range(node, wf_onnx_integer(g, 0), node->in[1], wf_onnx_integer(g, 1));
     node->out[1] = weft_index_select(g, order, options.axis, first);

@@ -18,7 +18,7 @@ typedef enum wf_shape_rule {
 
 #define WF_UNKNOWN_LENGTH INT64_MIN
 
-/* A value that only has a shape, for weft_reshape_like() and weft_broadcast_like(). `expected` has
+/* A value that only has a shape, for weft_reshape_like() and weft_expand_like(). `expected` has
  * an item for each of `lengths`: what that is going to be, or WF_UNKNOWN_LENGTH. */
 weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expected,
                           wf_shape_rule rule, weft_value *x);

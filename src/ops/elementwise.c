@@ -198,7 +198,7 @@ static const weft_attribute two_bounds[] = {
                   : (parameters) == 1      ? one_number                                            \
                                            : NULL,                                                      \
     .user_data = (void *)&wf_function_rows[function], .infer_shape = infer_shape,                  \
-    .compute = compute, .specialize = specialize, .fuse = wf_fuse_elementwise
+    .compute = compute, .specialize = specialize, .internals = WF_FUSED_BY(wf_fuse_elementwise)
 
 #define FORWARD_OP(id, name, operands, parameters, traits)                                         \
     {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters), .gradient = wf_elementwise_gradient},

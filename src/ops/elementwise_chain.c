@@ -108,7 +108,7 @@ const weft_op wf_elementwise_chain_op = {.size = sizeof(weft_op),
                                          .infer_shape = infer,
                                          .compute = compute,
                                          .decompose = decompose,
-                                         .fuse = wf_lengthen_chain};
+                                         .internals = WF_FUSED_BY(wf_lengthen_chain)};
 
 /* ---- The rewrite ---- */
 

@@ -173,8 +173,8 @@ static weft_status add_gradient(weft_gradient_context *context) {
 static weft_value *survivors(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices) {
     weft_value *turns = wf_lay_along(graph, weft_positions(graph, indices, axis, WEFT_I64), axis,
                                      wf_shape_of(indices)->rank);
-    turns = weft_broadcast_like(graph, turns, indices);
-    weft_value *blank = weft_broadcast_like(graph, weft_scalar(graph, WEFT_I64, 0), x);
+    turns = weft_expand_like(graph, turns, indices);
+    weft_value *blank = weft_expand_like(graph, weft_scalar(graph, WEFT_I64, 0), x);
     weft_value *last_turns = weft_scatter(graph, blank, axis, indices, turns);
     return weft_equal(graph, weft_gather(graph, last_turns, axis, indices), turns);
 }

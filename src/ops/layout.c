@@ -243,7 +243,7 @@ static weft_status infer_expand(weft_infer_context *context) {
         if (length == WEFT_ANY || (length == WEFT_KEEP && own < 0))
             return wf_fail(WEFT_ERROR_SHAPE,
                            "dimension %" PRId64 " needs a length, or WEFT_KEEP where %s has an "
-                           "axis; weft_broadcast_like() takes lengths from a value",
+                           "axis; weft_expand_like() takes lengths from a value",
                            axis, WF_SHAPE_TEXT(&x->shape));
         shape.dims[axis] = length == WEFT_KEEP ? x->shape.dims[own] : length;
         strides[axis] = own < 0 || x->shape.dims[own] == 1 ? 0 : x->strides[own];
@@ -277,7 +277,7 @@ weft_value *weft_expand(weft_graph *graph, weft_value *x, weft_shape shape) {
     return weft_apply(graph, &expand_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
-static weft_status infer_broadcast_like(weft_infer_context *context) {
+static weft_status infer_expand_like(weft_infer_context *context) {
     const weft_shape *to = wf_shape_of(context->inputs[1]);
     WF_TRY(wf_check_expands(wf_shape_of(context->inputs[0]), to));
     weft_infer_use(context, 0, WEFT_USE_STRIDED);
@@ -285,24 +285,24 @@ static weft_status infer_broadcast_like(weft_infer_context *context) {
     return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), *to);
 }
 
-static weft_status specialize_broadcast_like(weft_rewrite_context *context) {
+static weft_status specialize_expand_like(weft_rewrite_context *context) {
     return wf_replace_with(
         context, weft_expand(context->graph, context->inputs[0], *wf_shape_of(context->inputs[1])));
 }
 
-static const weft_op broadcast_like_op = {
+static const weft_op expand_like_op = {
     .size = sizeof(weft_op),
-    .name = "broadcast_like",
+    .name = "expand_like",
     .min_inputs = 2,
     .max_inputs = 2,
     .output_count = 1,
-    .infer_shape = infer_broadcast_like,
+    .infer_shape = infer_expand_like,
     .gradient = expand_gradient,
-    .specialize = specialize_broadcast_like,
+    .specialize = specialize_expand_like,
 };
 
-weft_value *weft_broadcast_like(weft_graph *graph, weft_value *x, weft_value *like) {
-    return weft_apply(graph, &broadcast_like_op, WEFT_VALUES(x, like), NULL, NULL);
+weft_value *weft_expand_like(weft_graph *graph, weft_value *x, weft_value *like) {
+    return weft_apply(graph, &expand_like_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repeats) {
@@ -327,7 +327,7 @@ weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repeats) {
 
 const weft_op *const wf_layout_ops[] = {&reshape_op,           &reshape_like_op,
                                         &wf_permute_op,        &expand_op,
-                                        &broadcast_like_op,    &wf_slice_op,
+                                        &expand_like_op,       &wf_slice_op,
                                         &wf_slice_backward_op, &wf_select_op,
                                         &wf_split_op,          &wf_concat_op,
                                         &wf_roll_op,           &wf_pad_op,

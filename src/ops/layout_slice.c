@@ -208,7 +208,7 @@ const weft_op wf_slice_backward_op = {
     .gradient = slice_backward_gradient,
     .compute = compute_slice_backward,
     .specialize = specialize_slice_backward,
-    .fuse = join_neighbours,
+    .internals = WF_FUSED_BY(join_neighbours),
 };
 
 /* ---- Selecting one position ---- */

@@ -48,8 +48,8 @@ static weft_value *widened(weft_graph *graph, weft_value *x) {
 /* Broadcasting each to the other fails unless their shapes turn out equal, and then is free. */
 static void widen_pair(weft_graph *graph, weft_value **prediction, weft_value **target) {
     weft_value *a = widened(graph, *prediction), *b = widened(graph, *target);
-    *prediction = weft_broadcast_like(graph, a, b);
-    *target = weft_broadcast_like(graph, b, a);
+    *prediction = weft_expand_like(graph, a, b);
+    *target = weft_expand_like(graph, b, a);
 }
 
 /* Optional weights may have the prediction's type or the loss's. */
@@ -101,7 +101,7 @@ static weft_value *loss_of_probabilities(weft_graph *g, weft_value *log_p, weft_
         weft_value *weights = options->class_weights;
         for (int64_t later = axis + 1; later < weft_value_shape(log_p).rank; later++)
             weights = weft_unsqueeze(g, weights, -1);
-        targets = weft_mul(g, targets, weft_broadcast_like(g, weights, targets));
+        targets = weft_mul(g, targets, weft_expand_like(g, weights, targets));
     }
     weft_value *losses = weft_neg(g, weft_sum(g, weft_mul(g, targets, log_p), WEFT_AXES(axis)));
     return reduced(g, losses, options->reduction);
@@ -199,7 +199,7 @@ weft_value *weft_huber_loss(weft_graph *graph, weft_value *prediction, weft_valu
 }
 
 static weft_value *weighted(weft_graph *graph, weft_value *x, weft_value *weights) {
-    return weights ? weft_mul(graph, x, weft_broadcast_like(graph, weights, x)) : x;
+    return weights ? weft_mul(graph, x, weft_expand_like(graph, weights, x)) : x;
 }
 
 weft_value *weft_bce_with_logits(weft_graph *g, weft_value *logits, weft_value *targets,

@@ -193,7 +193,7 @@ const weft_op wf_matmul_op = {.size = sizeof(weft_op),
                               .infer_shape = wf_infer_product,
                               .gradient = differentiate_matmul,
                               .compute = compute_matmul,
-                              .fuse = wf_fuse_matmul};
+                              .internals = WF_FUSED_BY(wf_fuse_matmul)};
 
 const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_matmul_pack_op,
                                         NULL};

@@ -219,7 +219,7 @@ const weft_op wf_norm_op = {.size = sizeof(weft_op),
                             .gradient = differentiate_forward,
                             .compute = compute_forward,
                             .specialize = specialize_forward,
-                            .fuse = wf_fuse_norm};
+                            .internals = WF_FUSED_BY(wf_fuse_norm)};
 
 /* ---- Backward ---- */
 
@@ -277,7 +277,7 @@ const weft_op wf_norm_backward_op = {.size = sizeof(weft_op),
                                      .compute = compute_backward,
                                      .decompose = wf_decompose_norm_backward,
                                      .specialize = specialize_backward,
-                                     .fuse = wf_fuse_norm_backward};
+                                     .internals = WF_FUSED_BY(wf_fuse_norm_backward)};
 
 const weft_op *const wf_norm_ops[] = {&wf_norm_op,
                                       &wf_norm_backward_op,

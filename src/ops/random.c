@@ -28,7 +28,7 @@ weft_value *wf_random_state(weft_graph *graph) {
     wf_scope *scope = graph->scope;
     graph->scope = &graph->outermost;
     state = weft_variable(graph, name, WEFT_TRAINING_STATE, WEFT_I64, WEFT_SCALAR_SHAPE,
-                          (weft_initializer){.distribution = WEFT_UNIFORM, .b = 0x1p53});
+                          (weft_initializer){.kind = WEFT_INIT_UNIFORM, .b = 0x1p53});
     graph->scope = scope;
     return state;
 }
@@ -145,7 +145,7 @@ static weft_status compute_random(weft_compute_context *context) {
     const wf_random_attributes *attributes = context->attributes;
     const weft_tensor *y = context->outputs[0];
     const wf_random_fill fill = {.dtype = y->dtype,
-                                 .normal = attributes->distribution == WEFT_NORMAL,
+                                 .normal = attributes->distribution == WEFT_INIT_NORMAL,
                                  .key = key_of(context, attributes->stream),
                                  .offset = attributes->offset,
                                  .scale = attributes->scale,
@@ -202,7 +202,7 @@ weft_value *weft_random_uniform_like(weft_graph *graph, weft_value *like, double
                              "random_uniform: cannot draw from [%g, %g)", low, high);
     const double largest = fmax(low, largest_below(weft_value_dtype(like), high));
     return draw_like(graph, like,
-                     (wf_random_attributes){0, WEFT_UNIFORM, low, high - low, largest});
+                     (wf_random_attributes){0, WEFT_INIT_UNIFORM, low, high - low, largest});
 }
 
 weft_value *weft_random_normal_like(weft_graph *graph, weft_value *like, double mean,
@@ -212,7 +212,7 @@ weft_value *weft_random_normal_like(weft_graph *graph, weft_value *like, double 
                              "random_normal: cannot draw with mean %g and deviation %g", mean,
                              deviation);
     return draw_like(graph, like,
-                     (wf_random_attributes){0, WEFT_NORMAL, mean, deviation, INFINITY});
+                     (wf_random_attributes){0, WEFT_INIT_NORMAL, mean, deviation, INFINITY});
 }
 
 /* A value that has the type and shape, and takes no memory. */

@@ -20,7 +20,7 @@ typedef struct wf_dropout_attributes {
 
 typedef struct wf_random_attributes {
     int64_t stream;
-    int64_t distribution; /* WEFT_UNIFORM or WEFT_NORMAL */
+    int64_t distribution; /* WEFT_INIT_UNIFORM or WEFT_INIT_NORMAL */
     double offset, scale; /* of the standard distribution */
     double largest;       /* keeps rounding from reaching a uniform range's upper end */
 } wf_random_attributes;

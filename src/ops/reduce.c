@@ -195,7 +195,7 @@ static weft_value *shared_among(const weft_gradient_context *context, weft_value
 
 static weft_status sum_gradient(weft_gradient_context *context) {
     weft_value *dy = aligned(context, context->upstream[0]);
-    return wf_pass_back(context, weft_broadcast_like(context->graph, dy, context->inputs[0]));
+    return wf_pass_back(context, weft_expand_like(context->graph, dy, context->inputs[0]));
 }
 
 static weft_status mean_gradient(weft_gradient_context *context) {
@@ -203,7 +203,7 @@ static weft_status mean_gradient(weft_gradient_context *context) {
     weft_value *x = context->inputs[0];
     const weft_reduce_options axes = same_axes_kept(context);
     weft_value *count = weft_count(graph, x, wf_compute_dtype(wf_dtype_of(x)), &axes);
-    return wf_pass_back(context, weft_broadcast_like(graph, shared_among(context, count), x));
+    return wf_pass_back(context, weft_expand_like(graph, shared_among(context, count), x));
 }
 
 static weft_status extreme_gradient(weft_gradient_context *context) {
@@ -305,8 +305,8 @@ static weft_status infer_sum_like(weft_infer_context *context) {
 }
 
 static weft_status sum_like_gradient(weft_gradient_context *context) {
-    return wf_pass_back(
-        context, weft_broadcast_like(context->graph, context->upstream[0], context->inputs[0]));
+    return wf_pass_back(context,
+                        weft_expand_like(context->graph, context->upstream[0], context->inputs[0]));
 }
 
 static weft_status specialize_sum_like(weft_rewrite_context *context) {

@@ -92,8 +92,8 @@ const weft_op wf_topk_indices_op = {
     .compute = compute_topk,
 };
 
-weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, const weft_topk_options *given,
-                      weft_value **indices) {
+weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, weft_value **indices,
+                      const weft_topk_options *given) {
     if (indices)
         *indices = NULL;
     weft_topk_options options = WEFT_TOPK_DEFAULTS;

@@ -11,7 +11,7 @@
 
 static weft_value *add_weights(weft_graph *graph, const char *name, weft_shape shape) {
     return weft_parameter(graph, name, WEFT_F32, shape,
-                          (weft_initializer){WEFT_UNIFORM, .a = -0.5, .b = 0.5});
+                          (weft_initializer){WEFT_INIT_UNIFORM, .a = -0.5, .b = 0.5});
 }
 
 /* The same function with and without a CUDA kernel. */
@@ -234,7 +234,7 @@ TEST(tf32_is_an_option) {
 TEST(large_and_strided_tensors_cross_intact) {
     const weft_shape shape = WEFT_SHAPE(2, (2 << 20) + 3); /* a little over one piece */
     weft_graph *graph = weft_graph_new();
-    weft_value *w = weft_parameter(graph, "w", WEFT_F32, shape, (weft_initializer){WEFT_FILL});
+    weft_value *w = weft_parameter(graph, "w", WEFT_F32, shape, (weft_initializer){WEFT_INIT_FILL});
     weft_executor *executor = test_executor(graph, NULL);
     const weft_tensor sent = test_zeros(WEFT_F32, shape);
     for (int64_t i = 0; i < wf_count(&shape); i++)

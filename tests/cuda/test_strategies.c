@@ -106,7 +106,7 @@ REPEATED_TEST(ranking_is_stable_whether_it_picks_or_merges, 8) {
     options.axis = 1;
     options.smallest = _i % 2;
     weft_value *positions = NULL;
-    weft_topk(g, value_of(x), counts[_i / 2], &options, &positions);
+    weft_topk(g, value_of(x), counts[_i / 2], &positions, &options);
     compare(g, WEFT_VALUES(positions), FEEDS(x), 0);
 }
 
@@ -148,7 +148,7 @@ REPEATED_TEST(an_optimizer_takes_many_parameters, 2) {
         (void)snprintf(name, sizeof name, "w%d", i);
         values[i] = weft_parameter(g, name, i % 9 ? WEFT_F32 : WEFT_F64,
                                    WEFT_SHAPE(i == 60 ? 9000 : 1 + i % 5),
-                                   (weft_initializer){WEFT_UNIFORM, .a = 0.5, .b = 1});
+                                   (weft_initializer){WEFT_INIT_UNIFORM, .a = 0.5, .b = 1});
         weft_value *squares = weft_sum(g, weft_square(g, values[i]), NULL);
         loss = weft_add(g, loss, weft_cast(g, squares, WEFT_F64));
     }

@@ -133,7 +133,7 @@ TEST(memory_holds_what_a_file_does) {
                  WEFT_ERROR_ARGUMENT, "the buffer only");
     ASSERT_OK(weft_save_to_memory(m.executor, bytes, size, &size, &options));
     ck_assert_mem_eq(bytes, file_bytes, size);
-    weft_tensor_file *file = weft_tensor_file_from_memory(bytes, size, NULL);
+    weft_tensor_file *file = weft_tensor_file_open_from_memory(bytes, size, NULL);
     ck_assert_str_eq(weft_tensor_file_metadata(file, "note"), options.metadata->text);
     ck_assert_ptr_nonnull(weft_tensor_file_name(file, 5));
     ck_assert_ptr_null(weft_tensor_file_name(file, 6)); /* no optimizer state before training */
@@ -178,7 +178,7 @@ static weft_tensor_file *file_with(const char *header, const void *data, size_t 
     memcpy(bytes, &length, 8);
     memcpy(bytes + 8, header, length + 1);
     memcpy(bytes + 8 + length, data, data_size);
-    return weft_tensor_file_from_memory(bytes, 8 + length + data_size, NULL);
+    return weft_tensor_file_open_from_memory(bytes, 8 + length + data_size, NULL);
 }
 
 TEST(files_as_other_programs_write_them) {

@@ -25,7 +25,7 @@ REPEATED_TEST(a_view_comes_back_as_it_was, WEFT_BOOL) {
     ck_assert(back.shape.rank == 2 && back.shape.dims[1] == 3 && back.strides[0] == 1);
     ck_assert_int_eq(released, 0);
     weft_dlpack_free(managed);
-    weft_dlpack_legacy_free(legacy);
+    weft_dlpack_free_legacy(legacy);
     ck_assert_int_eq(released, 2);
 }
 

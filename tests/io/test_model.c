@@ -48,7 +48,7 @@ static void build(net *n) {
     h = weft_name(g, weft_maximum(g, h, weft_scalar(g, WEFT_F32, -INFINITY)), "features");
     const weft_tensor first = test_random(WEFT_F32, WEFT_SHAPE(20, 2), -1, 1, 2);
     weft_value *head = weft_parameter(g, "head", WEFT_F32, first.shape,
-                                      (weft_initializer){WEFT_COPY, .tensor = &first});
+                                      (weft_initializer){WEFT_INIT_COPY, .tensor = &first});
     weft_name(g, head, "tied");
     weft_nn_linear(g, "spare", h, 1, NULL);
     n->ports[0] = weft_input(g, "unused", WEFT_I64, WEFT_SCALAR_SHAPE);
@@ -191,8 +191,8 @@ TEST(a_later_dropout_repeats_no_loaded_mask) {
 TEST(the_weights_are_in_memory_once) {
     net n = empty_net(NULL);
     const weft_tensor first = test_zeros(WEFT_F32, WEFT_SHAPE(1 << 18));
-    n.model.outputs = WEFT_VALUES(weft_parameter(n.g, "w", WEFT_F32, first.shape,
-                                                 (weft_initializer){WEFT_COPY, .tensor = &first}));
+    n.model.outputs = WEFT_VALUES(weft_parameter(
+        n.g, "w", WEFT_F32, first.shape, (weft_initializer){WEFT_INIT_COPY, .tensor = &first}));
     ASSERT_OK(weft_save_model(n.executor, &n.model, test_path("net"), NULL));
     net_free(&n);
     test_allocator *counted = test_allocator_new();

@@ -6,7 +6,7 @@ enum { RUNS = 12 };
  * overflows at first, a plateau and dropout. */
 static weft_value *build_training(weft_graph *g) {
     weft_value *w = weft_parameter(g, "w", WEFT_F16, WEFT_SHAPE(40),
-                                   (weft_initializer){WEFT_UNIFORM, .a = -1, .b = 1});
+                                   (weft_initializer){WEFT_INIT_UNIFORM, .a = -1, .b = 1});
     weft_value *loss =
         weft_cross_entropy(g, weft_dropout(g, w, 0.2), weft_scalar(g, WEFT_I32, 3), NULL);
     weft_schedule schedule = WEFT_SCHEDULE_DEFAULTS;

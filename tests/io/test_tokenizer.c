@@ -19,7 +19,7 @@ static const char description[] =
                 VOCABULARY, MERGES);
 
 static weft_tokenizer *from_text(const char *json, const weft_tokenizer_options *options) {
-    return weft_tokenizer_from_memory(json, strlen(json), options);
+    return weft_tokenizer_open_from_memory(json, strlen(json), options);
 }
 
 static void assert_tokens(const weft_tokenizer *tokenizer, const char *text, const char *expected) {

@@ -56,7 +56,7 @@ TEST(the_last_element_of_a_large_tensor_is_tried) {
 
 static weft_value *build_layer(weft_graph *g, weft_values inputs, void *stopped) {
     weft_value *w = weft_parameter(g, "w", WEFT_F64, WEFT_SHAPE(3),
-                                   (weft_initializer){WEFT_UNIFORM, 0, 1, 2, NULL});
+                                   (weft_initializer){WEFT_INIT_UNIFORM, 0, 1, 2, NULL});
     return weft_relu(g, weft_mul(g, inputs.items[0], stopped ? weft_stop_gradient(g, w) : w));
 }
 

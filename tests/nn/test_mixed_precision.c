@@ -35,8 +35,8 @@ static weft_value *convolutional(weft_graph *g, weft_value *x) {
 static weft_value *recurrent(weft_graph *g, weft_value *x) {
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
     options.batch_first = 1;
-    x = weft_nn_lstm(g, "lstm", x, 16, &options, NULL, NULL);
-    return head(g, weft_add(g, x, weft_nn_gru(g, "gru", x, 16, &options, NULL)));
+    x = weft_nn_lstm(g, "lstm", x, 16, NULL, NULL, &options);
+    return head(g, weft_add(g, x, weft_nn_gru(g, "gru", x, 16, NULL, &options)));
 }
 
 typedef struct learning {

@@ -101,10 +101,10 @@ TEST(the_summary_lists_the_model_alone) {
     weft_variable(g, "count", WEFT_BUFFER, WEFT_I64, WEFT_SCALAR_SHAPE, zeros);
     weft_variable(g, "optimizer.step", WEFT_TRAINING_STATE, WEFT_I64, WEFT_SCALAR_SHAPE, zeros);
     char whole[sizeof expected], cut[8];
-    ck_assert_int_eq(weft_model_summary(g, NULL, 0), strlen(expected));
-    weft_model_summary(g, whole, sizeof whole);
+    ck_assert_int_eq(weft_graph_summary(g, NULL, 0), strlen(expected));
+    weft_graph_summary(g, whole, sizeof whole);
     ck_assert_str_eq(whole, expected);
-    ck_assert_int_eq(weft_model_summary(g, cut, sizeof cut), strlen(expected));
+    ck_assert_int_eq(weft_graph_summary(g, cut, sizeof cut), strlen(expected));
     ck_assert_str_eq(cut, "name   ");
     ck_assert_uint_eq(weft_parameters_in(g, "tied").count, 1);
     weft_graph_free(g);
@@ -122,7 +122,7 @@ static weft_status build_every_layer(const weft_allocator *allocator, void *unus
     x = weft_nn_embedding(g, "words", x, 5, 4, NULL);
     for (int i = 0; i < 8; i++) /* enough to fill many of the graph's blocks of memory */
         x = weft_nn_transformer_block(g, "block", x, 2, 8, NULL);
-    weft_nn_gru(g, "gru", weft_nn_lstm(g, "lstm", x, 2, &deep, NULL, NULL), 2, &deep, NULL);
+    weft_nn_gru(g, "gru", weft_nn_lstm(g, "lstm", x, 2, NULL, NULL, &deep), 2, NULL, &deep);
     weft_parameters_in(g, "gru");
     const weft_status status = g ? weft_graph_status(g) : weft_last_status();
     weft_graph_free(g);

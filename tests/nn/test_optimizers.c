@@ -99,8 +99,8 @@ REPEATED_TEST(follows_the_reference_for_a_hundred_steps, 4 * sizeof recipes / si
     const recipe *r = &recipes[_i / 4];
     const weft_tensor first = test_random(dtype, WEFT_SHAPE(COUNT), -1, 1, 1);
     weft_graph *g = weft_graph_new();
-    weft_value *w =
-        weft_parameter(g, "w", dtype, first.shape, (weft_initializer){WEFT_COPY, .tensor = &first});
+    weft_value *w = weft_parameter(g, "w", dtype, first.shape,
+                                   (weft_initializer){WEFT_INIT_COPY, .tensor = &first});
     weft_value *dw = weft_input(g, "dw", dtype, first.shape);
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
     training.parameters = WEFT_VALUES(w);

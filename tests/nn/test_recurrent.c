@@ -103,11 +103,11 @@ TEST(a_sequence_can_be_cut_and_carried_on) {
     options.layers = 2;
     options.batch_first = 1;
     weft_sharing_begin(g);
-    weft_value *whole = weft_nn_lstm(g, "rnn", x, WIDTH, &options, NULL, NULL), *hidden, *cell;
-    halves[0] = weft_nn_lstm(g, "rnn", halves[0], WIDTH, &options, &hidden, &cell);
+    weft_value *whole = weft_nn_lstm(g, "rnn", x, WIDTH, NULL, NULL, &options), *hidden, *cell;
+    halves[0] = weft_nn_lstm(g, "rnn", halves[0], WIDTH, &hidden, &cell, &options);
     options.initial_hidden = hidden;
     options.initial_cell = cell;
-    halves[1] = weft_nn_lstm(g, "rnn", halves[1], WIDTH, &options, NULL, NULL);
+    halves[1] = weft_nn_lstm(g, "rnn", halves[1], WIDTH, NULL, NULL, &options);
     weft_value *joined = weft_concat(g, (weft_values){halves, 2}, 1);
     const weft_tensor *results =
         test_evaluate_all(g, WEFT_INFER, WEFT_VALUES(whole, joined),
@@ -122,7 +122,7 @@ TEST(parameters_have_pytorchs_names) {
     options.layers = 2;
     options.bidirectional = 1;
     weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, WEFT_ANY, FEATURES)), *hidden;
-    ASSERT_BUILT(weft_nn_gru(g, "rnn", x, 5, &options, &hidden));
+    ASSERT_BUILT(weft_nn_gru(g, "rnn", x, 5, &hidden, &options));
     ck_assert_uint_eq(weft_graph_variables(g).count, 16);
     const weft_shape weight = weft_value_shape(weft_find(g, "rnn.weight_ih_l1_reverse"));
     ck_assert(weight.dims[0] == 15 && weight.dims[1] == 10);
@@ -142,7 +142,7 @@ REPEATED_TEST(mistakes_are_named, 4) {
     options.initial_hidden = _i == 1 ? wrong : NULL;
     options.initial_cell = _i == 2 ? wrong : NULL;
     options.lengths = _i == 3 ? wrong : NULL;
-    ck_assert_ptr_null(weft_nn_gru(g, "rnn", x, 5, &options, &hidden));
+    ck_assert_ptr_null(weft_nn_gru(g, "rnn", x, 5, &hidden, &options));
     ck_assert_ptr_null(hidden);
     ASSERT_MESSAGE(messages[_i]);
     weft_graph_free(g);

@@ -193,12 +193,12 @@ void add_nodes(model_file *file, const char *lines) {
         add_node(file, line);
 }
 
-const weft_onnx_model *import_file(const model_file *file, const weft_onnx_options *options,
-                                   weft_graph **graph) {
+const weft_model *import_file(const model_file *file, const weft_onnx_options *options,
+                              weft_graph **graph) {
     const message *stored = file_bytes(file);
     *graph = weft_graph_new();
-    const weft_onnx_model *model =
-        weft_onnx_import_from_memory(*graph, stored->bytes, stored->size, options);
+    const weft_model *model =
+        weft_import_onnx_from_memory(*graph, stored->bytes, stored->size, options);
     ASSERT_BUILT(model);
     return model;
 }
@@ -207,7 +207,7 @@ void assert_refused(const model_file *file, weft_status status, const char *part
     const message *stored = file_bytes(file);
     weft_graph *graph = weft_graph_new();
     const char *path = test_write_file("folder/model.onnx", stored->bytes, stored->size);
-    ck_assert_ptr_null(weft_onnx_import(graph, path, NULL));
+    ck_assert_ptr_null(weft_import_onnx(graph, path, NULL));
     ASSERT_FAILS(weft_graph_status(graph), status, part);
     ASSERT_MESSAGE("model.onnx: ");
     weft_graph_free(graph);

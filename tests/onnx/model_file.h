@@ -34,8 +34,8 @@ void add_property(model_file *file, const char *key, const char *value);
 void add_nodes(model_file *file, const char *lines);
 
 /* Into a new graph that the caller frees. It must succeed, or must fail with that message. */
-const weft_onnx_model *import_file(const model_file *file, const weft_onnx_options *options,
-                                   weft_graph **graph);
+const weft_model *import_file(const model_file *file, const weft_onnx_options *options,
+                              weft_graph **graph);
 void assert_refused(const model_file *file, weft_status status, const char *part);
 
 #endif

@@ -21,8 +21,8 @@ static weft_tensor ones(int64_t batch) {
 
 TEST(describes_and_runs_a_model) {
     weft_graph *g;
-    const weft_onnx_model *model = import_file(classifier(), NULL, &g);
-    ck_assert(model->inputs.count == 1 && model->outputs.count == 1 && model->opset == 17);
+    const weft_model *model = import_file(classifier(), NULL, &g);
+    ck_assert(model->inputs.count == 1 && model->outputs.count == 1);
     ck_assert_str_eq(model->input_names[0], "x");
     ck_assert_str_eq(model->output_names[0], "y");
     ck_assert_str_eq(model->dimension_names[0], "batch");
@@ -39,7 +39,7 @@ TEST(describes_and_runs_a_model) {
 
 TEST(initializers_have_gradients) {
     weft_graph *g;
-    const weft_onnx_model *model = import_file(classifier(), NULL, &g);
+    const weft_model *model = import_file(classifier(), NULL, &g);
     weft_value *gradient;
     ASSERT_OK(weft_gradients(g, weft_sum(g, model->outputs.items[0], NULL),
                              WEFT_VALUES(weft_find(g, "fc1.bias")), &gradient));
@@ -55,7 +55,7 @@ REPEATED_TEST(leaves_the_head_out, 2) {
     model_file *file = classifier();
     add_nodes(file, "unused = NonZero y");
     weft_graph *g;
-    const weft_onnx_model *model = import_file(file, &options, &g);
+    const weft_model *model = import_file(file, &options, &g);
     ck_assert_str_eq(model->output_names[0], "hidden");
     ck_assert_ptr_null(weft_find(g, "fc2.weight"));
     ASSERT_BUILT(weft_nn_linear(g, "fc2", model->outputs.items[0], 5, NULL));
@@ -83,14 +83,14 @@ TEST(models_share_a_graph_through_scopes_and_names) {
     for (int i = 0; i < 2; i++) {
         weft_scope_begin(g, i ? "teacher" : "student");
         weft_name(g, weft_mul_scalar(g, raw, i), "x");
-        ASSERT_BUILT(weft_onnx_import_from_memory(g, file->bytes, file->size, NULL));
+        ASSERT_BUILT(weft_import_onnx_from_memory(g, file->bytes, file->size, NULL));
         weft_scope_end(g);
     }
     ck_assert(weft_graph_inputs(g).count == 1 && weft_graph_variables(g).count == 6);
     ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "student.y"), FEEDS({raw, ones(1)})), 0, 0.5);
     ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "teacher.y"), FEEDS({raw, ones(1)})), 0, 37);
     weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 5));
-    ck_assert_ptr_null(weft_onnx_import_from_memory(g, file->bytes, file->size, NULL));
+    ck_assert_ptr_null(weft_import_onnx_from_memory(g, file->bytes, file->size, NULL));
     ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_SHAPE, "\"x\" is f32 [?, 2], but");
     weft_graph_free(g);
 }
@@ -132,7 +132,7 @@ REPEATED_TEST(running_statistics_follow_the_mode, 2) {
     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
     options.freeze_statistics = _i;
     weft_graph *g;
-    const weft_onnx_model *model = import_file(file, &options, &g);
+    const weft_model *model = import_file(file, &options, &g);
     const weft_tensor x = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 1), 1, 3);
     const test_feed *feeds = FEEDS({model->inputs.items[0], x});
     ASSERT_CLOSE(test_evaluate_all(g, WEFT_INFER, model->outputs, feeds)[0], x, 1e-5);
@@ -157,9 +157,9 @@ TEST(reads_external_data) {
     test_write_file("folder/data/weights", (float[]){1, 2, 3}, 3 * sizeof(float));
     const char *path = test_write_file("folder/model.onnx", stored->bytes, stored->size);
     weft_graph *g = weft_graph_new();
-    ASSERT_BUILT(weft_onnx_import(g, path, NULL));
+    ASSERT_BUILT(weft_import_onnx(g, path, NULL));
     ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, -2, -3);
-    ck_assert_ptr_null(weft_onnx_import_from_memory(g, stored->bytes, stored->size, NULL));
+    ck_assert_ptr_null(weft_import_onnx_from_memory(g, stored->bytes, stored->size, NULL));
     ASSERT_MESSAGE("needs the option data_folder");
     weft_graph_free(g);
 
@@ -173,7 +173,7 @@ TEST(reads_external_data) {
 static weft_status import_with(const weft_allocator *allocator, void *path) {
     weft_graph *g =
         weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
-    const weft_status status = g && weft_onnx_import(g, path, NULL) ? WEFT_OK : weft_last_status();
+    const weft_status status = g && weft_import_onnx(g, path, NULL) ? WEFT_OK : weft_last_status();
     weft_graph_free(g);
     return status;
 }

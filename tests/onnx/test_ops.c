@@ -65,8 +65,8 @@ static const example examples[] = {
 };
 /* clang-format on */
 
-static const weft_onnx_model *import_nodes(int opset, const char *nodes, weft_shape shape,
-                                           weft_graph **graph) {
+static const weft_model *import_nodes(int opset, const char *nodes, weft_shape shape,
+                                      weft_graph **graph) {
     model_file *file = new_file(opset);
     add_input(file, "x", WEFT_F32, shape);
     add_nodes(file, nodes);
@@ -102,7 +102,7 @@ TEST(a_plan_follows_a_fed_shape) {
     add_nodes(file, "y = Reshape [1,2,3,4,5,6] lengths");
     add_output(file, "y");
     weft_graph *g;
-    const weft_onnx_model *model = import_file(file, NULL, &g);
+    const weft_model *model = import_file(file, NULL, &g);
     weft_executor *executor = test_executor(g, NULL);
     weft_plan *plan = weft_compile(executor, WEFT_INFER, model->outputs, NULL);
     int64_t lengths[] = {0, -1};

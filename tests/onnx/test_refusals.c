@@ -86,7 +86,7 @@ TEST(every_truncation_is_named) {
     const message *whole = varied_model();
     for (size_t size = 1; size < whole->size; size++) {
         weft_graph *g = weft_graph_new();
-        weft_onnx_import_from_memory(g, whole->bytes, size, NULL);
+        weft_import_onnx_from_memory(g, whole->bytes, size, NULL);
         ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "truncated");
         weft_graph_free(g);
     }
@@ -98,7 +98,7 @@ TEST(a_small_file_cannot_take_much_memory_to_parse) {
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = graph_of_one_node[i % sizeof graph_of_one_node];
     weft_graph *g = weft_graph_new();
-    weft_onnx_import_from_memory(g, bytes, sizeof bytes, NULL);
+    weft_import_onnx_from_memory(g, bytes, sizeof bytes, NULL);
     ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "times its size in memory");
     weft_graph_free(g);
 }
@@ -110,7 +110,7 @@ TEST(other_files_are_named) {
                                     {NULL, "the path is NULL"}};
     for (size_t i = 0; i < WF_LENGTH(cases); i++) {
         weft_graph *g = weft_graph_new();
-        ck_assert_ptr_null(weft_onnx_import(g, cases[i][0], NULL));
+        ck_assert_ptr_null(weft_import_onnx(g, cases[i][0], NULL));
         ASSERT_MESSAGE(cases[i][1]);
         weft_graph_free(g);
     }
@@ -124,7 +124,7 @@ TEST(a_damaged_file_is_imported_or_refused) {
         const uint64_t bits = wf_random_bits(6, trial);
         damaged.bytes[(bits >> 8) % whole->size] ^= (uint8_t)(1U << bits % 8);
         weft_graph *g = weft_graph_new();
-        const bool built = weft_onnx_import_from_memory(g, damaged.bytes, damaged.size, NULL);
+        const bool built = weft_import_onnx_from_memory(g, damaged.bytes, damaged.size, NULL);
         ck_assert(built == (weft_graph_status(g) == WEFT_OK));
         ck_assert(built || strncmp(weft_last_error(), "memory: ", 8) == 0);
         imported += built;

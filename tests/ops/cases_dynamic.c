@@ -28,8 +28,8 @@ static weft_value *build_shaped(op_build *b) {
         expected.items[i] = WF_UNKNOWN_LENGTH;
     const wf_shape_rule rule = (wf_shape_rule)b->row->ints[0];
     weft_value *like = wf_shape_from(b->graph, b->in[1], expected, rule, b->in[0]);
-    return (rule >= WF_SHAPE_RESHAPE ? weft_reshape_like : weft_broadcast_like)(b->graph, b->in[0],
-                                                                                like);
+    return (rule >= WF_SHAPE_RESHAPE ? weft_reshape_like : weft_expand_like)(b->graph, b->in[0],
+                                                                             like);
 }
 
 static void shaped_reference(op_reference *r) {

@@ -65,8 +65,8 @@ static weft_value *build_expand(op_build *b) {
     return weft_expand(b->graph, b->in[0], row_shape(b->row));
 }
 
-static weft_value *build_broadcast_like(op_build *b) {
-    return weft_broadcast_like(b->graph, b->in[0], b->in[1]);
+static weft_value *build_expand_like(op_build *b) {
+    return weft_expand_like(b->graph, b->in[0], b->in[1]);
 }
 
 static weft_value *build_tile(op_build *b) {
@@ -240,7 +240,7 @@ static const op_case rows[] = {
      GIVES(2, 3, 9), MOVES},
     {"expand_to_nothing", build_expand, repeat_reference, {{DIMS(3, 1)}},
      .ints = {2, WEFT_KEEP, 0}, GIVES(3, 0), MOVES_F32},
-    {"broadcast_like", build_broadcast_like, repeat_reference, {{DIMS(1, 4)}, {DIMS(2, 3, 4)}},
+    {"expand_like", build_expand_like, repeat_reference, {{DIMS(1, 4)}, {DIMS(2, 3, 4)}},
      GIVES(2, 3, 4), MOVES_F32},
     {"tile", build_tile, repeat_reference, {{DIMS(2, 3)}}, .ints = {3, 2, 1, 3}, GIVES(2, 2, 9),
      MOVES},

@@ -162,7 +162,7 @@ static void cumsum_reference(op_reference *r) {
 /* The ints are the axis, k and `smallest`. */
 static weft_value *build_topk(op_build *b) {
     const weft_topk_options options = {sizeof options, b->row->ints[0], b->row->ints[2]};
-    return weft_topk(b->graph, b->in[0], b->row->ints[1], &options, &b->out[1]);
+    return weft_topk(b->graph, b->in[0], b->row->ints[1], &b->out[1], &options);
 }
 
 static bool is_above(double a, double b) {

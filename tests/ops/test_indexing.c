@@ -5,7 +5,7 @@ REPEATED_TEST(a_bad_index_fails_the_run_and_changes_nothing, 3) {
     const char *text = (const char *[]){"4", "-1", "4294967296"}[_i];
     weft_graph *g = weft_graph_new();
     weft_value *table = weft_parameter(g, "table", WEFT_F32, WEFT_SHAPE(4, 2),
-                                       (weft_initializer){WEFT_FILL, .a = 3});
+                                       (weft_initializer){WEFT_INIT_FILL, .a = 3});
     weft_value *ids = weft_input(g, "ids", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
     weft_value *doubled = weft_index_add(g, table, 0, ids, weft_embedding(g, table, ids));
     weft_value *update = weft_assign(g, table, doubled);

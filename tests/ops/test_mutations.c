@@ -170,7 +170,7 @@ static weft_value *add_operand(weft_graph *g, const operand *o, int index, test_
         return weft_constant(g, elements);
     if (o->kind == VARIABLE)
         return weft_variable(g, name, WEFT_BUFFER, o->dtype, o->shape,
-                             (weft_initializer){WEFT_COPY, .tensor = &elements});
+                             (weft_initializer){WEFT_INIT_COPY, .tensor = &elements});
     weft_shape shape = o->shape;
     for (int64_t axis = 0; o->kind == OPEN_INPUT && axis < shape.rank; axis++)
         shape.dims[axis] = below(2) ? WEFT_ANY : shape.dims[axis];

@@ -7,6 +7,7 @@ import ctypes as c
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from binding import TRAIN, Graph, Handle, Values, sized, unpack
@@ -50,11 +51,11 @@ def cases(variant: bool) -> Iterator[Case]:
     """The defaults, or with `variant` the other value of each switch."""
     on, bias, layers = I32(variant), not variant, 1 + variant
     recurrent = sized(I64(layers), on, on, I32(bias), I32(0))
-    for name, peer in (("lstm", nn.LSTM), ("gru", nn.GRU)):
+    for name, peer, states in (("lstm", nn.LSTM, (None, None)), ("gru", nn.GRU, (None,))):
         yield Case(
             name,
             "nn_" + name,
-            lambda x: (x, HIDDEN, recurrent, None, None),
+            partial(lambda states, x: (x, HIDDEN, *states, recurrent), states),
             peer(WIDTH, HIDDEN, layers, bias, batch_first=variant, bidirectional=variant),
             lambda layer, x: layer(x)[0],
         )

@@ -13,7 +13,7 @@ DTYPES = [None, "float32", "float64", "float16", ml_dtypes.bfloat16, "int32", "i
 
 
 class Description(c.Structure):
-    _fields_ = (("inputs", Values), ("outputs", Values))
+    _fields_ = (("size", c.c_size_t), ("inputs", Values), ("outputs", Values))
 
 
 SIGNATURES: dict[str, list[Any]] = {  # the result, then the arguments
@@ -23,7 +23,7 @@ SIGNATURES: dict[str, list[Any]] = {  # the result, then the arguments
     "graph_free": [None, Handle],
     "graph_variables": [Values, Handle],
     "graph_to_dot": [c.c_int64, Handle, c.c_char_p, c.c_size_t],
-    "onnx_import": [c.POINTER(Description), Handle, c.c_char_p, Handle],
+    "import_onnx": [c.POINTER(Description), Handle, c.c_char_p, Handle],
     "value_name": [c.c_char_p, Handle],
     "value_role": [c.c_int, Handle],
     "tensor_view": [Tensor, Handle, c.c_int, Shape, c.c_uint32],
@@ -60,7 +60,7 @@ class Model:
     def __init__(self, library: c.CDLL, path: str) -> None:
         self.weft = library
         self.graph = library.weft_graph_new()
-        description = library.weft_onnx_import(self.graph, path.encode(), None)
+        description = library.weft_import_onnx(self.graph, path.encode(), None)
         if not description:
             library.weft_graph_free(self.graph)
         self.check(bool(description))

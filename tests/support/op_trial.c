@@ -99,7 +99,7 @@ static weft_value *add_input(trial *t, int index) {
         (void)snprintf(name, sizeof name, "variable_%d", index);
         const weft_tensor first = to_tensor(array, dtype, OP_DENSE);
         return weft_parameter(t->build.graph, name, dtype, array->shape,
-                              (weft_initializer){.distribution = WEFT_COPY, .tensor = &first});
+                              (weft_initializer){.kind = WEFT_INIT_COPY, .tensor = &first});
     }
     weft_shape shape = array->shape;
     if (t->variant->any_leading && !(flags & IN_FIXED) && shape.rank > 0 &&

@@ -1,0 +1,45 @@
+/* The part of the op contract that only Weft's own ops use, so that it is free to change. */
+#ifndef WF_GRAPH_OP_INTERNALS_H
+#define WF_GRAPH_OP_INTERNALS_H
+
+#include <weft/op.h>
+
+typedef enum wf_meeting_stage {
+    WF_MEET_TO_JOIN = 1,  /* before a plan's first run; variables may be read and written */
+    WF_MEET_TO_START = 2, /* before each run's first node, or for a failed feed or bind */
+    WF_MEET_TO_COMMIT = 3 /* once the device has finished all but the updates */
+} wf_meeting_stage;
+
+typedef struct wf_meeting {
+    void *user_data; /* the op's */
+    wf_meeting_stage stage;
+    weft_status status; /* of this process so far; weft_last_error() has a failure's message */
+    /* Equal where the plans are, and from the second stage on their collective nodes' shapes. */
+    uint64_t signature;
+    weft_executor *executor;
+    weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
+} wf_meeting;
+
+typedef struct wf_op_internals {
+    /* As specialize, but called when the whole plan is known, and again after each round of
+     * rewrites that changed it. Ops merge with the nodes before them here. */
+    weft_status (*fuse)(weft_rewrite_context *context);
+    /* Makes the op collective, one that several processes run together. It needs
+     * WEFT_OP_SIDE_EFFECTS. A plan with such nodes calls this once at each stage, and fails unless
+     * it returns WEFT_OK; all of them must have the same user data. Once a run has started they are
+     * all computed, after a failure on whatever their inputs then hold, so that no process waits in
+     * vain. On a GPU they have a stream to themselves. */
+    weft_status (*meet)(const wf_meeting *meeting);
+    /* The node counts as built right after the last of its inputs, so it starts early. */
+    bool is_eager;
+    /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `meet` is not called. */
+    bool is_local_in_inference;
+} wf_op_internals;
+
+#define WF_FUSED_BY(function) (&(const wf_op_internals){.fuse = (function)})
+
+static inline wf_op_internals wf_internals_of(const weft_op *op) {
+    return op->internals ? *op->internals : (wf_op_internals){0};
+}
+
+#endif
