@@ -20,6 +20,7 @@ option(WEFT_PROGRAMS "Build the examples, tools and benchmark" ${is_top_level})
 option(WEFT_TESTS "Build the tests, where Check is installed" ${is_top_level})
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_EMULATE_AVX512 "For tests: compile the 16-lane kernels for AVX2" OFF)
+option(WEFT_FUZZ "For scripts/fuzz: link the fuzz targets with libFuzzer; needs Clang" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 include(GNUInstallDirs)

@@ -71,5 +71,6 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
                        ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND}")
 endif()
 
+include(fuzz/Fuzz.cmake)
 include(cuda_sim/Simulator.cmake)
 include(dist/Ranks.cmake)
