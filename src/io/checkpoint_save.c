@@ -1,7 +1,6 @@
-#include <stdlib.h>
-
 #include "base/options.h"
 #include "io/checkpoint.h"
+#include "io/json_text.h"
 
 typedef struct saver {
     weft_executor *executor;
@@ -55,13 +54,9 @@ static weft_status survey_slots(saver *s, bool *trains) {
 }
 
 weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json) {
-    char *text = json_dumps(json, JSON_COMPACT);
-    const bool failed = json_object_set_new(metadata, key, json_string(text));
-    json_malloc_t unused;
-    json_free_t release;
-    json_get_alloc_funcs(&unused, &release); /* the host program may have set its own */
-    if (text)
-        release(text);
+    weft_allocator allocator; /* the C library's, as for the rest of the JSON */
+    WF_TRY(wf_choose_allocator(&allocator, NULL, NULL));
+    const bool failed = json_object_set_new(metadata, key, wf_json_as_string(&allocator, json));
     return failed ? WF_JSON_MEMORY_FAILURE : WEFT_OK;
 }
 
