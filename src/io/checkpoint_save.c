@@ -56,8 +56,10 @@ static weft_status survey_slots(saver *s, bool *trains) {
 weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json) {
     weft_allocator allocator; /* the C library's, as for the rest of the JSON */
     WF_TRY(wf_choose_allocator(&allocator, NULL, NULL));
-    const bool failed = json_object_set_new(metadata, key, wf_json_as_string(&allocator, json));
-    return failed ? WF_JSON_MEMORY_FAILURE : WEFT_OK;
+    json_t *text = wf_json_as_string(&allocator, json);
+    if (json_object_set_new(metadata, key, text))
+        return WF_JSON_MEMORY_FAILURE;
+    return wf_check_json_limits(json_string_value(text), json_string_length(text));
 }
 
 static weft_status note_names(json_t *metadata, const char *key, const json_t *names) {

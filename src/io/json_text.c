@@ -1,6 +1,7 @@
 #include "io/json_text.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -172,7 +173,7 @@ static weft_status parse_member(parser *p, json_t *object) {
 static weft_status fill(parser *p, json_t *container) {
     const char *closing = json_is_array(container) ? "]" : "}";
     if (p->depth > WF_MAX_JSON_DEPTH)
-        return wf_fail(WEFT_ERROR_FORMAT, "its JSON is nested more than %d deep",
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "its JSON is nested more than %d deep",
                        WF_MAX_JSON_DEPTH);
     if (take(p, closing))
         return WEFT_OK;
@@ -220,6 +221,7 @@ static weft_status parse_value(parser *p, json_t **json) {
 weft_status wf_parse_json(const weft_allocator *allocator, const char *text, size_t size,
                           size_t flags, json_t **json) {
     *json = NULL;
+    WF_TRY(wf_check_json_limits(text, size));
     char *copy = wf_allocate(allocator, size + 1);
     if (!copy)
         return WEFT_ERROR_MEMORY;
@@ -238,10 +240,23 @@ weft_status wf_parse_json(const weft_allocator *allocator, const char *text, siz
     return status;
 }
 
+/* As json_dumpb(), which gives 0 if it fails. Jansson mends only one byte of a locale's decimal
+ * mark, and some have two, so this thread alone is in the C locale meanwhile. */
+static size_t write_out(const json_t *json, char *text, size_t capacity) {
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return 0;
+    const locale_t before = uselocale(plain);
+    const size_t size = json_dumpb(json, text, capacity, JSON_COMPACT);
+    uselocale(before);
+    freelocale(plain);
+    return size;
+}
+
 json_t *wf_json_as_string(const weft_allocator *allocator, const json_t *json) {
-    const size_t size = json_dumpb(json, NULL, 0, JSON_COMPACT); /* 0 if it fails */
+    const size_t size = write_out(json, NULL, 0);
     char *text = size ? wf_allocate(allocator, size) : NULL;
-    const bool is_written = text && json_dumpb(json, text, size, JSON_COMPACT) == size;
+    const bool is_written = text && write_out(json, text, size) == size;
     json_t *string = is_written ? json_stringn_nocheck(text, size) : NULL;
     wf_release(allocator, text);
     return string;

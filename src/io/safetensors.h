@@ -2,17 +2,19 @@
 #ifndef WF_IO_SAFETENSORS_H
 #define WF_IO_SAFETENSORS_H
 
-#include <jansson.h>
-
 #include <weft/checkpoint.h>
 
 #include "base/memory.h"
 #include "base/name_map.h"
 #include "exec/device.h"
 #include "io/file.h"
+#include "io/json_text.h"
 
 #define WF_METADATA_KEY "__metadata__"
-enum { WF_MAX_HEADER_BYTES = 100000000 };
+enum { WF_MAX_HEADER_BYTES = WF_MAX_JSON_BYTES, WF_MAX_TENSORS = 500000 };
+
+/* WEFT_ERROR_UNSUPPORTED for more than one file may have. */
+weft_status wf_check_tensor_count(size_t count);
 
 /* Metadata keys and tensors' names that start with this are the library's. */
 #define WF_RESERVED_PREFIX "weft."
@@ -58,8 +60,5 @@ typedef struct wf_tensors_to_write {
 /* A new JSON object with the user's notes. */
 weft_status wf_start_metadata(const weft_save_options *options, json_t **metadata);
 weft_status wf_write_safetensors(wf_sink *sink, const wf_tensors_to_write *contents);
-
-/* For a Jansson call that could only fail for lack of memory. */
-#define WF_JSON_MEMORY_FAILURE wf_fail(WEFT_ERROR_MEMORY, "out of memory for the JSON header")
 
 #endif

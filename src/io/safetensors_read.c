@@ -19,6 +19,13 @@ weft_dtype wf_safetensors_dtype(const char *name) {
     return WEFT_NO_DTYPE;
 }
 
+weft_status wf_check_tensor_count(size_t count) {
+    if (count <= WF_MAX_TENSORS)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED, "there are more tensors than the limit of %d for a file",
+                   WF_MAX_TENSORS);
+}
+
 static bool is_list_of_sizes(const json_t *list) {
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_integer(json_array_get(list, i)) ||
@@ -92,6 +99,7 @@ static weft_status index_tensors(weft_tensor_file *file, uint64_t data_start) {
         if (parse_tensor(entry, data_start, stored))
             return wf_fail_within("tensor %s", name);
     }
+    WF_TRY(wf_check_tensor_count(file->count));
     qsort(file->tensors, file->count, sizeof *file->tensors, in_order_of_data);
     for (wf_stored_tensor *stored = file->tensors; stored < file->tensors + file->count; stored++)
         WF_TRY(wf_name_map_put(&file->by_name, &file->allocator, stored->name, stored));
@@ -100,24 +108,27 @@ static weft_status index_tensors(weft_tensor_file *file, uint64_t data_start) {
 
 static weft_status parse_header(weft_tensor_file *file, char *text, size_t length) {
     WF_TRY(wf_source_read(&file->source, sizeof(uint64_t), text, length));
-    json_error_t error;
-    file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    if (!file->header && json_error_code(&error) == json_error_out_of_memory)
-        return WF_JSON_MEMORY_FAILURE;
+    const size_t entries = wf_count_json_values(text, length, 1);
+    WF_TRY(wf_check_tensor_count(entries ? entries - 1 : 0)); /* one may be the metadata */
+    if (wf_parse_json(&file->allocator, text, length, JSON_REJECT_DUPLICATES, &file->header))
+        return wf_fail_within("the header");
     if (!json_is_object(file->header))
-        return wf_fail(WEFT_ERROR_FORMAT, "the header is not a JSON object: %s", error.text);
+        return wf_fail(WEFT_ERROR_FORMAT, "the header is not a JSON object");
     return index_tensors(file, sizeof(uint64_t) + length);
 }
 
 static weft_status read_header(weft_tensor_file *file) {
     uint64_t length; /* little-endian, as every supported processor is */
     WF_TRY(wf_source_read(&file->source, 0, &length, sizeof length));
-    if (length > WF_MAX_HEADER_BYTES)
+    const bool fits = length <= file->source.size - sizeof length;
+    if (!fits && length > WF_MAX_HEADER_BYTES)
         return wf_fail(WEFT_ERROR_FORMAT,
                        "this is no safetensors file: its header would have %" PRIu64 " bytes",
                        length);
-    if (length > file->source.size - sizeof length)
+    if (!fits)
         return wf_fail(WEFT_ERROR_FORMAT, "the file is truncated within its header");
+    if (wf_check_json_size(length))
+        return wf_fail_within("the header");
     char *text = wf_allocate(&file->allocator, length);
     const weft_status status = text ? parse_header(file, text, length) : WEFT_ERROR_MEMORY;
     wf_release(&file->allocator, text);

@@ -77,6 +77,7 @@ static int write_text(const char *text, size_t length, void *sink) {
 static weft_status write_header(writer *w) {
     if (!w->header || json_object_set(w->header, WF_METADATA_KEY, w->contents->metadata))
         return WF_JSON_MEMORY_FAILURE;
+    WF_TRY(wf_check_tensor_count(w->contents->count));
     WF_TRY(for_each_tensor(w->contents, w, describe_tensor));
     const size_t length = json_dumpb(w->header, NULL, 0, JSON_COMPACT);
     const uint64_t padded = (uint64_t)wf_round_up((int64_t)length, 8);

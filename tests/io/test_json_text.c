@@ -60,7 +60,7 @@ TEST(a_refusal_names_its_cause) {
         ASSERT_FAILS(parse(rows[i][0], strlen(rows[i][0]), &json), WEFT_ERROR_FORMAT, rows[i][1]);
     ASSERT_FAILS(parse("{}\0", 3, &json), WEFT_ERROR_FORMAT, "more after the end");
     ASSERT_FAILS(parse(memset(test_allocate(100000, 1), '[', 100000), 100000, &json),
-                 WEFT_ERROR_FORMAT, "nested more than 128 deep");
+                 WEFT_ERROR_UNSUPPORTED, "nested more than 128 deep");
 }
 
 static weft_status parse_and_write(const weft_allocator *allocator, void *expected) {
