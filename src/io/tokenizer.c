@@ -107,17 +107,29 @@ static weft_status encode_word(encoder *e, const unsigned char *word, size_t siz
     return WEFT_OK;
 }
 
-/* The longest added token that the text starts with. */
+/* The first of these, which agree before byte `at`, in which that byte is at least `least`. */
+static const wf_added_token *first_from(const wf_added_token *begin, const wf_added_token *end,
+                                        size_t at, int least) {
+    while (begin < end) {
+        const wf_added_token *middle = begin + (end - begin) / 2;
+        if ((unsigned char)middle->text[at] < least)
+            begin = middle + 1;
+        else
+            end = middle;
+    }
+    return begin;
+}
+
+/* The longest added token that the text starts with. Each byte narrows the range of those that
+ * match so far, and one that ends there sorts first. */
 static int32_t added_token_at(const weft_tokenizer *tokenizer, const char *text, size_t size) {
     int32_t found = WF_NO_TOKEN;
-    size_t longest = 0;
-    for (size_t i = 0; i < tokenizer->added_count; i++) {
-        const wf_token_text *added = &tokenizer->texts[tokenizer->added[i]];
-        if (added->size > longest && added->size <= size && added->bytes[0] == text[0] &&
-            memcmp(added->bytes, text, added->size) == 0) {
-            found = tokenizer->added[i];
-            longest = added->size;
-        }
+    const wf_added_token *begin = tokenizer->added, *end = begin + tokenizer->added_count;
+    for (size_t at = 0; at < size && text[at] && begin < end; at++) {
+        begin = first_from(begin, end, at, (unsigned char)text[at]);
+        end = first_from(begin, end, at, (unsigned char)text[at] + 1);
+        if (begin < end && !begin->text[at + 1])
+            found = begin->token;
     }
     return found;
 }

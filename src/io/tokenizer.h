@@ -11,10 +11,19 @@
 
 enum { WF_NO_TOKEN = -1 };
 
+/* It bounds the work that each byte of a text can cost. */
+enum { WF_MAX_ADDED_TOKEN_BYTES = 1024 };
+
 typedef struct wf_token_text {
     const char *bytes; /* NULL for a number that the files leave out */
     size_t size;
 } wf_token_text;
+
+/* A token that is found in the text as it stands, before that is split. */
+typedef struct wf_added_token {
+    const char *text; /* terminated, and not empty */
+    int32_t token;
+} wf_added_token;
 
 typedef struct wf_merge {
     int32_t left, right, joined;
@@ -29,13 +38,15 @@ struct weft_tokenizer {
     int32_t byte_tokens[256];
     wf_merge *merges; /* a hash table that is at most half full */
     size_t merge_slots;
-    int32_t *added; /* tokens that are found in the text as they stand, before it is split */
+    wf_added_token *added; /* sorted by text */
     size_t added_count;
 };
 
-/* The slot that has this pair, or else the empty one where it would go. */
+/* The slot that has this pair, or else the empty one where it would go. The table's address keys
+ * the hash, so that no file can be made to pile its merges into one run of slots. */
 WF_INLINE wf_merge *wf_merge_slot(const weft_tokenizer *tokenizer, int32_t left, int32_t right) {
-    for (uint64_t hash = wf_scramble((uint64_t)left << 32 | (uint32_t)right);; hash++) {
+    const uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
+    for (uint64_t hash = wf_random_bits((uintptr_t)tokenizer->merges, pair);; hash++) {
         wf_merge *slot = &tokenizer->merges[hash % tokenizer->merge_slots];
         if (!slot->rank || (slot->left == left && slot->right == right))
             return slot;

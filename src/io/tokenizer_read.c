@@ -1,15 +1,18 @@
 /* Reading a tokenizer's tables from tokenizer.json, or from the older vocab.json and merges.txt.
  * Those spell a token with one printable character for each of its bytes. */
-#include <jansson.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/options.h"
 #include "io/file.h"
+#include "io/json_text.h"
 #include "io/tokenizer.h"
 
 enum { SPELLING_CODES = 256 + 68 };
+enum { MAX_FILE_BYTES = WF_MAX_JSON_BYTES, MAX_MERGES = WF_MAX_JSON_VALUES };
 
 typedef struct reader {
     weft_tokenizer *tokenizer;
@@ -65,11 +68,12 @@ static bool unspell(const int byte_of[SPELLING_CODES], const char *spelling, wf_
 static weft_status read_vocabulary(const reader *r, size_t added_count) {
     weft_tokenizer *tokenizer = r->tokenizer;
     const size_t most = json_object_size(r->vocabulary) + added_count;
-    if (json_object_size(r->vocabulary) == 0 || most > INT32_MAX)
+    if (json_object_size(r->vocabulary) == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "it has no vocabulary of spellings and their numbers");
     tokenizer->token_count = (int64_t)most;
     tokenizer->texts = wf_region_allocate(&tokenizer->region, most, sizeof *tokenizer->texts);
-    tokenizer->added = wf_region_allocate(&tokenizer->region, added_count + 1, sizeof(int32_t));
+    tokenizer->added =
+        wf_region_allocate(&tokenizer->region, added_count, sizeof *tokenizer->added);
     if (!tokenizer->texts || !tokenizer->added)
         return WEFT_ERROR_MEMORY;
     int byte_of[SPELLING_CODES];
@@ -90,16 +94,27 @@ static weft_status read_vocabulary(const reader *r, size_t added_count) {
 static weft_status add_token(const reader *r, const char *content, const json_t *number,
                              bool is_special) {
     wf_token_text *text = NULL;
+    if (strlen(content) > WF_MAX_ADDED_TOKEN_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "an added token has %zu bytes; the limit is %d",
+                       strlen(content), WF_MAX_ADDED_TOKEN_BYTES);
     WF_TRY(set_text(r, number, content, strlen(content), &text));
-    if (!is_special || r->options.special_tokens)
-        r->tokenizer->added[r->tokenizer->added_count++] = (int32_t)json_integer_value(number);
+    if (*content && (!is_special || r->options.special_tokens))
+        r->tokenizer->added[r->tokenizer->added_count++] =
+            (wf_added_token){text->bytes, (int32_t)json_integer_value(number)};
     return WEFT_OK;
+}
+
+static int in_order_of_text(const void *first, const void *second) {
+    const wf_added_token *a = first, *b = second;
+    const int order = strcmp(a->text, b->text);
+    return order ? order : (a->token > b->token) - (a->token < b->token);
 }
 
 static weft_status reserve_merges(const reader *r, size_t most) {
     weft_tokenizer *tokenizer = r->tokenizer;
-    if (most >= INT32_MAX)
-        return wf_fail(WEFT_ERROR_FORMAT, "it has too many merges");
+    if (most > MAX_MERGES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has more merges than the limit of %d",
+                       MAX_MERGES);
     tokenizer->merge_slots = 2 * most + 1;
     tokenizer->merges =
         wf_region_allocate(&tokenizer->region, tokenizer->merge_slots, sizeof(wf_merge));
@@ -138,11 +153,16 @@ static weft_status add_merge_line(reader *r, wf_token_text line) {
 }
 
 static weft_status parse_json(reader *r, const char *text, size_t size) {
-    json_error_t error;
-    r->root = json_loadb(text, size, 0, &error);
-    if (!r->root && json_error_code(&error) == json_error_out_of_memory)
-        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for its JSON");
-    return r->root ? WEFT_OK : wf_fail(WEFT_ERROR_FORMAT, "line %d: %s", error.line, error.text);
+    return wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root);
+}
+
+static weft_status read_whole(reader *r, const wf_source *source, wf_token_text *text) {
+    if (source->size > MAX_FILE_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %" PRIu64 " bytes; the limit is %d",
+                       source->size, MAX_FILE_BYTES);
+    char *bytes = wf_region_allocate(&r->scratch, (size_t)source->size + 1, 1);
+    *text = (wf_token_text){bytes, (size_t)source->size};
+    return bytes ? wf_source_read(source, 0, bytes, text->size) : WEFT_ERROR_MEMORY;
 }
 
 /* The text is terminated, and lasts as long as the reader. */
@@ -150,10 +170,8 @@ static weft_status read_file(reader *r, const char *path, wf_token_text *text) {
     wf_source source;
     weft_status status = wf_source_open(&source, path);
     r->name = source.name;
-    char *bytes = status ? NULL : wf_region_allocate(&r->scratch, (size_t)source.size + 1, 1);
-    if (!status)
-        status = bytes ? wf_source_read(&source, 0, bytes, (size_t)source.size) : WEFT_ERROR_MEMORY;
-    *text = (wf_token_text){bytes, (size_t)source.size};
+    if (status == WEFT_OK)
+        status = read_whole(r, &source, text);
     wf_source_close(&source);
     return status;
 }
@@ -214,6 +232,7 @@ static weft_status read_description(reader *r, const char *text, size_t size) {
     WF_TRY(read_vocabulary(r, json_array_size(added)));
     for (size_t i = 0; i < json_array_size(added); i++)
         WF_TRY(read_added_token(r, json_array_get(added, i)));
+    qsort(r->tokenizer->added, r->tokenizer->added_count, sizeof(wf_added_token), in_order_of_text);
     WF_TRY(reserve_merges(r, json_array_size(merges)));
     for (size_t i = 0; i < json_array_size(merges); i++) {
         const json_t *merge = json_array_get(merges, i);
@@ -227,9 +246,9 @@ static weft_status read_description(reader *r, const char *text, size_t size) {
 /* ---- vocab.json and merges.txt ---- */
 
 static weft_status read_merge_lines(reader *r, wf_token_text text) {
-    size_t lines = 1;
-    for (size_t at = 0; at < text.size; at++)
-        lines += strchr("\r\n", text.bytes[at]) != NULL;
+    size_t lines = 0;
+    for (size_t at = 0; at < text.size; at += strcspn(text.bytes + at, "\r\n") + 1)
+        lines += !strchr("\r\n", text.bytes[at]);
     WF_TRY(reserve_merges(r, lines));
     for (size_t at = 0; at < text.size;) {
         const wf_token_text line = {text.bytes + at, strcspn(text.bytes + at, "\r\n")};
@@ -320,5 +339,7 @@ weft_tokenizer *weft_tokenizer_open_from_memory(const void *bytes, size_t size,
                                                 const weft_tokenizer_options *options) {
     reader r;
     const weft_status status = begin(&r, "memory", options);
+    if (status == WEFT_OK && !bytes && size > 0)
+        return finish(&r, wf_fail(WEFT_ERROR_ARGUMENT, "the bytes are NULL"));
     return finish(&r, status ? status : read_description(&r, bytes, size));
 }
