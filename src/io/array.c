@@ -53,7 +53,9 @@ weft_tensor weft_array_tensor(const weft_array *array) {
 weft_status wf_check_stored_shape(const weft_shape *shape) {
     if (wf_check_shape(shape) == WEFT_OK)
         return WEFT_OK;
-    return wf_fail(WEFT_ERROR_FORMAT, "the header's shape %s is too large", WF_SHAPE_TEXT(shape));
+    return wf_fail(WEFT_ERROR_FORMAT,
+                   "the header's shape %s is too large: the limit is 2^45 elements",
+                   WF_SHAPE_TEXT(shape));
 }
 
 weft_status wf_check_stored_size(const weft_shape *shape, wf_encoding encoding, uint64_t bytes) {

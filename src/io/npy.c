@@ -10,7 +10,7 @@
 #include "io/array.h"
 
 #define MAGIC "\x93NUMPY"
-enum { MAGIC_BYTES = 6, MAX_HEADER_BYTES = 8192, DATA_ALIGNMENT = 64 };
+enum { MAGIC_BYTES = 6, DATA_ALIGNMENT = 64, MAX_HEADER_BYTES = 10000 /* as in NumPy */ };
 
 /* A dtype is written as the first code that has it. */
 static const struct {
@@ -144,12 +144,15 @@ static weft_status read_header(const wf_source *source, header *found) {
     const size_t length_bytes = version == 1 ? 2 : 4;
     uint32_t length = 0;
     WF_TRY(wf_source_read(source, sizeof start, &length, length_bytes));
-    if (length >= MAX_HEADER_BYTES)
-        return wf_fail(WEFT_ERROR_FORMAT, "a .npy header of %" PRIu32 " bytes is too long", length);
-    char text[MAX_HEADER_BYTES];
+    found->bytes = sizeof start + length_bytes + length;
+    if (found->bytes > source->size)
+        return wf_fail(WEFT_ERROR_FORMAT, "truncated: it ends within the header");
+    if (length > MAX_HEADER_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "the header has %" PRIu32 " bytes; the limit is %d",
+                       length, MAX_HEADER_BYTES);
+    char text[MAX_HEADER_BYTES + 1];
     WF_TRY(wf_source_read(source, sizeof start + length_bytes, text, length));
     text[length] = '\0';
-    found->bytes = sizeof start + length_bytes + length;
     return parse_dictionary(text, found);
 }
 

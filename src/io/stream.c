@@ -1,5 +1,7 @@
 #include "io/stream.h"
 
+#include <inttypes.h>
+
 #include "base/arithmetic.h"
 #include "base/memory.h"
 
@@ -83,6 +85,16 @@ weft_status wf_stream_read(wf_stream *stream, void *to, size_t capacity, size_t 
     return WEFT_OK;
 }
 
+/* Keeps a small file from claiming gigabytes, and puts no limit on real data, however large. */
+static weft_status check_expansion(const wf_source *source, uint64_t length) {
+    if (length <= WF_FREELY_EXPANDED_BYTES || (length - 1) / WF_MAX_EXPANSION < source->size)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "its %" PRIu64 " bytes of gzip data expand past the limit of %d MiB or %d times "
+                   "that size, whichever is more: decompress it first",
+                   source->size, WF_FREELY_EXPANDED_BYTES >> 20, WF_MAX_EXPANSION);
+}
+
 weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *length) {
     const wf_source *source = stream->source;
     wf_stream_rewind(stream);
@@ -92,12 +104,15 @@ weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *leng
     uint32_t recorded = 0; /* the last member's length, modulo 2^32 */
     WF_TRY(wf_source_read(source, source->size < 4 ? 0 : source->size - 4, &recorded, 4));
     *length = likely;
-    if (likely > 0 && likely == recorded && likely / BEST_DEFLATE_RATIO <= source->size)
-        return WEFT_OK;
+    if (likely > 0 && (uint32_t)likely == recorded && likely / BEST_DEFLATE_RATIO <= source->size)
+        return check_expansion(source, likely);
     unsigned char discarded[sizeof stream->input];
     *length = 0;
-    for (size_t count = 1; count > 0; *length += count)
+    for (size_t count = 1; count > 0;) {
         WF_TRY(wf_stream_read(stream, discarded, sizeof discarded, &count));
+        *length += count;
+        WF_TRY(check_expansion(source, *length));
+    }
     wf_stream_rewind(stream);
     return WEFT_OK;
 }

@@ -6,6 +6,9 @@
 
 #include "io/file.h"
 
+/* Gzip data may expand to this size, or to that many times its own, whichever is more. */
+enum { WF_FREELY_EXPANDED_BYTES = 256 << 20, WF_MAX_EXPANSION = 100 };
+
 /* It must not move while it is open. */
 typedef struct wf_stream {
     const wf_source *source;
@@ -25,7 +28,8 @@ void wf_stream_rewind(wf_stream *stream);
 weft_status wf_stream_read(wf_stream *stream, void *to, size_t capacity, size_t *count);
 
 /* Finds the length of the contents, and rewinds. If the source plausibly records that it is
- * `likely`, it is spared the pass over the whole that this otherwise takes. */
+ * `likely`, it is spared the pass over the whole that this otherwise takes. Too great an
+ * expansion is WEFT_ERROR_UNSUPPORTED. */
 weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *length);
 
 #endif
