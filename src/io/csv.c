@@ -75,7 +75,7 @@ static int64_t count_written(const reader *r, const wf_csv_record *record) {
 }
 
 /* A spreadsheet pads a title with empty cells to the table's width. A cell such as NA is data. */
-static bool is_title(const reader *r, const wf_csv_record *record, int64_t most_written) {
+static bool looks_like_title(const reader *r, const wf_csv_record *record, int64_t most_written) {
     if (kind_of(cell_of(r, record, 0)) != TEXT)
         return false;
     const int64_t written = count_written(r, record);
@@ -85,71 +85,137 @@ static bool is_title(const reader *r, const wf_csv_record *record, int64_t most_
            (written == 1 || precedes_header);
 }
 
-/* Whether most of a column's first cells, from `row` on, are numbers. */
-static bool is_numeric_column(const reader *r, int64_t row, int64_t column) {
+static void skip_titles(reader *r) {
+    int64_t most_written = 0;
+    for (int64_t row = 0; row < r->row_count && most_written < r->width; row++)
+        if (r->rows[row].cell_count == r->width)
+            most_written = wf_max(most_written, count_written(r, &r->rows[row]));
+    for (; r->row_count > 1 && looks_like_title(r, r->rows, most_written); r->row_count--)
+        r->rows++;
+}
+
+/* Without its empty last cells. */
+static int64_t written_width(const reader *r, const wf_csv_record *record) {
+    int64_t width = record->cell_count;
+    while (width > 0 && !*cell_of(r, record, width - 1))
+        width--;
+    return width;
+}
+
+static bool has_table_width(const reader *r, const wf_csv_record *record) {
+    return record->cell_count >= r->width && written_width(r, record) <= r->width;
+}
+
+/* Drops empty last columns. After this every row has the table's width, so work on all of the
+ * table's cells is in proportion to the file. */
+static weft_status check_widths(reader *r) {
+    const wf_csv_record *end = r->rows + r->row_count;
+    int64_t widest = 1;
+    for (const wf_csv_record *row = r->rows; row < end; row++)
+        widest = wf_max(widest, written_width(r, row));
+    r->width = wf_min(r->width, widest);
+    for (const wf_csv_record *row = r->rows; row < end; row++) {
+        if (!has_table_width(r, row))
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "line %" PRId64 " has %" PRId64 " cells, where most have %" PRId64,
+                           row->line, row->cell_count, r->width);
+    }
+    return WEFT_OK;
+}
+
+/* What most of a column's first cells are, from `row` on. MISSING only if all are. */
+static cell_kind kind_of_column(const reader *r, int64_t row, int64_t column) {
     int64_t counts[3] = {0};
     for (; row < r->row_count && counts[NUMERIC] + counts[TEXT] < 64; row++)
         counts[kind_of(cell_of(r, &r->rows[row], column))]++;
-    return counts[NUMERIC] >= counts[TEXT];
+    return counts[TEXT] > counts[NUMERIC] ? TEXT : counts[NUMERIC] ? NUMERIC : MISSING;
+}
+
+/* The first column, from `column` on, that has numbers from `row` on, and a cell of that kind in
+ * `record`. Otherwise -1. */
+static int64_t find_above_numbers(const reader *r, const wf_csv_record *record, cell_kind kind,
+                                  int64_t row, int64_t column) {
+    for (; column < r->width; column++)
+        if (kind_of(cell_of(r, record, column)) == kind &&
+            kind_of_column(r, row, column) == NUMERIC)
+            return column;
+    return -1;
+}
+
+/* Text above a column of numbers is what tells a header from a row. */
+static weft_status guess_header(const reader *r, bool *has_header) {
+    const int64_t named = find_above_numbers(r, r->rows, TEXT, 1, 0);
+    *has_header = count_cells(r, r->rows, NUMERIC) == 0;
+    if (named >= 0 && !*has_header)
+        return refuse(r, r->rows, named,
+                      "is not a number. If this line is the header, set that option");
+    if (named >= 0 || !*has_header)
+        return WEFT_OK;
+    const bool starts_with_index = !*cell_of(r, r->rows, 0); /* which pandas and R leave unnamed */
+    const int64_t gap = find_above_numbers(r, r->rows, MISSING, 1, starts_with_index);
+    return gap < 0
+               ? WEFT_OK
+               : refuse(r, r->rows, gap, "may be a name or a missing value: set the header option");
 }
 
 static weft_status find_header(reader *r) {
     bool has_header = r->options.header == WEFT_CSV_HEADER;
-    if (r->options.header == WEFT_CSV_FIND_HEADER) {
-        has_header = count_cells(r, r->rows, NUMERIC) == 0;
-        for (int64_t column = 0; column < r->width && !has_header && r->row_count > 1; column++)
-            if (kind_of(cell_of(r, r->rows, column)) == TEXT && is_numeric_column(r, 1, column))
-                return refuse(r, r->rows, column,
-                              "is not a number. If this line is the header, set that option");
-    }
+    if (r->options.header == WEFT_CSV_FIND_HEADER)
+        WF_TRY(guess_header(r, &has_header));
     r->header = has_header ? r->rows++ : NULL;
     r->row_count -= has_header;
     return WEFT_OK;
 }
 
-static bool is_empty_column(const reader *r, int64_t column) {
-    for (const wf_csv_record *row = r->header ? r->header : r->rows; row < r->rows + r->row_count;
-         row++)
-        if (*cell_of(r, row, column))
-            return false;
-    return true;
+/* Whether a line that looks like a title could be the header, or with none a row. */
+static bool fits_table(const reader *r, const wf_csv_record *title) {
+    return has_table_width(r, title) && (!r->header || count_written(r, title) > 1);
 }
 
-static weft_status check_widths(reader *r) {
-    while (r->width > 1 && is_empty_column(r, r->width - 1))
-        r->width--;
-    for (const wf_csv_record *row = r->header ? r->header : r->rows; row < r->rows + r->row_count;
-         row++) {
-        int64_t cells = row->cell_count;
-        while (cells > r->width && !*cell_of(r, row, cells - 1))
-            cells--;
-        if (cells != r->width)
-            return wf_fail(WEFT_ERROR_FORMAT,
-                           "line %" PRId64 " has %" PRId64 " cells, where most have %" PRId64,
-                           row->line, cells, r->width);
-    }
-    return WEFT_OK;
+/* It is above a line that is plainly the header, or has text where a row would have a number. */
+static bool is_evident_title(const reader *r, const wf_csv_record *title) {
+    return find_above_numbers(r, r->header ? r->header : title, TEXT, 0, 0) >= 0;
+}
+
+/* A doubtful line is never dropped: the header option says what it is, or else it is refused. */
+static weft_status reconsider_titles(reader *r) {
+    const wf_csv_record *first = r->split.records.items, *end = r->rows + r->row_count;
+    const wf_csv_record *top = r->header ? r->header : r->rows;
+    if (top == first || !fits_table(r, top - 1) || is_evident_title(r, top - 1))
+        return WEFT_OK;
+    if (r->options.header == WEFT_CSV_FIND_HEADER)
+        return refuse(r, top - 1, 0,
+                      "may be a title, or start a line with empty cells: remove the line, or set "
+                      "the header option to keep it");
+    while (top > first && fits_table(r, top - 1))
+        top--;
+    r->rows = top;
+    r->row_count = end - top;
+    return find_header(r);
+}
+
+/* "x" above "1,5" and "2,5". */
+static weft_status check_single_column(const reader *r) {
+    if (r->rows == r->split.records.items || r->rows[-1].cell_count > 1 || r->width != 2 ||
+        r->options.separator != ',' || r->options.header != WEFT_CSV_FIND_HEADER ||
+        count_cells(r, r->rows, NUMERIC) == 0)
+        return WEFT_OK;
+    return refuse(r, r->rows - 1, 0,
+                  "may be a title, or name one column with decimal commas: set the header "
+                  "option for the first, or a separator of ; for the second");
 }
 
 static weft_status find_table(reader *r) {
     r->rows = r->split.records.items;
     r->row_count = (int64_t)r->split.records.count;
-    int64_t most_written = 0;
-    for (int64_t row = 0; row < r->row_count && most_written < r->width; row++)
-        if (r->rows[row].cell_count == r->width)
-            most_written = wf_max(most_written, count_written(r, &r->rows[row]));
-    for (; r->row_count > 1 && is_title(r, r->rows, most_written); r->row_count--)
-        r->rows++;
-    if (r->row_count > 0)
+    if (r->row_count > 0) {
+        skip_titles(r);
+        WF_TRY(check_single_column(r));
+        WF_TRY(check_widths(r));
         WF_TRY(find_header(r));
-    if (r->row_count == 0)
-        return wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
-    if (!r->header && r->rows != r->split.records.items && r->width == 2 &&
-        r->options.separator == ',' && r->options.header == WEFT_CSV_FIND_HEADER)
-        return refuse(r, r->rows - 1, 0,
-                      "may be a title, or name one column with decimal commas: set the header "
-                      "option for the first, or a separator of ; for the second");
-    return check_widths(r);
+        WF_TRY(reconsider_titles(r));
+    }
+    return r->row_count > 0 ? WEFT_OK : wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
 }
 
 /* ---- Numbers ---- */
@@ -248,7 +314,7 @@ static weft_status fill_table(const reader *r) {
             wf_region_format(&table->region, "%s", r->header ? cell_of(r, r->header, column) : "");
         if (!c->name)
             return WEFT_ERROR_MEMORY;
-        if (!is_numeric_column(r, 0, column))
+        if (kind_of_column(r, 0, column) == TEXT)
             WF_TRY(list_categories(r, column, c));
     }
     for (int64_t row = 0; row < r->row_count; row++)

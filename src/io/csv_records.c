@@ -114,6 +114,10 @@ weft_status wf_csv_split(char *text, char separator, const weft_allocator *alloc
         wf_csv_record record = {line, (int64_t)split->cells.count, 0};
         bool is_blank = true;
         for (cell c = {0}; !c.is_last; at = c.next, record.cell_count++) {
+            if (record.cell_count == WF_MAX_CSV_COLUMNS)
+                return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                               "line %" PRId64 " has more columns than the limit of %d",
+                               record.line, WF_MAX_CSV_COLUMNS);
             c = scan_cell(at, separator);
             if (c.problem)
                 return wf_fail(WEFT_ERROR_FORMAT, "line %" PRId64 ", column %" PRId64 ": %s", line,

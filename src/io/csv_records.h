@@ -4,6 +4,8 @@
 
 #include "base/memory.h"
 
+enum { WF_MAX_CSV_COLUMNS = 1000000 };
+
 typedef struct wf_csv_record {
     int64_t line; /* counts from 1 */
     int64_t first_cell, cell_count;

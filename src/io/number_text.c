@@ -38,7 +38,8 @@ bool wf_parse_number(const char *text, char decimal_mark, double *number) {
 
 wf_number_text wf_format_number(double number, int digits) {
     wf_number_text result;
-    (void)snprintf(result.text, sizeof result.text, "%.*g", digits, number);
+    /* Never "-nan", which readers of CSV take for text. */
+    (void)snprintf(result.text, sizeof result.text, "%.*g", digits, isnan(number) ? NAN : number);
     char *mark = result.text + strspn(result.text, "-" DIGITS);
     if (isfinite(number) && *mark && *mark != 'e') {
         const char *rest = mark + strcspn(mark, DIGITS); /* a locale's mark may be several bytes */
