@@ -4,13 +4,18 @@
 
 #include <weft/tensor.h>
 
+#include "base/version.h"
+
 #define WF_NCCL_SYMBOL "weft_nccl_module"
 
-enum { WF_NCCL_VERSION = 1, WF_NCCL_ID_BYTES = 128 };
+/* The module and the library must come from one version. */
+#define WF_NCCL_VERSION (WF_VERSION_WORD | sizeof(wf_nccl_module))
+
+enum { WF_NCCL_ID_BYTES = 128 };
 
 /* Each returns NULL, or the reason for its failure. The last three queue work on `stream`. */
 typedef struct wf_nccl_module {
-    int version;
+    uint64_t version; /* stays first for good */
     const char *(*count_gpus)(int *count);
     const char *(*make_id)(char id[WF_NCCL_ID_BYTES]);
     const char *(*open)(void **nccl, int gpu, const char id[WF_NCCL_ID_BYTES], int rank, int size);

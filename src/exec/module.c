@@ -40,7 +40,24 @@ static const char *find_module(char path[PATH_MAX]) {
     return find_beside_library(path) ? path : MODULE_FILE; /* or wherever the loader looks */
 }
 
+/* The first image is the program, and stops the search. */
+static int note_interpreter(struct dl_phdr_info *image, size_t size, void *found) {
+    (void)size;
+    for (int i = 0; i < image->dlpi_phnum; i++)
+        *(bool *)found |= image->dlpi_phdr[i].p_type == PT_INTERP;
+    return 1;
+}
+
+static bool program_is_fully_static(void) {
+    bool has_interpreter = false;
+    dl_iterate_phdr(note_interpreter, &has_interpreter);
+    return !has_interpreter;
+}
+
 weft_status wf_open_cuda(const wf_module_options *options, wf_device **device) {
+    /* The module would bring a second C library, which knows nothing of the program's threads. */
+    if (program_is_fully_static())
+        return wf_fail(WEFT_ERROR_DEVICE, "a fully static program cannot load the CUDA module");
     char path[PATH_MAX];
     const char *file = find_module(path);
     /* The CUDA runtime leaves threads and exit handlers behind, so it is never unloaded. */

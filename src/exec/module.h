@@ -4,13 +4,12 @@
 #ifndef WF_EXEC_MODULE_H
 #define WF_EXEC_MODULE_H
 
+#include "base/version.h"
 #include "exec/device.h"
 
-/* The two share private structs, so they must come from one version. The sizes catch a stale
- * module between releases. */
+/* The two share private structs, so they must come from one version. */
 #define WF_MODULE_VERSION                                                                          \
-    ((uint64_t)WEFT_VERSION_MAJOR << 56 | (uint64_t)WEFT_VERSION_MINOR << 48 |                     \
-     (uint64_t)WEFT_VERSION_PATCH << 40 |                                                          \
+    (WF_VERSION_WORD |                                                                             \
      (sizeof(wf_library) + sizeof(wf_device_functions) + sizeof(wf_queue) + sizeof(wf_kernel) +    \
       sizeof(weft_compute_context) + sizeof(wf_node) + sizeof(weft_value) + sizeof(weft_op)))
 
