@@ -1,6 +1,6 @@
 # The CUDA module, which the library loads when an executor first asks for a GPU.
 if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.18
-   AND (WEFT_CUDA OR NOT (DEFINED WEFT_CUDA OR CMAKE_CROSSCOMPILING)))
+   AND (WEFT_CUDA OR (looks_for_extras AND NOT DEFINED WEFT_CUDA)))
   find_package(CUDAToolkit 12 QUIET)
 endif()
 set(has_toolkit OFF)
@@ -93,4 +93,3 @@ target_link_options(weft_cuda PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(weft_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 # A program with the static library finds the module on its run path.
 target_link_options(weft_static INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${PROJECT_BINARY_DIR}>)
-install(TARGETS weft_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,6 +1,6 @@
 # weft_distributed, a library of its own so that the core links neither MPI nor NCCL. Without MPI
 # it serves one rank, and programs that use it build and run unchanged.
-if(WEFT_DISTRIBUTED OR NOT (DEFINED WEFT_DISTRIBUTED OR CMAKE_CROSSCOMPILING))
+if(WEFT_DISTRIBUTED OR (looks_for_extras AND NOT DEFINED WEFT_DISTRIBUTED))
   find_package(MPI 3 QUIET COMPONENTS C)
 endif()
 set(has_mpi OFF)
@@ -40,11 +40,6 @@ foreach(target weft_distributed_objects weft_distributed)
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
 endforeach()
 
-install(TARGETS weft_distributed EXPORT weft)
-configure_file(cmake/weft-distributed.pc.in weft-distributed.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/weft-distributed.pc
-        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-
 # The NCCL module, which the library loads when a communicator first asks for GPUs.
 if(WEFT_DISTRIBUTED AND WEFT_CUDA)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
@@ -60,5 +55,4 @@ if(WEFT_DISTRIBUTED AND WEFT_CUDA AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   weft_add_nccl_module(weft_nccl CUDA::cudart_static ${NCCL_LIBRARY})
   target_link_options(weft_nccl PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(weft_nccl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS weft_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

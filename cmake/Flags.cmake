@@ -3,7 +3,18 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(is_top_level)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+else()
+  # A parent's flags reach these sources, which rely on NaN and on the order of sums. Clang warns
+  # of the second flag without the first.
+  add_compile_options("SHELL:-ffp-contract=off -fno-fast-math")
+  # A parent that chose no kind of build did not ask for unoptimised kernels.
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_C_FLAGS MATCHES "(^| )-O")
+    add_compile_options(-O2)
+  endif()
+endif()
 
 # The kernels are vectorised by hand, so -O3 only adds code and build time.
 string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")

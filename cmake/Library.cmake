@@ -1,6 +1,11 @@
 # The shared and static libraries, made from one set of objects.
 find_package(Threads REQUIRED)
-set(weft_dependencies Threads::Threads m ${CMAKE_DL_LIBS})
+set(weft_dependencies Threads::Threads m)
+include(CheckFunctionExists)
+check_function_exists(dlopen WEFT_LIBC_HAS_DLOPEN) # glibc has, from 2.34 on
+if(NOT WEFT_LIBC_HAS_DLOPEN)
+  list(APPEND weft_dependencies ${CMAKE_DL_LIBS})
+endif()
 set(weft_folders base cpu graph exec ops nn)
 
 if(WEFT_FILE_FORMATS)
@@ -61,7 +66,6 @@ set_target_properties(weft_static PROPERTIES OUTPUT_NAME weft)
 target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions)
 foreach(library weft weft_static)
   target_link_libraries(${library} PRIVATE ${weft_dependencies})
-  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   add_library(weft::${library} ALIAS ${library})
 endforeach()
