@@ -64,13 +64,20 @@ endif()
 # The longest starts first, so that the others run beside it.
 set_tests_properties(ops/table PROPERTIES COST 100)
 
-if(NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
+if(WEFT_INSTALL AND NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)
   add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check_install
            ${PROJECT_BINARY_DIR} $<$<NOT:$<BOOL:${WEFT_FILE_FORMATS}>>:--without-file-formats>)
   set_tests_properties(install PROPERTIES LABELS install
                        ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND}")
 endif()
 
+if(WEFT_FILE_FORMATS) # for abi/check_abi.py
+  add_executable(graph_vocabulary abi/vocabulary.c)
+  target_include_directories(graph_vocabulary PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(graph_vocabulary PRIVATE weft_static ${weft_dependencies})
+endif()
+
 include(fuzz/Fuzz.cmake)
 include(cuda_sim/Simulator.cmake)
 include(dist/Ranks.cmake)
+include(abi/Modules.cmake)
