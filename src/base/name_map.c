@@ -6,10 +6,11 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-/* The slot that holds `name`, or the empty one where it belongs. */
+/* The slot that holds `name`, or the empty one where it belongs. The hash is keyed by an address,
+ * so that the names in a file cannot have been chosen to collide. */
 static wf_name_entry *slot_for(const wf_name_map *map, const char *name) {
     const size_t mask = map->capacity - 1;
-    size_t i = wf_hash_text(0, name) & mask;
+    size_t i = wf_hash_text((uintptr_t)map->slots, name) & mask;
     while (map->slots[i].name && strcmp(map->slots[i].name, name) != 0)
         i = (i + 1) & mask;
     return &map->slots[i];

@@ -1,4 +1,5 @@
 /* Describes the nodes that a model's outputs need, and has a checkpoint carry that description. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/options.h"
@@ -131,14 +132,23 @@ static weft_status describe_node(describer *d, const wf_node *node, json_t *node
     return node->leaf ? WEFT_OK : describe_operation(d, node, json);
 }
 
-/* Only a leaf lists its further names. */
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const wf_name_entry *)a)->name, ((const wf_name_entry *)b)->name);
+}
+
+/* Only a leaf lists its further names. The others are sorted, as a map's order varies by run. */
 static weft_status add_further_names(describer *d) {
     const wf_name_map *all = &d->graph->values_by_name;
-    for (size_t i = 0; i < all->capacity; i++) {
-        const weft_value *value = all->slots[i].item;
-        if (all->slots[i].name && d->names[value->id])
-            WF_TRY(add_name(d, value, all->slots[i].name));
-    }
+    wf_name_entry *found = wf_region_allocate(&d->region, all->count, sizeof *found);
+    if (!found)
+        return WEFT_ERROR_MEMORY;
+    size_t count = 0;
+    for (size_t i = 0; i < all->capacity; i++)
+        if (all->slots[i].name && d->names[((const weft_value *)all->slots[i].item)->id])
+            found[count++] = all->slots[i];
+    qsort(found, count, sizeof *found, compare_names);
+    for (size_t i = 0; i < count; i++)
+        WF_TRY(add_name(d, found[i].item, found[i].name));
     return WEFT_OK;
 }
 
