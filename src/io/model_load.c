@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "graph/names.h"
+#include "io/json_text.h"
 #include "io/model_nodes.h"
 
 typedef struct loader {
@@ -23,12 +24,9 @@ static weft_status parse(loader *l) {
     if (strcmp(version, WF_GRAPH_VERSION) != 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "graph version %s needs a newer Weft than %s",
                        version, weft_version());
-    json_error_t error;
-    l->description = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    if (!l->description && json_error_code(&error) == json_error_out_of_memory)
-        return WF_JSON_MEMORY_FAILURE;
-    if (!l->description)
-        return wf_fail(WEFT_ERROR_FORMAT, "its graph is not JSON: %s", error.text);
+    if (wf_parse_json(l->saved.region.allocator, text, strlen(text), JSON_REJECT_DUPLICATES,
+                      &l->description))
+        return wf_fail_within("its graph");
     if (!json_is_array(json_object_get(l->description, "inputs")) ||
         json_array_size(json_object_get(l->description, "outputs")) == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "its graph lists no inputs or no outputs");
