@@ -4,10 +4,9 @@
 
 #include <weft/base.h>
 
-enum { WF_ALIGNMENT = 64 };
+#include "base/limits.h"
 
-/* No tensor or allocation is larger, so sums of a few sizes cannot overflow. */
-#define WF_MAX_BYTES (INT64_C(1) << 48)
+enum { WF_ALIGNMENT = 64 };
 
 /* Copies `given` into `allocator`, or `fallback` if it is NULL, or else the C library's. */
 weft_status wf_choose_allocator(weft_allocator *allocator, const weft_allocator *given,

@@ -26,7 +26,7 @@ int wf_character_length(const char *character) {
 weft_status wf_check_name(const char *name) {
     if (!name || !*name)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name cannot be NULL or empty");
-    if (strlen(name) > WF_MAX_NAME_BYTES)
+    if (strnlen(name, WF_MAX_NAME_BYTES + 1) > WF_MAX_NAME_BYTES)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name is longer than %d bytes", WF_MAX_NAME_BYTES);
     for (int at = 0; name[at];) {
         const int length = wf_character_length(name + at);

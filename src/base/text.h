@@ -4,7 +4,7 @@
 
 #include <weft/base.h>
 
-enum { WF_MAX_NAME_BYTES = 4096 };
+#include "base/limits.h"
 
 /* The bytes of the character that starts here, or 0 if it is not UTF-8. */
 int wf_character_length(const char *character);

@@ -87,7 +87,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     if (source->leaf)
         outputs[0] = bind_leaf(binding, source);
     else
-        weft_apply(graph, source->op, (weft_values){inputs, count}, source->attributes, outputs);
+        wf_apply(graph, source->op, (weft_values){inputs, count}, source->attributes, outputs);
     WF_TRY(weft_graph_status(graph));
     for (int i = 0; i < source->op->output_count; i++) {
         if (source->outputs[i]) {

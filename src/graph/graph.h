@@ -10,8 +10,6 @@
 #include "base/tensor.h"
 #include "graph/op_internals.h"
 
-enum { WF_MAX_OUTPUTS = 8 };
-
 typedef struct wf_node wf_node;
 
 struct weft_value {
@@ -121,7 +119,7 @@ weft_value *wf_graph_failed(weft_graph *graph);
     (weft_graph_status(graph) ? NULL                                                               \
                               : (wf_set_error((status), __VA_ARGS__), wf_graph_failed(graph)))
 
-/* For a builder that looks at a value before it calls weft_apply(): false, with the graph failed,
+/* For a builder that looks at a value before it calls wf_apply(): false, with the graph failed,
  * unless the graph is sound and `value` is one of its own. `what` names it: "x of linear". */
 bool wf_graph_accepts(weft_graph *graph, const weft_value *value, const char *what);
 

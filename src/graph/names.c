@@ -11,6 +11,7 @@ struct wf_op_count {
 struct wf_scope_entry {
     wf_scope *from;
     struct wf_scope_entry *earlier;
+    int32_t depth;
 };
 
 const char *wf_graph_scope(const weft_graph *graph) {
@@ -38,30 +39,46 @@ static wf_scope *scope_named(weft_graph *graph, const char *name) {
     return scope;
 }
 
-weft_status weft_scope_begin(weft_graph *graph, const char *name) {
-    WF_TRY(weft_graph_status(graph));
+/* Makes a failure the graph's. */
+static weft_status recorded(weft_graph *graph, weft_status status) {
+    if (status)
+        wf_graph_failed(graph);
+    return status;
+}
+
+static weft_status check_depth(int32_t open, const char *what) {
+    if (open >= WF_MAX_SCOPE_DEPTH)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s nests at most %d deep: an end may be missing",
+                       what, WF_MAX_SCOPE_DEPTH);
+    return WEFT_OK;
+}
+
+static weft_status enter_scope(weft_graph *graph, const char *name) {
+    const int32_t depth = graph->scope->entries ? graph->scope->entries->depth : 0;
+    WF_TRY(check_depth(depth, "weft_scope_begin"));
     const char *full = wf_full_name(graph, name);
     wf_scope *scope = full ? scope_named(graph, full) : NULL;
     struct wf_scope_entry *entry =
         scope ? wf_region_allocate(&graph->region, 1, sizeof *entry) : NULL;
-    if (!entry) {
-        wf_graph_failed(graph);
-        return graph->status;
-    }
-    *entry = (struct wf_scope_entry){graph->scope, scope->entries};
+    if (!entry)
+        return weft_last_status();
+    *entry = (struct wf_scope_entry){graph->scope, scope->entries, depth + 1};
     scope->entries = entry;
     graph->scope = scope;
     return WEFT_OK;
 }
 
+weft_status weft_scope_begin(weft_graph *graph, const char *name) {
+    WF_TRY(weft_graph_status(graph));
+    return recorded(graph, enter_scope(graph, name));
+}
+
 weft_status weft_scope_end(weft_graph *graph) {
     WF_TRY(weft_graph_status(graph));
     const struct wf_scope_entry *entry = graph->scope->entries;
-    if (!entry) {
-        wf_set_error(WEFT_ERROR_STATE, "weft_scope_end has no weft_scope_begin to match");
-        wf_graph_failed(graph);
-        return graph->status;
-    }
+    if (!entry)
+        return recorded(
+            graph, wf_fail(WEFT_ERROR_STATE, "weft_scope_end has no weft_scope_begin to match"));
     graph->scope->entries = entry->earlier;
     graph->scope = entry->from;
     return WEFT_OK;
@@ -69,17 +86,16 @@ weft_status weft_scope_end(weft_graph *graph) {
 
 weft_status weft_sharing_begin(weft_graph *graph) {
     WF_TRY(weft_graph_status(graph));
+    WF_TRY(recorded(graph, check_depth(graph->sharing, "weft_sharing_begin")));
     graph->sharing++;
     return WEFT_OK;
 }
 
 weft_status weft_sharing_end(weft_graph *graph) {
     WF_TRY(weft_graph_status(graph));
-    if (graph->sharing == 0) {
-        wf_set_error(WEFT_ERROR_STATE, "weft_sharing_end has no weft_sharing_begin to match");
-        wf_graph_failed(graph);
-        return graph->status;
-    }
+    if (graph->sharing == 0)
+        return recorded(graph, wf_fail(WEFT_ERROR_STATE,
+                                       "weft_sharing_end has no weft_sharing_begin to match"));
     graph->sharing--;
     return WEFT_OK;
 }

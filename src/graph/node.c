@@ -8,8 +8,6 @@
 #include "graph/names.h"
 #include "graph/structural.h"
 
-enum { MAX_VALUES = 1 << 26, MAX_NESTING = 64 };
-
 static size_t field_bytes(const weft_attribute *field) {
     return field->type == WEFT_ATTRIBUTE_INTS ? sizeof(weft_ints) : sizeof(int64_t);
 }
@@ -40,8 +38,17 @@ static weft_status copy_attributes(const weft_op *op, char *to, const char *from
     return WEFT_OK;
 }
 
+weft_status wf_check_input_count(const char *op_name, size_t count) {
+    if (count > WF_MAX_INPUTS)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s has %zu inputs, but a node takes at most %d",
+                       op_name, count, WF_MAX_INPUTS);
+    return WEFT_OK;
+}
+
 wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
                      const void *attributes) {
+    if (wf_check_input_count(op->name, inputs.count))
+        return NULL;
     if (inputs.count > (size_t)op->max_inputs || (inputs.count && !inputs.items)) {
         wf_set_error(WEFT_ERROR_ARGUMENT, "%s cannot take these %zu inputs", op->name,
                      inputs.count);
@@ -98,8 +105,9 @@ weft_status wf_node_set_output(wf_node *node, int index, weft_dtype dtype, weft_
 
 weft_status wf_node_append(wf_node *node) {
     weft_graph *graph = node->graph;
-    if (graph->value_count >= MAX_VALUES)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a graph holds at most %d values", MAX_VALUES);
+    if (graph->value_count > WF_MAX_VALUES - node->op->output_count)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a graph holds at most %d nodes and values",
+                       WF_MAX_VALUES);
     node->id = (int32_t)graph->nodes.count;
     WF_TRY(WF_APPEND(&graph->allocator, &graph->nodes, node));
     for (int i = 0; i < node->op->output_count; i++)
@@ -203,7 +211,7 @@ static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rew
                                     {0},   mode};
     const uint64_t failures = wf_failure_count();
     graph->nesting++;
-    weft_status status = graph->nesting <= MAX_NESTING
+    weft_status status = graph->nesting <= WF_MAX_REWRITE_DEPTH
                              ? callback(&context)
                              : wf_fail(WEFT_ERROR_UNSUPPORTED, "its rewrites never end");
     graph->nesting--;
@@ -343,6 +351,11 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_values input
 
 weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
                        const void *attributes, weft_value **outputs) {
+    return wf_apply(graph, op, inputs, attributes, outputs);
+}
+
+weft_value *wf_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
+                     const void *attributes, weft_value **outputs) {
     return apply(graph, op, inputs, attributes, outputs, true);
 }
 

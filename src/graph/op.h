@@ -61,6 +61,13 @@ struct weft_rewrite_context {
     weft_mode mode;                      /* 0 in decompose */
 };
 
+/* weft_apply() for the library's own use: it also takes the built-in ops. */
+weft_value *wf_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
+                     const void *attributes, weft_value **outputs);
+
+/* Refuses more inputs than a node may have. For a builder that would first spend on each. */
+weft_status wf_check_input_count(const char *op_name, size_t count);
+
 /* weft_infer_read() for any value of the graph: for specialize, say. */
 weft_status wf_read_elements(const weft_value *value, weft_tensor *view);
 

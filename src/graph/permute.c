@@ -50,7 +50,7 @@ const weft_op wf_permute_op = {
 };
 
 weft_value *wf_permute(weft_graph *graph, weft_value *x, const weft_ints *order) {
-    return x ? weft_apply(graph, &wf_permute_op, WEFT_VALUES(x), order, NULL) : NULL;
+    return x ? wf_apply(graph, &wf_permute_op, WEFT_VALUES(x), order, NULL) : NULL;
 }
 
 weft_value *wf_unpermute(weft_graph *graph, weft_value *x, const weft_ints *order) {

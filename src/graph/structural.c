@@ -47,7 +47,7 @@ const weft_op wf_identity_op = {.size = sizeof(weft_op),
                                 .specialize = replace_by_input};
 
 weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like) {
-    return weft_apply(graph, &wf_identity_op, WEFT_VALUES(x, like), NULL, NULL);
+    return wf_apply(graph, &wf_identity_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 static weft_status infer_stop_gradient(weft_infer_context *context) {
@@ -64,7 +64,7 @@ const weft_op wf_stop_gradient_op = {.size = sizeof(weft_op),
                                      .specialize = replace_by_input};
 
 weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x) {
-    return weft_apply(graph, &wf_stop_gradient_op, WEFT_VALUES(x), NULL, NULL);
+    return wf_apply(graph, &wf_stop_gradient_op, WEFT_VALUES(x), NULL, NULL);
 }
 
 /* Every element is a view of the second input, a single zero. */
@@ -91,7 +91,7 @@ weft_value *weft_zeros_like(weft_graph *graph, weft_value *like) {
     if (!wf_graph_accepts(graph, like, "the input of zeros_like"))
         return NULL;
     weft_value *zero = weft_scalar(graph, wf_dtype_of(like), 0);
-    return weft_apply(graph, &wf_zeros_like_op, WEFT_VALUES(like, zero), NULL, NULL);
+    return wf_apply(graph, &wf_zeros_like_op, WEFT_VALUES(like, zero), NULL, NULL);
 }
 
 static weft_status infer_accumulate(weft_infer_context *context) {
@@ -128,7 +128,7 @@ const weft_op wf_accumulate_op = {.size = sizeof(weft_op),
                                   .specialize = keep_layout};
 
 weft_value *wf_accumulate(weft_graph *graph, weft_value *a, weft_value *b) {
-    return weft_apply(graph, &wf_accumulate_op, WEFT_VALUES(a, b), NULL, NULL);
+    return wf_apply(graph, &wf_accumulate_op, WEFT_VALUES(a, b), NULL, NULL);
 }
 
 static weft_status infer_copy(weft_infer_context *context) {
@@ -157,7 +157,7 @@ const weft_op wf_copy_op = {.size = sizeof(weft_op),
                             .internals = WF_FUSED_BY(drop_needless_copy)};
 
 weft_value *wf_copy(weft_graph *graph, weft_value *x) {
-    return weft_apply(graph, &wf_copy_op, WEFT_VALUES(x), NULL, NULL);
+    return wf_apply(graph, &wf_copy_op, WEFT_VALUES(x), NULL, NULL);
 }
 
 static weft_status infer_assign(weft_infer_context *context) {
@@ -181,7 +181,7 @@ const weft_op wf_assign_op = {.size = sizeof(weft_op),
                               .compute = compute_assign};
 
 weft_value *weft_assign(weft_graph *graph, weft_value *variable, weft_value *value) {
-    return weft_apply(graph, &wf_assign_op, WEFT_VALUES(variable, value), NULL, NULL);
+    return wf_apply(graph, &wf_assign_op, WEFT_VALUES(variable, value), NULL, NULL);
 }
 
 static weft_status infer_group(weft_infer_context *context) {
@@ -198,5 +198,5 @@ const weft_op wf_group_op = {.size = sizeof(weft_op),
                              .infer_shape = infer_group};
 
 weft_value *weft_group(weft_graph *graph, weft_values updates) {
-    return weft_apply(graph, &wf_group_op, updates, NULL, NULL);
+    return wf_apply(graph, &wf_group_op, updates, NULL, NULL);
 }

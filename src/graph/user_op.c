@@ -75,8 +75,10 @@ const weft_op *weft_register_op(weft_graph *graph, const weft_op *given) {
     return NULL;
 }
 
+/* A plan's private graph has the ops of the user's, and any that a rewrite has registered. */
 const weft_op *weft_find_op(const weft_graph *graph, const char *name) {
-    if (graph && graph->source)
-        graph = graph->source;
-    return graph && name ? wf_name_map_get(&graph->ops_by_name, name) : NULL;
+    const weft_op *op = NULL;
+    for (; graph && name && !op; graph = graph->source)
+        op = wf_name_map_get(&graph->ops_by_name, name);
+    return op;
 }

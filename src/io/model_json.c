@@ -19,11 +19,8 @@ const weft_op *wf_storable_op(const char *name) {
     for (size_t i = 0; i < WF_LENGTH(structural); i++)
         if (strcmp(structural[i]->name, name) == 0)
             return structural[i];
-    const weft_op *op;
-    for (size_t i = 0; (op = wf_builtin_op(i)); i++)
-        if (strcmp(op->name, name) == 0)
-            return op->flags & WF_OP_PLAN_ONLY ? NULL : op;
-    return NULL;
+    const weft_op *op = wf_find_builtin_op(name);
+    return op && !(op->flags & WF_OP_PLAN_ONLY) ? op : NULL;
 }
 
 json_t *wf_real_to_json(double number) {

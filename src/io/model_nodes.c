@@ -168,7 +168,7 @@ static weft_status apply(wf_saved_graph *saved, size_t index, weft_values inputs
     WF_TRY(wf_skip_ordinals(graph, node->op, (int32_t)ordinal));
     graph->blame = find_owner(saved, index);
     graph->builds_gradient = json_is_true(json_object_get(node->json, "gradient"));
-    weft_apply(graph, node->op, inputs, attributes, node->outputs);
+    wf_apply(graph, node->op, inputs, attributes, node->outputs);
     graph->blame = NULL;
     graph->builds_gradient = false;
     return scope ? weft_scope_end(graph) : weft_graph_status(graph);

@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "graph/autodiff.h"
+#include "graph/op.h"
 #include "graph/structural.h"
 
 typedef struct builder {
@@ -250,8 +251,8 @@ static weft_status add_update(builder *b, weft_value **update) {
     if (b->training.max_gradient_norm > 0 || b->training.loss_scaling)
         inputs[WF_STEP_GRADIENT_NORM] =
             weft_global_norm(g, (weft_values){trained->gradients, trained->count});
-    *update = weft_apply(g, &wf_optimizer_step_op, (weft_values){inputs, count},
-                         &b->optimizer->attributes, NULL);
+    *update = wf_apply(g, &wf_optimizer_step_op, (weft_values){inputs, count},
+                       &b->optimizer->attributes, NULL);
     return weft_graph_status(g);
 }
 

@@ -78,12 +78,21 @@ static weft_value *advance(weft_graph *g, weft_value *lengths, int64_t t, wf_rec
     return weft_where(g, active, next.hidden, weft_scalar(g, weft_value_dtype(next.hidden), 0));
 }
 
+weft_status wf_check_unrolled_steps(int64_t steps) {
+    if (steps > WF_MAX_UNROLLED_STEPS)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "unrolls at most %d steps in all layers and directions, not %lld",
+                       WF_MAX_UNROLLED_STEPS, (long long)steps);
+    return WEFT_OK;
+}
+
 static weft_status check_sequences(const weft_value *x, const weft_value *lengths) {
     const weft_shape *shape = wf_shape_of(x);
     if (shape->rank != 3 || shape->dims[0] < 1)
         return wf_fail(WEFT_ERROR_SHAPE,
                        "takes [steps, batch, features] with known steps, at least one, not %s",
                        WF_SHAPE_TEXT(shape));
+    WF_TRY(wf_check_unrolled_steps(shape->dims[0]));
     if (!lengths)
         return WEFT_OK;
     if (wf_dtype_of(lengths) != WEFT_I32 && wf_dtype_of(lengths) != WEFT_I64)

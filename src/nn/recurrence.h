@@ -34,6 +34,9 @@ typedef struct wf_recurrent_state {
     weft_value *hidden, *cell;
 } wf_recurrent_state;
 
+/* Refuses more steps than WF_MAX_UNROLLED_STEPS. */
+weft_status wf_check_unrolled_steps(int64_t steps);
+
 /* A builder. x is [steps, batch, features], with known steps, and the result is each step's hidden
  * state, [steps, batch, width]. `state` goes from the initial one, where NULL is zeros, to the
  * final one. */

@@ -12,8 +12,6 @@
 #include "nn/layer.h"
 #include "nn/recurrence.h"
 
-enum { MOST_LAYERS = 4096 };
-
 typedef struct network {
     wf_cell_kind kind;
     int64_t width, directions;
@@ -38,8 +36,13 @@ static weft_status check_network(const network *n, const weft_shape *x) {
                        WF_SHAPE_TEXT(x));
     if (n->width < 1 || n->width > INT32_MAX)
         return wf_fail(WEFT_ERROR_SHAPE, "cannot have a width of %" PRId64, n->width);
-    if (options->layers < 1 || options->layers > MOST_LAYERS)
+    if (options->layers < 1)
         return wf_fail(WEFT_ERROR_ARGUMENT, "cannot have %" PRId64 " layers", options->layers);
+    if (options->layers > WF_MAX_RECURRENT_LAYERS)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "has at most %d layers, not %" PRId64,
+                       WF_MAX_RECURRENT_LAYERS, options->layers);
+    WF_TRY(wf_check_unrolled_steps(x->dims[options->batch_first != 0] * options->layers *
+                                   n->directions));
     if (!(options->dropout >= 0 && options->dropout <= 1))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the dropout probability must be from 0 to 1, not %g",
                        options->dropout);

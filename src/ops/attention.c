@@ -208,8 +208,8 @@ static weft_status differentiate_attention(weft_gradient_context *context) {
     inputs[WF_ATTENTION_UPSTREAM] = weft_gradient_upstream(context, 0);
     inputs[WF_ATTENTION_RESULT] = context->outputs[0];
     inputs[WF_ATTENTION_STATISTICS] = context->outputs[1];
-    weft_apply(graph, &backward_op, (weft_values){inputs, WF_ATTENTION_INPUTS}, context->attributes,
-               gradients);
+    wf_apply(graph, &backward_op, (weft_values){inputs, WF_ATTENTION_INPUTS}, context->attributes,
+             gradients);
     for (int i = WF_ATTENTION_QUERY; i <= WF_ATTENTION_MASK; i++) {
         if (!weft_gradient_wanted(context, i))
             continue;
@@ -376,7 +376,7 @@ weft_value *weft_attention(weft_graph *graph, weft_value *query, weft_value *key
         inputs[WF_ATTENTION_RANDOM_STATE] = wf_random_state(graph);
         attributes.stream = wf_new_random_stream(graph);
     }
-    weft_value *result = weft_apply(graph, &attention_op, (weft_values){inputs, WF_LENGTH(inputs)},
-                                    &attributes, NULL);
+    weft_value *result =
+        wf_apply(graph, &attention_op, (weft_values){inputs, WF_LENGTH(inputs)}, &attributes, NULL);
     return wf_in_head_layout(graph, result, chosen.layout, wf_shape_of(query)->rank);
 }

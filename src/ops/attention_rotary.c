@@ -49,9 +49,9 @@ static weft_status differentiate_rotation(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
     weft_value *sines = weft_neg(graph, context->inputs[WF_ROTATE_SINES]);
     context->gradients[WF_ROTATE_X] =
-        weft_apply(graph, &wf_rotate_pairs_op,
-                   WEFT_VALUES(context->upstream[0], context->inputs[WF_ROTATE_COSINES], sines),
-                   context->attributes, NULL);
+        wf_apply(graph, &wf_rotate_pairs_op,
+                 WEFT_VALUES(context->upstream[0], context->inputs[WF_ROTATE_COSINES], sines),
+                 context->attributes, NULL);
     return weft_graph_status(graph);
 }
 
@@ -149,7 +149,7 @@ weft_value *weft_rotary(weft_graph *graph, weft_value *x, const weft_rotary_opti
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(x));
     weft_value *cosines = weft_cast(graph, weft_cos(graph, angles), dtype);
     weft_value *sines = weft_cast(graph, weft_sin(graph, angles), dtype);
-    weft_value *y = weft_apply(graph, &wf_rotate_pairs_op, WEFT_VALUES(rows, cosines, sines),
-                               &(wf_rotate_attributes){chosen.interleaved != 0}, NULL);
+    weft_value *y = wf_apply(graph, &wf_rotate_pairs_op, WEFT_VALUES(rows, cosines, sines),
+                             &(wf_rotate_attributes){chosen.interleaved != 0}, NULL);
     return wf_in_head_layout(graph, y, chosen.layout, wf_shape_of(x)->rank);
 }

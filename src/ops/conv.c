@@ -30,13 +30,13 @@ typedef struct triple {
 
 static weft_value *derive(const weft_gradient_context *context, wf_conv_pass pass, triple t) {
     if (pass == WF_CONV_FORWARD)
-        return weft_apply(context->graph, &wf_conv_op, WEFT_VALUES(t.x, t.weight, NULL, t.y),
-                          context->attributes, NULL);
+        return wf_apply(context->graph, &wf_conv_op, WEFT_VALUES(t.x, t.weight, NULL, t.y),
+                        context->attributes, NULL);
     if (pass == WF_CONV_TRANSPOSE)
-        return weft_apply(context->graph, &wf_conv_transpose_op,
-                          WEFT_VALUES(t.y, t.weight, NULL, t.x), context->attributes, NULL);
-    return weft_apply(context->graph, &wf_conv_weight_gradient_op, WEFT_VALUES(t.x, t.weight, t.y),
-                      context->attributes, NULL);
+        return wf_apply(context->graph, &wf_conv_transpose_op,
+                        WEFT_VALUES(t.y, t.weight, NULL, t.x), context->attributes, NULL);
+    return wf_apply(context->graph, &wf_conv_weight_gradient_op, WEFT_VALUES(t.x, t.weight, t.y),
+                    context->attributes, NULL);
 }
 
 static weft_value *sum_per_channel(weft_graph *graph, weft_value *image,
@@ -78,8 +78,8 @@ static weft_status weight_gradient_gradient(weft_gradient_context *context) {
 
 static weft_value *reapply(const weft_rewrite_context *context, weft_value **inputs,
                            const wf_conv_attributes *attributes) {
-    return weft_apply(context->graph, context->node->op,
-                      (weft_values){inputs, (size_t)context->input_count}, attributes, NULL);
+    return wf_apply(context->graph, context->node->op,
+                    (weft_values){inputs, (size_t)context->input_count}, attributes, NULL);
 }
 
 static weft_value *in_f32(const weft_rewrite_context *context, weft_value **inputs) {
@@ -109,8 +109,8 @@ static weft_value *with_packed_weights(const weft_rewrite_context *context, weft
         wf_conv_of(attributes, pass == WF_CONV_FORWARD ? source : result,
                    pass == WF_CONV_FORWARD ? result : source, wf_shape_of(inputs[WF_CONV_WEIGHT]));
     const wf_conv_pack_attributes packing = {attributes->groups, pass, conv.winograd};
-    inputs[WF_CONV_PACKED] = weft_apply(context->graph, &wf_conv_pack_op,
-                                        WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
+    inputs[WF_CONV_PACKED] = wf_apply(context->graph, &wf_conv_pack_op,
+                                      WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
     return reapply(context, inputs, attributes);
 }
 
@@ -222,7 +222,7 @@ static weft_value *build(weft_graph *graph, const weft_op *op, weft_value *x, we
         if (options.output_padding[i] != 0)
             return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
                                  "output_padding is for conv_transpose, not conv");
-    return weft_apply(graph, op, WEFT_VALUES(x, weight, bias), &attributes, NULL);
+    return wf_apply(graph, op, WEFT_VALUES(x, weight, bias), &attributes, NULL);
 }
 
 weft_value *weft_conv(weft_graph *graph, weft_value *x, weft_value *weight, weft_value *bias,

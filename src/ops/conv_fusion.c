@@ -41,8 +41,8 @@ static weft_status compute(weft_compute_context *context) {
 static weft_status decompose(weft_rewrite_context *context) {
     const fused_attributes *attributes = context->attributes;
     weft_value *y =
-        weft_apply(context->graph, &wf_conv_op, (weft_values){context->inputs, WF_CONV_INPUTS},
-                   &attributes->conv, NULL);
+        wf_apply(context->graph, &wf_conv_op, (weft_values){context->inputs, WF_CONV_INPUTS},
+                 &attributes->conv, NULL);
     if (context->inputs[ADDEND])
         y = weft_add(context->graph, y, context->inputs[ADDEND]);
     context->outputs[0] = weft_clamp(context->graph, y, attributes->low, attributes->high);
@@ -150,7 +150,7 @@ void wf_fold_norm_into_conv(weft_rewrite_context *context) {
     const weft_values folded =
         WEFT_VALUES(conv->inputs[WF_CONV_SOURCE], weft_mul(g, weight, factor), bias,
                     conv->inputs[WF_CONV_LIKE]);
-    weft_value *y = weft_apply(g, &wf_conv_op, folded, conv->attributes, NULL);
+    weft_value *y = wf_apply(g, &wf_conv_op, folded, conv->attributes, NULL);
     const bool rectified = ((const wf_norm_attributes *)context->attributes)->rectified;
     context->outputs[WF_NORM_Y] = rectified ? weft_relu(g, y) : y;
 }

@@ -56,7 +56,7 @@ static const weft_op dimensions_op = {
 };
 
 weft_value *wf_dimensions(weft_graph *graph, weft_value *x) {
-    return weft_apply(graph, &dimensions_op, WEFT_VALUES(x), NULL, NULL);
+    return wf_apply(graph, &dimensions_op, WEFT_VALUES(x), NULL, NULL);
 }
 
 /* ---- shape_from ---- */
@@ -138,7 +138,7 @@ static const weft_op shape_from_op = {
 weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expected,
                           wf_shape_rule rule, weft_value *x) {
     const shape_from_attributes attributes = {rule, expected};
-    return weft_apply(graph, &shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
+    return wf_apply(graph, &shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
 }
 
 /* ---- range ---- */
@@ -194,7 +194,7 @@ static const weft_op range_op = {
 };
 
 weft_value *wf_range(weft_graph *graph, weft_value *start, weft_value *stop, weft_value *step) {
-    return weft_apply(graph, &range_op, WEFT_VALUES(start, stop, step), NULL, NULL);
+    return wf_apply(graph, &range_op, WEFT_VALUES(start, stop, step), NULL, NULL);
 }
 
 /* ---- slice_by: x, and then the bounds ---- */
@@ -261,8 +261,8 @@ weft_value *wf_slice_by(weft_graph *graph, weft_value *x, int64_t axis, weft_val
                         weft_value *stop, weft_value *step) {
     if (!wf_accept_axis(graph, x, "slice_by", 0, &axis))
         return NULL;
-    return weft_apply(graph, &slice_by_op, WEFT_VALUES(x, start, stop, step),
-                      &(slice_by_attributes){axis}, NULL);
+    return wf_apply(graph, &slice_by_op, WEFT_VALUES(x, start, stop, step),
+                    &(slice_by_attributes){axis}, NULL);
 }
 
 /* ---- move_axes ---- */
@@ -333,8 +333,8 @@ static const weft_op move_axes_op = {
 };
 
 weft_value *wf_move_axes(weft_graph *graph, weft_value *x, weft_value *axes, bool back) {
-    return weft_apply(graph, &move_axes_op, WEFT_VALUES(x, axes), &(move_axes_attributes){back},
-                      NULL);
+    return wf_apply(graph, &move_axes_op, WEFT_VALUES(x, axes), &(move_axes_attributes){back},
+                    NULL);
 }
 
 const weft_op *const wf_dynamic_ops[] = {&dimensions_op, &shape_from_op, &range_op,

@@ -223,7 +223,7 @@ bool wf_is_elementwise(const wf_node *node) {
 weft_value *wf_apply_formula(weft_graph *graph, wf_formula formula, weft_values operands) {
     const weft_op *op = &ops[formula.function];
     const double parameters[] = {formula.alpha, formula.beta};
-    return weft_apply(graph, op, operands, op->attributes ? parameters : NULL, NULL);
+    return wf_apply(graph, op, operands, op->attributes ? parameters : NULL, NULL);
 }
 
 static weft_value *apply(weft_graph *graph, wf_function function, weft_values operands) {
@@ -235,7 +235,7 @@ weft_value *weft_cast(weft_graph *graph, weft_value *x, weft_dtype dtype) {
         return NULL;
     if (wf_dtype_of(x) == dtype)
         return x;
-    return weft_apply(graph, &ops[WF_FN_CAST], WEFT_VALUES(x), &(wf_cast_attributes){dtype}, NULL);
+    return wf_apply(graph, &ops[WF_FN_CAST], WEFT_VALUES(x), &(wf_cast_attributes){dtype}, NULL);
 }
 
 weft_value *weft_where(weft_graph *graph, weft_value *condition, weft_value *if_true,

@@ -124,7 +124,7 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_value *x, in
         return NULL;
     const wf_index_attributes attributes = {axis};
     const weft_values inputs = {(weft_value *[]){x, indices, source}, (size_t)op->max_inputs};
-    return weft_apply(graph, op, inputs, &attributes, NULL);
+    return wf_apply(graph, op, inputs, &attributes, NULL);
 }
 
 /* Resizing an image selects whole pixels, if its channels stay last. */

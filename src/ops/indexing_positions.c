@@ -91,7 +91,7 @@ const weft_op wf_positions_op = {
 
 weft_value *weft_positions(weft_graph *graph, weft_value *like, int64_t axis, weft_dtype dtype) {
     const positions_attributes attributes = {axis, dtype};
-    return weft_apply(graph, &wf_positions_op, WEFT_VALUES(like), &attributes, NULL);
+    return wf_apply(graph, &wf_positions_op, WEFT_VALUES(like), &attributes, NULL);
 }
 
 weft_value *wf_lay_along(weft_graph *graph, weft_value *vector, int64_t axis, int64_t rank) {

@@ -144,7 +144,7 @@ static weft_value *weighted(weft_graph *graph, weft_value *x, int64_t axis, weft
 
 static weft_value *resize_axis(weft_graph *graph, weft_value *x, const resize_attributes *a) {
     weft_value *tables[TABLE_COUNT];
-    if (!weft_apply(graph, &wf_resize_table_op, WEFT_VALUES(x), a, tables))
+    if (!wf_apply(graph, &wf_resize_table_op, WEFT_VALUES(x), a, tables))
         return NULL;
     if (a->mode == WEFT_RESIZE_NEAREST)
         return weft_index_select(graph, x, a->axis, tables[LOW]);

@@ -58,6 +58,6 @@ const weft_op wf_kv_cache_op = {.size = sizeof(weft_op),
 
 weft_value *weft_kv_cache(weft_graph *graph, weft_value *x, int64_t axis, int64_t capacity,
                           weft_value *position) {
-    return weft_apply(graph, &wf_kv_cache_op, WEFT_VALUES(x, position),
-                      &(wf_kv_cache_attributes){axis, capacity}, NULL);
+    return wf_apply(graph, &wf_kv_cache_op, WEFT_VALUES(x, position),
+                    &(wf_kv_cache_attributes){axis, capacity}, NULL);
 }

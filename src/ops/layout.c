@@ -134,7 +134,7 @@ bool wf_reshape_keeps(const wf_node *node, int64_t axis) {
 static weft_value *replace_axes(weft_graph *graph, weft_value *x, int64_t begin, int64_t end,
                                 weft_shape lengths) {
     const reshape_attributes attributes = {begin, end, ints_of(&lengths)};
-    return weft_apply(graph, &reshape_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &reshape_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 weft_value *weft_reshape(weft_graph *graph, weft_value *x, weft_shape shape) {
@@ -196,13 +196,13 @@ static const weft_op reshape_like_op = {
 };
 
 weft_value *weft_reshape_like(weft_graph *graph, weft_value *x, weft_value *like) {
-    return weft_apply(graph, &reshape_like_op, WEFT_VALUES(x, like), NULL, NULL);
+    return wf_apply(graph, &reshape_like_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 /* ---- Permuting ---- */
 
 weft_value *weft_permute(weft_graph *graph, weft_value *x, weft_ints order) {
-    return weft_apply(graph, &wf_permute_op, WEFT_VALUES(x), &order, NULL);
+    return wf_apply(graph, &wf_permute_op, WEFT_VALUES(x), &order, NULL);
 }
 
 weft_value *weft_transpose(weft_graph *graph, weft_value *x, int64_t first, int64_t second) {
@@ -274,7 +274,7 @@ static const weft_op expand_op = {
 
 weft_value *weft_expand(weft_graph *graph, weft_value *x, weft_shape shape) {
     const expand_attributes attributes = {ints_of(&shape)};
-    return weft_apply(graph, &expand_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &expand_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 static weft_status infer_expand_like(weft_infer_context *context) {
@@ -302,7 +302,7 @@ static const weft_op expand_like_op = {
 };
 
 weft_value *weft_expand_like(weft_graph *graph, weft_value *x, weft_value *like) {
-    return weft_apply(graph, &expand_like_op, WEFT_VALUES(x, like), NULL, NULL);
+    return wf_apply(graph, &expand_like_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repeats) {

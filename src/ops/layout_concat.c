@@ -95,7 +95,7 @@ static weft_status specialize_concat(weft_rewrite_context *context) {
     size_t count = 0;
     for (int i = 0; i < context->input_count; i++)
         count += pieces_of(&context->inputs[i], axis).count;
-    if (count == (size_t)context->input_count)
+    if (count == (size_t)context->input_count || count > WF_MAX_INPUTS)
         return WEFT_OK;
     weft_value **merged = (weft_value **)wf_allocate(&graph->allocator, count * sizeof *merged);
     if (!merged)
@@ -128,12 +128,14 @@ const weft_op wf_concat_op = {
 
 weft_value *weft_concat(weft_graph *graph, weft_values parts, int64_t axis) {
     const concat_attributes attributes = {axis};
-    return weft_apply(graph, &wf_concat_op, parts, &attributes, NULL);
+    return wf_apply(graph, &wf_concat_op, parts, &attributes, NULL);
 }
 
 weft_value *weft_stack(weft_graph *graph, weft_values parts, int64_t axis) {
-    if (!parts.items || parts.count == 0 || parts.count > INT32_MAX)
+    if (!parts.items || parts.count == 0)
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "stack: needs one part or more");
+    if (wf_check_input_count("stack", parts.count))
+        return wf_graph_failed(graph);
     if (!wf_accept_axis(graph, parts.items[0], "stack", 1, &axis))
         return NULL;
     weft_value **raised =
@@ -200,5 +202,5 @@ const weft_op wf_roll_op = {
 
 weft_value *weft_roll(weft_graph *graph, weft_value *x, int64_t axis, int64_t shift) {
     const roll_attributes attributes = {axis, shift};
-    return weft_apply(graph, &wf_roll_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &wf_roll_op, WEFT_VALUES(x), &attributes, NULL);
 }

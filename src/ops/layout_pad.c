@@ -174,14 +174,14 @@ weft_value *weft_pad(weft_graph *graph, weft_value *x, weft_ints before, weft_in
     if (options.mode == WEFT_PAD_CONSTANT) {
         const pad_attributes attributes = {before, after};
         weft_value *fill = weft_scalar(graph, wf_dtype_of(x), options.value);
-        return weft_apply(graph, &wf_pad_op, WEFT_VALUES(x, fill), &attributes, NULL);
+        return wf_apply(graph, &wf_pad_op, WEFT_VALUES(x, fill), &attributes, NULL);
     }
     for (int64_t i = before.count - 1; i >= 0; i--) {
         const pad_indices_attributes a = {i - before.count, options.mode, before.items[i],
                                           after.items[i]};
         if (a.before || a.after)
             x = weft_index_select(graph, x, a.axis,
-                                  weft_apply(graph, &wf_pad_indices_op, WEFT_VALUES(x), &a, NULL));
+                                  wf_apply(graph, &wf_pad_indices_op, WEFT_VALUES(x), &a, NULL));
     }
     return x;
 }

@@ -75,9 +75,9 @@ static weft_status slice_gradient(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
     weft_value *x = context->inputs[0];
     return wf_pass_back(context,
-                        weft_apply(graph, &wf_slice_backward_op,
-                                   WEFT_VALUES(context->upstream[0], x, wf_zero_for(graph, x)),
-                                   context->attributes, NULL));
+                        wf_apply(graph, &wf_slice_backward_op,
+                                 WEFT_VALUES(context->upstream[0], x, wf_zero_for(graph, x)),
+                                 context->attributes, NULL));
 }
 
 const weft_op wf_slice_op = {
@@ -94,7 +94,7 @@ const weft_op wf_slice_op = {
 weft_value *weft_slice(weft_graph *graph, weft_value *x, int64_t axis, int64_t start, int64_t stop,
                        int64_t step) {
     const slice_attributes attributes = {axis, start, stop, step};
-    return weft_apply(graph, &wf_slice_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &wf_slice_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 weft_value *weft_flip(weft_graph *graph, weft_value *x, int64_t axis) {
@@ -122,8 +122,8 @@ static weft_status infer_slice_backward(weft_infer_context *context) {
 
 static weft_status slice_backward_gradient(weft_gradient_context *context) {
     return wf_pass_back(context,
-                        weft_apply(context->graph, &wf_slice_op, WEFT_VALUES(context->upstream[0]),
-                                   context->attributes, NULL));
+                        wf_apply(context->graph, &wf_slice_op, WEFT_VALUES(context->upstream[0]),
+                                 context->attributes, NULL));
 }
 
 static weft_status compute_slice_backward(weft_compute_context *context) {
@@ -157,8 +157,8 @@ static weft_status specialize_slice_backward(weft_rewrite_context *context) {
     weft_value *part = context->inputs[PART];
     if (!wf_shapes_equal(wf_shape_of(part), wf_shape_of(context->inputs[WHOLE])))
         return keep_channels_last(context);
-    return wf_replace_with(context, weft_apply(context->graph, &wf_slice_op, WEFT_VALUES(part),
-                                               context->attributes, NULL));
+    return wf_replace_with(context, wf_apply(context->graph, &wf_slice_op, WEFT_VALUES(part),
+                                             context->attributes, NULL));
 }
 
 static bool puts_a_run_among_zeros(const wf_node *node) {
@@ -189,8 +189,8 @@ static weft_status join_neighbours(weft_rewrite_context *context) {
     weft_value *part =
         weft_concat(graph, WEFT_VALUES(first->inputs[PART], second->inputs[PART]), a.axis);
     weft_value *joined =
-        weft_apply(graph, first->op, WEFT_VALUES(part, first->inputs[WHOLE], first->inputs[FILL]),
-                   &(slice_attributes){a.axis, a.first, b.first + b.length, 1}, NULL);
+        wf_apply(graph, first->op, WEFT_VALUES(part, first->inputs[WHOLE], first->inputs[FILL]),
+                 &(slice_attributes){a.axis, a.first, b.first + b.length, 1}, NULL);
     if (joined)
         wf_replace_later_reads(sum->outputs[0], joined);
     return WEFT_OK;
@@ -255,7 +255,7 @@ const weft_op wf_select_op = {
 
 weft_value *weft_select(weft_graph *graph, weft_value *x, int64_t axis, int64_t index) {
     const select_attributes attributes = {axis, index};
-    return weft_apply(graph, &wf_select_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &wf_select_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 /* ---- Splitting ---- */
@@ -366,7 +366,7 @@ static void split_in_groups(weft_graph *graph, weft_value *x, int64_t axis, int6
         a.lengths.items[group] = lengths ? total_length(lengths + first, size) : size;
     }
     weft_value *groups[WF_MAX_OUTPUTS];
-    if (!weft_apply(graph, &wf_split_op, WEFT_VALUES(x), &a, groups))
+    if (!wf_apply(graph, &wf_split_op, WEFT_VALUES(x), &a, groups))
         return;
     for (int64_t group = 0, first = 0; first < count; group++, first += group_size) {
         const int64_t size = wf_min(group_size, count - first);
@@ -390,8 +390,13 @@ static bool are_part_lengths(const int64_t *lengths, size_t count) {
 
 weft_status weft_split(weft_graph *graph, weft_value *x, int64_t axis, size_t count,
                        const int64_t *lengths, weft_value **parts) {
-    if (count == 0 || count > INT32_MAX || !parts) {
+    if (count == 0 || !parts) {
         (void)wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "split: needs room for one part or more");
+        return weft_graph_status(graph);
+    }
+    if (count > WF_MAX_INPUTS) { /* `parts` is left alone, as such a count is seldom its length */
+        (void)wf_graph_fail(graph, WEFT_ERROR_UNSUPPORTED, "split: gives at most %d parts, not %zu",
+                            WF_MAX_INPUTS, count);
         return weft_graph_status(graph);
     }
     if (are_part_lengths(lengths, count))
@@ -416,7 +421,7 @@ weft_status wf_split_like(weft_graph *graph, weft_value *x, int64_t axis, weft_v
         weft_value *inputs[1 + WF_MAX_OUTPUTS] = {x}, *outputs[WF_MAX_OUTPUTS];
         for (size_t i = 0; i < count; i++)
             inputs[1 + i] = likes.items[done + i];
-        if (!weft_apply(graph, &wf_split_op, (weft_values){inputs, 1 + count}, &a, outputs))
+        if (!wf_apply(graph, &wf_split_op, (weft_values){inputs, 1 + count}, &a, outputs))
             break;
         for (size_t i = 0; i < count; i++)
             parts[done++] = outputs[i];

@@ -164,8 +164,8 @@ static weft_status gradient(weft_gradient_context *context) {
                             weft_gradient_upstream(context, 0),
                             logits ? context->outputs[1] : NULL};
     context->gradients[WF_LOSS_SCORES] =
-        weft_apply(context->graph, logits ? &cross_entropy_backward_op : &nll_backward_op,
-                   (weft_values){inputs, logits ? 5 : 4}, context->attributes, NULL);
+        wf_apply(context->graph, logits ? &cross_entropy_backward_op : &nll_backward_op,
+                 (weft_values){inputs, logits ? 5 : 4}, context->attributes, NULL);
     return weft_graph_status(context->graph);
 }
 
@@ -174,9 +174,9 @@ static weft_status nll_backward_gradient(weft_gradient_context *context) {
     WF_TRY(refuse_weight_gradient(context));
     weft_value *const *in = context->inputs;
     context->gradients[WF_LOSS_UPSTREAM] =
-        weft_apply(context->graph, &nll_op,
-                   WEFT_VALUES(context->upstream[0], in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS]),
-                   context->attributes, NULL);
+        wf_apply(context->graph, &nll_op,
+                 WEFT_VALUES(context->upstream[0], in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS]),
+                 context->attributes, NULL);
     return weft_graph_status(context->graph);
 }
 
@@ -185,10 +185,10 @@ static weft_status decompose_cross_entropy_backward(weft_rewrite_context *contex
     weft_graph *g = context->graph;
     weft_value *const *in = context->inputs;
     weft_value *logits = weft_cast(g, in[WF_LOSS_SCORES], WEFT_F32);
-    weft_value *dy = weft_apply(
-        g, &nll_backward_op,
-        WEFT_VALUES(logits, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS], in[WF_LOSS_UPSTREAM]),
-        context->attributes, NULL);
+    weft_value *dy =
+        wf_apply(g, &nll_backward_op,
+                 WEFT_VALUES(logits, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS], in[WF_LOSS_UPSTREAM]),
+                 context->attributes, NULL);
     weft_value *total = weft_sum(g, dy, WEFT_AXES_KEPT(-1));
     weft_value *dx = weft_sub(g, dy, weft_mul(g, weft_softmax(g, logits, -1), total));
     context->outputs[0] = weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES]));
@@ -225,8 +225,8 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_value *score
                          weft_value *labels, const weft_cross_entropy_options *options) {
     const wf_class_loss_attributes attributes = {options->class_axis, options->reduction,
                                                  options->ignore_index, options->label_smoothing};
-    return weft_apply(graph, op, WEFT_VALUES(scores, labels, options->class_weights), &attributes,
-                      NULL);
+    return wf_apply(graph, op, WEFT_VALUES(scores, labels, options->class_weights), &attributes,
+                    NULL);
 }
 
 weft_value *wf_cross_entropy_of_labels(weft_graph *graph, weft_value *logits, weft_value *labels,

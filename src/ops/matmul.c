@@ -199,7 +199,7 @@ const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_
                                         NULL};
 
 weft_value *wf_matmul_as(weft_graph *graph, wf_matmul_form form, weft_value *a, weft_value *b) {
-    return weft_apply(graph, &wf_matmul_op, WEFT_VALUES(a, b), &(wf_matmul_attributes){form}, NULL);
+    return wf_apply(graph, &wf_matmul_op, WEFT_VALUES(a, b), &(wf_matmul_attributes){form}, NULL);
 }
 
 weft_value *weft_matmul(weft_graph *graph, weft_value *a, weft_value *b) {
@@ -218,6 +218,6 @@ weft_value *weft_linear(weft_graph *graph, weft_value *x, weft_value *weight, we
         return wf_graph_fail(graph, WEFT_ERROR_SHAPE,
                              "the weight of linear must have shape [out, in], not %s",
                              WF_SHAPE_TEXT(wf_shape_of(weight)));
-    return weft_apply(graph, &wf_matmul_op, WEFT_VALUES(x, weight, bias),
-                      &(wf_matmul_attributes){WF_A_B_TRANSPOSED}, NULL);
+    return wf_apply(graph, &wf_matmul_op, WEFT_VALUES(x, weight, bias),
+                    &(wf_matmul_attributes){WF_A_B_TRANSPOSED}, NULL);
 }

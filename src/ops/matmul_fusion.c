@@ -72,8 +72,8 @@ static weft_status compute_fused(weft_compute_context *context) {
 static weft_status decompose_fused(weft_rewrite_context *context) {
     const fused_attributes *attributes = context->attributes;
     weft_value *product =
-        weft_apply(context->graph, &wf_matmul_op, (weft_values){context->inputs, OPERAND},
-                   &(wf_matmul_attributes){attributes->form}, NULL);
+        wf_apply(context->graph, &wf_matmul_op, (weft_values){context->inputs, OPERAND},
+                 &(wf_matmul_attributes){attributes->form}, NULL);
     weft_value *operands[] = {product, context->inputs[OPERAND]};
     context->outputs[RESULT] = context->outputs[PRODUCT] = product;
     if (attributes->function != NO_FUNCTION)
@@ -183,8 +183,8 @@ static weft_value *with_bias(const weft_value *product, weft_value *addend) {
     if (!bias)
         return NULL;
     wf_build_for(node);
-    return weft_apply(node->graph, node->op, WEFT_VALUES(node->inputs[0], node->inputs[1], bias),
-                      node->attributes, NULL);
+    return wf_apply(node->graph, node->op, WEFT_VALUES(node->inputs[0], node->inputs[1], bias),
+                    node->attributes, NULL);
 }
 
 void wf_fuse_into_matmul(weft_rewrite_context *context) {

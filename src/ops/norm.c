@@ -143,10 +143,10 @@ static weft_value *held_statistics(weft_rewrite_context *context,
                                    const wf_norm_attributes *attributes) {
     weft_value *const *inputs = context->inputs;
     if (inputs[WF_NORM_RUNNING_MEAN])
-        return weft_apply(context->graph, &wf_norm_statistics_op,
-                          WEFT_VALUES(inputs[WF_NORM_X], inputs[WF_NORM_RUNNING_MEAN],
-                                      inputs[WF_NORM_RUNNING_VARIANCE]),
-                          attributes, NULL);
+        return wf_apply(context->graph, &wf_norm_statistics_op,
+                        WEFT_VALUES(inputs[WF_NORM_X], inputs[WF_NORM_RUNNING_MEAN],
+                                    inputs[WF_NORM_RUNNING_VARIANCE]),
+                        attributes, NULL);
     const weft_value *measured = context->node->outputs[WF_NORM_MEASURED];
     return wf_saved_statistics(context, wf_dtype_of(measured), *wf_shape_of(measured));
 }
@@ -172,8 +172,8 @@ static weft_status remember(weft_rewrite_context *context, const wf_norm_attribu
         return WEFT_OK;
     const weft_values tracked =
         WEFT_VALUES(x, mean, variance, measured, inputs[WF_NORM_BATCH_COUNT]);
-    return wf_rewrite_keep(
-        context, weft_apply(context->graph, &wf_norm_track_op, tracked, attributes, NULL));
+    return wf_rewrite_keep(context,
+                           wf_apply(context->graph, &wf_norm_track_op, tracked, attributes, NULL));
 }
 
 static weft_status specialize_forward(weft_rewrite_context *context) {
@@ -197,12 +197,12 @@ static weft_status differentiate_forward(weft_gradient_context *context) {
     weft_value *const *inputs = context->inputs;
     weft_value *sum = context->outputs[WF_NORM_SUM], *measured = context->outputs[WF_NORM_MEASURED];
     weft_value *gradients[WF_NORM_GRADIENTS];
-    weft_apply(context->graph, &wf_norm_backward_op,
-               WEFT_VALUES(sum ? sum : inputs[WF_NORM_X], inputs[WF_NORM_SCALE],
-                           inputs[WF_NORM_BIAS], measured ? measured : inputs[WF_NORM_STATISTICS],
-                           context->upstream[WF_NORM_SUM],
-                           weft_gradient_upstream(context, WF_NORM_Y)),
-               context->attributes, gradients);
+    wf_apply(context->graph, &wf_norm_backward_op,
+             WEFT_VALUES(sum ? sum : inputs[WF_NORM_X], inputs[WF_NORM_SCALE], inputs[WF_NORM_BIAS],
+                         measured ? measured : inputs[WF_NORM_STATISTICS],
+                         context->upstream[WF_NORM_SUM],
+                         weft_gradient_upstream(context, WF_NORM_Y)),
+             context->attributes, gradients);
     context->gradients[WF_NORM_X] = context->gradients[WF_NORM_ADDEND] = gradients[WF_NORM_DX];
     context->gradients[WF_NORM_SCALE] = gradients[WF_NORM_DSCALE];
     context->gradients[WF_NORM_BIAS] = gradients[WF_NORM_DBIAS];

@@ -36,8 +36,8 @@ static weft_value *statistics_from(weft_graph *graph, weft_value *x, weft_value 
     if (!wf_graph_accepts(graph, variance, "the variance of a norm") ||
         !wf_graph_accepts(graph, mean, "the mean of a norm"))
         return NULL;
-    return weft_apply(graph, &wf_norm_statistics_op, WEFT_VALUES(x, mean, variance), attributes,
-                      NULL);
+    return wf_apply(graph, &wf_norm_statistics_op, WEFT_VALUES(x, mean, variance), attributes,
+                    NULL);
 }
 
 static weft_status check_running(weft_value *const *inputs, const weft_norm_options *options) {
@@ -74,7 +74,7 @@ weft_value *wf_build_norm(weft_graph *graph, weft_norm_kind kind, int64_t groups
         attributes.momentum = options.momentum;
     }
     weft_value *outputs[WF_NORM_OUTPUTS];
-    weft_apply(graph, &wf_norm_op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes, outputs);
+    wf_apply(graph, &wf_norm_op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes, outputs);
     if (sum)
         *sum = outputs[WF_NORM_SUM];
     return outputs[WF_NORM_Y];
@@ -181,7 +181,7 @@ weft_value *weft_norm_forward(weft_graph *graph, weft_norm_kind kind, weft_value
     wf_norm_attributes attributes = {0};
     read_direct(graph, kind, inputs, mean, variance, options, &attributes);
     attributes.held = WF_HELD_ALWAYS;
-    return weft_apply(graph, &wf_norm_op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes, NULL);
+    return wf_apply(graph, &wf_norm_op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes, NULL);
 }
 
 weft_status weft_norm_backward(weft_graph *graph, weft_norm_kind kind, weft_value *dy,
@@ -193,7 +193,7 @@ weft_status weft_norm_backward(weft_graph *graph, weft_norm_kind kind, weft_valu
     weft_value **inputs = INPUTS(x, scale, [WF_NORM_DY] = dy);
     wf_norm_attributes attributes = {0};
     read_direct(graph, kind, inputs, mean, variance, options, &attributes);
-    weft_apply(graph, &wf_norm_backward_op, (weft_values){inputs, WF_NORM_BACKWARD_INPUTS},
-               &attributes, gradients);
+    wf_apply(graph, &wf_norm_backward_op, (weft_values){inputs, WF_NORM_BACKWARD_INPUTS},
+             &attributes, gradients);
     return weft_graph_status(graph);
 }

@@ -63,9 +63,8 @@ static weft_status infer_gate(weft_infer_context *context) {
 }
 
 static weft_status differentiate_gate(weft_gradient_context *context) {
-    context->gradients[0] =
-        weft_apply(context->graph, &wf_norm_gate_op, WEFT_VALUES(context->upstream[0]),
-                   context->attributes, NULL);
+    context->gradients[0] = wf_apply(context->graph, &wf_norm_gate_op,
+                                     WEFT_VALUES(context->upstream[0]), context->attributes, NULL);
     return WEFT_OK;
 }
 
@@ -101,7 +100,7 @@ static weft_value *view(const formula *f, weft_value *value, extent per) {
     weft_value *x = f->inputs[WF_NORM_X];
     const view_attributes attributes = {*f->attributes, per};
     weft_value *wide = weft_cast(f->graph, value, wf_compute_dtype(wf_dtype_of(x)));
-    return weft_apply(f->graph, &wf_norm_view_op, WEFT_VALUES(wide, x), &attributes, NULL);
+    return wf_apply(f->graph, &wf_norm_view_op, WEFT_VALUES(wide, x), &attributes, NULL);
 }
 
 static weft_value *statistic(const formula *f, int part) {
@@ -111,7 +110,7 @@ static weft_value *statistic(const formula *f, int part) {
 /* Each set's mean, where the statistics follow x, and otherwise zero. */
 static weft_value *gated_mean(const formula *f, weft_value *value) {
     weft_value *mean = weft_mean(f->graph, value, WEFT_AXES_KEPT(1, 3, 4));
-    return weft_apply(f->graph, &wf_norm_gate_op, WEFT_VALUES(mean), f->attributes, NULL);
+    return wf_apply(f->graph, &wf_norm_gate_op, WEFT_VALUES(mean), f->attributes, NULL);
 }
 
 /* Zero, with the derivatives of `value`. */

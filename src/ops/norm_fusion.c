@@ -39,7 +39,7 @@ bool wf_keep_channels_last(weft_rewrite_context *context) {
     v.inputs[WF_NORM_X] = wf_permute(graph, v.inputs[WF_NORM_X], &order);
     if (v.op == &wf_norm_backward_op)
         v.inputs[WF_NORM_DY] = wf_permute(graph, v.inputs[WF_NORM_DY], &order);
-    weft_apply(graph, v.op, inputs_of(&v), &v.attributes, context->outputs);
+    wf_apply(graph, v.op, inputs_of(&v), &v.attributes, context->outputs);
     context->outputs[0] = wf_unpermute(graph, context->outputs[0], &order);
     return true;
 }

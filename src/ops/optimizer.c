@@ -184,7 +184,7 @@ static const weft_op global_norm_op = {
 };
 
 weft_value *weft_global_norm(weft_graph *graph, weft_values values) {
-    return weft_apply(graph, &global_norm_op, values, NULL, NULL);
+    return wf_apply(graph, &global_norm_op, values, NULL, NULL);
 }
 
 const weft_op *const wf_optimizer_ops[] = {&wf_optimizer_step_op, &global_norm_op, NULL};

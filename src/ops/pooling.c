@@ -102,8 +102,8 @@ static weft_status gradient(weft_gradient_context *context) {
     else if (kind == WF_POOL_PICK || kind == WF_POOL_ROUTE)
         inputs[WF_POOL_CHOICES] = context->inputs[WF_POOL_CHOICES];
     context->gradients[WF_POOL_SOURCE] =
-        weft_apply(context->graph, op, (weft_values){inputs, (size_t)op->max_inputs},
-                   context->attributes, NULL);
+        wf_apply(context->graph, op, (weft_values){inputs, (size_t)op->max_inputs},
+                 context->attributes, NULL);
     return weft_graph_status(context->graph);
 }
 
@@ -115,8 +115,8 @@ static weft_status specialize(weft_rewrite_context *context) {
     weft_value *inputs[WF_POOL_INPUTS], *outputs[2] = {0};
     for (int i = 0; i < context->input_count; i++)
         inputs[i] = wf_to_channels_last(context->graph, context->inputs[i]);
-    weft_apply(context->graph, context->node->op,
-               (weft_values){inputs, (size_t)context->input_count}, &attributes, outputs);
+    wf_apply(context->graph, context->node->op, (weft_values){inputs, (size_t)context->input_count},
+             &attributes, outputs);
     for (int i = 0; i < 2; i++)
         context->outputs[i] = wf_to_channels_first(context->graph, outputs[i]);
     return weft_graph_status(context->graph);
@@ -168,7 +168,7 @@ static weft_value *apply(weft_graph *graph, wf_pooling_kind kind, weft_value *x,
         wf_per_axis(kernel->rank, kernel->dims, 0, NULL),
         options->ceil_mode != 0,
         options->count_include_pad != 0};
-    return weft_apply(graph, &pooling_ops[kind], WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &pooling_ops[kind], WEFT_VALUES(x), &attributes, NULL);
 }
 
 static weft_value *pool(weft_graph *graph, wf_pooling_kind kind, weft_value *x,

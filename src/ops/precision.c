@@ -28,7 +28,7 @@ static bool is_among(const wf_node *node, const char *const *names) {
     return *names != NULL;
 }
 
-/* What is not the graph's own is left for weft_apply() to refuse. */
+/* What is not the graph's own is left for wf_apply() to refuse. */
 static bool is_convertible(const wf_node *node, int index) {
     const weft_value *input = node->inputs[index];
     return input && input->node->graph == node->graph &&

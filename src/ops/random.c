@@ -117,7 +117,7 @@ static const weft_op dropout_op = {
 
 weft_value *wf_dropout_on_stream(weft_graph *graph, weft_value *state, weft_value *x,
                                  const wf_dropout_attributes *attributes) {
-    return weft_apply(graph, &dropout_op, WEFT_VALUES(state, x), attributes, NULL);
+    return wf_apply(graph, &dropout_op, WEFT_VALUES(state, x), attributes, NULL);
 }
 
 weft_value *weft_dropout(weft_graph *graph, weft_value *x, double probability) {
@@ -193,7 +193,7 @@ static double largest_below(weft_dtype dtype, double limit) {
 static weft_value *draw_like(weft_graph *graph, weft_value *like, wf_random_attributes attributes) {
     weft_value *state = wf_random_state(graph);
     attributes.stream = wf_new_random_stream(graph);
-    return weft_apply(graph, &random_op, WEFT_VALUES(state, like), &attributes, NULL);
+    return wf_apply(graph, &random_op, WEFT_VALUES(state, like), &attributes, NULL);
 }
 
 weft_value *weft_random_uniform_like(weft_graph *graph, weft_value *like, double low, double high) {

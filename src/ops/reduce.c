@@ -144,7 +144,7 @@ static weft_status reduce_in_order(weft_rewrite_context *context, const weft_int
         if (has_axis(axes, order->items[place]))
             permuted.axes.items[permuted.axes.count++] = place;
     weft_value *x = wf_permute(graph, context->inputs[0], order);
-    weft_value *y = weft_apply(graph, context->node->op, WEFT_VALUES(x), &permuted, NULL);
+    weft_value *y = wf_apply(graph, context->node->op, WEFT_VALUES(x), &permuted, NULL);
     return wf_replace_with(context, weft_reshape(graph, wf_unpermute(graph, y, order),
                                                  *wf_shape_of(context->node->outputs[0])));
 }
@@ -167,7 +167,7 @@ static weft_status specialize_reduce(weft_rewrite_context *context) {
     if (step.axes.count) /* so that a half type is rounded once */
         y = weft_cast(graph, y, wf_compute_dtype(dtype));
     while (y && step.axes.count) {
-        y = weft_apply(graph, context->node->op, WEFT_VALUES(y), &step, NULL);
+        y = wf_apply(graph, context->node->op, WEFT_VALUES(y), &step, NULL);
         const weft_shape left = weft_value_shape(y);
         step.axes = longest_run(&left, axes);
     }
@@ -269,7 +269,7 @@ static weft_value *reduce(weft_graph *graph, const weft_op *op, weft_value *x,
     wf_reduce_attributes attributes;
     if (!wf_accept_reduction(graph, x, op->name, options, &attributes))
         return NULL;
-    return weft_apply(graph, op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 weft_value *weft_sum(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
@@ -318,7 +318,7 @@ static weft_status specialize_sum_like(weft_rewrite_context *context) {
         if (axis < added || to->dims[axis - added] != from->dims[axis])
             a.axes.items[a.axes.count++] = axis;
     if (a.axes.count)
-        x = weft_apply(context->graph, &sum_op, WEFT_VALUES(x), &a, NULL);
+        x = wf_apply(context->graph, &sum_op, WEFT_VALUES(x), &a, NULL);
     return wf_replace_with(context, weft_reshape(context->graph, x, *to));
 }
 
@@ -334,7 +334,7 @@ static const weft_op sum_like_op = {
 };
 
 weft_value *weft_sum_like(weft_graph *graph, weft_value *x, weft_value *like) {
-    return weft_apply(graph, &sum_like_op, WEFT_VALUES(x, like), NULL, NULL);
+    return wf_apply(graph, &sum_like_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 /* ---- Counting ---- */
@@ -379,7 +379,7 @@ weft_value *weft_count(weft_graph *graph, weft_value *x, weft_dtype dtype,
     if (!wf_accept_reduction(graph, x, "count", options, &reduced))
         return NULL;
     const count_attributes attributes = {reduced.axes, dtype};
-    return weft_apply(graph, &count_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &count_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 const weft_op *const wf_reduce_ops[] = {&sum_op,   &mean_op,      &prod_op,

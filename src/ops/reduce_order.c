@@ -20,8 +20,8 @@ static weft_status infer_cumsum(weft_infer_context *context) {
 static weft_status cumsum_gradient(weft_gradient_context *context) {
     const wf_cumsum_attributes *a = context->attributes;
     const wf_cumsum_attributes other_way = {a->axis, !a->reverse};
-    return wf_pass_back(context, weft_apply(context->graph, &wf_cumsum_op,
-                                            WEFT_VALUES(context->upstream[0]), &other_way, NULL));
+    return wf_pass_back(context, wf_apply(context->graph, &wf_cumsum_op,
+                                          WEFT_VALUES(context->upstream[0]), &other_way, NULL));
 }
 
 static weft_status compute_cumsum(weft_compute_context *context) {
@@ -50,7 +50,7 @@ weft_value *weft_cumsum(weft_graph *graph, weft_value *x, int64_t axis) {
     if (!wf_accept_axis(graph, x, "cumsum", 0, &axis))
         return NULL;
     const wf_cumsum_attributes attributes = {axis, false};
-    return weft_apply(graph, &wf_cumsum_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &wf_cumsum_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 /* ---- Ranking ---- */
@@ -104,7 +104,7 @@ weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, weft_value **
     if (!wf_accept_axis(graph, x, "topk", 0, &options.axis))
         return NULL;
     const wf_topk_attributes a = {options.axis, k, options.smallest != 0, !options.smallest};
-    weft_value *positions = weft_apply(graph, &wf_topk_indices_op, WEFT_VALUES(x), &a, NULL);
+    weft_value *positions = wf_apply(graph, &wf_topk_indices_op, WEFT_VALUES(x), &a, NULL);
     weft_value *values = weft_gather(graph, x, a.axis, positions);
     if (indices && values)
         *indices = positions;
@@ -133,7 +133,7 @@ static weft_value *find_extreme(weft_graph *graph, weft_value *x, const char *na
         return NULL;
     const wf_topk_attributes a = {reduced.axes.items[0], 1, smallest, true};
     weft_value *merged = merge_axes(graph, x, &reduced.axes);
-    weft_value *positions = weft_apply(graph, &wf_topk_indices_op, WEFT_VALUES(merged), &a, NULL);
+    weft_value *positions = wf_apply(graph, &wf_topk_indices_op, WEFT_VALUES(merged), &a, NULL);
     positions = weft_squeeze(graph, positions, a.axis);
     return reduced.keep_dims ? wf_restore_axes(graph, positions, &reduced.axes) : positions;
 }

@@ -1,5 +1,7 @@
 #include "ops/registry.h"
 
+#include <string.h>
+
 #include "base/arithmetic.h"
 
 static const weft_op *const *const families[] = {
@@ -12,6 +14,14 @@ const weft_op *wf_builtin_op(size_t index) {
     for (size_t family = 0; family < WF_LENGTH(families); family++)
         for (const weft_op *const *op = families[family]; *op; op++)
             if (index-- == 0)
+                return *op;
+    return NULL;
+}
+
+const weft_op *wf_find_builtin_op(const char *name) {
+    for (size_t family = 0; family < WF_LENGTH(families); family++)
+        for (const weft_op *const *op = families[family]; *op; op++)
+            if (strcmp((*op)->name, name) == 0)
                 return *op;
     return NULL;
 }

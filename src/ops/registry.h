@@ -22,4 +22,7 @@ extern const weft_op *const wf_softmax_ops[];
 /* The op at `index`, or NULL past the last. */
 const weft_op *wf_builtin_op(size_t index);
 
+/* The op of this name, or NULL. */
+const weft_op *wf_find_builtin_op(const char *name);
+
 #endif

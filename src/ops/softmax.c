@@ -37,8 +37,8 @@ static weft_status gradient(weft_gradient_context *context) {
     const weft_op *backward =
         context->node->op == &log_softmax_op ? &log_softmax_backward_op : &softmax_backward_op;
     context->gradients[0] =
-        weft_apply(context->graph, backward, WEFT_VALUES(context->outputs[0], context->upstream[0]),
-                   context->attributes, NULL);
+        wf_apply(context->graph, backward, WEFT_VALUES(context->outputs[0], context->upstream[0]),
+                 context->attributes, NULL);
     return weft_graph_status(context->graph);
 }
 
@@ -103,9 +103,9 @@ const weft_op *const wf_softmax_ops[] = {&softmax_op, &log_softmax_op, &softmax_
                                          &log_softmax_backward_op, NULL};
 
 weft_value *weft_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
-    return weft_apply(graph, &softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+    return wf_apply(graph, &softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
 }
 
 weft_value *weft_log_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
-    return weft_apply(graph, &log_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+    return wf_apply(graph, &log_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
 }

@@ -41,8 +41,8 @@ static weft_value *rectified(weft_graph *graph, const weft_value *y) {
     const wf_node *node = y->node;
     wf_norm_attributes attributes = *(const wf_norm_attributes *)node->attributes;
     attributes.rectified = 1;
-    return weft_apply(graph, node->op, (weft_values){node->inputs, (size_t)node->input_count},
-                      &attributes, NULL);
+    return wf_apply(graph, node->op, (weft_values){node->inputs, (size_t)node->input_count},
+                    &attributes, NULL);
 }
 
 weft_value *norm_build(weft_graph *graph, const norm_spec *spec, weft_value *x, weft_value *scale,

@@ -172,8 +172,8 @@ REPEATED_TEST(inputs_that_no_builder_would_give_are_refused, 7) {
     weft_value *inputs[WF_ATTENTION_INPUTS] = {0};
     memcpy(inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     inputs[cases[_i].input] = random_constant(graph, WEFT_SHAPE(1, 1, 4), 1);
-    weft_apply(graph, node->op, (weft_values){inputs, (size_t)node->op->max_inputs},
-               node->attributes, NULL);
+    wf_apply(graph, node->op, (weft_values){inputs, (size_t)node->op->max_inputs}, node->attributes,
+             NULL);
     ASSERT_FAILS(weft_graph_status(graph), WEFT_ERROR_ARGUMENT, cases[_i].op);
     weft_graph_free(graph);
 }

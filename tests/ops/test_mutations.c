@@ -188,7 +188,7 @@ static size_t build(weft_graph *g, const mutant *m, test_feed *feeds, weft_value
         if (inputs[i] && wf_is_float(wf_dtype_of(inputs[i])) && below(4))
             sources[source_count++] = inputs[i];
     }
-    weft_apply(g, m->op, (weft_values){inputs, (size_t)m->count}, m->attributes, outputs);
+    wf_apply(g, m->op, (weft_values){inputs, (size_t)m->count}, m->attributes, outputs);
     for (int i = 0; i < m->op->output_count; i++)
         if (outputs[i])
             results[count++] = outputs[i];

@@ -128,19 +128,18 @@ TEST(private_ops_check_their_operands) {
         int64_t extent;
     } view = {{.kind = WEFT_GROUP_NORM, .epsilon = 1}, 0};
     weft_value *x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
-    ASSERT_REFUSED(weft_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL),
-                   WEFT_ERROR_SHAPE, "0 groups");
+    ASSERT_REFUSED(wf_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL), WEFT_ERROR_SHAPE,
+                   "0 groups");
     view.norm.groups = 2;
     x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
     weft_value *few = zeros(WEFT_F32, WEFT_SHAPE(1));
-    ASSERT_FAILS(
-        test_try(g, weft_apply(g, &wf_norm_view_op, WEFT_VALUES(few, x), &view, NULL), NULL),
-        WEFT_ERROR_SHAPE, "cannot view [1] as");
+    ASSERT_FAILS(test_try(g, wf_apply(g, &wf_norm_view_op, WEFT_VALUES(few, x), &view, NULL), NULL),
+                 WEFT_ERROR_SHAPE, "cannot view [1] as");
     view.extent = 1000;
-    ASSERT_REFUSED(weft_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL),
+    ASSERT_REFUSED(wf_apply(g, &wf_norm_view_op, WEFT_VALUES(x, x), &view, NULL),
                    WEFT_ERROR_ARGUMENT, "extent");
     x = x_of(WEFT_F32, WEFT_SHAPE(2, 4));
     weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(0));
-    ASSERT_REFUSED(weft_apply(g, &wf_norm_track_op, WEFT_VALUES(x, w, w, w), &view, NULL),
+    ASSERT_REFUSED(wf_apply(g, &wf_norm_track_op, WEFT_VALUES(x, w, w, w), &view, NULL),
                    WEFT_ERROR_ARGUMENT, "only a plan");
 }
