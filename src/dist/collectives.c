@@ -1,17 +1,12 @@
-/* The ops that move data between ranks. */
 #include "dist/collectives.h"
 
+#include <math.h>
 #include <string.h>
 
 static const weft_op own_part_op, broadcast_op, own_rank_op;
 
 static size_t bytes_of(const weft_tensor *tensor) {
     return (size_t)weft_shape_count(tensor->shape) * weft_dtype_size(tensor->dtype);
-}
-
-weft_status wf_infer_like_input(weft_infer_context *context) {
-    const weft_value *x = weft_infer_input(context, 0);
-    return weft_infer_output(context, 0, weft_value_dtype(x), weft_value_shape(x));
 }
 
 static weft_status infer_in_place(weft_infer_context *context) {
@@ -114,10 +109,22 @@ static weft_status infer_start(weft_infer_context *context) {
     return WEFT_OK;
 }
 
+static void zero_nans(const weft_tensor *term) {
+    const int64_t count = weft_shape_count(term->shape);
+    double *doubles = term->data;
+    float *floats = term->data;
+    for (int64_t i = 0; i < count; i++) {
+        if (term->dtype == WEFT_F64 && isnan(doubles[i]))
+            doubles[i] = 0;
+        else if (term->dtype == WEFT_F32 && isnan(floats[i]))
+            floats[i] = 0;
+    }
+}
+
 static weft_status compute_start(weft_compute_context *context) {
     const weft_tensor *term = copy_input(context);
     if (*(const float *)weft_compute_input(context, 1)->data == 0)
-        memset(term->data, 0, bytes_of(term));
+        zero_nans(term);
     return start_sum(context, term, weft_compute_output(context, 1)->data);
 }
 
@@ -288,55 +295,7 @@ static const weft_op own_rank_op = {.size = sizeof(weft_op),
                                     .infer_shape = infer_own_rank,
                                     .specialize = specialize_own_rank};
 
-/* ---- Registering ---- */
-
-weft_value *wf_apply_op(weft_graph *graph, const weft_op *op, weft_values inputs,
-                        const void *attributes, weft_value **outputs) {
-    const weft_op *registered = weft_find_op(graph, op->name);
-    return registered ? weft_apply(graph, registered, inputs, attributes, outputs) : NULL;
-}
-
-static weft_status infer_failure(weft_infer_context *context) {
-    (void)context;
-    return weft_op_fail(weft_last_status(), "%s", weft_last_error());
-}
-
-static weft_status never_decompose(weft_rewrite_context *context) {
-    (void)context;
-    return WEFT_ERROR_UNSUPPORTED;
-}
-
-/* The public way to fail a graph is to apply an op that fails. */
-weft_value *wf_fail_graph(weft_graph *graph, const char *name) {
-    if (weft_graph_status(graph))
-        return NULL;
-    const weft_op op = {.size = sizeof op,
-                        .name = name,
-                        .output_count = 1,
-                        .infer_shape = infer_failure,
-                        .decompose = never_decompose};
-    return weft_apply(graph, &op, (weft_values){0}, NULL, NULL);
-}
-
-static weft_status register_op(weft_graph *graph, weft_communicator *c, const weft_op *op) {
-    const weft_op *known = weft_find_op(graph, op->name);
-    if (known && known->user_data != c)
-        return wf_fail(WEFT_ERROR_ARGUMENT,
-                       "the graph has another communicator, or an op of its own named %s",
-                       op->name);
-    weft_op own = *op;
-    own.user_data = c;
-    return known || weft_register_op(graph, &own) ? WEFT_OK : weft_last_status();
-}
-
-static weft_status register_all(weft_graph *graph, weft_communicator *c,
-                                const weft_op *const *ops) {
-    if (!c)
-        return wf_fail_null("communicator");
-    for (; ops && *ops; ops++)
-        WF_TRY(register_op(graph, c, *ops));
-    return WEFT_OK;
-}
+/* ---- Builders ---- */
 
 bool wf_register_ops(weft_graph *graph, weft_communicator *c, const weft_op *const *ops) {
     static const weft_op *const collectives[] = {
@@ -344,12 +303,10 @@ bool wf_register_ops(weft_graph *graph, weft_communicator *c, const weft_op *con
         &own_part_op,      &broadcast_op,    &own_rank_op,      NULL};
     if (weft_graph_status(graph))
         return false;
-    if (register_all(graph, c, collectives) || register_all(graph, c, ops))
+    if (wf_register_each(graph, c, collectives) || wf_register_each(graph, c, ops))
         return wf_fail_graph(graph, "communicator");
     return true;
 }
-
-/* ---- Builders ---- */
 
 static bool accepts(weft_graph *graph, weft_communicator *c, const weft_value *x,
                     const char *name) {

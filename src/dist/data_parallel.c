@@ -2,11 +2,13 @@
  * differentiated, which a synchronised norm needs; the gradients then only have to be summed. */
 #include "base/memory.h"
 #include "dist/collectives.h"
+#include "dist/gated_loss.h"
 
 /* ---- gradient_bucket: starts the sum of some gradients, laid end to end ----
  *
- * Its last input is this rank's weight. If that is 0 the rank adds zeros, since the gradients of a
- * mean over nothing may be NaN, which no share would take out. */
+ * Its last input is this rank's weight. If that is 0 the rank adds zeros for NaNs, which a mean
+ * over nothing may give and no share would take out. Its other gradients count: they have come
+ * from other ranks' losses, through collectives. */
 
 typedef struct bucket_attributes {
     int64_t length;
@@ -39,8 +41,12 @@ static weft_value *end_to_end(weft_rewrite_context *context, const weft_communic
     return joined;
 }
 
-static weft_value *unless_weightless(weft_graph *g, weft_value *x, weft_value *weight) {
-    return weft_where(g, weft_equal(g, weight, weft_scalar(g, WEFT_F32, 0)),
+static weft_value *is_zero(weft_graph *g, weft_value *x) {
+    return weft_equal(g, x, weft_scalar(g, weft_value_dtype(x), 0));
+}
+
+static weft_value *zero_nans_if_weightless(weft_graph *g, weft_value *x, weft_value *weight) {
+    return weft_where(g, weft_logical_and(g, is_zero(g, weight), weft_isnan(g, x)),
                       weft_scalar(g, weft_value_dtype(x), 0), x);
 }
 
@@ -51,8 +57,8 @@ static weft_status specialize_bucket(weft_rewrite_context *context) {
     weft_value *weight = weft_rewrite_input(context, weft_rewrite_input_count(context) - 1);
     weft_value *joined = end_to_end(context, c), *outputs[2] = {0};
     if (c->gpus)
-        wf_apply_op(g, &wf_all_reduce_op, WEFT_VALUES(unless_weightless(g, joined, weight)), NULL,
-                    outputs);
+        wf_apply_op(g, &wf_all_reduce_op, WEFT_VALUES(zero_nans_if_weightless(g, joined, weight)),
+                    NULL, outputs);
     else
         wf_apply_op(g, &wf_start_sum_op, WEFT_VALUES(joined, weight), NULL, outputs);
     WF_TRY(weft_rewrite_set(context, 0, outputs[0]));
@@ -83,9 +89,8 @@ static weft_value *total_weight(const weft_gradient_transform *transform) {
 /* This rank's part of the total, or 0 if no rank has any weight. */
 static weft_value *share_of(const weft_gradient_transform *transform, weft_value *total) {
     weft_graph *g = transform->graph;
-    weft_value *zero = weft_scalar(g, WEFT_F64, 0);
     return weft_div(g, own_weight(transform),
-                    weft_where(g, weft_equal(g, total, zero), weft_scalar(g, WEFT_F64, 1), total));
+                    weft_where(g, is_zero(g, total), weft_scalar(g, WEFT_F64, 1), total));
 }
 
 static weft_value *weighted(weft_graph *g, weft_value *value, weft_value *share) {
@@ -94,9 +99,10 @@ static weft_value *weighted(weft_graph *g, weft_value *value, weft_value *share)
 }
 
 static weft_status weigh_loss(weft_gradient_transform *transform) {
+    weft_graph *g = transform->graph;
     weft_value *share = share_of(transform, total_weight(transform));
-    transform->loss = weighted(transform->graph, transform->loss, share);
-    return weft_graph_status(transform->graph);
+    transform->loss = weighted(g, wf_gate_loss(g, transform->loss, is_zero(g, share)), share);
+    return weft_graph_status(g);
 }
 
 static int64_t length_of(const weft_value *parameter) {
