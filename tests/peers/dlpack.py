@@ -36,7 +36,7 @@ class Borrowed:
         return view
 
     def __exit__(self, *_: object) -> None:
-        self.weft.call(f"dlpack{self.suffix}_free", None, self.managed)
+        self.weft.call(f"dlpack_free{self.suffix}", None, self.managed)
 
 
 class Lent:

@@ -20,7 +20,7 @@ import onnx_networks as networks
 import onnxruntime
 import torch
 from binding import INFER, TRAIN, Array
-from onnx_driver import Model, load
+from onnx_driver import Model
 from torch import Tensor, nn
 
 import onnx
@@ -156,7 +156,7 @@ def main() -> int:
     parser.add_argument("--minilm", help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
     arguments = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
-    library = load(arguments.library)
+    library = c.CDLL(arguments.library)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     passed = True
     for name in arguments.names or CASES:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from binding import INFER, Array, WeftError
-from onnx_driver import UNSUPPORTED, Model, load
+from onnx_driver import UNSUPPORTED, Model
 
 import onnx
 from onnx import numpy_helper
@@ -89,7 +89,7 @@ def main() -> int:
     parser.add_argument("--inputs", choices=("fed", "stored", "dynamic"), default="fed")
     parser.add_argument("--verbose", action="store_true", help="list the refusals too")
     arguments = parser.parse_intermixed_args()
-    library = load(arguments.library)
+    library = c.CDLL(arguments.library)
     counts: Counter[str] = Counter()
     for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         if not re.search(arguments.pattern, folder.name):

@@ -11,40 +11,20 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import torch
+from binding import DTYPES, TRAIN, Graph, Handle, Values, pack, shape_of, sized
 from torch import optim
 from torch.optim import lr_scheduler as schedulers
 
 COUNT, STEPS, TOLERANCE = 37, 100, 1e-12
-F64, TRAIN = 2, 1
 STEP, EXPONENTIAL, COSINE, PLATEAU = 1, 2, 3, 4
 
-Handle = c.c_void_p
 Field = c.c_double | c.c_int32 | c.c_int64 | Handle
-
-
-class Shape(c.Structure):
-    _fields_ = (("rank", c.c_int64), ("dims", c.c_int64 * 8))
-
-
-class Tensor(c.Structure):
-    _fields_ = (("opaque", c.c_int64 * 22),)
-
-
-class Values(c.Structure):
-    _fields_ = (("items", Handle), ("count", c.c_size_t))
 
 
 class Initializer(c.Structure):
     _fields_ = (("zeros", c.c_int64 * 4),)
-
-
-def sized(*fields: Field | Values) -> "c.Array[c.c_char]":
-    """An options struct, which begins with its size and has no padding."""
-    body = b"".join(bytes(each) for each in fields)
-    return c.create_string_buffer(bytes(c.c_size_t(8 + len(body))) + body)
 
 
 def reals(*numbers: float) -> list[Field]:
@@ -89,21 +69,21 @@ class Case:
     accumulation: int = 1
 
 
-class Weft:
+class Trainer(Graph):
     """Trains one vector of weights on the gradients that it is given."""
 
     def __init__(self, library: c.CDLL, case: Case, first: torch.Tensor) -> None:
-        self.library = library
-        self.shape = Shape(1, (c.c_int64 * 8)(COUNT))
-        self.graph = self.make("graph_new")
-        self.weights = self.make("parameter", self.graph, b"w", F64, self.shape, Initializer())
-        self.gradient = self.make("input", self.graph, b"dw", F64, self.shape)
+        super().__init__(library)
+        dtype, shape = DTYPES.index("float64"), shape_of([COUNT])
+        self.weights = self.build("parameter", "w", dtype, shape, Initializer())
+        self.gradient = self.input("dw", "float64", [COUNT])
+        parameters, gradients = pack([self.weights]), pack([self.gradient])
         schedule = case.schedule.pack()
         training = sized(
             Handle(),
-            Values(c.addressof(self.weights), 1),
+            parameters,
             Values(),
-            Values(c.addressof(self.gradient), 1),
+            gradients,
             Handle(),
             c.c_int64(0),
             Handle(c.addressof(schedule)),
@@ -111,42 +91,18 @@ class Weft:
             c.c_int64(case.accumulation),
         )
         options = sized(Handle(c.addressof(training)), *case.options)
-        self.update = self.make(case.builder, self.graph, None, options)
-        self.executor = self.make("executor_new", self.graph, None)
-        outputs = Values(c.addressof(self.update), 1)
-        self.plan = self.make("compile", self.executor, TRAIN, outputs, None)
-        self.do("write_variable", self.executor, self.weights, self.view(first))
+        self.update = self.build(case.builder, None, options)
+        self.plan = self.make("compile", self.executor, TRAIN, pack([self.update]), None)
+        self.do("write_variable", self.executor, self.weights, self.view(first.numpy()))
 
-    def call(self, name: str, result: Any, *arguments: object) -> Any:
-        function = getattr(self.library, "weft_" + name)
-        function.restype = result
-        return function(*arguments)
-
-    def make(self, name: str, *arguments: object) -> Handle:
-        handle = self.call(name, Handle, *arguments)
-        if not handle:
-            raise RuntimeError(self.call("last_error", c.c_char_p).decode())
-        return Handle(handle)
-
-    def do(self, name: str, *arguments: object) -> None:
-        if self.call(name, c.c_int, *arguments):
-            raise RuntimeError(self.call("last_error", c.c_char_p).decode())
-
-    def view(self, tensor: torch.Tensor) -> Any:
-        return self.call("tensor_view", Tensor, Handle(tensor.data_ptr()), F64, self.shape, 0)
-
-    def run(self, gradient: torch.Tensor) -> None:
-        self.do("feed", self.plan, self.gradient, self.view(gradient))
+    def step(self, gradient: torch.Tensor) -> None:
+        self.do("feed", self.plan, self.gradient, self.view(gradient.numpy()))
         self.do("run", self.plan)
 
     def read(self) -> torch.Tensor:
         weights = torch.empty(COUNT)
-        self.do("read_variable", self.executor, self.weights, self.view(weights))
+        self.do("read_variable", self.executor, self.weights, self.view(weights.numpy()))
         return weights
-
-    def close(self) -> None:
-        self.call("executor_free", None, self.executor)
-        self.call("graph_free", None, self.graph)
 
 
 def optimizer_cases() -> Iterator[Case]:
@@ -229,26 +185,25 @@ def training_cases() -> Iterator[Case]:
 def largest_error(library: c.CDLL, case: Case) -> float:
     torch.manual_seed(0)
     weights = torch.randn(COUNT)
-    weft = Weft(library, case, weights)
     optimizer = case.peer([weights])
     scheduler = case.peer_schedule(optimizer) if case.peer_schedule else None
     errors = []
-    for step in range(STEPS):
-        gradients = torch.randn(case.accumulation, COUNT) * (2 if step % 40 < 10 else 0.25)
-        for gradient in gradients:
-            weft.run(gradient)
-        weights.grad = gradients.mean(0)
-        if case.max_norm:
-            torch.nn.utils.clip_grad_norm_([weights], case.max_norm)
-        optimizer.step()
-        if isinstance(scheduler, schedulers.ReduceLROnPlateau):
-            metric = 1 + torch.rand(()).item()
-            scheduler.step(metric)
-            weft.do("report_metric", weft.executor, weft.update, c.c_double(metric))
-        elif scheduler:
-            scheduler.step()
-        errors.append((weft.read() - weights).abs().max())
-    weft.close()
+    with Trainer(library, case, weights) as weft:
+        for step in range(STEPS):
+            gradients = torch.randn(case.accumulation, COUNT) * (2 if step % 40 < 10 else 0.25)
+            for gradient in gradients:
+                weft.step(gradient)
+            weights.grad = gradients.mean(0)
+            if case.max_norm:
+                torch.nn.utils.clip_grad_norm_([weights], case.max_norm)
+            optimizer.step()
+            if isinstance(scheduler, schedulers.ReduceLROnPlateau):
+                metric = 1 + torch.rand(()).item()
+                scheduler.step(metric)
+                weft.do("report_metric", weft.executor, weft.update, metric)
+            elif scheduler:
+                scheduler.step()
+            errors.append((weft.read() - weights).abs().max())
     return float(torch.stack(errors).max())
 
 
