@@ -63,21 +63,15 @@ static attention_job job_of(const wf_attention *attention) {
     return job;
 }
 
-/* Along the axis `place` from the end, broadcast. */
-static int64_t stride_from_end(const weft_tensor *tensor, int64_t place) {
-    const int64_t axis = tensor->shape.rank - place;
-    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
-}
-
 static int64_t batch_offset(const query_band *band, const weft_tensor *tensor) {
     const weft_shape *shape = &band->job->attention->query->shape;
     int64_t offset = 0, batch = band->batch;
     for (int64_t place = 4; place < shape->rank; place++) {
         const int64_t dim = shape->dims[shape->rank - place];
-        offset += batch % dim * stride_from_end(tensor, place);
+        offset += batch % dim * wf_stride_from_end(tensor, place);
         batch /= dim;
     }
-    return offset + batch * stride_from_end(tensor, wf_max(shape->rank, 4));
+    return offset + batch * wf_stride_from_end(tensor, wf_max(shape->rank, 4));
 }
 
 /* One head of a [..., sequence, heads, width] tensor, from `row` on. */
@@ -129,9 +123,9 @@ static void multiply(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix
 
 static void pack_mask(const query_band *band, int64_t first_key, const wf_scores *scores) {
     const weft_tensor *mask = band->job->attention->mask;
-    const int64_t offset = batch_offset(band, mask) + band->head * stride_from_end(mask, 3);
+    const int64_t offset = batch_offset(band, mask) + band->head * wf_stride_from_end(mask, 3);
     const wf_matrix whole = {wf_element(mask->data, mask->dtype, offset), mask->dtype,
-                             stride_from_end(mask, 2), stride_from_end(mask, 1)};
+                             wf_stride_from_end(mask, 2), wf_stride_from_end(mask, 1)};
     const wf_matrix block = wf_matrix_from(whole, band->first, first_key);
     if (mask->dtype == WEFT_BOOL)
         WF_KERNELS(&band->cpu, wf_attention_kernels)

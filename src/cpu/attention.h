@@ -26,6 +26,12 @@ typedef struct wf_attention {
     const wf_dropout_mask *dropout; /* or NULL; counts through [..., heads, queries, keys] */
 } wf_attention;
 
+/* Along the axis `place` from the end, broadcast. */
+static inline int64_t wf_stride_from_end(const weft_tensor *tensor, int64_t place) {
+    const int64_t axis = tensor->shape.rank - place;
+    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
+}
+
 /* Fills `result`, which is dense, and `statistics` unless that is NULL. */
 void wf_attend(const wf_cpu *cpu, const wf_attention *attention);
 

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "cuda/elements.cuh"
+#include "cuda/floats.cuh"
 
 namespace wf {
 
@@ -13,12 +13,8 @@ namespace wf {
 template <typename Number>
 WF_DEVICE Number load_any(const void *data, weft_dtype dtype, int64_t index) {
     if constexpr (std::is_floating_point_v<Number>) {
-        if (dtype == WEFT_F32)
-            return load(static_cast<const float *>(data), index);
-        if (dtype == WEFT_F16)
-            return load(static_cast<const f16 *>(data), index);
-        if (dtype == WEFT_BF16)
-            return load(static_cast<const bf16 *>(data), index);
+        if (fits_float(dtype))
+            return load_float(data, dtype, index);
         if (dtype == WEFT_F64)
             return (Number)load(static_cast<const double *>(data), index);
     }
@@ -54,12 +50,8 @@ template <typename Number> WF_DEVICE int64_t saturate(Number number, weft_dtype 
 template <typename Number>
 WF_DEVICE void store_any(void *data, weft_dtype dtype, int64_t index, Number number) {
     static_assert(std::is_floating_point_v<Number>, "integers are stored from int64_t");
-    if (dtype == WEFT_F32)
-        static_cast<float *>(data)[index] = (float)number;
-    else if (dtype == WEFT_F16)
-        static_cast<f16 *>(data)[index] = f16(number);
-    else if (dtype == WEFT_BF16)
-        static_cast<bf16 *>(data)[index] = bf16(number);
+    if (fits_float(dtype))
+        store_float(data, dtype, index, number);
     else if (dtype == WEFT_F64)
         static_cast<double *>(data)[index] = number;
     else

@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "base/random_words.h"
+#include "cpu/attention.h"
 #include "cuda/attention.cuh"
 #include "ops/attention.h"
 
@@ -270,12 +271,6 @@ WF_KERNEL(attend_backward, TILE_THREADS, Attention a, Gradient gradient, FaultRe
 
 /* ---- Launchers ---- */
 
-/* Along the axis `place` from the end, broadcast. */
-static int64_t stride_from_end(const weft_tensor *tensor, int64_t place) {
-    const int64_t axis = tensor->shape.rank - place;
-    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
-}
-
 /* The mask is [..., heads, rows, columns], and the others [..., rows, heads, columns]. */
 static Heads heads_of(const weft_tensor *tensor, int64_t batch_rank, bool is_mask = false) {
     Heads heads = {};
@@ -284,13 +279,13 @@ static Heads heads_of(const weft_tensor *tensor, int64_t batch_rank, bool is_mas
     const int64_t *end = tensor->shape.dims + tensor->shape.rank;
     heads.first = {floats_of(tensor),
                    0,
-                   stride_from_end(tensor, is_mask ? 2 : 3),
-                   stride_from_end(tensor, 1),
+                   wf_stride_from_end(tensor, is_mask ? 2 : 3),
+                   wf_stride_from_end(tensor, 1),
                    is_mask ? 0 : end[-3],
                    is_mask ? 0 : end[-1]};
-    heads.head_stride = stride_from_end(tensor, is_mask ? 3 : 2);
+    heads.head_stride = wf_stride_from_end(tensor, is_mask ? 3 : 2);
     for (int64_t axis = 0; axis < batch_rank; axis++)
-        heads.batch_strides[axis] = stride_from_end(tensor, batch_rank + 3 - axis);
+        heads.batch_strides[axis] = wf_stride_from_end(tensor, batch_rank + 3 - axis);
     return heads;
 }
 
