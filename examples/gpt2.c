@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/complain.h"
 #include "common/flags.h"
 #include "common/gpt2_model.h"
 #include "common/progress.h"
@@ -37,18 +37,8 @@ typedef struct sequence {
     int64_t *tokens, count;
 } sequence;
 
-static bool fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-static bool fail(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vfprintf(stderr, format, arguments);
-    va_end(arguments);
-    (void)fputc('\n', stderr);
-    return false;
-}
-
 static bool library_failure(void) {
-    return fail("%s", weft_last_error());
+    return complain("%s", weft_last_error());
 }
 
 static int64_t setting(const json_t *config, const char *name, int64_t usual) {
@@ -76,7 +66,7 @@ static bool read_config(job *j) {
     json_error_t error;
     json_t *config = json_load_file(path, 0, &error);
     if (!config)
-        return error.line < 0 ? fail("%s", error.text) : fail("%s: %s", path, error.text);
+        return error.line < 0 ? complain("%s", error.text) : complain("%s: %s", path, error.text);
     gpt2_config *c = &j->config;
     c->vocabulary = setting(config, "vocab_size", 50257);
     c->context = setting(config, "n_positions", 1024);
@@ -89,7 +79,7 @@ static bool read_config(job *j) {
     j->end_token = setting(config, "eos_token_id", c->vocabulary - 1);
     const bool is_plain = is_plain_gpt2(config);
     json_decref(config);
-    return is_plain || fail("%s is not that of a plain GPT-2", path);
+    return is_plain || complain("%s is not that of a plain GPT-2", path);
 }
 
 /* A checkpoint of the model with its head has "transformer." before each name. */
@@ -124,7 +114,7 @@ static bool open_model(job *j, sequence prompt) {
 static bool tokenize(const job *j, const char *text, size_t size, sequence *s) {
     s->tokens = calloc(size + 1, sizeof *s->tokens);
     if (!s->tokens)
-        return fail("out of memory for the tokens");
+        return complain("out of memory for the tokens");
     s->count = weft_tokenize(j->tokenizer, text, size, s->tokens, size);
     return s->count >= 0 || library_failure();
 }
@@ -134,10 +124,11 @@ static bool train(const job *j, sequence text) {
     const tuning *t = &j->tuning;
     const int64_t batches = t->batch && t->length ? (text.count - 1) / t->batch / t->length : 0;
     if (t->length > j->config.context)
-        return fail("--length is more than the model's context of %" PRId64, j->config.context);
+        return complain("--length is more than the model's context of %" PRId64, j->config.context);
     if (batches < 1)
-        return fail("%s has %" PRId64 " tokens, which makes no batch: check --batch and --length",
-                    t->text, text.count);
+        return complain("%s has %" PRId64
+                        " tokens, which makes no batch: check --batch and --length",
+                        t->text, text.count);
     weft_graph *g = j->g;
     weft_cross_entropy_options per_token = WEFT_CROSS_ENTROPY_DEFAULTS;
     per_token.class_axis = -1;
@@ -197,7 +188,7 @@ static bool print_token(const job *j, int64_t token) {
     if (length < 0)
         return library_failure();
     (void)fwrite(text, 1, length < (int64_t)sizeof text ? (size_t)length : sizeof text - 1, stdout);
-    return fflush(stdout) == 0 || fail("cannot write the text");
+    return fflush(stdout) == 0 || complain("cannot write the text");
 }
 
 static bool print_profile(weft_plan *plan) {
@@ -248,9 +239,9 @@ static bool read_prompt(job *j, sequence *prompt) {
     if (prompt->count == 0) /* GPT-2 saw this token before each document */
         prompt->tokens[prompt->count++] = j->end_token;
     if (j->new_tokens > j->config.context - prompt->count)
-        return fail("the prompt's %" PRId64 " tokens and %" PRId64
-                    " more do not fit the model's context of %" PRId64,
-                    prompt->count, j->new_tokens, j->config.context);
+        return complain("the prompt's %" PRId64 " tokens and %" PRId64
+                        " more do not fit the model's context of %" PRId64,
+                        prompt->count, j->new_tokens, j->config.context);
     return true;
 }
 
@@ -278,7 +269,7 @@ int main(int argc, char **argv) {
                          {"threads", "0 is one per CPU", .count = &j.device.threads},
                          {0}});
     if (!j.folder) {
-        fail("--model DIR is required; see --help");
+        print_error("--model DIR is required; see --help");
         return 2;
     }
     sequence prompt = {0};

@@ -7,6 +7,7 @@
 
 #include <weft/weft.h>
 
+#include "common/complain.h"
 #include "common/dataset.h"
 #include "common/flags.h"
 

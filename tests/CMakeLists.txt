@@ -52,6 +52,7 @@ foreach(folder ${folders})
     set_tests_properties(${folder}/${suite} PROPERTIES LABELS cpu TIMEOUT 600)
   endforeach()
 endforeach()
+target_include_directories(test_nn PRIVATE ${PROJECT_SOURCE_DIR}) # for bench/networks.h
 set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
                             SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
 set_source_files_properties(ops/test_manual.c PROPERTIES COMPILE_DEFINITIONS

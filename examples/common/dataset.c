@@ -2,12 +2,13 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include <weft/data.h>
+
+#include "complain.h"
 
 /* Text with more categories than this is names or notes. A target of whole numbers with no more
  * than FEW_CLASSES different ones is taken for classes. */
@@ -30,14 +31,6 @@ typedef struct loader {
     int64_t *order;  /* the table's row for each of the data's */
     double *classes; /* the target's values, ascending */
 } loader;
-
-void print_error(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vfprintf(stderr, format, arguments);
-    va_end(arguments);
-    (void)fputc('\n', stderr);
-}
 
 static double cell(const loader *l, int64_t row, int64_t index) {
     return l->cells[l->order[row] * l->column_count + index];

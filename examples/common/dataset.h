@@ -27,10 +27,4 @@ typedef struct dataset {
 bool load_dataset(const dataset_request *request, dataset *data);
 void free_dataset(const dataset *data);
 
-/* Prints a line to stderr. */
-void print_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* The same, and yields false. A macro, so that analysers see that. */
-#define complain(...) (print_error(__VA_ARGS__), false)
-
 #endif

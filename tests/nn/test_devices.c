@@ -1,4 +1,5 @@
 /* Whole models on the device under test, against the CPU. */
+#include "bench/networks.h"
 #include "support/fixtures.h"
 
 enum { BATCH = 6, CLASSES = 10, STEPS = 20 };
@@ -7,25 +8,11 @@ enum { BATCH = 6, CLASSES = 10, STEPS = 20 };
 static const double TOLERANCE = 1e-4;
 
 static weft_value *mlp(weft_graph *g, weft_value *x) {
-    x = weft_nn_linear(g, "fc1", weft_flatten(g, x, 1, -1), 24, NULL);
-    x = weft_gelu(g, weft_nn_layer_norm(g, "norm1", x, NULL));
-    x = weft_nn_linear(g, "fc2", x, 24, NULL);
-    x = weft_gelu(g, weft_nn_layer_norm(g, "norm2", x, NULL));
-    return weft_nn_linear(g, "head", x, CLASSES, NULL);
+    return mlp_of_width(g, weft_flatten(g, x, 1, -1), 24);
 }
 
 static weft_value *cnn(weft_graph *g, weft_value *x) {
-    weft_conv_options conv = WEFT_CONV_DEFAULTS;
-    conv.padding[0] = conv.padding[1] = 1;
-    conv.bias = 0;
-    for (int stage = 0; stage < 2; stage++) {
-        weft_scope_begin(g, stage ? "stage2" : "stage1");
-        x = weft_nn_conv(g, "conv", x, 4 << stage, WEFT_SHAPE(3, 3), &conv);
-        x = weft_relu(g, weft_nn_batch_norm(g, "norm", x, NULL));
-        x = weft_max_pool(g, x, WEFT_SHAPE(2, 2), NULL);
-        weft_scope_end(g);
-    }
-    return weft_nn_linear(g, "head", weft_flatten(g, x, 1, -1), CLASSES, NULL);
+    return cnn_of_width(g, x, 4);
 }
 
 /* It has random state to keep, too. */
