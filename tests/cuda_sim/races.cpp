@@ -232,6 +232,11 @@ extern "C" void *__wrap_memcpy(void *to, const void *from, size_t bytes) {
     return memcpy(to, from, bytes);
 }
 
+/* Only gcov's counters are updated this way, and they are no part of a kernel's memory. */
+extern "C" uint64_t __tsan_atomic64_fetch_add(uint64_t *counter, uint64_t step, int) {
+    return __atomic_fetch_add(counter, step, __ATOMIC_RELAXED);
+}
+
 extern "C" void __tsan_init() {}
 
 } // namespace wf_sim
