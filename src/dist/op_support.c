@@ -1,5 +1,7 @@
 #include "dist/op_support.h"
 
+#include <stdio.h>
+
 weft_status wf_infer_like_input(weft_infer_context *context) {
     const weft_value *x = weft_infer_input(context, 0);
     return weft_infer_output(context, 0, weft_value_dtype(x), weft_value_shape(x));
@@ -25,12 +27,14 @@ static weft_status never_decompose(weft_rewrite_context *context) {
 weft_value *wf_fail_graph(weft_graph *graph, const char *name) {
     if (weft_graph_status(graph))
         return NULL;
+    char own_name[64]; /* `name` may be that of an op too */
+    (void)snprintf(own_name, sizeof own_name, "%s_call", name);
     const weft_op op = {.size = sizeof op,
-                        .name = name,
+                        .name = own_name,
                         .output_count = 1,
                         .infer_shape = infer_failure,
                         .decompose = never_decompose};
-    return weft_apply(graph, &op, (weft_values){0}, NULL, NULL);
+    return weft_apply(graph, weft_register_op(graph, &op), (weft_values){0}, NULL, NULL);
 }
 
 static weft_status register_op(weft_graph *graph, weft_communicator *c, const weft_op *op) {
