@@ -26,6 +26,7 @@ weft_dtype wf_safetensors_dtype(const char *name);
 
 typedef struct wf_stored_tensor {
     const char *name, *dtype_name;
+    int64_t rank;
     weft_tensor layout;  /* with WEFT_NO_DTYPE if Weft lacks the type or the rank */
     uint64_t begin, end; /* in the file */
 } wf_stored_tensor;

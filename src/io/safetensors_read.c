@@ -49,10 +49,14 @@ static weft_status parse_tensor(const json_t *entry, uint64_t data_start,
 
     const weft_dtype dtype = wf_safetensors_dtype(stored->dtype_name);
     weft_shape shape = {(int64_t)json_array_size(dims), {0}};
-    if (!dtype || shape.rank > WEFT_MAX_RANK)
-        return WEFT_OK; /* an error only if someone asks for it */
+    stored->rank = shape.rank;
+    if (shape.rank > WEFT_MAX_RANK)
+        return WEFT_OK; /* this and an unknown type are errors only if someone asks for it */
     for (int64_t axis = 0; axis < shape.rank; axis++)
         shape.dims[axis] = json_integer_value(json_array_get(dims, (size_t)axis));
+    stored->layout.shape = shape;
+    if (!dtype)
+        return WEFT_OK;
     stored->layout = weft_tensor_view(NULL, dtype, shape, 0);
     if (weft_shape_count(shape) < 0 ||
         (uint64_t)wf_tensor_bytes(&stored->layout) != stored->end - stored->begin)
@@ -239,9 +243,12 @@ static weft_status find_usable(const weft_tensor_file *file, const char *name,
     *stored = wf_find_stored(file, name);
     if (!*stored)
         return wf_fail(WEFT_ERROR_FORMAT, "%s: there is no tensor %s", file->source.name, name);
+    if ((*stored)->rank > WEFT_MAX_RANK)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s: %s has rank %" PRId64 "; the limit is %d",
+                       file->source.name, name, (*stored)->rank, WEFT_MAX_RANK);
     if (!(*stored)->layout.dtype)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s: Weft lacks the type (%s) or the rank of %s",
-                       file->source.name, (*stored)->dtype_name, name);
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s: %s has the type %s, which Weft lacks",
+                       file->source.name, name, (*stored)->dtype_name);
     return WEFT_OK;
 }
 
