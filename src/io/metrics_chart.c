@@ -51,10 +51,17 @@ static bool starts_a_chart(const weft_metrics *metrics, size_t index) {
     return true;
 }
 
-static void write_text(wf_sink *sink, const char *text) {
-    for (; *text; text++) {
+/* XML has no way to hold U+FFFE or U+FFFF. Another last byte makes them U+FFFD. */
+static bool ends_noncharacter(const char *start, const char *at) {
+    return at - start >= 2 && at[-2] == '\xef' && at[-1] == '\xbf' && (unsigned char)*at >= 0xbe;
+}
+
+static void write_text(wf_sink *sink, const char *start) {
+    for (const char *text = start; *text; text++) {
         if (*text == '<' || *text == '>' || *text == '&')
             wf_sink_print(sink, "&#%d;", *text);
+        else if (ends_noncharacter(start, text))
+            wf_sink_write(sink, "\xbd", 1);
         else
             wf_sink_write(sink, text, 1);
     }
