@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/arithmetic.h"
 #include "base/options.h"
@@ -23,12 +22,20 @@ typedef struct reader {
 
 typedef enum cell_kind { MISSING, NUMERIC, TEXT } cell_kind;
 
+/* strcasecmp() would follow the locale. */
+static bool is_word_in_any_case(const char *cell, const char *lower) {
+    for (; *lower; cell++, lower++)
+        if ((*cell >= 'A' && *cell <= 'Z' ? *cell - 'A' + 'a' : *cell) != *lower)
+            return false;
+    return !*cell;
+}
+
 /* NUMERIC takes in what is plainly meant as a number, such as 12% or $1,200, so that it is refused
  * rather than taken for a category. */
 static cell_kind kind_of(const char *cell) {
     static const char *const missing[] = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
     for (size_t i = 0; i < WF_LENGTH(missing); i++)
-        if (strcasecmp(cell, missing[i]) == 0)
+        if (is_word_in_any_case(cell, missing[i]))
             return MISSING;
     if (wf_parse_number(cell, '.', NULL) || wf_parse_number(cell, ',', NULL))
         return NUMERIC;

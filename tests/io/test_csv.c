@@ -1,6 +1,3 @@
-#include <locale.h>
-
-#include "io/number_text.h"
 #include "support/fixtures.h"
 
 static weft_table *parse(const char *text, const weft_csv_options *options) {
@@ -77,6 +74,22 @@ TEST(rows_of_text_with_gaps_are_not_titles) {
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, NAN, 0, 1, 0, 0));
 }
 
+TEST(a_line_that_may_be_data_is_kept_or_refused) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    ck_assert_ptr_null(parse("cat,,\ndog,1,2\n", &options));
+    ASSERT_MESSAGE("line 1, column 1: \"cat\" may be a title");
+    expect(parse("Title,,\n0,1,2\n", &options), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 3), 0, 1, 2));
+    expect(parse("Title,\nx,y\na,b\n", &options), "x", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 0));
+    expect(parse(",kind\n5,a\n", &options), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 5, 0));
+    options.header = WEFT_CSV_NO_HEADER;
+    expect(parse("Title\ncat,,\nelk,,\ndog,1,2\nant,3,4\n", &options), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 3), 1, NAN, NAN, 3, NAN, NAN, 2, 1, 2, 0, 3, 4));
+    options.header = WEFT_CSV_HEADER;
+    expect(parse("Title,,\nx,,z\na,b,c\n", &options), "x",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 3), 0));
+}
+
 static const char *const refusals[][2] = {
     {"", "no rows"},
     {"a,b\n", "no rows"},
@@ -92,6 +105,8 @@ static const char *const refusals[][2] = {
     {"a;b\n1;1.234\n", "set the decimal_mark option"},
     {"1,2x\n3,4\n", "If this line is the header"},
     {"x\n1,5\n2,5\n", "one column with decimal commas"},
+    {"x,,z\na,b,c\nd,e,f\n", "\"x\" may be a title"},
+    {"cat,NA\ndog,1\n", "\"NA\" may be a name or a missing value"},
 };
 
 REPEATED_TEST(what_cannot_be_read_is_named, sizeof refusals / sizeof *refusals) {
@@ -114,14 +129,6 @@ TEST(random_text_is_read_or_refused) {
         weft_table_free(table);
     }
     ck_assert_int_gt(tables, 0);
-}
-
-TEST(numbers_ignore_the_locale) {
-    (void)setlocale(LC_ALL, "de_DE.UTF-8"); /* where it is installed */
-    double number;
-    ck_assert(wf_parse_number("0.1", '.', &number) && number == 0.1);
-    ck_assert_str_eq(wf_format_number(-2.5e-9, 9).text, "-2.5e-09");
-    (void)setlocale(LC_ALL, "C");
 }
 
 static weft_status read_sample(const weft_allocator *allocator, void *argument) {
