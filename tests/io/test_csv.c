@@ -47,6 +47,11 @@ TEST(text_becomes_sorted_categories) {
     expect(table, "n", TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 2), 1, 2, 2, 1, 3, 2, 4, 0));
 }
 
+TEST(dates_and_words_for_totals_may_be_categories) {
+    expect(parse("kind,day,n\nfree,02.01.2024,5\ntotal,10.0.0.1,7\n", NULL), "kind",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, 0, 5, 1, 1, 7));
+}
+
 TEST(options_settle_what_is_in_doubt) {
     weft_csv_options options = WEFT_CSV_DEFAULTS;
     options.header = WEFT_CSV_HEADER;
@@ -106,6 +111,8 @@ static const char *const refusals[][2] = {
     {"1,2x\n3,4\n", "If this line is the header"},
     {"x\n1,5\n2,5\n", "one column with decimal commas"},
     {"x,,z\na,b,c\nd,e,f\n", "\"x\" may be a title"},
+    {"cat,1.5\ndog,2\nTOTAL,3.5\n", "line 3, column 1: \"TOTAL\" sums the rows above it"},
+    {"a\n1.234.567\n", "\"1.234.567\" is not a plain number"},
     {"cat,NA\ndog,1\n", "\"NA\" may be a name or a missing value"},
 };
 
