@@ -95,6 +95,7 @@ static weft_status translate(wf_onnx_node *node) {
     const wf_onnx_op *op = node->op;
     weft_graph *graph = node->graph;
     WF_TRY(check_arity(node));
+    WF_TRY(wf_onnx_check_room(node, (int64_t)(node->in_count + node->out_count)));
     weft_value *result = op->build    ? op->build(node)
                          : op->binary ? op->binary(graph, node->in[0], node->in[1])
                                       : op->unary(graph, node->in[0]);
@@ -102,7 +103,7 @@ static weft_status translate(wf_onnx_node *node) {
     for (size_t i = 0; i < node->out_count; i++)
         if (wf_onnx_wants(node, i))
             node->out[i] = wf_onnx_settle(node->importer, node->out[i]);
-    return weft_graph_status(graph);
+    return wf_onnx_check_room(node, 0);
 }
 
 /* Builders name the scope, which is the node's name, and their own op. Others name nothing. */
@@ -139,8 +140,7 @@ static weft_value *with_known_width(wf_onnx_importer *importer, const wf_onnx_sy
     weft_value *x = symbol->value;
     if (!symbol->head || rank_of(x) == 0 || length_of(x, -1) != WEFT_ANY)
         return x;
-    const wf_onnx_symbol *weight = wf_onnx_initializer_behind(
-        importer, wf_onnx_symbol_named(importer, symbol->head->inputs[1]));
+    const wf_onnx_symbol *weight = wf_onnx_symbol_named(importer, symbol->head->inputs[1])->origin;
     if (!weight || weight->initializer->n_dims != 2)
         return x;
     const wf_onnx_node head = {importer, importer->graph, symbol->head, NULL, NULL, 0, NULL, 0};
@@ -246,6 +246,7 @@ static weft_status build_model(wf_onnx_importer *importer, const wf_source *sour
     WF_TRY(wf_onnx_parse(importer, source));
     WF_TRY(wf_onnx_survey(importer));
     WF_TRY(wf_onnx_check_support(importer));
+    WF_TRY(wf_onnx_read_roles(importer));
     result->size = sizeof *result;
     WF_TRY(build_inputs(importer, result));
     for (size_t i = 0; i < importer->model->n_nodes; i++)
@@ -260,8 +261,9 @@ static const weft_model *import(weft_graph *graph, wf_source *source, weft_statu
     wf_onnx_importer importer = {.graph = graph,
                                  .options = WEFT_ONNX_DEFAULTS,
                                  .region = {.allocator = &graph->allocator},
-                                 .folded_nodes = graph->nodes.count,
-                                 .first_value = graph->value_count};
+                                 .first_node = graph->nodes.count,
+                                 .first_value = graph->value_count,
+                                 .folded_nodes = graph->nodes.count};
     weft_model *result = opened ? NULL : wf_region_allocate(&graph->region, 1, sizeof *result);
     if (!result || build_model(&importer, source, options, result)) {
         wf_fail_within("%s", source->name);
@@ -270,9 +272,11 @@ static const weft_model *import(weft_graph *graph, wf_source *source, weft_statu
         result = NULL;
     }
     wf_source_close(source);
-    wf_release(&graph->allocator, importer.known.items);
+    wf_release(&graph->allocator, importer.facts.items);
     wf_release(&graph->allocator, importer.outputs.items);
     wf_name_map_release(&importer.symbols, &graph->allocator);
+    wf_name_map_release(&importer.roles, &graph->allocator);
+    wf_name_map_release(&importer.data_files, &graph->allocator);
     wf_region_release(&importer.region);
     return result;
 }

@@ -7,6 +7,7 @@
 
 #include "graph/op.h"
 #include "io/file.h"
+#include "onnx/import_limits.h"
 #include "schema.pb-c.h"
 
 enum { WF_NEWEST_OPSET = 27 };
@@ -29,9 +30,19 @@ typedef struct wf_onnx_symbol {
     const WfOnnx__Declaration *declaration; /* among the graph's outputs or other values */
     unsigned uses;                          /* wf_onnx_use flags; 0 if no output needs it */
     int statistic_uses;
-    const WfOnnx__Node *head; /* the dropped layer that read it, or NULL */
-    weft_value *value;        /* once it is built */
+    /* The initializer that it stands for, directly or through Identity nodes; or NULL. */
+    const struct wf_onnx_symbol *origin;
+    const WfOnnx__Node *layer; /* the nearest layer with weights that leads to it, or NULL */
+    const WfOnnx__Node *head;  /* the dropped layer that read it, or NULL */
+    weft_value *value;         /* once it is built */
 } wf_onnx_symbol;
+
+/* What known.c has found out about a value. */
+typedef struct wf_onnx_facts {
+    const struct wf_known *known;
+    bool has_bounds;
+    double least, most;
+} wf_onnx_facts;
 
 typedef struct wf_onnx_importer {
     weft_graph *graph;
@@ -43,11 +54,20 @@ typedef struct wf_onnx_importer {
     int64_t opset;
     wf_name_map symbols;
     WF_LIST(wf_onnx_symbol *) outputs;
+    size_t first_node; /* the graph's nodes and values before these are the caller's */
+    int32_t first_value;
+
+    /* See initializers.c. */
+    bool lists_roles;
+    wf_name_map roles;
+
+    /* See tensors.c. */
+    wf_name_map data_files;
+    uint64_t file_bytes, tensor_bytes;
 
     /* See known.h. */
-    size_t folded_nodes;
-    int32_t first_value;
-    WF_LIST(const struct wf_known *) known; /* by the value's id, from first_value on */
+    size_t folded_nodes, runs;
+    WF_LIST(wf_onnx_facts) facts; /* by the value's id, from first_value on */
 } wf_onnx_importer;
 
 /* NULL for the empty name, which stands for an absent input or output. */
@@ -65,10 +85,6 @@ weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source);
 weft_status wf_onnx_survey(wf_onnx_importer *importer);
 bool wf_onnx_is_needed(const wf_onnx_importer *importer, const WfOnnx__Node *node);
 
-/* The initializer that a symbol stands for, directly or through Identity nodes; or NULL. */
-const wf_onnx_symbol *wf_onnx_initializer_behind(const wf_onnx_importer *importer,
-                                                 const wf_onnx_symbol *symbol);
-
 /* The name of a node for messages: its own, or else its first output's. */
 const char *wf_onnx_node_name(const WfOnnx__Node *node);
 
@@ -85,10 +101,15 @@ const char *wf_onnx_type_name(int64_t type);
 const char *wf_onnx_property(WfOnnx__Property *const *properties, size_t count, const char *key);
 
 /* Sets `tensor` to a dense copy, whose data the caller releases, even after a failure. */
-weft_status wf_onnx_read_tensor(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                 weft_tensor *tensor);
 
-/* initializers.c: a builder of a parameter, a buffer or a constant with the symbol's name. */
+/* ---- initializers.c ---- */
+
+/* Notes which tensors the exporter lists as parameters and buffers, if it does. */
+weft_status wf_onnx_read_roles(wf_onnx_importer *importer);
+
+/* A builder of a parameter, a buffer or a constant with the symbol's name. */
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                                       const WfOnnx__Tensor *stored);
 

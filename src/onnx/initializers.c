@@ -1,33 +1,49 @@
 /* What each initializer becomes. ONNX does not say which are weights, and exporters store
  * epsilons, exponents and masks among them, which training must leave alone. */
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "onnx/importer.h"
 
 /* PyTorch's newer exporter lists the module's tensors as lines of "name: KIND target='name'". */
-static const char *signature_of(const WfOnnx__Graph *model) {
-    return wf_onnx_property(model->properties, model->n_properties,
-                            "pkg.torch.export.ExportedProgram.graph_signature");
+weft_status wf_onnx_read_roles(wf_onnx_importer *importer) {
+    static const char target[] = " target='", parameter[] = "PARAMETER";
+    static const weft_role roles[] = {WEFT_BUFFER, WEFT_PARAMETER};
+    const size_t letters = sizeof parameter - 1;
+    const char *line = wf_onnx_property(importer->model->properties, importer->model->n_properties,
+                                        "pkg.torch.export.ExportedProgram.graph_signature");
+    importer->lists_roles = line != NULL;
+    for (const char *found; line && (found = strstr(line, target));) {
+        const bool trains =
+            (size_t)(found - line) >= letters && strncmp(found - letters, parameter, letters) == 0;
+        const char *start = found + strlen(target);
+        const size_t length = strcspn(start, "'");
+        char *name = wf_region_allocate(&importer->region, length + 1, 1);
+        if (!name)
+            return WEFT_ERROR_MEMORY;
+        memcpy(name, start, length);
+        if (!wf_name_map_get(&importer->roles, name))
+            WF_TRY(wf_name_map_put(&importer->roles, &importer->graph->allocator, name,
+                                   (void *)&roles[trains]));
+        line = start + length;
+    }
+    return WEFT_OK;
 }
 
-static weft_role listed_role(const char *signature, const char *name, size_t length) {
-    char target[512];
-    if (snprintf(target, sizeof target, " target='%.*s'", (int)length, name) >= (int)sizeof target)
+static weft_role listed_role(const wf_onnx_importer *importer, const char *name, size_t length) {
+    char whole[WF_MAX_NAME_BYTES + 1];
+    if (length >= sizeof whole)
         return WEFT_NOT_A_VARIABLE;
-    const char *found = strstr(signature, target);
-    if (!found)
-        return WEFT_NOT_A_VARIABLE;
-    const ptrdiff_t letters = sizeof "PARAMETER" - 1;
-    return found - signature >= letters && strncmp(found - letters, "PARAMETER", letters) == 0
-               ? WEFT_PARAMETER
-               : WEFT_BUFFER;
+    memcpy(whole, name, length);
+    whole[length] = 0;
+    const weft_role *role = wf_name_map_get(&importer->roles, whole);
+    return role ? *role : WEFT_NOT_A_VARIABLE;
 }
 
 /* Of the tensor, or of those that the exporter computed it from; WEFT_NOT_A_VARIABLE if unsaid. */
-static weft_role exported_role(const char *signature, const wf_onnx_symbol *symbol) {
-    weft_role role = listed_role(signature, symbol->name, strlen(symbol->name));
+static weft_role exported_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
+    weft_role role = listed_role(importer, symbol->name, strlen(symbol->name));
     const WfOnnx__Declaration *declared = symbol->declaration;
     if (role || !declared)
         return role;
@@ -35,7 +51,7 @@ static weft_role exported_role(const char *signature, const wf_onnx_symbol *symb
                                            "pkg.onnxscript.optimizer.folded_from");
     while (sources && *sources && role != WEFT_PARAMETER) { /* "['a', 'b']" */
         const size_t length = strcspn(sources, "'");
-        const weft_role listed = listed_role(signature, sources, length);
+        const weft_role listed = listed_role(importer, sources, length);
         role = listed ? listed : role;
         sources += length + (sources[length] != 0);
     }
@@ -71,15 +87,14 @@ static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_sym
         return WEFT_NOT_A_VARIABLE;
     if (symbol->uses == WF_AS_STATISTIC)
         return WEFT_BUFFER;
-    const char *signature = signature_of(importer->model);
-    const weft_role exported = signature ? exported_role(signature, symbol) : WEFT_NOT_A_VARIABLE;
+    const weft_role exported = exported_role(importer, symbol);
     if (exported)
         return exported;
     if (symbol->uses & WF_AS_WEIGHT)
         return WEFT_PARAMETER;
     const bool is_filler =
         wf_count(&tensor->shape) <= 1 || (symbol->uses == WF_AS_AFFINE && is_uniform(tensor));
-    const bool generated = signature || has_generated_name(symbol->name);
+    const bool generated = importer->lists_roles || has_generated_name(symbol->name);
     return (generated && is_filler) || is_mask(tensor) ? WEFT_NOT_A_VARIABLE : WEFT_PARAMETER;
 }
 

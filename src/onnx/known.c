@@ -2,6 +2,7 @@
  * elements pass through ops that only move them as numbered tags. */
 #include "onnx/known.h"
 
+#include <math.h>
 #include <string.h>
 
 #include <weft/layout.h>
@@ -17,9 +18,15 @@ bool wf_made_by(const weft_value *value, const char *op) {
     return value && strcmp(value->node->op->name, op) == 0;
 }
 
-static const wf_known *recorded(const wf_onnx_importer *importer, const weft_value *value) {
+/* NULL for a value of the caller's. */
+static wf_onnx_facts *facts_of(const wf_onnx_importer *importer, const weft_value *value) {
     const size_t index = value ? (size_t)(value->id - importer->first_value) : SIZE_MAX;
-    return index < importer->known.count ? importer->known.items[index] : NULL;
+    return index < importer->facts.count ? &importer->facts.items[index] : NULL;
+}
+
+static const wf_known *recorded(const wf_onnx_importer *importer, const weft_value *value) {
+    const wf_onnx_facts *facts = facts_of(importer, value);
+    return facts ? facts->known : NULL;
 }
 
 static bool is_complete(const wf_known *known) {
@@ -42,7 +49,7 @@ static weft_status record(wf_onnx_importer *importer, const weft_value *value,
         known->elements[known->count] = elements[known->count];
         known->known_count += elements[known->count].is_known;
     }
-    importer->known.items[value->id - importer->first_value] = known;
+    importer->facts.items[value->id - importer->first_value].known = known;
     return WEFT_OK;
 }
 
@@ -182,7 +189,7 @@ static weft_status run_alone(wf_onnx_importer *importer, const wf_node *node) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.threads = 1;
     const weft_values given = {inputs, (size_t)node->input_count};
-    weft_executor *executor = weft_apply(graph, node->op, given, node->attributes, outputs)
+    weft_executor *executor = wf_apply(graph, node->op, given, node->attributes, outputs)
                                   ? weft_executor_new(graph, &options)
                                   : NULL;
     const weft_status status =
@@ -213,17 +220,21 @@ static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
         return record(importer, result, elements);
     }
     if (wf_made_by(result, "reshape")) {
-        importer->known.items[result->id - importer->first_value] =
+        importer->facts.items[result->id - importer->first_value].known =
             recorded(importer, node->inputs[0]);
         return WEFT_OK;
     }
-    return can_run(importer, node) ? run_alone(importer, node) : WEFT_OK;
+    if (importer->runs >= WF_ONNX_FOLDED_NODES + WF_ONNX_PER_NODE * importer->model->n_nodes ||
+        !can_run(importer, node))
+        return WEFT_OK;
+    importer->runs++;
+    return run_alone(importer, node);
 }
 
 static weft_status fold_new_nodes(wf_onnx_importer *importer) {
     const weft_graph *graph = importer->graph;
-    while (importer->known.count < (size_t)(graph->value_count - importer->first_value))
-        WF_TRY(WF_APPEND(&graph->allocator, &importer->known, NULL));
+    while (importer->facts.count < (size_t)(graph->value_count - importer->first_value))
+        WF_TRY(WF_APPEND(&graph->allocator, &importer->facts, (wf_onnx_facts){0}));
     while (importer->folded_nodes < graph->nodes.count)
         WF_TRY(fold_node(importer, graph->nodes.items[importer->folded_nodes++]));
     return WEFT_OK;
@@ -264,6 +275,27 @@ bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, wef
     for (int64_t i = 0; i < known->count; i++)
         ints->items[i] = known->elements[i].integer;
     return true;
+}
+
+/* A NaN makes both bounds NaN. */
+static void find_bounds(const weft_tensor *tensor, wf_onnx_facts *facts) {
+    *facts = (wf_onnx_facts){facts->known, true, INFINITY, -INFINITY};
+    for (int64_t i = wf_count(&tensor->shape); i-- > 0 && !isnan(facts->least);) {
+        const double number = wf_load_double(tensor->data, tensor->dtype, i);
+        facts->least = number > facts->least ? facts->least : number;
+        facts->most = number < facts->most ? facts->most : number;
+    }
+}
+
+bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, double least,
+                       double most) {
+    (void)wf_onnx_known(importer, value); /* which makes room for its facts */
+    wf_onnx_facts *facts = facts_of(importer, value);
+    if (!facts || value->node->op != &wf_constant_op)
+        return false;
+    if (!facts->has_bounds) /* many nodes may ask about one large constant */
+        find_bounds(value->node->leaf->initializer.tensor, facts);
+    return facts->least >= least && facts->most <= most;
 }
 
 weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value) {

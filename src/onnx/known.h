@@ -31,6 +31,10 @@ bool wf_onnx_known_integer(wf_onnx_importer *importer, const weft_value *value, 
 /* Whether every element is known, and they are integers and fit. */
 bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, weft_ints *ints);
 
+/* Whether the value is a constant of any size whose elements all lie from `least` to `most`. */
+bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, double least,
+                       double most);
+
 /* A builder: a constant if every element is known, and else `value`. */
 weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value);
 

@@ -185,20 +185,10 @@ weft_value *wf_onnx_release_axes(const wf_onnx_node *node, weft_value *y, weft_v
                : wf_move_axes(node->graph, y, axes, true);
 }
 
-static bool has_no_negatives(const weft_value *indices) {
-    weft_tensor view;
-    if (!wf_made_by(indices, "constant") || wf_read_elements(indices, &view))
-        return false;
-    for (int64_t i = 0; i < wf_count(&view.shape); i++)
-        if (wf_load_double(view.data, view.dtype, i) < 0)
-            return false;
-    return true;
-}
-
 weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
                          int64_t axis) {
     weft_graph *g = node->graph;
-    if (has_no_negatives(indices))
+    if (wf_onnx_is_within(node->importer, indices, 0, INFINITY))
         return indices;
     weft_value *length = weft_cast(g, wf_onnx_length(node, x, axis), weft_value_dtype(indices));
     return weft_where(g, weft_less(g, indices, scalar_like(g, indices, 0)),

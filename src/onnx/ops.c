@@ -4,15 +4,23 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const wf_onnx_op *const families[] = {
-    wf_onnx_layout_ops,    wf_onnx_elementwise_ops, wf_onnx_indexing_ops, wf_onnx_product_ops,
-    wf_onnx_reduce_ops,    wf_onnx_norm_ops,        wf_onnx_window_ops,   wf_onnx_resize_ops,
-    wf_onnx_attention_ops, wf_onnx_recurrent_ops,
+const wf_onnx_op *const wf_onnx_families[] = {
+    wf_onnx_layout_ops,
+    wf_onnx_elementwise_ops,
+    wf_onnx_indexing_ops,
+    wf_onnx_product_ops,
+    wf_onnx_reduce_ops,
+    wf_onnx_norm_ops,
+    wf_onnx_window_ops,
+    wf_onnx_resize_ops,
+    wf_onnx_attention_ops,
+    wf_onnx_recurrent_ops,
+    NULL,
 };
 
 const wf_onnx_op *wf_onnx_find_op(const WfOnnx__Node *node) {
-    for (size_t i = 0; i < WF_LENGTH(families) && wf_onnx_is_standard(node->domain); i++)
-        for (const wf_onnx_op *op = families[i]; op->name; op++)
+    for (size_t i = 0; wf_onnx_families[i] && wf_onnx_is_standard(node->domain); i++)
+        for (const wf_onnx_op *op = wf_onnx_families[i]; op->name; op++)
             if (strcmp(op->name, node->op) == 0)
                 return op;
     return NULL;
@@ -107,4 +115,14 @@ bool wf_onnx_wants(const wf_onnx_node *node, size_t output) {
             ? wf_onnx_symbol_named(node->importer, node->proto->outputs[output])
             : NULL;
     return symbol && symbol->uses;
+}
+
+weft_status wf_onnx_check_room(const wf_onnx_node *node, int64_t more) {
+    const wf_onnx_importer *importer = node->importer;
+    const int64_t most = WF_ONNX_BUILT_NODES + WF_ONNX_PER_NODE * (int64_t)importer->model->n_nodes;
+    if ((int64_t)(node->graph->nodes.count - importer->first_node) + more > most)
+        (void)wf_graph_fail(node->graph, WEFT_ERROR_UNSUPPORTED,
+                            "the model unrolls into more than its limit of %" PRId64 " nodes",
+                            most);
+    return weft_graph_status(node->graph);
 }

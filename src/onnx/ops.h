@@ -51,6 +51,9 @@ extern const wf_onnx_op wf_onnx_attention_ops[], wf_onnx_elementwise_ops[], wf_o
     wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[], wf_onnx_recurrent_ops[],
     wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_window_ops[];
 
+/* All of those, and then NULL. */
+extern const wf_onnx_op *const wf_onnx_families[];
+
 /* NULL if there is no row for it. */
 const wf_onnx_op *wf_onnx_find_op(const WfOnnx__Node *node);
 
@@ -86,6 +89,10 @@ weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *att
 int64_t wf_onnx_list_length(const wf_onnx_node *node, const weft_value *list, int64_t most);
 
 bool wf_onnx_wants(const wf_onnx_node *node, size_t output);
+
+/* Fails the graph if about `more` nodes would take the import past its limit. A builder whose loop
+ * the file's numbers decide calls this first. */
+weft_status wf_onnx_check_room(const wf_onnx_node *node, int64_t more);
 
 /* These fail the graph and yield NULL. */
 #define wf_onnx_refuse(node, ...)                                                                  \

@@ -1,5 +1,6 @@
 /* Constants, shapes, and the ops that rearrange elements. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "onnx/ops.h"
 
@@ -149,16 +150,34 @@ static weft_value *slice(wf_onnx_node *node) {
 
 /* ---- Splitting and joining ---- */
 
-/* Without `lengths`, the parts are as long as `share`, and the last has what remains. */
-static void split_by_slices(wf_onnx_node *node, int64_t axis, weft_value *lengths,
-                            weft_value *share) {
+/* Each part is as long as `share`, but the last has what remains. */
+static void split_by_share(wf_onnx_node *node, int64_t axis, weft_value *share) {
     weft_graph *g = node->graph;
     weft_value *start = wf_onnx_integer(g, 0);
     for (size_t i = 0; i < node->out_count; i++) {
-        weft_value *stop = weft_add(g, start, lengths ? item(g, lengths, (int64_t)i) : share);
+        weft_value *stop = weft_add(g, start, share);
         node->out[i] = wf_onnx_slice(node, node->in[0], axis, start, stop, NULL);
         start = stop;
     }
+}
+
+/* By way of a value as long as each part, so that binding checks the lengths and their sum. */
+static void split_by_lengths(wf_onnx_node *node, int64_t axis, weft_value *lengths) {
+    weft_graph *g = node->graph;
+    weft_value **likes =
+        wf_region_allocate(&node->importer->region, node->out_count, sizeof(weft_value *));
+    if (!likes) {
+        wf_graph_failed(g);
+        return;
+    }
+    weft_value *point = weft_scalar(g, WEFT_BOOL, 0);
+    for (size_t i = 0; i < node->out_count; i++) {
+        weft_value *length = weft_slice(g, lengths, 0, (int64_t)i, (int64_t)i + 1, 1);
+        likes[i] = wf_onnx_expand(node, point, length);
+        for (int64_t before = 0; before < axis; before++)
+            likes[i] = weft_unsqueeze(g, likes[i], 0);
+    }
+    wf_split_like(g, node->in[0], axis, (weft_values){likes, node->out_count}, node->out);
 }
 
 static weft_value *split(wf_onnx_node *node) {
@@ -169,18 +188,20 @@ static weft_value *split(wf_onnx_node *node) {
     if ((lengths ? length_of(lengths, 0) : wf_onnx_int(node, "num_outputs", count)) != count)
         return wf_onnx_invalid(node, "it needs a length for each of its %" PRId64 " outputs",
                                count);
-    weft_tensor known = {0};
-    if (lengths && wf_read_elements(wf_onnx_settle(node->importer, lengths), &known))
-        return wf_graph_failed(g);
-    if (known.data)
+    lengths = wf_onnx_settle(node->importer, lengths);
+    weft_tensor known;
+    if (wf_onnx_is_within(node->importer, lengths, 0, INFINITY) &&
+        wf_read_elements(lengths, &known) == WEFT_OK)
         weft_split(g, x, axis, node->out_count, known.data, node->out);
-    else if (lengths)
-        split_by_slices(node, axis, lengths, NULL);
-    else if (node->importer->opset < 18 || (total != WEFT_ANY && total % count == 0))
+    else if (!lengths && (node->importer->opset < 18 || (total != WEFT_ANY && total % count == 0)))
         weft_split(g, x, axis, node->out_count, NULL, node->out);
+    else if (wf_onnx_check_room(node, (3 + axis) * count))
+        return NULL;
+    else if (lengths)
+        split_by_lengths(node, axis, lengths);
     else
-        split_by_slices(
-            node, axis, NULL,
+        split_by_share(
+            node, axis,
             weft_div(g, weft_add_scalar(g, wf_onnx_length(node, x, axis), (double)count - 1),
                      wf_onnx_integer(g, count)));
     return node->out[0];

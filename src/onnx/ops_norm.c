@@ -1,4 +1,5 @@
 /* Normalisation, softmax and the losses. */
+#include <float.h>
 #include <math.h>
 
 #include <weft/loss.h>
@@ -11,6 +12,10 @@
 static weft_norm_options norm_options(const wf_onnx_node *node) {
     weft_norm_options options = WEFT_NORM_DEFAULTS;
     options.epsilon = wf_onnx_real(node, "epsilon", 1e-5F);
+    /* ONNX allows 0, and Weft's norms do not. The least normal number changes only the result for
+     * elements that are all equal, from NaN to zeros. */
+    if (options.epsilon == 0)
+        options.epsilon = wf_dtype_of(node->in[0]) == WEFT_F64 ? DBL_MIN : FLT_MIN;
     return options;
 }
 
@@ -150,6 +155,8 @@ static weft_value *local_response_norm(wf_onnx_node *node) {
     const int64_t size = wf_onnx_int(node, "size", 0), axes = rank_of(x) - 1;
     if (size < 1 || size > 4096 || axes < 1)
         return wf_onnx_invalid(node, "it needs channels, and a size from 1 to 4096");
+    if (wf_onnx_check_room(node, 2 * size))
+        return NULL;
     weft_value *squares = weft_pad(g, weft_square(g, x), (weft_ints){axes, {(size - 1) / 2}},
                                    (weft_ints){axes, {size / 2}}, NULL);
     for (int64_t i = 0; i < size; i++) {

@@ -1,13 +1,12 @@
 /* LSTM, GRU and RNN, unrolled. */
 #include <string.h>
-#include <strings.h>
 
 #include "nn/recurrence.h"
 #include "onnx/ops.h"
 
 enum { X, INPUT_WEIGHT, HIDDEN_WEIGHT, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
-enum { MOST_STEPS = 1 << 16 };
+enum { NODES_PER_STEP = 16 }; /* about as many as an LSTM takes */
 
 /* Gate i of the result is ONNX's gate order[i]. */
 static weft_value *reorder_gates(weft_graph *g, weft_value *x, const char *order) {
@@ -63,11 +62,11 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     if (rank_of(node->in[HIDDEN_WEIGHT]) != 3 || width != wf_onnx_int(node, "hidden_size", width) ||
         length_of(node->in[HIDDEN_WEIGHT], 0) != (int64_t)count)
         return wf_onnx_invalid(node, "its weights do not fit its hidden_size and direction");
-    if (length_of(x, 0) == WEFT_ANY || length_of(x, 0) > MOST_STEPS)
-        return wf_onnx_refuse(node,
-                              "a number of steps that is dynamic or over %d: export the model, or "
-                              "declare its input, with a fixed length",
-                              MOST_STEPS);
+    if (length_of(x, 0) == WEFT_ANY)
+        return wf_onnx_refuse(node, "a dynamic number of steps: export the model, or declare its "
+                                    "input, with a fixed length");
+    if (wf_onnx_check_room(node, length_of(x, 0) * (int64_t)count * NODES_PER_STEP))
+        return NULL;
     for (size_t i = 0; i < count; i++) {
         wf_recurrence layer = read_layer(node, kind, (int64_t)i);
         layer.reverse = way == REVERSE || i == 1;
@@ -84,11 +83,18 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     return wf_onnx_int(node, "layout", 0) ? weft_permute(g, y, WEFT_INTS(2, 0, 1, 3)) : y;
 }
 
+/* In either case. Not by strcasecmp(), whose idea of that depends on the locale. */
+static bool spells(const char *text, const char *letters) {
+    for (; *text && (*text | ' ') == (*letters | ' ') && *letters; text++)
+        letters++;
+    return !*text && !*letters;
+}
+
 /* Whether each direction has the first `count` of `usual`. */
 static bool has_activations(const wf_onnx_node *node, size_t count, const char *const *usual) {
     const WfOnnx__Attribute *given = wf_onnx_attribute(node, "activations", WF_ONNX_TEXTS);
     for (size_t i = 0; given && i < given->n_texts; i++)
-        if (strcasecmp(given->texts[i], usual[i % count]) != 0)
+        if (!spells(given->texts[i], usual[i % count]))
             return false;
     return true;
 }

@@ -4,10 +4,6 @@
 
 #include "onnx/importer.h"
 
-/* The parser joins the lists of a message that is given in several parts by copying them, so a
- * small file could take memory that grows with its square. No real one comes near this limit. */
-enum { MOST_BYTES_PER_BYTE = 64, SPARE_BYTES = 1 << 20 };
-
 typedef struct parser_memory {
     wf_region *region;
     uint64_t allowed, asked;
@@ -71,6 +67,9 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
     if (!model->graph || model->n_opsets == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "it has no %s, so it is truncated or not an ONNX model",
                        model->graph ? "opset" : "graph");
+    if (model->graph->n_nodes > WF_ONNX_MAX_NODES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %zu nodes, over the limit of %d",
+                       model->graph->n_nodes, WF_ONNX_MAX_NODES);
     importer->model = model->graph;
     importer->producer = model->producer;
     for (size_t i = 0; i < model->n_opsets; i++)
@@ -85,22 +84,26 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
 
 static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
     parser_memory memory = {.region = &importer->region,
-                            .allowed = (uint64_t)size * MOST_BYTES_PER_BYTE + SPARE_BYTES};
+                            .allowed = (uint64_t)size * WF_ONNX_PARSER_BYTES_PER_BYTE +
+                                       WF_ONNX_PARSER_BYTES};
     ProtobufCAllocator allocator = {allocate, leave_to_the_region, &memory};
     const WfOnnx__Model *model = wf_onnx__model__unpack(&allocator, size, bytes);
     if (memory.ran_out)
         return WEFT_ERROR_MEMORY;
     if (memory.asked > memory.allowed)
-        return wf_fail(WEFT_ERROR_FORMAT,
-                       "it is damaged: reading it would take over %d times its size in memory",
-                       MOST_BYTES_PER_BYTE);
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "reading it would take over the limit of %d times its size in memory",
+                       WF_ONNX_PARSER_BYTES_PER_BYTE);
     return model ? take_model(importer, model) : explain_failure(bytes, size);
 }
 
 weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source) {
-    if (source->size == 0 || source->size > INT32_MAX)
-        return wf_fail(WEFT_ERROR_FORMAT, "it is %s",
-                       source->size ? "over the 2 GB that an ONNX file can be" : "empty");
+    if (source->size == 0)
+        return wf_fail(WEFT_ERROR_FORMAT, "it is empty");
+    if (source->size > WF_ONNX_MAX_FILE_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "it is over the limit of 2 GiB: store its weights as external data");
+    importer->file_bytes = source->size;
     if (source->memory)
         return parse_bytes(importer, source->memory, source->size);
     uint8_t *bytes = wf_allocate(&importer->graph->allocator, source->size);

@@ -46,7 +46,8 @@ static weft_value *after_one(wf_onnx_importer *importer, const weft_value *value
 
 /* Takes known factors and divisors off a value, and multiplies `*factor` by them. */
 static weft_value *unscaled(wf_onnx_importer *importer, weft_value *value, double *factor) {
-    for (;;) {
+    enum { MOST_FACTORS = 8 }; /* or each node of a long chain would walk all of it */
+    for (int factors = 0; factors < MOST_FACTORS; factors++) {
         double number = 1;
         weft_value *rest = beside_number(importer, value, "mul", &number);
         weft_value *dividend = input_if(value, "div", 0);
@@ -60,6 +61,7 @@ static weft_value *unscaled(wf_onnx_importer *importer, weft_value *value, doubl
         *factor *= number;
         value = rest;
     }
+    return value;
 }
 
 static bool is_multiple(wf_onnx_importer *importer, weft_value *value, const weft_value *x,
@@ -161,16 +163,6 @@ static weft_value *norm_of_rows(wf_onnx_importer *importer, weft_value *value) {
     return norm;
 }
 
-static bool is_filled_with(const weft_value *value, double number) {
-    weft_tensor view;
-    if (!wf_made_by(value, "constant") || wf_read_elements(value, &view))
-        return false;
-    for (int64_t i = 0; i < wf_count(&view.shape); i++)
-        if (wf_load_double(view.data, view.dtype, i) != number)
-            return false;
-    return true;
-}
-
 static weft_value *reshaped_from(const weft_value *value) {
     weft_value *x = input_if(value, "reshape", 0);
     return x ? x : input_if(value, "reshape_like", 0);
@@ -204,9 +196,11 @@ static weft_value *group_norm(wf_onnx_importer *importer, weft_value *value) {
         return NULL;
     const wf_norm_attributes *a = norm->node->attributes;
     const int64_t groups = length_of(grouped, 1), channels = length_of(x, 1);
-    if (a->kind != WEFT_INSTANCE_NORM || !is_filled_with(norm->node->inputs[WF_NORM_SCALE], 1) ||
-        !is_filled_with(norm->node->inputs[WF_NORM_BIAS], 0) || groups < 1 || channels < 1 ||
-        channels % groups || !keeps_batch(grouped, x) || !restores(importer, value, x))
+    if (a->kind != WEFT_INSTANCE_NORM ||
+        !wf_onnx_is_within(importer, norm->node->inputs[WF_NORM_SCALE], 1, 1) ||
+        !wf_onnx_is_within(importer, norm->node->inputs[WF_NORM_BIAS], 0, 0) || groups < 1 ||
+        channels < 1 || channels % groups || !keeps_batch(grouped, x) ||
+        !restores(importer, value, x))
         return NULL;
     weft_norm_options options = WEFT_NORM_DEFAULTS;
     options.epsilon = a->epsilon;
@@ -247,7 +241,7 @@ static weft_value *affine_norm(wf_onnx_importer *importer, weft_value *value) {
         weft_value *inputs[] = {node->inputs[WF_NORM_X], node->inputs[WF_NORM_SCALE], NULL};
         inputs[slot] = as_parameter(importer->graph, norm, value->node->inputs[!side]);
         if (inputs[slot])
-            return weft_apply(importer->graph, node->op, (weft_values){inputs, 3}, a, NULL);
+            return wf_apply(importer->graph, node->op, (weft_values){inputs, 3}, a, NULL);
     }
     return NULL;
 }

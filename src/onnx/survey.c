@@ -1,6 +1,7 @@
 /* Finding what each name stands for, and what the outputs need. */
 #include <string.h>
 
+#include "base/text.h"
 #include "onnx/ops.h"
 
 const char *wf_onnx_node_name(const WfOnnx__Node *node) {
@@ -13,16 +14,23 @@ const char *wf_onnx_node_name(const WfOnnx__Node *node) {
 static weft_status define(wf_onnx_importer *importer, wf_onnx_symbol definition) {
     if (!definition.name[0])
         return wf_fail(WEFT_ERROR_FORMAT, "an input or an initializer has no name");
+    if (strlen(definition.name) > WF_MAX_NAME_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a name is over the limit of %d bytes",
+                       WF_MAX_NAME_BYTES);
     if (wf_onnx_symbol_named(importer, definition.name))
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is defined twice", definition.name);
     wf_onnx_symbol *symbol = wf_region_allocate(&importer->region, 1, sizeof *symbol);
     if (!symbol)
         return WEFT_ERROR_MEMORY;
     *symbol = definition;
+    symbol->origin = symbol->initializer ? symbol : NULL;
     return wf_name_map_put(&importer->symbols, &importer->graph->allocator, symbol->name, symbol);
 }
 
 static weft_status define_outputs_of(wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    if (node->n_attributes > WF_ONNX_MAX_ENTRIES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s (%s): its attributes are over the limit of %d",
+                       wf_onnx_node_name(node), node->op, WF_ONNX_MAX_ENTRIES);
     for (size_t i = 0; i < node->n_inputs; i++)
         if (node->inputs[i][0] && !wf_onnx_symbol_named(importer, node->inputs[i]))
             return wf_fail(WEFT_ERROR_FORMAT, "%s (%s): nothing before it defines its input \"%s\"",
@@ -72,13 +80,6 @@ static wf_onnx_symbol *input_of(const wf_onnx_importer *importer, const WfOnnx__
     return index < node->n_inputs ? wf_onnx_symbol_named(importer, node->inputs[index]) : NULL;
 }
 
-const wf_onnx_symbol *wf_onnx_initializer_behind(const wf_onnx_importer *importer,
-                                                 const wf_onnx_symbol *symbol) {
-    while (symbol && is_op(symbol->producer, "Identity"))
-        symbol = input_of(importer, symbol->producer, 0);
-    return symbol && symbol->initializer ? symbol : NULL;
-}
-
 /* ---- The outputs ---- */
 
 static bool is_layer(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
@@ -87,32 +88,43 @@ static bool is_layer(const wf_onnx_importer *importer, const WfOnnx__Node *node)
     const wf_onnx_symbol *weight = input_of(importer, node, 1);
     if (weight && is_op(weight->producer, "Transpose"))
         weight = input_of(importer, weight->producer, 0);
-    return wf_onnx_initializer_behind(importer, weight) != NULL;
+    return weight && weight->origin;
 }
 
 /* The first input that is computed. */
 static wf_onnx_symbol *step_back(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = input_of(importer, node, i);
-        if (input && input->producer && !is_op(input->producer, "Constant") &&
-            !wf_onnx_initializer_behind(importer, input))
+        if (input && input->producer && !is_op(input->producer, "Constant") && !input->origin)
             return input;
     }
     return NULL;
 }
 
+/* Hands `origin` and `layer` on from a node's inputs to its outputs, so that nothing has to walk
+ * back along a chain of nodes. */
+static void trace(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    const wf_onnx_symbol *copied = is_op(node, "Identity") ? input_of(importer, node, 0) : NULL;
+    const wf_onnx_symbol *earlier = step_back(importer, node);
+    const WfOnnx__Node *layer = is_layer(importer, node) ? node : earlier ? earlier->layer : NULL;
+    for (size_t i = 0; i < node->n_outputs; i++) {
+        wf_onnx_symbol *output = wf_onnx_symbol_named(importer, node->outputs[i]);
+        if (output) {
+            output->origin = copied ? copied->origin : NULL;
+            output->layer = layer;
+        }
+    }
+}
+
 static weft_status drop_head(const wf_onnx_importer *importer, wf_onnx_symbol **output) {
-    const wf_onnx_symbol *symbol = *output;
-    while (symbol && symbol->producer && !is_layer(importer, symbol->producer))
-        symbol = step_back(importer, symbol->producer);
-    wf_onnx_symbol *features =
-        symbol && symbol->producer ? input_of(importer, symbol->producer, 0) : NULL;
+    const WfOnnx__Node *layer = (*output)->layer;
+    wf_onnx_symbol *features = layer ? input_of(importer, layer, 0) : NULL;
     if (!features)
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "\"%s\" has no head to drop: no Gemm, MatMul or Conv with weights is "
                        "before it",
                        (*output)->name);
-    features->head = symbol->producer;
+    features->head = layer;
     *output = features;
     return WEFT_OK;
 }
@@ -175,10 +187,13 @@ static void part_statistics(wf_onnx_importer *importer) {
         if (!is_op(node, "Identity") || node->n_outputs != 1)
             continue;
         wf_onnx_symbol *copy = wf_onnx_symbol_named(importer, node->outputs[0]);
-        const wf_onnx_symbol *original = wf_onnx_initializer_behind(importer, copy);
-        if (original && (copy->statistic_uses || original->statistic_uses)) {
-            copy->initializer = original->initializer;
+        if (!copy || !copy->origin)
+            continue;
+        copy->origin = input_of(importer, node, 0)->origin; /* which may have been parted */
+        if (copy->statistic_uses || copy->origin->statistic_uses) {
+            copy->initializer = copy->origin->initializer;
             copy->producer = NULL;
+            copy->origin = copy;
         }
     }
 }
@@ -205,6 +220,8 @@ static void mark_inputs(const wf_onnx_importer *importer, const WfOnnx__Node *no
 weft_status wf_onnx_survey(wf_onnx_importer *importer) {
     const WfOnnx__Graph *model = importer->model;
     WF_TRY(define_symbols(importer));
+    for (size_t n = 0; n < model->n_nodes; n++)
+        trace(importer, model->nodes[n]);
     WF_TRY(choose_outputs(importer));
     for (size_t n = 0; n < model->n_nodes; n++)
         count_statistic_uses(importer, model->nodes[n]);

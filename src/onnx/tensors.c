@@ -50,25 +50,31 @@ static weft_status describe(const WfOnnx__Tensor *stored, weft_tensor *tensor) {
 }
 
 /* Nothing is allocated on the word of the dimensions alone. */
-static weft_status allocate_for(const wf_onnx_importer *importer, weft_tensor *tensor,
+static weft_status allocate_for(wf_onnx_importer *importer, weft_tensor *tensor,
                                 uint64_t stored_bytes) {
     if (stored_bytes != (uint64_t)wf_tensor_bytes(tensor))
         return wf_fail(WEFT_ERROR_FORMAT, "%s %s needs %" PRId64 " bytes, but it has %" PRIu64,
                        weft_dtype_name(tensor->dtype), WF_SHAPE_TEXT(&tensor->shape),
                        wf_tensor_bytes(tensor), stored_bytes);
+    importer->tensor_bytes += stored_bytes;
+    if (importer->tensor_bytes >
+        importer->file_bytes * WF_ONNX_TENSOR_BYTES_PER_BYTE + WF_ONNX_TENSOR_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "the model's tensors are over the limit of %d times the size of its files",
+                       WF_ONNX_TENSOR_BYTES_PER_BYTE);
     tensor->data = wf_allocate(&importer->graph->allocator, stored_bytes);
     return tensor->data ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static weft_status copy_bytes(const wf_onnx_importer *importer, weft_tensor *tensor,
-                              const void *bytes, size_t size) {
+static weft_status copy_bytes(wf_onnx_importer *importer, weft_tensor *tensor, const void *bytes,
+                              size_t size) {
     WF_TRY(allocate_for(importer, tensor, size));
     if (size)
         memcpy(tensor->data, bytes, size);
     return WEFT_OK;
 }
 
-static weft_status read_inline(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+static weft_status read_inline(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                weft_tensor *tensor) {
     if (stored->has_raw)
         return copy_bytes(importer, tensor, stored->raw.data, stored->raw.len);
@@ -125,7 +131,7 @@ static weft_status read_extent(const WfOnnx__Tensor *stored, const char *key, ui
     return WEFT_OK;
 }
 
-static weft_status read_range(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+static weft_status read_range(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                               const wf_source *source, weft_tensor *tensor) {
     uint64_t offset = 0, length = (uint64_t)wf_tensor_bytes(tensor);
     WF_TRY(read_extent(stored, "offset", &offset));
@@ -136,21 +142,35 @@ static weft_status read_range(const wf_onnx_importer *importer, const WfOnnx__Te
     return wf_source_read(source, offset, tensor->data, length);
 }
 
-static weft_status read_external(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+/* Each file counts once towards what the tensors may take. */
+static weft_status count_file(wf_onnx_importer *importer, const wf_source *source) {
+    if (wf_name_map_get(&importer->data_files, source->name))
+        return WEFT_OK;
+    char *path = wf_region_format(&importer->region, "%s", source->name);
+    if (!path)
+        return WEFT_ERROR_MEMORY;
+    importer->file_bytes += source->size;
+    return wf_name_map_put(&importer->data_files, &importer->graph->allocator, path, path);
+}
+
+static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                  weft_tensor *tensor) {
+    if (stored->n_external > WF_ONNX_MAX_ENTRIES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "its external data has over the limit of %d keys",
+                       WF_ONNX_MAX_ENTRIES);
     const char *location = wf_onnx_property(stored->external, stored->n_external, "location");
     if (!location)
         return wf_fail(WEFT_ERROR_FORMAT, "its external data has no location");
     char path[PATH_MAX];
     wf_source source = {.file = -1};
     const bool failed = resolve_location(importer->data_folder, location, path) ||
-                        wf_source_open(&source, path) ||
+                        wf_source_open(&source, path) || count_file(importer, &source) ||
                         read_range(importer, stored, &source, tensor);
     wf_source_close(&source);
     return failed ? wf_fail_within("external data \"%s\"", location) : WEFT_OK;
 }
 
-weft_status wf_onnx_read_tensor(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                 weft_tensor *tensor) {
     enum { EXTERNAL = 1 };
     *tensor = (weft_tensor){0};
