@@ -57,6 +57,9 @@ set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
                             SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
 set_source_files_properties(ops/test_manual.c PROPERTIES COMPILE_DEFINITIONS
                             OP_TABLE_PATH="${PROJECT_SOURCE_DIR}/docs/ops/README.md")
+if(TARGET test_onnx)
+  target_include_directories(test_onnx SYSTEM PRIVATE ${onnx_generated})
+endif()
 if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
   add_dependencies(test_tools weft_command)

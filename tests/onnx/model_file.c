@@ -3,8 +3,11 @@
 #include <stdio.h>
 
 static void put_bytes(message *m, const void *bytes, size_t size) {
-    if (size > sizeof m->bytes - m->size)
-        ck_abort_msg("the model is too large");
+    if (size > m->capacity - m->size) {
+        m->capacity = 2 * (m->size + size) + 32;
+        unsigned char *grown = test_allocate(m->capacity, 1);
+        m->bytes = m->size ? memcpy(grown, m->bytes, m->size) : grown;
+    }
     if (size)
         memcpy(m->bytes + m->size, bytes, size);
     m->size += size;
@@ -17,26 +20,26 @@ static void put_varint(message *m, uint64_t number) {
     } while (number);
 }
 
-static void put_integer(message *m, unsigned field, int64_t number) {
+void put_integer(message *m, unsigned field, int64_t number) {
     put_varint(m, field << 3);
     put_varint(m, (uint64_t)number);
 }
 
-static void put_blob(message *m, unsigned field, const void *bytes, size_t size) {
+void put_blob(message *m, unsigned field, const void *bytes, size_t size) {
     put_varint(m, field << 3 | 2);
     put_varint(m, size);
     put_bytes(m, bytes, size);
 }
 
-static void put_text(message *m, unsigned field, const char *text) {
+void put_text(message *m, unsigned field, const char *text) {
     put_blob(m, field, text, strlen(text));
 }
 
-static void put_message(message *m, unsigned field, const message *inner) {
+void put_message(message *m, unsigned field, const message *inner) {
     put_blob(m, field, inner->bytes, inner->size);
 }
 
-static void put_property(message *m, unsigned field, const char *key, const char *value) {
+void put_property(message *m, unsigned field, const char *key, const char *value) {
     message property = {0};
     put_text(&property, 1, key);
     put_text(&property, 2, value);
@@ -87,7 +90,7 @@ void add_output(model_file *file, const char *name) {
     put_message(&file->graph, 12, &output);
 }
 
-static message tensor_header(const char *name, weft_dtype dtype, weft_shape shape) {
+message tensor_header(const char *name, weft_dtype dtype, weft_shape shape) {
     message stored = {0};
     for (int64_t axis = 0; axis < shape.rank; axis++)
         put_integer(&stored, 1, shape.dims[axis]);
@@ -96,11 +99,15 @@ static message tensor_header(const char *name, weft_dtype dtype, weft_shape shap
     return stored;
 }
 
-void add_initializer(model_file *file, const char *name, weft_tensor tensor) {
+static void put_tensor(message *m, unsigned field, const char *name, weft_tensor tensor) {
     message stored = tensor_header(name, tensor.dtype, tensor.shape);
     put_blob(&stored, 9, tensor.data,
              (size_t)weft_shape_count(tensor.shape) * weft_dtype_size(tensor.dtype));
-    put_message(&file->graph, 5, &stored);
+    put_message(m, field, &stored);
+}
+
+void add_initializer(model_file *file, const char *name, weft_tensor tensor) {
+    put_tensor(&file->graph, 5, name, tensor);
 }
 
 void add_misshapen(model_file *file, const char *name, weft_shape shape, size_t bytes) {
@@ -132,28 +139,46 @@ static weft_tensor read_literal(const char *word) {
     char *at = (char *)word + (word[0] == '[');
     for (; *at && *at != ']'; at += *at == ',')
         numbers[count++] = strtod(at, &at);
-    return test_tensor(strchr(word, '.') ? WEFT_F32 : WEFT_I64,
-                       word[0] == '[' ? WEFT_SHAPE((int64_t)count) : WEFT_SCALAR_SHAPE, numbers,
-                       count);
+    weft_shape shape = word[0] == '[' ? WEFT_SHAPE((int64_t)count) : WEFT_SCALAR_SHAPE;
+    if (*at && *++at == '@')
+        for (shape.rank = 0; *at; shape.rank++)
+            shape.dims[shape.rank] = strtol(at + 1, &at, 10);
+    return test_tensor(strchr(word, '.') ? WEFT_F32 : WEFT_I64, shape, numbers, count);
 }
 
-static void put_attribute(message *node, const char *name, const char *value) {
-    enum { REAL = 1, INTEGER = 2, TEXT = 3, INTEGERS = 7 };
-    const int kind = !is_literal(value) ? TEXT
-                     : value[0] == '['  ? INTEGERS
-                                        : (strchr(value, '.') ? REAL : INTEGER);
+enum { KIND = 20, REAL = 1, INTEGER = 2, TEXT = 3, TENSOR = 4, REALS = 6, INTEGERS = 7, TEXTS = 8 };
+
+/* The field of each kind has the next number. */
+static int put_numbers(message *attribute, weft_tensor numbers) {
+    const bool real = numbers.dtype == WEFT_F32;
+    const int kind = numbers.shape.rank ? (real ? REALS : INTEGERS) : (real ? REAL : INTEGER);
+    for (int64_t i = 0; i < weft_shape_count(numbers.shape); i++) {
+        if (real) {
+            put_varint(attribute, (uint64_t)(kind + 1) << 3 | 5);
+            put_bytes(attribute, (float *)numbers.data + i, sizeof(float));
+        } else {
+            put_integer(attribute, (unsigned)kind + 1, (int64_t)test_at(numbers, i));
+        }
+    }
+    return kind;
+}
+
+static void put_attribute(message *node, const char *name, char *value) {
     message attribute = {0};
     put_text(&attribute, 1, name);
-    put_integer(&attribute, 20, kind);
-    if (kind == TEXT) {
-        put_text(&attribute, 4, value);
-    } else if (kind == REAL) {
-        put_varint(&attribute, 2 << 3 | 5);
-        put_bytes(&attribute, read_literal(value).data, sizeof(float));
+    if (strchr(value, '@')) {
+        put_tensor(&attribute, TENSOR + 1, "", read_literal(value));
+        put_integer(&attribute, KIND, TENSOR);
+    } else if (is_literal(value)) {
+        put_integer(&attribute, KIND, put_numbers(&attribute, read_literal(value)));
+    } else if (value[0] == '{') {
+        for (char *rest, *word = strtok_r(value, "{,}", &rest); word;
+             word = strtok_r(NULL, "{,}", &rest))
+            put_text(&attribute, TEXTS + 1, word);
+        put_integer(&attribute, KIND, TEXTS);
     } else {
-        const weft_tensor numbers = read_literal(value);
-        for (int64_t i = 0; i < weft_shape_count(numbers.shape); i++)
-            put_integer(&attribute, kind == INTEGER ? 3 : 8, (int64_t)test_at(numbers, i));
+        put_text(&attribute, TEXT + 1, value);
+        put_integer(&attribute, KIND, TEXT);
     }
     put_message(node, 5, &attribute);
 }
@@ -161,7 +186,7 @@ static void put_attribute(message *node, const char *name, const char *value) {
 static void put_input(model_file *file, message *node, const char *word) {
     char name[32];
     if (is_literal(word)) {
-        (void)snprintf(name, sizeof name, "val_%zu", file->graph.size);
+        (void)snprintf(name, sizeof name, "val_%d", file->literals++);
         add_initializer(file, name, read_literal(word));
         word = name;
     }
@@ -172,7 +197,7 @@ static void add_node(model_file *file, char *line) {
     message node = {0};
     char *rest, *word = strtok_r(line, " ", &rest);
     for (; strcmp(word, "=") != 0; word = strtok_r(NULL, " ", &rest))
-        put_text(&node, 2, word);
+        put_text(&node, 2, strcmp(word, "-") == 0 ? "" : word);
     put_text(&node, 4, strtok_r(NULL, " ", &rest));
     while ((word = strtok_r(NULL, " ", &rest))) {
         char *equals = strchr(word, '=');

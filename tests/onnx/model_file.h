@@ -5,12 +5,21 @@
 #include "support/fixtures.h"
 
 typedef struct message {
-    unsigned char bytes[6000];
-    size_t size;
+    unsigned char *bytes;
+    size_t size, capacity;
 } message;
 
+/* A protocol buffer's fields, for files that the functions further down cannot write. */
+void put_integer(message *m, unsigned field, int64_t number);
+void put_blob(message *m, unsigned field, const void *bytes, size_t size);
+void put_text(message *m, unsigned field, const char *text);
+void put_message(message *m, unsigned field, const message *inner);
+void put_property(message *m, unsigned field, const char *key, const char *value);
+/* A tensor that has no elements yet. */
+message tensor_header(const char *name, weft_dtype dtype, weft_shape shape);
+
 typedef struct model_file {
-    int opset;
+    int opset, literals;
     message graph;
 } model_file;
 
@@ -28,9 +37,9 @@ void add_external(model_file *file, const char *name, weft_shape shape, const ch
 void add_misshapen(model_file *file, const char *name, weft_shape shape, size_t bytes);
 void add_property(model_file *file, const char *key, const char *value);
 
-/* A node a line: "y = Gemm x w b transB=1 alpha=0.5". An attribute may also be [1,2] or a word, and
- * the input - is absent. An input such as 2, 0.5 or [0,-1] becomes an initializer, of i64 or f32.
- */
+/* A node a line: "y = Gemm x w b transB=1 alpha=0.5". A - is an absent value. An input such as 2,
+ * 0.5 or [0,-1] becomes an initializer, of i64 or f32, and [1,2]@3x2 repeats to fill that shape. An
+ * attribute may be any of those, a word, or words such as {Tanh,Relu}. */
 void add_nodes(model_file *file, const char *lines);
 
 /* Into a new graph that the caller frees. It must succeed, or must fail with that message. */

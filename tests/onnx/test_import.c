@@ -170,19 +170,62 @@ TEST(reads_external_data) {
     weft_graph_free(g);
 }
 
-static weft_status import_with(const weft_allocator *allocator, void *path) {
-    weft_graph *g =
-        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
-    const weft_status status = g && weft_import_onnx(g, path, NULL) ? WEFT_OK : weft_last_status();
-    weft_graph_free(g);
-    return status;
+TEST(reads_elements_from_the_field_of_their_type) {
+    enum { FLOATS = 4, WORDS = 5, LONGS = 7, DOUBLES = 10 };
+    static const weft_dtype dtypes[] = {WEFT_F32, WEFT_F64, WEFT_I64, WEFT_I32, WEFT_F16, WEFT_U8};
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
+        message stored = tensor_header("y", dtypes[i], WEFT_SHAPE(2));
+        if (dtypes[i] == WEFT_F32 || dtypes[i] == WEFT_F64)
+            put_blob(&stored, dtypes[i] == WEFT_F32 ? FLOATS : DOUBLES,
+                     TENSOR_OF(dtypes[i], WEFT_SHAPE(2), 1, 2).data,
+                     2 * weft_dtype_size(dtypes[i]));
+        else
+            for (int n = 1; n <= 2; n++) /* an f16 is given by its bits */
+                put_integer(&stored, dtypes[i] == WEFT_I64 ? LONGS : WORDS,
+                            dtypes[i] == WEFT_F16 ? 0x3800 + 0x400 * n : n);
+        model_file *file = new_file(17);
+        put_message(&file->graph, 5, &stored);
+        add_output(file, "y");
+        weft_graph *g;
+        weft_value *y = import_file(file, NULL, &g)->outputs.items[0];
+        ck_assert_int_eq(weft_value_dtype(y), dtypes[i]);
+        ASSERT_ELEMENTS(test_evaluate(g, y, NULL), 0, 1, 2);
+        weft_graph_free(g);
+    }
 }
 
-TEST(survives_any_allocation_failing) {
-    model_file *file = classifier();
-    add_nodes(file, "s = Shape y\nt = Concat s [1] axis=0\nz = Reshape y t");
-    add_output(file, "z");
-    const message *stored = file_bytes(file);
-    test_each_allocation_failing(import_with,
-                                 (void *)test_write_file("m.onnx", stored->bytes, stored->size));
+TEST(a_tensor_that_was_folded_from_a_parameter_is_one) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(1));
+    add_nodes(file, "y = Sum x [1.0] [2.0]");
+    add_output(file, "y");
+    add_property(file, "pkg.torch.export.ExportedProgram.graph_signature",
+                 "b: BUFFER target='shift'\np: PARAMETER target='gain'");
+    message declared = {0};
+    put_text(&declared, 1, "val_0");
+    put_property(&declared, 4, "pkg.onnxscript.optimizer.folded_from", "['shift', 'gain']");
+    put_message(&file->graph, 13, &declared);
+    weft_graph *g;
+    import_file(file, NULL, &g);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "val_0")), WEFT_PARAMETER);
+    ck_assert_int_eq(weft_value_role(weft_find(g, "val_1")), WEFT_NOT_A_VARIABLE);
+    weft_graph_free(g);
+}
+
+TEST(the_result_can_be_saved_as_it_is) {
+    weft_graph *g, *again = weft_graph_new();
+    const weft_model *model = import_file(classifier(), NULL, &g);
+    weft_executor *executor = test_executor(g, NULL), *second = test_executor(again, NULL);
+    ASSERT_OK(weft_save_model(executor, model, test_path("m.safetensors"), NULL));
+    const weft_model *loaded = weft_load_model(again, second, test_path("m.safetensors"), NULL);
+    ASSERT_BUILT(loaded);
+    ck_assert_str_eq(loaded->input_names[0], "x");
+    ck_assert_str_eq(loaded->output_names[0], "y");
+    weft_plan *plan = weft_compile(second, WEFT_INFER, loaded->outputs, NULL);
+    ASSERT_OK(test_run(plan, FEEDS({loaded->inputs.items[0], ones(3)})));
+    ASSERT_ELEMENTS(test_fetch(plan, loaded->outputs.items[0]), 0, 37);
+    weft_executor_free(executor);
+    weft_executor_free(second);
+    weft_graph_free(g);
+    weft_graph_free(again);
 }

@@ -1,88 +1,104 @@
-/* Small models of x = [[1, 2, 3], [4, 5, 6]], each run with a fixed and a dynamic shape.
- * tests/peers/onnx_nodes.py has ONNX's own, far larger, set. */
-#include "base/arithmetic.h"
-#include "graph/graph.h"
-#include "onnx/model_file.h"
+/* What the ops compute. tests/peers/onnx_nodes.py has ONNX's own, far larger, set of models. */
+#include <stdio.h>
 
-typedef struct example {
-    int opset;
-    const char *nodes;
-    weft_shape shape;
-    double elements[12];
-} example;
-
-#define SHAPE(...)                                                                                 \
-    {                                                                                              \
-        WEFT_COUNT_OF(int64_t, __VA_ARGS__), {                                                     \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
-#define ROWS "s = Shape x\nrows = Slice s [0] [1]\n"
-#define IMAGE "image = Unsqueeze x [0,1]\n"
-
-/* clang-format off */
-static const example examples[] = {
-    {13, ROWS "t = Concat [-1] rows axis=0\ny = Reshape x t", SHAPE(3, 2), {1, 2, 3, 4, 5, 6}},
-    {13, ROWS "y = Slice x [0] rows [1]", SHAPE(2, 2), {1, 2, 4, 5}},
-    {13, ROWS "t = Concat rows [2] axis=0\ny = Expand 7.0 t", SHAPE(2, 2), {7, 7, 7, 7}},
-    {13, ROWS "t = Concat [1] rows axis=0\ny = Tile x t", SHAPE(2, 6),
-     {1, 2, 3, 1, 2, 3, 4, 5, 6, 4, 5, 6}},
-    {13, ROWS "t = Concat [0] rows [0,-1] axis=0\ny = Pad x t 9.0", SHAPE(2, 4),
-     {9, 9, 1, 2, 9, 9, 4, 5}},
-    {13, ROWS "t = Concat [0] rows [0,0] axis=0\ny = Pad x t mode=reflect", SHAPE(2, 5),
-     {3, 2, 1, 2, 3, 6, 5, 4, 5, 6}},
-    {13, "y = Slice x [-9] [-99] [1] [-1]", SHAPE(2, 1), {1, 4}},
-    {13, "big = Add 9007199254740992 1\ni = Cast x to=7\np = Pad i [0,1,0,-3] big\n"
-         "odd = Mod p 2\ny = Cast odd to=1", SHAPE(2, 1), {1, 1}},
-    {13, ROWS "n = Squeeze rows\ny = Range n 5 1", SHAPE(3), {2, 3, 4}},
-    {18, ROWS "axis = Sub rows [1]\ny = ReduceMax x axis", SHAPE(2, 1), {3, 6}},
-    {18, "a y = Split x axis=1 num_outputs=2", SHAPE(2, 1), {3, 6}},
-    {13, "y = Gather x [-1,0] axis=1", SHAPE(2, 2), {3, 1, 6, 4}},
-    {13, "y = GatherND x [1,-1]", {0, {0}}, {6}},
-    {14, "y = CumSum x 1 exclusive=1 reverse=1", SHAPE(2, 3), {5, 3, 0, 11, 6, 0}},
-    {14, "y = Trilu x 1", SHAPE(2, 3), {0, 2, 3, 0, 0, 6}},
-    {11, "v y = TopK x [2]", SHAPE(2, 2), {2, 1, 2, 1}},
-    {12, "y = Einsum x x equation=ik,jk->ij", SHAPE(2, 2), {14, 32, 32, 77}},
-    {6, "y = Clip x min=2.0 max=5.0", SHAPE(2, 3), {2, 2, 3, 4, 5, 5}},
-    {12, "y = Hardmax x axis=0", SHAPE(2, 3), {0, 0, 0, 0, 0, 1}},
-    {13, "y = Hardmax x axis=0", SHAPE(2, 3), {0, 0, 0, 1, 1, 1}},
-    {13, "y = NegativeLogLikelihoodLoss x [0,2]", {0, {0}}, {-3.5}},
-    {13, IMAGE "y = MaxPool image kernel_shape=[2,2]", SHAPE(1, 1, 1, 2), {5, 6}},
-    {13, IMAGE "k = Slice image [0] [2] [3]\ny = Conv image k pads=[0,1,0,0]", SHAPE(1, 1, 1, 3),
-     {22, 46, 58}},
-    {13, "v = Unsqueeze x [0,1,4]\nk = Slice v [0] [2] [3]\ny = Conv v k pads=[1,0,0,0,0,0]",
-     SHAPE(1, 1, 2, 2, 1), {14, 23, 46, 58}},
-    {13, "v = Unsqueeze x [0,1,4]\nk = Slice v [0] [1] [3]\ny = ConvTranspose v k",
-     SHAPE(1, 1, 3, 3, 1), {1, 2, 3, 8, 13, 18, 16, 20, 24}},
-    {13, "y = Resize x - [1.0,2.0] mode=linear", SHAPE(2, 6),
-     {1, 1.25, 1.75, 2.25, 2.75, 3, 4, 4.25, 4.75, 5.25, 5.75, 6}},
-    {13, ROWS "t = Concat rows rows axis=0\ny = Resize x - - t mode=linear", SHAPE(2, 2),
-     {1.25, 2.75, 4.25, 5.75}},
-    {18, "c = Unsqueeze x [0]\ny = GroupNormalization c [2.0] [1.0] num_groups=1", SHAPE(1, 2, 3),
-     {-1.927695, -0.756617, 0.414461, 1.585539, 2.756617, 3.927695}},
-    {23, IMAGE "y = Attention image image image is_causal=1 scale=0.0", SHAPE(1, 1, 2, 3),
-     {1, 2, 3, 2.5, 3.5, 4.5}},
-};
-/* clang-format on */
+#include "onnx/examples.h"
+#include "onnx/ops.h"
 
 static const weft_model *import_nodes(int opset, const char *nodes, weft_shape shape,
                                       weft_graph **graph) {
-    model_file *file = new_file(opset);
-    add_input(file, "x", WEFT_F32, shape);
-    add_nodes(file, nodes);
-    add_output(file, "y");
-    return import_file(file, NULL, graph);
+    return import_file(example_file(opset, nodes, shape), NULL, graph);
 }
 
-REPEATED_TEST(examples_give_their_results, 2 * WF_LENGTH(examples)) {
+static void check_result(weft_executor *executor, const weft_model *model, const example *e) {
+    const weft_tensor x = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 3), 1, 2, 3, 4, 5, 6);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.guard_buffers = 1;
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, model->outputs, &options);
+    ASSERT_OK(test_run(plan, FEEDS({model->inputs.items[0], x})));
+    ASSERT_CLOSE(test_fetch(plan, model->outputs.items[0]),
+                 test_tensor(WEFT_F64, e->shape, e->elements, WF_LENGTH(e->elements)), 1e-5);
+}
+
+static void check_saved_graph(weft_executor *executor, const weft_model *model, const example *e) {
+    const size_t capacity = 1 << 17;
+    size_t size;
+    void *file = test_allocate(capacity, 1);
+    ASSERT_OK(weft_save_model_to_memory(executor, model, file, capacity, &size, NULL));
+    weft_graph *g = weft_graph_new();
+    weft_executor *second = test_executor(g, NULL);
+    const weft_model *loaded = weft_load_model_from_memory(g, second, file, size, NULL);
+    ASSERT_BUILT(loaded);
+    check_result(second, loaded, e);
+    weft_executor_free(second);
+    weft_graph_free(g);
+}
+
+/* Each with a fixed and a dynamic shape, and then again as a saved graph. */
+REPEATED_TEST(examples_give_their_results, 2 * example_count) {
     const example *e = &examples[_i / 2];
     weft_graph *g;
-    import_nodes(e->opset, e->nodes, WEFT_SHAPE(_i % 2 ? WEFT_ANY : 2, 3), &g);
-    weft_value *y = weft_find(g, "y");
-    const weft_tensor x = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 3), 1, 2, 3, 4, 5, 6);
-    ASSERT_CLOSE(test_evaluate(g, y, FEEDS({weft_find(g, "x"), x})),
-                 test_tensor(WEFT_F64, e->shape, e->elements, WF_LENGTH(e->elements)), 1e-5);
-    ck_assert_msg(_i % 2 || wf_shape_is_known(wf_shape_of(y)), "a fixed shape became dynamic");
+    const weft_model *model =
+        import_nodes(e->opset, e->nodes, WEFT_SHAPE(_i % 2 ? WEFT_ANY : 2, 3), &g);
+    ck_assert_msg(_i % 2 || wf_shape_is_known(wf_shape_of(model->outputs.items[0])),
+                  "a fixed shape became dynamic");
+    weft_executor *executor = test_executor(g, NULL);
+    check_result(executor, model, e);
+    check_saved_graph(executor, model, e);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+static bool has_example(const char *op) {
+    char words[64];
+    (void)snprintf(words, sizeof words, "= %s ", op);
+    for (size_t i = 0; i < example_count; i++)
+        if (strstr(examples[i].nodes, words))
+            return true;
+    return false;
+}
+
+TEST(every_op_has_an_example) {
+    for (const wf_onnx_op *const *family = wf_onnx_families; *family; family++)
+        for (const wf_onnx_op *op = *family; op->name; op++)
+            ck_assert_msg(has_example(op->name), "examples.c has no %s", op->name);
+}
+
+REPEATED_TEST(an_epsilon_of_zero_gives_zeros_for_equal_elements, 3) {
+    const weft_dtype dtype = (const weft_dtype[]){WEFT_F32, WEFT_F64, WEFT_F16}[_i];
+    model_file *file = new_file(17);
+    add_input(file, "x", dtype, WEFT_SHAPE(2, 2));
+    add_initializer(file, "scale", TENSOR_OF(dtype, WEFT_SHAPE(2), 1));
+    add_nodes(file, "y = LayerNormalization x scale epsilon=0.0");
+    add_output(file, "y");
+    weft_graph *g;
+    const weft_model *model = import_file(file, NULL, &g);
+    const weft_tensor x = TENSOR_OF(dtype, WEFT_SHAPE(2, 2), 0, 0x1p-13, 5, 5);
+    ASSERT_ELEMENTS(test_evaluate(g, model->outputs.items[0], FEEDS({model->inputs.items[0], x})),
+                    test_tolerance(dtype), -1, 1, 0, 0);
+    weft_graph_free(g);
+}
+
+TEST(fed_lengths_of_a_split_must_add_up) {
+    model_file *file = example_file(13, "a y = Split x lengths axis=1", WEFT_SHAPE(1, 3));
+    add_input(file, "lengths", WEFT_I64, WEFT_SHAPE(2));
+    weft_graph *g;
+    const weft_model *model = import_file(file, NULL, &g);
+    weft_value *y = model->outputs.items[0];
+    int64_t lengths[] = {1, 2};
+    const test_feed *feeds =
+        FEEDS({model->inputs.items[0], TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 3), 1, 2, 3)},
+              {model->inputs.items[1], WEFT_TENSOR(lengths, 2)});
+    weft_value *gradient;
+    ASSERT_OK(
+        weft_gradients(g, weft_sum(g, y, NULL), (weft_values){model->inputs.items, 1}, &gradient));
+    ASSERT_ELEMENTS(test_evaluate(g, y, feeds), 0, 2, 3);
+    ASSERT_ELEMENTS(test_evaluate(g, gradient, feeds), 0, 0, 1, 1);
+    lengths[1] = 1;
+    ASSERT_FAILS(test_try(g, y, feeds), WEFT_ERROR_SHAPE, "add up to 2, but the axis has length 3");
+    lengths[1] = 9;
+    ASSERT_FAILS(test_try(g, y, feeds), WEFT_ERROR_SHAPE, "add up to 10");
+    lengths[0] = -6;
+    ASSERT_FAILS(test_try(g, y, feeds), WEFT_ERROR_SHAPE, "cannot be -6");
     weft_graph_free(g);
 }
 

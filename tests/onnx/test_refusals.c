@@ -3,14 +3,10 @@
 
 #include "base/arithmetic.h"
 #include "base/random.h"
-#include "onnx/model_file.h"
+#include "onnx/examples.h"
 
 static model_file *file_of(int opset, const char *nodes) {
-    model_file *file = new_file(opset);
-    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3));
-    add_nodes(file, nodes);
-    add_output(file, "y");
-    return file;
+    return example_file(opset, nodes, WEFT_SHAPE(WEFT_ANY, 3));
 }
 
 TEST(lists_all_that_is_unsupported) {
@@ -39,6 +35,24 @@ static const struct {
     {17, WEFT_ERROR_FORMAT, "y = Softmax x axis=1.5", "axis has the wrong type"},
     {17, WEFT_ERROR_FORMAT, "y = ReduceSum x [1,-1]", "axis 1 is repeated"},
     {17, WEFT_ERROR_SHAPE, "y = MatMul x [1.0,2.0]", "MatMul: y (matmul): cannot multiply"},
+    {17, WEFT_ERROR_SHAPE, "a y = Split x [1,1] axis=1", "the parts add up to 2"},
+    {17, WEFT_ERROR_SHAPE, "a y = Split x [1,-1] axis=1", "cannot be -1"},
+    {17, WEFT_ERROR_FORMAT, "a y = Split x [3] axis=1", "a length for each of its 2 outputs"},
+    {17, WEFT_ERROR_ARGUMENT, "y = LayerNormalization x [1.0] epsilon=-1.0", "epsilon must be"},
+    {17, WEFT_ERROR_FORMAT, "y = Reshape x [1.0]", "must hold integers"},
+    {17, WEFT_ERROR_FORMAT, "y = ReduceSum x [0,1,2]", "3 items, but at most 2 fit"},
+    {17, WEFT_ERROR_SHAPE, "y = Softmax x axis=2", "axis 2"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = Pad x [0,0,0,0] mode=mirror", "mode=mirror"},
+    {17, WEFT_ERROR_FORMAT, "y = Pad x [0,0]", "it needs 4 pads"},
+    {17, WEFT_ERROR_FORMAT, "y = Einsum x equation=ijk", "does not fit its operands"},
+    {17, WEFT_ERROR_FORMAT, "y = Resize x - [1.0,0.0]", "a scale must be positive"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = MaxPool x kernel_shape=[1]", "MaxPool over 0 axes"},
+    {17, WEFT_ERROR_FORMAT, "a = Unsqueeze x [0]\ny = MaxPool a kernel_shape=[1] strides=[0]",
+     "0 is out of range for its strides"},
+    {26, WEFT_ERROR_UNSUPPORTED, "y = CumProd x 0", "CumProd along a dynamic axis"},
+    {17, WEFT_ERROR_UNSUPPORTED, "a = Unsqueeze x [2]\ny = RNN a [1.0]@1x1x1 [1.0]@1x1x1",
+     "a dynamic number of steps"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = RNN x x x activations={Tanhh}", "other than Tanh or Relu"},
 };
 
 REPEATED_TEST(names_the_cause, WF_LENGTH(bad_models)) {
@@ -92,17 +106,6 @@ TEST(every_truncation_is_named) {
     }
 }
 
-TEST(a_small_file_cannot_take_much_memory_to_parse) {
-    static const unsigned char graph_of_one_node[] = {0x3a, 2, 0x0a, 0};
-    unsigned char bytes[3000 * sizeof graph_of_one_node];
-    for (size_t i = 0; i < sizeof bytes; i++)
-        bytes[i] = graph_of_one_node[i % sizeof graph_of_one_node];
-    weft_graph *g = weft_graph_new();
-    weft_import_onnx_from_memory(g, bytes, sizeof bytes, NULL);
-    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "times its size in memory");
-    weft_graph_free(g);
-}
-
 TEST(other_files_are_named) {
     const char *const cases[][2] = {{test_write_file("empty", "", 0), "it is empty"},
                                     {test_write_file("text", "version 1", 9), "not an ONNX model"},
@@ -120,7 +123,8 @@ TEST(a_damaged_file_is_imported_or_refused) {
     const message *whole = varied_model();
     int imported = 0;
     for (uint64_t trial = 0; trial < 1500; trial++) {
-        message damaged = *whole;
+        message damaged = {memcpy(test_allocate(whole->size, 1), whole->bytes, whole->size),
+                           whole->size};
         const uint64_t bits = wf_random_bits(6, trial);
         damaged.bytes[(bits >> 8) % whole->size] ^= (uint8_t)(1U << bits % 8);
         weft_graph *g = weft_graph_new();

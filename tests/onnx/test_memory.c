@@ -1,0 +1,52 @@
+/* Imports in which each allocation fails in turn. */
+#include "onnx/examples.h"
+
+typedef struct request {
+    const message *bytes;
+    const char *path; /* or NULL, to import the bytes */
+    weft_onnx_options options;
+} request;
+
+/* Unlike a plan, an import has nothing that it may do without: each failure must be its result. */
+static weft_status import_with(const weft_allocator *allocator, void *argument) {
+    const request *r = argument;
+    const test_allocator *counter = allocator->user_data;
+    weft_graph *g =
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+    const weft_model *model =
+        r->path ? weft_import_onnx(g, r->path, &r->options)
+                : weft_import_onnx_from_memory(g, r->bytes->bytes, r->bytes->size, &r->options);
+    const weft_status status = g ? weft_graph_status(g) : weft_last_status();
+    const bool failed = counter->calls >= counter->failing_call;
+    if (status != (failed ? WEFT_ERROR_MEMORY : WEFT_OK) || failed == (model != NULL))
+        ck_abort_msg("with allocation %ld failing: status %d, %s", counter->failing_call, status,
+                     weft_last_error());
+    weft_graph_free(g);
+    return status;
+}
+
+REPEATED_TEST(of_every_op, example_count) {
+    for (int64_t rows = WEFT_ANY; rows <= 2; rows += 2 - WEFT_ANY) {
+        const model_file *file =
+            example_file(examples[_i].opset, examples[_i].nodes, WEFT_SHAPE(rows, 3));
+        test_each_allocation_failing(import_with,
+                                     &(request){file_bytes(file), NULL, WEFT_ONNX_DEFAULTS});
+    }
+}
+
+TEST(of_a_file_with_external_data_and_options) {
+    model_file *file =
+        example_file(17,
+                     "mean = Identity b\nn = BatchNormalization x a b mean a\n"
+                     "s = Sigmoid n\nfeatures = Mul s n\ny = MatMul features [1.0]@3x2",
+                     WEFT_SHAPE(WEFT_ANY, 3));
+    add_external(file, "a", WEFT_SHAPE(3), "weights", "0");
+    add_external(file, "b", WEFT_SHAPE(3), "weights", "4");
+    add_property(file, "pkg.torch.export.ExportedProgram.graph_signature",
+                 "a: PARAMETER target='a'\nb: BUFFER target='b'");
+    test_write_file("weights", (float[]){1, 2, 3, 4}, 4 * sizeof(float));
+    const message *stored = file_bytes(file);
+    request r = {NULL, test_write_file("m.onnx", stored->bytes, stored->size), WEFT_ONNX_DEFAULTS};
+    for (r.options.drop_head = 0; r.options.drop_head <= 1; r.options.drop_head++)
+        test_each_allocation_failing(import_with, &r);
+}
