@@ -1,5 +1,5 @@
 /* A communicator as this library sees it. Of the core it uses the public API, src/base, and
- * the structs of src/graph. */
+ * the internal part of the op contract. */
 #ifndef WF_DIST_COMMUNICATOR_H
 #define WF_DIST_COMMUNICATOR_H
 

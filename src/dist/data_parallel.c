@@ -2,7 +2,6 @@
  * differentiated, which a synchronised norm needs; the gradients then only have to be summed. */
 #include "base/memory.h"
 #include "dist/collectives.h"
-#include "dist/gated_loss.h"
 
 /* ---- gradient_bucket: starts the sum of some gradients, laid end to end ----
  *
@@ -101,7 +100,7 @@ static weft_value *weighted(weft_graph *g, weft_value *value, weft_value *share)
 static weft_status weigh_loss(weft_gradient_transform *transform) {
     weft_graph *g = transform->graph;
     weft_value *share = share_of(transform, total_weight(transform));
-    transform->loss = weighted(g, wf_gate_loss(g, transform->loss, is_zero(g, share)), share);
+    transform->loss = weighted(g, transform->loss, share);
     return weft_graph_status(g);
 }
 

@@ -7,6 +7,7 @@
 #include "graph/autodiff.h"
 #include "graph/op.h"
 #include "graph/structural.h"
+#include "nn/gated_loss.h"
 
 typedef struct builder {
     weft_graph *graph;
@@ -185,6 +186,8 @@ static weft_status call_transform(builder *b, weft_status (*callback)(weft_gradi
 }
 
 static weft_status transform_loss(builder *b, weft_value **loss) {
+    if (*loss && b->controls[WF_STEP_BATCH_WEIGHT])
+        *loss = wf_gate_loss(b->graph, *loss, b->controls[WF_STEP_BATCH_WEIGHT]);
     if (!b->training.transform_loss || !*loss)
         return WEFT_OK;
     return call_transform(b, b->training.transform_loss, "transform_loss", NULL, loss);

@@ -1,9 +1,11 @@
 /* The loss's tail, the nodes that lead to it from single numbers alone, is built a second time
  * behind gates. A gate's gradient selects, so it stops a NaN that no product could. */
-#include "dist/gated_loss.h"
+#include "nn/gated_loss.h"
 
-#include "dist/op_support.h"
-#include "graph/graph.h"
+#include <weft/autodiff.h>
+#include <weft/elementwise.h>
+
+#include "graph/op.h"
 
 enum { MAX_TAIL_INPUTS = 3 };
 
@@ -35,16 +37,17 @@ static void build_again(weft_graph *g, value_state *states, const wf_node *node,
             state->copy = gated(g, node->inputs[i], is_closed);
         inputs[i] = state->copy;
     }
-    states[node->outputs[0]->id].copy = weft_apply(
+    states[node->outputs[0]->id].copy = wf_apply(
         g, node->op, (weft_values){inputs, (size_t)node->input_count}, node->attributes, NULL);
 }
 
-weft_value *wf_gate_loss(weft_graph *g, weft_value *loss, weft_value *is_closed) {
+weft_value *wf_gate_loss(weft_graph *g, weft_value *loss, weft_value *weight) {
     if (weft_graph_status(g) || loss->node->graph != g)
         return loss; /* for the next builder to refuse */
     value_state *states = wf_allocate_zeroed(&g->allocator, (size_t)g->value_count, sizeof *states);
     if (!states)
-        return wf_fail_graph(g, "data_parallel");
+        return wf_graph_failed(g);
+    weft_value *is_closed = weft_equal(g, weight, weft_scalar(g, wf_dtype_of(weight), 0));
     states[loss->id].feeds_tail = true;
     for (int32_t id = loss->node->id; id >= 0; id--) {
         const wf_node *node = g->nodes.items[id];
