@@ -10,6 +10,7 @@ typedef struct wf_runner {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     uint64_t started, taken, ended; /* counts of runs; one has ended when its callback has */
+    atomic_bool was_used;           /* the start that made the thread may have been refused */
     bool stopping;
     weft_run_callback *callback;
     void *context;
@@ -78,7 +79,7 @@ weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *conte
     }
     wf_runner *runner = plan->runner;
     pthread_mutex_lock(&runner->mutex);
-    plan->running = true;
+    plan->running = runner->was_used = true;
     runner->callback = callback;
     runner->context = context;
     runner->started++;
@@ -91,7 +92,7 @@ weft_status weft_wait(weft_plan *plan) {
     if (!plan)
         return wf_fail_null("plan");
     wf_runner *runner = plan->runner;
-    if (!runner)
+    if (!runner || !runner->was_used)
         return wf_fail(WEFT_ERROR_STATE, "no run has been started");
     if (pthread_equal(pthread_self(), runner->thread))
         return wf_fail(WEFT_ERROR_STATE, "a callback cannot wait for its own plan");

@@ -113,7 +113,7 @@ weft_status wf_plan_buffers(wf_program *program) {
         if (program->steps[i].context.node)
             give_buffers(program, i, uses);
         if (program->unshared_bytes > (size_t)WF_MAX_BYTES << 12) /* long before a sum overflows */
-            status = wf_fail(WEFT_ERROR_MEMORY, "the plan's values add up to over 2^60 bytes");
+            status = wf_fail(WEFT_ERROR_UNSUPPORTED, "the plan's values add up to over 2^60 bytes");
     }
     wf_release(allocator, uses);
     return status;

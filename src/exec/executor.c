@@ -88,20 +88,32 @@ weft_status wf_fail_null_value(const weft_executor *executor, const char *what) 
     return wf_fail(WEFT_ERROR_ARGUMENT, "the %s is NULL", what);
 }
 
-weft_status wf_acquire_state(weft_executor *executor, bool writes) {
+/* `writer` is 0 for a reader. */
+static weft_status acquire_state(weft_executor *executor, int writer) {
     if (executor->faulted)
         return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");
     int users = atomic_load(&executor->users);
     do {
-        if (users < 0 || (writes && users > 0))
+        if (users < 0 || (writer && users > 0))
             return wf_fail(WEFT_ERROR_BUSY, "the executor is busy: another call is %s its state",
                            users < 0 ? "writing" : "reading");
-    } while (!atomic_compare_exchange_weak(&executor->users, &users, writes ? -1 : users + 1));
+    } while (!atomic_compare_exchange_weak(&executor->users, &users, writer ? writer : users + 1));
     return WEFT_OK;
 }
 
+weft_status wf_acquire_state(weft_executor *executor, bool writes) {
+    return acquire_state(executor, writes ? WF_WRITING_CALL : 0);
+}
+
+weft_status wf_acquire_state_to_run(weft_executor *executor, bool writes) {
+    return acquire_state(executor, writes ? WF_WRITING_RUN : 0);
+}
+
 void wf_release_state(weft_executor *executor, bool writes) {
-    atomic_fetch_add(&executor->users, writes ? 1 : -1);
+    if (writes)
+        atomic_store(&executor->users, 0);
+    else
+        atomic_fetch_sub(&executor->users, 1);
 }
 
 wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role) {

@@ -7,6 +7,8 @@
 #include "cpu/pool.h"
 #include "exec/slot.h"
 
+enum { WF_WRITING_CALL = -1 /* a load, say */, WF_WRITING_RUN = -2 };
+
 struct weft_executor {
     const weft_graph *graph;
     weft_allocator allocator;
@@ -17,7 +19,7 @@ struct weft_executor {
     int threads;
     wf_pool *pool;
 
-    atomic_int users; /* of the state: a count of readers, or -1 for a writer */
+    atomic_int users; /* of the state: a count of readers, or one of the writers above */
     atomic_bool faulted;
 
     pthread_mutex_t mutex; /* guards the two lists, and giving a variable its first value */
@@ -33,6 +35,7 @@ weft_status wf_fail_null_value(const weft_executor *executor, const char *what);
 
 /* Access to the executor's state. It never waits: a conflict is WEFT_ERROR_BUSY. */
 weft_status wf_acquire_state(weft_executor *executor, bool writes);
+weft_status wf_acquire_state_to_run(weft_executor *executor, bool writes);
 void wf_release_state(weft_executor *executor, bool writes);
 
 /* wf_slot_named() on the executor's state, from any thread. */

@@ -7,20 +7,19 @@
 enum { PATTERN = 0xff };
 
 static weft_tensor host_image(const wf_program *program) {
-    void *bytes = wf_allocate(&program->plan->executor->allocator, program->arena_bytes);
-    return weft_tensor_view(bytes, WEFT_U8, WEFT_SHAPE((int64_t)program->arena_bytes), 0);
+    return weft_tensor_view(program->plan->guard_image, WEFT_U8,
+                            WEFT_SHAPE((int64_t)program->arena_bytes), 0);
 }
 
 weft_status wf_set_guards(const wf_program *program) {
-    const weft_plan *plan = program->plan;
-    const weft_tensor image = host_image(program);
-    if (!image.data)
+    weft_plan *plan = program->plan;
+    wf_release(&plan->executor->allocator, plan->guard_image);
+    plan->guard_image = wf_allocate(&plan->executor->allocator, program->arena_bytes);
+    if (!plan->guard_image)
         return WEFT_ERROR_MEMORY;
+    const weft_tensor image = host_image(program);
     memset(image.data, PATTERN, program->arena_bytes);
-    const weft_status status =
-        wf_copy_in(plan->executor->device, NULL, plan->arena.tensor.data, &image);
-    wf_release(&plan->executor->allocator, image.data);
-    return status;
+    return wf_copy_in(plan->executor->device, NULL, plan->arena.tensor.data, &image);
 }
 
 static bool is_intact(const unsigned char *bytes, size_t begin, size_t end) {
@@ -47,11 +46,6 @@ static weft_status find_damage(const wf_program *program, const unsigned char *b
 weft_status wf_check_guards(const wf_program *program) {
     const weft_plan *plan = program->plan;
     const weft_tensor image = host_image(program);
-    if (!image.data)
-        return WEFT_ERROR_MEMORY;
-    weft_status status = wf_copy_out(plan->executor->device, &image, plan->arena.tensor.data);
-    if (status == WEFT_OK)
-        status = find_damage(program, image.data);
-    wf_release(&plan->executor->allocator, image.data);
-    return status;
+    WF_TRY(wf_copy_out(plan->executor->device, &image, plan->arena.tensor.data));
+    return find_damage(program, image.data);
 }

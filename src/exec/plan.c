@@ -1,6 +1,8 @@
 /* A plan's life, its cache of programs, and its report. */
 #include "exec/plan.h"
 
+#include <string.h>
+
 #include "base/options.h"
 #include "base/random.h"
 #include "exec/peers.h"
@@ -68,6 +70,13 @@ static weft_status claim_training_state(const weft_plan *plan, bool claims) {
         const weft_value *value = plan->subgraph.nodes[i]->outputs[0];
         if (weft_value_role(value) != WEFT_TRAINING_STATE)
             continue;
+        /* A load under way may have decided to skip it. One that starts later needs the mutex
+         * before it decides, and so sees the claim. */
+        if (!claims && plan->executor->users == WF_WRITING_CALL)
+            return wf_fail(WEFT_ERROR_BUSY,
+                           "the executor is busy: the plan needs %s, which a load or a write "
+                           "under way may change",
+                           value->name);
         wf_slot *slot = wf_slot_named(&plan->executor->state, value->name, WEFT_TRAINING_STATE);
         if (!slot)
             return WEFT_ERROR_MEMORY;
@@ -99,13 +108,33 @@ static const wf_port *input_without_shape(const weft_plan *plan) {
     return NULL;
 }
 
+static weft_status keep_outputs(weft_plan *plan, weft_values outputs) {
+    weft_value **kept = wf_region_allocate(&plan->region, outputs.count, sizeof(weft_value *));
+    if (!kept)
+        return WEFT_ERROR_MEMORY;
+    memcpy(kept, outputs.items, outputs.count * sizeof(weft_value *));
+    plan->outputs = (weft_values){kept, outputs.count};
+    return WEFT_OK;
+}
+
+static weft_status hash_structure(weft_plan *plan) {
+    if (plan->has_structure)
+        return WEFT_OK;
+    uint64_t hash;
+    WF_TRY(wf_hash_subgraph(&plan->subgraph, plan->outputs, &plan->executor->allocator, &hash));
+    plan->structure = wf_random_bits(hash, plan->mode);
+    plan->has_structure = true;
+    return WEFT_OK;
+}
+
 static weft_status set_up(weft_plan *plan, weft_values outputs) {
     weft_executor *executor = plan->executor;
+    WF_TRY(keep_outputs(plan, outputs));
     WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
     WF_TRY(add_ports(plan, outputs));
     WF_TRY(wf_find_peers(plan));
-    WF_TRY(wf_hash_subgraph(&plan->subgraph, outputs, &executor->allocator, &plan->structure));
-    plan->structure = wf_random_bits(plan->structure, plan->mode);
+    if (plan->collective)
+        WF_TRY(hash_structure(plan));
     plan->cpu = (wf_cpu){executor->isa, executor->threads, executor->pool,
                          wf_allocate(&executor->allocator, WF_SCRATCH_BYTES), WF_SCRATCH_BYTES};
     plan->queue =
@@ -184,6 +213,7 @@ void weft_plan_free(weft_plan *plan) {
         device->functions->release(device, plan->ports[i].feed.tensor.data);
     device->functions->release(device, plan->arena.tensor.data);
     wf_release_slots(device, &plan->state);
+    wf_release(allocator, plan->guard_image);
     wf_release(allocator, plan->cpu.scratch);
     wf_region_release(&plan->region);
     wf_release(allocator, plan);
@@ -198,10 +228,10 @@ weft_status wf_check_idle(const weft_plan *plan) {
 }
 
 static wf_program *take_fitting_program(weft_plan *plan) {
-    const uint64_t signature = wf_present_signature(plan);
+    const uint64_t key = wf_hash_inputs(0, plan);
     for (wf_program **link = &plan->programs; *link; link = &(*link)->next) {
         wf_program *program = *link;
-        if (wf_program_fits(program, signature)) {
+        if (wf_program_fits(program, key)) {
             *link = program->next;
             return program;
         }
@@ -285,6 +315,7 @@ weft_status weft_plan_signature(weft_plan *plan, uint64_t *signature) {
     WF_TRY(check_shapes_known(plan));
     if (!signature)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the signature to set is NULL");
-    *signature = wf_present_signature(plan);
+    WF_TRY(hash_structure(plan));
+    *signature = wf_hash_inputs(plan->structure, plan);
     return WEFT_OK;
 }

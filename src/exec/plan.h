@@ -29,7 +29,11 @@ struct weft_plan {
     weft_plan_options options;
     wf_region region;
     wf_subgraph subgraph;
-    uint64_t structure; /* the hash of that, and of the mode */
+    weft_values outputs;
+    /* The hash of those and of the mode. It reads every constant, so it waits until it is needed.
+     */
+    uint64_t structure;
+    bool has_structure;
 
     wf_port *ports;
     size_t port_count;
@@ -44,6 +48,9 @@ struct weft_plan {
     wf_program *finished;       /* whose results can be fetched, or NULL */
 
     wf_slot arena; /* shared by the programs */
+    /* Room on the host for a guarded run's arena. It is allocated before the run, which must not
+     * fail for lack of it once it has updated variables. */
+    void *guard_image;
     wf_slots state;
     wf_cpu cpu;
     wf_queue *queue;

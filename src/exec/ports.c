@@ -1,6 +1,4 @@
 /* Getting tensors into a plan and results out of it. */
-#include <stdlib.h>
-
 #include "base/address_range.h"
 #include "exec/peers.h"
 #include "graph/leaf.h"
@@ -140,10 +138,21 @@ weft_status weft_unbind(weft_plan *plan, const weft_value *value) {
     return WEFT_OK;
 }
 
-static int lower_address_first(const void *first, const void *second) {
-    const uintptr_t a = wf_range_of(&(*(const wf_port *const *)first)->tensor).begin;
-    const uintptr_t b = wf_range_of(&(*(const wf_port *const *)second)->tensor).begin;
-    return (a > b) - (a < b);
+/* Shell's sort, because qsort() may allocate, which a repeated run must not. */
+static void sort_by_address(const wf_port **ports, size_t count) {
+    size_t gap = 1;
+    while (gap < count / 3)
+        gap = 3 * gap + 1;
+    for (; gap > 0; gap /= 3) {
+        for (size_t i = gap; i < count; i++) {
+            const wf_port *port = ports[i];
+            const uintptr_t address = wf_range_of(&port->tensor).begin;
+            size_t at = i;
+            for (; at >= gap && wf_range_of(&ports[at - gap]->tensor).begin > address; at -= gap)
+                ports[at] = ports[at - gap];
+            ports[at] = port;
+        }
+    }
 }
 
 weft_status wf_check_bound_outputs_apart(weft_plan *plan) {
@@ -151,8 +160,7 @@ weft_status wf_check_bound_outputs_apart(weft_plan *plan) {
     for (size_t i = 0; plan->bindings_changed && i < plan->port_count; i++)
         if (plan->ports[i].is_bound && wf_count(&plan->ports[i].tensor.shape) > 0)
             plan->by_address[count++] = &plan->ports[i];
-    if (count > 1)
-        qsort(plan->by_address, count, sizeof(wf_port *), lower_address_first);
+    sort_by_address(plan->by_address, count);
     /* Until there is a conflict, only the earlier tensor that reaches furthest can cause one. */
     const wf_port *furthest = count ? plan->by_address[0] : NULL;
     for (size_t i = 1; i < count; i++) {

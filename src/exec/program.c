@@ -36,12 +36,11 @@ static weft_status record_ports(wf_program *program, const wf_binding *binding) 
         program->bound[i] = is_bound_output(port);
         program->results[i] = port->is_output ? binding->bound[port->value->id] : NULL;
     }
-    program->signature = wf_present_signature(plan);
+    program->key = wf_hash_inputs(0, plan);
     return WEFT_OK;
 }
 
-uint64_t wf_present_signature(const weft_plan *plan) {
-    uint64_t hash = plan->structure;
+uint64_t wf_hash_inputs(uint64_t hash, const weft_plan *plan) {
     for (size_t i = 0; i < plan->port_count; i++)
         if (plan->ports[i].is_input)
             hash = wf_hash_type(hash, &plan->ports[i].tensor);
@@ -55,8 +54,8 @@ static bool input_fits(const weft_tensor *key, const wf_port *port) {
                            memcmp(key->data, elements->data, (size_t)wf_tensor_bytes(key)) == 0));
 }
 
-bool wf_program_fits(const wf_program *program, uint64_t signature) {
-    if (program->signature != signature)
+bool wf_program_fits(const wf_program *program, uint64_t key) {
+    if (program->key != key)
         return false;
     for (size_t i = 0; i < program->plan->port_count; i++) {
         const wf_port *port = &program->plan->ports[i];
@@ -70,6 +69,20 @@ bool wf_program_fits(const wf_program *program, uint64_t signature) {
 static weft_status allocate_timings(wf_program *program) {
     program->timings = wf_program_allocate(program, (size_t)program->step_count, sizeof(wf_timing));
     return program->timings ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+/* So an impossible plan is refused before any of it is allocated, and no report's sum overflows. */
+static weft_status check_total_bytes(const wf_program *program) {
+    size_t bytes = program->arena_bytes;
+    for (size_t i = 0; bytes <= WF_MAX_BYTES && i < program->externals.count; i++) {
+        const wf_external *external = &program->externals.items[i];
+        if (external->slot || !external->port->is_bound)
+            bytes += (size_t)wf_tensor_bytes(&external->value->tensor);
+    }
+    if (bytes > WF_MAX_BYTES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "the plan's arena, variables and feeds add up to over 2^48 bytes");
+    return WEFT_OK;
 }
 
 static weft_status compile(wf_program *program, wf_binding *binding) {
@@ -87,7 +100,8 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     if (plan->options.profile)
         WF_TRY(allocate_timings(program));
     WF_TRY(wf_plan_buffers(program));
-    return wf_pack_buffers(program);
+    WF_TRY(wf_pack_buffers(program));
+    return check_total_bytes(program);
 }
 
 /* A plan that checks its values must name the node that went wrong, so it keeps the nodes apart. */

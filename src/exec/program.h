@@ -73,7 +73,7 @@ struct wf_program {
     wf_program *next;
     weft_graph *graph; /* bound, and private; its region holds the arrays below */
 
-    uint64_t signature;
+    uint64_t key; /* wf_hash_inputs() from 0, which tells most programs apart quickly */
     /* Per port: an input's shape and strides, and its elements if it decides shapes. */
     weft_tensor *layouts;
     bool *bound;          /* per port: an output that goes to the caller's memory */
@@ -108,10 +108,10 @@ wf_program *wf_program_new(weft_plan *plan);
 void wf_program_free(wf_program *program);
 
 /* Whether the program is for the plan's present input layouts and output bindings. */
-bool wf_program_fits(const wf_program *program, uint64_t signature);
+bool wf_program_fits(const wf_program *program, uint64_t key);
 
-/* Of the plan with its present inputs, all of which have a shape. */
-uint64_t wf_present_signature(const weft_plan *plan);
+/* Continues `hash` with the types and shapes of the present inputs, all of which have a shape. */
+uint64_t wf_hash_inputs(uint64_t hash, const weft_plan *plan);
 
 /* The stages of compiling, in order. */
 weft_status wf_select_nodes(wf_program *program, const wf_binding *binding);

@@ -13,10 +13,18 @@ static weft_status prepare_memory(weft_plan *plan) {
     return plan->options.guard_buffers ? wf_set_guards(program) : WEFT_OK;
 }
 
-static weft_status prepare(weft_plan *plan) {
+static weft_status admit(weft_plan *plan) {
     WF_TRY(wf_check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
-    WF_TRY(wf_acquire_state(plan->executor, plan->current->writes_state));
+    return wf_acquire_state_to_run(plan->executor, plan->current->writes_state);
+}
+
+/* The last results expire, unless the run is refused as busy. */
+static weft_status prepare(weft_plan *plan) {
+    const weft_status admitted = admit(plan);
+    if (admitted != WEFT_ERROR_BUSY)
+        plan->finished = NULL;
+    WF_TRY(admitted);
     const weft_status status = prepare_memory(plan);
     if (status)
         wf_release_state(plan->executor, plan->current->writes_state);
@@ -25,7 +33,6 @@ static weft_status prepare(weft_plan *plan) {
 
 weft_status wf_prepare_run(weft_plan *plan) {
     WF_TRY(wf_check_idle(plan));
-    plan->finished = NULL;
     if (!plan->collective)
         return prepare(plan);
     WF_TRY(wf_join_peers(plan));
