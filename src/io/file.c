@@ -4,10 +4,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+#include "base/arithmetic.h"
 
 static weft_status fail_with_errno(const char *action) {
     wf_set_error(WEFT_ERROR_IO, "cannot %s: %m", action);
@@ -76,34 +77,90 @@ static int folder_length(const char *path) {
     return slash ? (int)(slash - path) + 1 : 0;
 }
 
-static weft_status create_temporary(wf_sink *sink, mode_t permissions) {
-    for (int attempt = 0; attempt < 10000; attempt++) {
-        if (snprintf(sink->temporary, PATH_MAX, "%.*s.weft-%ld-%d.tmp", folder_length(sink->target),
-                     sink->target, (long)getpid(), attempt) >= PATH_MAX)
+static int open_folder_of(const char *path, int flags, mode_t permissions) {
+    char folder[PATH_MAX + 1];
+    (void)snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
+    return open(folder, flags | O_CLOEXEC, permissions);
+}
+
+/* Sets the target to the end of a chain of links, where there need be no file yet. */
+static weft_status follow_links(wf_sink *sink, const char *path) {
+    enum { MOST_LINKS = 40 };
+    char link[PATH_MAX];
+    for (int links = 0, kept = 0; links <= MOST_LINKS; links++) {
+        const int room = PATH_MAX - kept;
+        if (snprintf(sink->target + kept, (size_t)room, "%s", links ? link : path) >= room)
             return wf_fail(WEFT_ERROR_IO, "the path is too long");
-        sink->file = open(sink->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
-        if (sink->file >= 0 || errno != EEXIST)
+        const ssize_t length = readlink(sink->target, link, sizeof link - 1);
+        if (length < 0)
+            return errno == EINVAL || errno == ENOENT ? WEFT_OK : fail_with_errno("find the file");
+        link[length] = '\0';
+        kept = *link == '/' ? 0 : folder_length(sink->target);
+    }
+    return wf_fail(WEFT_ERROR_IO, "the path has too many links");
+}
+
+/* Finds a free name beside the target. `take` tries one, and fails as a system call does. */
+static bool name_temporary(wf_sink *sink, int (*take)(wf_sink *sink)) {
+    for (int attempt = 0; attempt < 10000; attempt++) {
+        errno = ENAMETOOLONG;
+        if (snprintf(sink->temporary, PATH_MAX, "%.*s.weft-%ld-%d.tmp", folder_length(sink->target),
+                     sink->target, (long)getpid(), attempt) < PATH_MAX &&
+            take(sink) >= 0)
+            return true;
+        if (errno != EEXIST && errno != EINTR)
             break;
     }
-    return sink->file < 0 ? fail_with_errno("create the file") : WEFT_OK;
+    *sink->temporary = '\0';
+    return false;
+}
+
+/* Returns `file`. Not every user or file system can keep these, and the file then stays private. */
+static int inherit_access(const wf_sink *sink, int file) {
+    if (file >= 0 && sink->replaces) {
+        const bool has_group = fchown(file, sink->old.st_uid, sink->old.st_gid) == 0 ||
+                               fchown(file, (uid_t)-1, sink->old.st_gid) == 0;
+        /* Another group gets no more than everyone had. */
+        const mode_t mode = sink->old.st_mode & 0777, everyones = (mode & S_IRWXO) << 3;
+        (void)fchmod(file, has_group ? mode : mode & (0707 | everyones));
+    }
+    return file;
+}
+
+static mode_t first_permissions(const wf_sink *sink) {
+    return sink->replaces ? 0600 : 0666;
+}
+
+static int create_named(wf_sink *sink) {
+    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    sink->file = inherit_access(sink, open(sink->temporary, flags, first_permissions(sink)));
+    return sink->file;
+}
+
+/* Where the file system allows it, the file has no name until it is whole, so that a process that
+ * is killed leaves nothing behind. */
+static weft_status create_temporary(wf_sink *sink) {
+    sink->file = inherit_access(
+        sink, open_folder_of(sink->target, O_RDWR | O_TMPFILE, first_permissions(sink)));
+    return sink->file >= 0 || name_temporary(sink, create_named)
+               ? WEFT_OK
+               : fail_with_errno("create the file");
 }
 
 static weft_status open_beside(wf_sink *sink, const char *path) {
     if (!path || !*path)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the path is NULL or empty");
-    struct stat old;
-    if (stat(path, &old) != 0) {
-        if (errno != ENOENT)
-            return fail_with_errno("create the file");
-        (void)snprintf(sink->target, PATH_MAX, "%s", path);
-        return create_temporary(sink, 0666);
-    }
-    WF_TRY(check_regular(&old));
-    if (!realpath(path, sink->target) || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+    sink->replaces = stat(path, &sink->old) == 0;
+    if (!sink->replaces && errno != ENOENT)
+        return fail_with_errno("create the file");
+    if (sink->replaces)
+        WF_TRY(check_regular(&sink->old));
+    if (sink->replaces && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
         return fail_with_errno("replace the file");
-    WF_TRY(create_temporary(sink, 0600));
-    (void)fchmod(sink->file, old.st_mode & 0777); /* not every file system has permissions */
-    return WEFT_OK;
+    WF_TRY(follow_links(sink, path));
+    struct rlimit limit;
+    sink->capacity = getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
+    return create_temporary(sink);
 }
 
 weft_status wf_sink_open(wf_sink *sink, const char *path) {
@@ -120,6 +177,8 @@ void wf_sink_to_memory(wf_sink *sink, void *memory, size_t capacity) {
 static weft_status write_fully(int file, const unsigned char *bytes, size_t count) {
     for (size_t done = 0; done < count;) {
         const ssize_t length = write(file, bytes + done, count - done);
+        if (length == 0)
+            return wf_fail(WEFT_ERROR_IO, "cannot write the file: it takes no more bytes");
         if (length < 0 && errno != EINTR)
             return fail_with_errno("write the file");
         done += length > 0 ? (size_t)length : 0;
@@ -128,6 +187,9 @@ static weft_status write_fully(int file, const unsigned char *bytes, size_t coun
 }
 
 static weft_status write_buffered(wf_sink *sink, const void *bytes, size_t count) {
+    if (count > sink->capacity - sink->size) /* trying would end the process with SIGXFSZ */
+        return wf_fail(WEFT_ERROR_IO, "the file is too large: this process's limit is %zu bytes",
+                       sink->capacity);
     if (count > sizeof sink->buffer - sink->buffered) {
         WF_TRY(write_fully(sink->file, sink->buffer, sink->buffered));
         sink->buffered = 0;
@@ -163,15 +225,58 @@ weft_status wf_sink_print(wf_sink *sink, const char *format, ...) {
     return wf_sink_write(sink, text, (size_t)length);
 }
 
+static weft_status sync_file(int file) {
+    while (fsync(file) != 0 && errno != EINVAL) /* which says that this file system cannot */
+        if (errno != EINTR)
+            return fail_with_errno("write the file");
+    return WEFT_OK;
+}
+
 /* Makes the new name survive a power cut. The file is already in place, so failing is harmless. */
 static void sync_folder_of(const char *path) {
-    char folder[PATH_MAX + 1];
-    (void)snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
-    const int file = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (file >= 0) {
-        (void)fsync(file);
-        close(file);
+    const int folder = open_folder_of(path, O_RDONLY | O_DIRECTORY, 0);
+    if (folder < 0)
+        return;
+    while (fsync(folder) != 0 && errno == EINTR)
+        continue;
+    close(folder);
+}
+
+static int link_unnamed(wf_sink *sink) {
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", sink->file);
+    return linkat(AT_FDCWD, path, AT_FDCWD, sink->temporary, AT_SYMLINK_FOLLOW);
+}
+
+static weft_status copy_to_named(wf_sink *sink, const wf_source *unnamed) {
+    if (!name_temporary(sink, create_named))
+        return fail_with_errno("create the file");
+    for (uint64_t at = 0; at < unnamed->size; at += sizeof sink->buffer) {
+        const size_t count = (size_t)wf_min(sizeof sink->buffer, (int64_t)(unnamed->size - at));
+        WF_TRY(wf_source_read(unnamed, at, sink->buffer, count));
+        WF_TRY(write_fully(sink->file, sink->buffer, count));
     }
+    return WEFT_OK;
+}
+
+/* The slow sync comes first, while a kill still leaves nothing. */
+static weft_status give_name(wf_sink *sink) {
+    WF_TRY(sync_file(sink->file));
+    if (name_temporary(sink, link_unnamed))
+        return WEFT_OK;
+    /* A sandbox may lack /proc, or forbid links. */
+    wf_source unnamed = {.size = sink->size, .file = sink->file};
+    sink->file = -1;
+    const weft_status status = copy_to_named(sink, &unnamed);
+    wf_source_close(&unnamed);
+    return status;
+}
+
+static weft_status complete_temporary(wf_sink *sink) {
+    WF_TRY(write_fully(sink->file, sink->buffer, sink->buffered));
+    if (!*sink->temporary)
+        WF_TRY(give_name(sink));
+    return sync_file(sink->file);
 }
 
 weft_status wf_sink_finish(wf_sink *sink, weft_status status) {
@@ -180,17 +285,15 @@ weft_status wf_sink_finish(wf_sink *sink, weft_status status) {
     if (sink->file < 0)
         return status;
     if (status == WEFT_OK)
-        status = write_fully(sink->file, sink->buffer, sink->buffered);
-    if (status == WEFT_OK && fsync(sink->file) != 0 && errno != EINVAL)
-        status = fail_with_errno("write the file");
-    if (close(sink->file) != 0 && status == WEFT_OK)
+        status = complete_temporary(sink);
+    if (sink->file >= 0 && close(sink->file) != 0 && errno != EINTR && status == WEFT_OK)
         status = fail_with_errno("write the file");
     sink->file = -1;
     if (status == WEFT_OK && rename(sink->temporary, sink->target) != 0)
         status = fail_with_errno("replace the file");
     if (status == WEFT_OK)
         sync_folder_of(sink->target);
-    else
+    else if (*sink->temporary)
         unlink(sink->temporary);
     return status;
 }

@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -35,12 +36,17 @@ typedef struct wf_sink {
     weft_status status;
     int file;
     unsigned char *memory;
-    size_t capacity, buffered;
-    char target[PATH_MAX], temporary[PATH_MAX];
+    size_t capacity; /* of the memory, or the largest file that the process may write */
+    size_t buffered;
+    bool replaces;
+    struct stat old; /* of the file that it replaces */
+    char target[PATH_MAX];
+    char temporary[PATH_MAX]; /* "" while the file has no name */
     unsigned char buffer[4096];
 } wf_sink;
 
-/* Writes to a temporary file beside `path`, or beside what `path` links to. */
+/* Writes to a temporary file beside `path`, or beside what `path` links to. It gets the
+ * permissions, and if possible the owner, of the file that it is to replace. */
 weft_status wf_sink_open(wf_sink *sink, const char *path);
 
 /* Counts every byte, and stores those that fit, as snprintf does. `memory` may be NULL. */

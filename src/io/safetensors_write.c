@@ -61,6 +61,8 @@ static weft_status describe_tensor(void *argument, const weft_named_tensor *name
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name %s is reserved or used twice", named->name);
     const json_int_t begin = w->offset;
     w->offset += wf_tensor_bytes(tensor);
+    if (w->offset > WF_MAX_BYTES) /* broadcast views can be that large */
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "the tensors add up to over 2^48 bytes");
     json_t *entry = json_pack("{ss s[] s[II]}", "dtype", wf_safetensors_dtype_name(tensor->dtype),
                               "shape", "data_offsets", begin, w->offset);
     bool failed = json_object_set_new(w->header, named->name, entry);

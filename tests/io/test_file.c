@@ -1,4 +1,3 @@
-#include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -60,7 +59,6 @@ TEST(an_abandoned_or_failed_write_leaves_the_old_file) {
 
     struct rlimit before;
     ck_assert_int_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
-    (void)signal(SIGXFSZ, SIG_IGN);
     ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){50000, before.rlim_max}), 0);
     ASSERT_FAILS(save(path, test_allocate(60000, 1), 60000, WEFT_OK), WEFT_ERROR_IO, "too large");
     ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
@@ -78,6 +76,30 @@ TEST(a_replaced_file_keeps_its_permissions_and_links) {
     struct stat status;
     ck_assert_int_eq(stat(path, &status), 0);
     ck_assert_uint_eq(status.st_mode & 0777, 0640);
+}
+
+TEST(a_chain_of_links_may_lead_to_a_file_that_is_not_there_yet) {
+    test_write_file("runs/other", "", 0);
+    ck_assert_int_eq(symlink("runs/latest", test_path("link")), 0);
+    ck_assert_int_eq(symlink("7", test_path("runs/latest")), 0);
+    ASSERT_OK(save(test_path("link"), "new", 3, WEFT_OK));
+    ck_assert_str_eq(test_read_file(test_path("runs/7"), NULL), "new");
+    ck_assert_int_eq(symlink("loop", test_path("loop")), 0);
+    ASSERT_FAILS(save(test_path("loop"), "new", 3, WEFT_OK), WEFT_ERROR_IO, "symbolic links");
+}
+
+TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_owner) {
+    const char *path = test_path("f");
+    const mode_t before = umask(027);
+    ASSERT_OK(save(path, "old", 3, WEFT_OK));
+    umask(before);
+    const bool was_given_away = chown(path, 12345, 54321) == 0; /* as only root may */
+    ASSERT_OK(save(path, "new", 3, WEFT_OK));
+    struct stat status;
+    ck_assert_int_eq(stat(path, &status), 0);
+    ck_assert_uint_eq(status.st_mode & 0777, 0640);
+    ck_assert_uint_eq(status.st_uid, was_given_away ? 12345 : geteuid());
+    ck_assert(!was_given_away || status.st_gid == 54321);
 }
 
 TEST(a_memory_sink_counts_what_does_not_fit) {
