@@ -59,24 +59,6 @@ TEST(shapes_seen_before_allocate_nothing_and_the_cache_is_bounded) {
     ck_assert_int_eq(counter->live, 0);
 }
 
-static weft_status build_and_train(const weft_allocator *allocator, void *argument) {
-    (void)argument;
-    const model m = model_new(allocator);
-    weft_plan *plan = training_plan(&m);
-    weft_status status = plan ? run_batch(&m, plan, 3) : weft_last_status();
-    if (plan && !status)
-        status = run_batch(&m, plan, 7);
-    if (plan) /* only one allocation fails, and the plan must have survived it */
-        ASSERT_OK(run_batch(&m, plan, 7));
-    model_free(&m);
-    return status;
-}
-
-TEST(any_allocation_may_fail) {
-    if (test_device_is_cpu()) /* the CUDA module's own tests do this for a GPU */
-        test_each_allocation_failing(build_and_train, NULL);
-}
-
 TEST(the_report_comes_before_the_arena) {
     test_allocator *counter = test_allocator_new();
     const model m = model_new(&counter->allocator);

@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "base/tensor.h"
+#include "support/sweep.h"
 
 static struct kept {
     struct kept *older;
@@ -174,7 +175,7 @@ static void *counting_allocate(void *context, size_t bytes, size_t alignment) {
     test_allocator *counter = context;
     if (bytes > counter->largest)
         counter->largest = bytes;
-    if (++counter->calls == counter->failing_call)
+    if (++counter->calls == counter->failing_call || test_point_fails(TEST_ALLOCATOR))
         return NULL;
     void *memory = aligned_alloc(alignment, bytes);
     counter->live += memory != NULL;
@@ -191,25 +192,4 @@ test_allocator *test_allocator_new(void) {
     counter->allocator =
         (weft_allocator){sizeof(weft_allocator), counter, counting_allocate, counting_release};
     return counter;
-}
-
-void test_each_allocation_failing(weft_status (*scenario)(const weft_allocator *allocator,
-                                                          void *argument),
-                                  void *argument) {
-    for (long call = 1;; call++) {
-        test_allocator *counter = test_allocator_new();
-        counter->failing_call = call;
-        const weft_status status = scenario(&counter->allocator, argument);
-        const bool failed = counter->calls >= call;
-        if (counter->live != 0)
-            ck_abort_msg("%ld allocations leak when number %ld fails", (long)counter->live, call);
-        /* A chain of calls may end in a NULL handle's status; the last error holds the cause. */
-        if (status != WEFT_OK && !(failed && weft_last_status() == WEFT_ERROR_MEMORY))
-            ck_abort_msg("with allocation %ld of %ld failing: status %d, %s", call,
-                         (long)counter->calls, status, weft_last_error());
-        if (!failed) {
-            ck_assert_msg(call > 1, "the scenario never used the allocator");
-            return;
-        }
-    }
 }

@@ -119,7 +119,8 @@ typedef struct test_allocator {
 test_allocator *test_allocator_new(void);
 
 /* Runs `scenario` with its first allocation failing, then its second, and so on until none fails.
- * It must free all that it made, and return its first failure: WEFT_ERROR_MEMORY or none. */
+ * Jansson's count too. It must free all that it made, and return its first failure, which must be
+ * WEFT_ERROR_MEMORY. support/sweep.h can fail other things, and retry calls. */
 void test_each_allocation_failing(weft_status (*scenario)(const weft_allocator *allocator,
                                                           void *argument),
                                   void *argument);
