@@ -57,6 +57,10 @@ WF_INLINE wf_merge *wf_merge_slot(const weft_tokenizer *tokenizer, int32_t left,
  * UTF-8. */
 size_t wf_decode_utf8(const char *text, size_t size, uint32_t *code);
 
+/* What wf_word_length() finds, as a regular expression. */
+#define WF_WORD_PATTERN                                                                            \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
 /* The length of the first word of a text that is not empty. Merges never cross words. */
 size_t wf_word_length(const char *text, size_t size);
 

@@ -35,17 +35,26 @@ static void list_spellings(int byte_of[SPELLING_CODES]) {
     }
 }
 
-static weft_status set_text(const reader *r, const json_t *number, const char *bytes, size_t size,
-                            wf_token_text **text) {
+static weft_status find_text(const reader *r, const json_t *number, const char *spelling,
+                             wf_token_text **text) {
     const json_int_t token = json_integer_value(number);
     if (!json_is_integer(number) || token < 0 || token >= r->tokenizer->token_count)
-        return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has a bad number", bytes);
+        return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has a bad number", spelling);
+    *text = &r->tokenizer->texts[token];
+    return WEFT_OK;
+}
+
+static weft_status set_text(const reader *r, wf_token_text *text, const char *spelling) {
+    const size_t size = strlen(spelling);
     char *kept = wf_region_allocate(&r->tokenizer->region, size + 1, 1);
     if (!kept)
         return WEFT_ERROR_MEMORY;
-    *text = &r->tokenizer->texts[token];
-    **text = (wf_token_text){memcpy(kept, bytes, size), size};
+    *text = (wf_token_text){memcpy(kept, spelling, size + 1), size};
     return WEFT_OK;
+}
+
+static weft_status refuse_shared_number(const char *spelling) {
+    return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has the number of another", spelling);
 }
 
 /* In place. Text that is no spelling of bytes, as a special token's may be, stays as it is. */
@@ -83,12 +92,22 @@ static weft_status read_vocabulary(const reader *r, size_t added_count) {
     json_t *number;
     json_object_foreach((json_t *)r->vocabulary, spelling, number) {
         wf_token_text *text = NULL;
-        WF_TRY(set_text(r, number, spelling, strlen(spelling), &text));
+        WF_TRY(find_text(r, number, spelling, &text));
+        WF_TRY(text->bytes ? refuse_shared_number(spelling) : set_text(r, text, spelling));
         if (unspell(byte_of, spelling, text) && text->size == 1)
             tokenizer->byte_tokens[(unsigned char)text->bytes[0]] =
                 (int32_t)json_integer_value(number);
     }
     return WEFT_OK;
+}
+
+/* An added token may repeat one of the vocabulary: its text, or its spelling, which it then shows
+ * to have been plain text. A single byte is needed as it is. */
+static bool may_replace(const reader *r, const wf_token_text *old, const char *content,
+                        const json_t *number) {
+    if (old->size == strlen(content) && memcmp(old->bytes, content, old->size) == 0)
+        return true;
+    return old->size > 1 && json_equal(json_object_get(r->vocabulary, content), number);
 }
 
 static weft_status add_token(const reader *r, const char *content, const json_t *number,
@@ -97,7 +116,10 @@ static weft_status add_token(const reader *r, const char *content, const json_t 
     if (strlen(content) > WF_MAX_ADDED_TOKEN_BYTES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "an added token has %zu bytes; the limit is %d",
                        strlen(content), WF_MAX_ADDED_TOKEN_BYTES);
-    WF_TRY(set_text(r, number, content, strlen(content), &text));
+    WF_TRY(find_text(r, number, content, &text));
+    if (text->bytes && !may_replace(r, text, content, number))
+        return refuse_shared_number(content);
+    WF_TRY(set_text(r, text, content));
     if (*content && (!is_special || r->options.special_tokens))
         r->tokenizer->added[r->tokenizer->added_count++] =
             (wf_added_token){text->bytes, (int32_t)json_integer_value(number)};
@@ -126,6 +148,16 @@ static int32_t token_spelt(const reader *r, const char *spelling, size_t size) {
     return number ? (int32_t)json_integer_value(number) : WF_NO_TOKEN;
 }
 
+/* This is what makes any text's tokens decode to that text. */
+static bool keeps_text(const weft_tokenizer *tokenizer, const wf_merge *merge) {
+    const wf_token_text left = tokenizer->texts[merge->left],
+                        right = tokenizer->texts[merge->right];
+    const wf_token_text joined = tokenizer->texts[merge->joined];
+    return joined.size == left.size + right.size &&
+           memcmp(joined.bytes, left.bytes, left.size) == 0 &&
+           memcmp(joined.bytes + left.size, right.bytes, right.size) == 0;
+}
+
 static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right) {
     const int32_t rank = ++r->merge_count;
     if (!left.bytes || !right.bytes)
@@ -140,6 +172,8 @@ static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right)
                             token_spelt(r, r->joined.items, size), rank};
     if (merge.left == WF_NO_TOKEN || merge.right == WF_NO_TOKEN || merge.joined == WF_NO_TOKEN)
         return wf_fail(WEFT_ERROR_FORMAT, "merge %d needs a token that the vocabulary lacks", rank);
+    if (!keeps_text(r->tokenizer, &merge))
+        return wf_fail(WEFT_ERROR_FORMAT, "merge %d would change the text that it joins", rank);
     *wf_merge_slot(r->tokenizer, merge.left, merge.right) = merge;
     return WEFT_OK;
 }
@@ -182,9 +216,19 @@ static wf_token_text text_of(const json_t *string) {
     return (wf_token_text){json_string_value(string), json_string_length(string)};
 }
 
-static bool has_type(const json_t *object, const char *type) {
-    const char *found = json_string_value(json_object_get(object, "type"));
-    return found && strcmp(found, type) == 0;
+static bool has_text(const json_t *object, const char *key, const char *text) {
+    const char *found = json_string_value(json_object_get(object, key));
+    return found && strcmp(found, text) == 0;
+}
+
+/* Version 1.0 of the format names the rule, and version 2.0 writes it out. */
+static bool splits_as_gpt2(const json_t *splitter, const json_t *model) {
+    if (has_text(splitter, "type", "ByteLevel"))
+        return !json_is_false(json_object_get(splitter, "use_regex"));
+    const json_t *regex = json_object_get(json_object_get(splitter, "pattern"), "Regex");
+    return json_is_true(json_object_get(model, "byte_level")) &&
+           has_text(splitter, "type", "Split") && has_text(regex, "pattern", WF_WORD_PATTERN) &&
+           (!json_object_get(splitter, "behavior") || has_text(splitter, "behavior", "Isolated"));
 }
 
 /* `settings` ends with NULL. */
@@ -204,11 +248,10 @@ static weft_status check_kind(const json_t *root) {
     const json_t *splitter = json_object_get(root, "pre_tokenizer");
     if (!json_is_object(model))
         return wf_fail(WEFT_ERROR_FORMAT, "it has no \"model\", so it is not a tokenizer.json");
-    if (!json_is_array(json_object_get(model, "merges")) || !has_type(splitter, "ByteLevel") ||
-        json_is_false(json_object_get(splitter, "use_regex")))
+    if (!json_is_array(json_object_get(model, "merges")) || !splits_as_gpt2(splitter, model))
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "it is not byte-level BPE with GPT-2's word rule");
-    WF_TRY(refuse_any_set(root, (const char *[]){"normalizer", NULL}));
-    WF_TRY(refuse_any_set(splitter, (const char *[]){"add_prefix_space", NULL}));
+    WF_TRY(refuse_any_set(root, (const char *[]){"normalizer", "piece_normalizer", NULL}));
+    WF_TRY(refuse_any_set(splitter, (const char *[]){"add_prefix_space", "invert", NULL}));
     return refuse_any_set(model, (const char *[]){"dropout", "continuing_subword_prefix",
                                                   "end_of_word_suffix", "ignore_merges", NULL});
 }
@@ -217,7 +260,8 @@ static weft_status read_added_token(const reader *r, const json_t *token) {
     const char *content = json_string_value(json_object_get(token, "content"));
     if (!content)
         return wf_fail(WEFT_ERROR_FORMAT, "an added token has no content");
-    WF_TRY(refuse_any_set(token, (const char *[]){"single_word", "lstrip", "rstrip", NULL}));
+    WF_TRY(refuse_any_set(token,
+                          (const char *[]){"single_word", "lstrip", "rstrip", "control", NULL}));
     return add_token(r, content, json_object_get(token, "id"),
                      json_is_true(json_object_get(token, "special")));
 }
@@ -271,7 +315,7 @@ static weft_status read_older_files(reader *r, const char *folder) {
     WF_TRY(read_file(r, vocabulary, &text));
     WF_TRY(parse_json(r, text.bytes, text.size));
     r->vocabulary = r->root;
-    WF_TRY(read_vocabulary(r, 0));
+    WF_TRY(read_vocabulary(r, 1));
     if (json_object_get(r->vocabulary, end_of_text))
         WF_TRY(add_token(r, end_of_text, json_object_get(r->vocabulary, end_of_text), true));
     WF_TRY(read_file(r, merges, &text));

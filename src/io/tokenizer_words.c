@@ -1,8 +1,5 @@
-/* GPT-2's rule for splitting text into words. As a regular expression it is
- *
- *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
- *
- * The classes come from a table, because the C library's depend on the locale. */
+/* GPT-2's rule for splitting text into words: WF_WORD_PATTERN. The classes of characters come from
+ * a table, because the C library's depend on the locale. */
 #include <string.h>
 
 #include "base/text.h"

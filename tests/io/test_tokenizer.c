@@ -12,6 +12,11 @@
 #define DESCRIPTION(extra, vocabulary, merges)                                                     \
     "{\"pre_tokenizer\":{\"type\":\"ByteLevel\"}," extra                                           \
     "\"model\":{\"type\":\"BPE\",\"vocab\":" vocabulary ",\"merges\":" merges "}}"
+#define ADDED(id, content) "\"added_tokens\":[{\"id\":" #id ",\"content\":\"" content "\"}],"
+#define SECOND_VERSION(pattern)                                                                    \
+    "{\"pre_tokenizer\":{\"type\":\"Split\",\"pattern\":{\"Regex\":{\"pattern\":\"" pattern        \
+    "\"}}},"                                                                                       \
+    "\"model\":{\"byte_level\":true,\"vocab\":" VOCABULARY ",\"merges\":" MERGES "}}"
 
 static const char description[] =
     DESCRIPTION("\"added_tokens\":[{\"id\":13,\"content\":\"<a>\",\"special\":true},"
@@ -55,6 +60,24 @@ TEST(special_tokens_can_stay_text) {
     assert_tokens(strict, "a<a>", "0 10 0 11");
     weft_tokenizer_free(usual);
     weft_tokenizer_free(strict);
+}
+
+TEST(an_added_token_may_repeat_one_of_the_vocabulary) {
+    weft_tokenizer *text = from_text(DESCRIPTION(ADDED(7, " ab"), VOCABULARY, MERGES), NULL);
+    weft_tokenizer *spelling = from_text(DESCRIPTION(ADDED(7, "Ġab"), VOCABULARY, "[]"), NULL);
+    assert_tokens(text, "a abb", "0 7 1");
+    assert_tokens(spelling, "aĠab", "0 7");
+    weft_tokenizer_free(text);
+    weft_tokenizer_free(spelling);
+}
+
+TEST(the_second_version_of_the_format_writes_out_the_word_rule) {
+    weft_tokenizer *tokenizer =
+        from_text(SECOND_VERSION("'s|'t|'re|'ve|'m|'ll|'d| ?\\\\p{L}+| ?\\\\p{N}+| "
+                                 "?[^\\\\s\\\\p{L}\\\\p{N}]+|\\\\s+(?!\\\\S)|\\\\s+"),
+                  NULL);
+    assert_tokens(tokenizer, "ab  ab é", "6 2 7 2 8");
+    weft_tokenizer_free(tokenizer);
 }
 
 static const char *const splits[] = {"It|'s| 42|nd|,| we|'ll|'|S| '|s",
@@ -108,7 +131,8 @@ TEST(a_folder_has_either_kind_of_files) {
     weft_tokenizer *newer = weft_tokenizer_open(test_path("new"), NULL);
     weft_tokenizer *older = weft_tokenizer_open(write_older_files(), NULL);
     assert_tokens(newer, "aa ab<a>", "5 7 13");
-    assert_tokens(older, "aa ab<|endoftext|>", "5 7 12");
+    assert_tokens(older, "aaa ab<|endoftext|>", "5 0 7 12");
+    ck_assert_int_eq(weft_tokenizer_vocabulary_size(older), 13);
     weft_tokenizer_free(newer);
     weft_tokenizer_free(older);
     ck_assert_ptr_null(weft_tokenizer_open(test_path(""), NULL));
@@ -130,6 +154,12 @@ static const struct {
     {DESCRIPTION("", "{\"a\":4000000000}", "[]"), WEFT_ERROR_FORMAT, "bad number"},
     {DESCRIPTION("", VOCABULARY, "[\"a b\",\"b a\"]"), WEFT_ERROR_FORMAT, "merge 2 needs a token"},
     {DESCRIPTION("", VOCABULARY, "[7]"), WEFT_ERROR_FORMAT, "merge 1 is not a pair"},
+    {DESCRIPTION("", "{\"a\":1,\"b\":1}", "[]"), WEFT_ERROR_FORMAT,
+     "\"b\" has the number of another"},
+    {DESCRIPTION(ADDED(5, "x"), VOCABULARY, "[]"), WEFT_ERROR_FORMAT, "\"x\" has the number"},
+    {DESCRIPTION(ADDED(4, "©"), VOCABULARY, "[]"), WEFT_ERROR_FORMAT, "\"©\" has the number"},
+    {DESCRIPTION(ADDED(7, "Ġab"), VOCABULARY, MERGES), WEFT_ERROR_FORMAT, "merge 3 would change"},
+    {SECOND_VERSION("\\\\w+"), WEFT_ERROR_UNSUPPORTED, "GPT-2's word rule"},
 };
 
 REPEATED_TEST(other_files_are_refused, WF_LENGTH(refusals)) {
