@@ -106,8 +106,8 @@ static wf_product random_product(dice *rolls, int64_t m, int64_t n, int64_t k) {
     return p;
 }
 
-static void check_product(dice *rolls, const wf_cpu *threaded, int64_t m, int64_t n, int64_t k) {
-    const wf_product p = random_product(rolls, m, n, k);
+static void check_product(const wf_cpu *threaded, wf_product p) {
+    const int64_t m = p.m, k = p.k;
     const weft_tensor before = test_random(p.c_dtype, WEFT_SHAPE(m, p.c_row_stride), -2, 2, 1);
     const weft_tensor expected = expected_of(&p, before);
     /* Terms of about 1 leave sums of about sqrt(k), and a result near 0 keeps their rounding. */
@@ -144,7 +144,7 @@ TEST(every_tile_and_edge) {
     dice rolls = {1, 0};
     for (int i = 0; i < 500; i++) {
         const int64_t m = roll(&rolls, 20), n = roll(&rolls, 8) ? roll(&rolls, 82) : 1;
-        check_product(&rolls, &cpu, m, n, roll(&rolls, 36));
+        check_product(&cpu, random_product(&rolls, m, n, roll(&rolls, 36)));
     }
     stop_cpu(&cpu, &allocator);
 }
@@ -158,6 +158,21 @@ REPEATED_TEST(blocks_and_threads, WF_LENGTH(large_sizes)) {
     const wf_cpu cpu = start_cpu(&allocator);
     dice rolls = {(uint64_t)_i, 0};
     for (int i = 0; i < 8; i++)
-        check_product(&rolls, &cpu, large_sizes[_i][0], large_sizes[_i][1], large_sizes[_i][2]);
+        check_product(&cpu, random_product(&rolls, large_sizes[_i][0], large_sizes[_i][1],
+                                           large_sizes[_i][2]));
+    stop_cpu(&cpu, &allocator);
+}
+
+/* It takes a path of its own, but only with f32 weights in a linear layer's layout. */
+REPEATED_TEST(a_short_batch_through_a_large_layer, 4) {
+    weft_allocator allocator;
+    const wf_cpu cpu = start_cpu(&allocator);
+    dice rolls = {(uint64_t)_i, 0};
+    const int64_t m = (const int64_t[]){15, 16, 29, 32}[_i], n = 333, k = 261;
+    wf_product p = random_product(&rolls, m, n, k);
+    while (wf_compute_dtype(p.c_dtype) != WEFT_F32)
+        p = random_product(&rolls, m, n, k);
+    p.b = (wf_matrix){random_elements(&rolls, WEFT_F32, k * n), WEFT_F32, 1, k};
+    check_product(&cpu, p);
     stop_cpu(&cpu, &allocator);
 }

@@ -114,8 +114,12 @@ static const struct {
     {{.before = {3, 0}, .after = {0, 1}}, {4, {2, 21, 7, 10}}, {4, {83, 21, 3, 3}}},
     {{.channels_last = true}, {4, {2, 10, 10, 32}}, {4, {128, 32, 3, 3}}},
     {{PADDED}, {4, {33, 2, 2, 512}}, {4, {16, 512, 3, 3}}},
+    /* Enough tiles for four slices of the weights' gradient. */
+    {{PADDED}, {4, {1, 64, 64, 16}}, {4, {16, 16, 3, 3}}},
     /* A block of pixels that ends early, because its stretch of the frame is full. */
     {{PADDED, .stride = {9, 9}}, {4, {2, 90, 90, 24}}, {4, {2, 24, 2, 2}}},
+    /* The same within a row. */
+    {{.before = {1}, .stride = {1000}}, {3, {1, 24, 8000}}, {3, {2, 24, 2}}},
     /* One window reaches further than scratch memory. */
     {{.before = {700}, .after = {700}, .dilation = {700}}, {3, {2, 100, 900}}, {3, {2, 100, 3}}},
     {{PADDED}, {4, {1, 2, 1750, 16}}, {4, {16, 16, 3, 3}}},

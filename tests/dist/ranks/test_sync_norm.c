@@ -144,6 +144,19 @@ TEST(one_rank_can_infer_alone_with_the_average_statistics) {
     free_layer(&l);
 }
 
+TEST(without_running_statistics_inference_measures_the_own_batch) {
+    weft_norm_options options = WEFT_NORM_DEFAULTS;
+    options.running_statistics = 0;
+    const layer l = build(&cases[0], options);
+    if (own_rank() == 1) {
+        const weft_tensor x = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, CHANNELS), 2, 2, 2, 6, 6, 6);
+        weft_plan *plan = compile(&l, WEFT_INFER);
+        ASSERT_OK(test_run(plan, FEEDS({l.x, x}, {l.dy, x})));
+        ASSERT_ELEMENTS(test_fetch(plan, l.results[0]), 1e-5, 0.5, 1.25, -5, 1.5, -1.25, -1);
+    }
+    free_layer(&l);
+}
+
 TEST(no_value_changes_nothing_and_one_is_an_error) {
     const layer l = build(&cases[0], (weft_norm_options)WEFT_NORM_DEFAULTS);
     weft_plan *plan = compile(&l, WEFT_TRAIN);
