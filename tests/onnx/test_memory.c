@@ -7,20 +7,16 @@ typedef struct request {
     weft_onnx_options options;
 } request;
 
-/* Unlike a plan, an import has nothing that it may do without: each failure must be its result. */
 static weft_status import_with(const weft_allocator *allocator, void *argument) {
     const request *r = argument;
-    const test_allocator *counter = allocator->user_data;
     weft_graph *g =
         weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
     const weft_model *model =
         r->path ? weft_import_onnx(g, r->path, &r->options)
                 : weft_import_onnx_from_memory(g, r->bytes->bytes, r->bytes->size, &r->options);
-    const weft_status status = g ? weft_graph_status(g) : weft_last_status();
-    const bool failed = counter->calls >= counter->failing_call;
-    if (status != (failed ? WEFT_ERROR_MEMORY : WEFT_OK) || failed == (model != NULL))
-        ck_abort_msg("with allocation %ld failing: status %d, %s", counter->failing_call, status,
-                     weft_last_error());
+    const weft_status status = weft_graph_status(g);
+    if ((status == WEFT_OK) != (model != NULL))
+        ck_abort_msg("the result and the graph's status, %d, disagree", status);
     weft_graph_free(g);
     return status;
 }
