@@ -148,9 +148,11 @@ static weft_status match_variable(loader *l, const weft_value *variable) {
 static weft_status match_listed(loader *l, const json_t *names, weft_role role) {
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
-        const wf_stored_tensor *stored = wf_check_name(name) ? NULL : claim(l, "", name);
+        const wf_stored_tensor *stored = wf_check_name(name) ? NULL : wf_find_stored(l->file, name);
         if (!stored || !stored->layout.dtype)
             return wf_fail(WEFT_ERROR_FORMAT, "its metadata lists state that it does not hold");
+        const bool is_repeated = l->accounted_for[stored - l->file->tensors];
+        l->accounted_for[stored - l->file->tensors] = true;
         const size_t prefix_length = strlen(l->options.prefix);
         if (strncmp(name, l->options.prefix, prefix_length) != 0)
             continue;
@@ -161,6 +163,9 @@ static weft_status match_listed(loader *l, const json_t *names, weft_role role) 
         wf_slot *slot = wf_state_slot(l->executor, name, role);
         if (!slot)
             return WEFT_ERROR_MEMORY;
+        if (slot->role == WEFT_STATISTICS && is_repeated) /* each would get a copy */
+            return wf_fail(WEFT_ERROR_FORMAT, "its metadata lists the tensor %s twice",
+                           stored->name);
         if (slot->role == WEFT_STATISTICS)
             WF_TRY(expect(l, slot, stored, &stored->layout));
         else if (l->options.state != WEFT_LOAD_WEIGHTS_ONLY && !(variable && is_wanted(l, slot)))

@@ -139,6 +139,23 @@ TEST(offsets_near_the_end_of_the_integers) {
     ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, "truncated");
 }
 
+REPEATED_TEST(one_tensor_cannot_be_loaded_as_many_statistics, 2) {
+    text file = header_new(1024);
+    repeat(&file,
+           "{\"a\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0]},"
+           "\"__metadata__\":{\"tied\":\"a\",\"weft.statistics\":\"[\\\"a\\\",\\\"",
+           1);
+    repeat(&file, _i ? "a" : "tied", 1);
+    repeat(&file, "\\\"]\"}}", 1);
+    memcpy(file.bytes, &(uint64_t){file.size - sizeof(uint64_t)}, sizeof(uint64_t));
+    weft_graph *g = weft_graph_new();
+    weft_executor *executor = test_executor(g, NULL);
+    ASSERT_FAILS(weft_load_from_memory(executor, file.bytes, file.size, NULL), WEFT_ERROR_FORMAT,
+                 "lists the tensor a twice");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 /* ---- .npy, IDX and gzip ---- */
 
 REPEATED_TEST(npy_header_bytes, 2) {
