@@ -1,5 +1,8 @@
 /* The input is a tokenizer.json, then a zero byte and a text. Without the zero, it is a text for a
- * tokenizer that knows every byte. */
+ * tokenizer that knows every byte. If the text starts with #, the two are also tried as vocab.json
+ * and merges.txt. */
+#include <unistd.h>
+
 #include "reader_checks.h"
 
 /* Text must come back as it was, unless it has a byte that the vocabulary lacks. */
@@ -49,6 +52,32 @@ static weft_tokenizer *open_with_every_byte(void) {
     return weft_tokenizer_open_from_memory(json, (size_t)length, NULL);
 }
 
+static void write_file(const char *path, const char *bytes, size_t size) {
+    FILE *file = fopen(path, "wb");
+    REQUIRE(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+}
+
+/* These can only be read from a folder. */
+static void try_older_files(const char *json, size_t json_size, const char *lines,
+                            size_t lines_size, const weft_tokenizer_options *options) {
+    const char *parent = getenv("TMPDIR");
+    char folder[1000], vocabulary[1024], merges[1024];
+    (void)snprintf(folder, sizeof folder, "%s/weft-fuzz-XXXXXX", parent ? parent : "/tmp");
+    REQUIRE(mkdtemp(folder) != NULL);
+    (void)snprintf(vocabulary, sizeof vocabulary, "%s/vocab.json", folder);
+    (void)snprintf(merges, sizeof merges, "%s/merges.txt", folder);
+    write_file(vocabulary, json, json_size);
+    write_file(merges, lines, lines_size);
+    weft_tokenizer *tokenizer = weft_tokenizer_open(folder, options);
+    REQUIRE(unlink(vocabulary) == 0 && unlink(merges) == 0 && rmdir(folder) == 0);
+    if (tokenizer)
+        try_each_token(tokenizer);
+    else
+        REQUIRE(weft_last_status() == WEFT_ERROR_FORMAT ||
+                weft_last_status() == WEFT_ERROR_UNSUPPORTED);
+    weft_tokenizer_free(tokenizer);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     const char *start = (const char *)bytes, *zero = size ? memchr(start, 0, size) : NULL;
     if (!zero) {
@@ -59,6 +88,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     }
     const size_t json_size = (size_t)(zero - start);
     const weft_tokenizer_options options = {sizeof options, &bounded_allocator, size % 4 != 0, 0};
+    const char *text = zero + 1;
+    const size_t text_size = size - json_size - 1;
+    if (text_size > 0 && *text == '#')
+        try_older_files(start, json_size, text, text_size, &options);
     forget_last_error();
     weft_tokenizer *tokenizer = weft_tokenizer_open_from_memory(start, json_size, &options);
     if (!tokenizer) {
@@ -66,7 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         return 0;
     }
     try_each_token(tokenizer);
-    survives(tokenizer, zero + 1, size - json_size - 1);
+    survives(tokenizer, text, text_size);
     weft_tokenizer_free(tokenizer);
     return 0;
 }
