@@ -18,3 +18,9 @@ void wf_write(wf_writer *out, const char *format, ...) {
     va_end(arguments);
     out->length += length > 0 ? (size_t)length : 0;
 }
+
+char wf_byte_for_xml(const char *start, const char *at) {
+    if (at - start >= 2 && at[-2] == '\xef' && at[-1] == '\xbf' && (unsigned char)*at >= 0xbe)
+        return '\xbd';
+    return *at;
+}

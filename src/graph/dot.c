@@ -2,17 +2,19 @@
 #include "base/writer.h"
 #include "graph/leaf.h"
 
-/* Inside a quoted label, Graphviz gives meaning to quotes, backslashes and HTML entities. */
-static void put_name(wf_writer *out, const char *name) {
-    for (; *name; name++) {
+/* Inside a quoted label, Graphviz gives meaning to quotes, backslashes and HTML entities. It also
+ * needs a break every 16 KB, which only escaped ampersands can reach, and it may be writing SVG. */
+static void put_name(wf_writer *out, const char *start) {
+    int ampersands = 0;
+    for (const char *name = start; *name; name++) {
         if (*name == '"' || *name == '\\')
             wf_write(out, "\\%c", *name);
         else if (*name == '&')
-            wf_write(out, "&amp;");
+            wf_write(out, "&amp;%s", ++ampersands % 1024 ? "" : "\\\n");
         else if ((unsigned char)*name < ' ')
             wf_write(out, "\\\\x%02x", (unsigned)*name);
         else
-            wf_write(out, "%c", *name);
+            wf_write(out, "%c", wf_byte_for_xml(start, name));
     }
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/writer.h"
 #include "io/file.h"
 #include "io/metrics.h"
 #include "io/number_text.h"
@@ -51,19 +52,12 @@ static bool starts_a_chart(const weft_metrics *metrics, size_t index) {
     return true;
 }
 
-/* XML has no way to hold U+FFFE or U+FFFF. Another last byte makes them U+FFFD. */
-static bool ends_noncharacter(const char *start, const char *at) {
-    return at - start >= 2 && at[-2] == '\xef' && at[-1] == '\xbf' && (unsigned char)*at >= 0xbe;
-}
-
 static void write_text(wf_sink *sink, const char *start) {
     for (const char *text = start; *text; text++) {
         if (*text == '<' || *text == '>' || *text == '&')
             wf_sink_print(sink, "&#%d;", *text);
-        else if (ends_noncharacter(start, text))
-            wf_sink_write(sink, "\xbd", 1);
         else
-            wf_sink_write(sink, text, 1);
+            wf_sink_write(sink, &(char){wf_byte_for_xml(start, text)}, 1);
     }
 }
 

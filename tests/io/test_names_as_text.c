@@ -17,7 +17,7 @@ static const struct {
     {" -a", " -a", "' -a", " -a"},
     {"@%s%n", "@%s%n", "'@%s%n", "@%s%n"},
     {"é猫🐈", "é猫🐈", "é猫🐈", "é猫🐈"},
-    {"\xef\xbf\xbe\xef\xbf\xbf", "\xef\xbf\xbe\xef\xbf\xbf", "\xef\xbf\xbe\xef\xbf\xbf",
+    {"\xef\xbf\xbe\xef\xbf\xbf", "\xef\xbf\xbd\xef\xbf\xbd", "\xef\xbf\xbe\xef\xbf\xbf",
      "\xef\xbf\xbd\xef\xbf\xbd"}, /* U+FFFE and U+FFFF, which XML forbids */
 };
 enum { NAME_COUNT = sizeof names / sizeof *names };
@@ -39,6 +39,16 @@ REPEATED_TEST(in_dot, NAME_COUNT) {
     char text[512];
     ck_assert_int_gt(weft_graph_to_dot(g, text, sizeof text), 0);
     assert_between(text, "label=\"", names[_i].dot, "\\nvariable");
+    weft_graph_free(g);
+}
+
+TEST(the_longest_name_is_broken_up_for_graphviz) {
+    weft_graph *g = weft_graph_new();
+    named_parameter(g, memset(test_allocate(4097, 1), '&', 4096));
+    char *text = test_allocate(30000, 1);
+    ck_assert_int_gt(weft_graph_to_dot(g, text, 30000), 20480);
+    for (; *text; text += strcspn(text, "\n") + 1)
+        ck_assert_uint_lt(strcspn(text, "\n"), 16384);
     weft_graph_free(g);
 }
 
