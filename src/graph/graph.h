@@ -45,8 +45,9 @@ typedef struct wf_leaf {
     weft_role role;
     weft_initializer initializer; /* a constant's elements are its dense `tensor` too */
     wf_alias *aliases;            /* a tied variable's further names */
-    const weft_value *origin;     /* in a bound graph: the user's value, if there is one */
-    bool has_kept_update;         /* in a bound graph: an op has added an update of it */
+    wf_alias *last_alias;
+    const weft_value *origin; /* in a bound graph: the user's value, if there is one */
+    bool has_kept_update;     /* in a bound graph: an op has added an update of it */
 } wf_leaf;
 
 struct wf_node {

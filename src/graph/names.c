@@ -131,13 +131,12 @@ weft_status wf_skip_ordinals(weft_graph *graph, const weft_op *op, int32_t ordin
 }
 
 static weft_status add_alias(weft_graph *graph, wf_leaf *leaf, const char *name) {
-    wf_alias **end = &leaf->aliases;
-    while (*end)
-        end = &(*end)->next;
-    *end = wf_region_allocate(&graph->region, 1, sizeof **end);
-    if (!*end)
+    wf_alias *alias = wf_region_allocate(&graph->region, 1, sizeof *alias);
+    if (!alias)
         return WEFT_ERROR_MEMORY;
-    (*end)->name = name;
+    alias->name = name;
+    *(leaf->last_alias ? &leaf->last_alias->next : &leaf->aliases) = alias;
+    leaf->last_alias = alias;
     return WEFT_OK;
 }
 
