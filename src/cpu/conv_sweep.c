@@ -38,7 +38,23 @@ static int64_t phases_of(const wf_window_axis *window) {
     return wf_min(window->stride, window->input);
 }
 
-/* The taps that land on this phase are evenly spaced, and the last reads furthest back. */
+/* Euclid's algorithm: returns the greatest common divisor of `a` and `modulus`, which is also
+ * `factor` times `a`, modulo `modulus`. */
+static int64_t common_divisor(int64_t a, int64_t modulus, int64_t *factor) {
+    int64_t other_factor = 0;
+    for (*factor = 1; modulus != 0;) {
+        const int64_t rest = a % modulus, rest_factor = *factor - a / modulus * other_factor;
+        a = modulus;
+        *factor = other_factor;
+        modulus = rest;
+        other_factor = rest_factor;
+    }
+    return a;
+}
+
+/* The taps that land on this phase are evenly spaced, and the last reads furthest back. They
+ * are solved for, since trying each tap in each phase could take hours for a plan that never runs.
+ */
 static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase) {
     wf_sweep_axis axis = {.size = window->output,
                           .count = wf_divide_up(window->input - phase, window->stride),
@@ -47,18 +63,19 @@ static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase
                           .first_result = phase,
                           .result_step = window->stride,
                           .result_size = window->input};
-    for (int64_t tap = window->kernel - 1; tap >= 0; tap--) {
-        const int64_t distance = phase + window->before - tap * window->dilation;
-        if (distance % window->stride != 0)
-            continue;
-        if (axis.taps == 0) {
-            axis.first_tap = tap;
-            axis.origin = distance / window->stride;
-        } else if (axis.taps == 1) {
-            axis.tap_step = tap - axis.first_tap;
-            axis.dilation = distance / window->stride - axis.origin;
-        }
-        axis.taps++;
+    const int64_t target = phase + window->before; /* of tap * dilation, modulo the stride */
+    int64_t factor;
+    const int64_t divisor = common_divisor(window->dilation, window->stride, &factor);
+    const int64_t period = window->stride / divisor;
+    const int64_t lowest = target / divisor % period * (factor % period + period) % period;
+    if (target % divisor != 0 || lowest >= window->kernel)
+        return axis;
+    axis.taps = wf_divide_up(window->kernel - lowest, period);
+    axis.first_tap = lowest + (axis.taps - 1) * period;
+    axis.origin = (target - axis.first_tap * window->dilation) / window->stride;
+    if (axis.taps > 1) {
+        axis.tap_step = -period;
+        axis.dilation = window->dilation / divisor;
     }
     return axis;
 }
@@ -66,13 +83,12 @@ static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase
 /* Drops the outer taps that only ever meet padding, as most do on a tiny image. */
 static void trim_axis(wf_sweep_axis *axis) {
     const int64_t travel = (axis->count - 1) * axis->step;
-    while (axis->taps > 0 && axis->origin + travel < 0) {
-        axis->origin += axis->dilation;
-        axis->first_tap += axis->tap_step;
-        axis->taps--;
-    }
-    while (axis->taps > 0 && axis->origin + (axis->taps - 1) * axis->dilation >= axis->size)
-        axis->taps--;
+    const int64_t early =
+        wf_min(axis->taps, wf_divide_up(wf_max(-axis->origin - travel, 0), axis->dilation));
+    axis->origin += early * axis->dilation;
+    axis->first_tap += early * axis->tap_step;
+    axis->taps = wf_min(axis->taps - early,
+                        wf_divide_up(wf_max(axis->size - axis->origin, 0), axis->dilation));
 }
 
 /* A window's pixels are all read at once, so they must not compete for a few cache sets. */
@@ -232,7 +248,9 @@ static void list_taps(const wf_sweep *sweep, wf_offsets *taps) {
 void wf_sweep_begin(const wf_cpu *cpu, wf_sweep *sweep, const float *source, void *workspace) {
     if (sweep->tap_count > 0)
         list_taps(sweep, workspace);
-    sweep->taps = workspace;
+    static const wf_offsets
+        no_taps; /* the workspace is then NULL, to which not even 0 may be added */
+    sweep->taps = sweep->tap_count > 0 ? workspace : &no_taps;
     sweep->source = source;
     if (!sweep->padded) {
         const int64_t origin = sweep->rows.origin * sweep->columns.size + sweep->columns.origin;

@@ -3,7 +3,8 @@
 
 #include "ops/conv.h"
 
-enum { MAX_PHASES = 1 << 24 };
+/* A transpose has one phase for each position within a stride, and compiling visits them all. */
+enum { MAX_PHASES = 1 << 16 };
 
 static weft_status check_weight(const weft_shape *weight, int64_t groups) {
     WF_TRY(wf_check_window_number("groups", groups, 1));
