@@ -1,4 +1,6 @@
-/* Seeded random graphs, forward and backward, against the plainest way to run them. */
+/* Seeded random graphs, forward and backward, against the plainest way to run them: the CPU with no
+ * rewrites and no reuse. That is also what a GPU or the simulator is held to. Gradients are checked
+ * against finite differences in f64. */
 #include "base/random.h"
 #include "exec/program.h"
 #include "support/fixtures.h"
@@ -11,6 +13,7 @@ typedef struct sample {
     weft_graph *g;
     weft_value *x, *w, *outputs[OUTPUTS];
     weft_tensor feed;
+    weft_tensor weights; /* in place of the first value of w, if it has data */
 } sample;
 
 /* A small residual network on a, seen as an image, with weights cut from b. */
@@ -95,7 +98,69 @@ static weft_value *random_node(weft_graph *g, uint64_t choice, weft_value *a, we
     }
 }
 
-static sample sample_new(uint64_t seed, int nodes, weft_dtype dtype) {
+static weft_value *windowed(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b) {
+    weft_value *image = weft_reshape(g, a, WEFT_SHAPE(1, 2, 3, SIDE));
+    weft_value *weight = weft_reshape(g, weft_sin(g, b), WEFT_SHAPE(2, 2, 3, 3));
+    weft_conv_options conv = WEFT_CONV_DEFAULTS;
+    weft_pool_options pool = WEFT_POOL_DEFAULTS;
+    weft_resize_options resize = WEFT_RESIZE_DEFAULTS;
+    conv.padding[0] = conv.padding[1] = pool.padding[0] = pool.padding[1] = 1;
+    resize.mode = WEFT_RESIZE_LINEAR;
+    if (choice & 1)
+        image = (choice & 2 ? weft_conv : weft_conv_transpose)(g, image, weight, NULL, &conv);
+    else
+        image = (choice & 2 ? weft_max_pool : weft_avg_pool)(g, image, WEFT_SHAPE(2, 2), &pool);
+    image = weft_resize(g, weft_softsign(g, image), WEFT_INTS(3, SIDE), &resize);
+    return weft_reshape(g, image, WEFT_SHAPE(SIDE, SIDE));
+}
+
+/* The op families that no rewrite looks for. */
+static weft_value *node_of_any_family(weft_graph *g, uint64_t choice, weft_value *a,
+                                      weft_value *b) {
+    if (choice % 3 == 0)
+        return random_node(g, choice / 3, a, b);
+    const int64_t axis = choice >> 20 & 1;
+    weft_value *labels = weft_constant(g, test_random(WEFT_I64, WEFT_SHAPE(SIDE), 0, SIDE, choice));
+    weft_value *places =
+        weft_constant(g, test_random(WEFT_I32, WEFT_SHAPE(SIDE, SIDE), 0, SIDE, choice));
+    weft_attention_options attention = WEFT_ATTENTION_DEFAULTS;
+    weft_pad_options pad = WEFT_PAD_DEFAULTS;
+    weft_norm_options norm = WEFT_NORM_DEFAULTS;
+    attention.causal = (int32_t)axis;
+    pad.mode = (weft_pad_mode)(choice >> 21 & 3);
+    norm.epsilon = 0.1;
+    switch (choice / 3 % 14) {
+    case 0:
+        return weft_attention(g, weft_rotary(g, weft_tanh(g, a), NULL), b, a, NULL, &attention);
+    case 1:
+        return weft_mul_scalar(g, weft_cumsum(g, a, axis), 0.25);
+    case 2:
+        return weft_add(g, a, weft_log_softmax(g, b, axis));
+    case 3:
+        return weft_div(g, a, weft_add_scalar(g, weft_cross_entropy(g, b, labels, NULL), 1));
+    case 4:
+        return weft_index_select(g, a, axis, labels);
+    case 5:
+        return weft_scatter_add(g, a, axis, places, weft_gather(g, weft_tanh(g, b), 0, places));
+    case 6:
+        return weft_pad(g, a, WEFT_INTS(2, -1), WEFT_INTS(-2, 1), &pad);
+    case 7:
+        return weft_dropout(g, a, 0.25);
+    case 8:
+        return weft_group_norm(g, a, 2, weft_select(g, b, axis, 3), NULL, &norm);
+    case 9:
+        return weft_sub(g, a, (axis ? weft_max : weft_logsumexp)(g, b, WEFT_AXES_KEPT(1)));
+    case 10:
+        return weft_add(g, weft_tril(g, weft_silu(g, a), axis),
+                        weft_var(g, weft_cos(g, b), 1, WEFT_AXES(axis)));
+    default:
+        return windowed(g, choice >> 20, a, b);
+    }
+}
+
+typedef weft_value *node_maker(weft_graph *g, uint64_t choice, weft_value *a, weft_value *b);
+
+static sample sample_of(node_maker *make, uint64_t seed, int nodes, weft_dtype dtype) {
     sample s = {weft_graph_new(), .feed = test_random(dtype, WEFT_SHAPE(SIDE, SIDE), -1, 1, seed)};
     weft_value **values = test_allocate((size_t)nodes + 2, sizeof(weft_value *));
     values[0] = s.x = weft_input(s.g, "x", dtype, WEFT_SHAPE(WEFT_ANY, SIDE));
@@ -103,8 +168,8 @@ static sample sample_new(uint64_t seed, int nodes, weft_dtype dtype) {
     weft_value *total = weft_sum(s.g, weft_mul(s.g, s.x, s.w), NULL);
     for (int i = 2; i < nodes + 2; i++) {
         const uint64_t bits = wf_random_bits(seed, (uint64_t)i), count = (uint64_t)i;
-        values[i] = random_node(s.g, bits >> 40, values[count - 1 - bits % (i < 4 ? count : 4)],
-                                values[(bits >> 20) % count]);
+        values[i] = make(s.g, bits >> 40, values[count - 1 - bits % (i < 4 ? count : 4)],
+                         values[(bits >> 20) % count]);
         if (i % 5 == 0)
             total = weft_add(s.g, total, weft_mean(s.g, weft_sin(s.g, values[i]), NULL));
     }
@@ -112,6 +177,10 @@ static sample sample_new(uint64_t seed, int nodes, weft_dtype dtype) {
     s.outputs[1] = values[nodes / 2];
     ASSERT_OK(weft_gradients(s.g, total, WEFT_VALUES(s.x, s.w), s.outputs + 2));
     return s;
+}
+
+static sample sample_new(uint64_t seed, int nodes, weft_dtype dtype) {
+    return sample_of(random_node, seed, nodes, dtype);
 }
 
 static const weft_tensor *run(const sample *s, const char *device, bool reuses, bool rewrites) {
@@ -123,6 +192,8 @@ static const weft_tensor *run(const sample *s, const char *device, bool reuses, 
     weft_executor *executor = weft_executor_new(s->g, &where);
     weft_plan *plan =
         weft_compile(executor, WEFT_TRAIN, (weft_values){s->outputs, OUTPUTS}, &options);
+    if (s->weights.data)
+        ASSERT_OK(weft_write_variable(executor, s->w, s->weights));
     ASSERT_OK(test_run(plan, FEEDS({s->x, test_zeros(s->feed.dtype, s->feed.shape)})));
     ASSERT_OK(test_run(plan, FEEDS({s->x, s->feed})));
     weft_tensor *results = test_allocate(OUTPUTS, sizeof *results);
@@ -132,10 +203,16 @@ static const weft_tensor *run(const sample *s, const char *device, bool reuses, 
     return results;
 }
 
-REPEATED_TEST(reuse_keeps_the_bits_and_rewrites_keep_the_values, 30) {
-    if (_i >= 6 && !test_device_is_cpu())
+/* Even seeds have the ops that rewrites join, and odd ones every family. */
+static sample numbered_sample(int number, weft_dtype dtype) {
+    return sample_of(number % 2 ? node_of_any_family : random_node, (uint64_t)number / 2, 24,
+                     dtype);
+}
+
+REPEATED_TEST(reuse_keeps_the_bits_and_the_device_gives_the_values_of_the_plain_cpu, 60) {
+    if (_i >= 12 && !test_device_is_cpu())
         return; /* the simulator is slow */
-    const sample s = sample_new((uint64_t)_i, 24, WEFT_F32);
+    const sample s = numbered_sample(_i, WEFT_F32);
     const weft_tensor *plain = run(&s, "cpu", false, false);
     const weft_tensor *apart = run(&s, test_device(), false, true);
     const weft_tensor *usual = run(&s, test_device(), true, true);
@@ -146,16 +223,32 @@ REPEATED_TEST(reuse_keeps_the_bits_and_rewrites_keep_the_values, 30) {
     weft_graph_free(s.g);
 }
 
-REPEATED_TEST(gradients_match_finite_differences, 20) {
-    sample s = sample_new((uint64_t)_i, 24, WEFT_F64);
-    const weft_tensor dx = run(&s, "cpu", true, true)[2];
-    double *element = (double *)s.feed.data + _i, totals[2];
-    const double step = 1e-6, centre = *element;
+/* Moves every element of the sample's feed or weights at once, each by its own amount. */
+static void check_slope(const sample *s, weft_tensor *point, weft_tensor gradient, uint64_t seed) {
+    const weft_tensor centre = *point, direction = test_random(WEFT_F64, centre.shape, -1, 1, seed);
+    const double step = 1e-6;
+    double totals[2], slope = 0;
+    *point = test_zeros(WEFT_F64, centre.shape);
     for (int side = 0; side < 2; side++) {
-        *element = centre + (side ? step : -step);
-        totals[side] = test_at(run(&s, "cpu", true, true)[0], 0);
+        for (int i = 0; i < SIDE * SIDE; i++)
+            ((double *)point->data)[i] =
+                test_at(centre, i) + (side ? step : -step) * test_at(direction, i);
+        totals[side] = test_at(run(s, "cpu", true, true)[0], 0);
     }
-    ck_assert_double_eq_tol(test_at(dx, _i), (totals[1] - totals[0]) / (2 * step), 1e-6);
+    *point = centre;
+    for (int i = 0; i < SIDE * SIDE; i++)
+        slope += test_at(gradient, i) * test_at(direction, i);
+    ck_assert_double_eq_tol(slope, (totals[1] - totals[0]) / (2 * step), 1e-6);
+}
+
+REPEATED_TEST(gradients_match_finite_differences, 40) {
+    if (!test_device_is_cpu())
+        return;
+    sample s = numbered_sample(_i, WEFT_F64);
+    s.weights = test_random(WEFT_F64, s.feed.shape, -1, 1, 1000 + (uint64_t)_i);
+    const weft_tensor *results = run(&s, "cpu", true, true);
+    check_slope(&s, &s.feed, results[2], 2000);
+    check_slope(&s, &s.weights, results[3], 2001);
     weft_graph_free(s.g);
 }
 
