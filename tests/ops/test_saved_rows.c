@@ -1,5 +1,11 @@
-/* Each row of the op table, with its derivatives, gives the same bits after a save and a load. */
+/* Each row of the op table, with its derivatives, gives the same bits after a save and a load.
+ * WEFT_TEST_SEEDS=FOLDER also saves the rows' nodes there, one to a file, for the fuzzer. */
+#include <stdio.h>
+#include <unistd.h>
+
 #include "exec/plan.h"
+#include "graph/leaf.h"
+#include "graph/op.h"
 #include "support/op_trial.h"
 
 static const char *row_name;
@@ -27,7 +33,52 @@ static const weft_model *reload(const weft_plan *plan, weft_graph *graph, weft_e
     return loaded;
 }
 
+static weft_value *stand_in(weft_graph *g, const weft_value *value, int index) {
+    char name[16];
+    (void)snprintf(name, sizeof name, "v%d", index);
+    if (value->node->op == &wf_constant_op)
+        return weft_constant(g, *value->node->leaf->initializer.tensor);
+    if (weft_value_role(value))
+        return weft_variable(g, name, WEFT_BUFFER, wf_dtype_of(value), *wf_shape_of(value),
+                             weft_init_fill(1));
+    return weft_input(g, name, wf_dtype_of(value), *wf_shape_of(value));
+}
+
+static void save_alone(const wf_node *node, const char *path) {
+    weft_graph *g = weft_graph_new();
+    weft_value **inputs = test_allocate((size_t)node->input_count + 1, sizeof(weft_value *));
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = node->inputs[i] ? stand_in(g, node->inputs[i], i) : NULL;
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = WEFT_VALUES(wf_apply(
+        g, node->op, (weft_values){inputs, (size_t)node->input_count}, node->attributes, NULL));
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 1;
+    weft_executor *executor = weft_executor_new(g, &options);
+    size_t size;
+    ASSERT_OK(weft_save_model_to_memory(executor, &model, NULL, 0, &size, NULL));
+    if (size <= 4096)
+        ASSERT_OK(weft_save_model(executor, &model, path, NULL));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* Each op gets a few files, from different rows. */
+static void save_seeds(const weft_graph *graph, const char *folder) {
+    static unsigned row;
+    row++;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const wf_node *node = graph->nodes.items[i];
+        char path[4096];
+        (void)snprintf(path, sizeof path, "%s/%s-%u", folder, node->op->name, row % 8);
+        if (!node->leaf && !weft_find_op(graph, node->op->name) && access(path, F_OK) != 0)
+            save_alone(node, path);
+    }
+}
+
 static void compare_with_reloaded(const weft_graph *original, weft_plan *plan) {
+    if (getenv("WEFT_TEST_SEEDS"))
+        save_seeds(original, getenv("WEFT_TEST_SEEDS"));
     weft_graph *graph = weft_graph_new();
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.threads = 1;

@@ -1,0 +1,557 @@
+/* The steps of fuzz_builders.c that call the builders of ops. */
+#ifndef FUZZ_OP_STEPS_H
+#define FUZZ_OP_STEPS_H
+
+#include "operands.h"
+
+/* Returns its main result, or NULL, and may keep() others. */
+typedef weft_value *step(builder *b);
+
+typedef weft_value *unary_builder(weft_graph *, weft_value *);
+typedef weft_value *binary_builder(weft_graph *, weft_value *, weft_value *);
+
+/* ---- Elementwise ---- */
+
+static weft_value *unary(builder *b) {
+    static unary_builder *const builders[] = {
+        weft_neg,         weft_abs,           weft_square,    weft_sign,       weft_floor,
+        weft_ceil,        weft_round,         weft_trunc,     weft_reciprocal, weft_sqrt,
+        weft_rsqrt,       weft_exp,           weft_expm1,     weft_log,        weft_log1p,
+        weft_erf,         weft_sin,           weft_cos,       weft_tan,        weft_asin,
+        weft_acos,        weft_atan,          weft_sinh,      weft_cosh,       weft_asinh,
+        weft_acosh,       weft_atanh,         weft_isnan,     weft_isinf,      weft_isfinite,
+        weft_logical_not, weft_stop_gradient, weft_zeros_like};
+    unary_builder *build = ONE_OF(b->c, builders);
+    return build(b->g, anything(b, 0));
+}
+
+static weft_value *activation(builder *b) {
+    static unary_builder *const builders[] = {
+        weft_relu,        weft_relu,     weft_relu,      weft_tanh,        weft_sigmoid,
+        weft_log_sigmoid, weft_gelu,     weft_gelu_tanh, weft_silu,        weft_selu,
+        weft_softplus,    weft_softsign, weft_mish,      weft_hardsigmoid, weft_hardswish};
+    unary_builder *build = ONE_OF(b->c, builders);
+    return build(b->g, floats(b, 0, WEFT_MAX_RANK));
+}
+
+static weft_value *on_pair(builder *b, binary_builder *build, weft_value *x) {
+    weft_value *y = within(b, weft_value_dtype(x), x);
+    return one_in(b->c, 2) ? build(b->g, y, x) : build(b->g, x, y);
+}
+
+static weft_value *arithmetic(builder *b) {
+    static binary_builder *const builders[] = {weft_add, weft_add, weft_add, weft_mul,
+                                               weft_mul, weft_sub, weft_div};
+    binary_builder *build = ONE_OF(b->c, builders);
+    return on_pair(b, build, anything(b, 0));
+}
+
+static weft_value *binary(builder *b) {
+    static binary_builder *const builders[] = {
+        weft_fmod,        weft_floor_divide, weft_remainder,  weft_pow,     weft_maximum,
+        weft_minimum,     weft_atan2,        weft_prelu,      weft_swiglu,  weft_equal,
+        weft_not_equal,   weft_less,         weft_less_equal, weft_greater, weft_greater_equal,
+        weft_logical_and, weft_logical_or,   weft_logical_xor};
+    binary_builder *build = ONE_OF(b->c, builders);
+    return on_pair(b, build, anything(b, 0));
+}
+
+static weft_value *on_bits(builder *b) {
+    static binary_builder *const builders[] = {weft_bitwise_and,         weft_bitwise_or,
+                                               weft_bitwise_xor,         weft_bitwise_left_shift,
+                                               weft_bitwise_right_shift, NULL};
+    binary_builder *build = ONE_OF(b->c, builders);
+    weft_value *x = ranked(b, (weft_dtype)option(b->c, WEFT_I32, WEFT_BOOL), 0, WEFT_MAX_RANK);
+    return build ? on_pair(b, build, x) : weft_bitwise_not(b->g, x);
+}
+
+static weft_value *with_number(builder *b) {
+    static weft_value *(*const builders[])(weft_graph *, weft_value *, double) = {
+        weft_add_scalar, weft_mul_scalar, weft_pow_scalar, weft_leaky_relu, weft_elu, weft_celu};
+    weft_value *x = anything(b, 0);
+    const double number = one_in(b->c, 4) ? extreme_real(b->c) : real(b->c, -1, 3);
+    return one_in(b->c, 5) ? weft_clamp(b->g, x, number, real(b->c, 0, 8))
+                           : ONE_OF(b->c, builders)(b->g, x, number);
+}
+
+static weft_value *choose_or_convert(builder *b) {
+    weft_value *x = anything(b, 0);
+    if (one_in(b->c, 2))
+        return weft_cast(b->g, x, a_dtype(b));
+    weft_value *condition = within(b, WEFT_BOOL, x);
+    return weft_where(b->g, condition, x, within(b, weft_value_dtype(x), x));
+}
+
+/* ---- Values from nothing ---- */
+
+static weft_value *source(builder *b) {
+    const int64_t kind = below(b->c, 6);
+    const weft_dtype dtype = a_dtype(b);
+    const double start = real(b->c, 0, 8), stop = real(b->c, 8, 16);
+    if (kind == 0)
+        return weft_scalar(b->g, dtype, start);
+    if (kind == 1)
+        return weft_arange(b->g, dtype, start, stop, real(b->c, 1, 9));
+    if (kind == 2) {
+        weft_value *x = anything(b, 1);
+        return weft_positions(b->g, x, an_axis(b, x), dtype);
+    }
+    if (kind == 3) {
+        weft_value *labels = indices(b, a_shape(b, 0, 2));
+        return weft_one_hot(b->g, labels, integer(b->c, 1, 5), dtype);
+    }
+    return new_operand(b, dtype, a_shape(b, 0, WEFT_MAX_RANK));
+}
+
+static weft_value *random_values(builder *b) {
+    const int64_t kind = below(b->c, 6);
+    const double low = real(b->c, 0, 1), high = real(b->c, 1, 2);
+    if (kind < 2) {
+        const weft_dtype dtype = a_dtype(b);
+        return (kind ? weft_random_normal
+                     : weft_random_uniform)(b->g, dtype, nearly(b, a_shape(b, 0, 3)), low, high);
+    }
+    weft_value *x = floats(b, 0, WEFT_MAX_RANK);
+    if (kind < 4)
+        return (kind == 2 ? weft_random_normal_like : weft_random_uniform_like)(b->g, x, low, high);
+    return weft_dropout(b->g, x, low);
+}
+
+/* ---- Reductions ---- */
+
+static const void *some_axes(builder *b, const weft_value *x, weft_reduce_options *options) {
+    *options = (weft_reduce_options)WEFT_REDUCE_DEFAULTS;
+    options->keep_dims = integer(b->c, 0, 1);
+    for (int64_t axis = 0; axis < rank_of(x); axis++)
+        if (one_in(b->c, 2))
+            options->axes[options->axis_count++] = usually(b->c, axis);
+    options->axis_count = usually(b->c, options->axis_count);
+    return given(b, options);
+}
+
+static weft_value *reduction(builder *b) {
+    static weft_value *(*const builders[])(weft_graph *, weft_value *,
+                                           const weft_reduce_options *) = {
+        weft_sum, weft_mean,      weft_prod,   weft_max,
+        weft_min, weft_logsumexp, weft_argmax, weft_argmin};
+    const int64_t which = below(b->c, WF_LENGTH(builders));
+    weft_value *x = anything(b, 0);
+    weft_reduce_options options;
+    return builders[which](b->g, x, some_axes(b, x, &options));
+}
+
+static weft_value *statistic(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = anything(b, 0);
+    weft_reduce_options options;
+    const weft_reduce_options *axes = some_axes(b, x, &options);
+    return kind == 2 ? weft_count(b->g, x, a_dtype(b), axes)
+                     : (kind ? weft_var : weft_std)(b->g, x, real(b->c, 0, 2), axes);
+}
+
+static weft_value *along_axis(builder *b) {
+    static weft_value *(*const builders[])(weft_graph *, weft_value *, int64_t) = {
+        weft_softmax, weft_log_softmax, weft_cumsum, weft_flip,
+        weft_squeeze, weft_unsqueeze,   weft_tril,   weft_triu};
+    const int64_t which = below(b->c, WF_LENGTH(builders));
+    weft_value *x = anything(b, 1);
+    return builders[which](b->g, x, an_axis(b, x));
+}
+
+static weft_value *ranking(builder *b) {
+    weft_value *x = anything(b, 1), *positions = NULL;
+    weft_topk_options options = WEFT_TOPK_DEFAULTS;
+    options.axis = an_axis(b, x);
+    options.smallest = integer(b->c, 0, 1);
+    const int64_t k = integer(b->c, 0, 3);
+    weft_value *values = weft_topk(b->g, x, k, &positions, given(b, &options));
+    keep(b, positions);
+    return values;
+}
+
+/* ---- Layout ---- */
+
+static weft_value *reshape(builder *b) {
+    const int64_t kind = below(b->c, 4);
+    weft_value *x = anything(b, 1);
+    const int64_t axis = an_axis(b, x);
+    const weft_shape lengths = nearly(b, WEFT_SHAPE(integer(b->c, WEFT_KEEP, 3), WEFT_ANY));
+    if (kind == 0)
+        return weft_flatten(b->g, x, axis, usually(b->c, -1));
+    if (kind == 1)
+        return weft_unflatten(b->g, x, axis, lengths);
+    if (kind == 2)
+        return weft_reshape(b->g, x, lengths);
+    return weft_reshape_like(
+        b->g, x, shaped(b, WEFT_F32, WEFT_SHAPE(1, weft_shape_count(weft_value_shape(x)))));
+}
+
+static weft_value *reorder(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = anything(b, 1);
+    const int64_t axis = an_axis(b, x);
+    if (kind == 0)
+        return weft_transpose(b->g, x, axis, an_axis(b, x));
+    if (kind == 1)
+        return weft_roll(b->g, x, axis, integer(b->c, -4, 4));
+    weft_ints order = {usually(b->c, rank_of(x)), {0}};
+    for (int64_t i = 0; i < rank_of(x); i++) {
+        const int64_t place = below(b->c, i + 1);
+        order.items[i] = order.items[place];
+        order.items[place] = usually(b->c, i);
+    }
+    return weft_permute(b->g, x, order);
+}
+
+static weft_ints amounts(builder *b, int64_t count, int64_t low, int64_t high) {
+    weft_ints list = {usually(b->c, count), {0}};
+    for (int64_t i = 0; i < count; i++)
+        list.items[i] = integer(b->c, low, high);
+    return list;
+}
+
+static weft_value *broadcast(builder *b) {
+    const int64_t kind = below(b->c, 4);
+    weft_value *x = anything(b, 0);
+    if (kind == 0)
+        return weft_tile(b->g, x, amounts(b, below(b->c, 3), 1, 3));
+    if (kind == 1)
+        return weft_sum_like(b->g, x, within(b, WEFT_F32, x));
+    if (kind == 2)
+        return weft_expand_like(b->g, within(b, weft_value_dtype(x), x), x);
+    weft_shape shape = {rank_of(x) + 1, {a_length(b)}};
+    for (int64_t axis = 1; axis < WEFT_MAX_RANK; axis++)
+        shape.dims[axis] = WEFT_KEEP;
+    return weft_expand(b->g, x, nearly(b, shape));
+}
+
+static weft_value *slice(builder *b) {
+    static const int64_t strides[] = {1, 1, 1, 2, -1, -2, 3};
+    weft_value *x = anything(b, 1);
+    const int64_t axis = an_axis(b, x), start = integer(b->c, -2, 2);
+    if (one_in(b->c, 4))
+        return weft_select(b->g, x, axis, start);
+    const int64_t stop = one_in(b->c, 2) ? WEFT_END : integer(b->c, -3, 4);
+    return weft_slice(b->g, x, axis, start, stop, usually(b->c, ONE_OF(b->c, strides)));
+}
+
+static weft_value *split(builder *b) {
+    weft_value *x = anything(b, 1), *parts[MOST_LISTED] = {0};
+    const int64_t axis = an_axis(b, x), count = below(b->c, one_in(b->c, 4) ? MOST_LISTED : 4);
+    int64_t lengths[MOST_LISTED] = {WEFT_ANY};
+    for (int64_t i = 1; i < count; i++)
+        lengths[i] = integer(b->c, 0, 1);
+    const size_t asked = rarely(b->c) ? SIZE_MAX : (size_t)count;
+    weft_split(b->g, x, axis, asked, one_in(b->c, 2) ? lengths : NULL, parts);
+    for (int64_t i = 1; i < count; i++)
+        keep(b, parts[i]);
+    return parts[0];
+}
+
+static weft_value *join(builder *b) {
+    weft_value *parts[MOST_LISTED] = {anything(b, 1)};
+    const int64_t axis = an_axis(b, parts[0]),
+                  count = below(b->c, one_in(b->c, 4) ? MOST_LISTED : 4);
+    const bool stacks = one_in(b->c, 3);
+    for (int64_t i = 1; i < count; i++)
+        parts[i] = stacks || one_in(b->c, 2) ? like(b, parts[0])
+                                             : shaped(b, weft_value_dtype(parts[0]),
+                                                      with_length(parts[0], axis, a_length(b)));
+    const weft_values list = {rarely(b->c) ? NULL : parts, (size_t)count};
+    return (stacks ? weft_stack : weft_concat)(b->g, list, axis);
+}
+
+static weft_value *pad(builder *b) {
+    weft_value *x = anything(b, 1);
+    const int64_t count = below(b->c, wf_min(rank_of(x), 3) + 1);
+    const weft_ints before = amounts(b, count, -1, 3), after = amounts(b, count, -1, 3);
+    weft_pad_options options = WEFT_PAD_DEFAULTS;
+    options.mode = (weft_pad_mode)option(b->c, 0, WEFT_PAD_WRAP);
+    options.value = real(b->c, 0, 8);
+    return weft_pad(b->g, x, before, after, given(b, &options));
+}
+
+/* ---- Indexing ---- */
+
+static weft_value *index_slices(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = kind == 2 ? floats(b, 2, 2) : anything(b, 1),
+               *at = indices(b, a_shape(b, 0, 2));
+    if (kind == 2)
+        return weft_embedding(b->g, x, at);
+    const int64_t axis = an_axis(b, x);
+    weft_value *slices = weft_index_select(b->g, x, axis, at);
+    return kind ? weft_index_add(b->g, x, axis, at, like(b, slices)) : slices;
+}
+
+static weft_value *index_elements(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = anything(b, 1);
+    const int64_t axis = an_axis(b, x), other = an_axis(b, x);
+    weft_value *at = indices(b, with_length(x, other, integer(b->c, 0, 2)));
+    if (kind == 0)
+        return weft_gather(b->g, x, axis, at);
+    weft_value *items = shaped(b, weft_value_dtype(x), weft_value_shape(at));
+    return (kind == 1 ? weft_scatter : weft_scatter_add)(b->g, x, axis, at, items);
+}
+
+static weft_value *resize(builder *b) {
+    weft_value *x = anything(b, 2);
+    weft_resize_options options = WEFT_RESIZE_DEFAULTS;
+    options.mode = (weft_resize_mode)option(b->c, 0, WEFT_RESIZE_LINEAR);
+    options.coordinates = (weft_resize_coordinates)option(b->c, 0, WEFT_COORDINATES_ALIGN_CORNERS);
+    options.rounding = (weft_resize_rounding)option(b->c, 0, WEFT_ROUND_HALF_UP);
+    options.channels_last = option(b->c, 0, 1);
+    const weft_resize_options *chosen = given(b, &options);
+    const int64_t count = 1 + below(b->c, 2);
+    if (one_in(b->c, 2))
+        return weft_resize(b->g, x, amounts(b, count, 0, 7), chosen);
+    double scales[2];
+    for (int i = 0; i < 2; i++)
+        scales[i] = real(b->c, 0.5, 2.5);
+    return weft_resize_by(b->g, x, (size_t)count, rarely(b->c) ? NULL : scales, chosen);
+}
+
+/* ---- Products and windows ---- */
+
+static weft_value *product(builder *b) {
+    const int64_t kind = below(b->c, 5);
+    weft_value *x = anything(b, 1);
+    const weft_dtype dtype = weft_value_dtype(x);
+    const int64_t inner = length_of(x, -1), outputs = a_length(b);
+    if (kind < 2) {
+        weft_value *weight = shaped(b, dtype, WEFT_SHAPE(outputs, inner));
+        return weft_linear(b->g, x, weight, optional(b, dtype, WEFT_SHAPE(outputs)));
+    }
+    const weft_shape shapes[] = {WEFT_SHAPE(inner), WEFT_SHAPE(inner, outputs),
+                                 WEFT_SHAPE(length_of(x, -3), inner, outputs)};
+    return weft_matmul(b->g, x, shaped(b, dtype, shapes[kind - 2]));
+}
+
+static int64_t one_or_more(builder *b) {
+    return one_in(b->c, 4) ? integer(b->c, 2, 3) : usually(b->c, 1);
+}
+
+static weft_conv_options conv_options(builder *b, bool transposed) {
+    weft_conv_options options = WEFT_CONV_DEFAULTS;
+    options.channels_last = one_in(b->c, 3);
+    options.groups = one_or_more(b);
+    options.padding_rule = (weft_padding_rule)(one_in(b->c, 8) ? option(b->c, 1, 2) : 0);
+    for (int i = 0; i < 2; i++) {
+        options.stride[i] = one_or_more(b);
+        options.dilation[i] = one_or_more(b);
+        options.padding[i] = options.padding_rule ? 0 : integer(b->c, 0, 2);
+        options.padding_end[i] = one_in(b->c, 8) ? integer(b->c, 0, 2) : -1;
+        options.output_padding[i] = transposed && one_in(b->c, 4) ? integer(b->c, 0, 1) : 0;
+    }
+    return options;
+}
+
+static weft_shape a_kernel(builder *b, const weft_value *x) {
+    weft_shape kernel = {rank_of(x) - 2, {0}};
+    for (int i = 0; i < 2; i++)
+        kernel.dims[i] = integer(b->c, 1, 3);
+    return nearly(b, kernel);
+}
+
+static weft_value *convolution(builder *b) {
+    const bool transposed = one_in(b->c, 3);
+    weft_value *x = floats(b, 3, 4);
+    weft_conv_options options = conv_options(b, transposed);
+    const weft_shape kernel = a_kernel(b, x);
+    const int64_t groups = wf_min(wf_max(options.groups, 1), 4), outputs = 1 + below(b->c, 9);
+    const int64_t channels = length_of(x, options.channels_last ? -1 : 1);
+    const weft_shape shape = {rank_of(x),
+                              {transposed ? channels : outputs * groups,
+                               transposed ? outputs : channels / groups, kernel.dims[0],
+                               kernel.dims[1]}};
+    weft_value *weight = shaped(b, weft_value_dtype(x), shape);
+    weft_value *bias = optional(b, weft_value_dtype(x), WEFT_SHAPE(outputs * groups));
+    return (transposed ? weft_conv_transpose : weft_conv)(b->g, x, weight, bias,
+                                                          given(b, &options));
+}
+
+static weft_value *pooling(builder *b) {
+    const int64_t kind = below(b->c, 6);
+    weft_value *x = floats(b, 3, 4);
+    const weft_shape kernel = a_kernel(b, x);
+    weft_pool_options options = WEFT_POOL_DEFAULTS;
+    options.channels_last = one_in(b->c, 3);
+    options.ceil_mode = option(b->c, 0, 1);
+    options.count_include_pad = option(b->c, 0, 1);
+    options.padding_rule = (weft_padding_rule)(one_in(b->c, 8) ? option(b->c, 1, 2) : 0);
+    for (int i = 0; i < 2; i++) {
+        options.stride[i] = integer(b->c, 0, 2);
+        options.dilation[i] = one_or_more(b);
+        options.padding[i] = options.padding_rule ? 0 : one_or_more(b) - 1;
+        options.padding_end[i] = one_in(b->c, 8) ? integer(b->c, 0, 2) : -1;
+    }
+    const weft_pool_options *chosen = given(b, &options);
+    if (kind < 2)
+        return (kind ? weft_global_max_pool : weft_global_avg_pool)(b->g, x, chosen);
+    return (kind % 2 ? weft_max_pool : weft_avg_pool)(b->g, x, kernel, chosen);
+}
+
+/* ---- Attention ---- */
+
+static weft_value *a_mask(builder *b, const weft_value *x, int64_t queries, int64_t keys) {
+    return optional(b, one_in(b->c, 2) ? WEFT_BOOL : weft_value_dtype(x),
+                    WEFT_SHAPE(queries, keys));
+}
+
+static weft_value *attention(builder *b) {
+    weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
+    options.layout = (weft_head_layout)option(b->c, 0, 1);
+    const int64_t sequence = options.layout ? -3 : -2, heads = options.layout ? -2 : -3;
+    weft_value *query = floats(b, -sequence, 5);
+    const weft_dtype dtype = weft_value_dtype(query);
+    const int64_t axis = one_in(b->c, 4) ? heads : sequence;
+    weft_value *key = shaped(b, dtype, with_length(query, axis, axis == heads ? 1 : a_length(b)));
+    weft_value *value = shaped(b, dtype, with_length(key, -1, a_length(b)));
+    weft_value *mask = a_mask(b, query, length_of(query, sequence), length_of(key, sequence));
+    options.causal = option(b->c, 0, 1);
+    options.scale = real(b->c, 0, 1);
+    options.dropout = one_in(b->c, 4) ? real(b->c, 0, 1) : 0;
+    options.position = one_in(b->c, 4) ? a_position(b) : NULL;
+    return weft_attention(b->g, query, key, value, mask, given(b, &options));
+}
+
+static weft_value *rotary(builder *b) {
+    weft_value *x = floats(b, 2, 5);
+    weft_rotary_options options = WEFT_ROTARY_DEFAULTS;
+    options.layout = (weft_head_layout)option(b->c, 0, 1);
+    options.interleaved = option(b->c, 0, 1);
+    options.pairs = integer(b->c, 0, 2);
+    options.base = usually_real(b->c, options.base);
+    const double frequencies[] = {real(b->c, 0, 1), 0.5};
+    options.frequencies =
+        (options.pairs == 1 || options.pairs == 2) && one_in(b->c, 3) ? frequencies : NULL;
+    options.position = one_in(b->c, 3) ? a_position(b) : NULL;
+    return weft_rotary(b->g, x, given(b, &options));
+}
+
+static weft_value *cache(builder *b) {
+    weft_value *x = anything(b, 1);
+    const int64_t axis = an_axis(b, x), capacity = integer(b->c, 3, 9);
+    return weft_kv_cache(b->g, x, axis, capacity, a_position(b));
+}
+
+/* ---- Norms ---- */
+
+static weft_norm_options norm_options(builder *b) {
+    weft_norm_options options = WEFT_NORM_DEFAULTS;
+    options.epsilon = usually_real(b->c, options.epsilon);
+    options.momentum = one_in(b->c, 8) ? WEFT_NORM_AVERAGE : real(b->c, 0, 1);
+    options.axes = one_in(b->c, 4) ? option(b->c, 1, 2) : 0;
+    options.channels_last = one_in(b->c, 3);
+    options.frozen = one_in(b->c, 4);
+    return options;
+}
+
+static weft_value *norm_parameter(builder *b, const weft_value *x, int64_t axis) {
+    const weft_dtype dtype = weft_value_dtype(x);
+    return optional(b, one_in(b->c, 2) ? dtype : wf_compute_dtype(dtype),
+                    WEFT_SHAPE(length_of(x, axis)));
+}
+
+static weft_value *with_statistics_kept(builder *b, weft_value *y) {
+    if (one_in(b->c, 4))
+        keep(b, (one_in(b->c, 2) ? weft_norm_mean : weft_norm_variance)(b->g, y));
+    return weft_graph_status(b->g) ? NULL : y;
+}
+
+static weft_value *row_norm(builder *b) {
+    const int64_t kind = below(b->c, 4);
+    weft_value *x = floats(b, 1, WEFT_MAX_RANK), *sum = NULL;
+    weft_value *scale = norm_parameter(b, x, -1), *bias = norm_parameter(b, x, -1);
+    weft_norm_options options = norm_options(b);
+    const weft_norm_options *chosen = given(b, &options);
+    weft_value *y =
+        kind < 2 ? (kind ? weft_layer_norm : weft_rms_norm)(b->g, x, scale, bias, chosen)
+                 : (kind == 2 ? weft_add_layer_norm : weft_add_rms_norm)(b->g, x, like(b, x), scale,
+                                                                         bias, &sum, chosen);
+    keep(b, sum);
+    return with_statistics_kept(b, y);
+}
+
+static weft_value *channel_norm(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = floats(b, 2, 5);
+    weft_norm_options options = norm_options(b);
+    const int64_t axis = options.channels_last ? -1 : 1;
+    weft_value *scale = norm_parameter(b, x, axis), *bias = norm_parameter(b, x, axis);
+    weft_value *mean = norm_parameter(b, x, axis), *variance = mean ? like(b, mean) : NULL;
+    const weft_norm_options *chosen = given(b, &options);
+    weft_value *y = kind == 2 ? weft_group_norm(b->g, x, one_or_more(b), scale, bias, chosen)
+                              : (kind ? weft_instance_norm : weft_batch_norm)(
+                                    b->g, x, scale, bias, mean, variance, chosen);
+    return with_statistics_kept(b, y);
+}
+
+static weft_value *norm_with_statistics(builder *b) {
+    const weft_norm_kind kind = (weft_norm_kind)option(b->c, WEFT_LAYER_NORM, WEFT_BATCH_NORM);
+    const bool over_rows = kind == WEFT_LAYER_NORM || kind == WEFT_RMS_NORM;
+    weft_value *x = floats(b, 2, 5), *results[3] = {0};
+    weft_norm_options options = norm_options(b);
+    const int64_t axis = over_rows || options.channels_last ? -1 : 1, channels = length_of(x, axis);
+    weft_shape shape =
+        kind == WEFT_BATCH_NORM ? WEFT_SHAPE(channels) : WEFT_SHAPE(length_of(x, 0), channels);
+    if (over_rows) {
+        shape = weft_value_shape(x);
+        shape.rank = wf_max(shape.rank - 1, 0);
+    }
+    weft_value *mean = shaped(b, a_float_dtype(b), shape), *variance = like(b, mean);
+    weft_value *scale = norm_parameter(b, x, axis);
+    const weft_norm_options *chosen = given(b, &options);
+    if (one_in(b->c, 2))
+        return weft_norm_forward(b->g, kind, x, scale, norm_parameter(b, x, axis), mean, variance,
+                                 chosen);
+    weft_norm_backward(b->g, kind, like(b, x), x, scale, mean, variance, results, chosen);
+    keep(b, results[1]);
+    keep(b, results[2]);
+    return results[0];
+}
+
+/* ---- Losses ---- */
+
+static weft_value *class_loss(builder *b) {
+    const bool of_logits = !one_in(b->c, 3);
+    weft_value *scores = floats(b, 1, 4);
+    weft_cross_entropy_options options = WEFT_CROSS_ENTROPY_DEFAULTS;
+    options.reduction = (weft_loss_reduction)option(b->c, 0, WEFT_LOSS_NONE);
+    const int64_t rank = wf_max(rank_of(scores), 1),
+                  axis = one_in(b->c, 3) ? below(b->c, rank) : rank - 1;
+    options.class_axis = (int32_t)usually(b->c, axis);
+    options.ignore_index = integer(b->c, -1, 2);
+    options.label_smoothing = one_in(b->c, 2) ? real(b->c, 0, 1) : 0;
+    options.class_weights =
+        optional(b, weft_value_dtype(scores), WEFT_SHAPE(length_of(scores, axis)));
+    weft_shape shape = {rank - 1, {0}};
+    for (int64_t i = 0; i < shape.rank; i++)
+        shape.dims[i] = length_of(scores, i < axis ? i : i + 1);
+    weft_value *targets = one_in(b->c, 4)
+                              ? like(b, scores)
+                              : shaped(b, (weft_dtype)option(b->c, WEFT_I32, WEFT_U8), shape);
+    return (of_logits ? weft_cross_entropy : weft_nll_loss)(b->g, scores, targets,
+                                                            given(b, &options));
+}
+
+static weft_value *element_loss(builder *b) {
+    const int64_t kind = below(b->c, 4);
+    weft_value *x = floats(b, 0, WEFT_MAX_RANK), *target = like(b, x);
+    const weft_loss_reduction how = (weft_loss_reduction)option(b->c, 0, WEFT_LOSS_NONE);
+    if (kind < 2) {
+        weft_loss_options options = {sizeof options, how, option(b->c, 0, 0)};
+        return (kind ? weft_mse_loss : weft_l1_loss)(b->g, x, target, given(b, &options));
+    }
+    if (kind == 2) {
+        weft_huber_loss_options options = {sizeof options, how, 0, real(b->c, 0.5, 2)};
+        return weft_huber_loss(b->g, x, target, given(b, &options));
+    }
+    weft_bce_with_logits_options options = {sizeof options, how, 0, NULL, NULL};
+    options.weights = optional(b, weft_value_dtype(x), shape_within(b, x));
+    options.positive_weights = optional(b, weft_value_dtype(x), shape_within(b, x));
+    return weft_bce_with_logits(b->g, x, target, given(b, &options));
+}
+
+#endif
