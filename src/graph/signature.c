@@ -95,10 +95,3 @@ weft_status wf_hash_subgraph(const wf_subgraph *subgraph, weft_values outputs,
     wf_release(allocator, numbers);
     return WEFT_OK;
 }
-
-uint64_t wf_hash_constants(uint64_t hash, const wf_subgraph *subgraph) {
-    for (size_t i = 0; i < subgraph->node_count; i++)
-        if (elements_of(subgraph->nodes[i]))
-            hash = hash_contents(hash, subgraph->nodes[i]);
-    return hash;
-}

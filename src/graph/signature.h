@@ -20,7 +20,4 @@ uint64_t wf_hash_type(uint64_t hash, const weft_tensor *tensor);
 weft_status wf_hash_subgraph(const wf_subgraph *subgraph, weft_values outputs,
                              const weft_allocator *allocator, uint64_t *hash);
 
-/* Continues `hash` with the elements of the subgraph's constants, which may be many. */
-uint64_t wf_hash_constants(uint64_t hash, const wf_subgraph *subgraph);
-
 #endif
