@@ -335,9 +335,6 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_values input
     if (op->output_count < 1 || op->output_count > WF_MAX_OUTPUTS)
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "an op has 1 to %d outputs, not %d",
                              WF_MAX_OUTPUTS, op->output_count);
-    if (!op->infer_shape || ((op->flags & WF_OP_FROM_USER) && weft_find_op(graph, op->name) != op))
-        (void)wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
-                            "the op must be one that weft_register_op gave for this graph");
     if (weft_graph_status(graph) == WEFT_OK) {
         wf_node *node = wf_node_new(graph, op, inputs, attributes);
         if (!node || add_node(node, specializes, results))
@@ -351,6 +348,9 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_values input
 
 weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
                        const void *attributes, weft_value **outputs) {
+    if (op && weft_find_op(graph, op->name) != op)
+        (void)wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
+                            "the op must be one that weft_register_op gave for this graph");
     return wf_apply(graph, op, inputs, attributes, outputs);
 }
 

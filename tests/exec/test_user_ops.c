@@ -196,15 +196,17 @@ TEST(threads_serve_from_one_executor) {
 }
 
 TEST(an_op_must_be_the_graphs_own) {
-    weft_op op = {
+    const weft_op op = {
         sizeof op, "mine", 1, 1, 1, .infer_shape = infer_alike, .compute = copy_when_told};
+    const weft_op nameless = {sizeof op, .output_count = 1};
     weft_graph *other = weft_graph_new();
-    const weft_op *refused[] = {weft_register_op(other, &op), &op};
-    op.infer_shape = NULL;
-    for (int i = 0; i < 2; i++) {
+    const weft_op *refused[] = {weft_register_op(other, &op), &op, &nameless};
+    for (int i = 0; i < 6; i++) {
         weft_graph *g = weft_graph_new();
+        if (i >= 3) /* an op of that name is not enough */
+            ASSERT_BUILT(weft_register_op(g, &op));
         weft_value *x = weft_scalar(g, WEFT_F32, 1), *output = x;
-        ck_assert_ptr_null(weft_apply(g, refused[i], WEFT_VALUES(x), NULL, &output));
+        ck_assert_ptr_null(weft_apply(g, refused[i % 3], WEFT_VALUES(x), NULL, &output));
         ck_assert_ptr_null(output);
         ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, "weft_register_op");
         weft_graph_free(g);
