@@ -383,7 +383,7 @@ static weft_value *pooling(builder *b) {
     for (int i = 0; i < 2; i++) {
         options.stride[i] = integer(b->c, 0, 2);
         options.dilation[i] = one_or_more(b);
-        options.padding[i] = options.padding_rule ? 0 : one_or_more(b) - 1;
+        options.padding[i] = options.padding_rule || !one_in(b->c, 4) ? 0 : integer(b->c, 1, 2);
         options.padding_end[i] = one_in(b->c, 8) ? integer(b->c, 0, 2) : -1;
     }
     const weft_pool_options *chosen = given(b, &options);
