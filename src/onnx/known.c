@@ -12,7 +12,7 @@
 #include "graph/signature.h"
 #include "ops/elementwise.h"
 
-enum { MOST_INPUTS = 16 };
+enum { MOST_INPUTS = 16, MOST_ARENA_BYTES = 1 << 20 };
 
 bool wf_made_by(const weft_value *value, const char *op) {
     return value && strcmp(value->node->op->name, op) == 0;
@@ -169,7 +169,11 @@ static weft_status run_on(wf_onnx_importer *importer, const wf_node *node, weft_
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.disabled_rewrites = WEFT_ALL_REWRITES;
     weft_plan *plan = weft_compile(executor, WEFT_INFER, (weft_values){outputs, count}, &options);
-    WF_TRY(plan ? weft_run(plan) : weft_last_status());
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    WF_TRY(plan ? weft_plan_report(plan, &report) : weft_last_status());
+    if (report.arena_bytes > MOST_ARENA_BYTES) /* as a padded convolution's workspace may be */
+        return WEFT_OK;
+    WF_TRY(weft_run(plan));
     for (size_t i = 0; i < count; i++) {
         weft_tensor result;
         WF_TRY(weft_result(plan, outputs[i], &result));

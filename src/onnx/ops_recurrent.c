@@ -6,7 +6,6 @@
 
 enum { X, INPUT_WEIGHT, HIDDEN_WEIGHT, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
-enum { NODES_PER_STEP = 16 }; /* about as many as an LSTM takes */
 
 /* Gate i of the result is ONNX's gate order[i]. */
 static weft_value *reorder_gates(weft_graph *g, weft_value *x, const char *order) {
@@ -51,6 +50,11 @@ static weft_value *first_state(const wf_onnx_node *node, size_t input, int64_t d
                       1);
 }
 
+/* At least as many as a step unrolls into. */
+static int64_t nodes_per_step(const wf_onnx_node *node) {
+    return 20 + (node->in[LENGTHS] ? 8 : 0) + (node->in[PEEPHOLES] ? 8 : 0);
+}
+
 static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     weft_graph *g = node->graph;
     const int way = wf_onnx_choice(node, "direction", "forward reverse bidirectional");
@@ -65,7 +69,7 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     if (length_of(x, 0) == WEFT_ANY)
         return wf_onnx_refuse(node, "a dynamic number of steps: export the model, or declare its "
                                     "input, with a fixed length");
-    if (wf_onnx_check_room(node, length_of(x, 0) * (int64_t)count * NODES_PER_STEP))
+    if (wf_onnx_check_room(node, length_of(x, 0) * (int64_t)count * nodes_per_step(node)))
         return NULL;
     for (size_t i = 0; i < count; i++) {
         wf_recurrence layer = read_layer(node, kind, (int64_t)i);

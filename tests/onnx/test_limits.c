@@ -102,7 +102,8 @@ static message nested(message m, const unsigned *fields, size_t count) {
 
 TEST(deep_nesting_takes_no_stack) {
     enum { ATTRIBUTE_GRAPH = 6, SEQUENCE_TYPE = 4, ITEM_TYPE = 1, GRAPH_OTHER = 13 };
-    model_file *file = file_of("y = Relu x");
+    model_file *file =
+        file_of("a = Add 1 -1\ny = Gather x a"); /* which folds, and so runs a plan */
     message declared = {0};
     const message type = nested((message){0}, (unsigned[]){ITEM_TYPE, SEQUENCE_TYPE}, 2);
     put_message(&declared, 2, &type);
@@ -120,7 +121,7 @@ TEST(deep_nesting_takes_no_stack) {
     ck_assert_ptr_nonnull(imported);
 }
 
-/* Each has 2^40 elements or more, or windows of billions. */
+/* Each has a huge result, window or workspace. */
 static const char *const huge_values[] = {
     "y = ConstantOfShape [1048576,1048576]",
     "y = Range 0 1099511627776 1",
@@ -129,10 +130,11 @@ static const char *const huge_values[] = {
     "y = Pad [1.0] [0,1099511627776]",
     "y = OneHot 0 1099511627776 [0.0,1.0]",
     "y = Resize [1.0] - - [1099511627776] mode=cubic",
-    "y = AveragePool [1.0]@1x1x1x1 kernel_shape=[40000,40000] "
+    "k = Cast [1]@1x1x1x1 to=1\ny = AveragePool k kernel_shape=[40000,40000] "
     "pads=[20000,20000,20006,20006]",
     "y = Conv [1.0]@1x1x1x1 [1.0]@1x1x2x2 dilations=[16777216,16777216] "
     "pads=[16777216,16777216,0,0]",
+    "k = Cast [1]@1x1x2x2 to=1\ny = Conv k k strides=[1,900000] pads=[0,900000,0,900000]",
 };
 
 REPEATED_TEST(huge_values_are_left_to_the_plan, WF_LENGTH(huge_values)) {
