@@ -1,5 +1,6 @@
 /* Imports in which each allocation fails in turn. */
 #include "onnx/examples.h"
+#include "support/sweep.h"
 
 typedef struct request {
     const message *bytes;
@@ -21,13 +22,14 @@ static weft_status import_with(const weft_allocator *allocator, void *argument) 
     return status;
 }
 
+static void sweep(request *r) {
+    ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, import_with, r), 0);
+}
+
 REPEATED_TEST(of_every_op, example_count) {
-    for (int64_t rows = WEFT_ANY; rows <= 2; rows += 2 - WEFT_ANY) {
-        const model_file *file =
-            example_file(examples[_i].opset, examples[_i].nodes, WEFT_SHAPE(rows, 3));
-        test_each_allocation_failing(import_with,
-                                     &(request){file_bytes(file), NULL, WEFT_ONNX_DEFAULTS});
-    }
+    const model_file *file =
+        example_file(examples[_i].opset, examples[_i].nodes, WEFT_SHAPE(WEFT_ANY, 3));
+    sweep(&(request){file_bytes(file), NULL, WEFT_ONNX_DEFAULTS});
 }
 
 TEST(of_a_file_with_external_data_and_options) {
@@ -44,5 +46,5 @@ TEST(of_a_file_with_external_data_and_options) {
     const message *stored = file_bytes(file);
     request r = {NULL, test_write_file("m.onnx", stored->bytes, stored->size), WEFT_ONNX_DEFAULTS};
     for (r.options.drop_head = 0; r.options.drop_head <= 1; r.options.drop_head++)
-        test_each_allocation_failing(import_with, &r);
+        sweep(&r);
 }

@@ -159,6 +159,10 @@ static const char *const patterns[][2] = {
     {"c = Pow x 3.0\nb = Mul c 0.044715\ns = Add x b\nu = Mul s 0.7978845\nt = Tanh u\n"
      "a = Add 1.0 t\nh = Mul x 0.5\ny = Mul h a",
      "gelu_tanh"},
+    {"q = Mul x x\nc = Mul q x\nb = Mul c 0.044715\ns = Add x b\nu = Mul s 0.7978845\nt = Tanh u\n"
+     "a = Add 1.0 t\nh = Mul x 0.5\ny = Mul h a",
+     "gelu_tanh"},
+    {PRODUCTS "w = Softmax d axis=2\nn = IsNaN w\nz = Where n 0.0 w\ny = MatMul z x", "attention"},
     {"s = Sigmoid x\ny = Mul s x", "silu"},
     {PRODUCTS "a = Add d [0.0,1.0,-9.0,2.0]\nw = Softmax a axis=2\ny = MatMul w x", "attention"},
     {PRODUCTS "t = Transpose d perm=[0,2,1]\nw = Softmax t axis=2\ny = MatMul w x", "matmul"},

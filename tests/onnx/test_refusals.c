@@ -53,11 +53,38 @@ static const struct {
     {17, WEFT_ERROR_UNSUPPORTED, "a = Unsqueeze x [2]\ny = RNN a [1.0]@1x1x1 [1.0]@1x1x1",
      "a dynamic number of steps"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = RNN x x x activations={Tanhh}", "other than Tanh or Relu"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = LSTM x x x input_forget=1", "input_forget"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = GRU x x x activations={Relu}", "other than the default"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = GRU x x x", "weights of a dynamic shape"},
+    {17, WEFT_ERROR_FORMAT, "y = GRU x x [1.0]", "do not fit its hidden_size"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = Dropout x 0.5 x", "training_mode that is not a constant"},
+    {17, WEFT_ERROR_UNSUPPORTED, "a y = Dropout x 0.5 1", "training_mode with a mask"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = LpPool x ceil_mode=1", "LpPool with ceil_mode"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = Resize [1,2] - [2.0] mode=linear", "interpolating integers"},
+    {17, WEFT_ERROR_UNSUPPORTED, "y = Conv [1.0]@1x1x1x1x1 [1.0]@1x1x1x1x1 auto_pad=SAME_UPPER",
+     "auto_pad=SAME over 3 axes"},
+    {17, WEFT_ERROR_FORMAT, "y = Conv [1.0]@1x1x3 [1.0]@1x1x2 kernel_shape=[3]",
+     "not that of its weight"},
+    {17, WEFT_ERROR_FORMAT, "y = Tile x [2]", "a count for each of 2 axes"},
+    {17, WEFT_ERROR_FORMAT, "y = GatherND x [0,0,0]", "fits the rank of its data"},
+    {17, WEFT_ERROR_FORMAT, "y = Gemm x [1.0]", "must be matrices"},
 };
 
 REPEATED_TEST(names_the_cause, WF_LENGTH(bad_models)) {
     assert_refused(file_of(bad_models[_i].opset, bad_models[_i].nodes), bad_models[_i].status,
                    bad_models[_i].message);
+}
+
+TEST(an_output_has_its_declared_type) {
+    enum { INT64 = 7 };
+    model_file *file = file_of(17, "y = Relu x");
+    message tensor = {0}, type = {0}, output = {0};
+    put_integer(&tensor, 1, INT64);
+    put_message(&type, 1, &tensor);
+    put_text(&output, 1, "y");
+    put_message(&output, 2, &type);
+    put_message(&file->graph, 12, &output);
+    assert_refused(file, WEFT_ERROR_FORMAT, "\"y\" is declared int64, but its node gives f32");
 }
 
 TEST(an_initializer_needs_its_elements) {

@@ -1,0 +1,12 @@
+if(NOT TARGET test_onnx)
+  return()
+endif()
+
+# One test reads the importer's table of ops, whose header includes the generated parser's.
+target_include_directories(test_onnx SYSTEM PRIVATE ${onnx_generated})
+
+# So that test_memory.c can fail each piece of a region too.
+if(TARGET test_faults)
+  target_sources(test_onnx PRIVATE faults/pieces.c)
+  weft_wrap(test_onnx ${pieces})
+endif()
