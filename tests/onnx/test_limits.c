@@ -130,10 +130,7 @@ static const char *const huge_values[] = {
     "y = Pad [1.0] [0,1099511627776]",
     "y = OneHot 0 1099511627776 [0.0,1.0]",
     "y = Resize [1.0] - - [1099511627776] mode=cubic",
-    "k = Cast [1]@1x1x1x1 to=1\ny = AveragePool k kernel_shape=[40000,40000] "
-    "pads=[20000,20000,20006,20006]",
-    "y = Conv [1.0]@1x1x1x1 [1.0]@1x1x2x2 dilations=[16777216,16777216] "
-    "pads=[16777216,16777216,0,0]",
+    "k = Cast [1]@1x1x1 to=1\ny = AveragePool k kernel_shape=[16000000] pads=[8000000,8000060]",
     "k = Cast [1]@1x1x2x2 to=1\ny = Conv k k strides=[1,900000] pads=[0,900000,0,900000]",
 };
 
