@@ -113,3 +113,13 @@ TEST(a_memory_sink_counts_what_does_not_fit) {
     ck_assert_str_eq(text, "abc12");
     ck_assert_uint_eq(sink.size, 8);
 }
+
+TEST(tensors_that_no_disk_could_hold_are_refused_before_one_is_staged) {
+    weft_tensor repeated = TENSOR_OF(WEFT_F64, WEFT_SHAPE(1), 3);
+    repeated.shape.dims[0] = INT64_C(1) << 45;
+    repeated.strides[0] = 0;
+    const weft_named_tensor tensors[] = {{"a", repeated}, {"b", repeated}};
+    ASSERT_FAILS(weft_write_tensors(test_path("f"), tensors, 2, NULL), WEFT_ERROR_UNSUPPORTED,
+                 "over 2^48 bytes");
+    ck_assert_int_eq(test_file_count(), 0);
+}

@@ -102,3 +102,18 @@ static weft_status build_and_read_data(void *shared, int index) {
 TEST(calls_on_different_objects_share_nothing) {
     run_together(build_and_read_data, NULL);
 }
+
+static weft_value *squash(weft_graph *graph, weft_values inputs, void *user_data) {
+    (void)user_data;
+    return weft_tanh(graph, inputs.items[0]);
+}
+
+static weft_status check_gradients(void *tensor, int index) {
+    (void)index;
+    return weft_check_gradients(squash, NULL, tensor, 1, NULL);
+}
+
+TEST(threads_check_gradients_at_once) {
+    weft_tensor tensor = test_random(WEFT_F64, WEFT_SHAPE(8), -1, 1, 1);
+    run_together(check_gradients, &tensor);
+}

@@ -1,8 +1,12 @@
 /* Each allocation fails in turn while a row of the op table is built, differentiated and compiled.
- * Rows that share a builder take much the same path, so only the first is tried, unless
- * WEFT_TEST_EVERY_ROW is set. */
+ * Rows that share a builder take much the same path, so only the first is tried, and
+ * without second derivatives, unless WEFT_TEST_EVERY_ROW is set. */
 #include "support/op_trial.h"
 #include "support/sweep.h"
+
+static bool is_thorough(void) {
+    return getenv("WEFT_TEST_EVERY_ROW") != NULL;
+}
 
 static void leave_unrun(const weft_graph *graph, weft_plan *plan) {
     (void)graph, (void)plan;
@@ -11,7 +15,8 @@ static void leave_unrun(const weft_graph *graph, weft_plan *plan) {
 static weft_status compile_row(const weft_allocator *allocator, void *argument) {
     (void)allocator;
     const op_problem *problem = argument;
-    const op_variant variant = {.inspect = leave_unrun, .order = problem->order};
+    const op_variant variant = {.inspect = leave_unrun,
+                                .order = is_thorough() ? problem->order : problem->order > 0};
     op_results unused;
     return op_run_trial(problem, &variant, &unused);
 }
@@ -24,7 +29,7 @@ static bool is_first_with_its_builder(int index) {
 }
 
 static void sweep_row(int index) {
-    if (!getenv("WEFT_TEST_EVERY_ROW") && !is_first_with_its_builder(index))
+    if (!is_thorough() && !is_first_with_its_builder(index))
         return;
     const op_case *row = op_row_at((size_t)index)->row;
     int dtype = WEFT_F32;
