@@ -183,8 +183,8 @@ static void extend_norm(weft_rewrite_context *context, int index, int slot) {
         return;
     const wf_norm_attributes *norm = node->attributes;
     const weft_value *statistics = node->outputs[WF_NORM_MEASURED];
-    if (norm->axes != 1 || !statistics || statistics->readers || node->inputs[slot] ||
-        node->inputs[WF_NORM_BIAS] || node->inputs[WF_NORM_ADDEND])
+    if (wf_norm_has_channels(norm) || norm->axes != 1 || !statistics || statistics->readers ||
+        node->inputs[slot] || node->inputs[WF_NORM_BIAS] || node->inputs[WF_NORM_ADDEND])
         return;
     const weft_shape *shape = wf_shape_of(y);
     weft_value *inputs[] = {node->inputs[WF_NORM_X], node->inputs[WF_NORM_SCALE], NULL};

@@ -143,3 +143,16 @@ TEST(private_ops_check_their_operands) {
     ASSERT_REFUSED(wf_apply(g, &wf_norm_track_op, WEFT_VALUES(x, w, w, w), &view, NULL),
                    WEFT_ERROR_ARGUMENT, "only a plan");
 }
+
+/* Only a saved graph can give `axes` to a norm with channels. It means nothing there. */
+TEST(a_factor_along_the_last_axis_is_never_taken_for_a_scale_per_channel) {
+    const wf_norm_attributes norm = {
+        .kind = WEFT_GROUP_NORM, .axes = 1, .groups = 1, .epsilon = 1e-12};
+    weft_value *x = x_of(WEFT_F32, WEFT_SHAPE(1, 2, 2));
+    weft_value *y = weft_mul(g, wf_apply(g, &wf_norm_op, WEFT_VALUES(x), &norm, NULL),
+                             weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 2, 3)));
+    ASSERT_ELEMENTS(
+        test_evaluate(g, y, FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 2, 2), -1, 1)})), 1e-5, -2,
+        3);
+    weft_graph_free(g);
+}
