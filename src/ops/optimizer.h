@@ -139,7 +139,7 @@ WF_INLINE wf_step_action wf_decide_step(const wf_step_attributes *a,
 
 WF_INLINE void wf_adjust_loss_scale(const wf_step_attributes *a, bool overflowed, float *scale,
                                     int64_t *clean_steps) {
-    if (!overflowed && ++*clean_steps < a->growth_interval)
+    if (!overflowed && *clean_steps < INT64_MAX && ++*clean_steps < a->growth_interval)
         return;
     *clean_steps = 0;
     /* From 0 or infinity the scale could never come back. */

@@ -52,7 +52,7 @@ static inline const char *a_name(builder *b) {
     static const char *const odd[] = {NULL,
                                       "",
                                       "n0",
-                                      "n1",
+                                      "layer.saved_statistics",
                                       "n0.weight",
                                       "random_state",
                                       "optimizer.step",

@@ -125,3 +125,20 @@ REPEATED_TEST(follows_the_reference_for_a_hundred_steps, 4 * sizeof recipes / si
     weft_executor_free(executor);
     weft_graph_free(g);
 }
+
+/* A checkpoint can hold any count. */
+TEST(the_largest_count_of_clean_steps_does_not_overflow) {
+    weft_graph *g = weft_graph_new();
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.loss_scaling = &(weft_loss_scaling)WEFT_LOSS_SCALING_DEFAULTS;
+    weft_sgd_options options = WEFT_SGD_DEFAULTS;
+    options.training = &training;
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SCALAR_SHAPE, weft_init_fill(1));
+    weft_value *update = weft_sgd(g, w, &options), *count = weft_find(g, "optimizer.clean_steps");
+    weft_executor *executor = test_executor(g, NULL);
+    ASSERT_OK(weft_write_variable(executor, count, WEFT_SCALAR(&(int64_t){INT64_MAX})));
+    ASSERT_OK(weft_run(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL)));
+    ASSERT_ELEMENTS(test_variable(executor, count), 0, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
