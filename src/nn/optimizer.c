@@ -24,7 +24,6 @@ static weft_status read_loss_scaling(builder *b) {
     static const weft_loss_scaling usual = WEFT_LOSS_SCALING_DEFAULTS;
     if (!b->training.loss_scaling && b->graph->has_used_f16 && b->training.gradients.count == 0)
         b->training.loss_scaling = &usual;
-    b->graph->scales_loss |= b->training.loss_scaling != NULL;
     weft_loss_scaling scaling = usual;
     WF_TRY(WF_READ_OPTIONS(&scaling, b->training.loss_scaling));
     WF_TRY(WF_CHECK_RANGE(scaling, initial_scale, FLT_MIN, FLT_MAX, "a positive f32"));

@@ -94,6 +94,8 @@ static weft_status infer_step(weft_infer_context *context) {
         if (!has_needed_moments(attributes, context->inputs + first + WF_SLOT_MOMENTS))
             return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter at input %d lacks a moment", first);
     }
+    /* Here and not in the builder, so that a loaded graph knows too. */
+    context->node->graph->scales_loss |= context->inputs[WF_STEP_LOSS_SCALE] != NULL;
     return wf_infer_update(context);
 }
 

@@ -103,6 +103,9 @@ static bool build(script *s, builder *b) {
 #ifdef FUZZ_FILE_FORMATS
 /* What a save accepts, a load must too. */
 static void compare_with_reloaded(const trial *first) {
+    if (first->options
+            .check_finite) /* which forgives more if an unsaved optimizer scales its loss */
+        return;
     trial unused = *first, t = *first;
     start_executor(&unused); /* with the variables as they were before the first run */
     weft_model model = WEFT_MODEL_DEFAULTS;

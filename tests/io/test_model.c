@@ -409,3 +409,24 @@ static weft_status load_and_save(const weft_allocator *allocator, void *path) {
 TEST(any_allocation_may_fail) {
     test_each_allocation_failing(load_and_save, (void *)saved_net());
 }
+
+TEST(a_loaded_optimizer_that_scales_its_loss_may_overflow_under_check_finite) {
+    weft_graph *g = weft_graph_new(), *other = weft_graph_new();
+    weft_mixed_precision(g, WEFT_F16);
+    weft_value *x = weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 3), 8));
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs =
+        WEFT_VALUES(weft_sgd(g, weft_sum(g, weft_nn_linear(g, "fc", x, 2, NULL), NULL), NULL));
+    weft_executor *saver = test_executor(g, NULL), *executor = test_executor(other, NULL);
+    ASSERT_OK(weft_save_model(saver, &model, test_path("model"), NULL));
+    const weft_model *loaded = weft_load_model(other, executor, test_path("model"), NULL);
+    ASSERT_BUILT(loaded);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.check_finite = 1;
+    ASSERT_OK(weft_run(weft_compile(executor, WEFT_TRAIN, loaded->outputs, &options)));
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(other, "optimizer.loss_scale")), 0, 32768);
+    weft_executor_free(executor);
+    weft_executor_free(saver);
+    weft_graph_free(other);
+    weft_graph_free(g);
+}
