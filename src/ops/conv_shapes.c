@@ -129,8 +129,12 @@ static weft_status declare_workspace(weft_infer_context *context, const wf_conv 
                                (double)(window->channels + conv->y_channels);
     const int64_t phases = wf_min(window->rows.stride, window->rows.input) *
                            wf_min(window->columns.stride, window->columns.input);
-    if (most_floats > 0x1p56 || (pass == WF_CONV_TRANSPOSE && phases > MAX_PHASES))
+    if (most_floats > 0x1p56)
         return wf_fail(WEFT_ERROR_SHAPE, "the stride, padding or dilation is too large");
+    if (pass == WF_CONV_TRANSPOSE && phases > MAX_PHASES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "the product of the strides may be at most %d, not %" PRId64, MAX_PHASES,
+                       phases);
     const weft_value *packed = pass == WF_CONV_WEIGHTS ? NULL : context->inputs[WF_CONV_PACKED];
     if (packed && (wf_dtype_of(packed) != WEFT_F32 ||
                    wf_count(wf_shape_of(packed)) != wf_conv_packed_count(conv, pass)))

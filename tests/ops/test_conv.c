@@ -214,3 +214,24 @@ TEST(mixed_types_are_refused) {
     ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_DTYPE, "x is f16, but the weight is f32");
     weft_graph_free(g);
 }
+
+/* Trying each tap in each phase would take 2^40 steps. */
+TEST(a_huge_kernel_and_stride_compile_at_once_and_a_longer_stride_is_refused) {
+    for (int64_t stride = 1 << 16; test_device_is_cpu() && stride <= (1 << 16) + 1; stride++) {
+        weft_graph *g = weft_graph_new();
+        weft_conv_options options = WEFT_CONV_DEFAULTS;
+        options.stride[0] = stride;
+        weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 1, 2));
+        weft_value *w = weft_input(g, "w", WEFT_F32, WEFT_SHAPE(1, 1, 1 << 24));
+        weft_value *y = weft_conv_transpose(g, x, w, NULL, &options);
+        weft_executor *executor = test_executor(g, NULL);
+        const weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+        if (stride == 1 << 16)
+            ASSERT_BUILT(plan);
+        else
+            ASSERT_FAILS(plan ? WEFT_OK : weft_last_status(), WEFT_ERROR_UNSUPPORTED,
+                         "at most 65536");
+        weft_executor_free(executor);
+        weft_graph_free(g);
+    }
+}
