@@ -1,5 +1,6 @@
 /* Learning rates: a schedule's options, and the calls that change a rate between runs. */
 #include "base/options.h"
+#include "exec/executor.h"
 #include "nn/optimizer.h"
 
 weft_status wf_read_schedule(const weft_schedule *given, wf_step_attributes *attributes) {
@@ -34,7 +35,7 @@ static weft_status check_update(const weft_executor *executor, const weft_value 
     if (!executor)
         return wf_fail_null("executor");
     if (!update)
-        return wf_fail_null("optimizer's update");
+        return wf_fail_null_value(executor, "optimizer's update");
     if (update->node->op != &wf_optimizer_step_op)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s (%s) is not the update of an optimizer",
                        wf_node_label(update->node).text, update->node->op->name);

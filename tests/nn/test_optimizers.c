@@ -142,3 +142,12 @@ TEST(the_largest_count_of_clean_steps_does_not_overflow) {
     weft_executor_free(executor);
     weft_graph_free(g);
 }
+
+TEST(a_null_update_is_not_blamed_on_an_older_failure) {
+    weft_graph *g = weft_graph_new();
+    weft_executor *executor = test_executor(g, NULL);
+    ck_assert_ptr_null(weft_compile(executor, WEFT_TRAIN, (weft_values){0}, NULL));
+    ASSERT_FAILS(weft_set_learning_rate(executor, NULL, 1), WEFT_ERROR_ARGUMENT, "update is NULL");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
