@@ -10,3 +10,7 @@ if(TARGET test_faults)
   target_sources(test_onnx PRIVATE faults/pieces.c)
   weft_wrap(test_onnx ${pieces})
 endif()
+
+if(WEFT_SANITIZE)
+  target_compile_definitions(test_onnx PRIVATE WF_TEST_SANITIZED)
+endif()

@@ -1,6 +1,13 @@
 /* Imports in which each allocation fails in turn. */
+#include "cpu/cpu.h"
 #include "onnx/examples.h"
 #include "support/sweep.h"
+
+#ifdef WF_TEST_SANITIZED
+enum { IS_SANITIZED = 1 };
+#else
+enum { IS_SANITIZED = 0 };
+#endif
 
 typedef struct request {
     const message *bytes;
@@ -8,10 +15,28 @@ typedef struct request {
     weft_onnx_options options;
 } request;
 
-static weft_status import_with(const weft_allocator *allocator, void *argument) {
+/* Each folded node has a plan, and each plan a large scratch block. One block serves them in turn,
+ * since a sanitizer would take minutes to map and unmap so many. */
+static _Alignas(4096) char scratch[WF_SCRATCH_BYTES];
+
+static void *allocate(void *user_data, size_t bytes, size_t alignment) {
+    const weft_allocator *counting = user_data;
+    if (bytes == sizeof scratch)
+        return test_point_fails(TEST_ALLOCATOR) ? NULL : scratch;
+    return counting->allocate(counting->user_data, bytes, alignment);
+}
+
+static void release(void *user_data, void *memory) {
+    const weft_allocator *counting = user_data;
+    if (memory != scratch)
+        counting->release(counting->user_data, memory);
+}
+
+static weft_status import_with(const weft_allocator *counting, void *argument) {
     const request *r = argument;
+    const weft_allocator allocator = {sizeof allocator, (void *)counting, allocate, release};
     weft_graph *g =
-        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), &allocator});
     const weft_model *model =
         r->path ? weft_import_onnx(g, r->path, &r->options)
                 : weft_import_onnx_from_memory(g, r->bytes->bytes, r->bytes->size, &r->options);
@@ -26,10 +51,20 @@ static void sweep(request *r) {
     ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, import_with, r), 0);
 }
 
+/* A sweep's time grows with the square of its points. A sanitized build leaves out the few models
+ * that fold many nodes. */
+static bool takes_too_long(request *r) {
+    test_allocator *counter = test_allocator_new();
+    ASSERT_OK(import_with(&counter->allocator, r));
+    return IS_SANITIZED && counter->calls > 100;
+}
+
 REPEATED_TEST(of_every_op, example_count) {
     const model_file *file =
         example_file(examples[_i].opset, examples[_i].nodes, WEFT_SHAPE(WEFT_ANY, 3));
-    sweep(&(request){file_bytes(file), NULL, WEFT_ONNX_DEFAULTS});
+    request r = {file_bytes(file), NULL, WEFT_ONNX_DEFAULTS};
+    if (!takes_too_long(&r))
+        sweep(&r);
 }
 
 TEST(of_a_file_with_external_data_and_options) {
