@@ -45,7 +45,12 @@ weft_status weft_infer_output(weft_infer_context *context, int index, weft_dtype
 }
 
 void weft_infer_use(weft_infer_context *context, int input, uint32_t uses) {
-    if (weft_infer_input(context, input))
+    const uint32_t known =
+        WEFT_USE_STRIDED | WEFT_USE_NO_GRADIENT | WEFT_USE_SHAPE_ONLY | WEFT_USE_UPDATE;
+    if (uses & ~known)
+        context->status =
+            wf_fail(WEFT_ERROR_ARGUMENT, "input %d has unknown uses 0x%x", input, uses);
+    else if (weft_infer_input(context, input))
         context->node->uses[input] |= (uint8_t)uses;
 }
 

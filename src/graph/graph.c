@@ -33,8 +33,6 @@ void weft_graph_free(weft_graph *graph) {
     wf_name_map_release(&graph->ops_by_name, &allocator);
     wf_name_map_release(&graph->scopes_by_name, &allocator);
     wf_release(&allocator, graph->nodes.items);
-    wf_release(&allocator, graph->inputs.items);
-    wf_release(&allocator, graph->variables.items);
     wf_region_release(&graph->region);
     wf_release(&allocator, graph);
 }

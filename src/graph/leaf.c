@@ -45,9 +45,25 @@ static weft_value *fail_declaration(weft_graph *graph, const weft_op *op, const 
     return wf_graph_failed(graph);
 }
 
+/* Outgrown arrays stay in the region, since callers may hold them while they go on building. */
+static weft_status append_in_region(wf_region *region, wf_value_list *list, weft_value *value) {
+    if (list->count == list->capacity) {
+        const size_t capacity = 2 * list->capacity + 8;
+        weft_value **items = wf_region_allocate(region, capacity, sizeof(weft_value *));
+        if (!items)
+            return WEFT_ERROR_MEMORY;
+        for (size_t i = 0; i < list->count; i++)
+            items[i] = list->items[i];
+        list->items = items;
+        list->capacity = capacity;
+    }
+    list->items[list->count++] = value;
+    return WEFT_OK;
+}
+
 static weft_value *enlist(weft_graph *graph, wf_value_list *list, weft_value *value,
                           const char *name) {
-    if (!value || wf_add_name(graph, value, name) || WF_APPEND(&graph->allocator, list, value))
+    if (!value || wf_add_name(graph, value, name) || append_in_region(&graph->region, list, value))
         return wf_graph_failed(graph);
     return value;
 }
