@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/graph.h"
+
 static const weft_op own_part_op, broadcast_op, own_rank_op;
 
 static size_t bytes_of(const weft_tensor *tensor) {
@@ -312,9 +314,10 @@ static bool accepts(weft_graph *graph, weft_communicator *c, const weft_value *x
                     const char *name) {
     if (!wf_register_ops(graph, c, NULL))
         return false;
-    if (!x)
-        wf_set_error(WEFT_ERROR_ARGUMENT, "x is NULL");
-    return x || wf_fail_graph(graph, name);
+    if (x && x->node->graph == graph) /* with one rank, there may be no node to check it */
+        return true;
+    wf_set_error(WEFT_ERROR_ARGUMENT, "x %s", x ? "belongs to another graph" : "is NULL");
+    return wf_fail_graph(graph, name);
 }
 
 static weft_status check_reduction(weft_dtype dtype, weft_rank_reduction reduction) {

@@ -73,6 +73,18 @@ REPEATED_TEST(misuse_fails_the_graph, 6) {
     weft_communicator_free(c);
 }
 
+REPEATED_TEST(a_value_of_another_graph_is_refused_by_one_rank_too, 2) {
+    weft_communicator *c = weft_communicator_new(NULL);
+    weft_graph *g = weft_graph_new(), *other = weft_graph_new();
+    weft_value *x = weft_scalar(other, WEFT_F32, 1);
+    ck_assert_ptr_null(_i ? weft_all_reduce(g, c, x, WEFT_RANKS_SUM)
+                          : weft_broadcast_from(g, c, x, 0));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, "x belongs to another graph");
+    weft_graph_free(other);
+    weft_graph_free(g);
+    weft_communicator_free(c);
+}
+
 static weft_status build_on_one_rank(const weft_allocator *allocator, void *argument) {
     (void)argument;
     weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
