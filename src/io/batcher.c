@@ -193,8 +193,10 @@ weft_status weft_batcher_feed(const weft_batcher *batcher, weft_plan *plan) {
 weft_status weft_batcher_tensor(const weft_batcher *batcher, const weft_value *input,
                                 weft_tensor *view) {
     WF_TRY(check_gathered(batcher));
-    if (!input || !view)
-        return wf_fail_null(input ? "view" : "input");
+    if (!input)
+        return wf_fail_null("input");
+    if (!view)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the view to set is NULL");
     const column *c = find_column(batcher, input);
     if (!c)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the batcher has no data for \"%s\"",

@@ -108,10 +108,14 @@ static loan *lend(const weft_tensor *view, const weft_dlpack_options *given) {
     if (WF_READ_OPTIONS(&options, given) ||
         wf_choose_allocator(&allocator, options.allocator, NULL) || wf_check_tensor(view))
         return NULL;
+    const bool on_gpu = view->device.kind == WEFT_DEVICE_CUDA;
+    if (!on_gpu && view->device.kind != WEFT_DEVICE_CPU) {
+        wf_set_error(WEFT_ERROR_DEVICE, "device kind %d is unknown", (int)view->device.kind);
+        return NULL;
+    }
     loan *lent = wf_allocate(&allocator, sizeof *lent);
     if (!lent)
         return NULL;
-    const bool on_gpu = view->device.kind == WEFT_DEVICE_CUDA;
     const wf_dl_tensor tensor = {.data = view->data,
                                  .device_type = on_gpu ? WF_DL_CUDA : WF_DL_CPU,
                                  .device_index = on_gpu ? view->device.index : 0,

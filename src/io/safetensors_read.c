@@ -238,8 +238,10 @@ weft_status wf_read_stored(const weft_tensor_file *file, const wf_stored_tensor 
 
 static weft_status find_usable(const weft_tensor_file *file, const char *name,
                                const wf_stored_tensor **stored) {
-    if (!file || !name)
-        return wf_fail_null(file ? "name" : "file");
+    if (!file)
+        return wf_fail_null("file");
+    if (!name)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the tensor's name is NULL");
     *stored = wf_find_stored(file, name);
     if (!*stored)
         return wf_fail(WEFT_ERROR_FORMAT, "%s: there is no tensor %s", file->source.name, name);

@@ -40,8 +40,12 @@ const char *weft_table_column_name(const weft_table *table, int64_t column) {
 }
 
 int64_t weft_table_find_column(const weft_table *table, const char *name) {
-    if (!table || !name) {
-        wf_note_null(table ? "name" : "table");
+    if (!table) {
+        wf_note_null("table");
+        return -1;
+    }
+    if (!name) {
+        wf_set_error(WEFT_ERROR_ARGUMENT, "the column's name is NULL");
         return -1;
     }
     for (int64_t column = 0; column < table->tensor.shape.dims[1]; column++)

@@ -35,6 +35,8 @@ static char *take(const fixture *f, weft_batcher *batcher, int steps, char *digi
         ASSERT_OK(weft_batcher_next(batcher));
         ASSERT_OK(weft_batcher_tensor(batcher, f->x, &x));
         ASSERT_OK(weft_batcher_tensor(batcher, f->y, &y));
+        ck_assert_ptr_null(weft_batcher_new(0, NULL)); /* whose message must not stay */
+        ASSERT_FAILS(weft_batcher_tensor(batcher, f->y, NULL), WEFT_ERROR_ARGUMENT, "view to set");
         ASSERT_OK(weft_batcher_current(batcher, &batch));
         ck_assert_int_eq(y.shape.dims[0], batch.rows);
         for (int64_t i = 0; i < batch.rows; i++) {

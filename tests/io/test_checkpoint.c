@@ -194,6 +194,8 @@ TEST(files_as_other_programs_write_them) {
     ck_assert_float_eq(scalar, 1.5F);
     ASSERT_OK(weft_tensor_file_describe(file, "e", &layout));
     ASSERT_OK(weft_tensor_file_read(file, "e", layout));
+    ASSERT_FAILS(weft_tensor_file_read(file, "absent", layout), WEFT_ERROR_FORMAT, "no tensor");
+    ASSERT_FAILS(weft_tensor_file_read(file, NULL, layout), WEFT_ERROR_ARGUMENT, "name is NULL");
     ASSERT_FAILS(weft_tensor_file_describe(file, "q", &layout), WEFT_ERROR_UNSUPPORTED, "F8_E4M3");
     ASSERT_FAILS(weft_tensor_file_describe(file, "z", &layout), WEFT_ERROR_FORMAT, "no tensor z");
     weft_tensor_file_free(file);

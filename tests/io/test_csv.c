@@ -44,6 +44,8 @@ TEST(text_becomes_sorted_categories) {
     ck_assert_ptr_null(weft_table_category(table, kind, 3));
     ck_assert_ptr_null(weft_table_column_name(table, 2));
     ck_assert_int_eq(weft_table_find_column(table, "absent"), -1);
+    ck_assert_int_eq(weft_table_find_column(table, NULL), -1);
+    ASSERT_MESSAGE("name is NULL");
     expect(table, "n", TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 2), 1, 2, 2, 1, 3, 2, 4, 0));
 }
 

@@ -74,3 +74,11 @@ TEST(a_failed_export_releases_nothing) {
     ASSERT_MESSAGE("read-only");
     ck_assert_int_eq(released, 0);
 }
+
+TEST(an_unknown_device_is_not_lent_as_the_cpu) {
+    float number = 1;
+    weft_tensor view = WEFT_SCALAR(&number);
+    view.device.kind = (weft_device_kind)2;
+    ck_assert_ptr_null(weft_to_dlpack(view, NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_DEVICE, "device kind 2 is unknown");
+}
