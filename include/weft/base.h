@@ -3,19 +3,20 @@
  * These hold for every function, unless its own comment or its header's says otherwise.
  *
  * Errors
- * - A call that can fail returns a weft_status, or NULL where it returns a pointer, and
+ * - A call that can fail returns a weft_status, or NULL for a pointer, or -1 for a count, and
  *   weft_last_error() then names the cause. Nothing aborts, exits or prints.
  * - Any such call may give WEFT_ERROR_ARGUMENT, WEFT_ERROR_MEMORY if it allocates, and
  *   WEFT_ERROR_UNSUPPORTED past a limit of docs/limits.md. Comments name the other errors.
- * - A call on a NULL handle fails and leaves the earlier message in place, so a chain of calls
- *   needs one check at its end.
+ * - A call on a NULL handle is WEFT_ERROR_ARGUMENT, but leaves an earlier message and last status
+ *   in place, so a chain of calls needs one check at its end. Calls that only ask what an object
+ *   holds may instead give nothing: 0, "", NULL or an empty list.
  *
  * Ownership
  * - The caller frees what a `new`, `open` or `read` function returns, with that type's `free`
  *   function, which accepts NULL. Any other pointer that is returned belongs to the object that it
  *   came from, and lasts as long as that.
- * - Strings, options and tensors are copied or read before a call returns, unless it says that
- *   it borrows them.
+ * - Strings, lists, options and tensors are copied or read before a call returns, unless it says
+ *   that it borrows them.
  *
  * Threads
  * - Calls on different objects may run at the same time, and so may calls that take one object as
@@ -24,8 +25,14 @@
  * Compatibility
  * - An options struct starts from its WEFT_..._DEFAULTS initialiser; NULL means the defaults. It is
  *   a function's last argument.
- * - Structs that begin with `size` may gain fields at the end, and enums may gain values. One that
- *   the library made may so be longer than the program's: pass on its address, not a copy. */
+ * - Structs that begin with `size` may gain fields at the end, and enums may gain values. A struct
+ *   that the library made may so be longer than the program's: pass on its address, not a copy.
+ * - Fields that a program does not know have their defaults. One that the library does not know is
+ *   WEFT_ERROR_UNSUPPORTED unless it is zero.
+ * - A struct for the library to fill starts from its initialiser too. Fields that the library does
+ *   not know are left as they were.
+ * - C++ can use the headers and the initialisers. Macros that take a list or a pointer, such as
+ *   WEFT_SHAPE, WEFT_VALUES and WEFT_TENSOR, are for C: fill their structs instead. */
 #ifndef WEFT_BASE_H
 #define WEFT_BASE_H
 
@@ -60,15 +67,16 @@ typedef enum weft_status {
 /* The version of the library that is running, as "major.minor.patch". Static text. */
 WEFT_API const char *weft_version(void);
 
-/* The message of this thread's latest failure, or "". Never NULL. Valid until this thread's next
- * failing call. */
+/* The message of this thread's latest failure, or "". Never NULL. Read or copy it before the
+ * thread's next call, which may change it even if it succeeds. */
 WEFT_API const char *weft_last_error(void);
 
-/* The status of this thread's latest failure, for calls that report one by returning NULL. */
+/* The status of this thread's latest failure, for calls that report one by NULL or -1. */
 WEFT_API weft_status weft_last_status(void);
 
-/* Where host memory comes from. The struct is copied; `user_data` must outlive whatever uses it.
- * Plans that run at the same time may call it at the same time. */
+/* Where host memory comes from, but for what libc, Jansson, MPI and CUDA allocate themselves. Both
+ * functions are required. The struct is copied; `user_data` must outlive whatever uses it. Calls
+ * that run at the same time may call it at the same time, and so may the library's own threads. */
 typedef struct weft_allocator {
     size_t size;
     void *user_data;

@@ -2,8 +2,9 @@
  * what they hold.
  *
  * A save replaces an existing file in one step, or fails and leaves it as it was. A load that fails
- * changes nothing. Errors are WEFT_ERROR_IO for a file that cannot be read or written, and
- * WEFT_ERROR_FORMAT for one that is damaged or does not match the graph.
+ * changes nothing. Errors are WEFT_ERROR_IO for a file that cannot be read or written,
+ * WEFT_ERROR_FORMAT for one that is damaged or does not match the graph, and
+ * WEFT_ERROR_UNSUPPORTED for one that needs a later Weft.
  *
  * A save reads the executor's variables and a load writes them, so either may be WEFT_ERROR_BUSY:
  * see weft/executor.h. */
@@ -35,7 +36,7 @@ WEFT_API weft_status weft_save(weft_executor *executor, const char *path,
                                const weft_save_options *options);
 
 /* Sets `size` to the checkpoint's size, and writes it to `bytes` unless that is NULL. Too small a
- * capacity is an error. */
+ * capacity is WEFT_ERROR_ARGUMENT, and `size` is set all the same. */
 WEFT_API weft_status weft_save_to_memory(weft_executor *executor, void *bytes, size_t capacity,
                                          size_t *size, const weft_save_options *options);
 
@@ -97,11 +98,13 @@ weft_tensor_file_open_from_memory(const void *bytes, size_t size,
                                   const weft_tensor_file_options *options);
 WEFT_API void weft_tensor_file_free(weft_tensor_file *file);
 
-/* Text that these return belongs to the file. NULL means that there is none, and is no error. */
+/* Text that these return belongs to the file. NULL means that there is none, and is no error: for
+ * every tensor's name, count `index` up from 0 until then. */
 WEFT_API const char *weft_tensor_file_name(const weft_tensor_file *file, size_t index);
 WEFT_API const char *weft_tensor_file_metadata(const weft_tensor_file *file, const char *key);
 
-/* Sets `layout` to a tensor's dtype and shape, with NULL data. */
+/* Sets `layout` to a tensor's dtype and shape, with NULL data. Here and below, a name that the file
+ * lacks is WEFT_ERROR_FORMAT, and a type or rank that Weft lacks WEFT_ERROR_UNSUPPORTED. */
 WEFT_API weft_status weft_tensor_file_describe(const weft_tensor_file *file, const char *name,
                                                weft_tensor *layout);
 

@@ -43,7 +43,8 @@ WEFT_API weft_array *weft_read_npy(const char *path, const weft_array_options *o
 WEFT_API weft_array *weft_read_npy_from_memory(const void *bytes, size_t size,
                                                const weft_array_options *options);
 
-/* Writes a host tensor. An existing file is replaced in one step, or left as it was on failure. */
+/* Writes a host tensor. An existing file is replaced in one step, or left as it was on failure,
+ * which is WEFT_ERROR_IO if it cannot be written. */
 WEFT_API weft_status weft_write_npy(const char *path, weft_tensor tensor);
 
 /* ---- Tables ---- */
@@ -96,7 +97,8 @@ WEFT_API const char *weft_table_category(const weft_table *table, int64_t column
 /* ---- Batches ---- */
 
 /* Cuts data into batches for a graph's inputs, epoch after epoch. Which rows a step gets depends
- * only on the options, the batch size and the number of rows. One thread uses it at a time.
+ * only on the options, the batch size and the number of rows. One thread uses it at a time. A call
+ * that needs data before any is added, or a batch before one is gathered, is WEFT_ERROR_STATE.
  *
  *     weft_batcher *batches = weft_batcher_new(128, NULL);
  *     weft_batcher_add_scaled(batches, x, weft_array_tensor(images), 1 / 255.0, 0);
@@ -128,9 +130,10 @@ WEFT_API void weft_batcher_free(weft_batcher *batcher);
 
 /* Supplies `input` from `data`, a host tensor whose first axis counts the rows. Both are borrowed
  * until the batcher is freed. Rows are converted to the input's dtype and take its shape, so u8
- * [60000, 28, 28] can supply f32 [WEFT_ANY, 784]. An integer input refuses data that it cannot hold
- * exactly. Add every input before the first batch. After a failure the batcher gives no batches,
- * and repeats that error. */
+ * [60000, 28, 28] can supply f32 [WEFT_ANY, 784]; rows that cannot are WEFT_ERROR_SHAPE. Data that
+ * an integer input cannot hold exactly is WEFT_ERROR_DATA. Add each input once, before the first
+ * batch, or get WEFT_ERROR_STATE. After a failure the batcher gives no batches, and repeats that
+ * error. */
 WEFT_API weft_status weft_batcher_add(weft_batcher *batcher, const weft_value *input,
                                       weft_tensor data);
 

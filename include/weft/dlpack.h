@@ -36,8 +36,9 @@ typedef struct weft_dlpack_options {
     { sizeof(weft_dlpack_options), NULL, NULL, NULL }
 
 /* Lends a view's memory, which must stay valid until the receiver calls the deleter; a result's
- * does only until the plan's next run. On failure these return NULL, and do not call `release`.
- * The legacy form refuses a read-only view. */
+ * does only until the plan's next run. The caller passes the result to such a receiver, or frees it
+ * with weft_dlpack_free() or its legacy form. On failure these return NULL, and do not call
+ * `release`. The legacy form refuses a read-only view. */
 WEFT_API struct DLManagedTensorVersioned *weft_to_dlpack(weft_tensor view,
                                                          const weft_dlpack_options *options);
 WEFT_API struct DLManagedTensor *weft_to_dlpack_legacy(weft_tensor view,

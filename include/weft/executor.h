@@ -1,12 +1,14 @@
 /* Executors hold a graph's variables on one device. Plans compute chosen values of the graph.
  *
- * A plan is used by one thread at a time. Plans that write no executor state may run at the same
- * time. A call that would overlap a writer (a training run, a load, a variable write) fails with
- * WEFT_ERROR_BUSY and changes nothing. Plans may be compiled and freed while others run.
+ * Any number of threads may use an executor, and one at a time each of its plans. Plans that write
+ * no executor state may run at the same time. If a writer (a training run, a load, a variable
+ * write) and another user of that state would overlap, the later call fails with WEFT_ERROR_BUSY
+ * and changes nothing. Plans may be compiled and freed while others run.
  *
  * A call that takes a tensor gives WEFT_ERROR_DTYPE or WEFT_ERROR_SHAPE if that does not suit the
- * value. Any call that uses a GPU may give WEFT_ERROR_DEVICE; after a fault of the device the
- * executor can only be freed. No other error keeps an executor or a plan from being used again. */
+ * value. A strided tensor on a GPU can be bound, but copying it is WEFT_ERROR_UNSUPPORTED. Any call
+ * that uses a GPU may give WEFT_ERROR_DEVICE; after a fault of the device the executor can only be
+ * freed. No other error keeps an executor or a plan from being used again. */
 #ifndef WEFT_EXECUTOR_H
 #define WEFT_EXECUTOR_H
 
@@ -36,11 +38,13 @@ typedef struct weft_executor_options {
     { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0, 0 }
 
 /* The caller frees it. It borrows the graph, which may go on growing. WEFT_ERROR_DEVICE if the
- * device cannot be used, and WEFT_ERROR_UNSUPPORTED if the processor lacks the `isa`. */
+ * device cannot be used, WEFT_ERROR_UNSUPPORTED if the processor lacks the `isa`, and the graph's
+ * error if that has failed. */
 WEFT_API weft_executor *weft_executor_new(const weft_graph *graph,
                                           const weft_executor_options *options);
 
-/* Frees the executor and its remaining plans. No other call on them may be in progress. */
+/* Frees the executor and its remaining plans, after any started runs have ended. No other call on
+ * them may be in progress. */
 WEFT_API void weft_executor_free(weft_executor *executor);
 
 /* What the executor was made with, or chose. These cannot fail, and any thread may call them. */
@@ -51,7 +55,8 @@ WEFT_API const char *weft_executor_device_note(const weft_executor *executor);
 WEFT_API const char *weft_executor_isa(const weft_executor *executor);
 WEFT_API int weft_executor_threads(const weft_executor *executor);
 
-/* Copy a variable to or from a tensor of its type and shape. A read may overlap other readers. */
+/* Copy a variable to or from a tensor of its type and shape. A read may overlap other readers, and
+ * is WEFT_ERROR_STATE for a saved model's weight that has no value until it is loaded. */
 WEFT_API weft_status weft_read_variable(weft_executor *executor, const weft_value *variable,
                                         weft_tensor to);
 WEFT_API weft_status weft_write_variable(weft_executor *executor, const weft_value *variable,
@@ -86,7 +91,8 @@ typedef struct weft_plan_options {
     int32_t reuse_buffers;   /* 0 gives every value memory of its own; results are the same */
     int32_t save_statistics; /* 1 has a WEFT_INFER plan save its norms' statistics too */
     /* For testing ops: 1 fences every buffer with guard bytes, starts outputs as NaN, and fails
-     * the run at the first node that writes outside its outputs. Implies no reuse. */
+     * a run with WEFT_ERROR_DATA, after its updates, if a node wrote outside its outputs. Implies
+     * no reuse. */
     int32_t guard_buffers;
     uint64_t disabled_rewrites; /* a sum of weft_rewrite flags, or WEFT_ALL_REWRITES */
     int64_t profile; /* 1 times each node, for weft_profile_table() and weft_profile_trace() */
@@ -102,8 +108,10 @@ typedef struct weft_plan_options {
     { sizeof(weft_plan_options), 16, 1, 0, 0, 0, 0, 0, 0 }
 
 /* A plan that computes `outputs`, and carries out the updates among them. The executor owns it.
- * The graph is not changed; if it has failed, this fails with its error. WEFT_ERROR_STATE if the
- * plan needs training state that a load has skipped. */
+ * The graph is not changed; if it has failed, this fails with its error. A plan that needs training
+ * state is WEFT_ERROR_STATE if a load has skipped that, and WEFT_ERROR_BUSY during a load or a
+ * variable write. Errors that show once every dimension is known come now if they all are, and
+ * otherwise from a run. */
 WEFT_API weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options);
 
@@ -125,12 +133,15 @@ WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
  * of input shapes, running on them allocates nothing. On the CPU, subnormal numbers count as zero
  * during a run, and the caller's floating-point state is restored after it.
  *
- * WEFT_ERROR_STATE if an input has not been fed, WEFT_ERROR_SHAPE if the feeds' shapes do not fit
- * together, and WEFT_ERROR_DATA for a bad element. A user op's failure is passed on. */
+ * WEFT_ERROR_STATE if an input has not been fed, or a weight or saved statistics have no value;
+ * WEFT_ERROR_SHAPE if the feeds' shapes do not fit together; and WEFT_ERROR_DATA for a bad element.
+ * A shape that depends on other data than small feeds is WEFT_ERROR_UNSUPPORTED. A user op's
+ * failure is passed on. */
 WEFT_API weft_status weft_run(weft_plan *plan);
 
 /* Called on a thread of the library's when a started run has ended. If it failed, weft_last_error()
- * has the message. The callback may use the plan, but not wait for it or free it. */
+ * has the message. The callback may use the plan, but not wait for it or free it or its executor.
+ */
 typedef void weft_run_callback(void *user_data, weft_status status);
 
 /* Starts a run and returns. Until it ends, calls on the plan other than weft_wait() and
@@ -138,11 +149,13 @@ typedef void weft_run_callback(void *user_data, weft_status status);
  * memory that is bound may not. `callback` may be NULL, and is not called if the start fails. */
 WEFT_API weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *user_data);
 
-/* Waits for the last started run and its callback, and returns that run's status. */
+/* Waits for the last started run and its callback, and returns that run's status, or
+ * WEFT_ERROR_STATE if none was started. */
 WEFT_API weft_status weft_wait(weft_plan *plan);
 
 /* On a GPU, orders each later run within the caller's cudaStream_t: after the work that is in it
- * when the run starts, and before the work that is added later. Borrows the stream. */
+ * when the run starts, and before the work that is added later. Borrows the stream.
+ * WEFT_ERROR_DEVICE on the CPU. */
 WEFT_API weft_status weft_set_stream(weft_plan *plan, void *stream);
 
 /* Copies an output of the last run into a tensor of its type and shape. Here and in weft_result(),
@@ -172,20 +185,20 @@ typedef struct weft_report {
     { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
- * with no WEFT_ANY dimension needs no feed for this. */
+ * with no WEFT_ANY dimension needs no feed for this. Shapes fail as they do in weft_run(). */
 WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
 
 /* The profile of a plan that has the option `profile`, for the shapes of its last run, which must
- * have succeeded. Both write as snprintf would, and return the whole text's length, or -1 on
- * failure. The table has the median time of the last 63 runs, GFLOP/s and GB/s, for each node and
- * then for each op; it is for people, and its layout may change. The trace is the last run in
- * Chrome's JSON trace format. */
+ * have succeeded: otherwise WEFT_ERROR_STATE. Both write as snprintf would, and return the whole
+ * text's length, or -1 on failure. The table has the median time of the last 63 runs, GFLOP/s and
+ * GB/s, for each node and then for each op; it is for people, and its layout may change. The trace
+ * is the last run in Chrome's JSON trace format. */
 WEFT_API int64_t weft_profile_table(weft_plan *plan, char *text, size_t capacity);
 WEFT_API int64_t weft_profile_trace(weft_plan *plan, char *text, size_t capacity);
 
-/* A hash of all that decides what the plan compiles: the nodes that its outputs need, the mode, and
- * the inputs' types and present shapes. It is the same in every process of one Weft version, and
- * keys the plan's cache. Every input with a WEFT_ANY dimension needs a feed or a shape. */
+/* A hash of the nodes that the plan's outputs need, its mode, and the inputs' types and present
+ * shapes. It is the same in every process of one Weft version. WEFT_ERROR_STATE if an input with a
+ * WEFT_ANY dimension has neither a feed nor a shape. */
 WEFT_API weft_status weft_plan_signature(weft_plan *plan, uint64_t *signature);
 
 #endif

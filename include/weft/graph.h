@@ -4,10 +4,12 @@
  * records the graph's first error; from then on every builder and weft_compile() on that graph
  * fails with that error, so model code needs no checks. Operands that do not suit it are
  * WEFT_ERROR_SHAPE or WEFT_ERROR_DTYPE, and a value of another graph is WEFT_ERROR_ARGUMENT.
- * Functions that take a graph that is not const and return a status fail in the same way.
+ * Functions that take a graph that is not const and return a status fail in the same way. Plans
+ * that were compiled before the failure still run.
  *
  * The graph owns its values. One thread builds a graph, and not while another uses one of its
- * executors. While none builds it, any number may read it and its values. */
+ * executors or a started run is under way. While none builds it, any number may read it and its
+ * values. */
 #ifndef WEFT_GRAPH_H
 #define WEFT_GRAPH_H
 
@@ -16,7 +18,7 @@
 typedef struct weft_graph weft_graph;
 typedef struct weft_value weft_value;
 
-/* A list of values that the caller owns. */
+/* A list of values. It never owns `items`. */
 typedef struct weft_values {
     weft_value *const *items;
     size_t count;
@@ -45,7 +47,8 @@ WEFT_API void weft_graph_free(weft_graph *graph);
 WEFT_API weft_status weft_graph_status(const weft_graph *graph);
 
 /* Until the matching end, new inputs and variables are named "scope.name", and messages about new
- * nodes name the scope. Scopes nest, joined by dots. */
+ * nodes name the scope. Scopes nest, joined by dots. An end with no begin is WEFT_ERROR_STATE,
+ * here and for sharing. */
 WEFT_API weft_status weft_scope_begin(weft_graph *graph, const char *name);
 WEFT_API weft_status weft_scope_end(weft_graph *graph);
 
@@ -116,7 +119,7 @@ WEFT_API weft_value *weft_name(weft_graph *graph, weft_value *value, const char 
 /* The value with this full name. NULL if there is none, which is no error of the graph. */
 WEFT_API weft_value *weft_find(const weft_graph *graph, const char *name);
 
-/* The graph's inputs and variables, oldest first. Valid until the next builder call. */
+/* The graph's inputs and variables so far, oldest first. A list lasts as long as the graph. */
 WEFT_API weft_values weft_graph_inputs(const weft_graph *graph);
 WEFT_API weft_values weft_graph_variables(const weft_graph *graph);
 

@@ -56,10 +56,9 @@ typedef struct weft_load_model_options {
  * their initialisers, but a weight that began as WEFT_INIT_COPY has no value until one is loaded.
  *
  * These are builders: a failure returns NULL, becomes the graph's error and changes no variable. It
- * is WEFT_ERROR_IO if the file cannot be read, WEFT_ERROR_FORMAT if it is damaged or holds no
- * graph, and WEFT_ERROR_UNSUPPORTED, with their names, for ops or attributes that the graph does
- * not know.
- */
+ * is WEFT_ERROR_IO if the file cannot be read; WEFT_ERROR_FORMAT if it is damaged, holds no graph
+ * or has a variable whose name is taken; WEFT_ERROR_UNSUPPORTED, with their names, for ops or
+ * attributes that the graph does not know; and WEFT_ERROR_BUSY as for weft_load(). */
 WEFT_API const weft_model *weft_load_model(weft_graph *graph, weft_executor *executor,
                                            const char *path,
                                            const weft_load_model_options *options);

@@ -130,7 +130,8 @@ WEFT_API weft_value *weft_nn_gru(weft_graph *graph, const char *name, weft_value
 
 /* The parameters so far that have a name equal to `scope`, or starting with it and a dot, oldest
  * first; NULL gives them all. It suits an optimizer's `frozen`, `parameters` and groups. The graph
- * owns the list. Finding none fails the graph, so that a misspelt name cannot pass unnoticed. */
+ * owns the list. Finding none fails the graph, so that a misspelt name cannot pass unnoticed, and
+ * any failure gives an empty list. */
 WEFT_API weft_values weft_parameters_in(weft_graph *graph, const char *scope);
 
 /* Writes a table of the graph's parameters and buffers, with totals, as snprintf would: at most

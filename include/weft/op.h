@@ -1,9 +1,10 @@
 /* The op contract, which built-in and user ops share. examples/custom_op.c shows it in use.
  *
- * A context, and whatever it gives, belongs to the library and to the thread that got it. Plans
- * that run or compile at the same time may call one op's callbacks at the same time. A function
- * that reads an input or output that the node lacks gives NULL, and one that returns a status gives
- * WEFT_ERROR_ARGUMENT. A declaration that fails with no status to return fails the node. */
+ * A context is never NULL, and these functions do not check that. It belongs to the library and to
+ * the thread that got it, and so does whatever it gives. Plans that run or compile at the same time
+ * may call one op's callbacks at the same time. For an input or output that the node lacks, a
+ * function gives NULL, false or WEFT_ERROR_ARGUMENT, and one that returns nothing does nothing. A
+ * declaration that fails in another way, with no status to return, fails the node. */
 #ifndef WEFT_OP_H
 #define WEFT_OP_H
 
@@ -79,20 +80,22 @@ typedef struct weft_op {
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a
- * builder would. A name can be registered once per graph. Its `user_data` must outlive the graph.
- */
+ * builder would. The copy has flags of the library's too, so it cannot be registered in turn. A
+ * name can be registered once per graph. `user_data` must outlive the graph. */
 WEFT_API const weft_op *weft_register_op(weft_graph *graph, const weft_op *op);
 
 /* The registered op with this name, or NULL, which is no error of the graph. */
 WEFT_API const weft_op *weft_find_op(const weft_graph *graph, const char *name);
 
-/* A builder: adds a node of an op that the graph has registered, and returns its first output.
- * `attributes` points to the op's struct, if it has one. If `outputs` is not NULL it receives all
- * op->output_count outputs, with NULL for those that infer_shape left unset. */
+/* A builder: adds a node and returns its first output. `op` is what weft_register_op() or
+ * weft_find_op() gave for this graph; any other is WEFT_ERROR_ARGUMENT. `attributes` points to the
+ * op's struct, if it has one. Unless `outputs` or `op` is NULL, `outputs` receives op->output_count
+ * values: NULL on failure, and for those that infer_shape left unset. */
 WEFT_API weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
                                 const void *attributes, weft_value **outputs);
 
-/* For any callback: `return weft_op_fail(WEFT_ERROR_SHAPE, "needs rank 2, not %d", rank);`.
+/* Sets this thread's last error and returns `status`, which must not be WEFT_OK.
+ * For any callback: `return weft_op_fail(WEFT_ERROR_SHAPE, "needs rank 2, not %d", rank);`.
  * The library puts the node and the op in front of the message. */
 WEFT_API weft_status weft_op_fail(weft_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -119,8 +122,9 @@ WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, w
  * is when a plan is bound. They may follow from constants, shapes and feeds of up to 64 elements,
  * for each value of which the plan is compiled anew, but from no variable. */
 WEFT_API weft_status weft_infer_read(weft_infer_context *context, int index, weft_tensor *view);
-/* `uses` is a sum of weft_input_use flags. An absent input is ignored. */
+/* `uses` is a sum of weft_input_use flags. */
 WEFT_API void weft_infer_use(weft_infer_context *context, int input, uint32_t uses);
+/* These two come after the output's weft_infer_output(). */
 /* Compute still works if the output is given the input's memory. */
 WEFT_API void weft_infer_in_place(weft_infer_context *context, int output, int input);
 /* Compute can skip the output, and gets NULL for it when nothing reads it. */

@@ -93,7 +93,8 @@ typedef struct weft_training_options {
     const weft_schedule *schedule; /* NULL: a constant rate */
     double max_gradient_norm;      /* clips the norm of all gradients together; 0 does not */
     /* A step is taken once per this many runs, with the mean of their gradients. `batch_weight`, a
-     * scalar such as the batch's number of samples, weights that mean; NULL is 1. A step whose
+     * scalar such as the batch's number of samples, weights that mean; NULL is 1. A batch of
+     * weight 0 adds nothing, even if its loss is a sum divided by a count of 0. A step whose
      * weights add up to 0 is skipped. */
     int64_t accumulation_steps;
     weft_value *batch_weight;

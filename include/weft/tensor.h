@@ -54,7 +54,11 @@ typedef struct weft_device {
 
 enum { WEFT_TENSOR_READ_ONLY = 1 };
 
-/* A view: it never owns `data`. Element (i, j) is at data[i * strides[0] + j * strides[1]]. */
+/* A view: it never owns `data`. Element (i, j) is at data[i * strides[0] + j * strides[1]].
+ *
+ * Any call that takes one gives WEFT_ERROR_DTYPE or WEFT_ERROR_SHAPE if its type or shape is not
+ * valid, and WEFT_ERROR_DEVICE if it is on the wrong device. One that is to be written cannot be
+ * read-only or have a zero stride. */
 typedef struct weft_tensor {
     void *data; /* aligned to the element size */
     weft_dtype dtype;
@@ -109,7 +113,7 @@ WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
 
 /* The conditional's type is `const void *` exactly when the pointer's target is const. */
 #define WEFT_FLAGS_OF(pointer)                                                                     \
-    _Generic(1 ? (pointer) : (void *)"", const void *: WEFT_TENSOR_READ_ONLY, default: 0)
+    _Generic(1 ? (pointer) : (void *)&(char){0}, const void *: WEFT_TENSOR_READ_ONLY, default: 0)
 /* clang-format on */
 
 /* WEFT_TENSOR(pixels, 128, 784). A pointer to const gives a read-only view. */

@@ -34,13 +34,14 @@ WEFT_API int64_t weft_tokenizer_vocabulary_size(const weft_tokenizer *tokenizer)
 
 /* Returns how many tokens the `size` bytes of `text` make, which is never more than `size`, and
  * stores the first `capacity` of them. No start or end token is added. Bytes that are not UTF-8
- * count as punctuation. Returns -1 on failure, such as a byte that the vocabulary lacks. */
+ * count as punctuation. Returns -1 on failure: WEFT_ERROR_DATA for a byte that the vocabulary
+ * lacks. */
 WEFT_API int64_t weft_tokenize(const weft_tokenizer *tokenizer, const char *text, size_t size,
                                int64_t *tokens, size_t capacity);
 
 /* Writes the tokens' bytes as snprintf would: at most `capacity` with the terminator. Returns
- * their whole length, or -1 on failure, such as a token out of range. A character may be spread
- * over several tokens, so a part of a sequence need not give valid UTF-8. */
+ * their whole length, or -1 on failure: WEFT_ERROR_DATA for a token out of range. A character may
+ * be spread over several tokens, so a part of a sequence need not give valid UTF-8. */
 WEFT_API int64_t weft_detokenize(const weft_tokenizer *tokenizer, const int64_t *tokens,
                                  size_t count, char *text, size_t capacity);
 

@@ -1,4 +1,5 @@
-/* The whole of Weft. weft/base.h gives the conventions that every call follows. */
+/* All of Weft but weft/distributed.h, which has a library of its own. weft/base.h gives the
+ * conventions that every call follows. */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
 
