@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares a build with what 1.x promises: api.txt for programs, graphs.txt for saved graphs.
+"""Compares a build with what releases promise: api.txt for programs, graphs.txt for saved graphs.
 
 Each line of a record is "subject: fact". A subject that is gone or whose fact has changed is a
 break, and fails. A new subject is only reported, until --add records it.
