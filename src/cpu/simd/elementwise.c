@@ -184,7 +184,7 @@ WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64
     } else if (step == 0 && size <= sizeof(uint32_t)) {
         uint32_t word;
         for (size_t at = 0; at < sizeof word; at += size)
-            memcpy((char *)&word + at, from, size);
+            memcpy((char *)&word + at, from, size < sizeof word ? size : sizeof word);
         const uvec repeated = word + (uvec){0};
         for (size_t at = 0; at < (size_t)count * size; at += sizeof repeated)
             memcpy(to + at, &repeated, sizeof repeated);
