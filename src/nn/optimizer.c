@@ -8,6 +8,7 @@
 #include "graph/op.h"
 #include "graph/structural.h"
 #include "nn/gated_loss.h"
+#include "ops/elementwise.h"
 
 typedef struct builder {
     weft_graph *graph;
@@ -204,6 +205,14 @@ static weft_status transform_gradients(builder *b, weft_value *loss) {
 
 /* ---- The update ---- */
 
+/* A weight of 0 selects zeros, since the gradient of a mean over nothing may be NaN. A ReLU's
+ * backward function is that selection, and unlike weft_where() it fuses with its neighbours. */
+static weft_value *weighted(weft_graph *g, weft_value *gradient, weft_value *weight) {
+    weft_value *factor = weft_cast(g, weight, weft_value_dtype(gradient));
+    return wf_apply_formula(g, (wf_formula){.function = WF_FN_RELU_BACKWARD},
+                            WEFT_VALUES(weft_mul(g, gradient, factor), weft_abs(g, factor)));
+}
+
 /* Makes the gradient slot the weighted sum of this run's gradient and the earlier ones. */
 static void accumulate(builder *b, weft_value **slots) {
     weft_graph *g = b->graph;
@@ -211,7 +220,7 @@ static void accumulate(builder *b, weft_value **slots) {
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(parameter));
     weft_value *term = weft_cast(g, slots[WF_SLOT_GRADIENT], dtype);
     if (b->controls[WF_STEP_BATCH_WEIGHT])
-        term = weft_mul(g, term, weft_cast(g, b->controls[WF_STEP_BATCH_WEIGHT], dtype));
+        term = weighted(g, term, b->controls[WF_STEP_BATCH_WEIGHT]);
     slots[WF_SLOT_ACCUMULATOR] = add_parameter_state(b, parameter, "accumulator", 0);
     term = wf_identity(g, term, slots[WF_SLOT_ACCUMULATOR]); /* so that it cannot broadcast */
     slots[WF_SLOT_GRADIENT] = weft_add(g, slots[WF_SLOT_ACCUMULATOR], term);
