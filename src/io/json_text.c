@@ -79,6 +79,9 @@ static weft_status decode_string(parser *p) {
     char *to = p->at;
     while (*p->at != '"') {
         if (*p->at == '\\') {
+            if (strncmp(p->at, "\\u0000", 6) == 0)
+                return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                               "line %zu of its JSON has a string that holds U+0000", p->line);
             const uint32_t code = take_escape(p);
             if (!code)
                 return refuse(p, "a bad escape in a string");

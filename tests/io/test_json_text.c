@@ -47,7 +47,6 @@ TEST(it_agrees_with_jansson_on_sound_cut_and_damaged_text) {
 TEST(a_refusal_names_its_cause) {
     static const char *const rows[][2] = {
         {"[1,\n\n2 3]", "line 3 has something else where a comma"},
-        {"[\"\\u0000\"]", "bad escape"},
         {"[\"\\ud83d\"]", "bad escape"},
         {"[\"\xff\"]", "not UTF-8"},
         {"[9223372036854775808]", "too large"},
@@ -59,6 +58,7 @@ TEST(a_refusal_names_its_cause) {
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
         ASSERT_FAILS(parse(rows[i][0], strlen(rows[i][0]), &json), WEFT_ERROR_FORMAT, rows[i][1]);
     ASSERT_FAILS(parse("{}\0", 3, &json), WEFT_ERROR_FORMAT, "more after the end");
+    ASSERT_FAILS(parse("\"\\u0000\"", 8, &json), WEFT_ERROR_UNSUPPORTED, "holds U+0000");
     ASSERT_FAILS(parse(memset(test_allocate(100000, 1), '[', 100000), 100000, &json),
                  WEFT_ERROR_UNSUPPORTED, "nested more than 128 deep");
 }
