@@ -92,6 +92,9 @@ static weft_status follow_links(wf_sink *sink, const char *path) {
         if (snprintf(sink->target + kept, (size_t)room, "%s", links ? link : path) >= room)
             return wf_fail(WEFT_ERROR_IO, "the path is too long");
         const ssize_t length = readlink(sink->target, link, sizeof link - 1);
+        /* /dev/fd/N of a memfd or an unlinked file leads to it by a name that is not real. */
+        if (length < 0 && errno == ENOENT && links > 0 && sink->replaces)
+            return wf_fail(WEFT_ERROR_IO, "cannot replace the file: it is in no folder");
         if (length < 0)
             return errno == EINVAL || errno == ENOENT ? WEFT_OK : fail_with_errno("find the file");
         link[length] = '\0';

@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,6 +87,16 @@ TEST(a_chain_of_links_may_lead_to_a_file_that_is_not_there_yet) {
     ck_assert_str_eq(test_read_file(test_path("runs/7"), NULL), "new");
     ck_assert_int_eq(symlink("loop", test_path("loop")), 0);
     ASSERT_FAILS(save(test_path("loop"), "new", 3, WEFT_OK), WEFT_ERROR_IO, "symbolic links");
+}
+
+TEST(an_open_file_that_has_no_name_is_refused) {
+    FILE *file = fopen(test_path("gone"), "w");
+    ck_assert(file && unlink(test_path("gone")) == 0);
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+    const weft_status status = save(path, "new", 3, WEFT_OK);
+    ck_assert_int_eq(fclose(file), 0);
+    ASSERT_FAILS(status, WEFT_ERROR_IO, "in no folder");
 }
 
 TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_owner) {
