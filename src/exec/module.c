@@ -5,6 +5,7 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "exec/cpu_device.h"
@@ -40,18 +41,14 @@ static const char *find_module(char path[PATH_MAX]) {
     return find_beside_library(path) ? path : MODULE_FILE; /* or wherever the loader looks */
 }
 
-/* The first image is the program, and stops the search. */
-static int note_interpreter(struct dl_phdr_info *image, size_t size, void *found) {
-    (void)size;
-    for (int i = 0; i < image->dlpi_phnum; i++)
-        *(bool *)found |= image->dlpi_phdr[i].p_type == PT_INTERP;
-    return 1;
-}
-
+/* It names no loader. dl_iterate_phdr() would not show the program to a library in a namespace. */
 static bool program_is_fully_static(void) {
-    bool has_interpreter = false;
-    dl_iterate_phdr(note_interpreter, &has_interpreter);
-    return !has_interpreter;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel gives it
+    const ElfW(Phdr) *headers = (const void *)getauxval(AT_PHDR);
+    for (size_t i = 0; i < getauxval(AT_PHNUM); i++)
+        if (headers[i].p_type == PT_INTERP)
+            return false;
+    return true;
 }
 
 weft_status wf_open_cuda(const wf_module_options *options, wf_device **device) {

@@ -58,6 +58,10 @@ train_with_tree() {
     ./fully_static
     [[ $(./fully_static auto) == *"fully static"* ]] ||
         fail "the fully static program does not decline the CUDA module"
+
+    "$cc" -std=c11 "${strict[@]}" "${cflags[@]}" -D_GNU_SOURCE "$here/isolated.c" -o isolated -ldl
+    [[ $(WEFT_CUDA_MODULE=./absent ./isolated "$libdir/libweft.so.1") == *./absent* ]] ||
+        fail "in a namespace of its own, the library does not look for the CUDA module"
 }
 
 # run_command PREFIX
