@@ -6,7 +6,7 @@
  * - A call that can fail returns a weft_status, or NULL for a pointer, or -1 for a count, and
  *   weft_last_error() then names the cause. Nothing aborts, exits or prints.
  * - Any such call may give WEFT_ERROR_ARGUMENT, WEFT_ERROR_MEMORY if it allocates, and
- *   WEFT_ERROR_UNSUPPORTED past a limit of docs/limits.md. Comments name the other errors.
+ *   past a limit the status that docs/limits.md gives. Comments name the other errors.
  * - A call on a NULL handle is WEFT_ERROR_ARGUMENT, but leaves an earlier message and last status
  *   in place, so a chain of calls needs one check at its end. Calls that only ask what an object
  *   holds may instead give nothing: 0, "", NULL or an empty list.

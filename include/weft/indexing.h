@@ -87,7 +87,7 @@ typedef struct weft_resize_options {
  * or `count` axes to floor(length * scales[i]). Coordinates are clamped to the axis. */
 WEFT_API weft_value *weft_resize(weft_graph *graph, weft_value *x, weft_ints lengths,
                                  const weft_resize_options *options);
-WEFT_API weft_value *weft_resize_by(weft_graph *graph, weft_value *x, size_t count,
-                                    const double *scales, const weft_resize_options *options);
+WEFT_API weft_value *weft_resize_by(weft_graph *graph, weft_value *x, const double *scales,
+                                    size_t count, const weft_resize_options *options);
 
 #endif

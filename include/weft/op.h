@@ -76,7 +76,7 @@ typedef struct weft_op {
      * or allocate. Unless the op has a flag above, what it queues may be recorded once and
      * replayed. Without it a GPU runs `decompose`, or else `compute` on copies in host memory. */
     weft_status (*compute_cuda)(weft_compute_context *context);
-    const struct wf_op_internals *internals; /* NULL: only the library's own ops have any */
+    const struct weft_op_internals *internals; /* NULL: only the library's own ops have any */
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a

@@ -20,7 +20,7 @@ typedef struct wf_meeting {
     weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
 } wf_meeting;
 
-typedef struct wf_op_internals {
+typedef struct weft_op_internals {
     /* As specialize, but called when the whole plan is known, and again after each round of
      * rewrites that changed it. Ops merge with the nodes before them here. */
     weft_status (*fuse)(weft_rewrite_context *context);

@@ -130,7 +130,7 @@ static weft_value *resize_natively(const resizing *r, weft_value *x, int64_t axi
     if (!options.coordinates || r->mode == CUBIC || r->antialias || axis < rank_of(x) - 2)
         return NULL;
     return length ? weft_resize(g, x, WEFT_INTS(length), &options)
-                  : weft_resize_by(g, x, 1, &scale, &options);
+                  : weft_resize_by(g, x, &scale, 1, &options);
 }
 
 static weft_value *real_length(const wf_onnx_node *node, weft_value *x, int64_t axis) {

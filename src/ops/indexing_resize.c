@@ -188,7 +188,7 @@ weft_value *weft_resize(weft_graph *graph, weft_value *x, weft_ints lengths,
     return resize(graph, x, (size_t)lengths.count, lengths.items, NULL, options);
 }
 
-weft_value *weft_resize_by(weft_graph *graph, weft_value *x, size_t count, const double *scales,
+weft_value *weft_resize_by(weft_graph *graph, weft_value *x, const double *scales, size_t count,
                            const weft_resize_options *options) {
     if (!scales)
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "resize: the scales are NULL");

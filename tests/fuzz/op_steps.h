@@ -309,7 +309,7 @@ static weft_value *resize(builder *b) {
     double scales[2];
     for (int i = 0; i < 2; i++)
         scales[i] = real(b->c, 0.5, 2.5);
-    return weft_resize_by(b->g, x, (size_t)count, rarely(b->c) ? NULL : scales, chosen);
+    return weft_resize_by(b->g, x, rarely(b->c) ? NULL : scales, (size_t)count, chosen);
 }
 
 /* ---- Products and windows ---- */

@@ -137,7 +137,7 @@ typedef struct resizing {
 static weft_value *build_resize(op_build *b) {
     const weft_resize_options *options = &((const resizing *)b->row->params)->options;
     if (b->row->reals[0] > 0)
-        return weft_resize_by(b->graph, b->in[0], 2, b->row->reals, options);
+        return weft_resize_by(b->graph, b->in[0], b->row->reals, 2, options);
     return weft_resize(b->graph, b->in[0], row_ints(b->row, 0, 2), options);
 }
 

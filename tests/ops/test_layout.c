@@ -57,7 +57,7 @@ TEST(bad_indexing_names_its_cause) {
     ASSERT_REFUSED(weft_arange(g, WEFT_F32, 0, 2, 0), ARGUMENT, "in steps of 0");
     ASSERT_REFUSED(weft_tril(g, ids, 0), SHAPE, "tril of [3]");
     ASSERT_REFUSED(weft_resize(g, ids, WEFT_INTS(2, 2), NULL), SHAPE, "2 axes of [3]");
-    ASSERT_REFUSED(weft_resize_by(g, x, 1, (double[]){0}, NULL), ARGUMENT, "finite and positive");
+    ASSERT_REFUSED(weft_resize_by(g, x, (double[]){0}, 1, NULL), ARGUMENT, "finite and positive");
 }
 
 TEST(unknown_lengths_are_checked_when_bound) {

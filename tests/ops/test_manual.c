@@ -65,7 +65,7 @@ static weft_value *build(weft_graph *g, const char *name, weft_value *x) {
     CALL(index_add, x, 0, FIRST(FIRST(INDICES)), x)
     CALL(one_hot, INDICES, 2, weft_value_dtype(x)) CALL(arange, weft_value_dtype(x), 0, 2, 1)
     CALL(positions, x, 0, weft_value_dtype(x)) CALL(resize, x, WEFT_INTS(8), NULL)
-    CALL(resize_by, x, 1, (const double[]){2}, NULL) CALL(linear, x, FIRST(x), NULL)
+    CALL(resize_by, x, (const double[]){2}, 1, NULL) CALL(linear, x, FIRST(x), NULL)
     CALL(conv, x, x, NULL, NULL) CALL(conv_transpose, x, x, NULL, NULL)
     CALL(max_pool, x, WEFT_SHAPE(2), NULL) CALL(avg_pool, x, WEFT_SHAPE(2), NULL)
     CALL(global_max_pool, x, NULL) CALL(global_avg_pool, x, NULL)
