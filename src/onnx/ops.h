@@ -11,6 +11,7 @@
 
 #include "onnx/known.h"
 #include "ops/dynamic.h"
+#include "ops/widened.h"
 
 enum { WF_MOST_LISTED_INPUTS = 8, WF_ANY_OUTPUTS = UINT8_MAX };
 
@@ -155,11 +156,6 @@ static inline weft_value *scalar_like(weft_graph *graph, const weft_value *x, do
 /* Of a value with one element, whatever its rank. */
 static inline weft_value *as_scalar(weft_graph *graph, weft_value *x) {
     return rank_of(x) ? weft_reshape(graph, x, WEFT_SCALAR_SHAPE) : x;
-}
-
-/* To f32 if it is f16 or bf16, for an op of several steps that should round once. */
-static inline weft_value *widened(weft_graph *graph, weft_value *x) {
-    return weft_cast(graph, x, wf_compute_dtype(weft_value_dtype(x)));
 }
 
 #endif

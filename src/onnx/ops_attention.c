@@ -85,19 +85,19 @@ static weft_value *attend_in_steps(wf_onnx_node *node, weft_value *q, weft_value
     const double cap = wf_onnx_real(node, "softcap", 0), given = wf_onnx_real(node, "scale", NAN);
     if (shown < 0 || shown >= STAGES)
         return wf_onnx_invalid(node, "its qk_matmul_output_mode is unknown");
-    q = widened(g, q);
+    q = wf_widened(g, q);
     weft_value *stages[STAGES];
     weft_value *scale = isnan(given)
                             ? weft_rsqrt(g, weft_count(g, q, weft_value_dtype(q), WEFT_AXES(-1)))
                             : scalar_like(g, q, given);
-    k = weft_transpose(g, repeat_heads(node, widened(g, k), q), 2, 3);
+    k = weft_transpose(g, repeat_heads(node, wf_widened(g, k), q), 2, 3);
     weft_value *x = stages[PRODUCTS] = weft_matmul(g, weft_mul(g, q, scale), k);
     if (cap > 0)
         x = weft_mul_scalar(g, weft_tanh(g, weft_mul_scalar(g, x, 1 / cap)), cap);
     stages[CAPPED] = x;
     if (mask)
         x = wf_dtype_of(mask) == WEFT_BOOL ? also_hiding(g, x, mask)
-                                           : weft_add(g, x, widened(g, mask));
+                                           : weft_add(g, x, wf_widened(g, mask));
     stages[MASKED] = x;
     stages[WEIGHTS] = weft_softmax(g, x, -1);
     node->out[SCORES] = weft_cast(g, stages[shown], dtype);

@@ -66,7 +66,7 @@ static weft_value *layer_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     if (wf_onnx_wants(node, 1) || wf_onnx_wants(node, 2)) {
         /* The fused op's statistics have no gradient, and these outputs do. */
-        weft_value *x = widened(g, node->in[0]);
+        weft_value *x = wf_widened(g, node->in[0]);
         const weft_reduce_options axes =
             axes_from(wf_onnx_axis(node, -1, rank_of(x)), rank_of(x), -1);
         const weft_dtype stash = wf_onnx_dtype(wf_onnx_int(node, "stash_type", 1));
@@ -144,14 +144,14 @@ static weft_value *batch_norm(wf_onnx_node *node) {
     if (!trains)
         return wf_onnx_invalid(node, "it has running statistics as outputs only in training_mode");
     const weft_reduce_options axes = axes_from(0, rank_of(x), 1);
-    node->out[1] = blend(g, mean, weft_mean(g, widened(g, x), &axes), momentum);
-    node->out[2] = blend(g, variance, weft_var(g, widened(g, x), 0, &axes), momentum);
+    node->out[1] = blend(g, mean, weft_mean(g, wf_widened(g, x), &axes), momentum);
+    node->out[2] = blend(g, variance, weft_var(g, wf_widened(g, x), 0, &axes), momentum);
     return weft_batch_norm(g, x, scale, bias, NULL, NULL, &options);
 }
 
 static weft_value *local_response_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    weft_value *x = widened(g, node->in[0]), *sums = NULL;
+    weft_value *x = wf_widened(g, node->in[0]), *sums = NULL;
     const int64_t size = wf_onnx_int(node, "size", 0), axes = rank_of(x) - 1;
     if (size < 1 || size > 4096 || axes < 1)
         return wf_onnx_invalid(node, "it needs channels, and a size from 1 to 4096");
@@ -173,7 +173,7 @@ static weft_value *local_response_norm(wf_onnx_node *node) {
 
 static weft_value *lp_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    weft_value *x = widened(g, node->in[0]);
+    weft_value *x = wf_widened(g, node->in[0]);
     const int64_t p = wf_onnx_int(node, "p", 2);
     if (p != 1 && p != 2)
         return wf_onnx_invalid(node, "p must be 1 or 2");
@@ -186,7 +186,7 @@ static weft_value *lp_norm(wf_onnx_node *node) {
 
 static weft_value *mean_variance_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    weft_value *x = widened(g, node->in[0]);
+    weft_value *x = wf_widened(g, node->in[0]);
     const weft_ints listed = wf_onnx_ints(node, "axes");
     weft_reduce_options axes = *WEFT_AXES_KEPT(0, 2, 3);
     axes.axis_count = listed.count ? listed.count : axes.axis_count;

@@ -7,7 +7,7 @@ typedef const weft_reduce_options *axes_given;
 
 /* ONNX has these for integers too, where the result is truncated. */
 static weft_value *as_real(weft_graph *g, weft_value *x) {
-    return wf_is_float(weft_value_dtype(x)) ? widened(g, x) : weft_cast(g, x, WEFT_F64);
+    return wf_is_float(weft_value_dtype(x)) ? wf_widened(g, x) : weft_cast(g, x, WEFT_F64);
 }
 
 static weft_value *mean(weft_graph *g, weft_value *x, axes_given axes) {
@@ -15,7 +15,7 @@ static weft_value *mean(weft_graph *g, weft_value *x, axes_given axes) {
 }
 
 static weft_value *sum_of_squares(weft_graph *g, weft_value *x, axes_given axes) {
-    return weft_sum(g, weft_square(g, widened(g, x)), axes);
+    return weft_sum(g, weft_square(g, wf_widened(g, x)), axes);
 }
 
 static weft_value *l1_norm(weft_graph *g, weft_value *x, axes_given axes) {

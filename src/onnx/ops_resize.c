@@ -201,7 +201,7 @@ static weft_value *resize_axes(const resizing *r, weft_value *scales, weft_value
     if (r->mode != NEAREST && !wf_is_float(wf_dtype_of(x)))
         return wf_onnx_refuse(node, "interpolating integers");
     weft_ints places;
-    x = wf_onnx_hold_axes(node, r->mode == NEAREST ? x : widened(g, x), axes, count, &places);
+    x = wf_onnx_hold_axes(node, r->mode == NEAREST ? x : wf_widened(g, x), axes, count, &places);
     weft_value *common = sizes && policy ? common_scale(node, sizes, &places, policy) : NULL;
     for (int64_t i = places.count - 1; x && i >= 0; i--) {
         if (common)

@@ -249,7 +249,7 @@ static weft_value *average_pool(wf_onnx_node *node) {
 
 static weft_value *powers(const wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    return weft_pow_scalar(g, weft_abs(g, widened(g, node->in[0])),
+    return weft_pow_scalar(g, weft_abs(g, wf_widened(g, node->in[0])),
                            (double)wf_onnx_int(node, "p", 2));
 }
 

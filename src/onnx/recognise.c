@@ -9,7 +9,7 @@
 #include <weft/attention.h>
 
 #include "onnx/ops.h"
-#include "ops/matmul.h"
+#include "ops/matmul_parts.h"
 #include "ops/norm.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
@@ -249,8 +249,7 @@ static weft_value *affine_norm(wf_onnx_importer *importer, weft_value *value) {
 /* ---- Attention ---- */
 
 static bool is_plain_product(const weft_value *value) {
-    return wf_made_by(value, "matmul") && !value->node->inputs[WF_MATMUL_BIAS] &&
-           ((const wf_matmul_attributes *)value->node->attributes)->form == WF_A_B;
+    return value && wf_is_plain_product(value->node);
 }
 
 static bool is_along_last_axis(const weft_value *softmax) {

@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "ops/elementwise.h"
+#include "ops/widened.h"
 
 /* What a rule works from: y = f(a, b), and the gradient dy that arrives at y. */
 typedef struct chain {
@@ -280,7 +281,7 @@ static void widen_chain(weft_graph *g, chain *c) {
     weft_value **values[] = {&c->dy, &c->a, &c->b, &c->y};
     for (size_t i = 0; i < WF_LENGTH(values); i++)
         if (*values[i])
-            *values[i] = weft_cast(g, *values[i], wf_compute_dtype(wf_dtype_of(*values[i])));
+            *values[i] = wf_widened(g, *values[i]);
 }
 
 static weft_value *undo_broadcast(weft_graph *g, weft_value *gradient, weft_value *operand) {

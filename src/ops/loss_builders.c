@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "ops/loss.h"
+#include "ops/widened.h"
 
 /* Returns NULL, for a builder whose check has just failed. */
 static weft_value *refuse(weft_graph *graph, const char *loss) {
@@ -41,13 +42,9 @@ static weft_status check_target(const weft_value *prediction, const weft_value *
     return WEFT_OK;
 }
 
-static weft_value *widened(weft_graph *graph, weft_value *x) {
-    return weft_cast(graph, x, wf_compute_dtype(weft_value_dtype(x)));
-}
-
 /* Broadcasting each to the other fails unless their shapes turn out equal, and then is free. */
 static void widen_pair(weft_graph *graph, weft_value **prediction, weft_value **target) {
-    weft_value *a = widened(graph, *prediction), *b = widened(graph, *target);
+    weft_value *a = wf_widened(graph, *prediction), *b = wf_widened(graph, *target);
     *prediction = weft_expand_like(graph, a, b);
     *target = weft_expand_like(graph, b, a);
 }
@@ -57,7 +54,7 @@ static weft_value *weights_for(weft_graph *graph, weft_value *weights,
                                const weft_value *prediction) {
     if (!weights || !wf_graph_accepts(graph, weights, "the weights of a loss"))
         return NULL;
-    return wf_dtype_of(weights) == wf_dtype_of(prediction) ? widened(graph, weights) : weights;
+    return wf_dtype_of(weights) == wf_dtype_of(prediction) ? wf_widened(graph, weights) : weights;
 }
 
 static weft_value *reduced(weft_graph *graph, weft_value *losses, weft_loss_reduction reduction) {
@@ -123,7 +120,7 @@ static weft_value *class_loss(weft_graph *graph, bool of_logits, weft_value *sco
     const bool classes_last = options.class_axis == wf_shape_of(scores)->rank - 1;
     if (of_logits && of_labels && classes_last && wf_dtype_of(scores) != WEFT_F64)
         return wf_cross_entropy_of_labels(graph, scores, targets, &options);
-    weft_value *log_p = widened(graph, scores);
+    weft_value *log_p = wf_widened(graph, scores);
     if (of_logits)
         log_p = weft_log_softmax(graph, log_p, options.class_axis);
     return of_labels ? wf_nll_of_labels(graph, log_p, targets, &options)

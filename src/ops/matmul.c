@@ -6,10 +6,6 @@
 #include "ops/matmul_parts.h"
 #include "ops/registry.h"
 
-static int64_t form_of(const void *attributes) {
-    return ((const wf_matmul_attributes *)attributes)->form;
-}
-
 static weft_shape without_last(const weft_shape *shape, int64_t axes) {
     weft_shape leading = *shape;
     leading.rank -= axes;
@@ -82,7 +78,7 @@ static wf_product describe(int64_t form, const weft_tensor *a, const weft_tensor
 }
 
 weft_status wf_infer_product(weft_infer_context *context) {
-    const int64_t form = form_of(context->attributes);
+    const int64_t form = wf_form_of(context->attributes);
     const weft_value *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
     const weft_value *bias = weft_infer_input(context, WF_MATMUL_BIAS);
     if (form < WF_A_B || form > WF_OUTER_SUM)
@@ -137,7 +133,7 @@ static weft_value *gradient_of_b(weft_graph *graph, int64_t form, bool merges, w
 
 static weft_status differentiate_matmul(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
-    const int64_t form = form_of(context->attributes);
+    const int64_t form = wf_form_of(context->attributes);
     weft_value *a = context->inputs[WF_MATMUL_A], *b = context->inputs[WF_MATMUL_B];
     weft_value *dy = context->upstream[0];
     const bool merges = wf_matmul_merges_rows(form, wf_shape_of(b)->rank);
@@ -167,7 +163,7 @@ static void multiply_batches(const weft_compute_context *context, const wf_produ
 
 wf_product wf_product_of(const weft_compute_context *context) {
     const weft_tensor *bias = context->inputs[WF_MATMUL_BIAS];
-    wf_product product = describe(form_of(context->attributes), context->inputs[WF_MATMUL_A],
+    wf_product product = describe(wf_form_of(context->attributes), context->inputs[WF_MATMUL_A],
                                   context->inputs[WF_MATMUL_B], context->outputs[0]);
     product.column_bias = bias ? bias->data : NULL;
     return product;
@@ -175,7 +171,8 @@ wf_product wf_product_of(const weft_compute_context *context) {
 
 static weft_status compute_matmul(weft_compute_context *context) {
     const wf_product product = wf_product_of(context);
-    if (is_batched(form_of(context->attributes), context->inputs[WF_MATMUL_B], context->outputs[0]))
+    if (is_batched(wf_form_of(context->attributes), context->inputs[WF_MATMUL_B],
+                   context->outputs[0]))
         multiply_batches(context, &product);
     else
         wf_sliced_gemm(context->cpu, &product, context->workspace);
@@ -220,4 +217,9 @@ weft_value *weft_linear(weft_graph *graph, weft_value *x, weft_value *weight, we
                              WF_SHAPE_TEXT(wf_shape_of(weight)));
     return wf_apply(graph, &wf_matmul_op, WEFT_VALUES(x, weight, bias),
                     &(wf_matmul_attributes){WF_A_B_TRANSPOSED}, NULL);
+}
+
+bool wf_is_plain_product(const wf_node *node) {
+    return node && node->op == &wf_matmul_op && !node->inputs[WF_MATMUL_BIAS] &&
+           wf_form_of(node->attributes) == WF_A_B;
 }

@@ -132,20 +132,17 @@ typedef struct draft {
     weft_value *inputs[INPUTS], *outputs[OUTPUTS];
 } draft;
 
-static int64_t form_of(const wf_node *node) {
-    return ((const wf_matmul_attributes *)node->attributes)->form;
-}
-
 /* False unless the node is a product that a fused one can stand for. */
 static bool start_draft(const wf_node *node, draft *d) {
     if (node->op != &wf_matmul_op && node->op != &wf_fused_matmul_op)
         return false;
-    *d = (draft){.attributes = {.form = form_of(node), .function = NO_FUNCTION}};
+    *d = (draft){.attributes = {.form = wf_form_of(node->attributes), .function = NO_FUNCTION}};
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_matmul_op)
         d->attributes = *(const fused_attributes *)node->attributes;
     return wf_dtype_of(node->outputs[RESULT]) == WEFT_F32 &&
-           wf_matmul_merges_rows(form_of(node), wf_shape_of(d->inputs[WF_MATMUL_B])->rank);
+           wf_matmul_merges_rows(wf_form_of(node->attributes),
+                                 wf_shape_of(d->inputs[WF_MATMUL_B])->rank);
 }
 
 static bool build(weft_graph *graph, draft *d) {

@@ -11,7 +11,7 @@
 #include "cpu/attention.h"
 #include "graph/permute.h"
 #include "ops/fusion.h"
-#include "ops/matmul.h"
+#include "ops/matmul_parts.h"
 #include "ops/norm_parts.h"
 #include "ops/reduce.h"
 #include "ops/softmax.h"
@@ -206,11 +206,6 @@ void wf_recognise_norm(weft_rewrite_context *context) {
 
 /* ---- Attention: softmax(scale * query key' + mask) value ---- */
 
-static bool is_plain_product(const wf_node *node) {
-    return node && node->op == &wf_matmul_op && !node->inputs[WF_MATMUL_BIAS] &&
-           ((const wf_matmul_attributes *)node->attributes)->form == WF_A_B;
-}
-
 /* Exporters write "a query that sees no key gives zeros" as where(isnan(weights), 0, weights). */
 static const wf_node *softmax_under(const weft_value *weights) {
     const wf_node *node = maker_of(weights);
@@ -232,7 +227,7 @@ static const wf_node *product_under(weft_value *scores, double *scale, weft_valu
         *scale = 1;
         *mask = sum ? sum->inputs[1 - i] : NULL;
         const weft_value *product = unscaled(sum ? sum->inputs[i] : scores, scale);
-        if (is_plain_product(maker_of(product)) &&
+        if (wf_is_plain_product(maker_of(product)) &&
             wf_shapes_equal(wf_shape_of(product), wf_shape_of(scores)))
             return product->node;
     }
@@ -257,7 +252,7 @@ static weft_value *unscaled_view(weft_graph *graph, weft_value *value, double *s
 
 void wf_recognise_attention(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
-    if (!is_plain_product(context->node) || !gives_f32(context))
+    if (!wf_is_plain_product(context->node) || !gives_f32(context))
         return;
     const wf_node *softmax = softmax_under(context->inputs[WF_MATMUL_A]);
     weft_attention_options options = WEFT_ATTENTION_DEFAULTS;

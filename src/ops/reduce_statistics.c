@@ -5,6 +5,7 @@
 #include <weft/elementwise.h>
 
 #include "ops/reduce_support.h"
+#include "ops/widened.h"
 
 /* x in its compute type, and the same reduction with its axes kept. */
 static weft_value *widen(weft_graph *graph, weft_value *x, const char *name,
@@ -16,7 +17,7 @@ static weft_value *widen(weft_graph *graph, weft_value *x, const char *name,
         return wf_graph_fail(graph, WEFT_ERROR_DTYPE, "%s: needs floats, not %s", name,
                              weft_dtype_name(wf_dtype_of(x)));
     *kept = wf_reduce_options_for(&attributes.axes, true);
-    return weft_cast(graph, x, wf_compute_dtype(wf_dtype_of(x)));
+    return wf_widened(graph, x);
 }
 
 static weft_value *wide_variance(weft_graph *graph, weft_value *x, const char *name,

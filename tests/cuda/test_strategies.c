@@ -16,10 +16,7 @@ static const weft_tensor *run_on(const char *device, const weft_graph *graph, we
     weft_plan *plan = weft_compile(executor, WEFT_TRAIN, values, &guarded);
     for (int run = 0; run < runs; run++)
         ASSERT_OK(test_run(plan, feeds));
-    weft_tensor *results = test_allocate(values.count, sizeof *results);
-    for (size_t i = 0; i < values.count; i++)
-        if (!values.items[i]->is_update)
-            results[i] = test_fetch(plan, values.items[i]);
+    const weft_tensor *results = test_fetch_all(plan, values);
     weft_executor_free(executor);
     return results;
 }

@@ -93,6 +93,7 @@ weft_status test_run(weft_plan *plan, const test_feed *feeds);
 
 /* Copies of an output of the last run, and of a variable. */
 weft_tensor test_fetch(weft_plan *plan, const weft_value *output);
+const weft_tensor *test_fetch_all(weft_plan *plan, weft_values values); /* but for updates */
 weft_tensor test_variable(weft_executor *executor, const weft_value *variable);
 
 /* Runs `values` once, with guard bytes, on a new executor. Returns a tensor for each; an update's

@@ -55,16 +55,21 @@ static weft_plan *compile_guarded(weft_executor *executor, weft_mode mode, weft_
     return weft_compile(executor, mode, values, &options);
 }
 
+const weft_tensor *test_fetch_all(weft_plan *plan, weft_values values) {
+    weft_tensor *results = test_allocate(values.count, sizeof *results);
+    for (size_t i = 0; i < values.count; i++)
+        if (!values.items[i]->is_update)
+            results[i] = test_fetch(plan, values.items[i]);
+    return results;
+}
+
 const weft_tensor *test_evaluate_all(const weft_graph *graph, weft_mode mode, weft_values values,
                                      const test_feed *feeds) {
     ASSERT_OK(weft_graph_status(graph));
     weft_executor *executor = test_executor(graph, NULL);
     weft_plan *plan = compile_guarded(executor, mode, values);
     ASSERT_OK(test_run(plan, feeds));
-    weft_tensor *results = test_allocate(values.count, sizeof *results);
-    for (size_t i = 0; i < values.count; i++)
-        if (!values.items[i]->is_update)
-            results[i] = test_fetch(plan, values.items[i]);
+    const weft_tensor *results = test_fetch_all(plan, values);
     weft_executor_free(executor);
     return results;
 }
