@@ -76,8 +76,24 @@ void wf_release(const weft_allocator *allocator, void *memory) {
         allocator->release(allocator->user_data, memory);
 }
 
+/* AddressSanitizer is told which bytes of a block are handed out, or it would miss overruns. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define WF_SANITIZES_ADDRESSES
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(WF_SANITIZES_ADDRESSES)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 1 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 struct wf_region_block {
     struct wf_region_block *older;
+    size_t capacity;
     _Alignas(max_align_t) char bytes[];
 };
 
@@ -89,21 +105,24 @@ static weft_status add_block(wf_region *region, size_t needed) {
     if (!block)
         return WEFT_ERROR_MEMORY;
     block->older = region->newest;
+    block->capacity = capacity;
+    ASAN_POISON_MEMORY_REGION(block->bytes, capacity);
     *region = (wf_region){region->allocator, block, 0, capacity};
     return WEFT_OK;
 }
 
 void *wf_region_allocate(wf_region *region, size_t count, size_t item_size) {
-    size_t bytes = saturating_product(count, item_size);
-    if (bytes > WF_MAX_BYTES)
-        return wf_allocate(region->allocator, bytes); /* which refuses, and says why */
-    bytes = (size_t)wf_round_up((int64_t)bytes, _Alignof(max_align_t));
+    const size_t asked = saturating_product(count, item_size);
+    if (asked > WF_MAX_BYTES)
+        return wf_allocate(region->allocator, asked); /* which refuses, and says why */
+    const size_t bytes = (size_t)wf_round_up((int64_t)asked + GAP_BYTES, _Alignof(max_align_t));
     const bool fits = region->newest && bytes <= region->capacity - region->used;
     if ((!fits && add_block(region, bytes)) || !region->newest)
         return NULL;
     void *piece = region->newest->bytes + region->used;
     region->used += bytes;
-    return memset(piece, 0, bytes);
+    ASAN_UNPOISON_MEMORY_REGION(piece, asked);
+    return memset(piece, 0, asked);
 }
 
 char *wf_region_format(wf_region *region, const char *format, ...) {
@@ -123,6 +142,7 @@ char *wf_region_format(wf_region *region, const char *format, ...) {
 void wf_region_release(wf_region *region) {
     while (region->newest) {
         struct wf_region_block *older = region->newest->older;
+        ASAN_UNPOISON_MEMORY_REGION(region->newest->bytes, region->newest->capacity);
         wf_release(region->allocator, region->newest);
         region->newest = older;
     }
