@@ -23,16 +23,30 @@ int wf_character_length(const char *character) {
     return code >= smallest[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
+const char *wf_skip_utf8(const char *text) {
+    for (int length; *text && (length = wf_character_length(text));)
+        text += length;
+    return text;
+}
+
+static int lower_case(char c) {
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool wf_equal_in_any_case(const char *a, const char *b) {
+    for (; *a && lower_case(*a) == lower_case(*b); a++)
+        b++;
+    return !*a && !*b;
+}
+
 weft_status wf_check_name(const char *name) {
     if (!name || !*name)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name cannot be NULL or empty");
     if (strnlen(name, WF_MAX_NAME_BYTES + 1) > WF_MAX_NAME_BYTES)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name is longer than %d bytes", WF_MAX_NAME_BYTES);
-    for (int at = 0; name[at];) {
-        const int length = wf_character_length(name + at);
-        if (!length)
-            return wf_fail(WEFT_ERROR_ARGUMENT, "a name is not UTF-8 after \"%.*s\"", at, name);
-        at += length;
-    }
+    const char *end = wf_skip_utf8(name);
+    if (*end)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "a name is not UTF-8 after \"%.*s\"", (int)(end - name),
+                       name);
     return WEFT_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "io/csv_layout.h"
 #include "io/number_text.h"
 #include "io/stream.h"
@@ -132,7 +133,7 @@ static weft_status refuse_total(const wf_csv_reader *r) {
     const wf_csv_record *last = &r->rows[r->row_count - 1];
     bool is_labelled = false;
     for (size_t i = 0; i < WF_LENGTH(labels); i++)
-        is_labelled = is_labelled || wf_csv_is_word(wf_csv_cell(r, last, 0), labels[i]);
+        is_labelled = is_labelled || wf_equal_in_any_case(wf_csv_cell(r, last, 0), labels[i]);
     for (int64_t column = 1; is_labelled && column < r->width; column++)
         if (!r->table->columns[column].categories && ends_with_sum(&r->table->tensor, column))
             return wf_csv_refuse(r, last, 0, "sums the rows above it: remove the line");

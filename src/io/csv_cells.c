@@ -4,14 +4,8 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
 #include "io/number_text.h"
-
-bool wf_csv_is_word(const char *cell, const char *lower) {
-    for (; *lower; cell++, lower++)
-        if ((*cell >= 'A' && *cell <= 'Z' ? *cell - 'A' + 'a' : *cell) != *lower)
-            return false;
-    return !*cell;
-}
 
 /* As a date such as 02.01.2024 has, or a version. Those of 1.234.567 separate thousands. */
 static bool has_points_between_parts(const char *cell) {
@@ -27,7 +21,7 @@ static bool has_points_between_parts(const char *cell) {
 wf_cell_kind wf_csv_kind(const char *cell) {
     static const char *const missing[] = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
     for (size_t i = 0; i < WF_LENGTH(missing); i++)
-        if (wf_csv_is_word(cell, missing[i]))
+        if (wf_equal_in_any_case(cell, missing[i]))
             return WF_MISSING;
     if (wf_parse_number(cell, '.', NULL) || wf_parse_number(cell, ',', NULL))
         return WF_NUMERIC;

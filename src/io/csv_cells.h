@@ -25,9 +25,6 @@ static inline const char *wf_csv_cell(const wf_csv_reader *r, const wf_csv_recor
     return column < record->cell_count ? r->split.cells.items[record->first_cell + column] : "";
 }
 
-/* Whether the cell is this word in any case. strcasecmp() would follow the locale. */
-bool wf_csv_is_word(const char *cell, const char *lower);
-
 wf_cell_kind wf_csv_kind(const char *cell);
 
 /* What most of a column's first cells are, from `row` on. WF_MISSING only if all are. */

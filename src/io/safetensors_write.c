@@ -9,17 +9,11 @@ bool wf_is_reserved(const char *name) {
     return strncmp(name, WF_RESERVED_PREFIX, strlen(WF_RESERVED_PREFIX)) == 0;
 }
 
-static bool is_utf8(const char *text) {
-    while (text && *text && wf_character_length(text))
-        text += wf_character_length(text);
-    return text && !*text;
-}
-
 static weft_status add_note(json_t *metadata, const weft_metadata *note) {
     WF_TRY(wf_check_name(note->key));
     if (wf_is_reserved(note->key))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata key %s is reserved", note->key);
-    if (!is_utf8(note->text))
+    if (!note->text || *wf_skip_utf8(note->text))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata %s is not UTF-8 text", note->key);
     return json_object_set_new(metadata, note->key, json_string(note->text))
                ? WF_JSON_MEMORY_FAILURE

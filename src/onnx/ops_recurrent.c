@@ -1,6 +1,7 @@
 /* LSTM, GRU and RNN, unrolled. */
 #include <string.h>
 
+#include "base/text.h"
 #include "nn/recurrence.h"
 #include "onnx/ops.h"
 
@@ -87,18 +88,11 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     return wf_onnx_int(node, "layout", 0) ? weft_permute(g, y, WEFT_INTS(2, 0, 1, 3)) : y;
 }
 
-/* In either case. Not by strcasecmp(), whose idea of that depends on the locale. */
-static bool spells(const char *text, const char *letters) {
-    for (; *text && (*text | ' ') == (*letters | ' ') && *letters; text++)
-        letters++;
-    return !*text && !*letters;
-}
-
 /* Whether each direction has the first `count` of `usual`. */
 static bool has_activations(const wf_onnx_node *node, size_t count, const char *const *usual) {
     const WfOnnx__Attribute *given = wf_onnx_attribute(node, "activations", WF_ONNX_TEXTS);
     for (size_t i = 0; given && i < given->n_texts; i++)
-        if (!spells(given->texts[i], usual[i % count]))
+        if (!wf_equal_in_any_case(given->texts[i], usual[i % count]))
             return false;
     return true;
 }
