@@ -30,18 +30,25 @@ target_link_libraries(test_support PUBLIC weft_static ${check_library} ${weft_de
 # Rows of tables leave most of their fields to the defaults.
 target_compile_options(test_support PUBLIC -Wno-missing-field-initializers)
 
+# The op table's rows register themselves, so they are objects and not an archive.
+file(GLOB row_sources CONFIGURE_DEPENDS ops/*.c)
+list(FILTER row_sources EXCLUDE REGEX "/test_[^/]*$")
+add_library(op_rows OBJECT ${row_sources})
+target_link_libraries(op_rows PUBLIC test_support)
+
 set(folders ${weft_folders})
 if(TARGET weft_command AND NOT CMAKE_CROSSCOMPILING)
   list(APPEND folders tools)
 endif()
 if(WEFT_FILE_FORMATS AND NOT CMAKE_CROSSCOMPILING)
-  list(APPEND folders faults threads)
+  list(APPEND folders faults golden threads)
 endif()
 foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
   if(NOT WEFT_FILE_FORMATS)
     list(FILTER sources EXCLUDE REGEX "/test_saved_rows.c$")
   endif()
+  list(REMOVE_ITEM sources ${row_sources})
   if(NOT sources)
     continue()
   endif()
@@ -55,6 +62,7 @@ foreach(folder ${folders})
     set_tests_properties(${folder}/${suite} PROPERTIES LABELS cpu TIMEOUT 600)
   endforeach()
 endforeach()
+target_link_libraries(test_ops PRIVATE op_rows)
 target_include_directories(test_nn PRIVATE ${PROJECT_SOURCE_DIR}) # for bench/networks.h
 set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
                             SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
@@ -85,6 +93,7 @@ endif()
 
 include(fuzz/Fuzz.cmake)
 include(cuda_sim/Simulator.cmake)
+include(golden/Golden.cmake)
 include(faults/Faults.cmake)
 include(onnx/Onnx.cmake)
 include(dist/Ranks.cmake)

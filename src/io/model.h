@@ -21,6 +21,9 @@ extern const char *const wf_role_words[], *const wf_initializer_words[];
 /* The built-in op of this name that a file may use, or NULL. */
 const weft_op *wf_storable_op(const char *name);
 
+/* Lists those ops: the one at `index`, or NULL past the last. */
+const weft_op *wf_storable_op_at(size_t index);
+
 /* JSON has no infinities and no NaN, so those are strings. Making one returns NULL for lack of
  * memory; reading one returns false if it is no such number. */
 json_t *wf_real_to_json(double number);

@@ -11,11 +11,21 @@
 const char *const wf_role_words[] = {"", "parameter", "buffer", "training_state", NULL};
 const char *const wf_initializer_words[] = {"fill", "uniform", "normal", "copy", NULL};
 
+static const weft_op *const structural[] = {
+    &wf_input_op,      &wf_constant_op,   &wf_variable_op, &wf_identity_op, &wf_stop_gradient_op,
+    &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,     &wf_assign_op,   &wf_group_op};
+
+const weft_op *wf_storable_op_at(size_t index) {
+    if (index < WF_LENGTH(structural))
+        return structural[index];
+    index -= WF_LENGTH(structural);
+    for (size_t i = 0; wf_builtin_op(i); i++)
+        if (!(wf_builtin_op(i)->flags & WF_OP_PLAN_ONLY) && index-- == 0)
+            return wf_builtin_op(i);
+    return NULL;
+}
+
 const weft_op *wf_storable_op(const char *name) {
-    static const weft_op *const structural[] = {
-        &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
-        &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
-        &wf_assign_op,        &wf_group_op};
     for (size_t i = 0; i < WF_LENGTH(structural); i++)
         if (strcmp(structural[i]->name, name) == 0)
             return structural[i];

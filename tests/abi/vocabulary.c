@@ -1,17 +1,12 @@
 /* Prints the words that saved graphs are written in, as lines of graphs.txt. */
 #include <stdio.h>
 
-#include "graph/leaf.h"
-#include "graph/structural.h"
 #include "io/model.h"
-#include "ops/registry.h"
 
 static void print_op(const weft_op *op) {
     static const char *const types[] = {[WEFT_ATTRIBUTE_INT] = "int",
                                         [WEFT_ATTRIBUTE_FLOAT] = "float",
                                         [WEFT_ATTRIBUTE_INTS] = "ints"};
-    if (wf_storable_op(op->name) != op)
-        return;
     printf("op %s required inputs: at most %d\n", op->name, op->min_inputs);
     printf("op %s inputs: at least %d\n", op->name, op->max_inputs);
     printf("op %s outputs: at least %d\n", op->name, op->output_count);
@@ -26,14 +21,8 @@ static void print_words(const char *kind, const char *const *words) {
 }
 
 int main(void) {
-    const weft_op *const structural[] = {&wf_input_op,      &wf_constant_op,      &wf_variable_op,
-                                         &wf_identity_op,   &wf_stop_gradient_op, &wf_zeros_like_op,
-                                         &wf_accumulate_op, &wf_copy_op,          &wf_assign_op,
-                                         &wf_group_op};
-    for (size_t i = 0; i < sizeof structural / sizeof(const weft_op *); i++)
-        print_op(structural[i]);
-    for (size_t i = 0; wf_builtin_op(i); i++)
-        print_op(wf_builtin_op(i));
+    for (size_t i = 0; wf_storable_op_at(i); i++)
+        print_op(wf_storable_op_at(i));
 
     print_words("role", wf_role_words);
     print_words("initializer", wf_initializer_words);
