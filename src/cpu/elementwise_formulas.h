@@ -64,6 +64,12 @@ WF_REAL_FUNCTION wf_real_gelu_derivative(wf_real x) {
     return wf_real_normal_cdf(x) + wf_real_gated(x, WF_REAL(0.39894228040143268) * exp(x * x / -2));
 }
 
+/* The derivative of k tanh(k x). Written as 1 - tanh^2 it would cancel far from zero. */
+WF_REAL_FUNCTION wf_real_scaled_tanh_derivative(wf_real x, wf_real k) {
+    const wf_real e = exp(-2 * fabs(k * x));
+    return 4 * k * k * e / ((1 + e) * (1 + e));
+}
+
 /* The derivative of x sigmoid(u(x)). */
 WF_REAL_FUNCTION wf_real_gated_derivative(wf_real u, wf_real x_times_slope) {
     const wf_real gate = wf_real_sigmoid(u);
@@ -152,6 +158,7 @@ WF_REAL_FUNCTION wf_real_gated_derivative(wf_real u, wf_real x_times_slope) {
     F(RELU_BACKWARD, b <= 0 ? 0 : a)                                                               \
     F(SIGMOID_BACKWARD, a * (b * (1 - b)))                                                         \
     F(TANH_BACKWARD, a * ((1 - b) * (1 + b)))                                                      \
+    F(SCALED_TANH_BACKWARD, a * wf_real_scaled_tanh_derivative(b, alpha))                          \
     F(LEAKY_RELU_BACKWARD, b > 0 ? a : a * alpha)                                                  \
     F(CLAMP_BACKWARD, b >= alpha && b <= beta ? a : 0)                                             \
     F(HARDSWISH_BACKWARD, b <= -3 ? 0 : b >= 3 ? a : a * (b / 3 + WF_REAL(0.5)))                   \

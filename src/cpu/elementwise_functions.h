@@ -1,7 +1,8 @@
 /* The table of elementwise functions. The ops and every device's kernels are generated from it.
  *
  * A new function is a row here, a formula in cpu/elementwise_formulas.h and one in
- * cpu/simd/elementwise.c, a rule in ops/elementwise_gradient.c, and a builder. */
+ * cpu/simd/elementwise.c, a rule in ops/elementwise_gradient.c, a builder, and its derivatives
+ * in tests/ops/test_elementwise_edges.c. */
 #ifndef WF_CPU_ELEMENTWISE_FUNCTIONS_H
 #define WF_CPU_ELEMENTWISE_FUNCTIONS_H
 
@@ -17,9 +18,10 @@ enum wf_function_trait {
     WF_ON_BITS = WF_ON_INTEGERS | WF_ON_BOOL,
     WF_ON_ANY = WF_ON_NUMBERS | WF_ON_BOOL,
     WF_GIVES_BOOL = 8,
-    WF_STEPWISE = 16, /* its derivative is zero */
-    WF_DIVIDES = 32,  /* an integer second operand must not be zero */
-    WF_COSTLY = 64,   /* bound by arithmetic rather than by memory */
+    WF_STEPWISE = 16,   /* its derivative is zero */
+    WF_DIVIDES = 32,    /* an integer second operand must not be zero */
+    WF_COSTLY = 64,     /* bound by arithmetic rather than by memory */
+    WF_B_SELECTS = 128, /* operand b only chooses a case, so it has no gradient */
     WF_PREDICATE = WF_ON_ANY | WF_GIVES_BOOL | WF_STEPWISE,
     WF_TRANSCENDENTAL = WF_ON_FLOATS | WF_COSTLY
 };
@@ -109,14 +111,19 @@ enum wf_function_trait {
     F(LEFT_SHIFT, bitwise_left_shift, 2, 0, WF_ON_INTEGERS | WF_STEPWISE)                          \
     F(RIGHT_SHIFT, bitwise_right_shift, 2, 0, WF_ON_INTEGERS | WF_STEPWISE)
 
-/* Gradients in one pass. Operand a is the upstream gradient. Operand b is the forward function's
- * argument, or its result for relu, sigmoid and tanh, so that those can run in place. */
+/* Gradients in one pass. Operand a is the upstream gradient, and operand b is the forward
+ * function's argument. For relu b is the result, so that relu can run in place.
+ *
+ * scaled_tanh_backward is the gradient of alpha tanh(alpha b). That is tanh for an alpha of 1, and
+ * the sigmoid, less a constant, for 1/2. Only saved graphs hold sigmoid_backward and tanh_backward.
+ * Their b is the result, from which the slope cannot be had once it has rounded to 1. */
 #define WF_BACKWARD_FUNCTIONS(F)                                                                   \
-    F(RELU_BACKWARD, relu_backward, 2, 0, WF_ON_FLOATS)                                            \
+    F(RELU_BACKWARD, relu_backward, 2, 0, WF_ON_FLOATS | WF_B_SELECTS)                             \
     F(SIGMOID_BACKWARD, sigmoid_backward, 2, 0, WF_ON_FLOATS)                                      \
     F(TANH_BACKWARD, tanh_backward, 2, 0, WF_ON_FLOATS)                                            \
-    F(LEAKY_RELU_BACKWARD, leaky_relu_backward, 2, 1, WF_ON_FLOATS)                                \
-    F(CLAMP_BACKWARD, clamp_backward, 2, 2, WF_ON_FLOATS)                                          \
+    F(SCALED_TANH_BACKWARD, scaled_tanh_backward, 2, 1, WF_TRANSCENDENTAL)                         \
+    F(LEAKY_RELU_BACKWARD, leaky_relu_backward, 2, 1, WF_ON_FLOATS | WF_B_SELECTS)                 \
+    F(CLAMP_BACKWARD, clamp_backward, 2, 2, WF_ON_FLOATS | WF_B_SELECTS)                           \
     F(HARDSWISH_BACKWARD, hardswish_backward, 2, 0, WF_ON_FLOATS)                                  \
     F(GELU_BACKWARD, gelu_backward, 2, 0, WF_TRANSCENDENTAL)                                       \
     F(GELU_TANH_BACKWARD, gelu_tanh_backward, 2, 0, WF_TRANSCENDENTAL)                             \

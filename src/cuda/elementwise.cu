@@ -13,8 +13,7 @@ using namespace wf;
 #define PACKED_FUNCTIONS(F)                                                                        \
     F(ADD) F(SUB) F(MUL) F(DIV) F(ADD_SCALAR) F(MUL_SCALAR) F(NEG) F(SQUARE) F(EXP)                \
     F(RELU) F(SIGMOID) F(TANH) F(GELU) F(GELU_TANH) F(SILU) F(SWIGLU)                              \
-    F(RELU_BACKWARD) F(SIGMOID_BACKWARD) F(TANH_BACKWARD) F(GELU_BACKWARD) F(GELU_TANH_BACKWARD)   \
-    F(SILU_BACKWARD)
+    F(RELU_BACKWARD) F(SCALED_TANH_BACKWARD) F(GELU_BACKWARD) F(GELU_TANH_BACKWARD) F(SILU_BACKWARD)
 /* clang-format on */
 
 namespace {

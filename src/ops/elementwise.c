@@ -107,9 +107,9 @@ static weft_status infer_shape(weft_infer_context *context) {
         WF_TRY(wf_broadcast_shapes(&shape, wf_shape_of(context->inputs[i]), &shape));
     WF_TRY(weft_infer_output(context, 0, dtype, shape));
 
-    const uint32_t gradient_use = row->traits & WF_STEPWISE ? WEFT_USE_NO_GRADIENT : 0;
     for (int i = 0; i < row->operands; i++) {
-        weft_infer_use(context, i, WEFT_USE_STRIDED | gradient_use);
+        const bool is_flat = row->traits & WF_STEPWISE || (row->traits & WF_B_SELECTS && i == 1);
+        weft_infer_use(context, i, WEFT_USE_STRIDED | (is_flat ? WEFT_USE_NO_GRADIENT : 0));
         if (context->bound && can_overwrite(context, context->inputs[i]))
             weft_infer_in_place(context, 0, i);
     }
@@ -190,25 +190,24 @@ static const weft_attribute one_number[] = {{"alpha", WEFT_ATTRIBUTE_FLOAT, 0}, 
 static const weft_attribute two_bounds[] = {
     {"low", WEFT_ATTRIBUTE_FLOAT, 0}, {"high", WEFT_ATTRIBUTE_FLOAT, sizeof(double)}, {0}};
 
-#define SHARED_FIELDS(function, text, operands, parameters)                                        \
-    .size = sizeof(weft_op), .name = (text), .min_inputs = (operands), .max_inputs = (operands),   \
-    .output_count = 1,                                                                             \
-    .attributes = (function) == WF_FN_CAST ? cast_attributes                                       \
-                  : (parameters) == 2      ? two_bounds                                            \
-                  : (parameters) == 1      ? one_number                                            \
-                                           : NULL,                                                      \
-    .user_data = (void *)&wf_function_rows[function], .infer_shape = infer_shape,                  \
-    .compute = compute, .specialize = specialize, .internals = WF_FUSED_BY(wf_fuse_elementwise)
+#define OP(id, text, operands, parameters, traits)                                                 \
+    {.size = sizeof(weft_op),                                                                      \
+     .name = #text,                                                                                \
+     .min_inputs = (operands),                                                                     \
+     .max_inputs = (operands),                                                                     \
+     .output_count = 1,                                                                            \
+     .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes                                      \
+                   : (parameters) == 2      ? two_bounds                                           \
+                   : (parameters) == 1      ? one_number                                           \
+                                            : NULL,                                                     \
+     .user_data = (void *)&wf_function_rows[WF_FN_##id],                                           \
+     .infer_shape = infer_shape,                                                                   \
+     .gradient = wf_elementwise_gradient,                                                          \
+     .compute = compute,                                                                           \
+     .specialize = specialize,                                                                     \
+     .internals = WF_FUSED_BY(wf_fuse_elementwise)},
 
-#define FORWARD_OP(id, name, operands, parameters, traits)                                         \
-    {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters), .gradient = wf_elementwise_gradient},
-
-#define BACKWARD_OP(id, name, operands, parameters, traits)                                        \
-    {SHARED_FIELDS(WF_FN_##id, #name, operands, parameters),                                       \
-     .decompose = wf_decompose_elementwise_backward},
-
-static const weft_op ops[WF_FUNCTION_COUNT] = {WF_FORWARD_FUNCTIONS(FORWARD_OP)
-                                                   WF_BACKWARD_FUNCTIONS(BACKWARD_OP)};
+static const weft_op ops[WF_FUNCTION_COUNT] = {WF_FUNCTIONS(OP)};
 
 #define OP_ADDRESS(id, name, operands, parameters, traits) &ops[WF_FN_##id],
 const weft_op *const wf_elementwise_ops[] = {&wf_elementwise_chain_op,

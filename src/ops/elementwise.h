@@ -30,8 +30,7 @@ bool wf_is_elementwise(const wf_node *node);
 /* The builder of any function but the cast. */
 weft_value *wf_apply_formula(weft_graph *graph, wf_formula formula, weft_values operands);
 
-/* The callbacks in ops/elementwise_gradient.c. */
+/* The callback in ops/elementwise_gradient.c. */
 weft_status wf_elementwise_gradient(weft_gradient_context *context);
-weft_status wf_decompose_elementwise_backward(weft_rewrite_context *context);
 
 #endif

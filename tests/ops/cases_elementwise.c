@@ -1,3 +1,4 @@
+#include "ops/elementwise.h"
 #include "support/op_case.h"
 
 /* A row's `params`: one of the builders, and the same function of one or two doubles. A builder's
@@ -56,7 +57,18 @@ static void reference(op_reference *r) {
 #define BINARY_TEST(name, formula)                                                                 \
     FUNCTION(name, formula, .binary = weft_##name, .gives_bool = true)
 
+/* No builder makes these two, but saved graphs hold them. */
+static weft_value *sigmoid_backward(weft_graph *g, weft_value *dy, weft_value *y) {
+    return wf_apply_formula(g, (wf_formula){WF_FN_SIGMOID_BACKWARD}, WEFT_VALUES(dy, y));
+}
+
+static weft_value *tanh_backward(weft_graph *g, weft_value *dy, weft_value *y) {
+    return wf_apply_formula(g, (wf_formula){WF_FN_TANH_BACKWARD}, WEFT_VALUES(dy, y));
+}
+
 /* clang-format off */
+FUNCTION(sigmoid_backward, x * y * (1 - y), .binary = sigmoid_backward)
+FUNCTION(tanh_backward, x * (1 - y * y), .binary = tanh_backward)
 BINARY(add, x + y)
 BINARY(sub, x - y)
 BINARY(mul, x * y)
@@ -188,6 +200,8 @@ static const op_case function_rows[] = {
     ROW("prelu", prelu, {OFF_CORNERS, {DIMS(7)}}, TWICE),
     ROW("swiglu", swiglu, {{DIMS(3, 7)}, {DIMS(3, 7)}}, TWICE),
     ROW("swiglu_shared_gate", swiglu, {{DIMS(7)}, {DIMS(3, 7)}}, TWICE),
+    ROW("sigmoid_backward", sigmoid_backward, {{DIMS(3, 7)}, {DIMS(3, 7), .high = 1}}, TWICE),
+    ROW("tanh_backward", tanh_backward, {{DIMS(3, 7)}, {DIMS(3, 7), .low = -1, .high = 1}}, TWICE),
     ROW("maximum", maximum, {OFF_CORNERS, DIVISORS}, TWICE),
     ROW("minimum", minimum, {OFF_CORNERS, DIVISORS}, TWICE),
     ROW("fmod", fmod, {OFF_CORNERS, DIVISORS}, TWICE),

@@ -152,6 +152,41 @@ TEST(higher_derivatives_pass_through_fused_backward_ops) {
     weft_graph_free(g);
 }
 
+/* The results fit in f32, though a step of the textbook's formula cancels or leaves the range. */
+TEST(derivatives_survive_steps_that_would_not_fit) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = input(g, "x", WEFT_F32), *y = input(g, "y", WEFT_F32);
+    weft_value *quotient = weft_log(g, weft_div(g, y, x));
+    const struct {
+        weft_value *value;
+        double x, y, expected;
+    } cases[] = {
+        {derivative(g, weft_atan2(g, y, x), y), 4e-21, 3e-21, 1.6e20},
+        {derivative(g, derivative(g, weft_softplus(g, x), x), x), 18, 0, 1.522998e-8},
+        {derivative(g, quotient, x), 1e20, 1e38, -1e-20},
+        {derivative(g, weft_log(g, weft_reciprocal(g, x)), x), 1e-25, 0, -1e25},
+        {derivative(g, weft_log(g, weft_rsqrt(g, x)), x), 1e-30, 0, -0.5e30},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const weft_tensor found =
+            test_evaluate(g, cases[i].value,
+                          FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), cases[i].x)},
+                                {y, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), cases[i].y)}));
+        ck_assert_double_eq_tol(test_at(found, 0) / cases[i].expected, 1, 1e-5);
+    }
+    weft_graph_free(g);
+}
+
+/* A scaled loss makes dy large. dy times x is beyond f16, and the gate brings it back. */
+TEST(the_gradient_of_swiglu_does_not_overflow_on_the_way) {
+    weft_graph *g = weft_graph_new();
+    weft_value *gate = input(g, "gate", WEFT_F16), *large = weft_scalar(g, WEFT_F16, 300);
+    weft_value *slope = derivative(g, weft_mul(g, weft_swiglu(g, gate, large), large), gate);
+    ASSERT_ELEMENTS(test_evaluate(g, slope, FEEDS({gate, TENSOR_OF(WEFT_F16, WEFT_SHAPE(1), -10)})),
+                    2e-3, -36.7704);
+    weft_graph_free(g);
+}
+
 TEST(an_operand_is_not_overwritten_while_a_view_of_it_is_read) {
     weft_graph *g = weft_graph_new();
     weft_value *x = input(g, "x", WEFT_F32), *y = weft_neg(g, x);

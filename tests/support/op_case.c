@@ -1,6 +1,7 @@
 /* The list of rows, what references call, and the numbers that a row is tried on. */
 #include "support/op_trial.h"
 
+#include <float.h>
 #include <stdio.h>
 
 #include "base/random.h"
@@ -60,6 +61,16 @@ double op_round(weft_dtype dtype, double number) {
     } element;
     wf_store_double(&element, dtype, 0, number);
     return wf_load_double(&element, dtype, 0);
+}
+
+double op_largest(weft_dtype dtype) {
+    static const double largest[] = {
+        [WEFT_F32] = FLT_MAX, [WEFT_F64] = DBL_MAX, [WEFT_F16] = 65504, [WEFT_BF16] = 0x1.fep127};
+    return largest[dtype];
+}
+
+double op_smallest(weft_dtype dtype) {
+    return dtype == WEFT_F64 ? DBL_MIN : dtype == WEFT_F16 ? 0x1p-14 : FLT_MIN;
 }
 
 double op_root_mean_square(const op_array *array) {

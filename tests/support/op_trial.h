@@ -60,6 +60,8 @@ void op_register_row_tests(const char *file, void (*test)(int index));
 bool op_row_has_dtype(const op_case *row, weft_dtype dtype);
 op_array op_copy_array(const op_array *array);
 double op_round(weft_dtype dtype, double number);
+double op_largest(weft_dtype dtype);               /* finite number of a float type */
+double op_smallest(weft_dtype dtype);              /* positive normal one */
 double op_root_mean_square(const op_array *array); /* of the finite elements */
 
 op_problem op_make_problem(const op_case *row, weft_dtype dtype);

@@ -33,6 +33,11 @@ WF_ALWAYS_INLINE vec mish(vec x) {
     return vec_max(vec_splat(-200), x) * (grown / (grown + 2));
 }
 
+WF_ALWAYS_INLINE vec scaled_tanh_derivative(vec x, vec k) {
+    const vec e = vec_exp_bounded(-2 * vec_abs(k * x));
+    return 4 * k * k * e / ((1 + e) * (1 + e));
+}
+
 /* Two kernels call this, and it is too long to be worth a copy each. */
 static __attribute__((noinline)) vec power(vec base, vec exponent) {
     return vec_pow(base, exponent);
@@ -115,6 +120,7 @@ static __attribute__((noinline)) vec power(vec base, vec exponent) {
     F(RELU_BACKWARD, only_where(~(b <= 0), a))                                                     \
     F(SIGMOID_BACKWARD, a * (b * (1 - b)))                                                         \
     F(TANH_BACKWARD, a * ((1 - b) * (1 + b)))                                                      \
+    F(SCALED_TANH_BACKWARD, a * scaled_tanh_derivative(b, alpha))                                  \
     F(LEAKY_RELU_BACKWARD, vec_select(b > 0, a, a * alpha))                                        \
     F(CLAMP_BACKWARD, only_where((b >= alpha) & (b <= beta), a))                                   \
     F(HARDSWISH_BACKWARD, only_where(~(b <= -3), vec_select(b >= 3, a, a * (b / 3 + 0.5F))))       \
