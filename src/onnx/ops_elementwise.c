@@ -1,6 +1,7 @@
 /* Arithmetic, activations, comparisons, logic and casts. */
 #include <math.h>
 
+#include <weft/autodiff.h>
 #include <weft/random.h>
 
 #include "onnx/ops.h"
@@ -36,6 +37,17 @@ static weft_value *power(wf_onnx_node *node) {
                      dtype);
 }
 
+/* At a bound x gets all of the gradient, as in weft_clamp(). A maximum alone would give it half. */
+static weft_value *at_least(weft_graph *g, weft_value *x, weft_value *low) {
+    return weft_where(g, weft_greater_equal(g, x, low), x,
+                      weft_maximum(g, weft_stop_gradient(g, x), low));
+}
+
+static weft_value *at_most(weft_graph *g, weft_value *x, weft_value *high) {
+    return weft_where(g, weft_less_equal(g, x, high), x,
+                      weft_minimum(g, weft_stop_gradient(g, x), high));
+}
+
 static weft_value *clip(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *low = node->in[1], *high = node->in[2];
@@ -44,8 +56,8 @@ static weft_value *clip(wf_onnx_node *node) {
         (!low || wf_onnx_known_real(node->importer, low, &least)) &&
         (!high || wf_onnx_known_real(node->importer, high, &most)))
         return weft_clamp(g, x, least, most);
-    x = low ? weft_maximum(g, x, as_scalar(g, low)) : x;
-    return high ? weft_minimum(g, x, as_scalar(g, high)) : x;
+    x = low ? at_least(g, x, as_scalar(g, low)) : x;
+    return high ? at_most(g, x, as_scalar(g, high)) : x;
 }
 
 static weft_value *shift_bits(wf_onnx_node *node) {
@@ -114,7 +126,10 @@ static weft_value *hard_sigmoid(wf_onnx_node *node) {
     const double alpha = wf_onnx_real(node, "alpha", 0.2), beta = wf_onnx_real(node, "beta", 0.5);
     if (alpha == 1.0F / 6 && beta == 0.5)
         return weft_hardsigmoid(g, node->in[0]);
-    return weft_clamp(g, weft_add_scalar(g, weft_mul_scalar(g, node->in[0], alpha), beta), 0, 1);
+    /* weft_hardsigmoid() has no gradient at its corners. Nor has relu, but a clamp has. */
+    weft_value *line = weft_add_scalar(g, weft_mul_scalar(g, node->in[0], alpha), beta);
+    weft_value *one = scalar_like(g, line, 1);
+    return weft_where(g, weft_greater_equal(g, line, one), one, weft_relu(g, line));
 }
 
 static weft_value *thresholded_relu(wf_onnx_node *node) {
