@@ -143,8 +143,14 @@ static weft_status reserve_merges(const reader *r, size_t most) {
     return tokenizer->merges ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static int32_t token_spelt(const reader *r, const char *spelling, size_t size) {
-    const json_t *number = json_object_getn(r->vocabulary, spelling, size);
+/* Jansson 2.13 finds only keys that end in a zero, so the byte after the spelling is made one for
+ * the length of the search. */
+static int32_t token_spelt(const reader *r, char *spelling, size_t size) {
+    const char next = spelling[size];
+    spelling[size] = '\0';
+    const json_t *number =
+        strlen(spelling) == size ? json_object_get(r->vocabulary, spelling) : NULL;
+    spelling[size] = next;
     return number ? (int32_t)json_integer_value(number) : WF_NO_TOKEN;
 }
 
@@ -167,8 +173,8 @@ static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right)
         wf_reserve(&r->tokenizer->allocator, &r->joined.items, &r->joined.capacity, size + 1, 1));
     memcpy(r->joined.items, left.bytes, left.size);
     memcpy(r->joined.items + left.size, right.bytes, right.size);
-    const wf_merge merge = {token_spelt(r, left.bytes, left.size),
-                            token_spelt(r, right.bytes, right.size),
+    const wf_merge merge = {token_spelt(r, r->joined.items, left.size),
+                            token_spelt(r, r->joined.items + left.size, right.size),
                             token_spelt(r, r->joined.items, size), rank};
     if (merge.left == WF_NO_TOKEN || merge.right == WF_NO_TOKEN || merge.joined == WF_NO_TOKEN)
         return wf_fail(WEFT_ERROR_FORMAT, "merge %d needs a token that the vocabulary lacks", rank);
