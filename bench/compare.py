@@ -25,6 +25,7 @@ TARGETS = {
     "layernorm-4096x768": 2,
     "layernorm-32768x1024": 1.5,
 }
+EARLIER = "Earlier Weft"
 PEERS = ("PyTorch eager", "torch.compile", "JAX")
 
 # Within the cache, and beyond it. The large ones have as many elements, so one copy serves both.
@@ -45,8 +46,9 @@ class Runners:
         args = self.args
         seconds = ["--seconds", str(args.seconds)]
         common = [*seconds, "--threads", str(args.threads), "--device", args.device]
-        if runner == "Weft":
-            commands = [[f"{args.build}/bench/weft-bench", name, *common] for name in workloads]
+        if runner in ("Weft", EARLIER):
+            build = args.earlier if runner == EARLIER else args.build
+            commands = [[f"{build}/bench/weft-bench", name, *common] for name in workloads]
         elif runner == "JAX":
             models = [name for name in workloads if "-" not in name and args.jax]
             commands = [[args.jax, f"{BENCH}/jax_peer.py", name, *seconds] for name in models]
@@ -63,7 +65,7 @@ class Runners:
     def environment(self, runner: str) -> dict[str, str]:
         """Without these settings a peer would look several times slower than it can be."""
         settings = dict(os.environ)
-        if runner != "Weft":
+        if runner in PEERS:
             settings["MALLOC_TRIM_THRESHOLD_"] = settings["MALLOC_MMAP_THRESHOLD_"] = "4000000000"
         sleef = Path(self.args.torch).parent.parent / "lib/libsleef.so"
         if runner in PEERS[:2] and sleef.exists():
@@ -140,6 +142,17 @@ def compare_workloads(runners: Runners) -> str:
     return table(["ms a step", "Weft", *PEERS, "Times the fastest", "Target"], rows)
 
 
+def compare_earlier(runners: Runners) -> str:
+    """Each workload has its rounds to itself, so that the two builds run close together in time."""
+    rows = []
+    for name in TARGETS:
+        times = runners.alternate({"Weft": [name], EARLIER: [name]})[name]
+        rounds = ratios(times["Weft"], times[EARLIER])
+        spread = f"{statistics.median(rounds):.3f} ({min(rounds):.2f} to {max(rounds):.2f})"
+        rows.append([f"`{name}`", shown(times["Weft"]), shown(times[EARLIER]), spread])
+    return table(["ms a step", "Weft", EARLIER, "Time over the earlier"], rows)
+
+
 def norm_variants() -> list[tuple[str, tuple[str, str], str]]:
     rows = [(kind, ROW_SHAPES, dtype) for kind in ("layernorm", "rmsnorm") for dtype in DTYPES]
     images = [
@@ -201,6 +214,7 @@ PARTS: dict[str, Callable[[Runners], str]] = {
     "workloads": compare_workloads,
     "norms": compare_norms,
     "cached": compare_cached,
+    "earlier": compare_earlier,
 }
 
 
@@ -215,8 +229,9 @@ def write_table(part: str, text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["workloads", "norms", "cached"])
     parser.add_argument("--build", default="build", help="Weft's CMake build folder")
+    parser.add_argument("--earlier", help="another build folder, for the part named earlier")
     parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--jax", help="a Python that has JAX and Optax; without it JAX is left out")
     parser.add_argument("--eager-only", action="store_true", help="no peer that must compile")
