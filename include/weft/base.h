@@ -43,7 +43,9 @@
 #define WEFT_VERSION_MINOR 0
 #define WEFT_VERSION_PATCH 0
 
-#ifdef __cplusplus
+#if defined(WEFT_BUILDING_STATIC_LIBRARY) /* A plug-in that links it then exports none of it. */
+#define WEFT_API extern
+#elif defined(__cplusplus)
 #define WEFT_API extern "C" __attribute__((visibility("default")))
 #else
 #define WEFT_API extern __attribute__((visibility("default")))
