@@ -16,12 +16,6 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   endif()
 endif()
 
-# CUDA and MPI are used where they are found, but a parent project or a cross build must ask.
-set(looks_for_extras OFF)
-if(is_top_level AND NOT CMAKE_CROSSCOMPILING)
-  set(looks_for_extras ON)
-endif()
-
 option(WEFT_FILE_FORMATS "Read and write files; needs Jansson and zlib" ON)
 option(WEFT_ONNX "With the file formats, import ONNX; needs protobuf-c" ON)
 option(WEFT_PROGRAMS "Build the examples, tools and benchmark" ${is_top_level})
@@ -33,6 +27,7 @@ option(WEFT_FUZZ "For scripts/fuzz: link the fuzz targets with libFuzzer; needs 
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 include(cmake/Flags.cmake)
+include(cmake/Extras.cmake)
 include(cmake/Library.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Distributed.cmake)

@@ -3,8 +3,27 @@
 set -euo pipefail
 source scripts/common.sh
 export NINJA_STATUS='[%f/%t %es] '
+# These are OFF only if .ci/run was told to leave them out.
+export with_cuda=${WEFT_CI_CUDA:-ON} with_mpi=${WEFT_CI_MPI:-ON}
+
+# install_peers REQUIREMENTS_FILE: sets $python to one that has PyTorch and those packages.
+install_peers() {
+    install_torch "$PWD/build-ci/torch"
+    # The packages go into a layer of their own, so a Python that WEFT_TORCH names is not changed.
+    python=$PWD/build-ci/peers/bin/python
+    [[ -x $python ]] || "$torch" -m venv --system-site-packages build-ci/peers
+    "$python" -m pip install --quiet --disable-pip-version-check -r "$1"
+}
 
 # project_files [PATTERN...]: tracked files and new ones, each followed by a zero byte.
 project_files() {
     git -c safe.directory="$PWD" ls-files -z --cached --others --exclude-standard -- "$@"
+}
+
+# compile_tests: the test programs, and neither the shared libraries nor anything that needs nvcc.
+compile_tests() {
+    local targets
+    mapfile -t targets < <(cmake --build "$build" --target help |
+        sed -nE 's/^(test_\w+|fuzz_\w+|weft_\w+_sim): phony$/\1/p')
+    compile "${targets[@]}"
 }

@@ -1,19 +1,18 @@
 # The CUDA module, which the library loads when an executor first asks for a GPU.
-if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.18
-   AND (WEFT_CUDA OR (looks_for_extras AND NOT DEFINED WEFT_CUDA)))
+weft_declare_extra(WEFT_CUDA "Build the CUDA module")
+if(WEFT_CUDA AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.18)
   find_package(CUDAToolkit 12 QUIET)
 endif()
 set(has_toolkit OFF)
 if(CUDAToolkit_FOUND AND TARGET CUDA::cublas)
   set(has_toolkit ON)
 endif()
-option(WEFT_CUDA "Build the CUDA module; needs CUDA 12 or 13" ${has_toolkit})
+weft_settle_extra(WEFT_CUDA has_toolkit "CMake 3.18, and CUDA 12 or later with cuBLAS"
+                  "The CUDA tests")
 set(WEFT_CUDA_ARCHITECTURES 75 80 90 CACHE STRING
-    "Compute capabilities to build for. The last also gets PTX, for later GPUs")
+    "Compute capabilities to build for. Each gets a binary, and PTX for any later GPU")
 if(NOT WEFT_CUDA)
   return()
-elseif(NOT has_toolkit)
-  message(FATAL_ERROR "WEFT_CUDA needs CMake 3.18, and CUDA 12 or later with cuBLAS")
 endif()
 
 enable_language(CXX)
@@ -45,12 +44,14 @@ endfunction()
 # nvcc is run directly: CMake's CUDA language would hand it the C compiler's flags, and would slow
 # every first configuration.
 set(nvcc_options -std=c++17 -O2 -Xcompiler=-fPIC,-fvisibility=hidden,-Wall)
+# A Jetson, such as Orin's sm_87, cannot run another GPU's binary. It needs PTX that is no newer
+# than itself, so every architecture keeps its PTX.
 foreach(architecture ${WEFT_CUDA_ARCHITECTURES})
-  list(APPEND nvcc_options -gencode=arch=compute_${architecture},code=sm_${architecture})
-  set(ptx -gencode=arch=compute_${architecture},code=compute_${architecture})
+  list(APPEND nvcc_options -gencode=arch=compute_${architecture},code=sm_${architecture}
+                           -gencode=arch=compute_${architecture},code=compute_${architecture})
 endforeach()
 list(TRANSFORM weft_cuda_includes PREPEND -I OUTPUT_VARIABLE include_options)
-list(APPEND nvcc_options ${ptx} ${include_options})
+list(APPEND nvcc_options ${include_options})
 if(WEFT_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()

@@ -1,16 +1,11 @@
 # weft_distributed, a library of its own so that the core links neither MPI nor NCCL. Without MPI
 # it serves one rank, and programs that use it build and run unchanged.
-if(WEFT_DISTRIBUTED OR (looks_for_extras AND NOT DEFINED WEFT_DISTRIBUTED))
+weft_declare_extra(WEFT_DISTRIBUTED "Let weft_distributed use several ranks")
+if(WEFT_DISTRIBUTED)
   find_package(MPI 3 QUIET COMPONENTS C)
 endif()
-set(has_mpi OFF)
-if(MPI_C_FOUND)
-  set(has_mpi ON)
-endif()
-option(WEFT_DISTRIBUTED "Let weft_distributed use several ranks; needs MPI 3" ${has_mpi})
-if(WEFT_DISTRIBUTED AND NOT has_mpi)
-  message(FATAL_ERROR "WEFT_DISTRIBUTED needs MPI 3 or later, such as Debian's libopenmpi-dev")
-endif()
+weft_settle_extra(WEFT_DISTRIBUTED MPI_C_FOUND "MPI 3 or later, such as Debian's libopenmpi-dev"
+                  "The tests of several ranks")
 
 file(GLOB sources CONFIGURE_DEPENDS src/dist/*.c)
 if(NOT WEFT_FILE_FORMATS)
@@ -55,4 +50,6 @@ if(WEFT_DISTRIBUTED AND WEFT_CUDA AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   weft_add_nccl_module(weft_nccl CUDA::cudart_static ${NCCL_LIBRARY})
   target_link_options(weft_nccl PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(weft_nccl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  weft_leave_out("The NCCL tests" "they need MPI, CUDA and NCCL")
 endif()

@@ -21,6 +21,16 @@ need_build_tools() {
     need protobuf-c-compiler protoc-c --version
 }
 
+need_test_tools() {
+    need g++ "${CXX:-c++}" --version
+    need check pkg-config --exists check
+}
+
+need_mpi() {
+    need libopenmpi-dev mpicc --version
+    need openmpi-bin mpirun --version
+}
+
 install_missing() {
     ((${#missing_packages[@]})) || return 0
     echo "Missing: ${missing_packages[*]}"
@@ -40,6 +50,18 @@ install_missing() {
     "${as_root[@]}" apt-get update -qq || true
     "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing_packages[@]}" >/dev/null
     missing_packages=()
+}
+
+# install_torch FOLDER: sets $torch to a Python that has PyTorch. That is $WEFT_TORCH if it is set,
+# and otherwise conda-forge's, in FOLDER.
+install_torch() {
+    torch=${WEFT_TORCH:-$1/bin/python}
+    ! "$torch" -c 'import torch' 2>/dev/null || return 0
+    if [[ -n ${WEFT_TORCH:-} ]] || ! command -v micromamba >/dev/null; then
+        echo "Install micromamba, or set WEFT_TORCH to a Python that has PyTorch." >&2
+        return 1
+    fi
+    micromamba create --yes --quiet --prefix "$1" --channel conda-forge pytorch-cpu numpy pip
 }
 
 # configure [CMAKE OPTION...]. A folder that is already configured keeps its generator.

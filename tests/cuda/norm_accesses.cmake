@@ -1,6 +1,9 @@
 # Fails unless each norm kernel for aligned data moves its tensors 128 bits at a time, and keeps
 # nothing in local memory. It reads the PTX that the module's objects carry, in the folder OBJECTS.
+# There must be PTX for each of ARCHITECTURES, since a Jetson can run nothing else.
 cmake_minimum_required(VERSION 3.16)
+string(REPLACE , ";" architectures ${ARCHITECTURES})
+list(LENGTH architectures architecture_count)
 
 set(wide "(v4\\.[bfsu]32|v2\\.[bfsu]64|b128)")
 # In a mangled name, the element type and then the size of a pack.
@@ -16,7 +19,14 @@ set(norm_tiles_forward_stores 1)
 set(norm_tiles_backward_loads 8)
 set(norm_tiles_backward_stores 1)
 
-function(check_object name kernels expected)
+function(check_object name kernels per_architecture)
+  foreach(architecture ${architectures})
+    file(STRINGS ${OBJECTS}/${name}.cu.o target REGEX "^\\.target sm_${architecture}")
+    if(NOT target)
+      message(SEND_ERROR "${name}.cu has no PTX for sm_${architecture}")
+    endif()
+  endforeach()
+  math(EXPR expected "${per_architecture} * ${architecture_count}")
   file(STRINGS ${OBJECTS}/${name}.cu.o lines
        REGEX "\\.entry |\\.local|(ld|st)\\.global.*${wide}|cp\\.async\\.cg")
   string(REPLACE ";" " " text "${lines}")

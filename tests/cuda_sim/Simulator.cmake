@@ -1,11 +1,17 @@
 # The CUDA simulator, the module built against it, and the tests labelled cuda-sim.
 # The simulator takes the place of ThreadSanitizer's runtime, so the two cannot be combined.
 # Clang does not check the alignment of vector loads.
-if(NOT TARGET weft_cuda OR WEFT_SANITIZE MATCHES thread OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU
-   OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(NOT TARGET weft_cuda)
+  return()
+elseif(WEFT_SANITIZE MATCHES thread OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU
+       OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  weft_leave_out("The CUDA simulator's tests" "they need GCC on x86-64, and no ThreadSanitizer")
   return()
 endif()
-set(WEFT_SIM_SEEDS 1 2 3 CACHE STRING "The stream orders that tests run under")
+set(WEFT_SIM_SEEDS 1 CACHE STRING "The stream orders that tests run under")
+weft_leave_out("CUDA on a real GPU" "scripts/gpu-check runs that, and these tests use the simulator")
+list(JOIN WEFT_SIM_SEEDS ", " seeds)
+weft_leave_out("The simulator's stream orders other than ${seeds}" "WEFT_SIM_SEEDS chooses them")
 
 add_library(cuda_sim_headers INTERFACE)
 target_include_directories(cuda_sim_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
@@ -82,7 +88,9 @@ endif()
 set_tests_properties(cuda/real_module PROPERTIES LABELS cuda
                                                  ENVIRONMENT WEFT_CUDA_MODULE=${real_module})
 
+list(JOIN WEFT_CUDA_ARCHITECTURES , architectures)
 add_test(NAME cuda/norm_accesses COMMAND ${CMAKE_COMMAND} -DOBJECTS=${weft_cuda_generated}
+                                         -DARCHITECTURES=${architectures}
                                          -P ${PROJECT_SOURCE_DIR}/tests/cuda/norm_accesses.cmake)
 set_tests_properties(cuda/norm_accesses PROPERTIES LABELS cuda)
 

@@ -18,6 +18,14 @@ void register_test(const char *file, const TTest *test, int begin, int end) {
     entries[entry_count++] = (struct entry){file, test, begin, end};
 }
 
+void test_leave_out(const char *what, const char *why) {
+    const char *path = getenv("WEFT_TEST_LEFT_OUT");
+    FILE *list = path ? fopen(path, "a") : stderr;
+    ck_assert_ptr_nonnull(list);
+    ck_assert_int_gt(fprintf(list, "%s: %s\n", what, why), 0);
+    ck_assert_int_eq(path ? fclose(list) : 0, 0);
+}
+
 static bool is_named(const char *name, const char *wanted) {
     const size_t length = strlen(wanted);
     return strncmp(name, wanted, length) == 0 && (name[length] == '\0' || name[length] == '/');

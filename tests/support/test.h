@@ -22,6 +22,10 @@ void register_test(const char *file, const TTest *test, int begin, int end);
 
 #define TEST(name) REPEATED_TEST(name, 1)
 
+/* Reports a check that this machine cannot make, as "what: why". scripts/test lists them at its
+ * end. */
+void test_leave_out(const char *what, const char *why);
+
 #define ASSERT_OK(call) ck_assert_msg((call) == WEFT_OK, "%s: %s", #call, weft_last_error())
 #define ASSERT_BUILT(handle) ck_assert_msg((handle) != NULL, "%s: %s", #handle, weft_last_error())
 
