@@ -47,7 +47,7 @@ WEFT_API weft_value *weft_var(weft_graph *graph, weft_value *x, double correctio
 WEFT_API weft_value *weft_std(weft_graph *graph, weft_value *x, double correction,
                               const weft_reduce_options *options);
 
-/* log(sum(exp(x))) of floats, without overflow. */
+/* log(sum(exp(x))) of floats, without overflow. An infinite result has a gradient of 0. */
 WEFT_API weft_value *weft_logsumexp(weft_graph *graph, weft_value *x,
                                     const weft_reduce_options *options);
 

@@ -52,12 +52,21 @@ static moments moments_of(const wf_norm *norm, int64_t set, double centre, doubl
     return (moments){sum / count, squares / count, largest};
 }
 
+/* The same in units of 1, except that the mean stays finite where the sum of f64 data overflows. */
+static moments survey(const wf_norm *norm, int64_t set, double centre) {
+    const double headroom = 0x1p48;
+    moments found = moments_of(norm, set, centre, 1);
+    if (!isfinite(found.mean))
+        found.mean = moments_of(norm, set, centre, headroom).mean * headroom;
+    return found;
+}
+
 void wf_norm_measure_exactly(const wf_norm *norm, int64_t set) {
-    moments found = moments_of(norm, set, 0, 1);
+    moments found = survey(norm, set, 0);
     double centre = 0;
     if (norm->centred) {
         centre = found.mean;
-        found = moments_of(norm, set, centre, 1);
+        found = survey(norm, set, centre);
         centre += found.mean;
     }
     /* In units of the largest distance, even the squares of f64 data stay in range. */

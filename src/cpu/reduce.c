@@ -1,9 +1,15 @@
 #include "cpu/reduce.h"
 
+#include <float.h>
 #include <math.h>
+#include <stdatomic.h>
 
 #include "base/dtype.h"
 #include "cpu/simd/reduce.h"
+
+typedef double real;
+#define WF_FORMULA static inline
+#include "cpu/total_formulas.h"
 
 /* Where a shape has fewer tiles than ENOUGH_TILES, its lines are cut into parts of at least
  * PART_ELEMENTS a tile, which threads reduce separately. */
@@ -17,10 +23,41 @@ typedef struct reduce_job {
     void *y; /* [parts, outer, inner] */
     int64_t part_length, parts;
     float divisor;
+    atomic_bool *has_doubts; /* set if a result needs the slow path */
 } reduce_job;
 
 static bool has_vector_kernels(weft_dtype dtype) {
     return wf_compute_dtype(dtype) == WEFT_F32;
+}
+
+/* ---- The slow path, for lines whose partial results may have left the type's range ---- */
+
+/* An overflow leaves a result that is not finite, and a product's underflow leaves 0. */
+static bool is_doubtful(wf_reduction reduction, double result) {
+    if (reduction == WF_REDUCE_MAX || reduction == WF_REDUCE_MIN)
+        return false;
+    return !isfinite(result) || (reduction == WF_REDUCE_PROD && result == 0);
+}
+
+/* Pairwise, over `length` elements of a line from index `first`. */
+static total total_of_line(const reduce_job *job, int64_t first, int64_t length) {
+    if (length == 1)
+        return total_of(job->reduction, wf_load_double(job->x, job->dtype, first));
+    const int64_t half = length / 2;
+    return join_totals(job->reduction, total_of_line(job, first, half),
+                       total_of_line(job, first + half * job->lines.inner, length - half));
+}
+
+static void redo_doubtful_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const reduce_job *job = argument;
+    const double divisor = job->reduction == WF_REDUCE_MEAN ? (double)job->lines.length : 1;
+    for (int64_t line = begin; line < end; line++) {
+        if (!is_doubtful(job->reduction, wf_load_double(job->y, job->dtype, line)))
+            continue;
+        const total t = total_of_line(job, wf_line_start(job->lines, line), job->lines.length);
+        wf_store_double(job->y, job->dtype, line, finish_total(job->reduction, t, divisor));
+    }
 }
 
 /* ---- f64 and integers ---- */
@@ -75,6 +112,8 @@ static void reduce_plainly(void *argument, int64_t begin, int64_t end, const wf_
             const double result = reduce_doubles(job->reduction, x, length, inner);
             ((double *)job->y)[line] =
                 job->reduction == WF_REDUCE_MEAN ? result / (double)length : result;
+            if (is_doubtful(job->reduction, result))
+                *job->has_doubts = true;
             continue;
         }
         int64_t result = wf_load_integer(x, job->dtype, 0);
@@ -117,6 +156,15 @@ size_t wf_cpu_reduce_workspace(weft_dtype dtype, wf_lines lines) {
     return parts > 1 ? (size_t)(parts * lines.outer * lines.inner) * sizeof(float) : 0;
 }
 
+static void store_results(const reduce_job *job, const wf_reduce_kernels *kernels, int64_t place,
+                          const float *results, int64_t count) {
+    kernels->store(job->result_dtype, wf_element(job->y, job->result_dtype, place), results, count,
+                   job->divisor);
+    const float least = is_doubtful(job->reduction, 0) ? FLT_MIN : 0;
+    if (is_doubtful(job->reduction, INFINITY) && !kernels->are_in_range(results, count, least))
+        *job->has_doubts = true;
+}
+
 /* An item is one tile of one part of one outer position. Parts vary faster than outer positions,
  * so that a thread's range of items is a range of memory. */
 static void reduce_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -138,8 +186,7 @@ static void reduce_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
             lines.inner};
         (lines.inner == 1 ? kernels->rows : kernels->columns)(&block, results);
         const int64_t place = (part * lines.outer + outer) * lines.inner + column;
-        kernels->store(job->result_dtype, wf_element(job->y, job->result_dtype, place), results,
-                       block.count, job->divisor);
+        store_results(job, kernels, place, results, block.count);
     }
 }
 
@@ -157,8 +204,7 @@ static void reduce_whole_rows(void *argument, int64_t begin, int64_t end, const 
                                        length,
                                        length};
         kernels->rows(&block, results);
-        kernels->store(job->result_dtype, wf_element(job->y, job->result_dtype, row), results,
-                       block.count, job->divisor);
+        store_results(job, kernels, row, results, block.count);
     }
 }
 
@@ -170,6 +216,25 @@ static void run_vector_job(const wf_cpu *cpu, reduce_job *job) {
                     lines.inner == 1 && job->parts == 1 ? reduce_whole_rows : reduce_tiles, job);
 }
 
+/* Long lines take two jobs: one for their parts, and one that combines those. */
+static void reduce_by_vectors(const wf_cpu *cpu, reduce_job job, void *workspace) {
+    const int64_t part_length = choose_part_length(job.lines);
+    if (part_length < job.lines.length) {
+        reduce_job first = job;
+        first.result_dtype = WEFT_F32;
+        first.y = workspace;
+        first.part_length = part_length;
+        first.parts = wf_divide_up(job.lines.length, part_length);
+        first.divisor = 1;
+        run_vector_job(cpu, &first);
+        job.dtype = WEFT_F32;
+        job.lines = (wf_lines){1, first.parts, job.lines.outer * job.lines.inner};
+        job.x = workspace;
+        job.part_length = first.parts;
+    }
+    run_vector_job(cpu, &job);
+}
+
 void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, wf_lines lines,
                    const void *x, void *y, void *workspace) {
     const int64_t count = lines.outer * lines.inner;
@@ -178,21 +243,13 @@ void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, 
         return;
     }
     const float divisor = reduction == WF_REDUCE_MEAN ? (float)lines.length : 1;
-    reduce_job job = {reduction, dtype, dtype, lines, x, y, lines.length, 1, divisor};
-    if (!has_vector_kernels(dtype)) {
-        wf_parallel_for(cpu, count, wf_divide_up(GRAIN_ELEMENTS, lines.length), reduce_plainly,
-                        &job);
-        return;
-    }
-    const int64_t part_length = choose_part_length(lines);
-    if (part_length < lines.length) {
-        const int64_t parts = wf_divide_up(lines.length, part_length);
-        reduce_job first = {reduction, dtype, WEFT_F32, lines, x, workspace, part_length, parts, 1};
-        run_vector_job(cpu, &first);
-        job.dtype = WEFT_F32;
-        job.lines = (wf_lines){1, parts, count};
-        job.x = workspace;
-        job.part_length = parts;
-    }
-    run_vector_job(cpu, &job);
+    const int64_t grain = wf_divide_up(GRAIN_ELEMENTS, lines.length);
+    atomic_bool has_doubts = false;
+    reduce_job job = {reduction, dtype, dtype, lines, x, y, lines.length, 1, divisor, &has_doubts};
+    if (has_vector_kernels(dtype))
+        reduce_by_vectors(cpu, job, workspace);
+    else
+        wf_parallel_for(cpu, count, grain, reduce_plainly, &job);
+    if (has_doubts)
+        wf_parallel_for(cpu, count, grain, redo_doubtful_lines, &job);
 }

@@ -22,6 +22,44 @@ template <typename Number> WF_DEVICE Number combine(wf_reduction reduction, Numb
     return reduction == WF_REDUCE_MAX ? Max()(a, b) : Min()(a, b);
 }
 
+/* Sums and products of floats carry a second number, so that their partial results may leave the
+ * type's range. Other reductions leave it at zero. */
+template <typename real> struct Totals {
+#define WF_FORMULA static WF_DEVICE
+#include "cpu/total_formulas.h"
+
+    static WF_DEVICE bool is_extreme(wf_reduction reduction) {
+        return reduction == WF_REDUCE_MAX || reduction == WF_REDUCE_MIN;
+    }
+
+    static WF_DEVICE total start(wf_reduction reduction, real x) {
+        if constexpr (std::is_floating_point_v<real>)
+            if (!is_extreme(reduction))
+                return total_of(reduction, x);
+        return {x, 0};
+    }
+
+    static WF_DEVICE total join(wf_reduction reduction, total a, total b) {
+        if constexpr (std::is_floating_point_v<real>)
+            if (!is_extreme(reduction))
+                return join_totals(reduction, a, b);
+        return {combine(reduction, a.value, b.value), 0};
+    }
+
+    static WF_DEVICE real finish(wf_reduction reduction, total t, real divisor) {
+        if constexpr (std::is_floating_point_v<real>)
+            if (!is_extreme(reduction))
+                return finish_total(reduction, t, divisor);
+        return t.value;
+    }
+};
+
+/* What a pass reads or writes. Between two passes each value has its total's second number. */
+struct Operand {
+    void *values, *extras;
+    weft_dtype dtype;
+};
+
 /* [outer, length, inner] to [outer, parts, inner]. `depth` threads share each part, and a block
  * takes BLOCK / depth parts at a time. */
 struct Pass {
@@ -53,9 +91,16 @@ Pass Pass::next() const {
 } // namespace
 
 template <typename T>
-WF_KERNEL(reduce_parts, BLOCK, void *y, weft_dtype y_dtype, const T *x, Pass pass,
-          wf_reduction reduction, Total<T> identity, Total<T> divisor) {
-    __shared__ Total<T> totals[BLOCK];
+WF_KERNEL(reduce_parts, BLOCK, Operand to, Operand from, Pass pass, wf_reduction reduction,
+          Total<T> identity, Total<T> divisor) {
+    using F = Totals<Total<T>>;
+    __shared__ typename F::total totals[BLOCK];
+    const auto element = [&](int64_t at) -> typename F::total {
+        const Total<T> x = load(static_cast<const T *>(from.values), at);
+        if (from.extras)
+            return {x, static_cast<const Total<T> *>(from.extras)[at]};
+        return F::start(reduction, x);
+    };
     const wf_lines lines = pass.lines;
     const int thread = (int)threadIdx.x, across = BLOCK / pass.depth;
     /* Neighbouring threads read neighbouring elements: along a row, or across columns. */
@@ -69,20 +114,24 @@ WF_KERNEL(reduce_parts, BLOCK, void *y, weft_dtype y_dtype, const T *x, Pass pas
         const int64_t begin = part % pass.parts * pass.part_length;
         const bool active = result < pass.results();
         const int64_t end = active ? wf_min(begin + pass.part_length, lines.length) : 0;
-        Total<T> total = identity;
+        auto total = F::start(reduction, identity);
 #pragma unroll 4
         for (int64_t i = begin + turn; i < end; i += pass.depth)
-            total = combine<Total<T>>(reduction, total, load(x, start + i * lines.inner));
+            total = F::join(reduction, total, element(start + i * lines.inner));
         /* Each step's writers retire, and no later step writes their places. */
         for (int left = pass.depth / 2; left > 0; left /= 2) {
             if (turn >= left && turn < 2 * left)
                 totals[thread] = total;
             __syncthreads();
             if (turn < left)
-                total = combine(reduction, total, totals[thread + left * (rows ? 1 : across)]);
+                total = F::join(reduction, total, totals[thread + left * (rows ? 1 : across)]);
         }
-        if (active && turn == 0)
-            store_any(y, y_dtype, result, std::is_integral_v<T> ? total : total / divisor);
+        if (active && turn == 0) {
+            store_any(to.values, to.dtype, result,
+                      to.extras ? total.value : F::finish(reduction, total, divisor));
+            if (to.extras)
+                static_cast<Total<T> *>(to.extras)[result] = total.extra;
+        }
         if (pass.depth > 1)
             __syncthreads();
     }
@@ -104,7 +153,7 @@ wf_lines reduced_lines(const wf_node *node) {
                             static_cast<const wf_reduce_attributes *>(node->attributes));
 }
 
-/* Of a pass that is not the last. */
+/* Of the values of a pass that is not the last, and of their extras. */
 int64_t partial_bytes(const Pass &pass) {
     return pass.results() * (int64_t)sizeof(double);
 }
@@ -112,33 +161,35 @@ int64_t partial_bytes(const Pass &pass) {
 size_t reduce_workspace(const wf_node *node) {
     int64_t bytes = 0;
     for (Pass pass = pass_over(reduced_lines(node)); pass.parts > 1; pass = pass.next())
-        bytes += partial_bytes(pass);
+        bytes += 2 * partial_bytes(pass);
     return (size_t)bytes;
 }
 
 weft_status run_pass(const weft_compute_context *context, wf_reduction reduction, const Pass &pass,
-                     const weft_tensor &to, const weft_tensor &from, int64_t divisor) {
+                     Operand to, Operand from, int64_t divisor) {
     const Grid grid = {blocks_for(context, wf_divide_up(pass.results(), BLOCK / pass.depth)),
                        BLOCK};
     return with_dtype(from.dtype, [&](auto zero) {
         using T = decltype(zero);
-        return launch(context, reduce_parts<T>, grid, to.data, to.dtype, elements<T>(&from), pass,
-                      reduction, identity_of<T>(reduction), (Total<T>)divisor);
+        return launch(context, reduce_parts<T>, grid, to, from, pass, reduction,
+                      identity_of<T>(reduction), (Total<T>)divisor);
     });
 }
 
 template <wf_reduction reduction> weft_status launch_reduce(weft_compute_context *context) {
     const wf_lines lines = reduced_lines(context->node);
-    weft_tensor from = *context->inputs[0], partials = {};
-    partials.data = context->workspace;
-    partials.dtype = wf_is_float(from.dtype) ? wf_compute_dtype(from.dtype) : WEFT_I64;
+    const weft_tensor &x = *context->inputs[0], &y = *context->outputs[0];
+    const weft_dtype partial_dtype = wf_is_float(x.dtype) ? wf_compute_dtype(x.dtype) : WEFT_I64;
+    char *room = static_cast<char *>(context->workspace);
+    Operand from = {x.data, nullptr, x.dtype};
     Pass pass = pass_over(lines);
     for (; pass.parts > 1; pass = pass.next()) {
+        const Operand partials = {room, room + partial_bytes(pass), partial_dtype};
         WF_TRY(run_pass(context, reduction, pass, partials, from, 1));
         from = partials;
-        partials.data = static_cast<char *>(partials.data) + partial_bytes(pass);
+        room += 2 * partial_bytes(pass);
     }
-    return run_pass(context, reduction, pass, *context->outputs[0], from,
+    return run_pass(context, reduction, pass, {y.data, nullptr, y.dtype}, from,
                     reduction == WF_REDUCE_MEAN ? lines.length : 1);
 }
 

@@ -1,6 +1,7 @@
 /* Sums, means, products, maxima and minima. */
 #include <inttypes.h>
 
+#include <weft/autodiff.h>
 #include <weft/elementwise.h>
 
 #include "base/options.h"
@@ -224,6 +225,23 @@ static weft_value *sum_of_others(weft_graph *graph, weft_value *x,
     return weft_sub(graph, weft_sum(graph, x, axes), x);
 }
 
+/* For each of the non-zero factors, the product of the others: that of all, divided by its own. The
+ * product of all may leave the type's range while this quotient fits, but then its square root fits
+ * too. So each factor of such a line is split into its root and the rest, which are multiplied
+ * apart. */
+static weft_value *product_of_others(weft_graph *graph, weft_value *factors,
+                                     const weft_reduce_options *axes) {
+    const weft_dtype dtype = weft_value_dtype(factors);
+    const double least = wf_least_normal(dtype), most = wf_largest_finite(dtype);
+    weft_value *sizes = weft_abs(graph, weft_stop_gradient(graph, factors));
+    weft_value *whole = weft_prod(graph, sizes, axes);
+    weft_value *fits = weft_equal(graph, whole, weft_clamp(graph, whole, least, most));
+    weft_value *roots = weft_where(graph, fits, weft_scalar(graph, dtype, 1),
+                                   weft_sqrt(graph, weft_clamp(graph, sizes, 0, most)));
+    weft_value *rest = weft_prod(graph, weft_div(graph, factors, roots), axes);
+    return weft_mul(graph, weft_div(graph, rest, factors), weft_prod(graph, roots, axes));
+}
+
 /* The product of the other elements: that of the non-zero ones, times that of the zeros. A lone
  * zero is kept as a factor, and not replaced by a constant, so the second derivative is right. */
 static weft_status prod_gradient(weft_gradient_context *context) {
@@ -235,15 +253,19 @@ static weft_status prod_gradient(weft_gradient_context *context) {
     weft_value *is_zero = weft_equal(graph, x, zero);
 
     weft_value *factors = weft_where(graph, is_zero, one, x);
-    weft_value *of_non_zeros = weft_div(graph, weft_prod(graph, factors, &axes), factors);
+    weft_value *of_non_zeros = product_of_others(graph, factors, &axes);
     weft_value *zero_count = sum_of_others(graph, weft_cast(graph, is_zero, wide), &axes);
     weft_value *lone_zero = sum_of_others(graph, weft_where(graph, is_zero, x, zero), &axes);
     weft_value *of_zeros = weft_where(graph, weft_equal(graph, zero_count, one), lone_zero, zero);
-    of_zeros = weft_where(graph, weft_equal(graph, zero_count, zero), one, of_zeros);
+    /* A zero makes the product 0 even where that of the rest has overflowed. */
+    const double most = wf_largest_finite(wide);
+    weft_value *with_zeros =
+        weft_mul(graph, of_zeros, weft_clamp(graph, of_non_zeros, -most, most));
+    weft_value *others =
+        weft_where(graph, weft_equal(graph, zero_count, zero), of_non_zeros, with_zeros);
 
     weft_value *dy = weft_cast(graph, aligned(context, context->upstream[0]), wide);
-    weft_value *dx = weft_mul(graph, dy, weft_mul(graph, of_non_zeros, of_zeros));
-    return wf_pass_back(context, weft_cast(graph, dx, dtype));
+    return wf_pass_back(context, weft_cast(graph, weft_mul(graph, dy, others), dtype));
 }
 
 static const weft_attribute reduce_fields[] = {WEFT_ATTRIBUTE(wf_reduce_attributes, axes),

@@ -2,6 +2,8 @@
 #ifndef WF_OPS_REDUCE_SUPPORT_H
 #define WF_OPS_REDUCE_SUPPORT_H
 
+#include <float.h>
+
 #include <weft/reduce.h>
 
 #include "ops/layout.h"
@@ -17,6 +19,15 @@ weft_reduce_options wf_reduce_options_for(const weft_ints *axes, bool keep_dims)
 
 /* Gives y an axis of length 1 at each of `axes`. */
 weft_value *wf_restore_axes(weft_graph *graph, weft_value *y, const weft_ints *axes);
+
+/* The range of f32 or f64. */
+static inline double wf_least_normal(weft_dtype dtype) {
+    return dtype == WEFT_F64 ? DBL_MIN : FLT_MIN;
+}
+
+static inline double wf_largest_finite(weft_dtype dtype) {
+    return dtype == WEFT_F64 ? DBL_MAX : FLT_MAX;
+}
 
 /* Refuses bool, which has no arithmetic. */
 weft_status wf_check_summable(weft_dtype dtype);

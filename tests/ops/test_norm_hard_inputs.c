@@ -117,6 +117,11 @@ REPEATED_TEST(squares_overflow_the_type, FORMS + 1) {
     }
 }
 
+REPEATED_TEST(the_sum_overflows_f64, FORMS) {
+    const weft_tensor x = TENSOR_OF(WEFT_F64, shape_of(_i, 4), 1.5e308, 1.5e308, 1e308, 1e308);
+    ASSERT_ELEMENTS(run(one_set[_i].spec, x, x, 0).y, 1e-11, 1, 1, -1, -1);
+}
+
 TEST(squares_underflow_beside_a_tiny_epsilon) {
     weft_graph *g = weft_graph_new();
     weft_norm_options options = WEFT_NORM_DEFAULTS;

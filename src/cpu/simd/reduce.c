@@ -2,6 +2,7 @@
  * the length. */
 #include "cpu/simd/reduce.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "cpu/simd/math.h"
@@ -180,6 +181,16 @@ static void store(weft_dtype dtype, void *y, const float *results, int64_t count
     }
 }
 
+static bool are_in_range(const float *results, int64_t count, float least) {
+    ivec outside = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        const int lanes = (int)wf_min(LANES, count - i);
+        const vec size = vec_abs(vec_load_first(results + i, lanes));
+        outside |= ~((size >= least) & (size <= FLT_MAX)) & vec_first_lanes(lanes);
+    }
+    return vec_max_lanes(vec_select(outside, vec_splat(1), (vec){0}))[0] == 0;
+}
+
 /* The leader so far in each lane. Minima are found as maxima of the negated elements. */
 typedef struct leaders {
     vec value;
@@ -230,5 +241,5 @@ static void find_in_columns(const wf_reduce_block *block, int64_t *positions) {
     }
 }
 
-const wf_reduce_kernels WF_FOR_THIS_ISA(wf_reduce) = {reduce_rows, reduce_columns, store,
-                                                      find_in_rows, find_in_columns};
+const wf_reduce_kernels WF_FOR_THIS_ISA(wf_reduce) = {
+    reduce_rows, reduce_columns, store, are_in_range, find_in_rows, find_in_columns};

@@ -22,6 +22,8 @@ typedef struct wf_reduce_kernels {
     void (*columns)(const wf_reduce_block *block, float *results);
     /* y[i] = results[i] / divisor */
     void (*store)(weft_dtype dtype, void *y, const float *results, int64_t count, float divisor);
+    /* Whether all are finite, and of at least that size. */
+    bool (*are_in_range)(const float *results, int64_t count, float least);
     /* The position of each line's first NaN, or else its first maximum or minimum. The length is
      * from 1 to INT32_MAX, and the count is not limited. */
     void (*find_in_rows)(const wf_reduce_block *block, int64_t *positions);
