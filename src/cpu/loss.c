@@ -19,10 +19,10 @@ int64_t wf_check_labels(const wf_class_loss *loss, double *total_weight) {
     return -1;
 }
 
-double wf_sum_of_losses(const wf_class_loss *loss) {
+double wf_sum_of_losses(const wf_class_loss *loss, double scale) {
     double total = 0;
     for (int64_t sample = 0; sample < loss->samples; sample++)
-        total += wf_loss_element(loss, loss->losses, sample);
+        total += wf_loss_term(scale, wf_loss_element(loss, loss->losses, sample));
     return total;
 }
 
@@ -44,9 +44,8 @@ static int64_t score_index(const wf_class_loss *loss, int64_t sample, int64_t cl
            sample % loss->inner;
 }
 
-static double weighted_score(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
-    return wf_class_weight(loss, class_index) *
-           wf_loss_element(loss, loss->scores, score_index(loss, sample, class_index));
+static double score(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+    return wf_loss_element(loss, loss->scores, score_index(loss, sample, class_index));
 }
 
 static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
@@ -56,9 +55,8 @@ static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
     double all_classes = 0;
     if (loss->smoothing > 0)
         for (int64_t c = 0; c < loss->classes; c++)
-            all_classes += weighted_score(loss, sample, c);
-    return -(1 - loss->smoothing) * weighted_score(loss, sample, label) -
-           loss->smoothing / (double)loss->classes * all_classes;
+            all_classes += wf_loss_term(wf_smoothing_factor(loss, c), -score(loss, sample, c));
+    return wf_loss_term(wf_label_factor(loss, label), -score(loss, sample, label)) + all_classes;
 }
 
 static void nll_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {

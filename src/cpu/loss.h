@@ -1,6 +1,9 @@
 /* Losses over classes. Sample i, with label y and class weights w, has the loss
  *
- *     -(1 - smoothing) * w[y] * log p[y] - smoothing / classes * sum(w[c] * log p[c]) */
+ *     -(1 - smoothing) * w[y] * log p[y] - smoothing / classes * sum(w[c] * log p[c])
+ *
+ * A term whose factor is 0 is left out, since its log p may be -infinity or NaN. Factors are
+ * applied before terms are added, so that a sum overflows only if its result does. */
 #ifndef WF_CPU_LOSS_H
 #define WF_CPU_LOSS_H
 
@@ -43,6 +46,19 @@ WF_INLINE double wf_class_weight(const wf_class_loss *loss, int64_t label) {
     return loss->weights ? wf_loss_element(loss, loss->weights, label) : 1;
 }
 
+WF_INLINE double wf_loss_term(double factor, double x) {
+    return factor == 0 ? 0 : factor * x;
+}
+
+/* What a sample's loss multiplies -log p by: for its label, and for every class. */
+WF_INLINE double wf_label_factor(const wf_class_loss *loss, int64_t label) {
+    return (1 - loss->smoothing) * wf_class_weight(loss, label);
+}
+
+WF_INLINE double wf_smoothing_factor(const wf_class_loss *loss, int64_t class_index) {
+    return loss->smoothing / (double)loss->classes * wf_class_weight(loss, class_index);
+}
+
 WF_INLINE double wf_sample_upstream(const wf_class_loss *loss, int64_t sample) {
     return loss->upstream_scale *
            wf_loss_element(loss, loss->upstream, sample * loss->upstream_stride);
@@ -52,7 +68,8 @@ WF_INLINE double wf_sample_upstream(const wf_class_loss *loss, int64_t sample) {
  * what a mean divides by. The kernels below need labels that have passed. */
 int64_t wf_check_labels(const wf_class_loss *loss, double *total_weight);
 
-double wf_sum_of_losses(const wf_class_loss *loss);
+/* Each is multiplied by `scale`. */
+double wf_sum_of_losses(const wf_class_loss *loss, double scale);
 
 /* Of f32, f16 or bf16 logits, with `inner` 1. The gradient may overwrite the scores. */
 void wf_cpu_cross_entropy(const wf_cpu *cpu, const wf_class_loss *loss);

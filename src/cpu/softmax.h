@@ -15,6 +15,11 @@ typedef struct wf_softmax {
     void *output;         /* may be either of them */
 } wf_softmax;
 
+/* The gradient of an element whose probability is near 1 is the difference of two nearly equal
+ * numbers. But a line's gradients add up to 0, so their computed sum is the error. In a line with a
+ * probability above this, kernels take that sum in one more pass, and subtract p times it. */
+#define WF_SOFTMAX_DOMINANT 0.9375F
+
 void wf_cpu_softmax(const wf_cpu *cpu, const wf_softmax *softmax);
 
 typedef struct wf_softmax_kernels {

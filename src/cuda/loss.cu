@@ -23,18 +23,24 @@ static WF_DEVICE bool is_counted(const wf_class_loss &loss, int64_t label) {
 /* Fills whichever of `reduced` and `totals` is given. */
 WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, int64_t reduction, Floats reduced,
           Totals *totals, FaultReporter report) {
-    Pair<double> sums = {}; /* of the weights and of the losses */
+    double total_weight = 0;
     int64_t bad = loss.samples;
     WF_GRID_LOOP(sample, loss.samples) {
         const int64_t label = wf_label_of(&loss, sample);
         if (is_counted(loss, label))
-            sums = {sums.first + wf_class_weight(&loss, label),
-                    sums.second + (reduced.data ? wf_loss_element(&loss, loss.losses, sample) : 0)};
+            total_weight += wf_class_weight(&loss, label);
         else if (label != loss.ignore_index)
             bad = wf_min(bad, sample);
     }
-    sums = block_reduce(sums, Sum());
+    const double scale = wf_reduction_scale(reduction, block_reduce(total_weight, Sum()));
     bad = block_reduce(bad, Min());
+    double total_loss = 0;
+    if (reduced.data) {
+        WF_GRID_LOOP(sample, loss.samples) {
+            total_loss += wf_loss_term(scale, wf_loss_element(&loss, loss.losses, sample));
+        }
+        total_loss = block_reduce(total_loss, Sum());
+    }
     double mean_weight = 1;
     if (totals && loss.weights && loss.smoothing > 0) {
         double weights = 0;
@@ -47,9 +53,8 @@ WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, int64_t reduction, Float
         return;
     if (bad < loss.samples)
         report(WF_BAD_LABEL, bad, wf_label_of(&loss, bad), loss.classes);
-    const double scale = wf_reduction_scale(reduction, sums.first);
     if (reduced.data)
-        reduced.set(0, sums.second * scale);
+        reduced.set(0, total_loss);
     if (totals)
         *totals = {scale, mean_weight};
 }
@@ -93,22 +98,24 @@ WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligne
         const float log_sum = logf(row.reduce(sum * expf(own_largest - largest), Sum()));
         float all_classes = 0;
         if (loss.smoothing > 0) {
+            const float share = (float)(loss.smoothing / (double)loss.classes);
             row.each<1>([&](int64_t c) {
-                all_classes += weight_of(loss, c) * (log_sum - (load(logits, c) - largest));
+                const float factor = share * weight_of(loss, c);
+                if (factor != 0)
+                    all_classes += factor * (log_sum - (load(logits, c) - largest));
             });
-            all_classes = row.reduce(all_classes, Sum()) / (float)loss.classes;
+            all_classes = row.reduce(all_classes, Sum());
         }
         if (!row.leads)
             return;
         loss.statistics[2 * row.number] = largest;
         loss.statistics[2 * row.number + 1] = log_sum;
         const int64_t label = wf_label_of(&loss, row.number);
-        float result = 0;
+        double result = 0;
         if (is_counted(loss, label))
-            result = (float)(1 - loss.smoothing) * weight_of(loss, label) *
-                         (log_sum - (load(logits, label) - largest)) +
-                     (float)loss.smoothing * all_classes;
-        ((float *)loss.losses)[row.number] = result;
+            result = all_classes + wf_loss_term(wf_label_factor(&loss, label),
+                                                log_sum - ((double)load(logits, label) - largest));
+        ((float *)loss.losses)[row.number] = (float)result;
     });
 }
 
@@ -126,6 +133,7 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
         const float own = counted ? upstream * kept * weight_of(loss, label) : 0;
         const float total = own + upstream * smoothing * mean_weight;
         const float spread = upstream * smoothing / (float)loss.classes;
+        const bool has_gradient = counted && (own != 0 || spread != 0);
         const float largest = loss.statistics[2 * row.number];
         const float log_sum = loss.statistics[2 * row.number + 1];
         each_piece<T>(row, aligned, [&](auto size, int64_t at) {
@@ -136,7 +144,7 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
                                (at + i == label ? own : 0) +
                                (smoothing > 0 ? spread * weight_of(loss, at + i) : 0);
                            const float p = expf(logits[i] - largest - log_sum);
-                           return counted ? fmaf(p, total, -target) : 0;
+                           return has_gradient ? fmaf(p, total, -target) : 0;
                        }));
         });
     });
@@ -149,21 +157,20 @@ WF_KERNEL(nll, ROW_THREADS, wf_class_loss loss, Rows rows) {
     for_each_row(rows, [&](const Row &row) {
         const int64_t outer = quotient(row.number, loss.inner);
         const int64_t first = outer * (loss.classes - 1) * loss.inner + row.number;
-        const auto weighted = [&](int64_t c) {
-            return wf_class_weight(&loss, c) *
-                   wf_loss_element(&loss, loss.scores, first + c * loss.inner);
+        const auto term = [&](double factor, int64_t c) {
+            return wf_loss_term(factor,
+                                -wf_loss_element(&loss, loss.scores, first + c * loss.inner));
         };
         double all_classes = 0;
         if (loss.smoothing > 0) {
-            row.each<1>([&](int64_t c) { all_classes += weighted(c); });
-            all_classes = row.reduce(all_classes, Sum()) / (double)loss.classes;
+            row.each<1>([&](int64_t c) { all_classes += term(wf_smoothing_factor(&loss, c), c); });
+            all_classes = row.reduce(all_classes, Sum());
         }
         if (!row.leads)
             return;
         const int64_t label = wf_label_of(&loss, row.number);
-        const double result = is_counted(loss, label) ? -(1 - loss.smoothing) * weighted(label) -
-                                                            loss.smoothing * all_classes
-                                                      : 0;
+        const double result =
+            is_counted(loss, label) ? term(wf_label_factor(&loss, label), label) + all_classes : 0;
         Floats{loss.losses, loss.dtype}.set(row.number, result);
     });
 }

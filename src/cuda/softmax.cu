@@ -38,22 +38,41 @@ static WF_DEVICE void forward(const Line &line, T *y, const T *x, bool logarithm
     });
 }
 
-/* dx = y * (dy - sum(dy * y)), or of the logarithm, dy - exp(y) * sum(dy). */
+/* a * b, in which a zero masks an infinity or NaN. */
+static WF_DEVICE float masked_product(float a, float b) {
+    return a == 0 || b == 0 ? 0 : a * b;
+}
+
+/* dx = p * (dy - sum(dy * p)), or of the logarithm, dy - p * sum(dy). */
 template <int N, typename Line, typename T>
 static WF_DEVICE void backward(const Line &line, T *dx, const T *ys, const T *dys,
                                bool logarithmic) {
-    float sum = 0;
+    float sum = 0, peak = -INFINITY, error = 0;
     line.template each<N>([&](int64_t at) {
         const auto y = load_pack<N>(ys, at), dy = load_pack<N>(dys, at);
         float more = 0;
-        for_lanes<N>([&](int i) { more += logarithmic ? dy[i] : dy[i] * y[i]; });
+        for_lanes<N>([&](int i) {
+            more += logarithmic ? dy[i] : masked_product(dy[i], y[i]);
+            peak = fmaxf(peak, y[i]);
+        });
         sum += more;
     });
     sum = line.reduce(sum, Sum());
+    const auto probability = [&](float y) { return logarithmic ? expf(y) : y; };
+    const auto gradient = [&](float p, float dy) {
+        return logarithmic ? dy - masked_product(p, sum) : masked_product(p, dy - sum);
+    };
+    if (probability(line.reduce(peak, Largest())) > WF_SOFTMAX_DOMINANT)
+        line.template each<N>([&](int64_t at) {
+            const auto y = load_pack<N>(ys, at), dy = load_pack<N>(dys, at);
+            for_lanes<N>([&](int i) { error += gradient(probability(y[i]), dy[i]); });
+        });
+    error = line.reduce(error, Sum()); /* outside the branch, since every thread must take part */
     line.template each<N>([&](int64_t at) {
         const auto y = load_pack<N>(ys, at), dy = load_pack<N>(dys, at);
         store_pack(dx, at, make_pack<T, N>([&](int i) {
-                       return logarithmic ? dy[i] - expf(y[i]) * sum : y[i] * (dy[i] - sum);
+                       const float p = probability(y[i]);
+                       return gradient(p, dy[i]) - masked_product(p, error);
                    }));
     });
 }

@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/masking.h"
 #include "ops/registry.h"
 
 static const weft_op cross_entropy_op, cross_entropy_backward_op, nll_op, nll_backward_op;
@@ -130,7 +131,7 @@ static weft_status compute(weft_compute_context *context) {
         wf_cpu_nll(context->cpu, &loss);
     }
     if (reduces)
-        wf_store_double(output->data, output->dtype, 0, wf_sum_of_losses(&loss) * scale);
+        wf_store_double(output->data, output->dtype, 0, wf_sum_of_losses(&loss, scale));
     return WEFT_OK;
 }
 
@@ -190,7 +191,7 @@ static weft_status decompose_cross_entropy_backward(weft_rewrite_context *contex
                  WEFT_VALUES(logits, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS], in[WF_LOSS_UPSTREAM]),
                  context->attributes, NULL);
     weft_value *total = weft_sum(g, dy, WEFT_AXES_KEPT(-1));
-    weft_value *dx = weft_sub(g, dy, weft_mul(g, weft_softmax(g, logits, -1), total));
+    weft_value *dx = weft_sub(g, dy, wf_masked_product(g, total, weft_softmax(g, logits, -1)));
     context->outputs[0] = weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES]));
     return weft_graph_status(g);
 }

@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "ops/loss.h"
+#include "ops/masking.h"
 #include "ops/widened.h"
 
 /* Returns NULL, for a builder whose check has just failed. */
@@ -98,9 +99,10 @@ static weft_value *loss_of_probabilities(weft_graph *g, weft_value *log_p, weft_
         weft_value *weights = options->class_weights;
         for (int64_t later = axis + 1; later < weft_value_shape(log_p).rank; later++)
             weights = weft_unsqueeze(g, weights, -1);
-        targets = weft_mul(g, targets, weft_expand_like(g, weights, targets));
+        targets = wf_masked_product(g, weft_expand_like(g, weights, targets), targets);
     }
-    weft_value *losses = weft_neg(g, weft_sum(g, weft_mul(g, targets, log_p), WEFT_AXES(axis)));
+    weft_value *losses =
+        weft_neg(g, weft_sum(g, wf_masked_product(g, targets, log_p), WEFT_AXES(axis)));
     return reduced(g, losses, options->reduction);
 }
 
@@ -210,10 +212,15 @@ weft_value *weft_bce_with_logits(weft_graph *g, weft_value *logits, weft_value *
     weft_value *weights = weights_for(g, options.weights, logits);
     weft_value *positive_weights = weights_for(g, options.positive_weights, logits);
     widen_pair(g, &logits, &targets);
+    if (weights) { /* before they are used, so that their NaN reaches no gradient either */
+        weft_value *spread = weft_expand_like(g, weights, logits);
+        logits = wf_masked_by(g, logits, spread);
+        targets = wf_masked_by(g, targets, spread);
+    }
     /* Neither term is negative, so nothing cancels however large the logit. */
-    weft_value *if_one = weft_mul(g, targets, weft_softplus(g, weft_neg(g, logits)));
+    weft_value *if_one = wf_masked_product(g, weighted(g, targets, positive_weights),
+                                           weft_softplus(g, weft_neg(g, logits)));
     weft_value *complement = weft_add_scalar(g, weft_neg(g, targets), 1);
-    weft_value *if_zero = weft_mul(g, complement, weft_softplus(g, logits));
-    weft_value *losses = weft_add(g, weighted(g, if_one, positive_weights), if_zero);
-    return reduced(g, weighted(g, losses, weights), options.reduction);
+    weft_value *if_zero = wf_masked_product(g, complement, weft_softplus(g, logits));
+    return reduced(g, weighted(g, weft_add(g, if_one, if_zero), weights), options.reduction);
 }

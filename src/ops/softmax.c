@@ -1,9 +1,13 @@
 #include "ops/softmax.h"
 
+#include <math.h>
+
+#include <weft/autodiff.h>
 #include <weft/elementwise.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/masking.h"
 #include "ops/registry.h"
 
 static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
@@ -63,17 +67,29 @@ static weft_status decompose(weft_rewrite_context *context) {
     return weft_graph_status(g);
 }
 
+/* A line that nothing depends on may hold NaN. Replacing that before the exponential keeps it out
+ * of higher derivatives too. */
+static weft_value *probabilities_of(weft_graph *g, weft_value *log_p, weft_value *total) {
+    weft_value *unused = weft_logical_and(g, weft_logical_not(g, total), weft_isnan(g, log_p));
+    return weft_exp(g, weft_where(g, unused, weft_scalar(g, wf_dtype_of(log_p), -INFINITY), log_p));
+}
+
 static weft_status decompose_backward(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
     const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
-    weft_value *y = context->inputs[0], *dy = context->inputs[1];
+    weft_value *y = context->inputs[0], *dy = context->inputs[1], *p, *dx;
     if (context->node->op == &log_softmax_backward_op) {
         weft_value *total = weft_sum(g, dy, along);
-        context->outputs[0] = weft_sub(g, dy, weft_mul(g, weft_exp(g, y), total));
+        p = probabilities_of(g, y, total);
+        dx = weft_sub(g, dy, weft_mul(g, p, total));
     } else {
-        weft_value *total = weft_sum(g, weft_mul(g, dy, y), along);
-        context->outputs[0] = weft_mul(g, y, weft_sub(g, dy, total));
+        p = wf_masked_by(g, y, dy);
+        dy = wf_masked_by(g, dy, p);
+        dx = weft_mul(g, p, weft_sub(g, dy, weft_sum(g, weft_mul(g, dy, p), along)));
     }
+    /* See WF_SOFTMAX_DOMINANT. */
+    weft_value *error = weft_mul(g, p, weft_sum(g, dx, along));
+    context->outputs[0] = weft_sub(g, dx, weft_stop_gradient(g, error));
     return weft_graph_status(g);
 }
 

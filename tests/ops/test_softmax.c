@@ -1,9 +1,7 @@
-#include "support/fixtures.h"
+#include "support/scales.h"
 
-static const weft_dtype float_types[] = {WEFT_F32, WEFT_F64, WEFT_F16, WEFT_BF16};
-
-REPEATED_TEST(masked_entries_get_no_probability_and_no_gradient, 4) {
-    const weft_dtype dtype = float_types[_i];
+REPEATED_TEST(masked_entries_get_no_probability_and_no_gradient, FLOAT_TYPES) {
+    const weft_dtype dtype = float_type(_i);
     const weft_shape shape = WEFT_SHAPE(1, 3);
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_input(g, "x", dtype, shape);
@@ -21,8 +19,8 @@ REPEATED_TEST(masked_entries_get_no_probability_and_no_gradient, 4) {
     weft_graph_free(g);
 }
 
-REPEATED_TEST(a_line_with_no_answer_is_nan_and_spoils_no_other, 4) {
-    const weft_dtype dtype = float_types[_i];
+REPEATED_TEST(a_line_with_no_answer_is_nan_and_spoils_no_other, FLOAT_TYPES) {
+    const weft_dtype dtype = float_type(_i);
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_constant(
         g, TENSOR_OF(dtype, WEFT_SHAPE(4, 2), -INFINITY, -INFINITY, 1, NAN, INFINITY, 1, 2, 2));
@@ -31,6 +29,41 @@ REPEATED_TEST(a_line_with_no_answer_is_nan_and_spoils_no_other, 4) {
     ASSERT_ELEMENTS(test_evaluate(g, weft_softmax(g, x, 1), NULL), 0, NAN, NAN, NAN, NAN, NAN, NAN,
                     0.5, 0.5);
     ASSERT_ELEMENTS(test_evaluate(g, by_columns, NULL), 0, NAN, NAN, NAN, NAN, NAN, NAN, 0.5, 0.5);
+    weft_graph_free(g);
+}
+
+/* As when the logarithm or the root of a probability of 0 is taken. */
+REPEATED_TEST(a_masked_entry_ignores_its_upstream_gradient, FLOAT_TYPES) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x =
+        weft_constant(g, TENSOR_OF(float_type(_i), WEFT_SHAPE(4), 3, -INFINITY, 3, -INFINITY));
+    weft_value *dx = GRADIENT_FROM(g, weft_softmax(g, x, 0), x, 1, NAN, 0, INFINITY);
+    ASSERT_ELEMENTS(test_evaluate(g, dx, NULL), 0, 0.25, 0, -0.25, 0);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(an_unused_line_with_no_answer_has_no_derivatives, 2 * FLOAT_TYPES) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(float_type(_i), WEFT_SHAPE(2), -INFINITY));
+    weft_value *y = (_i < FLOAT_TYPES ? weft_softmax : weft_log_softmax)(g, x, 0);
+    weft_value *dx = GRADIENT_FROM(g, y, x, 0);
+    ASSERT_ELEMENTS(test_evaluate(g, dx, NULL), 0, 0);
+    ASSERT_ELEMENTS(test_evaluate(g, GRADIENT_FROM(g, dx, x, 1, 2), NULL), 0, 0);
+    weft_graph_free(g);
+}
+
+/* With probabilities 1 - q and q, the gradients are q and -q, though 1 - q rounds to 1. The lines
+ * are rows, and then columns. */
+REPEATED_TEST(a_dominant_entry_keeps_its_gradient, 2 * FLOAT_TYPES) {
+    const weft_dtype dtype = float_type(_i);
+    const double gap = dtype == WEFT_F16 ? 9 : 40, q = 1 / (1 + exp(gap));
+    const int64_t axis = _i < FLOAT_TYPES;
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(dtype, WEFT_SHAPE(2, 2), gap, 0, 0, gap));
+    weft_value *dx = GRADIENT_FROM(g, weft_softmax(g, x, axis), x, 1, 0, 0, 1);
+    weft_value *log_dx = GRADIENT_FROM(g, weft_log_softmax(g, x, axis), x, 1, 0, 0, 1);
+    ASSERT_IN_UNITS(test_evaluate(g, dx, NULL), q, 1, -1, -1, 1);
+    ASSERT_IN_UNITS(test_evaluate(g, log_dx, NULL), q, 1, -1, -1, 1);
     weft_graph_free(g);
 }
 

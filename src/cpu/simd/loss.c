@@ -6,15 +6,16 @@ WF_ALWAYS_INLINE vec weights_at(const float *weights, int64_t first_class, int c
     return weights ? vec_load_first(weights + first_class, count) : vec_splat(1);
 }
 
-/* -sum(w[c] * log p[c]) */
+/* -smoothing / classes * sum(w[c] * log p[c]) */
 static float loss_of_all_classes(const wf_class_loss *loss, int64_t sample) {
     const line row = row_at(sample * loss->classes, loss->classes);
     const float *statistics = loss->statistics + 2 * sample;
+    const float share = (float)(loss->smoothing / (double)loss->classes);
     line_sum sum = {0};
     FOR_EACH_VECTOR(row, {
         const vec shifted = vec_load_as(loss->dtype, loss->scores, at, count) - statistics[0];
-        const vec weights = weights_at(loss->weights, at - row.start, count);
-        add_term(&sum, weights * (statistics[1] - shifted), count);
+        const vec factors = share * weights_at(loss->weights, at - row.start, count);
+        add_term(&sum, masked_product(factors, statistics[1] - shifted), count);
     });
     return line_total(row, &sum)[0];
 }
@@ -27,11 +28,9 @@ WF_ALWAYS_INLINE float loss_of_sample(weft_dtype dtype, const wf_class_loss *los
     const int64_t at = sample * loss->classes + label;
     const float logit = dtype == WEFT_F32 ? ((const float *)loss->scores)[at]
                                           : vec_load_as(dtype, loss->scores, at, 1)[0];
-    const double own = wf_class_weight(loss, label) * (statistics[1] - (logit - statistics[0]));
-    if (loss->smoothing == 0)
-        return (float)own;
-    return (float)((1 - loss->smoothing) * own +
-                   loss->smoothing / (double)loss->classes * loss_of_all_classes(loss, sample));
+    const double own =
+        wf_loss_term(wf_label_factor(loss, label), statistics[1] - ((double)logit - statistics[0]));
+    return (float)(loss->smoothing == 0 ? own : own + loss_of_all_classes(loss, sample));
 }
 
 /* Up to LANES samples, which share one logarithm. Each pass goes over them all where their rows are
@@ -72,12 +71,13 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
                                    double mean_weight) {
     const line row = row_at(sample * loss->classes, loss->classes);
     const int64_t label = wf_label_of(loss, sample);
-    if (label == loss->ignore_index) {
+    const bool ignored = label == loss->ignore_index;
+    const double upstream = ignored ? 0 : wf_sample_upstream(loss, sample);
+    const double own = ignored ? 0 : upstream * wf_label_factor(loss, label);
+    if (own == 0 && upstream * loss->smoothing == 0) { /* the logits may hold anything */
         FOR_EACH_VECTOR(row, vec_store_as(dtype, loss->gradient, at, (vec){0}, count));
         return;
     }
-    const double upstream = wf_sample_upstream(loss, sample);
-    const double own = upstream * (1 - loss->smoothing) * wf_class_weight(loss, label);
     const vec total = vec_splat((float)(own + upstream * loss->smoothing * mean_weight));
     const float spread = (float)(upstream * (loss->smoothing / (double)loss->classes));
     const float largest = loss->statistics[2 * sample], log_sum = loss->statistics[2 * sample + 1];

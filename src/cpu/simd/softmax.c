@@ -31,31 +31,49 @@ WF_ALWAYS_INLINE void softmax_line(line along, weft_dtype dtype, const void *x, 
     });
 }
 
-/* dx = y * (dy - sum(dy * y)) */
-WF_ALWAYS_INLINE void softmax_backward_line(line along, weft_dtype dtype, const void *y,
-                                            const void *dy, void *dx) {
-    line_sum sum = {0};
-    FOR_EACH_VECTOR(along, {
-        const vec term = vec_load_as(dtype, dy, at, count) * vec_load_as(dtype, y, at, count);
-        add_term(&sum, term, LANES);
-    });
-    const vec total = line_total(along, &sum);
-    FOR_EACH_VECTOR(along, {
-        const vec centred = vec_load_as(dtype, dy, at, count) - total;
-        vec_store_as(dtype, dx, at, vec_load_as(dtype, y, at, count) * centred, count);
-    });
+WF_ALWAYS_INLINE vec probability_of(bool logarithmic, vec y) {
+    return logarithmic ? vec_exp_bounded(y) : y;
 }
 
-/* dx = dy - exp(y) * sum(dy) */
-WF_ALWAYS_INLINE void log_softmax_backward_line(line along, weft_dtype dtype, const void *y,
-                                                const void *dy, void *dx) {
+/* dx = p * (dy - sum(dy * p)), or of the logarithm, dy - p * sum(dy). A line that nothing depends
+ * on has a total of 0, and may hold NaN. */
+WF_ALWAYS_INLINE vec gradient_of(bool logarithmic, vec p, vec dy, vec total) {
+    return logarithmic ? vec_select(total == 0, dy, vec_fma(p, -total, dy))
+                       : masked_product(p, dy - total);
+}
+
+/* The sum of the gradients where `wanted`, and elsewhere 0: see WF_SOFTMAX_DOMINANT. */
+WF_ALWAYS_INLINE vec rounding_error(bool logarithmic, line along, weft_dtype dtype, const void *y,
+                                    const void *dy, vec total, ivec wanted) {
     line_sum sum = {0};
-    FOR_EACH_VECTOR(along, add_term(&sum, vec_load_as(dtype, dy, at, count), LANES));
-    const vec total = line_total(along, &sum);
     FOR_EACH_VECTOR(along, {
-        const vec probability = vec_exp_bounded(vec_load_as(dtype, y, at, count));
-        vec_store_as(dtype, dx, at, vec_fma(probability, -total, vec_load_as(dtype, dy, at, count)),
-                     count);
+        const vec p = probability_of(logarithmic, vec_load_as(dtype, y, at, count));
+        add_term(&sum, gradient_of(logarithmic, p, vec_load_as(dtype, dy, at, count), total),
+                 count);
+    });
+    return vec_select(wanted, line_total(along, &sum), (vec){0});
+}
+
+WF_ALWAYS_INLINE void backward_line(bool logarithmic, line along, weft_dtype dtype, const void *y,
+                                    const void *dy, void *dx) {
+    line_sum sum = {0};
+    vec peak = vec_splat(-INFINITY);
+    FOR_EACH_VECTOR(along, {
+        const vec own = vec_load_as(dtype, y, at, count), term = vec_load_as(dtype, dy, at, count);
+        add_term(&sum, logarithmic ? term : masked_product(term, own), LANES);
+        peak = vec_max(first_lanes_or(own, count, -INFINITY), peak);
+    });
+    const vec total = line_total(along, &sum), highest = vec_max_lanes(peak);
+    const float dominant = logarithmic ? logf(WF_SOFTMAX_DOMINANT) : WF_SOFTMAX_DOMINANT;
+    vec error = {0};
+    if (highest[0] > dominant)
+        error = rounding_error(logarithmic, along, dtype, y, dy, total,
+                               (along.is_row ? highest : peak) > dominant);
+    FOR_EACH_VECTOR(along, {
+        const vec p = probability_of(logarithmic, vec_load_as(dtype, y, at, count));
+        const vec gradient = gradient_of(logarithmic, p, vec_load_as(dtype, dy, at, count), total);
+        vec_store_as(dtype, dx, at,
+                     highest[0] > dominant ? gradient - masked_product(p, error) : gradient, count);
     });
 }
 
@@ -82,10 +100,9 @@ WF_ALWAYS_INLINE void backward_as(weft_dtype dtype, wf_softmax softmax, int64_t 
     for (int64_t item = begin; item < end; item++) {
         const line along = line_of_item(&softmax, item);
         if (softmax.logarithmic)
-            log_softmax_backward_line(along, dtype, softmax.input, softmax.upstream,
-                                      softmax.output);
+            backward_line(true, along, dtype, softmax.input, softmax.upstream, softmax.output);
         else
-            softmax_backward_line(along, dtype, softmax.input, softmax.upstream, softmax.output);
+            backward_line(false, along, dtype, softmax.input, softmax.upstream, softmax.output);
     }
 }
 

@@ -43,6 +43,11 @@ WF_ALWAYS_INLINE vec first_lanes_or(vec v, int count, float others) {
     return count == LANES ? v : vec_select(vec_first_lanes(count), v, vec_splat(others));
 }
 
+/* a * b, in which a zero masks an infinity or NaN. */
+WF_ALWAYS_INLINE vec masked_product(vec a, vec b) {
+    return vec_select((a == 0) | (b == 0), (vec){0}, a * b);
+}
+
 /* Added up in blocks, so that a long line's many small terms are not lost beside a large one. */
 typedef struct line_sum {
     vec earlier, block;
