@@ -29,6 +29,32 @@ static void *address(const weft_tensor *tensor, int64_t index) {
     return wf_element(tensor->data, tensor->dtype, index);
 }
 
+/* ---- The norm of a few thousand elements. Those of longer runs are joined by hypot(). ---- */
+
+/* Of the elements times `zoom`. */
+static double sum_of_squares(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count,
+                             double zoom) {
+    if (dtype != WEFT_F64)
+        return WF_KERNELS(cpu, wf_optimizer_kernels)
+            ->sum_of_squares(dtype, data, count, (float)zoom);
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double x = zoom * ((const double *)data)[i];
+        sum += x * x;
+    }
+    return sum;
+}
+
+/* If the squares overflow, or are so small that some may have been lost, a second pass takes them
+ * of elements that a power of two has brought into range. */
+static double norm_of(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count) {
+    const double too_small = dtype == WEFT_F64 ? 0x1p-900 : 0x1p-60;
+    const double far = dtype == WEFT_F64 ? 0x1p600 : 0x1p80;
+    const double sum = sum_of_squares(cpu, dtype, data, count, 1);
+    const double zoom = isinf(sum) ? 1 / far : sum < too_small ? far : 1;
+    return zoom == 1 ? sqrt(sum) : sqrt(sum_of_squares(cpu, dtype, data, count, zoom)) / zoom;
+}
+
 /* ---- Updating a range of one parameter ---- */
 
 static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
@@ -41,13 +67,10 @@ static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
         for (int i = 0; i < WF_MOMENTS; i++)
             if (span->moments[i])
                 e.moments[i] = ((double *)span->moments[i])[at];
-        if (span->squares) {
-            const double direction = next_direction(WF_LAMB, &c, &e, gradients[at]);
-            span->squares[0] += e.weight * e.weight;
-            span->squares[1] += direction * direction;
-        } else {
+        if (span->directions)
+            ((double *)span->directions)[at] = next_direction(WF_LAMB, &c, &e, gradients[at]);
+        else
             take_step(rule->algorithm, &c, &e, gradients[at]);
-        }
         weights[at] = e.weight;
         for (int i = 0; i < WF_MOMENTS; i++)
             if (span->moments[i])
@@ -68,7 +91,7 @@ static void update_through_master(const wf_optimizer_kernels *kernels, const wf_
     span.weights = address(slots[WF_SLOT_MASTER], at);
     kernels->widen(span.weights, dtype, parameter, span.count, true);
     kernels->update(rule, &span);
-    if (!span.squares)
+    if (!span.directions)
         kernels->narrow(dtype, parameter, span.weights, span.count);
 }
 
@@ -77,13 +100,27 @@ typedef struct update_job {
     const wf_update_rule *rule;
 } update_job;
 
+/* Joins the norms of a span's weights and directions to `norms`. */
+static void measure_span(const wf_cpu *cpu, const weft_tensor *const *slots, int64_t at,
+                         const wf_update_span *span, double norms[2]) {
+    const weft_tensor *parameter = slots[WF_SLOT_PARAMETER];
+    const weft_tensor *weights = wf_is_half(parameter->dtype) ? slots[WF_SLOT_MASTER] : parameter;
+    norms[0] = hypot(norms[0], norm_of(cpu, weights->dtype, address(weights, at), span->count));
+    norms[1] = hypot(norms[1], norm_of(cpu, weights->dtype, span->directions, span->count));
+}
+
+/* With `norms`, this is LAMB's first pass. */
 static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
-                         int64_t end, double *squares) {
+                         int64_t end, double *norms) {
     const wf_optimizer_kernels *kernels = WF_KERNELS(cpu, wf_optimizer_kernels);
     const weft_tensor *const *slots = slots_of(job->parameters, index);
     const wf_parameter_setting *setting = &job->parameters->settings[index];
     const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
-    const int64_t block = wf_is_half(dtype) || squares ? BLOCK : end - begin;
+    const int64_t block = wf_is_half(dtype) || norms ? BLOCK : end - begin;
+    union {
+        float f32[BLOCK];
+        double f64[BLOCK];
+    } directions;
     for (int64_t at = begin; at < end; at += block) {
         wf_update_span span = {
             .count = wf_min(block, end - at),
@@ -91,8 +128,8 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
             .gradients = address(slots[WF_SLOT_GRADIENT], at),
             .learning_rate = job->rule->learning_rate * setting->learning_rate_factor,
             .weight_decay = setting->weight_decay,
+            .directions = norms ? &directions : NULL,
         };
-        span.squares = squares;
         for (int i = 0; i < WF_MOMENTS; i++)
             if (slots[WF_SLOT_MOMENTS + i])
                 span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
@@ -102,6 +139,8 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
             update_f64(job->rule, &span);
         else
             update_through_master(kernels, job->rule, slots, at, span);
+        if (norms)
+            measure_span(cpu, slots, at, &span, norms);
     }
 }
 
@@ -161,7 +200,7 @@ typedef struct lamb_job {
     update_job update;
     int64_t index, length, chunks;
     bool measuring;
-    double squares[LAMB_CHUNKS][2];
+    double norms[LAMB_CHUNKS][2];
 } lamb_job;
 
 static void lamb_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -169,7 +208,7 @@ static void lamb_task(void *argument, int64_t begin, int64_t end, const wf_cpu *
     for (int64_t chunk = begin; chunk < end; chunk++)
         update_range(worker, &job->update, job->index, piece_start(job->length, chunk, job->chunks),
                      piece_start(job->length, chunk + 1, job->chunks),
-                     job->measuring ? job->squares[chunk] : NULL);
+                     job->measuring ? job->norms[chunk] : NULL);
 }
 
 static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameters, int64_t index,
@@ -180,11 +219,11 @@ static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameter
     wf_parallel_for(cpu, chunks, 1, lamb_task, &job);
     double weights = 0, direction = 0;
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        weights += job.squares[chunk][0];
-        direction += job.squares[chunk][1];
+        weights = hypot(weights, job.norms[chunk][0]);
+        direction = hypot(direction, job.norms[chunk][1]);
     }
     if (weights > 0 && direction > 0)
-        rule.learning_rate *= sqrt(weights / direction);
+        rule.learning_rate *= weights / direction;
     job.measuring = false;
     wf_parallel_for(cpu, chunks, 1, lamb_task, &job);
 }
@@ -228,21 +267,6 @@ void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *paramet
 
 /* ---- The global norm ---- */
 
-static double sum_chunk(const wf_cpu *cpu, const weft_tensor *tensor, int64_t at, int64_t count) {
-    if (tensor->dtype != WEFT_F64) {
-        const float sum = WF_KERNELS(cpu, wf_optimizer_kernels)
-                              ->sum_of_squares(tensor->dtype, address(tensor, at), count);
-        if (!isinf(sum)) /* else the squares alone may have overflowed */
-            return sum;
-    }
-    double sum = 0;
-    for (int64_t i = at; i < at + count; i++) {
-        const double x = wf_load_double(tensor->data, tensor->dtype, i);
-        sum += x * x;
-    }
-    return sum;
-}
-
 typedef struct norm_job {
     const weft_tensor *const *tensors;
     double *partials;
@@ -256,15 +280,15 @@ static void norm_task(void *argument, int64_t begin, int64_t end, const wf_cpu *
         const int64_t next = first + wf_divide_up(length, WF_NORM_CHUNK);
         for (int64_t chunk = wf_max(first, begin); chunk < wf_min(next, end); chunk++) {
             const int64_t at = (chunk - first) * WF_NORM_CHUNK;
-            job->partials[chunk] =
-                sum_chunk(worker, *tensor, at, wf_min(WF_NORM_CHUNK, length - at));
+            job->partials[chunk] = norm_of(worker, (*tensor)->dtype, address(*tensor, at),
+                                           wf_min(WF_NORM_CHUNK, length - at));
         }
         first = next;
     }
 }
 
-double wf_cpu_sum_of_squares(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
-                             double *partials) {
+double wf_cpu_global_norm(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
+                          double *partials) {
     int64_t chunks = 0, elements = 0;
     for (int64_t i = 0; i < count; i++) {
         const int64_t length = wf_count(&tensors[i]->shape);
@@ -277,6 +301,6 @@ double wf_cpu_sum_of_squares(const wf_cpu *cpu, const weft_tensor *const *tensor
     wf_parallel_for(cpu, chunks, chunks / most_threads, norm_task, &job);
     double total = 0;
     for (int64_t chunk = 0; chunk < chunks; chunk++)
-        total += partials[chunk];
+        total = hypot(total, partials[chunk]);
     return total;
 }

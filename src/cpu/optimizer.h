@@ -36,10 +36,10 @@ void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parame
 /* Sets each accumulator to its gradient if `keep`, and otherwise to zero. */
 void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *parameters, bool keep);
 
-/* Of all elements of dense float tensors. `partials` has room for one sum per chunk of each. */
+/* Of all elements of dense float tensors. `partials` has room for one norm per chunk of each. */
 enum { WF_NORM_CHUNK = 8192 };
-double wf_cpu_sum_of_squares(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
-                             double *partials);
+double wf_cpu_global_norm(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
+                          double *partials);
 
 /* A run of one parameter's elements, all f32 or all f64. */
 typedef struct wf_update_span {
@@ -48,9 +48,9 @@ typedef struct wf_update_span {
     const void *gradients;
     void *moments[WF_MOMENTS];
     double learning_rate, weight_decay;
-    /* LAMB's first pass, unless NULL: it updates the moments alone, and adds the squares of the
-     * weights and of their direction to these two sums. The second pass only moves the weights. */
-    double *squares;
+    /* LAMB's first pass, unless NULL: it updates the moments alone, and writes the directions
+     * here. The second pass only moves the weights. */
+    void *directions;
 } wf_update_span;
 
 typedef struct wf_optimizer_kernels {
@@ -58,7 +58,8 @@ typedef struct wf_optimizer_kernels {
     /* Between f32 and f16 or bf16. With `keep_matching`, see WF_SLOT_MASTER. */
     void (*widen)(float *to, weft_dtype dtype, const void *from, int64_t count, bool keep_matching);
     void (*narrow)(weft_dtype dtype, void *to, const float *from, int64_t count);
-    float (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count);
+    /* Of the elements times `zoom`. */
+    float (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, float zoom);
 } wf_optimizer_kernels;
 
 WF_DECLARE_KERNELS(wf_optimizer_kernels, wf_optimizer_kernels);

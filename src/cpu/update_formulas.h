@@ -4,6 +4,7 @@
 #ifndef WF_CPU_UPDATE_FORMULAS_H
 #define WF_CPU_UPDATE_FORMULAS_H
 
+#include <float.h>
 #include <stddef.h>
 
 #include "cpu/update_rule.h"
@@ -20,13 +21,15 @@ typedef struct element {
 
 WF_FORMULA coefficients coefficients_of(const wf_update_rule *rule, double rate, double decay,
                                         void *const moments[WF_MOMENTS]) {
+    /* With an epsilon of 0, an element that has had no gradient would move by 0 / 0. */
+    const double least = sizeof(real_scalar) == sizeof(float) ? FLT_MIN : DBL_MIN;
     const coefficients c = {(real_scalar)rate,
                             (real_scalar)decay,
                             (real_scalar)rule->gradient_scale,
                             {(real_scalar)rule->keep[0], (real_scalar)rule->keep[1]},
                             {(real_scalar)rule->take[0], (real_scalar)rule->take[1]},
                             {(real_scalar)rule->correction[0], (real_scalar)rule->correction[1]},
-                            (real_scalar)rule->epsilon,
+                            (real_scalar)(rule->epsilon > least ? rule->epsilon : least),
                             rule->nesterov,
                             {moments[0] != NULL, moments[1] != NULL, moments[2] != NULL}};
     return c;
@@ -34,6 +37,11 @@ WF_FORMULA coefficients coefficients_of(const wf_update_rule *rule, double rate,
 
 WF_FORMULA real blend(const coefficients *c, int which, real moment, real term) {
     return c->keep[which] * moment + c->take[which] * term;
+}
+
+/* Moment 1 with the gradient's square, which alone may overflow where its share does not. */
+WF_FORMULA real blend_square(const coefficients *c, real moment, real gradient) {
+    return c->keep[1] * moment + c->take[1] * gradient * gradient;
 }
 
 /* With no decay an infinite weight, such as a mask's, stays infinite. */
@@ -56,7 +64,7 @@ WF_FORMULA real adam_ratio(const coefficients *c, real mean, real mean_square) {
 
 WF_FORMULA real adam_direction(const coefficients *c, element *e, real gradient) {
     e->moments[0] = blend(c, 0, e->moments[0], gradient);
-    e->moments[1] = blend(c, 1, e->moments[1], gradient * gradient);
+    e->moments[1] = blend_square(c, e->moments[1], gradient);
     if (!c->has_moment[2])
         return adam_ratio(c, e->moments[0], e->moments[1]);
     e->moments[2] = real_max(e->moments[2], e->moments[1]);
@@ -65,7 +73,7 @@ WF_FORMULA real adam_direction(const coefficients *c, element *e, real gradient)
 
 /* AdaGrad too, whose second moment keeps and takes everything. */
 WF_FORMULA real rmsprop_direction(const coefficients *c, element *e, real gradient) {
-    e->moments[1] = blend(c, 1, e->moments[1], gradient * gradient);
+    e->moments[1] = blend_square(c, e->moments[1], gradient);
     real spread = e->moments[1];
     if (c->has_moment[2]) {
         const real zero = {0};

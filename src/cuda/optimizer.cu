@@ -80,13 +80,34 @@ template <typename Item, typename Run> class Batcher {
     for (int64_t at = CHUNK * (number) + threadIdx.x; at < wf_min(CHUNK * ((number) + 1), count);  \
          at += BLOCK)
 
-/* By the whole block. */
-WF_DEVICE double sum_between(const double *numbers, int64_t begin, int64_t end, int64_t step) {
-    double sum = 0;
+struct Hypot {
+    WF_DEVICE double operator()(double a, double b) const {
+        return hypot(a, b);
+    }
+};
+
+/* The norm of the elements that a block's threads add. The squares of narrower types fit in f64.
+ * Those of f64 may not, so it takes the slower hypot(). */
+struct BlockNorm {
+    bool of_f64;
+    double total = 0;
+
+    WF_DEVICE void add(double x) {
+        total = of_f64 ? hypot(total, x) : fma(x, x, total);
+    }
+
+    WF_DEVICE double finish() const {
+        return of_f64 ? block_reduce(total, Hypot()) : sqrt(block_reduce(total, Sum()));
+    }
+};
+
+/* Of the chunks' norms, by the whole block. */
+WF_DEVICE double norm_between(const double *norms, int64_t begin, int64_t end, int64_t step) {
+    BlockNorm norm = {true};
 #pragma unroll 1
     for (int64_t i = begin + threadIdx.x; i < end; i += BLOCK)
-        sum += numbers[i * step];
-    return block_reduce(sum, Sum());
+        norm.add(norms[i * step]);
+    return norm.finish();
 }
 
 /* ---- optimizer_step ---- */
@@ -103,7 +124,7 @@ template <typename real> struct Formulas {
 #include "cpu/update_formulas.h"
 };
 
-/* The workspace begins with this. For LAMB, two sums of squares follow for each chunk. */
+/* The workspace begins with this. For LAMB, two norms follow for each chunk. */
 struct Decision {
     wf_update_rule rule;
     wf_step_action action;
@@ -169,21 +190,20 @@ template <typename T> struct Update {
     }
 
     /* LAMB's first pass. */
-    WF_DEVICE void measure(int64_t chunk, double *squares) const {
-        Number weights = 0, directions = 0;
+    WF_DEVICE void measure(int64_t chunk, double *norms) const {
+        BlockNorm weights = {std::is_same_v<T, double>}, directions = weights;
 #pragma unroll 1
         FOR_OWN_ELEMENTS(at, chunk, parameter.count) {
             typename F::element e = read(at);
             const Number direction = F::next_direction(WF_LAMB, &c, &e, gradient(at));
             write_moments(at, e);
-            weights += e.weight * e.weight;
-            directions += direction * direction;
+            weights.add(e.weight);
+            directions.add(direction);
         }
-        const double sums[] = {block_reduce((double)weights, Sum()),
-                               block_reduce((double)directions, Sum())};
+        const double found[] = {weights.finish(), directions.finish()};
         if (threadIdx.x == 0) {
-            squares[0] = sums[0];
-            squares[1] = sums[1];
+            norms[0] = found[0];
+            norms[1] = found[1];
         }
     }
 
@@ -210,7 +230,7 @@ WF_KERNEL(decide_step, 1, Decision *decision, wf_step_attributes attributes,
 
 template <typename T>
 WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Decision *decision,
-          double *squares, const wf_fault *fault) {
+          double *norms, const wf_fault *fault) {
     if (run_has_failed(fault))
         return;
     const wf_update_rule rule = decision->rule;
@@ -221,12 +241,12 @@ WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Deci
         const Parameter parameter = batch.items[item];
         double rate = rule.learning_rate * parameter.setting->learning_rate_factor;
         if (action == WF_APPLY && rule.algorithm == WF_LAMB && pass == MOVE)
-            rate *= squares[2 * first];
+            rate *= norms[2 * first];
         const Update<T> update = {
             parameter, Update<T>::F::coefficients_of(&rule, rate, parameter.setting->weight_decay,
                                                      parameter.slots + WF_SLOT_MOMENTS)};
         if (action == WF_APPLY && pass == MEASURE)
-            update.measure(chunk - first, squares + 2 * chunk);
+            update.measure(chunk - first, norms + 2 * chunk);
         if (action == WF_APPLY && pass == MOVE)
             update.move(rule.algorithm, chunk - first);
         if (parameter.slots[WF_SLOT_ACCUMULATOR] && pass == MOVE)
@@ -234,16 +254,16 @@ WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Deci
     }
 }
 
-/* A block for each parameter, which puts LAMB's trust ratio in place of its first sum. */
-WF_KERNEL(find_trust_ratios, BLOCK, Batch<Parameter> batch, const Decision *decision,
-          double *squares, const wf_fault *fault) {
+/* A block for each parameter, which puts LAMB's trust ratio in place of its first norm. */
+WF_KERNEL(find_trust_ratios, BLOCK, Batch<Parameter> batch, const Decision *decision, double *norms,
+          const wf_fault *fault) {
     if (run_has_failed(fault) || decision->action != WF_APPLY)
         return;
     const int64_t begin = batch.first_chunks[blockIdx.x], end = batch.first_chunks[blockIdx.x + 1];
-    const double weights = sum_between(squares, begin, end, 2);
-    const double directions = sum_between(squares + 1, begin, end, 2);
+    const double weights = norm_between(norms, begin, end, 2);
+    const double directions = norm_between(norms + 1, begin, end, 2);
     if (threadIdx.x == 0)
-        squares[2 * begin] = weights > 0 && directions > 0 ? sqrt(weights / directions) : 1;
+        norms[2 * begin] = weights > 0 && directions > 0 ? weights / directions : 1;
 }
 
 namespace {
@@ -271,15 +291,15 @@ Parameter parameter_of(const weft_tensor *const *slots, const wf_parameter_setti
 
 template <typename T> weft_status sweep_all(const weft_compute_context *context, weft_dtype dtype) {
     Decision *const decision = static_cast<Decision *>(context->workspace);
-    double *const squares = reinterpret_cast<double *>(decision + 1);
+    double *const norms = reinterpret_cast<double *>(decision + 1);
     const auto sweep = [&](const Batch<Parameter> &batch, const Grid &grid) {
         if (is_lamb(context->node)) {
-            WF_TRY(launch(context, sweep_parameters<T>, grid, batch, MEASURE, decision, squares,
+            WF_TRY(launch(context, sweep_parameters<T>, grid, batch, MEASURE, decision, norms,
                           context->fault));
             WF_TRY(launch(context, find_trust_ratios, {(unsigned)batch.count, BLOCK}, batch,
-                          decision, squares, context->fault));
+                          decision, norms, context->fault));
         }
-        return launch(context, sweep_parameters<T>, grid, batch, MOVE, decision, squares,
+        return launch(context, sweep_parameters<T>, grid, batch, MOVE, decision, norms,
                       context->fault);
     };
     Batcher<Parameter, decltype(sweep)> batcher(context, sweep);
@@ -304,7 +324,7 @@ weft_status launch_step(weft_compute_context *context) {
     return sweep_all<double>(context, WEFT_F64);
 }
 
-/* ---- global_norm, in f64, where the squares of narrower types cannot overflow ---- */
+/* ---- global_norm ---- */
 
 struct Values {
     const void *data;
@@ -314,26 +334,25 @@ struct Values {
 
 } // namespace
 
-WF_KERNEL(sum_squares, BLOCK, double *sums, Batch<Values> batch) {
+WF_KERNEL(measure_chunks, BLOCK, double *norms, Batch<Values> batch) {
     FOR_OWN_CHUNKS(chunk, batch) {
         const int item = batch.item_with(chunk);
         const Values values = batch.items[item];
-        double sum = 0;
+        BlockNorm norm = {values.dtype == WEFT_F64};
 #pragma unroll 2
         FOR_OWN_ELEMENTS(at, chunk - batch.first_chunks[item], values.count) {
-            const double x = load_any<double>(values.data, values.dtype, at);
-            sum += x * x;
+            norm.add(load_any<double>(values.data, values.dtype, at));
         }
-        sum = block_reduce(sum, Sum());
+        const double found = norm.finish();
         if (threadIdx.x == 0)
-            sums[chunk] = sum;
+            norms[chunk] = found;
     }
 }
 
-WF_KERNEL(finish_norm, BLOCK, double *norm, const double *sums, int64_t chunks) {
-    const double total = sum_between(sums, 0, chunks, 1);
+WF_KERNEL(finish_norm, BLOCK, double *norm, const double *norms, int64_t chunks) {
+    const double total = norm_between(norms, 0, chunks, 1);
     if (threadIdx.x == 0)
-        *norm = sqrt(total);
+        *norm = total;
 }
 
 static size_t norm_workspace(const wf_node *node) {
@@ -344,17 +363,17 @@ static size_t norm_workspace(const wf_node *node) {
 }
 
 static weft_status launch_norm(weft_compute_context *context) {
-    double *const sums = static_cast<double *>(context->workspace);
-    const auto sum = [&](const Batch<Values> &batch, const Grid &grid) {
-        return launch(context, sum_squares, grid, sums, batch);
+    double *const norms = static_cast<double *>(context->workspace);
+    const auto measure = [&](const Batch<Values> &batch, const Grid &grid) {
+        return launch(context, measure_chunks, grid, norms, batch);
     };
-    Batcher<Values, decltype(sum)> batcher(context, sum);
+    Batcher<Values, decltype(measure)> batcher(context, measure);
     for (int i = 0; i < context->input_count; i++) {
         const weft_tensor &x = *context->inputs[i];
         WF_TRY(batcher.add({x.data, wf_count(&x.shape), x.dtype}, chunks_of(x)));
     }
     WF_TRY(batcher.flush());
-    return launch(context, finish_norm, {1, BLOCK}, elements<double>(context->outputs[0]), sums,
+    return launch(context, finish_norm, {1, BLOCK}, elements<double>(context->outputs[0]), norms,
                   batcher.next_chunk());
 }
 

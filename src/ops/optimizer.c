@@ -170,8 +170,8 @@ static weft_status infer_norm(weft_infer_context *context) {
 }
 
 static weft_status compute_norm(weft_compute_context *context) {
-    *(double *)context->outputs[0]->data = sqrt(wf_cpu_sum_of_squares(
-        context->cpu, context->inputs, context->input_count, context->workspace));
+    *(double *)context->outputs[0]->data =
+        wf_cpu_global_norm(context->cpu, context->inputs, context->input_count, context->workspace);
     return WEFT_OK;
 }
 

@@ -44,26 +44,21 @@ WF_ALWAYS_INLINE void update_span(wf_algorithm algorithm, coefficients c, wf_upd
         update_vector(algorithm, &c, &span, at, (int)(span.count - at));
 }
 
-static void measure_lamb(coefficients c, wf_update_span span) {
-    vec weight_squares = {0}, direction_squares = {0};
+static void find_lamb_directions(coefficients c, wf_update_span span) {
     for (int64_t at = 0; at < span.count; at += LANES) {
         const int count = (int)wf_min(LANES, span.count - at);
         element e = load_element(&c, &span, at, count);
-        vec direction =
+        const vec direction =
             next_direction(WF_LAMB, &c, &e, vec_load_as(WEFT_F32, span.gradients, at, count));
-        direction = vec_select(vec_first_lanes(count), direction, (vec){0});
         store_moments(&c, &span, at, &e, count);
-        weight_squares = vec_fma(e.weight, e.weight, weight_squares);
-        direction_squares = vec_fma(direction, direction, direction_squares);
+        vec_store_as(WEFT_F32, span.directions, at, direction, count);
     }
-    span.squares[0] += vec_sum_lanes(weight_squares)[0];
-    span.squares[1] += vec_sum_lanes(direction_squares)[0];
 }
 
 static void update(const wf_update_rule *rule, const wf_update_span *span) {
     coefficients c = coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
-    if (span->squares) {
-        measure_lamb(c, *span);
+    if (span->directions) {
+        find_lamb_directions(c, *span);
     } else if (rule->algorithm == WF_ADAMW && !c.has_moment[2]) {
         /* The usual choice gets a loop with its branches decided. */
         c.has_moment[0] = c.has_moment[1] = true;
@@ -101,19 +96,19 @@ static void narrow(weft_dtype dtype, void *to, const float *from, int64_t count)
     vec_store_as(dtype, to, at, vec_load_first(from + at, rest), rest);
 }
 
-static float sum_of_squares(weft_dtype dtype, const void *data, int64_t count) {
+static float sum_of_squares(weft_dtype dtype, const void *data, int64_t count, float zoom) {
     enum { CHAINS = 4, STRIDE = CHAINS * LANES };
     vec sums[CHAINS] = {{0}};
     int64_t at = 0;
     for (; at + STRIDE <= count; at += STRIDE) {
 #pragma GCC unroll 4
         for (int64_t chain = 0; chain < CHAINS; chain++) {
-            const vec x = vec_load_as(dtype, data, at + chain * LANES, LANES);
+            const vec x = zoom * vec_load_as(dtype, data, at + chain * LANES, LANES);
             sums[chain] = vec_fma(x, x, sums[chain]);
         }
     }
     for (; at < count; at += LANES) {
-        const vec x = vec_load_as(dtype, data, at, (int)wf_min(LANES, count - at));
+        const vec x = zoom * vec_load_as(dtype, data, at, (int)wf_min(LANES, count - at));
         sums[0] = vec_fma(x, x, sums[0]);
     }
     return vec_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
