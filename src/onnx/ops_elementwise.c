@@ -5,6 +5,8 @@
 #include <weft/random.h>
 
 #include "onnx/ops.h"
+#include "ops/elementwise.h"
+#include "ops/reduce_statistics.h"
 
 static weft_value *combine_all(wf_onnx_node *node) {
     weft_value *result = node->in[0];
@@ -13,8 +15,63 @@ static weft_value *combine_all(wf_onnx_node *node) {
     return result;
 }
 
+/* The inputs' sum, each divided by `unit`, in the type that they are computed in. */
+static weft_value *sum_in_units(const wf_onnx_node *node, double unit) {
+    weft_graph *g = node->graph;
+    weft_value *sum = NULL;
+    for (size_t i = 0; i < node->in_count; i++) {
+        weft_value *term = wf_widened(g, node->in[i]);
+        term = unit == 1 ? term : weft_mul_scalar(g, term, 1 / unit);
+        sum = i == 0 ? term : weft_add(g, sum, term);
+    }
+    return sum;
+}
+
+/* Where a partial sum overflows, the result comes from a second sum in units too large for that. */
+static weft_value *sum_over(wf_onnx_node *node, double divisor) {
+    weft_graph *g = node->graph;
+    const weft_dtype dtype = wf_dtype_of(node->in[0]);
+    for (size_t i = 1; i < node->in_count; i++)
+        if (weft_value_dtype(node->in[i]) != dtype)
+            return wf_onnx_invalid(node, "its inputs must be present and have one type");
+    const double unit = exp2(ceil(log2((double)node->in_count)));
+    weft_value *plain = weft_mul_scalar(g, sum_in_units(node, 1), 1 / divisor);
+    weft_value *scaled = weft_mul_scalar(g, sum_in_units(node, unit), unit / divisor);
+    return weft_cast(g, weft_where(g, weft_isfinite(g, plain), plain, scaled), dtype);
+}
+
+static weft_value *sum(wf_onnx_node *node) {
+    const bool has_partial_sums = node->in_count > 2 && wf_is_float(wf_dtype_of(node->in[0]));
+    return has_partial_sums ? sum_over(node, 1) : combine_all(node);
+}
+
 static weft_value *mean(wf_onnx_node *node) {
-    return weft_mul_scalar(node->graph, combine_all(node), 1.0 / (double)node->in_count);
+    return node->in_count > 1 ? sum_over(node, (double)node->in_count) : node->in[0];
+}
+
+/* Whether x is a sum or mean of powers, times or over a few other values. Exporters
+ * write norms, deviations and cosine similarities as the root of that. */
+static bool is_sum_of_powers(const weft_value *x) {
+    enum { MOST_FACTORS = 4 }; /* or each root of a long chain would walk all of it */
+    for (int i = 0; i < MOST_FACTORS; i++)
+        if (wf_made_by(x, "mul") || wf_made_by(x, "div") || wf_made_by(x, "cast"))
+            x = x->node->inputs[0];
+    if (!wf_made_by(x, "sum") && !wf_made_by(x, "mean"))
+        return false;
+    const weft_value *terms = x->node->inputs[0];
+    return wf_made_by(terms, "square") ||
+           (wf_made_by(terms, "mul") && terms->node->inputs[0] == terms->node->inputs[1]) ||
+           (wf_made_by(terms, "pow_scalar") && wf_formula_of(terms->node).alpha > 1);
+}
+
+static weft_value *square_root(weft_graph *g, weft_value *x) {
+    return is_sum_of_powers(x) ? wf_root_of_powers(g, x, 0.5) : weft_sqrt(g, x);
+}
+
+static weft_value *constant_power(weft_graph *g, weft_value *x, double exponent) {
+    if (exponent > 0 && exponent < 1 && is_sum_of_powers(x))
+        return wf_root_of_powers(g, x, exponent);
+    return exponent == 2 ? weft_square(g, x) : weft_pow_scalar(g, x, exponent);
 }
 
 static weft_value *modulo(wf_onnx_node *node) {
@@ -29,7 +86,7 @@ static weft_value *power(wf_onnx_node *node) {
     double number;
     if (wf_is_float(dtype) && rank_of(exponent) <= rank_of(base) &&
         wf_onnx_known_real(node->importer, exponent, &number))
-        return number == 2 ? weft_square(g, base) : weft_pow_scalar(g, base, number);
+        return constant_power(g, base, number);
     const weft_dtype common = wf_dtype_of(exponent) == dtype                             ? dtype
                               : wf_is_float(dtype) || wf_is_float(wf_dtype_of(exponent)) ? WEFT_F64
                                                                                          : WEFT_I64;
@@ -175,8 +232,8 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     BINARY("Div", weft_div),
     {"Mod", "XX", modulo, "fmod"},
     {"Pow", "XX", power},
-    {"Sum", "X*", combine_all, .binary = weft_add},
-    {"Mean", "X*", mean, .binary = weft_add},
+    {"Sum", "X*", sum, .binary = weft_add},
+    {"Mean", "X*", mean},
     {"Max", "X*", combine_all, .binary = weft_maximum},
     {"Min", "X*", combine_all, .binary = weft_minimum},
     {"Clip", "Xss", clip, "min max"},
@@ -187,7 +244,7 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     UNARY("Ceil", weft_ceil),
     UNARY("Round", weft_round),
     UNARY("Reciprocal", weft_reciprocal),
-    UNARY("Sqrt", weft_sqrt),
+    UNARY("Sqrt", square_root),
     UNARY("Exp", weft_exp),
     UNARY("Log", weft_log),
     UNARY("Erf", weft_erf),

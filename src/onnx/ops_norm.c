@@ -8,6 +8,7 @@
 
 #include "onnx/ops.h"
 #include "ops/indexing_support.h"
+#include "ops/reduce_statistics.h"
 
 static weft_norm_options norm_options(const wf_onnx_node *node) {
     weft_norm_options options = WEFT_NORM_DEFAULTS;
@@ -149,24 +150,38 @@ static weft_value *batch_norm(wf_onnx_node *node) {
     return weft_batch_norm(g, x, scale, bias, NULL, NULL, &options);
 }
 
+/* Member i of each channel's window, from channels that were padded for windows of that size. */
+static weft_value *window_member(weft_graph *g, weft_value *padded, int64_t i, int64_t size) {
+    return weft_slice(g, padded, 1, i, i + 1 < size ? i + 1 - size : WEFT_END, 1);
+}
+
+/* y = x / (bias + weight * sum(x^2))^beta, with each window in a unit of its own. */
 static weft_value *local_response_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    weft_value *x = wf_widened(g, node->in[0]), *sums = NULL;
+    weft_value *x = wf_widened(g, node->in[0]);
     const int64_t size = wf_onnx_int(node, "size", 0), axes = rank_of(x) - 1;
     if (size < 1 || size > 4096 || axes < 1)
         return wf_onnx_invalid(node, "it needs channels, and a size from 1 to 4096");
-    if (wf_onnx_check_room(node, 2 * size))
+    if (wf_onnx_check_room(node, 6 * size))
         return NULL;
-    weft_value *squares = weft_pad(g, weft_square(g, x), (weft_ints){axes, {(size - 1) / 2}},
-                                   (weft_ints){axes, {size / 2}}, NULL);
-    for (int64_t i = 0; i < size; i++) {
-        weft_value *part = weft_slice(g, squares, 1, i, i + 1 < size ? i + 1 - size : WEFT_END, 1);
-        sums = sums ? weft_add(g, sums, part) : part;
-    }
-    sums = weft_mul_scalar(g, sums, wf_onnx_real(node, "alpha", 1e-4F) / (double)size);
-    sums = weft_add_scalar(g, sums, wf_onnx_real(node, "bias", 1));
-    weft_value *y = weft_mul(g, x, weft_pow_scalar(g, sums, -wf_onnx_real(node, "beta", 0.75)));
-    return weft_cast(g, y, wf_dtype_of(node->in[0]));
+    const double weight = wf_onnx_real(node, "alpha", 1e-4F) / (double)size;
+    const double bias = wf_onnx_real(node, "bias", 1), beta = wf_onnx_real(node, "beta", 0.75);
+    weft_value *padded =
+        weft_pad(g, x, (weft_ints){axes, {(size - 1) / 2}}, (weft_ints){axes, {size / 2}}, NULL);
+    weft_value *sizes = weft_mul_scalar(g, weft_abs(g, padded), sqrt(fabs(weight)));
+    weft_value *largest = scalar_like(g, x, sqrt(fabs(bias))), *sums = scalar_like(g, x, 0);
+    for (int64_t i = 0; i < size; i++)
+        largest = weft_maximum(g, largest, window_member(g, sizes, i, size));
+    /* As for fourth powers, since the gradient holds nearly the square of the sum. */
+    weft_value *unit = wf_unit_for_largest(g, largest, 4);
+    for (int64_t i = 0; i < size; i++)
+        sums =
+            weft_add(g, sums, weft_square(g, weft_div(g, window_member(g, padded, i, size), unit)));
+    sums = weft_add(g, weft_mul_scalar(g, sums, weight),
+                    weft_div(g, weft_div(g, scalar_like(g, x, bias), unit), unit));
+    weft_value *y = weft_mul(g, weft_div(g, x, unit), weft_pow_scalar(g, sums, -beta));
+    return weft_cast(g, weft_mul(g, y, weft_pow_scalar(g, unit, 1 - 2 * beta)),
+                     wf_dtype_of(node->in[0]));
 }
 
 /* ---- Along any axes ---- */
@@ -177,8 +192,9 @@ static weft_value *lp_norm(wf_onnx_node *node) {
     const int64_t p = wf_onnx_int(node, "p", 2);
     if (p != 1 && p != 2)
         return wf_onnx_invalid(node, "p must be 1 or 2");
-    weft_value *sum = weft_sum(g, p == 1 ? weft_abs(g, x) : weft_square(g, x),
-                               WEFT_AXES_KEPT(wf_onnx_int(node, "axis", -1)));
+    const weft_reduce_options *axis = WEFT_AXES_KEPT(wf_onnx_int(node, "axis", -1));
+    x = weft_div(g, x, wf_unit_for_powers(g, x, (double)p, axis));
+    weft_value *sum = weft_sum(g, wf_powers(g, x, (double)p), axis);
     /* Zeros stay zeros. */
     sum = weft_where(g, weft_equal(g, sum, scalar_like(g, x, 0)), scalar_like(g, x, 1), sum);
     return weft_cast(g, weft_div(g, x, p == 1 ? sum : weft_sqrt(g, sum)), wf_dtype_of(node->in[0]));
@@ -192,8 +208,9 @@ static weft_value *mean_variance_norm(wf_onnx_node *node) {
     axes.axis_count = listed.count ? listed.count : axes.axis_count;
     for (int64_t i = 0; i < wf_min(listed.count, WEFT_MAX_RANK); i++)
         axes.axes[i] = listed.items[i];
-    weft_value *centred = weft_sub(g, x, weft_mean(g, x, &axes));
-    weft_value *y = weft_div(g, centred, weft_add_scalar(g, weft_std(g, x, 0, &axes), 1e-9));
+    weft_value *deviation = weft_add_scalar(g, weft_std(g, x, 0, &axes), 1e-9);
+    weft_value *y =
+        weft_div(g, wf_half_deviations(g, x, &axes), weft_mul_scalar(g, deviation, 0.5));
     return weft_cast(g, y, wf_dtype_of(node->in[0]));
 }
 

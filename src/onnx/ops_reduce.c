@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "onnx/ops.h"
+#include "ops/reduce_statistics.h"
 
 typedef const weft_reduce_options *axes_given;
 
@@ -23,11 +24,14 @@ static weft_value *l1_norm(weft_graph *g, weft_value *x, axes_given axes) {
 }
 
 static weft_value *l2_norm(weft_graph *g, weft_value *x, axes_given axes) {
-    return weft_sqrt(g, sum_of_squares(g, as_real(g, x), axes));
+    return wf_lp_norm(g, as_real(g, x), 2, axes);
 }
 
 static weft_value *log_sum(weft_graph *g, weft_value *x, axes_given axes) {
-    return weft_log(g, weft_sum(g, as_real(g, x), axes));
+    x = as_real(g, x);
+    weft_value *unit = wf_unit_for_powers(g, x, 1, axes);
+    weft_value *sum = weft_sum(g, weft_div(g, x, unit), axes);
+    return weft_add(g, weft_log(g, sum), weft_log(g, weft_reshape_like(g, unit, sum)));
 }
 
 static weft_value *log_sum_exp(weft_graph *g, weft_value *x, axes_given axes) {
@@ -76,16 +80,19 @@ static weft_value *shifted(weft_graph *g, weft_value *x, int64_t axis, int64_t p
     return weft_slice(g, x, axis, 0, -places, 1);
 }
 
-/* Each round doubles how many elements a product covers. */
+/* Each round doubles how many elements a product covers. A run in the middle is the quotient of two
+ * results, so it can need twice their range of exponents: floats are multiplied in f64. */
 static weft_value *running_product(const wf_onnx_node *node, weft_value *x, int64_t axis) {
     int64_t longest = length_of(x, axis);
     if (longest == WEFT_ANY)
         longest = wf_count(wf_shape_of(node->in[0]));
     if (longest == WEFT_ANY)
         return wf_onnx_refuse(node, "CumProd along a dynamic axis");
+    const weft_dtype dtype = weft_value_dtype(x);
+    x = weft_cast(node->graph, x, wf_is_float(dtype) ? WEFT_F64 : dtype);
     for (int64_t covered = 1; covered < longest; covered *= 2)
         x = weft_mul(node->graph, x, shifted(node->graph, x, axis, covered, 1));
-    return x;
+    return weft_cast(node->graph, x, dtype);
 }
 
 static weft_value *accumulate(wf_onnx_node *node, bool multiplies) {

@@ -6,6 +6,7 @@
 
 #include "onnx/ops.h"
 #include "ops/indexing_support.h"
+#include "ops/reduce_statistics.h"
 
 enum { MOST_AMOUNT = 1 << 24 }; /* so that products of a few cannot overflow */
 
@@ -247,17 +248,8 @@ static weft_value *average_pool(wf_onnx_node *node) {
     return pool(node, weft_avg_pool, node->in[0], wf_onnx_int(node, "count_include_pad", 0));
 }
 
-static weft_value *powers(const wf_onnx_node *node) {
-    weft_graph *g = node->graph;
-    return weft_pow_scalar(g, weft_abs(g, wf_widened(g, node->in[0])),
-                           (double)wf_onnx_int(node, "p", 2));
-}
-
-static weft_value *root(const wf_onnx_node *node, weft_value *sums) {
-    weft_value *y = weft_pow_scalar(node->graph, sums, 1 / (double)wf_onnx_int(node, "p", 2));
-    return weft_cast(node->graph, y, wf_dtype_of(node->in[0]));
-}
-
+/* Windows overlap, so they cannot each be scaled as a norm is. f64 has the range for their powers.
+ */
 static weft_value *lp_pool(wf_onnx_node *node) {
     if (wf_onnx_int(node, "ceil_mode", 0))
         return wf_onnx_refuse(node, "LpPool with ceil_mode");
@@ -265,10 +257,14 @@ static weft_value *lp_pool(wf_onnx_node *node) {
     double size = 1;
     for (int64_t i = 0; i < kernel.count; i++)
         size *= (double)kernel.items[i];
-    return root(node,
-                weft_mul_scalar(node->graph, pool(node, weft_avg_pool, powers(node), true), size));
+    weft_graph *g = node->graph;
+    const double p = (double)wf_onnx_int(node, "p", 2);
+    weft_value *powers = wf_powers(g, weft_cast(g, node->in[0], WEFT_F64), p);
+    weft_value *sums = weft_mul_scalar(g, pool(node, weft_avg_pool, powers, true), size);
+    return weft_cast(g, wf_root_of_powers(g, sums, 1 / p), wf_dtype_of(node->in[0]));
 }
 
+/* The row's reduction over the spatial axes, or their Lp norm if it has none. */
 static weft_value *over_space(const wf_onnx_node *node, weft_value *x) {
     weft_reduce_options axes = WEFT_REDUCE_DEFAULTS;
     axes.keep_dims = 1;
@@ -276,7 +272,9 @@ static weft_value *over_space(const wf_onnx_node *node, weft_value *x) {
         axes.axes[axes.axis_count++] = axis;
     if (axes.axis_count == 0)
         return wf_onnx_invalid(node, "its input has no spatial axes");
-    return node->op->reduce(node->graph, x, &axes);
+    if (node->op->reduce)
+        return node->op->reduce(node->graph, x, &axes);
+    return wf_lp_norm(node->graph, x, (double)wf_onnx_int(node, "p", 2), &axes);
 }
 
 static weft_value *global_average_pool(wf_onnx_node *node) {
@@ -290,7 +288,8 @@ static weft_value *global_max_pool(wf_onnx_node *node) {
 }
 
 static weft_value *global_lp_pool(wf_onnx_node *node) {
-    return root(node, over_space(node, powers(node)));
+    weft_value *y = over_space(node, wf_widened(node->graph, node->in[0]));
+    return weft_cast(node->graph, y, wf_dtype_of(node->in[0]));
 }
 
 #define WINDOW "auto_pad dilations kernel_shape pads strides "
@@ -303,6 +302,6 @@ const wf_onnx_op wf_onnx_window_ops[] = {
     {"LpPool", "X", lp_pool, WINDOW "ceil_mode p", .since = 2},
     {"GlobalAveragePool", "X", global_average_pool, .reduce = weft_mean},
     {"GlobalMaxPool", "X", global_max_pool, .reduce = weft_max},
-    {"GlobalLpPool", "X", global_lp_pool, "p", .reduce = weft_sum, .since = 2},
+    {"GlobalLpPool", "X", global_lp_pool, "p", .since = 2},
     {0},
 };

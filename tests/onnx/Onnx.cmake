@@ -14,3 +14,7 @@ endif()
 if(WEFT_SANITIZE)
   target_compile_definitions(test_onnx PRIVATE WF_TEST_SANITIZED)
 endif()
+
+if(TARGET weft_cuda_sim)
+  weft_add_simulated_test(cuda/onnx/numerics 1 test_onnx numerics)
+endif()
