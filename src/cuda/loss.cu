@@ -84,18 +84,20 @@ template <typename T>
 WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligned) {
     for_each_row(rows, [&](const Row &row) {
         const T *logits = (const T *)loss.scores + row.start;
-        float own_largest = -FLT_MAX, sum = 0;
+        float own_largest = -FLT_MAX;
+        ExpSum sum = {};
         each_piece<T>(row, aligned, [&](auto size, int64_t at) {
             constexpr int N = decltype(size)::value;
             const auto pack = load_pack<N>(logits, at);
-            float largest = own_largest, more = 0;
+            float largest = own_largest;
+            ExpSum more = {};
             for_lanes<N>([&](int i) { largest = fmaxf(largest, pack[i]); });
-            for_lanes<N>([&](int i) { more += expf(pack[i] - largest); });
-            sum = fmaf(sum, expf(own_largest - largest), more);
+            for_lanes<N>([&](int i) { more.add(pack[i] - largest); });
+            sum = sum.lowered(largest - own_largest) + more;
             own_largest = largest;
         });
         const float largest = row.reduce(own_largest, Max());
-        const float log_sum = logf(row.reduce(sum * expf(own_largest - largest), Sum()));
+        const float log_sum = row.reduce(sum.lowered(largest - own_largest), Sum()).logarithm();
         float all_classes = 0;
         if (loss.smoothing > 0) {
             const float share = (float)(loss.smoothing / (double)loss.classes);

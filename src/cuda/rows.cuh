@@ -154,6 +154,30 @@ template <typename R> struct Pair {
     }
 };
 
+/* sum(exp(x - largest)). The largest elements each add exactly 1, and are counted apart so that the
+ * other terms are not lost beside them. */
+struct ExpSum {
+    float ones, others;
+
+    WF_DEVICE void add(float shifted) {
+        ones += shifted == 0 ? 1.0F : 0.0F;
+        others += shifted == 0 ? 0.0F : expf(shifted);
+    }
+
+    /* The sum from a largest element that is higher by `rise`. */
+    WF_DEVICE ExpSum lowered(float rise) const {
+        return rise == 0 ? *this : ExpSum{0, (ones + others) * expf(-rise)};
+    }
+
+    WF_DEVICE ExpSum operator+(const ExpSum &other) const {
+        return {ones + other.ones, others + other.others};
+    }
+
+    WF_DEVICE float logarithm() const {
+        return log1pf(others + (ones - 1));
+    }
+};
+
 /* ---- For launchers ---- */
 
 /* How many blocks a multiprocessor's shared memory has room for. */

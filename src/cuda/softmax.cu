@@ -15,7 +15,8 @@ struct Largest {
 /* `line` is a Row or a Column, and the tensors point to its first element. */
 template <int N, typename Line, typename T>
 static WF_DEVICE void forward(const Line &line, T *y, const T *x, bool logarithmic) {
-    float largest = -INFINITY, sum = 0;
+    float largest = -INFINITY;
+    ExpSum sum = {};
     line.template each<N>([&](int64_t at) {
         const auto pack = load_pack<N>(x, at);
         for_lanes<N>([&](int i) { largest = fmaxf(largest, pack[i]); });
@@ -23,12 +24,12 @@ static WF_DEVICE void forward(const Line &line, T *y, const T *x, bool logarithm
     largest = line.reduce(largest, Largest());
     line.template each<N>([&](int64_t at) {
         const auto pack = load_pack<N>(x, at);
-        float more = 0;
-        for_lanes<N>([&](int i) { more += expf(pack[i] - largest); });
-        sum += more;
+        ExpSum more = {};
+        for_lanes<N>([&](int i) { more.add(pack[i] - largest); });
+        sum = sum + more;
     });
     sum = line.reduce(sum, Sum());
-    const float term = logarithmic ? logf(sum) : 1 / sum;
+    const float term = logarithmic ? sum.logarithm() : 1 / (sum.ones + sum.others);
     line.template each<N>([&](int64_t at) {
         const auto pack = load_pack<N>(x, at);
         store_pack(y, at, make_pack<T, N>([&](int i) {
@@ -101,8 +102,8 @@ struct Column {
             visit(i * stride);
     }
 
-    template <typename Combine> WF_DEVICE float reduce(float value, Combine combine) const {
-        __shared__ float partials[ROW_THREADS];
+    template <typename R, typename Combine> WF_DEVICE R reduce(R value, Combine combine) const {
+        __shared__ R partials[ROW_THREADS];
         partials[threadIdx.x] = value;
         __syncthreads();
         value = partials[threadIdx.x % WARP];

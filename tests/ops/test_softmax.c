@@ -77,6 +77,26 @@ TEST(many_small_terms_count_beside_a_large_one) {
     weft_graph_free(g);
 }
 
+/* The log-probability of the likeliest class is -log1p(2 exp(-gap)), far less than an ulp of 1. */
+REPEATED_TEST(a_nearly_certain_class_keeps_its_digits, 2) {
+    const weft_dtype dtype = _i ? WEFT_F64 : WEFT_F32;
+    const double gap = _i ? 40 : 18, loss = log1p(2 * exp(-gap));
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(dtype, WEFT_SHAPE(2, 3), 0, gap, 0, 1, 1, -gap));
+    weft_value *labels = weft_constant(g, TENSOR_OF(WEFT_I64, WEFT_SHAPE(1), 1));
+    weft_value *first_row = weft_slice(g, x, 0, 0, 1, 1);
+    const weft_tensor rows = test_evaluate(g, weft_log_softmax(g, x, 1), NULL);
+    const weft_tensor columns =
+        test_evaluate(g, weft_log_softmax(g, weft_transpose(g, x, 0, 1), 0), NULL);
+    const weft_tensor entropy =
+        test_evaluate(g, weft_cross_entropy(g, first_row, labels, NULL), NULL);
+    ck_assert_double_eq_tol(test_at(rows, 1) / loss, -1, 1e-5);
+    ck_assert_double_eq_tol(test_at(columns, 2) / loss, -1, 1e-5);
+    ck_assert_double_eq_tol(test_at(entropy, 0) / loss, 1, 1e-5);
+    ck_assert_double_eq_tol(test_at(rows, 3), -log(2), 1e-6);
+    weft_graph_free(g);
+}
+
 TEST(a_bad_axis_or_type_is_named) {
     weft_graph *g = weft_graph_new();
     ck_assert_ptr_null(weft_softmax(g, weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2, 3)), 2));

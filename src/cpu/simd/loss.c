@@ -43,9 +43,9 @@ WF_ALWAYS_INLINE void forward_block(weft_dtype dtype, const wf_class_loss *loss,
     for (int i = 0; i < samples; i++)
         largest[i] = line_max(row_at((first + i) * classes, classes), dtype, logits)[0];
     for (int i = 0; i < samples; i++)
-        sums[i] = line_sum_of_exp(row_at((first + i) * classes, classes), dtype, logits,
-                                  vec_splat(largest[i]))[0];
-    vec_store(sums, vec_log(vec_load(sums)));
+        sums[i] = line_sum_of_exp_less_one(row_at((first + i) * classes, classes), dtype, logits,
+                                           vec_splat(largest[i]))[0];
+    vec_store(sums, vec_log1p(vec_load(sums)));
     for (int i = 0; i < samples; i++) {
         loss->statistics[2 * (first + i)] = largest[i];
         loss->statistics[2 * (first + i) + 1] = sums[i];

@@ -4,7 +4,7 @@
 
 WF_ALWAYS_INLINE void log_softmax_line(line along, weft_dtype dtype, const void *x, void *y) {
     const vec largest = line_max(along, dtype, x);
-    const vec log_sum = vec_log(line_sum_of_exp(along, dtype, x, largest));
+    const vec log_sum = vec_log1p(line_sum_of_exp_less_one(along, dtype, x, largest));
     FOR_EACH_VECTOR(along, {
         const vec shifted = vec_load_as(dtype, x, at, count) - largest;
         vec_store_as(dtype, y, at, shifted - log_sum, count);

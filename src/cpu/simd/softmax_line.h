@@ -77,11 +77,19 @@ WF_ALWAYS_INLINE vec line_max(line along, weft_dtype dtype, const void *x) {
     return along.is_row ? vec_max_lanes(largest) : largest;
 }
 
-WF_ALWAYS_INLINE vec line_sum_of_exp(line along, weft_dtype dtype, const void *x, vec largest) {
-    line_sum sum = {0};
-    FOR_EACH_VECTOR(
-        along, add_term(&sum, vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest), count));
-    return line_total(along, &sum);
+/* sum(exp(x - largest)) - 1, for log1p. The largest elements each add exactly 1, and are counted
+ * apart so that the other terms are not lost beside them. */
+WF_ALWAYS_INLINE vec line_sum_of_exp_less_one(line along, weft_dtype dtype, const void *x,
+                                              vec largest) {
+    line_sum others = {0};
+    vec ones = {0};
+    FOR_EACH_VECTOR(along, {
+        const vec shifted = first_lanes_or(vec_load_as(dtype, x, at, count) - largest, count, -1);
+        const vec one = vec_select(shifted == 0, vec_splat(1), (vec){0});
+        add_term(&others, vec_exp_bounded(shifted) - one, count);
+        ones += one;
+    });
+    return line_total(along, &others) + ((along.is_row ? vec_sum_lanes(ones) : ones) - 1);
 }
 
 #endif
