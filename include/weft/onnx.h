@@ -12,11 +12,18 @@
  * running statistics become buffers, and dynamic dimensions become WEFT_ANY.
  *
  * If the graph already has a value with the name of one of the model's inputs, the model reads
- * that one. This fixes a dynamic dimension, or puts nodes of the caller's in front of the model. */
+ * that one. This fixes a dynamic dimension, or puts nodes of the caller's in front of the model. An
+ * input that has an initializer as its default is fed only if weft_input() has declared it so. */
 #ifndef WEFT_ONNX_H
 #define WEFT_ONNX_H
 
 #include <weft/model.h>
+
+/* Two initializers that were one weight before the export. The twin must hold the elements of the
+ * kept one, or their transpose. Its readers then read the kept one. */
+typedef struct weft_onnx_tie {
+    const char *kept, *twin;
+} weft_onnx_tie;
 
 typedef struct weft_onnx_options {
     size_t size;
@@ -30,12 +37,36 @@ typedef struct weft_onnx_options {
     /* Non-zero: BatchNormalization uses its running statistics in WEFT_TRAIN too. */
     int32_t freeze_statistics;
     /* Where external data files lie. NULL: beside the model's file; from memory, nowhere. A file
-     * outside this folder is refused, whether a path or a link leads there. */
+     * outside this folder is refused, whether a path or a link leads there. If this is NULL and the
+     * model's file is a link, links may also lead into the folder of the real file. */
     const char *data_folder;
+
+    /* What trains, which a file does not say. Each list holds names of initializers, with a shell's
+     * wildcards, as in "*.lora_B.*". One that matches nothing is an error.
+     *
+     * If any are listed as `trained`, only those become parameters. The other weights become
+     * buffers, and so do all that are `frozen`. */
+    const char *const *trained;
+    size_t trained_count;
+    const char *const *frozen;
+    size_t frozen_count;
+    /* Weights that the exporter stored once only because they were equal. Each reader gets a copy,
+     * under the name that the file has for it, or else "NAME#2", "NAME#3" and so on. */
+    const char *const *separate;
+    size_t separate_count;
+    const weft_onnx_tie *ties;
+    size_t tie_count;
+    /* NULL, or called at the end of the import for each parameter that may need `separate` or
+     * `ties`. The text lasts until it returns. It must not use the graph. */
+    void (*warn)(void *context, const char *text);
+    void *warn_context;
 } weft_onnx_options;
 
 #define WEFT_ONNX_DEFAULTS                                                                         \
-    { sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL }
+    {                                                                                              \
+        sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL, NULL, 0, NULL, 0, NULL, 0, NULL, 0, NULL,  \
+            NULL                                                                                   \
+    }
 
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if
  * a file cannot be read, WEFT_ERROR_FORMAT if it is damaged or inconsistent, and

@@ -1,5 +1,6 @@
 /* Building the surveyed model, node by node. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/options.h"
@@ -7,19 +8,12 @@
 #include "graph/names.h"
 #include "onnx/ops.h"
 
-/* Sets `value` to what has that name in the current scope, or to NULL. */
-static weft_status find_in_scope(weft_graph *graph, const char *name, weft_value **value) {
-    const char *full = wf_full_name(graph, name);
-    *value = weft_find(graph, full);
-    return full ? WEFT_OK : weft_last_status();
-}
-
 /* Where the graph already has the name of a value in between, that value goes without. */
 static weft_status bind_symbol(wf_onnx_importer *importer, wf_onnx_symbol *symbol,
                                weft_value *value) {
     weft_value *holder;
     WF_TRY(weft_graph_status(importer->graph));
-    WF_TRY(find_in_scope(importer->graph, symbol->name, &holder));
+    WF_TRY(wf_onnx_find_in_scope(importer->graph, symbol->name, &holder));
     symbol->value = value;
     return holder ? WEFT_OK : wf_add_name(importer->graph, value, symbol->name);
 }
@@ -38,7 +32,7 @@ static weft_status build_input(wf_onnx_importer *importer, wf_onnx_symbol *symbo
     const WfOnnx__TensorType *declared = symbol->input->type->tensor;
     const weft_dtype dtype = wf_onnx_dtype(declared->type);
     const weft_shape shape = declared_shape(declared->shape);
-    WF_TRY(find_in_scope(importer->graph, symbol->name, &symbol->value));
+    WF_TRY(wf_onnx_find_in_scope(importer->graph, symbol->name, &symbol->value));
     const weft_value *given = symbol->value;
     if (!given)
         symbol->value = weft_input(importer->graph, symbol->name, dtype, shape);
@@ -51,11 +45,17 @@ static weft_status build_input(wf_onnx_importer *importer, wf_onnx_symbol *symbo
 }
 
 /* An initializer is built when it is first read. */
-static weft_status ensure_built(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
+static weft_status build_once(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
     if (symbol->value)
         return WEFT_OK;
     return bind_symbol(importer, symbol,
                        wf_onnx_build_initializer(importer, symbol, symbol->initializer));
+}
+
+static weft_status ensure_built(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
+    if (symbol->tied_to)
+        WF_TRY(build_once(importer, symbol->tied_to));
+    return build_once(importer, symbol);
 }
 
 /* ---- Nodes ---- */
@@ -69,6 +69,23 @@ static weft_status check_arity(const wf_onnx_node *node) {
     for (size_t i = 0; i < listed || i < node->in_count; i++)
         if (!node->in[i] && (i >= listed || letters[i] < 'a'))
             return wf_fail(WEFT_ERROR_FORMAT, "its input %zu is missing", i);
+    return WEFT_OK;
+}
+
+/* Runtimes disagree on what these mean when they are neither 0 nor 1. */
+static bool is_strict_flag(const char *name) {
+    return strcmp(name, "keepdims") == 0 || strcmp(name, "ceil_mode") == 0;
+}
+
+static weft_status check_attributes(const WfOnnx__Node *proto) {
+    for (size_t i = 0; i < proto->n_attributes; i++) {
+        const WfOnnx__Attribute *given = proto->attributes[i];
+        if (is_strict_flag(given->name) && given->integer != 0 && given->integer != 1)
+            return wf_fail(WEFT_ERROR_FORMAT, "its %s must be 0 or 1", given->name);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(given->name, proto->attributes[earlier]->name) == 0)
+                return wf_fail(WEFT_ERROR_FORMAT, "it has the attribute %s twice", given->name);
+    }
     return WEFT_OK;
 }
 
@@ -95,6 +112,7 @@ static weft_status translate(wf_onnx_node *node) {
     const wf_onnx_op *op = node->op;
     weft_graph *graph = node->graph;
     WF_TRY(check_arity(node));
+    WF_TRY(check_attributes(node->proto));
     WF_TRY(wf_onnx_check_room(node, (int64_t)(node->in_count + node->out_count)));
     weft_value *result = op->build    ? op->build(node)
                          : op->binary ? op->binary(graph, node->in[0], node->in[1])
@@ -229,14 +247,19 @@ static weft_status list_outputs(wf_onnx_importer *importer, weft_model *result) 
     return WEFT_OK;
 }
 
+static const char *folder_of(wf_onnx_importer *importer, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return wf_region_format(&importer->region, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+}
+
 static weft_status choose_data_folder(wf_onnx_importer *importer, const wf_source *source) {
     importer->data_folder = importer->options.data_folder;
     if (importer->data_folder || source->memory)
         return WEFT_OK;
-    const char *slash = strrchr(source->name, '/');
-    importer->data_folder = wf_region_format(
-        &importer->region, "%.*s.", slash ? (int)(slash - source->name) + 1 : 0, source->name);
-    return importer->data_folder ? WEFT_OK : WEFT_ERROR_MEMORY;
+    char real[PATH_MAX];
+    importer->data_folder = folder_of(importer, source->name);
+    importer->real_folder = folder_of(importer, realpath(source->name, real) ? real : source->name);
+    return importer->data_folder && importer->real_folder ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
 static weft_status build_model(wf_onnx_importer *importer, const wf_source *source,
@@ -252,7 +275,8 @@ static weft_status build_model(wf_onnx_importer *importer, const wf_source *sour
     for (size_t i = 0; i < importer->model->n_nodes; i++)
         if (wf_onnx_is_needed(importer, importer->model->nodes[i]))
             WF_TRY(build_node(importer, importer->model->nodes[i]));
-    return list_outputs(importer, result);
+    WF_TRY(list_outputs(importer, result));
+    return wf_onnx_warn_of_weights(importer);
 }
 
 /* `opened` is the outcome of opening the source, which this closes. */
@@ -275,6 +299,7 @@ static const weft_model *import(weft_graph *graph, wf_source *source, weft_statu
     wf_release(&graph->allocator, importer.facts.items);
     wf_release(&graph->allocator, importer.outputs.items);
     wf_name_map_release(&importer.symbols, &graph->allocator);
+    wf_name_map_release(&importer.matrices, &graph->allocator);
     wf_name_map_release(&importer.roles, &graph->allocator);
     wf_name_map_release(&importer.data_files, &graph->allocator);
     wf_region_release(&importer.region);

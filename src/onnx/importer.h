@@ -10,7 +10,10 @@
 #include "onnx/import_limits.h"
 #include "schema.pb-c.h"
 
-enum { WF_NEWEST_OPSET = 27 };
+/* The importer follows every definition up to the newest opset, which tests/peers/onnx_opsets.py
+ * checks. From there to the furthest, some years of releases, it reads only the ops that have no
+ * attributes: those have no default or convention that a new definition could change. */
+enum { WF_NEWEST_OPSET = 29, WF_FURTHEST_OPSET = WF_NEWEST_OPSET + 10 };
 
 /* How nodes read an input, which decides what an initializer becomes. */
 typedef enum wf_onnx_use {
@@ -20,6 +23,14 @@ typedef enum wf_onnx_use {
     WF_AS_STATISTIC = 8, /* a running mean or variance */
     WF_AS_AFFINE = 16    /* a scale, bias or first state, which may be mere ones or zeros */
 } wf_onnx_use;
+
+/* What the options say of an initializer. */
+typedef enum wf_onnx_choice_flag {
+    WF_CHOSEN_TRAINED = 1,
+    WF_CHOSEN_FROZEN = 2,
+    WF_CHOSEN_SEPARATE = 4,
+    WF_CHOSEN_KEPT = 8 /* it has a twin */
+} wf_onnx_choice_flag;
 
 /* What is behind one of the file's names. At most one of the first three is set. */
 typedef struct wf_onnx_symbol {
@@ -31,10 +42,14 @@ typedef struct wf_onnx_symbol {
     unsigned uses;                          /* wf_onnx_use flags; 0 if no output needs it */
     int statistic_uses;
     /* The initializer that it stands for, directly or through Identity nodes; or NULL. */
-    const struct wf_onnx_symbol *origin;
-    const WfOnnx__Node *layer; /* the nearest layer with weights that leads to it, or NULL */
-    const WfOnnx__Node *head;  /* the dropped layer that read it, or NULL */
-    weft_value *value;         /* once it is built */
+    struct wf_onnx_symbol *origin;
+    unsigned choices;               /* wf_onnx_choice_flag flags */
+    int readers;                    /* the needed inputs that read an initializer's elements */
+    int claims;                     /* the inputs that have been given it or a separate copy */
+    struct wf_onnx_symbol *tied_to; /* the initializer that is read in its place, or NULL */
+    const WfOnnx__Node *layer;      /* the nearest layer with weights that leads to it, or NULL */
+    const WfOnnx__Node *head;       /* the dropped layer that read it, or NULL */
+    weft_value *value;              /* once it is built */
 } wf_onnx_symbol;
 
 /* What known.c has found out about a value. */
@@ -49,8 +64,9 @@ typedef struct wf_onnx_importer {
     weft_onnx_options options;
     wf_region region;        /* all that lasts as long as the import, the parsed file included */
     const char *data_folder; /* or NULL */
+    const char *real_folder; /* the one that holds the model's file, after links; or NULL */
     const WfOnnx__Graph *model;
-    const char *producer;
+    bool is_from_pytorch;
     int64_t opset;
     wf_name_map symbols;
     WF_LIST(wf_onnx_symbol *) outputs;
@@ -60,6 +76,9 @@ typedef struct wf_onnx_importer {
     /* See initializers.c. */
     bool lists_roles;
     wf_name_map roles;
+
+    /* See twins.c. */
+    wf_name_map matrices;
 
     /* See tensors.c. */
     wf_name_map data_files;
@@ -84,6 +103,18 @@ weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source);
 /* survey.c: sets the symbols, their uses and the outputs. */
 weft_status wf_onnx_survey(wf_onnx_importer *importer);
 bool wf_onnx_is_needed(const wf_onnx_importer *importer, const WfOnnx__Node *node);
+weft_status wf_onnx_define(wf_onnx_importer *importer, wf_onnx_symbol definition);
+
+/* False if the node only passes that input on, or takes its shape or type. */
+bool wf_onnx_reads_elements(const WfOnnx__Node *node, size_t input);
+
+/* Exporters store equal initializers once, and give the other names by Identity. This makes each
+ * such name that passes the test an initializer of its own. */
+void wf_onnx_part_copies(wf_onnx_importer *importer,
+                         bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy));
+
+/* Sets `value` to what has that name in the graph's current scope, or to NULL. */
+weft_status wf_onnx_find_in_scope(weft_graph *graph, const char *name, weft_value **value);
 
 /* The name of a node for messages: its own, or else its first output's. */
 const char *wf_onnx_node_name(const WfOnnx__Node *node);
@@ -109,9 +140,29 @@ weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor
 /* Notes which tensors the exporter lists as parameters and buffers, if it does. */
 weft_status wf_onnx_read_roles(wf_onnx_importer *importer);
 
-/* A builder of a parameter, a buffer or a constant with the symbol's name. */
+/* Whether all of its elements are the same. */
+bool wf_onnx_is_uniform(const weft_tensor *tensor);
+
+/* A builder of a parameter, a buffer or a constant with the symbol's name. What a twin is tied to
+ * must have been built. */
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                                       const WfOnnx__Tensor *stored);
+
+/* ---- choices.c ---- */
+
+weft_status wf_onnx_apply_choices(wf_onnx_importer *importer);
+
+/* Whether the options keep an initializer from training. */
+bool wf_onnx_is_frozen(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol);
+
+/* ---- twins.c ---- */
+
+/* A builder of the weight that `twin` is tied to, or of its transpose: whichever has `elements`. */
+weft_value *wf_onnx_build_twin(weft_graph *graph, const wf_onnx_symbol *twin,
+                               const weft_tensor *elements);
+
+/* Tells the options' `warn` of parameters that are shared, and of those that have a twin. */
+weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer);
 
 /* recognise.c: a fused op, if `value` ends one that is written out in primitives; else `value`. */
 weft_value *wf_onnx_recognise(wf_onnx_importer *importer, weft_value *value);

@@ -43,7 +43,9 @@ static weft_role listed_role(const wf_onnx_importer *importer, const char *name,
 
 /* Of the tensor, or of those that the exporter computed it from; WEFT_NOT_A_VARIABLE if unsaid. */
 static weft_role exported_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
+    const char *stored = symbol->initializer->name; /* a separate copy has a name of its own */
     weft_role role = listed_role(importer, symbol->name, strlen(symbol->name));
+    role = role ? role : listed_role(importer, stored, strlen(stored));
     const WfOnnx__Declaration *declared = symbol->declaration;
     if (role || !declared)
         return role;
@@ -66,7 +68,7 @@ static bool has_generated_name(const char *name) {
     return !name[strspn(name, "0123456789")];
 }
 
-static bool is_uniform(const weft_tensor *tensor) {
+bool wf_onnx_is_uniform(const weft_tensor *tensor) {
     const int64_t size = wf_dtype_bytes(tensor->dtype), bytes = wf_tensor_bytes(tensor);
     return bytes <= size ||
            memcmp(tensor->data, (char *)tensor->data + size, (size_t)(bytes - size)) == 0;
@@ -87,15 +89,27 @@ static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_sym
         return WEFT_NOT_A_VARIABLE;
     if (symbol->uses == WF_AS_STATISTIC)
         return WEFT_BUFFER;
+    if (symbol->choices & WF_CHOSEN_TRAINED)
+        return WEFT_PARAMETER;
     const weft_role exported = exported_role(importer, symbol);
     if (exported)
         return exported;
     if (symbol->uses & WF_AS_WEIGHT)
         return WEFT_PARAMETER;
-    const bool is_filler =
-        wf_count(&tensor->shape) <= 1 || (symbol->uses == WF_AS_AFFINE && is_uniform(tensor));
+    const bool is_filler = wf_count(&tensor->shape) <= 1 ||
+                           (symbol->uses == WF_AS_AFFINE && wf_onnx_is_uniform(tensor));
     const bool generated = importer->lists_roles || has_generated_name(symbol->name);
     return (generated && is_filler) || is_mask(tensor) ? WEFT_NOT_A_VARIABLE : WEFT_PARAMETER;
+}
+
+static weft_value *build_leaf(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
+                              const weft_tensor *tensor) {
+    weft_role role = choose_role(importer, symbol, tensor);
+    if (!role)
+        return weft_constant(importer->graph, *tensor);
+    role = wf_onnx_is_frozen(importer, symbol) ? WEFT_BUFFER : role;
+    return weft_variable(importer->graph, symbol->name, role, tensor->dtype, tensor->shape,
+                         (weft_initializer){WEFT_INIT_COPY, .tensor = tensor});
 }
 
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
@@ -104,10 +118,8 @@ weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_
     weft_tensor tensor;
     weft_value *value = NULL;
     if (wf_onnx_read_tensor(importer, stored, &tensor) == WEFT_OK) {
-        const weft_role role = choose_role(importer, symbol, &tensor);
-        value = role ? weft_variable(graph, symbol->name, role, tensor.dtype, tensor.shape,
-                                     (weft_initializer){WEFT_INIT_COPY, .tensor = &tensor})
-                     : weft_constant(graph, tensor);
+        value = symbol->tied_to ? wf_onnx_build_twin(graph, symbol, &tensor)
+                                : build_leaf(importer, symbol, &tensor);
     } else {
         wf_fail_within("initializer \"%s\"", stored->name);
         wf_graph_failed(graph);

@@ -73,6 +73,37 @@ weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_valu
     return wf_range(node->graph, bounds[0], bounds[1], bounds[2]);
 }
 
+weft_value *wf_onnx_before_export(const wf_onnx_node *node, const weft_value *number) {
+    enum { MOST_DENOMINATOR = 1000 }; /* past that, several fractions round to one f32 */
+    double stored;
+    if (!node->importer->is_from_pytorch || weft_value_dtype(number) != WEFT_F32 ||
+        !wf_onnx_known_real(node->importer, number, &stored))
+        return NULL;
+    for (int denominator = 1; denominator <= MOST_DENOMINATOR; denominator++) {
+        const double fraction = round(stored * denominator) / denominator;
+        if ((float)fraction == stored)
+            return weft_scalar(node->graph, WEFT_F64, fraction);
+    }
+    return NULL;
+}
+
+weft_value *wf_onnx_count_to(const wf_onnx_node *node, weft_value *count) {
+    weft_graph *g = node->graph;
+    weft_value *lengths = weft_reshape(g, count, WEFT_SHAPE(1));
+    return weft_positions(g, wf_onnx_expand(node, weft_scalar(g, WEFT_BOOL, 0), lengths), 0,
+                          WEFT_I64);
+}
+
+weft_value *wf_onnx_within_shape(const wf_onnx_node *node, weft_value *x, weft_value *like) {
+    bool fits = rank_of(x) <= rank_of(like);
+    for (int64_t back = 1; fits && back <= rank_of(x); back++)
+        fits = length_of(like, -back) != 1 || length_of(x, -back) <= 1;
+    if (fits || !like)
+        return x;
+    return wf_onnx_invalid(node, "its operand of shape %s does not broadcast to %s",
+                           WF_SHAPE_TEXT(wf_shape_of(x)), WF_SHAPE_TEXT(wf_shape_of(like)));
+}
+
 /* Going backwards from before an axis, ONNX takes its first element, where Weft would take none. */
 static weft_value *start_within(const wf_onnx_node *node, weft_value *x, int64_t axis,
                                 weft_value *start, weft_value *step) {
@@ -142,10 +173,17 @@ weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, w
             return pad_axis(g, x, axis, low, high, &options);
     }
     weft_value *length = wf_onnx_length(node, x, axis);
-    weft_value *positions =
-        wf_onnx_range(node, weft_neg(g, before), weft_add(g, length, after), wf_onnx_integer(g, 1));
-    if (mode != WEFT_PAD_CONSTANT)
-        return weft_index_select(g, x, axis, fold_in(g, positions, length, mode));
+    weft_value *places = wf_onnx_count_to(node, weft_add(g, length, weft_add(g, before, after)));
+    if (mode != WEFT_PAD_CONSTANT) {
+        /* Negative amounts crop first, so the margins repeat only what is left. */
+        weft_value *first = weft_relu(g, weft_neg(g, before));
+        weft_value *left =
+            weft_sub(g, weft_sub(g, length, first), weft_relu(g, weft_neg(g, after)));
+        weft_value *kept = weft_add(g, wf_onnx_count_to(node, left), first);
+        weft_value *folded = fold_in(g, weft_sub(g, places, weft_relu(g, before)), left, mode);
+        return weft_index_select(g, x, axis, weft_index_select(g, kept, 0, folded));
+    }
+    weft_value *positions = weft_sub(g, places, before);
     /* The margins read one more element, which an empty x has too. */
     weft_value *inside = weft_logical_and(g, weft_less(g, positions, length),
                                           weft_greater_equal(g, positions, wf_onnx_integer(g, 0)));

@@ -39,6 +39,13 @@ const WfOnnx__Attribute *wf_onnx_attribute(const wf_onnx_node *node, const char 
     return NULL;
 }
 
+bool wf_onnx_has(const wf_onnx_node *node, const char *name) {
+    for (size_t i = 0; i < node->proto->n_attributes; i++)
+        if (strcmp(node->proto->attributes[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
 int64_t wf_onnx_int(const wf_onnx_node *node, const char *name, int64_t fallback) {
     const WfOnnx__Attribute *attribute = wf_onnx_attribute(node, name, WF_ONNX_INTEGER);
     return attribute ? attribute->integer : fallback;
@@ -87,6 +94,8 @@ weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *att
     weft_value *given = node->in[input];
     if (given && wf_is_float(wf_dtype_of(given)))
         return wf_onnx_invalid(node, "its input %zu must hold integers", input);
+    if (given && attribute && wf_onnx_has(node, attribute))
+        return wf_onnx_invalid(node, "it has %s both as an input and as an attribute", attribute);
     if (given) {
         given = weft_cast(graph, given, WEFT_I64);
         return rank_of(given) == 1 ? given : weft_reshape(graph, given, WEFT_SHAPE(WEFT_ANY));

@@ -77,6 +77,9 @@ int64_t wf_onnx_int(const wf_onnx_node *node, const char *name, int64_t fallback
 double wf_onnx_real(const wf_onnx_node *node, const char *name, double fallback);
 weft_ints wf_onnx_ints(const wf_onnx_node *node, const char *name); /* empty if absent */
 
+/* Whether the node has the attribute, of any kind. */
+bool wf_onnx_has(const wf_onnx_node *node, const char *name);
+
 /* The place of the attribute's text among the words of `choices`, or 0 if it is absent. */
 int wf_onnx_choice(const wf_onnx_node *node, const char *name, const char *choices);
 
@@ -111,6 +114,17 @@ weft_value *wf_onnx_reshape(const wf_onnx_node *node, weft_value *x, weft_value 
 weft_value *wf_onnx_expand(const wf_onnx_node *node, weft_value *x, weft_value *lengths);
 weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_value *stop,
                           weft_value *step);
+
+/* PyTorch computes a length from the double that its user wrote, such as a scale of 0.7, but stores
+ * that as an f32. For a known f32 in a file from PyTorch this gives the double again, as an f64
+ * scalar: the simplest fraction that rounds to the f32. Otherwise it gives NULL. */
+weft_value *wf_onnx_before_export(const wf_onnx_node *node, const weft_value *number);
+
+/* 0, 1, ... up to before `count`, an i64 of one element. Unlike a range, a negative one fails. */
+weft_value *wf_onnx_count_to(const wf_onnx_node *node, weft_value *count);
+
+/* Returns x, or fails if it is known that broadcasting with x would enlarge `like`. */
+weft_value *wf_onnx_within_shape(const wf_onnx_node *node, weft_value *x, weft_value *like);
 
 /* A NULL start is 0, and a NULL step 1. */
 weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *start,

@@ -118,6 +118,8 @@ static weft_value *clip(wf_onnx_node *node) {
 }
 
 static weft_value *shift_bits(wf_onnx_node *node) {
+    if (!wf_onnx_has(node, "direction"))
+        return wf_onnx_invalid(node, "it has no direction");
     const bool right = wf_onnx_choice(node, "direction", "LEFT RIGHT");
     return (right ? weft_bitwise_right_shift : weft_bitwise_left_shift)(node->graph, node->in[0],
                                                                         node->in[1]);
@@ -147,6 +149,11 @@ static weft_value *cast(wf_onnx_node *node) {
 }
 
 /* ---- Activations ---- */
+
+static weft_value *prelu(wf_onnx_node *node) {
+    weft_value *x = node->in[0];
+    return weft_prelu(node->graph, x, wf_onnx_within_shape(node, node->in[1], x));
+}
 
 static weft_value *leaky_relu(wf_onnx_node *node) {
     return weft_leaky_relu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 0.01));
@@ -247,6 +254,8 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     UNARY("Sqrt", square_root),
     UNARY("Exp", weft_exp),
     UNARY("Log", weft_log),
+    UNARY("Expm1", weft_expm1),
+    UNARY("Log1p", weft_log1p),
     UNARY("Erf", weft_erf),
     UNARY("Sin", weft_sin),
     UNARY("Cos", weft_cos),
@@ -267,7 +276,7 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     UNARY("Softsign", weft_softsign),
     UNARY("Mish", weft_mish),
     UNARY("HardSwish", weft_hardswish),
-    {"PRelu", "XW", .binary = weft_prelu, .since = 7},
+    {"PRelu", "XW", prelu, .since = 7},
     {"LeakyRelu", "X", leaky_relu, "alpha"},
     {"Elu", "X", elu, "alpha"},
     {"Celu", "X", celu, "alpha"},

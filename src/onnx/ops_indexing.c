@@ -1,4 +1,6 @@
 /* Picking and placing elements by position. ONNX's indices may count from the end. */
+#include <inttypes.h>
+
 #include "onnx/ops.h"
 #include "ops/indexing_support.h"
 
@@ -54,9 +56,23 @@ static weft_value *gather_nd(wf_onnx_node *node) {
     return weft_index_select(node->graph, rows, 0, flat);
 }
 
+/* Whether the updates have a slice of the data for each position. */
+static bool updates_fit(const weft_value *updates, const weft_value *flat, const weft_value *rows) {
+    const int64_t leading = rank_of(flat);
+    bool fit = rank_of(updates) == leading + rank_of(rows) - 1;
+    for (int64_t axis = 0; fit && axis < rank_of(updates); axis++)
+        fit = wf_dims_match(length_of(updates, axis), axis < leading
+                                                          ? length_of(flat, axis)
+                                                          : length_of(rows, axis - leading + 1));
+    return fit;
+}
+
 static weft_value *scatter_nd(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *rows, *flat = flat_positions(node, 0, &rows), *updates = node->in[2];
+    if (flat && !updates_fit(updates, flat, rows))
+        return wf_onnx_invalid(node, "its updates, %s, do not fit its data and indices",
+                               WF_SHAPE_TEXT(wf_shape_of(updates)));
     if (wf_onnx_choice(node, "reduction", "none add"))
         return weft_reshape_like(g, weft_index_add(g, rows, 0, flat, updates), node->in[0]);
     updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, rank_of(flat));
@@ -68,8 +84,16 @@ static weft_value *scatter_nd(wf_onnx_node *node) {
 static weft_value *one_hot(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     const int64_t rank = rank_of(node->in[0]) + 1, axis = wf_onnx_axis(node, -1, rank);
-    weft_value *classes = wf_onnx_range(node, wf_onnx_integer(g, 0),
-                                        weft_cast(g, node->in[1], WEFT_I64), wf_onnx_integer(g, 1));
+    weft_value *depth = weft_cast(g, node->in[1], WEFT_I64);
+    int64_t known;
+    if (wf_onnx_known_integer(node->importer, depth, &known) && known < 1)
+        return wf_onnx_invalid(node,
+                               "its depth must be positive, not %" PRId64
+                               ": export it with the number of classes",
+                               known);
+    if (rank_of(node->in[2]) != 1 || !wf_dims_match(length_of(node->in[2], 0), 2))
+        return wf_onnx_invalid(node, "it needs two values, for off and on");
+    weft_value *classes = wf_onnx_count_to(node, depth);
     weft_value *indices = weft_cast(g, node->in[0], WEFT_I64);
     if (node->importer->opset >= 11)
         indices = wf_onnx_wrap(node, indices, classes, 0);
@@ -98,6 +122,8 @@ static weft_value *eye_like(wf_onnx_node *node) {
     const int64_t type = wf_onnx_int(node, "dtype", 0);
     if (type && !wf_onnx_dtype(type))
         return wf_onnx_refuse(node, "the type %s", wf_onnx_type_name(type));
+    if (rank_of(node->in[0]) != 2)
+        return wf_onnx_invalid(node, "its input must be a matrix");
     weft_value *ones =
         weft_equal(g, diagonals(g, node->in[0]), wf_onnx_integer(g, wf_onnx_int(node, "k", 0)));
     return weft_cast(g, ones, type ? wf_onnx_dtype(type) : wf_dtype_of(node->in[0]));

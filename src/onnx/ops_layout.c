@@ -17,6 +17,8 @@ static weft_value *stored_constant(const wf_onnx_node *node, const WfOnnx__Tenso
 
 static weft_value *constant(wf_onnx_node *node) {
     weft_graph *g = node->graph;
+    if (node->proto->n_attributes > 1)
+        return wf_onnx_invalid(node, "it has more than one value");
     const WfOnnx__Attribute *given = wf_onnx_attribute(node, "value", WF_ONNX_TENSOR);
     if (given)
         return stored_constant(node, given->tensor);
@@ -40,8 +42,16 @@ static weft_value *constant_of_shape(wf_onnx_node *node) {
     return wf_onnx_expand(node, fill, wf_onnx_list(node, 0, NULL));
 }
 
+/* 0.3f / 0.1f is a little over 3, so ONNX gives that range four elements, and PyTorch three. */
 static weft_value *range(wf_onnx_node *node) {
-    return wf_onnx_range(node, node->in[0], node->in[1], node->in[2]);
+    weft_value *written[3];
+    for (size_t i = 0; i < WF_LENGTH(written); i++) {
+        written[i] = wf_onnx_before_export(node, node->in[i]);
+        if (!written[i])
+            return wf_onnx_range(node, node->in[0], node->in[1], node->in[2]);
+    }
+    return weft_cast(node->graph, wf_onnx_range(node, written[0], written[1], written[2]),
+                     WEFT_F32);
 }
 
 static weft_value *shape(wf_onnx_node *node) {
@@ -208,6 +218,8 @@ static weft_value *split(wf_onnx_node *node) {
 }
 
 static weft_value *concat(wf_onnx_node *node) {
+    if (node->importer->opset >= 4 && !wf_onnx_has(node, "axis"))
+        return wf_onnx_invalid(node, "it has no axis");
     return weft_concat(node->graph, (weft_values){node->in, node->in_count},
                        wf_onnx_int(node, "axis", 1));
 }
@@ -262,6 +274,8 @@ static weft_value *pad(wf_onnx_node *node) {
 static weft_value *center_crop_pad(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *lengths = wf_onnx_list(node, 1, NULL), *axes = wf_onnx_list(node, 2, "axes");
+    if (!axes && !wf_dims_match(length_of(lengths, 0), rank_of(node->in[0])))
+        return wf_onnx_invalid(node, "without axes it needs a length for every axis");
     weft_ints places;
     weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes,
                                       wf_onnx_list_length(node, lengths, WEFT_MAX_RANK), &places);
@@ -300,7 +314,10 @@ static weft_value *space_to_depth(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     const weft_shape blocks = WEFT_SHAPE(WEFT_ANY, block_size(node));
     weft_value *x = weft_unflatten(g, weft_unflatten(g, node->in[0], 3, blocks), 2, blocks);
-    return weft_flatten(g, weft_permute(g, x, WEFT_INTS(0, 3, 5, 1, 2, 4)), 1, 3);
+    const bool channels_first = wf_onnx_choice(node, "mode", "DCR CRD");
+    x = weft_permute(g, x,
+                     channels_first ? WEFT_INTS(0, 1, 3, 5, 2, 4) : WEFT_INTS(0, 3, 5, 1, 2, 4));
+    return weft_flatten(g, x, 1, 3);
 }
 
 const wf_onnx_op wf_onnx_layout_ops[] = {
@@ -323,6 +340,6 @@ const wf_onnx_op wf_onnx_layout_ops[] = {
     {"Pad", "Xsss", pad, "mode pads value", .since = 2},
     {"CenterCropPad", "XS", center_crop_pad, "axes"},
     {"DepthToSpace", "X", depth_to_space, "blocksize mode"},
-    {"SpaceToDepth", "X", space_to_depth, "blocksize"},
+    {"SpaceToDepth", "X", space_to_depth, "blocksize mode"},
     {0},
 };

@@ -52,7 +52,8 @@ static bool fits(const weft_value *parameter, const weft_value *x, int64_t axes)
 
 static weft_value *norm_of_rows(wf_onnx_node *node, bool centres) {
     weft_graph *g = node->graph;
-    weft_value *x = node->in[0], *scale = operand(node, 1), *bias = operand(node, 2);
+    weft_value *x = node->in[0], *scale = wf_onnx_within_shape(node, operand(node, 1), x);
+    weft_value *bias = wf_onnx_within_shape(node, operand(node, 2), x);
     weft_norm_options options = norm_options(node);
     options.axes = (int32_t)(rank_of(x) - wf_onnx_axis(node, -1, rank_of(x)));
     const bool fused = fits(scale, x, options.axes) && (!bias || fits(bias, x, options.axes));
@@ -125,6 +126,14 @@ static weft_value *blend(weft_graph *g, weft_value *running, weft_value *batch, 
                     weft_cast(g, share, wf_dtype_of(running)));
 }
 
+/* Whether it has any output but the first, even one that nothing reads. */
+static bool names_statistics(const wf_onnx_node *node) {
+    for (size_t i = 1; i < node->out_count; i++)
+        if (node->proto->outputs[i][0])
+            return true;
+    return false;
+}
+
 static weft_value *batch_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *scale = operand(node, 1), *bias = operand(node, 2);
@@ -132,18 +141,18 @@ static weft_value *batch_norm(wf_onnx_node *node) {
     weft_norm_options options = norm_options(node);
     const double momentum = wf_onnx_real(node, "momentum", 0.9F);
     const bool gives_statistics = wf_onnx_wants(node, 1) || wf_onnx_wants(node, 2);
-    const bool trains = node->importer->opset < 14 ? node->out_count > 1
+    const bool trains = node->importer->opset < 14 ? names_statistics(node)
                                                    : wf_onnx_int(node, "training_mode", 0) != 0;
     const bool tracks = is_own_buffer(node, RUNNING_MEAN) && is_own_buffer(node, RUNNING_VARIANCE);
     if (!wf_onnx_int(node, "spatial", 1))
         return wf_onnx_refuse(node, "spatial=0");
+    if (!trains && names_statistics(node))
+        return wf_onnx_invalid(node, "it has statistics among its outputs, but no training_mode");
     if (!gives_statistics && (tracks || !trains)) {
         options.momentum = 1 - momentum;
         options.frozen = !tracks || node->importer->options.freeze_statistics;
         return weft_batch_norm(g, x, scale, bias, mean, variance, &options);
     }
-    if (!trains)
-        return wf_onnx_invalid(node, "it has running statistics as outputs only in training_mode");
     const weft_reduce_options axes = axes_from(0, rank_of(x), 1);
     node->out[1] = blend(g, mean, weft_mean(g, wf_widened(g, x), &axes), momentum);
     node->out[2] = blend(g, variance, weft_var(g, wf_widened(g, x), 0, &axes), momentum);
@@ -205,10 +214,11 @@ static weft_value *mean_variance_norm(wf_onnx_node *node) {
     weft_value *x = wf_widened(g, node->in[0]);
     const weft_ints listed = wf_onnx_ints(node, "axes");
     weft_reduce_options axes = *WEFT_AXES_KEPT(0, 2, 3);
-    axes.axis_count = listed.count ? listed.count : axes.axis_count;
+    axes.axis_count = wf_onnx_has(node, "axes") ? listed.count : axes.axis_count;
     for (int64_t i = 0; i < wf_min(listed.count, WEFT_MAX_RANK); i++)
         axes.axes[i] = listed.items[i];
-    weft_value *deviation = weft_add_scalar(g, weft_std(g, x, 0, &axes), 1e-9);
+    const double epsilon = wf_onnx_real(node, "epsilon", 1e-9);
+    weft_value *deviation = weft_add_scalar(g, weft_std(g, x, 0, &axes), epsilon);
     weft_value *y =
         weft_div(g, wf_half_deviations(g, x, &axes), weft_mul_scalar(g, deviation, 0.5));
     return weft_cast(g, y, wf_dtype_of(node->in[0]));
@@ -277,7 +287,7 @@ const wf_onnx_op wf_onnx_norm_ops[] = {
      .since = 7, .more_outputs = 2},
     {"LRN", "X", local_response_norm, "alpha beta bias size"},
     {"LpNormalization", "X", lp_norm, "axis p"},
-    {"MeanVarianceNormalization", "X", mean_variance_norm, "axes"},
+    {"MeanVarianceNormalization", "X", mean_variance_norm, "axes epsilon"},
     {"Softmax", "X", softmax, "axis"},
     {"LogSoftmax", "X", log_softmax, "axis"},
     {"Hardmax", "X", hardmax, "axis"},

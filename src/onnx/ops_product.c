@@ -13,17 +13,18 @@ static weft_value *scaled(weft_graph *g, weft_value *x, double factor) {
 static weft_value *gemm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *a = node->in[0], *b = node->in[1], *c = node->in[2];
-    if (rank_of(a) != 2 || rank_of(b) != 2 || rank_of(c) > 2)
+    const bool any_rank = node->importer->opset >= 29;
+    if ((any_rank ? rank_of(a) < 1 : rank_of(a) != 2) || rank_of(b) != 2)
         return wf_onnx_invalid(node, "its operands must be matrices");
     const double alpha = wf_onnx_real(node, "alpha", 1), beta = wf_onnx_real(node, "beta", 1);
-    a = wf_onnx_int(node, "transA", 0) ? weft_transpose(g, a, 0, 1) : a;
+    a = wf_onnx_int(node, "transA", 0) && rank_of(a) > 1 ? weft_transpose(g, a, -2, -1) : a;
     b = wf_onnx_int(node, "transB", 0) ? b : weft_transpose(g, b, 0, 1);
     c = c && beta != 0 ? scaled(g, c, beta) : NULL;
     const int64_t width = length_of(b, 0);
     if (alpha == 1 && rank_of(c) == 1 && width != WEFT_ANY && length_of(c, 0) == width)
         return weft_linear(g, a, b, c);
     weft_value *product = scaled(g, weft_linear(g, a, b, NULL), alpha);
-    return c ? weft_add(g, product, c) : product;
+    return c ? weft_add(g, product, wf_onnx_within_shape(node, c, product)) : product;
 }
 
 /* ---- Einsum ---- */
@@ -64,14 +65,23 @@ static bool read_labels(const char **text, int64_t hidden, term *t) {
     return true;
 }
 
+/* x with zeros where its positions along two axes differ. Giving the positions of one the shape of
+ * the other's fails unless they are equally long, even where that is known only in a plan. */
+static weft_value *only_diagonal(weft_graph *g, weft_value *x, int64_t first, int64_t second) {
+    if (!wf_dims_match(length_of(x, first), length_of(x, second)))
+        return wf_graph_fail(g, WEFT_ERROR_FORMAT, "the axes of a repeated label differ in length");
+    weft_value *across = weft_reshape_like(g, weft_positions(g, x, first, WEFT_I64),
+                                           wf_onnx_positions(g, x, second));
+    return weft_where(g, weft_equal(g, wf_onnx_positions(g, x, first), across), x,
+                      scalar_like(g, x, 0));
+}
+
 /* Sums over the axes whose labels are not in `kept`, after taking diagonals where one repeats. */
 static void sum_out(weft_graph *g, term *t, const char *kept) {
     for (int64_t axis = (int64_t)strlen(t->labels) - 1; axis >= 0; axis--) {
         const int64_t first = axis_of(t, t->labels[axis]);
         if (first != axis) {
-            weft_value *diagonal = weft_equal(g, wf_onnx_positions(g, t->value, first),
-                                              wf_onnx_positions(g, t->value, axis));
-            t->value = weft_where(g, diagonal, t->value, scalar_like(g, t->value, 0));
+            t->value = only_diagonal(g, t->value, first, axis);
         } else if (strchr(kept, t->labels[axis])) {
             continue;
         }
@@ -92,9 +102,27 @@ static weft_value *arranged(weft_graph *g, const term *t, const char *labels) {
     return weft_permute(g, x, order);
 }
 
+/* Whether the two axes are certain to have one length, neither needing to be broadcast. */
+static bool is_as_long(const weft_value *x, const weft_value *other, int64_t back) {
+    return length_of(x, -back) != WEFT_ANY && length_of(x, -back) == length_of(other, -back);
+}
+
+/* Broadcasts the last `count` axes of x with those of `other`. A product does not broadcast the
+ * axis that it sums over, and once several are flattened into that one it cannot compare them. */
+static weft_value *broadcast_last(const wf_onnx_node *node, weft_value *x, weft_value *other,
+                                  int64_t count) {
+    weft_graph *g = node->graph;
+    for (int64_t back = 1; back <= count; back++)
+        if (!is_as_long(x, other, back))
+            return wf_onnx_expand(node, x,
+                                  weft_slice(g, wf_dimensions(g, other), 0, -count, WEFT_END, 1));
+    return x;
+}
+
 /* One matrix product: the last label of each term's own gives its rows or columns, the labels to
  * sum over are the inner axis, and the rest broadcast. '#' and '$' stand in where there is none. */
-static term contract(weft_graph *g, const term *a, const term *b, const char *kept) {
+static term contract(const wf_onnx_node *node, const term *a, const term *b, const char *kept) {
+    weft_graph *g = node->graph;
     char outer[2 * WEFT_MAX_RANK + 1] = "", inner[WEFT_MAX_RANK + 1] = "", own[2] = {'#', '$'};
     const term *pair[] = {a, b};
     for (int side = 0; side < 2; side++) {
@@ -113,13 +141,16 @@ static term contract(weft_graph *g, const term *a, const term *b, const char *ke
     const int64_t rank = (int64_t)strlen(outer);
     if (rank + 2 > WEFT_MAX_RANK)
         return (term){wf_graph_fail(g, WEFT_ERROR_UNSUPPORTED, "it has too many labels"), ""};
-    weft_value *matrices[2];
+    weft_value *laid[2], *matrices[2];
     for (int side = 0; side < 2; side++) {
         char labels[2 * WEFT_MAX_RANK + 2];
         (void)snprintf(labels, sizeof labels, "%.*s%c%s", (int)rank, outer, own[side],
                        inner[0] ? inner : "%");
-        matrices[side] = weft_flatten(g, arranged(g, pair[side], labels), rank + 1, -1);
+        laid[side] = arranged(g, pair[side], labels);
     }
+    for (int side = 0; side < 2; side++)
+        matrices[side] = weft_flatten(
+            g, broadcast_last(node, laid[side], laid[!side], (int64_t)strlen(inner)), rank + 1, -1);
     term product = {weft_matmul(g, matrices[0], weft_transpose(g, matrices[1], -1, -2)), ""};
     memcpy(product.labels, outer, (size_t)rank);
     memcpy(product.labels + rank, own, 2);
@@ -181,7 +212,7 @@ static weft_value *einsum(wf_onnx_node *node) {
     for (size_t i = 0; i < count; i++)
         sum_out(g, &terms[i], labels_from(terms, 0, count, i).labels);
     for (size_t i = 1; i < count; i++)
-        terms[0] = contract(g, &terms[0], &terms[i], labels_from(terms, i + 1, count, 0).labels);
+        terms[0] = contract(node, &terms[0], &terms[i], labels_from(terms, i + 1, count, 0).labels);
     if (strlen(terms[0].labels) != strlen(terms[count].labels))
         return wf_onnx_invalid(node, "a label of its result is repeated, or on no operand");
     return arranged(g, &terms[0], terms[count].labels);

@@ -47,6 +47,8 @@ static weft_value *swap_batch(const wf_onnx_node *node, weft_value *x) {
 static weft_value *first_state(const wf_onnx_node *node, size_t input, int64_t direction) {
     if (!node->in[input])
         return NULL;
+    if (rank_of(node->in[input]) != 3)
+        return wf_onnx_invalid(node, "its initial states must have rank 3");
     return weft_slice(node->graph, swap_batch(node, node->in[input]), 0, direction, direction + 1,
                       1);
 }
@@ -120,7 +122,8 @@ static weft_value *rnn(wf_onnx_node *node) {
     return wf_onnx_refuse(node, "activations other than Tanh or Relu");
 }
 
-#define RECURRENT "activations direction hidden_size layout "
+/* None of the activations that are supported has an alpha or a beta. */
+#define RECURRENT "activation_alpha activation_beta activations direction hidden_size layout "
 
 const wf_onnx_op wf_onnx_recurrent_ops[] = {
     {"LSTM", "XWWwxaaw", lstm, RECURRENT "input_forget", .since = 7, .more_outputs = 2},

@@ -131,8 +131,7 @@ static weft_value *top_k(wf_onnx_node *node) {
         return wf_onnx_refuse(node, "a k that is not a constant along a dynamic axis");
     weft_value *order = NULL;
     weft_topk(g, x, length_of(x, options.axis), &order, &options);
-    weft_value *first =
-        wf_onnx_range(node, wf_onnx_integer(g, 0), node->in[1], wf_onnx_integer(g, 1));
+    weft_value *first = wf_onnx_count_to(node, node->in[1]);
     node->out[1] = weft_index_select(g, order, options.axis, first);
     return weft_gather(g, x, options.axis, node->out[1]);
 }

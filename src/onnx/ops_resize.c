@@ -1,7 +1,6 @@
 /* Resize, one axis at a time. The usual forms are Weft's own op. The others select through tables
  * that are computed in f64 from the lengths, and so fold to constants in a plan. */
 #include <math.h>
-#include <string.h>
 
 #include "onnx/ops.h"
 
@@ -26,24 +25,32 @@ typedef struct resizing {
 /* f64 scalars. The result's length is `target` rounded; a scale may leave that a fraction. */
 typedef struct extent {
     weft_value *length, *scale, *target, *result;
+    bool is_rough; /* the scale is an f32 that may have been rounded, as 0.7 is */
 } extent;
 
 static weft_value *real(weft_graph *g, double number) {
     return weft_scalar(g, WEFT_F64, number);
 }
 
+/* 100 * 0.7f is 69.9999988, and 11 / 1.1f is 9.9999998. Rounding them to f32, as other runtimes do,
+ * gives the whole numbers that were meant. */
+static weft_value *to_f32_precision(weft_graph *g, weft_value *x) {
+    return weft_cast(g, weft_cast(g, x, WEFT_F32), WEFT_F64);
+}
+
 /* Where each element of the result lies in the input. */
 static weft_value *coordinates_of(const resizing *r, const extent *e) {
     weft_graph *g = r->node->graph;
-    weft_value *i = wf_onnx_range(r->node, real(g, 0), e->result, real(g, 1));
+    weft_value *i =
+        weft_cast(g, wf_onnx_count_to(r->node, weft_cast(g, e->result, WEFT_I64)), WEFT_F64);
     weft_value *centre = weft_div(g, weft_add_scalar(g, i, 0.5), e->scale);
-    weft_value *several = weft_greater(g, e->target, real(g, 1));
+    weft_value *several = weft_greater(g, e->result, real(g, 1));
     switch (r->coordinates) {
     case ASYMMETRIC:
         return weft_div(g, i, e->scale);
     case ALIGN_CORNERS:
         i = weft_mul(g, i, weft_add_scalar(g, e->length, -1));
-        return weft_where(g, several, weft_div(g, i, weft_add_scalar(g, e->target, -1)),
+        return weft_where(g, several, weft_div(g, i, weft_add_scalar(g, e->result, -1)),
                           real(g, 0));
     case PYTORCH_HALF_PIXEL:
         return weft_where(g, several, weft_add_scalar(g, centre, -0.5), real(g, 0));
@@ -92,9 +99,10 @@ static weft_value *filter(const resizing *r, weft_value *d) {
 static weft_value *resample(const resizing *r, weft_value *x, int64_t axis, const extent *e) {
     weft_graph *g = r->node->graph;
     weft_value *at = coordinates_of(r, e);
-    if (r->mode == NEAREST)
-        return weft_index_select(
-            g, x, axis, weft_cast(g, clamped(g, rounded(g, at, r->rounding), e), WEFT_I64));
+    if (r->mode == NEAREST) {
+        at = rounded(g, e->is_rough ? to_f32_precision(g, at) : at, r->rounding);
+        return weft_index_select(g, x, axis, weft_cast(g, clamped(g, at, e), WEFT_I64));
+    }
     /* Antialiasing widens the filter as the axis shrinks. The tables are [taps, result]. */
     weft_value *squeeze = r->antialias ? weft_minimum(g, e->scale, real(g, 1)) : real(g, 1);
     weft_value *reach = weft_ceil(g, weft_div(g, real(g, r->mode == LINEAR ? 1 : 2), squeeze));
@@ -121,7 +129,7 @@ static weft_value *resize_natively(const resizing *r, weft_value *x, int64_t axi
     options.rounding = r->rounding;
     if (r->coordinates == ASYMMETRIC)
         options.coordinates = WEFT_COORDINATES_ASYMMETRIC;
-    else if (r->coordinates == ALIGN_CORNERS && scale == floor(scale))
+    else if (r->coordinates == ALIGN_CORNERS)
         options.coordinates = WEFT_COORDINATES_ALIGN_CORNERS;
     else if (r->coordinates == HALF_PIXEL ||
              (r->coordinates == PYTORCH_HALF_PIXEL && (scale >= 2 || length > 1)))
@@ -137,6 +145,18 @@ static weft_value *real_length(const wf_onnx_node *node, weft_value *x, int64_t 
     return weft_cast(node->graph, wf_onnx_length(node, x, axis), WEFT_F64);
 }
 
+/* Whether it has so few bits that it is sure to be what its author wrote, as 2 and 0.75 are. */
+static bool is_exact(double scale) {
+    return scale * 1024 == floor(scale * 1024);
+}
+
+/* PyTorch's linear mode copies an axis whose length stays the same, whatever the scale. From a
+ * scale of 1.5 on that is only an axis of one element, which resampling copies too. */
+static bool may_copy(const resizing *r, double scale) {
+    return r->node->importer->is_from_pytorch && r->mode == LINEAR && !r->antialias && scale > 1 &&
+           scale < 1.5;
+}
+
 static weft_value *resize_by_scale(const resizing *r, weft_value *x, int64_t axis,
                                    weft_value *scale, double rounding_offset) {
     weft_graph *g = r->node->graph;
@@ -145,15 +165,22 @@ static weft_value *resize_by_scale(const resizing *r, weft_value *x, int64_t axi
         return wf_onnx_invalid(r->node, "a scale must be positive, not %g", known);
     if (known == 1)
         return x;
-    weft_value *y = known && !rounding_offset ? resize_natively(r, x, axis, known, 0) : NULL;
+    const bool exact = known && is_exact(known);
+    weft_value *y = exact && !rounding_offset && !may_copy(r, known)
+                        ? resize_natively(r, x, axis, known, 0)
+                        : NULL;
     if (y)
         return y;
-    extent e = {.length = real_length(r->node, x, axis), .scale = weft_cast(g, scale, WEFT_F64)};
+    weft_value *written = wf_onnx_before_export(r->node, scale);
+    extent e = {.length = real_length(r->node, x, axis),
+                .scale = written ? written : weft_cast(g, scale, WEFT_F64),
+                .is_rough = !exact && weft_value_dtype(scale) == WEFT_F32};
     e.target = weft_mul(g, e.length, e.scale);
+    if (e.is_rough && !written)
+        e.target = to_f32_precision(g, e.target);
     e.result = weft_floor(g, weft_add_scalar(g, e.target, rounding_offset));
-    /* ONNX places the corners by the fractional length, but PyTorch means the whole one. */
-    if (strcmp(r->node->importer->producer, "pytorch") == 0)
-        e.target = e.result;
+    if (may_copy(r, known))
+        e.scale = weft_where(g, weft_equal(g, e.result, e.length), real(g, 1), e.scale);
     return resample(r, x, axis, &e);
 }
 
@@ -235,7 +262,8 @@ static weft_value *resize(wf_onnx_node *node) {
                                           "round_prefer_floor round_prefer_ceil floor ceil")];
     r.antialias = r.mode != NEAREST && wf_onnx_int(node, "antialias", 0);
     weft_value *scales = length_of(node->in[2], 0) == 0 ? NULL : node->in[2];
-    return resize_axes(&r, scales, wf_onnx_list(node, 3, NULL));
+    weft_value *sizes = length_of(node->in[3], 0) == 0 ? NULL : wf_onnx_list(node, 3, NULL);
+    return resize_axes(&r, scales, sizes);
 }
 
 #define COORDINATES " coordinate_transformation_mode="

@@ -84,6 +84,10 @@ static bool read_conv(const wf_onnx_node *node, window *w, weft_conv_options *op
     return true;
 }
 
+static weft_value *with_bias(weft_graph *g, weft_value *y, weft_value *bias) {
+    return bias ? weft_add(g, y, wf_lay_along(g, bias, 1, rank_of(y))) : y;
+}
+
 /* Over three axes, the depth joins the batch and the kernel's depth joins the channels, which
  * leaves a convolution of planes. */
 
@@ -114,13 +118,31 @@ static weft_value *kernel_reach(const wf_onnx_node *node, const weft_conv_option
                            (double)options->dilation[0]);
 }
 
+/* The part of an axis's `total` padding that comes before it. An odd element goes after the axis
+ * for SAME_UPPER, and otherwise before it. */
+static weft_value *share_before(weft_graph *g, weft_value *total, weft_padding_rule rule) {
+    weft_value *half = weft_div(g, total, wf_onnx_integer(g, 2));
+    return rule == WEFT_PADDING_SAME ? half : weft_sub(g, total, half);
+}
+
+static weft_value *with_padded_depth(const wf_onnx_node *node, const weft_conv_options *options) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    if (options->padding_rule == WEFT_PADDING_EXPLICIT)
+        return weft_pad(g, x, WEFT_INTS(options->padding[0], 0, 0),
+                        WEFT_INTS(options->padding_end[0], 0, 0), NULL);
+    /* The last window starts this far before the last element. */
+    weft_value *rest = weft_remainder(g, weft_add_scalar(g, wf_onnx_length(node, x, 2), -1),
+                                      wf_onnx_integer(g, options->stride[0]));
+    weft_value *total = weft_relu(g, weft_sub(g, kernel_reach(node, options), rest));
+    weft_value *before = share_before(g, total, options->padding_rule);
+    return wf_onnx_pad(node, x, 2, before, weft_sub(g, total, before), WEFT_PAD_CONSTANT, NULL);
+}
+
 static weft_value *conv_volume(const wf_onnx_node *node, const weft_conv_options *options) {
     weft_graph *g = node->graph;
     const weft_conv_options planar = without_depth(options);
-    if (options->padding_rule != WEFT_PADDING_EXPLICIT)
-        return wf_onnx_refuse(node, "auto_pad=SAME over 3 axes");
-    weft_value *x = weft_pad(g, node->in[0], WEFT_INTS(options->padding[0], 0, 0),
-                             WEFT_INTS(options->padding_end[0], 0, 0), NULL);
+    weft_value *x = with_padded_depth(node, options);
     weft_value *starts = weft_sub(g, wf_onnx_length(node, x, 2), kernel_reach(node, options));
     weft_value *count = weft_div(g, weft_add_scalar(g, starts, (double)options->stride[0] - 1),
                                  wf_onnx_integer(g, options->stride[0]));
@@ -130,7 +152,7 @@ static weft_value *conv_volume(const wf_onnx_node *node, const weft_conv_options
     return weft_transpose(g, part_like(node, planes, 0, x), 1, 2);
 }
 
-static weft_value *conv_transpose_volume(const wf_onnx_node *node,
+static weft_value *conv_transpose_volume(const wf_onnx_node *node, weft_value *bias,
                                          const weft_conv_options *options) {
     weft_graph *g = node->graph;
     const weft_conv_options planar = without_depth(options);
@@ -151,7 +173,7 @@ static weft_value *conv_transpose_volume(const wf_onnx_node *node,
     y = weft_index_add(g, y, 2, tap_depths(node, options, count), planes);
     y = weft_pad(g, y, WEFT_INTS(-options->padding[0], 0, 0),
                  WEFT_INTS(-options->padding_end[0], 0, 0), NULL);
-    return node->in[2] ? weft_add(g, y, wf_lay_along(g, node->in[2], 1, 5)) : y;
+    return with_bias(g, y, bias);
 }
 
 static weft_value *conv(wf_onnx_node *node) {
@@ -164,39 +186,75 @@ static weft_value *conv(wf_onnx_node *node) {
     return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &options);
 }
 
-/* Chooses the padding that gives axis i the length `wanted`, or if that is 0 its own times the
- * stride. */
-static void pad_to_length(const wf_onnx_node *node, const window *w, int64_t i, int64_t wanted,
-                          weft_conv_options *options) {
-    const int64_t length = wanted ? length_of(node->in[0], 2 + i) : 1;
-    const int64_t kernel = length_of(node->in[1], 2 + i);
-    if ((uint64_t)length > MOST_AMOUNT || (uint64_t)kernel > MOST_AMOUNT) {
-        (void)wf_onnx_refuse(node, "output_shape or auto_pad with dynamic lengths");
-        return;
+static weft_value *transposed(const wf_onnx_node *node, weft_value *bias,
+                              const weft_conv_options *options) {
+    if (rank_of(node->in[0]) == 5)
+        return conv_transpose_volume(node, bias, options);
+    return weft_conv_transpose(node->graph, node->in[0], node->in[1], bias, options);
+}
+
+/* How much too long axis i of the result is without padding. It should have the length `wanted`, or
+ * if that is 0 the input's times the stride, and then the input's length cancels. */
+static weft_value *excess_of(const wf_onnx_node *node, const weft_conv_options *options, int64_t i,
+                             int64_t wanted) {
+    weft_graph *g = node->graph;
+    const int64_t stride = options->stride[i], dilation = options->dilation[i];
+    weft_value *taps =
+        weft_mul_scalar(g, wf_onnx_length(node, node->in[1], 2 + i), (double)dilation);
+    weft_value *excess = weft_add_scalar(
+        g, taps, (double)(options->output_padding[i] + 1 - dilation - stride - wanted));
+    if (!wanted)
+        return excess;
+    return weft_add(g, excess,
+                    weft_mul_scalar(g, wf_onnx_length(node, node->in[0], 2 + i), (double)stride));
+}
+
+/* With the padding that output_shape or auto_pad implies. Where that is known it is the op's own.
+ * Elsewhere the result is cropped or lengthened afterwards, and only then gets its bias. */
+static weft_value *transposed_to(const wf_onnx_node *node, const window *w, const int64_t *lengths,
+                                 weft_conv_options *options) {
+    weft_graph *g = node->graph;
+    weft_value *before[WEFT_MAX_SPATIAL_AXES] = {0}, *after[WEFT_MAX_SPATIAL_AXES] = {0};
+    bool is_static = true;
+    for (int64_t i = 0; i < w->axes; i++) {
+        weft_value *excess = excess_of(node, options, i, lengths[i]);
+        weft_value *first = share_before(g, weft_relu(g, excess), w->rule);
+        int64_t known;
+        options->padding[i] = options->padding_end[i] = 0;
+        if (wf_onnx_known_integer(node->importer, excess, &known) &&
+            wf_onnx_known_integer(node->importer, first, &options->padding[i])) {
+            options->padding_end[i] = wf_max(known, 0) - options->padding[i];
+            options->output_padding[i] += wf_max(known, 0) - known;
+        } else {
+            before[i] = weft_neg(g, first);
+            after[i] = weft_sub(g, first, excess);
+            is_static = false;
+        }
     }
-    const int64_t excess = w->stride[i] * (length - 1) + options->output_padding[i] +
-                           (kernel - 1) * w->dilation[i] + 1 - (wanted ? wanted : w->stride[i]);
-    const int64_t total = wf_max(excess, 0);
-    options->padding[i] = w->rule == WEFT_PADDING_SAME ? total / 2 : total - total / 2;
-    options->padding_end[i] = total - options->padding[i];
-    options->output_padding[i] += total - excess;
+    if (is_static)
+        return transposed(node, node->in[2], options);
+    weft_value *y = transposed(node, NULL, options);
+    for (int64_t i = 0; i < w->axes; i++)
+        if (before[i])
+            y = wf_onnx_pad(node, y, 2 + i, before[i], after[i], WEFT_PAD_CONSTANT, NULL);
+    return with_bias(g, y, node->in[2]);
 }
 
 static weft_value *conv_transpose(wf_onnx_node *node) {
     window w;
     weft_conv_options options;
-    int64_t lengths[WEFT_MAX_SPATIAL_AXES] = {0};
+    int64_t lengths[2 + WEFT_MAX_SPATIAL_AXES] = {0};
     if (!read_conv(node, &w, &options))
         return NULL;
     read_list(node, "output_padding", w.axes, 0, options.output_padding);
-    read_list(node, "output_shape", w.axes, 0, lengths);
+    /* Some exporters start output_shape with the batch and the channels. */
+    const int64_t listed = wf_onnx_ints(node, "output_shape").count;
+    const int64_t skipped = listed == 2 + w.axes ? 2 : 0;
+    read_list(node, "output_shape", skipped + w.axes, 0, lengths);
     options.padding_rule = WEFT_PADDING_EXPLICIT;
-    for (int64_t i = 0; i < w.axes; i++)
-        if (lengths[i] || w.rule != WEFT_PADDING_EXPLICIT)
-            pad_to_length(node, &w, i, lengths[i], &options);
-    if (w.axes == 3)
-        return conv_transpose_volume(node, &options);
-    return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &options);
+    if (listed || w.rule != WEFT_PADDING_EXPLICIT)
+        return transposed_to(node, &w, lengths + skipped, &options);
+    return transposed(node, node->in[2], &options);
 }
 
 /* ---- Pooling ---- */

@@ -71,11 +71,11 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %zu nodes, over the limit of %d",
                        model->graph->n_nodes, WF_ONNX_MAX_NODES);
     importer->model = model->graph;
-    importer->producer = model->producer;
+    importer->is_from_pytorch = strcmp(model->producer, "pytorch") == 0;
     for (size_t i = 0; i < model->n_opsets; i++)
         if (wf_onnx_is_standard(model->opsets[i]->domain))
             importer->opset = model->opsets[i]->version;
-    if (importer->opset > WF_NEWEST_OPSET)
+    if (importer->opset > WF_FURTHEST_OPSET)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "it has opset %" PRId64 ", and Weft knows the ops only up to opset %d",
                        importer->opset, WF_NEWEST_OPSET);

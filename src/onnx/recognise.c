@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include <weft/attention.h>
+#include <weft/softmax.h>
 
 #include "onnx/ops.h"
 #include "ops/matmul_parts.h"
@@ -246,6 +247,26 @@ static weft_value *affine_norm(wf_onnx_importer *importer, weft_value *value) {
     return NULL;
 }
 
+/* ---- Log-softmax ---- */
+
+/* The one axis that the value reduces with that op, and keeps; or -1. */
+static int64_t kept_axis(const weft_value *value, const char *op) {
+    if (!wf_made_by(value, op))
+        return -1;
+    const wf_reduce_attributes *a = value->node->attributes;
+    return a->keep_dims && a->axes.count == 1 ? a->axes.items[0] : -1;
+}
+
+/* x - log(sum(exp(x))) */
+static weft_value *log_softmax(wf_onnx_importer *importer, weft_value *value) {
+    weft_value *x = input_if(value, "sub", 0);
+    const weft_value *sum = input_if(input_if(value, "sub", 1), "log", 0);
+    const int64_t axis = kept_axis(sum, "sum");
+    if (axis < 0 || input_if(sum->node->inputs[0], "exp", 0) != x)
+        return NULL;
+    return weft_log_softmax(importer->graph, x, axis);
+}
+
 /* ---- Attention ---- */
 
 static bool is_plain_product(const weft_value *value) {
@@ -274,14 +295,25 @@ static bool operands_fit(const weft_value *q, const weft_value *k, const weft_va
     return fit;
 }
 
-/* p, if the value is where(isnan(p), 0, p): the fused op gives such rows zeros too. */
-static weft_value *without_nan_guard(wf_onnx_importer *importer, weft_value *value) {
-    weft_value *p = input_if(value, "where", 2);
+/* The condition, if the value is where(condition, 0, p); else NULL. */
+static const weft_value *zeroed_where(wf_onnx_importer *importer, const weft_value *value) {
     double number;
-    return p && input_if(value->node->inputs[0], "isnan", 0) == p &&
-                   wf_onnx_known_real(importer, value->node->inputs[1], &number) && number == 0
-               ? p
-               : value;
+    return wf_onnx_known_real(importer, input_if(value, "where", 1), &number) && number == 0
+               ? value->node->inputs[0]
+               : NULL;
+}
+
+/* Whether the condition marks the queries that see no key, which the fused op gives zeros too.
+ * PyTorch writes it as isnan(weights), and ONNX as max(mask) == -infinity, which for a small
+ * constant mask has already been found false. */
+static bool marks_blind_queries(wf_onnx_importer *importer, const weft_value *condition,
+                                const weft_value *weights, const weft_value *mask) {
+    double number = 0;
+    const weft_value *largest = beside_number(importer, condition, "equal", &number);
+    if (largest && number == -INFINITY && kept_axis(largest, "max") == rank_of(largest) - 1)
+        return input_if(largest, "max", 0) == mask && mask;
+    return input_if(condition, "isnan", 0) == weights ||
+           wf_onnx_is_within(importer, condition, 0, 0);
 }
 
 static weft_value *attention(wf_onnx_importer *importer, weft_value *value) {
@@ -293,7 +325,9 @@ static weft_value *attention(wf_onnx_importer *importer, weft_value *value) {
         options.dropout = ((const wf_dropout_attributes *)weights->node->attributes)->probability;
         weights = weights->node->inputs[WF_RANDOM_X];
     }
-    weights = without_nan_guard(importer, weights);
+    const weft_value *guard = zeroed_where(importer, weights);
+    if (guard && wf_shapes_equal(wf_shape_of(weights->node->inputs[2]), wf_shape_of(weights)))
+        weights = weights->node->inputs[2];
     weft_value *scores = input_if(weights, "softmax", 0);
     if (!scores || !is_along_last_axis(weights))
         return NULL;
@@ -305,7 +339,8 @@ static weft_value *attention(wf_onnx_importer *importer, weft_value *value) {
     }
     options.scale = 1;
     const weft_value *products = unscaled(importer, scores, &options.scale);
-    if (!is_plain_product(products))
+    if (!is_plain_product(products) ||
+        (guard && !marks_blind_queries(importer, guard, weights, mask)))
         return NULL;
     weft_value *q = unscaled(importer, products->node->inputs[0], &options.scale);
     weft_value *k = unscaled(importer, products->node->inputs[1], &options.scale);
@@ -317,7 +352,7 @@ static weft_value *attention(wf_onnx_importer *importer, weft_value *value) {
 
 weft_value *wf_onnx_recognise(wf_onnx_importer *importer, weft_value *value) {
     static weft_value *(*const patterns[])(wf_onnx_importer *, weft_value *) = {
-        activation, norm_of_rows, group_norm, affine_norm, attention};
+        activation, norm_of_rows, group_norm, affine_norm, log_softmax, attention};
     /* One that has a name was an earlier node's result, and has been looked at. */
     if (!value || value->name || !wf_is_float(wf_dtype_of(value)))
         return value;

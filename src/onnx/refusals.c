@@ -67,6 +67,8 @@ static void check_node(refusals *list, const wf_onnx_importer *importer, const W
     }
     if (importer->opset < wf_max(op->since, 1))
         refuse(list, "%s of opset %" PRId64, op->name, importer->opset);
+    if (importer->opset > WF_NEWEST_OPSET && op->attributes)
+        refuse(list, "%s after opset %d", op->name, WF_NEWEST_OPSET);
     for (size_t i = 0; i < node->n_attributes; i++)
         check_attribute(list, op, node->attributes[i]);
     for (size_t i = 1 + op->more_outputs; op->more_outputs != WF_ANY_OUTPUTS && i < node->n_outputs;

@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "graph/leaf.h"
+#include "graph/names.h"
 #include "onnx/ops.h"
 
 const char *wf_onnx_node_name(const WfOnnx__Node *node) {
@@ -11,7 +13,13 @@ const char *wf_onnx_node_name(const WfOnnx__Node *node) {
     return name;
 }
 
-static weft_status define(wf_onnx_importer *importer, wf_onnx_symbol definition) {
+weft_status wf_onnx_find_in_scope(weft_graph *graph, const char *name, weft_value **value) {
+    const char *full = wf_full_name(graph, name);
+    *value = weft_find(graph, full);
+    return full ? WEFT_OK : weft_last_status();
+}
+
+weft_status wf_onnx_define(wf_onnx_importer *importer, wf_onnx_symbol definition) {
     if (!definition.name[0])
         return wf_fail(WEFT_ERROR_FORMAT, "an input or an initializer has no name");
     if (strlen(definition.name) > WF_MAX_NAME_BYTES)
@@ -37,7 +45,8 @@ static weft_status define_outputs_of(wf_onnx_importer *importer, const WfOnnx__N
                            wf_onnx_node_name(node), node->op, node->inputs[i]);
     for (size_t i = 0; i < node->n_outputs; i++)
         if (node->outputs[i][0])
-            WF_TRY(define(importer, (wf_onnx_symbol){.producer = node, .name = node->outputs[i]}));
+            WF_TRY(wf_onnx_define(importer,
+                                  (wf_onnx_symbol){.producer = node, .name = node->outputs[i]}));
     return WEFT_OK;
 }
 
@@ -50,20 +59,31 @@ static void attach(const wf_onnx_importer *importer, WfOnnx__Declaration *const 
     }
 }
 
+/* An input that is an initializer too has that as its default. Older files list all their weights
+ * so, and it stays an initializer unless the caller has declared an input of its name. */
+static weft_status define_input(wf_onnx_importer *importer, const WfOnnx__Declaration *input) {
+    wf_onnx_symbol *earlier = wf_onnx_symbol_named(importer, input->name);
+    const wf_onnx_symbol definition = {.input = input, .name = input->name};
+    if (!earlier || !earlier->initializer)
+        return wf_onnx_define(importer, definition);
+    weft_value *declared;
+    WF_TRY(wf_onnx_find_in_scope(importer->graph, input->name, &declared));
+    if (declared && declared->node->op == &wf_input_op)
+        *earlier = definition;
+    return WEFT_OK;
+}
+
 static weft_status define_symbols(wf_onnx_importer *importer) {
     const WfOnnx__Graph *model = importer->model;
     if (model->n_sparse_initializers)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "Weft does not support sparse initializers");
     for (size_t i = 0; i < model->n_initializers; i++) {
         const WfOnnx__Tensor *stored = model->initializers[i];
-        WF_TRY(define(importer, (wf_onnx_symbol){.initializer = stored, .name = stored->name}));
+        WF_TRY(wf_onnx_define(importer,
+                              (wf_onnx_symbol){.initializer = stored, .name = stored->name}));
     }
-    for (size_t i = 0; i < model->n_inputs; i++) {
-        const WfOnnx__Declaration *input = model->inputs[i];
-        const wf_onnx_symbol *earlier = wf_onnx_symbol_named(importer, input->name);
-        if (!earlier || !earlier->initializer) /* older files list their initializers here too */
-            WF_TRY(define(importer, (wf_onnx_symbol){.input = input, .name = input->name}));
-    }
+    for (size_t i = 0; i < model->n_inputs; i++)
+        WF_TRY(define_input(importer, model->inputs[i]));
     for (size_t i = 0; i < model->n_nodes; i++)
         WF_TRY(define_outputs_of(importer, model->nodes[i]));
     attach(importer, model->others, model->n_others);
@@ -179,23 +199,33 @@ static unsigned use_of_input(const wf_onnx_op *op, size_t index) {
     }
 }
 
-/* Exporters store equal initializers once, and give the other names by Identity. Running statistics
- * start out equal but do not stay so, and then each name needs a tensor of its own. */
-static void part_statistics(wf_onnx_importer *importer) {
+void wf_onnx_part_copies(wf_onnx_importer *importer,
+                         bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy)) {
     for (size_t n = 0; n < importer->model->n_nodes; n++) {
         const WfOnnx__Node *node = importer->model->nodes[n];
         if (!is_op(node, "Identity") || node->n_outputs != 1)
             continue;
         wf_onnx_symbol *copy = wf_onnx_symbol_named(importer, node->outputs[0]);
-        if (!copy || !copy->origin)
+        if (!copy || !copy->origin || copy->initializer)
             continue;
         copy->origin = input_of(importer, node, 0)->origin; /* which may have been parted */
-        if (copy->statistic_uses || copy->origin->statistic_uses) {
+        if (test(importer, copy)) {
             copy->initializer = copy->origin->initializer;
             copy->producer = NULL;
             copy->origin = copy;
         }
     }
+}
+
+/* Running statistics start out equal to other tensors, but do not stay so. */
+static bool shares_with_statistics(const wf_onnx_importer *importer, const wf_onnx_symbol *copy) {
+    (void)importer;
+    return copy->statistic_uses || copy->origin->statistic_uses;
+}
+
+bool wf_onnx_reads_elements(const WfOnnx__Node *node, size_t input) {
+    return !is_op(node, "Identity") && !is_op(node, "Shape") && !is_op(node, "Size") &&
+           !(is_op(node, "CastLike") && input == 1);
 }
 
 static void count_statistic_uses(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
@@ -212,8 +242,13 @@ static void mark_inputs(const wf_onnx_importer *importer, const WfOnnx__Node *no
     const unsigned passed_on = is_op(node, "Identity") ? uses_of_outputs(importer, node) : 0;
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = input_of(importer, node, i);
-        if (input)
-            input->uses |= passed_on ? passed_on : use_of_input(op, i);
+        if (!input)
+            continue;
+        input->uses |= passed_on ? passed_on : use_of_input(op, i);
+        if (input->tied_to)
+            input->tied_to->uses |= input->uses;
+        if (input->origin && wf_onnx_reads_elements(node, i))
+            input->origin->readers++;
     }
 }
 
@@ -223,9 +258,10 @@ weft_status wf_onnx_survey(wf_onnx_importer *importer) {
     for (size_t n = 0; n < model->n_nodes; n++)
         trace(importer, model->nodes[n]);
     WF_TRY(choose_outputs(importer));
+    WF_TRY(wf_onnx_apply_choices(importer));
     for (size_t n = 0; n < model->n_nodes; n++)
         count_statistic_uses(importer, model->nodes[n]);
-    part_statistics(importer);
+    wf_onnx_part_copies(importer, shares_with_statistics);
     for (size_t n = model->n_nodes; n-- > 0;)
         if (wf_onnx_is_needed(importer, model->nodes[n]))
             mark_inputs(importer, model->nodes[n]);

@@ -16,7 +16,8 @@ static const struct {
     {"uint32", 0},           {"uint64", 0},       {"complex64", 0},      {"complex128", 0},
     {"bfloat16", WEFT_BF16}, {"float8e4m3fn", 0}, {"float8e4m3fnuz", 0}, {"float8e5m2", 0},
     {"float8e5m2fnuz", 0},   {"uint4", 0},        {"int4", 0},           {"float4e2m1", 0},
-    {"float8e8m0", 0},       {"uint2", 0},        {"int2", 0},
+    {"float8e8m0", 0},       {"uint2", 0},        {"int2", 0},           {"float6e2m3", 0},
+    {"float6e3m2", 0},
 };
 
 weft_dtype wf_onnx_dtype(int64_t type) {
@@ -100,21 +101,32 @@ static bool climbs(const char *location) {
     return false;
 }
 
+/* `path` has no links. */
+static bool is_inside(const char *path, const char *folder) {
+    char root[PATH_MAX];
+    if (!folder || !realpath(folder, root))
+        return false;
+    const size_t length = root[1] ? strlen(root) : 0;
+    return strncmp(path, root, length) == 0 && path[length] == '/';
+}
+
 /* `path` has PATH_MAX bytes. */
-static weft_status resolve_location(const char *folder, const char *location, char *path) {
-    char root[PATH_MAX], joined[PATH_MAX];
+static weft_status resolve_location(const wf_onnx_importer *importer, const char *location,
+                                    char *path) {
+    const char *folder = importer->data_folder;
+    char joined[PATH_MAX];
     if (!folder)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a model in memory needs the option data_folder");
     if (location[0] == '/' || climbs(location))
         return wf_fail(WEFT_ERROR_FORMAT, "it lies outside the model's folder");
     if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= PATH_MAX)
         return wf_fail(WEFT_ERROR_IO, "the path is too long");
-    if (!realpath(folder, root) || !realpath(joined, path)) {
+    if (!realpath(joined, path)) {
         wf_set_error(WEFT_ERROR_IO, "cannot open the file: %m");
         return WEFT_ERROR_IO;
     }
-    const size_t length = root[1] ? strlen(root) : 0;
-    if (strncmp(path, root, length) != 0 || path[length] != '/')
+    /* In Hugging Face's cache the model and its data are both links into one other folder. */
+    if (!is_inside(path, folder) && !is_inside(path, importer->real_folder))
         return wf_fail(WEFT_ERROR_FORMAT, "it leads outside the model's folder");
     return WEFT_OK;
 }
@@ -163,7 +175,7 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
         return wf_fail(WEFT_ERROR_FORMAT, "its external data has no location");
     char path[PATH_MAX];
     wf_source source = {.file = -1};
-    const bool failed = resolve_location(importer->data_folder, location, path) ||
+    const bool failed = resolve_location(importer, location, path) ||
                         wf_source_open(&source, path) || count_file(importer, &source) ||
                         read_range(importer, stored, &source, tensor);
     wf_source_close(&source);

@@ -60,6 +60,35 @@ const example examples[] = {
      {-1.927695, -0.756617, 0.414461, 1.585539, 2.756617, 3.927695}},
     {23, IMAGE "y = Attention image image image is_causal=1 scale=0.0", SHAPE(1, 1, 2, 3),
      {1, 2, 3, 2.5, 3.5, 4.5}},
+    {29, "y = Relu x", SHAPE(2, 3), {1, 2, 3, 4, 5, 6}},
+    {31, "y = MatMul x [1.0]@3x1", SHAPE(2, 1), {6, 15}},
+    {29, "a = Log1p x\ny = Expm1 a", SHAPE(2, 3), {1, 2, 3, 4, 5, 6}},
+    {29, "a = Unsqueeze x [0]\ny = Gemm a [1.0,2.0]@2x1 [0.5] transA=1", SHAPE(1, 3, 1),
+     {9.5, 12.5, 15.5}},
+    {29, "y = Gemm [1.0,0.0,-1.0] x transA=1 transB=1", SHAPE(2), {-2, -2}},
+    {29, "y = MeanVarianceNormalization x axes=[1] epsilon=0.1835034", SHAPE(2, 3),
+     {-1, 0, 1, -1, 0, 1}},
+    {28, "a = Tile x [2,2]\nb = Reshape a [1,2,2,6]\nc = Slice b [0] [2] [3]\n"
+         "d = Mul c [1.0,10.0]@2x1x1\ny = SpaceToDepth d blocksize=2 mode=CRD",
+     SHAPE(1, 8, 1, 1), {1, 2, 4, 5, 10, 20, 40, 50}},
+
+    /* Forms that are valid but seldom seen */
+    {12, "y = Einsum x [1.0,2.0]@1x2 equation=ij,jk->ik", SHAPE(2, 2), {6, 12, 15, 30}},
+    {12, "c = Slice x [0] [1] [1]\ny = Einsum c [1.0,2.0,3.0]@4x3 equation=ij,jk->ik",
+     SHAPE(2, 3), {4, 8, 12, 16, 32, 48}},
+    {13, "t = Transpose x\nu = Unsqueeze t [0]\n"
+         "y = ConvTranspose u [1.0]@3x1x3 [0.5] strides=[2] auto_pad=SAME_UPPER",
+     SHAPE(1, 1, 4), {6.5, 6.5, 21.5, 15.5}},
+    {13, "t = Transpose x\nu = Unsqueeze t [0]\n"
+         "y = ConvTranspose u [1.0]@3x1x3 [0.5] strides=[2] auto_pad=SAME_LOWER output_shape=[4]",
+     SHAPE(1, 1, 4), {6.5, 21.5, 15.5, 15.5}},
+    {13, "t = Transpose x\nu = Unsqueeze t [0]\n"
+         "y = ConvTranspose u [1.0]@3x1x3 [0.5] strides=[2] output_shape=[1,1,6]",
+     SHAPE(1, 1, 6), {6.5, 6.5, 21.5, 15.5, 15.5, 0.5}},
+    {13, VOLUME "y = Conv v [1.0,10.0]@1x1x2x1x1 auto_pad=SAME_LOWER", SHAPE(1, 1, 2, 3, 1),
+     {10, 20, 30, 41, 52, 63}},
+    {13, "none = Slice [1] [0] [0]\ny = Resize x - [1.0,2.0] none", SHAPE(2, 6),
+     {1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6}},
 
     /* Elementwise */
     {22, POINTS "a = Sin p\nb = Cos p\nd = Tan p\ne = Asin p\nf = Acos p\ng = Atan p\n"
@@ -226,7 +255,7 @@ const example examples[] = {
     {19, "y = Resize x - - [2,2] mode=linear antialias=1",
      SHAPE(2, 2), {1.333333, 2.666667, 4.333333, 5.666667}},
     {19, "y = Resize x - [1.0,1.5] mode=linear coordinate_transformation_mode=align_corners",
-     SHAPE(2, 4), {1, 1.571429, 2.142857, 2.714286, 4, 4.571429, 5.142857, 5.714286}},
+     SHAPE(2, 4), {1, 1.666667, 2.333333, 3, 4, 4.666667, 5.333333, 6}},
     {19, "y = Resize x - [1.0,1.5] mode=linear coordinate_transformation_mode=half_pixel_symmetric",
      SHAPE(2, 4), {1, 1.666667, 2.333333, 3, 4, 4.666667, 5.333333, 6}},
     {19, "y = Resize x - - [1,4] mode=cubic coordinate_transformation_mode=asymmetric",

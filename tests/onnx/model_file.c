@@ -60,6 +60,8 @@ model_file *new_file(int opset) {
 const message *file_bytes(const model_file *file) {
     message *model = test_allocate(1, sizeof *model), opset = {0};
     put_integer(model, 1, 10);
+    if (file->producer)
+        put_text(model, 2, file->producer);
     put_message(model, 7, &file->graph);
     put_integer(&opset, 2, file->opset);
     put_message(model, 8, &opset);

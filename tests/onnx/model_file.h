@@ -20,6 +20,7 @@ message tensor_header(const char *name, weft_dtype dtype, weft_shape shape);
 
 typedef struct model_file {
     int opset, literals;
+    const char *producer; /* or NULL */
     message graph;
 } model_file;
 

@@ -1,4 +1,6 @@
 /* What an imported model consists of, and training it. */
+#include <unistd.h>
+
 #include "onnx/model_file.h"
 
 static model_file *classifier(void) {
@@ -167,6 +169,51 @@ TEST(reads_external_data) {
     options.data_folder = test_path("folder");
     import_file(file, &options, &g);
     ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, -2, -3);
+    weft_graph_free(g);
+}
+
+static void link_in_snapshot(const char *target, const char *name) {
+    test_write_file(name, "", 0); /* which makes its folder */
+    ck_assert(unlink(test_path(name)) == 0 && symlink(target, test_path(name)) == 0);
+}
+
+/* As in Hugging Face's cache. */
+REPEATED_TEST(links_may_lead_into_the_folder_of_the_real_model, 2) {
+    model_file *file = new_file(17);
+    add_external(file, "y", WEFT_SHAPE(2), "model.onnx_data", "0");
+    add_output(file, "y");
+    const message *stored = file_bytes(file);
+    test_write_file("blobs/a1", stored->bytes, stored->size);
+    test_write_file(_i ? "blobs2/b2" : "blobs/b2", (float[]){1, 2}, 2 * sizeof(float));
+    link_in_snapshot("../blobs/a1", "snapshot/model.onnx");
+    link_in_snapshot(_i ? "../blobs2/b2" : "../blobs/b2", "snapshot/model.onnx_data");
+    weft_graph *g = weft_graph_new();
+    weft_import_onnx(g, test_path("snapshot/model.onnx"), NULL);
+    if (_i)
+        ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_FORMAT, "leads outside the model's folder");
+    else
+        ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, 1, 2);
+    weft_graph_free(g);
+}
+
+TEST(an_input_with_a_default_is_fed_if_it_is_declared) {
+    model_file *file = classifier();
+    add_input(file, "fc1.bias", WEFT_F32, WEFT_SHAPE(3));
+    weft_graph *g;
+    ck_assert_uint_eq(import_file(file, NULL, &g)->inputs.count, 1);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), FEEDS({weft_find(g, "x"), ones(1)})), 0,
+                    37);
+    weft_graph_free(g);
+
+    g = weft_graph_new();
+    weft_value *bias = weft_input(g, "fc1.bias", WEFT_F32, WEFT_SHAPE(3));
+    const message *stored = file_bytes(file);
+    const weft_model *model = weft_import_onnx_from_memory(g, stored->bytes, stored->size, NULL);
+    ASSERT_BUILT(model);
+    ck_assert(model->inputs.count == 2 && model->inputs.items[1] == bias);
+    const test_feed *feeds =
+        FEEDS({weft_find(g, "x"), ones(1)}, {bias, TENSOR_OF(WEFT_F32, WEFT_SHAPE(3), 7, 1, 0)});
+    ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), feeds), 0, 45);
     weft_graph_free(g);
 }
 

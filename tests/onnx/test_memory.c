@@ -67,6 +67,25 @@ REPEATED_TEST(of_every_op, example_count) {
         sweep(&r);
 }
 
+static void ignore_warning(void *context, const char *text) {
+    (void)context;
+    (void)text;
+}
+
+TEST(with_options_for_what_trains) {
+    model_file *file = example_file(17, "a = MatMul x w\nb = MatMul a twin\ny = Sum b bias bias",
+                                    WEFT_SHAPE(WEFT_ANY, 3));
+    add_initializer(file, "w", TENSOR_OF(WEFT_F32, WEFT_SHAPE(3, 1), 1, 2, 3));
+    add_initializer(file, "twin", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 3), 1, 2, 3));
+    add_initializer(file, "bias", test_zeros(WEFT_F32, WEFT_SHAPE(3)));
+    request r = {file_bytes(file), NULL, WEFT_ONNX_DEFAULTS};
+    r.options.separate = (const char *[]){"bias"};
+    r.options.ties = &(weft_onnx_tie){"w", "twin"};
+    r.options.separate_count = r.options.tie_count = 1;
+    r.options.warn = ignore_warning;
+    sweep(&r);
+}
+
 TEST(of_a_file_with_external_data_and_options) {
     model_file *file =
         example_file(17,

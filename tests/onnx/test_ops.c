@@ -163,6 +163,13 @@ static const char *const patterns[][2] = {
      "a = Add 1.0 t\nh = Mul x 0.5\ny = Mul h a",
      "gelu_tanh"},
     {PRODUCTS "w = Softmax d axis=2\nn = IsNaN w\nz = Where n 0.0 w\ny = MatMul z x", "attention"},
+    {PRODUCTS "m = Mean x\nr = MatMul m k\na = Add d r\nw = Softmax a axis=2\n"
+              "t = ReduceMax r axes=[2]\ni = Log 0.0\nn = Equal t i\nz = Where n 0.0 w\n"
+              "y = MatMul z x",
+     "attention"},
+    {PRODUCTS "w = Softmax d axis=2\nn = Less w 0.2\nz = Where n 0.0 w\ny = MatMul z x", "matmul"},
+    {"e = Exp x\ns = ReduceSum e axes=[1]\nl = Log s\ny = Sub x l", "log_softmax"},
+    {"e = Exp x\ns = ReduceSum e axes=[1,2]\nl = Log s\ny = Sub x l", "sub"},
     {"s = Sigmoid x\ny = Mul s x", "silu"},
     {PRODUCTS "a = Add d [0.0,1.0,-9.0,2.0]\nw = Softmax a axis=2\ny = MatMul w x", "attention"},
     {PRODUCTS "t = Transpose d perm=[0,2,1]\nw = Softmax t axis=2\ny = MatMul w x", "matmul"},

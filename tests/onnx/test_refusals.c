@@ -25,6 +25,7 @@ static const struct {
     const char *nodes, *message;
 } bad_models[] = {
     {99, WEFT_ERROR_UNSUPPORTED, "y = Relu x", "opset 99"},
+    {30, WEFT_ERROR_UNSUPPORTED, "a = Relu x\ny = Softmax a", "support Softmax after opset 29"},
     {4, WEFT_ERROR_UNSUPPORTED, "y = Reshape x [-1]", "Reshape of opset 4"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = Squeeze x", "y (Squeeze): Weft does not support Squeeze"},
     {17, WEFT_ERROR_FORMAT, "y = Relu z\nz = Relu y", "nothing before it defines its input \"z\""},
@@ -61,18 +62,57 @@ static const struct {
     {17, WEFT_ERROR_UNSUPPORTED, "a y = Dropout x 0.5 1", "training_mode with a mask"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = LpPool x ceil_mode=1", "LpPool with ceil_mode"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = Resize [1,2] - [2.0] mode=linear", "interpolating integers"},
-    {17, WEFT_ERROR_UNSUPPORTED, "y = Conv [1.0]@1x1x1x1x1 [1.0]@1x1x1x1x1 auto_pad=SAME_UPPER",
-     "auto_pad=SAME over 3 axes"},
     {17, WEFT_ERROR_FORMAT, "y = Conv [1.0]@1x1x3 [1.0]@1x1x2 kernel_shape=[3]",
      "not that of its weight"},
     {17, WEFT_ERROR_FORMAT, "y = Tile x [2]", "a count for each of 2 axes"},
     {17, WEFT_ERROR_FORMAT, "y = GatherND x [0,0,0]", "fits the rank of its data"},
     {17, WEFT_ERROR_FORMAT, "y = Gemm x [1.0]", "must be matrices"},
+
+    /* Invalid files for which some result could be computed */
+    {17, WEFT_ERROR_FORMAT, "y = OneHot [1] -1 [0,1]", "depth must be positive, not -1"},
+    {17, WEFT_ERROR_FORMAT, "y = OneHot [1] 3 [0,1,2]", "needs two values"},
+    {15, WEFT_ERROR_FORMAT, "y a b c d = BatchNormalization x [1.0]@3 [0.0]@3 [0.0]@3 [1.0]@3",
+     "statistics among its outputs, but no training_mode"},
+    {17, WEFT_ERROR_FORMAT, "y = Concat x x", "it has no axis"},
+    {17, WEFT_ERROR_FORMAT, "y = BitShift [1] [1]", "it has no direction"},
+    {17, WEFT_ERROR_FORMAT, "y = Softmax x axis=0 axis=1", "the attribute axis twice"},
+    {17, WEFT_ERROR_FORMAT, "y = ReduceSum x [0] axes=[1]", "both as an input and as an attribute"},
+    {17, WEFT_ERROR_FORMAT, "y = ReduceSum x keepdims=2", "keepdims must be 0 or 1"},
+    {17, WEFT_ERROR_FORMAT, "y = Constant value_int=1 value_float=2.0", "more than one value"},
+    {17, WEFT_ERROR_FORMAT, "y = Gemm x [1.0]@3x1 [1.0,2.0]", "does not broadcast to [?, 1]"},
+    {17, WEFT_ERROR_FORMAT, "y = PRelu x [1.0]@2x1x3", "does not broadcast to [?, 3]"},
+    {17, WEFT_ERROR_FORMAT, "y = LayerNormalization x [1.0]@2x1x3", "does not broadcast"},
+    {17, WEFT_ERROR_FORMAT, "y = Einsum [1.0]@2x3 equation=ii->i", "differ in length"},
+    {17, WEFT_ERROR_SHAPE, "y = Einsum [1.0]@2x3 [1.0]@3x2 equation=ij,ij->", "cannot broadcast"},
+    {17, WEFT_ERROR_FORMAT, "y = EyeLike [1.0]@2x2x2", "must be a matrix"},
+    {17, WEFT_ERROR_FORMAT, "y = ScatterND x [0]@1x1 [1.0]@1x2", "do not fit its data"},
+    {18, WEFT_ERROR_FORMAT, "y = CenterCropPad x [2]", "a length for every axis"},
+    {17, WEFT_ERROR_SHAPE, "y = Resize x - - [2,-3]", "cannot be -3"},
+    {17, WEFT_ERROR_FORMAT, "y = RNN [1.0]@1x1x1 [1.0]@1x1x1 [1.0]@1x1x1 - - [1.0]@1x1x1x1",
+     "states must have rank 3"},
+    {24, WEFT_ERROR_FORMAT, "y = Attention x x x - x", "both past_key and past_value"},
+    {24, WEFT_ERROR_FORMAT, "y = Attention x x x - x x [1]", "both past_key and nonpad_kv_seqlen"},
 };
 
 REPEATED_TEST(names_the_cause, WF_LENGTH(bad_models)) {
     assert_refused(file_of(bad_models[_i].opset, bad_models[_i].nodes), bad_models[_i].status,
                    bad_models[_i].message);
+}
+
+static const char *const counted_by_n[] = {"y = OneHot [1] n [0,1]", "y = TopK [1.0,2.0] n",
+                                           "y = Resize [1.0,2.0] - - n"};
+
+REPEATED_TEST(a_fed_count_cannot_be_negative, WF_LENGTH(counted_by_n)) {
+    model_file *file = new_file(17);
+    add_input(file, "n", WEFT_I64, WEFT_SHAPE(1));
+    add_nodes(file, counted_by_n[_i]);
+    add_output(file, "y");
+    weft_graph *g;
+    const weft_model *model = import_file(file, NULL, &g);
+    const test_feed *feeds =
+        FEEDS({model->inputs.items[0], TENSOR_OF(WEFT_I64, WEFT_SHAPE(1), -1)});
+    ASSERT_FAILS(test_try(g, model->outputs.items[0], feeds), WEFT_ERROR_SHAPE, "cannot be -1");
+    weft_graph_free(g);
 }
 
 TEST(an_output_has_its_declared_type) {
