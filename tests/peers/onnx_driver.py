@@ -15,10 +15,14 @@ class Description(c.Structure):
 
 
 class Model(Graph):
-    def __init__(self, library: c.CDLL, path: str) -> None:
+    def __init__(self, library: c.CDLL, file: str | bytes) -> None:
+        """`file` is a path, or the file's bytes."""
         super().__init__(library)
         try:
-            imported = self.build("import_onnx", path, None)
+            if isinstance(file, bytes):
+                imported = self.build("import_onnx_from_memory", file, len(file), None)
+            else:
+                imported = self.build("import_onnx", file, None)
         except WeftError:
             self.__exit__()
             raise

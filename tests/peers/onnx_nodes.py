@@ -1,115 +1,136 @@
-"""Runs the node tests that come with the onnx package.
+"""Runs the node tests that come with the onnx package, and the checks of onnx_opsets.py.
 
 Usage: python tests/peers/onnx_nodes.py BUILD/libweft.so [--inputs FORM] [--verbose] [PATTERN]
 
-Each test must pass, or be refused at import as unsupported. Those of normalisation, softmax and
-the losses must pass, and so must 1,100 in all. The tests feed every input, in a fixed shape.
-`--inputs stored` turns the inputs into initializers, and `--inputs dynamic` hides the dimensions of
-those that are floats, since each takes other paths through the importer.
+Each test must pass, or be refused at import for an op, attribute or type that Weft lacks, and never
+for its opset. Those of normalisation, softmax and the losses must pass, and so must FEWEST_PASSES
+in all. Each test runs in three forms, which take different paths through the importer: `fed` gives
+every input in a fixed shape, `stored` turns the inputs into initializers, and `dynamic` hides the
+dimensions of those that are floats.
 """
 
 import argparse
 import ctypes as c
 import re
 import sys
-import tempfile
+import warnings
 from collections import Counter
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx_opsets
 from binding import INFER, Array, WeftError
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 from onnx_driver import UNSUPPORTED, Model
 
 import onnx
 from onnx import numpy_helper
 
-FEWEST_PASSES = 1100
+FEWEST_PASSES = {"fed": 1500, "stored": 1500, "dynamic": 1480}
 REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn")
-# Refused when fed. Once stored they import, but expect a mask that NumPy drew.
+
+# These run, but their expected values are not held against Weft.
+DISPUTED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "Weft and ONNX Runtime agree with each other, against the expected value"
+    ),
+}
+# These expect the mask that NumPy drew. They are refused unless training_mode is stored.
 RANDOM = ("test_training_dropout", "test_training_dropout_default")
-RELATIVE, ABSOLUTE = 1e-3, 1e-7  # ONNX's own tolerances
 
 
-def read(folder: Path, kind: str, count: int) -> list[Array]:
-    return [
-        numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)
-    ]
+def as_array(given: Any) -> Array:
+    return numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else np.array(given)
 
 
-def compare(actual: Array, expected: Array) -> None:
+def compare(case: TestCase, actual: Array, expected: Array) -> None:
     assert actual.dtype == expected.dtype, f"type {actual.dtype}, not {expected.dtype}"
     assert actual.shape == expected.shape, f"shape {actual.shape}, not {expected.shape}"
     if "float" not in expected.dtype.name:
         np.testing.assert_array_equal(actual, expected)
         return
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), RELATIVE, ABSOLUTE)
+    # The tolerances are those of ONNX's own runner.
+    relative = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), relative, case.atol)
 
 
-def reform(folder: Path, form: str, scratch: Path) -> Path:
-    """The model's path, with its inputs in that form."""
-    model = onnx.load(folder / "model.onnx")
-    tensors = [each.type.HasField("tensor_type") for each in model.graph.input]
-    if form == "fed" or not all(tensors):
-        return folder / "model.onnx"
-    for i, each in enumerate(model.graph.input):
-        stored = onnx.load_tensor(folder / f"test_data_set_0/input_{i}.pb")
-        stored.name = each.name
-        if form == "stored":
-            model.graph.initializer.append(stored)
-        elif stored.data_type == onnx.TensorProto.FLOAT and len(stored.dims) > 1:
-            for axis, dimension in enumerate(each.type.tensor_type.shape.dim):
-                dimension.dim_param = f"{each.name}_{axis}"
-    onnx.save(model, scratch / "model.onnx")
-    return scratch / "model.onnx"
+def reform(original: onnx.ModelProto, inputs: list[Any], form: str) -> bytes:
+    """The model's file, with its inputs in that form."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    if all(each.type.HasField("tensor_type") for each in model.graph.input):
+        for declared, given in zip(model.graph.input, map(as_array, inputs), strict=True):
+            if form == "stored":
+                model.graph.initializer.append(numpy_helper.from_array(given, declared.name))
+            elif form == "dynamic" and given.dtype == np.float32 and given.ndim > 1:
+                for axis, dimension in enumerate(declared.type.tensor_type.shape.dim):
+                    dimension.dim_param = f"{declared.name}_{axis}"
+    return bytes(model.SerializeToString())
 
 
-def run(library: c.CDLL, path: Path, data: Path) -> tuple[str, str]:
+def judge_refusal(case: TestCase, error: WeftError) -> tuple[str, str]:
+    reason = str(error).removeprefix("memory: ")
+    allowed = error.status == UNSUPPORTED and "opset" not in reason
+    return "refused" if allowed and not REQUIRED.search(case.name) else "FAILED", reason
+
+
+def run(library: c.CDLL, case: TestCase, form: str) -> tuple[str, str]:
     """The outcome, and the reason for it."""
+    assert case.model
+    assert case.data_sets
+    ((inputs, outputs),) = case.data_sets
     try:
-        model = Model(library, str(path))
+        model = Model(library, reform(case.model, list(inputs), form))
     except WeftError as error:
-        reason = str(error).partition("model.onnx: ")[2]
-        return "refused" if error.status == UNSUPPORTED else "FAILED", reason
+        return judge_refusal(case, error)
     try:
         with model:
-            given = read(data, "input", len(model.inputs))
+            given = map(as_array, [] if form == "stored" else inputs)
             feeds = dict(zip(map(model.name, model.inputs), given, strict=True))
             results = model.run(INFER, model.outputs, feeds)
-            for pair in zip(results, read(data, "output", len(results)), strict=True):
-                compare(*pair)
+        if case.name in DISPUTED or case.name in RANDOM:
+            return "excused", DISPUTED.get(case.name, "it expects NumPy's random numbers")
+        for actual, expected in zip(results, outputs, strict=True):
+            compare(case, actual, as_array(expected))
     except (WeftError, AssertionError) as error:
         return "FAILED", " ".join(str(error).split())[:400]
     return "passed", ""
+
+
+def run_all(library: c.CDLL, cases: list[TestCase], form: str, verbose: bool) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for case in cases:
+        outcome, reason = run(library, case, form)
+        counts[outcome] += 1
+        if outcome in ("FAILED", "excused") or (outcome == "refused" and verbose):
+            print(f"{outcome} {case.name} ({form}): {reason}", flush=True)
+    print(
+        f"onnx {onnx.__version__}, inputs {form}: of {counts.total()} tests, {counts['passed']} "
+        f"passed, {counts['refused']} were refused, {counts['excused']} excused and "
+        f"{counts['FAILED']} failed"
+    )
+    return counts
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library")
     parser.add_argument("pattern", nargs="?", default="", help="run only the tests that match")
-    parser.add_argument("--inputs", choices=("fed", "stored", "dynamic"), default="fed")
+    parser.add_argument("--inputs", choices=FEWEST_PASSES, help="run only this form")
     parser.add_argument("--verbose", action="store_true", help="list the refusals too")
     arguments = parser.parse_intermixed_args()
     library = c.CDLL(arguments.library)
-    counts: Counter[str] = Counter()
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        if not re.search(arguments.pattern, folder.name):
-            continue
-        if arguments.inputs == "stored" and folder.name in RANDOM:
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            path = reform(folder, arguments.inputs, Path(scratch))
-            outcome, reason = run(library, path, folder / "test_data_set_0")
-        if outcome == "refused" and REQUIRED.search(folder.name):
-            outcome = "FAILED"
-        counts[outcome] += 1
-        if outcome == "FAILED" or (outcome == "refused" and arguments.verbose):
-            print(f"{outcome} {folder.name}: {reason}", flush=True)
-    print(
-        f"onnx {onnx.__version__}: of {counts.total()} tests, {counts['passed']} passed, "
-        f"{counts['refused']} were refused and {counts['FAILED']} failed"
-    )
-    too_few = not arguments.pattern and counts["passed"] < FEWEST_PASSES
-    return 1 if counts["FAILED"] or too_few else 0
+    with warnings.catch_warnings(action="ignore"):  # the tests divide by zero on purpose
+        cases = [each for each in collect_testcases() if re.search(arguments.pattern, each.name)]
+    succeeded = bool(arguments.pattern) or onnx_opsets.check(library)
+    for form in [arguments.inputs] if arguments.inputs else FEWEST_PASSES:
+        counts = run_all(library, cases, form, arguments.verbose)
+        fewest = 1 if arguments.pattern else FEWEST_PASSES[form]
+        if counts["passed"] < fewest:
+            print(f"FAILED: at least {fewest} must pass")
+        succeeded = succeeded and not counts["FAILED"] and counts["passed"] >= fewest
+    return 0 if succeeded else 1
 
 
 if __name__ == "__main__":
