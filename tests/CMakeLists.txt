@@ -78,6 +78,7 @@ set_source_files_properties(ops/test_manual.c PROPERTIES COMPILE_DEFINITIONS
 if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
   add_dependencies(test_tools weft_command)
+  target_sources(test_tools PRIVATE onnx/model_file.c)
   add_test(NAME examples/fine_tune
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/check_fine_tune $<TARGET_FILE:fine_tune>
                    $<TARGET_FILE:serve> $<TARGET_FILE:weft_command>)

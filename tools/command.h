@@ -17,6 +17,7 @@ typedef struct file_list {
 typedef struct arguments {
     const char *model, *destination;
     file_list inputs, outputs;
+    file_list trained, frozen, separate, ties; /* these hold names of weights */
     const char *grad_of, *train_on, *dot, *trace;
     weft_mode mode;
     weft_executor_options executor;
@@ -31,6 +32,7 @@ typedef struct session {
     weft_executor *executor;
     weft_model model;
     weft_array **feeds; /* per input; NULL where no file has it */
+    char *warnings;     /* the lines that an ONNX import gave, or NULL */
 } session;
 
 /* With control characters spelt out, since names come from files. */
@@ -49,6 +51,10 @@ bool ends_with(const char *text, const char *ending);
 /* The session must be closed even if this fails. */
 bool open_session(const arguments *given, session *s);
 void close_session(session *s);
+
+/* Into the session's graph, or into a new graph and executor that replace those. */
+bool import_onnx(const arguments *given, session *s);
+bool says_what_trains(const arguments *given);
 
 /* A model's output, or else any named value. NULL, with a message, if there is none. */
 weft_value *find_output(const session *s, const char *name);

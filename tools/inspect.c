@@ -40,6 +40,19 @@ static bool print_parameters(const weft_graph *graph) {
     return true;
 }
 
+static void print_what_trains(const session *s) {
+    const weft_values variables = weft_graph_variables(s->graph);
+    size_t trained = 0;
+    for (size_t i = 0; i < variables.count; i++)
+        trained += weft_value_role(variables.items[i]) == WEFT_PARAMETER;
+    printf("\nTraining will change %zu of these: all that are not marked as buffers.\n", trained);
+    if (!s->warnings)
+        return;
+    printf("An ONNX file does not say what its author trained: see --trained, --frozen,\n"
+           "--separate and --tie in weft inspect --help.\n");
+    print_text(stdout, s->warnings);
+}
+
 static bool write_dot(const weft_graph *graph, const char *path) {
     char *text = text_of(graph, weft_graph_to_dot);
     if (!text)
@@ -103,8 +116,10 @@ bool inspect_model(const arguments *given, session *s) {
         return true;
     print_ports("Inputs", s->model.inputs, s->model.input_names);
     print_ports("Outputs", s->model.outputs, s->model.output_names);
-    return print_parameters(s->graph) && read_inputs(&given->inputs, s) &&
-           print_memory_plan(given, s);
+    if (!print_parameters(s->graph))
+        return false;
+    print_what_trains(s);
+    return read_inputs(&given->inputs, s) && print_memory_plan(given, s);
 }
 
 bool list_devices(void) {

@@ -24,6 +24,10 @@ static const flag flags[] = {
     {'r', "trace", "FILE", "write the last step as a Chrome trace"},
     {'b', "batch", "N", "the size of dynamic dimensions that no input gives (1)"},
     {'D', "dot", "FILE", "write the graph for Graphviz; - is standard output"},
+    {'T', "trained", "NAMES", "of an ONNX file, train only these weights; * is a wildcard"},
+    {'F', "frozen", "NAMES", "do not train these weights"},
+    {'S', "separate", "NAMES", "give each reader of these weights its own copy"},
+    {'K', "tie", "KEPT=TWIN", "read KEPT, or its transpose, in place of TWIN"},
     {'d', "device", "NAME", "cpu (the default), cuda:N or auto"},
     {'t', "threads", "N", "0, the default, is one per CPU"},
     {'h', "help", NULL, "show this"}};
@@ -37,12 +41,12 @@ typedef struct command {
 
 static const command commands[] = {
     {"devices", "", "List the devices that can be used.", "h", 0, NULL},
-    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDdth", 1,
+    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDTFSKdth", 1,
      inspect_model},
-    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmdth", 1, run_model},
-    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprdth", 1,
+    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKdth", 1, run_model},
+    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKdth", 1,
      bench_model},
-    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "h", 2,
+    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKh", 2,
      convert_model}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -81,7 +85,7 @@ static bool read_seconds(const char *text, double *seconds) {
 
 static bool add_file(file_list *files, const char *text) {
     if (files->count == MAX_FILES)
-        return refuse("there are more than %d files", MAX_FILES);
+        return refuse("an option is given more than %d times", MAX_FILES);
     files->items[files->count++] = text;
     return true;
 }
@@ -92,6 +96,14 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return add_file(&given->inputs, text);
     case 'o':
         return add_file(&given->outputs, text);
+    case 'T':
+        return add_file(&given->trained, text);
+    case 'F':
+        return add_file(&given->frozen, text);
+    case 'S':
+        return add_file(&given->separate, text);
+    case 'K':
+        return add_file(&given->ties, text);
     case 'm':
         given->mode = strcmp(text, "train") == 0 ? WEFT_TRAIN : WEFT_INFER;
         return given->mode == WEFT_TRAIN || strcmp(text, "infer") == 0 ||

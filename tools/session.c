@@ -60,9 +60,11 @@ bool open_session(const arguments *given, session *s) {
     s->executor = weft_executor_new(s->graph, &given->executor);
     if (!check(s->executor))
         return false;
-    const weft_model *model = is_saved_graph(given->model)
-                                  ? weft_load_model(s->graph, s->executor, given->model, NULL)
-                                  : weft_import_onnx(s->graph, given->model, NULL);
+    if (!is_saved_graph(given->model))
+        return import_onnx(given, s);
+    if (says_what_trains(given))
+        return refuse("--trained, --frozen, --separate and --tie are only for ONNX files");
+    const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
     if (model)
         s->model = *model;
     return check(model);
@@ -72,6 +74,7 @@ void close_session(session *s) {
     for (size_t i = 0; s->feeds && i < s->model.inputs.count; i++)
         weft_array_free(s->feeds[i]);
     free((void *)s->feeds);
+    free(s->warnings);
     weft_executor_free(s->executor);
     weft_graph_free(s->graph);
 }

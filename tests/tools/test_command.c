@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "onnx/model_file.h"
 #include "support/fixtures.h"
 
 typedef struct outcome {
@@ -98,6 +99,52 @@ TEST(run_takes_npy_files) {
     weft_array *y = weft_read_npy(test_path("y.npy"), NULL);
     ASSERT_ELEMENTS(weft_array_tensor(y), 0, 13, 16, 22, 19);
     weft_array_free(y);
+}
+
+/* y = x w w' + bias + bias + shift. The last is an input with a default. */
+static void write_onnx_model(void) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(1, 2));
+    add_input(file, "shift", WEFT_F32, WEFT_SHAPE(1));
+    add_initializer(file, "w", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 1), 1, 2));
+    add_initializer(file, "twin", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 2), 1, 2));
+    add_initializer(file, "bias", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
+    add_initializer(file, "shift", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 10));
+    add_nodes(file, "a = MatMul x w\nb = MatMul a twin\ny = Sum b bias bias shift");
+    add_output(file, "y");
+    test_write_file("m.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+}
+
+TEST(inspect_tells_what_an_onnx_model_will_train) {
+    write_onnx_model();
+    const char *report = succeed("inspect m.onnx");
+    ASSERT_HAS(report, "Training will change 4 of these");
+    ASSERT_HAS(report, "Warning: \"twin\" holds the transpose of \"w\"");
+    ASSERT_HAS(report, "Warning: \"bias\" is read in 2 places");
+    report = succeed("inspect m.onnx --tie w=twin --separate bias --frozen shift");
+    ASSERT_HAS(report, "Training will change 3 of these");
+    ck_assert_ptr_null(strstr(report, "Warning"));
+    succeed("convert m.onnx m.safetensors --trained b*");
+    ASSERT_HAS(succeed("inspect m.safetensors"), "Training will change 1 of these");
+    ASSERT_HAS(weft("inspect m.safetensors --frozen w").err, "only for ONNX files");
+    ASSERT_HAS(weft("inspect m.onnx --tie w").err, "needs KEPT=TWIN");
+}
+
+TEST(run_feeds_an_input_that_has_a_default) {
+    write_onnx_model();
+    write_tensor("x", "x", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 2), 1));
+    write_tensor("shift", "shift", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 20));
+    ASSERT_OK(weft_write_npy(test_path("s.npy"), TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 30)));
+    succeed("run m.onnx --inputs x --outputs out");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 13, 16);
+    succeed("run m.onnx --inputs x --inputs shift --outputs out");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 23, 26);
+    succeed("run m.onnx --inputs x --inputs shift=s.npy --outputs out");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 33, 36);
+    write_tensor("shift", "shift", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
+    ASSERT_HAS(weft("run m.onnx --inputs shift --outputs out").err, "\"shift\" is f32 [1], but");
+    write_tensor("bias", "bias", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
+    ASSERT_HAS(weft("run m.onnx --inputs bias --outputs out").err, "bias is a weight of the model");
 }
 
 TEST(convert_writes_a_model_that_runs) {

@@ -1,0 +1,127 @@
+/* Importing an ONNX model as the command's options and input files ask. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+bool says_what_trains(const arguments *given) {
+    return given->trained.count || given->frozen.count || given->separate.count ||
+           given->ties.count;
+}
+
+/* A copy of `item` up to its first '=', for the caller to free. */
+static char *name_in(const char *item) {
+    const size_t length = strcspn(item, "=");
+    char *name = allocate(length + 1, 1);
+    return name ? memcpy(name, item, length) : NULL;
+}
+
+static bool read_tie(const char *item, weft_onnx_tie *tie) {
+    const char *equals = strchr(item, '=');
+    if (!equals)
+        return refuse("--tie needs KEPT=TWIN, not \"%s\"", item);
+    *tie = (weft_onnx_tie){name_in(item), equals + 1};
+    return tie->kept;
+}
+
+static void note_warning(void *stream, const char *text) {
+    (void)fprintf(stream, "Warning: %s.\n", text);
+}
+
+/* ---- Inputs that have a default ---- */
+
+static bool is_among(weft_values values, const weft_value *value) {
+    for (size_t i = 0; i < values.count; i++)
+        if (values.items[i] == value)
+            return true;
+    return false;
+}
+
+static bool may_be_default(const session *s, const char *name) {
+    const weft_value *value = weft_find(s->graph, name);
+    return value && !is_among(s->model.inputs, value) && !is_among(s->model.outputs, value);
+}
+
+static void declare_npy(const session *s, const char *item, weft_graph *graph) {
+    char *name = name_in(item);
+    weft_array *array = name && item[strlen(name)] && may_be_default(s, name)
+                            ? weft_read_npy(item + strlen(name) + 1, NULL)
+                            : NULL;
+    if (array)
+        weft_input(graph, name, weft_array_tensor(array).dtype, weft_array_tensor(array).shape);
+    weft_array_free(array);
+    free(name);
+}
+
+static void declare_safetensors(const session *s, const char *path, weft_graph *graph) {
+    weft_tensor_file *file = weft_tensor_file_open(path, NULL);
+    for (size_t i = 0; file && weft_tensor_file_name(file, i); i++) {
+        const char *name = weft_tensor_file_name(file, i);
+        weft_tensor layout;
+        if (may_be_default(s, name) && weft_tensor_file_describe(file, name, &layout) == WEFT_OK)
+            weft_input(graph, name, layout.dtype, layout.shape);
+    }
+    weft_tensor_file_free(file);
+}
+
+/* An input that has a default is fed only if it is declared before the import. So where the files
+ * hold one of the model's other values, this declares that and imports again. It keeps the first
+ * import unless the model gains an input, and read_inputs() then reports what is wrong. */
+static bool import_with_defaults_fed(const arguments *given, const weft_onnx_options *options,
+                                     session *s) {
+    weft_graph *graph = weft_graph_new();
+    for (size_t i = 0; i < given->inputs.count; i++) {
+        const char *item = given->inputs.items[i];
+        (ends_with(item, ".npy") ? declare_npy : declare_safetensors)(s, item, graph);
+    }
+    const weft_model *model =
+        weft_graph_inputs(graph).count ? weft_import_onnx(graph, given->model, options) : NULL;
+    if (model && model->inputs.count > s->model.inputs.count) {
+        weft_executor_free(s->executor);
+        weft_graph_free(s->graph);
+        s->graph = graph;
+        s->model = *model;
+        s->executor = weft_executor_new(graph, &given->executor);
+        return check(s->executor);
+    }
+    const weft_status status = weft_graph_status(graph);
+    weft_graph_free(graph);
+    return check(status != WEFT_ERROR_SHAPE && status != WEFT_ERROR_DTYPE);
+}
+
+/* ---- The import ---- */
+
+static bool import_with(const arguments *given, weft_onnx_options options, session *s) {
+    size_t size;
+    FILE *warnings = open_memstream(&s->warnings, &size);
+    if (!warnings)
+        return refuse("out of memory");
+    options.warn = note_warning;
+    options.warn_context = warnings;
+    const weft_model *model = weft_import_onnx(s->graph, given->model, &options);
+    (void)fclose(warnings);
+    if (!model)
+        return check(false);
+    s->model = *model;
+    options.warn = NULL;
+    return import_with_defaults_fed(given, &options, s);
+}
+
+bool import_onnx(const arguments *given, session *s) {
+    weft_onnx_tie ties[MAX_FILES] = {0};
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.trained = given->trained.items;
+    options.trained_count = given->trained.count;
+    options.frozen = given->frozen.items;
+    options.frozen_count = given->frozen.count;
+    options.separate = given->separate.items;
+    options.separate_count = given->separate.count;
+    options.ties = ties;
+    while (options.tie_count < given->ties.count &&
+           read_tie(given->ties.items[options.tie_count], &ties[options.tie_count]))
+        options.tie_count++;
+    const bool succeeded = options.tie_count == given->ties.count && import_with(given, options, s);
+    for (size_t i = 0; i < options.tie_count; i++)
+        free((char *)ties[i].kept);
+    return succeeded;
+}
