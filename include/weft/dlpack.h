@@ -14,7 +14,7 @@ struct DLManagedTensor;
 
 /* Sets `view` to the tensor's memory, for weft_bind() or weft_feed(). The caller still owns
  * `managed`, and the view is valid until it is freed. A version, device, type or rank that Weft
- * lacks is WEFT_ERROR_UNSUPPORTED. */
+ * lacks is WEFT_ERROR_UNSUPPORTED. CUDA's managed memory gives a view on a GPU. */
 WEFT_API weft_status weft_from_dlpack(const struct DLManagedTensorVersioned *managed,
                                       weft_tensor *view);
 WEFT_API weft_status weft_from_dlpack_legacy(const struct DLManagedTensor *managed,
@@ -38,7 +38,8 @@ typedef struct weft_dlpack_options {
 /* Lends a view's memory, which must stay valid until the receiver calls the deleter; a result's
  * does only until the plan's next run. The caller passes the result to such a receiver, or frees it
  * with weft_dlpack_free() or its legacy form. On failure these return NULL, and do not call
- * `release`. The legacy form refuses a read-only view. */
+ * `release`. The legacy form refuses a read-only view. A negative stride, which ends the process of
+ * some receivers, is WEFT_ERROR_UNSUPPORTED. */
 WEFT_API struct DLManagedTensorVersioned *weft_to_dlpack(weft_tensor view,
                                                          const weft_dlpack_options *options);
 WEFT_API struct DLManagedTensor *weft_to_dlpack_legacy(weft_tensor view,

@@ -23,7 +23,7 @@ static weft_status read_dtype(const wf_dl_tensor *from, weft_dtype *dtype) {
 }
 
 static weft_status read_device(const wf_dl_tensor *from, weft_device *device) {
-    if (from->device_type == WF_DL_CUDA)
+    if (from->device_type == WF_DL_CUDA || from->device_type == WF_DL_CUDA_MANAGED)
         *device = (weft_device){WEFT_DEVICE_CUDA, from->device_index};
     else if (from->device_type != WF_DL_CPU && from->device_type != WF_DL_CUDA_PINNED)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "Weft lacks DLPack's device type %d",
@@ -102,11 +102,28 @@ static void delete_legacy(struct DLManagedTensor *managed) {
     end_loan(managed->owner);
 }
 
-static loan *lend(const weft_tensor *view, const weft_dlpack_options *given) {
+/* DLPack allows negative strides, but PyTorch aborts the process on one. A stride that never leads
+ * to a second element means nothing, so it is replaced. */
+static weft_status remove_negative_strides(weft_tensor *view) {
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        if (view->strides[axis] >= 0)
+            continue;
+        if (view->shape.dims[axis] > 1 && wf_count(&view->shape) > 0)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "axis %d has a negative stride, which not every receiver survives: "
+                           "lend a copy",
+                           axis);
+        view->strides[axis] = 1;
+    }
+    return WEFT_OK;
+}
+
+static loan *lend(weft_tensor *view, const weft_dlpack_options *given) {
     weft_dlpack_options options = WEFT_DLPACK_DEFAULTS;
     weft_allocator allocator;
     if (WF_READ_OPTIONS(&options, given) ||
-        wf_choose_allocator(&allocator, options.allocator, NULL) || wf_check_tensor(view))
+        wf_choose_allocator(&allocator, options.allocator, NULL) || wf_check_tensor(view) ||
+        remove_negative_strides(view))
         return NULL;
     const bool on_gpu = view->device.kind == WEFT_DEVICE_CUDA;
     if (!on_gpu && view->device.kind != WEFT_DEVICE_CPU) {

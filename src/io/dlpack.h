@@ -5,7 +5,7 @@
 #include <weft/dlpack.h>
 
 enum { WF_DL_MAJOR_VERSION = 1, WF_DL_READ_ONLY = 1 };
-enum { WF_DL_CPU = 1, WF_DL_CUDA = 2, WF_DL_CUDA_PINNED = 3 };
+enum { WF_DL_CPU = 1, WF_DL_CUDA = 2, WF_DL_CUDA_PINNED = 3, WF_DL_CUDA_MANAGED = 13 };
 enum { WF_DL_INT = 0, WF_DL_UINT = 1, WF_DL_FLOAT = 2, WF_DL_BFLOAT = 4, WF_DL_BOOL = 6 };
 
 typedef struct wf_dl_tensor {

@@ -82,3 +82,26 @@ TEST(an_unknown_device_is_not_lent_as_the_cpu) {
     ck_assert_ptr_null(weft_to_dlpack(view, NULL));
     ASSERT_FAILS(weft_last_status(), WEFT_ERROR_DEVICE, "device kind 2 is unknown");
 }
+
+TEST(a_negative_stride_is_never_lent) {
+    weft_tensor view = test_zeros(WEFT_F32, WEFT_SHAPE(1, 3));
+    view.strides[0] = -3;
+    struct DLManagedTensorVersioned *managed = weft_to_dlpack(view, NULL);
+    ASSERT_BUILT(managed);
+    ck_assert(managed->tensor.strides[0] > 0 && managed->tensor.strides[1] == 1);
+    weft_dlpack_free(managed);
+
+    view.data = (float *)view.data + 2;
+    view.strides[1] = -1;
+    ck_assert_ptr_null(weft_to_dlpack(view, NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_UNSUPPORTED, "axis 1 has a negative stride");
+    ck_assert_ptr_null(weft_to_dlpack_legacy(view, NULL));
+}
+
+TEST(managed_cuda_memory_is_on_a_gpu) {
+    struct DLManagedTensorVersioned managed = foreign();
+    managed.tensor.device_type = 13; /* kDLCUDAManaged */
+    weft_tensor view;
+    ASSERT_OK(weft_from_dlpack(&managed, &view));
+    ck_assert(view.device.kind == WEFT_DEVICE_CUDA && view.device.index == 0);
+}
