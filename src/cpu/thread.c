@@ -2,12 +2,18 @@
 
 #include <signal.h>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 weft_status wf_start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
-    sigset_t every_signal, before;
-    sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, &before);
+    /* The kernel sends these to the thread that caused them. If that thread blocks one, the process
+     * dies and its handler is not called. */
+    static const int faults[] = {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < WF_LENGTH(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     const int error = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)

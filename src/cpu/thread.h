@@ -6,7 +6,8 @@
 
 #include <weft/base.h>
 
-/* The thread has every signal blocked, so that the program's signals reach its own threads. */
+/* The thread blocks every signal but those that report its own faults, so that the program's
+ * signals reach the program's threads. */
 weft_status wf_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 
 #endif
