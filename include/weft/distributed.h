@@ -25,7 +25,7 @@ typedef struct weft_communicator_options {
      * started, or this one alone if there was no launcher. */
     const void *mpi_communicator;
     /* An ncclComm_t of the same ranks, borrowed until the communicator is freed. NULL: Weft makes
-     * one if the device is a GPU. */
+     * one if the device is a GPU. If a link fails, abort yours before you free the executor. */
     void *nccl_communicator;
     /* Gradients are summed in buckets of about this size. 0: 1 MiB, or on a GPU 16 MiB. */
     int64_t bucket_bytes;
@@ -35,11 +35,13 @@ typedef struct weft_communicator_options {
     { sizeof(weft_communicator_options), NULL, NULL, NULL, NULL, 0 }
 
 /* Collective, and the caller frees the result. If MPI is needed and has not been initialised this
- * does it, and freeing this communicator finalises it for good. WEFT_ERROR_UNSUPPORTED under a
- * launcher if Weft was built without MPI, and WEFT_ERROR_DEVICE if a rank lacks its GPU or NCCL. */
+ * does it, and freeing the last communicator then finalises it for good. WEFT_ERROR_UNSUPPORTED
+ * under a launcher if Weft was built without MPI or with another MPI than the launcher's, and
+ * WEFT_ERROR_DEVICE if a rank lacks its GPU or NCCL. */
 WEFT_API weft_communicator *weft_communicator_new(const weft_communicator_options *options);
 
-/* Waits until every rank has called it. Free the graphs that were built on it first. */
+/* Waits until every rank has called it, so the ranks free several communicators in one order, which
+ * may be any. Free the graphs that were built on it first. */
 WEFT_API void weft_communicator_free(weft_communicator *communicator);
 
 /* This process's number from 0, and how many there are. NULL gives -1 and 0. */

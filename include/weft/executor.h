@@ -8,7 +8,10 @@
  * A call that takes a tensor gives WEFT_ERROR_DTYPE or WEFT_ERROR_SHAPE if that does not suit the
  * value. A strided tensor on a GPU can be bound, but copying it is WEFT_ERROR_UNSUPPORTED. Any call
  * that uses a GPU may give WEFT_ERROR_DEVICE; after a fault of the device the executor can only be
- * freed. No other error keeps an executor or a plan from being used again. */
+ * freed. No other error keeps an executor or a plan from being used again.
+ *
+ * A child of fork() may use the CPU executors that it inherits, unless another thread was in a call
+ * on them. A GPU executor can only be freed there. docs/host-program.md has the details. */
 #ifndef WEFT_EXECUTOR_H
 #define WEFT_EXECUTOR_H
 
@@ -32,10 +35,12 @@ typedef struct weft_executor_options {
     int64_t threads;
     /* 1 lets a GPU round the operands of f32 matrix products to TF32's ten bits of fraction. */
     int64_t allow_tf32;
+    /* 1 has a GPU launch each step by itself, so that Weft never captures a CUDA graph. */
+    int64_t disable_cuda_graphs;
 } weft_executor_options;
 
 #define WEFT_EXECUTOR_DEFAULTS                                                                     \
-    { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0, 0 }
+    { sizeof(weft_executor_options), NULL, NULL, NULL, 0, 0, 0, 0 }
 
 /* The caller frees it. It borrows the graph, which may go on growing. WEFT_ERROR_DEVICE if the
  * device cannot be used, WEFT_ERROR_UNSUPPORTED if the processor lacks the `isa`, and the graph's
@@ -141,7 +146,7 @@ WEFT_API weft_status weft_run(weft_plan *plan);
 
 /* Called on a thread of the library's when a started run has ended. If it failed, weft_last_error()
  * has the message. The callback may use the plan, but not wait for it or free it or its executor.
- */
+ * It has the signal mask of the thread that called weft_start(). */
 typedef void weft_run_callback(void *user_data, weft_status status);
 
 /* Starts a run and returns. Until it ends, calls on the plan other than weft_wait() and
@@ -150,12 +155,15 @@ typedef void weft_run_callback(void *user_data, weft_status status);
 WEFT_API weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *user_data);
 
 /* Waits for the last started run and its callback, and returns that run's status, or
- * WEFT_ERROR_STATE if none was started. */
+ * WEFT_ERROR_STATE if none was started. In a child of fork(), it finishes a run that was under way,
+ * without the callback. If that run was changing state at the time, this is WEFT_ERROR_STATE and
+ * the child's executor can only be freed. */
 WEFT_API weft_status weft_wait(weft_plan *plan);
 
 /* On a GPU, orders each later run within the caller's cudaStream_t: after the work that is in it
  * when the run starts, and before the work that is added later. Borrows the stream.
- * WEFT_ERROR_DEVICE on the CPU. */
+ * WEFT_ERROR_DEVICE on the CPU. A run is WEFT_ERROR_STATE while the stream is being captured, and
+ * WEFT_ERROR_ARGUMENT if the stream is another GPU's. */
 WEFT_API weft_status weft_set_stream(weft_plan *plan, void *stream);
 
 /* Copies an output of the last run into a tensor of its type and shape. Here and in weft_result(),

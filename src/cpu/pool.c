@@ -84,14 +84,18 @@ static void wait_for_mail(worker *self) {
     sleep_until_woken(self);
 }
 
-static void post(worker *to, int state) {
+static void post(const wf_pool *pool, worker *to, int state) {
     atomic_store(&to->state, state);
-    if (atomic_load(&to->sleeping)) {
-        pthread_mutex_lock(&to->mutex);
+    if (!atomic_load(&to->sleeping))
+        return;
+    if (pool->process != getpid()) { /* the worker may have had its mutex at the fork */
         atomic_store(&to->sleeping, false);
-        pthread_cond_signal(&to->wake);
-        pthread_mutex_unlock(&to->mutex);
+        return;
     }
+    pthread_mutex_lock(&to->mutex);
+    atomic_store(&to->sleeping, false);
+    pthread_cond_signal(&to->wake);
+    pthread_mutex_unlock(&to->mutex);
 }
 
 static bool claim_offer(worker *mailbox, int new_state) {
@@ -122,7 +126,7 @@ static void share_out(wf_pool *pool, int parts, int64_t count, wf_task *task, vo
         other->argument = argument;
         other->begin = count * part / parts;
         other->end = count * (part + 1) / parts;
-        post(other, OFFERED);
+        post(pool, other, OFFERED);
     }
     task(argument, 0, count / parts, alone);
     for (worker *other = pool->workers; other < pool->workers + parts - 1; other++)
@@ -184,7 +188,7 @@ void wf_pool_free(wf_pool *pool) {
         return;
     for (worker *each = pool->workers; each < pool->workers + pool->worker_count; each++) {
         if (pool->process == getpid()) {
-            post(each, STOPPING);
+            post(pool, each, STOPPING);
             pthread_join(each->thread, NULL);
             pthread_cond_destroy(&each->wake);
             pthread_mutex_destroy(&each->mutex);

@@ -4,10 +4,12 @@
 static void close_device(wf_device *device) {
     wf_cuda_device *cuda = (wf_cuda_device *)device;
     WF_CUDA_RELEASE(cuda, cudaStreamSynchronize, cuda->transfers);
+    wf_cuda_destroy_spare_blas(cuda);
     WF_CUDA_RELEASE(cuda, cudaStreamDestroy, cuda->transfers);
     WF_CUDA_RELEASE(cuda, cudaFreeHost, cuda->staging.bytes);
     pthread_mutex_destroy(&cuda->fault_mutex);
     pthread_mutex_destroy(&cuda->transfer_mutex);
+    pthread_mutex_destroy(&cuda->blas_mutex);
     cuda->library->release(cuda->allocator, cuda);
 }
 
@@ -25,6 +27,8 @@ static const wf_device_functions functions = {.close = close_device,
                                               .begin = wf_cuda_begin,
                                               .end = wf_cuda_end,
                                               .finish = wf_cuda_finish,
+                                              .enter_thread = wf_cuda_enter_thread,
+                                              .leave_thread = wf_cuda_leave_thread,
                                               .reserve_events = wf_cuda_reserve_events,
                                               .record = wf_cuda_record,
                                               .wait = wf_cuda_wait,
@@ -73,9 +77,9 @@ static weft_status read_properties(wf_cuda_device *cuda) {
 
 static weft_status start(wf_cuda_device *cuda) {
     WF_TRY(check_present(cuda));
-    WF_TRY(read_properties(cuda));
     WF_TRY(wf_cuda_enter(cuda));
-    const cudaError_t probed = wf_cuda_probe_kernels();
+    WF_TRY(read_properties(cuda));
+    const cudaError_t probed = WF_CUDA_RELAXED(wf_cuda_probe_kernels());
     if (probed == cudaErrorNoKernelImageForDevice || probed == cudaErrorInvalidDeviceFunction) {
         (void)cudaGetLastError();
         return WF_CUDA_FAIL(cuda, WEFT_ERROR_DEVICE,
@@ -98,8 +102,10 @@ static weft_status open_device(const wf_library *library, const wf_module_option
                          .library = library,
                          .allocator = options->allocator,
                          .properties = {.allows_tf32 = options->allows_tf32},
+                         .process = getpid(),
                          .fault_mutex = PTHREAD_MUTEX_INITIALIZER,
-                         .transfer_mutex = PTHREAD_MUTEX_INITIALIZER};
+                         .transfer_mutex = PTHREAD_MUTEX_INITIALIZER,
+                         .blas_mutex = PTHREAD_MUTEX_INITIALIZER};
     const weft_status status = start(cuda);
     if (status)
         close_device(&cuda->device);

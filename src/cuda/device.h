@@ -3,6 +3,7 @@
 #define WF_CUDA_DEVICE_H
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cublas_v2.h>
 
@@ -22,6 +23,7 @@ typedef struct wf_cuda_device {
     const weft_allocator *allocator;
     wf_cuda_properties properties;
     size_t blas_workspace_bytes;
+    pid_t process; /* that opened the device */
 
     /* After any failure but a lack of memory, nothing on the device can be trusted. */
     _Atomic bool faulted;
@@ -34,6 +36,12 @@ typedef struct wf_cuda_device {
     cudaStream_t transfers;
     wf_pinned staging;
     size_t staged;
+
+    /* cublasDestroy() waits for the whole GPU, which spoils any thread's capture. So the handles of
+     * freed plans wait here for later plans. The list has room for all `blas_handle_count`. */
+    pthread_mutex_t blas_mutex;
+    WF_LIST(cublasHandle_t) spare_blas;
+    size_t blas_handle_count;
 } wf_cuda_device;
 
 typedef struct wf_cuda_blas {
@@ -50,11 +58,36 @@ typedef struct wf_cuda_queue {
     wf_fault *host_fault; /* pinned */
     wf_pinned fallback;   /* for the largest node that runs on the host */
     size_t fallback_bytes;
+    enum cudaStreamCaptureMode callers_mode; /* of the thread that is enqueuing a run */
+    bool is_stuck; /* in a collective whose link has failed, so a wait would never end */
 } wf_cuda_queue;
 
 static inline wf_cuda_device *wf_cuda_device_of(const wf_queue *queue) {
     return (wf_cuda_device *)queue->device;
 }
+
+/* A child of fork() cannot use its parent's CUDA context, not even to release what is in it. */
+static inline bool wf_cuda_is_inherited(const wf_cuda_device *cuda) {
+    return cuda->process != getpid();
+}
+
+/* ---- capture.c ---- */
+
+/* By default, CUDA refuses a thread's allocations and waits while another thread captures a graph
+ * in global mode, and spoils that capture. Weft's streams and memory are no part of such a capture,
+ * so it makes its calls in relaxed mode. This makes one call so, and gives the call's result. */
+#define WF_CUDA_RELAXED(call) (wf_cuda_relax_mode(), wf_cuda_restore_mode((int)(call)))
+void wf_cuda_relax_mode(void);
+int wf_cuda_restore_mode(int result);
+
+/* The same for all the calls that enqueue a run, those of user ops included. */
+void wf_cuda_enter_thread(wf_queue *queue);
+void wf_cuda_leave_thread(wf_queue *queue);
+
+weft_status wf_cuda_begin_capture(wf_queue *queue);
+weft_status wf_cuda_end_capture(wf_queue *queue, weft_status enqueued, void **recording);
+weft_status wf_cuda_replay(wf_queue *queue, void *recording);
+void wf_cuda_release_recording(wf_device *device, void *recording);
 
 /* ---- errors.c ---- */
 
@@ -77,15 +110,19 @@ weft_status wf_cuda_step_status(wf_queue *queue, cudaError_t error, const char *
 
 /* Calls a function of the runtime, and returns from the caller if it fails. */
 #define WF_CUDA_TRY(cuda, function, ...)                                                           \
-    WF_TRY(wf_cuda_status((cuda), function(__VA_ARGS__), #function))
+    WF_TRY(wf_cuda_status((cuda), WF_CUDA_RELAXED(function(__VA_ARGS__)), #function))
 
 /* Releasing has nobody to tell of a failure, so the device's next use reports it. */
 void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *call);
 #define WF_CUDA_RELEASE(cuda, function, object)                                                    \
-    ((object) ? wf_cuda_note_release((cuda), function(object), #function) : (void)0)
+    ((object) && !wf_cuda_is_inherited(cuda)                                                       \
+         ? wf_cuda_note_release((cuda), WF_CUDA_RELAXED(function(object)), #function)              \
+         : (void)0)
 
-/* Fails if the device has faulted. Otherwise makes it the calling thread's. */
+/* Fails if the device has faulted or is inherited. Otherwise makes it the calling thread's. */
 weft_status wf_cuda_enter(wf_cuda_device *cuda);
+/* For waiting and releasing, which go on after a fault. */
+void wf_cuda_make_current(wf_cuda_device *cuda);
 
 /* ---- memory.c ---- */
 
@@ -108,10 +145,13 @@ weft_status wf_cuda_finish(wf_queue *queue, wf_fault *fault);
 weft_status wf_cuda_reserve_events(wf_queue *queue, int count);
 weft_status wf_cuda_record(wf_queue *queue, int stream, int event);
 weft_status wf_cuda_wait(wf_queue *queue, int stream, int event);
-weft_status wf_cuda_begin_capture(wf_queue *queue);
-weft_status wf_cuda_end_capture(wf_queue *queue, weft_status enqueued, void **recording);
-weft_status wf_cuda_replay(wf_queue *queue, void *recording);
-void wf_cuda_release_recording(wf_device *device, void *recording);
+
+/* Allocates what the kernels chosen so far need, so that no step has to. */
+weft_status wf_cuda_get_ready(wf_queue *queue);
+
+/* cudaStreamSynchronize() on one of the queue's streams. If a collective's link fails meanwhile,
+ * the device has faulted, and the stream may not be idle. */
+cudaError_t wf_cuda_synchronize(wf_queue *queue, cudaStream_t stream);
 
 /* For the commit phase: waits for stream 0, and tells whether the status word is set. */
 weft_status wf_cuda_run_has_failed(wf_queue *queue, bool *failed);
@@ -120,6 +160,7 @@ weft_status wf_cuda_run_has_failed(wf_queue *queue, bool *failed);
 
 weft_status wf_cuda_open_blas(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream);
 void wf_cuda_close_blas(wf_cuda_device *cuda, wf_cuda_blas *blas);
+void wf_cuda_destroy_spare_blas(wf_cuda_device *cuda);
 
 /* ---- kernels.c and fallback.c ---- */
 

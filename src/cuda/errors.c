@@ -65,7 +65,16 @@ void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *c
         wf_cuda_note_fault(cuda, call, cudaGetErrorString(error));
 }
 
+void wf_cuda_make_current(wf_cuda_device *cuda) {
+    if (!wf_cuda_is_inherited(cuda))
+        wf_cuda_note_release(cuda, cudaSetDevice(cuda->device.id.index), "cudaSetDevice");
+}
+
 weft_status wf_cuda_enter(wf_cuda_device *cuda) {
+    if (wf_cuda_is_inherited(cuda))
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_DEVICE,
+                            "cuda:%d was opened before fork, and CUDA cannot be used in the child",
+                            cuda->device.id.index);
     if (cuda->faulted)
         return report_fault(cuda);
     return wf_cuda_status(cuda, cudaSetDevice(cuda->device.id.index), "cudaSetDevice");

@@ -110,7 +110,8 @@ static weft_status copy_operands(const weft_compute_context *context,
                             (size_t)each.span.bytes, kind, context->stream);
         WF_TRY(wf_cuda_check(context, error, "cudaMemcpyAsync"));
     }
-    return wf_cuda_check(context, cudaStreamSynchronize(context->stream), "cudaStreamSynchronize");
+    return wf_cuda_check(context, wf_cuda_synchronize(context->queue, context->stream),
+                         "cudaStreamSynchronize");
 }
 
 weft_status wf_cuda_run_on_host(weft_compute_context *context) {

@@ -10,7 +10,7 @@ void *wf_cuda_allocate(wf_device *device, size_t bytes) {
     if (wf_cuda_enter(cuda))
         return NULL;
     const weft_status status =
-        wf_cuda_status(cuda, cudaMalloc(&memory, bytes ? bytes : 1), "cudaMalloc");
+        wf_cuda_status(cuda, WF_CUDA_RELAXED(cudaMalloc(&memory, bytes ? bytes : 1)), "cudaMalloc");
     if (status == WEFT_ERROR_MEMORY)
         cuda->library->set_error(status, "cuda:%d is out of memory: cannot allocate %zu bytes",
                                  device->id.index, bytes);
@@ -135,7 +135,8 @@ weft_status wf_cuda_check_pointer(wf_device *device, const void *memory) {
         return WF_CUDA_FAIL(cuda, WEFT_ERROR_DEVICE,
                             "the tensor is said to be on cuda:%d, but it is not in GPU memory",
                             device->id.index);
-    if (found.device != device->id.index)
+    /* Every GPU can reach managed memory, whichever it was allocated on. */
+    if (found.type == cudaMemoryTypeDevice && found.device != device->id.index)
         return WF_CUDA_FAIL(cuda, WEFT_ERROR_DEVICE,
                             "the tensor is said to be on cuda:%d, but it is on cuda:%d",
                             device->id.index, found.device);

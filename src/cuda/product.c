@@ -13,17 +13,45 @@ static weft_status blas_status(wf_cuda_device *cuda, cublasStatus_t status, cons
 
 #define BLAS_TRY(cuda, function, ...) WF_TRY(blas_status((cuda), function(__VA_ARGS__), #function))
 
-/* A workspace of its own keeps cuBLAS from allocating, and its results the same from run to run.
- * Setting the stream resets the workspace, so it comes first. */
-static weft_status configure(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream) {
-    WF_CUDA_TRY(cuda, cudaMalloc, &blas->workspace, cuda->blas_workspace_bytes);
-    const cublasStatus_t created = cublasCreate(&blas->handle);
+static weft_status create_handle(wf_cuda_device *cuda, cublasHandle_t *handle) {
+    WF_TRY(cuda->library->reserve(cuda->allocator, &cuda->spare_blas.items,
+                                  &cuda->spare_blas.capacity, cuda->blas_handle_count + 1,
+                                  sizeof(cublasHandle_t)));
+    const cublasStatus_t created = cublasCreate(handle);
     if (created != CUBLAS_STATUS_SUCCESS) { /* a lack of memory may show as "not initialized" */
-        blas->handle = NULL;
+        *handle = NULL;
         return blas_status(
             cuda, created == CUBLAS_STATUS_NOT_INITIALIZED ? CUBLAS_STATUS_ALLOC_FAILED : created,
             "cublasCreate");
     }
+    cuda->blas_handle_count++;
+    return WEFT_OK;
+}
+
+static weft_status take_handle(wf_cuda_device *cuda, cublasHandle_t *handle) {
+    weft_status status = WEFT_OK;
+    pthread_mutex_lock(&cuda->blas_mutex);
+    if (cuda->spare_blas.count > 0)
+        *handle = cuda->spare_blas.items[--cuda->spare_blas.count];
+    else
+        status = create_handle(cuda, handle);
+    pthread_mutex_unlock(&cuda->blas_mutex);
+    return status;
+}
+
+/* The handle's stream and workspace are about to go, and setting another stream drops both. */
+static void return_handle(wf_cuda_device *cuda, cublasHandle_t handle) {
+    (void)cublasSetStream(handle, cuda->transfers);
+    pthread_mutex_lock(&cuda->blas_mutex);
+    cuda->spare_blas.items[cuda->spare_blas.count++] = handle;
+    pthread_mutex_unlock(&cuda->blas_mutex);
+}
+
+/* A workspace of its own keeps cuBLAS from allocating, and its results the same from run to run.
+ * Setting the stream resets the workspace, so it comes first. */
+static weft_status configure(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStream_t stream) {
+    WF_CUDA_TRY(cuda, cudaMalloc, &blas->workspace, cuda->blas_workspace_bytes);
+    WF_TRY(take_handle(cuda, &blas->handle));
     BLAS_TRY(cuda, cublasSetStream, blas->handle, stream);
     BLAS_TRY(cuda, cublasSetWorkspace, blas->handle, blas->workspace, cuda->blas_workspace_bytes);
     BLAS_TRY(cuda, cublasSetMathMode, blas->handle,
@@ -39,12 +67,16 @@ weft_status wf_cuda_open_blas(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStre
 }
 
 void wf_cuda_close_blas(wf_cuda_device *cuda, wf_cuda_blas *blas) {
-    const cublasStatus_t status =
-        blas->handle ? cublasDestroy(blas->handle) : CUBLAS_STATUS_SUCCESS;
-    if (status != CUBLAS_STATUS_SUCCESS)
-        wf_cuda_note_fault(cuda, "cublasDestroy", cublasGetStatusString(status));
+    if (blas->handle && !wf_cuda_is_inherited(cuda))
+        return_handle(cuda, blas->handle);
     WF_CUDA_RELEASE(cuda, cudaFree, blas->workspace);
     *blas = (wf_cuda_blas){.wanted = blas->wanted};
+}
+
+void wf_cuda_destroy_spare_blas(wf_cuda_device *cuda) {
+    for (size_t i = 0; i < cuda->spare_blas.count && !wf_cuda_is_inherited(cuda); i++)
+        (void)WF_CUDA_RELAXED(cublasDestroy(cuda->spare_blas.items[i]));
+    cuda->library->release(cuda->allocator, cuda->spare_blas.items);
 }
 
 /* The leading dimension of `lines` runs of `length` elements, or 0 if they are not dense and apart.

@@ -1,5 +1,8 @@
-/* One plan's streams and events, the frame around its runs, and their capture as CUDA graphs. */
+/* One plan's streams and events, and the frame around its runs. */
+#include <sched.h>
+
 #include "cuda/device.h"
+#include "graph/op_internals.h"
 
 static weft_status fill_queue(wf_cuda_device *cuda, wf_cuda_queue *own) {
     WF_TRY(wf_cuda_enter(cuda));
@@ -31,7 +34,7 @@ wf_queue *wf_cuda_open_queue(wf_device *device) {
 void wf_cuda_close_queue(wf_queue *queue) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
     wf_cuda_queue *own = (wf_cuda_queue *)queue;
-    wf_cuda_note_release(cuda, cudaSetDevice(cuda->device.id.index), "cudaSetDevice");
+    wf_cuda_make_current(cuda);
     for (int i = 0; i < WF_MAX_STREAMS; i++) {
         wf_cuda_close_blas(cuda, &own->blas[i]);
         WF_CUDA_RELEASE(cuda, cudaStreamDestroy, queue->streams[i]);
@@ -46,8 +49,7 @@ void wf_cuda_close_queue(wf_queue *queue) {
     cuda->library->release(cuda->allocator, own);
 }
 
-/* Allocates what the kernels chosen so far need, so that no step has to. */
-static weft_status get_ready(wf_queue *queue) {
+weft_status wf_cuda_get_ready(wf_queue *queue) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
     wf_cuda_queue *own = (wf_cuda_queue *)queue;
     WF_TRY(wf_cuda_enter(cuda));
@@ -57,20 +59,44 @@ static weft_status get_ready(wf_queue *queue) {
     return wf_cuda_reserve_pinned(cuda, &own->fallback, own->fallback_bytes);
 }
 
-static weft_status order_after(wf_queue *queue, cudaStream_t later, cudaStream_t earlier) {
+/* Stream 0 waits for what `earlier` holds now. */
+static weft_status follow(wf_queue *queue, cudaStream_t earlier) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
     cudaEvent_t handover = ((wf_cuda_queue *)queue)->handover;
-    WF_CUDA_TRY(cuda, cudaEventRecord, handover, earlier);
-    WF_CUDA_TRY(cuda, cudaStreamWaitEvent, later, handover, cudaEventWaitDefault);
+    const cudaError_t recorded = cudaEventRecord(handover, earlier);
+    if (recorded == cudaErrorInvalidResourceHandle) {
+        (void)cudaGetLastError();
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_ARGUMENT, "the plan's stream is not one of cuda:%d",
+                            cuda->device.id.index);
+    }
+    WF_TRY(wf_cuda_status(cuda, recorded, "cudaEventRecord"));
+    WF_CUDA_TRY(cuda, cudaStreamWaitEvent, queue->streams[0], handover, cudaEventWaitDefault);
     return WEFT_OK;
+}
+
+/* The host waits for a run and reads its status, which a graph cannot hold. Following a stream that
+ * is being captured would draw the queue's streams into that capture, and spoil it. */
+static weft_status follow_caller(wf_queue *queue) {
+    wf_cuda_device *cuda = wf_cuda_device_of(queue);
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    const cudaError_t error = cudaStreamIsCapturing(queue->caller_stream, &capture);
+    if (error == cudaErrorStreamCaptureImplicit ||
+        (!error && capture != cudaStreamCaptureStatusNone)) {
+        (void)cudaGetLastError();
+        return WF_CUDA_FAIL(cuda, WEFT_ERROR_STATE,
+                            "the plan's stream %s, and a run cannot be part of a CUDA graph",
+                            error ? "waits for one that is being captured" : "is being captured");
+    }
+    WF_TRY(wf_cuda_status(cuda, error, "cudaStreamIsCapturing"));
+    return follow(queue, queue->caller_stream);
 }
 
 weft_status wf_cuda_begin(wf_queue *queue) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
-    WF_TRY(get_ready(queue));
-    WF_TRY(order_after(queue, queue->streams[0], cuda->transfers));
+    WF_TRY(wf_cuda_get_ready(queue));
+    WF_TRY(follow(queue, cuda->transfers));
     if (queue->follows_caller)
-        WF_TRY(order_after(queue, queue->streams[0], queue->caller_stream));
+        WF_TRY(follow_caller(queue));
     WF_CUDA_TRY(cuda, cudaMemsetAsync, queue->fault, 0, sizeof(wf_fault), queue->streams[0]);
     return WEFT_OK;
 }
@@ -103,12 +129,40 @@ weft_status wf_cuda_run_has_failed(wf_queue *queue, bool *failed) {
     return WEFT_OK;
 }
 
+/* A collective whose link has failed waits for good, and only its library knows of the failure. */
+static bool links_are_sound(wf_queue *queue) {
+    const weft_op *op = queue->collective;
+    if (!op->internals->check_links(op->user_data, &((wf_cuda_queue *)queue)->is_stuck))
+        return true;
+    wf_cuda_device *cuda = wf_cuda_device_of(queue);
+    wf_cuda_note_fault(cuda, "a collective", cuda->library->last_error());
+    return false;
+}
+
+cudaError_t wf_cuda_synchronize(wf_queue *queue, cudaStream_t stream) {
+    const wf_cuda_queue *own = (wf_cuda_queue *)queue;
+    if (!queue->collective)
+        return own->is_stuck ? cudaErrorNotReady : WF_CUDA_RELAXED(cudaStreamSynchronize(stream));
+    for (;; sched_yield()) {
+        const cudaError_t state = WF_CUDA_RELAXED(cudaStreamQuery(stream));
+        if (state == cudaErrorNotReady)
+            (void)cudaGetLastError(); /* or cuBLAS could take it for its next call's error */
+        if (!links_are_sound(queue))
+            return cudaErrorNotReady;
+        if (state != cudaErrorNotReady)
+            return state;
+    }
+}
+
 weft_status wf_cuda_finish(wf_queue *queue, wf_fault *fault) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
+    if (wf_cuda_is_inherited(cuda))
+        return wf_cuda_enter(cuda);
     /* Whatever has failed, the caller's memory must be out of use when this returns. */
-    wf_cuda_note_release(cuda, cudaSetDevice(cuda->device.id.index), "cudaSetDevice");
+    wf_cuda_make_current(cuda);
     for (int i = 0; i < WF_MAX_STREAMS; i++)
-        WF_CUDA_RELEASE(cuda, cudaStreamSynchronize, queue->streams[i]);
+        wf_cuda_note_release(cuda, wf_cuda_synchronize(queue, queue->streams[i]),
+                             "cudaStreamSynchronize");
     *fault = *((wf_cuda_queue *)queue)->host_fault;
     return cuda->faulted ? wf_cuda_enter(cuda) : WEFT_OK;
 }
@@ -138,40 +192,4 @@ weft_status wf_cuda_wait(wf_queue *queue, int stream, int event) {
         cudaStreamWaitEvent(queue->streams[stream], ((wf_cuda_queue *)queue)->events.items[event],
                             cudaEventWaitDefault);
     return wf_cuda_step_status(queue, error, "cudaStreamWaitEvent");
-}
-
-/* Thread-local, so that other threads may go on allocating and waiting. */
-weft_status wf_cuda_begin_capture(wf_queue *queue) {
-    WF_TRY(get_ready(queue));
-    WF_CUDA_TRY(wf_cuda_device_of(queue), cudaStreamBeginCapture, queue->streams[0],
-                cudaStreamCaptureModeThreadLocal);
-    return WEFT_OK;
-}
-
-weft_status wf_cuda_end_capture(wf_queue *queue, weft_status enqueued, void **recording) {
-    wf_cuda_device *cuda = wf_cuda_device_of(queue);
-    cudaGraph_t graph = NULL;
-    const cudaError_t ended = cudaStreamEndCapture(queue->streams[0], &graph);
-    const bool spoiled = ended == cudaErrorStreamCaptureInvalidated && !cuda->faulted;
-    if (spoiled || enqueued) { /* its streams need not have joined */
-        (void)cudaGetLastError();
-        WF_CUDA_RELEASE(cuda, cudaGraphDestroy, graph);
-        return spoiled ? WEFT_OK : enqueued;
-    }
-    WF_TRY(wf_cuda_status(cuda, ended, "cudaStreamEndCapture"));
-    cudaGraphExec_t executable = NULL;
-    const weft_status status =
-        wf_cuda_status(cuda, cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
-    WF_CUDA_RELEASE(cuda, cudaGraphDestroy, graph);
-    *recording = status ? NULL : executable;
-    return status;
-}
-
-weft_status wf_cuda_replay(wf_queue *queue, void *recording) {
-    WF_CUDA_TRY(wf_cuda_device_of(queue), cudaGraphLaunch, recording, queue->streams[0]);
-    return WEFT_OK;
-}
-
-void wf_cuda_release_recording(wf_device *device, void *recording) {
-    WF_CUDA_RELEASE((wf_cuda_device *)device, cudaGraphExecDestroy, recording);
 }

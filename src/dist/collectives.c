@@ -77,10 +77,10 @@ static weft_status compute_sum(weft_compute_context *context) {
 }
 
 static weft_status launch_sum(weft_compute_context *context) {
-    const weft_communicator *c = weft_compute_user_data(context);
+    weft_communicator *c = weft_compute_user_data(context);
     const weft_tensor *x = weft_compute_input(context, 0), *y = weft_compute_output(context, 0);
-    return wf_check_nccl(c->gpus->sum(c->nccl, y, x->data, (size_t)weft_shape_count(x->shape),
-                                      weft_compute_stream(context)));
+    return wf_note_nccl(c, c->gpus->sum(c->nccl, y, x->data, (size_t)weft_shape_count(x->shape),
+                                        weft_compute_stream(context)));
 }
 
 static weft_status differentiate_sum(weft_gradient_context *context) {
@@ -173,10 +173,10 @@ static weft_status compute_gather(weft_compute_context *context) {
 }
 
 static weft_status launch_gather(weft_compute_context *context) {
-    const weft_communicator *c = weft_compute_user_data(context);
+    weft_communicator *c = weft_compute_user_data(context);
     const weft_tensor *x = weft_compute_input(context, 0), *y = weft_compute_output(context, 0);
-    return wf_check_nccl(
-        c->gpus->gather(c->nccl, y->data, x->data, bytes_of(x), weft_compute_stream(context)));
+    return wf_note_nccl(
+        c, c->gpus->gather(c->nccl, y->data, x->data, bytes_of(x), weft_compute_stream(context)));
 }
 
 static weft_status differentiate_gather(weft_gradient_context *context) {
@@ -256,11 +256,11 @@ static weft_status compute_broadcast(weft_compute_context *context) {
 }
 
 static weft_status launch_broadcast(weft_compute_context *context) {
-    const weft_communicator *c = weft_compute_user_data(context);
+    weft_communicator *c = weft_compute_user_data(context);
     const weft_tensor *x = weft_compute_input(context, 0), *y = weft_compute_output(context, 0);
-    return wf_check_nccl(c->gpus->broadcast(c->nccl, y->data, x->data, bytes_of(x),
-                                            root_of(weft_compute_attributes(context)),
-                                            weft_compute_stream(context)));
+    return wf_note_nccl(c, c->gpus->broadcast(c->nccl, y->data, x->data, bytes_of(x),
+                                              root_of(weft_compute_attributes(context)),
+                                              weft_compute_stream(context)));
 }
 
 static weft_status differentiate_broadcast(weft_gradient_context *context) {

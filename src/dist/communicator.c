@@ -10,26 +10,22 @@
 #include "base/version.h"
 #include "cpu/cores.h"
 #include "cpu/pool.h"
+#include "dist/launcher.h"
 
-/* Starting MPI with no launcher works, but takes long and leaves a daemon running. */
-static bool was_launched(void) {
-    static const char *const signs[] = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_ID",
-                                        "MV2_COMM_WORLD_RANK",  "PALS_RANKID"};
-    for (size_t i = 0; i < WF_LENGTH(signs); i++)
-        if (getenv(signs[i]))
-            return true;
-    /* An interactive shell under Slurm is a step too, of one task, where MPI may not start. */
-    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
-    return tasks && strtol(tasks, NULL, 10) > 1;
-}
-
-static weft_status connect_ranks(weft_communicator *c, const weft_communicator_options *options) {
-    WF_TRY(
-        wf_open_transport(options->mpi_communicator, was_launched(), &c->allocator, &c->transport));
+/* `own` is this rank's status so far. It connects even after a failure, to tell the others. */
+static weft_status connect_ranks(weft_communicator *c, const weft_communicator_options *options,
+                                 weft_status own) {
+    const wf_launcher launcher = wf_find_launcher();
+    const weft_status opened = wf_open_transport(options->mpi_communicator, launcher.is_present,
+                                                 &c->allocator, &c->transport);
+    if (opened && !c->transport)
+        return opened;
+    own = opened ? opened : own;
     c->rank = c->transport ? c->transport->rank : 0;
     c->size = c->transport ? c->transport->size : 1;
-    weft_status own = WEFT_OK;
-    if (options->bucket_bytes < 0 || options->bucket_bytes > INT32_MAX)
+    if (!own && !options->mpi_communicator)
+        own = wf_check_launcher(&launcher, c->size);
+    if (!own && (options->bucket_bytes < 0 || options->bucket_bytes > INT32_MAX))
         own = wf_fail(WEFT_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 ", outside 0 to 2^31 - 1",
                       options->bucket_bytes);
     WF_TRY(wf_open_devices(c, options, own));
@@ -45,17 +41,45 @@ static weft_status check_core_version(void) {
                    WF_VERSION, weft_version());
 }
 
+static weft_status read_options(const weft_communicator_options *given,
+                                weft_communicator_options *options, weft_allocator *allocator) {
+    const weft_status read = WF_READ_OPTIONS(options, given);
+    /* A program built for a later Weft still says which ranks must hear that it was refused. */
+    if (read == WEFT_ERROR_UNSUPPORTED)
+        options->mpi_communicator = given->mpi_communicator;
+    WF_TRY(read);
+    WF_TRY(check_core_version());
+    return wf_choose_allocator(allocator, options->allocator, NULL);
+}
+
+static void disconnect(weft_communicator *c) {
+    c->is_broken |= wf_why_ranks_are_unreachable(c) != NULL;
+    wf_leave(c);
+    if (c->owns_nccl && c->process == getpid())
+        c->gpus->close(c->nccl, !c->is_broken);
+    if (c->transport)
+        c->transport->functions->close(c->transport, !c->is_broken);
+}
+
+/* Fails the call that the other ranks are making, for a rank that has no communicator. */
+static void tell_of_failure(const weft_communicator_options *options, weft_status own) {
+    weft_communicator stand_in = {.process = getpid()};
+    (void)wf_choose_allocator(&stand_in.allocator, NULL, NULL);
+    (void)connect_ranks(&stand_in, options, own);
+    disconnect(&stand_in);
+}
+
 weft_communicator *weft_communicator_new(const weft_communicator_options *given) {
     weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
     weft_allocator allocator;
-    if (check_core_version() || WF_READ_OPTIONS(&options, given) ||
-        wf_choose_allocator(&allocator, options.allocator, NULL))
+    const weft_status read = read_options(given, &options, &allocator);
+    weft_communicator *communicator = read ? NULL : wf_allocate(&allocator, sizeof *communicator);
+    if (!communicator) {
+        tell_of_failure(&options, read ? read : WEFT_ERROR_MEMORY);
         return NULL;
-    weft_communicator *communicator = wf_allocate(&allocator, sizeof *communicator);
-    if (!communicator)
-        return NULL;
-    *communicator = (weft_communicator){.allocator = allocator};
-    if (connect_ranks(communicator, &options)) {
+    }
+    *communicator = (weft_communicator){.allocator = allocator, .process = getpid()};
+    if (connect_ranks(communicator, &options, WEFT_OK)) {
         weft_communicator_free(communicator);
         return NULL;
     }
@@ -65,12 +89,7 @@ weft_communicator *weft_communicator_new(const weft_communicator_options *given)
 void weft_communicator_free(weft_communicator *communicator) {
     if (!communicator)
         return;
-    wf_leave(communicator);
-    if (communicator->owns_nccl)
-        communicator->gpus->close(communicator->nccl, !communicator->is_broken);
-    if (communicator->transport)
-        communicator->transport->functions->close(communicator->transport,
-                                                  !communicator->is_broken);
+    disconnect(communicator);
     const weft_allocator allocator = communicator->allocator;
     wf_release(&allocator, communicator);
 }

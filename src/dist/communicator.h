@@ -4,6 +4,7 @@
 #define WF_DIST_COMMUNICATOR_H
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include <weft/distributed.h>
 #include <weft/op.h>
@@ -15,6 +16,7 @@
 
 struct weft_communicator {
     weft_allocator allocator;
+    pid_t process; /* that made it */
     int rank, size;
     wf_transport *transport; /* NULL for a process that runs alone */
     int64_t bucket_bytes;
@@ -24,6 +26,7 @@ struct weft_communicator {
     const wf_nccl_module *gpus; /* set if the device is a GPU and there are several ranks */
     void *nccl;
     bool owns_nccl;
+    const char *nccl_failure; /* the reason, once a collective or a link has failed */
 
     atomic_bool is_busy; /* in a collective call, or between the start of a run and its commit */
     bool is_broken;      /* the ranks may be out of step, and can no longer meet */
@@ -43,8 +46,11 @@ typedef enum wf_purpose {
     WF_TO_LEAVE
 } wf_purpose;
 
-/* A collective call lies between these. The first refuses NULL, and a communicator that is busy.
- * The second returns `status`. */
+/* NULL if the calling thread may talk to the other ranks. */
+const char *wf_why_ranks_are_unreachable(const weft_communicator *communicator);
+
+/* A collective call lies between these. The first refuses NULL, and a communicator that is busy or
+ * that this thread cannot use. The second returns `status`. */
 weft_status wf_enter_collective(weft_communicator *communicator);
 weft_status wf_exit_collective(weft_communicator *communicator, weft_status status);
 
@@ -76,7 +82,11 @@ weft_status wf_share_variables(weft_communicator *communicator, weft_executor *e
 weft_status wf_open_devices(weft_communicator *communicator,
                             const weft_communicator_options *options, weft_status own);
 
-/* The status for what a function of the NCCL module returned. */
-weft_status wf_check_nccl(const char *reason);
+/* The status for what a collective of the NCCL module returned. A failure breaks the communicator.
+ */
+weft_status wf_note_nccl(weft_communicator *communicator, const char *reason);
+
+/* The `check_links` of every collective op. */
+weft_status wf_check_links(void *communicator, bool *is_stuck);
 
 #endif

@@ -8,8 +8,35 @@
 
 enum { ANY_GPU = -1 };
 
-weft_status wf_check_nccl(const char *reason) {
+static weft_status check_nccl(const char *reason) {
     return reason ? wf_fail(WEFT_ERROR_DEVICE, "NCCL: %s", reason) : WEFT_OK;
+}
+
+static void abort_own_nccl(weft_communicator *c) {
+    if (!c->owns_nccl)
+        return;
+    c->gpus->close(c->nccl, false);
+    c->nccl = NULL;
+    c->owns_nccl = false;
+}
+
+weft_status wf_note_nccl(weft_communicator *c, const char *reason) {
+    if (reason) {
+        c->nccl_failure = reason;
+        c->is_broken = true;
+        abort_own_nccl(c);
+    }
+    return check_nccl(reason);
+}
+
+weft_status wf_check_links(void *communicator, bool *is_stuck) {
+    weft_communicator *c = communicator;
+    bool is_busy = false;
+    const weft_status status =
+        wf_note_nccl(c, c->nccl_failure ? c->nccl_failure : c->gpus->poll(c->nccl, &is_busy));
+    /* Aborting frees an NCCL communicator, so a borrowed one is left for its owner to abort. */
+    *is_stuck = status && c->nccl;
+    return status;
 }
 
 static weft_status load_module(weft_communicator *c) {
@@ -32,11 +59,14 @@ static weft_status load_module(weft_communicator *c) {
 static weft_status find_gpu(weft_communicator *c, int wanted) {
     int count = 0;
     WF_TRY(load_module(c));
-    WF_TRY(wf_check_nccl(c->gpus->count_gpus(&count)));
+    WF_TRY(check_nccl(c->gpus->count_gpus(&count)));
     const int index = wanted != ANY_GPU ? wanted : count == 1 ? 0 : c->transport->local_rank;
     if (index >= count)
         return wf_fail(WEFT_ERROR_DEVICE, "this rank needs GPU %d, but its machine has %d", index,
                        count);
+    const char *reason = c->gpus->use_gpu(index);
+    if (reason)
+        return wf_fail(WEFT_ERROR_DEVICE, "cannot use cuda:%d: %s", index, reason);
     c->device = (weft_device){WEFT_DEVICE_CUDA, index};
     return WEFT_OK;
 }
@@ -51,14 +81,29 @@ static weft_status find_named_gpu(weft_communicator *c, const char *name) {
     return find_gpu(c, (int)strtol(number, NULL, 10));
 }
 
+/* The ranks confer while NCCL connects them, so that none waits for one that has failed. */
+static weft_status wait_until_connected(weft_communicator *c, weft_status own) {
+    for (int64_t any_is_busy = 1; any_is_busy;) {
+        bool is_busy = false;
+        own = own ? own : check_nccl(c->gpus->poll(c->nccl, &is_busy));
+        WF_TRY(wf_confer(c, WF_TO_AGREE, 0, own));
+        any_is_busy = is_busy;
+        WF_TRY(wf_note_transfer(
+            c, c->transport->functions->largest(c->transport, &any_is_busy, 1, true)));
+    }
+    return WEFT_OK;
+}
+
 static weft_status connect_gpus(weft_communicator *c) {
     char id[WF_NCCL_ID_BYTES] = {0};
-    WF_TRY(wf_confer(c, WF_TO_AGREE, 0, c->rank ? WEFT_OK : wf_check_nccl(c->gpus->make_id(id))));
+    WF_TRY(wf_confer(c, WF_TO_AGREE, 0, c->rank ? WEFT_OK : check_nccl(c->gpus->make_id(id))));
     WF_TRY(wf_note_transfer(c, c->transport->functions->broadcast(c->transport, id, sizeof id, 0)));
-    const weft_status opened =
-        wf_check_nccl(c->gpus->open(&c->nccl, c->device.index, id, c->rank, c->size));
-    c->owns_nccl = opened == WEFT_OK;
-    return wf_confer(c, WF_TO_AGREE, 0, opened);
+    const weft_status opened = check_nccl(c->gpus->open(&c->nccl, id, c->rank, c->size));
+    c->owns_nccl = c->nccl != NULL;
+    const weft_status status = wait_until_connected(c, opened);
+    if (status)
+        abort_own_nccl(c);
+    return status;
 }
 
 static weft_status open_gpus(weft_communicator *c, const char *name, void *supplied) {
@@ -83,9 +128,6 @@ weft_status wf_open_devices(weft_communicator *c, const weft_communicator_option
     const weft_status status = open_gpus(c, name, options->nccl_communicator);
     if (status == WEFT_OK || !may_fall_back || c->is_broken)
         return status;
-    if (c->owns_nccl)
-        c->gpus->close(c->nccl, false);
-    c->owns_nccl = false;
     c->gpus = NULL;
     c->device = (weft_device){WEFT_DEVICE_CPU, 0};
     return WEFT_OK;

@@ -93,9 +93,20 @@ void wf_leave(weft_communicator *c) {
             (void)pass_failure(c, c->size - (int)all.failed, WEFT_OK, &ignored);
 }
 
+const char *wf_why_ranks_are_unreachable(const weft_communicator *c) {
+    if (!c->transport)
+        return NULL;
+    if (c->process != getpid())
+        return "this process is a forked child of a rank, and cannot take that rank's place";
+    return c->transport->functions->why_unusable();
+}
+
 weft_status wf_enter_collective(weft_communicator *c) {
     if (!c)
         return wf_fail_null("communicator");
+    const char *obstacle = c->size > 1 ? wf_why_ranks_are_unreachable(c) : NULL;
+    if (obstacle)
+        return wf_fail(WEFT_ERROR_STATE, "%s", obstacle);
     if (atomic_exchange(&c->is_busy, true))
         return wf_fail(WEFT_ERROR_BUSY, "the communicator is in use by another call or run");
     return WEFT_OK;
@@ -174,6 +185,13 @@ static weft_status join(weft_communicator *c, const wf_meeting *meeting) {
                             : WEFT_OK;
 }
 
+static weft_status own_status_to_start(const weft_communicator *c, const wf_meeting *meeting) {
+    if (meeting->status || !meeting->moves_to_thread || c->transport->serves_any_thread)
+        return meeting->status;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED, "weft_start needs MPI_THREAD_SERIALIZED, and MPI has "
+                                           "granted a lower thread level: use weft_run");
+}
+
 weft_status wf_meet_ranks(const wf_meeting *meeting) {
     weft_communicator *c = meeting->user_data;
     if (meeting->stage == WF_MEET_TO_COMMIT) {
@@ -184,6 +202,7 @@ weft_status wf_meet_ranks(const wf_meeting *meeting) {
     WF_TRY(wf_enter_collective(c));
     if (meeting->stage == WF_MEET_TO_JOIN)
         return wf_exit_collective(c, join(c, meeting));
-    const weft_status status = wf_confer(c, WF_TO_START, meeting->signature, meeting->status);
+    const weft_status status =
+        wf_confer(c, WF_TO_START, meeting->signature, own_status_to_start(c, meeting));
     return status ? wf_exit_collective(c, status) : WEFT_OK;
 }

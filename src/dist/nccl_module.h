@@ -13,12 +13,19 @@
 
 enum { WF_NCCL_ID_BYTES = 128 };
 
-/* Each returns NULL, or the reason for its failure. The last three queue work on `stream`. */
+/* Each returns NULL, or the reason for its failure, in static memory. The last three queue work on
+ * `stream`. */
 typedef struct wf_nccl_module {
     uint64_t version; /* stays first for good */
     const char *(*count_gpus)(int *count);
+    const char *(*use_gpu)(int gpu); /* makes it the thread's current one, which `open` takes */
     const char *(*make_id)(char id[WF_NCCL_ID_BYTES]);
-    const char *(*open)(void **nccl, int gpu, const char id[WF_NCCL_ID_BYTES], int rank, int size);
+    /* Only starts to connect: poll until it is not busy. Close an `nccl` that is set in any case.
+     */
+    const char *(*open)(void **nccl, const char id[WF_NCCL_ID_BYTES], int rank, int size);
+    /* Also gives what has gone wrong in the background, such as a broken link. */
+    const char *(*poll)(void *nccl, bool *is_busy);
+    /* Unless `together`, it waits for no other rank, and ends the collectives that are queued. */
     const char *(*close)(void *nccl, bool together);
     const char *(*sum)(void *nccl, const weft_tensor *to, const void *from, size_t count,
                        void *stream);

@@ -11,6 +11,9 @@ typedef struct wf_transport_functions {
      * process exits. */
     void (*close)(wf_transport *transport, bool together);
 
+    /* NULL if the calling thread may use the functions below, or `close` with `together`. */
+    const char *(*why_unusable)(void);
+
     /* Replaces each number by its largest on any rank. `idly` sleeps while it waits. */
     weft_status (*largest)(wf_transport *transport, int64_t *numbers, int count, bool idly);
     weft_status (*broadcast)(wf_transport *transport, void *data, size_t bytes, int root);
@@ -28,10 +31,13 @@ struct wf_transport {
     int rank, size;
     int local_rank, local_size; /* among the ranks on this machine */
     int cpus;                   /* this rank's share of those in its affinity mask; at least 1 */
+    bool serves_any_thread;     /* one at a time; otherwise only the thread that started MPI */
 };
 
 /* `supplied` is the address of an MPI_Comm, or NULL. With neither that nor a launcher nor a running
- * MPI, it succeeds and sets no transport. `allocator` is borrowed. */
+ * MPI, it succeeds and sets no transport: starting MPI then works, but takes long and leaves a
+ * daemon running. `allocator` is borrowed. With WEFT_ERROR_MEMORY it still sets a transport, for
+ * this thread to tell the other ranks and close. */
 weft_status wf_open_transport(const void *supplied, bool launched, const weft_allocator *allocator,
                               wf_transport **transport);
 

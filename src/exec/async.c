@@ -1,11 +1,17 @@
 /* Asynchronous runs. A plan that is started gets a thread, which on the CPU does the run and on a
- * GPU waits for it. */
+ * GPU waits for it.
+ *
+ * A child of fork() inherits the runner but not its thread, which may have held the mutex or been
+ * waiting on the condition. So the child uses neither until it has started a thread of its own. */
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cpu/thread.h"
 #include "exec/peers.h"
 
 typedef struct wf_runner {
+    pid_t process; /* that the thread is in, or 0 if there is none */
     pthread_t thread;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -14,26 +20,66 @@ typedef struct wf_runner {
     bool stopping;
     weft_run_callback *callback;
     void *context;
+    sigset_t starters_mask;
     weft_status status; /* of the last run to finish */
     char message[WF_MESSAGE_BYTES];
 } wf_runner;
+
+static bool has_thread(const wf_runner *runner) {
+    return runner->process == getpid();
+}
+
+static void note_end(weft_plan *plan, weft_status status) {
+    wf_runner *runner = plan->runner;
+    runner->status = status;
+    (void)snprintf(runner->message, sizeof runner->message, "%s", status ? weft_last_error() : "");
+    plan->running = false;
+}
+
+static weft_status last_outcome(const wf_runner *runner) {
+    return runner->status ? wf_fail(runner->status, "%s", runner->message) : WEFT_OK;
+}
+
+/* ---- The plan's thread ---- */
+
+static bool has_user_op(const wf_program *program) {
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (step->context.node && (step->context.node->op->flags & WF_OP_FROM_USER))
+            return true;
+    return false;
+}
+
+/* The user's code runs with the signal mask of the thread that started the run, because any process
+ * or thread that it starts inherits the mask. */
+static weft_status compute(weft_plan *plan, const sigset_t *starters_mask) {
+    if (!has_user_op(plan->current))
+        return wf_enqueue_run(plan);
+    sigset_t own_mask;
+    pthread_sigmask(SIG_SETMASK, starters_mask, &own_mask);
+    const weft_status status = wf_enqueue_run(plan);
+    pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
+    return status;
+}
 
 /* Entered and left with the mutex held. */
 static void serve_one(weft_plan *plan, wf_runner *runner) {
     weft_run_callback *callback = runner->callback;
     void *context = runner->context;
+    const sigset_t starters_mask = runner->starters_mask;
     runner->taken++;
     pthread_mutex_unlock(&runner->mutex);
-    const weft_status status =
-        wf_finish_run(plan, wf_is_host(plan->executor->device) ? wf_enqueue_run(plan) : WEFT_OK);
+    const weft_status status = wf_finish_run(
+        plan, wf_is_host(plan->executor->device) ? compute(plan, &starters_mask) : WEFT_OK);
 
     pthread_mutex_lock(&runner->mutex);
-    runner->status = status;
-    (void)snprintf(runner->message, sizeof runner->message, "%s", status ? weft_last_error() : "");
-    plan->running = false;
+    note_end(plan, status);
     pthread_mutex_unlock(&runner->mutex);
-    if (callback)
+    if (callback) {
+        sigset_t own_mask;
+        pthread_sigmask(SIG_SETMASK, &starters_mask, &own_mask);
         callback(context, status);
+        pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
+    }
 
     pthread_mutex_lock(&runner->mutex);
     runner->ended++;
@@ -54,25 +100,69 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static weft_status start_runner(weft_plan *plan) {
-    wf_runner *runner = plan->runner = wf_allocate(&plan->executor->allocator, sizeof *runner);
+static weft_status start_thread(weft_plan *plan) {
+    if (!plan->runner)
+        plan->runner = wf_allocate_zeroed(&plan->executor->allocator, 1, sizeof *plan->runner);
+    wf_runner *runner = plan->runner;
     if (!runner)
         return WEFT_ERROR_MEMORY;
-    *runner = (wf_runner){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    const weft_status status = wf_start_thread(&runner->thread, serve, plan);
-    if (status) {
-        wf_release(&plan->executor->allocator, runner);
-        plan->runner = NULL;
-    }
-    return status;
+    runner->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    runner->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    runner->started = runner->taken = runner->ended = 0;
+    WF_TRY(wf_start_thread(&runner->thread, serve, plan));
+    runner->process = getpid();
+    return WEFT_OK;
 }
+
+static void stop_thread(wf_runner *runner) {
+    pthread_mutex_lock(&runner->mutex);
+    runner->stopping = true;
+    pthread_cond_broadcast(&runner->changed);
+    pthread_mutex_unlock(&runner->mutex);
+    pthread_join(runner->thread, NULL);
+    pthread_cond_destroy(&runner->changed);
+    pthread_mutex_destroy(&runner->mutex);
+}
+
+/* ---- A run that was under way when this process was forked ---- */
+
+/* Returns what wf_enqueue_run() would have. A run that had not reached its updates is done
+ * again. It may have written to a key-value cache, but it writes the same rows there again. */
+static weft_status compute_inherited_run(weft_plan *plan, bool is_wanted) {
+    const wf_progress progress = plan->progress;
+    if (progress == WF_ALL_COMPUTED || !wf_is_host(plan->executor->device))
+        return WEFT_OK; /* a GPU reports the fork when the run is finished */
+    if (progress == WF_UPDATING) {
+        plan->executor->is_half_updated = true;
+        return wf_fail_half_updated();
+    }
+    if (!is_wanted)
+        return WEFT_ERROR_STATE;
+    if (plan->collective)
+        return wf_fail(WEFT_ERROR_STATE, "a forked process cannot finish a collective run");
+    plan->prepared = NULL; /* the folded steps may have been cut short */
+    return wf_enqueue_run(plan);
+}
+
+static weft_status finish_inherited_run(weft_plan *plan, bool is_wanted) {
+    /* The fork may have come just after the run let go of the executor's state. */
+    const bool writes = plan->current->writes_state;
+    const int users = plan->executor->users;
+    if (writes ? users != WF_WRITING_RUN : users <= 0)
+        WF_TRY(wf_acquire_state_to_run(plan->executor, writes));
+    return wf_finish_run(plan, compute_inherited_run(plan, is_wanted));
+}
+
+/* ---- The caller's side ---- */
 
 weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *context) {
     WF_TRY(wf_check_idle(plan));
-    if (!plan->runner)
-        WF_TRY(wf_tell_peers(plan, start_runner(plan)));
-    WF_TRY(wf_prepare_run(plan));
-    if (!wf_is_host(plan->executor->device)) { /* here, to keep its place in the caller's stream */
+    if (!plan->runner || !has_thread(plan->runner))
+        WF_TRY(wf_tell_peers(plan, start_thread(plan)));
+    const bool on_cpu = wf_is_host(plan->executor->device);
+    WF_TRY(wf_prepare_run(plan, on_cpu));
+    plan->progress = WF_COMPUTING;
+    if (!on_cpu) { /* here, to keep its place in the caller's stream */
         const weft_status status = wf_enqueue_run(plan);
         if (status)
             return wf_finish_run(plan, status);
@@ -82,6 +172,7 @@ weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *conte
     plan->running = runner->was_used = true;
     runner->callback = callback;
     runner->context = context;
+    pthread_sigmask(SIG_SETMASK, NULL, &runner->starters_mask);
     runner->started++;
     pthread_cond_broadcast(&runner->changed);
     pthread_mutex_unlock(&runner->mutex);
@@ -94,29 +185,28 @@ weft_status weft_wait(weft_plan *plan) {
     wf_runner *runner = plan->runner;
     if (!runner || !runner->was_used)
         return wf_fail(WEFT_ERROR_STATE, "no run has been started");
+    if (!has_thread(runner)) {
+        if (plan->running)
+            note_end(plan, finish_inherited_run(plan, true));
+        return last_outcome(runner);
+    }
     if (pthread_equal(pthread_self(), runner->thread))
         return wf_fail(WEFT_ERROR_STATE, "a callback cannot wait for its own plan");
     pthread_mutex_lock(&runner->mutex);
     while (runner->ended < runner->started)
         pthread_cond_wait(&runner->changed, &runner->mutex);
-    const weft_status status = runner->status;
-    if (status)
-        wf_set_error(status, "%s", runner->message);
+    const weft_status status = last_outcome(runner);
     pthread_mutex_unlock(&runner->mutex);
     return status;
 }
 
 void wf_stop_runner(weft_plan *plan) {
-    wf_runner *runner = plan->runner;
-    if (!runner)
+    if (!plan->runner)
         return;
-    pthread_mutex_lock(&runner->mutex);
-    runner->stopping = true;
-    pthread_cond_broadcast(&runner->changed);
-    pthread_mutex_unlock(&runner->mutex);
-    pthread_join(runner->thread, NULL);
-    pthread_cond_destroy(&runner->changed);
-    pthread_mutex_destroy(&runner->mutex);
-    wf_release(&plan->executor->allocator, runner);
+    if (has_thread(plan->runner))
+        stop_thread(plan->runner);
+    else if (plan->running)
+        (void)finish_inherited_run(plan, false);
+    wf_release(&plan->executor->allocator, plan->runner);
     plan->runner = NULL;
 }

@@ -16,6 +16,7 @@ typedef struct wf_queue {
     const struct wf_cpu *cpu;      /* for kernels that run on the host */
     bool follows_caller;           /* runs are ordered within `caller_stream`, which may be NULL */
     void *caller_stream;
+    const weft_op *collective; /* set while its nodes may be queued, so waits check its links */
 } wf_queue;
 
 /* How one node runs. */
@@ -63,6 +64,11 @@ typedef struct wf_device_functions {
     /* Waits for every stream, also after a failed step. WEFT_ERROR_DEVICE from here is a device
      * fault, which ends the executor's use. */
     weft_status (*finish)(wf_queue *queue, wf_fault *fault);
+
+    /* Optional. A thread calls these before and after it enqueues a run. The device may change the
+     * thread's settings in between. */
+    void (*enter_thread)(wf_queue *queue);
+    void (*leave_thread)(wf_queue *queue);
 
     /* Needed only with several streams. Events are numbered from 0 in each queue. */
     weft_status (*reserve_events)(wf_queue *queue, int count);

@@ -88,10 +88,18 @@ weft_status wf_fail_null_value(const weft_executor *executor, const char *what) 
     return wf_fail(WEFT_ERROR_ARGUMENT, "the %s is NULL", what);
 }
 
+weft_status wf_fail_half_updated(void) {
+    return wf_fail(WEFT_ERROR_STATE,
+                   "this process was forked while a started run was changing state, so free this "
+                   "executor: call weft_wait before fork");
+}
+
 /* `writer` is 0 for a reader. */
 static weft_status acquire_state(weft_executor *executor, int writer) {
     if (executor->faulted)
         return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");
+    if (executor->is_half_updated)
+        return wf_fail_half_updated();
     int users = atomic_load(&executor->users);
     do {
         if (users < 0 || (writer && users > 0))

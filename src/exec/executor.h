@@ -21,6 +21,8 @@ struct weft_executor {
 
     atomic_int users; /* of the state: a count of readers, or one of the writers above */
     atomic_bool faulted;
+    atomic_bool is_half_updated; /* this process was forked in the middle of a run's updates */
+    bool records_runs;           /* on a device that can replay them */
 
     pthread_mutex_t mutex; /* guards the two lists, and giving a variable its first value */
     wf_slots state;
@@ -32,6 +34,9 @@ weft_status wf_open_device(weft_executor *executor, const weft_executor_options 
 /* For a NULL value: the graph's error if it has one, since a builder then gave the NULL. Otherwise
  * it came from weft_find(), say, and an older message would mislead. */
 weft_status wf_fail_null_value(const weft_executor *executor, const char *what);
+
+/* The error of an executor that `is_half_updated`. */
+weft_status wf_fail_half_updated(void);
 
 /* Access to the executor's state. It never waits: a conflict is WEFT_ERROR_BUSY. */
 weft_status wf_acquire_state(weft_executor *executor, bool writes);

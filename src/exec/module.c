@@ -13,6 +13,7 @@
 #define MODULE_FILE "libweft_cuda.so"
 
 static const wf_library library = {.set_error = wf_set_error,
+                                   .last_error = weft_last_error,
                                    .allocate_zeroed = wf_allocate_zeroed,
                                    .release = wf_release,
                                    .reserve = wf_reserve,

@@ -15,6 +15,7 @@
 
 typedef struct wf_library {
     void (*set_error)(weft_status status, const char *format, ...) WF_PRINTF(2);
+    const char *(*last_error)(void);
     void *(*allocate_zeroed)(const weft_allocator *allocator, size_t count, size_t item_size);
     void (*release)(const weft_allocator *allocator, void *memory);
     weft_status (*reserve)(const weft_allocator *allocator, void *items, size_t *capacity,

@@ -43,6 +43,9 @@ weft_status wf_open_device(weft_executor *executor, const weft_executor_options 
     const char *name = options->device ? options->device : "cpu";
     if (options->allow_tf32 != 0 && options->allow_tf32 != 1)
         return wf_fail(WEFT_ERROR_ARGUMENT, "allow_tf32 must be 0 or 1");
+    if (options->disable_cuda_graphs != 0 && options->disable_cuda_graphs != 1)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "disable_cuda_graphs must be 0 or 1");
+    executor->records_runs = !options->disable_cuda_graphs;
     if (strcmp(name, "cpu") == 0)
         return open_cpu(executor);
     if (strcmp(name, "auto") == 0)

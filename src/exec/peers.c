@@ -45,7 +45,8 @@ static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
     return hash;
 }
 
-weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own) {
+static weft_status meet(weft_plan *plan, wf_meeting_stage stage, weft_status own,
+                        bool moves_to_thread) {
     const bool has_program = stage != WF_MEET_TO_JOIN && !own;
     const wf_meeting meeting = {.user_data = plan->collective->user_data,
                                 .stage = stage,
@@ -54,9 +55,18 @@ weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own) {
                                                  ? hash_collectives(plan->structure, plan->current)
                                                  : plan->structure,
                                 .executor = plan->executor,
-                                .variables = plan->shared_variables};
+                                .variables = plan->shared_variables,
+                                .moves_to_thread = moves_to_thread};
     const weft_status status = plan->collective->internals->meet(&meeting);
     return own ? own : status;
+}
+
+weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own) {
+    return meet(plan, stage, own, false);
+}
+
+weft_status wf_meet_to_start(weft_plan *plan, weft_status own, bool moves_to_thread) {
+    return meet(plan, WF_MEET_TO_START, own, moves_to_thread);
 }
 
 weft_status wf_join_peers(weft_plan *plan) {

@@ -11,6 +11,9 @@ weft_status wf_find_peers(weft_plan *plan);
 /* Tells the peers this process's status, and returns the run's: a failure if that is one. */
 weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own);
 
+/* The same at a run's start. See wf_meeting for `moves_to_thread`. */
+weft_status wf_meet_to_start(weft_plan *plan, weft_status own, bool moves_to_thread);
+
 /* Meets to join, unless that has succeeded before. */
 weft_status wf_join_peers(weft_plan *plan);
 

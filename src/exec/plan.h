@@ -22,6 +22,9 @@ typedef struct wf_port {
 
 typedef struct wf_program wf_program;
 
+/* How far a run on the CPU has come, which tells a child of fork() what it has inherited. */
+typedef enum wf_progress { WF_COMPUTING, WF_UPDATING, WF_ALL_COMPUTED } wf_progress;
+
 struct weft_plan {
     weft_executor *executor;
     weft_plan *previous, *next;
@@ -60,6 +63,7 @@ struct weft_plan {
     bool has_joined;
 
     atomic_bool running; /* between weft_start() and that run's end */
+    _Atomic wf_progress progress;
     struct wf_runner *runner;
 };
 
@@ -77,8 +81,9 @@ weft_status wf_evaluate_early(void *opaque, weft_value *value);
 weft_status wf_read_key_elements(weft_plan *plan, wf_port *port);
 
 /* The three parts of a run. After a successful prepare, finish must follow, given what enqueue
- * returned. On the CPU it is enqueue that does the work. */
-weft_status wf_prepare_run(weft_plan *plan);
+ * returned. On the CPU it is enqueue that does the work. `moves_to_thread` says that another thread
+ * will call enqueue. */
+weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread);
 weft_status wf_enqueue_run(weft_plan *plan);
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued);
 

@@ -31,12 +31,12 @@ static weft_status prepare(weft_plan *plan) {
     return status;
 }
 
-weft_status wf_prepare_run(weft_plan *plan) {
+weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->collective)
         return prepare(plan);
     WF_TRY(wf_join_peers(plan));
-    const weft_status own = prepare(plan), status = wf_meet(plan, WF_MEET_TO_START, own);
+    const weft_status own = prepare(plan), status = wf_meet_to_start(plan, own, moves_to_thread);
     if (status && !own)
         wf_release_state(plan->executor, plan->current->writes_state);
     return status;
@@ -102,8 +102,17 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
                                : enqueue_range(program, queue, begin, end);
 }
 
+static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *queue) {
+    if (program->first_commit_step < program->step_count)
+        program->plan->progress = WF_UPDATING;
+    WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
+    atomic_store_explicit(&program->plan->progress, WF_ALL_COMPUTED, memory_order_release);
+    return WEFT_OK;
+}
+
 static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
-    return start_range(program, queue, program->folded_steps, program->step_count);
+    WF_TRY(start_range(program, queue, program->folded_steps, program->first_commit_step));
+    return enqueue_commit_steps(program, queue);
 }
 
 static weft_status enqueue_folded_step(const wf_program *program, wf_queue *queue, int32_t step) {
@@ -128,7 +137,9 @@ static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {
-    if (!device->functions->begin_capture || is_watched(program) || program->plan->collective)
+    const weft_plan *plan = program->plan;
+    if (!device->functions->begin_capture || !plan->executor->records_runs || is_watched(program) ||
+        plan->collective)
         return false;
     for (int32_t i = 0; i < program->step_count; i++)
         if (program->steps[i].kernel.cannot_capture)
@@ -167,16 +178,20 @@ static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
     WF_TRY(device->finish(queue, &fault));
     if (!status)
         return check_fault(program, &fault);
-    for (; step < program->first_commit_step; step++)
+    weft_status launched = WEFT_OK;
+    for (; !launched && step < program->first_commit_step; step++)
         if (wf_is_collective(&program->steps[step]))
-            WF_TRY(launch(&program->steps[step]));
+            launched = launch(&program->steps[step]);
     WF_TRY(device->finish(queue, &fault));
-    return status;
+    return launched ? launched : status;
 }
 
 static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
-    WF_TRY(wf_meet(program->plan, WF_MEET_TO_COMMIT, run_up_to_commit(program, queue)));
-    WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
+    queue->collective = program->plan->collective;
+    const weft_status own = run_up_to_commit(program, queue);
+    queue->collective = NULL;
+    WF_TRY(wf_meet(program->plan, WF_MEET_TO_COMMIT, own));
+    WF_TRY(enqueue_commit_steps(program, queue));
     return queue->device->functions->end(queue);
 }
 
@@ -206,7 +221,12 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
 
 weft_status wf_enqueue_run(weft_plan *plan) {
     const wf_float_state callers = wf_enter_kernel_float_state();
+    const wf_device_functions *device = plan->queue->device->functions;
+    if (device->enter_thread)
+        device->enter_thread(plan->queue);
     const weft_status status = enqueue(plan->current, plan->queue);
+    if (device->leave_thread)
+        device->leave_thread(plan->queue);
     wf_restore_float_state(callers);
     return status;
 }
@@ -244,7 +264,7 @@ weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
 }
 
 weft_status weft_run(weft_plan *plan) {
-    WF_TRY(wf_prepare_run(plan));
+    WF_TRY(wf_prepare_run(plan, false));
     return wf_finish_run(plan, wf_enqueue_run(plan));
 }
 

@@ -18,6 +18,7 @@ typedef struct wf_meeting {
     uint64_t signature;
     weft_executor *executor;
     weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
+    bool moves_to_thread;  /* the run's nodes will be computed on a thread of the library's */
 } wf_meeting;
 
 typedef struct weft_op_internals {
@@ -30,6 +31,9 @@ typedef struct weft_op_internals {
      * all computed, after a failure on whatever their inputs then hold, so that no process waits in
      * vain. On a GPU they have a stream to themselves. */
     weft_status (*meet)(const wf_meeting *meeting);
+    /* Goes with `meet`. A GPU calls it over and over while it waits for a run with such nodes. It
+     * fails if a link to a peer has, and then sets `is_stuck` if the nodes may never end. */
+    weft_status (*check_links)(void *user_data, bool *is_stuck);
     /* The node counts as built right after the last of its inputs, so it starts early. */
     bool is_eager;
     /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `meet` is not called. */

@@ -89,6 +89,7 @@ cudaError_t begin_call(const char *name) {
     if (in_host_function)
         report("a host function called %s", name);
     call_counts[name]++;
+    call_counts[""]++;
     if (device_count == 0)
         return cudaErrorInsufficientDriver;
     /* Releasing goes on after a fault, so that tests can still look for leaks. */
@@ -148,7 +149,7 @@ void wf_sim_set_faulted(bool now_faulted) {
 
 int64_t wf_sim_call_count(const char *name) {
     const auto held = lock();
-    const auto found = call_counts.find(name);
+    const auto found = call_counts.find(name ? name : "");
     return found == call_counts.end() ? 0 : found->second;
 }
 

@@ -19,6 +19,7 @@ struct CUgraphExec_st {
 namespace {
 
 std::set<Capture *> captures;
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 
 void join(cudaStream_t stream, const std::shared_ptr<Capture> &capture) {
     stream->capture = capture;
@@ -42,13 +43,25 @@ cudaError_t end_capture(Capture &capture) {
 
 } // namespace
 
+/* The rules that CUDA's manual gives under cudaThreadExchangeStreamCaptureMode(). */
 cudaError_t wf_sim::check_not_capturing() {
+    if (thread_mode == cudaStreamCaptureModeRelaxed)
+        return cudaSuccess;
+    cudaError_t error = cudaSuccess;
     for (Capture *capture : captures) {
-        const bool own = capture->thread == std::this_thread::get_id();
-        if (capture->mode == cudaStreamCaptureModeGlobal ||
-            (capture->mode == cudaStreamCaptureModeThreadLocal && own))
-            return capture->spoil(cudaErrorStreamCaptureUnsupported);
+        const bool forbids = capture->thread == std::this_thread::get_id()
+                                 ? capture->mode != cudaStreamCaptureModeRelaxed
+                                 : capture->mode == cudaStreamCaptureModeGlobal &&
+                                       thread_mode == cudaStreamCaptureModeGlobal;
+        if (forbids)
+            error = capture->spoil(cudaErrorStreamCaptureUnsupported);
     }
+    return error;
+}
+
+/* It touches only the thread's own state, so no failure is injected here. */
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
+    std::swap(*mode, thread_mode);
     return cudaSuccess;
 }
 
@@ -107,7 +120,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status) {
     SIM_CALL();
-    const Capture *capture = resolve(stream)->capture.get();
+    stream = resolve(stream);
+    for (const Capture *other : captures)
+        for (cudaStream_t lane : other->lanes)
+            SIM_REQUIRE(stream != resolve(nullptr) || !lane->blocking ||
+                            lane->device != stream->device,
+                        cudaErrorStreamCaptureImplicit);
+    const Capture *capture = stream->capture.get();
     *status = !capture           ? cudaStreamCaptureStatusNone
               : capture->spoiled ? cudaStreamCaptureStatusInvalidated
                                  : cudaStreamCaptureStatusActive;

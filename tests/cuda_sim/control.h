@@ -34,7 +34,7 @@ int64_t wf_sim_injected_count(void);
 /* As after an illegal address: queued work is dropped, and every later call fails. */
 void wf_sim_set_faulted(bool faulted);
 
-/* How often the function `name` has been called. */
+/* How often the function `name` has been called. NULL counts the calls of all. */
 int64_t wf_sim_call_count(const char *name);
 
 /* Work runs only while the host waits for it. This runs all of it, and orders nothing. */

@@ -27,6 +27,7 @@ constexpr size_t HALF = SPACE_BYTES / 2;
 struct Allocation {
     size_t bytes;
     int device;
+    bool is_managed = false; /* it lies among pinned memory, which the host and every GPU reach */
 };
 
 std::map<char *, Allocation> allocations;
@@ -89,11 +90,13 @@ cudaError_t release(void *memory, bool pinned) {
     if (!memory)
         return cudaSuccess;
     const auto found = allocations.find((char *)memory);
-    if (found == allocations.end() || (found->second.device == PINNED) != pinned)
+    if (found == allocations.end() ||
+        (found->second.device == PINNED && !found->second.is_managed) != pinned)
         report("memory is freed that is not allocated, or by the wrong call");
-    synchronize_device(pinned ? current_device() : found->second.device);
+    const bool on_device = found->second.device != PINNED;
+    synchronize_device(on_device ? found->second.device : current_device());
     mark_freed(found->first, found->second.bytes);
-    memory_in_use -= pinned ? 0 : found->second.bytes;
+    memory_in_use -= on_device ? found->second.bytes : 0;
     allocations.erase(found);
     live_objects--;
     return cudaSuccess;
@@ -120,6 +123,11 @@ bool is_pageable(const void *address) {
     return type_of(address) == cudaMemoryTypeUnregistered;
 }
 
+bool is_managed(const void *address) {
+    const Allocation *allocation = allocation_holding(address, 1);
+    return allocation && allocation->is_managed;
+}
+
 bool is_valid(const void *address, size_t bytes) {
     return is_pageable(address) ? address != nullptr
                                 : allocation_holding(address, bytes) != nullptr;
@@ -129,7 +137,7 @@ cudaError_t check_copy(const char *to, const char *from, size_t bytes, cudaMemcp
     static const cudaMemcpyKind kinds[2][2] = {{cudaMemcpyHostToHost, cudaMemcpyHostToDevice},
                                                {cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice}};
     SIM_REQUIRE(is_valid(to, bytes) && is_valid(from, bytes), cudaErrorInvalidValue);
-    if (kind != cudaMemcpyDefault &&
+    if (kind != cudaMemcpyDefault && !is_managed(to) && !is_managed(from) &&
         kind != kinds[type_of(from) == cudaMemoryTypeDevice][type_of(to) == cudaMemoryTypeDevice])
         report("a copy's direction does not match its pointers");
     if ((uintptr_t)to < (uintptr_t)from + bytes && (uintptr_t)from < (uintptr_t)to + bytes)
@@ -205,6 +213,14 @@ cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags) {
     return allocate(memory, bytes, PINNED);
 }
 
+cudaError_t cudaMallocManaged(void **memory, size_t bytes, unsigned flags) {
+    SIM_CALL();
+    SIM_REQUIRE(bytes > 0 && flags == cudaMemAttachGlobal, cudaErrorInvalidValue);
+    SIM_TRY(allocate(memory, bytes, PINNED));
+    allocations[(char *)*memory].is_managed = true;
+    return cudaSuccess;
+}
+
 cudaError_t cudaFree(void *memory) {
     SIM_CALL();
     return release(memory, false);
@@ -220,7 +236,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
     *attributes = {};
     attributes->device = cudaInvalidDeviceId;
     if (const Allocation *allocation = allocation_holding(address, 1)) {
-        attributes->type = type_of(address);
+        attributes->type = allocation->is_managed ? cudaMemoryTypeManaged : type_of(address);
         attributes->device = std::max(allocation->device, 0);
         attributes->devicePointer = (void *)address;
         attributes->hostPointer = allocation->device == PINNED ? (void *)address : nullptr;

@@ -60,6 +60,7 @@ struct Work {
     const char *kind;
     const void *code; /* the kernel, if it is one */
     std::function<void()> run;
+    std::function<bool()> is_stuck = nullptr; /* it cannot run while this holds */
 };
 
 struct Task {

@@ -45,6 +45,8 @@ std::set<cudaEvent_t> events;
 std::map<int, CUstream_st> legacy_streams;
 
 bool is_ready(const Task &task) {
+    if (task.work.is_stuck && task.work.is_stuck())
+        return false;
     for (size_t queue = 0; queue < task.clock.counts.size(); queue++)
         if (queue != task.queue && finished[queue] < task.clock[queue])
             return false;
@@ -245,6 +247,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
     SIM_CALL();
     stream = resolve(stream);
     SIM_REQUIRE(!stream->capture, stream->capture->spoil(cudaErrorStreamCaptureUnsupported));
+    SIM_TRY(check_not_capturing());
     return poll(stream->clock);
 }
 

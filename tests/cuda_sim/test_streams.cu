@@ -1,4 +1,5 @@
 /* Stream order, events, copies, capture and injected failures. */
+#include <pthread.h>
 #include <set>
 
 #include "cuda_sim/rig.h"
@@ -168,6 +169,40 @@ TEST(illegal_capture) {
                          cudaErrorStreamCaptureInvalidated);
     }
     ck_assert_ptr_null(graph);
+}
+
+REPEATED_TEST(the_modes_of_a_capture_and_of_a_thread_decide_what_it_may_call, 18) {
+    static const cudaStreamCaptureMode modes[] = {cudaStreamCaptureModeGlobal,
+                                                  cudaStreamCaptureModeThreadLocal,
+                                                  cudaStreamCaptureModeRelaxed};
+    /* By the thread that calls, the mode of the capture, and the mode of the thread. */
+    static const bool is_refused[2][3][3] = {
+        {{1, 1, 0}, {1, 1, 0}, {0, 0, 0}}, /* the capturing one */
+        {{1, 0, 0}, {0, 0, 0}, {0, 0, 0}}};
+    const int caller = _i / 9, capture_mode = _i / 3 % 3, thread_mode = _i % 3;
+    const Arena arena;
+    cudaError_t waited = cudaSuccess;
+    auto wait = [&] {
+        cudaStreamCaptureMode mode = modes[thread_mode];
+        cudaThreadExchangeStreamCaptureMode(&mode);
+        waited = cudaStreamSynchronize(arena.second);
+        cudaThreadExchangeStreamCaptureMode(&mode);
+    };
+    ASSERT_CUDA(cudaStreamBeginCapture(arena.first, modes[capture_mode]));
+    const auto call = [](void *function) -> void * {
+        (*(decltype(wait) *)function)();
+        return nullptr;
+    };
+    pthread_t thread;
+    if (caller)
+        ck_assert(!pthread_create(&thread, nullptr, call, &wait) && !pthread_join(thread, nullptr));
+    else
+        wait();
+    cudaGraph_t graph = nullptr;
+    const bool refused = is_refused[caller][capture_mode][thread_mode];
+    ck_assert_int_eq(waited, refused ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
+    ck_assert_int_eq(cudaStreamEndCapture(arena.first, &graph),
+                     refused ? cudaErrorStreamCaptureInvalidated : cudaSuccess);
 }
 
 TEST(failures_can_be_injected) {

@@ -16,9 +16,11 @@ elseif(NOT MPIEXEC_EXECUTABLE)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS dist/ranks/*.c)
-list(FILTER sources EXCLUDE REGEX "/test_killed\\.c$")
+list(FILTER sources EXCLUDE REGEX "/test_(killed|gpu_failures)\\.c$")
 add_executable(test_ranks ${sources})
 add_executable(test_killed_rank dist/ranks/test_killed.c dist/ranks/ranks.c)
+add_executable(test_mpi_state dist/test_mpi_state.c)
+target_link_libraries(test_mpi_state PRIVATE dist_support)
 target_link_libraries(test_ranks PRIVATE dist_support)
 target_link_libraries(test_killed_rank PRIVATE dist_support)
 
@@ -37,6 +39,14 @@ endforeach()
 add_test(NAME dist/killed_rank COMMAND ${CMAKE_CURRENT_LIST_DIR}/check_killed_rank
          $<TARGET_FILE:test_killed_rank> ${launcher})
 set(tests dist/2_ranks dist/3_ranks dist/killed_rank)
+foreach(test the_last_communicator_finalises_mpi a_communicator_may_outlive_mpi
+             a_forked_child_leaves_the_ranks_alone a_low_thread_level_keeps_mpi_on_its_thread)
+  add_test(NAME dist/${test} COMMAND ${launcher} 2 $<TARGET_FILE:test_mpi_state> mpi_state ${test})
+  list(APPEND tests dist/${test})
+endforeach()
+add_test(NAME dist/other_launcher
+         COMMAND test_mpi_state mpi_state the_launcher_of_another_mpi_is_refused)
+list(APPEND tests dist/other_launcher)
 if(TARGET weft-bench) # which uses the shared libraries
   add_test(NAME dist/bench COMMAND ${launcher} 2 $<TARGET_FILE:weft-bench> tiny --seconds 0
                                    --precision f16)
@@ -52,8 +62,11 @@ if(TARGET weft_cuda_sim AND TARGET weft_nccl)
   target_sources(weft_nccl_sim PRIVATE cuda_sim/nccl/nccl.cpp)
   target_compile_definitions(weft_nccl_sim PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   add_test(NAME cuda/dist COMMAND ${launcher} 2 $<TARGET_FILE:test_ranks>)
+  add_executable(test_gpu_failures dist/ranks/test_gpu_failures.c dist/ranks/ranks.c)
+  target_link_libraries(test_gpu_failures PRIVATE dist_support)
+  add_test(NAME cuda/dist_failures COMMAND ${launcher} 2 $<TARGET_FILE:test_gpu_failures>)
   set(environment ${rank_environment} WEFT_TEST_DEVICE=cuda:0 WEFT_SIM_SEED=1
       WEFT_CUDA_MODULE=$<TARGET_FILE:weft_cuda_sim> WEFT_NCCL_MODULE=$<TARGET_FILE:weft_nccl_sim>)
-  set_tests_properties(cuda/dist PROPERTIES LABELS cuda-sim TIMEOUT 240 PROCESSORS 2
-                                            ENVIRONMENT "${environment}")
+  set_tests_properties(cuda/dist cuda/dist_failures PROPERTIES LABELS cuda-sim TIMEOUT 240
+                       PROCESSORS 2 ENVIRONMENT "${environment}")
 endif()

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "dist/communicator.h"
+#include "dist/launcher.h"
 #include "dist/model.h"
 
 TEST(one_rank_trains_to_the_bits_of_an_ordinary_model) {
@@ -28,6 +29,29 @@ TEST(an_interactive_shell_under_slurm_is_no_launcher) {
     ck_assert(c && !c->transport);
     weft_communicator_free(c);
     ck_assert(!unsetenv("SLURM_STEP_ID") && !unsetenv("SLURM_STEP_NUM_TASKS"));
+}
+
+static const struct {
+    const char *settings[2][2];
+    bool has_others;
+} launches[] = {{{{"OMPI_COMM_WORLD_SIZE", "2"}, {"PMIX_RANK", "0"}}, true},
+                {{{"PMI_SIZE", "2"}, {"PMI_RANK", "0"}}, true},
+                {{{"SLURM_STEP_NUM_TASKS", "4"}, {"PMIX_RANK", "0"}}, true},
+                {{{"SLURM_STEP_NUM_TASKS", "1"}, {"PALS_RANKID", "3"}}, true},
+                {{{"SLURM_STEP_NUM_TASKS", "1"}, {"PMIX_RANK", "0"}}, false},
+                {{{"SLURM_STEP_NUM_TASKS", "4"}, {"OMPI_COMM_WORLD_SIZE", "1"}}, false}};
+
+REPEATED_TEST(the_innermost_launcher_says_whether_there_are_other_ranks,
+              sizeof launches / sizeof *launches) {
+    for (int i = 0; i < 2; i++)
+        ck_assert(!setenv(launches[_i].settings[i][0], launches[_i].settings[i][1], 1));
+    const wf_launcher launcher = wf_find_launcher();
+    for (int i = 0; i < 2; i++)
+        ck_assert(!unsetenv(launches[_i].settings[i][0]));
+    ck_assert(launcher.is_present);
+    ck_assert_int_eq(wf_check_launcher(&launcher, 1),
+                     launches[_i].has_others ? WEFT_ERROR_UNSUPPORTED : WEFT_OK);
+    ASSERT_OK(wf_check_launcher(&launcher, 2));
 }
 
 TEST(collectives_of_one_rank) {

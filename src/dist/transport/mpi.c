@@ -1,5 +1,6 @@
 #include <mpi.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "base/arithmetic.h"
@@ -25,8 +26,7 @@ enum { TABLES_OF_A_SUM = 5 };
 
 typedef struct mpi {
     wf_transport transport;
-    const weft_allocator *allocator;
-    bool finalizes;
+    const weft_allocator *allocator; /* NULL if this struct was not allocated */
     /* Ranks reach a sum's second half at different times, and a communicator's collectives must
      * start in one order, so those halves have a communicator of their own. */
     MPI_Comm ranks, second_halves;
@@ -172,15 +172,41 @@ static weft_status finish_sum(wf_transport *transport, void *scratch) {
 
 /* ---- Opening and closing ---- */
 
+/* MPI is one for the whole process. If Weft started it, the last transport to close finalises it.
+ * One that closes without the other ranks stays counted, because MPI_Finalize would wait for them.
+ */
+static atomic_bool was_started_by_weft;
+static atomic_int open_transports;
+
+static bool serves_any_thread(void) {
+    int level = MPI_THREAD_SINGLE;
+    MPI_Query_thread(&level);
+    return level >= MPI_THREAD_SERIALIZED;
+}
+
+static const char *why_unusable(void) {
+    int finalized = 0, is_main = 0;
+    MPI_Finalized(&finalized);
+    if (finalized)
+        return "MPI has been finalised";
+    MPI_Is_thread_main(&is_main);
+    if (!is_main && !serves_any_thread())
+        return "MPI has granted a thread level below MPI_THREAD_SERIALIZED, so only the thread "
+               "that "
+               "initialised it can make collective calls";
+    return NULL;
+}
+
 static void close_mpi(wf_transport *transport, bool together) {
     mpi *m = (mpi *)transport;
     if (together) {
         MPI_Comm_free(&m->second_halves);
         MPI_Comm_free(&m->ranks);
-        if (m->finalizes)
+        if (--open_transports == 0 && was_started_by_weft)
             MPI_Finalize();
     }
-    wf_release(m->allocator, m);
+    if (m->allocator)
+        wf_release(m->allocator, m);
 }
 
 /* A CPU that n ranks may use counts as 1/n for each, however the launcher has bound them. */
@@ -209,10 +235,16 @@ static weft_status survey_machine(mpi *m) {
     return status;
 }
 
+static weft_status start_mpi(void) {
+    int granted = 0; /* weft_start() runs a plan on another thread */
+    TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &granted);
+    was_started_by_weft = true;
+    return WEFT_OK;
+}
+
 static weft_status connect_ranks(mpi *m, const MPI_Comm *supplied) {
-    int provided = 0; /* weft_start() runs a plan on another thread */
-    if (m->finalizes)
-        TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    open_transports++;
+    m->transport.serves_any_thread = serves_any_thread();
     TRY_MPI(MPI_Comm_dup, supplied ? *supplied : MPI_COMM_WORLD, &m->ranks);
     TRY_MPI(MPI_Comm_set_errhandler, m->ranks, MPI_ERRORS_RETURN);
     TRY_MPI(MPI_Comm_dup, m->ranks, &m->second_halves);
@@ -223,27 +255,32 @@ static weft_status connect_ranks(mpi *m, const MPI_Comm *supplied) {
 
 weft_status wf_open_transport(const void *supplied, bool launched, const weft_allocator *allocator,
                               wf_transport **transport) {
-    static const wf_transport_functions functions = {
-        close_mpi, largest, broadcast, gather, sum_scratch_bytes, start_sum, finish_sum};
+    static const wf_transport_functions functions = {close_mpi, why_unusable, largest,
+                                                     broadcast, gather,       sum_scratch_bytes,
+                                                     start_sum, finish_sum};
     int initialized = 0, finalized = 0;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
     if (finalized)
-        return wf_fail(WEFT_ERROR_STATE, "MPI has been finalised, and cannot start again: keep the "
-                                         "first communicator, or call MPI_Init yourself");
+        return wf_fail(WEFT_ERROR_STATE, "MPI has been finalised, and cannot start again: keep a "
+                                         "communicator, or call MPI_Init yourself");
     if (supplied && (!initialized || *(const MPI_Comm *)supplied == MPI_COMM_NULL))
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "mpi_communicator is MPI_COMM_NULL, or MPI has not been initialised");
     if (!initialized && !launched)
         return WEFT_OK;
-    mpi *m = wf_allocate(allocator, sizeof *m);
-    if (!m)
-        return WEFT_ERROR_MEMORY;
-    *m = (mpi){{.functions = &functions}, allocator, .finalizes = !initialized};
+    if (!initialized)
+        WF_TRY(start_mpi());
+    if (why_unusable())
+        return wf_fail(WEFT_ERROR_STATE, "%s", why_unusable());
+    static _Thread_local mpi spare;
+    mpi *allocated = wf_allocate(allocator, sizeof *allocated), *m = allocated ? allocated : &spare;
+    *m = (mpi){{.functions = &functions}, .allocator = allocated ? allocator : NULL};
     const weft_status status = connect_ranks(m, supplied);
-    if (status)
+    if (status) {
         close_mpi(&m->transport, false);
-    else
-        *transport = &m->transport;
-    return status;
+        return status;
+    }
+    *transport = &m->transport;
+    return allocated ? WEFT_OK : WEFT_ERROR_MEMORY;
 }

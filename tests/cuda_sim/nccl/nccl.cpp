@@ -1,9 +1,14 @@
 /* A stand-in for NCCL. Each process has a simulator of its own, and a collective is a task in one
  * of its streams that meets the others' through MPI. It reports what would hang or race on GPUs:
  * ranks that differ in the order or the arguments of their collectives, and collectives that no
- * event orders. */
+ * event orders.
+ *
+ * Communicators are nonblocking, and each call takes a few polls to complete. A test can give
+ * wf_sim_fail_call() these names: "nccl connect" fails this rank's part in making a communicator,
+ * "nccl" fails a collective call, and "nccl link" leaves a collective stuck until it is aborted. */
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include <mpi.h>
 #include <nccl.h>
@@ -15,7 +20,11 @@ using namespace wf_sim;
 struct ncclComm {
     MPI_Comm ranks;
     int rank, size, device;
-    Clock last; /* the latest collective, and what came before it */
+    Clock last;                            /* the latest collective, and what came before it */
+    std::function<ncclResult_t()> pending; /* the rest of the call in progress */
+    int polls_left;                        /* until that is done */
+    ncclResult_t state;
+    std::shared_ptr<bool> is_aborted; /* its queued collectives outlive the communicator */
 };
 
 namespace {
@@ -66,11 +75,26 @@ void carry_out(ncclComm_t comm, const Call &call, char *to, const char *from) {
     memcpy(to, &all[call.root * bytes], written);
 }
 
-ncclResult_t queue(ncclComm_t comm, Call call, void *to, const void *from, cudaStream_t stream) {
-    const auto held = lock();
-    const auto run = [=] { carry_out(comm, call, (char *)to, (const char *)from); };
-    if (begin_call("nccl") || check_stream_device(stream, comm->device) || is_capturing(stream) ||
-        submit(stream, {"an NCCL collective", nullptr, run}))
+ncclResult_t finish_later(ncclComm_t comm, std::function<ncclResult_t()> rest) {
+    comm->pending = std::move(rest);
+    comm->polls_left = 3;
+    return ncclInProgress;
+}
+
+ncclResult_t submit_collective(ncclComm_t comm, Call call, void *to, const void *from,
+                               cudaStream_t stream) {
+    Work work = {"an NCCL collective", nullptr, [=, is_aborted = comm->is_aborted] {
+                     if (!*is_aborted)
+                         carry_out(comm, call, (char *)to, (const char *)from);
+                 }};
+    if (begin_call("nccl link")) { /* it fails when its turn comes, and not when it is queued */
+        work.is_stuck = [comm, is_aborted = comm->is_aborted] {
+            if (!*is_aborted)
+                comm->state = ncclRemoteError;
+            return !*is_aborted;
+        };
+    }
+    if (submit(stream, work))
         return ncclUnhandledCudaError;
     if (!resolve(stream)->clock.covers(comm->last))
         report("nothing orders an NCCL collective after the one before it");
@@ -78,10 +102,21 @@ ncclResult_t queue(ncclComm_t comm, Call call, void *to, const void *from, cudaS
     return ncclSuccess;
 }
 
+ncclResult_t queue(ncclComm_t comm, Call call, void *to, const void *from, cudaStream_t stream) {
+    const auto held = lock();
+    if (comm->pending)
+        report("an NCCL communicator is used while a call on it is in progress");
+    if (begin_call("nccl") || check_stream_device(stream, comm->device) || is_capturing(stream))
+        return ncclUnhandledCudaError;
+    return finish_later(comm, [=] { return submit_collective(comm, call, to, from, stream); });
+}
+
 } // namespace
 
 const char *ncclGetErrorString(ncclResult_t result) {
-    return result == ncclInvalidUsage ? "invalid usage" : "refused by the simulator";
+    return result == ncclInvalidUsage  ? "invalid usage"
+           : result == ncclRemoteError ? "remote process exited or there was a network error"
+                                       : "refused by the simulator";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
@@ -90,24 +125,56 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 /* The ranks must be those of MPI_COMM_WORLD, all with the id that was made and no GPU in common. */
-ncclResult_t ncclCommInitRank(ncclComm_t *made, int size, ncclUniqueId id, int rank) {
-    ncclComm comm = {MPI_COMM_WORLD, rank, size, current_device(), {}};
-    const std::vector<char> devices = from_all_ranks(&comm, &comm.device, 1);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config) {
+    const auto held = lock();
+    if (config->blocking != 0)
+        report("blocking NCCL communicators are not simulated");
+    constexpr char FAILED = -1;
+    ncclComm_t comm = *made = new ncclComm{MPI_COMM_WORLD,
+                                           rank,
+                                           size,
+                                           current_device(),
+                                           {},
+                                           nullptr,
+                                           0,
+                                           ncclSuccess,
+                                           std::make_shared<bool>(false)};
+    live_objects++;
+    const char own = begin_call("nccl connect") ? FAILED : (char)comm->device;
+    const std::vector<char> devices = from_all_ranks(comm, &own, 1);
+    ncclResult_t outcome = id.internal[sizeof id - 1] == 'w' ? ncclSuccess : ncclInvalidUsage;
     for (int other = 0; other < size; other++)
-        if (memchr(devices.data(), devices[other], other) || id.internal[sizeof id - 1] != 'w')
-            return ncclInvalidUsage;
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm.ranks);
-    *made = new ncclComm(comm);
+        if (devices[other] == FAILED) /* the ranks that it never reached wait for good */
+            outcome = own == FAILED ? ncclSystemError : ncclInProgress;
+        else if (memchr(devices.data(), devices[other], other))
+            outcome = ncclInvalidUsage;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm->ranks);
+    return finish_later(comm, [=] { return outcome; });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
+    const auto held = lock();
+    if (comm->pending && --comm->polls_left == 0) {
+        const ncclResult_t result = std::exchange(comm->pending, nullptr)();
+        comm->state = comm->state ? comm->state : result;
+    }
+    *state = comm->pending ? ncclInProgress : comm->state;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    if (comm->pending || comm->state != ncclSuccess)
+        report("an NCCL communicator that is busy or has failed is destroyed, and not aborted");
     MPI_Comm_free(&comm->ranks);
     return ncclCommAbort(comm);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    const auto held = lock();
+    *comm->is_aborted = true;
     delete comm;
+    live_objects--;
     return ncclSuccess;
 }
 

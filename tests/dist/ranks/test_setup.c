@@ -31,6 +31,28 @@ TEST(one_rank_with_bad_options_fails_all) {
     ASSERT_MESSAGE("bucket_bytes is -1");
 }
 
+REPEATED_TEST(one_rank_that_fails_before_it_connects_fails_all, 4) {
+    static const char *const messages[] = {"out of memory", "out of memory", "allocator",
+                                           "does not know"};
+    struct {
+        weft_communicator_options known;
+        int64_t of_a_later_version;
+    } options = {WEFT_COMMUNICATOR_DEFAULTS, 1};
+    test_allocator *failing = test_allocator_new();
+    failing->failing_call = _i + 1;
+    const weft_allocator incomplete = {sizeof incomplete};
+    if (own_rank() == 1 && _i < 2)
+        options.known.allocator = &failing->allocator;
+    else if (own_rank() == 1 && _i == 2)
+        options.known.allocator = &incomplete;
+    else if (own_rank() == 1)
+        options.known.size = sizeof options;
+    ck_assert_ptr_null(weft_communicator_new(&options.known));
+    ASSERT_MESSAGE(messages[_i]);
+    ck_assert_int_eq(failing->live, 0);
+    ASSERT_OK(weft_agree(all_ranks(), WEFT_OK));
+}
+
 TEST(an_executor_on_another_device_is_refused) {
     if (test_device_is_cpu())
         return;
