@@ -145,8 +145,10 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
                            const float target =
                                (at + i == label ? own : 0) +
                                (smoothing > 0 ? spread * weight_of(loss, at + i) : 0);
-                           const float p = expf(logits[i] - largest - log_sum);
-                           return has_gradient ? fmaf(p, total, -target) : 0;
+                           const float log_p = logits[i] - largest - log_sum;
+                           if (has_gradient && at + i == label && smoothing == 0)
+                               return own * expm1f(log_p); /* p - 1 would cancel */
+                           return has_gradient ? fmaf(expf(log_p), total, -target) : 0;
                        }));
         });
     });

@@ -126,6 +126,17 @@ weft_value *weft_std(weft_graph *graph, weft_value *x, double correction,
     return spread(graph, x, true, correction, options);
 }
 
+/* The largest elements each add exactly 1, and are counted apart so that the other terms are not
+ * lost beside them. */
+weft_value *wf_log_sum_of_shifted(weft_graph *graph, weft_value *shifted,
+                                  const weft_reduce_options *axes) {
+    weft_value *ones =
+        weft_cast(graph, weft_logical_not(graph, shifted), weft_value_dtype(shifted));
+    weft_value *ties = weft_add_scalar(graph, weft_sum(graph, ones, axes), -1);
+    weft_value *others = weft_sum(graph, weft_sub(graph, weft_exp(graph, shifted), ones), axes);
+    return weft_log1p(graph, weft_add(graph, others, ties));
+}
+
 weft_value *weft_logsumexp(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
     weft_reduce_options axes;
     weft_value *wide = widen(graph, x, "logsumexp", options, &axes);
@@ -137,7 +148,7 @@ weft_value *weft_logsumexp(weft_graph *graph, weft_value *x, const weft_reduce_o
      * derivative meets infinity minus infinity. */
     weft_value *shifted = weft_where(graph, weft_isinf(graph, top), wf_zero_for(graph, top),
                                      weft_sub(graph, wide, top));
-    weft_value *sum = weft_sum(graph, weft_exp(graph, shifted), &axes);
-    weft_value *y = weft_add(graph, weft_log(graph, sum), weft_reshape_like(graph, top, sum));
+    weft_value *y = wf_log_sum_of_shifted(graph, shifted, &axes);
+    y = weft_add(graph, y, weft_reshape_like(graph, top, y));
     return weft_cast(graph, y, wf_dtype_of(x));
 }

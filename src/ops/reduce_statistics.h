@@ -24,6 +24,10 @@ weft_value *wf_root_of_powers(weft_graph *graph, weft_value *sums, double expone
 /* sum(|x|^p)^(1/p) */
 weft_value *wf_lp_norm(weft_graph *graph, weft_value *x, double p, const weft_reduce_options *axes);
 
+/* log(sum(exp(shifted))), for lines whose maximum is 0. */
+weft_value *wf_log_sum_of_shifted(weft_graph *graph, weft_value *shifted,
+                                  const weft_reduce_options *axes);
+
 /* (x - mean) / 2, which unlike the whole difference cannot overflow. Constant data gives zeros. */
 weft_value *wf_half_deviations(weft_graph *graph, weft_value *x, const weft_reduce_options *axes);
 

@@ -8,6 +8,7 @@
 #include <weft/softmax.h>
 
 #include "ops/masking.h"
+#include "ops/reduce_statistics.h"
 #include "ops/registry.h"
 
 static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
@@ -54,24 +55,17 @@ static weft_status compute(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-/* log(sum(exp(shifted))). The largest elements each add exactly 1, and are counted apart so that
- * the other terms are not lost beside them. */
-static weft_value *log_of_total(weft_graph *g, weft_value *shifted, weft_value *power,
-                                const weft_reduce_options *along) {
-    weft_value *ones = weft_cast(g, weft_logical_not(g, shifted), weft_value_dtype(shifted));
-    weft_value *ties = weft_add_scalar(g, weft_sum(g, ones, along), -1);
-    return weft_log1p(g, weft_add(g, weft_sum(g, weft_sub(g, power, ones), along), ties));
-}
-
 static weft_status decompose(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
     const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
     weft_value *x = context->inputs[0];
     weft_value *shifted = weft_sub(g, x, weft_max(g, x, along));
-    weft_value *power = weft_exp(g, shifted);
-    context->outputs[0] = context->node->op == &log_softmax_op
-                              ? weft_sub(g, shifted, log_of_total(g, shifted, power, along))
-                              : weft_div(g, power, weft_sum(g, power, along));
+    if (context->node->op == &log_softmax_op) {
+        context->outputs[0] = weft_sub(g, shifted, wf_log_sum_of_shifted(g, shifted, along));
+    } else {
+        weft_value *power = weft_exp(g, shifted);
+        context->outputs[0] = weft_div(g, power, weft_sum(g, power, along));
+    }
     return weft_graph_status(g);
 }
 

@@ -95,11 +95,13 @@ REPEATED_TEST(a_mean_of_no_weight_is_zero_beside_an_infinite_term, CLASS_PROBLEM
     weft_graph_free(p.g);
 }
 
-REPEATED_TEST(a_confident_sample_keeps_its_second_derivative, CLASS_PROBLEMS) {
+REPEATED_TEST(a_confident_sample_keeps_its_derivatives, CLASS_PROBLEMS) {
     const class_problem p = new_problem(_i);
     const double gap = p.dtype == WEFT_F16 ? 9 : 40;
     weft_value *x = FLOATS(p, WEFT_SHAPE(2, 2), gap, 0);
     weft_value *dx = GRADIENT_FROM(p.g, loss_of(p, x, LABELS(p, 0, 1)), x, 2);
+    ASSERT_IN_UNITS(evaluate(p.g, weft_select(p.g, dx, 0, 0)), exp(-gap), -1, 1);
+    ASSERT_IN_UNITS(evaluate(p.g, weft_select(p.g, dx, 0, 1)), 1, 1, -1);
     ASSERT_IN_UNITS(evaluate(p.g, GRADIENT_FROM(p.g, dx, x, 1, 0)), exp(-gap), 1, -1);
     weft_graph_free(p.g);
 }

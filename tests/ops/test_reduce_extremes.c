@@ -124,6 +124,14 @@ REPEATED_TEST(an_infinite_logsumexp_has_no_gradient, FLOAT_TYPES) {
     weft_graph_free(g);
 }
 
+REPEATED_TEST(logsumexp_keeps_a_term_far_below_the_largest, FLOAT_TYPES) {
+    const double gap = float_type(_i) == WEFT_F16 ? 9 : 40;
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(float_type(_i), WEFT_SHAPE(2), 0, -gap));
+    ASSERT_IN_UNITS(evaluate(g, weft_logsumexp(g, x, NULL)), exp(-gap), 1);
+    weft_graph_free(g);
+}
+
 TEST(a_long_running_sum_does_not_drift) {
     enum { LENGTH = 500000 };
     weft_graph *g = weft_graph_new();

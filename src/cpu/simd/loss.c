@@ -20,14 +20,19 @@ static float loss_of_all_classes(const wf_class_loss *loss, int64_t sample) {
     return line_total(row, &sum)[0];
 }
 
+WF_ALWAYS_INLINE float logit_of(weft_dtype dtype, const wf_class_loss *loss, int64_t sample,
+                                int64_t label) {
+    const int64_t at = sample * loss->classes + label;
+    return dtype == WEFT_F32 ? ((const float *)loss->scores)[at]
+                             : vec_load_as(dtype, loss->scores, at, 1)[0];
+}
+
 WF_ALWAYS_INLINE float loss_of_sample(weft_dtype dtype, const wf_class_loss *loss, int64_t sample) {
     const int64_t label = wf_label_of(loss, sample);
     if (label == loss->ignore_index)
         return 0;
     const float *statistics = loss->statistics + 2 * sample;
-    const int64_t at = sample * loss->classes + label;
-    const float logit = dtype == WEFT_F32 ? ((const float *)loss->scores)[at]
-                                          : vec_load_as(dtype, loss->scores, at, 1)[0];
+    const float logit = logit_of(dtype, loss, sample, label);
     const double own =
         wf_loss_term(wf_label_factor(loss, label), statistics[1] - ((double)logit - statistics[0]));
     return (float)(loss->smoothing == 0 ? own : own + loss_of_all_classes(loss, sample));
@@ -66,6 +71,9 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
     }
 }
 
+/* Below this -log p, a label's p - 1 would lose most of its digits, and a short series has them. */
+#define NEARLY_CERTAIN 0x1p-7F
+
 /* With t the weighted and smoothed target, the gradient is upstream * (p * sum(t) - t). */
 WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, int64_t sample,
                                    double mean_weight) {
@@ -81,6 +89,8 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
     const vec total = vec_splat((float)(own + upstream * loss->smoothing * mean_weight));
     const float spread = (float)(upstream * (loss->smoothing / (double)loss->classes));
     const float largest = loss->statistics[2 * sample], log_sum = loss->statistics[2 * sample + 1];
+    const bool nearly_certain = log_sum < NEARLY_CERTAIN && loss->smoothing == 0 &&
+                                logit_of(dtype, loss, sample, label) == largest;
     FOR_EACH_VECTOR(row, {
         const int64_t first_class = at - row.start;
         const vec p =
@@ -90,6 +100,10 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
                            spread * weights_at(loss->weights, first_class, count);
         vec_store_as(dtype, loss->gradient, at, vec_fma(p, total, -target), count);
     });
+    if (nearly_certain) {
+        const float p_less_one = -log_sum * (1 - log_sum * (0.5F - log_sum * (1.0F / 6)));
+        vec_store_as(dtype, loss->gradient, row.start + label, total * p_less_one, 1);
+    }
 }
 
 static double mean_class_weight(const wf_class_loss *loss) {
