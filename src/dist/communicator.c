@@ -41,17 +41,6 @@ static weft_status check_core_version(void) {
                    WF_VERSION, weft_version());
 }
 
-static weft_status read_options(const weft_communicator_options *given,
-                                weft_communicator_options *options, weft_allocator *allocator) {
-    const weft_status read = WF_READ_OPTIONS(options, given);
-    /* A program built for a later Weft still says which ranks must hear that it was refused. */
-    if (read == WEFT_ERROR_UNSUPPORTED)
-        options->mpi_communicator = given->mpi_communicator;
-    WF_TRY(read);
-    WF_TRY(check_core_version());
-    return wf_choose_allocator(allocator, options->allocator, NULL);
-}
-
 static void disconnect(weft_communicator *c) {
     c->is_broken |= wf_why_ranks_are_unreachable(c) != NULL;
     wf_leave(c);
@@ -71,11 +60,17 @@ static void tell_of_failure(const weft_communicator_options *options, weft_statu
 
 weft_communicator *weft_communicator_new(const weft_communicator_options *given) {
     weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
+    weft_status own = WF_READ_OPTIONS(&options, given);
+    if (own == WEFT_ERROR_ARGUMENT) /* no struct at all, so it is unknown which ranks to tell */
+        return NULL;
+    if (own) /* that of a later Weft, whose known fields are where they always were */
+        options.mpi_communicator = given->mpi_communicator;
     weft_allocator allocator;
-    const weft_status read = read_options(given, &options, &allocator);
-    weft_communicator *communicator = read ? NULL : wf_allocate(&allocator, sizeof *communicator);
+    own = own ? own : check_core_version();
+    own = own ? own : wf_choose_allocator(&allocator, options.allocator, NULL);
+    weft_communicator *communicator = own ? NULL : wf_allocate(&allocator, sizeof *communicator);
     if (!communicator) {
-        tell_of_failure(&options, read ? read : WEFT_ERROR_MEMORY);
+        tell_of_failure(&options, own ? own : WEFT_ERROR_MEMORY);
         return NULL;
     }
     *communicator = (weft_communicator){.allocator = allocator, .process = getpid()};

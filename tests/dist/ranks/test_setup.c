@@ -53,6 +53,14 @@ REPEATED_TEST(one_rank_that_fails_before_it_connects_fails_all, 4) {
     ASSERT_OK(weft_agree(all_ranks(), WEFT_OK));
 }
 
+TEST(options_of_no_known_size_are_refused_without_waiting_for_any_rank) {
+    if (own_rank() == 1) {
+        ck_assert_ptr_null(weft_communicator_new(&(weft_communicator_options){0}));
+        ASSERT_MESSAGE("size field is 0");
+    }
+    ASSERT_OK(weft_agree(all_ranks(), WEFT_OK));
+}
+
 TEST(an_executor_on_another_device_is_refused) {
     if (test_device_is_cpu())
         return;
