@@ -2,6 +2,7 @@
  */
 #include "base/tensor.h"
 #include "io/array.h"
+#include "io/file_kind.h"
 #include "io/stream.h"
 
 typedef struct header {
@@ -24,8 +25,8 @@ static weft_status read_header(wf_stream *stream, header *found) {
     unsigned char magic[4];
     WF_TRY(read_exactly(stream, magic, sizeof magic, "header"));
     if (magic[0] || magic[1] || magic[2] >= WF_LENGTH(encodings) || !encodings[magic[2]].bytes)
-        return wf_fail(WEFT_ERROR_FORMAT, "not an IDX file: it starts with %02x %02x %02x",
-                       magic[0], magic[1], magic[2]);
+        return stream->is_gzip ? wf_fail(WEFT_ERROR_FORMAT, "not an IDX file, once decompressed")
+                               : wf_fail_as_other_kind(stream->source, "not an IDX file");
     if (magic[3] > WEFT_MAX_RANK)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "the rank is %d, and at most %d is supported",
                        magic[3], WEFT_MAX_RANK);

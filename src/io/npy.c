@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "base/tensor.h"
 #include "io/array.h"
+#include "io/file_kind.h"
 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, DATA_ALIGNMENT = 64, MAX_HEADER_BYTES = 10000 /* as in NumPy */ };
@@ -137,7 +138,7 @@ static weft_status read_header(const wf_source *source, header *found) {
     if (memcmp(start, "PK", 2) == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "this is a zip or .npz archive: unzip it to .npy files");
     if (memcmp(start, MAGIC, MAGIC_BYTES) != 0)
-        return wf_fail(WEFT_ERROR_FORMAT, "not a .npy file: it lacks NumPy's magic string");
+        return wf_fail_as_other_kind(source, "not a .npy file");
     const int version = start[MAGIC_BYTES];
     if (version < 1 || version > 3)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, ".npy version %d is not supported", version);

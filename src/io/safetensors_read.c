@@ -4,6 +4,7 @@
 
 #include "base/loop.h"
 #include "base/options.h"
+#include "io/file_kind.h"
 #include "io/safetensors.h"
 
 const char *wf_safetensors_dtype_name(weft_dtype dtype) {
@@ -126,9 +127,7 @@ static weft_status read_header(weft_tensor_file *file) {
     WF_TRY(wf_source_read(&file->source, 0, &length, sizeof length));
     const bool fits = length <= file->source.size - sizeof length;
     if (!fits && length > WF_MAX_HEADER_BYTES)
-        return wf_fail(WEFT_ERROR_FORMAT,
-                       "this is no safetensors file: its header would have %" PRIu64 " bytes",
-                       length);
+        return wf_fail_as_other_kind(&file->source, "this is no safetensors file");
     if (!fits)
         return wf_fail(WEFT_ERROR_FORMAT, "the file is truncated within its header");
     if (wf_check_json_size(length))
