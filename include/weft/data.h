@@ -61,14 +61,22 @@ typedef enum weft_csv_header {
 typedef struct weft_csv_options {
     size_t size;
     const weft_allocator *allocator; /* NULL: the C library's */
-    int32_t separator;               /* 0: whichever of , ; | and tab fits the file */
-    int32_t decimal_mark;            /* '.' or ','. 0: whichever the numbers show */
+    int32_t separator;    /* ' ': spaces and tabs. 0: whichever of those and , ; | fits the file */
+    int32_t decimal_mark; /* '.' or ','. 0: whichever the numbers show */
     weft_csv_header header;
-    int32_t allow_missing; /* 1 reads an empty cell, NA and the like as NaN; 0 refuses them */
+    int32_t allow_missing; /* 1 reads a missing value as NaN; 0 refuses it */
+    /* Columns that are categories whatever they hold. Each is a name, or a number as messages give
+     * it: "1" is the first. One that the file lacks is WEFT_ERROR_ARGUMENT. */
+    const char *const *text_columns;
+    size_t text_column_count;
+    /* What stands for a missing value besides an empty cell, in any case, such as "None" or "-999".
+     * These replace the usual marks. NULL: NA, N/A, #N/A, NaN, null, ?, - and, among numbers, . */
+    const char *const *missing_marks;
+    size_t missing_mark_count;
 } weft_csv_options;
 
 #define WEFT_CSV_DEFAULTS                                                                          \
-    { sizeof(weft_csv_options), NULL, 0, 0, WEFT_CSV_FIND_HEADER, 0 }
+    { sizeof(weft_csv_options), NULL, 0, 0, WEFT_CSV_FIND_HEADER, 0, NULL, 0, NULL, 0 }
 
 /* CSV as people save it, gzipped or not, whatever the locale. What it cannot read, or could read
  * in two ways, is WEFT_ERROR_FORMAT with the line and column. The caller frees the table. */
@@ -85,7 +93,7 @@ WEFT_API weft_tensor weft_table_tensor(const weft_table *table);
 /* "" if the file has no header, and NULL if there is no such column. */
 WEFT_API const char *weft_table_column_name(const weft_table *table, int64_t column);
 
-/* The first column with this name, or -1. */
+/* The first column with this name, or -1. The name may have a header's # in front. */
 WEFT_API int64_t weft_table_find_column(const weft_table *table, const char *name);
 
 /* 0 for a column of numbers, and -1 if there is no such column. */

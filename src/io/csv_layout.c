@@ -1,158 +1,154 @@
-#include "io/csv_layout.h"
-
+/* Which of a CSV file's records are titles, the header and the rows. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/arithmetic.h"
+#include "io/csv.h"
+#include "io/number_text.h"
 
-static int64_t count_cells(const wf_csv_reader *r, const wf_csv_record *record, wf_cell_kind kind) {
-    int64_t count = 0;
+static bool has_numbers(const wf_csv_reader *r, const wf_csv_record *record) {
     for (int64_t column = 0; column < record->cell_count; column++)
-        count += wf_csv_kind(wf_csv_cell(r, record, column)) == kind;
-    return count;
+        if (wf_csv_kind(r, wf_csv_cell(r, record, column)) == WF_NUMERIC)
+            return true;
+    return false;
 }
 
-static int64_t count_written(const wf_csv_reader *r, const wf_csv_record *record) {
-    int64_t count = 0;
-    for (int64_t column = 0; column < record->cell_count; column++)
-        count += *wf_csv_cell(r, record, column) != '\0';
-    return count;
-}
-
-/* A spreadsheet pads a title with empty cells to the table's width. A cell such as NA is data. */
-static bool looks_like_title(const wf_csv_reader *r, const wf_csv_record *record,
-                             int64_t most_written) {
-    if (wf_csv_kind(wf_csv_cell(r, record, 0)) != WF_TEXT)
-        return false;
-    const int64_t written = count_written(r, record);
-    const bool precedes_header =
-        r->options.header != WEFT_CSV_NO_HEADER && count_cells(r, record + 1, WF_NUMERIC) == 0;
-    return (record->cell_count != r->width || written < most_written) &&
-           (written == 1 || precedes_header);
-}
-
-static void skip_titles(wf_csv_reader *r) {
-    int64_t most_written = 0;
-    for (int64_t row = 0; row < r->row_count && most_written < r->width; row++)
-        if (r->rows[row].cell_count == r->width)
-            most_written = wf_max(most_written, count_written(r, &r->rows[row]));
-    for (; r->row_count > 1 && looks_like_title(r, r->rows, most_written); r->row_count--)
-        r->rows++;
-}
-
-/* Without its empty last cells. */
-static int64_t written_width(const wf_csv_reader *r, const wf_csv_record *record) {
-    int64_t width = record->cell_count;
-    while (width > 0 && !*wf_csv_cell(r, record, width - 1))
-        width--;
-    return width;
-}
-
-static bool has_table_width(const wf_csv_reader *r, const wf_csv_record *record) {
-    return record->cell_count >= r->width && written_width(r, record) <= r->width;
-}
-
-/* Drops empty last columns. After this every row has the table's width, so work on all of the
- * table's cells is in proportion to the file. */
-static weft_status check_widths(wf_csv_reader *r) {
-    const wf_csv_record *end = r->rows + r->row_count;
-    int64_t widest = 1;
-    for (const wf_csv_record *row = r->rows; row < end; row++)
-        widest = wf_max(widest, written_width(r, row));
-    r->width = wf_min(r->width, widest);
-    for (const wf_csv_record *row = r->rows; row < end; row++) {
-        if (!has_table_width(r, row))
-            return wf_fail(WEFT_ERROR_FORMAT,
-                           "line %" PRId64 " has %" PRId64 " cells, where most have %" PRId64,
-                           row->line, row->cell_count, r->width);
-    }
-    return WEFT_OK;
-}
-
-/* The first column, from `column` on, that has numbers from `row` on, and a cell of that kind in
- * `record`. Otherwise -1. */
-static int64_t find_above_numbers(const wf_csv_reader *r, const wf_csv_record *record,
-                                  wf_cell_kind kind, int64_t row, int64_t column) {
+/* The first column of numbers from `column` on where the record has a word, or has none; or -1. */
+static int64_t find_above_numbers(const wf_csv_reader *r, const wf_csv_record *record, bool is_word,
+                                  int64_t column) {
     for (; column < r->width; column++)
-        if (wf_csv_kind(wf_csv_cell(r, record, column)) == kind &&
-            wf_csv_column_kind(r, row, column) == WF_NUMERIC)
+        if ((wf_csv_kind(r, wf_csv_cell(r, record, column)) == WF_WORD) == is_word &&
+            wf_csv_column_kind(r, column) == WF_NUMERIC)
             return column;
     return -1;
 }
 
-/* Text above a column of numbers is what tells a header from a row. */
-static weft_status guess_header(const wf_csv_reader *r, bool *has_header) {
-    const int64_t named = find_above_numbers(r, r->rows, WF_TEXT, 1, 0);
-    *has_header = count_cells(r, r->rows, WF_NUMERIC) == 0;
-    if (named >= 0 && !*has_header)
-        return wf_csv_refuse(r, r->rows, named,
-                             "is not a number. If this line is the header, set that option");
-    if (named >= 0 || !*has_header)
-        return WEFT_OK;
-    const bool starts_with_index =
-        !*wf_csv_cell(r, r->rows, 0); /* which pandas and R leave unnamed */
-    const int64_t gap = find_above_numbers(r, r->rows, WF_MISSING, 1, starts_with_index);
-    return gap < 0 ? WEFT_OK
-                   : wf_csv_refuse(r, r->rows, gap,
-                                   "may be a name or a missing value: set the header option");
+static bool fits(const wf_csv_reader *r, const wf_csv_record *record) {
+    return record->cell_count >= r->width && record->filled_width <= r->width;
 }
 
-static weft_status find_header(wf_csv_reader *r) {
-    bool has_header = r->options.header == WEFT_CSV_HEADER;
-    if (r->options.header == WEFT_CSV_FIND_HEADER)
-        WF_TRY(guess_header(r, &has_header));
-    r->header = has_header ? r->rows++ : NULL;
-    r->row_count -= has_header;
+/* R puts no name above its row names. Only their quotes tell a single name from a title. */
+static bool is_short_header(const wf_csv_reader *r, const wf_csv_record *record) {
+    return record->cell_count == r->width - 1 && r->options.header != WEFT_CSV_NO_HEADER &&
+           (record->filled > 1 || (record + 1 < r->end && record[1].starts_quoted));
+}
+
+/* A spreadsheet pads a title with empty cells. A title of several cells needs a header below it. */
+static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record) {
+    const bool is_full = fits(r, record) && record->filled == r->width;
+    const bool is_one_cell = record->filled == 1 && !is_short_header(r, record);
+    const bool precedes_header =
+        r->options.header != WEFT_CSV_NO_HEADER && !has_numbers(r, record + 1);
+    return wf_csv_kind(r, wf_csv_cell(r, record, 0)) == WF_WORD && !is_full &&
+           (is_one_cell || precedes_header);
+}
+
+/* Afterwards every row has the table's width, so work on all cells is in proportion to the file. */
+static weft_status start_at(wf_csv_reader *r, const wf_csv_record *top) {
+    const bool is_header = r->options.header == WEFT_CSV_FIND_HEADER
+                               ? !has_numbers(r, top)
+                               : r->options.header == WEFT_CSV_HEADER;
+    r->header = is_header ? top : NULL;
+    r->rows = top + is_header;
+    for (const wf_csv_record *row = top; row < r->end; row++)
+        if (!fits(r, row) && !(row == r->header && is_short_header(r, row)))
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "line %" PRId64 " has %" PRId64 " cells, where most have %" PRId64,
+                           row->line, row->cell_count, r->width);
     return WEFT_OK;
 }
 
-/* Whether a line that looks like a title could be the header, or with none a row. */
-static bool fits_table(const wf_csv_reader *r, const wf_csv_record *title) {
-    return has_table_width(r, title) && (!r->header || count_written(r, title) > 1);
-}
-
-/* It is above a line that is plainly the header, or has text where a row would have a number. */
-static bool is_evident_title(const wf_csv_reader *r, const wf_csv_record *title) {
-    return find_above_numbers(r, r->header ? r->header : title, WF_TEXT, 0, 0) >= 0;
+/* Whether a line that was taken for a title could instead be the header, or with none a row. */
+static bool may_belong(const wf_csv_reader *r, const wf_csv_record *title) {
+    return r->header ? (fits(r, title) && title->filled > 1) || is_short_header(r, title)
+                     : fits(r, title);
 }
 
 /* A doubtful line is never dropped: the header option says what it is, or else it is refused. */
-static weft_status reconsider_titles(wf_csv_reader *r) {
-    const wf_csv_record *first = r->split.records.items, *end = r->rows + r->row_count;
-    const wf_csv_record *top = r->header ? r->header : r->rows;
-    if (top == first || !fits_table(r, top - 1) || is_evident_title(r, top - 1))
+static weft_status reconsider_titles(wf_csv_reader *r, const wf_csv_record *top) {
+    const wf_csv_record *first = r->records.items + r->has_comment;
+    if (top == first || !may_belong(r, top - 1) ||
+        find_above_numbers(r, r->header ? top : top - 1, true, 0) >= 0)
         return WEFT_OK;
     if (r->options.header == WEFT_CSV_FIND_HEADER)
-        return wf_csv_refuse(
-            r, top - 1, 0,
-            "may be a title, or start a line with empty cells: remove the line, or set "
-            "the header option to keep it");
-    while (top > first && fits_table(r, top - 1))
+        return wf_csv_refuse(r, top - 1, 0, "may be a title: remove it, or set the header option");
+    while (top > first && may_belong(r, top - 1))
         top--;
-    r->rows = top;
-    r->row_count = end - top;
-    return find_header(r);
+    return start_at(r, top);
 }
 
-/* "x" above "1,5" and "2,5". */
-static weft_status check_single_column(const wf_csv_reader *r) {
-    if (r->rows == r->split.records.items || r->rows[-1].cell_count > 1 || r->width != 2 ||
-        r->options.separator != ',' || r->options.header != WEFT_CSV_FIND_HEADER ||
-        count_cells(r, r->rows, WF_NUMERIC) == 0)
-        return WEFT_OK;
-    return wf_csv_refuse(r, r->rows - 1, 0,
-                         "may be a title, or name one column with decimal commas: set the header "
-                         "option for the first, or a separator of ; for the second");
-}
-
-weft_status wf_csv_find_table(wf_csv_reader *r) {
-    r->rows = r->split.records.items;
-    r->row_count = (int64_t)r->split.records.count;
-    if (r->row_count > 0) {
-        skip_titles(r);
-        WF_TRY(check_single_column(r));
-        WF_TRY(check_widths(r));
-        WF_TRY(find_header(r));
-        WF_TRY(reconsider_titles(r));
+/* Whether its numbers are all years, or are several whole ones that count up. */
+static bool has_series(const wf_csv_reader *r, const wf_csv_record *record, bool of_years) {
+    int64_t count = 0;
+    double previous = 0, number;
+    for (int64_t column = 0; column < r->width; column++) {
+        if (!wf_parse_number(wf_csv_cell(r, record, column), '.', &number))
+            continue;
+        const bool follows =
+            of_years ? number >= 1800 && number <= 2100 : !count || number == previous + 1;
+        if (!follows || number != floor(number))
+            return false;
+        previous = number;
+        count++;
     }
-    return r->row_count > 0 ? WEFT_OK : wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
+    return count >= (of_years ? 1 : 2);
+}
+
+/* A first line without numbers is the header, unless only gaps stand above the numbers. */
+static weft_status confirm_header(const wf_csv_reader *r) {
+    const bool starts_with_index = !*wf_csv_cell(r, r->header, 0); /* as pandas writes it */
+    const int64_t gap = find_above_numbers(r, r->header, false, starts_with_index);
+    if (gap < 0 || find_above_numbers(r, r->header, true, 0) >= 0)
+        return WEFT_OK;
+    return wf_csv_refuse(r, r->header, gap, "may be a name or a gap: set the header option");
+}
+
+/* A first line with numbers is a row, unless it or the title above it may hold names. */
+static weft_status confirm_no_header(const wf_csv_reader *r) {
+    const wf_csv_record *top = r->rows, *next = top + 1 < r->end ? top + 1 : top;
+    const bool is_series = (has_series(r, top, true) && !has_series(r, next, true)) ||
+                           (has_series(r, top, false) && !has_series(r, next, false));
+    const int64_t name = is_series ? top->filled_width - 1 : find_above_numbers(r, top, true, 0);
+    if (name >= 0)
+        return wf_csv_refuse(r, top, name, "may be a name or a value: set the header option");
+    const int separator = r->options.separator;
+    const bool may_be_cut = separator == ' ' || (separator == ',' && r->width == 2);
+    if (!may_be_cut || top == r->records.items + r->has_comment || top[-1].cell_count > 1)
+        return WEFT_OK;
+    return wf_csv_refuse(r, top - 1, 0,
+                         "may be a title, or name one column of numbers such as 1,5: set the "
+                         "header option for the first, or a separator of ; for the second");
+}
+
+/* One that stands just above the table and fits it is, unless the table plainly has another. */
+static bool comment_is_header(const wf_csv_reader *r, const wf_csv_record *top) {
+    return r->has_comment && top == r->records.items + 1 && fits(r, top - 1) &&
+           r->options.header != WEFT_CSV_NO_HEADER && find_above_numbers(r, top, true, 0) < 0;
+}
+
+static void drop_empty_columns(wf_csv_reader *r) {
+    int64_t widest = 1;
+    for (const wf_csv_record *record = r->records.items; record < r->end; record++)
+        if (record->cell_count == r->width)
+            widest = wf_max(widest, record->filled_width);
+    r->width = widest;
+}
+
+weft_status wf_csv_find_rows(wf_csv_reader *r) {
+    if (r->records.count == r->has_comment)
+        return wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
+    const wf_csv_record *top = r->records.items + r->has_comment;
+    r->end = r->records.items + r->records.count;
+    drop_empty_columns(r);
+    while (top + 1 < r->end && may_be_title(r, top))
+        top++;
+    WF_TRY(start_at(r, top));
+    WF_TRY(reconsider_titles(r, top));
+    if (comment_is_header(r, top)) {
+        r->header = top - 1;
+        r->rows = top;
+    } else if (r->options.header == WEFT_CSV_FIND_HEADER) {
+        WF_TRY(r->header ? confirm_header(r) : confirm_no_header(r));
+    }
+    return r->rows < r->end ? WEFT_OK : wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
 }

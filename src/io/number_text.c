@@ -7,14 +7,18 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
+#include "io/characters.h"
 
 #define DIGITS "0123456789"
 #define UNICODE_MINUS "\xe2\x88\x92"
+#define EN_DASH "\xe2\x80\x93" /* which word processors put in place of a minus */
+#define TYPESET_APOSTROPHE "\xe2\x80\x99"
 enum { MAX_DIGITS = 400, MAX_EXPONENT = 10000 };
 
 /* strtod is given "15e-1" for 1.5, since only the decimal mark depends on the locale. */
 bool wf_parse_number(const char *text, char decimal_mark, double *number) {
-    const bool is_unicode = strncmp(text, UNICODE_MINUS, 3) == 0;
+    const bool is_unicode = strncmp(text, UNICODE_MINUS, 3) == 0 || strncmp(text, EN_DASH, 3) == 0;
     const bool is_negative = is_unicode || *text == '-';
     const char *whole = text + (is_unicode ? 3 : is_negative || *text == '+');
     const size_t whole_digits = strspn(whole, DIGITS);
@@ -22,7 +26,9 @@ bool wf_parse_number(const char *text, char decimal_mark, double *number) {
     const size_t fraction_digits = strspn(fraction, DIGITS);
     const char *end = fraction + fraction_digits;
     int64_t exponent = 0;
-    if ((*end == 'e' || *end == 'E') && strspn(end + 1 + (end[1] == '-' || end[1] == '+'), DIGITS))
+    const char *exponent_letters = fraction_digits ? "eEdD" : "eE"; /* Fortran writes 1.5D+03 */
+    if (*end && strchr(exponent_letters, *end) &&
+        strspn(end + 1 + (end[1] == '-' || end[1] == '+'), DIGITS))
         exponent = wf_max(wf_min(strtoll(end + 1, (char **)&end, 10), MAX_EXPONENT), -MAX_EXPONENT);
     if (*end || whole_digits + fraction_digits == 0 || whole_digits + fraction_digits > MAX_DIGITS)
         return false;
@@ -34,6 +40,68 @@ bool wf_parse_number(const char *text, char decimal_mark, double *number) {
                    exponent - (int64_t)fraction_digits);
     *number = strtod(plain, NULL);
     return isfinite(*number);
+}
+
+bool wf_is_number(const char *begin, const char *end) {
+    char text[MAX_DIGITS] = "";
+    if (end - begin < MAX_DIGITS)
+        memcpy(text, begin, (size_t)(end - begin));
+    return wf_parse_number(text, '.', NULL);
+}
+
+bool wf_parse_infinity(const char *text, double *number) {
+    const char *word = text + (*text == '-' || *text == '+');
+    if (!wf_equal_in_any_case(word, "inf") && !wf_equal_in_any_case(word, "infinity"))
+        return false;
+    if (number)
+        *number = *text == '-' ? -INFINITY : INFINITY;
+    return true;
+}
+
+/* A date such as 02.01.2024 has them, or a version. Those of 1.234.567 separate thousands. */
+static bool has_points_between_parts(const char *text) {
+    const char *first = strchr(text, '.');
+    if (first == strrchr(text, '.'))
+        return false;
+    for (const char *point = first; point; point = strchr(point + 1, '.'))
+        if (strspn(point + 1, DIGITS) != 3)
+            return true;
+    return false;
+}
+
+static bool may_group_digits(const char *text, wf_character character) {
+    return character.kind == WF_SPACE || strchr(".,'", *text) ||
+           strncmp(text, TYPESET_APOSTROPHE, 3) == 0;
+}
+
+/* Outside ASCII, any symbol may be a currency, a sign or a unit. */
+static bool may_adorn_number(const char *text, wf_character character) {
+    return (unsigned char)*text < 0x80 ? strchr("+-%$()", *text) != NULL
+                                       : character.kind == WF_OTHER;
+}
+
+bool wf_is_meant_as_number(const char *text) {
+    if (wf_parse_number(text, '.', NULL) || wf_parse_number(text, ',', NULL))
+        return true;
+    bool has_digits = false, is_past_digits = false;
+    for (const char *at = text, *end = at + strlen(at); at < end;) {
+        const wf_character next = wf_first_character(at, (size_t)(end - at));
+        if (strchr(DIGITS, *at) && !is_past_digits)
+            has_digits = true;
+        else if (!may_group_digits(at, next) && may_adorn_number(at, next))
+            is_past_digits = has_digits;
+        else if (!may_group_digits(at, next))
+            return false;
+        at += next.length;
+    }
+    return has_digits && !has_points_between_parts(text);
+}
+
+bool wf_may_be_grouped(const char *text) {
+    const char *digits = text + strcspn(text, DIGITS ".,"), *mark = digits + strspn(digits, DIGITS);
+    return mark > digits && mark - digits <= 3 && *digits != '0' &&
+           (*mark == '.' || *mark == ',') && strspn(mark + 1, DIGITS) == 3 && !mark[4] &&
+           wf_parse_number(text, *mark, NULL);
 }
 
 wf_number_text wf_format_number(double number, int digits) {

@@ -8,6 +8,20 @@
  * NULL for `number`, only its form is checked. */
 bool wf_parse_number(const char *text, char decimal_mark, double *number);
 
+/* Whether a text that has no terminator has that form, with a decimal point. */
+bool wf_is_number(const char *begin, const char *end);
+
+/* As wf_parse_number(), for inf or infinity, in any case and with any sign. */
+bool wf_parse_infinity(const char *text, double *number);
+
+/* Whether it is a number, or one run of digits with only symbols round it, such as 12% or $1,200.
+ * A range, a date or anything with a letter is not. */
+bool wf_is_meant_as_number(const char *text);
+
+/* Whether it is a number whose one mark may separate thousands, as those of 1,234 and 12.500 may.
+ */
+bool wf_may_be_grouped(const char *text);
+
 typedef struct wf_number_text {
     char text[40];
 } wf_number_text;

@@ -1,9 +1,11 @@
 #include "io/stream.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "io/file_kind.h"
 
 enum { GZIP_WINDOW = 16 + MAX_WBITS, BEST_DEFLATE_RATIO = 1032 };
 
@@ -115,4 +117,29 @@ weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *leng
     }
     wf_stream_rewind(stream);
     return WEFT_OK;
+}
+
+static weft_status read_all(wf_stream *stream, const weft_allocator *allocator, char **text) {
+    uint64_t length;
+    WF_TRY(wf_stream_measure(stream, 0, &length));
+    *text = wf_allocate(allocator, length + 1);
+    if (!*text)
+        return WEFT_ERROR_MEMORY;
+    size_t count;
+    WF_TRY(wf_stream_read(stream, *text, length, &count));
+    (*text)[count] = '\0';
+    if (strlen(*text) == count)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_FORMAT, "it has zero bytes, and is %s: save it as CSV in UTF-8",
+                   wf_kind_of_bytes(*text, count));
+}
+
+weft_status wf_read_text(const wf_source *source, const weft_allocator *allocator, char **text) {
+    wf_stream stream;
+    *text = NULL;
+    weft_status status = wf_stream_open(&stream, source, allocator);
+    if (status == WEFT_OK)
+        status = read_all(&stream, allocator, text);
+    wf_stream_close(&stream);
+    return status;
 }

@@ -32,4 +32,7 @@ weft_status wf_stream_read(wf_stream *stream, void *to, size_t capacity, size_t 
  * expansion is WEFT_ERROR_UNSUPPORTED. */
 weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *length);
 
+/* All of a source's contents, terminated. The caller releases `text`, even after a failure. */
+weft_status wf_read_text(const wf_source *source, const weft_allocator *allocator, char **text);
+
 #endif

@@ -1,6 +1,7 @@
 #include "io/table.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -10,6 +11,32 @@ weft_table *wf_table_new(const weft_allocator *allocator) {
     if (table)
         *table = (weft_table){.allocator = *allocator, .region = {.allocator = &table->allocator}};
     return table;
+}
+
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+weft_status wf_table_set_categories(weft_table *table, int64_t column, const char **texts,
+                                    int64_t count) {
+    qsort(texts, (size_t)count, sizeof *texts, compare_texts);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (kept > 0 && strcmp(texts[i], texts[kept - 1]) == 0)
+            continue;
+        texts[kept] = wf_region_format(&table->region, "%s", texts[i]);
+        if (!texts[kept++])
+            return WEFT_ERROR_MEMORY;
+    }
+    table->columns[column].categories = texts;
+    table->columns[column].category_count = kept;
+    return WEFT_OK;
+}
+
+int64_t wf_table_category_index(const wf_table_column *column, const char *text) {
+    const char **found = bsearch(&text, column->categories, (size_t)column->category_count,
+                                 sizeof text, compare_texts);
+    return found - column->categories;
 }
 
 void weft_table_free(weft_table *table) {
@@ -51,6 +78,8 @@ int64_t weft_table_find_column(const weft_table *table, const char *name) {
     for (int64_t column = 0; column < table->tensor.shape.dims[1]; column++)
         if (strcmp(table->columns[column].name, name) == 0)
             return column;
+    if (*name == '#' && strcmp(table->columns[0].name, name + strspn(name, "# ")) == 0)
+        return 0;
     wf_set_error(WEFT_ERROR_ARGUMENT, "the table has no column \"%s\"", name);
     return -1;
 }

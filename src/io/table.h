@@ -22,4 +22,12 @@ struct weft_table {
 /* With no columns. */
 weft_table *wf_table_new(const weft_allocator *allocator);
 
+/* Gives a column its categories: the different ones among `texts`, which are copied. The array must
+ * come from the table's region. */
+weft_status wf_table_set_categories(weft_table *table, int64_t column, const char **texts,
+                                    int64_t count);
+
+/* The index of a text that is one of them. */
+int64_t wf_table_category_index(const wf_table_column *column, const char *text);
+
 #endif

@@ -53,10 +53,6 @@ WF_INLINE wf_merge *wf_merge_slot(const weft_tokenizer *tokenizer, int32_t left,
     }
 }
 
-/* Reads the first character of a text that is not empty. Returns its length, or 0 if it is not
- * UTF-8. */
-size_t wf_decode_utf8(const char *text, size_t size, uint32_t *code);
-
 /* What wf_word_length() finds, as a regular expression. */
 #define WF_WORD_PATTERN                                                                            \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/options.h"
+#include "io/characters.h"
 #include "io/file.h"
 #include "io/json_text.h"
 #include "io/tokenizer.h"

@@ -12,6 +12,13 @@ static weft_csv_options options_from(uint8_t choice) {
     options.header = (weft_csv_header)((choice >> 1 & 3) % 3);
     options.decimal_mark = (const int32_t[]){0, '.', ',', 0}[choice >> 3 & 3];
     options.separator = (const int32_t[]){',', ';', 0, 0, '\t', ' ', '|', '.'}[choice >> 5];
+    if ((choice >> 1 & 3) == 3) {
+        static const char *const marks[] = {"None", "-999"}, *const first_column = "1";
+        options.missing_marks = marks;
+        options.missing_mark_count = 2;
+        options.text_columns = &first_column;
+        options.text_column_count = 1;
+    }
     return options;
 }
 
@@ -26,7 +33,7 @@ static void check_column(const weft_table *table, int64_t column, const weft_csv
                        weft_table_category(table, column, i)) < 0);
     for (int64_t row = 0; row < tensor.shape.dims[0]; row++) {
         const double cell = ((const double *)tensor.data)[row * tensor.strides[0] + column];
-        REQUIRE(isnan(cell) ? options->allow_missing : isfinite(cell));
+        REQUIRE(!isnan(cell) || options->allow_missing);
         REQUIRE(!count || isnan(cell) ||
                 (cell >= 0 && cell < (double)count && cell == floor(cell)));
     }

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "support/fixtures.h"
 
 static weft_table *parse(const char *text, const weft_csv_options *options) {
@@ -20,6 +22,14 @@ static const char *const spellings[] = {
     "Results, 2nd run\n\n a , b , c \n\n 1.5 , -2 , .001 \n,,\n4,1200,6\n\n",
     "Results;;;\nExported;today;;\n;;;\na;b;c;\n1.5;-2;0.001;\n4;1200;6;\n",
     "sep=|\na|\"b\n\"\"x\"\"\"|c\n1.5|-2|0.001\n4|1200|6\n",
+    "a,b,c\n1.5,\u20132,0.1D-2\n4,1200,6\n",
+    "a b c\n1.5e+00 -2.0e+00 1.0e-03\n4.0e+00 1.2e+03 6.0e+00\n",
+    "A run, the second\n    a \t b     c \r\n  1.5   -2 0.001\r\n    4 1200     6  ",
+    "# a b c\n1.5 -2 0.001\n4 1200 6\n",
+    "#a,b,c\n1.5,-2,0.001\n4,1200,6\n",
+    "## made by; hand\r\n\r\n# a;b;c\r\n#\r\n1,5;-2;0,001\r\n4;1200;6\r\n",
+    "# one two three\na b c\n1.5 -2 0.001\n4 1200 6\n",
+    "# \"never closed\na,b,c\n1.5,-2,0.001\n4,1200,6\n",
 };
 
 REPEATED_TEST(files_as_people_save_them_give_one_table, sizeof spellings / sizeof *spellings) {
@@ -33,6 +43,118 @@ TEST(the_header_is_optional) {
     expect(parse("b,2\na,4\n", NULL), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 2, 0, 4));
     expect(parse(",x\n0,7\n", NULL), "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 0, 7));
     expect(parse("x\n1\n2\n", NULL), "x", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1, 2));
+}
+
+TEST(a_first_line_that_counts_up_is_a_row_if_the_next_does_too) {
+    expect(parse("a,1,2\nb,7,8\n", NULL), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, 1, 2, 1, 7, 8));
+    expect(parse("a,2019\nb,2004\n", NULL), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 0, 2019, 1, 2004));
+}
+
+TEST(whitespace_separates_columns_but_not_the_words_of_one) {
+    expect(parse("1.0e+00 2.0e+00\n3.0e+00 4.0e+00", NULL), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 2, 3, 4));
+    expect(parse("# a remark\n1.500 2.250 7\n", NULL), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 3), 1.5, 2.25, 7));
+    expect(parse("flight\nApollo 11\nApollo 8\n", NULL), "flight",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 0, 1));
+    expect(parse("home town\nSan Jose\nNew York\n", NULL), "home town",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1, 0));
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.separator = ' ';
+    options.allow_missing = 1;
+    expect(parse(" a   b\n x   y\n", &options), "a", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 0, 0));
+    expect(parse("a b c\n1  3\n4 5 6\n", &options), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 1, NAN, 3, 4, 5, 6));
+}
+
+TEST(a_hash_may_also_be_a_name_or_start_a_value) {
+    expect(parse("#,x\n1,5\n", NULL), "#", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
+    expect(parse("#ff0000,1\n#00ff00,5\n", NULL), "",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 1, 0, 5));
+    weft_table *table = parse("# id,x\n1,5\n", NULL);
+    ck_assert_int_eq(weft_table_find_column(table, "# id"), 0);
+    expect(table, "id", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
+}
+
+static const char *const short_headers[] = {"\"x\" \"y\"\n\"b, c\" 1.5 2\n\"a\" 3 4\n",
+                                            "x\ty\nb\t1.5\t2\na\t3\t4\n",
+                                            "\"x\",\"y\"\n\"1\",1.5,2\n\"0\",3,4\n"};
+
+REPEATED_TEST(a_header_that_is_one_short_leaves_the_first_column_unnamed, 3) {
+    weft_table *table = parse(short_headers[_i], NULL);
+    ck_assert_int_eq(weft_table_find_column(table, "y"), 2);
+    expect(table, "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 1, 1.5, 2, 0, 3, 4));
+}
+
+TEST(a_single_column_has_its_missing_values_in_quotes) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    expect(parse("y\n1\n\"\"\n3", &options), "y", TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 1), 1, NAN, 3));
+}
+
+/* One column of 2,000 rows: `count` times `first`, and then the numbers from `count` on. */
+static const char *long_column(const char *first, int count) {
+    char *text = test_allocate(2001, 16), *end = stpcpy(text, "x\n");
+    for (int row = 0; row < 2000; row++)
+        end += row < count ? snprintf(end, 16, "%s\n", first) : snprintf(end, 16, "%d\n", row);
+    return text;
+}
+
+TEST(all_of_a_column_decides_its_type) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    weft_table *table = parse(long_column(".", 33), &options);
+    ck_assert_int_eq(weft_table_category_count(table, 0), 0);
+    const double *cells = weft_table_tensor(table).data;
+    ck_assert(isnan(cells[32]) && cells[33] == 33 && cells[1999] == 1999);
+    weft_table_free(table);
+    const int counts[] = {64, 1999};
+    for (int i = 0; i < 2; i++) {
+        ck_assert_ptr_null(parse(long_column("None", counts[i]), &options));
+        ASSERT_MESSAGE("line 2, column 1 (x): \"None\" is not a number: set missing_marks");
+    }
+    expect(parse("film\nUp\n1917\nJaws\n", NULL), "film",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 1), 2, 0, 1));
+}
+
+TEST(inf_and_a_point_are_categories_only_among_words) {
+    weft_table *table = parse("inf,tag\ninf,INF\n-Infinity,.\nInf,OF\n", NULL);
+    ASSERT_BUILT(table);
+    ASSERT_SAME_BITS(weft_table_tensor(table),
+                     TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 2), INFINITY, 1, -INFINITY, 0, INFINITY, 2));
+    weft_table_free(table);
+}
+
+TEST(ranges_and_numbers_beside_letters_are_categories) {
+    expect(parse("a,b,c\n1\u20135,1\u6708,<5\n6\u20139,2\u6708,>5\n", NULL), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, 0, 0, 1, 1, 1));
+}
+
+TEST(options_name_text_columns_and_missing_marks) {
+    static const char text[] =
+        "zip,land,x,tags\n01234,NA,none,\"1,2\"\n1234,DE,-999,7\n01234,,2.5,7\n";
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    options.text_columns = (const char *[]){"zip", "4", "5"};
+    options.text_column_count = 2;
+    options.missing_marks = (const char *[]){"None", "-999", NULL};
+    options.missing_mark_count = 2;
+    expect(parse(text, &options), "zip",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 4), 0, 1, NAN, 0, 1, 0, NAN, 1, 0, NAN, 2.5, 1));
+    options.text_column_count = 3;
+    ck_assert_ptr_null(parse(text, &options));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_ARGUMENT, "\"5\", which is no column");
+    options.missing_mark_count = 3;
+    ck_assert_ptr_null(parse(text, &options));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_ARGUMENT, "is NULL");
+}
+
+TEST(one_column_may_show_the_decimal_mark_of_another) {
+    const weft_tensor both = TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 12.5, 0.5);
+    expect(parse("a;b\n12,500;0,5\n", NULL), "a", both);
+    expect(parse("a\tb\n12.500\t0.5\n", NULL), "a", both);
 }
 
 TEST(text_becomes_sorted_categories) {
@@ -110,12 +232,29 @@ static const char *const refusals[][2] = {
     {"a;b\n1,5;2.5\n", "\"2.5\" is not a plain number"},
     {"a,b\n1,\"1,234\"\n", "set the decimal_mark option"},
     {"a;b\n1;1.234\n", "set the decimal_mark option"},
-    {"1,2x\n3,4\n", "If this line is the header"},
-    {"x\n1,5\n2,5\n", "one column with decimal commas"},
+    {"1,2x\n3,4\n", "\"2x\" may be a name or a value: set the header option"},
+    {"x\n1,5\n2,5\n", "one column of numbers such as 1,5"},
     {"x,,z\na,b,c\nd,e,f\n", "\"x\" may be a title"},
     {"cat,1.5\ndog,2\nTOTAL,3.5\n", "line 3, column 1: \"TOTAL\" sums the rows above it"},
     {"a\n1.234.567\n", "\"1.234.567\" is not a plain number"},
-    {"cat,NA\ndog,1\n", "\"NA\" may be a name or a missing value"},
+    {"cat,NA\ndog,1\n", "\"NA\" may be a name or a gap"},
+    {"x\n1 500\n2 750\n", "\"x\" may be a title, or name one column"},
+    {"a\n\u20b9150\n\u20b9200\n", "\"\u20b9150\" is not a plain number"},
+    {"a\n150\u00a0\u20bd\n1\u202f200\u00a0\u20bd\n", "is not a plain number"},
+    {"a\n\u20141.5\n\u20142.5\n", "is not a plain number"},
+    {"id,amount,tags\n1,\"1,200\",\"1,2\"\n2,\"3,400\",\"3,4\"", "\"1,200\" may be in thousands"},
+    {"amount\ttags\n1,200\t1,2\n", "\"1,200\" may be in thousands"},
+    {"Ort\tEinwohner\nA\t12.500\nB\t3.200\nC\t950", "\"12.500\" may be in thousands"},
+    {"Ort|Einwohner\nA|12.500\n", "set the decimal_mark option"},
+    {"name;n\n1.5;12.500\nb;7\nc;8\n", "\"12.500\" may be in thousands"},
+    {"country,2019,2020\nFR,1.5,2.5\nDE,3.5,4.5",
+     "\"2020\" may be a name or a value: set the header"},
+    {"country,2020,2010\nFR,1,2\nDE,3,4", "set the header option"},
+    {"0,1,2\n5,3,8\n", "set the header option"},
+    {"y\n1\n\"\"\n3", "line 3, column 1 (y): \"\" is a missing value"},
+    {"# one\n# a b\n1 2\n3 x\n", "line 4, column 2 (b)"},
+    {"a\tb\nr\tx\ty\ns\tz\ty\n", "\"a\" may be a title"},
+    {"# only a comment\n", "no rows"},
 };
 
 REPEATED_TEST(what_cannot_be_read_is_named, sizeof refusals / sizeof *refusals) {
@@ -124,7 +263,7 @@ REPEATED_TEST(what_cannot_be_read_is_named, sizeof refusals / sizeof *refusals) 
 }
 
 TEST(random_text_is_read_or_refused) {
-    static const char alphabet[] = "12a,,,;\n\n\"\r .-e";
+    static const char alphabet[] = "12a#,,,;\n\n\"\r .-e";
     const weft_tensor picks = test_random(WEFT_U8, WEFT_SHAPE(5000, 24), 0, sizeof alphabet - 1, 1);
     int tables = 0;
     for (int trial = 0; trial < 5000; trial++) {

@@ -1,0 +1,181 @@
+/* Reading each column of a CSV file as numbers or as categories. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "io/csv.h"
+#include "io/number_text.h"
+
+static bool is_among(const char *cell, const char *const *texts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (wf_equal_in_any_case(cell, texts[i]))
+            return true;
+    return false;
+}
+
+wf_cell_kind wf_csv_kind(const wf_csv_reader *r, const char *cell) {
+    static const char *const usual[] = {"na", "n/a", "#n/a", "nan", "-nan", "null", "?", "-"};
+    const char *const *marks = r->options.missing_marks;
+    if (!*cell || is_among(cell, marks, r->options.missing_mark_count))
+        return WF_MISSING;
+    if (wf_is_meant_as_number(cell))
+        return WF_NUMERIC;
+    if (!marks && is_among(cell, usual, WF_LENGTH(usual)))
+        return WF_MISSING;
+    const bool is_point = !marks && strcmp(cell, ".") == 0;
+    return is_point || wf_parse_infinity(cell, NULL) ? WF_EITHER : WF_WORD;
+}
+
+static const char *name_of(const wf_csv_reader *r, int64_t column) {
+    const int64_t unnamed = r->header && r->header->cell_count < r->width;
+    const char *name =
+        r->header && column >= unnamed ? wf_csv_cell(r, r->header, column - unnamed) : "";
+    return name + (column == 0 && name[0] == '#' && name[1]);
+}
+
+weft_status wf_csv_refuse(const wf_csv_reader *r, const wf_csv_record *record, int64_t column,
+                          const char *problem) {
+    const char *name = name_of(r, column);
+    return wf_fail(WEFT_ERROR_FORMAT, "line %" PRId64 ", column %" PRId64 "%s%.60s%s: \"%.60s\" %s",
+                   record->line, column + 1, *name ? " (" : "", name, *name ? ")" : "",
+                   wf_csv_cell(r, record, column), problem);
+}
+
+wf_cell_kind wf_csv_column_kind(const wf_csv_reader *r, int64_t column) {
+    int64_t counts[WF_EITHER + 1] = {0};
+    for (const wf_csv_record *row = r->rows; row < r->end; row++)
+        counts[wf_csv_kind(r, wf_csv_cell(r, row, column))]++;
+    if (counts[WF_WORD] > counts[WF_NUMERIC])
+        return WF_WORD;
+    return counts[WF_NUMERIC] > 0 ? WF_NUMERIC : WF_MISSING;
+}
+
+static weft_status make_categories(const wf_csv_reader *r, int64_t column) {
+    const char **texts =
+        wf_region_allocate(&r->table->region, (size_t)(r->end - r->rows), sizeof *texts);
+    int64_t count = 0;
+    for (const wf_csv_record *row = r->rows; texts && row < r->end; row++)
+        if (wf_csv_kind(r, wf_csv_cell(r, row, column)) != WF_MISSING)
+            texts[count++] = wf_csv_cell(r, row, column);
+    return texts ? wf_table_set_categories(r->table, column, texts, count) : WEFT_ERROR_MEMORY;
+}
+
+/* A column is text if words outnumber its numbers, both in its cells and in its different values:
+ * many a "None" among a few measurements is only one word. */
+static weft_status choose_type(const wf_csv_reader *r, int64_t column) {
+    wf_table_column *c = &r->table->columns[column];
+    if (wf_csv_column_kind(r, column) != WF_WORD)
+        return WEFT_OK;
+    WF_TRY(make_categories(r, column));
+    int64_t counts[WF_EITHER + 1] = {0};
+    for (int64_t i = 0; i < c->category_count; i++)
+        counts[wf_csv_kind(r, c->categories[i])]++;
+    if (counts[WF_WORD] <= counts[WF_NUMERIC])
+        *c = (wf_table_column){.name = c->name};
+    return WEFT_OK;
+}
+
+static weft_status make_text_column(const wf_csv_reader *r, const char *name) {
+    int64_t column = weft_table_find_column(r->table, name);
+    if (column < 0 && !name[strspn(name, "0123456789")])
+        column = strtoll(name, NULL, 10) - 1;
+    if (column < 0 || column >= r->width)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "text_columns has \"%s\", which is no column", name);
+    return make_categories(r, column);
+}
+
+/* The mark of the column's first number that can be read in only one way, or 0. Between commas or
+ * spaces, as programs write them, 12.500 is a fraction. */
+static char mark_shown_by(const wf_csv_reader *r, int64_t column) {
+    const bool trusts_points = r->options.separator == ',' || r->options.separator == ' ';
+    if (r->table->columns[column].categories)
+        return 0;
+    for (const wf_csv_record *row = r->rows; row < r->end; row++) {
+        const char *cell = wf_csv_cell(r, row, column), *mark = strpbrk(cell, ".,");
+        if (mark && wf_parse_number(cell, *mark, NULL) && wf_csv_kind(r, cell) != WF_MISSING &&
+            (!wf_may_be_grouped(cell) || (*mark == '.' && trusts_points)))
+            return *mark;
+    }
+    return 0;
+}
+
+/* `mark` is 0 if nothing shows it. */
+static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, int64_t column,
+                             char mark, double *to) {
+    const wf_table_column *c = &r->table->columns[column];
+    const char *cell = wf_csv_cell(r, row, column);
+    const wf_cell_kind kind = wf_csv_kind(r, cell);
+    if (kind != WF_MISSING && c->categories) {
+        *to = (double)wf_table_category_index(c, cell);
+        return WEFT_OK;
+    }
+    if (kind == WF_WORD)
+        return wf_csv_refuse(r, row, column, "is not a number: set missing_marks or text_columns");
+    if (kind == WF_NUMERIC && !mark && wf_may_be_grouped(cell))
+        return wf_csv_refuse(r, row, column, "may be in thousands: set the decimal_mark option");
+    if (kind == WF_NUMERIC && !wf_parse_number(cell, mark == ',' ? ',' : '.', to))
+        return wf_csv_refuse(r, row, column,
+                             "is not a plain number: mend it, or set decimal_mark or text_columns");
+    if (kind == WF_NUMERIC || (kind == WF_EITHER && wf_parse_infinity(cell, to)))
+        return WEFT_OK;
+    *to = NAN;
+    if (r->options.allow_missing)
+        return WEFT_OK;
+    return wf_csv_refuse(r, row, column, "is a missing value: fill it in, or set allow_missing");
+}
+
+/* A file has one decimal mark. But "1,2" may be a list, so it says nothing of another column's
+ * "1,200" unless semicolons bear it out. */
+static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
+    char common = (char)r->options.decimal_mark;
+    for (int64_t column = 0; !common && column < r->width; column++)
+        common = mark_shown_by(r, column);
+    const bool is_certain = common != ',' || r->options.decimal_mark || r->options.separator == ';';
+    for (int64_t column = 0; column < r->width; column++) {
+        const char mark = (char)(is_certain || mark_shown_by(r, column) ? common : 0);
+        for (int64_t row = 0; row < r->end - r->rows; row++)
+            WF_TRY(read_cell(r, &r->rows[row], column, mark, &numbers[row * r->width + column]));
+    }
+    return WEFT_OK;
+}
+
+/* Below a column of text, a spreadsheet's "Total" would pass for one more category. */
+static weft_status refuse_total(const wf_csv_reader *r, const double *numbers) {
+    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
+    if (!is_among(wf_csv_cell(r, r->end - 1, 0), labels, WF_LENGTH(labels)))
+        return WEFT_OK;
+    const double *last = numbers + (r->end - 1 - r->rows) * r->width;
+    for (int64_t column = 1; column < r->width; column++) {
+        double sum = 0;
+        for (const double *row = numbers; row < last; row += r->width)
+            sum += isnan(row[column]) ? 0 : row[column];
+        const bool is_sum = fabs(last[column] - sum) < 0.01 * fabs(sum); /* cells may be rounded */
+        if (is_sum && !r->table->columns[column].categories)
+            return wf_csv_refuse(r, r->end - 1, 0, "sums the rows above it: remove the line");
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_csv_fill_table(wf_csv_reader *r) {
+    weft_table *table = r->table;
+    const int64_t rows = r->end - r->rows;
+    table->columns = wf_region_allocate(&table->region, (size_t)r->width, sizeof *table->columns);
+    double *numbers =
+        wf_region_allocate(&table->region, (size_t)(rows * r->width), sizeof *numbers);
+    if (!table->columns || !numbers)
+        return WEFT_ERROR_MEMORY;
+    table->tensor = WEFT_TENSOR(numbers, rows, r->width);
+    for (int64_t column = 0; column < r->width; column++) {
+        table->columns[column].name = wf_region_format(&table->region, "%s", name_of(r, column));
+        if (!table->columns[column].name)
+            return WEFT_ERROR_MEMORY;
+        WF_TRY(choose_type(r, column));
+    }
+    for (size_t i = 0; i < r->options.text_column_count; i++)
+        WF_TRY(make_text_column(r, r->options.text_columns[i]));
+    WF_TRY(read_cells(r, numbers));
+    return refuse_total(r, numbers);
+}
