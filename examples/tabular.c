@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include <weft/weft.h>
 
 #include "common/complain.h"
 #include "common/dataset.h"
 #include "common/flags.h"
+#include "common/paths.h"
 
 typedef struct job {
     const char *metrics_path, *chart_path;
@@ -143,11 +143,6 @@ static bool train_and_report(job *j) {
            complain("the loss is not finite: try a lower --learning-rate");
 }
 
-static bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return !stat(first, &a) && !stat(second, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static bool check_flags(const job *j, const dataset_request *request) {
     if (!request->path)
         return complain("name a file with --csv; see --help");
@@ -155,6 +150,8 @@ static bool check_flags(const job *j, const dataset_request *request) {
         return complain("--epochs must be from 1 to %d", INT32_MAX);
     if (is_same_file(request->path, j->metrics_path) || is_same_file(request->path, j->chart_path))
         return complain("the results would replace %s: change --metrics or --chart", request->path);
+    if (is_same_file(j->metrics_path, j->chart_path))
+        return complain("--metrics and --chart are one file: change either");
     return true;
 }
 
@@ -173,6 +170,12 @@ int main(int argc, char **argv) {
             {"header", "whether the file has one: yes, no or auto", .text = &request.header},
             {"decimal-mark", ". or , where the numbers leave it open",
              .text = &request.decimal_mark},
+            {"separator", "the character between cells, if the file leaves it open",
+             .text = &request.separator},
+            {"text-columns", "columns of categories that look like numbers",
+             .text = &request.text_columns},
+            {"missing-marks", "what marks a gap, in place of NA and the like",
+             .text = &request.missing_marks},
             {"held-out", "the share of rows that is only scored", .number = &request.held_out},
             {"epochs", "passes over the other rows", .count = &j.epochs},
             {"batch", "rows in a step", .count = &j.batch_size},

@@ -44,11 +44,36 @@ static void name_column(const loader *l, int64_t index, FILE *file) {
 
 /* ---- Reading, and choosing columns and rows ---- */
 
-static bool read_table(loader *l) {
+/* The parts of a flag's value between its commas. */
+typedef struct word_list {
+    char text[4096];
+    const char *items[2048];
+    size_t count;
+} word_list;
+
+static bool split_list(const char *value, word_list *list) {
+    list->count = 0;
+    if (snprintf(list->text, sizeof list->text, "%s", value ? value : "") >= (int)sizeof list->text)
+        return complain("a list is longer than %zu bytes", sizeof list->text - 1);
+    for (char *rest = list->text, *item; (item = strtok_r(rest, ",", &rest));)
+        list->items[list->count++] = item;
+    return true;
+}
+
+static bool open_table(loader *l) {
     const char *header = l->request->header, *mark = l->request->decimal_mark;
     weft_csv_options options = WEFT_CSV_DEFAULTS;
     options.allow_missing = 1;
     options.decimal_mark = mark ? (unsigned char)*mark : 0;
+    options.separator = l->request->separator ? (unsigned char)*l->request->separator : 0;
+    word_list text_columns, missing_marks;
+    if (!split_list(l->request->text_columns, &text_columns) ||
+        !split_list(l->request->missing_marks, &missing_marks))
+        return false;
+    options.text_columns = text_columns.items;
+    options.text_column_count = text_columns.count;
+    options.missing_marks = l->request->missing_marks ? missing_marks.items : NULL;
+    options.missing_mark_count = missing_marks.count;
     if (strcmp(header, "yes") == 0)
         options.header = WEFT_CSV_HEADER;
     else if (strcmp(header, "no") == 0)
@@ -56,8 +81,12 @@ static bool read_table(loader *l) {
     else if (strcmp(header, "auto") != 0)
         return complain("--header is yes, no or auto, not \"%s\"", header);
     l->table = weft_read_csv(l->request->path, &options);
-    if (!l->table)
-        return complain("%s", weft_last_error());
+    return l->table || complain("%s", weft_last_error());
+}
+
+static bool read_table(loader *l) {
+    if (!open_table(l))
+        return false;
     const weft_tensor cells = weft_table_tensor(l->table);
     const size_t rows = (size_t)cells.shape.dims[0] + 1;
     l->cells = cells.data;
@@ -91,15 +120,25 @@ static bool choose_columns(loader *l) {
     if (l->request->target && !find_column(l, l->request->target, &l->target))
         return false;
     l->columns[l->target].is_ignored = true;
-    for (const char *rest = l->request->ignored; rest && *rest; rest += *rest == ',') {
-        char name[1024];
-        const size_t length = strcspn(rest, ",");
-        (void)snprintf(name, sizeof name, "%.*s", (int)length, rest);
+    word_list ignored;
+    if (!split_list(l->request->ignored, &ignored))
+        return false;
+    for (size_t i = 0; i < ignored.count; i++) {
         int64_t index;
-        if (!find_column(l, name, &index))
+        if (!find_column(l, ignored.items[i], &index))
             return false;
         l->columns[index].is_ignored = true;
-        rest += length;
+    }
+    return true;
+}
+
+static bool check_finite(const loader *l) {
+    for (int64_t i = 0; i < l->data->rows * l->column_count; i++) {
+        const int64_t index = i % l->column_count;
+        if (isinf(l->cells[i]) && (index == l->target || !l->columns[index].is_ignored))
+            return complain("column %" PRId64
+                            " has an infinite number: set --missing-marks or --ignore",
+                            index + 1);
     }
     return true;
 }
@@ -277,8 +316,8 @@ static void describe(const loader *l) {
 bool load_dataset(const dataset_request *request, dataset *data) {
     loader l = {request, .data = data};
     *data = (dataset){0};
-    const bool loaded = read_table(&l) && choose_columns(&l) && choose_rows(&l) &&
-                        make_features(&l) && choose_task(&l);
+    const bool loaded = read_table(&l) && choose_columns(&l) && check_finite(&l) &&
+                        choose_rows(&l) && make_features(&l) && choose_task(&l);
     if (loaded) {
         (data->classes ? make_labels : make_numbers)(&l);
         describe(&l);

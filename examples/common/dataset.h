@@ -6,9 +6,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The flags of examples/tabular.c. Only `target`, `ignored` and `decimal_mark` may be NULL. */
+/* The flags of examples/tabular.c. Any text but `path`, `task` and `header` may be NULL. */
 typedef struct dataset_request {
     const char *path, *target, *ignored, *task, *header, *decimal_mark;
+    const char *separator, *text_columns, *missing_marks;
     double held_out;
     int64_t seed;
 } dataset_request;
