@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "io/file_access.h"
 
 static weft_status fail_with_errno(const char *action) {
     wf_set_error(WEFT_ERROR_IO, "cannot %s: %m", action);
@@ -118,16 +119,8 @@ static bool name_temporary(wf_sink *sink, int (*take)(wf_sink *sink)) {
     return false;
 }
 
-/* Returns `file`. Not every user or file system can keep these, and the file then stays private. */
-static int inherit_access(const wf_sink *sink, int file) {
-    if (file >= 0 && sink->replaces) {
-        const bool has_group = fchown(file, sink->old.st_uid, sink->old.st_gid) == 0 ||
-                               fchown(file, (uid_t)-1, sink->old.st_gid) == 0;
-        /* Another group gets no more than everyone had. */
-        const mode_t mode = sink->old.st_mode & 0777, everyones = (mode & S_IRWXO) << 3;
-        (void)fchmod(file, has_group ? mode : mode & (0707 | everyones));
-    }
-    return file;
+static weft_status inherit_access(const wf_sink *sink) {
+    return sink->replaces ? wf_inherit_access(sink->file, sink->target, &sink->old) : WEFT_OK;
 }
 
 static mode_t first_permissions(const wf_sink *sink) {
@@ -136,18 +129,17 @@ static mode_t first_permissions(const wf_sink *sink) {
 
 static int create_named(wf_sink *sink) {
     const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    sink->file = inherit_access(sink, open(sink->temporary, flags, first_permissions(sink)));
+    sink->file = open(sink->temporary, flags, first_permissions(sink));
     return sink->file;
 }
 
 /* Where the file system allows it, the file has no name until it is whole, so that a process that
  * is killed leaves nothing behind. */
 static weft_status create_temporary(wf_sink *sink) {
-    sink->file = inherit_access(
-        sink, open_folder_of(sink->target, O_RDWR | O_TMPFILE, first_permissions(sink)));
-    return sink->file >= 0 || name_temporary(sink, create_named)
-               ? WEFT_OK
-               : fail_with_errno("create the file");
+    sink->file = open_folder_of(sink->target, O_RDWR | O_TMPFILE, first_permissions(sink));
+    if (sink->file < 0 && !name_temporary(sink, create_named))
+        return fail_with_errno("create the file");
+    return inherit_access(sink);
 }
 
 static weft_status open_beside(wf_sink *sink, const char *path) {
@@ -254,6 +246,7 @@ static int link_unnamed(wf_sink *sink) {
 static weft_status copy_to_named(wf_sink *sink, const wf_source *unnamed) {
     if (!name_temporary(sink, create_named))
         return fail_with_errno("create the file");
+    WF_TRY(inherit_access(sink));
     for (uint64_t at = 0; at < unnamed->size; at += sizeof sink->buffer) {
         const size_t count = (size_t)wf_min(sizeof sink->buffer, (int64_t)(unnamed->size - at));
         WF_TRY(wf_source_read(unnamed, at, sink->buffer, count));

@@ -45,8 +45,8 @@ typedef struct wf_sink {
     unsigned char buffer[4096];
 } wf_sink;
 
-/* Writes to a temporary file beside `path`, or beside what `path` links to. It gets the
- * permissions, and if possible the owner, of the file that it is to replace. */
+/* Writes to a temporary file beside `path`, or beside what `path` links to. It gets the access of
+ * the file that it is to replace. Finish the sink even if this fails. */
 weft_status wf_sink_open(wf_sink *sink, const char *path);
 
 /* Counts every byte, and stores those that fit, as snprintf does. `memory` may be NULL. */

@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "io/file.h"
@@ -111,6 +113,72 @@ TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_owner) {
     ck_assert_uint_eq(status.st_mode & 0777, 0640);
     ck_assert_uint_eq(status.st_uid, was_given_away ? 12345 : geteuid());
     ck_assert(!was_given_away || status.st_gid == 54321);
+}
+
+/* An access control list as Linux stores it, with one word for each tag and its permissions. */
+#define ACCESS "system.posix_acl_access"
+#define ENTRY(tag, permissions, id) (tag) | (permissions) << 16, id
+#define OWNER(permissions) ENTRY(1, permissions, UINT32_MAX)
+#define USER(id, permissions) ENTRY(2, permissions, id)
+#define OWNING_GROUP(permissions) ENTRY(4, permissions, UINT32_MAX)
+#define GROUP(id, permissions) ENTRY(8, permissions, id)
+#define MASK(permissions) ENTRY(16, permissions, UINT32_MAX)
+#define OTHERS(permissions) ENTRY(32, permissions, UINT32_MAX)
+
+static const uint32_t shared_with_one[] = {2,       OWNER(6), USER(4321, 6), OWNING_GROUP(0),
+                                           MASK(6), OTHERS(0)};
+
+static void set_attribute(const char *path, const char *name, const void *value, size_t size) {
+    ck_assert_msg(setxattr(path, name, value, size, 0) == 0,
+                  "TMPDIR must be on a file system that can hold %s: error %d", name, errno);
+}
+
+static void expect_attribute(const char *path, const char *name, const void *value, size_t size) {
+    char found[128];
+    ck_assert_int_eq(getxattr(path, name, found, sizeof found), size);
+    ck_assert_mem_eq(found, value, size);
+}
+
+TEST(a_replaced_file_keeps_its_access_control_list_and_notes) {
+    const char *path = test_write_file("f", "old", 3);
+    set_attribute(path, ACCESS, shared_with_one, sizeof shared_with_one);
+    const bool holds_notes = setxattr(path, "user.run", "7", 1, 0) == 0; /* tmpfs may not */
+    ASSERT_OK(save(path, "new", 3, WEFT_OK));
+    expect_attribute(path, ACCESS, shared_with_one, sizeof shared_with_one);
+    if (holds_notes)
+        expect_attribute(path, "user.run", "7", 1);
+}
+
+TEST(a_folders_default_list_reaches_only_new_files) {
+    const char *path = test_write_file("runs/old", "old", 3);
+    ck_assert_int_eq(chmod(path, 0640), 0);
+    set_attribute(test_path("runs"), "system.posix_acl_default", shared_with_one,
+                  sizeof shared_with_one);
+    ASSERT_OK(save(path, "new", 3, WEFT_OK));
+    ASSERT_OK(save(test_path("runs/new"), "new", 3, WEFT_OK));
+    expect_attribute(test_path("runs/new"), ACCESS, shared_with_one, sizeof shared_with_one);
+    struct stat status;
+    ck_assert(getxattr(path, ACCESS, NULL, 0) < 0 && stat(path, &status) == 0);
+    ck_assert_uint_eq(status.st_mode & 0777, 0640);
+}
+
+/* Only root can act as two users. For anyone else the owner stays, and so does the list. */
+TEST(an_owner_and_group_that_cannot_be_kept_keep_their_access_by_name) {
+    static const uint32_t before[] = {2,       OWNER(7), USER(4321, 7), OWNING_GROUP(4),
+                                      MASK(6), OTHERS(0)};
+    static const uint32_t after[] = {
+        2,       OWNER(7), USER(1234, 7), USER(4321, 6), OWNING_GROUP(0), GROUP(5678, 4),
+        MASK(7), OTHERS(0)};
+    const char *path = test_write_file("f", "old", 3);
+    set_attribute(path, ACCESS, before, sizeof before);
+    const bool has_two_users = chown(path, 1234, 5678) == 0;
+    ck_assert_int_eq(chmod(test_path(""), 0777), 0);
+    ck_assert(!has_two_users || seteuid(4321) == 0);
+    const weft_status status = save(path, "new", 3, WEFT_OK);
+    ck_assert_int_eq(seteuid(getuid()), 0);
+    ASSERT_OK(status);
+    expect_attribute(path, ACCESS, has_two_users ? after : before,
+                     has_two_users ? sizeof after : sizeof before);
 }
 
 TEST(a_memory_sink_counts_what_does_not_fit) {
