@@ -62,7 +62,8 @@ typedef struct weft_load_options {
     { sizeof(weft_load_options), WEFT_LOAD_IF_USED, 0, 0, 0, NULL }
 
 /* Loads the graph's variables by name, and any saved statistics. Floats of another type are
- * converted. The message of a mismatch lists the missing and the mismatched names. */
+ * converted. The message of a mismatch lists the missing and the mismatched names. As in PyTorch, a
+ * norm's num_batches_tracked may be missing, and then stays as it is. */
 WEFT_API weft_status weft_load(weft_executor *executor, const char *path,
                                const weft_load_options *options);
 WEFT_API weft_status weft_load_from_memory(weft_executor *executor, const void *bytes, size_t size,

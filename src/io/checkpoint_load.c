@@ -113,6 +113,15 @@ static bool can_load(const weft_tensor *stored, const weft_tensor *variable) {
            wf_shapes_equal(&stored->shape, &variable->shape);
 }
 
+/* A norm's count of its updates. Files from before PyTorch had it lack it, and others have it in
+ * the weights' type or with shape [1]. PyTorch loads all of those. */
+static bool is_batch_count(const loader *l, const weft_value *variable) {
+    const char *dot = strrchr(variable->name, '.');
+    return !l->for_saved_graph && weft_value_role(variable) == WEFT_BUFFER &&
+           wf_shape_of(variable)->rank == 0 &&
+           strcmp(dot ? dot + 1 : variable->name, "num_batches_tracked") == 0;
+}
+
 static bool is_wanted(const loader *l, const wf_slot *slot) {
     return slot->role != WEFT_TRAINING_STATE || l->options.state == WEFT_LOAD_TRAINING_STATE ||
            (l->options.state == WEFT_LOAD_IF_USED && l->training_state && slot->in_a_plan);
@@ -132,14 +141,16 @@ static weft_status match_variable(loader *l, const weft_value *variable) {
     WF_TRY(find_variable(l, variable, &stored));
     if (!is_wanted(l, slot) && !(l->for_saved_graph && stored))
         return WEFT_OK;
-    if (stored && can_load(&stored->layout, &variable->tensor))
+    const bool is_count = is_batch_count(l, variable);
+    if (stored && (can_load(&stored->layout, &variable->tensor) ||
+                   (is_count && stored->layout.dtype && wf_count(&stored->layout.shape) == 1)))
         return expect(l, slot, stored, &variable->tensor);
     if (stored)
         note_problem(&l->mismatched, "%s (%s %s in the file, %s %s in the graph)", variable->name,
                      stored->dtype_name, WF_SHAPE_TEXT(&stored->layout.shape),
                      wf_safetensors_dtype_name(wf_dtype_of(variable)),
                      WF_SHAPE_TEXT(wf_shape_of(variable)));
-    else if (!l->options.allow_missing)
+    else if (!l->options.allow_missing && !is_count)
         note_problem(&l->missing, "%s", variable->name);
     return WEFT_OK;
 }

@@ -62,6 +62,57 @@ REPEATED_TEST(a_state_dict_loads_beside_what_weft_lacks, 16) {
     weft_graph_free(g);
 }
 
+TEST(a_norms_count_of_batches_may_be_missing_or_a_float) {
+    weft_graph *g = weft_graph_new();
+    const weft_initializer fives = weft_init_fill(5);
+    weft_value *mean =
+        weft_variable(g, "n.running_mean", WEFT_BUFFER, WEFT_F32, WEFT_SHAPE(1), fives);
+    weft_value *count =
+        weft_variable(g, "n.num_batches_tracked", WEFT_BUFFER, WEFT_I64, WEFT_SCALAR_SHAPE, fives);
+    weft_executor *executor = test_executor(g, NULL);
+    const weft_named_tensor tensors[] = {
+        {"n.running_mean", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 2)},
+        {"n.num_batches_tracked", TENSOR_OF(WEFT_F16, WEFT_SHAPE(1), 9)}};
+    for (size_t stored = 1; stored <= 2; stored++) {
+        ASSERT_OK(weft_write_tensors(test_path("f"), tensors, stored, NULL));
+        ASSERT_OK(weft_load(executor, test_path("f"), NULL));
+        ASSERT_ELEMENTS(test_variable(executor, mean), 0, 2);
+        ASSERT_ELEMENTS(test_variable(executor, count), 0, stored == 1 ? 5 : 9);
+    }
+    ASSERT_OK(weft_write_tensors(test_path("f"), tensors + 1, 1, NULL));
+    ASSERT_FAILS(weft_load(executor, test_path("f"), NULL), WEFT_ERROR_FORMAT,
+                 "1 missing: n.running_mean");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+#define OTHER_KIND(bytes, kind)                                                                    \
+    { bytes, sizeof(bytes) - 1, kind }
+
+static const struct {
+    const char *bytes;
+    size_t size;
+    const char *kind;
+} other_kinds[] = {
+    OTHER_KIND("a,b\n1,2\n3,4\n", "it is text"),
+    OTHER_KIND("\x89PNG\r\n\x1a\n\0\0\0\r", "it is a PNG image"),
+    OTHER_KIND("PK\3\4\x14\0\0\0\0\0", ".npz"),
+    OTHER_KIND("\x80\2\x8a\nl\xfc\x9c\x46", "it is a Python pickle"),
+    OTHER_KIND("\x08\x0a\x12\x07pytorch", "it is an ONNX model"),
+    OTHER_KIND("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    OTHER_KIND("\1\2\3\4\5\6\7\x08", "it is damaged, or"),
+};
+
+REPEATED_TEST(a_file_of_another_kind_is_named, sizeof other_kinds / sizeof *other_kinds) {
+    const char *path = test_write_file("f", other_kinds[_i].bytes, other_kinds[_i].size);
+    ck_assert_ptr_null(weft_tensor_file_open(path, NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, other_kinds[_i].kind);
+    ck_assert_ptr_null(weft_read_npy(path, NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, other_kinds[_i].kind);
+    ck_assert_ptr_null(weft_read_idx(path, NULL));
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, other_kinds[_i].kind);
+}
+
 /* Versions 1 to 3, in each byte order and each axis order. */
 REPEATED_TEST(npy_of_float64, 12) {
     const bool big_endian = _i & 1, fortran = _i & 2;
