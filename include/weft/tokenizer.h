@@ -19,9 +19,10 @@ typedef struct weft_tokenizer_options {
 #define WEFT_TOKENIZER_DEFAULTS                                                                    \
     { sizeof(weft_tokenizer_options), NULL, 1, 0 }
 
-/* `path` is a tokenizer.json, or a folder with that or with vocab.json and merges.txt. Returns a
- * tokenizer that the caller frees, or NULL: WEFT_ERROR_IO, WEFT_ERROR_FORMAT, or
- * WEFT_ERROR_UNSUPPORTED for one that prepares or splits text otherwise than GPT-2's. */
+/* `path` is a tokenizer.json, or a folder with that or with vocab.json and merges.txt. A folder's
+ * added_tokens.json and tokenizer_config.json count too. Returns a tokenizer that the caller frees,
+ * or NULL: WEFT_ERROR_IO, WEFT_ERROR_FORMAT, or WEFT_ERROR_UNSUPPORTED for one that prepares or
+ * splits text otherwise than GPT-2's. */
 WEFT_API weft_tokenizer *weft_tokenizer_open(const char *path,
                                              const weft_tokenizer_options *options);
 /* The same from the contents of a tokenizer.json. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "io/characters.h"
 
 /* Piece i of a word starts at its byte i. Those that are merged away get WF_NO_TOKEN. */
 typedef struct piece {
@@ -122,36 +123,61 @@ static const wf_added_token *first_from(const wf_added_token *begin, const wf_ad
 
 /* The longest added token that the text starts with. Each byte narrows the range of those that
  * match so far, and one that ends there sorts first. */
-static int32_t added_token_at(const weft_tokenizer *tokenizer, const char *text, size_t size) {
-    int32_t found = WF_NO_TOKEN;
+static const wf_added_token *added_token_at(const weft_tokenizer *tokenizer, const char *text,
+                                            size_t size) {
+    const wf_added_token *found = NULL;
     const wf_added_token *begin = tokenizer->added, *end = begin + tokenizer->added_count;
     for (size_t at = 0; at < size && text[at] && begin < end; at++) {
         begin = first_from(begin, end, at, (unsigned char)text[at]);
         end = first_from(begin, end, at, (unsigned char)text[at] + 1);
         if (begin < end && !begin->text[at + 1])
-            found = begin->token;
+            found = begin;
     }
     return found;
+}
+
+static size_t skip_spaces(const char *text, size_t at, size_t end) {
+    for (wf_character next; at < end; at += next.length) {
+        next = wf_first_character(text + at, end - at);
+        if (next.kind != WF_SPACE)
+            break;
+    }
+    return at;
+}
+
+/* The length of a text without the white space at its end. */
+static size_t trimmed_size(const char *text, size_t size) {
+    size_t end = 0;
+    for (size_t at = skip_spaces(text, 0, size); at < size; at = skip_spaces(text, end, size))
+        end = at + wf_first_character(text + at, size - at).length;
+    return end;
+}
+
+static weft_status encode_words(encoder *e, const char *text, size_t size) {
+    for (size_t at = 0, length; at < size; at += length) {
+        length = wf_word_length(text + at, size - at);
+        WF_TRY(encode_word(e, (const unsigned char *)text + at, length));
+    }
+    return WEFT_OK;
 }
 
 static weft_status encode(encoder *e, const char *text, size_t size) {
     for (size_t at = 0; at < size;) {
         size_t end = at;
-        int32_t added = WF_NO_TOKEN;
+        const wf_added_token *added = NULL;
         for (; end < size; end++) {
             added = added_token_at(e->tokenizer, text + end, size - end);
-            if (added != WF_NO_TOKEN)
+            if (added)
                 break;
         }
-        while (at < end) {
-            const size_t length = wf_word_length(text + at, end - at);
-            WF_TRY(encode_word(e, (const unsigned char *)text + at, length));
-            at += length;
-        }
-        if (added != WF_NO_TOKEN) {
-            emit(e, added);
-            at += e->tokenizer->texts[added].size;
-        }
+        const bool trims = added && added->takes_spaces_before;
+        WF_TRY(encode_words(e, text + at, trims ? trimmed_size(text + at, end - at) : end - at));
+        if (!added)
+            break;
+        emit(e, added->token);
+        at = end + e->tokenizer->texts[added->token].size;
+        if (added->takes_spaces_after)
+            at = skip_spaces(text, at, size);
     }
     return WEFT_OK;
 }

@@ -23,6 +23,7 @@ typedef struct wf_token_text {
 typedef struct wf_added_token {
     const char *text; /* terminated, and not empty */
     int32_t token;
+    bool takes_spaces_before, takes_spaces_after; /* which then get no tokens of their own */
 } wf_added_token;
 
 typedef struct wf_merge {

@@ -1,30 +1,18 @@
-/* Reading a tokenizer's tables from tokenizer.json, or from the older vocab.json and merges.txt.
+/* Making a tokenizer's tables from tokenizer.json, or from the older vocab.json and merges.txt.
  * Those spell a token with one printable character for each of its bytes. */
+#include "io/tokenizer_read.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/options.h"
 #include "io/characters.h"
-#include "io/file.h"
-#include "io/json_text.h"
-#include "io/tokenizer.h"
+#include "io/number_text.h"
 
+#define ASCII_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 enum { SPELLING_CODES = 256 + 68 };
-enum { MAX_FILE_BYTES = WF_MAX_JSON_BYTES, MAX_MERGES = WF_MAX_JSON_VALUES };
-
-typedef struct reader {
-    weft_tokenizer *tokenizer;
-    weft_tokenizer_options options;
-    wf_region scratch;
-    const char *name; /* of the file that is being read */
-    json_t *root;
-    const json_t *vocabulary; /* from spellings to tokens */
-    int32_t merge_count;
-    WF_LIST(char) joined;
-} reader;
+enum { MAX_MERGES = WF_MAX_JSON_VALUES };
 
 /* Printable Latin-1 bytes stand for themselves, and the others take the codes from 256 on. */
 static void list_spellings(int byte_of[SPELLING_CODES]) {
@@ -36,8 +24,8 @@ static void list_spellings(int byte_of[SPELLING_CODES]) {
     }
 }
 
-static weft_status find_text(const reader *r, const json_t *number, const char *spelling,
-                             wf_token_text **text) {
+static weft_status find_text(const wf_tokenizer_reader *r, const json_t *number,
+                             const char *spelling, wf_token_text **text) {
     const json_int_t token = json_integer_value(number);
     if (!json_is_integer(number) || token < 0 || token >= r->tokenizer->token_count)
         return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has a bad number", spelling);
@@ -45,7 +33,8 @@ static weft_status find_text(const reader *r, const json_t *number, const char *
     return WEFT_OK;
 }
 
-static weft_status set_text(const reader *r, wf_token_text *text, const char *spelling) {
+static weft_status set_text(const wf_tokenizer_reader *r, wf_token_text *text,
+                            const char *spelling) {
     const size_t size = strlen(spelling);
     char *kept = wf_region_allocate(&r->tokenizer->region, size + 1, 1);
     if (!kept)
@@ -75,7 +64,8 @@ static bool unspell(const int byte_of[SPELLING_CODES], const char *spelling, wf_
     return true;
 }
 
-static weft_status read_vocabulary(const reader *r, size_t added_count) {
+static weft_status read_vocabulary(wf_tokenizer_reader *r, size_t added_count) {
+    added_count += json_object_size(r->listed_tokens) + json_object_size(r->described_tokens);
     weft_tokenizer *tokenizer = r->tokenizer;
     const size_t most = json_object_size(r->vocabulary) + added_count;
     if (json_object_size(r->vocabulary) == 0)
@@ -84,7 +74,8 @@ static weft_status read_vocabulary(const reader *r, size_t added_count) {
     tokenizer->texts = wf_region_allocate(&tokenizer->region, most, sizeof *tokenizer->texts);
     tokenizer->added =
         wf_region_allocate(&tokenizer->region, added_count, sizeof *tokenizer->added);
-    if (!tokenizer->texts || !tokenizer->added)
+    r->is_added = wf_region_allocate(&r->scratch, most, sizeof *r->is_added);
+    if (!tokenizer->texts || !tokenizer->added || !r->is_added)
         return WEFT_ERROR_MEMORY;
     int byte_of[SPELLING_CODES];
     list_spellings(byte_of);
@@ -104,15 +95,17 @@ static weft_status read_vocabulary(const reader *r, size_t added_count) {
 
 /* An added token may repeat one of the vocabulary: its text, or its spelling, which it then shows
  * to have been plain text. A single byte is needed as it is. */
-static bool may_replace(const reader *r, const wf_token_text *old, const char *content,
+static bool may_replace(const wf_tokenizer_reader *r, const wf_token_text *old, const char *content,
                         const json_t *number) {
     if (old->size == strlen(content) && memcmp(old->bytes, content, old->size) == 0)
         return true;
     return old->size > 1 && json_equal(json_object_get(r->vocabulary, content), number);
 }
 
-static weft_status add_token(const reader *r, const char *content, const json_t *number,
-                             bool is_special) {
+/* Of several files that have a token, the first to be read says how it is matched. */
+static weft_status add_token(const wf_tokenizer_reader *r, wf_added_token token,
+                             const json_t *number, bool is_special) {
+    const char *content = token.text;
     wf_token_text *text = NULL;
     if (strlen(content) > WF_MAX_ADDED_TOKEN_BYTES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "an added token has %zu bytes; the limit is %d",
@@ -120,10 +113,14 @@ static weft_status add_token(const reader *r, const char *content, const json_t 
     WF_TRY(find_text(r, number, content, &text));
     if (text->bytes && !may_replace(r, text, content, number))
         return refuse_shared_number(content);
+    token.token = (int32_t)json_integer_value(number);
+    if (r->is_added[token.token])
+        return WEFT_OK;
+    r->is_added[token.token] = true;
     WF_TRY(set_text(r, text, content));
+    token.text = text->bytes;
     if (*content && (!is_special || r->options.special_tokens))
-        r->tokenizer->added[r->tokenizer->added_count++] =
-            (wf_added_token){text->bytes, (int32_t)json_integer_value(number)};
+        r->tokenizer->added[r->tokenizer->added_count++] = token;
     return WEFT_OK;
 }
 
@@ -133,7 +130,7 @@ static int in_order_of_text(const void *first, const void *second) {
     return order ? order : (a->token > b->token) - (a->token < b->token);
 }
 
-static weft_status reserve_merges(const reader *r, size_t most) {
+static weft_status reserve_merges(const wf_tokenizer_reader *r, size_t most) {
     weft_tokenizer *tokenizer = r->tokenizer;
     if (most > MAX_MERGES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has more merges than the limit of %d",
@@ -146,7 +143,7 @@ static weft_status reserve_merges(const reader *r, size_t most) {
 
 /* Jansson 2.13 finds only keys that end in a zero, so the byte after the spelling is made one for
  * the length of the search. */
-static int32_t token_spelt(const reader *r, char *spelling, size_t size) {
+static int32_t token_spelt(const wf_tokenizer_reader *r, char *spelling, size_t size) {
     const char next = spelling[size];
     spelling[size] = '\0';
     const json_t *number =
@@ -165,7 +162,7 @@ static bool keeps_text(const weft_tokenizer *tokenizer, const wf_merge *merge) {
            memcmp(joined.bytes + left.size, right.bytes, right.size) == 0;
 }
 
-static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right) {
+static weft_status add_merge(wf_tokenizer_reader *r, wf_token_text left, wf_token_text right) {
     const int32_t rank = ++r->merge_count;
     if (!left.bytes || !right.bytes)
         return wf_fail(WEFT_ERROR_FORMAT, "merge %d is not a pair of tokens", rank);
@@ -186,35 +183,11 @@ static weft_status add_merge(reader *r, wf_token_text left, wf_token_text right)
 }
 
 /* "left right" */
-static weft_status add_merge_line(reader *r, wf_token_text line) {
+static weft_status add_merge_line(wf_tokenizer_reader *r, wf_token_text line) {
     const char *space = line.bytes ? memchr(line.bytes, ' ', line.size) : NULL;
     const size_t left_size = space ? (size_t)(space - line.bytes) : 0;
     return add_merge(r, (wf_token_text){line.bytes, left_size},
                      (wf_token_text){space ? space + 1 : NULL, line.size - left_size - 1});
-}
-
-static weft_status parse_json(reader *r, const char *text, size_t size) {
-    return wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root);
-}
-
-static weft_status read_whole(reader *r, const wf_source *source, wf_token_text *text) {
-    if (source->size > MAX_FILE_BYTES)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %" PRIu64 " bytes; the limit is %d",
-                       source->size, MAX_FILE_BYTES);
-    char *bytes = wf_region_allocate(&r->scratch, (size_t)source->size + 1, 1);
-    *text = (wf_token_text){bytes, (size_t)source->size};
-    return bytes ? wf_source_read(source, 0, bytes, text->size) : WEFT_ERROR_MEMORY;
-}
-
-/* The text is terminated, and lasts as long as the reader. */
-static weft_status read_file(reader *r, const char *path, wf_token_text *text) {
-    wf_source source;
-    weft_status status = wf_source_open(&source, path);
-    r->name = source.name;
-    if (status == WEFT_OK)
-        status = read_whole(r, &source, text);
-    wf_source_close(&source);
-    return status;
 }
 
 /* ---- tokenizer.json ---- */
@@ -263,27 +236,70 @@ static weft_status check_kind(const json_t *root) {
                                                   "end_of_word_suffix", "ignore_merges", NULL});
 }
 
-static weft_status read_added_token(const reader *r, const json_t *token) {
-    const char *content = json_string_value(json_object_get(token, "content"));
-    if (!content)
+static weft_status read_added_token(const wf_tokenizer_reader *r, const json_t *token,
+                                    const json_t *number) {
+    const wf_added_token added = {
+        .text = json_string_value(json_object_get(token, "content")),
+        .takes_spaces_before = json_is_true(json_object_get(token, "lstrip")),
+        .takes_spaces_after = json_is_true(json_object_get(token, "rstrip"))};
+    if (!added.text)
         return wf_fail(WEFT_ERROR_FORMAT, "an added token has no content");
-    WF_TRY(refuse_any_set(token,
-                          (const char *[]){"single_word", "lstrip", "rstrip", "control", NULL}));
-    return add_token(r, content, json_object_get(token, "id"),
-                     json_is_true(json_object_get(token, "special")));
+    WF_TRY(refuse_any_set(token, (const char *[]){"single_word", "control", NULL}));
+    return add_token(r, added, number, json_is_true(json_object_get(token, "special")));
 }
 
-static weft_status read_description(reader *r, const char *text, size_t size) {
-    WF_TRY(parse_json(r, text, size));
+/* Such as <s> or [CLS]. No text merges into one, since its brackets and letters are different
+ * words. Letters outside ASCII may be the spelling of punctuation, so they do not count. */
+static bool looks_special(const char *text) {
+    const size_t size = strlen(text);
+    const bool has_brackets = size > 2 && ((text[0] == '<' && text[size - 1] == '>') ||
+                                           (text[0] == '[' && text[size - 1] == ']'));
+    return has_brackets && strpbrk(text, ASCII_LETTERS);
+}
+
+/* For files that give only a token's text and number. The models that have <mask> let it stand for
+ * a word with its space. */
+static weft_status add_bare_token(const wf_tokenizer_reader *r, const char *text,
+                                  const json_t *number) {
+    const wf_added_token token = {text, .takes_spaces_before = strcmp(text, "<mask>") == 0};
+    return add_token(r, token, number, looks_special(text));
+}
+
+/* Those of tokenizer_config.json, whose keys are their numbers, and of added_tokens.json. */
+static weft_status add_folders_tokens(const wf_tokenizer_reader *r) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(r->described_tokens, key, value) {
+        double parsed;
+        const bool is_number =
+            wf_parse_number(key, '.', &parsed) && parsed >= 0 && parsed <= INT32_MAX;
+        json_t *number = json_integer(is_number ? (json_int_t)parsed : -1);
+        const weft_status status = number ? read_added_token(r, value, number)
+                                          : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
+        json_decref(number);
+        if (status)
+            return wf_fail_within("with tokenizer_config.json");
+    }
+    json_object_foreach(r->listed_tokens, key, value) {
+        if (add_bare_token(r, key, value))
+            return wf_fail_within("with added_tokens.json");
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, size_t size) {
+    WF_TRY(wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root));
     WF_TRY(check_kind(r->root));
     const json_t *model = json_object_get(r->root, "model");
     const json_t *added = json_object_get(r->root, "added_tokens");
     const json_t *merges = json_object_get(model, "merges");
     r->vocabulary = json_object_get(model, "vocab");
     WF_TRY(read_vocabulary(r, json_array_size(added)));
-    for (size_t i = 0; i < json_array_size(added); i++)
-        WF_TRY(read_added_token(r, json_array_get(added, i)));
-    qsort(r->tokenizer->added, r->tokenizer->added_count, sizeof(wf_added_token), in_order_of_text);
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        WF_TRY(read_added_token(r, token, json_object_get(token, "id")));
+    }
+    WF_TRY(add_folders_tokens(r));
     WF_TRY(reserve_merges(r, json_array_size(merges)));
     for (size_t i = 0; i < json_array_size(merges); i++) {
         const json_t *merge = json_array_get(merges, i);
@@ -296,7 +312,26 @@ static weft_status read_description(reader *r, const char *text, size_t size) {
 
 /* ---- vocab.json and merges.txt ---- */
 
-static weft_status read_merge_lines(reader *r, wf_token_text text) {
+weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t size) {
+    WF_TRY(wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root));
+    r->vocabulary = r->root;
+    if (json_object_get(r->root, "a</w>"))
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "it marks the ends of words, as CLIP's does and GPT-2's does not");
+    const char *spelling;
+    json_t *number;
+    size_t special_count = 0;
+    json_object_foreach(r->root, spelling, number) special_count += looks_special(spelling);
+    WF_TRY(read_vocabulary(r, special_count));
+    WF_TRY(add_folders_tokens(r));
+    json_object_foreach(r->root, spelling, number) {
+        if (looks_special(spelling))
+            WF_TRY(add_bare_token(r, spelling, number));
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_read_merges_txt(wf_tokenizer_reader *r, wf_token_text text) {
     size_t lines = 0;
     for (size_t at = 0; at < text.size; at += strcspn(text.bytes + at, "\r\n") + 1)
         lines += !strchr("\r\n", text.bytes[at]);
@@ -310,44 +345,12 @@ static weft_status read_merge_lines(reader *r, wf_token_text text) {
     return WEFT_OK;
 }
 
-static weft_status read_older_files(reader *r, const char *folder) {
-    static const char end_of_text[] = "<|endoftext|>";
-    const char *vocabulary = wf_region_format(&r->scratch, "%s/vocab.json", folder);
-    const char *merges = wf_region_format(&r->scratch, "%s/merges.txt", folder);
-    if (!vocabulary || !merges)
-        return WEFT_ERROR_MEMORY;
-    if (access(vocabulary, F_OK) != 0)
-        return wf_fail(WEFT_ERROR_IO, "the folder has neither tokenizer.json nor vocab.json");
-    wf_token_text text;
-    WF_TRY(read_file(r, vocabulary, &text));
-    WF_TRY(parse_json(r, text.bytes, text.size));
-    r->vocabulary = r->root;
-    WF_TRY(read_vocabulary(r, 1));
-    if (json_object_get(r->vocabulary, end_of_text))
-        WF_TRY(add_token(r, end_of_text, json_object_get(r->vocabulary, end_of_text), true));
-    WF_TRY(read_file(r, merges, &text));
-    return read_merge_lines(r, text);
-}
-
 /* ---- Either ---- */
 
-static weft_status read_path(reader *r, const char *path) {
-    struct stat facts;
-    if (path && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
-        const char *inside = wf_region_format(&r->scratch, "%s/tokenizer.json", path);
-        if (!inside)
-            return WEFT_ERROR_MEMORY;
-        if (access(inside, F_OK) != 0)
-            return read_older_files(r, path);
-        path = inside;
-    }
-    wf_token_text text;
-    WF_TRY(read_file(r, path, &text));
-    return read_description(r, text.bytes, text.size);
-}
-
-static weft_status begin(reader *r, const char *name, const weft_tokenizer_options *given) {
-    *r = (reader){.options = WEFT_TOKENIZER_DEFAULTS, .name = name ? name : "tokenizer"};
+static weft_status begin(wf_tokenizer_reader *r, const char *name,
+                         const weft_tokenizer_options *given) {
+    *r = (wf_tokenizer_reader){.options = WEFT_TOKENIZER_DEFAULTS,
+                               .name = name ? name : "tokenizer"};
     weft_allocator allocator;
     WF_TRY(WF_READ_OPTIONS(&r->options, given));
     if (r->options.reserved)
@@ -361,19 +364,22 @@ static weft_status begin(reader *r, const char *name, const weft_tokenizer_optio
     return WEFT_OK;
 }
 
-static weft_tokenizer *finish(reader *r, weft_status status) {
+static weft_tokenizer *finish(wf_tokenizer_reader *r, weft_status status) {
     weft_tokenizer *tokenizer = r->tokenizer;
     if (status)
         wf_fail_within("%s", r->name);
     if (!tokenizer)
         return NULL;
     json_decref(r->root);
+    json_decref(r->config);
+    json_decref(r->listed_tokens);
     wf_release(&tokenizer->allocator, r->joined.items);
     wf_region_release(&r->scratch);
     if (status) {
         weft_tokenizer_free(tokenizer);
         return NULL;
     }
+    qsort(tokenizer->added, tokenizer->added_count, sizeof(wf_added_token), in_order_of_text);
     /* An added token may repeat one of the vocabulary, and was then counted twice. */
     while (!tokenizer->texts[tokenizer->token_count - 1].bytes)
         tokenizer->token_count--;
@@ -381,16 +387,16 @@ static weft_tokenizer *finish(reader *r, weft_status status) {
 }
 
 weft_tokenizer *weft_tokenizer_open(const char *path, const weft_tokenizer_options *options) {
-    reader r;
+    wf_tokenizer_reader r;
     const weft_status status = begin(&r, path, options);
-    return finish(&r, status ? status : read_path(&r, path));
+    return finish(&r, status ? status : wf_read_tokenizer_path(&r, path));
 }
 
 weft_tokenizer *weft_tokenizer_open_from_memory(const void *bytes, size_t size,
                                                 const weft_tokenizer_options *options) {
-    reader r;
+    wf_tokenizer_reader r;
     const weft_status status = begin(&r, "memory", options);
     if (status == WEFT_OK && !bytes && size > 0)
         return finish(&r, wf_fail(WEFT_ERROR_ARGUMENT, "the bytes are NULL"));
-    return finish(&r, status ? status : read_description(&r, bytes, size));
+    return finish(&r, status ? status : wf_read_tokenizer_json(&r, bytes, size));
 }

@@ -27,7 +27,8 @@ static weft_tokenizer *from_text(const char *json, const weft_tokenizer_options 
     return weft_tokenizer_open_from_memory(json, strlen(json), options);
 }
 
-static void assert_tokens(const weft_tokenizer *tokenizer, const char *text, const char *expected) {
+static void assert_tokens_of(const weft_tokenizer *tokenizer, const char *text,
+                             const char *expected, const char *decodes_to) {
     int64_t tokens[32];
     char listed[128] = "", decoded[64];
     const int64_t count = weft_tokenize(tokenizer, text, strlen(text), tokens, 32);
@@ -37,8 +38,12 @@ static void assert_tokens(const weft_tokenizer *tokenizer, const char *text, con
                        i ? " " : "", (int)tokens[i]);
     ck_assert_str_eq(listed, expected);
     ck_assert_int_eq(weft_detokenize(tokenizer, tokens, (size_t)count, decoded, sizeof decoded),
-                     strlen(text));
-    ck_assert_str_eq(decoded, text);
+                     strlen(decodes_to));
+    ck_assert_str_eq(decoded, decodes_to);
+}
+
+static void assert_tokens(const weft_tokenizer *tokenizer, const char *text, const char *expected) {
+    assert_tokens_of(tokenizer, text, expected, text);
 }
 
 TEST(merges_go_by_rank_and_then_from_the_left) {
@@ -140,6 +145,61 @@ TEST(a_folder_has_either_kind_of_files) {
     ck_assert_ptr_null(weft_tokenizer_open(NULL, NULL));
 }
 
+static void write_text(const char *name, const char *text) {
+    test_write_file(name, text, strlen(text));
+}
+
+TEST(the_older_files_have_special_tokens_in_brackets) {
+    write_text(
+        "old/vocab.json",
+        "{\"<s>\":0,\"</s>\":1,\"a\":2,\"Ġ\":3,\"<\":4,\">\":5,\"s\":6,\"<mask>\":7,\"<âĢ¦>\":8}");
+    write_text("old/merges.txt", "");
+    weft_tokenizer_options plain = WEFT_TOKENIZER_DEFAULTS;
+    plain.special_tokens = 0;
+    weft_tokenizer *usual = weft_tokenizer_open(test_path("old"), NULL);
+    weft_tokenizer *strict = weft_tokenizer_open(test_path("old"), &plain);
+    assert_tokens(usual, "<s>a</s><>", "0 2 1 4 5");
+    assert_tokens_of(usual, "a a \u00a0<mask> a", "2 3 2 7 3 2", "a a<mask> a");
+    ck_assert_int_eq(weft_detokenize(usual, (int64_t[]){8}, 1, NULL, 0), strlen("<\u2026>"));
+    assert_tokens(strict, "<s>", "4 6 5");
+    weft_tokenizer_free(usual);
+    weft_tokenizer_free(strict);
+}
+
+static const char *write_added_tokens(void) {
+    write_text("old/added_tokens.json", "{\"bab\":13,\"<b>\":14}");
+    write_text("old/tokenizer_config.json",
+               "{\"tokenizer_class\":\"GPT2Tokenizer\",\"added_tokens_decoder\":{"
+               "\"14\":{\"content\":\"<b>\",\"rstrip\":true},\"15\":{\"content\":\"bb\"}}}");
+    return write_older_files();
+}
+
+REPEATED_TEST(a_folder_may_add_tokens_to_either_kind, 2) {
+    if (_i)
+        write_text("old/tokenizer.json", DESCRIPTION("", VOCABULARY, MERGES));
+    weft_tokenizer *tokenizer = weft_tokenizer_open(write_added_tokens(), NULL);
+    ck_assert_int_eq(weft_tokenizer_vocabulary_size(tokenizer), 16);
+    assert_tokens_of(tokenizer, "abab <b>  bb", "0 13 2 14 15", "abab <b>bb");
+    weft_tokenizer_free(tokenizer);
+}
+
+static const char *const unusable_folders[][3] = {
+    {"old/added_tokens.json", "{\"x\":5}", "added_tokens.json: the token \"x\" has the number of"},
+    {"old/added_tokens.json", "[]", "added_tokens.json: it is not a JSON object"},
+    {"old/tokenizer_config.json", "{\"added_tokens_decoder\":{\"x\":{\"content\":\"y\"}}}",
+     "bad number"},
+    {"old/tokenizer_config.json", "{\"add_prefix_space\":true}", "\"add_prefix_space\""},
+    {"old/tokenizer_config.json", "{\"tokenizer_class\":\"Qwen2Tokenizer\"}", "Qwen2Tokenizer"},
+    {"old/vocab.json", "{\"a\":0,\"a</w>\":1}", "the ends of words"},
+};
+
+REPEATED_TEST(a_folder_that_would_give_other_tokens_is_refused, WF_LENGTH(unusable_folders)) {
+    const char *folder = write_older_files();
+    write_text(unusable_folders[_i][0], unusable_folders[_i][1]);
+    ck_assert_ptr_null(weft_tokenizer_open(folder, NULL));
+    ASSERT_MESSAGE(unusable_folders[_i][2]);
+}
+
 static const struct {
     const char *json;
     weft_status status;
@@ -179,5 +239,5 @@ static weft_status open_and_encode(const weft_allocator *allocator, void *folder
 
 TEST(any_allocation_may_fail) {
     test_each_allocation_failing(open_and_encode, NULL);
-    test_each_allocation_failing(open_and_encode, (void *)write_older_files());
+    test_each_allocation_failing(open_and_encode, (void *)write_added_tokens());
 }
