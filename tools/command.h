@@ -33,6 +33,8 @@ typedef struct session {
     weft_model model;
     weft_array **feeds; /* per input; NULL where no file has it */
     char *warnings;     /* the lines that an ONNX import gave, or NULL */
+    char **data_files;  /* the paths of an ONNX model's external data */
+    size_t data_file_count;
 } session;
 
 /* With control characters spelt out, since names come from files. */
@@ -46,7 +48,16 @@ bool check(bool succeeded);
 /* Zeroed. NULL, with a message, on failure. */
 void *allocate(size_t count, size_t item_size);
 
-bool ends_with(const char *text, const char *ending);
+/* In any case. The extension is without its point. */
+bool has_extension(const char *path, const char *extension);
+
+typedef enum output_format { AS_SAFETENSORS, AS_DOT, AS_TRACE } output_format;
+
+/* Refuses a name whose extension promises another format. */
+bool check_extension(const char *path, output_format format);
+
+/* Refuses a path that leads to the model, its external data or an input. */
+bool check_not_read(const arguments *given, const session *s, const char *path);
 
 /* The session must be closed even if this fails. */
 bool open_session(const arguments *given, session *s);
@@ -62,9 +73,15 @@ weft_value *find_output(const session *s, const char *name);
 /* Inference, or with --train-on a training step and its loss. NULL, with a message, on failure. */
 weft_plan *compile_step(const arguments *given, const session *s, weft_value **loss);
 
+/* The file of an item of --inputs. */
+const char *input_path(const char *item, const session *s);
+
 bool read_inputs(const file_list *files, session *s);
 weft_status feed_inputs(const session *s, weft_plan *plan);
-bool write_outputs(const file_list *files, const weft_named_tensor *tensors, size_t count);
+
+/* Writes nothing unless every item of --outputs is in order. */
+bool write_outputs(const arguments *given, const session *s, const weft_named_tensor *tensors,
+                   size_t count);
 
 bool list_devices(void);
 bool inspect_model(const arguments *given, session *s);

@@ -72,7 +72,7 @@ static bool import_with_defaults_fed(const arguments *given, const weft_onnx_opt
     weft_graph *graph = weft_graph_new();
     for (size_t i = 0; i < given->inputs.count; i++) {
         const char *item = given->inputs.items[i];
-        (ends_with(item, ".npy") ? declare_npy : declare_safetensors)(s, item, graph);
+        (has_extension(item, "npy") ? declare_npy : declare_safetensors)(s, item, graph);
     }
     const weft_model *model =
         weft_graph_inputs(graph).count ? weft_import_onnx(graph, given->model, options) : NULL;

@@ -95,7 +95,8 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
     case 'i':
         return add_file(&given->inputs, text);
     case 'o':
-        return add_file(&given->outputs, text);
+        return (has_extension(text, "npy") || check_extension(text, AS_SAFETENSORS)) &&
+               add_file(&given->outputs, text);
     case 'T':
         return add_file(&given->trained, text);
     case 'F':
@@ -125,10 +126,10 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         break;
     case 'r':
         given->trace = text;
-        break;
+        return check_extension(text, AS_TRACE);
     case 'D':
         given->dot = text;
-        break;
+        return check_extension(text, AS_DOT);
     default:
         given->executor.device = text;
     }
@@ -158,7 +159,15 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
         return refuse("the usage is weft %s%s [OPTION...]", c->name, c->usage);
     given->model = c->operands > 0 ? argv[optind] : NULL;
     given->destination = c->operands > 1 ? argv[optind + 1] : NULL;
-    return true;
+    return !given->destination || check_extension(given->destination, AS_SAFETENSORS);
+}
+
+/* The files of --outputs are known only with the names of the results, and are checked then. */
+static bool check_destinations(const arguments *given, const session *s) {
+    const bool writes_dot = given->dot && strcmp(given->dot, "-") != 0;
+    return (!writes_dot || check_not_read(given, s, given->dot)) &&
+           (!given->trace || check_not_read(given, s, given->trace)) &&
+           (!given->destination || check_not_read(given, s, given->destination));
 }
 
 static bool carry_out(const command *c, int argc, char **argv) {
@@ -174,7 +183,8 @@ static bool carry_out(const command *c, int argc, char **argv) {
     if (!c->on_model)
         return list_devices();
     session s = {0};
-    const bool succeeded = open_session(&given, &s) && c->on_model(&given, &s);
+    const bool succeeded =
+        open_session(&given, &s) && check_destinations(&given, &s) && c->on_model(&given, &s);
     close_session(&s);
     return succeeded;
 }

@@ -95,8 +95,7 @@ bool run_model(const arguments *given, session *s) {
                  allocate(most, sizeof(weft_named_tensor)),
                  (weft_array **)allocate(most, sizeof(weft_array *)), 0};
     const bool succeeded = r.values && r.tensors && r.arrays && read_inputs(&given->inputs, s) &&
-                           compute(given, s, &r) &&
-                           write_outputs(&given->outputs, r.tensors, r.count);
+                           compute(given, s, &r) && write_outputs(given, s, r.tensors, r.count);
     for (size_t i = 0; i < r.count; i++) {
         free((void *)r.tensors[i].name);
         weft_array_free(r.arrays[i]);

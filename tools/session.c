@@ -38,11 +38,6 @@ void *allocate(size_t count, size_t item_size) {
     return memory;
 }
 
-bool ends_with(const char *text, const char *ending) {
-    const size_t length = strlen(text);
-    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
-}
-
 /* Safetensors starts with a small 64-bit length and a JSON object. The name decides for a file too
  * damaged to show that. */
 static bool is_saved_graph(const char *path) {
@@ -52,7 +47,7 @@ static bool is_saved_graph(const char *path) {
                          memcmp(start + 4, "\0\0\0\0{", 5) == 0;
     if (file)
         (void)fclose(file);
-    return matches || ends_with(path, ".safetensors");
+    return matches || has_extension(path, "safetensors");
 }
 
 bool open_session(const arguments *given, session *s) {

@@ -2,9 +2,10 @@
 #include <string.h>
 
 #include "command.h"
+#include "common/paths.h"
 
 static bool is_npy(const char *item) {
-    return ends_with(item, ".npy");
+    return has_extension(item, "npy");
 }
 
 /* The path in "NAME=FILE.npy", or NULL if the item has another name. Names may hold '='. */
@@ -13,7 +14,7 @@ static const char *path_for(const char *item, const char *name) {
     return strncmp(item, name, length) == 0 && item[length] == '=' ? item + length + 1 : NULL;
 }
 
-/* Takes over the array, which is NULL if it could not be read. */
+/* Takes over the array, which is NULL if it could not be made. */
 static bool set_feed(const session *s, size_t input, weft_array *array) {
     const bool repeated = s->feeds[input];
     weft_array_free(s->feeds[input]);
@@ -22,16 +23,32 @@ static bool set_feed(const session *s, size_t input, weft_array *array) {
            (!repeated || refuse("the input %s is given twice", s->model.input_names[input]));
 }
 
+/* The input that "NAME=FILE.npy" names, or else the number of inputs. */
+static size_t named_input(const char *item, const session *s) {
+    size_t input = 0;
+    while (input < s->model.inputs.count && !path_for(item, s->model.input_names[input]))
+        input++;
+    return input;
+}
+
+const char *input_path(const char *item, const session *s) {
+    const size_t input = named_input(item, s);
+    return is_npy(item) && input < s->model.inputs.count
+               ? path_for(item, s->model.input_names[input])
+               : item;
+}
+
+static bool check_opened(const void *opened) {
+    return opened || refuse("%s; --inputs takes FILE.safetensors, NAME=FILE.npy or FILE.npy",
+                            weft_last_error());
+}
+
 static bool read_npy(const char *item, const session *s) {
-    for (size_t i = 0; i < s->model.inputs.count; i++) {
-        const char *path = path_for(item, s->model.input_names[i]);
-        if (path)
-            return set_feed(s, i, weft_read_npy(path, NULL));
-    }
-    if (s->model.inputs.count == 1)
-        return set_feed(s, 0, weft_read_npy(item, NULL));
-    return refuse("%s names none of the model's %zu inputs: write NAME=FILE.npy", item,
-                  s->model.inputs.count);
+    const size_t count = s->model.inputs.count, input = count == 1 ? 0 : named_input(item, s);
+    if (input == count)
+        return refuse("%s names none of the model's %zu inputs: write NAME=FILE.npy", item, count);
+    weft_array *array = weft_read_npy(input_path(item, s), NULL);
+    return check_opened(array) && set_feed(s, input, array);
 }
 
 static bool read_tensor(const weft_tensor_file *file, const char *name, const session *s) {
@@ -52,7 +69,7 @@ static bool read_tensor(const weft_tensor_file *file, const char *name, const se
 
 static bool read_safetensors(const char *path, const session *s) {
     weft_tensor_file *file = weft_tensor_file_open(path, NULL);
-    bool succeeded = check(file);
+    bool succeeded = check_opened(file);
     for (size_t i = 0; succeeded && weft_tensor_file_name(file, i); i++)
         succeeded = read_tensor(file, weft_tensor_file_name(file, i), s);
     weft_tensor_file_free(file);
@@ -75,23 +92,40 @@ weft_status feed_inputs(const session *s, weft_plan *plan) {
     return status;
 }
 
-static bool write_npy(const char *item, const weft_named_tensor *tensors, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        const char *path = path_for(item, tensors[i].name);
-        if (path)
-            return check(weft_write_npy(path, tensors[i].tensor) == WEFT_OK);
-    }
+typedef struct output_file {
+    const char *path;
+    const weft_tensor *tensor; /* of a .npy file; NULL for all of them, as safetensors */
+} output_file;
+
+static bool find_output_file(const char *item, const weft_named_tensor *tensors, size_t count,
+                             output_file *file) {
+    *file = (output_file){item, NULL};
+    for (size_t i = 0; i < count && !file->tensor; i++)
+        if (path_for(item, tensors[i].name))
+            *file = (output_file){path_for(item, tensors[i].name), &tensors[i].tensor};
+    if (!is_npy(item))
+        return !file->tensor || refuse("%s: a single result is written as NAME=FILE.npy", item);
     if (count == 1 && !strchr(item, '='))
-        return check(weft_write_npy(item, tensors[0].tensor) == WEFT_OK);
-    return refuse("%s names none of the %zu results: write NAME=FILE.npy", item, count);
+        file->tensor = &tensors[0].tensor;
+    return file->tensor ||
+           refuse("%s names none of the %zu results: write NAME=FILE.npy", item, count);
 }
 
-bool write_outputs(const file_list *files, const weft_named_tensor *tensors, size_t count) {
-    for (size_t i = 0; i < files->count; i++) {
-        const char *item = files->items[i];
-        if (is_npy(item) ? !write_npy(item, tensors, count)
-                         : !check(weft_write_tensors(item, tensors, count, NULL) == WEFT_OK))
+bool write_outputs(const arguments *given, const session *s, const weft_named_tensor *tensors,
+                   size_t count) {
+    output_file files[MAX_FILES];
+    for (size_t i = 0; i < given->outputs.count; i++) {
+        if (!find_output_file(given->outputs.items[i], tensors, count, &files[i]) ||
+            !check_not_read(given, s, files[i].path))
             return false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (is_same_file(files[earlier].path, files[i].path))
+                return refuse("the outputs %s and %s are one file", given->outputs.items[earlier],
+                              given->outputs.items[i]);
     }
-    return true;
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; status == WEFT_OK && i < given->outputs.count; i++)
+        status = files[i].tensor ? weft_write_npy(files[i].path, *files[i].tensor)
+                                 : weft_write_tensors(files[i].path, tensors, count, NULL);
+    return check(status == WEFT_OK);
 }

@@ -197,6 +197,17 @@ static const char *const refusals[][2] = {
     {"run model --inputs in --outputs out --grad-of best", "no gradient"},
     {"run model --inputs in --outputs out --device tpu", "no device"},
     {"inspect model --dot nowhere/graph", "nowhere/graph"},
+    {"convert model out.onnx", "cannot write .onnx here; write FILE.safetensors"},
+    {"convert model out.npy", "cannot write .npy"},
+    {"run model --inputs in --outputs out --outputs o.CSV", "NAME=FILE.npy"},
+    {"run model --inputs in --outputs out --outputs y=y.safetensors", "NAME=FILE.npy"},
+    {"inspect model --dot graph.svg", "write FILE.dot"},
+    {"bench model --inputs in --trace trace.html", "write FILE.json"},
+    {"run model --inputs table.csv --outputs out", "it is text; --inputs takes FILE.safetensors"},
+    {"run model --inputs x=table.csv --outputs out", "--inputs takes FILE.safetensors"},
+    {"run model --inputs in --outputs out --outputs ./out", "are one file"},
+    {"run model --inputs in --outputs ahead --outputs out", "are one file"},
+    {"run model --inputs in --outputs y=y.npy --outputs best=y.npy", "are one file"},
 };
 
 TEST(a_refusal_exits_with_one_and_a_message_and_writes_nothing) {
@@ -204,10 +215,43 @@ TEST(a_refusal_exits_with_one_and_a_message_and_writes_nothing) {
     write_tensor("wide", "x", test_zeros(WEFT_F32, WEFT_SHAPE(2, 3)));
     write_tensor("weight", "w", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
     test_write_file("cut", test_read_file(test_path("model"), NULL), 200);
+    test_write_file("table.csv", "x,shift\n1,2\n", 12);
+    ck_assert_int_eq(symlink("out", test_path("ahead")), 0);
     for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++) {
         const outcome result = weft(refusals[i][0]);
         ck_assert_msg(result.code == 1 && strstr(result.err, refusals[i][1]) && !*result.out,
                       "weft %s gave %d: %s", refusals[i][0], result.code, result.err);
         ck_assert_int_ne(access(test_path("out"), F_OK), 0);
     }
+}
+
+static void expect_kept(const char *line, const char *file, const char *role) {
+    size_t size, size_after;
+    const char *before = test_read_file(test_path(file), &size);
+    const outcome result = weft(line);
+    ck_assert_msg(result.code == 1 && strstr(result.err, role), "weft %s: %s", line, result.err);
+    ck_assert_mem_eq(test_read_file(test_path(file), &size_after), before, size);
+    ck_assert_uint_eq(size_after, size);
+}
+
+TEST(no_spelling_or_link_lets_it_write_over_what_it_reads) {
+    write_model_and_inputs();
+    ck_assert_int_eq(symlink("model", test_path("soft")), 0);
+    ck_assert_int_eq(link(test_path("model"), test_path("hard")), 0);
+    ck_assert_int_eq(symlink(".", test_path("here")), 0);
+    static const char *const spellings[] = {"model", "./model", "here/here/model", "soft", "hard"};
+    static const char *const writers[] = {"run model --inputs in --outputs", "inspect model --dot",
+                                          "bench model --inputs in --seconds 0 --trace",
+                                          "convert model"};
+    char line[128];
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
+        for (size_t w = 0; w < sizeof writers / sizeof *writers; w++) {
+            (void)snprintf(line, sizeof line, "%s %s", writers[w], spellings[i]);
+            expect_kept(line, "model", "would replace the model");
+        }
+    }
+    expect_kept("run model --inputs in --outputs in", "in", "would replace an input");
+    expect_kept("inspect model --dot in --inputs in", "in", "would replace an input");
+    expect_kept("run model --inputs x=x.npy --inputs shift --outputs y=./x.npy", "x.npy",
+                "would replace an input");
 }
