@@ -41,7 +41,7 @@ static weft_status read_header(wf_stream *stream, header *found) {
 
 static weft_status read_contents(wf_stream *stream, const weft_allocator *allocator,
                                  weft_array **array) {
-    header found;
+    header found = {0};
     WF_TRY(read_header(stream, &found));
     unsigned char skipped[4 + 4 * WEFT_MAX_RANK];
     const size_t header_bytes = (size_t)(4 + 4 * found.shape.rank);

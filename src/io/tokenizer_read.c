@@ -324,8 +324,10 @@ weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t 
     json_object_foreach(r->root, spelling, number) special_count += looks_special(spelling);
     WF_TRY(read_vocabulary(r, special_count));
     WF_TRY(add_folders_tokens(r));
+    /* RoBERTa took over GPT-2's vocabulary, but ends a text with a token of its own. */
+    const bool is_roberta = json_object_get(r->root, "<mask>") && json_object_get(r->root, "</s>");
     json_object_foreach(r->root, spelling, number) {
-        if (looks_special(spelling))
+        if (looks_special(spelling) && !(is_roberta && strcmp(spelling, "<|endoftext|>") == 0))
             WF_TRY(add_bare_token(r, spelling, number));
     }
     return WEFT_OK;
