@@ -5,6 +5,7 @@
 
 #include "common/fashion.h"
 #include "common/flags.h"
+#include "common/paths.h"
 #include "common/progress.h"
 
 enum { BATCH = 32 };
@@ -116,6 +117,10 @@ int main(int argc, char **argv) {
                          {"device", "cpu, cuda:N or auto", .text = &device.device},
                          {"threads", "0 is one per CPU", .count = &device.threads},
                          {0}});
+    if (j.pretrained && is_same_file(j.pretrained, j.destination)) {
+        (void)fprintf(stderr, "--model would replace %s\n", j.pretrained);
+        return 2;
+    }
     j.g = weft_graph_new();
     weft_executor *executor = weft_executor_new(j.g, &device);
     const bool succeeded = executor && build(&j) && fine_tune(&j, executor);

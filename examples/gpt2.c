@@ -10,6 +10,7 @@
 #include "common/complain.h"
 #include "common/flags.h"
 #include "common/gpt2_model.h"
+#include "common/paths.h"
 #include "common/progress.h"
 #include "common/text_file.h"
 
@@ -245,6 +246,19 @@ static bool read_prompt(job *j, sequence *prompt) {
     return true;
 }
 
+/* --save may replace --weights, to go on training them. */
+static bool check_destinations(const job *j) {
+    char pretrained[PATH_MAX];
+    (void)snprintf(pretrained, sizeof pretrained, "%s/model.safetensors", j->folder);
+    const char *const paths[] = {j->logits_path, j->tuning.save_path, j->tuning.text, pretrained};
+    for (size_t written = 0; written < 2; written++)
+        for (size_t other = written + 1; other < sizeof paths / sizeof *paths; other++)
+            if (paths[written] && paths[other] && is_same_file(paths[written], paths[other]))
+                return complain("writing %s would replace %s", paths[written], paths[other]);
+    return !j->logits_path || !j->weights || !is_same_file(j->logits_path, j->weights) ||
+           complain("--logits would replace %s", j->weights);
+}
+
 int main(int argc, char **argv) {
     job j = {.prompt = "",
              .new_tokens = 50,
@@ -273,8 +287,9 @@ int main(int argc, char **argv) {
         return 2;
     }
     sequence prompt = {0};
-    const bool succeeded = read_config(&j) && read_prompt(&j, &prompt) && open_model(&j, prompt) &&
-                           (!t->text || fine_tune(&j)) && (!t->save_path || save_weights(&j)) &&
+    const bool succeeded = check_destinations(&j) && read_config(&j) && read_prompt(&j, &prompt) &&
+                           open_model(&j, prompt) && (!t->text || fine_tune(&j)) &&
+                           (!t->save_path || save_weights(&j)) &&
                            (!j.logits_path || write_logits(&j, prompt)) && generate(&j, prompt);
     free(prompt.tokens);
     weft_executor_free(j.executor);
