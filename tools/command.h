@@ -33,8 +33,8 @@ typedef struct session {
     weft_model model;
     weft_array **feeds; /* per input; NULL where no file has it */
     char *warnings;     /* the lines that an ONNX import gave, or NULL */
-    char **data_files;  /* the paths of an ONNX model's external data */
-    size_t data_file_count;
+    char *data_files;   /* the terminated paths of an ONNX model's external data, end to end */
+    size_t data_files_size;
 } session;
 
 /* With control characters spelt out, since names come from files. */

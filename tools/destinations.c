@@ -45,8 +45,8 @@ static bool check_differs(const char *path, const char *role, const char *read) 
 
 bool check_not_read(const arguments *given, const session *s, const char *path) {
     bool differs = check_differs(path, "the model", given->model);
-    for (size_t i = 0; differs && i < s->data_file_count; i++)
-        differs = check_differs(path, "the model's external data", s->data_files[i]);
+    for (size_t at = 0; differs && at < s->data_files_size; at += strlen(s->data_files + at) + 1)
+        differs = check_differs(path, "the model's external data", s->data_files + at);
     for (size_t i = 0; differs && i < given->inputs.count; i++)
         differs = check_differs(path, "an input", input_path(given->inputs.items[i], s));
     return differs;

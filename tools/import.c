@@ -28,6 +28,16 @@ static void note_warning(void *stream, const char *text) {
     (void)fprintf(stream, "Warning: %s.\n", text);
 }
 
+static void note_data_file(void *stream, const char *path) {
+    (void)fwrite(path, 1, strlen(path) + 1, stream);
+}
+
+/* Whether it was opened, and took all that was written. */
+static bool close_stream(FILE *stream) {
+    const bool is_whole = stream && !ferror(stream);
+    return stream && fclose(stream) == 0 && is_whole;
+}
+
 /* ---- Inputs that have a default ---- */
 
 static bool is_among(weft_values values, const weft_value *value) {
@@ -94,16 +104,21 @@ static bool import_with_defaults_fed(const arguments *given, const weft_onnx_opt
 static bool import_with(const arguments *given, weft_onnx_options options, session *s) {
     size_t size;
     FILE *warnings = open_memstream(&s->warnings, &size);
-    if (!warnings)
-        return refuse("out of memory");
+    FILE *data_files = open_memstream(&s->data_files, &s->data_files_size);
     options.warn = note_warning;
     options.warn_context = warnings;
-    const weft_model *model = weft_import_onnx(s->graph, given->model, &options);
-    (void)fclose(warnings);
+    options.note_data_file = note_data_file;
+    options.note_context = data_files;
+    const weft_model *model =
+        warnings && data_files ? weft_import_onnx(s->graph, given->model, &options) : NULL;
+    const bool has_warnings = close_stream(warnings), has_data_files = close_stream(data_files);
+    if (!has_warnings || !has_data_files)
+        return refuse("out of memory");
     if (!model)
         return check(false);
     s->model = *model;
     options.warn = NULL;
+    options.note_data_file = NULL;
     return import_with_defaults_fed(given, &options, s);
 }
 

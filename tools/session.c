@@ -70,6 +70,7 @@ void close_session(session *s) {
         weft_array_free(s->feeds[i]);
     free((void *)s->feeds);
     free(s->warnings);
+    free(s->data_files);
     weft_executor_free(s->executor);
     weft_graph_free(s->graph);
 }

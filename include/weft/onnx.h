@@ -60,12 +60,16 @@ typedef struct weft_onnx_options {
      * `ties`. The text lasts until it returns. It must not use the graph. */
     void (*warn)(void *context, const char *text);
     void *warn_context;
+    /* NULL, or called with the path of the file for each tensor that has external data, whether or
+     * not the import needs that tensor. The path lasts until it returns. */
+    void (*note_data_file)(void *context, const char *path);
+    void *note_context;
 } weft_onnx_options;
 
 #define WEFT_ONNX_DEFAULTS                                                                         \
     {                                                                                              \
         sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL, NULL, 0, NULL, 0, NULL, 0, NULL, 0, NULL,  \
-            NULL                                                                                   \
+            NULL, NULL, NULL                                                                       \
     }
 
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if

@@ -131,6 +131,9 @@ const char *wf_onnx_type_name(int64_t type);
 /* The value of that key, or NULL. */
 const char *wf_onnx_property(WfOnnx__Property *const *properties, size_t count, const char *key);
 
+/* Calls the options' `note_data_file`. */
+void wf_onnx_note_data_files(const wf_onnx_importer *importer);
+
 /* Sets `tensor` to a dense copy, whose data the caller releases, even after a failure. */
 weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                 weft_tensor *tensor);

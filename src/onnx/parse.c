@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "io/file_kind.h"
 #include "onnx/importer.h"
 
 typedef struct parser_memory {
@@ -41,7 +42,8 @@ static bool read_varint(const uint8_t *bytes, size_t size, size_t *at, uint64_t 
 static weft_status explain_failure(const uint8_t *bytes, size_t size) {
     enum { VARINT = 0, DELIMITED = 2, VERSION_TAG = 8 };
     if (bytes[0] != VERSION_TAG)
-        return wf_fail(WEFT_ERROR_FORMAT, "it is not an ONNX model");
+        return wf_fail(WEFT_ERROR_FORMAT, "it is not an ONNX model: it is %s",
+                       wf_kind_of_bytes(bytes, size));
     for (size_t at = 0; at < size;) {
         uint64_t tag, number;
         if (!read_varint(bytes, size, &at, &tag) || !read_varint(bytes, size, &at, &number))

@@ -183,7 +183,7 @@ static const char *const refusals[][2] = {
     {"run model --seconds 1", "--seconds is not an option"},
     {"bench model --threads many", "whole number"},
     {"run absent --inputs in --outputs out", "absent"},
-    {"run x.npy --inputs in --outputs out", "x.npy"},
+    {"run x.npy --inputs in --outputs out", "x.npy: it is not an ONNX model: it is a .npy file"},
     {"run in --inputs in --outputs out", "no graph"},
     {"run cut --inputs in --outputs out", "truncated"},
     {"run model --inputs shift --outputs out", " x "},
@@ -254,4 +254,21 @@ TEST(no_spelling_or_link_lets_it_write_over_what_it_reads) {
     expect_kept("inspect model --dot in --inputs in", "in", "would replace an input");
     expect_kept("run model --inputs x=x.npy --inputs shift --outputs y=./x.npy", "x.npy",
                 "would replace an input");
+}
+
+TEST(external_data_is_kept_even_if_no_output_needs_it) {
+    model_file *file = new_file(17);
+    add_external(file, "w", WEFT_SHAPE(2), "weights", "0");
+    add_external(file, "unused", WEFT_SHAPE(2), "spare", "0");
+    add_nodes(file, "y = Neg w");
+    add_output(file, "y");
+    const message *stored = file_bytes(file);
+    test_write_file("m/model", stored->bytes, stored->size);
+    test_write_file("m/weights", (float[]){1, 2}, 2 * sizeof(float));
+    test_write_file("m/spare", (float[]){3, 4}, 2 * sizeof(float));
+    expect_kept("convert m/model m/weights", "m/weights", "external data");
+    expect_kept("inspect m/model --dot m/../m/weights", "m/weights", "external data");
+    expect_kept("run m/model --outputs m/spare", "m/spare", "external data");
+    succeed("run m/model --outputs m/out");
+    ASSERT_ELEMENTS(read_tensor("m/out", "y"), 0, -1, -2);
 }
