@@ -6,13 +6,6 @@
 #include "base/options.h"
 #include "io/stream.h"
 
-static bool is_whole_list(const char *const *texts, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!texts || !texts[i])
-            return false;
-    return true;
-}
-
 static weft_status check_options(const weft_csv_options *options) {
     const int32_t separator = options->separator, mark = options->decimal_mark;
     if (separator < 0 || separator > '~' || (separator && strchr("\"\r\n", separator)))
@@ -21,9 +14,12 @@ static weft_status check_options(const weft_csv_options *options) {
         return wf_fail(WEFT_ERROR_ARGUMENT, "the decimal mark must be a point or a comma");
     if ((unsigned)options->header > WEFT_CSV_NO_HEADER)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the header option %d is unknown", options->header);
-    if (!is_whole_list(options->text_columns, options->text_column_count) ||
-        !is_whole_list(options->missing_marks, options->missing_mark_count))
-        return wf_fail(WEFT_ERROR_ARGUMENT, "a text column or a missing mark is NULL");
+    for (size_t i = 0; i < options->text_column_count; i++)
+        if (!options->text_columns || !options->text_columns[i])
+            return wf_fail(WEFT_ERROR_ARGUMENT, "text_columns[%zu] is NULL", i);
+    for (size_t i = 0; i < options->missing_mark_count; i++)
+        if (!options->missing_marks || !options->missing_marks[i])
+            return wf_fail(WEFT_ERROR_ARGUMENT, "missing_marks[%zu] is NULL", i);
     return WEFT_OK;
 }
 

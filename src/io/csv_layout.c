@@ -1,10 +1,9 @@
 /* Which of a CSV file's records are titles, the header and the rows. */
 #include <inttypes.h>
-#include <math.h>
+#include <stdlib.h>
 
 #include "base/arithmetic.h"
 #include "io/csv.h"
-#include "io/number_text.h"
 
 static bool has_numbers(const wf_csv_reader *r, const wf_csv_record *record) {
     for (int64_t column = 0; column < record->cell_count; column++)
@@ -27,15 +26,16 @@ static bool fits(const wf_csv_reader *r, const wf_csv_record *record) {
     return record->cell_count >= r->width && record->filled_width <= r->width;
 }
 
-/* R puts no name above its row names. Only their quotes tell a single name from a title. */
+/* R puts no name above its row names. Only its quotes tell a single name from a title. */
 static bool is_short_header(const wf_csv_reader *r, const wf_csv_record *record) {
+    const bool is_quoted = record->starts_quoted && record + 1 < r->end && record[1].starts_quoted;
     return record->cell_count == r->width - 1 && r->options.header != WEFT_CSV_NO_HEADER &&
-           (record->filled > 1 || (record + 1 < r->end && record[1].starts_quoted));
+           (record->filled > 1 || (is_quoted && has_numbers(r, record + 1)));
 }
 
 /* A spreadsheet pads a title with empty cells. A title of several cells needs a header below it. */
-static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record) {
-    const bool is_full = fits(r, record) && record->filled == r->width;
+static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record, int64_t most_filled) {
+    const bool is_full = record->cell_count == r->width && record->filled == most_filled;
     const bool is_one_cell = record->filled == 1 && !is_short_header(r, record);
     const bool precedes_header =
         r->options.header != WEFT_CSV_NO_HEADER && !has_numbers(r, record + 1);
@@ -77,28 +77,28 @@ static weft_status reconsider_titles(wf_csv_reader *r, const wf_csv_record *top)
     return start_at(r, top);
 }
 
-/* Whether its numbers are all years, or are several whole ones that count up. */
-static bool has_series(const wf_csv_reader *r, const wf_csv_record *record, bool of_years) {
-    int64_t count = 0;
-    double previous = 0, number;
+/* The column of its first number if all are years, or several whole ones that count up; or -1. */
+static int64_t find_series(const wf_csv_reader *r, const wf_csv_record *record, bool of_years) {
+    int64_t first = -1, count = 0, previous = 0;
     for (int64_t column = 0; column < r->width; column++) {
-        if (!wf_parse_number(wf_csv_cell(r, record, column), '.', &number))
+        if (wf_csv_kind(r, wf_csv_cell(r, record, column)) != WF_NUMERIC)
             continue;
-        const bool follows =
-            of_years ? number >= 1800 && number <= 2100 : !count || number == previous + 1;
-        if (!follows || number != floor(number))
-            return false;
+        char *end;
+        const int64_t number = strtoll(wf_csv_cell(r, record, column), &end, 10);
+        const bool counts_up = count == 0 || (number > 0 && number - 1 == previous);
+        if (*end || !(of_years ? number >= 1800 && number <= 2100 : counts_up))
+            return -1;
+        first = count++ == 0 ? column : first;
         previous = number;
-        count++;
     }
-    return count >= (of_years ? 1 : 2);
+    return of_years || count > 1 ? first : -1;
 }
 
 /* A first line without numbers is the header, unless only gaps stand above the numbers. */
 static weft_status confirm_header(const wf_csv_reader *r) {
     const bool starts_with_index = !*wf_csv_cell(r, r->header, 0); /* as pandas writes it */
     const int64_t gap = find_above_numbers(r, r->header, false, starts_with_index);
-    if (gap < 0 || find_above_numbers(r, r->header, true, 0) >= 0)
+    if (gap < 0 || !fits(r, r->header) || find_above_numbers(r, r->header, true, 0) >= 0)
         return WEFT_OK;
     return wf_csv_refuse(r, r->header, gap, "may be a name or a gap: set the header option");
 }
@@ -106,13 +106,15 @@ static weft_status confirm_header(const wf_csv_reader *r) {
 /* A first line with numbers is a row, unless it or the title above it may hold names. */
 static weft_status confirm_no_header(const wf_csv_reader *r) {
     const wf_csv_record *top = r->rows, *next = top + 1 < r->end ? top + 1 : top;
-    const bool is_series = (has_series(r, top, true) && !has_series(r, next, true)) ||
-                           (has_series(r, top, false) && !has_series(r, next, false));
-    const int64_t name = is_series ? top->filled_width - 1 : find_above_numbers(r, top, true, 0);
+    int64_t name = find_above_numbers(r, top, true, 0);
+    if (name < 0 && find_series(r, next, true) < 0)
+        name = find_series(r, top, true);
+    if (name < 0 && find_series(r, next, false) < 0)
+        name = find_series(r, top, false);
     if (name >= 0)
         return wf_csv_refuse(r, top, name, "may be a name or a value: set the header option");
-    const int separator = r->options.separator;
-    const bool may_be_cut = separator == ' ' || (separator == ',' && r->width == 2);
+    const bool may_be_cut =
+        r->options.separator == ' ' || (r->options.separator == ',' && top->cell_count == 2);
     if (!may_be_cut || top == r->records.items + r->has_comment || top[-1].cell_count > 1)
         return WEFT_OK;
     return wf_csv_refuse(r, top - 1, 0,
@@ -126,22 +128,27 @@ static bool comment_is_header(const wf_csv_reader *r, const wf_csv_record *top) 
            r->options.header != WEFT_CSV_NO_HEADER && find_above_numbers(r, top, true, 0) < 0;
 }
 
-static void drop_empty_columns(wf_csv_reader *r) {
-    int64_t widest = 1;
-    for (const wf_csv_record *record = r->records.items; record < r->end; record++)
-        if (record->cell_count == r->width)
+/* Returns the first line below the titles, and narrows the width to leave out empty columns. */
+static const wf_csv_record *find_top(wf_csv_reader *r) {
+    const wf_csv_record *top = r->records.items + r->has_comment;
+    int64_t most_filled = 0, widest = 1;
+    for (const wf_csv_record *record = r->records.items; record < r->end; record++) {
+        if (record->cell_count == r->width) {
+            most_filled = wf_max(most_filled, record->filled);
             widest = wf_max(widest, record->filled_width);
+        }
+    }
+    while (top + 1 < r->end && may_be_title(r, top, most_filled))
+        top++;
     r->width = widest;
+    return top;
 }
 
 weft_status wf_csv_find_rows(wf_csv_reader *r) {
     if (r->records.count == r->has_comment)
         return wf_fail(WEFT_ERROR_FORMAT, "there are no rows of data");
-    const wf_csv_record *top = r->records.items + r->has_comment;
     r->end = r->records.items + r->records.count;
-    drop_empty_columns(r);
-    while (top + 1 < r->end && may_be_title(r, top))
-        top++;
+    const wf_csv_record *top = find_top(r);
     WF_TRY(start_at(r, top));
     WF_TRY(reconsider_titles(r, top));
     if (comment_is_header(r, top)) {

@@ -64,9 +64,9 @@ static cell scan_cell(const char *at, char separator) {
     return found;
 }
 
-/* The commonest width, how many records have it, and how many numbers the last of those holds. */
+/* The commonest width, how many of the sampled records have it, and the numbers in the last. */
 typedef struct vote {
-    int64_t width, records, numbers;
+    int64_t width, records, sampled, numbers;
 } vote;
 
 /* A tie goes to the later record, since titles come first. */
@@ -88,6 +88,7 @@ static vote commonest_width(const char *text, char separator) {
             this.records += widths[i] == this.width;
         widths[count++] = this.width;
         best = this.records >= best.records && !is_broken ? this : best;
+        best.sampled = count;
     }
     return best;
 }
@@ -105,13 +106,14 @@ static char best_separator(const char *text, const char *candidates, char otherw
     return separator;
 }
 
-/* A single column has spaces too. So a row must have a number, and nothing but numbers if the
- * first line is one word, which may be the name above "Apollo 11". */
+/* A single column has spaces too. So half of the rows must agree and have a number, or nothing but
+ * numbers if the first line is one word, which may be the name above "Apollo 11". */
 static bool is_spaced_table(const char *text) {
     const cell first = scan_cell(text, WHITESPACE);
     const vote found = commonest_width(text, WHITESPACE);
     const bool starts_with_one_word = first.is_last && !first.is_quoted;
-    return found.width > 1 && found.numbers >= (starts_with_one_word ? found.width : 1);
+    return found.width > 1 && 2 * found.records >= found.sampled &&
+           found.numbers >= (starts_with_one_word ? found.width : 1);
 }
 
 static char choose_separator(const char *text, char given) {

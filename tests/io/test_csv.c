@@ -88,6 +88,15 @@ REPEATED_TEST(a_header_that_is_one_short_leaves_the_first_column_unnamed, 3) {
     expect(table, "", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 1, 1.5, 2, 0, 3, 4));
 }
 
+TEST(a_title_is_not_taken_for_a_short_header) {
+    const weft_tensor row = TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 0, 5);
+    expect(parse("Title\n\"x\",\"y\"\n\"a\",5\n", NULL), "x", row);
+    expect(parse("Run,two\nx,y,\na,5,\n", NULL), "x", row);
+    weft_table *table = parse("\"y\"\n\"a\" 5\n", NULL);
+    ck_assert_int_eq(weft_table_find_column(table, "y"), 1);
+    expect(table, "", row);
+}
+
 TEST(a_single_column_has_its_missing_values_in_quotes) {
     weft_csv_options options = WEFT_CSV_DEFAULTS;
     options.allow_missing = 1;
@@ -248,7 +257,7 @@ static const char *const refusals[][2] = {
     {"Ort|Einwohner\nA|12.500\n", "set the decimal_mark option"},
     {"name;n\n1.5;12.500\nb;7\nc;8\n", "\"12.500\" may be in thousands"},
     {"country,2019,2020\nFR,1.5,2.5\nDE,3.5,4.5",
-     "\"2020\" may be a name or a value: set the header"},
+     "\"2019\" may be a name or a value: set the header"},
     {"country,2020,2010\nFR,1,2\nDE,3,4", "set the header option"},
     {"0,1,2\n5,3,8\n", "set the header option"},
     {"y\n1\n\"\"\n3", "line 3, column 1 (y): \"\" is a missing value"},
