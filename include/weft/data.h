@@ -70,7 +70,8 @@ typedef struct weft_csv_options {
     const char *const *text_columns;
     size_t text_column_count;
     /* What stands for a missing value besides an empty cell, in any case, such as "None" or "-999".
-     * These replace the usual marks. NULL: NA, N/A, #N/A, NaN, null, ?, - and, among numbers, . */
+     * These replace the usual marks. NULL: NA, N/A, #N/A, NaN, null, ?, - and, among numbers, a
+     * point. */
     const char *const *missing_marks;
     size_t missing_mark_count;
 } weft_csv_options;
