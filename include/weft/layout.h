@@ -94,7 +94,8 @@ typedef struct weft_pad_options {
     { sizeof(weft_pad_options), WEFT_PAD_CONSTANT, 0, 0.0 }
 
 /* Adds elements before and after each axis; a negative amount crops. The two lists are equally
- * long, in axis order, and line up with the last axes. */
+ * long, in axis order, and line up with the last axes. WEFT_PAD_WRAP crops first, and
+ * fails if that leaves nothing to repeat. */
 WEFT_API weft_value *weft_pad(weft_graph *graph, weft_value *x, weft_ints before, weft_ints after,
                               const weft_pad_options *options);
 

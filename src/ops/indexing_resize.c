@@ -103,8 +103,10 @@ static double table_entry(const void *argument, int64_t i) {
     if (axis->attributes->mode == WEFT_RESIZE_NEAREST)
         return round_by(axis->attributes->rounding, coordinate);
     const double low = floor(coordinate);
-    const double entries[TABLE_COUNT] = {low, ceil(coordinate), 1 - (coordinate - low),
-                                         coordinate - low};
+    /* On an element, both taps are that element. They take half each, because a weight of 0 would
+     * turn an infinity into NaN. */
+    const double weight = coordinate == low ? 0.5 : coordinate - low;
+    const double entries[TABLE_COUNT] = {low, ceil(coordinate), 1 - weight, weight};
     return entries[axis->table];
 }
 

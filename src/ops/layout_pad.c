@@ -107,6 +107,20 @@ typedef struct pad_indices_attributes {
     int64_t axis, mode, before, after;
 } pad_indices_attributes;
 
+/* The elements of the axis that padding draws on. Wrapping crops first, and repeats what is left.
+ * The other modes look at the whole axis, as in PyTorch. */
+typedef struct padded_axis {
+    int64_t mode, first, length;
+    int64_t before; /* the place of element `first` in the result */
+} padded_axis;
+
+static padded_axis padded_axis_of(const pad_indices_attributes *a, int64_t length) {
+    if (a->mode != WEFT_PAD_WRAP)
+        return (padded_axis){a->mode, 0, length, a->before};
+    const int64_t first = wf_max(-a->before, 0);
+    return (padded_axis){a->mode, first, length - first + wf_min(a->after, 0), a->before + first};
+}
+
 static weft_status infer_pad_indices(weft_infer_context *context) {
     const pad_indices_attributes *a = context->attributes;
     const weft_shape *shape = wf_shape_of(context->inputs[0]);
@@ -117,31 +131,27 @@ static weft_status infer_pad_indices(weft_infer_context *context) {
         return wf_fail(WEFT_ERROR_ARGUMENT, "mode %" PRId64 " is unknown", a->mode);
     int64_t length = shape->dims[axis];
     WF_TRY(pad_length(&length, a->before, a->after));
-    if (shape->dims[axis] == 0 && length > 0)
-        return wf_fail(WEFT_ERROR_SHAPE, "axis %" PRId64 " of %s has no elements to pad with", axis,
-                       WF_SHAPE_TEXT(shape));
+    if (length > 0 && padded_axis_of(a, shape->dims[axis]).length <= 0)
+        return wf_fail(WEFT_ERROR_SHAPE, "axis %" PRId64 " of %s has no elements to pad with%s",
+                       axis, WF_SHAPE_TEXT(shape), shape->dims[axis] ? " once it is cropped" : "");
     wf_infer_like(context, 0);
     return weft_infer_output(context, 0, WEFT_I64, WEFT_SHAPE(length));
 }
-
-typedef struct padded_axis {
-    int64_t mode, before, length;
-} padded_axis;
 
 static double source_of(const void *argument, int64_t i) {
     const padded_axis *axis = argument;
     const int64_t position = i - axis->before, last = axis->length - 1;
     if (axis->mode == WEFT_PAD_EDGE || last == 0)
-        return (double)wf_min(wf_max(position, 0), last);
+        return (double)(axis->first + wf_min(wf_max(position, 0), last));
     const int64_t period = axis->mode == WEFT_PAD_WRAP ? axis->length : 2 * last;
     const int64_t phase = (position % period + period) % period;
-    return (double)(phase <= last ? phase : period - phase);
+    return (double)(axis->first + (phase <= last ? phase : period - phase));
 }
 
 static weft_status specialize_pad_indices(weft_rewrite_context *context) {
     const pad_indices_attributes *a = context->attributes;
     const int64_t length = wf_count(wf_shape_of(context->node->outputs[0]));
-    const padded_axis axis = {a->mode, a->before, length - a->before - a->after};
+    const padded_axis axis = padded_axis_of(a, length - a->before - a->after);
     return wf_replace_with(context,
                            wf_tabulate(context->graph, WEFT_I64, length, source_of, &axis));
 }

@@ -35,6 +35,9 @@ TEST(bad_layouts_name_their_cause) {
     ASSERT_REFUSED(weft_concat(g, WEFT_VALUES(x, NULL), 0), ARGUMENT, "part 1 is NULL");
     ASSERT_REFUSED(weft_tile(g, x, WEFT_INTS(-1)), SHAPE, "-1 is out of range");
     ASSERT_REFUSED(weft_pad(g, x, WEFT_INTS(-4), WEFT_INTS(-3), NULL), SHAPE, "crop 7");
+    ASSERT_REFUSED(weft_pad(g, x, WEFT_INTS(-6), WEFT_INTS(2),
+                            &(weft_pad_options){sizeof(weft_pad_options), WEFT_PAD_WRAP}),
+                   SHAPE, "once it is cropped");
 }
 
 TEST(bad_reductions_name_their_cause) {
