@@ -12,8 +12,6 @@ enum { GRAIN_ELEMENTS = 32768, PIECE_ELEMENTS = 64 };
 
 typedef enum action { GATHER, SCATTER, SCATTER_ADD } action;
 
-typedef float four_floats __attribute__((vector_size(16), aligned(4), may_alias));
-
 /* One run along the innermost axis. */
 typedef struct span {
     char *items, *table;
@@ -74,11 +72,7 @@ static void move_span(const span *s, bool gather, int64_t size) {
 static void add_f32_span(span s) {
     float *table = (float *)s.table;
     const float *items = (const float *)s.items;
-    int64_t i = 0;
-    if (is_row(&s))
-        for (float *row = table + place_of(&s, 0); i + 4 <= s.length; i += 4)
-            *(four_floats *)(row + i) += *(const four_floats *)(items + i);
-    for (; i < s.length; i++)
+    for (int64_t i = 0; i < s.length; i++)
         table[place_of(&s, i)] += items[i * s.item_stride];
 }
 
@@ -166,4 +160,68 @@ void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add) {
     }
     wf_parallel_for(cpu, pieces, wf_divide_up(GRAIN_ELEMENTS, count / pieces), scatter_pieces,
                     &job);
+}
+
+/* ---- Adding slices in f64 ---- */
+
+enum { NO_ITEM = -1, STRIP_COLUMNS = 16 };
+
+/* The items of each row of the table form a list, in their order: first[row], next[first[row]]...
+ */
+typedef struct slice_job {
+    const wf_indexed *indexed;
+    int64_t *first, *next;
+} slice_job;
+
+/* row[j] += the sum of items[i][j] over the list that starts at `item`, for j below `columns`. */
+ALWAYS_INLINE void add_strip(const slice_job *job, float *row, const float *items, int64_t item,
+                             int columns) {
+    const int64_t inner = job->indexed->step;
+    double sums[STRIP_COLUMNS];
+    for (int j = 0; j < columns; j++)
+        sums[j] = row[j];
+    for (; item != NO_ITEM; item = job->next[item])
+        for (int j = 0; j < columns; j++)
+            sums[j] += items[item * inner + j];
+    for (int j = 0; j < columns; j++)
+        row[j] = (float)sums[j];
+}
+
+/* Rows are numbered through [outer, limit]. */
+static void add_to_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const slice_job *job = argument;
+    const wf_indexed *x = job->indexed;
+    const int64_t inner = x->step;
+    const float *items = (const float *)x->items.data + begin / x->limit * x->items.strides[0];
+    for (int64_t number = begin, index = begin % x->limit; number < end; number++) {
+        float *row = (float *)x->table.data + number * inner;
+        const int64_t item = job->first[index];
+        for (int64_t j = 0; item != NO_ITEM && j + STRIP_COLUMNS <= inner; j += STRIP_COLUMNS)
+            add_strip(job, row + j, items + j, item, STRIP_COLUMNS);
+        for (int64_t j = inner - inner % STRIP_COLUMNS; item != NO_ITEM && j < inner; j++)
+            add_strip(job, row + j, items + j, item, 1);
+        if (++index == x->limit) {
+            index = 0;
+            items += x->items.strides[0];
+        }
+    }
+}
+
+void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t *links) {
+    const weft_shape *shape = &indexed->items.shape;
+    if (wf_count(shape) == 0)
+        return;
+    slice_job job = {indexed, links, links + indexed->limit};
+    for (int64_t index = 0; index < indexed->limit; index++)
+        job.first[index] = NO_ITEM;
+    for (int64_t item = shape->dims[1] - 1; item >= 0; item--) {
+        const int64_t index =
+            index_at(indexed->indices.data, indexed->indices.dtype == WEFT_I64, item);
+        job.next[item] = job.first[index];
+        job.first[index] = item;
+    }
+    const int64_t rows = shape->dims[0] * indexed->limit;
+    wf_parallel_for(cpu, rows, wf_divide_up(GRAIN_ELEMENTS, wf_divide_up(wf_count(shape), rows)),
+                    add_to_rows, &job);
 }

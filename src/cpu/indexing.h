@@ -26,4 +26,8 @@ void wf_cpu_gather(const wf_cpu *cpu, const wf_indexed *indexed);
 /* table element = item, or += item, in order along the axis. Adding takes no half type. */
 void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add);
 
+/* The same addition for f32 slices, whose views are [outer, index count, inner]. Each sum is kept
+ * in f64 and rounded once. `links` has room for `limit` numbers, and one more for each index. */
+void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t *links);
+
 #endif

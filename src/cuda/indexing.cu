@@ -34,6 +34,10 @@ struct Indices {
  * and how far along that line the item is. */
 enum { ITEMS, INDICES, TABLE, TURN };
 
+/* A long sum of f32 would drift, so it is kept in f64. */
+template <typename T> struct SumOf { using Type = T; };
+template <> struct SumOf<float> { using Type = double; };
+
 struct ScatterAxis {
     int64_t length, item_stride, index_stride, table_stride;
 };
@@ -71,13 +75,13 @@ WF_KERNEL(scatter_items, BLOCK, T *table, const T *items, Indices indices, const
         if (shares_index(at[TURN] + (adds ? -1 : 1)) || !indices.check(position(at[TURN]), index))
             continue;
         T *const place = table + at[TABLE] + index * axis.table_stride;
-        T result = items[at[ITEMS] + source(at[TURN]) * axis.item_stride];
+        typename SumOf<T>::Type result = items[at[ITEMS] + source(at[TURN]) * axis.item_stride];
         if (adds) {
             result += *place;
             for (int64_t turn = at[TURN] + 1; shares_index(turn); turn++)
                 result += items[at[ITEMS] + source(turn) * axis.item_stride];
         }
-        *place = result;
+        *place = (T)result;
     }
 }
 

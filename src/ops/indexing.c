@@ -22,6 +22,10 @@ static bool takes_slices(const wf_node *node) {
     return node->op == &index_select_op || node->op == &index_add_op;
 }
 
+static bool adds_f32_slices(const wf_node *node) {
+    return node->op == &index_add_op && wf_dtype_of(node->inputs[WF_INDEX_X]) == WEFT_F32;
+}
+
 /* ---- Shapes ---- */
 
 static weft_status shape_of_slices(const weft_shape *x, int64_t axis, const weft_shape *indices,
@@ -85,6 +89,11 @@ static weft_status infer_write(weft_infer_context *context) {
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), *wf_shape_of(x)));
     if (x != source && x != context->inputs[WF_INDEX_INDICES])
         weft_infer_in_place(context, 0, WF_INDEX_X);
+    if (context->bound && adds_f32_slices(context->node) && wf_count(&items) > 0) {
+        const int64_t links = wf_shape_of(x)->dims[axis_of(context->node)] +
+                              wf_count(wf_shape_of(context->inputs[WF_INDEX_INDICES]));
+        weft_infer_workspace(context, (size_t)links * sizeof(int64_t));
+    }
     return WEFT_OK;
 }
 
@@ -114,7 +123,10 @@ static weft_status compute_write(weft_compute_context *context) {
     wf_indexed indexed;
     WF_TRY(locate(context, context->outputs[0], context->inputs[WF_INDEX_SOURCE], &indexed));
     wf_cpu_copy(context->cpu, context->outputs[0], context->inputs[WF_INDEX_X]);
-    wf_cpu_scatter(context->cpu, &indexed, context->node->op != &scatter_op);
+    if (adds_f32_slices(context->node))
+        wf_cpu_add_f32_slices(context->cpu, &indexed, context->workspace);
+    else
+        wf_cpu_scatter(context->cpu, &indexed, context->node->op != &scatter_op);
     return WEFT_OK;
 }
 
@@ -137,15 +149,26 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
-/* Half types add up in f32: a bf16 sum of ones would stop at 256. */
+/* A running sum drifts: in bf16 a sum of ones would stop at 256, and in f32 a long one is off in
+ * its third digit. So half types add up in f32, and single elements in f64 if many of them
+ * could meet in one place. The kernel for f32 slices widens its sums by itself. */
+static weft_dtype dtype_of_sums(const wf_node *node) {
+    enum { MOST_F32_TERMS = 64 };
+    const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(node->inputs[WF_INDEX_X]));
+    if (dtype != WEFT_F32 || takes_slices(node))
+        return dtype;
+    const int64_t terms = wf_shape_of(node->inputs[WF_INDEX_INDICES])->dims[axis_of(node)];
+    return terms > MOST_F32_TERMS ? WEFT_F64 : WEFT_F32;
+}
+
 static weft_status specialize_add(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     weft_value *const *inputs = context->inputs;
-    const weft_dtype dtype = wf_dtype_of(inputs[WF_INDEX_X]);
-    if (!wf_is_half(dtype))
+    const weft_dtype dtype = wf_dtype_of(inputs[WF_INDEX_X]), wide = dtype_of_sums(context->node);
+    if (wide == dtype)
         return keep_channels_last(context);
-    weft_value *x = weft_cast(graph, inputs[WF_INDEX_X], WEFT_F32);
-    weft_value *source = weft_cast(graph, inputs[WF_INDEX_SOURCE], WEFT_F32);
+    weft_value *x = weft_cast(graph, inputs[WF_INDEX_X], wide);
+    weft_value *source = weft_cast(graph, inputs[WF_INDEX_SOURCE], wide);
     weft_value *y = apply(graph, context->node->op, x, axis_of(context->node),
                           inputs[WF_INDEX_INDICES], source);
     return wf_replace_with(context, weft_cast(graph, y, dtype));
