@@ -33,7 +33,8 @@ typedef struct weft_attention_options {
  *
  * `mask` is NULL, or broadcasts to [..., heads, queries, keys] in either layout. A bool one is true
  * where a query may see a key. One of the queries' type or of f32 is added to the scores, and has
- * a gradient. It combines with `causal`. A query that sees no key gives zeros.
+ * a gradient. It combines with `causal`. A query that sees no key gives zeros. What false,
+ * -infinity or `causal` hides from a query may hold anything, NaN included.
  *
  * Fails for shapes or types that do not fit, a scale that is not finite, or a dropout probability
  * outside [0, 1]. */

@@ -43,7 +43,8 @@ WEFT_API weft_value *weft_nn_embedding(weft_graph *graph, const char *name, weft
 typedef struct weft_multihead_options {
     size_t size;
     /* NULL, or as in weft_attention(): it broadcasts to [..., heads, queries, keys], and a bool one
-     * is true where a query may see a key. PyTorch's layer has that the other way round. */
+     * is true where a query may see a key. PyTorch's layer has that the other way round. A NaN or
+     * an infinity in the padding that it hides counts as 0. */
     weft_value *mask;
     int32_t causal;
     int32_t bias;   /* 0 leaves the biases out */
@@ -109,7 +110,7 @@ typedef struct weft_recurrent_options {
     /* [layers * directions, batch, width], or NULL for zeros. Only an LSTM has a cell state. */
     weft_value *initial_hidden, *initial_cell;
     /* NULL, or each sequence's length: i32 or i64, [batch]. As with PyTorch's packed sequences,
-     * steps past it give zeros and leave the state alone. */
+     * steps past it give zeros and leave the state alone, and x may hold anything there. */
     weft_value *lengths;
 } weft_recurrent_options;
 

@@ -1,7 +1,12 @@
 /* A band of one head's queries meets the keys block by block. The forward pass keeps a running
- * softmax, and the backward pass makes each block's weights again from the saved statistics. */
+ * softmax, and the backward pass makes each block's weights again from the saved statistics.
+ *
+ * A hidden key has the weight 0, and a matrix product would turn 0 times a NaN or an infinity into
+ * NaN. Such a number spoils a whole column of the product, so one row of the result shows whether
+ * there was any. Only then is the work done again, by slower products that skip zero weights. */
 #include "cpu/attention.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/shape.h"
@@ -43,6 +48,7 @@ typedef struct query_band {
     int64_t number; /* of its first row, counting through [..., heads, queries] */
     int64_t keys;   /* that its last row sees */
     wf_matrix query, key, value;
+    bool skips_zeros;
 } query_band;
 
 static attention_job job_of(const wf_attention *attention) {
@@ -121,6 +127,45 @@ static void multiply(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix
     wf_gemm(&band->cpu, &product);
 }
 
+/* As multiply(), where k is at most BLOCK_KEYS. */
+static void multiply_skipping_zeros(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b,
+                                    int64_t m, int64_t n, int64_t k, bool accumulate) {
+    enum { STRIP = 32 };
+    float *strip = (float *)band->cpu.scratch; /* k rows of b */
+    for (int64_t column = 0; column < n; column += STRIP) {
+        const int64_t columns = wf_min(STRIP, n - column);
+        const wf_matrix part = wf_matrix_from(b, 0, column);
+        memset(strip, 0, (size_t)k * STRIP * sizeof *strip);
+        WF_KERNELS(&band->cpu, wf_packing_kernels)->pack(strip, STRIP, &part, k, columns);
+        for (int64_t i = 0; i < m; i++) {
+            float sums[STRIP] = {0}, *row = (float *)c.data + i * c.row_stride + column;
+            for (int64_t step = 0; step < k; step++) {
+                const float weight =
+                    ((const float *)a.data)[i * a.row_stride + step * a.column_stride];
+                if (weight == 0)
+                    continue;
+                for (int j = 0; j < STRIP; j++)
+                    sums[j] += weight * strip[step * STRIP + j];
+            }
+            for (int64_t j = 0; j < columns; j++)
+                row[j] = accumulate ? row[j] + sums[j] : sums[j];
+        }
+    }
+}
+
+/* As multiply(), for a block `a` of weights or of their gradients. */
+static void weigh(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b, int64_t m,
+                  int64_t n, int64_t k, bool accumulate) {
+    (band->skips_zeros ? multiply_skipping_zeros : multiply)(band, c, a, b, m, n, k, accumulate);
+}
+
+static bool is_spoiled(const float *row, int64_t width) {
+    int found = 0;
+    for (int64_t j = 0; j < width; j++)
+        found |= !isfinite(row[j]);
+    return found;
+}
+
 static void pack_mask(const query_band *band, int64_t first_key, const wf_scores *scores) {
     const weft_tensor *mask = band->job->attention->mask;
     const int64_t offset = batch_offset(band, mask) + band->head * wf_stride_from_end(mask, 3);
@@ -158,18 +203,26 @@ static wf_scores score_block(const query_band *band, int64_t first_key) {
     return scores;
 }
 
-static void attend_band(const query_band *band) {
+static void add_up_values(const query_band *band, const wf_running_softmax *softmax) {
+    for (int64_t key = 0; key == 0 || key < band->keys; key += BLOCK_KEYS) {
+        const wf_scores scores = score_block(band, key);
+        WF_KERNELS(&band->cpu, wf_attention_kernels)->exponentiate(&scores, softmax, key == 0);
+        weigh(band, floats_at(softmax->results, softmax->results_stride),
+              floats_at(scores.data, scores.stride), wf_matrix_from(band->value, key, 0),
+              band->rows, band->job->value_width, scores.columns, key > 0);
+    }
+}
+
+static void attend_band(query_band *band) {
     const wf_attention *attention = band->job->attention;
     const wf_attention_kernels *kernels = WF_KERNELS(&band->cpu, wf_attention_kernels);
     const wf_running_softmax softmax = {band->scratch->largest, band->scratch->sums,
                                         band->scratch->rows, band->rows_stride};
-    for (int64_t key = 0; key == 0 || key < band->keys; key += BLOCK_KEYS) {
-        const wf_scores scores = score_block(band, key);
-        kernels->exponentiate(&scores, &softmax, key == 0);
-        multiply(band, floats_at(softmax.results, softmax.results_stride),
-                 floats_at(scores.data, scores.stride), wf_matrix_from(band->value, key, 0),
-                 band->rows, band->job->value_width, scores.columns, key > 0);
-    }
+    band->skips_zeros = false;
+    add_up_values(band, &softmax);
+    band->skips_zeros = is_spoiled(softmax.results, band->job->value_width);
+    if (band->skips_zeros)
+        add_up_values(band, &softmax);
     const wf_matrix result = head_of(band, attention->result, band->head, band->first);
     kernels->normalize(&softmax, &result, band->rows, band->job->value_width,
                        attention->statistics ? attention->statistics + 2 * band->number : NULL);
@@ -223,15 +276,14 @@ static void differentiate_block(const query_band *band, wf_matrix upstream, int6
              band->rows, scores.columns, job->value_width, false);
     WF_KERNELS(&band->cpu, wf_attention_kernels)->differentiate(&scores, &gradients);
     if (wanted->value)
-        multiply(band, head_of(band, wanted->value, band->key_head, key), wf_transposed(weights),
-                 upstream, scores.columns, job->value_width, band->rows, true);
+        weigh(band, head_of(band, wanted->value, band->key_head, key), wf_transposed(weights),
+              upstream, scores.columns, job->value_width, band->rows, true);
     if (wanted->key)
-        multiply(band, head_of(band, wanted->key, band->key_head, key), wf_transposed(d_scores),
-                 band->query, scores.columns, job->width, band->rows, true);
+        weigh(band, head_of(band, wanted->key, band->key_head, key), wf_transposed(d_scores),
+              band->query, scores.columns, job->width, band->rows, true);
     if (wanted->query)
-        multiply(band, head_of(band, wanted->query, band->head, band->first), d_scores,
-                 wf_matrix_from(band->key, key, 0), band->rows, job->width, scores.columns,
-                 key > 0);
+        weigh(band, head_of(band, wanted->query, band->head, band->first), d_scores,
+              wf_matrix_from(band->key, key, 0), band->rows, job->width, scores.columns, key > 0);
 }
 
 static void differentiate_band(const query_band *band) {
@@ -253,20 +305,40 @@ static void clear_head(const query_band *band, const weft_tensor *gradient, int6
         memset((float *)head.data + row * head.row_stride, 0, (size_t)width * sizeof(float));
 }
 
+static bool has_spoiled_row(const query_band *band, const weft_tensor *gradient, int64_t head,
+                            int64_t row) {
+    return gradient && wf_count(&gradient->shape) > 0 &&
+           is_spoiled(head_of(band, gradient, head, row).data,
+                      gradient->shape.dims[gradient->shape.rank - 1]);
+}
+
+/* Returns whether any of the group's gradients is spoiled. Every band meets the first key. */
+static bool differentiate_group(query_band *band, int64_t group) {
+    const attention_job *job = band->job;
+    const wf_attention_gradients *wanted = job->gradients;
+    const int64_t group_bands = job->heads / job->key_heads * job->bands;
+    band->batch = group / job->key_heads;
+    band->key_head = group % job->key_heads;
+    clear_head(band, wanted->key, job->width);
+    clear_head(band, wanted->value, job->value_width);
+    bool spoiled = false;
+    for (int64_t i = 0; i < group_bands; i++) {
+        move_to(band, group * group_bands + i);
+        differentiate_band(band);
+        spoiled |= has_spoiled_row(band, wanted->query, band->head, band->first);
+    }
+    return spoiled || has_spoiled_row(band, wanted->key, band->key_head, 0) ||
+           has_spoiled_row(band, wanted->value, band->key_head, 0);
+}
+
 /* One thread takes all the queries of a head of keys, so its gradients add up in a fixed order. */
 static void differentiate_groups(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    const attention_job *job = argument;
-    const int64_t group_bands = job->heads / job->key_heads * job->bands;
-    query_band band = band_on(job, worker);
+    query_band band = band_on(argument, worker);
     for (int64_t group = begin; group < end; group++) {
-        band.batch = group / job->key_heads;
-        band.key_head = group % job->key_heads;
-        clear_head(&band, job->gradients->key, job->width);
-        clear_head(&band, job->gradients->value, job->value_width);
-        for (int64_t i = 0; i < group_bands; i++) {
-            move_to(&band, group * group_bands + i);
-            differentiate_band(&band);
-        }
+        band.skips_zeros = false;
+        band.skips_zeros = differentiate_group(&band, group);
+        if (band.skips_zeros)
+            differentiate_group(&band, group);
     }
 }
 

@@ -103,10 +103,11 @@ struct Head {
             const int64_t row = first_query + Patch::first_row() + i;
             const int64_t column = first_key + Patch::first_column() + j;
             float &score = patch.items[i][j];
+            float added = -INFINITY;
             if (row < a.queries && column < keys_seen(row + 1))
-                score = fmaf(score, a.scale, mask.floats.data ? mask_at(row, column) : 0);
-            else
-                score = -INFINITY;
+                added = mask.floats.data ? mask_at(row, column) : 0;
+            /* Adding -infinity would not hide a NaN or an infinity. */
+            score = added == -INFINITY ? added : fmaf(score, a.scale, added);
         });
         return patch;
     }
@@ -208,6 +209,11 @@ struct Gradient {
 
 } // namespace
 
+/* A factor of 0 hides a NaN or an infinity. */
+static WF_DEVICE float times(float factor, float x) {
+    return factor == 0 ? 0 : factor * x;
+}
+
 /* What the gradient's tile is weighted by: the weights themselves for the value's, and otherwise
  * the gradients of the products of queries and keys. */
 static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
@@ -225,9 +231,9 @@ static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
         const float mean = of_value ? 0 : gradient.means[number];
         for_lanes<PATCH>([&](int j) {
             const int64_t column = first_key + Patch::first_column() + j;
-            const float weight = expf(patch.items[i][j] - largest) * reciprocal;
-            const float kept = head.kept(row, column);
-            const float slope = weight * (kept * pulls.items[i][j] - mean);
+            const float power = expf(patch.items[i][j] - largest), kept = head.kept(row, column);
+            const float weight = times(power, reciprocal);
+            const float slope = times(weight, times(kept, pulls.items[i][j]) - mean);
             patch.items[i][j] = of_value ? weight * kept : slope * a.scale;
             if (gradient.mask && blockIdx.y == 0 && row < a.queries && column < head.run.filled)
                 gradient.mask[number * a.keys + column] = slope;

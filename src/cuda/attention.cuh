@@ -53,17 +53,23 @@ struct Patch {
     }
 };
 
-/* Copies the first `depth` rows and TILE columns, in the order that they lie in memory. */
-static __device__ __attribute__((noinline)) void copy_slice(float *to, Matrix from, int depth) {
+/* Copies the first `depth` rows and TILE columns, in the order that they lie in memory. Returns
+ * whether this thread met a NaN or an infinity. */
+static __device__ __attribute__((noinline)) bool copy_slice(float *to, Matrix from, int depth) {
     const bool by_rows = from.column_stride == 1;
     const int count = by_rows ? depth * TILE : SLICE * TILE;
+    bool is_finite = true;
 #pragma unroll 2
     for (int i = (int)threadIdx.x; i < count; i += TILE_THREADS) {
         const int row = by_rows ? i / TILE : i % SLICE, column = by_rows ? i % TILE : i / SLICE;
-        if (row < depth)
-            to[row * PITCH + column] =
-                column < from.columns ? from.floats.get<float>(from.index_of(row, column)) : 0;
+        if (row >= depth)
+            continue;
+        const float element =
+            column < from.columns ? from.floats.get<float>(from.index_of(row, column)) : 0;
+        to[row * PITCH + column] = element;
+        is_finite &= fabsf(element) < INFINITY;
     }
+    return !is_finite;
 }
 
 /* c += a' b, of shared matrices with `depth` rows. */
@@ -73,6 +79,19 @@ WF_DEVICE void multiply_slices(Patch &c, const float *a, const float *b, int dep
         const auto left = load_pack<PATCH>(a, k * PITCH + Patch::first_row());
         const auto right = load_pack<PATCH>(b, k * PITCH + Patch::first_column());
         Patch::each([&](int i, int j) { c.items[i][j] = fmaf(left[i], right[j], c.items[i][j]); });
+    }
+}
+
+/* The same, but a 0 in a hides whatever b holds. */
+WF_DEVICE void multiply_skipping_zeros(Patch &c, const float *a, const float *b, int depth) {
+#pragma unroll 1
+    for (int k = 0; k < depth; k++) {
+        const float *left = a + k * PITCH + Patch::first_row();
+        const float *right = b + k * PITCH + Patch::first_column();
+        Patch::each([&](int i, int j) {
+            if (left[i] != 0)
+                c.items[i][j] = fmaf(left[i], right[j], c.items[i][j]);
+        });
     }
 }
 
@@ -107,14 +126,17 @@ struct alignas(16) TileMemory {
         });
     }
 
-    /* c += weights b, in the first `rows` rows. b has at least one row and one column. */
+    /* c += weights b, in the first `rows` rows. b has at least one row and one column. A weight of
+     * 0 hides a NaN or an infinity in b. */
     WF_DEVICE void add_weighted(Patch &c, int64_t rows, const Matrix &b) {
 #pragma unroll 1
         for (int k = 0; k < wf_min(TILE, b.rows); k += SLICE) {
             const int depth = (int)wf_min(SLICE, b.rows - k);
-            copy_slice(right, b.from(k, 0), depth);
-            __syncthreads();
-            if (Patch::first_row() < rows && Patch::first_column() < b.columns)
+            const bool skips_zeros = __syncthreads_or(copy_slice(right, b.from(k, 0), depth));
+            const bool has_work = Patch::first_row() < rows && Patch::first_column() < b.columns;
+            if (has_work && skips_zeros)
+                multiply_skipping_zeros(c, weights + k * PITCH, right, depth);
+            else if (has_work)
                 multiply_slices(c, weights + k * PITCH, right, depth);
             __syncthreads();
         }

@@ -1,6 +1,7 @@
 #include "nn/recurrence.h"
 
 #include <weft/elementwise.h>
+#include <weft/indexing.h>
 #include <weft/layout.h>
 #include <weft/matmul.h>
 
@@ -78,6 +79,14 @@ static weft_value *advance(weft_graph *g, weft_value *lengths, int64_t t, wf_rec
     return weft_where(g, active, next.hidden, weft_scalar(g, weft_value_dtype(next.hidden), 0));
 }
 
+/* The steps past a sequence's end are computed and then dropped. Their gradient is 0, but 0 times a
+ * NaN in the padding would still spoil the weights' gradients. */
+static weft_value *with_zeros_as_padding(weft_graph *g, weft_value *x, weft_value *lengths) {
+    weft_value *steps = weft_unsqueeze(g, weft_positions(g, x, 0, wf_dtype_of(lengths)), 1);
+    weft_value *active = weft_unsqueeze(g, weft_less(g, steps, lengths), 2);
+    return weft_where(g, active, x, weft_scalar(g, wf_dtype_of(x), 0));
+}
+
 weft_status wf_check_unrolled_steps(int64_t steps) {
     if (steps > WF_MAX_UNROLLED_STEPS)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
@@ -121,6 +130,8 @@ weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
     weft_value **rows = wf_region_allocate(&g->region, (size_t)steps, sizeof(weft_value *));
     if (!rows)
         return wf_graph_failed(g);
+    if (layer->lengths)
+        x = with_zeros_as_padding(g, x, layer->lengths);
     weft_split(g, weft_linear(g, x, layer->input_weight, layer->input_bias), 0, (size_t)steps, NULL,
                rows);
     weft_value *zeros = weft_zeros_like(g, weft_slice(g, rows[0], -1, 0, width, 1));

@@ -13,6 +13,7 @@
 
 #include "base/options.h"
 #include "nn/layer.h"
+#include "nn/padding.h"
 
 enum { QUERY, KEY, VALUE, OPERANDS };
 enum { SEQUENCE_AXIS = -3 }; /* of [..., sequence, heads, head width] */
@@ -42,6 +43,13 @@ static weft_value *projection_weight(weft_graph *graph, const char *name, int64_
     return weft_parameter(graph, name, wf_master_dtype(x), shape,
                           options->input_initializer ? *options->input_initializer
                                                      : weft_init_xavier_uniform(shape, 1));
+}
+
+static void clean_padding(weft_graph *graph, weft_value *x[OPERANDS], weft_value *mask) {
+    const bool attends_to_itself = x[KEY] == x[QUERY], values_are_keys = x[VALUE] == x[KEY];
+    x[QUERY] = (attends_to_itself ? wf_clean_sequence : wf_clean_queries)(graph, x[QUERY], mask);
+    x[KEY] = attends_to_itself ? x[QUERY] : wf_clean_keys(graph, x[KEY], mask);
+    x[VALUE] = values_are_keys ? x[KEY] : wf_clean_keys(graph, x[VALUE], mask);
 }
 
 /* Replaces each of the three by its projection. */
@@ -100,6 +108,10 @@ weft_value *weft_nn_multihead_attention(weft_graph *graph, const char *name, wef
     weft_multihead_options options = WEFT_MULTIHEAD_DEFAULTS;
     if (WF_READ_OPTIONS(&options, given) || check_attention(x, heads, &options))
         return wf_layer_failed(graph, "multihead_attention");
+    if (!options.cache_position) /* which has no gradient, and a mask over the whole cache */
+        clean_padding(graph, x, options.mask);
+    if (weft_graph_status(graph))
+        return NULL;
     project(graph, x, &options);
 
     const weft_initializer zeros = weft_init_fill(0);
@@ -164,6 +176,8 @@ weft_value *weft_nn_transformer_block(weft_graph *graph, const char *name, weft_
     block b = {WEFT_TRANSFORMER_DEFAULTS, heads, hidden};
     if (WF_READ_OPTIONS(&b.options, given) || wf_check_reserved(b.options.reserved))
         return wf_layer_failed(graph, "transformer_block");
+    if (!b.options.cache_position)
+        x = wf_clean_sequence(graph, x, b.options.mask);
     x = residual(graph, &b, "norm1", x, self_attention);
     x = residual(graph, &b, "norm2", x, perceptron);
     return weft_scope_end(graph) ? NULL : x;

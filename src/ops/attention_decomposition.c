@@ -1,5 +1,6 @@
 /* Attention in primitive ops, for f64 and for second derivatives. Dimensions may be WEFT_ANY, so
  * lengths are taken from values. */
+#include <weft/autodiff.h>
 #include <weft/elementwise.h>
 #include <weft/indexing.h>
 #include <weft/reduce.h>
@@ -16,6 +17,7 @@ typedef struct attention_parts {
     weft_dtype dtype;      /* that arithmetic is done in */
     weft_value *key_heads; /* the one for each query head, or NULL if none is shared */
     weft_value *filled;    /* which keys may be read, or NULL for all */
+    bool hides;            /* a mask, causality or dropout can make weights 0 */
     weft_value *scale;
     weft_value *query, *key, *value; /* heads first, and one for each query head */
     weft_value *weights;             /* before dropout */
@@ -86,24 +88,66 @@ static weft_value *hide(const attention_parts *parts, weft_value *scores, weft_v
     return seen ? weft_where(parts->graph, seen, scores, number(parts, -INFINITY)) : scores;
 }
 
+/* ---- Products in which a weight of 0 hides a NaN or an infinity ----
+ *
+ * Each is made twice. One is on finite operands, and is the one that further derivatives follow.
+ * The plain one gives the elements that a NaN or an infinity really does reach. */
+
+static weft_value *finite_or_zero(const attention_parts *parts, weft_value *x) {
+    return weft_where(parts->graph, weft_isfinite(parts->graph, x), x, number(parts, 0));
+}
+
+/* a b', whose hidden elements the caller replaces. */
+static weft_value *dot_rows(const attention_parts *parts, weft_value *a, weft_value *b) {
+    weft_graph *graph = parts->graph;
+    weft_value *plain = wf_matmul_as(graph, WF_A_B_TRANSPOSED, a, b);
+    if (!parts->hides)
+        return plain;
+    weft_value *clean =
+        wf_matmul_as(graph, WF_A_B_TRANSPOSED, finite_or_zero(parts, a), finite_or_zero(parts, b));
+    return weft_where(graph, weft_isfinite(graph, plain), clean, weft_stop_gradient(graph, plain));
+}
+
+static weft_value *weigh(const attention_parts *parts, wf_matmul_form form, weft_value *weights,
+                         weft_value *x) {
+    weft_graph *graph = parts->graph;
+    weft_value *plain = wf_matmul_as(graph, form, weights, x), *zero = number(parts, 0);
+    if (!parts->hides)
+        return plain;
+    weft_value *is_used = weft_cast(graph, weft_not_equal(graph, weights, zero), WEFT_F32);
+    weft_value *is_bad =
+        weft_cast(graph, weft_logical_not(graph, weft_isfinite(graph, x)), WEFT_F32);
+    weft_value *reached = weft_cast(graph, wf_matmul_as(graph, form, is_used, is_bad), WEFT_BOOL);
+    return weft_where(graph, reached, weft_stop_gradient(graph, plain),
+                      wf_matmul_as(graph, form, weights, finite_or_zero(parts, x)));
+}
+
+static weft_value *zero_where_hidden(const attention_parts *parts, weft_value *x) {
+    weft_value *zero = number(parts, 0);
+    return weft_where(parts->graph, weft_equal(parts->graph, parts->weights, zero), zero, x);
+}
+
+/* ---- The two passes ---- */
+
 static weft_value *softmax_or_zeros(const attention_parts *parts, weft_value *scores) {
     weft_graph *graph = parts->graph;
     weft_value *zero = number(parts, 0);
-    weft_value *blind =
-        weft_min(graph, weft_equal(graph, scores, number(parts, -INFINITY)), WEFT_AXES_KEPT(-1));
-    return weft_where(graph, blind, zero,
+    weft_value *hidden = weft_equal(graph, scores, number(parts, -INFINITY));
+    weft_value *blind = weft_min(graph, hidden, WEFT_AXES_KEPT(-1));
+    return weft_where(graph, hidden, zero,
                       weft_softmax(graph, weft_where(graph, blind, zero, scores), -1));
 }
 
 static weft_value *find_weights(const attention_parts *parts, weft_value *causal) {
     weft_graph *graph = parts->graph;
-    weft_value *mask = input_of(parts, WF_ATTENTION_MASK);
-    weft_value *scores = weft_mul(
-        graph, wf_matmul_as(graph, WF_A_B_TRANSPOSED, parts->query, parts->key), parts->scale);
-    if (mask && wf_dtype_of(mask) != WEFT_BOOL)
-        scores = weft_add(graph, scores, weft_cast(graph, mask, parts->dtype));
-    else
-        scores = hide(parts, scores, mask);
+    weft_value *seen = input_of(parts, WF_ATTENTION_MASK);
+    weft_value *scores = weft_mul(graph, dot_rows(parts, parts->query, parts->key), parts->scale);
+    if (seen && wf_dtype_of(seen) != WEFT_BOOL) {
+        weft_value *added = weft_cast(graph, seen, parts->dtype);
+        scores = weft_add(graph, scores, added);
+        seen = weft_not_equal(graph, added, number(parts, -INFINITY));
+    }
+    scores = hide(parts, scores, seen);
     return softmax_or_zeros(parts, hide(parts, scores, causal ? causal : parts->filled));
 }
 
@@ -117,6 +161,8 @@ static attention_parts parts_of(weft_rewrite_context *context) {
                              .graph = graph,
                              .dtype = wf_compute_dtype(wf_dtype_of(query)),
                              .key_heads = find_key_heads(graph, query, key)};
+    parts.hides = attributes->causal || input_of(&parts, WF_ATTENTION_MASK) ||
+                  input_of(&parts, WF_ATTENTION_RANDOM_STATE);
     weft_value *keys = wf_row_positions(graph, key, NULL);
     weft_value *queries = wf_row_positions(graph, query, position);
     if (position) {
@@ -144,7 +190,7 @@ static weft_value *drop(const attention_parts *parts, weft_value *x) {
 weft_status wf_decompose_attention(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     const attention_parts parts = parts_of(context);
-    weft_value *result = wf_matmul_as(graph, WF_A_B, drop(&parts, parts.weights), parts.value);
+    weft_value *result = weigh(&parts, WF_A_B, drop(&parts, parts.weights), parts.value);
     context->outputs[0] = weft_cast(graph, swap_heads(&parts, result),
                                     wf_dtype_of(context->inputs[WF_ATTENTION_QUERY]));
     return weft_graph_status(graph);
@@ -155,15 +201,15 @@ weft_status wf_decompose_attention_backward(weft_rewrite_context *context) {
     const attention_parts parts = parts_of(context);
     weft_value *upstream = heads_first(&parts, WF_ATTENTION_UPSTREAM);
     weft_value *d_weights =
-        drop(&parts, wf_matmul_as(graph, WF_A_B_TRANSPOSED, upstream, parts.value));
+        zero_where_hidden(&parts, drop(&parts, dot_rows(&parts, upstream, parts.value)));
     weft_value *means =
         weft_sum(graph, weft_mul(graph, parts.weights, d_weights), WEFT_AXES_KEPT(-1));
-    weft_value *d_scores = weft_mul(graph, parts.weights, weft_sub(graph, d_weights, means));
+    weft_value *d_scores = weft_mul(graph, parts.weights,
+                                    zero_where_hidden(&parts, weft_sub(graph, d_weights, means)));
     weft_value *d_products = weft_mul(graph, d_scores, parts.scale);
-    weft_value *d_query = wf_matmul_as(graph, WF_A_B, d_products, parts.key);
-    weft_value *d_key = wf_matmul_as(graph, WF_A_TRANSPOSED_B, d_products, parts.query);
-    weft_value *d_value =
-        wf_matmul_as(graph, WF_A_TRANSPOSED_B, drop(&parts, parts.weights), upstream);
+    weft_value *d_query = weigh(&parts, WF_A_B, d_products, parts.key);
+    weft_value *d_key = weigh(&parts, WF_A_TRANSPOSED_B, d_products, parts.query);
+    weft_value *d_value = weigh(&parts, WF_A_TRANSPOSED_B, drop(&parts, parts.weights), upstream);
 
     context->outputs[WF_ATTENTION_QUERY] = swap_heads(&parts, d_query);
     context->outputs[WF_ATTENTION_KEY] = for_each_key_head(&parts, WF_ATTENTION_KEY, d_key);

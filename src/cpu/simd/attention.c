@@ -30,8 +30,10 @@ WF_ALWAYS_INLINE vec load_scores(const wf_scores *scores, int64_t row, int64_t c
     const int64_t at = row * scores->stride + column;
     const int64_t seen = wf_min(scores->columns, scores->diagonal + row + 1);
     vec score = vec_load(scores->data + at) * scores->scale;
-    if (scores->mask)
-        score += vec_load(scores->mask + at);
+    if (scores->mask) { /* adding -infinity would not hide a NaN or an infinity */
+        const vec mask = vec_load(scores->mask + at);
+        score = vec_select(mask == -INFINITY, mask, score + mask);
+    }
     return vec_select(vec_first_lanes((int)(seen - column)), score, vec_splat(-INFINITY));
 }
 
@@ -148,6 +150,12 @@ static void dot_rows(float *dots, const float *a, const float *b, int64_t rows, 
     }
 }
 
+/* The product of `factor` and something, but 0 where the factor is 0, whatever that something was.
+ */
+WF_ALWAYS_INLINE vec unless_zero(vec factor, vec product) {
+    return (vec)((ivec)product & (factor != 0));
+}
+
 static void differentiate(const wf_scores *given, const wf_score_gradients *given_gradients) {
     const wf_scores scores = *given;
     const wf_score_gradients gradients = *given_gradients;
@@ -156,9 +164,11 @@ static void differentiate(const wf_scores *given, const wf_score_gradients *give
         const float reciprocal = gradients.statistics[2 * i + 1], mean = gradients.means[i];
         for (int64_t j = 0; j < scores.columns; j += LANES) {
             const int64_t at = i * scores.stride + j;
-            const vec weight = vec_exp_bounded(load_scores(&scores, i, j) - largest) * reciprocal;
+            const vec power = vec_exp_bounded(load_scores(&scores, i, j) - largest);
+            const vec weight = unless_zero(power, power * reciprocal);
             const vec kept = drop(&scores, i, j, vec_splat(1));
-            const vec gradient = weight * (kept * vec_load(gradients.data + at) - mean);
+            const vec pull = unless_zero(kept, kept * vec_load(gradients.data + at));
+            const vec gradient = unless_zero(power, weight * (pull - mean));
             vec_store(scores.data + at, weight * kept);
             vec_store(gradients.data + at, gradient * scores.scale);
             if (gradients.mask)
