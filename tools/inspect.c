@@ -105,6 +105,8 @@ static bool print_memory_plan(const arguments *given, const session *s) {
     printf("  arena          %12" PRIu64 " bytes\n", report.arena_bytes);
     printf("    at the least %12" PRIu64 " bytes\n", report.peak_live_bytes);
     printf("    with no reuse%12" PRIu64 " bytes\n", report.unshared_bytes);
+    printf("  scratch        %12" PRIu64 " bytes\n", report.scratch_bytes);
+    printf("  in all         %12" PRIu64 " bytes\n", report.host_bytes + report.device_bytes);
     printf("  kernel calls   %12" PRIu64 "\n", report.steps);
     return true;
 }

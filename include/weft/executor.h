@@ -182,15 +182,19 @@ typedef struct weft_report {
     uint64_t arena_bytes;     /* intermediate values, results and workspace */
     uint64_t peak_live_bytes; /* the least that any arena could be for this schedule */
     uint64_t unshared_bytes;  /* what the arena would be with no reuse */
-    uint64_t variable_bytes;  /* the executor state that the plan uses */
+    uint64_t variable_bytes;  /* the variables that it uses, its caches and its packed weights */
     uint64_t feed_bytes;      /* copies of the feeds */
     uint64_t steps;           /* kernel calls in a run */
     uint64_t streams;
-    uint64_t host_steps; /* on a GPU, the steps that run on the host through explicit copies */
+    uint64_t host_steps;    /* on a GPU, the steps that run on the host through explicit copies */
+    uint64_t scratch_bytes; /* for CPU kernels: the plan's, and that of the executor's threads */
+    /* All the memory that the plan needs, once it has run on these shapes: the above, what it keeps
+     * for earlier shapes, and its own tables. On the CPU, device_bytes is 0. */
+    uint64_t host_bytes, device_bytes;
 } weft_report;
 
 #define WEFT_REPORT_DEFAULTS                                                                       \
-    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
  * with no WEFT_ANY dimension needs no feed for this. Shapes fail as they do in weft_run(). */

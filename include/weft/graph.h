@@ -106,11 +106,26 @@ WEFT_API weft_value *weft_parameter(weft_graph *graph, const char *name, weft_dt
 
 /* An update that stores `value` in `variable`. An update holds no elements: list it among a plan's
  * outputs to have it carried out. Updates happen last in a run, and only if all else succeeded, so
- * every read in a run sees the variables as they were before it. */
+ * every read in a run sees the variables as they were before it.
+ *
+ * Updates happen in the order built. An assignment to a variable that an earlier update of the plan
+ * changes would lose that change. So the plan is WEFT_ERROR_ARGUMENT if `value` is made from the
+ * variable's old value, or if the earlier update is an assignment too: use weft_after(). */
 WEFT_API weft_value *weft_assign(weft_graph *graph, weft_value *variable, weft_value *value);
 
 /* One update that stands for several. */
 WEFT_API weft_value *weft_group(weft_graph *graph, weft_values updates);
+
+/* `variable` as it is once `update` is carried out, and with it any other update of the plan that
+ * was built before this call. A plan that needs the result carries out `update`. This clips a
+ * weight after an optimizer's step:
+ *
+ *     weft_assign(g, w, weft_clamp(g, weft_after(g, step, w), -0.1, 0.1))
+ *
+ * What is computed from the result runs among the updates, where nothing may fail. So a plan is
+ * WEFT_ERROR_UNSUPPORTED if that includes a user op, or an op that reads integers, such as indices
+ * or labels. There is no gradient. */
+WEFT_API weft_value *weft_after(weft_graph *graph, weft_value *update, weft_value *variable);
 
 /* Gives `value` a name, or one more, and returns it. A variable with two names is a tied weight:
  * a checkpoint stores it once, and a load finds it under either. */

@@ -56,10 +56,8 @@ static size_t saturating_product(size_t count, size_t item_size) {
 
 void *wf_allocate(const weft_allocator *allocator, size_t bytes) {
     void *memory = NULL;
-    if (bytes <= WF_MAX_BYTES) {
-        const int64_t rounded = wf_round_up(wf_max((int64_t)bytes, 1), WF_ALIGNMENT);
-        memory = allocator->allocate(allocator->user_data, (size_t)rounded, WF_ALIGNMENT);
-    }
+    if (bytes <= WF_MAX_BYTES)
+        memory = allocator->allocate(allocator->user_data, wf_allocated_bytes(bytes), WF_ALIGNMENT);
     if (!memory)
         wf_set_error(WEFT_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
     return memory;
@@ -147,6 +145,13 @@ void wf_region_release(wf_region *region) {
         region->newest = older;
     }
     region->used = region->capacity = 0;
+}
+
+size_t wf_region_bytes(const wf_region *region) {
+    size_t bytes = 0;
+    for (const struct wf_region_block *block = region->newest; block; block = block->older)
+        bytes += wf_allocated_bytes(sizeof *block + block->capacity);
+    return bytes;
 }
 
 weft_status wf_reserve(const weft_allocator *allocator, void *items, size_t *capacity,

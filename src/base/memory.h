@@ -17,6 +17,11 @@ void *wf_allocate(const weft_allocator *allocator, size_t bytes);
 void *wf_allocate_zeroed(const weft_allocator *allocator, size_t count, size_t item_size);
 void wf_release(const weft_allocator *allocator, void *memory);
 
+/* What wf_allocate() asks of the allocator for that many bytes. */
+static inline size_t wf_allocated_bytes(size_t bytes) {
+    return bytes ? (bytes + WF_ALIGNMENT - 1) / WF_ALIGNMENT * WF_ALIGNMENT : (size_t)WF_ALIGNMENT;
+}
+
 /* Zeroed pieces that never move and are all released together. Start from {.allocator = ...}. */
 typedef struct wf_region {
     const weft_allocator *allocator;
@@ -28,6 +33,7 @@ void *wf_region_allocate(wf_region *region, size_t count, size_t item_size);
 char *wf_region_format(wf_region *region, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void wf_region_release(wf_region *region);
+size_t wf_region_bytes(const wf_region *region); /* that it holds of the allocator's memory */
 
 /* A growing array. Start from zeros, and wf_release() the items. */
 #define WF_LIST(type)                                                                              \
@@ -35,6 +41,9 @@ void wf_region_release(wf_region *region);
         __typeof__(type) *items;                                                                   \
         size_t count, capacity;                                                                    \
     }
+
+#define WF_LIST_BYTES(list)                                                                        \
+    ((list)->items ? wf_allocated_bytes((list)->capacity * sizeof(__typeof__(*(list)->items))) : 0)
 
 /* Makes room for `needed` items. `items` is the address of the array's pointer. */
 weft_status wf_reserve(const weft_allocator *allocator, void *items, size_t *capacity,

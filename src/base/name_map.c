@@ -47,3 +47,7 @@ void wf_name_map_release(wf_name_map *map, const weft_allocator *allocator) {
     wf_release(allocator, map->slots);
     *map = (wf_name_map){0};
 }
+
+size_t wf_name_map_bytes(const wf_name_map *map) {
+    return map->slots ? wf_allocated_bytes(map->capacity * sizeof *map->slots) : 0;
+}

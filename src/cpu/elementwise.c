@@ -24,6 +24,10 @@ enum {
     SCALAR_GRAIN = 2048
 };
 
+_Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * TILE_ELEMENTS * 4 <=
+                   WF_LEAST_SCRATCH_BYTES,
+               "the scratch is too small");
+
 typedef struct job {
     const wf_elementwise_kernels *kernels;
     const wf_formula *formula;

@@ -80,6 +80,12 @@ static wf_product as_one_row(const wf_product *product) {
     return row;
 }
 
+size_t wf_gemm_scratch_bytes(const wf_product *product) {
+    const wf_product row = as_one_row(product);
+    return (size_t)wf_max((int64_t)wf_part_scratch_bytes(product),
+                          product->n == 1 ? (int64_t)wf_part_scratch_bytes(&row) : 0);
+}
+
 void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
     if (product->m == 0 || product->n == 0)
         return;

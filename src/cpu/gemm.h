@@ -7,7 +7,7 @@
 #include "base/loop.h"
 #include "cpu/cpu.h"
 
-/* The scratch that wf_gemm() needs on each thread. A task that calls it may keep the rest. */
+/* The most scratch that wf_gemm() needs on each thread. A task that calls it may keep the rest. */
 enum { WF_GEMM_SCRATCH_BYTES = 1 << 20 };
 
 /* Element (i, j) is data[i * row_stride + j * column_stride]. Any strides will do, overlapping
@@ -46,6 +46,9 @@ typedef struct wf_product {
 
 /* The result's bits depend on the shapes, strides and instruction set, never on the threads. */
 void wf_gemm(const wf_cpu *cpu, const wf_product *product);
+
+/* The scratch that is enough for this product. It depends on no pointer. */
+size_t wf_gemm_scratch_bytes(const wf_product *product);
 
 /* As wf_gemm(), for a dense c. Some shapes are cut along k, into slices that are summed apart so
  * that each thread reads memory of its own. That takes `spare` bytes, which depend on no pointer.

@@ -22,13 +22,17 @@ enum {
     FEW_ROWS_SPAN = 8192
 };
 
+/* The scratch begins with a band of a, then a block of b, and ends with the staged sums. The last
+ * two grow towards each other, so a small product needs only a small scratch. */
 typedef struct gemm_scratch {
-    float b_block[MAX_BLOCK_FLOATS];
     float a_band[BAND_ROWS * BAND_STRIDE];
-    float sums[STAGED_ROWS * STAGED_COLUMNS];
+    float b_block[];
 } gemm_scratch;
 
-_Static_assert(sizeof(gemm_scratch) <= WF_GEMM_SCRATCH_BYTES, "the scratch is too small");
+_Static_assert(sizeof(gemm_scratch) +
+                       sizeof(float) * (MAX_BLOCK_FLOATS + STAGED_ROWS * STAGED_COLUMNS) <=
+                   WF_GEMM_SCRATCH_BYTES,
+               "the scratch is too small");
 _Static_assert(2 * SHORT_ROWS * SHORT_COLUMNS <= STAGED_ROWS * STAGED_COLUMNS,
                "the sums do not fit");
 _Static_assert(FEW_ROWS_SPAN *WF_FEW_ROWS <= STAGED_ROWS * STAGED_COLUMNS, "the sums do not fit");
@@ -60,11 +64,15 @@ static int64_t block_width(wf_block part, int64_t depth) {
     return even_piece(columns, wf_max(units, 1) * WF_COLUMN_UNIT, WF_COLUMN_UNIT);
 }
 
+static size_t own_scratch_bytes(const wf_cpu *cpu) {
+    return (size_t)wf_min((int64_t)cpu->scratch_bytes, WF_GEMM_SCRATCH_BYTES);
+}
+
 static void finish_block(const wf_cpu *cpu, const wf_product *product, wf_block block) {
     if (!product->epilogue)
         return;
     wf_cpu rest = *cpu;
-    wf_take_scratch(&rest, WF_GEMM_SCRATCH_BYTES);
+    wf_take_scratch(&rest, own_scratch_bytes(cpu));
     product->epilogue(product->epilogue_argument, block, &rest);
 }
 
@@ -306,9 +314,27 @@ static bool is_short(const wf_product *product) {
            m <= SHORT_ROWS && product->n >= 4 * m && wf_round_up(m, 16) - m <= m / 8;
 }
 
+static int64_t staged_floats(const wf_product *product) {
+    enum { MOST = STAGED_ROWS * STAGED_COLUMNS };
+    const int64_t rows = wf_min(wf_round_up(product->m, WF_FEW_ROWS), MOST);
+    return is_short(product) ? MOST
+                             : wf_min(rows * wf_round_up(wf_min(product->n, MOST), 16), MOST);
+}
+
+size_t wf_part_scratch_bytes(const wf_product *product) {
+    if (wf_compute_dtype(product->c_dtype) != WEFT_F32)
+        return 0;
+    if (is_short(product))
+        return WF_GEMM_SCRATCH_BYTES;
+    const int64_t panels = wf_round_up(product->n, WF_COLUMN_UNIT) * wf_min(product->k, MAX_DEPTH);
+    const int64_t few_rows = WF_FEW_ROWS * wf_round_up(wf_min(product->k, FEW_ROWS_SPAN), 16);
+    const int64_t block = wf_min(wf_max(panels, few_rows), MAX_BLOCK_FLOATS);
+    return sizeof(gemm_scratch) + sizeof(float) * (size_t)(block + staged_floats(product));
+}
+
 /* Whole sums are gathered as floats in the scratch, so that a half type is rounded only once. */
 static void multiply_staged(const wf_cpu *cpu, const wf_product *product, wf_block part) {
-    float *sums = ((gemm_scratch *)cpu->scratch)->sums;
+    float *sums = (float *)(cpu->scratch + own_scratch_bytes(cpu)) - staged_floats(product);
     const bool few_rows = has_few_rows(product);
     const int64_t height = even_piece(part.rows, STAGED_ROWS, BAND_ROWS);
     const int64_t width = few_rows            ? FEW_ROWS_SPAN

@@ -139,6 +139,7 @@ weft_status wf_cuda_check_pointer(wf_device *device, const void *memory);
 
 wf_queue *wf_cuda_open_queue(wf_device *device);
 void wf_cuda_close_queue(wf_queue *queue);
+wf_footprint wf_cuda_queue_footprint(const wf_queue *queue);
 weft_status wf_cuda_begin(wf_queue *queue);
 weft_status wf_cuda_end(wf_queue *queue);
 weft_status wf_cuda_finish(wf_queue *queue, wf_fault *fault);

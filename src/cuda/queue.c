@@ -49,6 +49,17 @@ void wf_cuda_close_queue(wf_queue *queue) {
     cuda->library->release(cuda->allocator, own);
 }
 
+wf_footprint wf_cuda_queue_footprint(const wf_queue *queue) {
+    const wf_cuda_queue *own = (const wf_cuda_queue *)queue;
+    const size_t pinned = sizeof *own->host_fault + own->fallback_bytes;
+    wf_footprint bytes = {wf_allocated_bytes(sizeof *own) + WF_LIST_BYTES(&own->events) + pinned,
+                          sizeof *queue->fault};
+    for (int i = 0; i < WF_MAX_STREAMS; i++)
+        if (own->blas[i].wanted)
+            bytes.device_bytes += wf_cuda_device_of(queue)->blas_workspace_bytes;
+    return bytes;
+}
+
 weft_status wf_cuda_get_ready(wf_queue *queue) {
     wf_cuda_device *cuda = wf_cuda_device_of(queue);
     wf_cuda_queue *own = (wf_cuda_queue *)queue;

@@ -23,13 +23,18 @@ static weft_value *live_constant(const wf_program *program, size_t id) {
     return program->live[id] && node->op == &wf_constant_op ? node->outputs[0] : NULL;
 }
 
-static weft_status place_constants(wf_program *program) {
-    wf_device *device = program->plan->executor->device;
+size_t wf_constant_bytes(const wf_program *program) {
     size_t bytes = 0;
     for (size_t id = 0; id < program->graph->nodes.count; id++)
         if (live_constant(program, id))
             bytes += wf_padded_bytes(program,
                                      (size_t)wf_tensor_bytes(&live_constant(program, id)->tensor));
+    return bytes;
+}
+
+static weft_status place_constants(wf_program *program) {
+    wf_device *device = program->plan->executor->device;
+    const size_t bytes = wf_constant_bytes(program);
     if (bytes && !wf_is_host(device))
         WF_TRY(wf_reserve_slot(device, &program->constants, bytes, false));
     char *next = program->constants.tensor.data;

@@ -79,6 +79,11 @@ static void close_queue(wf_queue *queue) {
     release(queue->device, queue);
 }
 
+static wf_footprint queue_footprint(const wf_queue *queue) {
+    (void)queue;
+    return (wf_footprint){.host_bytes = wf_allocated_bytes(sizeof(cpu_queue))};
+}
+
 static weft_status begin(wf_queue *queue) {
     queue->fault->kind = WF_NO_FAULT;
     return WEFT_OK;
@@ -119,6 +124,7 @@ wf_device *wf_open_cpu(const weft_allocator *allocator) {
                                                   .choose_kernel = keep_own_kernel,
                                                   .open_queue = open_queue,
                                                   .close_queue = close_queue,
+                                                  .queue_footprint = queue_footprint,
                                                   .begin = begin,
                                                   .end = end,
                                                   .finish = finish};

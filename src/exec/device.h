@@ -19,6 +19,10 @@ typedef struct wf_queue {
     const weft_op *collective; /* set while its nodes may be queued, so waits check its links */
 } wf_queue;
 
+typedef struct wf_footprint {
+    size_t host_bytes, device_bytes;
+} wf_footprint;
+
 /* How one node runs. */
 typedef struct wf_kernel {
     /* Enqueues on context->stream. In a commit node, nothing may be written once the status word
@@ -56,6 +60,8 @@ typedef struct wf_device_functions {
 
     wf_queue *(*open_queue)(wf_device *device);
     void (*close_queue)(wf_queue *queue);
+    /* What the queue holds once the kernels chosen so far have run. */
+    wf_footprint (*queue_footprint)(const wf_queue *queue);
 
     /* A run is begin, the steps or a replay of them, end and finish. `begin` clears the status word
      * on stream 0. The steps fork from stream 0 and join it again. `end` fetches the word. */

@@ -30,7 +30,7 @@ static weft_status give_memory(weft_value *value) {
 }
 
 static weft_status read_feed(weft_plan *plan, weft_value *input) {
-    wf_port *port = plan->port_by_value[input->node->leaf->origin->id];
+    wf_port *port = wf_port_of(plan, input->node->leaf->origin);
     if (!port->has_data)
         return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", input->name);
     if (wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS)
@@ -76,7 +76,8 @@ weft_status wf_read_key_elements(weft_plan *plan, wf_port *port) {
                                       : copy_one_by_one(device, &port->key_elements, &port->tensor);
 }
 
-static weft_status compute_on_host(const weft_plan *plan, const wf_node *node) {
+static weft_status compute_on_host(weft_plan *plan, const wf_node *node) {
+    WF_TRY(wf_reserve_scratch(plan, node));
     wf_region *region = &node->graph->region;
     const size_t count = (size_t)node->input_count;
     const weft_tensor **tensors =

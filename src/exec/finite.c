@@ -126,7 +126,8 @@ static weft_status explain(const wf_program *program, const weft_value *output, 
 
 weft_status wf_check_finite(const wf_program *program, const weft_compute_context *step) {
     const wf_node *node = step->node;
-    const bool is_excused = may_overflow(program, node);
+    /* Once variables have changed, it is too late to fail. */
+    const bool is_excused = may_overflow(program, node) || node->follows_update;
     for (int i = 0; i < node->op->output_count; i++) {
         if (!step->outputs[i])
             continue;

@@ -6,7 +6,7 @@
 static weft_status list_variables(weft_plan *plan) {
     const wf_subgraph *subgraph = &plan->subgraph;
     weft_value **variables =
-        wf_region_allocate(&plan->region, subgraph->graph->variables.count, sizeof(weft_value *));
+        wf_region_allocate(&plan->region, subgraph->node_count, sizeof(weft_value *));
     if (!variables)
         return WEFT_ERROR_MEMORY;
     plan->shared_variables.items = variables;

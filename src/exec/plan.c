@@ -1,4 +1,4 @@
-/* A plan's life, its cache of programs, and its report. */
+/* A plan's life, and its cache of programs. */
 #include "exec/plan.h"
 
 #include <string.h>
@@ -8,6 +8,7 @@
 #include "exec/peers.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
+#include "graph/updates.h"
 
 static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options) {
@@ -26,8 +27,13 @@ static weft_status check_request(const weft_executor *executor, weft_mode mode, 
     return WEFT_OK;
 }
 
+wf_port *wf_port_of(const weft_plan *plan, const weft_value *value) {
+    const int32_t number = wf_value_number(&plan->subgraph, value);
+    return number < 0 ? NULL : plan->port_by_value[number];
+}
+
 static wf_port *add_port(weft_plan *plan, const weft_value *value) {
-    wf_port **port = &plan->port_by_value[value->id];
+    wf_port **port = &plan->port_by_value[wf_value_number(&plan->subgraph, value)];
     if (!*port) {
         *port = &plan->ports[plan->port_count++];
         (*port)->value = value;
@@ -38,10 +44,12 @@ static wf_port *add_port(weft_plan *plan, const weft_value *value) {
 
 static weft_status add_ports(weft_plan *plan, weft_values outputs) {
     const wf_subgraph *subgraph = &plan->subgraph;
-    plan->ports = wf_region_allocate(&plan->region, subgraph->graph->inputs.count + outputs.count,
-                                     sizeof *plan->ports);
+    size_t most = outputs.count;
+    for (size_t i = 0; i < subgraph->node_count; i++)
+        most += subgraph->nodes[i]->op == &wf_input_op;
+    plan->ports = wf_region_allocate(&plan->region, most, sizeof *plan->ports);
     plan->port_by_value =
-        wf_region_allocate(&plan->region, (size_t)subgraph->value_count, sizeof(wf_port *));
+        wf_region_allocate(&plan->region, subgraph->value_count, sizeof(wf_port *));
     if (!plan->ports || !plan->port_by_value)
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < subgraph->node_count; i++) {
@@ -131,14 +139,14 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     weft_executor *executor = plan->executor;
     WF_TRY(keep_outputs(plan, outputs));
     WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
+    WF_TRY(wf_check_updates(plan->subgraph.nodes, plan->subgraph.node_count, &executor->allocator));
     WF_TRY(add_ports(plan, outputs));
     WF_TRY(wf_find_peers(plan));
     if (plan->collective)
         WF_TRY(hash_structure(plan));
-    plan->cpu = (wf_cpu){executor->isa, executor->threads, executor->pool,
-                         wf_allocate(&executor->allocator, WF_SCRATCH_BYTES), WF_SCRATCH_BYTES};
-    plan->queue =
-        plan->cpu.scratch ? executor->device->functions->open_queue(executor->device) : NULL;
+    plan->cpu =
+        (wf_cpu){.isa = executor->isa, .threads = executor->threads, .pool = executor->pool};
+    plan->queue = executor->device->functions->open_queue(executor->device);
     if (!plan->queue)
         return weft_last_status();
     plan->queue->cpu = &plan->cpu;
@@ -227,6 +235,20 @@ weft_status wf_check_idle(const weft_plan *plan) {
     return WEFT_OK;
 }
 
+weft_status wf_reserve_scratch(weft_plan *plan, const wf_node *node) {
+    const int64_t wanted = wf_min((int64_t)node->scratch_bytes, WF_SCRATCH_BYTES);
+    const size_t bytes = wf_allocated_bytes((size_t)wf_max(wanted, WF_LEAST_SCRATCH_BYTES));
+    if (bytes <= plan->cpu.scratch_bytes)
+        return WEFT_OK;
+    char *grown = wf_allocate(&plan->executor->allocator, bytes);
+    if (!grown)
+        return WEFT_ERROR_MEMORY;
+    wf_release(&plan->executor->allocator, plan->cpu.scratch);
+    plan->cpu.scratch = grown;
+    plan->cpu.scratch_bytes = bytes;
+    return WEFT_OK;
+}
+
 static wf_program *take_fitting_program(weft_plan *plan) {
     const uint64_t key = wf_hash_inputs(0, plan);
     for (wf_program **link = &plan->programs; *link; link = &(*link)->next) {
@@ -283,31 +305,6 @@ weft_status wf_choose_program(weft_plan *plan) {
     plan->layouts_changed = elements_decide_shapes(plan); /* which may change unannounced */
     trim_cache(plan);
     return WEFT_OK;
-}
-
-weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
-    WF_TRY(wf_check_idle(plan));
-    WF_TRY(wf_choose_program(plan));
-    const wf_program *program = plan->current;
-    weft_report report = WEFT_REPORT_DEFAULTS;
-    report.arena_bytes = program->arena_bytes;
-    report.peak_live_bytes = program->peak_live_bytes;
-    report.unshared_bytes = program->unshared_bytes;
-    report.streams = (uint64_t)program->stream_count;
-    for (const wf_step *step = program->steps; step < program->steps + program->step_count;
-         step++) {
-        report.steps += step->context.node != NULL;
-        report.host_steps += step->kernel.on_host;
-    }
-    for (size_t i = 0; i < program->externals.count; i++) {
-        const wf_external *external = &program->externals.items[i];
-        const uint64_t bytes = (uint64_t)wf_tensor_bytes(&external->value->tensor);
-        if (external->slot)
-            report.variable_bytes += bytes;
-        else if (!external->port->is_bound)
-            report.feed_bytes += bytes;
-    }
-    return wf_write_sized(given, &report, sizeof report);
 }
 
 weft_status weft_plan_signature(weft_plan *plan, uint64_t *signature) {

@@ -40,7 +40,7 @@ struct weft_plan {
 
     wf_port *ports;
     size_t port_count;
-    wf_port **port_by_value;
+    wf_port **port_by_value;    /* by its number in the subgraph */
     const wf_port **by_address; /* room to sort the bound ones */
     bool layouts_changed;       /* since `current` was chosen */
     bool bindings_changed;
@@ -66,6 +66,12 @@ struct weft_plan {
     _Atomic wf_progress progress;
     struct wf_runner *runner;
 };
+
+/* NULL unless `value`, which is of the plan's graph, is one of its inputs or outputs. */
+wf_port *wf_port_of(const weft_plan *plan, const weft_value *value);
+
+/* Makes the plan's scratch enough for the node's CPU kernel. */
+weft_status wf_reserve_scratch(weft_plan *plan, const wf_node *node);
 
 /* Refuses NULL, and a plan whose run is in progress. */
 weft_status wf_check_idle(const weft_plan *plan);

@@ -3,10 +3,6 @@
 #include "exec/peers.h"
 #include "graph/leaf.h"
 
-static wf_port *port_of(const weft_plan *plan, const weft_value *value) {
-    return value->id < plan->subgraph.value_count ? plan->port_by_value[value->id] : NULL;
-}
-
 static weft_status check_call(const weft_plan *plan, const weft_value *value) {
     WF_TRY(wf_check_idle(plan));
     if (!value)
@@ -50,7 +46,7 @@ static weft_status feed(weft_plan *plan, const weft_value *input, const weft_ten
     WF_TRY(check_input(input));
     WF_TRY(wf_check_transfer(plan->executor, from));
     WF_TRY(wf_check_fits(from, &input->tensor));
-    wf_port *port = port_of(plan, input);
+    wf_port *port = wf_port_of(plan, input);
     if (!port)
         return WEFT_OK;
     WF_TRY(wf_reserve_slot(device, &port->feed, (size_t)wf_tensor_bytes(from), true));
@@ -74,7 +70,7 @@ static weft_status feed_shape(weft_plan *plan, const weft_value *input, const we
         return wf_fail(WEFT_ERROR_SHAPE, "%s has an unknown dimension", WF_SHAPE_TEXT(shape));
     const weft_tensor layout = weft_tensor_view(NULL, wf_dtype_of(input), *shape, 0);
     WF_TRY(wf_check_fits(&layout, &input->tensor));
-    wf_port *port = port_of(plan, input);
+    wf_port *port = wf_port_of(plan, input);
     if (port) {
         set_input(plan, port, &layout, false);
         port->has_data = false;
@@ -113,7 +109,7 @@ static weft_status bind_output(weft_plan *plan, wf_port *port, const weft_tensor
 static weft_status bind_value(weft_plan *plan, const weft_value *value, const weft_tensor *tensor) {
     WF_TRY(check_bindable(plan, tensor));
     WF_TRY(wf_check_fits(tensor, &value->tensor));
-    wf_port *port = port_of(plan, value);
+    wf_port *port = wf_port_of(plan, value);
     plan->bindings_changed = true;
     if (!is_input(value))
         return bind_output(plan, port, tensor);
@@ -129,7 +125,7 @@ weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tens
 
 weft_status weft_unbind(weft_plan *plan, const weft_value *value) {
     WF_TRY(check_call(plan, value));
-    wf_port *port = port_of(plan, value);
+    wf_port *port = wf_port_of(plan, value);
     if (port && port->is_bound) {
         port->is_bound = port->has_data = false;
         port->was_rebound = true;
@@ -180,7 +176,7 @@ weft_status wf_check_bound_outputs_apart(weft_plan *plan) {
 
 static weft_status find_result(const weft_plan *plan, const weft_value *output,
                                const weft_tensor **result) {
-    const wf_port *port = port_of(plan, output);
+    const wf_port *port = wf_port_of(plan, output);
     WF_TRY(check_output(port));
     if (!plan->finished)
         return wf_fail(WEFT_ERROR_STATE, "there is no result until a run succeeds");

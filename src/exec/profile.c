@@ -120,7 +120,7 @@ static const char *phase_of(const wf_program *program, int32_t step) {
     const wf_node *node = program->steps[step].context.node;
     if (step < program->folded_steps)
         return "folded";
-    if (node->is_commit)
+    if (wf_runs_in_commit(node))
         return "update";
     return node->is_gradient ? "backward" : "forward";
 }

@@ -7,9 +7,10 @@
 #include "graph/recompute.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
+#include "graph/updates.h"
 
 static const weft_tensor *layout_of(const void *plan, const weft_value *input) {
-    return &((const weft_plan *)plan)->port_by_value[input->id]->tensor;
+    return &wf_port_of(plan, input)->tensor;
 }
 
 static bool has_kernel(const void *opaque, const wf_node *node) {
@@ -32,9 +33,9 @@ static weft_status record_ports(wf_program *program, const wf_binding *binding) 
         const wf_port *port = &plan->ports[i];
         program->layouts[i] = port->tensor;
         program->layouts[i].data =
-            port->is_input ? binding->bound[port->value->id]->tensor.data : NULL;
+            port->is_input ? wf_bound_value(binding, port->value)->tensor.data : NULL;
         program->bound[i] = is_bound_output(port);
-        program->results[i] = port->is_output ? binding->bound[port->value->id] : NULL;
+        program->results[i] = port->is_output ? wf_bound_value(binding, port->value) : NULL;
     }
     program->key = wf_hash_inputs(0, plan);
     return WEFT_OK;
@@ -71,6 +72,19 @@ static weft_status allocate_timings(wf_program *program) {
     return program->timings ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
+/* One allocation, for the step on the host that needs the most. */
+static weft_status reserve_scratch(const wf_program *program) {
+    const wf_node *neediest = NULL;
+    for (int32_t i = 0; i < program->step_count; i++) {
+        const wf_node *node = program->steps[i].context.node;
+        const bool on_host =
+            wf_is_host(program->plan->executor->device) || program->steps[i].kernel.on_host;
+        if (node && on_host && (!neediest || node->scratch_bytes > neediest->scratch_bytes))
+            neediest = node;
+    }
+    return neediest ? wf_reserve_scratch(program->plan, neediest) : WEFT_OK;
+}
+
 /* So an impossible plan is refused before any of it is allocated, and no report's sum overflows. */
 static weft_status check_total_bytes(const wf_program *program) {
     size_t bytes = program->arena_bytes;
@@ -90,6 +104,9 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     const weft_status status = wf_bind(&plan->subgraph, &plan->executor->allocator, binding);
     program->graph = binding->graph;
     WF_TRY(status);
+    if (binding->kept) /* the user's own updates were checked when the plan was made */
+        WF_TRY(wf_check_updates((const wf_node *const *)program->graph->nodes.items,
+                                program->graph->nodes.count, &plan->executor->allocator));
     WF_TRY(record_ports(program, binding));
     WF_TRY(wf_optimize(binding, program->results, plan->port_count));
     if (plan->options.recompute)
@@ -97,6 +114,7 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));
+    WF_TRY(reserve_scratch(program));
     if (plan->options.profile)
         WF_TRY(allocate_timings(program));
     WF_TRY(wf_plan_buffers(program));

@@ -119,6 +119,9 @@ weft_status wf_schedule(wf_program *program);
 weft_status wf_plan_buffers(wf_program *program);
 weft_status wf_pack_buffers(wf_program *program);
 
+/* What the program's constants take in a GPU's memory. */
+size_t wf_constant_bytes(const wf_program *program);
+
 /* Gives every value its address for the next run, allocating whatever is missing. */
 weft_status wf_place_values(wf_program *program);
 
@@ -142,6 +145,11 @@ static inline bool wf_reuses_buffers(const wf_program *program) {
 static inline size_t wf_padded_bytes(const wf_program *program, size_t bytes) {
     const size_t alignment = program->plan->executor->device->alignment;
     return (bytes + alignment - 1) & ~(alignment - 1);
+}
+
+/* Whether the node runs in the last phase, once nothing can fail any more. */
+static inline bool wf_runs_in_commit(const wf_node *node) {
+    return node->is_commit || node->follows_update;
 }
 
 /* An output of a live node that gets memory. */

@@ -115,7 +115,7 @@ static phase phase_of(const wf_program *program, const wf_node *node) {
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i] && wf_place_of(program, node->outputs[i])->is_fixed)
             return FOLDED;
-    return node->is_commit ? COMMIT : MAIN;
+    return wf_runs_in_commit(node) ? COMMIT : MAIN;
 }
 
 static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_branch) {

@@ -9,12 +9,22 @@
 #include "graph/signature.h"
 #include "graph/structural.h"
 
+static void mark_nodes_after_updates(const weft_graph *graph) {
+    for (size_t id = 0; id < graph->nodes.count; id++) {
+        wf_node *node = graph->nodes.items[id];
+        node->follows_update = node->op == &wf_after_op;
+        for (int i = 0; i < node->input_count; i++)
+            node->follows_update |=
+                wf_reads_input(node, i) && node->inputs[i]->node->follows_update;
+    }
+}
+
 /* The tables have room for every copy that can still be added. */
 static weft_status allocate_tables(wf_program *program) {
     const weft_graph *graph = program->graph;
     size_t copies = program->plan->port_count;
     for (size_t id = 0; id < graph->nodes.count; id++)
-        if (graph->nodes.items[id]->is_commit)
+        if (wf_runs_in_commit(graph->nodes.items[id]))
             copies += (size_t)graph->nodes.items[id]->input_count;
     const size_t values = (size_t)graph->value_count + copies;
     program->live = wf_program_allocate(program, graph->nodes.count + copies, sizeof(bool));
@@ -49,6 +59,7 @@ static weft_status replace_by_copy(const wf_program *program, weft_value **value
     if (!copy)
         return program->graph->status;
     need(program, copy);
+    copy->node->follows_update = (*value)->node->follows_update;
     *value = copy;
     return WEFT_OK;
 }
@@ -76,15 +87,48 @@ static weft_status separate_results(const wf_program *program) {
     return WEFT_OK;
 }
 
-/* Every read sees a variable as it was before the run, even a read by an update. */
-static weft_status separate_commit_reads(const wf_program *program) {
+/* Built-in ops fail only on a bad integer: an index, a label, a position or a divisor. Those that
+ * run on any device only move elements. */
+static bool may_fail(const wf_node *node) {
+    if (node->op->flags & (WF_OP_FROM_USER | WEFT_OP_SIDE_EFFECTS))
+        return true;
+    for (int i = 0; !(node->op->flags & WF_OP_ANY_DEVICE) && i < node->input_count; i++)
+        if (wf_reads_input(node, i) && !wf_is_float(wf_dtype_of(node->inputs[i])) &&
+            wf_dtype_of(node->inputs[i]) != WEFT_BOOL)
+            return true;
+    return false;
+}
+
+static weft_status check_cannot_fail(const wf_node *node) {
+    if (node->is_commit || wf_is_view_node(node) || !may_fail(node))
+        return WEFT_OK;
+    wf_set_error(WEFT_ERROR_UNSUPPORTED,
+                 "depends on weft_after(), but could fail once variables have changed: compute it "
+                 "in a second plan");
+    return wf_fail_at(node);
+}
+
+/* Every read sees a variable as it was before the run, even a read among the updates. */
+static weft_status separate_reads(const wf_program *program, wf_node *node) {
+    bool was_strided = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!wf_reads_input(node, i) || (node->uses[i] & WEFT_USE_UPDATE) ||
+            !wf_place_of(program, wf_root_of(node->inputs[i]))->is_written)
+            continue;
+        was_strided |= !wf_is_dense(&node->inputs[i]->tensor);
+        WF_TRY(replace_by_copy(program, &node->inputs[i]));
+    }
+    return was_strided && !node->is_commit ? wf_node_refresh(node) : WEFT_OK;
+}
+
+static weft_status prepare_commit_phase(const wf_program *program) {
     const size_t count = program->graph->nodes.count;
     for (size_t id = 0; id < count; id++) {
         wf_node *node = program->graph->nodes.items[id];
-        for (int i = 0; program->live[id] && node->is_commit && i < node->input_count; i++)
-            if (wf_reads_input(node, i) && !(node->uses[i] & WEFT_USE_UPDATE) &&
-                wf_place_of(program, wf_root_of(node->inputs[i]))->is_written)
-                WF_TRY(replace_by_copy(program, &node->inputs[i]));
+        if (!program->live[id] || !wf_runs_in_commit(node) || node->op == &wf_after_op)
+            continue;
+        WF_TRY(check_cannot_fail(node));
+        WF_TRY(separate_reads(program, node));
     }
     return WEFT_OK;
 }
@@ -163,8 +207,7 @@ static weft_status classify(wf_program *program, weft_value *value) {
         return WF_APPEND(&plan->executor->allocator, &program->views, value);
     if (node->op == &wf_input_op)
         return add_external(
-            program,
-            (wf_external){WF_FED, value, .port = plan->port_by_value[node->leaf->origin->id]});
+            program, (wf_external){WF_FED, value, .port = wf_port_of(plan, node->leaf->origin)});
     if (is_shared_packing(program, value))
         return share_packing(program, value);
     if (value->persistent_name) {
@@ -198,6 +241,7 @@ static weft_status find_externals(wf_program *program) {
 
 weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
     const weft_plan *plan = program->plan;
+    mark_nodes_after_updates(program->graph);
     WF_TRY(allocate_tables(program));
     for (size_t i = 0; i < plan->port_count; i++) {
         if (!program->results[i])
@@ -209,7 +253,7 @@ weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
         need(program, kept->update);
     mark_live_nodes(program);
     WF_TRY(separate_results(program));
-    WF_TRY(separate_commit_reads(program));
+    WF_TRY(prepare_commit_phase(program));
     if (!(plan->options.disabled_rewrites & WEFT_REWRITE_CONSTANT_FOLDING))
         mark_fixed_values(program);
     return find_externals(program);

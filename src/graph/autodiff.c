@@ -5,29 +5,41 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/structural.h"
+#include "graph/subgraph.h"
 
 typedef struct value_state {
     bool depends;
     weft_value *gradient;
 } value_state;
 
-/* Nothing older than the oldest source can depend on one, so a sweep covers only what follows. */
+/* A sweep covers what the outputs depend on, from the oldest source on: nothing older can depend
+ * on a source. */
 typedef struct sweep {
     weft_graph *graph;
     wf_region region;
-    int32_t first_node, end_node, first_value;
-    value_state *values;
+    wf_subgraph covered;
+    value_state *values; /* by their numbers in `covered` */
 } sweep;
 
 static weft_status differentiate(weft_graph *graph, weft_values outputs,
                                  weft_value *const *upstream, weft_values sources,
                                  weft_value **gradients);
 
+/* NULL for a value that the sweep does not cover. */
+static value_state *state_of(const sweep *s, const weft_value *value) {
+    const int32_t number = value ? wf_value_number(&s->covered, value) : -1;
+    return number < 0 ? NULL : &s->values[number];
+}
+
 static value_state *dependent(const sweep *s, const weft_value *value) {
-    if (!value || value->id < s->first_value)
-        return NULL;
-    value_state *state = &s->values[value->id - s->first_value];
-    return state->depends ? state : NULL;
+    value_state *state = state_of(s, value);
+    return state && state->depends ? state : NULL;
+}
+
+static void mark_dependent(const sweep *s, const weft_value *value) {
+    value_state *state = state_of(s, value);
+    if (state)
+        state->depends = true;
 }
 
 static bool is_wanted(const sweep *s, const wf_node *node, int input) {
@@ -43,13 +55,13 @@ static bool has_wanted_input(const sweep *s, const wf_node *node) {
 }
 
 static void mark_dependents(const sweep *s) {
-    for (int32_t id = s->first_node; id < s->end_node; id++) {
-        const wf_node *node = s->graph->nodes.items[id];
+    for (size_t at = 0; at < s->covered.node_count; at++) {
+        const wf_node *node = s->covered.nodes[at];
         if (!has_wanted_input(s, node))
             continue;
         for (int i = 0; i < node->op->output_count; i++)
             if (node->outputs[i] && wf_is_float(wf_dtype_of(node->outputs[i])))
-                s->values[node->outputs[i]->id - s->first_value].depends = true;
+                mark_dependent(s, node->outputs[i]);
     }
 }
 
@@ -145,22 +157,17 @@ static weft_status propagate(sweep *s, const wf_node *node) {
     return weft_graph_status(s->graph);
 }
 
-static weft_status begin_sweep(sweep *s, weft_values sources) {
-    s->first_node = s->end_node = (int32_t)s->graph->nodes.count;
-    s->first_value = s->graph->value_count;
-    for (size_t i = 0; i < sources.count; i++) {
-        if (sources.items[i] && sources.items[i]->id < s->first_value) {
-            s->first_value = sources.items[i]->id;
-            s->first_node = sources.items[i]->node->id;
-        }
-    }
-    const size_t count = (size_t)(s->graph->value_count - s->first_value);
-    s->values = wf_region_allocate(&s->region, count, sizeof *s->values);
+static weft_status begin_sweep(sweep *s, weft_values outputs, weft_values sources) {
+    int32_t first_node = INT32_MAX;
+    for (size_t i = 0; i < sources.count; i++)
+        if (sources.items[i] && sources.items[i]->node->id < first_node)
+            first_node = sources.items[i]->node->id;
+    WF_TRY(wf_find_ancestors(s->graph, outputs, first_node, &s->region, &s->covered));
+    s->values = wf_region_allocate(&s->region, s->covered.value_count, sizeof *s->values);
     if (!s->values)
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < sources.count; i++)
-        if (sources.items[i])
-            s->values[sources.items[i]->id - s->first_value].depends = true;
+        mark_dependent(s, sources.items[i]);
     mark_dependents(s);
     return WEFT_OK;
 }
@@ -174,11 +181,11 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
     const wf_node *blame = graph->blame;
     const bool built_gradient = graph->builds_gradient;
     graph->builds_gradient = true;
-    weft_status status = begin_sweep(&s, sources);
+    weft_status status = begin_sweep(&s, outputs, sources);
     for (size_t i = 0; !status && i < outputs.count; i++)
         add_gradient(&s, outputs.items[i], upstream[i]);
-    for (int32_t id = s.end_node - 1; !status && id >= s.first_node; id--)
-        status = propagate(&s, graph->nodes.items[id]);
+    for (size_t at = s.covered.node_count; !status && at-- > 0;)
+        status = propagate(&s, s.covered.nodes[at]);
     for (size_t i = 0; !status && i < sources.count; i++) {
         const value_state *state = dependent(&s, sources.items[i]);
         gradients[i] = state ? state->gradient : NULL;

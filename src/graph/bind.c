@@ -5,42 +5,6 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 
-static bool takes_output_of(const wf_node *node, const wf_node *producer) {
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && node->inputs[i]->node == producer)
-            return true;
-    return false;
-}
-
-/* The order rests on the user's graph alone, so it is the same whatever shapes are bound. */
-static void add_in_order(wf_subgraph *subgraph, const wf_node *node) {
-    size_t place = subgraph->node_count++;
-    for (; wf_internals_of(node->op).is_eager && place > 0 &&
-           !takes_output_of(node, subgraph->nodes[place - 1]);
-         place--)
-        subgraph->nodes[place] = subgraph->nodes[place - 1];
-    subgraph->nodes[place] = node;
-}
-
-weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
-                             wf_subgraph *subgraph) {
-    const size_t total = graph->nodes.count;
-    const wf_node **nodes = wf_region_allocate(region, total, sizeof(wf_node *));
-    if (!nodes)
-        return WEFT_ERROR_MEMORY;
-    for (size_t i = 0; i < outputs.count; i++)
-        nodes[outputs.items[i]->node->id] = outputs.items[i]->node;
-    for (size_t id = total; id-- > 0;)
-        for (int i = 0; nodes[id] && i < nodes[id]->input_count; i++)
-            if (nodes[id]->inputs[i])
-                nodes[nodes[id]->inputs[i]->node->id] = nodes[id]->inputs[i]->node;
-    *subgraph = (wf_subgraph){graph, graph->value_count, nodes, 0};
-    for (size_t id = 0; id < total; id++)
-        if (nodes[id])
-            add_in_order(subgraph, nodes[id]);
-    return WEFT_OK;
-}
-
 static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
     const weft_value *origin = source->outputs[0];
     const weft_tensor *layout =
@@ -83,7 +47,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     if (!inputs)
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
-        inputs[i] = source->inputs[i] ? binding->bound[source->inputs[i]->id] : NULL;
+        inputs[i] = source->inputs[i] ? wf_bound_value(binding, source->inputs[i]) : NULL;
     if (source->leaf)
         outputs[0] = bind_leaf(binding, source);
     else
@@ -92,7 +56,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     for (int i = 0; i < source->op->output_count; i++) {
         if (source->outputs[i]) {
             WF_TRY(check_output(source, i, outputs[i]));
-            binding->bound[source->outputs[i]->id] = outputs[i];
+            binding->bound[wf_value_number(binding->subgraph, source->outputs[i])] = outputs[i];
         }
     }
     return WEFT_OK;
@@ -107,8 +71,9 @@ weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator
         return WEFT_ERROR_MEMORY;
     graph->binding = binding;
     graph->source = subgraph->graph;
+    binding->subgraph = subgraph;
     binding->bound =
-        wf_region_allocate(&graph->region, (size_t)subgraph->value_count, sizeof(weft_value *));
+        wf_region_allocate(&graph->region, subgraph->value_count, sizeof(weft_value *));
     if (!binding->bound)
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < subgraph->node_count; i++)

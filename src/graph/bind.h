@@ -4,18 +4,7 @@
 #define WF_GRAPH_BIND_H
 
 #include "graph/op.h"
-
-/* The nodes that some outputs depend on, if only for a shape, in the graph's order but for
- * the eager ones. */
-typedef struct wf_subgraph {
-    const weft_graph *graph;
-    int32_t value_count; /* of the graph when this was found */
-    const wf_node **nodes;
-    size_t node_count;
-} wf_subgraph;
-
-weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
-                             wf_subgraph *subgraph);
+#include "graph/subgraph.h"
 
 typedef struct wf_binding {
     /* Given by the caller. */
@@ -33,7 +22,8 @@ typedef struct wf_binding {
 
     /* Filled while binding. */
     weft_graph *graph;
-    weft_value **bound;         /* by the id of the user's value */
+    const wf_subgraph *subgraph;
+    weft_value **bound;         /* by the number of the user's value */
     struct wf_kept *kept;       /* updates that ops added, newest first */
     const wf_node *source;      /* the user's node that is being rebuilt */
     int32_t source_states;      /* how many names of state it has taken */
@@ -50,5 +40,10 @@ typedef struct wf_kept {
  * until the caller, having added what nodes it needs, clears graph->binding. */
 weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator,
                     wf_binding *binding);
+
+/* What a value of the subgraph has become. */
+WF_INLINE weft_value *wf_bound_value(const wf_binding *binding, const weft_value *value) {
+    return binding->bound[wf_value_number(binding->subgraph, value)];
+}
 
 #endif

@@ -80,6 +80,10 @@ void weft_infer_workspace(weft_infer_context *context, size_t bytes) {
     context->node->workspace_bytes = bytes;
 }
 
+void wf_infer_scratch(weft_infer_context *context, size_t bytes) {
+    context->node->scratch_bytes = bytes;
+}
+
 void weft_infer_flops(weft_infer_context *context, double flops) {
     context->node->flops = flops;
 }

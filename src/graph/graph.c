@@ -37,6 +37,12 @@ void weft_graph_free(weft_graph *graph) {
     wf_release(&allocator, graph);
 }
 
+size_t wf_graph_bytes(const weft_graph *graph) {
+    return wf_allocated_bytes(sizeof *graph) + wf_region_bytes(&graph->region) +
+           WF_LIST_BYTES(&graph->nodes) + wf_name_map_bytes(&graph->values_by_name) +
+           wf_name_map_bytes(&graph->ops_by_name) + wf_name_map_bytes(&graph->scopes_by_name);
+}
+
 weft_status weft_graph_status(const weft_graph *graph) {
     if (!graph)
         return wf_fail_null("graph");

@@ -66,8 +66,10 @@ struct wf_node {
     weft_value **outputs; /* op->output_count; NULL where unset */
     const void *attributes;
     size_t workspace_bytes;
+    size_t scratch_bytes; /* see wf_infer_scratch() */
     double flops;         /* 0 unless the op declares them */
     bool is_commit;       /* updates variables, or groups nodes that do */
+    bool follows_update;  /* in a program: it reads a weft_after(), or what is made from one */
     bool is_gradient;     /* autodiff built it, or what it was made from */
     int32_t refreshed_in; /* the last rewrite pass that changed its outputs' layout */
     wf_leaf *leaf;
@@ -82,6 +84,7 @@ typedef struct wf_scope {
     const char *name; /* in full; NULL for the outermost */
     struct wf_op_count *op_counts;
     struct wf_scope_entry *entries; /* where each open weft_scope_begin() came from */
+    int32_t optimizer_names;        /* how many default names of optimizers are known to be taken */
 } wf_scope;
 
 struct weft_graph {
@@ -123,6 +126,9 @@ weft_value *wf_graph_failed(weft_graph *graph);
 /* For a builder that looks at a value before it calls wf_apply(): false, with the graph failed,
  * unless the graph is sound and `value` is one of its own. `what` names it: "x of linear". */
 bool wf_graph_accepts(weft_graph *graph, const weft_value *value, const char *what);
+
+/* What the graph holds of its allocator's memory. */
+size_t wf_graph_bytes(const weft_graph *graph);
 
 /* The current scope's full name, or NULL. */
 const char *wf_graph_scope(const weft_graph *graph);

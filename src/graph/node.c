@@ -132,7 +132,7 @@ static weft_status check_inputs(const wf_node *node) {
             return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is NULL", i);
         if (input && input->node->graph != node->graph)
             return wf_fail(WEFT_ERROR_ARGUMENT, "input %d belongs to another graph", i);
-        if (input && input->is_update && node->op != &wf_group_op)
+        if (input && input->is_update && node->op != &wf_group_op && node->op != &wf_after_op)
             return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is an update, which has no elements", i);
     }
     return WEFT_OK;

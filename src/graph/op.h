@@ -36,6 +36,10 @@ void wf_infer_view(weft_infer_context *context, int output, int input, const int
  * node, so a rewrite may turn that into only one node that calls this. */
 void wf_infer_persistent(weft_infer_context *context, int output);
 
+/* The CPU kernel uses this much of the calling thread's scratch. One that needs no more than
+ * WF_LEAST_SCRATCH_BYTES says nothing, and none gets more than WF_SCRATCH_BYTES: see cpu/cpu.h. */
+void wf_infer_scratch(weft_infer_context *context, size_t bytes);
+
 /* Makes output 0 an update. For ops that declare WEFT_USE_UPDATE. */
 weft_status wf_infer_update(weft_infer_context *context);
 

@@ -64,16 +64,18 @@ bool wf_same_computation(const wf_node *a, const wf_node *b) {
            memcmp(a->inputs, b->inputs, (size_t)a->input_count * sizeof(weft_value *)) == 0;
 }
 
-/* `numbers` counts the subgraph's values from 1, by id. */
-static uint64_t hash_node(uint64_t hash, const wf_node *node, int32_t *numbers, int32_t *count) {
+/* `ranks` counts the subgraph's values from 1 in the order of its nodes, by their numbers. */
+static uint64_t hash_node(uint64_t hash, const wf_subgraph *subgraph, const wf_node *node,
+                          uint32_t *ranks, uint32_t *count) {
     hash = hash_contents(wf_hash_text(hash, node->op->name), node);
     if (node->leaf && !elements_of(node))
         hash = wf_hash_text(hash, node->outputs[0]->name);
     for (int i = 0; i < node->input_count; i++)
-        hash = wf_random_bits(hash, node->inputs[i] ? (uint64_t)numbers[node->inputs[i]->id] : 0);
+        hash = wf_random_bits(
+            hash, node->inputs[i] ? ranks[wf_value_number(subgraph, node->inputs[i])] : 0);
     for (int i = 0; i < node->op->output_count; i++) {
         if (node->outputs[i]) {
-            numbers[node->outputs[i]->id] = ++*count;
+            ranks[wf_value_number(subgraph, node->outputs[i])] = ++*count;
             hash = wf_hash_type(hash, &node->outputs[i]->tensor);
         }
     }
@@ -82,16 +84,15 @@ static uint64_t hash_node(uint64_t hash, const wf_node *node, int32_t *numbers, 
 
 weft_status wf_hash_subgraph(const wf_subgraph *subgraph, weft_values outputs,
                              const weft_allocator *allocator, uint64_t *hash) {
-    int32_t count = 0;
-    int32_t *numbers =
-        wf_allocate_zeroed(allocator, (size_t)subgraph->value_count, sizeof *numbers);
-    if (!numbers)
+    uint32_t count = 0;
+    uint32_t *ranks = wf_allocate_zeroed(allocator, subgraph->value_count, sizeof *ranks);
+    if (!ranks)
         return WEFT_ERROR_MEMORY;
     *hash = 0;
     for (size_t i = 0; i < subgraph->node_count; i++)
-        *hash = hash_node(*hash, subgraph->nodes[i], numbers, &count);
+        *hash = hash_node(*hash, subgraph, subgraph->nodes[i], ranks, &count);
     for (size_t i = 0; i < outputs.count; i++)
-        *hash = wf_random_bits(*hash, (uint64_t)numbers[outputs.items[i]->id]);
-    wf_release(allocator, numbers);
+        *hash = wf_random_bits(*hash, ranks[wf_value_number(subgraph, outputs.items[i])]);
+    wf_release(allocator, ranks);
     return WEFT_OK;
 }

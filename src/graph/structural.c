@@ -200,3 +200,31 @@ const weft_op wf_group_op = {.size = sizeof(weft_op),
 weft_value *weft_group(weft_graph *graph, weft_values updates) {
     return wf_apply(graph, &wf_group_op, updates, NULL, NULL);
 }
+
+static weft_status infer_after(weft_infer_context *context) {
+    if (!context->inputs[0]->is_update)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "input 0 is not an update");
+    if (!weft_value_role(context->inputs[1]))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "input 1 is not a variable");
+    return infer_like(context, context->inputs[1]);
+}
+
+static weft_status compute_after(weft_compute_context *context) {
+    return context->primitives->copy(context, context->outputs[0], context->inputs[1]);
+}
+
+/* It copies the variable in its turn among the updates, so that later ones do not change the
+ * result. The result depends on when the node runs, so it must not be merged, folded or recomputed.
+ */
+const weft_op wf_after_op = {.size = sizeof(weft_op),
+                             .name = "after",
+                             .min_inputs = 2,
+                             .max_inputs = 2,
+                             .output_count = 1,
+                             .flags = WF_OP_ANY_DEVICE | WEFT_OP_RANDOM,
+                             .infer_shape = infer_after,
+                             .compute = compute_after};
+
+weft_value *weft_after(weft_graph *graph, weft_value *update, weft_value *variable) {
+    return wf_apply(graph, &wf_after_op, WEFT_VALUES(update, variable), NULL, NULL);
+}

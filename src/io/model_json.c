@@ -12,8 +12,9 @@ const char *const wf_role_words[] = {"", "parameter", "buffer", "training_state"
 const char *const wf_initializer_words[] = {"fill", "uniform", "normal", "copy", NULL};
 
 static const weft_op *const structural[] = {
-    &wf_input_op,      &wf_constant_op,   &wf_variable_op, &wf_identity_op, &wf_stop_gradient_op,
-    &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,     &wf_assign_op,   &wf_group_op};
+    &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
+    &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
+    &wf_assign_op,        &wf_group_op,      &wf_after_op};
 
 const weft_op *wf_storable_op_at(size_t index) {
     if (index < WF_LENGTH(structural))

@@ -53,21 +53,21 @@ static weft_status read_options(builder *b) {
     return read_loss_scaling(b);
 }
 
+/* By default the first of "optimizer", "optimizer_2" and so on that is free in the scope. Names are
+ * never given back, so the search goes on from where the scope's last one ended. */
 static weft_status choose_name(builder *b) {
-    const char *scope = wf_graph_scope(b->graph);
-    b->name = b->training.name ? b->training.name : "optimizer";
-    if (!*b->name)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the name is empty");
-    for (int number = 2; !b->training.name; number++) {
-        const char *probe = wf_region_format(&b->scratch, "%s%s%s.step", scope ? scope : "",
-                                             scope ? "." : "", b->name);
-        if (probe && !weft_find(b->graph, probe))
-            break;
-        b->name = probe ? wf_region_format(&b->scratch, "optimizer_%d", number) : NULL;
-        if (!b->name)
-            return WEFT_ERROR_MEMORY;
-    }
-    return WEFT_OK;
+    b->name = b->training.name;
+    if (b->name)
+        return *b->name ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "the name is empty");
+    const char *scope = wf_graph_scope(b->graph), *probe = NULL;
+    do {
+        const int32_t number = ++b->graph->scope->optimizer_names;
+        b->name = number == 1 ? "optimizer" : wf_region_format(&b->scratch, "optimizer_%d", number);
+        probe = b->name ? wf_region_format(&b->scratch, "%s%s%s.step", scope ? scope : "",
+                                           scope ? "." : "", b->name)
+                        : NULL;
+    } while (probe && weft_find(b->graph, probe));
+    return probe ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
 /* ---- State ---- */

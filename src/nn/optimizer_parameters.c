@@ -2,11 +2,27 @@
 #include "base/options.h"
 #include "nn/optimizer.h"
 
-/* What the options say of one value. A table of them is indexed by the value's id. */
+/* What the options say of one variable. */
 typedef struct mention {
     bool listed, frozen, grouped;
     wf_parameter_setting setting;
 } mention;
+
+typedef struct mention_table {
+    wf_region *scratch;
+    wf_name_map by_name;
+} mention_table;
+
+/* A blank one the first time. NULL if memory ran out. */
+static mention *mention_of(mention_table *table, const weft_value *variable) {
+    mention *said = wf_name_map_get(&table->by_name, variable->name);
+    if (said)
+        return said;
+    said = wf_region_allocate(table->scratch, 1, sizeof *said);
+    if (!said || wf_name_map_put(&table->by_name, table->scratch->allocator, variable->name, said))
+        return NULL;
+    return said;
+}
 
 static weft_status check_variables(weft_graph *graph, weft_values list, const char *what) {
     if (list.count > 0 && !list.items)
@@ -21,7 +37,7 @@ static weft_status check_variables(weft_graph *graph, weft_values list, const ch
 }
 
 static weft_status note_group(weft_graph *graph, const void *given, double default_decay,
-                              mention *mentions) {
+                              mention_table *mentions) {
     weft_parameter_group group = WEFT_PARAMETER_GROUP_DEFAULTS;
     WF_TRY(WF_READ_OPTIONS(&group, given));
     if (group.weight_decay == -1)
@@ -31,7 +47,9 @@ static weft_status note_group(weft_graph *graph, const void *given, double defau
     WF_TRY(check_variables(graph, group.parameters, "a group's parameters"));
     for (size_t i = 0; i < group.parameters.count; i++) {
         const weft_value *parameter = group.parameters.items[i];
-        mention *said = &mentions[parameter->id];
+        mention *said = mention_of(mentions, parameter);
+        if (!said)
+            return WEFT_ERROR_MEMORY;
         if (said->grouped)
             return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" is in the groups twice", parameter->name);
         said->grouped = true;
@@ -41,10 +59,14 @@ static weft_status note_group(weft_graph *graph, const void *given, double defau
 }
 
 static weft_status note_mentions(weft_graph *graph, const weft_training_options *training,
-                                 double weight_decay, mention *mentions) {
+                                 double weight_decay, mention_table *mentions) {
     WF_TRY(check_variables(graph, training->frozen, "the frozen parameters"));
-    for (size_t i = 0; i < training->frozen.count; i++)
-        mentions[training->frozen.items[i]->id].frozen = true;
+    for (size_t i = 0; i < training->frozen.count; i++) {
+        mention *said = mention_of(mentions, training->frozen.items[i]);
+        if (!said)
+            return WEFT_ERROR_MEMORY;
+        said->frozen = true;
+    }
     if (training->group_count > 0 && !training->groups)
         return wf_fail(WEFT_ERROR_ARGUMENT, "group_count is set, but groups is NULL");
     /* The caller's struct may be older or newer than ours, so its size is the array's stride. */
@@ -75,25 +97,25 @@ static weft_status note_listed(const weft_value *parameter, mention *said) {
     return WEFT_OK;
 }
 
-weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
-                                 const weft_training_options *training, double weight_decay,
-                                 wf_trained *trained) {
-    WF_TRY(check_variables(graph, training->parameters, "the parameters"));
-    WF_TRY(check_given_gradients(graph, training));
+static weft_status choose(weft_graph *graph, mention_table *mentions,
+                          const weft_training_options *training, double weight_decay,
+                          wf_trained *trained) {
+    wf_region *scratch = mentions->scratch;
     const bool listed = training->parameters.count > 0;
     const weft_values candidates = listed ? training->parameters : weft_graph_variables(graph);
-    mention *mentions = wf_region_allocate(scratch, (size_t)graph->value_count, sizeof *mentions);
     *trained = (wf_trained){
         .parameters = wf_region_allocate(scratch, candidates.count, sizeof(weft_value *)),
         .gradients = wf_region_allocate(scratch, candidates.count, sizeof(weft_value *)),
         .settings = wf_region_allocate(scratch, candidates.count, sizeof(wf_parameter_setting))};
-    if (!mentions || !trained->parameters || !trained->gradients || !trained->settings)
+    if (!trained->parameters || !trained->gradients || !trained->settings)
         return WEFT_ERROR_MEMORY;
     WF_TRY(note_mentions(graph, training, weight_decay, mentions));
 
     for (size_t i = 0; i < candidates.count; i++) {
         weft_value *parameter = candidates.items[i];
-        mention *said = &mentions[parameter->id];
+        mention *said = mention_of(mentions, parameter);
+        if (!said)
+            return WEFT_ERROR_MEMORY;
         if (listed)
             WF_TRY(note_listed(parameter, said));
         else if (weft_value_role(parameter) != WEFT_PARAMETER)
@@ -107,4 +129,15 @@ weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
             said->grouped ? said->setting : (wf_parameter_setting){1, weight_decay};
     }
     return WEFT_OK;
+}
+
+weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
+                                 const weft_training_options *training, double weight_decay,
+                                 wf_trained *trained) {
+    WF_TRY(check_variables(graph, training->parameters, "the parameters"));
+    WF_TRY(check_given_gradients(graph, training));
+    mention_table mentions = {.scratch = scratch};
+    const weft_status status = choose(graph, &mentions, training, weight_decay, trained);
+    wf_name_map_release(&mentions.by_name, scratch->allocator);
+    return status;
 }

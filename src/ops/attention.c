@@ -137,6 +137,7 @@ static weft_status infer_inputs(weft_infer_context *context) {
                                    WEFT_SCALAR_SHAPE));
     for (int i = WF_ATTENTION_QUERY; i <= WF_ATTENTION_MASK; i++)
         weft_infer_use(context, i, WEFT_USE_STRIDED);
+    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     return WEFT_OK;
 }
 

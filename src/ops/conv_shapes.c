@@ -141,6 +141,7 @@ static weft_status declare_workspace(weft_infer_context *context, const wf_conv 
         return wf_fail(WEFT_ERROR_SHAPE, "the packed weights are for another convolution");
     if (wf_dtype_of(context->inputs[WF_CONV_SOURCE]) == WEFT_F32)
         weft_infer_workspace(context, wf_conv_workspace_bytes(conv, pass));
+    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     return WEFT_OK;
 }
 
@@ -178,6 +179,7 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
 }
 
 weft_status wf_infer_conv_pack(weft_infer_context *context) {
+    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     const wf_conv_pack_attributes *attributes = context->attributes;
     const weft_shape *weight = wf_shape_of(context->inputs[0]);
     if (wf_dtype_of(context->inputs[0]) != WEFT_F32 || weight->rank < 3 || weight->rank > 4 ||

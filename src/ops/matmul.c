@@ -105,11 +105,13 @@ weft_status wf_infer_product(weft_infer_context *context) {
                               : dim_from_end(wf_shape_of(a), form == WF_A_TRANSPOSED_B ? 2 : 1);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(a), shape));
     weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)inner);
+    if (!context->bound)
+        return WEFT_OK;
     const weft_tensor *c = &context->node->outputs[0]->tensor;
-    if (context->bound && !is_batched(form, &b->tensor, c)) {
-        const wf_product product = describe(form, &a->tensor, &b->tensor, c);
+    const wf_product product = describe(form, &a->tensor, &b->tensor, c);
+    wf_infer_scratch(context, wf_gemm_scratch_bytes(&product));
+    if (!is_batched(form, &b->tensor, c))
         weft_infer_workspace(context, wf_gemm_spare_bytes(&product));
-    }
     return WEFT_OK;
 }
 

@@ -40,6 +40,7 @@ static weft_status infer_shared(weft_infer_context *context, bool backward) {
     if (context->bound) {
         const wf_norm norm = wf_describe_norm(attributes, &x->tensor);
         weft_infer_workspace(context, wf_norm_workspace_bytes(&norm, backward));
+        wf_infer_scratch(context, context->node->workspace_bytes); /* each thread's copy of it */
     }
     return weft_infer_output(context, 0, dtype, *wf_shape_of(x));
 }

@@ -106,6 +106,16 @@ static wf_product random_product(dice *rolls, int64_t m, int64_t n, int64_t k) {
     return p;
 }
 
+/* The scratch is a block of its own, so that a sanitizer sees any use past its end. */
+static void check_in_least_scratch(wf_cpu cpu, wf_product p, weft_tensor before, weft_tensor c) {
+    if (p.epilogue) /* which uses more */
+        return;
+    cpu.scratch_bytes = wf_allocated_bytes(wf_gemm_scratch_bytes(&p));
+    ASSERT_BUILT(cpu.scratch = aligned_alloc(WF_ALIGNMENT, cpu.scratch_bytes));
+    ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
+    free(cpu.scratch);
+}
+
 static void check_product(const wf_cpu *threaded, wf_product p) {
     const int64_t m = p.m, k = p.k;
     const weft_tensor before = test_random(p.c_dtype, WEFT_SHAPE(m, p.c_row_stride), -2, 2, 1);
@@ -120,6 +130,7 @@ static void check_product(const wf_cpu *threaded, wf_product p) {
         cpu.threads = 1;
         cpu.pool = NULL;
         ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
+        check_in_least_scratch(cpu, p, before, c);
     }
 }
 

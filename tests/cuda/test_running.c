@@ -351,3 +351,22 @@ static weft_status run_with_allocator(const weft_allocator *allocator, void *arg
 TEST(every_host_allocation_may_fail) {
     test_each_allocation_failing(run_with_allocator, NULL);
 }
+
+REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 2) {
+    const size_t before = wf_sim_memory_in_use();
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, 2));
+    weft_value *y = weft_nn_linear(g, "fit", _i ? apply_user_op(g, "host", x, NULL) : x, 1, NULL);
+    weft_value *step = weft_adam(g, weft_sum(g, weft_square(g, y), NULL), NULL);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 1;
+    weft_executor *executor = test_executor(g, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(step), NULL);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    ASSERT_OK(weft_plan_report(plan, &report));
+    ASSERT_OK(test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(4, 2))})));
+    ck_assert_uint_eq(report.device_bytes, wf_sim_memory_in_use() - before);
+    ck_assert_int_eq(report.scratch_bytes > 0, _i);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}

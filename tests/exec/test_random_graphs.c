@@ -299,10 +299,9 @@ TEST(the_verifier_notices_shared_memory_and_a_missing_wait) {
     weft_plan *plan = weft_compile(executor, WEFT_TRAIN, (weft_values){s.outputs, OUTPUTS}, NULL);
     ASSERT_OK(test_run(plan, FEEDS({s.x, s.feed})));
     wf_program *program = plan->finished;
-    weft_tensor *dx =
-        &program->results[plan->port_by_value[s.outputs[2]->id] - plan->ports]->tensor;
+    weft_tensor *dx = &program->results[wf_port_of(plan, s.outputs[2]) - plan->ports]->tensor;
     void *own = dx->data;
-    dx->data = program->results[plan->port_by_value[s.outputs[3]->id] - plan->ports]->tensor.data;
+    dx->data = program->results[wf_port_of(plan, s.outputs[3]) - plan->ports]->tensor.data;
     ck_assert_ptr_nonnull(plan_defect(plan));
     dx->data = own;
     ck_assert_ptr_null(plan_defect(plan));

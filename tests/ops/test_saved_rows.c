@@ -87,7 +87,7 @@ static void compare_with_reloaded(const weft_graph *original, weft_plan *plan) {
     weft_plan *twin = weft_compile(executor, plan->mode, loaded->outputs, NULL);
     for (size_t i = 0; i < loaded->inputs.count; i++) {
         const weft_value *input = weft_find(original, loaded->input_names[i]);
-        ASSERT_OK(weft_feed(twin, loaded->inputs.items[i], plan->port_by_value[input->id]->tensor));
+        ASSERT_OK(weft_feed(twin, loaded->inputs.items[i], wf_port_of(plan, input)->tensor));
     }
     ASSERT_OK(weft_run(plan));
     ASSERT_OK(weft_run(twin));

@@ -4,6 +4,7 @@
 
 #include "exec/program.h"
 #include "graph/node.h"
+#include "graph/structural.h"
 
 enum { MOST_STEPS = 3000 };
 
@@ -88,7 +89,8 @@ static const char *check_step(const order *o, int32_t index) {
     const weft_tensor workspace = workspace_of(step);
     const char *defect = check_write(o, &workspace, index);
     for (int i = 0; node && !defect && i < node->input_count; i++)
-        if (wf_reads_input(node, i) && !(node->uses[i] & WEFT_USE_UPDATE))
+        if (wf_reads_input(node, i) && !(node->uses[i] & WEFT_USE_UPDATE) &&
+            !(node->op == &wf_after_op && i == 1)) /* which is meant to see the updates */
             defect = check_read(o, node->inputs[i], index);
     for (int i = 0; node && !defect && i < node->op->output_count; i++)
         defect = check_write(o, step->context.outputs[i], index);

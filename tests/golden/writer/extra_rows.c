@@ -11,6 +11,12 @@ static weft_value *build_updates(op_build *b) {
         g, WEFT_VALUES(weft_assign(g, b->in[0], sum), weft_assign(g, b->in[1], b->in[0])));
 }
 
+static weft_value *build_after(op_build *b) {
+    weft_graph *g = b->graph;
+    weft_value *first = weft_assign(g, b->in[0], weft_add(g, b->in[0], b->in[1]));
+    return weft_assign(g, b->in[0], weft_square(g, weft_after(g, first, b->in[0])));
+}
+
 static weft_value *loss_of(op_build *b) {
     return weft_sum(b->graph, weft_square(b->graph, b->in[0]), NULL);
 }
@@ -42,6 +48,7 @@ static weft_value *build_scheduled(op_build *b) {
 
 static const op_case rows[] = {
     {"updates", build_updates, NULL, {WEIGHTS, WEIGHTS}, FORWARD_F32},
+    {"after", build_after, NULL, {WEIGHTS, WEIGHTS}, FORWARD_F32},
     {"step", build_scheduled, NULL, {WEIGHTS}, {WEFT_SCHEDULE_STEP, 1}, FORWARD_F32},
     {"exponential", build_scheduled, NULL, {WEIGHTS}, {WEFT_SCHEDULE_EXPONENTIAL}, FORWARD_F32},
     {"maximize", build_scheduled, NULL, {WEIGHTS}, {WEFT_SCHEDULE_PLATEAU}, FORWARD_F32},

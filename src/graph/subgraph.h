@@ -1,0 +1,29 @@
+/* The part of a graph that some values depend on. Finding it takes time and memory in proportion to
+ * that part, however large the rest of the graph is. */
+#ifndef WF_GRAPH_SUBGRAPH_H
+#define WF_GRAPH_SUBGRAPH_H
+
+#include "graph/graph.h"
+
+typedef struct wf_subgraph {
+    const weft_graph *graph;
+    const wf_node **nodes; /* inputs always come first */
+    size_t node_count;
+    int32_t *value_ids; /* of the nodes' outputs, in rising order */
+    size_t value_count;
+} wf_subgraph;
+
+/* The nodes that `outputs` depend on, if only for a shape, in the graph's order. Nodes with an id
+ * below `first_node` are left out. `outputs` may hold NULLs. */
+weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int32_t first_node,
+                              wf_region *region, wf_subgraph *subgraph);
+
+/* All those nodes in the order that a plan takes them: an eager one follows its last input. */
+weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
+                             wf_subgraph *subgraph);
+
+/* Numbers the subgraph's values from 0, for tables of `value_count` entries. Any other value of the
+ * graph gets -1. */
+int32_t wf_value_number(const wf_subgraph *subgraph, const weft_value *value);
+
+#endif
