@@ -17,13 +17,9 @@ weft_metrics *weft_metrics_new(const weft_metrics_options *options) {
         return NULL;
     weft_metrics *metrics = wf_allocate(&allocator, sizeof *metrics);
     if (metrics)
-        *metrics = (weft_metrics){.allocator = allocator};
+        *metrics =
+            (weft_metrics){.allocator = allocator, .region = {.allocator = &metrics->allocator}};
     return metrics;
-}
-
-static void release_series(const weft_allocator *allocator, const wf_series *series) {
-    wf_release(allocator, series->name);
-    wf_release(allocator, series->points.items);
 }
 
 void weft_metrics_free(weft_metrics *metrics) {
@@ -31,8 +27,10 @@ void weft_metrics_free(weft_metrics *metrics) {
         return;
     const weft_allocator allocator = metrics->allocator;
     for (size_t i = 0; i < metrics->series.count; i++)
-        release_series(&allocator, &metrics->series.items[i]);
+        wf_release(&allocator, metrics->series.items[i]->points.items);
     wf_release(&allocator, metrics->series.items);
+    wf_name_map_release(&metrics->series_by_name, &allocator);
+    wf_region_release(&metrics->region);
     wf_release(&allocator, metrics);
 }
 
@@ -41,13 +39,18 @@ static weft_status add_series(weft_metrics *metrics, const char *name, wf_point 
         if ((unsigned char)*at < ' ')
             return wf_fail(WEFT_ERROR_ARGUMENT, "a metric's name has a control character");
     const weft_allocator *allocator = &metrics->allocator;
-    wf_series series = {.name = wf_allocate(allocator, strlen(name) + 1)};
-    if (!series.name || WF_APPEND(allocator, &series.points, first) ||
-        WF_APPEND(allocator, &metrics->series, series)) {
-        release_series(allocator, &series);
+    wf_series *series = wf_region_allocate(&metrics->region, 1, sizeof *series);
+    if (!series)
+        return WEFT_ERROR_MEMORY;
+    series->name = wf_region_format(&metrics->region, "%s", name);
+    const size_t earlier = metrics->series.count;
+    if (!series->name || WF_APPEND(allocator, &series->points, first) ||
+        WF_APPEND(allocator, &metrics->series, series) ||
+        wf_name_map_put(&metrics->series_by_name, allocator, series->name, series)) {
+        wf_release(allocator, series->points.items);
+        metrics->series.count = earlier;
         return WEFT_ERROR_MEMORY;
     }
-    memcpy(series.name, name, strlen(name) + 1);
     return WEFT_OK;
 }
 
@@ -56,17 +59,14 @@ weft_status weft_metrics_add(weft_metrics *metrics, const char *name, int64_t st
         return wf_fail_null("log of metrics");
     WF_TRY(wf_check_name(name));
     const wf_point point = {step, number};
-    for (size_t i = 0; i < metrics->series.count; i++) {
-        wf_series *series = &metrics->series.items[i];
-        if (strcmp(series->name, name) != 0)
-            continue;
-        const int64_t last = series->points.items[series->points.count - 1].step;
-        if (step <= last)
-            return wf_fail(WEFT_ERROR_ARGUMENT, "step %" PRId64 " of \"%s\" is not after %" PRId64,
-                           step, name, last);
-        return WF_APPEND(&metrics->allocator, &series->points, point);
-    }
-    return add_series(metrics, name, point);
+    wf_series *series = wf_name_map_get(&metrics->series_by_name, name);
+    if (!series)
+        return add_series(metrics, name, point);
+    const int64_t last = series->points.items[series->points.count - 1].step;
+    if (step <= last)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "step %" PRId64 " of \"%s\" is not after %" PRId64,
+                       step, name, last);
+    return WF_APPEND(&metrics->allocator, &series->points, point);
 }
 
 static void write_csv_name(wf_sink *sink, const char *name) {
@@ -84,7 +84,7 @@ static const wf_point *point_at(const wf_series *series, size_t index) {
 static bool write_csv_row(wf_sink *sink, const weft_metrics *metrics, size_t *written) {
     const wf_point *earliest = NULL;
     for (size_t i = 0; i < metrics->series.count; i++) {
-        const wf_point *next = point_at(&metrics->series.items[i], written[i]);
+        const wf_point *next = point_at(metrics->series.items[i], written[i]);
         if (next && (!earliest || next->step < earliest->step))
             earliest = next;
     }
@@ -92,7 +92,7 @@ static bool write_csv_row(wf_sink *sink, const weft_metrics *metrics, size_t *wr
         return false;
     wf_sink_print(sink, "%" PRId64, earliest->step);
     for (size_t i = 0; i < metrics->series.count; i++) {
-        const wf_point *next = point_at(&metrics->series.items[i], written[i]);
+        const wf_point *next = point_at(metrics->series.items[i], written[i]);
         const bool is_here = next && next->step == earliest->step;
         wf_sink_print(sink, ",%s", is_here ? wf_format_number(next->number, 9).text : "");
         written[i] += is_here;
@@ -111,7 +111,7 @@ weft_status weft_metrics_write_csv(const weft_metrics *metrics, const char *path
     wf_sink_open(&sink, path);
     wf_sink_print(&sink, "step");
     for (size_t i = 0; i < metrics->series.count; i++)
-        write_csv_name(&sink, metrics->series.items[i].name);
+        write_csv_name(&sink, metrics->series.items[i]->name);
     wf_sink_print(&sink, "\n");
     while (write_csv_row(&sink, metrics, written))
         continue;

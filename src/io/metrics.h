@@ -5,6 +5,7 @@
 #include <weft/metrics.h>
 
 #include "base/memory.h"
+#include "base/name_map.h"
 
 typedef struct wf_point {
     int64_t step;
@@ -12,13 +13,15 @@ typedef struct wf_point {
 } wf_point;
 
 typedef struct wf_series {
-    char *name;
+    const char *name;
     WF_LIST(wf_point) points; /* at least one, in order of step */
 } wf_series;
 
 struct weft_metrics {
     weft_allocator allocator;
-    WF_LIST(wf_series) series;
+    wf_region region;            /* the series and their names */
+    WF_LIST(wf_series *) series; /* oldest first */
+    wf_name_map series_by_name;
 };
 
 #endif

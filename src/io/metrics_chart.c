@@ -40,18 +40,6 @@ static bool is_drawn(wf_point point) {
     return fabs(point.number) < LARGEST;
 }
 
-static bool share_a_chart(const wf_series *a, const wf_series *b) {
-    const size_t length = strcspn(a->name, "/");
-    return length == strcspn(b->name, "/") && strncmp(a->name, b->name, length) == 0;
-}
-
-static bool starts_a_chart(const weft_metrics *metrics, size_t index) {
-    for (size_t i = 0; i < index; i++)
-        if (share_a_chart(&metrics->series.items[i], &metrics->series.items[index]))
-            return false;
-    return true;
-}
-
 static void write_text(wf_sink *sink, const char *start) {
     for (const char *text = start; *text; text++) {
         if (*text == '<' || *text == '>' || *text == '&')
@@ -97,17 +85,23 @@ static void draw_line(wf_sink *sink, const wf_series *series, axis steps, axis n
     wf_sink_print(sink, "'/>\n");
 }
 
-static const char *colour_of(int line) {
+static const char *colour_of(int number) {
     static const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555"};
-    return colours[(size_t)line % WF_LENGTH(colours)];
+    return colours[(size_t)number % WF_LENGTH(colours)];
 }
 
-/* Of `first`, and of the series up to `end` that share its chart. */
-static void draw_chart(wf_sink *sink, const wf_series *first, const wf_series *end) {
+/* A series in the list of those that share a chart. */
+typedef struct line {
+    const wf_series *series;
+    struct line *next;
+    struct line *last; /* of the list, in its first line; NULL in the others */
+} line;
+
+static void draw_chart(wf_sink *sink, const line *first) {
     double earliest = INFINITY, latest = -INFINITY, lowest = INFINITY, highest = -INFINITY;
-    for (const wf_series *series = first; series < end; series++) {
-        for (size_t i = 0; share_a_chart(first, series) && i < series->points.count; i++) {
-            const wf_point point = series->points.items[i];
+    for (const line *each = first; each; each = each->next) {
+        for (size_t i = 0; i < each->series->points.count; i++) {
+            const wf_point point = each->series->points.items[i];
             earliest = fmin(earliest, (double)point.step);
             latest = fmax(latest, (double)point.step);
             lowest = is_drawn(point) ? fmin(lowest, point.number) : lowest;
@@ -116,29 +110,43 @@ static void draw_chart(wf_sink *sink, const wf_series *first, const wf_series *e
     }
     const axis steps = axis_over(earliest, latest, 1), numbers = axis_over(lowest, highest, 0);
     draw_axes(sink, steps, numbers);
-    int line = 0;
-    for (const wf_series *series = first; series < end; series++)
-        if (share_a_chart(first, series))
-            draw_line(sink, series, steps, numbers, colour_of(line++));
+    int number = 0;
+    for (const line *each = first; each; each = each->next)
+        draw_line(sink, each->series, steps, numbers, colour_of(number++));
 
     wf_sink_print(sink, "<text x='%d' y='%d' font-weight='bold'>", LEFT - 200, TOP - 170);
-    line = 0;
-    for (const wf_series *series = first; series < end; series++) {
-        if (share_a_chart(first, series)) {
-            wf_sink_print(sink, "<tspan dx='200' fill='%s'>", colour_of(line++));
-            write_text(sink, series->name);
-            wf_sink_print(sink, "</tspan>");
-        }
+    number = 0;
+    for (const line *each = first; each; each = each->next) {
+        wf_sink_print(sink, "<tspan dx='200' fill='%s'>", colour_of(number++));
+        write_text(sink, each->series->name);
+        wf_sink_print(sink, "</tspan>");
     }
     wf_sink_print(sink, "</text>\n");
 }
 
-weft_status weft_metrics_write_svg(const weft_metrics *metrics, const char *path) {
-    if (!metrics)
-        return wf_fail_null("log of metrics");
-    size_t charts = 0;
-    for (size_t i = 0; i < metrics->series.count; i++)
-        charts += starts_a_chart(metrics, i);
+/* Fills a line for each series, and `charts` with the first line of each title. A series' title is
+ * its name up to a slash. */
+static weft_status group_lines(const weft_metrics *metrics, line *lines, wf_region *scratch,
+                               wf_name_map *charts) {
+    for (size_t i = 0; i < metrics->series.count; i++) {
+        lines[i].series = metrics->series.items[i];
+        const char *name = lines[i].series->name;
+        const char *title = wf_region_format(scratch, "%.*s", (int)strcspn(name, "/"), name);
+        if (!title)
+            return WEFT_ERROR_MEMORY;
+        line *first = wf_name_map_get(charts, title);
+        if (first) {
+            first->last->next = &lines[i];
+            first->last = &lines[i];
+        } else {
+            lines[i].last = &lines[i];
+            WF_TRY(wf_name_map_put(charts, scratch->allocator, title, &lines[i]));
+        }
+    }
+    return WEFT_OK;
+}
+
+static weft_status write_charts(const line *lines, size_t count, size_t charts, const char *path) {
     const size_t height = HEIGHT * (charts ? charts : 1);
     wf_sink sink;
     wf_sink_open(&sink, path);
@@ -148,14 +156,27 @@ weft_status weft_metrics_write_svg(const weft_metrics *metrics, const char *path
                   "stroke-linecap='round' stroke-linejoin='round'>\n"
                   "<rect width='100%%' height='100%%' fill='white'/>\n",
                   WIDTH / 10, height / 10, WIDTH, height);
-    const wf_series *series = metrics->series.items;
-    for (size_t i = 0, drawn = 0; i < metrics->series.count; i++) {
-        if (starts_a_chart(metrics, i)) {
+    for (size_t i = 0, drawn = 0; i < count; i++) {
+        if (lines[i].last) {
             wf_sink_print(&sink, "<g transform='translate(0 %zu)'>\n", HEIGHT * drawn++);
-            draw_chart(&sink, &series[i], series + metrics->series.count);
+            draw_chart(&sink, &lines[i]);
             wf_sink_print(&sink, "</g>\n");
         }
     }
     wf_sink_print(&sink, "</svg>\n");
     return wf_sink_finish(&sink, WEFT_OK) ? wf_fail_within("%s", sink.name) : WEFT_OK;
+}
+
+weft_status weft_metrics_write_svg(const weft_metrics *metrics, const char *path) {
+    if (!metrics)
+        return wf_fail_null("log of metrics");
+    wf_region scratch = {.allocator = &metrics->allocator};
+    wf_name_map charts = {0};
+    line *lines = wf_region_allocate(&scratch, metrics->series.count, sizeof *lines);
+    weft_status status = lines ? group_lines(metrics, lines, &scratch, &charts) : WEFT_ERROR_MEMORY;
+    if (lines && status == WEFT_OK)
+        status = write_charts(lines, metrics->series.count, charts.count, path);
+    wf_name_map_release(&charts, &metrics->allocator);
+    wf_region_release(&scratch);
+    return status;
 }

@@ -10,7 +10,7 @@ endfunction()
 
 set(pieces wf_region_allocate wf_region_format wf_reserve wf_name_map_put)
 weft_wrap(test_faults ${pieces} pthread_create stat faccessat readlink open fchown fchmod write
-          fsync linkat close rename unlink)
+          fsync linkat close rename unlink strcmp strcspn)
 
 # This suite needs the op table's rows.
 target_sources(test_ops PRIVATE faults/pieces.c faults/ops/test_failing_rows.c)
