@@ -71,6 +71,8 @@ const example examples[] = {
     {28, "a = Tile x [2,2]\nb = Reshape a [1,2,2,6]\nc = Slice b [0] [2] [3]\n"
          "d = Mul c [1.0,10.0]@2x1x1\ny = SpaceToDepth d blocksize=2 mode=CRD",
      SHAPE(1, 8, 1, 1), {1, 2, 4, 5, 10, 20, 40, 50}},
+    {19, ROWS "t = Concat [0,-1,0] rows axis=0\ny = Pad x t mode=wrap", SHAPE(2, 4),
+     {2, 3, 2, 3, 5, 6, 5, 6}},
 
     /* Forms that are valid but seldom seen */
     {12, "y = Einsum x [1.0,2.0]@1x2 equation=ij,jk->ik", SHAPE(2, 2), {6, 12, 15, 30}},
