@@ -12,19 +12,11 @@
 #include "cpu/pool.h"
 #include "dist/launcher.h"
 
-/* `own` is this rank's status so far. It connects even after a failure, to tell the others. */
-static weft_status connect_ranks(weft_communicator *c, const weft_communicator_options *options,
-                                 weft_status own) {
-    const wf_launcher launcher = wf_find_launcher();
-    const weft_status opened = wf_open_transport(options->mpi_communicator, launcher.is_present,
-                                                 &c->allocator, &c->transport);
-    if (opened && !c->transport)
-        return opened;
-    own = opened ? opened : own;
+/* `own` is this rank's status so far, which every rank learns. */
+static weft_status set_up(weft_communicator *c, const weft_communicator_options *options,
+                          weft_status own) {
     c->rank = c->transport ? c->transport->rank : 0;
     c->size = c->transport ? c->transport->size : 1;
-    if (!own && !options->mpi_communicator)
-        own = wf_check_launcher(&launcher, c->size);
     if (!own && (options->bucket_bytes < 0 || options->bucket_bytes > INT32_MAX))
         own = wf_fail(WEFT_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 ", outside 0 to 2^31 - 1",
                       options->bucket_bytes);
@@ -50,20 +42,37 @@ static void disconnect(weft_communicator *c) {
         c->transport->functions->close(c->transport, !c->is_broken);
 }
 
-/* Fails the call that the other ranks are making, for a rank that has no communicator. */
+/* Fails the call that the other ranks are making, for a rank that has no communicator. It does not
+ * start MPI, which could not start again for a second try. The others then wait in MPI_Init, until
+ * this rank tries again or its exit has the launcher end the job. */
 static void tell_of_failure(const weft_communicator_options *options, weft_status own) {
     weft_communicator stand_in = {.process = getpid()};
     (void)wf_choose_allocator(&stand_in.allocator, NULL, NULL);
-    (void)connect_ranks(&stand_in, options, own);
+    if (wf_open_transport(options->mpi_communicator, false, &stand_in.allocator,
+                          &stand_in.transport))
+        return;
+    (void)set_up(&stand_in, options, own);
     disconnect(&stand_in);
+}
+
+static weft_status connect_ranks(weft_communicator *c, const weft_communicator_options *options) {
+    const wf_launcher launcher = wf_find_launcher();
+    const weft_status opened = wf_open_transport(options->mpi_communicator, launcher.is_present,
+                                                 &c->allocator, &c->transport);
+    if (opened == WEFT_ERROR_MEMORY)
+        tell_of_failure(options, opened);
+    WF_TRY(opened);
+    const bool is_whole_job = c->transport && !options->mpi_communicator;
+    return set_up(c, options,
+                  is_whole_job ? wf_check_launcher(&launcher, c->transport->size) : WEFT_OK);
 }
 
 weft_communicator *weft_communicator_new(const weft_communicator_options *given) {
     weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
     weft_status own = WF_READ_OPTIONS(&options, given);
-    if (own == WEFT_ERROR_ARGUMENT) /* no struct at all, so it is unknown which ranks to tell */
+    if (own == WEFT_ERROR_ARGUMENT) /* The size is wrong, so no field says which ranks to tell. */
         return NULL;
-    if (own) /* that of a later Weft, whose known fields are where they always were */
+    if (own) /* The struct is a later Weft's, which has this field in the same place. */
         options.mpi_communicator = given->mpi_communicator;
     weft_allocator allocator;
     own = own ? own : check_core_version();
@@ -74,7 +83,7 @@ weft_communicator *weft_communicator_new(const weft_communicator_options *given)
         return NULL;
     }
     *communicator = (weft_communicator){.allocator = allocator, .process = getpid()};
-    if (connect_ranks(communicator, &options, WEFT_OK)) {
+    if (connect_ranks(communicator, &options)) {
         weft_communicator_free(communicator);
         return NULL;
     }

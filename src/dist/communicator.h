@@ -82,8 +82,7 @@ weft_status wf_share_variables(weft_communicator *communicator, weft_executor *e
 weft_status wf_open_devices(weft_communicator *communicator,
                             const weft_communicator_options *options, weft_status own);
 
-/* The status for what a collective of the NCCL module returned. A failure breaks the communicator.
- */
+/* The status for what an NCCL collective returned. A failure breaks the communicator. */
 weft_status wf_note_nccl(weft_communicator *communicator, const char *reason);
 
 /* The `check_links` of every collective op. */

@@ -20,8 +20,8 @@ typedef struct wf_nccl_module {
     const char *(*count_gpus)(int *count);
     const char *(*use_gpu)(int gpu); /* makes it the thread's current one, which `open` takes */
     const char *(*make_id)(char id[WF_NCCL_ID_BYTES]);
-    /* Only starts to connect: poll until it is not busy. Close an `nccl` that is set in any case.
-     */
+    /* Only starts to connect, so poll until it is not busy. If it sets `nccl`, that must be closed,
+     * even after a failure. */
     const char *(*open)(void **nccl, const char id[WF_NCCL_ID_BYTES], int rank, int size);
     /* Also gives what has gone wrong in the background, such as a broken link. */
     const char *(*poll)(void *nccl, bool *is_busy);

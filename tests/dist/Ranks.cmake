@@ -40,7 +40,8 @@ add_test(NAME dist/killed_rank COMMAND ${CMAKE_CURRENT_LIST_DIR}/check_killed_ra
          $<TARGET_FILE:test_killed_rank> ${launcher})
 set(tests dist/2_ranks dist/3_ranks dist/killed_rank)
 foreach(test the_last_communicator_finalises_mpi a_communicator_may_outlive_mpi
-             a_forked_child_leaves_the_ranks_alone a_low_thread_level_keeps_mpi_on_its_thread)
+             a_forked_child_leaves_the_ranks_alone a_low_thread_level_keeps_mpi_on_its_thread
+             a_rank_that_fails_before_mpi_starts_can_try_again)
   add_test(NAME dist/${test} COMMAND ${launcher} 2 $<TARGET_FILE:test_mpi_state> mpi_state ${test})
   list(APPEND tests dist/${test})
 endforeach()

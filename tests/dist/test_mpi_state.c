@@ -27,6 +27,24 @@ TEST(the_last_communicator_finalises_mpi) {
     ck_assert(is_finalized());
 }
 
+TEST(a_rank_that_fails_before_mpi_starts_can_try_again) {
+    weft_communicator_options options = WEFT_COMMUNICATOR_DEFAULTS;
+    for (int call = 1; call <= 2; call++) {
+        test_allocator *failing = test_allocator_new();
+        failing->failing_call = call;
+        options.allocator = &failing->allocator;
+        ck_assert_ptr_null(weft_communicator_new(&options));
+        ASSERT_FAILS(weft_last_status(), WEFT_ERROR_MEMORY, "out of memory");
+    }
+    options.allocator = &(const weft_allocator){sizeof(weft_allocator)};
+    ck_assert_ptr_null(weft_communicator_new(&options));
+    ASSERT_MESSAGE("allocator");
+
+    weft_communicator *c = weft_communicator_new(NULL);
+    ck_assert_int_eq(weft_communicator_size(c), 2);
+    weft_communicator_free(c);
+}
+
 TEST(a_communicator_may_outlive_mpi) {
     ck_assert_int_eq(MPI_Init(NULL, NULL), MPI_SUCCESS);
     weft_communicator *c = weft_communicator_new(NULL);

@@ -26,7 +26,7 @@ enum { TABLES_OF_A_SUM = 5 };
 
 typedef struct mpi {
     wf_transport transport;
-    const weft_allocator *allocator; /* NULL if this struct was not allocated */
+    const weft_allocator *allocator;
     /* Ranks reach a sum's second half at different times, and a communicator's collectives must
      * start in one order, so those halves have a communicator of their own. */
     MPI_Comm ranks, second_halves;
@@ -172,9 +172,8 @@ static weft_status finish_sum(wf_transport *transport, void *scratch) {
 
 /* ---- Opening and closing ---- */
 
-/* MPI is one for the whole process. If Weft started it, the last transport to close finalises it.
- * One that closes without the other ranks stays counted, because MPI_Finalize would wait for them.
- */
+/* A process has one MPI. If Weft started it, the last transport to close finalises it. A transport
+ * that closes without the other ranks stays counted, since MPI_Finalize would wait for them. */
 static atomic_bool was_started_by_weft;
 static atomic_int open_transports;
 
@@ -191,9 +190,8 @@ static const char *why_unusable(void) {
         return "MPI has been finalised";
     MPI_Is_thread_main(&is_main);
     if (!is_main && !serves_any_thread())
-        return "MPI has granted a thread level below MPI_THREAD_SERIALIZED, so only the thread "
-               "that "
-               "initialised it can make collective calls";
+        return "MPI has granted a thread level below MPI_THREAD_SERIALIZED, so only the "
+               "thread that initialised it can make collective calls";
     return NULL;
 }
 
@@ -205,8 +203,7 @@ static void close_mpi(wf_transport *transport, bool together) {
         if (--open_transports == 0 && was_started_by_weft)
             MPI_Finalize();
     }
-    if (m->allocator)
-        wf_release(m->allocator, m);
+    wf_release(m->allocator, m);
 }
 
 /* A CPU that n ranks may use counts as 1/n for each, however the launcher has bound them. */
@@ -235,14 +232,20 @@ static weft_status survey_machine(mpi *m) {
     return status;
 }
 
+/* weft_start() runs a plan on another thread. serves_any_thread() asks what was granted. */
 static weft_status start_mpi(void) {
-    int granted = 0; /* weft_start() runs a plan on another thread */
+    int granted = 0;
     TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &granted);
     was_started_by_weft = true;
     return WEFT_OK;
 }
 
-static weft_status connect_ranks(mpi *m, const MPI_Comm *supplied) {
+static weft_status connect_ranks(mpi *m, const MPI_Comm *supplied, bool is_initialized) {
+    if (!is_initialized)
+        WF_TRY(start_mpi());
+    const char *obstacle = why_unusable();
+    if (obstacle)
+        return wf_fail(WEFT_ERROR_STATE, "%s", obstacle);
     open_transports++;
     m->transport.serves_any_thread = serves_any_thread();
     TRY_MPI(MPI_Comm_dup, supplied ? *supplied : MPI_COMM_WORLD, &m->ranks);
@@ -269,18 +272,14 @@ weft_status wf_open_transport(const void *supplied, bool launched, const weft_al
                        "mpi_communicator is MPI_COMM_NULL, or MPI has not been initialised");
     if (!initialized && !launched)
         return WEFT_OK;
-    if (!initialized)
-        WF_TRY(start_mpi());
-    if (why_unusable())
-        return wf_fail(WEFT_ERROR_STATE, "%s", why_unusable());
-    static _Thread_local mpi spare;
-    mpi *allocated = wf_allocate(allocator, sizeof *allocated), *m = allocated ? allocated : &spare;
-    *m = (mpi){{.functions = &functions}, .allocator = allocated ? allocator : NULL};
-    const weft_status status = connect_ranks(m, supplied);
-    if (status) {
+    mpi *m = wf_allocate(allocator, sizeof *m);
+    if (!m)
+        return WEFT_ERROR_MEMORY;
+    *m = (mpi){{.functions = &functions}, .allocator = allocator};
+    const weft_status status = connect_ranks(m, supplied, initialized);
+    if (status)
         close_mpi(&m->transport, false);
-        return status;
-    }
-    *transport = &m->transport;
-    return allocated ? WEFT_OK : WEFT_ERROR_MEMORY;
+    else
+        *transport = &m->transport;
+    return status;
 }
