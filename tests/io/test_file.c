@@ -112,7 +112,10 @@ TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_owner) {
     ck_assert_int_eq(stat(path, &status), 0);
     ck_assert_uint_eq(status.st_mode & 0777, 0640);
     ck_assert_uint_eq(status.st_uid, was_given_away ? 12345 : geteuid());
-    ck_assert(!was_given_away || status.st_gid == 54321);
+    if (was_given_away)
+        ck_assert_uint_eq(status.st_gid, 54321);
+    else
+        test_leave_out("keeping another user as a file's owner", "it needs root");
 }
 
 /* An access control list as Linux stores it, with one word for each tag and its permissions. */
@@ -128,9 +131,13 @@ TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_owner) {
 static const uint32_t shared_with_one[] = {2,       OWNER(6), USER(4321, 6), OWNING_GROUP(0),
                                            MASK(6), OTHERS(0)};
 
-static void set_attribute(const char *path, const char *name, const void *value, size_t size) {
-    ck_assert_msg(setxattr(path, name, value, size, 0) == 0,
-                  "TMPDIR must be on a file system that can hold %s: error %d", name, errno);
+/* False, with a note, if the temporary folder's file system has no such attributes. */
+static bool set_attribute(const char *path, const char *name, const void *value, size_t size) {
+    if (setxattr(path, name, value, size, 0) == 0)
+        return true;
+    ck_assert_int_eq(errno, ENOTSUP);
+    test_leave_out(name, "the temporary folder's file system cannot hold this attribute");
+    return false;
 }
 
 static void expect_attribute(const char *path, const char *name, const void *value, size_t size) {
@@ -141,8 +148,9 @@ static void expect_attribute(const char *path, const char *name, const void *val
 
 TEST(a_replaced_file_keeps_its_access_control_list_and_notes) {
     const char *path = test_write_file("f", "old", 3);
-    set_attribute(path, ACCESS, shared_with_one, sizeof shared_with_one);
-    const bool holds_notes = setxattr(path, "user.run", "7", 1, 0) == 0; /* tmpfs may not */
+    if (!set_attribute(path, ACCESS, shared_with_one, sizeof shared_with_one))
+        return;
+    const bool holds_notes = set_attribute(path, "user.run", "7", 1);
     ASSERT_OK(save(path, "new", 3, WEFT_OK));
     expect_attribute(path, ACCESS, shared_with_one, sizeof shared_with_one);
     if (holds_notes)
@@ -152,8 +160,9 @@ TEST(a_replaced_file_keeps_its_access_control_list_and_notes) {
 TEST(a_folders_default_list_reaches_only_new_files) {
     const char *path = test_write_file("runs/old", "old", 3);
     ck_assert_int_eq(chmod(path, 0640), 0);
-    set_attribute(test_path("runs"), "system.posix_acl_default", shared_with_one,
-                  sizeof shared_with_one);
+    if (!set_attribute(test_path("runs"), "system.posix_acl_default", shared_with_one,
+                       sizeof shared_with_one))
+        return;
     ASSERT_OK(save(path, "new", 3, WEFT_OK));
     ASSERT_OK(save(test_path("runs/new"), "new", 3, WEFT_OK));
     expect_attribute(test_path("runs/new"), ACCESS, shared_with_one, sizeof shared_with_one);
@@ -170,8 +179,11 @@ TEST(an_owner_and_group_that_cannot_be_kept_keep_their_access_by_name) {
         2,       OWNER(7), USER(1234, 7), USER(4321, 6), OWNING_GROUP(0), GROUP(5678, 4),
         MASK(7), OTHERS(0)};
     const char *path = test_write_file("f", "old", 3);
-    set_attribute(path, ACCESS, before, sizeof before);
+    if (!set_attribute(path, ACCESS, before, sizeof before))
+        return;
     const bool has_two_users = chown(path, 1234, 5678) == 0;
+    if (!has_two_users)
+        test_leave_out("saving over another user's file", "it needs root");
     ck_assert_int_eq(chmod(test_path(""), 0777), 0);
     ck_assert(!has_two_users || seteuid(4321) == 0);
     const weft_status status = save(path, "new", 3, WEFT_OK);
