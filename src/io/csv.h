@@ -10,6 +10,7 @@ typedef struct wf_csv_record {
     int64_t line; /* counts from 1 */
     int64_t first_cell, cell_count;
     int64_t filled, filled_width; /* its cells that are not empty, and where the last one ends */
+    int64_t empty_above;          /* lines just above that have the table's width and no values */
     bool starts_quoted;
 } wf_csv_record;
 
@@ -20,8 +21,8 @@ typedef struct wf_csv_reader {
     WF_LIST(const char *) cells;    /* unquoted, and trimmed of spaces */
     const wf_csv_record *header;    /* or NULL */
     const wf_csv_record *rows, *end;
-    int64_t width;
-    bool has_comment; /* the first record is the last of the comments at the top */
+    int64_t width, empty_lines; /* the latter since the last record that was kept */
+    bool has_comment;           /* the first record is the last of the comments at the top */
 } wf_csv_reader;
 
 /* Sets the separator, the width and both lists. Overwrites `text` with the cells. */

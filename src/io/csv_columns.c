@@ -9,6 +9,8 @@
 #include "io/csv.h"
 #include "io/number_text.h"
 
+enum { MOST_LEVELS = 12 };
+
 static bool is_among(const char *cell, const char *const *texts, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (wf_equal_in_any_case(cell, texts[i]))
@@ -33,7 +35,8 @@ static const char *name_of(const wf_csv_reader *r, int64_t column) {
     const int64_t unnamed = r->header && r->header->cell_count < r->width;
     const char *name =
         r->header && column >= unnamed ? wf_csv_cell(r, r->header, column - unnamed) : "";
-    return name + (column == 0 && name[0] == '#' && name[1]);
+    const bool is_marked = column == 0 && name[0] == '#' && name[1] && name[1] != ' ';
+    return name + (is_marked && !r->header->starts_quoted);
 }
 
 weft_status wf_csv_refuse(const wf_csv_reader *r, const wf_csv_record *record, int64_t column,
@@ -63,8 +66,19 @@ static weft_status make_categories(const wf_csv_reader *r, int64_t column) {
     return texts ? wf_table_set_categories(r->table, column, texts, count) : WEFT_ERROR_MEMORY;
 }
 
+/* Whether they are all numbers with one unit, such as 5 kg. A few that are repeated, such as
+ * 36 months and 60 months, are true categories. */
+static bool are_measurements(const wf_table_column *c, int64_t rows) {
+    const char *unit = wf_unit_of(c->categories[0]);
+    for (int64_t i = 1; i < c->category_count; i++)
+        if (strcmp(wf_unit_of(c->categories[i]), unit) != 0)
+            return false;
+    const bool are_repeated = c->category_count <= MOST_LEVELS && 2 * c->category_count <= rows;
+    return *unit && c->category_count > 1 && !are_repeated;
+}
+
 /* A column is text if words outnumber its numbers, both in its cells and in its different values:
- * many a "None" among a few measurements is only one word. */
+ * many a "None" among a few measurements is only one word. Otherwise its words will be refused. */
 static weft_status choose_type(const wf_csv_reader *r, int64_t column) {
     wf_table_column *c = &r->table->columns[column];
     if (wf_csv_column_kind(r, column) != WF_WORD)
@@ -73,7 +87,7 @@ static weft_status choose_type(const wf_csv_reader *r, int64_t column) {
     int64_t counts[WF_EITHER + 1] = {0};
     for (int64_t i = 0; i < c->category_count; i++)
         counts[wf_csv_kind(r, c->categories[i])]++;
-    if (counts[WF_WORD] <= counts[WF_NUMERIC])
+    if (counts[WF_WORD] <= counts[WF_NUMERIC] || are_measurements(c, r->end - r->rows))
         *c = (wf_table_column){.name = c->name};
     return WEFT_OK;
 }
@@ -102,6 +116,31 @@ static char mark_shown_by(const wf_csv_reader *r, int64_t column) {
     return 0;
 }
 
+/* As printf's %.3f writes a column. In thousands, the numbers below 1000 would have no point. */
+static bool all_have_points(const wf_csv_reader *r, int64_t column) {
+    for (const wf_csv_record *row = r->rows; row < r->end; row++) {
+        const char *cell = wf_csv_cell(r, row, column);
+        if (!strchr(cell, '.') && wf_csv_kind(r, cell) == WF_NUMERIC)
+            return false;
+    }
+    return true;
+}
+
+/* A column's decimal mark, or 0, given the first that the file shows. "1,2" may be a list, so it
+ * says nothing of another column's "1,200" unless semicolons bear it out. */
+static char mark_of(const wf_csv_reader *r, int64_t column, char shown) {
+    if (r->options.decimal_mark || r->options.separator == ';' || shown == '.')
+        return shown;
+    if (shown == ',')
+        return mark_shown_by(r, column) ? ',' : 0;
+    return all_have_points(r, column) ? '.' : 0;
+}
+
+/* The empty lines above a row that lie within the table, and so may be rows of missing values. */
+static int64_t gaps_above(const wf_csv_reader *r, const wf_csv_record *row) {
+    return row > r->rows || r->header ? row->empty_above : 0;
+}
+
 /* `mark` is 0 if nothing shows it. */
 static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, int64_t column,
                              char mark, double *to) {
@@ -127,17 +166,22 @@ static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, i
     return wf_csv_refuse(r, row, column, "is a missing value: fill it in, or set allow_missing");
 }
 
-/* A file has one decimal mark. But "1,2" may be a list, so it says nothing of another column's
- * "1,200" unless semicolons bear it out. */
 static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
-    char common = (char)r->options.decimal_mark;
-    for (int64_t column = 0; !common && column < r->width; column++)
-        common = mark_shown_by(r, column);
-    const bool is_certain = common != ',' || r->options.decimal_mark || r->options.separator == ';';
+    char shown = (char)r->options.decimal_mark;
+    for (int64_t column = 0; !shown && column < r->width; column++)
+        shown = mark_shown_by(r, column);
     for (int64_t column = 0; column < r->width; column++) {
-        const char mark = (char)(is_certain || mark_shown_by(r, column) ? common : 0);
-        for (int64_t row = 0; row < r->end - r->rows; row++)
-            WF_TRY(read_cell(r, &r->rows[row], column, mark, &numbers[row * r->width + column]));
+        const char mark = mark_of(r, column, shown);
+        int64_t at = 0;
+        for (const wf_csv_record *row = r->rows; row < r->end; row++) {
+            if (r->width == 1 && gaps_above(r, row) && !r->options.allow_missing)
+                return wf_csv_refuse(r, row, 0,
+                                     "follows a missing value: remove the empty line, or set "
+                                     "allow_missing");
+            for (int64_t gap = 0; r->options.allow_missing && gap < gaps_above(r, row); gap++)
+                numbers[at++ * r->width + column] = NAN;
+            WF_TRY(read_cell(r, row, column, mark, &numbers[at++ * r->width + column]));
+        }
     }
     return WEFT_OK;
 }
@@ -147,7 +191,7 @@ static weft_status refuse_total(const wf_csv_reader *r, const double *numbers) {
     static const char *const labels[] = {"total", "totals", "grand total", "sum"};
     if (!is_among(wf_csv_cell(r, r->end - 1, 0), labels, WF_LENGTH(labels)))
         return WEFT_OK;
-    const double *last = numbers + (r->end - 1 - r->rows) * r->width;
+    const double *last = numbers + (r->table->tensor.shape.dims[0] - 1) * r->width;
     for (int64_t column = 1; column < r->width; column++) {
         double sum = 0;
         for (const double *row = numbers; row < last; row += r->width)
@@ -161,7 +205,9 @@ static weft_status refuse_total(const wf_csv_reader *r, const double *numbers) {
 
 weft_status wf_csv_fill_table(wf_csv_reader *r) {
     weft_table *table = r->table;
-    const int64_t rows = r->end - r->rows;
+    int64_t rows = r->end - r->rows;
+    for (const wf_csv_record *row = r->rows; r->options.allow_missing && row < r->end; row++)
+        rows += gaps_above(r, row);
     table->columns = wf_region_allocate(&table->region, (size_t)r->width, sizeof *table->columns);
     double *numbers =
         wf_region_allocate(&table->region, (size_t)(rows * r->width), sizeof *numbers);

@@ -27,8 +27,10 @@ static bool ends_line(char c) {
     return c == '\n' || c == '\r' || c == '\0';
 }
 
-/* Of the separator or line end here. */
+/* Of the separator or line end here. Python on Windows often ends lines with CR CR LF. */
 static int break_length(const char *at) {
+    if (at[0] == '\r' && at[1] == '\r' && at[2] == '\n')
+        return 3;
     return (*at != '\0') + (at[0] == '\r' && at[1] == '\n');
 }
 
@@ -138,7 +140,8 @@ static const char *unquote(const cell *c, int64_t *line) {
 }
 
 static weft_status read_record(wf_csv_reader *r, const char **at, char separator, int64_t *line) {
-    wf_csv_record record = {*line, .first_cell = (int64_t)r->cells.count};
+    wf_csv_record record = {*line, .first_cell = (int64_t)r->cells.count,
+                            .empty_above = r->empty_lines};
     for (cell c = {0}; !c.is_last; *at = c.next, record.cell_count++) {
         if (record.cell_count == MAX_COLUMNS)
             return wf_fail(WEFT_ERROR_UNSUPPORTED,
@@ -153,16 +156,19 @@ static weft_status read_record(wf_csv_reader *r, const char **at, char separator
         record.filled_width = c.begin < c.end ? record.cell_count + 1 : record.filled_width;
         WF_TRY(WF_APPEND(&r->table->allocator, &r->cells, unquote(&c, line)));
     }
-    /* In a single column, "" is how a missing value is told from a blank line. */
-    if (record.filled > 0 || (record.starts_quoted && r->width == 1))
+    /* In a single column, "" is a missing value even in the first or the last line. */
+    const bool is_kept = record.filled > 0 || (record.starts_quoted && r->width == 1);
+    r->empty_lines = is_kept ? 0 : r->empty_lines + (record.cell_count == r->width);
+    if (is_kept)
         return WF_APPEND(&r->table->allocator, &r->records, record);
     r->cells.count = (size_t)record.first_cell;
     return WEFT_OK;
 }
 
-/* Not #ff0000, nor the name of a column of row numbers. */
+/* Not #ff0000, nor a column's name such as "#" or "# of items". */
 static bool is_comment(const char *line) {
-    return *line == '#' && (ends_line(line[1]) || line[1] == ' ' || line[1] == '#');
+    return *line == '#' && (ends_line(line[1]) || line[1] == ' ' || line[1] == '#') &&
+           strncmp(line, "# of ", 5) != 0;
 }
 
 weft_status wf_csv_split(wf_csv_reader *r, char *text) {

@@ -14,6 +14,8 @@
 #define UNICODE_MINUS "\xe2\x88\x92"
 #define EN_DASH "\xe2\x80\x93" /* which word processors put in place of a minus */
 #define TYPESET_APOSTROPHE "\xe2\x80\x99"
+#define WIDE_POINT "\xef\xbc\x8e"
+#define WIDE_COMMA "\xef\xbc\x8c"
 enum { MAX_DIGITS = 400, MAX_EXPONENT = 10000 };
 
 /* strtod is given "15e-1" for 1.5, since only the decimal mark depends on the locale. */
@@ -71,7 +73,13 @@ static bool has_points_between_parts(const char *text) {
 
 static bool may_group_digits(const char *text, wf_character character) {
     return character.kind == WF_SPACE || strchr(".,'", *text) ||
-           strncmp(text, TYPESET_APOSTROPHE, 3) == 0;
+           strncmp(text, TYPESET_APOSTROPHE, 3) == 0 || strncmp(text, WIDE_POINT, 3) == 0 ||
+           strncmp(text, WIDE_COMMA, 3) == 0;
+}
+
+/* Of any script. Roman and circled numerals, whose first byte is 0xe2, are labels. */
+static bool is_digit(const char *text, wf_character character) {
+    return character.kind == WF_NUMBER && *text != '\xe2';
 }
 
 /* Outside ASCII, any symbol may be a currency, a sign or a unit. */
@@ -86,7 +94,7 @@ bool wf_is_meant_as_number(const char *text) {
     bool has_digits = false, is_past_digits = false;
     for (const char *at = text, *end = at + strlen(at); at < end;) {
         const wf_character next = wf_first_character(at, (size_t)(end - at));
-        if (strchr(DIGITS, *at) && !is_past_digits)
+        if (is_digit(at, next) && !is_past_digits)
             has_digits = true;
         else if (!may_group_digits(at, next) && may_adorn_number(at, next))
             is_past_digits = has_digits;
@@ -95,6 +103,12 @@ bool wf_is_meant_as_number(const char *text) {
         at += next.length;
     }
     return has_digits && !has_points_between_parts(text);
+}
+
+const char *wf_unit_of(const char *text) {
+    const char *digits = text + (*text == '-' || *text == '+');
+    const char *unit = digits + strspn(digits, DIGITS ".,");
+    return strspn(digits, DIGITS) && !strpbrk(unit, DIGITS) ? unit + strspn(unit, " ") : "";
 }
 
 bool wf_may_be_grouped(const char *text) {

@@ -18,8 +18,10 @@ bool wf_parse_infinity(const char *text, double *number);
  * A range, a date or anything with a letter is not. */
 bool wf_is_meant_as_number(const char *text);
 
-/* Whether it is a number whose one mark may separate thousands, as those of 1,234 and 12.500 may.
- */
+/* The "kg" of "5 kg" or "5.5kg", or "" if the text is not a number and a unit. */
+const char *wf_unit_of(const char *text);
+
+/* Whether it is a number whose one mark may separate thousands, as in 1,234 and 12.500. */
 bool wf_may_be_grouped(const char *text);
 
 typedef struct wf_number_text {

@@ -73,6 +73,10 @@ TEST(a_hash_may_also_be_a_name_or_start_a_value) {
     expect(parse("#,x\n1,5\n", NULL), "#", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
     expect(parse("#ff0000,1\n#00ff00,5\n", NULL), "",
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 1, 0, 5));
+    expect(parse("# of items,x\n1,5\n", NULL), "# of items",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
+    expect(parse("\"# sold\",x\n1,5\n", NULL), "# sold",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
     weft_table *table = parse("# id,x\n1,5\n", NULL);
     ck_assert_int_eq(weft_table_find_column(table, "# id"), 0);
     expect(table, "id", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 5));
@@ -137,8 +141,30 @@ TEST(inf_and_a_point_are_categories_only_among_words) {
 }
 
 TEST(ranges_and_numbers_beside_letters_are_categories) {
-    expect(parse("a,b,c\n1\u20135,1\u6708,<5\n6\u20139,2\u6708,>5\n", NULL), "a",
+    expect(parse("a,b,c\n1\u20135,1\u6708,<5\n6\u20139,2nd,>5\n", NULL), "a",
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, 0, 0, 1, 1, 1));
+}
+
+TEST(a_few_repeated_amounts_and_roman_numerals_are_categories) {
+    expect(parse("term,class\n36 months,\u2160\n60 months,\u2161\n36 months,\u2160\n"
+                 "36 months,\u2160\n",
+                 NULL),
+           "term", TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 2), 0, 0, 1, 1, 0, 0, 0, 0));
+}
+
+TEST(columns_printed_with_three_decimals_are_fractions) {
+    expect(parse("n\tx\n1\t12.500\n2\t3.250\n", NULL), "n",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 12.5, 2, 3.25));
+}
+
+TEST(an_empty_line_between_rows_keeps_its_place) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    expect(parse("\ny\n1\n\n\n3\n\n", &options), "y",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 1), 1, NAN, NAN, 3));
+    expect(parse("Title,\n,\na,b\n1,2\n\n,\n3,5\n,\n", &options), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 2), 1, 2, NAN, NAN, 3, 5));
+    expect(parse("y\r\r\n1\r\r\n3\r\r\n", NULL), "y", TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1, 3));
 }
 
 TEST(options_name_text_columns_and_missing_marks) {
@@ -254,7 +280,11 @@ static const char *const refusals[][2] = {
     {"id,amount,tags\n1,\"1,200\",\"1,2\"\n2,\"3,400\",\"3,4\"", "\"1,200\" may be in thousands"},
     {"amount\ttags\n1,200\t1,2\n", "\"1,200\" may be in thousands"},
     {"Ort\tEinwohner\nA\t12.500\nB\t3.200\nC\t950", "\"12.500\" may be in thousands"},
-    {"Ort|Einwohner\nA|12.500\n", "set the decimal_mark option"},
+    {"a|b\n1.250|12.500\n2.750|950\n", "\"12.500\" may be in thousands"},
+    {"a\tb\n0,5\t12.500\n", "\"12.500\" may be in thousands"},
+    {"id,mass\n1,5 kg\n2,7.5kg\n", "\"5 kg\" is not a number"},
+    {"a\n\uff11\uff12\n\uff13\uff0e\uff15\n", "is not a plain number"},
+    {"y\n1\n\n3\n", "line 4, column 1 (y): \"3\" follows a missing value"},
     {"name;n\n1.5;12.500\nb;7\nc;8\n", "\"12.500\" may be in thousands"},
     {"country,2019,2020\nFR,1.5,2.5\nDE,3.5,4.5",
      "\"2019\" may be a name or a value: set the header"},
