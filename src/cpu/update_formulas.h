@@ -11,7 +11,7 @@
 
 /* A wf_update_rule for one parameter, in the working precision. */
 typedef struct coefficients {
-    real_scalar rate, decay, gradient_scale, keep[2], take[2], correction[2], epsilon;
+    real_scalar rate, decay, gradient_scales[2], keep[2], take[2], correction[2], epsilon;
     bool nesterov, has_moment[WF_MOMENTS];
 } coefficients;
 
@@ -23,15 +23,16 @@ WF_FORMULA coefficients coefficients_of(const wf_update_rule *rule, double rate,
                                         void *const moments[WF_MOMENTS]) {
     /* With an epsilon of 0, an element that has had no gradient would move by 0 / 0. */
     const double least = sizeof(real_scalar) == sizeof(float) ? FLT_MIN : DBL_MIN;
-    const coefficients c = {(real_scalar)rate,
-                            (real_scalar)decay,
-                            (real_scalar)rule->gradient_scale,
-                            {(real_scalar)rule->keep[0], (real_scalar)rule->keep[1]},
-                            {(real_scalar)rule->take[0], (real_scalar)rule->take[1]},
-                            {(real_scalar)rule->correction[0], (real_scalar)rule->correction[1]},
-                            (real_scalar)(rule->epsilon > least ? rule->epsilon : least),
-                            rule->nesterov,
-                            {moments[0] != NULL, moments[1] != NULL, moments[2] != NULL}};
+    const coefficients c = {
+        (real_scalar)rate,
+        (real_scalar)decay,
+        {(real_scalar)rule->gradient_scales[0], (real_scalar)rule->gradient_scales[1]},
+        {(real_scalar)rule->keep[0], (real_scalar)rule->keep[1]},
+        {(real_scalar)rule->take[0], (real_scalar)rule->take[1]},
+        {(real_scalar)rule->correction[0], (real_scalar)rule->correction[1]},
+        (real_scalar)(rule->epsilon > least ? rule->epsilon : least),
+        rule->nesterov,
+        {moments[0] != NULL, moments[1] != NULL, moments[2] != NULL}};
     return c;
 }
 
@@ -87,7 +88,7 @@ WF_FORMULA real rmsprop_direction(const coefficients *c, element *e, real gradie
 /* For LAMB this is the first of two passes. */
 WF_FORMULA real next_direction(wf_algorithm algorithm, const coefficients *c, element *e,
                                real raw_gradient) {
-    const real gradient = c->gradient_scale * raw_gradient;
+    const real gradient = c->gradient_scales[1] * (c->gradient_scales[0] * raw_gradient);
     if (algorithm == WF_ADAMW || algorithm == WF_LAMB)
         return with_decay(c, e, adam_direction(c, e, gradient));
     const real decayed = with_decay(c, e, gradient);

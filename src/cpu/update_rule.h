@@ -21,7 +21,9 @@ typedef struct wf_update_rule {
     wf_algorithm algorithm;
     bool nesterov;
     double learning_rate;
-    double gradient_scale; /* clips, and undoes loss scaling and accumulation */
+    /* Their product clips, and undoes loss scaling and accumulation. The second is 1, unless one
+     * factor would be too small for f32. */
+    double gradient_scales[2];
     /* Moment i becomes keep[i] * itself + take[i] * its new term. Moment 2 moves as 1 does. */
     double keep[2], take[2];
     /* Undo the zeros that the moments started from: for moment 0, and for the root of moment 1. */

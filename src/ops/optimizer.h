@@ -91,7 +91,7 @@ WF_INLINE double wf_scheduled_rate(const wf_step_attributes *a, double rate, int
 
 WF_INLINE wf_update_rule wf_rule_after(const wf_step_attributes *a, int64_t steps) {
     wf_update_rule rule = {
-        (wf_algorithm)a->algorithm,   a->nesterov != 0, 0,         1, {a->beta1, a->beta2},
+        (wf_algorithm)a->algorithm,   a->nesterov != 0, 0,         {1, 1}, {a->beta1, a->beta2},
         {1 - a->beta1, 1 - a->beta2}, {1, 1},           a->epsilon};
     if (rule.algorithm == WF_SGD || rule.algorithm == WF_RMSPROP) {
         rule.take[0] = steps == 0 ? 1 : 1 - a->dampening;
@@ -109,6 +109,16 @@ WF_INLINE double wf_total_batch_weight(const wf_step_controls *controls) {
     const float *batch = (const float *)controls->data[WF_STEP_BATCH_WEIGHT];
     const double *earlier = (const double *)controls->data[WF_STEP_ACCUMULATED_WEIGHT];
     return (earlier ? *earlier : 0) + (batch ? *batch : 1);
+}
+
+/* `norm` is that of the gradients before they are scaled. A factor that would be flushed to zero is
+ * applied as its square root, twice. */
+WF_INLINE void wf_clip_gradients(double scales[2], double norm, double max_norm) {
+    const double scaled_norm = norm * fabs(scales[0]) + 1e-6;
+    double factor = fmin(1.0, max_norm / scaled_norm);
+    if (factor < 1 && factor * fabs(scales[0]) < FLT_MIN)
+        scales[1] = factor = sqrt(max_norm) / sqrt(scaled_norm);
+    scales[0] *= factor;
 }
 
 /* Sets `rule` if the action is WF_APPLY. Changes no variable. */
@@ -130,10 +140,9 @@ WF_INLINE wf_step_action wf_decide_step(const wf_step_attributes *a,
     rule->learning_rate =
         wf_scheduled_rate(a, *(const double *)controls->data[WF_STEP_LEARNING_RATE], steps,
                           (const wf_plateau *)controls->data[WF_STEP_PLATEAU]);
-    rule->gradient_scale = 1 / ((runs ? weight : 1) * (loss_scale ? *loss_scale : 1));
+    rule->gradient_scales[0] = 1 / ((runs ? weight : 1) * (loss_scale ? *loss_scale : 1));
     if (norm && a->max_gradient_norm > 0)
-        rule->gradient_scale *=
-            fmin(1.0, a->max_gradient_norm / (*norm * fabs(rule->gradient_scale) + 1e-6));
+        wf_clip_gradients(rule->gradient_scales, *norm, a->max_gradient_norm);
     return WF_APPLY;
 }
 

@@ -68,3 +68,20 @@ REPEATED_TEST(adam_takes_a_huge_gradient_and_none, FLOAT_TYPES) {
         after_one_step(adam_without_epsilon, TENSOR_OF(dtype, WEFT_SHAPE(2), 1), gradient), 1, 0.5,
         1);
 }
+
+static weft_value *clipped_sgd(weft_graph *g, const weft_training_options *training) {
+    weft_training_options clipped = *training;
+    clipped.max_gradient_norm = 1;
+    weft_sgd_options options = WEFT_SGD_DEFAULTS;
+    options.training = &clipped;
+    options.learning_rate = 500;
+    return weft_sgd(g, NULL, &options);
+}
+
+/* In f32 and f64, one over the norm is below the least normal number. */
+REPEATED_TEST(clipping_outlasts_its_factor, FLOAT_TYPES) {
+    const weft_dtype dtype = float_type(_i);
+    const weft_shape shape = WEFT_SHAPE(2);
+    const weft_tensor gradient = IN_UNITS(scale_of(dtype, 1) / 2, dtype, shape, 3, -4);
+    ASSERT_IN_UNITS(after_one_step(clipped_sgd, TENSOR_OF(dtype, shape, 0), gradient), 100, -3, 4);
+}
