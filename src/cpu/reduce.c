@@ -48,14 +48,32 @@ static total total_of_line(const reduce_job *job, int64_t first, int64_t length)
                        total_of_line(job, first + half * job->lines.inner, length - half));
 }
 
+static bool has_same_size(double a, double b) {
+    return fabs(a) == fabs(b) || (isnan(a) && isnan(b));
+}
+
+/* Whether the line holds the zero, infinity or NaN that it gave, as masks and missing data do. Its
+ * result is then right, and this search costs far less than total_of_line(). */
+static bool holds_its_result(const reduce_job *job, int64_t first, double result) {
+    for (int64_t i = 0, at = first; i < job->lines.length; i++, at += job->lines.inner) {
+        const double x = job->dtype == WEFT_F32 ? ((const float *)job->x)[at]
+                                                : wf_load_double(job->x, job->dtype, at);
+        if (has_same_size(x, result))
+            return true;
+    }
+    return false;
+}
+
 static void redo_doubtful_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const reduce_job *job = argument;
     const double divisor = job->reduction == WF_REDUCE_MEAN ? (double)job->lines.length : 1;
     for (int64_t line = begin; line < end; line++) {
-        if (!is_doubtful(job->reduction, wf_load_double(job->y, job->dtype, line)))
+        const double result = wf_load_double(job->y, job->dtype, line);
+        const int64_t first = wf_line_start(job->lines, line);
+        if (!is_doubtful(job->reduction, result) || holds_its_result(job, first, result))
             continue;
-        const total t = total_of_line(job, wf_line_start(job->lines, line), job->lines.length);
+        const total t = total_of_line(job, first, job->lines.length);
         wf_store_double(job->y, job->dtype, line, finish_total(job->reduction, t, divisor));
     }
 }
