@@ -1,4 +1,6 @@
 /* Running sums. Those of floats are kept in f64, since a scan cannot add pairwise. */
+#include <math.h>
+
 #include "base/dtype.h"
 #include "cpu/reduce.h"
 
@@ -45,6 +47,17 @@ static void sum_f32(const float *x, float *y, sweep s) {
     }
 }
 
+/* f64 has no wider type, so the exact error of each addition is summed beside the total. */
+static void sum_f64_line(const double *x, double *y, sweep s) {
+    double total = 0, lost = 0;
+    for (int64_t i = 0; i < s.length; i++, s.at += s.step) {
+        const double term = x[s.at], sum = total + term;
+        lost += fabs(total) >= fabs(term) ? (total - sum) + term : (term - sum) + total;
+        total = sum;
+        y[s.at] = isfinite(total) ? total + lost : total;
+    }
+}
+
 static void sum_any_line(const cumsum_job *job, sweep s) {
     double real = 0;
     uint64_t integer = 0;
@@ -70,6 +83,8 @@ static void sum_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *
         if (job->dtype == WEFT_F32) {
             s.width = wf_min(wf_min(TILE, end - line), lines.inner - line % lines.inner);
             sum_f32(job->x, job->y, s);
+        } else if (job->dtype == WEFT_F64) {
+            sum_f64_line(job->x, job->y, s);
         } else {
             sum_any_line(job, s);
         }

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "ops/loss.h"
 #include "ops/masking.h"
+#include "ops/reduce_statistics.h"
 #include "ops/widened.h"
 
 /* Returns NULL, for a builder whose check has just failed. */
@@ -164,8 +165,10 @@ static weft_value *distance_loss(weft_graph *graph, const char *name,
     if (WF_READ_OPTIONS(&options, given) ||
         check_pair(prediction, target, options.reduction, options.reserved))
         return refuse(graph, name);
-    return reduced(graph, distance(graph, difference(graph, prediction, target)),
-                   options.reduction);
+    weft_value *d = difference(graph, prediction, target);
+    if (distance == weft_square && options.reduction == WEFT_LOSS_MEAN)
+        return wf_mean_square(graph, d);
+    return reduced(graph, distance(graph, d), options.reduction);
 }
 
 weft_value *weft_mse_loss(weft_graph *graph, weft_value *prediction, weft_value *target,

@@ -1,5 +1,6 @@
 /* Sums, means, products, maxima and minima. */
 #include <inttypes.h>
+#include <math.h>
 
 #include <weft/autodiff.h>
 #include <weft/elementwise.h>
@@ -150,6 +151,24 @@ static weft_status reduce_in_order(weft_rewrite_context *context, const weft_int
                                                  *wf_shape_of(context->node->outputs[0])));
 }
 
+/* Copies the elements of each result into one row, so that a single kernel sees all of them. */
+static weft_status reduce_as_rows(weft_rewrite_context *context, const weft_ints *axes) {
+    weft_graph *graph = context->graph;
+    const weft_shape *from = wf_shape_of(context->inputs[0]);
+    const weft_shape *to = wf_shape_of(context->node->outputs[0]);
+    weft_ints order = {0};
+    for (int64_t axis = 0; axis < from->rank; axis++)
+        if (!has_axis(axes, axis))
+            order.items[order.count++] = axis;
+    for (int64_t i = 0; i < axes->count; i++)
+        order.items[order.count++] = axes->items[i];
+    weft_value *rows = weft_reshape(graph, wf_permute(graph, context->inputs[0], &order),
+                                    WEFT_SHAPE(wf_count(to), wf_count(from) / wf_count(to)));
+    const wf_reduce_attributes along_rows = {.axes = {.count = 1, .items = {1}}};
+    weft_value *y = wf_apply(graph, context->node->op, WEFT_VALUES(rows), &along_rows, NULL);
+    return wf_replace_with(context, weft_reshape(graph, y, *to));
+}
+
 /* Kernels reduce one run of consecutive axes, so any others take a node for each run. */
 static weft_status specialize_reduce(weft_rewrite_context *context) {
     const weft_ints *axes = &((const wf_reduce_attributes *)context->attributes)->axes;
@@ -165,6 +184,9 @@ static weft_status specialize_reduce(weft_rewrite_context *context) {
         axes->count && axes->items[axes->count - 1] - axes->items[0] == axes->count - 1;
     if (consecutive && step.axes.count)
         return WEFT_OK;
+    /* The product of one run easily leaves the type's range, though that of all fits. */
+    if (step.axes.count && reduction_of(context->node) == WF_REDUCE_PROD && wf_count(shape) > 0)
+        return reduce_as_rows(context, axes);
     if (step.axes.count) /* so that a half type is rounded once */
         y = weft_cast(graph, y, wf_compute_dtype(dtype));
     while (y && step.axes.count) {
@@ -225,10 +247,10 @@ static weft_value *sum_of_others(weft_graph *graph, weft_value *x,
     return weft_sub(graph, weft_sum(graph, x, axes), x);
 }
 
-/* For each of the non-zero factors, the product of the others: that of all, divided by its own. The
- * product of all may leave the type's range while this quotient fits, but then its square root fits
- * too. So each factor of such a line is split into its root and the rest, which are multiplied
- * apart. */
+/* For each of the finite, non-zero factors, the product of the others: that of all, divided by its
+ * own. The product of all may leave the type's range while this quotient fits, but then its square
+ * root fits too. So each factor of such a line is split into its root and the rest, which are
+ * multiplied apart. */
 static weft_value *product_of_others(weft_graph *graph, weft_value *factors,
                                      const weft_reduce_options *axes) {
     const weft_dtype dtype = weft_value_dtype(factors);
@@ -236,23 +258,25 @@ static weft_value *product_of_others(weft_graph *graph, weft_value *factors,
     weft_value *sizes = weft_abs(graph, weft_stop_gradient(graph, factors));
     weft_value *whole = weft_prod(graph, sizes, axes);
     weft_value *fits = weft_equal(graph, whole, weft_clamp(graph, whole, least, most));
-    weft_value *roots = weft_where(graph, fits, weft_scalar(graph, dtype, 1),
-                                   weft_sqrt(graph, weft_clamp(graph, sizes, 0, most)));
+    weft_value *roots =
+        weft_where(graph, fits, weft_scalar(graph, dtype, 1), weft_sqrt(graph, sizes));
     weft_value *rest = weft_prod(graph, weft_div(graph, factors, roots), axes);
     return weft_mul(graph, weft_div(graph, rest, factors), weft_prod(graph, roots, axes));
 }
 
-/* The product of the other elements: that of the non-zero ones, times that of the zeros. A lone
- * zero is kept as a factor, and not replaced by a constant, so the second derivative is right. */
+/* The product of the other elements. Zeros and infinities cannot be divided out of the whole
+ * product, so they are counted apart. A lone zero is kept as a factor, and not replaced by a
+ * constant, so the second derivative is right. */
 static weft_status prod_gradient(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
     const weft_dtype dtype = wf_dtype_of(context->inputs[0]), wide = wf_compute_dtype(dtype);
     const weft_reduce_options axes = same_axes_kept(context);
     weft_value *x = weft_cast(graph, context->inputs[0], wide);
     weft_value *zero = weft_scalar(graph, wide, 0), *one = weft_scalar(graph, wide, 1);
-    weft_value *is_zero = weft_equal(graph, x, zero);
+    weft_value *is_zero = weft_equal(graph, x, zero), *is_infinite = weft_isinf(graph, x);
 
-    weft_value *factors = weft_where(graph, is_zero, one, x);
+    weft_value *factors =
+        weft_where(graph, is_infinite, weft_sign(graph, x), weft_where(graph, is_zero, one, x));
     weft_value *of_non_zeros = product_of_others(graph, factors, &axes);
     weft_value *zero_count = sum_of_others(graph, weft_cast(graph, is_zero, wide), &axes);
     weft_value *lone_zero = sum_of_others(graph, weft_where(graph, is_zero, x, zero), &axes);
@@ -263,6 +287,10 @@ static weft_status prod_gradient(weft_gradient_context *context) {
         weft_mul(graph, of_zeros, weft_clamp(graph, of_non_zeros, -most, most));
     weft_value *others =
         weft_where(graph, weft_equal(graph, zero_count, zero), of_non_zeros, with_zeros);
+    weft_value *infinities = sum_of_others(graph, weft_cast(graph, is_infinite, wide), &axes);
+    weft_value *of_infinities = weft_where(graph, weft_equal(graph, infinities, zero), one,
+                                           weft_scalar(graph, wide, INFINITY));
+    others = weft_mul(graph, others, of_infinities);
 
     weft_value *dy = weft_cast(graph, aligned(context, context->upstream[0]), wide);
     return wf_pass_back(context, weft_cast(graph, weft_mul(graph, dy, others), dtype));

@@ -68,6 +68,19 @@ weft_value *wf_lp_norm(weft_graph *graph, weft_value *x, double p,
     return times_unit(graph, wf_root_of_powers(graph, sums, 1 / p), unit);
 }
 
+/* If the mean fits, so does each square over the count. Smaller data is not scaled, since that
+ * could make its squares underflow. */
+weft_value *wf_mean_square(weft_graph *graph, weft_value *x) {
+    const weft_dtype dtype = weft_value_dtype(x);
+    weft_value *largest = weft_max(graph, weft_abs(graph, x), NULL);
+    weft_value *overflows = weft_isinf(graph, weft_square(graph, largest));
+    weft_value *unit =
+        weft_where(graph, overflows, weft_sqrt(graph, weft_count(graph, x, dtype, NULL)),
+                   weft_scalar(graph, dtype, 1));
+    weft_value *mean = weft_mean(graph, weft_square(graph, weft_div(graph, x, unit)), NULL);
+    return weft_mul(graph, mean, weft_square(graph, unit));
+}
+
 /* ---- Statistics ---- */
 
 /* x in its compute type, and the options with every field set. */
@@ -126,15 +139,20 @@ weft_value *weft_std(weft_graph *graph, weft_value *x, double correction,
     return spread(graph, x, true, correction, options);
 }
 
-/* The largest elements each add exactly 1, and are counted apart so that the other terms are not
- * lost beside them. */
+/* Where one element m outweighs the others, the logarithm of the plain sum would lose them, and so
+ * would its second derivative. Such a line takes m + log1p(sum(exp(others)) * exp(-m)). The value
+ * of m is 0, and it is there for its derivatives. */
 weft_value *wf_log_sum_of_shifted(weft_graph *graph, weft_value *shifted,
                                   const weft_reduce_options *axes) {
-    weft_value *ones =
-        weft_cast(graph, weft_logical_not(graph, shifted), weft_value_dtype(shifted));
-    weft_value *ties = weft_add_scalar(graph, weft_sum(graph, ones, axes), -1);
-    weft_value *others = weft_sum(graph, weft_sub(graph, weft_exp(graph, shifted), ones), axes);
-    return weft_log1p(graph, weft_add(graph, others, ties));
+    weft_value *zero = wf_zero_for(graph, shifted), *is_largest = weft_equal(graph, shifted, zero);
+    weft_value *terms = weft_exp(graph, shifted), *total = weft_sum(graph, terms, axes);
+    weft_value *m = weft_sum(graph, weft_where(graph, is_largest, shifted, zero), axes);
+    weft_value *others = weft_sum(graph, weft_where(graph, is_largest, zero, terms), axes);
+    others = weft_mul(graph, others, weft_exp(graph, weft_neg(graph, m)));
+    weft_value *one_outweighs =
+        weft_less(graph, total, weft_scalar(graph, weft_value_dtype(shifted), 2));
+    return weft_where(graph, one_outweighs, weft_add(graph, m, weft_log1p(graph, others)),
+                      weft_log(graph, total));
 }
 
 weft_value *weft_logsumexp(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {

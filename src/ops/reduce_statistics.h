@@ -24,6 +24,9 @@ weft_value *wf_root_of_powers(weft_graph *graph, weft_value *sums, double expone
 /* sum(|x|^p)^(1/p) */
 weft_value *wf_lp_norm(weft_graph *graph, weft_value *x, double p, const weft_reduce_options *axes);
 
+/* mean(x^2) over all elements, also where a square does not fit the type. */
+weft_value *wf_mean_square(weft_graph *graph, weft_value *x);
+
 /* log(sum(exp(shifted))), for lines whose maximum is 0. */
 weft_value *wf_log_sum_of_shifted(weft_graph *graph, weft_value *shifted,
                                   const weft_reduce_options *axes);

@@ -139,3 +139,55 @@ TEST(a_long_running_sum_does_not_drift) {
     ASSERT_ELEMENTS(evaluate(g, weft_select(g, weft_cumsum(g, x, 0), 0, -1)), 1e-7, 50000);
     weft_graph_free(g);
 }
+
+TEST(a_long_running_sum_of_f64_does_not_drift) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_expand(g, weft_scalar(g, WEFT_F64, 0.1), WEFT_SHAPE(500000));
+    const weft_tensor last = evaluate(g, weft_select(g, weft_cumsum(g, x, 0), 0, -1));
+    ck_assert_double_eq_tol(test_at(last, 0), 50000, 1e-9);
+    x = weft_constant(g, TENSOR_OF(WEFT_F64, WEFT_SHAPE(3), 1, INFINITY, 1));
+    ASSERT_ELEMENTS(evaluate(g, weft_cumsum(g, x, 0)), 0, 1, INFINITY, INFINITY);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(logsumexp_keeps_the_curvature_of_its_largest_element, 2) {
+    const double gap = _i == 0 ? 18 : 50, curvature = exp(-gap) / pow(1 + exp(-gap), 2);
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(float_type(_i), WEFT_SHAPE(2), gap, 0));
+    weft_value *dx = GRADIENT_FROM(g, weft_logsumexp(g, x, NULL), x, 1);
+    ASSERT_IN_UNITS(evaluate(g, GRADIENT_FROM(g, dx, x, 1, 0)), curvature, 1, -1);
+    ASSERT_IN_UNITS(evaluate(g, GRADIENT_FROM(g, dx, x, 0, 1)), curvature, -1, 1);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(a_product_and_a_mean_outlast_axes_that_are_apart, FLOAT_TYPES) {
+    const weft_dtype dtype = float_type(_i);
+    const double far = scale_of(dtype, 0.75), tiny = 1 / far, top = scale_of(dtype, 1);
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(
+        g, TENSOR_OF(dtype, WEFT_SHAPE(2, 2, 2), far, far, far, tiny, tiny, 3 * tiny, far, -tiny));
+    ASSERT_ELEMENTS(evaluate(g, weft_prod(g, x, WEFT_AXES(0, 2))), 0, 3, -1);
+    x = weft_constant(g, IN_UNITS(top, dtype, WEFT_SHAPE(2, 2, 2), 3));
+    ASSERT_IN_UNITS(evaluate(g, weft_mean(g, x, WEFT_AXES(0, 2))), top, 3, 3);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(an_infinite_factor_has_the_product_of_the_others_as_gradient, FLOAT_TYPES) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(float_type(_i), WEFT_SHAPE(3, 3), -INFINITY, 2, -3,
+                                               INFINITY, -INFINITY, 2, INFINITY, 0, 2));
+    ASSERT_ELEMENTS(evaluate(g, GRADIENT_FROM(g, weft_prod(g, x, WEFT_AXES(1)), x, 1)), 0, -6,
+                    INFINITY, -INFINITY, -INFINITY, INFINITY, -INFINITY, 0, INFINITY, NAN);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(a_mean_squared_error_outlasts_its_squares, 2) {
+    const weft_dtype dtype = float_type(_i);
+    const double unit = scale_of(dtype, 0.5);
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, IN_UNITS(unit, dtype, WEFT_SHAPE(8), 4, 0, 0, 0, 0, 0, 0, -2));
+    weft_value *loss = weft_mse_loss(g, x, weft_zeros_like(g, x), NULL);
+    ASSERT_IN_UNITS(evaluate(g, loss), unit * unit, 2.5);
+    ASSERT_IN_UNITS(evaluate(g, GRADIENT_FROM(g, loss, x, 1)), unit, 1, 0, 0, 0, 0, 0, 0, -0.5);
+    weft_graph_free(g);
+}
