@@ -40,7 +40,7 @@
 #include <stdint.h>
 
 #define WEFT_VERSION_MAJOR 1
-#define WEFT_VERSION_MINOR 0
+#define WEFT_VERSION_MINOR 1
 #define WEFT_VERSION_PATCH 0
 
 #if defined(WEFT_BUILDING_STATIC_LIBRARY) /* A plug-in that links it then exports none of it. */
