@@ -3,6 +3,9 @@
 set -euo pipefail
 source scripts/common.sh
 export NINJA_STATUS='[%f/%t %es] '
+# A stage with nothing to check on this machine says why, and exits with this status.
+export not_needed=77
+
 # These are OFF only if .ci/run was told to leave them out.
 export with_cuda=${WEFT_CI_CUDA:-ON} with_mpi=${WEFT_CI_MPI:-ON}
 
@@ -11,7 +14,9 @@ install_peers() {
     install_torch "$PWD/build-ci/torch"
     # The packages go into a layer of their own, so a Python that WEFT_TORCH names is not changed.
     python=$PWD/build-ci/peers/bin/python
-    [[ -x $python ]] || "$torch" -m venv --system-site-packages build-ci/peers
+    local print_packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$torch" -m venv build-ci/peers
+    "$torch" -c "$print_packages" >"$("$python" -c "$print_packages")/torch.pth"
     "$python" -m pip install --quiet --disable-pip-version-check -r "$1"
 }
 

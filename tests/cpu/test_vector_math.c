@@ -104,3 +104,14 @@ REPEATED_TEST(functions_meet_their_bounds, WF_LENGTH(bounds)) {
     }
     ck_assert_int_gt(tested, 0);
 }
+
+#ifdef __x86_64__
+TEST(instruction_sets_that_cannot_be_tested_are_reported) {
+    wf_isa isa;
+    ASSERT_OK(wf_choose_isa("baseline", &isa));
+    if (wf_choose_isa("avx2", &isa))
+        test_leave_out("The AVX2 kernels", "this processor cannot run them");
+    if (wf_choose_isa("avx512", &isa))
+        test_leave_out("The AVX-512 kernels", "this processor cannot run them");
+}
+#endif

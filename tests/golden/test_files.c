@@ -9,15 +9,18 @@ static double tolerance_of(weft_dtype dtype) {
     return 4 * test_tolerance(dtype);
 }
 
+/* For f32 state that was trained through f16 or bf16. */
+#define HALF_TOLERANCE 2e-3
+
 static bool is_close(double actual, double expected, double tolerance) {
     if (!isfinite(expected))
         return isnan(expected) ? isnan(actual) : actual == expected;
     return fabs(actual - expected) <= tolerance * fmax(1, fabs(expected));
 }
 
-/* Floats may differ by `precision`'s tolerance, or by their own type's if that is larger. */
+/* Floats may differ by their own type's tolerance, or by `least_tolerance` if that is larger. */
 static void assert_results(const char *path, const golden_tensors *actual,
-                           const golden_tensors *expected, weft_dtype precision) {
+                           const golden_tensors *expected, double least_tolerance) {
     ck_assert_uint_gt(expected->count, 0);
     for (size_t i = 0; i < expected->count; i++) {
         const char *name = expected->items[i].name;
@@ -26,7 +29,7 @@ static void assert_results(const char *path, const golden_tensors *actual,
                           wf_shapes_equal(&found->shape, &right.shape),
                       "%s: %s is missing, or has another type or shape", path, name);
         const double tolerance =
-            wf_is_float(right.dtype) ? fmax(tolerance_of(right.dtype), tolerance_of(precision)) : 0;
+            wf_is_float(right.dtype) ? fmax(tolerance_of(right.dtype), least_tolerance) : 0;
         for (int64_t k = 0; k < wf_count(&right.shape); k++)
             if (!is_close(test_at(*found, k), test_at(right, k), tolerance))
                 ck_abort_msg("%s: element %lld of %s is %.17g, not %.17g", path, (long long)k, name,
@@ -39,7 +42,7 @@ TEST(saved_graphs_give_their_results) {
     ck_assert_ptr_nonnull(*paths);
     for (; *paths; paths++) {
         const golden_tensors *expected = golden_read(golden_results_path(*paths));
-        assert_results(*paths, golden_run_graph(*paths, expected), expected, WEFT_F64);
+        assert_results(*paths, golden_run_graph(*paths, expected), expected, 0);
     }
 }
 
@@ -86,11 +89,13 @@ static void assert_resumes(const golden_trainer *trainer, const char *path) {
     }
 
     golden_train(&training, GOLDEN_LATER_STEPS);
-    const weft_dtype precision = trainer->products     ? trainer->products
+    /* State in f32 or f64 is only as exact as the narrowest type that the network computes in. */
+    const weft_dtype narrowest = trainer->products     ? trainer->products
                                  : trainer->parameters ? trainer->parameters
                                                        : WEFT_F32;
+    const double tolerance = wf_is_half(narrowest) ? HALF_TOLERANCE : tolerance_of(narrowest);
     assert_results(path, current_state(&training), golden_read(golden_results_path(path)),
-                   precision);
+                   tolerance);
     golden_end_training(&training);
 }
 
