@@ -34,7 +34,7 @@ wf_cell_kind wf_csv_kind(const wf_csv_reader *r, const char *cell) {
 static const char *name_of(const wf_csv_reader *r, int64_t column) {
     const int64_t unnamed = r->header && r->header->cell_count < r->width;
     const char *name =
-        r->header && column >= unnamed ? wf_csv_cell(r, r->header, column - unnamed) : "";
+        r->header && column >= unnamed ? wf_csv_at(r, r->header, column - unnamed).text : "";
     const bool is_marked = column == 0 && name[0] == '#' && name[1] && name[1] != ' ';
     return name + (is_marked && !r->header->starts_quoted);
 }
@@ -44,13 +44,13 @@ weft_status wf_csv_refuse(const wf_csv_reader *r, const wf_csv_record *record, i
     const char *name = name_of(r, column);
     return wf_fail(WEFT_ERROR_FORMAT, "line %" PRId64 ", column %" PRId64 "%s%.60s%s: \"%.60s\" %s",
                    record->line, column + 1, *name ? " (" : "", name, *name ? ")" : "",
-                   wf_csv_cell(r, record, column), problem);
+                   wf_csv_at(r, record, column).text, problem);
 }
 
 wf_cell_kind wf_csv_column_kind(const wf_csv_reader *r, int64_t column) {
     int64_t counts[WF_EITHER + 1] = {0};
     for (const wf_csv_record *row = r->rows; row < r->end; row++)
-        counts[wf_csv_kind(r, wf_csv_cell(r, row, column))]++;
+        counts[wf_csv_at(r, row, column).kind]++;
     if (counts[WF_WORD] > counts[WF_NUMERIC])
         return WF_WORD;
     return counts[WF_NUMERIC] > 0 ? WF_NUMERIC : WF_MISSING;
@@ -61,8 +61,8 @@ static weft_status make_categories(const wf_csv_reader *r, int64_t column) {
         wf_region_allocate(&r->table->region, (size_t)(r->end - r->rows), sizeof *texts);
     int64_t count = 0;
     for (const wf_csv_record *row = r->rows; texts && row < r->end; row++)
-        if (wf_csv_kind(r, wf_csv_cell(r, row, column)) != WF_MISSING)
-            texts[count++] = wf_csv_cell(r, row, column);
+        if (wf_csv_at(r, row, column).kind != WF_MISSING)
+            texts[count++] = wf_csv_at(r, row, column).text;
     return texts ? wf_table_set_categories(r->table, column, texts, count) : WEFT_ERROR_MEMORY;
 }
 
@@ -101,29 +101,26 @@ static weft_status make_text_column(const wf_csv_reader *r, const char *name) {
     return make_categories(r, column);
 }
 
-/* The mark of the column's first number that can be read in only one way, or 0. Between commas or
- * spaces, as programs write them, 12.500 is a fraction. */
-static char mark_shown_by(const wf_csv_reader *r, int64_t column) {
-    const bool trusts_points = r->options.separator == ',' || r->options.separator == ' ';
-    if (r->table->columns[column].categories)
-        return 0;
-    for (const wf_csv_record *row = r->rows; row < r->end; row++) {
-        const char *cell = wf_csv_cell(r, row, column), *mark = strpbrk(cell, ".,");
-        if (mark && wf_parse_number(cell, *mark, NULL) && wf_csv_kind(r, cell) != WF_MISSING &&
-            (!wf_may_be_grouped(cell) || (*mark == '.' && trusts_points)))
-            return *mark;
-    }
-    return 0;
-}
+/* What a column's numbers show of the decimal mark. */
+typedef struct marks {
+    char shown;           /* by the first number that has only one reading, or 0 */
+    bool all_have_points; /* as %.3f prints them; in thousands, those below 1000 would have none */
+} marks;
 
-/* As printf's %.3f writes a column. In thousands, the numbers below 1000 would have no point. */
-static bool all_have_points(const wf_csv_reader *r, int64_t column) {
-    for (const wf_csv_record *row = r->rows; row < r->end; row++) {
-        const char *cell = wf_csv_cell(r, row, column);
-        if (!strchr(cell, '.') && wf_csv_kind(r, cell) == WF_NUMERIC)
-            return false;
+static marks find_marks(const wf_csv_reader *r, int64_t column) {
+    const bool trusts_points = r->options.separator == ',' || r->options.separator == ' ';
+    marks found = {.all_have_points = true};
+    for (const wf_csv_record *row = r->rows; row < r->end && !found.shown; row++) {
+        const wf_csv_cell cell = wf_csv_at(r, row, column);
+        if (cell.kind != WF_NUMERIC || r->table->columns[column].categories)
+            continue;
+        const char *mark = cell.text + strcspn(cell.text, ".,");
+        found.all_have_points &= *mark == '.';
+        if (*mark && wf_parse_number(cell.text, *mark, NULL) &&
+            (!wf_may_be_grouped(cell.text) || (*mark == '.' && trusts_points)))
+            found.shown = *mark;
     }
-    return true;
+    return found;
 }
 
 /* A column's decimal mark, or 0, given the first that the file shows. "1,2" may be a list, so it
@@ -132,8 +129,8 @@ static char mark_of(const wf_csv_reader *r, int64_t column, char shown) {
     if (r->options.decimal_mark || r->options.separator == ';' || shown == '.')
         return shown;
     if (shown == ',')
-        return mark_shown_by(r, column) ? ',' : 0;
-    return all_have_points(r, column) ? '.' : 0;
+        return find_marks(r, column).shown ? ',' : 0;
+    return find_marks(r, column).all_have_points ? '.' : 0;
 }
 
 /* The empty lines above a row that lie within the table, and so may be rows of missing values. */
@@ -145,8 +142,8 @@ static int64_t gaps_above(const wf_csv_reader *r, const wf_csv_record *row) {
 static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, int64_t column,
                              char mark, double *to) {
     const wf_table_column *c = &r->table->columns[column];
-    const char *cell = wf_csv_cell(r, row, column);
-    const wf_cell_kind kind = wf_csv_kind(r, cell);
+    const char *cell = wf_csv_at(r, row, column).text;
+    const wf_cell_kind kind = wf_csv_at(r, row, column).kind;
     if (kind != WF_MISSING && c->categories) {
         *to = (double)wf_table_category_index(c, cell);
         return WEFT_OK;
@@ -169,7 +166,7 @@ static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, i
 static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
     char shown = (char)r->options.decimal_mark;
     for (int64_t column = 0; !shown && column < r->width; column++)
-        shown = mark_shown_by(r, column);
+        shown = find_marks(r, column).shown;
     for (int64_t column = 0; column < r->width; column++) {
         const char mark = mark_of(r, column, shown);
         int64_t at = 0;
@@ -189,7 +186,7 @@ static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
 /* Below a column of text, a spreadsheet's "Total" would pass for one more category. */
 static weft_status refuse_total(const wf_csv_reader *r, const double *numbers) {
     static const char *const labels[] = {"total", "totals", "grand total", "sum"};
-    if (!is_among(wf_csv_cell(r, r->end - 1, 0), labels, WF_LENGTH(labels)))
+    if (!is_among(wf_csv_at(r, r->end - 1, 0).text, labels, WF_LENGTH(labels)))
         return WEFT_OK;
     const double *last = numbers + (r->table->tensor.shape.dims[0] - 1) * r->width;
     for (int64_t column = 1; column < r->width; column++) {

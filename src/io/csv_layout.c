@@ -5,18 +5,12 @@
 #include "base/arithmetic.h"
 #include "io/csv.h"
 
-static bool has_numbers(const wf_csv_reader *r, const wf_csv_record *record) {
-    for (int64_t column = 0; column < record->cell_count; column++)
-        if (wf_csv_kind(r, wf_csv_cell(r, record, column)) == WF_NUMERIC)
-            return true;
-    return false;
-}
-
-/* The first column of numbers from `column` on where the record has a word, or has none; or -1. */
+/* The first column of numbers, from `column` on, in which the record has a word, or -1. With
+ * `is_word` false, the first in which it has anything else. */
 static int64_t find_above_numbers(const wf_csv_reader *r, const wf_csv_record *record, bool is_word,
                                   int64_t column) {
     for (; column < r->width; column++)
-        if ((wf_csv_kind(r, wf_csv_cell(r, record, column)) == WF_WORD) == is_word &&
+        if ((wf_csv_at(r, record, column).kind == WF_WORD) == is_word &&
             wf_csv_column_kind(r, column) == WF_NUMERIC)
             return column;
     return -1;
@@ -30,7 +24,7 @@ static bool fits(const wf_csv_reader *r, const wf_csv_record *record) {
 static bool is_short_header(const wf_csv_reader *r, const wf_csv_record *record) {
     const bool is_quoted = record->starts_quoted && record + 1 < r->end && record[1].starts_quoted;
     return record->cell_count == r->width - 1 && r->options.header != WEFT_CSV_NO_HEADER &&
-           (record->filled > 1 || (is_quoted && has_numbers(r, record + 1)));
+           (record->filled > 1 || (is_quoted && record[1].number_count > 0));
 }
 
 /* A spreadsheet pads a title with empty cells. A title of several cells needs a header below it. */
@@ -38,15 +32,14 @@ static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record, in
     const bool is_full = record->cell_count == r->width && record->filled == most_filled;
     const bool is_one_cell = record->filled == 1 && !is_short_header(r, record);
     const bool precedes_header =
-        r->options.header != WEFT_CSV_NO_HEADER && !has_numbers(r, record + 1);
-    return wf_csv_kind(r, wf_csv_cell(r, record, 0)) == WF_WORD && !is_full &&
-           (is_one_cell || precedes_header);
+        r->options.header != WEFT_CSV_NO_HEADER && record[1].number_count == 0;
+    return wf_csv_at(r, record, 0).kind == WF_WORD && !is_full && (is_one_cell || precedes_header);
 }
 
 /* Afterwards every row has the table's width, so work on all cells is in proportion to the file. */
 static weft_status start_at(wf_csv_reader *r, const wf_csv_record *top) {
     const bool is_header = r->options.header == WEFT_CSV_FIND_HEADER
-                               ? !has_numbers(r, top)
+                               ? top->number_count == 0
                                : r->options.header == WEFT_CSV_HEADER;
     r->header = is_header ? top : NULL;
     r->rows = top + is_header;
@@ -81,10 +74,10 @@ static weft_status reconsider_titles(wf_csv_reader *r, const wf_csv_record *top)
 static int64_t find_series(const wf_csv_reader *r, const wf_csv_record *record, bool of_years) {
     int64_t first = -1, count = 0, previous = 0;
     for (int64_t column = 0; column < r->width; column++) {
-        if (wf_csv_kind(r, wf_csv_cell(r, record, column)) != WF_NUMERIC)
+        if (wf_csv_at(r, record, column).kind != WF_NUMERIC)
             continue;
         char *end;
-        const int64_t number = strtoll(wf_csv_cell(r, record, column), &end, 10);
+        const int64_t number = strtoll(wf_csv_at(r, record, column).text, &end, 10);
         const bool counts_up = count == 0 || (number > 0 && number - 1 == previous);
         if (*end || !(of_years ? number >= 1800 && number <= 2100 : counts_up))
             return -1;
@@ -96,7 +89,7 @@ static int64_t find_series(const wf_csv_reader *r, const wf_csv_record *record, 
 
 /* A first line without numbers is the header, unless only gaps stand above the numbers. */
 static weft_status confirm_header(const wf_csv_reader *r) {
-    const bool starts_with_index = !*wf_csv_cell(r, r->header, 0); /* as pandas writes it */
+    const bool starts_with_index = !*wf_csv_at(r, r->header, 0).text; /* as pandas writes it */
     const int64_t gap = find_above_numbers(r, r->header, false, starts_with_index);
     if (gap < 0 || !fits(r, r->header) || find_above_numbers(r, r->header, true, 0) >= 0)
         return WEFT_OK;
@@ -122,7 +115,7 @@ static weft_status confirm_no_header(const wf_csv_reader *r) {
                          "header option for the first, or a separator of ; for the second");
 }
 
-/* One that stands just above the table and fits it is, unless the table plainly has another. */
+/* A comment just above the table is its header if it fits, and no names follow it. */
 static bool comment_is_header(const wf_csv_reader *r, const wf_csv_record *top) {
     return r->has_comment && top == r->records.items + 1 && fits(r, top - 1) &&
            r->options.header != WEFT_CSV_NO_HEADER && find_above_numbers(r, top, true, 0) < 0;

@@ -154,7 +154,10 @@ static weft_status read_record(wf_csv_reader *r, const char **at, char separator
         record.starts_quoted |= c.is_quoted && record.cell_count == 0;
         record.filled += c.begin < c.end;
         record.filled_width = c.begin < c.end ? record.cell_count + 1 : record.filled_width;
-        WF_TRY(WF_APPEND(&r->table->allocator, &r->cells, unquote(&c, line)));
+        wf_csv_cell kept = {.text = unquote(&c, line)};
+        kept.kind = wf_csv_kind(r, kept.text);
+        record.number_count += kept.kind == WF_NUMERIC;
+        WF_TRY(WF_APPEND(&r->table->allocator, &r->cells, kept));
     }
     /* In a single column, "" is a missing value even in the first or the last line. */
     const bool is_kept = record.filled > 0 || (record.starts_quoted && r->width == 1);
