@@ -9,7 +9,7 @@
 #include "io/csv.h"
 #include "io/number_text.h"
 
-enum { MOST_LEVELS = 12 };
+enum { FEW_VALUES = 12 };
 
 static bool is_among(const char *cell, const char *const *texts, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -66,15 +66,18 @@ static weft_status make_categories(const wf_csv_reader *r, int64_t column) {
     return texts ? wf_table_set_categories(r->table, column, texts, count) : WEFT_ERROR_MEMORY;
 }
 
-/* Whether they are all numbers with one unit, such as 5 kg. A few that are repeated, such as
- * 36 months and 60 months, are true categories. */
+/* Whether all are numbers with one unit, such as 5 kg. A few values are true categories if they
+ * repeat, as "36 months" does, or are written as one word, as 2D and 4th are. */
 static bool are_measurements(const wf_table_column *c, int64_t rows) {
     const char *unit = wf_unit_of(c->categories[0]);
-    for (int64_t i = 1; i < c->category_count; i++)
-        if (strcmp(wf_unit_of(c->categories[i]), unit) != 0)
+    bool are_labels = true;
+    for (int64_t i = 0; i < c->category_count; i++) {
+        if (!*unit || strcmp(wf_unit_of(c->categories[i]), unit) != 0)
             return false;
-    const bool are_repeated = c->category_count <= MOST_LEVELS && 2 * c->category_count <= rows;
-    return *unit && c->category_count > 1 && !are_repeated;
+        are_labels = are_labels && !strpbrk(c->categories[i], " .,");
+    }
+    const bool are_repeated = c->category_count == 1 || 2 * c->category_count <= rows;
+    return c->category_count > FEW_VALUES || !(are_labels || are_repeated);
 }
 
 /* A column is text if words outnumber its numbers, both in its cells and in its different values:

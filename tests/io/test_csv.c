@@ -141,7 +141,7 @@ TEST(inf_and_a_point_are_categories_only_among_words) {
 }
 
 TEST(ranges_and_numbers_beside_letters_are_categories) {
-    expect(parse("a,b,c\n1\u20135,1\u6708,<5\n6\u20139,2nd,>5\n", NULL), "a",
+    expect(parse("a,b,c\n1\u20135,1\u6708,<5\n6\u20139,2\u6708,>5\n", NULL), "a",
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 0, 0, 0, 1, 1, 1));
 }
 
