@@ -59,6 +59,13 @@ static void check_attribute(refusals *list, const wf_onnx_op *op, const WfOnnx__
         refuse(list, "%s over %zu axes", op->name, given->n_integers);
 }
 
+/* Whether it is one mathematical function of its operands, as Relu, Add and MatMul are. No opset
+ * has changed what those mean, so they are read in opsets that Weft does not know yet. Having no
+ * attributes is not enough: Tile and PRelu have none, and both changed their meaning. */
+static bool is_plain_function(const wf_onnx_op *op) {
+    return !op->build && !op->attributes;
+}
+
 static void check_node(refusals *list, const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     const wf_onnx_op *op = wf_onnx_find_op(node);
     if (!op) {
@@ -67,7 +74,7 @@ static void check_node(refusals *list, const wf_onnx_importer *importer, const W
     }
     if (importer->opset < wf_max(op->since, 1))
         refuse(list, "%s of opset %" PRId64, op->name, importer->opset);
-    if (importer->opset > WF_NEWEST_OPSET && op->attributes)
+    if (importer->opset > WF_NEWEST_OPSET && !is_plain_function(op))
         refuse(list, "%s after opset %d", op->name, WF_NEWEST_OPSET);
     for (size_t i = 0; i < node->n_attributes; i++)
         check_attribute(list, op, node->attributes[i]);

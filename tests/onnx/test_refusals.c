@@ -26,6 +26,9 @@ static const struct {
 } bad_models[] = {
     {99, WEFT_ERROR_UNSUPPORTED, "y = Relu x", "opset 99"},
     {30, WEFT_ERROR_UNSUPPORTED, "a = Relu x\ny = Softmax a", "support Softmax after opset 29"},
+    {30, WEFT_ERROR_UNSUPPORTED, "a = Add x x\ny = Tile a [1,1]", "support Tile after opset 29"},
+    {30, WEFT_ERROR_UNSUPPORTED, "y = Relu x slope=2", "support Relu with slope"},
+    {30, WEFT_ERROR_FORMAT, "y = Relu x x", "takes at most"},
     {4, WEFT_ERROR_UNSUPPORTED, "y = Reshape x [-1]", "Reshape of opset 4"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = Squeeze x", "y (Squeeze): Weft does not support Squeeze"},
     {17, WEFT_ERROR_FORMAT, "y = Relu z\nz = Relu y", "nothing before it defines its input \"z\""},
