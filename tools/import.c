@@ -24,12 +24,19 @@ static bool read_tie(const char *item, weft_onnx_tie *tie) {
     return tie->kept;
 }
 
-static void note_warning(void *stream, const char *text) {
-    (void)fprintf(stream, "Warning: %s.\n", text);
+/* Where the import's reports are collected. */
+typedef struct reports {
+    FILE *warnings, *data_files;
+} reports;
+
+static void note_warning(void *user_data, const char *text) {
+    const reports *streams = user_data;
+    (void)fprintf(streams->warnings, "Warning: %s.\n", text);
 }
 
-static void note_data_file(void *stream, const char *path) {
-    (void)fwrite(path, 1, strlen(path) + 1, stream);
+static void note_data_file(void *user_data, const char *path) {
+    const reports *streams = user_data;
+    (void)fwrite(path, 1, strlen(path) + 1, streams->data_files);
 }
 
 /* Whether it was opened, and took all that was written. */
@@ -105,10 +112,9 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     size_t size;
     FILE *warnings = open_memstream(&s->warnings, &size);
     FILE *data_files = open_memstream(&s->data_files, &s->data_files_size);
-    options.warn = note_warning;
-    options.warn_context = warnings;
-    options.note_data_file = note_data_file;
-    options.note_context = data_files;
+    options.report_warning = note_warning;
+    options.report_data_file = note_data_file;
+    options.user_data = &(reports){warnings, data_files};
     const weft_model *model =
         warnings && data_files ? weft_import_onnx(s->graph, given->model, &options) : NULL;
     const bool has_warnings = close_stream(warnings), has_data_files = close_stream(data_files);
@@ -117,8 +123,8 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     if (!model)
         return check(false);
     s->model = *model;
-    options.warn = NULL;
-    options.note_data_file = NULL;
+    options.report_warning = NULL;
+    options.report_data_file = NULL;
     return import_with_defaults_fed(given, &options, s);
 }
 

@@ -20,7 +20,8 @@
 #include <weft/model.h>
 
 /* Two initializers that were one weight before the export. The twin must hold the elements of the
- * kept one, or their transpose. Its readers then read the kept one. */
+ * kept one, or their transpose. Its readers then read the kept one. The options `trained` and
+ * `frozen` may name either. */
 typedef struct weft_onnx_tie {
     const char *kept, *twin;
 } weft_onnx_tie;
@@ -56,20 +57,22 @@ typedef struct weft_onnx_options {
     size_t separate_count;
     const weft_onnx_tie *ties;
     size_t tie_count;
-    /* NULL, or called at the end of the import for each parameter that may need `separate` or
-     * `ties`. The text lasts until it returns. It must not use the graph. */
-    void (*warn)(void *context, const char *text);
-    void *warn_context;
-    /* NULL, or called with the path of the file for each tensor that has external data, whether or
-     * not the import needs that tensor. The path lasts until it returns. */
-    void (*note_data_file)(void *context, const char *path);
-    void *note_context;
+
+    /* These two are optional, and get `user_data`. Their text lasts until they return. They must
+     * not use the graph.
+     *
+     * Called at the end of the import for each parameter that may need `separate` or `ties`. */
+    void (*report_warning)(void *user_data, const char *text);
+    /* Called for each tensor that has external data, whether or not the import needs it, with the
+     * file's real path. A file that is missing or would be refused is left out. */
+    void (*report_data_file)(void *user_data, const char *path);
+    void *user_data;
 } weft_onnx_options;
 
 #define WEFT_ONNX_DEFAULTS                                                                         \
     {                                                                                              \
         sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL, NULL, 0, NULL, 0, NULL, 0, NULL, 0, NULL,  \
-            NULL, NULL, NULL                                                                       \
+            NULL, NULL                                                                             \
     }
 
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if

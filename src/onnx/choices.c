@@ -45,8 +45,7 @@ bool wf_onnx_is_frozen(const wf_onnx_importer *importer, const wf_onnx_symbol *s
            (importer->options.trained_count && !(symbol->choices & WF_CHOSEN_TRAINED));
 }
 
-/* An initializer's further name gets its own tensor on request, or if only one of the two trains.
- */
+/* A second name of an initializer gets its own tensor on request, or if only one name trains. */
 static bool wants_own_tensor(const wf_onnx_importer *importer, const wf_onnx_symbol *copy) {
     return ((copy->choices | copy->origin->choices) & WF_CHOSEN_SEPARATE) ||
            wf_onnx_is_frozen(importer, copy) != wf_onnx_is_frozen(importer, copy->origin);
@@ -99,7 +98,8 @@ static weft_status tie_twins(const wf_onnx_importer *importer) {
             return wf_fail(WEFT_ERROR_ARGUMENT,
                            "\"%s\" is a twin in one tie, and so cannot be in another",
                            kept->tied_to ? kept->name : twin->name);
-        kept->choices |= WF_CHOSEN_KEPT;
+        /* They are one weight, so either name may say whether it trains. */
+        kept->choices |= WF_CHOSEN_KEPT | (twin->choices & (WF_CHOSEN_TRAINED | WF_CHOSEN_FROZEN));
         twin->tied_to = kept;
     }
     return WEFT_OK;

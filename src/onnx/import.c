@@ -267,7 +267,7 @@ static weft_status build_model(wf_onnx_importer *importer, const wf_source *sour
     WF_TRY(WF_READ_OPTIONS(&importer->options, options));
     WF_TRY(choose_data_folder(importer, source));
     WF_TRY(wf_onnx_parse(importer, source));
-    wf_onnx_note_data_files(importer);
+    wf_onnx_report_data_files(importer);
     WF_TRY(wf_onnx_survey(importer));
     WF_TRY(wf_onnx_check_support(importer));
     WF_TRY(wf_onnx_read_roles(importer));

@@ -11,8 +11,8 @@
 #include "schema.pb-c.h"
 
 /* The importer follows every definition up to the newest opset, which tests/peers/onnx_opsets.py
- * checks. From there to the furthest, some years of releases, it reads only the ops that have no
- * attributes: those have no default or convention that a new definition could change. */
+ * checks. From there to the furthest, some years of releases, it reads only the ops that are plain
+ * functions: see refusals.c. */
 enum { WF_NEWEST_OPSET = 29, WF_FURTHEST_OPSET = WF_NEWEST_OPSET + 10 };
 
 /* How nodes read an input, which decides what an initializer becomes. */
@@ -131,8 +131,8 @@ const char *wf_onnx_type_name(int64_t type);
 /* The value of that key, or NULL. */
 const char *wf_onnx_property(WfOnnx__Property *const *properties, size_t count, const char *key);
 
-/* Calls the options' `note_data_file`. */
-void wf_onnx_note_data_files(const wf_onnx_importer *importer);
+/* Calls the options' `report_data_file`. */
+void wf_onnx_report_data_files(const wf_onnx_importer *importer);
 
 /* Sets `tensor` to a dense copy, whose data the caller releases, even after a failure. */
 weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
@@ -161,10 +161,10 @@ bool wf_onnx_is_frozen(const wf_onnx_importer *importer, const wf_onnx_symbol *s
 /* ---- twins.c ---- */
 
 /* A builder of the weight that `twin` is tied to, or of its transpose: whichever has `elements`. */
-weft_value *wf_onnx_build_twin(weft_graph *graph, const wf_onnx_symbol *twin,
+weft_value *wf_onnx_build_twin(wf_onnx_importer *importer, const wf_onnx_symbol *twin,
                                const weft_tensor *elements);
 
-/* Tells the options' `warn` of parameters that are shared, and of those that have a twin. */
+/* Warns, through the options, of parameters that are shared, and of those that have a twin. */
 weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer);
 
 /* recognise.c: a fused op, if `value` ends one that is written out in primitives; else `value`. */

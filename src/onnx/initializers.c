@@ -118,7 +118,7 @@ weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_
     weft_tensor tensor;
     weft_value *value = NULL;
     if (wf_onnx_read_tensor(importer, stored, &tensor) == WEFT_OK) {
-        value = symbol->tied_to ? wf_onnx_build_twin(graph, symbol, &tensor)
+        value = symbol->tied_to ? wf_onnx_build_twin(importer, symbol, &tensor)
                                 : build_leaf(importer, symbol, &tensor);
     } else {
         wf_fail_within("initializer \"%s\"", stored->name);

@@ -306,8 +306,8 @@ static weft_value *average_pool(wf_onnx_node *node) {
     return pool(node, weft_avg_pool, node->in[0], wf_onnx_int(node, "count_include_pad", 0));
 }
 
-/* Windows overlap, so they cannot each be scaled as a norm is. f64 has the range for their powers.
- */
+/* Windows overlap, so they cannot each be scaled as a norm is. The powers are taken in f64 instead,
+ * which has the range for them. */
 static weft_value *lp_pool(wf_onnx_node *node) {
     if (wf_onnx_int(node, "ceil_mode", 0))
         return wf_onnx_refuse(node, "LpPool with ceil_mode");

@@ -182,24 +182,24 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
     return failed ? wf_fail_within("external data \"%s\"", location) : WEFT_OK;
 }
 
-static void note_data_file(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored) {
+/* The caller may copy or remove these files, so it hears only of those that could be read. */
+static void report_data_file(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored) {
     const char *location =
         stored ? wf_onnx_property(stored->external, stored->n_external, "location") : NULL;
     char path[PATH_MAX];
-    if (location &&
-        snprintf(path, sizeof path, "%s/%s", importer->data_folder, location) < PATH_MAX)
-        importer->options.note_data_file(importer->options.note_context, path);
+    if (location && resolve_location(importer, location, path) == WEFT_OK)
+        importer->options.report_data_file(importer->options.user_data, path);
 }
 
-void wf_onnx_note_data_files(const wf_onnx_importer *importer) {
+void wf_onnx_report_data_files(const wf_onnx_importer *importer) {
     const WfOnnx__Graph *model = importer->model;
-    if (!importer->options.note_data_file || !importer->data_folder)
+    if (!importer->options.report_data_file || !importer->data_folder)
         return;
     for (size_t i = 0; i < model->n_initializers; i++)
-        note_data_file(importer, model->initializers[i]);
+        report_data_file(importer, model->initializers[i]);
     for (size_t i = 0; i < model->n_nodes; i++)
         for (size_t a = 0; a < model->nodes[i]->n_attributes; a++)
-            note_data_file(importer, model->nodes[i]->attributes[a]->tensor);
+            report_data_file(importer, model->nodes[i]->attributes[a]->tensor);
 }
 
 weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,

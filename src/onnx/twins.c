@@ -12,6 +12,8 @@
 
 typedef enum likeness { UNLIKE, EQUAL, TRANSPOSED } likeness;
 
+/* NULL for a variable that the import shares with an earlier part of the graph, if that one starts
+ * from something other than a tensor. */
 static const weft_tensor *elements_of(const weft_value *leaf) {
     return leaf->node->leaf->initializer.tensor;
 }
@@ -42,10 +44,18 @@ static likeness compare(const weft_tensor *a, const weft_tensor *b) {
     return is_transpose(a, b) ? TRANSPOSED : UNLIKE;
 }
 
-weft_value *wf_onnx_build_twin(weft_graph *graph, const wf_onnx_symbol *twin,
+/* This reads the kept weight from the file again, since its variable may be a shared one that
+ * starts from other elements. */
+weft_value *wf_onnx_build_twin(wf_onnx_importer *importer, const wf_onnx_symbol *twin,
                                const weft_tensor *elements) {
+    weft_graph *graph = importer->graph;
     const wf_onnx_symbol *kept = twin->tied_to;
-    const likeness found = compare(elements_of(kept->value), elements);
+    weft_tensor stored;
+    const weft_status status = wf_onnx_read_tensor(importer, kept->initializer, &stored);
+    const likeness found = status ? UNLIKE : compare(&stored, elements);
+    wf_release(&graph->allocator, stored.data);
+    if (status)
+        return wf_graph_failed(graph);
     if (found == UNLIKE)
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
                              "\"%s\" cannot be tied to \"%s\": it holds neither the same elements "
@@ -62,7 +72,7 @@ WF_PRINTF(2) static void warn(const wf_onnx_importer *importer, const char *form
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    importer->options.warn(importer->options.warn_context, text);
+    importer->options.report_warning(importer->options.user_data, text);
 }
 
 /* A text that a matrix shares with its transpose and with few others, from its diagonal and size.
@@ -80,7 +90,7 @@ static const char *key_of(wf_onnx_importer *importer, const weft_tensor *matrix)
 /* Matrices of one repeated number are left out, since many layers start as zeros. */
 static weft_status warn_of_twin(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
     const weft_tensor *matrix = elements_of(symbol->value);
-    if (matrix->shape.rank != 2 || wf_onnx_is_uniform(matrix) ||
+    if (!matrix || matrix->shape.rank != 2 || wf_onnx_is_uniform(matrix) ||
         (symbol->choices & WF_CHOSEN_SEPARATE))
         return WEFT_OK;
     const char *key = key_of(importer, matrix);
@@ -101,7 +111,9 @@ static weft_status warn_of_twin(wf_onnx_importer *importer, wf_onnx_symbol *symb
 }
 
 weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer) {
-    for (size_t i = 0; importer->options.warn && i < importer->model->n_initializers; i++) {
+    if (!importer->options.report_warning)
+        return WEFT_OK;
+    for (size_t i = 0; i < importer->model->n_initializers; i++) {
         wf_onnx_symbol *symbol =
             wf_onnx_symbol_named(importer, importer->model->initializers[i]->name);
         if (!symbol->initializer || symbol->tied_to || !weft_value_role(symbol->value))

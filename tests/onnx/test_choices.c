@@ -44,18 +44,18 @@ static weft_tensor gradient_of(weft_graph *g, const char *name) {
 
 enum { WARNING_BYTES = 1024 };
 
-static void collect(void *context, const char *text) {
-    char *all = context;
+static void collect(void *user_data, const char *text) {
+    char *all = user_data;
     (void)snprintf(all + strlen(all), WARNING_BYTES - strlen(all), "%s\n", text);
 }
 
 static const char *warnings_of(const model_file *file, weft_onnx_options options) {
-    options.warn = collect;
-    options.warn_context = test_allocate(WARNING_BYTES, 1);
+    options.report_warning = collect;
+    options.user_data = test_allocate(WARNING_BYTES, 1);
     weft_graph *g;
     import_file(file, &options, &g);
     weft_graph_free(g);
-    return options.warn_context;
+    return options.user_data;
 }
 
 static void assert_bad_option(const model_file *file, const weft_onnx_options *options,
@@ -124,6 +124,53 @@ TEST(a_split_weight_can_be_tied) {
     ASSERT_ELEMENTS(gradient_of(g, "embedding"), 0, 11, 15, 2, 3, 2, 3);
     weft_graph_free(g);
     assert_bad_option(language_model(7), &options, "\"head\" cannot be tied to \"embedding\"");
+}
+
+TEST(either_name_says_whether_a_tied_weight_trains) {
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.ties = &(weft_onnx_tie){"embedding", "head"};
+    options.tie_count = 1;
+    CHOOSE(options, trained, "head");
+    weft_graph *g;
+    import_file(language_model(6), &options, &g);
+    ck_assert_int_eq(role_of(g, "embedding"), WEFT_PARAMETER);
+    weft_graph_free(g);
+    CHOOSE(options, frozen, "head");
+    import_file(language_model(6), &options, &g);
+    ck_assert_int_eq(role_of(g, "embedding"), WEFT_BUFFER);
+    weft_graph_free(g);
+}
+
+/* Such a parameter has no tensor to compare with the file's. */
+REPEATED_TEST(the_import_may_share_a_parameter_that_starts_as_zeros, 2) {
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.report_warning = collect;
+    options.user_data = test_allocate(WARNING_BYTES, 1);
+    options.ties = &(weft_onnx_tie){"embedding", "head"};
+    options.tie_count = (size_t)_i;
+    weft_graph *g = weft_graph_new();
+    weft_parameter(g, "embedding", WEFT_F32, WEFT_SHAPE(3, 2), (weft_initializer){0});
+    ASSERT_OK(weft_sharing_begin(g));
+    const message *stored = file_bytes(language_model(6));
+    ASSERT_BUILT(weft_import_onnx_from_memory(g, stored->bytes, stored->size, &options));
+    ck_assert_uint_eq(weft_graph_variables(g).count, _i ? 1 : 2);
+    weft_graph_free(g);
+}
+
+TEST(only_data_files_inside_the_folder_are_reported) {
+    model_file *file = example_file(18, "y = Relu x", WEFT_SHAPE(1, 2));
+    add_external(file, "spare", WEFT_SHAPE(1), "weights", "0");
+    add_external(file, "outside", WEFT_SHAPE(1), "../other", "0");
+    test_write_file("folder/weights", (float[]){1}, sizeof(float));
+    test_write_file("other", (float[]){1}, sizeof(float));
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.data_folder = test_path("folder");
+    options.report_data_file = collect;
+    options.user_data = test_allocate(WARNING_BYTES, 1);
+    weft_graph *g;
+    import_file(file, &options, &g);
+    weft_graph_free(g);
+    ck_assert_pstr_eq(strstr(options.user_data, "/folder/"), "/folder/weights\n");
 }
 
 TEST(a_wrong_name_is_refused) {

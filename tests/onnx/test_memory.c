@@ -67,8 +67,8 @@ REPEATED_TEST(of_every_op, example_count) {
         sweep(&r);
 }
 
-static void ignore_warning(void *context, const char *text) {
-    (void)context;
+static void ignore_warning(void *user_data, const char *text) {
+    (void)user_data;
     (void)text;
 }
 
@@ -82,7 +82,7 @@ TEST(with_options_for_what_trains) {
     r.options.separate = (const char *[]){"bias"};
     r.options.ties = &(weft_onnx_tie){"w", "twin"};
     r.options.separate_count = r.options.tie_count = 1;
-    r.options.warn = ignore_warning;
+    r.options.report_warning = ignore_warning;
     sweep(&r);
 }
 
