@@ -9,10 +9,18 @@
 #include "graph/signature.h"
 #include "graph/structural.h"
 
+/* Whether the node gives elements that it reads once an update is done, as weft_after()'s does. */
+static bool waits_for_update(const wf_node *node) {
+    for (int i = 0; !node->is_commit && i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->is_update)
+            return true;
+    return false;
+}
+
 static void mark_nodes_after_updates(const weft_graph *graph) {
     for (size_t id = 0; id < graph->nodes.count; id++) {
         wf_node *node = graph->nodes.items[id];
-        node->follows_update = node->op == &wf_after_op;
+        node->follows_update = waits_for_update(node);
         for (int i = 0; i < node->input_count; i++)
             node->follows_update |=
                 wf_reads_input(node, i) && node->inputs[i]->node->follows_update;
@@ -125,7 +133,7 @@ static weft_status prepare_commit_phase(const wf_program *program) {
     const size_t count = program->graph->nodes.count;
     for (size_t id = 0; id < count; id++) {
         wf_node *node = program->graph->nodes.items[id];
-        if (!program->live[id] || !wf_runs_in_commit(node) || node->op == &wf_after_op)
+        if (!program->live[id] || !wf_runs_in_commit(node) || waits_for_update(node))
             continue;
         WF_TRY(check_cannot_fail(node));
         WF_TRY(separate_reads(program, node));
