@@ -20,6 +20,10 @@ template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count)
         const wf_span across = wf_taps_inside(&window.columns, at.column);
         int64_t chosen = job.kind == WF_POOL_PICK ? job.choices[index] : -1;
         Number result = job.kind == WF_POOL_MAX ? (Number)-INFINITY : 0;
+        /* An average is also summed in shares, which serves where the plain sum overflows. */
+        const Number taps = job.kind == WF_POOL_AVERAGE ? (Number)averaged_taps(job, at) : 1;
+        const Number share = 1 / taps;
+        Number shares = 0;
         for (int64_t i = down.begin; i < down.end; i++) {
 #pragma unroll 1
             for (int64_t j = across.begin; j < across.end; j++) {
@@ -28,6 +32,7 @@ template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count)
                     job.x, job.dtype, pixel_under(window, at, i, j) * window.channels + channel);
                 if (job.kind == WF_POOL_AVERAGE) {
                     result += value;
+                    shares += value * share;
                 } else if (job.kind == WF_POOL_PICK
                                ? tap == chosen
                                : chosen < 0 || value > result || value != value) {
@@ -37,7 +42,7 @@ template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count)
             }
         }
         if (job.kind == WF_POOL_AVERAGE)
-            result /= (Number)averaged_taps(job, at);
+            result = isfinite(result) ? result / taps : shares;
         if (job.kind == WF_POOL_MAX && job.choices)
             job.choices[index] = (int32_t)chosen;
         store_any(job.y, job.dtype, index, result);

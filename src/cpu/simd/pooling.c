@@ -75,6 +75,19 @@ static __attribute__((noinline)) void choose_nans(const wf_pooling *job, patch p
     }
 }
 
+/* Averages a window again in f64, where its sum cannot overflow. */
+static __attribute__((noinline)) void average_in_f64(const wf_pooling *job, patch p, int64_t first,
+                                                     int64_t result, int lanes, float divisor) {
+    for (int lane = 0; lane < lanes; lane++) {
+        double sum = 0;
+        for (int64_t i = 0; i < p.rows; i++)
+            for (int64_t j = 0; j < p.columns; j++)
+                sum += wf_load_double(job->x, job->dtype,
+                                      first + i * p.row_step + j * p.column_step + lane);
+        wf_store_double(job->y, job->dtype, result + lane, sum / divisor);
+    }
+}
+
 /* `count` windows side by side that have the same taps on the image, the first being `p`. */
 WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p, int64_t pixel,
                                int64_t count, float divisor) {
@@ -87,9 +100,12 @@ WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p,
         const int64_t end = (pixel + count) * channels;
         int64_t from = p.first + channel, to = pixel * channels + channel;
         if (job->kind == WF_POOL_AVERAGE) {
-            for (; to < end; to += channels, from += step)
-                vec_store_as(dtype, y, to, survey_of(dtype, x, &p, from, lanes).sum / divisor,
-                             lanes);
+            for (; to < end; to += channels, from += step) {
+                const vec sum = survey_of(dtype, x, &p, from, lanes).sum;
+                vec_store_as(dtype, y, to, sum / divisor, lanes);
+                if (__builtin_expect(vec_any_beyond(vec_abs(sum), FLT_MAX), 0))
+                    average_in_f64(job, p, from, to, lanes, divisor);
+            }
         }
         for (; to < end; to += channels, from += step) {
             const survey found = survey_of(dtype, x, &p, from, lanes);
