@@ -48,6 +48,13 @@ static double mask_at(const op_reference *r, const heads *q, int64_t keys, int64
     return r->in[MASK].dtype == WEFT_BOOL ? log(mask) : mask;
 }
 
+static double dot(const double *a, const double *b, int64_t length) {
+    double sum = 0;
+    for (int64_t i = 0; i < length; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
 static void attention_reference(op_reference *r) {
     const int64_t layout = r->row->ints[LAYOUT];
     const heads q = heads_of(r->in[0].data, r->in[0].shape, layout);
@@ -59,27 +66,45 @@ static void attention_reference(op_reference *r) {
     const double scale = r->row->reals[0] != 0 ? r->row->reals[0] : 1 / sqrt((double)q.width);
     const int64_t position = r->in[POSITION].data ? (int64_t)r->in[POSITION].data[0] : 0;
     const int64_t filled = r->in[POSITION].data ? position + q.length : k.length;
+    double *scores = test_allocate((size_t)k.length, sizeof *scores);
     for (int64_t row = 0; row < q.batches * q.count * q.length; row++) {
         const int64_t head = row / q.length, i = row % q.length;
         const int64_t key_head = head / (q.count / k.count);
         const double *query = row_of(&q, head, i);
-        double *result = row_of(&y, head, i), total = 0;
-        for (int64_t j = 0; j < filled && (!r->row->ints[CAUSAL] || j <= position + i); j++) {
-            const double *key = row_of(&k, key_head, j), *value = row_of(&v, key_head, j);
-            double score = 0;
-            for (int64_t d = 0; d < q.width; d++)
-                score += query[d] * key[d];
-            const double weight = exp(scale * score + mask_at(r, &q, k.length, row * k.length + j));
+        double *result = row_of(&y, head, i), total = 0, largest = -INFINITY;
+        const int64_t seen =
+            r->row->ints[CAUSAL] && position + i < filled ? position + i + 1 : filled;
+        for (int64_t j = 0; j < seen; j++) {
+            const double mask = mask_at(r, &q, k.length, row * k.length + j);
+            scores[j] = mask == -INFINITY
+                            ? mask
+                            : scale * dot(query, row_of(&k, key_head, j), q.width) + mask;
+            largest = fmax(largest, scores[j]);
+        }
+        for (int64_t j = 0; j < seen; j++) {
+            if (scores[j] == -INFINITY)
+                continue;
+            const double weight = exp(scores[j] - largest), *value = row_of(&v, key_head, j);
             total += weight;
             for (int64_t d = 0; d < v.width; d++)
                 result[d] += weight * value[d];
         }
-        for (int64_t d = 0; d < v.width && total > 0; d++)
+        for (int64_t d = 0; d < v.width && total != 0; d++)
             result[d] /= total;
     }
 }
 
-#define ATTENTION build_attention, attention_reference
+static const op_excuse attention_excuses[] = {
+    OP_PRODUCT_EXCUSES,
+    {"A score of -infinity hides a key only if it comes from the mask, not from an infinite query.",
+     OP_AT_INFINITIES, .inputs = OP_INPUT(0)},
+    {"Nor does an infinite key hide itself.", OP_AT_INFINITIES, .inputs = OP_INPUT(1)},
+    {"A score's gradient is p (dy . v - dy . y). Where one key takes all of the weight, that "
+     "cancels down to the rounding of y.",
+     OP_AT_TAILS | OP_AT_HUGE | OP_AT_LARGEST, OP_FIRST_DERIVATIVES},
+    {0}};
+
+#define ATTENTION build_attention, .excuses = attention_excuses, .reference = attention_reference
 #define TWICE .flags = OP_SECOND_DERIVATIVE
 #define AT(position) NO_DIMS, .dtype = WEFT_I64, ELEMENTS(position)
 #define QKV(...)                                                                                   \

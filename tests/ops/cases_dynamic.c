@@ -83,6 +83,9 @@ static void move_reference(op_reference *r) {
                                      k * strides[order[2]]];
 }
 
+static const op_excuse range_excuses[] = {
+    {"The inputs decide the length, which the row fixes.", OP_AT_EVERY_EDGE}, {0}};
+
 #define MOVES                                                                                      \
     .dtypes = OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_I64), .flags = OP_EXACT | OP_SECOND_DERIVATIVE
 #define BOUND(number)                                                                              \
@@ -103,9 +106,9 @@ static const op_case rows[] = {
     {"reshape_keeping", build_shaped, shaped_reference, {{DIMS(2, 6)}, INTEGERS(0, 3, -1)},
      .ints = {WF_SHAPE_RESHAPE_OR_KEEP, 3, 2, 3, 2}, MOVES},
     {"range", build_range, range_reference, {BOUND(9), BOUND(-2), BOUND(-3)}, .ints = {4},
-     .dtypes = OP_FLOATS | OP_INTEGERS, .flags = OP_EXACT | OP_NO_GRADIENT},
+     .dtypes = OP_FLOATS | OP_INTEGERS, .flags = OP_EXACT | OP_NO_GRADIENT, .excuses = range_excuses},
     {"empty_range", build_range, range_reference, {BOUND(4), BOUND(1), BOUND(1)}, .ints = {0},
-     .flags = OP_NO_GRADIENT},
+     .flags = OP_NO_GRADIENT, .excuses = range_excuses},
     {"slice", build_slice, slice_reference, {{DIMS(3, 7)}, INTEGER(1), INTEGER(99), INTEGER(2)},
      .ints = {1, 3}, MOVES},
     {"slice_backwards", build_slice, slice_reference,

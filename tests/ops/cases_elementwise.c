@@ -57,6 +57,15 @@ static void reference(op_reference *r) {
 #define BINARY_TEST(name, formula)                                                                 \
     FUNCTION(name, formula, .binary = weft_##name, .gives_bool = true)
 
+static double softplus(double x) {
+    return x > 40 ? x : log1p(exp(x));
+}
+
+static double floored_rest(double x, double y) {
+    const double rest = fmod(x, y);
+    return rest * y < 0 ? rest + y : rest;
+}
+
 /* No builder makes these two, but saved graphs hold them. */
 static weft_value *sigmoid_backward(weft_graph *g, weft_value *dy, weft_value *y) {
     return wf_apply_formula(g, (wf_formula){WF_FN_SIGMOID_BACKWARD}, WEFT_VALUES(dy, y));
@@ -74,14 +83,14 @@ BINARY(sub, x - y)
 BINARY(mul, x * y)
 BINARY(div, x / y)
 FUNCTION(integer_div, trunc(x / y), .binary = weft_div)
-BINARY(fmod, x - y * trunc(x / y))
-BINARY(floor_divide, floor(x / y))
-BINARY(remainder, x - y * floor(x / y))
+BINARY(fmod, fmod(x, y))
+BINARY(floor_divide, y == 0 ? x / y : rint((x - floored_rest(x, y)) / y))
+BINARY(remainder, floored_rest(x, y))
 BINARY(pow, pow(x, y))
 BINARY(maximum, fmax(x, y))
 BINARY(minimum, fmin(x, y))
 BINARY(atan2, atan2(x, y))
-BINARY(prelu, fmax(x, 0) + y * fmin(x, 0))
+BINARY(prelu, x > 0 ? x : y * x)
 BINARY(swiglu, x * y / (1 + exp(-x)))
 BINARY(bitwise_and, (double)((int)x & (int)y))
 BINARY(bitwise_or, (double)((int)x | (int)y))
@@ -92,8 +101,8 @@ WITH_NUMBER(add_scalar, x + y)
 WITH_NUMBER(mul_scalar, x * y)
 WITH_NUMBER(pow_scalar, pow(x, y))
 WITH_NUMBER(leaky_relu, fmax(x, 0) + y * fmin(x, 0))
-WITH_NUMBER(elu, x > 0 ? x : y * (exp(x) - 1))
-WITH_NUMBER(celu, fmax(x, 0) + fmin(0, y * (exp(x / y) - 1)))
+WITH_NUMBER(elu, x > 0 ? x : y * expm1(x))
+WITH_NUMBER(celu, fmax(x, 0) + fmin(0, y * expm1(x / y)))
 UNARY(neg, -x)
 UNARY(abs, fabs(x))
 UNARY(square, x * x)
@@ -106,9 +115,9 @@ UNARY(reciprocal, 1 / x)
 UNARY(sqrt, sqrt(x))
 UNARY(rsqrt, pow(x, -0.5))
 UNARY(exp, exp(x))
-UNARY(expm1, exp(x) - 1)
+UNARY(expm1, expm1(x))
 UNARY(log, log(x))
-UNARY(log1p, log(1 + x))
+UNARY(log1p, log1p(x))
 UNARY(erf, erf(x))
 UNARY(sin, sin(x))
 UNARY(cos, cos(x))
@@ -123,15 +132,15 @@ UNARY(asinh, asinh(x))
 UNARY(acosh, acosh(x))
 UNARY(atanh, atanh(x))
 UNARY(relu, fmax(x, 0))
-UNARY(sigmoid, (1 + tanh(x / 2)) / 2)
-UNARY(log_sigmoid, log(1 / (1 + exp(-x))))
-UNARY(gelu, x / 2 * (1 + erf(x / sqrt(2))))
-UNARY(gelu_tanh, x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3)))))
+UNARY(sigmoid, exp(-softplus(-x)))
+UNARY(log_sigmoid, -softplus(-x))
+UNARY(gelu, x / 2 * erfc(-x / sqrt(2)))
+UNARY(gelu_tanh, x / (1 + exp(-sqrt(8 / M_PI) * (x + 0.044715 * pow(x, 3)))))
 UNARY(silu, x / (1 + exp(-x)))
-UNARY(selu, 1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * (exp(x) - 1)))
-UNARY(softplus, log(1 + exp(x)))
+UNARY(selu, 1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * expm1(x)))
+UNARY(softplus, softplus(x))
 UNARY(softsign, x / (1 + fabs(x)))
-UNARY(mish, x * tanh(log(1 + exp(x))))
+UNARY(mish, x * tanh(softplus(x)))
 UNARY(hardsigmoid, fmin(1, fmax(0, x / 6 + 0.5)))
 UNARY(hardswish, x * fmin(1, fmax(0, x / 6 + 0.5)))
 UNARY(bitwise_not, -1 - x)
@@ -277,9 +286,11 @@ static void cast_reference(op_reference *r) {
     const weft_dtype dtype = (weft_dtype)r->row->ints[0];
     const bool truncates = !(OP_TYPE(dtype) & OP_FLOATS);
     double *out = op_output(r, 0, r->in[0].shape);
+    const double limit = dtype == WEFT_I64 ? 0x1p63 : dtype == WEFT_I32 ? 0x1p31 : 0x1p8;
     for (int64_t i = 0; i < r->in[0].count; i++) {
         const double x = r->in[0].data[i];
-        out[i] = dtype == WEFT_BOOL ? x != 0 : truncates ? trunc(x) : x;
+        const double whole = fmin(fmax(trunc(x), dtype == WEFT_U8 ? 0 : -limit), limit - 1);
+        out[i] = dtype == WEFT_BOOL ? x != 0 : truncates ? whole : x;
     }
     r->out[0].dtype = dtype;
 }

@@ -58,25 +58,26 @@ static weft_value *build_block(op_build *b) {
 static void block_reference(op_reference *r) {
     const int64_t width = r->in[1].shape.dims[0];
     double *y = op_output(r, 0, r->in[2].shape);
-    for (int64_t i = 0; i < r->in[2].count; i++)
-        y[i] = fmin(6, fmax(-1, dot(r, i / width, i % width) + r->in[2].data[i]));
+    for (int64_t i = 0; i < r->in[2].count; i++) {
+        const double sum = dot(r, i / width, i % width) + r->in[2].data[i];
+        y[i] = sum < -1 ? -1 : sum > 6 ? 6 : sum;
+    }
 }
 
+static const op_excuse product_excuses[] = {OP_PRODUCT_EXCUSES, {0}};
+
 #define F32_ONLY .dtypes = OP_TYPE(WEFT_F32)
-#define SERVING F32_ONLY, .mode = WEFT_INFER, .flags = OP_NO_GRADIENT
+#define PRODUCT F32_ONLY, .excuses = product_excuses
+#define SERVING PRODUCT, .mode = WEFT_INFER, .flags = OP_NO_GRADIENT
 
 static const op_case rows[] = {
     {"chain", build_chain, chain_reference, {{DIMS(5, 7, 33)}, {DIMS(33)}, {DIMS(7, 1)}}, F32_ONLY},
-    {"epilogue",
-     build_layer,
-     layer_reference,
-     {{DIMS(53, 7)}, {DIMS(19, 7)}, {DIMS(19)}},
-     F32_ONLY},
+    {"epilogue", build_layer, layer_reference, {{DIMS(53, 7)}, {DIMS(19, 7)}, {DIMS(19)}}, PRODUCT},
     {"epilogue_one_row",
      build_layer,
      layer_reference,
      {{DIMS(1, 7)}, {DIMS(19, 7)}, {DIMS(19)}},
-     F32_ONLY},
+     PRODUCT},
     {"epilogue_after_slices",
      build_transposed_layer,
      layer_reference,

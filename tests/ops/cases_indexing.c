@@ -163,6 +163,11 @@ static void resize_reference(op_reference *r) {
     fill_output(r, 0, shape, sampled);
 }
 
+static const op_excuse short_sum_excuses[] = {
+    {"Short sums are kept in f32, and overflow before they cancel.", OP_AT_LARGEST,
+     .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
 /* clang-format off */
 #define RESIZING(mode, coordinates, rounding, channels_last, ...)                                  \
     .params = &(const resizing){{sizeof(weft_resize_options), WEFT_RESIZE_##mode,                  \
@@ -194,7 +199,7 @@ static const op_case rows[] = {
      .ints = {1}, MOVES},
     {"scatter_narrower", build_scatter, write_reference,
      {{DIMS(3, 4)}, {DIMS(5, 2), BELOW(3)}, {DIMS(5, 2)}}, MOVES_F32},
-    {"scatter_add", build_scatter_add, write_reference,
+    {"scatter_add", build_scatter_add, .excuses = short_sum_excuses, .reference = write_reference,
      {{DIMS(3, 4)}, {DIMS(6, 4), WIDE_BELOW(3)}, {DIMS(6, 4)}}, ADDS},
     {"scatter_add_large", build_scatter_add, write_reference,
      {{DIMS(301, 9)}, {DIMS(301, 230), BELOW(9)}, {DIMS(301, 230)}}, .ints = {1}, LARGE_F32},

@@ -72,7 +72,14 @@ static void classes_reference(op_reference *r) {
     reduce(r, shape, losses, divisor);
 }
 
-#define CLASSES(name) name, build_classes, classes_reference
+static const op_excuse class_excuses[] = {
+    {"Each sample's weighted loss, and the sum of the weights, must fit in f32.", OP_AT_LARGEST,
+     .dtypes = OP_RANGE_OF_F32},
+    {"Each sample's loss times its weight must fit in f32.", OP_AT_HUGE,
+     .inputs = OP_INPUT(0) | OP_INPUT(2), .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
+#define CLASSES(name) name, build_classes, .excuses = class_excuses, .reference = classes_reference
 #define LABELS(type, classes, ...)                                                                 \
     { __VA_ARGS__, .dtype = (type), .high = (classes) }
 #define WEIGHTS(classes)                                                                           \
@@ -172,6 +179,11 @@ static void elements_reference(op_reference *r) {
     reduce(r, r->in[0].shape, losses, (double)r->in[0].count);
 }
 
+static const op_excuse bce_excuses[] = {
+    {"A target is a probability. The two terms of a huge one overflow before they cancel.",
+     OP_AT_LARGEST, .inputs = OP_INPUT(1), .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
 #define PAIR(name) name, build_elements, elements_reference
 
 /* L1 and Huber get elements that keep finite differences off their corners. */
@@ -185,7 +197,7 @@ static const op_case element_rows[] = {
     {PAIR("huber"), {{DIMS(2, 3), ELEMENTS(-2, 0.5, 3)}, {DIMS(2, 3), ELEMENTS(1, -1)}},
      .ints = {WEFT_LOSS_MEAN, HUBER}, .reals = {1.25}, .flags = OP_SECOND_DERIVATIVE},
     {PAIR("bce"), {{DIMS(4, 5)}, {DIMS(4, 5), .high = 1}}, .ints = {WEFT_LOSS_MEAN, BCE},
-     .flags = OP_SECOND_DERIVATIVE},
+     .flags = OP_SECOND_DERIVATIVE, .excuses = bce_excuses},
     {PAIR("bce_weighted"),
      {{DIMS(4, 5)}, {DIMS(4, 5), .high = 1}, {DIMS(4, 1), .high = 2}, {DIMS(5), .high = 3}},
      .ints = {WEFT_LOSS_NONE, BCE}},

@@ -64,8 +64,10 @@ static void linear_reference(op_reference *r) {
     }
 }
 
-#define MATMUL build_matmul, matmul_reference
-#define LINEAR build_linear, linear_reference
+static const op_excuse excuses[] = {OP_PRODUCT_EXCUSES, {0}};
+
+#define MATMUL build_matmul, .excuses = excuses, .reference = matmul_reference
+#define LINEAR build_linear, .excuses = excuses, .reference = linear_reference
 #define THOROUGH .dtypes = OP_FLOATS | OP_INTEGERS, .flags = OP_SECOND_DERIVATIVE
 
 static const op_case rows[] = {
@@ -84,7 +86,11 @@ static const op_case rows[] = {
     {"matrix_batch", MATMUL, {{DIMS(6, 5)}, {DIMS(3, 5, 4)}}, THOROUGH},
     {"batches", MATMUL, {{DIMS(3, 6, 5)}, {DIMS(3, 5, 4)}}, THOROUGH},
     {"broadcast_batches", MATMUL, {{DIMS(2, 1, 3, 5)}, {DIMS(3, 5, 2)}}, THOROUGH},
-    {"transposes", build_of_transposes, matmul_reference, {{DIMS(2, 7, 5)}, {DIMS(2, 5, 6)}}},
+    {"transposes",
+     build_of_transposes,
+     matmul_reference,
+     {{DIMS(2, 7, 5)}, {DIMS(2, 5, 6)}},
+     .excuses = excuses},
     {"no_rows", MATMUL, {{DIMS(0, 5)}, {DIMS(5, 4)}}},
     {"no_depth", MATMUL, {{DIMS(6, 0)}, {DIMS(0, 4)}}},
     {"no_batches", MATMUL, {{DIMS(0, 3, 5)}, {DIMS(1, 5, 4)}}},

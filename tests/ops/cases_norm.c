@@ -146,6 +146,42 @@ static void backward_reference(op_reference *r) {
         r->out[1].dtype = r->out[2].dtype = wide_type(r);
 }
 
+#define RANGE_EXCUSE                                                                               \
+    {                                                                                              \
+        "In f32 the deviation must be under 8e37, and each term of the result must fit.",          \
+            OP_AT_LARGEST, .dtypes = OP_RANGE_OF_F32                                               \
+    }
+
+#define SUM_EXCUSE                                                                                 \
+    {                                                                                              \
+        "The sum with the residual is rounded to f16.", OP_AT_LARGEST,                             \
+            .inputs = OP_INPUT(X) | OP_INPUT(RESIDUAL), .dtypes = OP_TYPE(WEFT_F16)                \
+    }
+
+static const op_excuse excuses[] = {RANGE_EXCUSE, {0}};
+static const op_excuse add_excuses[] = {RANGE_EXCUSE, SUM_EXCUSE, {0}};
+
+static const op_excuse relu_excuses[] = {
+    RANGE_EXCUSE,
+    {"An infinite scale makes NaN, where the reference rectifies -infinity to 0.", OP_AT_INFINITIES,
+     .inputs = OP_INPUT(SCALE)},
+    {0}};
+
+static const op_excuse rms_excuses[] = {
+    RANGE_EXCUSE,
+    SUM_EXCUSE,
+    {"An infinity makes NaN of its whole set, where the reference gives 0 for the other elements.",
+     OP_AT_INFINITIES},
+    {0}};
+
+static const op_excuse backward_excuses[] = {
+    RANGE_EXCUSE,
+    {"The variance is passed in f32, and overflows.", OP_AT_HUGE, .inputs = OP_INPUT(X),
+     .dtypes = OP_RANGE_OF_F32},
+    {"Where x is infinite dx is NaN, even if frozen statistics make it independent of x.",
+     OP_AT_INFINITIES, .inputs = OP_INPUT(X)},
+    {0}};
+
 /* clang-format off */
 #define SPEC(kind_, ...) .params = &(const norm_spec){.kind = WEFT_##kind_##_NORM, __VA_ARGS__}
 #define PLAIN .axes = 0
@@ -155,7 +191,9 @@ static void backward_reference(op_reference *r) {
     {DIMS(__VA_ARGS__), .flags = (kind) | IN_NO_GRADIENT},                                         \
     {DIMS(__VA_ARGS__), .low = 0.5, .high = 2, .flags = (kind) | IN_NO_GRADIENT}
 #define RUNNING(channels) MOMENTS(IN_VARIABLE, channels)
-#define NORM build_norm, norm_reference
+#define NORM build_norm, .excuses = excuses, .reference = norm_reference
+#define RECTIFIED build_norm, .excuses = relu_excuses, .reference = norm_reference
+#define BACKWARD build_backward, .excuses = backward_excuses, .reference = backward_reference
 #define SECOND .flags = OP_SECOND_DERIVATIVE
 #define HALVES .dtypes = OP_TYPE(WEFT_F16) | OP_TYPE(WEFT_BF16)
 
@@ -172,7 +210,8 @@ static const op_case rows[] = {
     {"layer_inference", NORM, {{DIMS(3, 9)}, AFFINE(9)}, SPEC(LAYER, PLAIN), .mode = WEFT_INFER},
     {"layer_cached", NORM, {{DIMS(5, 19)}, AFFINE(19)}, SPEC(LAYER, PLAIN), SECOND,
      .mode = WEFT_INFER_CACHED},
-    {"rms", NORM, {{DIMS(5, 37)}, {DIMS(37)}}, SPEC(RMS, PLAIN), SECOND},
+    {"rms", build_norm, norm_reference, {{DIMS(5, 37)}, {DIMS(37)}}, SPEC(RMS, PLAIN), SECOND,
+     .excuses = rms_excuses},
     {"rms_cached", NORM, {{DIMS(5, 7)}, AFFINE(7)}, SPEC(RMS, PLAIN), SECOND,
      .mode = WEFT_INFER_CACHED},
 
@@ -199,28 +238,29 @@ static const op_case rows[] = {
      .mode = WEFT_INFER},
     {"batch_frozen", NORM, {{DIMS(2, 7, 3)}, AFFINE(3), RUNNING(3)},
      SPEC(BATCH, LAST, .frozen = true), SECOND},
-    {"batch_relu", NORM, {{DIMS(2, 3, 19)}, AFFINE(3), RUNNING(3)},
+    {"batch_relu", RECTIFIED, {{DIMS(2, 3, 19)}, AFFINE(3), RUNNING(3)},
      SPEC(BATCH, .rectified = true), SECOND},
-    {"batch_relu_last", NORM, {{DIMS(2, 19, 3)}, AFFINE(3)}, SPEC(BATCH, LAST, .rectified = true)},
+    {"batch_relu_last", RECTIFIED, {{DIMS(2, 19, 3)}, AFFINE(3)},
+     SPEC(BATCH, LAST, .rectified = true)},
 
     {"add_layer", build_add, add_reference, {{DIMS(5, 37)}, AFFINE(37), {DIMS(5, 37)}},
-     SPEC(LAYER, PLAIN), .ints = {1}, SECOND},
+     SPEC(LAYER, PLAIN), .ints = {1}, SECOND, .excuses = add_excuses},
     {"add_rms_without_sum", build_add, add_reference, {{DIMS(3, 19)}, {DIMS(19)}, ABSENT, {DIMS(3, 19)}},
-     SPEC(RMS, PLAIN), SECOND},
+     SPEC(RMS, PLAIN), SECOND, .excuses = rms_excuses},
 
     {"layer_statistics", build_statistics, statistics_reference, {{DIMS(2, 3, 9)}},
-     SPEC(LAYER, PLAIN), .constant_outputs = 6},
+     SPEC(LAYER, PLAIN), .constant_outputs = 6, .excuses = excuses},
     {"group_statistics", build_statistics, statistics_reference, {{DIMS(2, 6, 5)}},
-     SPEC(GROUP, .groups = 3), .constant_outputs = 6},
+     SPEC(GROUP, .groups = 3), .constant_outputs = 6, .excuses = excuses},
     {"forward_layer", build_forward, forward_reference, {{DIMS(3, 9)}, AFFINE(9), MOMENTS(0, 3)},
      SPEC(LAYER, PLAIN), SECOND},
     {"forward_group", build_forward, forward_reference,
      {{DIMS(3, 4, 5)}, AFFINE(4), MOMENTS(0, 3, 2)}, SPEC(GROUP, .groups = 2)},
-    {"backward_layer", build_backward, backward_reference, {{DIMS(3, 9)}, {DIMS(9)}, {DIMS(3, 9)}},
+    {"backward_layer", BACKWARD, {{DIMS(3, 9)}, {DIMS(9)}, {DIMS(3, 9)}},
      SPEC(LAYER, PLAIN), SECOND},
-    {"backward_batch", build_backward, backward_reference, {{DIMS(3, 2, 5)}, ABSENT, {DIMS(3, 2, 5)}},
+    {"backward_batch", BACKWARD, {{DIMS(3, 2, 5)}, ABSENT, {DIMS(3, 2, 5)}},
      SPEC(BATCH, PLAIN)},
-    {"backward_frozen", build_backward, backward_reference,
+    {"backward_frozen", BACKWARD,
      {{DIMS(3, 9)}, {DIMS(9)}, {DIMS(3, 9)}, MOMENTS(0, 3)}, SPEC(RMS, .frozen = true)},
 };
 /* clang-format on */

@@ -49,8 +49,9 @@ static void lamb_reference(op_reference *r) {
             weight_squares += weights[i] * weights[i];
             direction_squares += pow(adam_direction(weights[i], gradients[i], 1e-6), 2);
         }
+        const bool has_ratio = weight_squares > 0 && direction_squares > 0;
         for (int64_t i = 0; i < r->in[input].count; i++)
-            weights[i] -= rate * sqrt(weight_squares / direction_squares) *
+            weights[i] -= rate * (has_ratio ? sqrt(weight_squares / direction_squares) : 1) *
                           adam_direction(weights[i], gradients[i], 1e-6);
     }
 }
@@ -68,6 +69,17 @@ static void norm_reference(op_reference *r) {
     r->out[0].dtype = WEFT_F64;
 }
 
+static const op_excuse step_excuses[] = {
+    {"The second moment is a square, and is stored in f32.", OP_AT_HUGE | OP_AT_LARGEST,
+     .inputs = OP_INPUT(2), .dtypes = OP_RANGE_OF_F32},
+    {"The same holds for the other gradient.", OP_AT_HUGE | OP_AT_LARGEST, .inputs = OP_INPUT(3),
+     .dtypes = OP_RANGE_OF_F32},
+    {"The first moment is a tenth of the gradient, and underflows in f32.", OP_AT_TINY,
+     .inputs = OP_INPUT(1) | OP_INPUT(3), .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
+#define ADAMW build_adamw, .excuses = step_excuses, .reference = adamw_reference
+#define LAMB build_lamb, .excuses = step_excuses, .reference = lamb_reference
 #define PAIRS(first, second)                                                                       \
     {                                                                                              \
         {DIMS(first), .flags = IN_VARIABLE}, {DIMS(3, second), .flags = IN_VARIABLE},              \
@@ -76,12 +88,12 @@ static void norm_reference(op_reference *r) {
 
 /* clang-format off */
 static const op_case rows[] = {
-    {"adamw", build_adamw, adamw_reference, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
-    {"adamw_with_empty", build_adamw, adamw_reference, PAIRS(0, 5), .flags = OP_NO_GRADIENT},
-    {"adamw_threaded", build_adamw, adamw_reference, PAIRS(4500, 15001), .flags = OP_NO_GRADIENT,
+    {"adamw", ADAMW, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
+    {"adamw_with_empty", ADAMW, PAIRS(0, 5), .flags = OP_NO_GRADIENT},
+    {"adamw_threaded", ADAMW, PAIRS(4500, 15001), .flags = OP_NO_GRADIENT,
      .dtypes = OP_TYPE(WEFT_F32)},
-    {"lamb", build_lamb, lamb_reference, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
-    {"lamb_threaded", build_lamb, lamb_reference, PAIRS(0, 12001), .flags = OP_NO_GRADIENT,
+    {"lamb", LAMB, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
+    {"lamb_threaded", LAMB, PAIRS(0, 12001), .flags = OP_NO_GRADIENT,
      .dtypes = OP_TYPE(WEFT_F32)},
     {"global_norm", build_norm, norm_reference, {{DIMS(3, 67)}, {DIMS(0)}, {NO_DIMS}},
      .flags = OP_NO_GRADIENT, .dtypes = OP_FLOATS & ~OP_TYPE(WEFT_F64)},

@@ -56,14 +56,21 @@ static void identity_reference(op_reference *r) {
     memcpy(op_output(r, 0, r->in[0].shape), r->in[0].data, (size_t)r->in[0].count * sizeof(double));
 }
 
+static const op_excuse shape_only[] = {
+    {"Only the input's shape is read, and f64 draws other numbers to compare with.",
+     OP_AT_EVERY_EDGE},
+    {0}};
+
 /* clang-format off */
 static const op_case rows[] = {
-    {"uniform", build_uniform, NULL, {{DIMS(3, 1667)}}, .reals = {-1, 3}, .verify = verify_uniform},
+    {"uniform", build_uniform, NULL, {{DIMS(3, 1667)}}, .reals = {-1, 3},
+     .verify = verify_uniform, .excuses = shape_only},
     {"uniform_below_zero", build_uniform, NULL, {{DIMS(5001)}}, .reals = {-2, -1},
-     .verify = verify_uniform},
-    {"normal", build_normal, NULL, {{DIMS(3, 1667)}}, .reals = {1, 2}, .verify = verify_normal},
+     .verify = verify_uniform, .excuses = shape_only},
+    {"normal", build_normal, NULL, {{DIMS(3, 1667)}}, .reals = {1, 2},
+     .verify = verify_normal, .excuses = shape_only},
     {"normal_threaded", build_normal, NULL, {{DIMS(50001)}}, .reals = {0, 1},
-     .verify = verify_normal, .dtypes = OP_TYPE(WEFT_F32)},
+     .verify = verify_normal, .excuses = shape_only, .dtypes = OP_TYPE(WEFT_F32)},
     {"dropout", build_dropout, NULL, {{DIMS(3, 1667), .low = 1, .high = 2}}, .reals = {0.3},
      .verify = verify_dropout},
     {"dropout_threaded", build_dropout, NULL, {{DIMS(50001), .low = 1, .high = 2}}, .reals = {0.9},

@@ -199,6 +199,16 @@ static void topk_reference(op_reference *r) {
     r->out[1].dtype = WEFT_I64;
 }
 
+static const op_excuse prod_excuses[] = {
+    {"Second derivatives are made from the first ones, which underflow.", OP_AT_TINY,
+     OP_SECOND_DERIVATIVES, .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
+static const op_excuse sum_like_excuses[] = {
+    {"It sums in several passes, and what lies between them must fit in f32.", OP_AT_LARGEST,
+     .dtypes = OP_RANGE_OF_F32},
+    {0}};
+
 /* clang-format off */
 #define REDUCTION(name, kind) name, build_reduction, reduction_reference, .params = &kind, .inputs =
 #define NUMBERS .dtypes = (OP_FLOATS | OP_INTEGERS)
@@ -223,10 +233,11 @@ static const op_case rows[] = {
     {REDUCTION("mean_kept", mean) {{DIMS(5, 18)}}, .ints = {1, 1, 0}},
     {REDUCTION("mean_long", mean) {{DIMS(2100, 33), .low = 1, .high = 3}}, .ints = {0, 1, 0},
      .dtypes = OP_TYPE(WEFT_BF16), .flags = OP_NO_GRADIENT},
-    {REDUCTION("prod_rows", prod) {{DIMS(4, 3)}}, .ints = {0, 1, 1}, NUMBERS, TWICE},
+    {REDUCTION("prod_rows", prod) {{DIMS(4, 3)}}, .ints = {0, 1, 1}, NUMBERS, TWICE,
+     .excuses = prod_excuses},
     {REDUCTION("prod_columns", prod) {{DIMS(9, 17), .low = 0.5, .high = 1.5}}, .ints = {0, 1, 0}},
     {REDUCTION("prod_with_zeros", prod) {{DIMS(4, 3), ELEMENTS(2, 0, 3, 0, 5, 0, 0, 0, 0, 1, 2, 3)}},
-     .ints = {0, 1, 1}, TWICE},
+     .ints = {0, 1, 1}, TWICE, .excuses = prod_excuses},
     {REDUCTION("max_rows", max) {{DIMS(2, 67), .flags = IN_DISTINCT}}, .ints = {0, 1, 1}, MOVES},
     {REDUCTION("max_apart", max) {{DIMS(3, 4, 5), .flags = IN_DISTINCT}}, .ints = {1, 2, 0, 2},
      MOVES},
@@ -248,7 +259,8 @@ static const op_case rows[] = {
     {REDUCTION("argmax_nan_columns", argmax) {{DIMS(4, 20), WITH_NAN}}, .ints = {1, 1, 0},
      FORWARD_EXACTLY},
 
-    {"sum_like", build_sum_like, sum_like_reference, {{DIMS(2, 3, 4, 5)}, {DIMS(3, 1, 5)}}, TWICE},
+    {"sum_like", build_sum_like, sum_like_reference, {{DIMS(2, 3, 4, 5)}, {DIMS(3, 1, 5)}}, TWICE,
+     .excuses = sum_like_excuses},
     {"sum_like_itself", build_sum_like, sum_like_reference, {{DIMS(2, 3)}, {DIMS(2, 3)}}},
     {"count", build_count, count_reference, {{DIMS(3, 4, 5)}}, NUMBERS, FORWARD_EXACTLY},
     {"cumsum_rows", build_cumsum, cumsum_reference, {{DIMS(3, 9)}}, .ints = {-1}, NUMBERS, TWICE},

@@ -128,7 +128,7 @@ static element element_at(const norm_problem *p, int64_t i) {
 void norm_forward(const norm_problem *p, double *y) {
     const int64_t count = weft_shape_count(p->shape);
     for (int64_t i = 0; i < count; i++)
-        y[i] = p->spec.rectified ? fmax(element_at(p, i).y, 0) : element_at(p, i).y;
+        y[i] = p->spec.rectified && element_at(p, i).y < 0 ? 0 : element_at(p, i).y;
 }
 
 void norm_backward(const norm_problem *p, const double *dy, double *dx, double *dscale,

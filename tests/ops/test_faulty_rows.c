@@ -112,3 +112,124 @@ REPEATED_TEST(each_kind_of_fault_is_found, WF_LENGTH(findings)) {
     ck_assert_msg(_i == NONE ? !*found : strstr(found, findings[_i]) != NULL, "found \"%s\"",
                   found);
 }
+
+/* ---- Faults that only the edge sweeps can find. Each is right on ordinary numbers. ---- */
+
+typedef struct edge_fault {
+    weft_value *(*build)(weft_graph *g, weft_value *x);
+    double (*reference)(double x);
+    unsigned edge;
+    op_order order;
+    const char *finding;
+} edge_fault;
+
+static weft_value *constant(weft_graph *g, weft_value *x, double number) {
+    return weft_scalar(g, weft_value_dtype(x), number);
+}
+
+static double identity(double x) {
+    return x;
+}
+
+static double softplus(double x) {
+    return x > 40 ? x : log1p(exp(x));
+}
+
+static double log_above_half(double x) {
+    return x > 0.5 ? log(x) : 0;
+}
+
+static double at_most_3(double x) {
+    return fmin(x, 3);
+}
+
+static double to_the_fourth(double x) {
+    return pow(x, 4);
+}
+
+/* The branch that is not taken has an infinite slope at 0. */
+static weft_value *log_then_mask(weft_graph *g, weft_value *x) {
+    return weft_where(g, weft_greater(g, x, constant(g, x, 0.5)), weft_log(g, x),
+                      constant(g, x, 0));
+}
+
+static weft_value *mask_by_product(weft_graph *g, weft_value *x) {
+    weft_value *mask = weft_cast(g, weft_less(g, x, constant(g, x, 3)), weft_value_dtype(x));
+    return weft_add(g, weft_mul(g, mask, x), weft_mul_scalar(g, weft_add_scalar(g, mask, -1), -3));
+}
+
+static weft_value *root_of_square(weft_graph *g, weft_value *x) {
+    return weft_sqrt(g, weft_square(g, x));
+}
+
+static weft_value *mean_with_itself(weft_graph *g, weft_value *x) {
+    return weft_mul_scalar(g, weft_add(g, x, x), 0.5);
+}
+
+/* The value and the slope are right at any x, but the curvature is s - s^2 for a sigmoid s. */
+static weft_value *softplus_that_cancels(weft_graph *g, weft_value *x) {
+    weft_value *held = weft_stop_gradient(g, x), *s = weft_sigmoid(g, held);
+    weft_value *step = weft_where(g, weft_isinf(g, x), constant(g, x, 0), weft_sub(g, x, held));
+    weft_value *curvature = weft_sub(g, s, weft_square(g, s));
+    weft_value *slope = weft_add(g, s, weft_mul(g, weft_mul_scalar(g, step, 0.5), curvature));
+    return weft_add(g, weft_softplus(g, held), weft_mul(g, step, slope));
+}
+
+/* The gradient of x^1.5 is 0 at 0, and its curvature infinite. */
+static weft_value *power_in_two_steps(weft_graph *g, weft_value *x) {
+    return weft_pow_scalar(g, weft_pow_scalar(g, x, 1.5), 4 / 1.5);
+}
+
+static const edge_fault edge_faults[] = {
+    {log_then_mask, log_above_half, OP_AT_ZEROS, OP_FIRST_DERIVATIVES, "all zeros"},
+    {power_in_two_steps, to_the_fourth, OP_AT_ZEROS, OP_SECOND_DERIVATIVES, "all zeros"},
+    {mask_by_product, at_most_3, OP_AT_INFINITIES, OP_VALUES, "some infinities"},
+    {root_of_square, identity, OP_AT_TINY, OP_VALUES, "squares underflow"},
+    {root_of_square, identity, OP_AT_HUGE, OP_VALUES, "squares overflow"},
+    {mean_with_itself, identity, OP_AT_LARGEST, OP_VALUES, "near the largest"},
+    {softplus_that_cancels, softplus, OP_AT_TAILS, OP_SECOND_DERIVATIVES, "raised by 18"},
+};
+
+static weft_value *build_edge_fault(op_build *b) {
+    return ((const edge_fault *)b->row->params)->build(b->graph, b->in[0]);
+}
+
+static void edge_fault_reference(op_reference *r) {
+    double *y = op_output(r, 0, r->in[0].shape);
+    for (int64_t i = 0; i < r->in[0].count; i++)
+        y[i] = ((const edge_fault *)r->row->params)->reference(r->in[0].data[i]);
+}
+
+static const char *find_edge_fault(const edge_fault *planted, const op_excuse *excuses) {
+    const op_case row = {"planted",
+                         build_edge_fault,
+                         edge_fault_reference,
+                         {{DIMS(3, 7), .low = 1, .high = 2}},
+                         .params = planted,
+                         .dtypes = OP_TYPE(WEFT_F32),
+                         .flags = OP_SECOND_DERIVATIVE,
+                         .excuses = excuses};
+    return op_find_fault(&row);
+}
+
+REPEATED_TEST(each_sweep_finds_its_fault_unless_excused, WF_LENGTH(edge_faults)) {
+    static const char *const orders[] = {": output", ": the gradient", ": the second derivative"};
+    const edge_fault *planted = &edge_faults[_i];
+    op_excuse excuses[3] = {{"One edge is tried at a time.", OP_AT_EVERY_EDGE & ~planted->edge}};
+    const char *found = find_edge_fault(planted, excuses);
+    ck_assert_msg(strstr(found, planted->finding) && strstr(found, orders[planted->order]),
+                  "found \"%s\"", found);
+    excuses[1] = (op_excuse){"It is planted.", planted->edge, planted->order};
+    ck_assert_str_eq(find_edge_fault(planted, excuses), "");
+}
+
+TEST(an_excuse_covers_only_what_it_names) {
+    const edge_fault *overflows = &(edge_fault){mean_with_itself, identity};
+    const op_excuse narrow[] = {{"Another order.", OP_AT_LARGEST, OP_FIRST_DERIVATIVES},
+                                {"Another input.", OP_AT_LARGEST, .inputs = OP_INPUT(1)},
+                                {"Another type.", OP_AT_LARGEST, .dtypes = OP_TYPE(WEFT_F16)},
+                                {0}};
+    ck_assert_ptr_nonnull(strstr(find_edge_fault(overflows, narrow), "near the largest"));
+    const op_excuse silent[] = {{.edges = OP_AT_LARGEST}, {0}};
+    ck_assert_ptr_nonnull(strstr(find_edge_fault(overflows, silent), "has no reason"));
+}

@@ -54,6 +54,22 @@ op_array op_copy_array(const op_array *array) {
     return copy;
 }
 
+op_reference op_fork_reference(const op_reference *r) {
+    op_reference copy = *r;
+    memset(copy.out, 0, sizeof copy.out);
+    memset(copy.updated, 0, sizeof copy.updated);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        copy.in[i] = op_copy_array(&r->in[i]);
+    return copy;
+}
+
+void op_expect_outputs(const op_reference *r, op_results *expected) {
+    memcpy(expected->slots, r->out, sizeof r->out);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (r->row->inputs[i].flags & IN_VARIABLE)
+            expected->slots[OP_VARIABLES + i] = r->updated[i].data ? r->updated[i] : r->in[i];
+}
+
 double op_round(weft_dtype dtype, double number) {
     union {
         double wide;

@@ -22,6 +22,9 @@
  * bytes, with strided inputs and with WEFT_ANY leading dimensions. One thread against three, and
  * buffer reuse on against off, must give the same bits.
  *
+ * Then its float inputs are swept over the edges of their type: see op_edge. A row that cannot
+ * answer for an edge must have an op_excuse.
+ *
  * `test_ops table FAMILY` runs a family, and `test_ops table FAMILY/ROW` one row. */
 #ifndef WF_TESTS_OP_CASE_H
 #define WF_TESTS_OP_CASE_H
@@ -113,6 +116,7 @@ double op_broadcast_at(const op_array *array, weft_shape shape, int64_t index);
 
 #define OP_TYPE(dtype) (1U << (dtype))
 #define OP_FLOATS (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64) | OP_TYPE(WEFT_F16) | OP_TYPE(WEFT_BF16))
+#define OP_RANGE_OF_F32 (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_BF16))
 #define OP_INTEGERS (OP_TYPE(WEFT_I32) | OP_TYPE(WEFT_I64))
 #define OP_ALL_TYPES (OP_FLOATS | OP_INTEGERS | OP_TYPE(WEFT_U8) | OP_TYPE(WEFT_BOOL))
 
@@ -122,6 +126,43 @@ enum op_case_flag {
     OP_EXACT = 4,             /* outputs equal the reference, rounded to their dtype */
     OP_RELATIVE = 8           /* an output's error is measured against that element alone */
 };
+
+/* Where the sweeps put a row's float inputs, all at once and each alone. */
+enum op_edge {
+    OP_AT_ZEROS = 1,      /* all elements, and some */
+    OP_AT_INFINITIES = 2, /* some elements */
+    OP_AT_TINY = 4,       /* squares underflow */
+    OP_AT_HUGE = 8,       /* squares overflow */
+    OP_AT_LARGEST = 16,   /* sums overflow */
+    OP_AT_TAILS = 32,     /* raised or lowered by 18, where 1 - sigmoid(x) cancels in f32 */
+    OP_AT_EVERY_EDGE = 63
+};
+
+typedef enum op_order { OP_VALUES, OP_FIRST_DERIVATIVES, OP_SECOND_DERIVATIVES } op_order;
+
+/* Why a row cannot answer for some edges. A row points to a list of these that ends with {0}:
+ *
+ *     static const op_excuse norm_excuses[] = {
+ *         {"The curvature is infinite at zero.", OP_AT_ZEROS, OP_SECOND_DERIVATIVES}, {0}};
+ */
+typedef struct op_excuse {
+    const char *reason;
+    unsigned edges;  /* a sum of op_edge */
+    op_order from;   /* this order and the higher ones go unchecked there. Default: OP_VALUES */
+    unsigned inputs; /* a sum of OP_INPUT()s: only when all of these are at the edge */
+    unsigned dtypes; /* a sum of OP_TYPE()s. Default: all */
+} op_excuse;
+
+#define OP_INPUT(index) (1U << (index))
+
+/* The excuses of every op that is a sum of products of inputs 0 and 1. */
+#define OP_PRODUCT_EXCUSES                                                                         \
+    {"Terms and partial sums are kept in f32, and overflow before they cancel.", OP_AT_LARGEST,    \
+     .dtypes = OP_RANGE_OF_F32},                                                                   \
+    {                                                                                              \
+        "Terms are kept in f32, and overflow before they cancel.", OP_AT_HUGE,                     \
+            .inputs = OP_INPUT(0) | OP_INPUT(1), .dtypes = OP_RANGE_OF_F32                         \
+    }
 
 struct op_case {
     const char *name; /* unique in its family */
@@ -143,6 +184,7 @@ struct op_case {
      * tolerance times the sum of its own size and its tensor's root mean square; a gradient's by
      * four times that. Integers must be exact. */
     double tolerance;
+    const op_excuse *excuses;
     /* For random ops, in place of `reference`: asserts on the outputs of a forward run. */
     void (*verify)(const op_reference *r, const op_array *outputs);
 };

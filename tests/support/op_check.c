@@ -19,11 +19,7 @@ typedef struct checker {
     op_results expected;
 } checker;
 
-typedef struct place {
-    char text[160];
-} place;
-
-static place describe(const checker *c, const op_variant *variant, int slot) {
+op_text op_slot_name(int slot) {
     static const struct {
         int first;
         const char *name;
@@ -35,27 +31,33 @@ static place describe(const checker *c, const op_variant *variant, int slot) {
     int kind = 0;
     while (slot < kinds[kind].first)
         kind++;
-    place result;
-    (void)snprintf(result.text, sizeof result.text, "%s, %s, %s: %s %d",
-                   weft_dtype_name(c->problem.reference.dtype), variant->name,
-                   variant->isa ? variant->isa : "default ISA", kinds[kind].name,
+    op_text name;
+    (void)snprintf(name.text, sizeof name.text, "%s %d", kinds[kind].name,
                    slot - kinds[kind].first);
-    return result;
+    return name;
+}
+
+static op_text describe(const checker *c, const op_variant *variant, int slot) {
+    op_text place;
+    (void)snprintf(place.text, sizeof place.text, "%s, %s, %s: %.64s",
+                   weft_dtype_name(c->problem.reference.dtype), variant->name,
+                   variant->isa ? variant->isa : "default ISA", op_slot_name(slot).text);
+    return place;
 }
 
 /* That of the coarsest type that the numbers pass through on their way to `slot`. */
-static double tolerance_of(const checker *c, const op_results *results, int slot) {
+double op_tolerance(const op_problem *problem, const op_results *results, int slot) {
     double tolerance = test_tolerance(results->slots[slot].dtype);
     if (tolerance == 0)
         return 0;
-    tolerance = fmax(tolerance, test_tolerance(c->problem.reference.dtype));
+    tolerance = fmax(tolerance, test_tolerance(problem->reference.dtype));
     if (slot >= OP_GRADIENTS)
         for (int k = 0; k < OP_MAX_OUTPUTS; k++)
             tolerance = fmax(tolerance, test_tolerance(results->slots[OP_OUTPUTS + k].dtype));
     if (slot >= OP_CURVATURES)
         tolerance = fmax(tolerance, DIFFERENCE_TOLERANCE);
-    return tolerance * (slot >= OP_GRADIENTS ? GRADIENT_ALLOWANCE : 1) *
-           (c->row->tolerance != 0 ? c->row->tolerance : 1);
+    const double factor = problem->reference.row->tolerance;
+    return tolerance * (slot >= OP_GRADIENTS ? GRADIENT_ALLOWANCE : 1) * (factor != 0 ? factor : 1);
 }
 
 static bool matches(weft_dtype dtype, double actual, double expected, double allowed) {
@@ -86,7 +88,7 @@ static void compare(const checker *c, const op_variant *variant, const op_result
     const bool untouched =
         forward && slot >= OP_VARIABLES && !c->problem.reference.updated[slot - OP_VARIABLES].data;
     const bool exact = untouched || (forward && c->row->flags & OP_EXACT);
-    const double tolerance = exact ? 0 : tolerance_of(c, results, slot);
+    const double tolerance = exact ? 0 : op_tolerance(&c->problem, results, slot);
     const double scale = forward && c->row->flags & OP_RELATIVE
                              ? 0
                              : fmax(op_root_mean_square(expected), c->expected.scales[slot]);
@@ -148,15 +150,19 @@ static void check_instruction_set(const checker *c, const char *isa, int order) 
     op_fail("%s changes its bits", describe(c, &variant, slot).text);
 }
 
+static bool is_large(const op_reference *r) {
+    int64_t elements = 0;
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        elements += r->in[i].count;
+    return elements > LARGE_INPUT;
+}
+
 /* Finite differences vouch for the gradients of the same graph in f64, and those for every element
  * in the type under test. Where there is no such graph, the differences check that type directly.
  */
 static void find_expected_derivatives(checker *c) {
     const op_reference *r = &c->problem.reference;
-    int64_t elements = 0;
-    for (int i = 0; i < OP_MAX_INPUTS; i++)
-        elements += r->in[i].count;
-    int64_t samples = elements > LARGE_INPUT ? 4 : 16;
+    int64_t samples = is_large(r) ? 4 : 16;
 
     op_results found;
     double tolerance = DIFFERENCE_TOLERANCE;
@@ -188,29 +194,29 @@ static void check_single_gradients(const checker *c) {
                                    .guarded = true});
 }
 
-/* For slow emulators, where only the vector kernels differ from what has run natively. */
-static bool kernels_only(void) {
+bool op_kernels_only(void) {
     return getenv("WEFT_TEST_KERNELS_ONLY") != NULL;
+}
+
+wf_isa op_best_isa(void) {
+    wf_isa best = WF_ISA_BASELINE;
+    if (test_device_is_cpu())
+        ASSERT_OK(wf_choose_isa(NULL, &best));
+    return best;
 }
 
 static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
     checker c = {op_make_problem(row, dtype), row};
-    const op_reference *r = &c.problem.reference;
-    memcpy(c.expected.slots, r->out, sizeof r->out);
-    for (int i = 0; i < OP_MAX_INPUTS; i++)
-        if (row->inputs[i].flags & IN_VARIABLE)
-            c.expected.slots[OP_VARIABLES + i] = r->updated[i].data ? r->updated[i] : r->in[i];
+    op_expect_outputs(&c.problem.reference, &c.expected);
 
     const int order = c.problem.order > 0;
     /* With no gradient to keep them, inputs are overwritten and saved outputs skipped. */
-    if (order && !kernels_only())
+    if (order && !op_kernels_only())
         check_instruction_set(&c, NULL, 0);
     if (order)
         find_expected_derivatives(&c);
-    wf_isa best = WF_ISA_BASELINE;
-    if (test_device_is_cpu())
-        ASSERT_OK(wf_choose_isa(NULL, &best));
-    if (kernels_only()) {
+    const wf_isa best = op_best_isa();
+    if (op_kernels_only()) {
         check(&c, &(op_variant){"guard bytes", wf_isa_name(best), .order = order, .guarded = true});
         return;
     }
@@ -225,13 +231,26 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
         check_single_gradients(&c);
 }
 
+/* For speed, a large row is swept in its first dtype only, and a small row has each input swept
+ * alone in its first dtype only. */
+static void sweep_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
+    const op_problem problem = op_make_problem(row, dtype);
+    const bool large = is_large(&problem.reference);
+    if (is_first || !large)
+        op_sweep_edges(&problem,
+                       dtype == WEFT_F64 && !is_first ? OP_EDGES_OF_F64 : OP_AT_EVERY_EDGE,
+                       is_first && !large && !op_kernels_only());
+    op_close_kept_trials();
+}
+
 static void check_each_dtype(const op_case *row) {
     ck_assert_msg(row->build && !row->reference != !row->verify,
                   "a row needs a builder, and either a reference or verify");
     bool is_first = true;
     for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
-        if (op_row_has_dtype(row, (weft_dtype)dtype) && !(dtype == WEFT_F64 && kernels_only())) {
+        if (op_row_has_dtype(row, (weft_dtype)dtype) && !(dtype == WEFT_F64 && op_kernels_only())) {
             check_dtype(row, (weft_dtype)dtype, is_first);
+            sweep_dtype(row, (weft_dtype)dtype, is_first);
             is_first = false;
         }
     }
@@ -252,6 +271,7 @@ const char *op_find_fault(const op_case *row) {
     *fault = '\0';
     if (setjmp(end_of_check) == 0)
         check_each_dtype(row);
+    op_close_kept_trials(); /* those of a sweep that failed */
     return fault;
 }
 

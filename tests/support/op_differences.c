@@ -22,15 +22,6 @@ typedef struct prober {
     op_reference sides[2];
 } prober;
 
-/* A reference with inputs and outputs of its own. */
-static op_reference fork_reference(const op_reference *r) {
-    op_reference copy = *r;
-    memset(copy.out, 0, sizeof copy.out);
-    for (int i = 0; i < OP_MAX_INPUTS; i++)
-        copy.in[i] = op_copy_array(&r->in[i]);
-    return copy;
-}
-
 static double spread_of(const op_array *x) {
     double lowest = INFINITY, highest = -INFINITY;
     for (int64_t i = 0; i < x->count; i++) {
@@ -148,7 +139,7 @@ static void check_direction(prober *p, const op_array *gradient, double toleranc
 void op_check_differences(const op_problem *problem, op_results *results, double tolerance,
                           int64_t samples) {
     const op_reference *r = &problem->reference;
-    prober p = {.problem = problem, .sides = {fork_reference(r), fork_reference(r)}};
+    prober p = {.problem = problem, .sides = {op_fork_reference(r), op_fork_reference(r)}};
     for (p.input = 0; p.input < OP_MAX_INPUTS; p.input++) {
         const op_array *gradient = &results->slots[OP_GRADIENTS + p.input];
         if (gradient->count == 0)
@@ -179,7 +170,7 @@ void op_estimate_second_derivatives(const op_problem *problem, op_results *expec
     op_results moved[2];
     for (int side = 0; side < 2; side++) {
         op_reference *r = &sides[side].reference;
-        *r = fork_reference(r);
+        *r = op_fork_reference(r);
         for (int k = 0; k < OP_MAX_INPUTS; k++)
             for (int64_t i = 0; i < problem->directions[k].count; i++)
                 r->in[k].data[i] += (side ? step : -step) * problem->directions[k].data[i];

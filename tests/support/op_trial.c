@@ -18,6 +18,8 @@ typedef struct trial {
     fed_input feeds[2 * OP_MAX_INPUTS + OP_MAX_OUTPUTS];
     int feed_count;
     weft_value *slots[OP_SLOTS];
+    weft_executor *executor;
+    weft_plan *plan;
 } trial;
 
 static weft_status infer_copy(weft_infer_context *context) {
@@ -178,7 +180,7 @@ static weft_status build(trial *t) {
     return t->variant->order > 0 ? add_derivatives(t) : WEFT_OK;
 }
 
-static weft_plan *compile(const trial *t, weft_executor *executor, weft_mode mode, int slot_count) {
+static weft_plan *compile(const trial *t, weft_mode mode, int slot_count) {
     weft_value *wanted[OP_SLOTS];
     size_t count = 0;
     for (int slot = 0; slot < slot_count; slot++) {
@@ -191,19 +193,19 @@ static weft_plan *compile(const trial *t, weft_executor *executor, weft_mode mod
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.guard_buffers = t->variant->guarded;
     options.reuse_buffers = !t->variant->unshared;
-    return weft_compile(executor, mode, (weft_values){wanted, count}, &options);
+    return weft_compile(t->executor, mode, (weft_values){wanted, count}, &options);
 }
 
 /* Gives a tensor from to_tensor() the same strides in a GPU's memory, which is the result of a plan
  * that copies its whole span. */
-static weft_status move_to_device(const trial *t, weft_executor *executor, weft_tensor *tensor) {
+static weft_status move_to_device(const trial *t, weft_tensor *tensor) {
     weft_graph *graph = t->build.graph;
     int64_t origin;
     const weft_shape span = WEFT_SHAPE(lay_out(tensor, t->variant->layout, &origin));
     char name[32];
     (void)snprintf(name, sizeof name, "span_%zu", weft_graph_inputs(graph).count);
     weft_value *input = weft_input(graph, name, tensor->dtype, span);
-    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(input), NULL);
+    weft_plan *plan = weft_compile(t->executor, WEFT_INFER, WEFT_VALUES(input), NULL);
     weft_tensor whole =
         weft_tensor_view(wf_element(tensor->data, tensor->dtype, -origin), tensor->dtype, span, 0);
     WF_TRY(test_run(plan, FEEDS({input, whole})));
@@ -213,7 +215,7 @@ static weft_status move_to_device(const trial *t, weft_executor *executor, weft_
     return WEFT_OK;
 }
 
-static weft_status feed(const trial *t, weft_executor *executor, weft_plan *plan, bool earlier) {
+static weft_status feed(const trial *t, weft_plan *plan, bool earlier) {
     if (!plan)
         return weft_last_status();
     const op_layout layout = t->variant->layout;
@@ -223,54 +225,112 @@ static weft_status feed(const trial *t, weft_executor *executor, weft_plan *plan
             continue;
         weft_tensor tensor = to_tensor(array, weft_value_dtype(fed->value), layout);
         if (layout != OP_DENSE && !test_device_is_cpu())
-            WF_TRY(move_to_device(t, executor, &tensor));
+            WF_TRY(move_to_device(t, &tensor));
         WF_TRY(layout == OP_DENSE ? weft_feed(plan, fed->value, tensor)
                                   : weft_bind(plan, fed->value, tensor));
     }
     return WEFT_OK;
 }
 
-static weft_status run(const trial *t, weft_executor *executor, op_results *results) {
-    const op_case *row = t->build.row;
+/* Everything up to the plan. Whatever the status, close_trial() must follow. */
+static weft_status open_trial(trial *t, const op_problem *problem, const op_variant *variant) {
+    const op_case *row = problem->reference.row;
+    *t = (trial){.problem = problem, .variant = variant};
+    t->build = (op_build){
+        .graph = weft_graph_new(), .row = row, .dtype = dtype_in(t, problem->reference.dtype)};
+    WF_TRY(build(t));
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.isa = variant->isa;
+    options.threads = variant->threads ? variant->threads : 1;
+    options.device = variant->on_cpu ? "cpu" : test_device();
+    t->executor = weft_executor_new(t->build.graph, &options);
+    ASSERT_BUILT(t->executor);
     if (row->mode == WEFT_INFER_CACHED) {
-        weft_plan *training = compile(t, executor, WEFT_TRAIN, OP_MAX_OUTPUTS);
-        WF_TRY(feed(t, executor, training, true));
+        weft_plan *training = compile(t, WEFT_TRAIN, OP_MAX_OUTPUTS);
+        WF_TRY(feed(t, training, true));
         WF_TRY(weft_run(training));
     }
-    weft_plan *plan = compile(t, executor, row->mode ? row->mode : WEFT_TRAIN, OP_SLOTS);
-    WF_TRY(feed(t, executor, plan, false));
+    t->plan = compile(t, row->mode ? row->mode : WEFT_TRAIN, OP_SLOTS);
+    return t->plan ? WEFT_OK : weft_last_status();
+}
+
+static void close_trial(const trial *t) {
+    weft_executor_free(t->executor);
+    weft_graph_free(t->build.graph);
+}
+
+static weft_status run(const trial *t, op_results *results) {
+    *results = (op_results){0};
+    WF_TRY(feed(t, t->plan, false));
     if (t->variant->inspect) {
         weft_report report = WEFT_REPORT_DEFAULTS;
-        WF_TRY(weft_plan_report(plan, &report));
-        t->variant->inspect(t->build.graph, plan);
+        WF_TRY(weft_plan_report(t->plan, &report));
+        t->variant->inspect(t->build.graph, t->plan);
         return WEFT_OK;
     }
-    WF_TRY(test_run(plan, NULL));
+    WF_TRY(test_run(t->plan, NULL));
     for (int slot = 0; slot < OP_SLOTS; slot++)
         if (t->slots[slot] && !t->slots[slot]->is_update)
-            results->slots[slot] = to_array(test_fetch(plan, t->slots[slot]));
+            results->slots[slot] = to_array(test_fetch(t->plan, t->slots[slot]));
     for (int i = 0; i < OP_MAX_INPUTS; i++)
-        if (row->inputs[i].flags & IN_VARIABLE)
-            results->slots[OP_VARIABLES + i] = to_array(test_variable(executor, t->build.in[i]));
+        if (t->build.row->inputs[i].flags & IN_VARIABLE)
+            results->slots[OP_VARIABLES + i] = to_array(test_variable(t->executor, t->build.in[i]));
     return WEFT_OK;
 }
 
 weft_status op_run_trial(const op_problem *problem, const op_variant *variant,
                          op_results *results) {
-    trial t = {.problem = problem, .variant = variant};
-    t.build = (op_build){.graph = weft_graph_new(),
-                         .row = problem->reference.row,
-                         .dtype = dtype_in(&t, problem->reference.dtype)};
+    trial t;
     *results = (op_results){0};
-    weft_status status = build(&t);
-    if (status == WEFT_OK) {
-        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
-        options.isa = variant->isa;
-        options.threads = variant->threads ? variant->threads : 1;
-        weft_executor *executor = test_executor(t.build.graph, &options);
-        status = run(&t, executor, results);
-        weft_executor_free(executor);
-    }
-    weft_graph_free(t.build.graph);
+    weft_status status = open_trial(&t, problem, variant);
+    if (status == WEFT_OK)
+        status = run(&t, results);
+    close_trial(&t);
     return status;
+}
+
+/* ---- Trials that are kept, to be run again on other numbers ---- */
+
+/* The trial's feeds point into `problem`, so replacing that replaces what is fed. */
+typedef struct kept_trial {
+    op_problem problem;
+    op_variant variant;
+    trial trial;
+    struct kept_trial *older;
+} kept_trial;
+
+static kept_trial *newest;
+
+/* Constants and variables are part of the graph, and a random op would draw anew. */
+static bool depends_only_on_feeds(const op_case *row) {
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (row->inputs[i].flags & (IN_CONSTANT | IN_VARIABLE))
+            return false;
+    return row->reference != NULL;
+}
+
+static bool is_like(const op_variant *a, const op_variant *b) {
+    return a->isa == b->isa && a->order == b->order && a->widened == b->widened;
+}
+
+weft_status op_run_kept_trial(const op_problem *problem, const op_variant *variant,
+                              op_results *results) {
+    if (!depends_only_on_feeds(problem->reference.row))
+        return op_run_trial(problem, variant, results);
+    kept_trial *kept = newest;
+    while (kept && !is_like(&kept->variant, variant))
+        kept = kept->older;
+    if (!kept) {
+        kept = test_allocate(1, sizeof *kept);
+        *kept = (kept_trial){*problem, *variant, .older = newest};
+        newest = kept;
+        WF_TRY(open_trial(&kept->trial, &kept->problem, &kept->variant));
+    }
+    kept->problem = *problem;
+    return run(&kept->trial, results);
+}
+
+void op_close_kept_trials(void) {
+    for (; newest; newest = newest->older)
+        close_trial(&newest->trial);
 }

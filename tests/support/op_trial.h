@@ -2,6 +2,7 @@
 #ifndef WF_TESTS_OP_TRIAL_H
 #define WF_TESTS_OP_TRIAL_H
 
+#include "cpu/isa.h"
 #include "support/op_case.h"
 
 /* Where each kind of array starts in op_results. */
@@ -41,6 +42,7 @@ typedef struct op_variant {
     bool any_leading;
     bool temporary_inputs; /* the op reads copies, which the plan is free to overwrite */
     bool widened;          /* every float is f64 */
+    bool on_cpu;           /* whatever test_device() is */
     /* If set, it is shown the user's graph and the plan, which then does not run. */
     void (*inspect)(const weft_graph *graph, weft_plan *plan);
 } op_variant;
@@ -64,8 +66,36 @@ double op_largest(weft_dtype dtype);               /* finite number of a float t
 double op_smallest(weft_dtype dtype);              /* positive normal one */
 double op_root_mean_square(const op_array *array); /* of the finite elements */
 
+/* A reference with inputs of its own, and no results yet. */
+op_reference op_fork_reference(const op_reference *r);
+
+/* Fills the outputs and variables of `expected` from a reference that has run. */
+void op_expect_outputs(const op_reference *r, op_results *expected);
+
+typedef struct op_text {
+    char text[160];
+} op_text;
+
+/* "the gradient of input 1" */
+op_text op_slot_name(int slot);
+
+/* The relative error that a slot of `results` may have. */
+double op_tolerance(const op_problem *problem, const op_results *results, int slot);
+
+/* The baseline, for a device that is not the CPU. */
+wf_isa op_best_isa(void);
+
+/* For slow emulators, where only the vector kernels differ from what has run natively. */
+bool op_kernels_only(void);
+
 op_problem op_make_problem(const op_case *row, weft_dtype dtype);
 weft_status op_run_trial(const op_problem *problem, const op_variant *variant, op_results *results);
+
+/* The same, but it keeps a plan for each ISA, order and width. Until they are closed, every problem
+ * must be of one row and dtype, and the variants must differ in nothing else. */
+weft_status op_run_kept_trial(const op_problem *problem, const op_variant *variant,
+                              op_results *results);
+void op_close_kept_trials(void);
 
 /* Fails the test unless the gradients in `results` agree with finite differences of the reference,
  * at `samples` elements of each input and along one direction. Sets their scales. */
@@ -74,6 +104,16 @@ void op_check_differences(const op_problem *problem, op_results *results, double
 
 /* Fills the curvatures and tangents of `expected` by central differences. */
 void op_estimate_second_derivatives(const op_problem *problem, op_results *expected);
+
+/* The other edges are those of narrower types, and ordinary numbers to f64. */
+enum { OP_EDGES_OF_F64 = OP_AT_ZEROS | OP_AT_INFINITIES };
+
+/* Checks the problem with all of its float inputs at each edge of the given kinds, and if asked
+ * with each input alone. */
+void op_sweep_edges(const op_problem *ordinary, unsigned kinds, bool each_input);
+
+/* For a problem whose inputs are at an edge of that kind, and whose reference has not run. */
+void op_check_edge(op_problem *problem, const char *name, unsigned kind);
 
 /* Puts a row through every check. */
 void op_check_row(const op_case *row);
