@@ -17,15 +17,28 @@ endif()
 
 enable_language(CXX)
 file(GLOB weft_cuda_host_sources CONFIGURE_DEPENDS src/cuda/*.c)
-file(GLOB weft_cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu)
+file(GLOB weft_cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*/*.cu)
 # The module cannot call the library, so it has its own copy of this stateless code.
 list(APPEND weft_cuda_host_sources ${PROJECT_SOURCE_DIR}/src/base/loop.c)
 
-# src/cuda/NAME.cu lists its kernels in wf_cuda_NAME_kernels. This names every such list.
+# Sets `result` to a source's name: "norm" for norm/norm.cu, and "norm_rows" for norm/rows.cu.
+function(weft_name_cuda_source result source)
+  get_filename_component(name ${source} NAME_WE)
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(folder ${folder} NAME)
+  if(NOT folder STREQUAL name AND NOT folder MATCHES "^cuda")
+    set(name ${folder}_${name})
+  endif()
+  set(${result} ${name} PARENT_SCOPE)
+endfunction()
+
+# The source NAME lists its kernels in wf_cuda_NAME_kernels. This file names every such list.
 set(weft_cuda_generated ${PROJECT_BINARY_DIR}/cuda)
-list(TRANSFORM weft_cuda_kernel_sources REPLACE "^.*/([^/]*)\\.cu$" "WF_CUDA_FAMILY(\\1)\n"
-     OUTPUT_VARIABLE families)
-list(JOIN families "" families)
+set(families "")
+foreach(source ${weft_cuda_kernel_sources})
+  weft_name_cuda_source(name ${source})
+  string(APPEND families "WF_CUDA_FAMILY(${name})\n")
+endforeach()
 file(GENERATE OUTPUT ${weft_cuda_generated}/cuda_families.inc CONTENT "${families}")
 set(weft_cuda_includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 
@@ -64,8 +77,8 @@ endif()
 
 set(objects "")
 foreach(source ${weft_cuda_kernel_sources})
-  get_filename_component(name ${source} NAME)
-  set(object ${weft_cuda_generated}/${name}.o)
+  weft_name_cuda_source(name ${source})
+  set(object ${weft_cuda_generated}/${name}.cu.o)
   set(options ${nvcc_options})
   if(name MATCHES "^norm")
     list(APPEND options ${norm_options})
@@ -82,7 +95,7 @@ foreach(source ${weft_cuda_kernel_sources})
   add_custom_command(OUTPUT ${object} DEPENDS ${source} ${headers}
                      COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
                              ${options} -MD -MF ${object}.d -c ${source} -o ${object}
-                     COMMENT "Building CUDA object ${name}.o" VERBATIM)
+                     COMMENT "Building CUDA object ${name}.cu.o" VERBATIM)
   cmake_policy(POP)
   list(APPEND objects ${object})
 endforeach()

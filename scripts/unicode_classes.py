@@ -1,6 +1,6 @@
-"""Writes src/io/unicode_classes.h, the tokenizer's table of letters, numbers and white space.
+"""Writes src/text/unicode_classes.h, the tokenizer's table of letters, numbers and white space.
 
-Usage: python scripts/unicode_classes.py > src/io/unicode_classes.h
+Usage: python scripts/unicode_classes.py > src/text/unicode_classes.h
 
 It needs unicodedata2==16.0.0, which has the Unicode version of the tokenizers library.
 """

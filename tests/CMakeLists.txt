@@ -38,7 +38,7 @@ target_link_libraries(test_support PUBLIC weft_static ${check_library} ${weft_de
 target_compile_options(test_support PUBLIC -Wno-missing-field-initializers)
 
 # The op table's rows register themselves, so they are objects and not an archive.
-file(GLOB row_sources CONFIGURE_DEPENDS ops/*.c)
+file(GLOB row_sources CONFIGURE_DEPENDS ops/*.c ops/*/*.c)
 list(FILTER row_sources EXCLUDE REGEX "/test_[^/]*$")
 add_library(op_rows OBJECT ${row_sources})
 target_link_libraries(op_rows PUBLIC test_support)
@@ -52,6 +52,9 @@ if(WEFT_FILE_FORMATS AND NOT CMAKE_CROSSCOMPILING)
 endif()
 foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  if(folder STREQUAL ops) # which has a folder for each family
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.c)
+  endif()
   if(NOT WEFT_FILE_FORMATS)
     list(FILTER sources EXCLUDE REGEX "/test_saved_rows.c$")
   endif()

@@ -20,7 +20,7 @@ WF_INLINE uint64_t wf_stream_key(int64_t state, int64_t stream) {
 /* What an index's upper half is multiplied by, on its way into the second round. */
 #define WF_UPPER_INDEX_STEP 0x9e3779b9U
 
-/* Two rounds, each keyed by half of `key`. cpu/simd/random.h has the same for vectors. */
+/* Two rounds, each keyed by half of `key`. ops/random/simd.h has the same for vectors. */
 WF_INLINE uint32_t wf_random_word(uint64_t key, int64_t index) {
     uint32_t word = (uint32_t)index ^ (uint32_t)key;
     WF_MIX_WORD(word);

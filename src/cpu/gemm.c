@@ -4,9 +4,9 @@
 #include <math.h>
 
 #include "base/dtype.h"
-#include "cpu/elementwise.h"
 #include "cpu/gemm_part.h"
 #include "cpu/simd/gemm.h"
+#include "ops/elementwise/cpu.h"
 
 /* The multiply-adds that repay moving operands to another core. */
 enum { WORK_PER_THREAD = 1 << 18 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cpu/copy.h"
-#include "cpu/elementwise.h"
+#include "ops/elementwise/cpu.h"
 
 typedef struct cpu_device {
     wf_device device;

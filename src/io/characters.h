@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "io/unicode_classes.h"
+#include "text/unicode_classes.h"
 
 typedef struct wf_character {
     wf_character_class kind;

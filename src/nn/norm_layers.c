@@ -1,5 +1,5 @@
 /* Norms that own their parameters and running statistics, under PyTorch's names. */
-#include "ops/norm_parts.h"
+#include "ops/norm/parts.h"
 
 static bool is_chosen(int32_t choice, bool usual) {
     return choice == WEFT_NORM_USUAL ? usual : choice != 0;

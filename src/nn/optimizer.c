@@ -8,7 +8,7 @@
 #include "graph/op.h"
 #include "graph/structural.h"
 #include "nn/gated_loss.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 typedef struct builder {
     weft_graph *graph;

@@ -4,7 +4,7 @@
 #define WF_NN_OPTIMIZER_H
 
 #include "graph/graph.h"
-#include "ops/optimizer.h"
+#include "ops/optimizer/optimizer.h"
 
 typedef struct wf_optimizer {
     const weft_training_options *training; /* the caller's, unchecked */

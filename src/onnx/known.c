@@ -10,7 +10,7 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/signature.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 enum { MOST_INPUTS = 16, MOST_ARENA_BYTES = 1 << 20 };
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "onnx/ops.h"
-#include "ops/indexing_support.h"
+#include "ops/indexing/support.h"
 
 weft_value *wf_onnx_integer(weft_graph *graph, int64_t number) {
     return weft_constant(graph, WEFT_SCALAR(&number));

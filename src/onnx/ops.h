@@ -10,7 +10,7 @@
 #include <weft/reduce.h>
 
 #include "onnx/known.h"
-#include "ops/dynamic.h"
+#include "ops/dynamic/dynamic.h"
 #include "ops/widened.h"
 
 enum { WF_MOST_LISTED_INPUTS = 8, WF_ANY_OUTPUTS = UINT8_MAX };

@@ -5,8 +5,8 @@
 #include <weft/random.h>
 
 #include "onnx/ops.h"
-#include "ops/elementwise.h"
-#include "ops/reduce_statistics.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/reduce/statistics.h"
 
 static weft_value *combine_all(wf_onnx_node *node) {
     weft_value *result = node->in[0];

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "onnx/ops.h"
-#include "ops/indexing_support.h"
+#include "ops/indexing/support.h"
 
 static weft_value *gather(wf_onnx_node *node) {
     weft_value *x = node->in[0], *indices = node->in[1];

@@ -7,8 +7,8 @@
 #include <weft/softmax.h>
 
 #include "onnx/ops.h"
-#include "ops/indexing_support.h"
-#include "ops/reduce_statistics.h"
+#include "ops/indexing/support.h"
+#include "ops/reduce/statistics.h"
 
 static weft_norm_options norm_options(const wf_onnx_node *node) {
     weft_norm_options options = WEFT_NORM_DEFAULTS;

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "onnx/ops.h"
-#include "ops/reduce_statistics.h"
+#include "ops/reduce/statistics.h"
 
 typedef const weft_reduce_options *axes_given;
 

@@ -5,8 +5,8 @@
 #include <weft/pooling.h>
 
 #include "onnx/ops.h"
-#include "ops/indexing_support.h"
-#include "ops/reduce_statistics.h"
+#include "ops/indexing/support.h"
+#include "ops/reduce/statistics.h"
 
 enum { MOST_AMOUNT = 1 << 24 }; /* so that products of a few cannot overflow */
 

@@ -10,11 +10,11 @@
 #include <weft/softmax.h>
 
 #include "onnx/ops.h"
-#include "ops/matmul_parts.h"
-#include "ops/norm.h"
-#include "ops/random.h"
-#include "ops/reduce.h"
-#include "ops/softmax.h"
+#include "ops/matmul/parts.h"
+#include "ops/norm/norm.h"
+#include "ops/random/random.h"
+#include "ops/reduce/reduce.h"
+#include "ops/softmax/softmax.h"
 
 /* An input of the node that made `value`, or NULL if that is another op. */
 static weft_value *input_if(const weft_value *value, const char *op, int index) {

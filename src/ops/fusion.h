@@ -6,7 +6,7 @@
 #define WF_OPS_FUSION_H
 
 #include "graph/rewrite.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 /* ---- fusion.c ---- */
 

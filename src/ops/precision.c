@@ -5,8 +5,8 @@
 #include <weft/elementwise.h>
 #include <weft/precision.h>
 
-#include "ops/elementwise.h"
-#include "ops/norm.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/norm/norm.h"
 
 /* Two factors and a bias, or queries, keys and values. */
 enum { PRODUCT_OPERANDS = 3 };

@@ -8,13 +8,13 @@
 #include <weft/attention.h>
 #include <weft/layout.h>
 
-#include "cpu/attention.h"
 #include "graph/permute.h"
+#include "ops/attention/cpu.h"
 #include "ops/fusion.h"
-#include "ops/matmul_parts.h"
-#include "ops/norm_parts.h"
-#include "ops/reduce.h"
-#include "ops/softmax.h"
+#include "ops/matmul/parts.h"
+#include "ops/norm/parts.h"
+#include "ops/reduce/reduce.h"
+#include "ops/softmax/softmax.h"
 
 /* ---- Matchers ---- */
 

@@ -1,7 +1,7 @@
 /* Prints the words that saved graphs are written in, as lines of graphs.txt. */
 #include <stdio.h>
 
-#include "io/model.h"
+#include "formats/model.h"
 
 static void print_op(const weft_op *op) {
     static const char *const types[] = {[WEFT_ATTRIBUTE_INT] = "int",

@@ -39,7 +39,7 @@ set(kernel_options -O1 -g1 -fno-plt -fPIC -Wno-unknown-pragmas -fno-strict-alias
 # A source has one language in CMake, so each .cu file is included by a generated C++ file.
 function(weft_add_simulated_kernels target)
   foreach(source ${ARGN})
-    get_filename_component(name ${source} NAME_WE)
+    weft_name_cuda_source(name ${source})
     set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/simulated/${target}/${name}.cpp)
     file(GENERATE OUTPUT ${wrapper} CONTENT "#include \"${source}\"\n")
     set_source_files_properties(${wrapper} PROPERTIES COMPILE_OPTIONS "${kernel_options}")
@@ -60,7 +60,7 @@ function(weft_add_simulated_test name seed)
 endfunction()
 
 function(weft_list_suites result folder)
-  file(GLOB suites CONFIGURE_DEPENDS ${folder}/test_*.c ${folder}/test_*.cu)
+  file(GLOB suites CONFIGURE_DEPENDS ${folder}/test_*.c ${folder}/test_*.cu ${folder}/*/test_*.c)
   list(TRANSFORM suites REPLACE "^.*/test_([^/]*)\\.cu?$" "\\1")
   set(${result} ${suites} PARENT_SCOPE)
 endfunction()
@@ -95,10 +95,11 @@ add_test(NAME cuda/norm_accesses COMMAND ${CMAKE_COMMAND} -DOBJECTS=${weft_cuda_
 set_tests_properties(cuda/norm_accesses PROPERTIES LABELS cuda)
 
 # The CPU's suites again. One that makes no executor through test_executor() would only repeat.
-foreach(folder exec ops nn io)
+foreach(folder exec ops nn io formats data)
   weft_list_suites(suites ${folder})
   foreach(suite ${suites})
-    file(STRINGS ${folder}/test_${suite}.c runs REGEX "test_(executor|evaluate|try|device)|op_case")
+    file(GLOB_RECURSE source ${folder}/test_${suite}.c)
+    file(STRINGS ${source} runs REGEX "test_(executor|evaluate|try|device)|op_case")
     if(NOT runs OR NOT TARGET test_${folder})
       continue()
     endif()

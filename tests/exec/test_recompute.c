@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "exec/program.h"
-#include "ops/norm.h"
+#include "ops/norm/norm.h"
 #include "support/fixtures.h"
 
 typedef weft_value *layer_builder(weft_graph *g, weft_value *x);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "choices.h"
-#include "io/model.h"
+#include "formats/model.h"
 #include "ops/registry.h"
 
 /* A file's outputs must be stated. This op gives an f32 scalar, whatever it reads. */

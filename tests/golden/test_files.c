@@ -1,7 +1,7 @@
 /* Every golden file loads whole, and gives the results that its release computed. */
+#include "formats/model.h"
 #include "golden/golden.h"
 #include "graph/graph.h"
-#include "io/model.h"
 
 /* The results came from one processor's kernels, so their last bits are not promised. They include
  * gradients, which get four times the usual tolerance as they do in the op table. */

@@ -12,7 +12,7 @@
 #include "graph/autodiff.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "support/op_trial.h"
 
 enum { MOST_INPUTS = 32, MOST_ATTRIBUTE_WORDS = 512, MOST_BYTES = 1 << 21, USUAL_MUTATIONS = 4 };

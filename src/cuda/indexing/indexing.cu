@@ -1,0 +1,212 @@
+/* Gathering, scattering and the key-value cache. A scatter sorts its indices first, so that one
+ * thread takes all the items of a place, in the CPU's order and with no atomics. */
+#include "cuda/any_element.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/reduce/rank.cuh"
+#include "cuda/strided.cuh"
+#include "ops/attention/kv_cache.h"
+#include "ops/indexing/indexing.h"
+
+using namespace wf;
+
+namespace {
+
+enum Unit { ELEMENTS, SLICES };
+
+struct Indices {
+    const void *data;
+    weft_dtype dtype;
+    int64_t limit;
+    FaultReporter report;
+
+    WF_DEVICE int64_t operator[](int64_t position) const {
+        return load_any<int64_t>(data, dtype, position);
+    }
+    WF_DEVICE bool check(int64_t position, int64_t index) const {
+        const bool valid = (uint64_t)index < (uint64_t)limit;
+        if (!valid)
+            report(WF_BAD_INDEX, position, index, limit);
+        return valid;
+    }
+};
+
+/* The operands of a scatter's loop: where the item's line along the axis begins in each tensor,
+ * and how far along that line the item is. */
+enum { ITEMS, INDICES, TABLE, TURN };
+
+/* A long sum of f32 would drift, so it is kept in f64. */
+template <typename T> struct SumOf { using Type = T; };
+template <> struct SumOf<float> { using Type = double; };
+
+struct ScatterAxis {
+    int64_t length, item_stride, index_stride, table_stride;
+};
+
+} // namespace
+
+/* The loop is over the indices and the table. */
+template <typename T>
+WF_KERNEL(gather_items, BLOCK, T *items, const T *table, Indices indices, wf_loop loop,
+          int64_t step) {
+    WF_GRID_LOOP(i, loop.count) {
+        const Offsets<2> at = offsets_of<2>(loop, i);
+        const int64_t index = indices[at[0]];
+        items[i] = indices.check(at[0], index) ? table[at[1] + index * step] : T();
+    }
+}
+
+/* `order` is shaped as the indices, and sorts each of their lines. A thread has work only at the
+ * first of several equal indices if it adds, and at the last if it overwrites. */
+template <typename T>
+WF_KERNEL(scatter_items, BLOCK, T *table, const T *items, Indices indices, const int64_t *order,
+          wf_loop loop, ScatterAxis axis, bool adds) {
+    WF_GRID_LOOP(i, loop.count) {
+        const Offsets<4> at = offsets_of<4>(loop, i);
+        const auto source = [&](int64_t turn) {
+            return order[at[INDICES] + turn * axis.index_stride];
+        };
+        const auto position = [&](int64_t turn) {
+            return at[INDICES] + source(turn) * axis.index_stride;
+        };
+        const int64_t index = indices[position(at[TURN])];
+        const auto shares_index = [&](int64_t turn) {
+            return turn >= 0 && turn < axis.length && indices[position(turn)] == index;
+        };
+        if (shares_index(at[TURN] + (adds ? -1 : 1)) || !indices.check(position(at[TURN]), index))
+            continue;
+        T *const place = table + at[TABLE] + index * axis.table_stride;
+        typename SumOf<T>::Type result = items[at[ITEMS] + source(at[TURN]) * axis.item_stride];
+        if (adds) {
+            result += *place;
+            for (int64_t turn = at[TURN] + 1; shares_index(turn); turn++)
+                result += items[at[ITEMS] + source(turn) * axis.item_stride];
+        }
+        *place = (T)result;
+    }
+}
+
+template <typename T>
+WF_KERNEL(fill_cache, BLOCK, T *cache, const T *x, Indices fed, wf_kv_cache_geometry sizes) {
+    const int64_t position = fed[0], run = sizes.rows * sizes.inner;
+    if (!fed.check(0, position))
+        return;
+    WF_GRID_LOOP(i, sizes.outer * run) {
+        cache[(i / run * sizes.capacity + position) * sizes.inner + i % run] = x[i];
+    }
+}
+
+namespace {
+
+Indices indices_of(const weft_compute_context *context, const weft_tensor &tensor, int64_t limit) {
+    return {tensor.data, tensor.dtype, limit, fault_reporter(context)};
+}
+
+int64_t axis_of(const wf_node *node) {
+    return static_cast<const wf_index_attributes *>(node->attributes)->axis;
+}
+
+wf_indexed locate(const weft_compute_context *context, Unit unit, const weft_tensor *table,
+                  const weft_tensor *items) {
+    const auto view = unit == SLICES ? wf_index_slices : wf_index_elements;
+    return view(table, axis_of(context->node), context->inputs[WF_INDEX_INDICES], items);
+}
+
+template <typename T>
+weft_status gather_as(const weft_compute_context *context, const wf_indexed &x) {
+    const wf_loop loop = loop_over(x.items.shape, &x.indices, &x.table);
+    return launch(context, gather_items<T>, grid_for(context, loop.count), elements<T>(&x.items),
+                  elements<T>(&x.table), indices_of(context, x.indices, x.limit), loop, x.step);
+}
+
+template <Unit unit> weft_status launch_gather(weft_compute_context *context) {
+    wf_indexed x = locate(context, unit, context->inputs[WF_INDEX_X], context->outputs[0]);
+    const int64_t pack = (int64_t)sizeof(uint4) / wf_dtype_bytes(x.items.dtype);
+    if (unit == ELEMENTS || x.step % pack || !fits_packs<uint8_t>(0, x.items.data, x.table.data))
+        return with_bits(x.items.dtype,
+                         [&](auto zero) { return gather_as<decltype(zero)>(context, x); });
+    x.step /= pack;
+    x.table.strides[0] /= pack;
+    x.items.shape.dims[2] = x.indices.shape.dims[2] = x.table.shape.dims[2] = x.step;
+    return gather_as<uint4>(context, x);
+}
+
+wf_lines index_lines(const wf_node *node, Unit unit) {
+    const weft_shape *shape = &node->inputs[WF_INDEX_INDICES]->tensor.shape;
+    const int64_t axis = axis_of(node);
+    if (unit == SLICES)
+        return {1, wf_count(shape), 1};
+    return {wf_count_between(shape, 0, axis), shape->dims[axis],
+            wf_count_between(shape, axis + 1, shape->rank)};
+}
+
+wf_ranking all_rising(wf_lines lines) {
+    return {lines.length, true, false};
+}
+
+/* The order of the indices, and then what sorting them needs. */
+template <Unit unit> size_t scatter_workspace(const wf_node *node) {
+    const wf_lines lines = index_lines(node, unit);
+    return (size_t)(lines.outer * lines.length * lines.inner) * sizeof(int64_t) +
+           rank_workspace(lines, all_rising(lines));
+}
+
+weft_status scatter_in_order(const weft_compute_context *context, wf_indexed x,
+                             const int64_t *order, bool adds) {
+    const ScatterAxis axis = {x.items.shape.dims[x.axis], x.items.strides[x.axis],
+                              x.indices.strides[x.axis], x.step};
+    weft_tensor turns = x.items;
+    for (int64_t i = 0; i < turns.shape.rank; i++)
+        turns.strides[i] = i == x.axis;
+    x.items.strides[x.axis] = x.indices.strides[x.axis] = 0;
+    const wf_loop loop = loop_over(x.items.shape, &x.items, &x.indices, &x.table, &turns);
+    const auto scatter_as = [&](auto zero) {
+        using T = decltype(zero);
+        return launch(context, scatter_items<T>, grid_for(context, loop.count),
+                      elements<T>(&x.table), elements<T>(&x.items),
+                      indices_of(context, x.indices, x.limit), order, loop, axis, adds);
+    };
+    const weft_dtype dtype = x.items.dtype;
+    return adds && wf_is_float(dtype) ? with_real(dtype, scatter_as) : with_bits(dtype, scatter_as);
+}
+
+template <Unit unit, bool adds> weft_status launch_scatter(weft_compute_context *context) {
+    const weft_tensor *y = context->outputs[0], *x = context->inputs[WF_INDEX_X];
+    const weft_tensor *indices = context->inputs[WF_INDEX_INDICES];
+    if (y->data != x->data)
+        WF_TRY(wf_cuda_copy(context, y, x));
+    const int64_t count = wf_count(&indices->shape);
+    if (count == 0)
+        return WEFT_OK;
+    const wf_lines lines = index_lines(context->node, unit);
+    int64_t *order = static_cast<int64_t *>(context->workspace);
+    WF_TRY(rank(context, indices->dtype, lines, all_rising(lines), indices->data, order,
+                order + count));
+    return scatter_in_order(context, locate(context, unit, y, context->inputs[WF_INDEX_SOURCE]),
+                            order, adds);
+}
+
+weft_status launch_cache(weft_compute_context *context) {
+    const weft_tensor *x = context->inputs[WF_KV_CACHE_X];
+    const wf_kv_cache_geometry sizes =
+        wf_kv_cache_geometry_of(&attributes<wf_kv_cache_attributes>(context), &x->shape);
+    /* The position is checked even if there is nothing to store. */
+    const Grid grid = grid_for(context, wf_max(1, wf_count(&x->shape)));
+    const Indices fed =
+        indices_of(context, *context->inputs[WF_KV_CACHE_POSITION], sizes.position_limit);
+    return with_bits(x->dtype, [&](auto zero) {
+        using T = decltype(zero);
+        return launch(context, fill_cache<T>, grid, elements<T>(context->outputs[0]),
+                      elements<T>(x), fed, sizes);
+    });
+}
+
+} // namespace
+
+extern "C" const wf_cuda_kernel wf_cuda_indexing_kernels[] = {
+    {"index_select", launch_gather<SLICES>},
+    {"gather", launch_gather<ELEMENTS>},
+    {"index_add", launch_scatter<SLICES, true>, nullptr, scatter_workspace<SLICES>},
+    {"scatter_add", launch_scatter<ELEMENTS, true>, nullptr, scatter_workspace<ELEMENTS>},
+    {"scatter", launch_scatter<ELEMENTS, false>, nullptr, scatter_workspace<ELEMENTS>},
+    {"kv_cache", launch_cache},
+    {}};

@@ -1,0 +1,268 @@
+/* The losses against labels. ops/loss/cpu.h has the formula. One kernel finds each sample's loss or
+ * gradient, and passes over bad labels. Another, of one block, checks the labels and takes totals.
+ */
+#include <float.h>
+
+#include "cuda/floats.cuh"
+#include "cuda/rows.cuh"
+#include "cuda/strided.cuh"
+#include "ops/loss/loss.h"
+
+using namespace wf;
+
+/* What the backward kernels need of all the samples and classes. */
+struct Totals {
+    double scale; /* of the reduction */
+    double mean_weight;
+};
+
+static WF_DEVICE bool is_counted(const wf_class_loss &loss, int64_t label) {
+    return label != loss.ignore_index && label >= 0 && label < loss.classes;
+}
+
+/* Fills whichever of `reduced` and `totals` is given. */
+WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, int64_t reduction, Floats reduced,
+          Totals *totals, FaultReporter report) {
+    double total_weight = 0;
+    int64_t bad = loss.samples;
+    WF_GRID_LOOP(sample, loss.samples) {
+        const int64_t label = wf_label_of(&loss, sample);
+        if (is_counted(loss, label))
+            total_weight += wf_class_weight(&loss, label);
+        else if (label != loss.ignore_index)
+            bad = wf_min(bad, sample);
+    }
+    const double scale = wf_reduction_scale(reduction, block_reduce(total_weight, Sum()));
+    bad = block_reduce(bad, Min());
+    double total_loss = 0;
+    if (reduced.data) {
+        WF_GRID_LOOP(sample, loss.samples) {
+            total_loss += wf_loss_term(scale, wf_loss_element(&loss, loss.losses, sample));
+        }
+        total_loss = block_reduce(total_loss, Sum());
+    }
+    double mean_weight = 1;
+    if (totals && loss.weights && loss.smoothing > 0) {
+        double weights = 0;
+        WF_GRID_LOOP(c, loss.classes) {
+            weights += wf_class_weight(&loss, c);
+        }
+        mean_weight = block_reduce(weights, Sum()) / (double)loss.classes;
+    }
+    if (threadIdx.x > 0)
+        return;
+    if (bad < loss.samples)
+        report(WF_BAD_LABEL, bad, wf_label_of(&loss, bad), loss.classes);
+    if (reduced.data)
+        reduced.set(0, total_loss);
+    if (totals)
+        *totals = {scale, mean_weight};
+}
+
+/* ---- Cross-entropy ---- */
+
+/* Calls visit(size, class) for the thread's share of a row, in pieces of size() elements.
+ * Vocabularies are often odd, so if the tensors are aligned, all but a row's ends go in packs. */
+template <typename T, typename Visit>
+static WF_DEVICE void each_piece(const Row &row, bool aligned, Visit visit) {
+    constexpr int N = PACK<T>;
+    const int64_t head = aligned ? wf_min(-row.start & (N - 1), row.width) : row.width;
+    Row body = row, ends = row;
+    body.width = (row.width - head) & -N;
+    ends.width = row.width - body.width;
+    body.each<N>([&](int64_t i) { visit(std::integral_constant<int, N>(), head + i); });
+    ends.each<1>(
+        [&](int64_t i) { visit(std::integral_constant<int, 1>(), i < head ? i : i + body.width); });
+}
+
+static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index) {
+    return loss.weights ? ((const float *)loss.weights)[class_index] : 1;
+}
+
+/* Reads a row once: a thread's sum of exponentials shrinks whenever it meets a larger logit. */
+template <typename T>
+WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligned) {
+    for_each_row(rows, [&](const Row &row) {
+        const T *logits = (const T *)loss.scores + row.start;
+        float own_largest = -FLT_MAX;
+        ExpSum sum = {};
+        each_piece<T>(row, aligned, [&](auto size, int64_t at) {
+            constexpr int N = decltype(size)::value;
+            const auto pack = load_pack<N>(logits, at);
+            float largest = own_largest;
+            ExpSum more = {};
+            for_lanes<N>([&](int i) { largest = fmaxf(largest, pack[i]); });
+            for_lanes<N>([&](int i) { more.add(pack[i] - largest); });
+            sum = sum.lowered(largest - own_largest) + more;
+            own_largest = largest;
+        });
+        const float largest = row.reduce(own_largest, Max());
+        const float log_sum = row.reduce(sum.lowered(largest - own_largest), Sum()).logarithm();
+        float all_classes = 0;
+        if (loss.smoothing > 0) {
+            const float share = (float)(loss.smoothing / (double)loss.classes);
+            row.each<1>([&](int64_t c) {
+                const float factor = share * weight_of(loss, c);
+                if (factor != 0)
+                    all_classes += factor * (log_sum - (load(logits, c) - largest));
+            });
+            all_classes = row.reduce(all_classes, Sum());
+        }
+        if (!row.leads)
+            return;
+        loss.statistics[2 * row.number] = largest;
+        loss.statistics[2 * row.number + 1] = log_sum;
+        const int64_t label = wf_label_of(&loss, row.number);
+        double result = 0;
+        if (is_counted(loss, label))
+            result = all_classes + wf_loss_term(wf_label_factor(&loss, label),
+                                                log_sum - ((double)load(logits, label) - largest));
+        ((float *)loss.losses)[row.number] = (float)result;
+    });
+}
+
+/* With t the weighted and smoothed target, the gradient is upstream * (p * sum(t) - t). */
+template <typename T>
+WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals *totals, Rows rows,
+          bool aligned) {
+    const float scale = (float)totals->scale, mean_weight = (float)totals->mean_weight;
+    const float smoothing = (float)loss.smoothing, kept = (float)(1 - loss.smoothing);
+    for_each_row(rows, [&](const Row &row) {
+        const int64_t label = wf_label_of(&loss, row.number);
+        const bool counted = is_counted(loss, label);
+        const float upstream =
+            scale * ((const float *)loss.upstream)[row.number * loss.upstream_stride];
+        const float own = counted ? upstream * kept * weight_of(loss, label) : 0;
+        const float total = own + upstream * smoothing * mean_weight;
+        const float spread = upstream * smoothing / (float)loss.classes;
+        const bool has_gradient = counted && (own != 0 || spread != 0);
+        const float largest = loss.statistics[2 * row.number];
+        const float log_sum = loss.statistics[2 * row.number + 1];
+        each_piece<T>(row, aligned, [&](auto size, int64_t at) {
+            constexpr int N = decltype(size)::value;
+            const auto logits = load_pack<N>((const T *)loss.scores, row.start + at);
+            store_pack((T *)loss.gradient, row.start + at, make_pack<T, N>([&](int i) {
+                           const float target =
+                               (at + i == label ? own : 0) +
+                               (smoothing > 0 ? spread * weight_of(loss, at + i) : 0);
+                           const float log_p = logits[i] - largest - log_sum;
+                           if (has_gradient && at + i == label && smoothing == 0)
+                               return own * expm1f(log_p); /* p - 1 would cancel */
+                           return has_gradient ? fmaf(expf(log_p), total, -target) : 0;
+                       }));
+        });
+    });
+}
+
+/* ---- Negative log-likelihood ---- */
+
+/* A row is the classes that smoothing reads. */
+WF_KERNEL(nll, ROW_THREADS, wf_class_loss loss, Rows rows) {
+    for_each_row(rows, [&](const Row &row) {
+        const int64_t outer = quotient(row.number, loss.inner);
+        const int64_t first = outer * (loss.classes - 1) * loss.inner + row.number;
+        const auto term = [&](double factor, int64_t c) {
+            return wf_loss_term(factor,
+                                -wf_loss_element(&loss, loss.scores, first + c * loss.inner));
+        };
+        double all_classes = 0;
+        if (loss.smoothing > 0) {
+            row.each<1>([&](int64_t c) { all_classes += term(wf_smoothing_factor(&loss, c), c); });
+            all_classes = row.reduce(all_classes, Sum());
+        }
+        if (!row.leads)
+            return;
+        const int64_t label = wf_label_of(&loss, row.number);
+        const double result =
+            is_counted(loss, label) ? term(wf_label_factor(&loss, label), label) + all_classes : 0;
+        Floats{loss.losses, loss.dtype}.set(row.number, result);
+    });
+}
+
+WF_KERNEL(nll_backward, BLOCK, wf_class_loss loss, const Totals *totals) {
+    loss.upstream_scale = totals->scale;
+    const double spread = loss.smoothing / (double)loss.classes;
+    WF_GRID_LOOP(i, loss.samples * loss.classes) {
+        const int64_t plane = quotient(i, loss.inner), outer = quotient(plane, loss.classes);
+        const int64_t c = plane - outer * loss.classes, sample = i + (outer - plane) * loss.inner;
+        const int64_t label = wf_label_of(&loss, sample);
+        double gradient = 0;
+        if (is_counted(loss, label) && (c == label || loss.smoothing > 0))
+            gradient = -wf_sample_upstream(&loss, sample) * wf_class_weight(&loss, c) *
+                       (spread + (c == label ? 1 - loss.smoothing : 0));
+        Floats{loss.gradient, loss.dtype}.set(i, gradient);
+    }
+}
+
+/* ---- Launchers ---- */
+
+static int64_t reduction_of(const weft_compute_context *context) {
+    return attributes<wf_class_loss_attributes>(context).reduction;
+}
+
+static weft_status launch_totals(const weft_compute_context *context, const wf_class_loss &loss,
+                                 const weft_tensor *reduced, Totals *totals) {
+    const int threads = power_of_two_for(wf_max(loss.samples, WARP), ROW_THREADS);
+    return launch(context, take_totals, {1, (unsigned)threads}, loss, reduction_of(context),
+                  floats_of(reduced), totals, fault_reporter(context));
+}
+
+static weft_status launch_cross_entropy(const weft_compute_context *context, wf_class_loss loss,
+                                        const Totals *totals) {
+    return with_f32_or_half(loss.dtype, [&](auto zero) {
+        using T = decltype(zero);
+        const Rows rows = rows_of(loss.samples, loss.classes, PACK<T>);
+        const Grid grid = grid_for(context, rows);
+        const bool aligned = fits_packs<T>(0, loss.scores, loss.gradient);
+        return totals
+                   ? launch(context, cross_entropy_backward<T>, grid, loss, totals, rows, aligned)
+                   : launch(context, cross_entropy<T>, grid, loss, rows, aligned);
+    });
+}
+
+template <bool LOGITS> static weft_status launch_forward(weft_compute_context *context) {
+    const weft_tensor *output = context->outputs[0];
+    const bool reduces = reduction_of(context) != WEFT_LOSS_NONE;
+    wf_class_loss loss = {};
+    wf_describe_class_loss(context, &loss);
+    loss.losses = reduces ? context->workspace : output->data;
+    if (LOGITS) {
+        loss.statistics = elements<float>(context->outputs[1]);
+        WF_TRY(launch_cross_entropy(context, loss, nullptr));
+    } else {
+        const Rows rows = rows_of(loss.samples, loss.smoothing > 0 ? loss.classes : 1);
+        WF_TRY(launch(context, nll, grid_for(context, rows), loss, rows));
+    }
+    return launch_totals(context, loss, reduces ? output : nullptr, nullptr);
+}
+
+template <bool LOGITS> static weft_status launch_backward(weft_compute_context *context) {
+    auto *totals = static_cast<Totals *>(context->workspace);
+    wf_class_loss loss = {};
+    wf_describe_class_loss(context, &loss);
+    loss.upstream = context->inputs[WF_LOSS_UPSTREAM]->data;
+    loss.upstream_stride = reduction_of(context) == WEFT_LOSS_NONE;
+    loss.gradient = context->outputs[0]->data;
+    WF_TRY(launch_totals(context, loss, nullptr, totals));
+    if (!LOGITS)
+        return launch(context, nll_backward, grid_for(context, loss.samples * loss.classes), loss,
+                      totals);
+    loss.statistics = elements<float>(context->inputs[WF_LOSS_STATISTICS]);
+    return launch_cross_entropy(context, loss, totals);
+}
+
+/* One loss per sample, as on the CPU. */
+static size_t losses_bytes(const wf_node *node) {
+    return node->workspace_bytes;
+}
+
+static size_t totals_bytes(const wf_node *) {
+    return sizeof(Totals);
+}
+
+extern "C" const wf_cuda_kernel wf_cuda_loss_kernels[] = {
+    {"cross_entropy", launch_forward<true>, nullptr, losses_bytes},
+    {"cross_entropy_backward", launch_backward<true>, nullptr, totals_bytes},
+    {"nll_loss", launch_forward<false>, nullptr, losses_bytes},
+    {"nll_loss_backward", launch_backward<false>, nullptr, totals_bytes},
+    {}};

@@ -1,0 +1,162 @@
+/* The norms' work on statistics and parameters. norm_rows.cu and norm_channels.cu read x. */
+#include "cuda/norm/norm.cuh"
+#include "cuda/strided.cuh"
+
+using namespace wf;
+
+template <typename R>
+static WF_DEVICE void store_gradients(Floats dbias, Floats dscale, int64_t channel, Pair<R> sums) {
+    if (dbias.data)
+        dbias.set(channel, sums.first);
+    if (dscale.data)
+        dscale.set(channel, sums.second);
+}
+
+/* A row is one channel's partials. */
+template <typename R>
+WF_KERNEL(sum_partials, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials, Rows rows) {
+    for_each_row(rows, [&](const Row &row) {
+        Pair<R> sums = {};
+        row.each<1>([&](int64_t i) {
+            const int64_t part = quotient(i, partials.chunks), chunk = i - part * partials.chunks;
+            const R *at =
+                partials.data + (part * partials.channels + row.number) * partials.chunks + chunk;
+            sums = sums + Pair<R>{at[0], at[partials.count()]};
+        });
+        sums = row.reduce(sums, Sum());
+        if (row.leads)
+            store_gradients(dbias, dscale, row.number, sums);
+    });
+}
+
+constexpr int STRIP = 8; /* channels whose partials fill a sector of memory */
+
+/* Without chunks, channels are neighbours in memory. A block reads a strip of them, many parts at
+ * a time, and then regroups so that each channel's sums are with neighbouring threads. */
+template <typename R>
+WF_KERNEL(sum_strips, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials) {
+    __shared__ Pair<R> found[ROW_THREADS];
+    const int thread = (int)threadIdx.x, team = (int)blockDim.x / STRIP;
+    const int64_t first = (int64_t)blockIdx.x * STRIP;
+    Pair<R> sums = {};
+    if (first + thread % STRIP < partials.channels) {
+        const R *plain = partials.data + first + thread % STRIP;
+        const R *products = plain + partials.count();
+#pragma unroll 4
+        for (int64_t part = thread / STRIP; part < partials.parts; part += team)
+            sums =
+                sums + Pair<R>{plain[part * partials.channels], products[part * partials.channels]};
+    }
+    found[thread] = sums;
+    __syncthreads();
+    sums = group_reduce(found[thread % team * STRIP + thread / team], Sum(), team);
+    if (thread % team == 0 && first + thread / team < partials.channels)
+        store_gradients(dbias, dscale, first + thread / team, sums);
+}
+
+template <typename R>
+weft_status wf::add_partials(const weft_compute_context *context, const Partials<R> &partials) {
+    const Floats dbias = floats_of(context->outputs[WF_NORM_DBIAS]);
+    const Floats dscale = floats_of(context->outputs[WF_NORM_DSCALE]);
+    if (partials.chunks == 1) {
+        const int threads = power_of_two_for(wf_max(STRIP * partials.parts, WARP), ROW_THREADS);
+        const Grid grid = {(unsigned)wf_divide_up(partials.channels, STRIP), (unsigned)threads};
+        return launch(context, sum_strips<R>, grid, dbias, dscale, partials);
+    }
+    const Rows rows = rows_of(partials.channels, partials.parts * partials.chunks);
+    return launch(context, sum_partials<R>, grid_for(context, rows), dbias, dscale, partials, rows);
+}
+
+template weft_status wf::add_partials(const weft_compute_context *, const Partials<float> &);
+template weft_status wf::add_partials(const weft_compute_context *, const Partials<double> &);
+
+/* The `given` means and variances repeat if there are more sets. Absent ones are zero. */
+WF_KERNEL(adopt, BLOCK, Floats statistics, int64_t sets, Floats means, Floats variances,
+          int64_t given, double epsilon) {
+    const bool is_wide = statistics.dtype == WEFT_F64;
+    WF_GRID_LOOP(set, sets) {
+        const double mean = means.data ? means.get<double>(set % given) : 0;
+        const double variance = variances.data ? variances.get<double>(set % given) : 0;
+        const double rounded = is_wide ? mean : (float)mean, inverse = 1 / sqrt(variance + epsilon);
+        statistics.set(WF_NORM_MEAN * sets + set, rounded);
+        statistics.set(WF_NORM_REMAINDER * sets + set, mean - rounded);
+        statistics.set(WF_NORM_INVERSE * sets + set,
+                       is_wide ? inverse : finite_inverse((float)inverse));
+        statistics.set(WF_NORM_VARIANCE * sets + set, variance);
+    }
+}
+
+static weft_status launch_adopt(const weft_compute_context *context, const weft_tensor *statistics,
+                                const weft_tensor *means, const weft_tensor *variances) {
+    const int64_t sets = wf_count(&statistics->shape) / WF_NORM_PARTS;
+    return launch(context, adopt, grid_for(context, sets), floats_of(statistics), sets,
+                  floats_of(means), floats_of(variances),
+                  variances ? wf_count(&variances->shape) : 1,
+                  attributes<wf_norm_attributes>(context).epsilon);
+}
+
+static weft_status launch_statistics(weft_compute_context *context) {
+    const bool centred = attributes<wf_norm_attributes>(context).kind != WEFT_RMS_NORM;
+    return launch_adopt(context, context->outputs[0],
+                        centred ? context->inputs[WF_MOMENTS_MEAN] : nullptr,
+                        context->inputs[WF_MOMENTS_VARIANCE]);
+}
+
+static weft_status forward_of_nothing(weft_compute_context *context) {
+    const weft_tensor *statistics = context->outputs[WF_NORM_MEASURED];
+    return statistics ? launch_adopt(context, statistics, nullptr, nullptr) : WEFT_OK;
+}
+
+static weft_status backward_of_nothing(weft_compute_context *context) {
+    for (int i = WF_NORM_DSCALE; i <= WF_NORM_DBIAS; i++)
+        if (const weft_tensor *gradient = context->outputs[i])
+            WF_TRY(fill_with_zeros(context, gradient->data,
+                                   wf_count(&gradient->shape) * wf_dtype_bytes(gradient->dtype)));
+    return WEFT_OK;
+}
+
+/* One block, so that every thread has read the count before it changes. */
+WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Floats statistics,
+          wf_norm_layout layout, double weight, const wf_fault *fault) {
+    if (run_has_failed(fault))
+        return;
+    if (count) {
+        const int64_t batches = *count + (*count < INT64_MAX);
+        if (weight == WEFT_NORM_AVERAGE)
+            weight = 1 / (double)wf_max(batches, 1);
+        __syncthreads();
+        if (threadIdx.x == 0)
+            *count = batches;
+    }
+    const int64_t sets = wf_norm_sets(&layout);
+    const double size = (double)wf_norm_set_size(&layout), samples = (double)layout.samples;
+    WF_GRID_LOOP(group, layout.groups) {
+        double mean = 0, variance = 0;
+#pragma unroll 1
+        for (int64_t set = group; set < sets; set += layout.groups) {
+            mean += statistics.get<double>(WF_NORM_MEAN * sets + set) +
+                    statistics.get<double>(WF_NORM_REMAINDER * sets + set);
+            variance += statistics.get<double>(WF_NORM_VARIANCE * sets + set);
+        }
+        const double unbiased = variance / samples * size / (size - 1);
+        means.set(group, (1 - weight) * means.get<double>(group) + weight * (mean / samples));
+        variances.set(group, (1 - weight) * variances.get<double>(group) + weight * unbiased);
+    }
+}
+
+static weft_status launch_track(weft_compute_context *context) {
+    const wf_norm_layout layout = layout_of(context->node);
+    const auto threads = (unsigned)wf_min(wf_round_up(layout.groups, WARP), ROW_THREADS);
+    return launch(context, track, {1, threads}, floats_of(context->inputs[WF_MOMENTS_MEAN]),
+                  floats_of(context->inputs[WF_MOMENTS_VARIANCE]),
+                  elements<int64_t>(input(context, WF_TRACK_COUNT)),
+                  floats_of(context->inputs[WF_TRACK_STATISTICS]), layout,
+                  attributes<wf_norm_attributes>(context).momentum, context->fault);
+}
+
+extern "C" const wf_cuda_kernel wf_cuda_norm_kernels[] = {
+    {"norm", forward_of_nothing, has_form<NormForm::EMPTY>},
+    {"norm_backward", backward_of_nothing, has_form<NormForm::EMPTY>},
+    {"norm_statistics", launch_statistics},
+    {"norm_track", launch_track},
+    {}};

@@ -1,0 +1,199 @@
+/* CSV's syntax: finding the separator, and cutting text into records of cells. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "data/csv.h"
+#include "io/number_text.h"
+
+enum { SAMPLED_RECORDS = 64, MAX_COLUMNS = 1000000 };
+
+/* As a separator, any run of spaces and tabs. No caller can choose this character. */
+enum { WHITESPACE = '\n' };
+
+typedef struct cell {
+    const char *begin, *end; /* within any quotes */
+    const char *next;        /* where the next cell or record starts */
+    bool is_quoted, is_last;
+    const char *problem;
+} cell;
+
+static const char *skip_spaces(const char *at, char separator) {
+    while ((*at == ' ' || *at == '\t') && *at != separator)
+        at++;
+    return at;
+}
+
+static bool ends_line(char c) {
+    return c == '\n' || c == '\r' || c == '\0';
+}
+
+/* Of the separator or line end here. Python on Windows often ends lines with CR CR LF. */
+static int break_length(const char *at) {
+    if (at[0] == '\r' && at[1] == '\r' && at[2] == '\n')
+        return 3;
+    return (*at != '\0') + (at[0] == '\r' && at[1] == '\n');
+}
+
+static bool ends_cell(char c, char separator) {
+    return ends_line(c) || (separator == WHITESPACE ? c == ' ' || c == '\t' : c == separator);
+}
+
+static cell scan_cell(const char *at, char separator) {
+    at = skip_spaces(at, separator);
+    cell found = {.is_quoted = *at == '"'};
+    found.begin = at + found.is_quoted;
+    if (found.is_quoted) {
+        for (at++; *at && (*at != '"' || at[1] == '"');)
+            at += *at == '"' ? 2 : 1;
+        found.end = at;
+        found.problem = *at ? NULL : "a quote is never closed";
+        at += *at != '\0';
+        if (!ends_cell(*at, separator) && !ends_cell(*skip_spaces(at, separator), separator))
+            found.problem = "there is more after the closing quote";
+    }
+    while (!ends_cell(*at, separator))
+        at++;
+    if (!found.is_quoted)
+        found.end = at;
+    while (found.begin < found.end && *found.begin == ' ')
+        found.begin++;
+    while (found.end > found.begin && (found.end[-1] == ' ' || found.end[-1] == '\t'))
+        found.end--;
+    if (separator == WHITESPACE && ends_line(*skip_spaces(at, separator)))
+        at = skip_spaces(at, separator);
+    found.is_last = ends_line(*at);
+    found.next = at + break_length(at);
+    return found;
+}
+
+/* The commonest width, how many of the sampled records have it, and the numbers in the last. */
+typedef struct vote {
+    int64_t width, records, sampled, numbers;
+} vote;
+
+/* A tie goes to the later record, since titles come first. */
+static vote commonest_width(const char *text, char separator) {
+    int64_t widths[SAMPLED_RECORDS];
+    vote best = {.width = 1};
+    for (int count = 0; *text && count < SAMPLED_RECORDS;) {
+        vote this = {.records = 1};
+        bool is_blank = true, is_broken = false;
+        for (cell c = {0}; !c.is_last; text = c.next, this.width++) {
+            c = scan_cell(text, separator);
+            is_blank = is_blank && c.begin == c.end;
+            is_broken = is_broken || c.problem;
+            this.numbers += separator == WHITESPACE && wf_is_number(c.begin, c.end);
+        }
+        if (is_blank)
+            continue;
+        for (int i = 0; i < count; i++)
+            this.records += widths[i] == this.width;
+        widths[count++] = this.width;
+        best = this.records >= best.records && !is_broken ? this : best;
+        best.sampled = count;
+    }
+    return best;
+}
+
+/* The first of those that most often give the same number of cells, if that is several. */
+static char best_separator(const char *text, const char *candidates, char otherwise) {
+    char separator = otherwise;
+    for (int64_t most = 0; *candidates; candidates++) {
+        const vote found = commonest_width(text, *candidates);
+        if (found.width > 1 && found.records > most) {
+            separator = *candidates;
+            most = found.records;
+        }
+    }
+    return separator;
+}
+
+/* A single column has spaces too. So half of the rows must agree and have a number, or nothing but
+ * numbers if the first line is one word, which may be the name above "Apollo 11". */
+static bool is_spaced_table(const char *text) {
+    const cell first = scan_cell(text, WHITESPACE);
+    const vote found = commonest_width(text, WHITESPACE);
+    const bool starts_with_one_word = first.is_last && !first.is_quoted;
+    return found.width > 1 && 2 * found.records >= found.sampled &&
+           found.numbers >= (starts_with_one_word ? found.width : 1);
+}
+
+static char choose_separator(const char *text, char given) {
+    if (given == ' ') /* Two spaces hold an empty cell only if the rows then agree better. */
+        return best_separator(text, (char[]){WHITESPACE, ' ', '\0'}, ' ');
+    if (given)
+        return given;
+    /* The comma comes last: where another fits as well, the commas are decimal marks. */
+    return best_separator(text, "\t;|,", is_spaced_table(text) ? WHITESPACE : ',');
+}
+
+/* In place. Counts the line breaks inside the cell. */
+static const char *unquote(const cell *c, int64_t *line) {
+    char *to = (char *)c->begin;
+    for (const char *from = c->begin; from < c->end; from++) {
+        *line += *from == '\n';
+        *to++ = *from;
+        from += c->is_quoted && *from == '"';
+    }
+    *to = '\0';
+    return c->begin;
+}
+
+static weft_status read_record(wf_csv_reader *r, const char **at, char separator, int64_t *line) {
+    wf_csv_record record = {*line, .first_cell = (int64_t)r->cells.count,
+                            .empty_above = r->empty_lines};
+    for (cell c = {0}; !c.is_last; *at = c.next, record.cell_count++) {
+        if (record.cell_count == MAX_COLUMNS)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "line %" PRId64 " has more columns than the limit of %d", record.line,
+                           MAX_COLUMNS);
+        c = scan_cell(*at, separator);
+        if (c.problem)
+            return wf_fail(WEFT_ERROR_FORMAT, "line %" PRId64 ", column %" PRId64 ": %s", *line,
+                           record.cell_count + 1, c.problem);
+        record.starts_quoted |= c.is_quoted && record.cell_count == 0;
+        record.filled += c.begin < c.end;
+        record.filled_width = c.begin < c.end ? record.cell_count + 1 : record.filled_width;
+        wf_csv_cell kept = {.text = unquote(&c, line)};
+        kept.kind = wf_csv_kind(r, kept.text);
+        record.number_count += kept.kind == WF_NUMERIC;
+        WF_TRY(WF_APPEND(&r->table->allocator, &r->cells, kept));
+    }
+    /* In a single column, "" is a missing value even in the first or the last line. */
+    const bool is_kept = record.filled > 0 || (record.starts_quoted && r->width == 1);
+    r->empty_lines = is_kept ? 0 : r->empty_lines + (record.cell_count == r->width);
+    if (is_kept)
+        return WF_APPEND(&r->table->allocator, &r->records, record);
+    r->cells.count = (size_t)record.first_cell;
+    return WEFT_OK;
+}
+
+/* Not #ff0000, nor a column's name such as "#" or "# of items". */
+static bool is_comment(const char *line) {
+    return *line == '#' && (ends_line(line[1]) || line[1] == ' ' || line[1] == '#') &&
+           strncmp(line, "# of ", 5) != 0;
+}
+
+weft_status wf_csv_split(wf_csv_reader *r, char *text) {
+    text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; /* a byte order mark */
+    const char *comment = NULL; /* of those at the top, only the last may be the header */
+    int64_t line = 1, comment_line = 0;
+    for (; *text && (ends_line(*text) || is_comment(text)); line++) {
+        if (!ends_line(text[strspn(text, "# ")])) {
+            comment = text + strspn(text, "# ");
+            comment_line = line;
+        }
+        char *end = text + strcspn(text, "\r\n");
+        text = end + break_length(end);
+        *end = '\0'; /* so that no quote in a comment reaches past it */
+    }
+    const char separator = choose_separator(text, (char)r->options.separator);
+    r->options.separator = separator == WHITESPACE ? ' ' : separator;
+    r->width = commonest_width(text, separator).width;
+    if (comment && commonest_width(comment, separator).records > 0) /* its quotes are in order */
+        WF_TRY(read_record(r, &comment, separator, &comment_line));
+    r->has_comment = r->records.count > 0;
+    for (const char *at = text; *at; line++)
+        WF_TRY(read_record(r, &at, separator, &line));
+    return WEFT_OK;
+}

@@ -1,0 +1,42 @@
+/* What a checkpoint's metadata adds to the safetensors format. */
+#ifndef WF_FORMATS_CHECKPOINT_H
+#define WF_FORMATS_CHECKPOINT_H
+
+#include "exec/executor.h"
+#include "formats/safetensors.h"
+
+#define WF_VERSION_KEY "weft.checkpoint_version"
+#define WF_CHECKPOINT_VERSION "1"
+
+/* Each of these holds a JSON array of the names that have that role. */
+#define WF_TRAINING_STATE_KEY "weft.training_state"
+#define WF_STATISTICS_KEY "weft.statistics"
+
+typedef struct wf_checkpoint_contents {
+    weft_values variables;
+    /* What a saved graph adds. */
+    const weft_named_tensor *constants;
+    size_t constant_count;
+    json_t *metadata; /* or NULL */
+} wf_checkpoint_contents;
+
+/* The arguments of weft_save() or of weft_save_to_memory(). */
+typedef struct wf_destination {
+    const char *path;
+    bool is_memory;
+    void *bytes;
+    size_t capacity, *size;
+} wf_destination;
+
+weft_status wf_save_checkpoint(weft_executor *executor, const wf_checkpoint_contents *contents,
+                               const wf_destination *to, const weft_save_options *options);
+
+/* Metadata holds only strings, so this stores `json` written out. */
+weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json);
+
+/* For a saved graph: loads these variables alone, which were named within the graph's current
+ * scope, and such training state among them as the file has. */
+weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
+                              weft_values variables);
+
+#endif

@@ -1,0 +1,162 @@
+/* The small parts of a saved graph, in both directions. */
+#include <math.h>
+#include <string.h>
+
+#include "formats/model.h"
+#include "graph/leaf.h"
+#include "graph/op.h"
+#include "graph/structural.h"
+#include "ops/registry.h"
+
+const char *const wf_role_words[] = {"", "parameter", "buffer", "training_state", NULL};
+const char *const wf_initializer_words[] = {"fill", "uniform", "normal", "copy", NULL};
+
+static const weft_op *const structural[] = {
+    &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
+    &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
+    &wf_assign_op,        &wf_group_op,      &wf_after_op};
+
+const weft_op *wf_storable_op_at(size_t index) {
+    if (index < WF_LENGTH(structural))
+        return structural[index];
+    index -= WF_LENGTH(structural);
+    for (size_t i = 0; wf_builtin_op(i); i++)
+        if (!(wf_builtin_op(i)->flags & WF_OP_PLAN_ONLY) && index-- == 0)
+            return wf_builtin_op(i);
+    return NULL;
+}
+
+const weft_op *wf_storable_op(const char *name) {
+    for (size_t i = 0; i < WF_LENGTH(structural); i++)
+        if (strcmp(structural[i]->name, name) == 0)
+            return structural[i];
+    const weft_op *op = wf_find_builtin_op(name);
+    return op && !(op->flags & WF_OP_PLAN_ONLY) ? op : NULL;
+}
+
+json_t *wf_real_to_json(double number) {
+    if (isfinite(number))
+        return json_real(number);
+    return json_string(isnan(number) ? "nan" : number > 0 ? "inf" : "-inf");
+}
+
+bool wf_real_from_json(const json_t *json, double *number) {
+    const char *word = json_string_value(json);
+    if (!word) {
+        *number = json_number_value(json);
+        return json_is_number(json);
+    }
+    *number = strcmp(word, "inf") == 0 ? INFINITY : strcmp(word, "-inf") == 0 ? -INFINITY : NAN;
+    return isinf(*number) || strcmp(word, "nan") == 0;
+}
+
+/* Takes over both, and passes a NULL on. */
+static json_t *appended(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *wf_integers_to_json(const int64_t *items, int64_t count) {
+    json_t *array = json_array();
+    for (int64_t i = 0; i < count; i++)
+        array = appended(array, json_integer(items[i]));
+    return array;
+}
+
+static bool integer_from_json(const json_t *json, int64_t *number) {
+    *number = json_integer_value(json);
+    return json_is_integer(json);
+}
+
+bool wf_integers_from_json(const json_t *json, int64_t capacity, int64_t *items, int64_t *count) {
+    if (!json_is_array(json) || json_array_size(json) > (size_t)capacity)
+        return false;
+    *count = (int64_t)json_array_size(json);
+    for (int64_t i = 0; i < *count; i++)
+        if (!integer_from_json(json_array_get(json, (size_t)i), &items[i]))
+            return false;
+    return true;
+}
+
+static json_t *field_to_json(weft_attribute_type type, const void *field) {
+    const weft_ints *list = field;
+    if (type == WEFT_ATTRIBUTE_INTS)
+        return wf_integers_to_json(list->items, list->count);
+    return type == WEFT_ATTRIBUTE_INT ? json_integer(*(const int64_t *)field)
+                                      : wf_real_to_json(*(const double *)field);
+}
+
+static bool field_from_json(weft_attribute_type type, const json_t *json, void *field) {
+    weft_ints *list = field;
+    if (type == WEFT_ATTRIBUTE_INTS)
+        return wf_integers_from_json(json, WEFT_MAX_INTS, list->items, &list->count);
+    return type == WEFT_ATTRIBUTE_INT ? integer_from_json(json, field)
+                                      : wf_real_from_json(json, field);
+}
+
+json_t *wf_attributes_to_json(const weft_op *op, const void *attributes) {
+    json_t *object = json_object();
+    for (const weft_attribute *known = op->attributes; known && known->name; known++) {
+        const char *field = (const char *)attributes + known->offset;
+        int64_t first_word; /* an integer, the bits of a real, or a list's length */
+        memcpy(&first_word, field, sizeof first_word);
+        if (first_word &&
+            json_object_set_new(object, known->name, field_to_json(known->type, field))) {
+            json_decref(object);
+            return NULL;
+        }
+    }
+    return object;
+}
+
+weft_status wf_attributes_from_json(const weft_op *op, json_t *json, void *attributes) {
+    if (json && !json_is_object(json))
+        return wf_fail(WEFT_ERROR_FORMAT, "its attributes are not an object");
+    const char *name;
+    json_t *given;
+    json_object_foreach(json, name, given) {
+        const weft_attribute *known = op->attributes;
+        while (known && known->name && strcmp(known->name, name) != 0)
+            known++;
+        if (!known || !known->name)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "%s has no attribute %s here; a newer version may have written it",
+                           op->name, name);
+        if (!field_from_json(known->type, given, (char *)attributes + known->offset))
+            return wf_fail(WEFT_ERROR_FORMAT, "attribute %s of %s has the wrong type", name,
+                           op->name);
+    }
+    return WEFT_OK;
+}
+
+json_t *wf_elements_to_json(const weft_tensor *tensor) {
+    json_t *array = json_array();
+    for (int64_t i = 0; i < wf_count(&tensor->shape); i++)
+        array =
+            appended(array, wf_is_float(tensor->dtype)
+                                ? wf_real_to_json(wf_load_double(tensor->data, tensor->dtype, i))
+                                : json_integer(wf_load_integer(tensor->data, tensor->dtype, i)));
+    return array;
+}
+
+static bool element_from_json(const json_t *json, const weft_tensor *tensor, int64_t index) {
+    if (wf_is_float(tensor->dtype)) {
+        double number;
+        const bool valid = wf_real_from_json(json, &number);
+        wf_store_double(tensor->data, tensor->dtype, index, number);
+        return valid;
+    }
+    wf_store_integer(tensor->data, tensor->dtype, index, json_integer_value(json));
+    return json_is_integer(json) &&
+           wf_load_integer(tensor->data, tensor->dtype, index) == json_integer_value(json);
+}
+
+weft_status wf_elements_from_json(const json_t *json, const weft_tensor *tensor) {
+    for (int64_t i = 0; i < wf_count(&tensor->shape); i++)
+        if (!element_from_json(json_array_get(json, (size_t)i), tensor, i))
+            return wf_fail(WEFT_ERROR_FORMAT, "an element is no %s",
+                           weft_dtype_name(tensor->dtype));
+    return WEFT_OK;
+}

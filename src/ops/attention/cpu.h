@@ -1,0 +1,58 @@
+/* Scaled dot-product attention of f32, f16 or bf16, a block of scores at a time, and rotary
+ * embeddings. */
+#ifndef WF_OPS_ATTENTION_CPU_H
+#define WF_OPS_ATTENTION_CPU_H
+
+#include <weft/tensor.h>
+
+#include "base/random_words.h"
+#include "cpu/cpu.h"
+
+/* A block of results must fit in the scratch. */
+enum { WF_MAX_VALUE_WIDTH = 960 };
+
+/* Tensors are [..., sequence, heads, width], with any strides. */
+typedef struct wf_attention {
+    const weft_tensor *query, *key, *value;
+    const weft_tensor *mask; /* NULL, or broadcasts to [..., heads, queries, keys] */
+    const weft_tensor *result;
+    /* [..., heads, queries, 2]: each row's largest score, and the reciprocal of the sum of its
+     * exponentials. A single logarithm would lose the sum beside a huge mask. */
+    float *statistics;
+    float scale;
+    bool causal;
+    int64_t position;               /* of the first query among the keys */
+    int64_t filled;                 /* keys from here on are not read */
+    const wf_dropout_mask *dropout; /* or NULL; counts through [..., heads, queries, keys] */
+} wf_attention;
+
+/* Along the axis `place` from the end, broadcast. */
+static inline int64_t wf_stride_from_end(const weft_tensor *tensor, int64_t place) {
+    const int64_t axis = tensor->shape.rank - place;
+    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
+}
+
+/* Fills `result`, which is dense, and `statistics` unless that is NULL. */
+void wf_attend(const wf_cpu *cpu, const wf_attention *attention);
+
+/* Each gradient is dense f32, or NULL. The mask's is [..., heads, queries, keys]. */
+typedef struct wf_attention_gradients {
+    const weft_tensor *upstream;
+    const weft_tensor *query, *key, *value, *mask;
+} wf_attention_gradients;
+
+void wf_attend_backward(const wf_cpu *cpu, const wf_attention *attention,
+                        const wf_attention_gradients *gradients);
+
+/* x has dense rows, and y is dense. The tables have `pairs` floats for each place in the sequence.
+ */
+typedef struct wf_rotation {
+    const weft_tensor *x, *y;
+    const float *cosines, *sines;
+    int64_t pairs;
+    bool interleaved;
+} wf_rotation;
+
+void wf_rotate_pairs(const wf_cpu *cpu, const wf_rotation *rotation);
+
+#endif

@@ -1,0 +1,63 @@
+#include "ops/attention/kv_cache.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include <weft/kv_cache.h>
+
+#include "graph/op.h"
+#include "ops/attention/attention.h"
+
+static weft_status infer_cache(weft_infer_context *context) {
+    const wf_kv_cache_attributes *attributes = context->attributes;
+    const weft_value *x = context->inputs[WF_KV_CACHE_X];
+    weft_shape shape = *wf_shape_of(x);
+    int64_t axis = 0;
+    WF_TRY(wf_resolve_axis(attributes->axis, shape.rank, &axis));
+    WF_TRY(wf_check_position(context->inputs[WF_KV_CACHE_POSITION]));
+    if (attributes->capacity < 1)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the capacity must be positive, not %" PRId64,
+                       attributes->capacity);
+    if (shape.dims[axis] > attributes->capacity)
+        return wf_fail(WEFT_ERROR_SHAPE, "%" PRId64 " rows do not fit a capacity of %" PRId64,
+                       shape.dims[axis], attributes->capacity);
+    shape.dims[axis] = attributes->capacity;
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), shape));
+    wf_infer_persistent(context, 0);
+    return WEFT_OK;
+}
+
+static weft_status compute_cache(weft_compute_context *context) {
+    const weft_tensor *x = context->inputs[WF_KV_CACHE_X];
+    const weft_tensor *fed = context->inputs[WF_KV_CACHE_POSITION];
+    const wf_kv_cache_geometry sizes = wf_kv_cache_geometry_of(context->attributes, &x->shape);
+    const int64_t position = wf_load_integer(fed->data, fed->dtype, 0);
+    if (position < 0 || position >= sizes.position_limit)
+        return wf_report_fault(context, WF_BAD_INDEX, 0, position, sizes.position_limit);
+    const int64_t row_bytes = sizes.inner * (int64_t)weft_dtype_size(x->dtype);
+    char *cache = context->outputs[0]->data;
+    for (int64_t i = 0; sizes.rows > 0 && i < sizes.outer; i++)
+        memcpy(cache + (i * sizes.capacity + position) * row_bytes,
+               (const char *)x->data + i * sizes.rows * row_bytes,
+               (size_t)(sizes.rows * row_bytes));
+    return WEFT_OK;
+}
+
+static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_kv_cache_attributes, axis),
+                                                WEFT_ATTRIBUTE(wf_kv_cache_attributes, capacity),
+                                                {0}};
+
+const weft_op wf_kv_cache_op = {.size = sizeof(weft_op),
+                                .name = "kv_cache",
+                                .min_inputs = 2,
+                                .max_inputs = 2,
+                                .output_count = 1,
+                                .attributes = attribute_list,
+                                .infer_shape = infer_cache,
+                                .compute = compute_cache};
+
+weft_value *weft_kv_cache(weft_graph *graph, weft_value *x, int64_t axis, int64_t capacity,
+                          weft_value *position) {
+    return wf_apply(graph, &wf_kv_cache_op, WEFT_VALUES(x, position),
+                    &(wf_kv_cache_attributes){axis, capacity}, NULL);
+}

@@ -1,0 +1,66 @@
+/* The convolution ops. "conv", "conv_transpose" and "conv_weight_gradient" each compute one of y, x
+ * and the weights from the other two, and are one another's gradients.
+ *
+ * In a bound graph they are channels-last and f32 or f64. There the first two read f32 weights
+ * only through a "conv_pack" node, whose format is private to the device. */
+#ifndef WF_OPS_CONV_CONV_H
+#define WF_OPS_CONV_CONV_H
+
+#include "ops/conv/cpu.h"
+#include "ops/window/shapes.h"
+
+typedef struct wf_conv_attributes {
+    wf_window_attributes window;
+    weft_ints output_padding;
+    int64_t groups;
+} wf_conv_attributes;
+
+/* For an attribute struct whose first field is a wf_conv_attributes. */
+#define WF_CONV_ATTRIBUTES                                                                         \
+    WF_WINDOW_ATTRIBUTES, WEFT_ATTRIBUTE(wf_conv_attributes, output_padding),                      \
+        WEFT_ATTRIBUTE(wf_conv_attributes, groups)
+
+typedef struct wf_conv_pack_attributes {
+    int64_t groups;
+    int64_t pass;     /* the wf_conv_pass that will read the result */
+    int64_t winograd; /* as in that reader's wf_conv */
+} wf_conv_pack_attributes;
+
+/* The inputs of all three. The weight gradient has x as its source, the weights for their shape
+ * alone, and y in the bias's place. */
+enum {
+    WF_CONV_SOURCE,
+    WF_CONV_WEIGHT,
+    WF_CONV_BIAS,
+    WF_CONV_Y = WF_CONV_BIAS,
+    WF_CONV_LIKE, /* optional: has the result's shape, which a stride leaves open to a gradient */
+    WF_CONV_PACKED,
+    WF_CONV_INPUTS
+};
+
+WF_INLINE wf_conv wf_conv_of(const wf_conv_attributes *attributes, const weft_shape *x,
+                             const weft_shape *y, const weft_shape *weight) {
+    wf_conv conv = {wf_window_of(&attributes->window, weight->dims + 2, x, y), weight->dims[0],
+                    attributes->groups, false};
+    conv.winograd = wf_conv_suits_winograd(&conv);
+    return conv;
+}
+
+/* As much of the geometry as the weights' shape gives, which is enough to pack them. */
+WF_INLINE wf_conv wf_conv_of_weight(const weft_shape *weight,
+                                    const wf_conv_pack_attributes *attributes) {
+    const wf_window_axis rows = {1, 1, weight->rank == 4 ? weight->dims[2] : 1, 1, 1, 0, 0};
+    const wf_window_axis columns = {1, 1, weight->dims[weight->rank - 1], 1, 1, 0, 0};
+    const wf_conv conv = {{1, weight->dims[1] * attributes->groups, rows, columns},
+                          weight->dims[0],
+                          attributes->groups,
+                          attributes->winograd != 0};
+    return conv;
+}
+
+extern const weft_op wf_conv_op, wf_conv_transpose_op, wf_conv_weight_gradient_op, wf_conv_pack_op;
+
+weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass);
+weft_status wf_infer_conv_pack(weft_infer_context *context);
+
+#endif

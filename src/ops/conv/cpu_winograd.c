@@ -1,0 +1,309 @@
+/* 3x3 convolution by the transforms of ops/conv/simd_winograd.h. A few tiles at a time are turned
+ * into points, in scratch. Each point is then a matrix product over the channels, or, for the
+ * weights' gradient, over the tiles. */
+#include "ops/conv/cpu_winograd.h"
+
+#include <string.h>
+
+#include "ops/conv/cpu_sweep.h"
+#include "ops/conv/simd_winograd.h"
+
+enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK, TAPS = 9 };
+
+/* A batch is the tiles that are transformed together. */
+enum { MAX_BATCH = 56, SOURCE_POINT_FLOATS = 264 << 10 };
+
+/* Packed weights are [panels, WF_POINTS, depth + 1, PANEL]. That row, and a spare panel after each
+ * tile's points, keep strides from being multiples of the cache's way size. */
+typedef struct layout {
+    int64_t depth, width, panels;
+    int64_t point_floats, panel_floats, floats;
+} layout;
+
+static layout layout_of(const wf_conv *conv, wf_conv_pass pass) {
+    const wf_conv_matrix m = wf_conv_matrix_of(conv, pass);
+    const int64_t point = (m.depth + 1) * PANEL;
+    return (layout){m.depth, m.width,           m.panels,
+                    point,   WF_POINTS * point, m.panels * WF_POINTS * point};
+}
+
+int64_t wf_winograd_packed_count(const wf_conv *conv, wf_conv_pass pass) {
+    return layout_of(conv, pass).floats;
+}
+
+/* ---- Weights, to and from points ---- */
+
+enum { PIECE_DEPTH = 16 };
+
+typedef struct packing {
+    layout layout;
+    wf_conv_pass pass;
+    float *to;
+    const float *from;
+    int64_t parts; /* packed copies to sum, when unpacking */
+} packing;
+
+/* An item is a piece of one panel. Items follow the order of the plain weights. */
+static void convert_pieces(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const packing *job = argument;
+    const layout *l = &job->layout;
+    const wf_conv_kernels *panels = WF_KERNELS(worker, wf_conv_simd);
+    const wf_winograd_kernels *transforms = WF_KERNELS(worker, wf_winograd_simd);
+    const bool transposed = job->pass == WF_CONV_TRANSPOSE;
+    const int64_t pieces = wf_divide_up(l->depth, PIECE_DEPTH), row = l->depth * TAPS;
+    float *kernels = (float *)worker->scratch;
+    for (int64_t item = begin; item < end; item++) {
+        const int64_t panel = transposed ? item % l->panels : item / pieces;
+        const int64_t first = (transposed ? item / l->panels : item % pieces) * PIECE_DEPTH;
+        const int64_t depth = wf_min(PIECE_DEPTH, l->depth - first);
+        const int64_t width = wf_min(PANEL, l->width - panel * PANEL);
+        const int64_t packed = panel * l->panel_floats + first * PANEL;
+        const int64_t plain = panel * PANEL * row + first * TAPS;
+        if (job->pass == WF_CONV_WEIGHTS) {
+            transforms->to_kernels(kernels, depth, job->from + packed, l->point_floats, job->parts,
+                                   l->floats);
+            panels->from_panels(job->to + plain, row, width, depth * TAPS, kernels, 1, 0);
+            continue;
+        }
+        if (!transposed)
+            panels->to_panel(kernels, job->from + plain, row, width, depth * TAPS);
+        for (int64_t i = 0; transposed && i < depth; i++)
+            panels->to_panel(kernels + i * TAPS * PANEL,
+                             job->from + ((first + i) * l->width + panel * PANEL) * TAPS, TAPS,
+                             width, TAPS);
+        transforms->from_kernels(job->to + packed, l->point_floats, kernels, depth, transposed);
+    }
+}
+
+static void run_packing(const wf_cpu *cpu, packing *job) {
+    const int64_t pieces = wf_divide_up(job->layout.depth, PIECE_DEPTH);
+    wf_parallel_for(cpu, job->layout.panels * pieces, wf_divide_up(8, job->parts), convert_pieces,
+                    job);
+}
+
+void wf_winograd_pack(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *packed,
+                      const float *weight) {
+    run_packing(cpu, &(packing){layout_of(conv, pass), pass, packed, weight, 1});
+}
+
+/* ---- The three passes ---- */
+
+typedef struct winograd {
+    wf_sweep sweep;
+    layout layout;
+    wf_conv_pass pass;
+    float *tiled;  /* the image that is cut into 2x2 tiles: the result, or y */
+    float *packed; /* the weights, or a copy of their gradient per slice of the tiles */
+    const float *bias;
+    const wf_conv_finish *finish;
+    int64_t slices;
+} winograd;
+
+/* One thread's batch of tiles, and the tables that make products of their points. */
+typedef struct batch {
+    wf_tiles patches, results;
+    int64_t capacity;
+    int64_t unit; /* the height of the products' register tiles: sizes are best a multiple of it */
+    wf_sweep_block stretch; /* what is left of it: it need not end where a batch does */
+    wf_offsets at[MAX_BATCH], tiles[MAX_BATCH], channels[WF_WINOGRAD_MAX_CHANNELS];
+    uint8_t parts[MAX_BATCH];
+} batch;
+
+_Static_assert(sizeof(batch) + WF_SWEEP_SCRATCH_BYTES +
+                       sizeof(float) *
+                           (SOURCE_POINT_FLOATS + MAX_BATCH * (WF_POINTS * BLOCK + 2 * PANEL)) <=
+                   WF_SCRATCH_BYTES,
+               "a batch and a block must fit in scratch");
+
+static wf_tiles points_for(wf_cpu *cpu, int64_t channels, int64_t capacity) {
+    wf_tiles tiles = {.channels = channels, .point_step = wf_round_up(channels, PANEL)};
+    tiles.tile_step = WF_POINTS * tiles.point_step + PANEL;
+    tiles.points = wf_take_scratch(cpu, (size_t)(capacity * tiles.tile_step) * sizeof(float));
+    return tiles;
+}
+
+static batch *new_batch(wf_cpu *cpu, const winograd *job) {
+    const layout *l = &job->layout;
+    batch *b = wf_take_scratch(cpu, sizeof *b);
+    b->unit = l->width <= PANEL ? 9 : l->width < BLOCK ? 8 : 6;
+    b->capacity =
+        wf_min(MAX_BATCH, SOURCE_POINT_FLOATS / (WF_POINTS * wf_round_up(l->depth, PANEL) + PANEL));
+    b->patches = points_for(cpu, l->depth, b->capacity);
+    b->patches.column_step = job->sweep.pitch;
+    b->patches.row_step = job->sweep.columns.frame * job->sweep.pitch;
+    b->results = points_for(cpu, wf_min(BLOCK, l->width), b->capacity);
+    b->results.column_step = l->width;
+    b->results.row_step = job->sweep.columns.result_size * l->width;
+    b->results.at = b->at;
+    b->results.parts = b->parts;
+    b->stretch.count = 0;
+    for (int64_t i = 0; i < b->capacity; i++)
+        b->tiles[i] = (wf_offsets){i * b->patches.tile_step, i * b->results.tile_step};
+    for (int64_t i = 0; i < l->depth; i++)
+        b->channels[i] = (wf_offsets){i, i * PANEL};
+    return b;
+}
+
+/* Makes the points of the next `count` patches, from tile `first` on. */
+static void load_patches(batch *b, const wf_sweep *sweep, int64_t first, int64_t count, int64_t end,
+                         const wf_cpu *cpu) {
+    wf_tiles piece = b->patches;
+    for (int64_t done = 0; done < count; done += piece.count) {
+        if (b->stretch.count == 0)
+            b->stretch = wf_sweep_block_at(cpu, sweep, first + done, end);
+        piece.at = b->stretch.pixels;
+        piece.count = wf_min(count - done, b->stretch.count);
+        piece.points = b->patches.points + done * piece.tile_step;
+        WF_KERNELS(cpu, wf_winograd_simd)->from_patches(&piece, b->stretch.image);
+        memcpy(b->at + done, piece.at, (size_t)piece.count * sizeof *piece.at);
+        b->stretch.pixels += piece.count;
+        b->stretch.count -= piece.count;
+    }
+    b->patches.count = b->results.count = count;
+}
+
+static void mark_edges(batch *b, const wf_sweep *sweep, int64_t first, int64_t count) {
+    const wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
+    int64_t row = first / columns->count % rows->count, column = first % columns->count;
+    for (int64_t i = 0; i < count; i++) {
+        b->parts[i] = (2 * column + 1 < columns->result_size ? WF_TILE_HAS_RIGHT : 0) |
+                      (2 * row + 1 < rows->result_size ? WF_TILE_HAS_BELOW : 0);
+        if (++column == columns->count) {
+            column = 0;
+            row = row + 1 == rows->count ? 0 : row + 1;
+        }
+    }
+}
+
+/* A batch's share of one block of columns. `packed` is where that block starts. */
+static void multiply_points(const winograd *job, const batch *b, float *packed, bool accumulate,
+                            const wf_cpu *worker) {
+    const layout *l = &job->layout;
+    for (int64_t point = 0; point < WF_POINTS; point++) {
+        float *weights = packed + point * l->point_floats;
+        float *results = b->results.points + point * b->results.point_step;
+        wf_gather_product p = {.a = b->patches.points + point * b->patches.point_step,
+                               .b = weights,
+                               .c = results,
+                               .rows = b->tiles,
+                               .steps = b->channels,
+                               .row_count = b->patches.count,
+                               .step_count = l->depth,
+                               .columns = b->results.channels,
+                               .b_panel = l->panel_floats,
+                               .c_panel = PANEL,
+                               .b_next = l->point_floats};
+        if (job->pass == WF_CONV_WEIGHTS)
+            p = (wf_gather_product){.a = p.a,
+                                    .b = results,
+                                    .c = weights,
+                                    .rows = p.steps,
+                                    .steps = p.rows,
+                                    .row_count = p.step_count,
+                                    .step_count = p.row_count,
+                                    .columns = p.columns,
+                                    .b_panel = PANEL,
+                                    .c_panel = l->panel_floats,
+                                    .accumulate = accumulate};
+        WF_KERNELS(worker, wf_conv_simd)->product(&p);
+    }
+}
+
+/* As few batches as hold `left` tiles, of about equal size. */
+static int64_t next_batch_size(const batch *b, int64_t left) {
+    const int64_t even = wf_divide_up(left, wf_divide_up(left, b->capacity));
+    const int64_t most = left <= b->capacity ? left : b->capacity / b->unit * b->unit;
+    return wf_min(most, wf_round_up(even, b->unit));
+}
+
+static void sweep_tiles(const winograd *job, float *packed, wf_span tiles, wf_span blocks,
+                        const wf_cpu *worker) {
+    const wf_winograd_kernels *transforms = WF_KERNELS(worker, wf_winograd_simd);
+    wf_cpu cpu = *worker;
+    batch *b = new_batch(&cpu, job);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile += b->results.count) {
+        load_patches(b, &job->sweep, tile, next_batch_size(b, tiles.end - tile), tiles.end, &cpu);
+        mark_edges(b, &job->sweep, tile, b->results.count);
+        for (int64_t column = blocks.begin * BLOCK; column < blocks.end * BLOCK; column += BLOCK) {
+            b->results.channels = wf_min(BLOCK, job->layout.width - column);
+            if (job->pass == WF_CONV_WEIGHTS)
+                transforms->from_results(&b->results, job->tiled + column);
+            multiply_points(job, b, packed + column / PANEL * job->layout.panel_floats,
+                            tile > tiles.begin, &cpu);
+            if (job->pass != WF_CONV_WEIGHTS)
+                transforms->to_results(&b->results, job->tiled, column, job->bias, job->finish);
+        }
+    }
+}
+
+static int64_t block_count(const layout *l) {
+    return wf_divide_up(l->width, BLOCK);
+}
+
+static void share_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const winograd *job = argument;
+    sweep_tiles(job, job->packed, (wf_span){begin, end}, (wf_span){0, block_count(&job->layout)},
+                worker);
+}
+
+/* An item is one block of columns for one slice of the tiles. */
+static void share_blocks(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const winograd *job = argument;
+    const int64_t blocks = block_count(&job->layout), tiles = job->sweep.pixels;
+    for (int64_t slice = begin / blocks; slice * blocks < end; slice++)
+        sweep_tiles(
+            job, job->packed + slice * job->layout.floats,
+            (wf_span){tiles * slice / job->slices, tiles * (slice + 1) / job->slices},
+            (wf_span){wf_max(0, begin - slice * blocks), wf_min(blocks, end - slice * blocks)},
+            worker);
+}
+
+void wf_winograd(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                 const wf_conv_operands *operands, void *workspace) {
+    winograd job = {wf_sweep_of_tiles(conv, pass),
+                    layout_of(conv, pass),
+                    pass,
+                    operands->result,
+                    (float *)operands->packed,
+                    operands->bias,
+                    operands->finish,
+                    1};
+    const int64_t blocks = block_count(&job.layout);
+    wf_sweep_begin(cpu, &job.sweep, operands->source, workspace);
+    if (blocks % cpu->threads == 0 && job.sweep.pixels < MAX_BATCH * (int64_t)cpu->threads)
+        wf_parallel_for(cpu, blocks, 1, share_blocks, &job);
+    else
+        wf_parallel_for(cpu, job.sweep.pixels, wf_max(6, (1 << 17) / job.layout.floats),
+                        share_tiles, &job);
+}
+
+enum { SLICE_TILES = 256, MAX_SLICES = 32, MAX_PARTIAL_FLOATS = 1 << 20 };
+
+/* By the shape alone. One block of columns is always cut in two, to give a second thread work. */
+static int64_t slice_count(const wf_sweep *sweep, const layout *l) {
+    int64_t slices = block_count(l) == 1 ? 2 : 1;
+    while (slices < MAX_SLICES && sweep->pixels >= 2 * slices * SLICE_TILES &&
+           2 * slices * l->floats <= MAX_PARTIAL_FLOATS)
+        slices *= 2;
+    return slices;
+}
+
+void wf_winograd_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, const float *x,
+                         const float *y, void *workspace) {
+    winograd job = {.sweep = wf_sweep_of_tiles(conv, WF_CONV_WEIGHTS),
+                    .layout = layout_of(conv, WF_CONV_WEIGHTS),
+                    .pass = WF_CONV_WEIGHTS,
+                    .tiled = (float *)y};
+    job.packed = (float *)((char *)workspace + wf_sweep_workspace_bytes(&job.sweep));
+    job.slices = slice_count(&job.sweep, &job.layout);
+    wf_sweep_begin(cpu, &job.sweep, x, workspace);
+    wf_parallel_for(cpu, job.slices * block_count(&job.layout), 1, share_blocks, &job);
+    run_packing(cpu, &(packing){job.layout, WF_CONV_WEIGHTS, weight, job.packed, job.slices});
+}
+
+size_t wf_winograd_workspace_bytes(const wf_conv *conv, wf_conv_pass pass) {
+    const wf_sweep sweep = wf_sweep_of_tiles(conv, pass);
+    const layout l = layout_of(conv, pass);
+    const int64_t partials = pass == WF_CONV_WEIGHTS ? slice_count(&sweep, &l) * l.floats : 0;
+    return wf_sweep_workspace_bytes(&sweep) + (size_t)partials * sizeof(float);
+}

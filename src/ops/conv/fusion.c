@@ -1,0 +1,156 @@
+/* The op "fused_conv", an f32 convolution that adds a residual and clamps as it stores, and the
+ * rewrites that move work into a convolution. */
+#include <math.h>
+#include <string.h>
+
+#include <weft/elementwise.h>
+#include <weft/layout.h>
+
+#include "ops/conv/conv.h"
+#include "ops/fusion.h"
+#include "ops/norm/parts.h"
+
+/* Its inputs are those of "conv", and an optional addend of the result's shape. */
+enum { ADDEND = WF_CONV_INPUTS, INPUTS };
+
+typedef struct fused_attributes {
+    wf_conv_attributes conv;
+    double low, high;
+} fused_attributes;
+
+/* ---- The op. Only the rewrite below builds it, from nodes that were checked. ---- */
+
+static weft_status infer(weft_infer_context *context) {
+    return wf_infer_conv(context, WF_CONV_FORWARD);
+}
+
+static weft_status compute(weft_compute_context *context) {
+    const fused_attributes *attributes = context->attributes;
+    const weft_tensor *const *inputs = context->inputs, *y = context->outputs[0];
+    const wf_conv conv = wf_conv_of(&attributes->conv, &inputs[WF_CONV_SOURCE]->shape, &y->shape,
+                                    &inputs[WF_CONV_WEIGHT]->shape);
+    const wf_conv_finish finish = {inputs[ADDEND] ? inputs[ADDEND]->data : NULL,
+                                   (float)attributes->low, (float)attributes->high};
+    const wf_conv_operands operands = {
+        y->data, inputs[WF_CONV_SOURCE]->data, inputs[WF_CONV_PACKED]->data,
+        inputs[WF_CONV_BIAS] ? inputs[WF_CONV_BIAS]->data : NULL, &finish};
+    wf_cpu_conv(context->cpu, &conv, WF_CONV_FORWARD, &operands, context->workspace);
+    return WEFT_OK;
+}
+
+static weft_status decompose(weft_rewrite_context *context) {
+    const fused_attributes *attributes = context->attributes;
+    weft_value *y =
+        wf_apply(context->graph, &wf_conv_op, (weft_values){context->inputs, WF_CONV_INPUTS},
+                 &attributes->conv, NULL);
+    if (context->inputs[ADDEND])
+        y = weft_add(context->graph, y, context->inputs[ADDEND]);
+    context->outputs[0] = weft_clamp(context->graph, y, attributes->low, attributes->high);
+    return WEFT_OK;
+}
+
+const weft_op wf_fused_conv_op = {
+    .size = sizeof(weft_op),
+    .name = "fused_conv",
+    .min_inputs = 2,
+    .max_inputs = INPUTS,
+    .output_count = 1,
+    .flags = WF_OP_PLAN_ONLY,
+    .attributes = (const weft_attribute[]){WF_CONV_ATTRIBUTES,
+                                           WEFT_ATTRIBUTE(fused_attributes, low),
+                                           WEFT_ATTRIBUTE(fused_attributes, high),
+                                           {0}},
+    .infer_shape = infer,
+    .compute = compute,
+    .decompose = decompose};
+
+/* ---- A residual, and then a ReLU or a clamp ---- */
+
+typedef struct draft {
+    fused_attributes attributes;
+    weft_value *inputs[INPUTS];
+    const wf_node *origin;
+} draft;
+
+/* False unless `y` is read once, and comes from a convolution that does not clamp yet. */
+static bool start_draft(const weft_value *y, draft *d) {
+    const wf_node *node = y->node;
+    if ((node->op != &wf_conv_op && node->op != &wf_fused_conv_op) || y->readers != 1)
+        return false;
+    *d = (draft){.attributes = {*(const wf_conv_attributes *)node->attributes, -INFINITY, INFINITY},
+                 .origin = node};
+    memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
+    if (node->op == &wf_fused_conv_op)
+        d->attributes = *(const fused_attributes *)node->attributes;
+    return d->attributes.low == -INFINITY && d->attributes.high == INFINITY;
+}
+
+static bool take_in_addend(weft_value *const *operands, draft *d) {
+    for (int i = 0; i < 2; i++) {
+        if (start_draft(operands[i], d) && !d->inputs[ADDEND]) {
+            d->inputs[ADDEND] = operands[1 - i];
+            return true;
+        }
+    }
+    return false;
+}
+
+void wf_fuse_into_conv(weft_rewrite_context *context) {
+    const wf_formula formula = wf_formula_of(context->node);
+    const bool clamps = formula.function == WF_FN_CLAMP;
+    draft d;
+    if (!wf_is_f32_function(context->node))
+        return;
+    if ((clamps || formula.function == WF_FN_RELU) && start_draft(context->inputs[0], &d)) {
+        d.attributes.low = clamps ? formula.alpha : 0;
+        d.attributes.high = clamps ? formula.beta : INFINITY;
+    } else if (!wf_is_plain_sum(context->node) || !take_in_addend(context->inputs, &d)) {
+        return;
+    }
+    weft_value *y;
+    wf_build_for(d.origin);
+    if (wf_apply_fused(context->graph, &wf_fused_conv_op, (weft_values){d.inputs, INPUTS},
+                       &d.attributes, &y))
+        context->outputs[0] = y;
+}
+
+/* ---- A BatchNorm whose statistics are constants ---- */
+
+static bool can_fold(const weft_rewrite_context *context) {
+    const wf_norm_attributes *norm = context->attributes;
+    const weft_value *x = context->inputs[WF_NORM_X];
+    const weft_shape *shape = wf_shape_of(x);
+    return norm->kind == WEFT_BATCH_NORM && norm->held == WF_HELD_ALWAYS && norm->channels_last &&
+           context->inputs[WF_NORM_STATISTICS] && context->mode != WEFT_TRAIN &&
+           x->node->op == &wf_conv_op && x->readers == 1 && wf_count(shape) > 0;
+}
+
+/* Every node but the convolution depends on variables alone, and so is folded. */
+void wf_fold_norm_into_conv(weft_rewrite_context *context) {
+    if (!can_fold(context))
+        return;
+    weft_graph *g = context->graph;
+    weft_value *const *inputs = context->inputs;
+    const wf_node *conv = inputs[WF_NORM_X]->node;
+    wf_build_for(conv);
+    weft_value *statistics = inputs[WF_NORM_STATISTICS], *weight = conv->inputs[WF_CONV_WEIGHT];
+    weft_value *factor = weft_select(g, statistics, 0, WF_NORM_INVERSE);
+    if (inputs[WF_NORM_SCALE])
+        factor = weft_mul(g, factor, inputs[WF_NORM_SCALE]);
+
+    weft_value *bias = weft_neg(g, weft_select(g, statistics, 0, WF_NORM_MEAN));
+    if (conv->inputs[WF_CONV_BIAS])
+        bias = weft_add(g, bias, conv->inputs[WF_CONV_BIAS]);
+    bias = weft_mul(g, weft_sub(g, bias, weft_select(g, statistics, 0, WF_NORM_REMAINDER)), factor);
+    if (inputs[WF_NORM_BIAS])
+        bias = weft_add(g, bias, inputs[WF_NORM_BIAS]);
+
+    for (int64_t axis = 1; axis < wf_shape_of(weight)->rank; axis++)
+        factor = weft_unsqueeze(g, factor, axis);
+    const weft_values folded =
+        WEFT_VALUES(conv->inputs[WF_CONV_SOURCE], weft_mul(g, weight, factor), bias,
+                    conv->inputs[WF_CONV_LIKE]);
+    weft_value *y = wf_apply(g, &wf_conv_op, folded, conv->attributes, NULL);
+    const bool rectified = ((const wf_norm_attributes *)context->attributes)->rectified;
+    context->outputs[WF_NORM_Y] = rectified ? weft_relu(g, y) : y;
+}

@@ -1,0 +1,21 @@
+/* Several elementwise functions of floats, computed in one pass over memory. */
+#ifndef WF_OPS_ELEMENTWISE_CHAIN_H
+#define WF_OPS_ELEMENTWISE_CHAIN_H
+
+#include "ops/elementwise/functions.h"
+
+enum { WF_CHAIN_INPUTS = 4, WF_CHAIN_LINKS = 8 };
+
+/* Operand i is input i, and operand WF_CHAIN_INPUTS + i the result of the earlier link i. */
+typedef struct wf_link {
+    wf_formula formula;
+    int operands[WF_MAX_OPERANDS]; /* 0 for one that the function does not have */
+} wf_link;
+
+/* The last link gives the result. */
+typedef struct wf_chain {
+    int input_count, link_count;
+    wf_link links[WF_CHAIN_LINKS];
+} wf_chain;
+
+#endif

@@ -1,0 +1,329 @@
+/* Every function is computed on contiguous runs of one working type: f32, f64 or i64. An operand
+ * that is not already such a run is gathered and converted one tile at a time, in the first-level
+ * cache. So layouts, types and functions each have their own code, and none multiplies another. */
+#include "ops/elementwise/cpu.h"
+
+#include <string.h>
+
+#include "base/loop.h"
+#include "base/tensor.h"
+#include "ops/elementwise/formulas.h"
+#include "ops/elementwise/simd.h"
+
+#define ROW(id, name, operands, parameters, traits) {WF_FN_##id, operands, parameters, traits},
+const wf_function_row wf_function_rows[WF_FUNCTION_COUNT] = {WF_FUNCTIONS(ROW)};
+
+enum {
+    TILE_ELEMENTS = 1024,
+    BUFFER_BYTES = TILE_ELEMENTS * 8 + WF_GATHER_OVERRUN,
+    /* Threads get whole units, so that they share no cache line of the result. */
+    UNIT = 64,
+    /* The fewest elements worth a thread. */
+    CHEAP_GRAIN = 16384,
+    COSTLY_GRAIN = 8192,
+    SCALAR_GRAIN = 2048
+};
+
+_Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * TILE_ELEMENTS * 4 <=
+                   WF_LEAST_SCRATCH_BYTES,
+               "the scratch is too small");
+
+typedef struct job {
+    const wf_elementwise_kernels *kernels;
+    const wf_formula *formula;
+    const weft_tensor *result;
+    const weft_tensor *const *operands;
+    int operand_count; /* at least 1 */
+    weft_dtype working;
+    int64_t count;
+    const wf_loop *loop;   /* over the operands */
+    const wf_chain *chain; /* in place of the formula, or NULL */
+} job;
+
+/* ---- The working type ---- */
+
+static bool widens_to_f32(weft_dtype dtype) {
+    return dtype != WEFT_F64 && dtype != WEFT_I32 && dtype != WEFT_I64;
+}
+
+static weft_dtype working_type(const job *work) {
+    const weft_dtype result = work->result->dtype;
+    const int traits = wf_function_rows[work->formula->function].traits;
+    bool fits_f32 = (traits & WF_ON_FLOATS) && widens_to_f32(result) && result != WEFT_U8;
+    bool has_floats = wf_is_float(result);
+    for (int i = 0; i < work->operand_count; i++) {
+        fits_f32 = fits_f32 && widens_to_f32(work->operands[i]->dtype);
+        has_floats = has_floats || wf_is_float(work->operands[i]->dtype);
+    }
+    return fits_f32 ? WEFT_F32 : has_floats ? WEFT_F64 : WEFT_I64;
+}
+
+static void widen(const job *work, void *to, const void *from, weft_dtype dtype, int64_t count) {
+    if (work->working == WEFT_F32)
+        work->kernels->widen(to, from, dtype, count);
+    else if (work->working == WEFT_F64)
+        for (int64_t i = 0; i < count; i++)
+            ((double *)to)[i] = wf_load_double(from, dtype, i);
+    else if (dtype == WEFT_I32)
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)to)[i] = ((const int32_t *)from)[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)to)[i] = wf_load_integer(from, dtype, i);
+}
+
+static void narrow(const job *work, void *to, weft_dtype dtype, const void *from, int64_t count) {
+    if (work->working == WEFT_F32)
+        work->kernels->narrow(to, dtype, from, count);
+    else if (work->working == WEFT_F64)
+        for (int64_t i = 0; i < count; i++)
+            wf_store_double(to, dtype, i, ((const double *)from)[i]);
+    else if (dtype == WEFT_I32)
+        for (int64_t i = 0; i < count; i++)
+            ((int32_t *)to)[i] = (int32_t)((const int64_t *)from)[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            wf_store_integer(to, dtype, i, ((const int64_t *)from)[i]);
+}
+
+/* A loop per function, so that no element pays for the choice. */
+#define LOOP_CASE(id, expression)                                                                  \
+    case WF_FN_##id:                                                                               \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            const element a = as[i], b = bs[i], c = cs[i];                                         \
+            (void)a, (void)b, (void)c;                                                             \
+            result[i] = (element)(expression);                                                     \
+        }                                                                                          \
+        return;
+
+/* NOLINTNEXTLINE(readability-function-size) */
+static void apply_to_doubles(wf_formula formula, double *result, const double *as, const double *bs,
+                             const double *cs, int64_t count) {
+    typedef double element;
+    const element alpha = formula.alpha, beta = formula.beta;
+    switch (formula.function) {
+        WF_COMMON_FORMULAS(LOOP_CASE)
+        WF_REAL_FORMULAS(LOOP_CASE)
+    default:
+        return; /* the functions of bits take no floats */
+    }
+}
+
+static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *as,
+                              const int64_t *bs, const int64_t *cs, int64_t count) {
+    typedef int64_t element;
+    const element alpha = wf_integer_parameter(formula.alpha);
+    const element beta = wf_integer_parameter(formula.beta);
+    switch (formula.function) {
+        WF_COMMON_FORMULAS(LOOP_CASE)
+        WF_INTEGER_FORMULAS(LOOP_CASE)
+    default: /* the rounding functions */
+        memmove(result, as, (size_t)count * sizeof *result);
+    }
+}
+
+/* `runs` has one entry per operand. */
+static void apply(const job *work, void *result, const void *const runs[], int64_t count) {
+    const void *a = runs[0];
+    const void *b = work->operand_count > 1 ? runs[1] : a;
+    const void *c = work->operand_count > 2 ? runs[2] : a;
+    if (work->working == WEFT_F32)
+        work->kernels->apply(work->formula, result, a, b, c, count);
+    else if (work->working == WEFT_F64)
+        apply_to_doubles(*work->formula, result, a, b, c, count);
+    else
+        apply_to_integers(*work->formula, result, a, b, c, count);
+}
+
+/* ---- Operands that are ready as they stand ---- */
+
+static bool is_ready(const job *work, const weft_tensor *tensor) {
+    return tensor->dtype == work->working && wf_count(&tensor->shape) == work->count &&
+           wf_is_dense(tensor);
+}
+
+static void run_directly(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const job *work = argument;
+    const int64_t first = begin * UNIT, count = wf_min(end * UNIT, work->count) - first;
+    const void *runs[WF_MAX_OPERANDS] = {0};
+    int i = 0;
+    do
+        runs[i] = wf_element(work->operands[i]->data, work->working, first);
+    while (++i < work->operand_count);
+    apply(work, wf_element(work->result->data, work->working, first), runs, count);
+}
+
+/* ---- Tiles ---- */
+
+/* An operand's buffer. A broadcast operand gives the same tile many times, and is read once. */
+typedef struct tile_buffer {
+    void *elements;
+    wf_operand_tile held;
+} tile_buffer;
+
+static bool holds(const tile_buffer *buffer, const wf_operand_tile *tile) {
+    return buffer->held.first == tile->first && buffer->held.columns == tile->columns &&
+           buffer->held.rows >= tile->rows;
+}
+
+static const void *read_tile(const job *work, weft_dtype dtype, const wf_operand_tile *tile,
+                             tile_buffer *buffer, void *spare) {
+    const bool contiguous =
+        tile->column_step == 1 && (tile->rows == 1 || tile->row_step == tile->columns);
+    if (contiguous && dtype == work->working)
+        return tile->first;
+    if (holds(buffer, tile))
+        return buffer->elements;
+    buffer->held = *tile;
+    void *gathered = dtype == work->working ? buffer->elements : spare;
+    if (!contiguous)
+        work->kernels->gather(gathered, tile, wf_dtype_bytes(dtype));
+    if (dtype != work->working)
+        widen(work, buffer->elements, contiguous ? tile->first : gathered, dtype,
+              tile->rows * tile->columns);
+    return buffer->elements;
+}
+
+static void write_tile(const job *work, int64_t position, const void *const runs[], int64_t count,
+                       void *spare) {
+    const weft_dtype dtype = work->result->dtype;
+    void *result = wf_element(work->result->data, dtype, position);
+    if (dtype == work->working) {
+        apply(work, result, runs, count);
+    } else if (work->formula->function == WF_FN_CAST) {
+        narrow(work, result, dtype, runs[0], count);
+    } else {
+        apply(work, spare, runs, count);
+        narrow(work, result, dtype, spare, count);
+    }
+}
+
+/* The results between the links stay in `between`, a tile for each. */
+static void write_chain(const job *work, int64_t position, const void *const runs[], int64_t count,
+                        float *between) {
+    const wf_chain *chain = work->chain;
+    const float *values[WF_CHAIN_INPUTS + WF_CHAIN_LINKS];
+    for (int i = 0; i < WF_CHAIN_INPUTS; i++)
+        values[i] = runs[i];
+    for (int i = 0; i < chain->link_count; i++, between += TILE_ELEMENTS) {
+        const int *operands = chain->links[i].operands;
+        float *result =
+            i + 1 < chain->link_count ? between : (float *)work->result->data + position;
+        work->kernels->apply(&chain->links[i].formula, result, values[operands[0]],
+                             values[operands[1]], values[operands[2]], count);
+        values[WF_CHAIN_INPUTS + i] = result;
+    }
+}
+
+/* A tile is part of a long row, or several short rows. */
+static int64_t rows_of_tile(const wf_loop *loop, const wf_run *run) {
+    const int last = loop->rank - 1;
+    if (last == 0 || run->length < loop->dims[last] || run->length > TILE_ELEMENTS)
+        return 1;
+    return wf_min(wf_min(TILE_ELEMENTS, run->remaining) / run->length,
+                  loop->dims[last - 1] - run->position[last - 1]);
+}
+
+static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const job *work = argument;
+    const wf_loop *loop = work->loop;
+    wf_cpu cpu = *worker;
+    void *spare = wf_take_scratch(&cpu, BUFFER_BYTES);
+    tile_buffer buffers[WF_LOOP_OPERANDS];
+    for (int i = 0; i < WF_LOOP_OPERANDS; i++)
+        buffers[i] = (tile_buffer){.elements = wf_take_scratch(&cpu, BUFFER_BYTES)};
+
+    const int64_t stop = wf_min(end * UNIT, work->count);
+    for (int64_t position = begin * UNIT; position < stop;) {
+        const wf_run run = wf_first_run(loop, position, stop);
+        const int64_t rows = rows_of_tile(loop, &run), columns = wf_min(run.length, TILE_ELEMENTS);
+        const void *runs[WF_LOOP_OPERANDS] = {0};
+        int i = 0;
+        do {
+            const weft_tensor *operand = work->operands[i];
+            const wf_operand_tile tile = {
+                wf_element(operand->data, operand->dtype, run.offsets[i]), rows, columns,
+                rows > 1 ? loop->strides[i][loop->rank - 2] : 0, wf_run_stride(loop, i)};
+            runs[i] = read_tile(work, operand->dtype, &tile, &buffers[i], spare);
+        } while (++i < work->operand_count);
+        if (work->chain)
+            write_chain(work, position, runs, rows * columns, (float *)cpu.scratch);
+        else
+            write_tile(work, position, runs, rows * columns, spare);
+        position += rows * columns;
+    }
+}
+
+/* ---- Entry points ---- */
+
+static void run_formula(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
+                        const weft_tensor *const operands[], int operand_count) {
+    const wf_function_row *row = &wf_function_rows[formula->function];
+    job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
+                .formula = formula,
+                .result = result,
+                .operands = operands,
+                .operand_count = operand_count,
+                .count = wf_count(&result->shape)};
+    if (work.count == 0)
+        return;
+    work.working = working_type(&work);
+    bool ready = result->dtype == work.working;
+    for (int i = 0; i < operand_count; i++)
+        ready = ready && is_ready(&work, operands[i]);
+
+    const int64_t units = wf_divide_up(work.count, UNIT);
+    const int64_t grain = work.working != WEFT_F32  ? SCALAR_GRAIN
+                          : row->traits & WF_COSTLY ? COSTLY_GRAIN
+                                                    : CHEAP_GRAIN;
+    if (ready) {
+        wf_parallel_for(cpu, units, grain / UNIT, run_directly, &work);
+        return;
+    }
+    const wf_loop loop = wf_loop_over(&result->shape, operands, operand_count);
+    work.loop = &loop;
+    wf_parallel_for(cpu, units, grain / UNIT, run_in_tiles, &work);
+}
+
+void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
+                        const weft_tensor *const operands[]) {
+    run_formula(cpu, formula, result, operands, wf_function_rows[formula->function].operands);
+}
+
+_Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold a chain's inputs");
+
+void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
+                  const weft_tensor *const inputs[]) {
+    const wf_loop loop = wf_loop_over(&result->shape, inputs, chain->input_count);
+    job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
+                .result = result,
+                .operands = inputs,
+                .operand_count = chain->input_count,
+                .working = WEFT_F32,
+                .count = loop.count,
+                .loop = &loop,
+                .chain = chain};
+    wf_parallel_for(cpu, wf_divide_up(work.count, UNIT), COSTLY_GRAIN / UNIT, run_in_tiles, &work);
+}
+
+void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,
+                const weft_tensor *b) {
+    run_formula(cpu, &(const wf_formula){.function = WF_FN_ADD}, sum, (const weft_tensor *[]){a, b},
+                2);
+}
+
+int64_t wf_cpu_find_zero(const weft_tensor *integers) {
+    const wf_loop loop = wf_loop_over(&integers->shape, &integers, 1);
+    const int64_t step = wf_run_stride(&loop, 0);
+    for (wf_run run = wf_first_run(&loop, 0, loop.count); run.length; wf_next_run(&loop, &run))
+        for (int64_t i = 0; i < run.length; i++)
+            if (wf_load_integer(integers->data, integers->dtype, run.offsets[0] + i * step) == 0)
+                return loop.count - run.remaining + i;
+    return -1;
+}
+
+void wf_cpu_apply_block(const wf_cpu *cpu, const wf_formula *formula, float *result, const float *a,
+                        const float *b, const float *c, int64_t count) {
+    WF_KERNELS(cpu, wf_elementwise)->apply(formula, result, a, b, c, count);
+}

@@ -1,0 +1,278 @@
+#include "ops/elementwise/simd.h"
+
+#include "cpu/simd/math_extra.h"
+#include "cpu/simd/storage.h"
+#include "ops/elementwise/formulas.h"
+
+/* ---- Functions ---- */
+
+WF_ALWAYS_INLINE vec truth(ivec condition) {
+    return (vec)(condition & (ivec)vec_splat(1));
+}
+
+WF_ALWAYS_INLINE vec only_where(ivec condition, vec x) {
+    return (vec)(condition & (ivec)x);
+}
+
+WF_ALWAYS_INLINE vec hardsigmoid(vec x) {
+    return vec_clamp(x + 3, 0, 6) / 6;
+}
+
+WF_ALWAYS_INLINE vec softsign(vec x) {
+    x = vec_clamp(x, -0x1p30F, 0x1p30F);
+    return x / (1 + vec_abs(x));
+}
+
+WF_ALWAYS_INLINE vec elu(vec x, vec alpha) {
+    return vec_select(x > 0, x, alpha * vec_expm1_bounded(vec_clamp(x, -80, 0)));
+}
+
+/* With e = e^x, tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2). */
+WF_ALWAYS_INLINE vec mish(vec x) {
+    const vec e = vec_exp_bounded(vec_min(vec_splat(20), x)), grown = e * (e + 2);
+    return vec_max(vec_splat(-200), x) * (grown / (grown + 2));
+}
+
+WF_ALWAYS_INLINE vec scaled_tanh_derivative(vec x, vec k) {
+    const vec e = vec_exp_bounded(-2 * vec_abs(k * x));
+    return 4 * k * k * e / ((1 + e) * (1 + e));
+}
+
+/* Two kernels call this, and it is too long to be worth a copy each. */
+static __attribute__((noinline)) vec power(vec base, vec exponent) {
+    return vec_pow(base, exponent);
+}
+
+/* clang-format off */
+#define VECTOR_FORMULAS(F)                                                                         \
+    F(CAST, a)                                                                                     \
+    F(WHERE, vec_select(a != 0, b, c))                                                             \
+    F(ADD, a + b)                                                                                  \
+    F(SUB, a - b)                                                                                  \
+    F(MUL, a * b)                                                                                  \
+    F(DIV, a / b)                                                                                  \
+    F(POW, power(a, b))                                                                            \
+    F(MAXIMUM, vec_select(vec_is_nan(a), a, vec_max(a, b)))                                        \
+    F(MINIMUM, vec_select(vec_is_nan(a), a, vec_min(a, b)))                                        \
+    F(ADD_SCALAR, a + alpha)                                                                       \
+    F(MUL_SCALAR, a * alpha)                                                                       \
+    F(POW_SCALAR, alpha[0] == 3 ? a * a * a : power(a, alpha))                                     \
+    F(CLAMP, vec_min(beta, vec_max(alpha, a)))                                                     \
+    F(NEG, -a)                                                                                     \
+    F(ABS, vec_abs(a))                                                                             \
+    F(SQUARE, a * a)                                                                               \
+    F(SIGN, vec_select(vec_abs(a) > 0, vec_copy_sign(vec_splat(1), a), a))                         \
+    F(FLOOR, vec_floor(a))                                                                         \
+    F(CEIL, vec_ceil(a))                                                                           \
+    F(ROUND, vec_round(a))                                                                         \
+    F(TRUNC, vec_trunc(a))                                                                         \
+    F(RECIPROCAL, 1 / a)                                                                           \
+    F(SQRT, vec_sqrt(a))                                                                           \
+    F(RSQRT, 1 / vec_sqrt(a))                                                                      \
+    F(EXP, vec_exp(a))                                                                             \
+    F(EXPM1, vec_expm1(a))                                                                         \
+    F(LOG, vec_log(a))                                                                             \
+    F(LOG1P, vec_log1p(a))                                                                         \
+    F(ERF, vec_erf(a))                                                                             \
+    F(SIN, vec_sin(a))                                                                             \
+    F(COS, vec_cos(a))                                                                             \
+    F(TAN, vec_tan(a))                                                                             \
+    F(ASIN, vec_asin(a))                                                                           \
+    F(ACOS, vec_acos(a))                                                                           \
+    F(ATAN, vec_atan2(a, vec_splat(1)))                                                            \
+    F(ATAN2, vec_atan2(a, b))                                                                      \
+    F(SINH, vec_sinh(a))                                                                           \
+    F(COSH, vec_cosh(a))                                                                           \
+    F(TANH, vec_tanh(a))                                                                           \
+    F(ASINH, vec_asinh(a))                                                                         \
+    F(ACOSH, vec_acosh(a))                                                                         \
+    F(ATANH, vec_atanh(a))                                                                         \
+    F(RELU, vec_max(vec_splat(0), a))                                                              \
+    F(LEAKY_RELU, vec_select(a > 0, a, a * alpha))                                                 \
+    F(PRELU, vec_select(a > 0, a, a * b))                                                          \
+    F(SIGMOID, vec_sigmoid(a))                                                                     \
+    F(LOG_SIGMOID, -vec_softplus(-a))                                                              \
+    F(GELU, vec_gelu(a))                                                                           \
+    F(GELU_TANH, vec_gelu_tanh(a))                                                                 \
+    F(SILU, vec_silu(a))                                                                           \
+    F(SWIGLU, vec_silu(a) * b)                                                                     \
+    F(ELU, elu(a, alpha))                                                                          \
+    F(CELU, vec_select(a > 0, a, alpha * vec_expm1(a / alpha)))                                    \
+    F(SELU, (float)WF_SELU_SCALE * elu(a, vec_splat((float)WF_SELU_ALPHA)))                        \
+    F(SOFTPLUS, vec_softplus(a))                                                                   \
+    F(SOFTSIGN, softsign(a))                                                                       \
+    F(MISH, mish(a))                                                                               \
+    F(HARDSIGMOID, hardsigmoid(a))                                                                 \
+    F(HARDSWISH, vec_max(vec_splat(-3), a) * hardsigmoid(a))                                       \
+    F(EQUAL, truth(a == b))                                                                        \
+    F(NOT_EQUAL, truth(a != b))                                                                    \
+    F(LESS, truth(a < b))                                                                          \
+    F(LESS_EQUAL, truth(a <= b))                                                                   \
+    F(GREATER, truth(a > b))                                                                       \
+    F(GREATER_EQUAL, truth(a >= b))                                                                \
+    F(ISNAN, truth(vec_is_nan(a)))                                                                 \
+    F(ISINF, truth(vec_abs(a) == INFINITY))                                                        \
+    F(ISFINITE, truth(vec_abs(a) < INFINITY))                                                      \
+    F(LOGICAL_NOT, truth(a == 0))                                                                  \
+    F(LOGICAL_AND, truth((a != 0) & (b != 0)))                                                     \
+    F(LOGICAL_OR, truth((a != 0) | (b != 0)))                                                      \
+    F(LOGICAL_XOR, truth((a != 0) ^ (b != 0)))                                                     \
+    F(RELU_BACKWARD, only_where(~(b <= 0), a))                                                     \
+    F(SIGMOID_BACKWARD, a * (b * (1 - b)))                                                         \
+    F(TANH_BACKWARD, a * ((1 - b) * (1 + b)))                                                      \
+    F(SCALED_TANH_BACKWARD, a * scaled_tanh_derivative(b, alpha))                                  \
+    F(LEAKY_RELU_BACKWARD, vec_select(b > 0, a, a * alpha))                                        \
+    F(CLAMP_BACKWARD, only_where((b >= alpha) & (b <= beta), a))                                   \
+    F(HARDSWISH_BACKWARD, only_where(~(b <= -3), vec_select(b >= 3, a, a * (b / 3 + 0.5F))))       \
+    F(GELU_BACKWARD, a * vec_gelu_derivative(b))                                                   \
+    F(GELU_TANH_BACKWARD, a * vec_gelu_tanh_derivative(b))                                         \
+    F(SILU_BACKWARD, a * vec_silu_derivative(b))
+/* clang-format on */
+
+/* `count` is a multiple of LANES. The compiler drops the loads that a formula has no use for. */
+typedef void kernel(const wf_formula *formula, float *result, const float *as, const float *bs,
+                    const float *cs, int64_t count);
+
+#define DEFINE_KERNEL(id, expression)                                                              \
+    static void kernel_##id(const wf_formula *formula, float *result, const float *as,             \
+                            const float *bs, const float *cs, int64_t count) {                     \
+        const vec alpha = vec_splat((float)formula->alpha);                                        \
+        const vec beta = vec_splat((float)formula->beta);                                          \
+        for (int64_t i = 0; i < count; i += LANES) {                                               \
+            const vec a = vec_load(as + i), b = vec_load(bs + i), c = vec_load(cs + i);            \
+            (void)b, (void)c, (void)alpha, (void)beta;                                             \
+            vec_store(result + i, (expression));                                                   \
+        }                                                                                          \
+    }
+VECTOR_FORMULAS(DEFINE_KERNEL)
+
+#define LIST_KERNEL(id, expression) [WF_FN_##id] = kernel_##id,
+static kernel *const kernels[WF_FUNCTION_COUNT] = {VECTOR_FORMULAS(LIST_KERNEL)};
+
+/* An exact remainder takes a loop whose length depends on the operands, so it has no kernel. */
+static void divide_with_remainder(wf_function function, float *result, const float *a,
+                                  const float *b, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        result[i] = (float)(function == WF_FN_FMOD        ? fmod((double)a[i], (double)b[i])
+                            : function == WF_FN_REMAINDER ? wf_real_remainder(a[i], b[i])
+                                                          : wf_real_floor_divide(a[i], b[i]));
+}
+
+/* The last few elements go through the same kernel, so that each formula is compiled once. */
+static void apply(const wf_formula *formula, float *result, const float *a, const float *b,
+                  const float *c, int64_t count) {
+    kernel *const run = kernels[formula->function];
+    b = b ? b : a;
+    c = c ? c : a;
+    if (!run) {
+        divide_with_remainder(formula->function, result, a, b, count);
+        return;
+    }
+    const int rest = (int)(count % LANES);
+    const int64_t whole = count - rest;
+    run(formula, result, a, b, c, whole);
+    if (rest) {
+        float last[WF_MAX_OPERANDS][LANES];
+        vec_store(last[0], vec_load_first(a + whole, rest));
+        vec_store(last[1], vec_load_first(b + whole, rest));
+        vec_store(last[2], vec_load_first(c + whole, rest));
+        run(formula, last[0], last[0], last[1], last[2], LANES);
+        vec_store_first(result + whole, vec_load(last[0]), rest);
+    }
+}
+
+/* ---- Moving elements ---- */
+
+WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64_t count,
+                                 size_t size) {
+    if (step == 1) {
+        memcpy(to, from, (size_t)count * size);
+    } else if (step == 0 && size <= sizeof(uint32_t)) {
+        uint32_t word;
+        for (size_t at = 0; at < sizeof word; at += size)
+            memcpy((char *)&word + at, from, size < sizeof word ? size : sizeof word);
+        const uvec repeated = word + (uvec){0};
+        for (size_t at = 0; at < (size_t)count * size; at += sizeof repeated)
+            memcpy(to + at, &repeated, sizeof repeated);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * (int64_t)size, from + i * step * (int64_t)size, size);
+    }
+}
+
+WF_ALWAYS_INLINE void gather_rows(char *to, wf_operand_tile tile, int64_t size) {
+    for (int64_t row = 0; row < tile.rows; row++)
+        gather_row(to + row * tile.columns * size,
+                   (const char *)tile.first + row * tile.row_step * size, tile.column_step,
+                   tile.columns, (size_t)size);
+}
+
+static void gather(void *to, const wf_operand_tile *tile, int64_t element_bytes) {
+    if (element_bytes == 4)
+        gather_rows(to, *tile, 4);
+    else if (element_bytes == 2)
+        gather_rows(to, *tile, 2);
+    else if (element_bytes == 1)
+        gather_rows(to, *tile, 1);
+    else
+        gather_rows(to, *tile, 8);
+}
+
+WF_ALWAYS_INLINE void widen_halves(float *to, const void *from, weft_dtype dtype, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(to + i, vec_load_as(dtype, from, i, LANES));
+    if (i < count)
+        vec_store_first(to + i, vec_load_as(dtype, from, i, (int)(count - i)), (int)(count - i));
+}
+
+WF_ALWAYS_INLINE void narrow_halves(void *to, weft_dtype dtype, const float *from, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store_as(dtype, to, i, vec_load(from + i), LANES);
+    if (i < count)
+        vec_store_as(dtype, to, i, vec_load_first(from + i, (int)(count - i)), (int)(count - i));
+}
+
+/* The compiler vectorises loops of this fixed length better than it converts vectors of bytes. */
+enum { BYTE_GROUP = 64 };
+
+WF_ALWAYS_INLINE void widen_bytes(float *restrict to, const uint8_t *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[i];
+}
+
+WF_ALWAYS_INLINE void narrow_to_bool(uint8_t *restrict to, const float *restrict from,
+                                     int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[i] != 0;
+}
+
+static void widen(float *to, const void *from, weft_dtype dtype, int64_t count) {
+    if (dtype == WEFT_F16) {
+        widen_halves(to, from, WEFT_F16, count);
+    } else if (dtype == WEFT_BF16) {
+        widen_halves(to, from, WEFT_BF16, count);
+    } else {
+        const uint8_t *bytes = from;
+        int64_t i = 0;
+        for (; i + BYTE_GROUP <= count; i += BYTE_GROUP)
+            widen_bytes(to + i, bytes + i, BYTE_GROUP);
+        widen_bytes(to + i, bytes + i, count - i);
+    }
+}
+
+static void narrow(void *to, weft_dtype dtype, const float *from, int64_t count) {
+    if (dtype == WEFT_F16) {
+        narrow_halves(to, WEFT_F16, from, count);
+    } else if (dtype == WEFT_BF16) {
+        narrow_halves(to, WEFT_BF16, from, count);
+    } else {
+        int64_t i = 0;
+        for (; i + BYTE_GROUP <= count; i += BYTE_GROUP)
+            narrow_to_bool((uint8_t *)to + i, from + i, BYTE_GROUP);
+        narrow_to_bool((uint8_t *)to + i, from + i, count - i);
+    }
+}
+
+const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {apply, gather, widen, narrow};

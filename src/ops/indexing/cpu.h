@@ -1,0 +1,33 @@
+/* Moving items out of a table and into it, at places that indices give. */
+#ifndef WF_OPS_INDEXING_CPU_H
+#define WF_OPS_INDEXING_CPU_H
+
+#include <weft/tensor.h>
+
+#include "cpu/cpu.h"
+
+/* Three views of one shape. At each position, the item belongs with the element of the table that
+ * lies index * step beyond the one which the view `table` has there. */
+typedef struct wf_indexed {
+    weft_tensor items;   /* dense */
+    weft_tensor indices; /* i32 or i64 */
+    weft_tensor table;   /* of the items' dtype; its stride along `axis` is 0 */
+    int64_t axis, step;
+    int64_t limit; /* indices must lie in [0, limit) */
+} wf_indexed;
+
+/* The position of the first of the dense indices that lies outside [0, limit), or -1. The other
+ * functions trust their indices. */
+int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit);
+
+/* item = table element */
+void wf_cpu_gather(const wf_cpu *cpu, const wf_indexed *indexed);
+
+/* table element = item, or += item, in order along the axis. Adding takes no half type. */
+void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add);
+
+/* The same addition for f32 slices, whose views are [outer, index count, inner]. Each sum is kept
+ * in f64 and rounded once. `links` has room for `limit` numbers, and one more for each index. */
+void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t *links);
+
+#endif

@@ -1,0 +1,52 @@
+/* The indexing ops' inputs, attributes and geometry, for every device.
+ *
+ * "index_select" and "gather" read x at the indices. "index_add", "scatter" and "scatter_add" give
+ * a copy of x, which may be x itself, with the source written or added there; by compute, those
+ * that add have no half type. Every input is dense. */
+#ifndef WF_OPS_INDEXING_INDEXING_H
+#define WF_OPS_INDEXING_INDEXING_H
+
+#include "base/shape.h"
+#include "ops/indexing/cpu.h"
+
+enum { WF_INDEX_X, WF_INDEX_INDICES, WF_INDEX_SOURCE };
+
+typedef struct wf_index_attributes {
+    int64_t axis; /* non-negative */
+} wf_index_attributes;
+
+/* For ops whose indices name single elements: "gather", "scatter" and "scatter_add". */
+WF_INLINE wf_indexed wf_index_elements(const weft_tensor *table, int64_t axis,
+                                       const weft_tensor *indices, const weft_tensor *items) {
+    const int64_t step = wf_count_between(&table->shape, axis + 1, table->shape.rank);
+    wf_indexed indexed = {*items, *indices, *table, axis, step, table->shape.dims[axis]};
+    indexed.table.shape = items->shape;
+    indexed.table.strides[axis] = 0;
+    for (int64_t i = 0; i < items->shape.rank; i++)
+        indexed.items.strides[i] = wf_count_between(&items->shape, i + 1, items->shape.rank);
+    return indexed;
+}
+
+WF_INLINE void wf_view_as_slices(weft_tensor *tensor, const weft_shape *shape, int64_t outer_stride,
+                                 int64_t index_stride, int64_t inner_stride) {
+    tensor->shape = *shape;
+    tensor->strides[0] = outer_stride;
+    tensor->strides[1] = index_stride;
+    tensor->strides[2] = inner_stride;
+}
+
+/* For ops whose indices name slices: "index_select" and "index_add". The views' shape is
+ * [outer, index count, inner]. */
+WF_INLINE wf_indexed wf_index_slices(const weft_tensor *table, int64_t axis,
+                                     const weft_tensor *indices, const weft_tensor *items) {
+    const int64_t inner = wf_count_between(&table->shape, axis + 1, table->shape.rank);
+    const int64_t count = wf_count(&indices->shape), limit = table->shape.dims[axis];
+    const weft_shape shape = {3, {wf_count_between(&table->shape, 0, axis), count, inner}};
+    wf_indexed indexed = {*items, *indices, *table, 1, inner, limit};
+    wf_view_as_slices(&indexed.items, &shape, count * inner, inner, 1);
+    wf_view_as_slices(&indexed.indices, &shape, 0, 1, 0);
+    wf_view_as_slices(&indexed.table, &shape, limit * inner, 0, 1);
+    return indexed;
+}
+
+#endif

@@ -1,0 +1,95 @@
+#include "ops/loss/cpu.h"
+
+#include <string.h>
+
+/* A sample costs about as much as ROW_OVERHEAD more classes would. */
+enum { ELEMENTS_PER_THREAD = 16384, ROW_OVERHEAD = 32 };
+
+int64_t wf_check_labels(const wf_class_loss *loss, double *total_weight) {
+    double total = 0;
+    for (int64_t sample = 0; sample < loss->samples; sample++) {
+        const int64_t label = wf_label_of(loss, sample);
+        if (label == loss->ignore_index)
+            continue;
+        if (label < 0 || label >= loss->classes)
+            return sample;
+        total += wf_class_weight(loss, label);
+    }
+    *total_weight = total;
+    return -1;
+}
+
+double wf_sum_of_losses(const wf_class_loss *loss, double scale) {
+    double total = 0;
+    for (int64_t sample = 0; sample < loss->samples; sample++)
+        total += wf_loss_term(scale, wf_loss_element(loss, loss->losses, sample));
+    return total;
+}
+
+static void for_samples(const wf_cpu *cpu, const wf_class_loss *loss, wf_task *task) {
+    const int64_t grain = ELEMENTS_PER_THREAD / (loss->classes + ROW_OVERHEAD);
+    wf_parallel_for(cpu, loss->samples, grain, task, (void *)loss);
+}
+
+void wf_cpu_cross_entropy(const wf_cpu *cpu, const wf_class_loss *loss) {
+    for_samples(cpu, loss, WF_KERNELS(cpu, wf_cross_entropy_kernels)->forward);
+}
+
+void wf_cpu_cross_entropy_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
+    for_samples(cpu, loss, WF_KERNELS(cpu, wf_cross_entropy_kernels)->backward);
+}
+
+static int64_t score_index(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+    return (sample / loss->inner * loss->classes + class_index) * loss->inner +
+           sample % loss->inner;
+}
+
+static double score(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+    return wf_loss_element(loss, loss->scores, score_index(loss, sample, class_index));
+}
+
+static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
+    const int64_t label = wf_label_of(loss, sample);
+    if (label == loss->ignore_index)
+        return 0;
+    double all_classes = 0;
+    if (loss->smoothing > 0)
+        for (int64_t c = 0; c < loss->classes; c++)
+            all_classes += wf_loss_term(wf_smoothing_factor(loss, c), -score(loss, sample, c));
+    return wf_loss_term(wf_label_factor(loss, label), -score(loss, sample, label)) + all_classes;
+}
+
+static void nll_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_class_loss *loss = argument;
+    for (int64_t sample = begin; sample < end; sample++)
+        wf_store_double(loss->losses, loss->dtype, sample, nll_of_sample(loss, sample));
+}
+
+static void nll_backward_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_class_loss *loss = argument;
+    const bool smoothed = loss->smoothing > 0;
+    for (int64_t sample = begin; sample < end; sample++) {
+        const int64_t label = wf_label_of(loss, sample);
+        if (label == loss->ignore_index)
+            continue;
+        const double upstream = wf_sample_upstream(loss, sample);
+        for (int64_t c = smoothed ? 0 : label; c < (smoothed ? loss->classes : label + 1); c++) {
+            const double target =
+                loss->smoothing / (double)loss->classes + (c == label ? 1 - loss->smoothing : 0);
+            wf_store_double(loss->gradient, loss->dtype, score_index(loss, sample, c),
+                            -upstream * target * wf_class_weight(loss, c));
+        }
+    }
+}
+
+void wf_cpu_nll(const wf_cpu *cpu, const wf_class_loss *loss) {
+    for_samples(cpu, loss, nll_task);
+}
+
+void wf_cpu_nll_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
+    memset(loss->gradient, 0,
+           (size_t)(loss->samples * loss->classes * wf_dtype_bytes(loss->dtype)));
+    for_samples(cpu, loss, nll_backward_task);
+}

@@ -1,0 +1,54 @@
+/* The forward and backward pass of every norm, on dense tensors. */
+#ifndef WF_OPS_NORM_CPU_H
+#define WF_OPS_NORM_CPU_H
+
+#include "base/dtype.h"
+#include "cpu/cpu.h"
+#include "ops/norm/layout.h"
+
+/* Floats whose type need not be that of x. */
+typedef struct wf_norm_array {
+    void *data; /* NULL if absent */
+    weft_dtype dtype;
+} wf_norm_array;
+
+/* An output of x's shape may be any input of that shape. Optional tensors are NULL. */
+typedef struct wf_norm {
+    wf_norm_layout layout;
+    weft_dtype dtype;
+    double epsilon;
+    bool centred;   /* false takes the mean as zero */
+    bool constant;  /* the statistics are not x's own: forward reads them, backward holds them */
+    bool rectified; /* y goes through a ReLU */
+    const void *x;
+    wf_norm_array scale, bias;
+    void *statistics;
+    void *workspace;
+
+    void *y;
+    void *sum; /* x + addend, which is then what is normalised. May be `y` */
+
+    const void *dy;
+    void *dx;
+    wf_norm_array dscale, dbias;
+
+    /* Added to x going forward, and to dx going backward. For unrectified rows alone. */
+    const void *addend;
+} wf_norm;
+
+/* Reads the layout, the type and `rectified`. */
+size_t wf_norm_workspace_bytes(const wf_norm *norm, bool backward);
+
+void wf_norm_forward(const wf_cpu *cpu, const wf_norm *norm);
+void wf_norm_backward(const wf_cpu *cpu, const wf_norm *norm);
+
+/* Fills the statistics from `count` means and variances, which repeat if there are more sets. */
+void wf_norm_adopt_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
+                              int64_t count);
+
+/* Moves running statistics, one per group, by `weight` towards the samples' average mean and
+ * unbiased variance. */
+void wf_norm_track_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
+                              double weight);
+
+#endif

@@ -1,0 +1,79 @@
+/* The nodes that every norm is made of: their attributes, operands and geometry. */
+#ifndef WF_OPS_NORM_NORM_H
+#define WF_OPS_NORM_NORM_H
+
+#include <weft/norm.h>
+#include <weft/op.h>
+
+#include "base/shape.h"
+#include "ops/norm/layout.h"
+
+/* When the statistics are constants, and not those of x. Gradients are built before the mode is
+ * known, so all of a norm's nodes carry this, and binding turns it into NEVER or ALWAYS. */
+typedef enum wf_norm_held {
+    WF_HELD_NEVER,
+    WF_HELD_WHEN_CACHED,
+    WF_HELD_IN_INFERENCE,
+    WF_HELD_ALWAYS
+} wf_norm_held;
+
+typedef struct wf_norm_attributes {
+    int64_t kind;          /* a weft_norm_kind */
+    int64_t axes;          /* of LayerNorm and RMSNorm */
+    int64_t groups;        /* of GroupNorm */
+    int64_t channels_last; /* of the norms with channels */
+    int64_t rectified;     /* of the same: y goes through a ReLU */
+    int64_t held;          /* a wf_norm_held */
+    double epsilon, momentum;
+} wf_norm_attributes;
+
+/* norm. In a plan it has no running statistics. Given statistics, it has none as an output. Only
+ * LayerNorm and RMSNorm take a residual, and then give the sum. */
+enum {
+    WF_NORM_X,
+    WF_NORM_SCALE,
+    WF_NORM_BIAS,
+    WF_NORM_STATISTICS,
+    WF_NORM_ADDEND,
+    WF_NORM_RUNNING_MEAN,
+    WF_NORM_RUNNING_VARIANCE,
+    WF_NORM_BATCH_COUNT,
+    WF_NORM_INPUTS
+};
+enum { WF_NORM_Y, WF_NORM_MEASURED, WF_NORM_SUM, WF_NORM_OUTPUTS };
+
+/* norm_backward. Its inputs are the first five of those, where x is the sum if there was one and
+ * the addend is the gradient that arrives at the sum, and then dy. It reads the bias only if it is
+ * rectified. Any output may be skipped. */
+enum { WF_NORM_DY = WF_NORM_ADDEND + 1, WF_NORM_BACKWARD_INPUTS };
+enum { WF_NORM_DX, WF_NORM_DSCALE, WF_NORM_DBIAS, WF_NORM_GRADIENTS };
+
+/* norm_statistics makes statistics for x from a mean and a variance, each per set or per channel.
+ * norm_track updates running ones, and the optional i64 count, from the statistics. Neither reads
+ * the elements of x. */
+enum { WF_MOMENTS_X, WF_MOMENTS_MEAN, WF_MOMENTS_VARIANCE, WF_TRACK_STATISTICS, WF_TRACK_COUNT };
+
+WF_INLINE bool wf_norm_has_channels(const wf_norm_attributes *attributes) {
+    return attributes->kind != WEFT_LAYER_NORM && attributes->kind != WEFT_RMS_NORM;
+}
+
+/* Before binding, any field may be WEFT_ANY. */
+WF_INLINE wf_norm_layout wf_norm_layout_of(const wf_norm_attributes *attributes,
+                                           const weft_shape *x) {
+    const bool has_channels = wf_norm_has_channels(attributes);
+    const int64_t last = x->rank - (has_channels ? 1 : attributes->axes);
+    const int64_t begin = has_channels && !attributes->channels_last ? 1 : last;
+    const int64_t end = has_channels ? begin + 1 : x->rank;
+    const int64_t sample_axes = attributes->kind == WEFT_BATCH_NORM ? 0 : has_channels ? 1 : begin;
+    wf_norm_layout layout;
+    layout.samples = wf_count_between(x, 0, sample_axes);
+    layout.outer = wf_count_between(x, sample_axes, begin);
+    layout.channels = wf_count_between(x, begin, end);
+    layout.inner = wf_count_between(x, end, x->rank);
+    layout.groups = attributes->kind == WEFT_GROUP_NORM ? attributes->groups
+                    : has_channels                      ? layout.channels
+                                                        : 1;
+    return layout;
+}
+
+#endif

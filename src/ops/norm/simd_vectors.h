@@ -1,0 +1,166 @@
+/* The loops and sums that the norms' vector kernels are made of. */
+#ifndef WF_OPS_NORM_SIMD_VECTORS_H
+#define WF_OPS_NORM_SIMD_VECTORS_H
+
+#include "cpu/simd/storage.h"
+#include "ops/norm/cpu_job.h"
+
+/* Calls `function` with the job's type as a constant first argument. */
+#define WITH_DTYPE(dtype, function, ...)                                                           \
+    ((dtype) == WEFT_F32   ? function(WEFT_F32, __VA_ARGS__)                                       \
+     : (dtype) == WEFT_F16 ? function(WEFT_F16, __VA_ARGS__)                                       \
+                           : function(WEFT_BF16, __VA_ARGS__))
+
+/* How a pass that writes deals with memory. */
+typedef enum traffic {
+    CACHED,    /* the processor sees what is coming */
+    SCATTERED, /* it does not, so both inputs and output are fetched ahead */
+    STREAMED   /* the output bypasses the cache, and the inputs are fetched ahead */
+} traffic;
+
+/* With four lanes the other two gain too little to be worth their code. */
+enum { ALWAYS_CACHED = LANES == 4 };
+
+/* The same, and with STREAMED or CACHED as a constant second argument. */
+#define WITH_DTYPE_AND_TRAFFIC(job, function, ...)                                                 \
+    ((job)->stream && !ALWAYS_CACHED                                                               \
+         ? WITH_DTYPE((job)->norm.dtype, function, STREAMED, __VA_ARGS__)                          \
+         : WITH_DTYPE((job)->norm.dtype, function, CACHED, __VA_ARGS__))
+
+/* A loop over a block in a function of its own has the registers to itself. */
+#define OUT_OF_LINE static __attribute__((noinline))
+
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Calls step(..., index, count) for each vector of [0, length). Only the last may be short. */
+#define EACH_VECTOR(length, step, ...)                                                             \
+    do {                                                                                           \
+        const int64_t whole = (length) & -LANES;                                                   \
+        for (int64_t at = 0; at < whole; at += LANES)                                              \
+            step(__VA_ARGS__, at, LANES);                                                          \
+        if (whole < (length))                                                                      \
+            step(__VA_ARGS__, whole, (int)((length)-whole));                                       \
+    } while (0)
+
+/* Every reduction of a norm takes two sums at once. */
+typedef struct pair {
+    vec plain, product;
+} pair;
+
+WF_ALWAYS_INLINE void accumulate(pair *sums, vec term, vec factor) {
+    sums->plain += term;
+    sums->product = vec_fma(term, factor, sums->product);
+}
+
+WF_ALWAYS_INLINE pair add_pairs(pair a, pair b) {
+    return (pair){a.plain + b.plain, a.product + b.product};
+}
+
+/* Sets `result` to what step(&sums, ..., index, count) accumulates over [0, length). Two
+ * accumulators hide the latency of the additions. */
+#define SUM_VECTORS(result, length, step, ...)                                                     \
+    do {                                                                                           \
+        const int64_t whole = (length) & -LANES, paired = (length) & (-2 * LANES);                 \
+        pair even = {0}, odd = {0};                                                                \
+        for (int64_t at = 0; at < paired; at += LANES + LANES) {                                   \
+            step(&even, __VA_ARGS__, at, LANES);                                                   \
+            step(&odd, __VA_ARGS__, at + LANES, LANES);                                            \
+        }                                                                                          \
+        if (paired < whole)                                                                        \
+            step(&even, __VA_ARGS__, paired, LANES);                                               \
+        if (whole < (length))                                                                      \
+            step(&odd, __VA_ARGS__, whole, (int)((length)-whole));                                 \
+        (result) = add_pairs(even, odd);                                                           \
+    } while (0)
+
+WF_ALWAYS_INLINE vec keep_first(vec v, int count) {
+    if (__builtin_constant_p(count) && count == LANES)
+        return v;
+#if defined(WF_AVX512)
+    return _mm512_maskz_mov_ps((__mmask16)((1U << count) - 1), v);
+#else
+    return (vec)((ivec)v & vec_first_lanes(count));
+#endif
+}
+
+WF_ALWAYS_INLINE void add_moments(pair *sums, weft_dtype dtype, const void *x, vec centre,
+                                  int64_t i, int count) {
+    const vec d = keep_first(vec_load_as(dtype, x, i, count) - centre, count);
+    accumulate(sums, d, d);
+}
+
+/* Where a run's results go, and the inputs to fetch meanwhile. */
+typedef struct outlet {
+    void *to;
+    const void *inputs[2];
+    int input_count;
+    int64_t ahead; /* how many elements further on they will be needed next */
+    int64_t jump;  /* the same for a SCATTERED output */
+} outlet;
+
+WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) {
+    if (dtype == WEFT_F32) {
+        vec_stream((float *)data + i, v);
+        return;
+    }
+#if defined(WF_AVX512) || defined(WF_AVX2)
+    const half_vec bits = dtype == WEFT_F16 ? vec_to_f16(v) : vec_to_bf16(v);
+#if defined(WF_AVX512)
+    _mm256_stream_si256(wf_element(data, dtype, i), (__m256i)bits);
+#else
+    _mm_stream_si128(wf_element(data, dtype, i), (__m128i)bits);
+#endif
+#else
+    vec_store_as(dtype, data, i, v, LANES);
+#endif
+}
+
+/* Reading the next input while this output is written keeps memory busy in both directions. */
+WF_ALWAYS_INLINE void fetch_next(weft_dtype dtype, const outlet *out, int64_t i) {
+    __builtin_prefetch(wf_element(out->inputs[0], dtype, out->ahead + i), 0, 2);
+    if (out->input_count > 1)
+        __builtin_prefetch(wf_element(out->inputs[1], dtype, out->ahead + i), 0, 2);
+}
+
+/* The whole cache lines of a run: [*begin, *end), which is empty if there are none. */
+WF_ALWAYS_INLINE void find_lines(weft_dtype dtype, const void *run, int64_t length, int64_t *begin,
+                                 int64_t *end) {
+    const int64_t line = 64 / wf_dtype_bytes(dtype);
+    *begin = wf_min((int64_t)(-(uintptr_t)run % 64) / wf_dtype_bytes(dtype), length);
+    *end = *begin + (length - *begin) / line * line;
+}
+
+WF_ALWAYS_INLINE void write_whole(weft_dtype dtype, traffic how, const outlet *out, int64_t i,
+                                  vec v) {
+    if (how != CACHED)
+        fetch_next(dtype, out, i);
+    if (how == SCATTERED)
+        __builtin_prefetch(wf_element(out->to, dtype, out->jump + i), 1);
+    if (how == STREAMED)
+        stream_as(dtype, out->to, i, v);
+    else
+        vec_store_as(dtype, out->to, i, v, LANES);
+}
+
+/* Stores value(dtype, ..., index, count) at each vector of [0, length). Only whole lines can be
+ * streamed, so then both ends may be ragged. */
+#define WRITE_VECTORS(dtype, how, out, length, value, ...)                                         \
+    do {                                                                                           \
+        int64_t begin = 0, end = (length) & -LANES;                                                \
+        if ((how) == STREAMED)                                                                     \
+            find_lines(dtype, (out).to, (length), &begin, &end);                                   \
+        for (int64_t at = 0; at < begin; at += LANES) {                                            \
+            const int rest = (int)wf_min(begin - at, LANES);                                       \
+            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
+        }                                                                                          \
+        for (int64_t at = begin; at < end; at += LANES)                                            \
+            write_whole(dtype, how, &(out), at, value(dtype, __VA_ARGS__, at, LANES));             \
+        for (int64_t at = end; at < (length); at += LANES) {                                       \
+            const int rest = (int)((how) == STREAMED ? wf_min((length)-at, LANES) : (length)-end); \
+            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
+            if ((how) != STREAMED)                                                                 \
+                break;                                                                             \
+        }                                                                                          \
+    } while (0)
+
+#endif

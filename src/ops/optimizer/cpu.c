@@ -1,0 +1,306 @@
+#include "ops/optimizer/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef double real, real_scalar;
+#define real_sqrt sqrt
+#define real_max(a, b) ((a) > (b) ? (a) : (b))
+#define WF_FORMULA static inline
+#include "ops/optimizer/formulas.h"
+
+enum {
+    ELEMENTS_PER_THREAD = 16384,
+    SMALLEST_PIECE = 2048,
+    CUT = 32,     /* pieces start on a cache line, in every type */
+    BLOCK = 1024, /* elements converted, or summed in f32, at a time */
+    LAMB_CHUNKS = 64
+};
+
+static const weft_tensor *const *slots_of(const wf_parameter_list *parameters, int64_t index) {
+    return parameters->slots + index * WF_SLOTS;
+}
+
+static int64_t length_of(const wf_parameter_list *parameters, int64_t index) {
+    return wf_count(&slots_of(parameters, index)[WF_SLOT_PARAMETER]->shape);
+}
+
+static void *address(const weft_tensor *tensor, int64_t index) {
+    return wf_element(tensor->data, tensor->dtype, index);
+}
+
+/* ---- The norm of a few thousand elements. Those of longer runs are joined by hypot(). ---- */
+
+/* Of the elements times `zoom`. */
+static double sum_of_squares(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count,
+                             double zoom) {
+    if (dtype != WEFT_F64)
+        return WF_KERNELS(cpu, wf_optimizer_kernels)
+            ->sum_of_squares(dtype, data, count, (float)zoom);
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double x = zoom * ((const double *)data)[i];
+        sum += x * x;
+    }
+    return sum;
+}
+
+/* If the squares overflow, or are so small that some may have been lost, a second pass takes them
+ * of elements that a power of two has brought into range. */
+static double norm_of(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count) {
+    const double too_small = dtype == WEFT_F64 ? 0x1p-900 : 0x1p-60;
+    const double far = dtype == WEFT_F64 ? 0x1p600 : 0x1p80;
+    const double sum = sum_of_squares(cpu, dtype, data, count, 1);
+    const double zoom = isinf(sum) ? 1 / far : sum < too_small ? far : 1;
+    return zoom == 1 ? sqrt(sum) : sqrt(sum_of_squares(cpu, dtype, data, count, zoom)) / zoom;
+}
+
+/* ---- Updating a range of one parameter ---- */
+
+static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
+    const coefficients c =
+        coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
+    double *weights = span->weights;
+    const double *gradients = span->gradients;
+    for (int64_t at = 0; at < span->count; at++) {
+        element e = {weights[at], {0}};
+        for (int i = 0; i < WF_MOMENTS; i++)
+            if (span->moments[i])
+                e.moments[i] = ((double *)span->moments[i])[at];
+        if (span->directions)
+            ((double *)span->directions)[at] = next_direction(WF_LAMB, &c, &e, gradients[at]);
+        else
+            take_step(rule->algorithm, &c, &e, gradients[at]);
+        weights[at] = e.weight;
+        for (int i = 0; i < WF_MOMENTS; i++)
+            if (span->moments[i])
+                ((double *)span->moments[i])[at] = e.moments[i];
+    }
+}
+
+static void update_through_master(const wf_optimizer_kernels *kernels, const wf_update_rule *rule,
+                                  const weft_tensor *const *slots, int64_t at,
+                                  wf_update_span span) {
+    const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
+    void *parameter = span.weights;
+    float gradients[BLOCK];
+    if (slots[WF_SLOT_GRADIENT]->dtype == dtype) {
+        kernels->widen(gradients, dtype, span.gradients, span.count, false);
+        span.gradients = gradients;
+    }
+    span.weights = address(slots[WF_SLOT_MASTER], at);
+    kernels->widen(span.weights, dtype, parameter, span.count, true);
+    kernels->update(rule, &span);
+    if (!span.directions)
+        kernels->narrow(dtype, parameter, span.weights, span.count);
+}
+
+typedef struct update_job {
+    const wf_parameter_list *parameters;
+    const wf_update_rule *rule;
+} update_job;
+
+/* Joins the norms of a span's weights and directions to `norms`. */
+static void measure_span(const wf_cpu *cpu, const weft_tensor *const *slots, int64_t at,
+                         const wf_update_span *span, double norms[2]) {
+    const weft_tensor *parameter = slots[WF_SLOT_PARAMETER];
+    const weft_tensor *weights = wf_is_half(parameter->dtype) ? slots[WF_SLOT_MASTER] : parameter;
+    norms[0] = hypot(norms[0], norm_of(cpu, weights->dtype, address(weights, at), span->count));
+    norms[1] = hypot(norms[1], norm_of(cpu, weights->dtype, span->directions, span->count));
+}
+
+/* With `norms`, this is LAMB's first pass. */
+static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
+                         int64_t end, double *norms) {
+    const wf_optimizer_kernels *kernels = WF_KERNELS(cpu, wf_optimizer_kernels);
+    const weft_tensor *const *slots = slots_of(job->parameters, index);
+    const wf_parameter_setting *setting = &job->parameters->settings[index];
+    const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
+    const int64_t block = wf_is_half(dtype) || norms ? BLOCK : end - begin;
+    union {
+        float f32[BLOCK];
+        double f64[BLOCK];
+    } directions;
+    for (int64_t at = begin; at < end; at += block) {
+        wf_update_span span = {
+            .count = wf_min(block, end - at),
+            .weights = address(slots[WF_SLOT_PARAMETER], at),
+            .gradients = address(slots[WF_SLOT_GRADIENT], at),
+            .learning_rate = job->rule->learning_rate * setting->learning_rate_factor,
+            .weight_decay = setting->weight_decay,
+            .directions = norms ? &directions : NULL,
+        };
+        for (int i = 0; i < WF_MOMENTS; i++)
+            if (slots[WF_SLOT_MOMENTS + i])
+                span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
+        if (dtype == WEFT_F32)
+            kernels->update(job->rule, &span);
+        else if (dtype == WEFT_F64)
+            update_f64(job->rule, &span);
+        else
+            update_through_master(kernels, job->rule, slots, at, span);
+        if (norms)
+            measure_span(cpu, slots, at, &span, norms);
+    }
+}
+
+/* ---- One parallel region over all parameters ---- */
+
+typedef void range_function(const wf_cpu *cpu, const void *argument, int64_t index, int64_t begin,
+                            int64_t end);
+
+typedef struct sweep {
+    const wf_parameter_list *parameters;
+    int64_t parts;
+    range_function *function;
+    const void *argument;
+} sweep;
+
+static int64_t piece_start(int64_t length, int64_t piece, int64_t pieces) {
+    return wf_min(length, wf_round_up(length * piece / pieces, CUT));
+}
+
+/* Thread i takes the i-th piece of each large parameter, as the matrix products that read it and
+ * wrote its gradient do. Small parameters take turns. */
+static void sweep_task(void *argument, int64_t first_part, int64_t end_part, const wf_cpu *worker) {
+    const sweep *job = argument;
+    for (int64_t index = 0; index < job->parameters->count; index++) {
+        const int64_t length = length_of(job->parameters, index);
+        if (job->parts == 1) {
+            job->function(worker, job->argument, index, 0, length);
+            continue;
+        }
+        const int64_t pieces = wf_max(1, wf_min(job->parts, length / SMALLEST_PIECE));
+        for (int64_t part = first_part; part < end_part; part++) {
+            const int64_t piece = pieces == job->parts ? part : (part + index) % job->parts;
+            if (piece < pieces)
+                job->function(worker, job->argument, index, piece_start(length, piece, pieces),
+                              piece_start(length, piece + 1, pieces));
+        }
+    }
+}
+
+static void sweep_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
+                             range_function *function, const void *argument) {
+    int64_t total = 0;
+    for (int64_t index = 0; index < parameters->count; index++)
+        total += length_of(parameters, index);
+    const int64_t parts = wf_max(1, wf_min(cpu->threads, total / ELEMENTS_PER_THREAD));
+    wf_parallel_for(cpu, parts, 1, sweep_task, &(sweep){parameters, parts, function, argument});
+}
+
+static void update_piece(const wf_cpu *cpu, const void *job, int64_t index, int64_t begin,
+                         int64_t end) {
+    update_range(cpu, job, index, begin, end, NULL);
+}
+
+/* ---- LAMB, which needs two norms of each parameter before it can move it ---- */
+
+typedef struct lamb_job {
+    update_job update;
+    int64_t index, length, chunks;
+    bool measuring;
+    double norms[LAMB_CHUNKS][2];
+} lamb_job;
+
+static void lamb_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    lamb_job *job = argument;
+    for (int64_t chunk = begin; chunk < end; chunk++)
+        update_range(worker, &job->update, job->index, piece_start(job->length, chunk, job->chunks),
+                     piece_start(job->length, chunk + 1, job->chunks),
+                     job->measuring ? job->norms[chunk] : NULL);
+}
+
+static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameters, int64_t index,
+                           wf_update_rule rule) {
+    const int64_t length = length_of(parameters, index);
+    const int64_t chunks = wf_min(LAMB_CHUNKS, wf_divide_up(length, ELEMENTS_PER_THREAD));
+    lamb_job job = {{parameters, &rule}, index, length, chunks, true, {{0}}};
+    wf_parallel_for(cpu, chunks, 1, lamb_task, &job);
+    double weights = 0, direction = 0;
+    for (int64_t chunk = 0; chunk < chunks; chunk++) {
+        weights = hypot(weights, job.norms[chunk][0]);
+        direction = hypot(direction, job.norms[chunk][1]);
+    }
+    if (weights > 0 && direction > 0)
+        rule.learning_rate *= weights / direction;
+    job.measuring = false;
+    wf_parallel_for(cpu, chunks, 1, lamb_task, &job);
+}
+
+void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
+                              const wf_update_rule *rule) {
+    if (rule->algorithm != WF_LAMB) {
+        sweep_parameters(cpu, parameters, update_piece, &(update_job){parameters, rule});
+        return;
+    }
+    for (int64_t index = 0; index < parameters->count; index++)
+        update_by_lamb(cpu, parameters, index, *rule);
+}
+
+/* ---- Accumulators ---- */
+
+typedef struct accumulator_job {
+    const wf_parameter_list *parameters;
+    bool keep;
+} accumulator_job;
+
+static void set_accumulator(const wf_cpu *cpu, const void *argument, int64_t index, int64_t begin,
+                            int64_t end) {
+    (void)cpu;
+    const accumulator_job *job = argument;
+    const weft_tensor *const *slots = slots_of(job->parameters, index);
+    const weft_tensor *accumulator = slots[WF_SLOT_ACCUMULATOR];
+    const size_t bytes = (size_t)((end - begin) * wf_dtype_bytes(accumulator->dtype));
+    if (bytes == 0)
+        return;
+    void *to = address(accumulator, begin);
+    if (job->keep)
+        memcpy(to, address(slots[WF_SLOT_GRADIENT], begin), bytes);
+    else
+        memset(to, 0, bytes);
+}
+
+void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *parameters, bool keep) {
+    sweep_parameters(cpu, parameters, set_accumulator, &(accumulator_job){parameters, keep});
+}
+
+/* ---- The global norm ---- */
+
+typedef struct norm_job {
+    const weft_tensor *const *tensors;
+    double *partials;
+} norm_job;
+
+static void norm_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const norm_job *job = argument;
+    const weft_tensor *const *tensor = job->tensors;
+    for (int64_t first = 0; first < end; tensor++) {
+        const int64_t length = wf_count(&(*tensor)->shape);
+        const int64_t next = first + wf_divide_up(length, WF_NORM_CHUNK);
+        for (int64_t chunk = wf_max(first, begin); chunk < wf_min(next, end); chunk++) {
+            const int64_t at = (chunk - first) * WF_NORM_CHUNK;
+            job->partials[chunk] = norm_of(worker, (*tensor)->dtype, address(*tensor, at),
+                                           wf_min(WF_NORM_CHUNK, length - at));
+        }
+        first = next;
+    }
+}
+
+double wf_cpu_global_norm(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
+                          double *partials) {
+    int64_t chunks = 0, elements = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t length = wf_count(&tensors[i]->shape);
+        chunks += wf_divide_up(length, WF_NORM_CHUNK);
+        elements += length;
+    }
+    const int64_t most_threads = wf_max(1, elements / ELEMENTS_PER_THREAD / 4);
+    norm_job job = {.tensors = tensors};
+    job.partials = partials;
+    wf_parallel_for(cpu, chunks, chunks / most_threads, norm_task, &job);
+    double total = 0;
+    for (int64_t chunk = 0; chunk < chunks; chunk++)
+        total = hypot(total, partials[chunk]);
+    return total;
+}

@@ -1,0 +1,67 @@
+/* The sweeps over all parameters that an optimizer makes. */
+#ifndef WF_OPS_OPTIMIZER_CPU_H
+#define WF_OPS_OPTIMIZER_CPU_H
+
+#include "base/tensor.h"
+#include "cpu/cpu.h"
+#include "ops/optimizer/rule.h"
+
+/* The tensors of one parameter, of which the first two are required. Master, accumulator and
+ * moments have the type that the parameter is computed in. The gradient has either type. */
+enum {
+    WF_SLOT_PARAMETER,
+    WF_SLOT_GRADIENT,
+    /* For f16 and bf16. Where an element no longer rounds to the parameter's, as at first or after
+     * a write to the parameter, the parameter's replaces it. */
+    WF_SLOT_MASTER,
+    WF_SLOT_ACCUMULATOR,
+    WF_SLOT_MOMENTS, /* WF_MOMENTS of them */
+    WF_SLOTS = WF_SLOT_MOMENTS + WF_MOMENTS
+};
+
+/* What may differ from one parameter to the next. */
+typedef struct wf_parameter_setting {
+    double learning_rate_factor, weight_decay;
+} wf_parameter_setting;
+
+typedef struct wf_parameter_list {
+    int64_t count;
+    const weft_tensor *const *slots; /* WF_SLOTS for each parameter; NULL where it has none */
+    const wf_parameter_setting *settings;
+} wf_parameter_list;
+
+void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
+                              const wf_update_rule *rule);
+
+/* Sets each accumulator to its gradient if `keep`, and otherwise to zero. */
+void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *parameters, bool keep);
+
+/* Of all elements of dense float tensors. `partials` has room for one norm per chunk of each. */
+enum { WF_NORM_CHUNK = 8192 };
+double wf_cpu_global_norm(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
+                          double *partials);
+
+/* A run of one parameter's elements, all f32 or all f64. */
+typedef struct wf_update_span {
+    int64_t count;
+    void *weights;
+    const void *gradients;
+    void *moments[WF_MOMENTS];
+    double learning_rate, weight_decay;
+    /* LAMB's first pass, unless NULL: it updates the moments alone, and writes the directions
+     * here. The second pass only moves the weights. */
+    void *directions;
+} wf_update_span;
+
+typedef struct wf_optimizer_kernels {
+    void (*update)(const wf_update_rule *rule, const wf_update_span *span);
+    /* Between f32 and f16 or bf16. With `keep_matching`, see WF_SLOT_MASTER. */
+    void (*widen)(float *to, weft_dtype dtype, const void *from, int64_t count, bool keep_matching);
+    void (*narrow)(weft_dtype dtype, void *to, const float *from, int64_t count);
+    /* Of the elements times `zoom`. */
+    float (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, float zoom);
+} wf_optimizer_kernels;
+
+WF_DECLARE_KERNELS(wf_optimizer_kernels, wf_optimizer_kernels);
+
+#endif

@@ -1,0 +1,192 @@
+#include "ops/optimizer/optimizer.h"
+
+#include "graph/op.h"
+#include "ops/registry.h"
+
+/* ---- optimizer_step ---- */
+
+static weft_status check_input(weft_infer_context *context, int input, weft_dtype dtype,
+                               weft_shape shape, bool updated) {
+    const weft_value *value = context->inputs[input];
+    if (value && (wf_dtype_of(value) != dtype || !wf_shapes_match(wf_shape_of(value), &shape)))
+        return wf_fail(WEFT_ERROR_SHAPE, "input %d must be %s %s, not %s %s", input,
+                       weft_dtype_name(dtype), WF_SHAPE_TEXT(&shape),
+                       weft_dtype_name(wf_dtype_of(value)), WF_SHAPE_TEXT(wf_shape_of(value)));
+    if (updated)
+        weft_infer_use(context, input, WEFT_USE_UPDATE);
+    return WEFT_OK;
+}
+
+static weft_status check_controls(weft_infer_context *context, int64_t parameters) {
+    const struct {
+        weft_dtype dtype;
+        bool updated;
+        weft_shape shape;
+    } controls[WF_STEP_CONTROLS] = {
+        [WF_STEP_LEARNING_RATE] = {.dtype = WEFT_F64},
+        [WF_STEP_COUNT] = {.dtype = WEFT_I64, .updated = true},
+        [WF_STEP_SETTINGS] = {.dtype = WEFT_F64, .shape = WEFT_SHAPE(parameters, 2)},
+        [WF_STEP_GRADIENT_NORM] = {.dtype = WEFT_F64},
+        [WF_STEP_PLATEAU] = {.dtype = WEFT_F64, .shape = WEFT_SHAPE(4)},
+        [WF_STEP_LOSS_SCALE] = {.dtype = WEFT_F32, .updated = true},
+        [WF_STEP_CLEAN_STEPS] = {.dtype = WEFT_I64, .updated = true},
+        [WF_STEP_BATCH_WEIGHT] = {.dtype = WEFT_F32},
+        [WF_STEP_ACCUMULATED_RUNS] = {.dtype = WEFT_I64, .updated = true},
+        [WF_STEP_ACCUMULATED_WEIGHT] = {.dtype = WEFT_F64, .updated = true},
+    };
+    for (int i = 0; i < WF_STEP_CONTROLS; i++)
+        WF_TRY(check_input(context, i, controls[i].dtype, controls[i].shape, controls[i].updated));
+    weft_value *const *in = context->inputs;
+    if (!in[WF_STEP_LOSS_SCALE] != !in[WF_STEP_CLEAN_STEPS] ||
+        !in[WF_STEP_ACCUMULATED_RUNS] != !in[WF_STEP_ACCUMULATED_WEIGHT])
+        return wf_fail(WEFT_ERROR_ARGUMENT, "has half of the state for scaling or accumulation");
+    return WEFT_OK;
+}
+
+weft_status wf_check_parameter_gradient(const weft_value *parameter, const weft_value *gradient) {
+    const weft_dtype dtype = wf_dtype_of(parameter);
+    if (wf_dtype_of(gradient) != dtype && wf_dtype_of(gradient) != wf_compute_dtype(dtype))
+        return wf_fail(WEFT_ERROR_DTYPE, "\"%s\" is %s, so its gradient cannot be %s",
+                       weft_value_name(parameter), weft_dtype_name(dtype),
+                       weft_dtype_name(wf_dtype_of(gradient)));
+    if (!wf_shapes_match(wf_shape_of(parameter), wf_shape_of(gradient)))
+        return wf_fail(WEFT_ERROR_SHAPE, "\"%s\" has the shape %s, but its gradient has %s",
+                       weft_value_name(parameter), WF_SHAPE_TEXT(wf_shape_of(parameter)),
+                       WF_SHAPE_TEXT(wf_shape_of(gradient)));
+    return WEFT_OK;
+}
+
+static weft_status check_parameter(weft_infer_context *context, int first) {
+    weft_value *const *slots = context->inputs + first;
+    const weft_value *parameter = slots[WF_SLOT_PARAMETER], *gradient = slots[WF_SLOT_GRADIENT];
+    const weft_dtype dtype = weft_value_dtype(parameter), wide = wf_compute_dtype(dtype);
+    const bool accumulates = context->inputs[WF_STEP_ACCUMULATED_RUNS];
+    if (!wf_is_float(dtype) || !gradient || wf_is_half(dtype) == !slots[WF_SLOT_MASTER] ||
+        accumulates == !slots[WF_SLOT_ACCUMULATOR])
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the inputs from %d on are no parameter's", first);
+    WF_TRY(wf_check_parameter_gradient(parameter, gradient));
+    if (accumulates)
+        WF_TRY(
+            check_input(context, first + WF_SLOT_GRADIENT, wide, *wf_shape_of(parameter), false));
+    weft_infer_use(context, first + WF_SLOT_PARAMETER, WEFT_USE_UPDATE);
+    for (int slot = WF_SLOT_MASTER; slot < WF_SLOTS; slot++)
+        WF_TRY(check_input(context, first + slot, wide, *wf_shape_of(parameter), true));
+    return WEFT_OK;
+}
+
+static bool has_needed_moments(const wf_step_attributes *attributes, weft_value *const *moments) {
+    if (attributes->algorithm == WF_SGD)
+        return true;
+    return moments[1] && (moments[0] || attributes->algorithm == WF_ADAGRAD ||
+                          attributes->algorithm == WF_RMSPROP);
+}
+
+static weft_status infer_step(weft_infer_context *context) {
+    const wf_step_attributes *attributes = context->attributes;
+    const int slots = context->input_count - WF_STEP_CONTROLS;
+    if (slots < 0 || slots % WF_SLOTS != 0 || attributes->period < 1 || attributes->algorithm < 0 ||
+        attributes->algorithm >= WF_ALGORITHMS || attributes->accumulation_steps < 1 ||
+        attributes->warmup_steps < 0 || attributes->total_steps < 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "was not built by an optimizer");
+    WF_TRY(check_controls(context, slots / WF_SLOTS));
+    for (int first = WF_STEP_CONTROLS; first < context->input_count; first += WF_SLOTS) {
+        WF_TRY(check_parameter(context, first));
+        if (!has_needed_moments(attributes, context->inputs + first + WF_SLOT_MOMENTS))
+            return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter at input %d lacks a moment", first);
+    }
+    /* Here and not in the builder, so that a loaded graph knows too. */
+    context->node->graph->scales_loss |= context->inputs[WF_STEP_LOSS_SCALE] != NULL;
+    return wf_infer_update(context);
+}
+
+static weft_status compute_step(weft_compute_context *context) {
+    wf_step_controls controls;
+    for (int i = 0; i < WF_STEP_CONTROLS; i++)
+        controls.data[i] = context->inputs[i] ? context->inputs[i]->data : NULL;
+    const wf_parameter_list parameters = {(context->input_count - WF_STEP_CONTROLS) / WF_SLOTS,
+                                          context->inputs + WF_STEP_CONTROLS,
+                                          controls.data[WF_STEP_SETTINGS]};
+    wf_update_rule rule;
+    const wf_step_action action = wf_decide_step(context->attributes, &controls, &rule);
+    if (action == WF_APPLY)
+        wf_cpu_update_parameters(context->cpu, &parameters, &rule);
+    if (controls.data[WF_STEP_ACCUMULATED_RUNS])
+        wf_cpu_set_accumulators(context->cpu, &parameters, action == WF_ACCUMULATE);
+    wf_finish_step(context->attributes, &controls, action);
+    return WEFT_OK;
+}
+
+#define FIELD(name) WEFT_ATTRIBUTE(wf_step_attributes, name)
+
+static const weft_attribute step_fields[] = {FIELD(algorithm),
+                                             FIELD(beta1),
+                                             FIELD(beta2),
+                                             FIELD(dampening),
+                                             FIELD(epsilon),
+                                             FIELD(learning_rate_decay),
+                                             FIELD(nesterov),
+                                             FIELD(max_gradient_norm),
+                                             FIELD(accumulation_steps),
+                                             FIELD(growth_factor),
+                                             FIELD(backoff_factor),
+                                             FIELD(growth_interval),
+                                             FIELD(schedule),
+                                             FIELD(maximize),
+                                             FIELD(warmup_steps),
+                                             FIELD(total_steps),
+                                             FIELD(period),
+                                             FIELD(patience),
+                                             FIELD(cooldown),
+                                             FIELD(gamma),
+                                             FIELD(min_factor),
+                                             FIELD(threshold),
+                                             {0}};
+
+const weft_op wf_optimizer_step_op = {
+    .size = sizeof(weft_op),
+    .name = "optimizer_step",
+    .min_inputs = WF_STEP_SETTINGS + 1,
+    .max_inputs = WEFT_UNLIMITED,
+    .output_count = 1,
+    .attributes = step_fields,
+    .infer_shape = infer_step,
+    .compute = compute_step,
+};
+
+/* ---- global_norm ---- */
+
+static weft_status infer_norm(weft_infer_context *context) {
+    int64_t chunks = 0;
+    for (int i = 0; i < context->input_count; i++) {
+        const weft_value *x = context->inputs[i];
+        if (!wf_is_float(weft_value_dtype(x)))
+            return wf_fail(WEFT_ERROR_DTYPE, "takes floats, but value %d is %s", i,
+                           x ? weft_dtype_name(wf_dtype_of(x)) : "NULL");
+        chunks += wf_divide_up(wf_count(wf_shape_of(x)), WF_NORM_CHUNK);
+        weft_infer_use(context, i, WEFT_USE_NO_GRADIENT);
+    }
+    weft_infer_workspace(context, (size_t)chunks * sizeof(double));
+    return weft_infer_output(context, 0, WEFT_F64, WEFT_SCALAR_SHAPE);
+}
+
+static weft_status compute_norm(weft_compute_context *context) {
+    *(double *)context->outputs[0]->data =
+        wf_cpu_global_norm(context->cpu, context->inputs, context->input_count, context->workspace);
+    return WEFT_OK;
+}
+
+static const weft_op global_norm_op = {
+    .size = sizeof(weft_op),
+    .name = "global_norm",
+    .min_inputs = 1,
+    .max_inputs = WEFT_UNLIMITED,
+    .output_count = 1,
+    .infer_shape = infer_norm,
+    .compute = compute_norm,
+};
+
+weft_value *weft_global_norm(weft_graph *graph, weft_values values) {
+    return wf_apply(graph, &global_norm_op, values, NULL, NULL);
+}
+
+const weft_op *const wf_optimizer_ops[] = {&wf_optimizer_step_op, &global_norm_op, NULL};

@@ -1,0 +1,118 @@
+#include "ops/optimizer/cpu.h"
+
+#include "cpu/simd/storage.h"
+
+typedef vec real;
+typedef float real_scalar;
+#define real_sqrt vec_sqrt
+#define real_max vec_max
+#define WF_FORMULA WF_ALWAYS_INLINE
+#include "ops/optimizer/formulas.h"
+
+WF_ALWAYS_INLINE element load_element(const coefficients *c, const wf_update_span *span, int64_t at,
+                                      int count) {
+    element e = {vec_load_as(WEFT_F32, span->weights, at, count), {{0}}};
+#pragma GCC unroll 3
+    for (int i = 0; i < WF_MOMENTS; i++)
+        if (c->has_moment[i])
+            e.moments[i] = vec_load_as(WEFT_F32, span->moments[i], at, count);
+    return e;
+}
+
+WF_ALWAYS_INLINE void store_moments(const coefficients *c, const wf_update_span *span, int64_t at,
+                                    const element *e, int count) {
+#pragma GCC unroll 3
+    for (int i = 0; i < WF_MOMENTS; i++)
+        if (c->has_moment[i])
+            vec_store_as(WEFT_F32, span->moments[i], at, e->moments[i], count);
+}
+
+WF_ALWAYS_INLINE void update_vector(wf_algorithm algorithm, const coefficients *c,
+                                    const wf_update_span *span, int64_t at, int count) {
+    element e = load_element(c, span, at, count);
+    take_step(algorithm, c, &e, vec_load_as(WEFT_F32, span->gradients, at, count));
+    vec_store_as(WEFT_F32, span->weights, at, e.weight, count);
+    if (algorithm != WF_LAMB)
+        store_moments(c, span, at, &e, count);
+}
+
+WF_ALWAYS_INLINE void update_span(wf_algorithm algorithm, coefficients c, wf_update_span span) {
+    int64_t at = 0;
+    for (; at + LANES <= span.count; at += LANES)
+        update_vector(algorithm, &c, &span, at, LANES);
+    if (at < span.count)
+        update_vector(algorithm, &c, &span, at, (int)(span.count - at));
+}
+
+static void find_lamb_directions(coefficients c, wf_update_span span) {
+    for (int64_t at = 0; at < span.count; at += LANES) {
+        const int count = (int)wf_min(LANES, span.count - at);
+        element e = load_element(&c, &span, at, count);
+        const vec direction =
+            next_direction(WF_LAMB, &c, &e, vec_load_as(WEFT_F32, span.gradients, at, count));
+        store_moments(&c, &span, at, &e, count);
+        vec_store_as(WEFT_F32, span.directions, at, direction, count);
+    }
+}
+
+static void update(const wf_update_rule *rule, const wf_update_span *span) {
+    coefficients c = coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
+    if (span->directions) {
+        find_lamb_directions(c, *span);
+    } else if (rule->algorithm == WF_ADAMW && !c.has_moment[2]) {
+        /* The usual choice gets a loop with its branches decided. */
+        c.has_moment[0] = c.has_moment[1] = true;
+        update_span(WF_ADAMW, c, *span);
+    } else {
+        update_span(rule->algorithm, c, *span);
+    }
+}
+
+WF_ALWAYS_INLINE void widen_vector(float *to, weft_dtype dtype, const void *from, int64_t at,
+                                   int count, bool keep_matching) {
+    vec wide = vec_load_as(dtype, from, at, count);
+    if (keep_matching) {
+        const vec earlier = vec_load_first(to + at, count);
+        const vec rounded = dtype == WEFT_F16 ? vec_from_f16(vec_to_f16(earlier))
+                                              : vec_from_bf16(vec_to_bf16(earlier));
+        wide = vec_select(rounded == wide, earlier, wide);
+    }
+    vec_store_first(to + at, wide, count);
+}
+
+static void widen(float *to, weft_dtype dtype, const void *from, int64_t count,
+                  bool keep_matching) {
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        widen_vector(to, dtype, from, at, LANES, keep_matching);
+    widen_vector(to, dtype, from, at, (int)(count - at), keep_matching);
+}
+
+static void narrow(weft_dtype dtype, void *to, const float *from, int64_t count) {
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        vec_store_as(dtype, to, at, vec_load(from + at), LANES);
+    const int rest = (int)(count - at);
+    vec_store_as(dtype, to, at, vec_load_first(from + at, rest), rest);
+}
+
+static float sum_of_squares(weft_dtype dtype, const void *data, int64_t count, float zoom) {
+    enum { CHAINS = 4, STRIDE = CHAINS * LANES };
+    vec sums[CHAINS] = {{0}};
+    int64_t at = 0;
+    for (; at + STRIDE <= count; at += STRIDE) {
+#pragma GCC unroll 4
+        for (int64_t chain = 0; chain < CHAINS; chain++) {
+            const vec x = zoom * vec_load_as(dtype, data, at + chain * LANES, LANES);
+            sums[chain] = vec_fma(x, x, sums[chain]);
+        }
+    }
+    for (; at < count; at += LANES) {
+        const vec x = zoom * vec_load_as(dtype, data, at, (int)wf_min(LANES, count - at));
+        sums[0] = vec_fma(x, x, sums[0]);
+    }
+    return vec_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
+}
+
+const wf_optimizer_kernels WF_FOR_THIS_ISA(wf_optimizer_kernels) = {update, widen, narrow,
+                                                                    sum_of_squares};

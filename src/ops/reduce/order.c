@@ -1,0 +1,147 @@
+/* Ops that depend on the order of elements along an axis: running sums, and ranking. */
+#include <inttypes.h>
+
+#include <weft/indexing.h>
+
+#include "base/options.h"
+#include "ops/reduce/support.h"
+
+/* ---- Running sums ---- */
+
+static weft_status infer_cumsum(weft_infer_context *context) {
+    const weft_tensor *x = &context->inputs[0]->tensor;
+    WF_TRY(wf_check_axis(((const wf_cumsum_attributes *)context->attributes)->axis, &x->shape));
+    WF_TRY(wf_check_summable(x->dtype));
+    WF_TRY(weft_infer_output(context, 0, x->dtype, x->shape));
+    weft_infer_in_place(context, 0, 0);
+    return WEFT_OK;
+}
+
+static weft_status cumsum_gradient(weft_gradient_context *context) {
+    const wf_cumsum_attributes *a = context->attributes;
+    const wf_cumsum_attributes other_way = {a->axis, !a->reverse};
+    return wf_pass_back(context, wf_apply(context->graph, &wf_cumsum_op,
+                                          WEFT_VALUES(context->upstream[0]), &other_way, NULL));
+}
+
+static weft_status compute_cumsum(weft_compute_context *context) {
+    const wf_cumsum_attributes *a = context->attributes;
+    const weft_tensor *x = context->inputs[0];
+    wf_cpu_cumsum(context->cpu, x->dtype, wf_lines_between(&x->shape, a->axis, a->axis + 1),
+                  a->reverse, x->data, context->outputs[0]->data);
+    return WEFT_OK;
+}
+
+const weft_op wf_cumsum_op = {
+    .size = sizeof(weft_op),
+    .name = "cumsum",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .output_count = 1,
+    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_cumsum_attributes, axis),
+                                           WEFT_ATTRIBUTE(wf_cumsum_attributes, reverse),
+                                           {0}},
+    .infer_shape = infer_cumsum,
+    .gradient = cumsum_gradient,
+    .compute = compute_cumsum,
+};
+
+weft_value *weft_cumsum(weft_graph *graph, weft_value *x, int64_t axis) {
+    if (!wf_accept_axis(graph, x, "cumsum", 0, &axis))
+        return NULL;
+    const wf_cumsum_attributes attributes = {axis, false};
+    return wf_apply(graph, &wf_cumsum_op, WEFT_VALUES(x), &attributes, NULL);
+}
+
+/* ---- Ranking ---- */
+
+static weft_status infer_topk(weft_infer_context *context) {
+    const wf_topk_attributes *a = context->attributes;
+    weft_shape shape = *wf_shape_of(context->inputs[0]);
+    WF_TRY(wf_check_axis(a->axis, &shape));
+    if (a->count < 0 || (shape.dims[a->axis] != WEFT_ANY && a->count > shape.dims[a->axis]))
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "cannot pick %" PRId64 " of the elements along axis %" PRId64 " of %s",
+                       a->count, a->axis, WF_SHAPE_TEXT(&shape));
+    shape.dims[a->axis] = a->count;
+    weft_infer_use(context, 0, WEFT_USE_NO_GRADIENT);
+    return weft_infer_output(context, 0, WEFT_I64, shape);
+}
+
+static weft_status compute_topk(weft_compute_context *context) {
+    const wf_topk_attributes *a = context->attributes;
+    const weft_tensor *x = context->inputs[0];
+    wf_cpu_rank(context->cpu, x->dtype, wf_lines_between(&x->shape, a->axis, a->axis + 1),
+                (wf_ranking){a->count, a->smallest, a->nan_first}, x->data,
+                context->outputs[0]->data);
+    return WEFT_OK;
+}
+
+const weft_op wf_topk_indices_op = {
+    .size = sizeof(weft_op),
+    .name = "topk_indices",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .output_count = 1,
+    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_topk_attributes, axis),
+                                           WEFT_ATTRIBUTE(wf_topk_attributes, count),
+                                           WEFT_ATTRIBUTE(wf_topk_attributes, smallest),
+                                           WEFT_ATTRIBUTE(wf_topk_attributes, nan_first),
+                                           {0}},
+    .infer_shape = infer_topk,
+    .compute = compute_topk,
+};
+
+weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, weft_value **indices,
+                      const weft_topk_options *given) {
+    if (indices)
+        *indices = NULL;
+    weft_topk_options options = WEFT_TOPK_DEFAULTS;
+    if (!wf_graph_accepts(graph, x, "topk"))
+        return NULL;
+    if (WF_READ_OPTIONS(&options, given))
+        return wf_builder_failed(graph, "topk");
+    if (!wf_accept_axis(graph, x, "topk", 0, &options.axis))
+        return NULL;
+    const wf_topk_attributes a = {options.axis, k, options.smallest != 0, !options.smallest};
+    weft_value *positions = wf_apply(graph, &wf_topk_indices_op, WEFT_VALUES(x), &a, NULL);
+    weft_value *values = weft_gather(graph, x, a.axis, positions);
+    if (indices && values)
+        *indices = positions;
+    return values;
+}
+
+/* Makes one axis of `axes`, in the place of the first. */
+static weft_value *merge_axes(weft_graph *graph, weft_value *x, const weft_ints *axes) {
+    if (axes->count == 0)
+        return weft_unsqueeze(graph, x, 0);
+    const int64_t first = axes->items[0];
+    weft_ints order = {wf_shape_of(x)->rank, {0}};
+    for (int64_t axis = 0, merged = 0; axis < order.count; axis++) {
+        if (merged < axes->count && axes->items[merged] == axis)
+            order.items[first + merged++] = axis;
+        else
+            order.items[axis < first ? axis : axis + axes->count - merged] = axis;
+    }
+    return weft_flatten(graph, weft_permute(graph, x, order), first, first + axes->count - 1);
+}
+
+static weft_value *find_extreme(weft_graph *graph, weft_value *x, const char *name, bool smallest,
+                                const weft_reduce_options *options) {
+    wf_reduce_attributes reduced;
+    if (!wf_accept_reduction(graph, x, name, options, &reduced))
+        return NULL;
+    const wf_topk_attributes a = {reduced.axes.items[0], 1, smallest, true};
+    weft_value *merged = merge_axes(graph, x, &reduced.axes);
+    weft_value *positions = wf_apply(graph, &wf_topk_indices_op, WEFT_VALUES(merged), &a, NULL);
+    positions = weft_squeeze(graph, positions, a.axis);
+    return reduced.keep_dims ? wf_restore_axes(graph, positions, &reduced.axes) : positions;
+}
+
+weft_value *weft_argmax(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
+    return find_extreme(graph, x, "argmax", false, options);
+}
+
+weft_value *weft_argmin(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
+    return find_extreme(graph, x, "argmin", true, options);
+}

@@ -1,0 +1,40 @@
+/* The reductions' attributes and geometry, for every device. Each op has one dense input. */
+#ifndef WF_OPS_REDUCE_REDUCE_H
+#define WF_OPS_REDUCE_REDUCE_H
+
+#include <weft/op.h>
+
+#include "base/shape.h"
+#include "ops/reduce/cpu.h"
+
+/* Of "sum", "mean", "prod", "max" and "min". The axes are distinct, non-negative and rising. */
+typedef struct wf_reduce_attributes {
+    weft_ints axes;
+    int64_t keep_dims;
+} wf_reduce_attributes;
+
+/* Of "cumsum", whose output may be its input. */
+typedef struct wf_cumsum_attributes {
+    int64_t axis; /* non-negative */
+    int64_t reverse;
+} wf_cumsum_attributes;
+
+/* Of "topk_indices", whose output is i64. The last three fields are a wf_ranking. */
+typedef struct wf_topk_attributes {
+    int64_t axis; /* non-negative */
+    int64_t count, smallest, nan_first;
+} wf_topk_attributes;
+
+/* The lines along axes [begin, end). */
+WF_INLINE wf_lines wf_lines_between(const weft_shape *shape, int64_t begin, int64_t end) {
+    const wf_lines lines = {wf_count_between(shape, 0, begin), wf_count_between(shape, begin, end),
+                            wf_count_between(shape, end, shape->rank)};
+    return lines;
+}
+
+/* For compute: by then a reduction's axes are consecutive, and there is at least one. */
+WF_INLINE wf_lines wf_reduced_lines(const weft_shape *shape, const wf_reduce_attributes *a) {
+    return wf_lines_between(shape, a->axes.items[0], a->axes.items[a->axes.count - 1] + 1);
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* Vector reductions of f32, f16 and bf16, in f32. A mean is given as its sum. */
+#ifndef WF_OPS_REDUCE_SIMD_H
+#define WF_OPS_REDUCE_SIMD_H
+
+#include "ops/reduce/cpu.h"
+
+/* The most results that one call gives. */
+enum { WF_REDUCE_TILE = 512 };
+
+/* `count` lines of `length` elements. Either the elements of a line are consecutive and the lines
+ * `stride` apart, which makes them rows, or the other way round, which makes them columns. */
+typedef struct wf_reduce_block {
+    wf_reduction reduction;
+    weft_dtype dtype;
+    const void *x;
+    int64_t count, length, stride;
+} wf_reduce_block;
+
+typedef struct wf_reduce_kernels {
+    /* `results` has room for WF_REDUCE_TILE. */
+    void (*rows)(const wf_reduce_block *block, float *results);
+    void (*columns)(const wf_reduce_block *block, float *results);
+    /* y[i] = results[i] / divisor */
+    void (*store)(weft_dtype dtype, void *y, const float *results, int64_t count, float divisor);
+    /* Whether all are finite, and of at least that size. */
+    bool (*are_in_range)(const float *results, int64_t count, float least);
+    /* The position of each line's first NaN, or else its first maximum or minimum. The length is
+     * from 1 to INT32_MAX, and the count is not limited. */
+    void (*find_in_rows)(const wf_reduce_block *block, int64_t *positions);
+    void (*find_in_columns)(const wf_reduce_block *block, int64_t *positions);
+} wf_reduce_kernels;
+
+WF_DECLARE_KERNELS(wf_reduce_kernels, wf_reduce);
+
+#endif

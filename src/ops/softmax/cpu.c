@@ -1,0 +1,12 @@
+#include "ops/softmax/cpu.h"
+
+enum { VECTORS_PER_THREAD = 1024 };
+
+void wf_cpu_softmax(const wf_cpu *cpu, const wf_softmax *softmax) {
+    const wf_softmax_kernels *kernels = WF_KERNELS(cpu, wf_softmax_kernels);
+    const int64_t items = softmax->outer * wf_divide_up(softmax->inner, kernels->lanes);
+    const int64_t vectors_per_item =
+        softmax->inner == 1 ? wf_divide_up(softmax->length, kernels->lanes) : softmax->length;
+    wf_parallel_for(cpu, items, VECTORS_PER_THREAD / wf_max(vectors_per_item, 1),
+                    softmax->upstream ? kernels->backward : kernels->forward, (void *)softmax);
+}

@@ -1,0 +1,129 @@
+#include "ops/softmax/softmax.h"
+
+#include <math.h>
+
+#include <weft/autodiff.h>
+#include <weft/elementwise.h>
+#include <weft/reduce.h>
+#include <weft/softmax.h>
+
+#include "ops/masking.h"
+#include "ops/reduce/statistics.h"
+#include "ops/registry.h"
+
+static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
+
+static int64_t axis_of(const void *attributes) {
+    return ((const wf_softmax_attributes *)attributes)->axis;
+}
+
+static weft_status infer(weft_infer_context *context) {
+    const weft_value *x = context->inputs[0];
+    if (!wf_is_float(wf_dtype_of(x)))
+        return wf_fail(WEFT_ERROR_DTYPE, "takes floats, not %s", weft_dtype_name(wf_dtype_of(x)));
+    int64_t axis;
+    WF_TRY(wf_resolve_axis(axis_of(context->attributes), wf_shape_of(x)->rank, &axis));
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), *wf_shape_of(x)));
+    for (int input = 0; input < context->input_count; input++)
+        weft_infer_in_place(context, 0, input);
+    return WEFT_OK;
+}
+
+static weft_status infer_backward(weft_infer_context *context) {
+    const weft_value *y = context->inputs[0], *dy = context->inputs[1];
+    if (wf_dtype_of(y) != wf_dtype_of(dy) || !wf_shapes_match(wf_shape_of(y), wf_shape_of(dy)))
+        return wf_fail(WEFT_ERROR_SHAPE, "the gradient of %s %s cannot be %s %s",
+                       weft_dtype_name(wf_dtype_of(y)), WF_SHAPE_TEXT(wf_shape_of(y)),
+                       weft_dtype_name(wf_dtype_of(dy)), WF_SHAPE_TEXT(wf_shape_of(dy)));
+    return infer(context);
+}
+
+static weft_status gradient(weft_gradient_context *context) {
+    const weft_op *backward =
+        context->node->op == &log_softmax_op ? &log_softmax_backward_op : &softmax_backward_op;
+    context->gradients[0] =
+        wf_apply(context->graph, backward, WEFT_VALUES(context->outputs[0], context->upstream[0]),
+                 context->attributes, NULL);
+    return weft_graph_status(context->graph);
+}
+
+static weft_status compute(weft_compute_context *context) {
+    const weft_op *op = context->node->op;
+    const wf_softmax softmax =
+        wf_softmax_of(context, op == &log_softmax_op || op == &log_softmax_backward_op);
+    wf_cpu_softmax(context->cpu, &softmax);
+    return WEFT_OK;
+}
+
+static weft_status decompose(weft_rewrite_context *context) {
+    weft_graph *g = context->graph;
+    const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
+    weft_value *x = context->inputs[0];
+    weft_value *shifted = weft_sub(g, x, weft_max(g, x, along));
+    if (context->node->op == &log_softmax_op) {
+        context->outputs[0] = weft_sub(g, shifted, wf_log_sum_of_shifted(g, shifted, along));
+    } else {
+        weft_value *power = weft_exp(g, shifted);
+        context->outputs[0] = weft_div(g, power, weft_sum(g, power, along));
+    }
+    return weft_graph_status(g);
+}
+
+/* A line that nothing depends on may hold NaN. Replacing that before the exponential keeps it out
+ * of higher derivatives too. */
+static weft_value *probabilities_of(weft_graph *g, weft_value *log_p, weft_value *total) {
+    weft_value *unused = weft_logical_and(g, weft_logical_not(g, total), weft_isnan(g, log_p));
+    return weft_exp(g, weft_where(g, unused, weft_scalar(g, wf_dtype_of(log_p), -INFINITY), log_p));
+}
+
+static weft_status decompose_backward(weft_rewrite_context *context) {
+    weft_graph *g = context->graph;
+    const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
+    weft_value *y = context->inputs[0], *dy = context->inputs[1], *p, *dx;
+    if (context->node->op == &log_softmax_backward_op) {
+        weft_value *total = weft_sum(g, dy, along);
+        p = probabilities_of(g, y, total);
+        dx = weft_sub(g, dy, weft_mul(g, p, total));
+    } else {
+        p = wf_masked_by(g, y, dy);
+        dy = wf_masked_by(g, dy, p);
+        dx = weft_mul(g, p, weft_sub(g, dy, weft_sum(g, weft_mul(g, dy, p), along)));
+    }
+    /* See WF_SOFTMAX_DOMINANT. */
+    weft_value *error = weft_mul(g, p, weft_sum(g, dx, along));
+    context->outputs[0] = weft_sub(g, dx, weft_stop_gradient(g, error));
+    return weft_graph_status(g);
+}
+
+static weft_status decompose_f64(weft_rewrite_context *context) {
+    return wf_dtype_of(context->inputs[0]) == WEFT_F64 ? wf_rewrite_decompose(context) : WEFT_OK;
+}
+
+static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_softmax_attributes, axis), {0}};
+
+#define SOFTMAX_OP(op_name, inputs, ...)                                                           \
+    {                                                                                              \
+        .size = sizeof(weft_op), .name = (op_name), .min_inputs = (inputs),                        \
+        .max_inputs = (inputs), .output_count = 1, .attributes = attributes, .compute = compute,   \
+        .specialize = decompose_f64, __VA_ARGS__                                                   \
+    }
+#define FORWARD_OP(op_name)                                                                        \
+    SOFTMAX_OP(op_name, 1, .infer_shape = infer, .gradient = gradient, .decompose = decompose)
+#define BACKWARD_OP(op_name)                                                                       \
+    SOFTMAX_OP(op_name, 2, .infer_shape = infer_backward, .decompose = decompose_backward)
+
+static const weft_op softmax_op = FORWARD_OP("softmax");
+static const weft_op log_softmax_op = FORWARD_OP("log_softmax");
+static const weft_op softmax_backward_op = BACKWARD_OP("softmax_backward");
+static const weft_op log_softmax_backward_op = BACKWARD_OP("log_softmax_backward");
+
+const weft_op *const wf_softmax_ops[] = {&softmax_op, &log_softmax_op, &softmax_backward_op,
+                                         &log_softmax_backward_op, NULL};
+
+weft_value *weft_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
+    return wf_apply(graph, &softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+}
+
+weft_value *weft_log_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
+    return wf_apply(graph, &log_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+}

@@ -1,0 +1,28 @@
+/* "softmax" and "log_softmax" take x. Their "_backward" ops take the forward output y, then dy. */
+#ifndef WF_OPS_SOFTMAX_SOFTMAX_H
+#define WF_OPS_SOFTMAX_SOFTMAX_H
+
+#include "graph/op.h"
+#include "ops/softmax/cpu.h"
+
+typedef struct wf_softmax_attributes {
+    int64_t axis; /* may be negative */
+} wf_softmax_attributes;
+
+WF_INLINE wf_softmax wf_softmax_of(const weft_compute_context *context, bool logarithmic) {
+    const weft_tensor *input = context->inputs[0];
+    const weft_shape *shape = &input->shape;
+    const int64_t given = ((const wf_softmax_attributes *)context->attributes)->axis;
+    const int64_t axis = given < 0 ? given + shape->rank : given;
+    const wf_softmax softmax = {input->dtype,
+                                logarithmic,
+                                wf_count_between(shape, 0, axis),
+                                shape->dims[axis],
+                                wf_count_between(shape, axis + 1, shape->rank),
+                                input->data,
+                                context->input_count > 1 ? context->inputs[1]->data : NULL,
+                                context->outputs[0]->data};
+    return softmax;
+}
+
+#endif

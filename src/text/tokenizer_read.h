@@ -1,0 +1,32 @@
+/* Reading a tokenizer: tokenizer_files.c finds its files, and tokenizer_read.c makes the tables. */
+#ifndef WF_TEXT_TOKENIZER_READ_H
+#define WF_TEXT_TOKENIZER_READ_H
+
+#include "base/error.h"
+#include "io/json_text.h"
+#include "text/tokenizer.h"
+
+typedef struct wf_tokenizer_reader {
+    weft_tokenizer *tokenizer;
+    weft_tokenizer_options options;
+    wf_region scratch;
+    const char *name; /* of the file that is being read */
+    json_t *root;
+    const json_t *vocabulary; /* from spellings to tokens */
+    /* A folder's tokenizer_config.json, the added tokens in that, and its added_tokens.json. Each
+     * may be NULL. */
+    json_t *config, *described_tokens, *listed_tokens;
+    bool *is_added; /* per token */
+    int32_t merge_count;
+    WF_LIST(char) joined;
+} wf_tokenizer_reader;
+
+/* `path` is a tokenizer.json or a folder. */
+weft_status wf_read_tokenizer_path(wf_tokenizer_reader *r, const char *path);
+
+/* Either the first of these, or the other two in order. The text of merges.txt is terminated. */
+weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, size_t size);
+weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t size);
+weft_status wf_read_merges_txt(wf_tokenizer_reader *r, wf_token_text text);
+
+#endif
