@@ -1,4 +1,4 @@
-/* Defining kernels and launching them. docs/cuda-kernels.md shows how to add one. */
+/* Defining kernels and launching them. docs/contributing/cuda-kernels.md shows how to add one. */
 #ifndef WF_CUDA_LAUNCH_CUH
 #define WF_CUDA_LAUNCH_CUH
 

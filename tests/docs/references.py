@@ -10,7 +10,7 @@ COMMENT = re.compile(r"/\*.*?\*/|//.*?$", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)")
 SOURCE_PATH = re.compile(r"`((?:\.ci|bench|cmake|docs|examples|scripts|src|tests|tools)/[\w./*-]*)")
 
-# Of the op that docs/cuda-kernels.md invents.
+# Of the op that docs/contributing/cuda-kernels.md invents.
 MADE_UP = {"wf_scale_attributes", "wf_cuda_scale_kernels"}
 # Their builders are no ops, or have a page of their own.
 NOT_OP_HEADERS = {"autodiff.h", "distributed.h", "graph.h", "nn.h", "op.h"}
