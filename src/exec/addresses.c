@@ -65,7 +65,7 @@ static weft_status check_saved_statistics(const wf_slot *slot, const weft_value 
                      "needs %s %s",
                      weft_dtype_name(slot->tensor.dtype), WF_SHAPE_TEXT(&slot->tensor.shape),
                      weft_dtype_name(wf_dtype_of(wanted)), WF_SHAPE_TEXT(wf_shape_of(wanted)));
-    return wf_fail_at(wanted->node->blame);
+    return wf_fail_at(wanted->node->owner);
 }
 
 static weft_status prepare_state(weft_executor *executor, const wf_external *state) {

@@ -62,7 +62,7 @@ static void mark_live_nodes(const wf_program *program) {
 }
 
 static weft_status replace_by_copy(const wf_program *program, weft_value **value) {
-    program->graph->blame = (*value)->node->blame;
+    program->graph->owner = (*value)->node->owner;
     weft_value *copy = wf_copy(program->graph, *value);
     if (!copy)
         return program->graph->status;

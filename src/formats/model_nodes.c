@@ -152,7 +152,7 @@ static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values 
 static const wf_node *find_owner(const wf_saved_graph *saved, size_t index) {
     const wf_saved_node *owner =
         earlier_node(saved, index, json_object_get(saved->nodes[index].json, "owner"));
-    return owner && owner->outputs[0] ? owner->outputs[0]->node->blame : NULL;
+    return owner && owner->outputs[0] ? owner->outputs[0]->node->owner : NULL;
 }
 
 static weft_status apply(wf_saved_graph *saved, size_t index, weft_values inputs,
@@ -166,10 +166,10 @@ static weft_status apply(wf_saved_graph *saved, size_t index, weft_values inputs
     if (scope)
         WF_TRY(weft_scope_begin(graph, json_string_value(scope)));
     WF_TRY(wf_skip_ordinals(graph, node->op, (int32_t)ordinal));
-    graph->blame = find_owner(saved, index);
+    graph->owner = find_owner(saved, index);
     graph->builds_gradient = json_is_true(json_object_get(node->json, "gradient"));
     wf_apply(graph, node->op, inputs, attributes, node->outputs);
-    graph->blame = NULL;
+    graph->owner = NULL;
     graph->builds_gradient = false;
     return scope ? weft_scope_end(graph) : weft_graph_status(graph);
 }

@@ -93,10 +93,10 @@ static weft_status describe_variable(describer *d, const wf_node *node, json_t *
 static weft_status describe_origin(const describer *d, const wf_node *node, json_t *json) {
     if (node->is_gradient)
         WF_TRY(put(json, "gradient", json_true()));
-    if (node->blame != node && d->places[node->blame->id])
-        return put(json, "owner", json_integer(d->places[node->blame->id] - 1));
-    if (node->blame->scope)
-        WF_TRY(put(json, "scope", json_string(node->blame->scope)));
+    if (node->owner != node && d->places[node->owner->id])
+        return put(json, "owner", json_integer(d->places[node->owner->id] - 1));
+    if (node->owner->scope)
+        WF_TRY(put(json, "scope", json_string(node->owner->scope)));
     return node->ordinal ? put(json, "ordinal", json_integer(node->ordinal)) : WEFT_OK;
 }
 

@@ -148,7 +148,7 @@ static weft_status propagate(sweep *s, const wf_node *node) {
         wanted[i] = is_wanted(s, node, i);
     context.wanted = wanted;
 
-    s->graph->blame = node->blame;
+    s->graph->owner = node->owner;
     WF_TRY(!node->op->gradient && node->op->decompose ? differentiate_decomposition(s, &context)
                                                       : call_gradient(&context));
     for (int i = 0; i < node->input_count; i++)
@@ -178,7 +178,7 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
                                  weft_value *const *upstream, weft_values sources,
                                  weft_value **gradients) {
     sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
-    const wf_node *blame = graph->blame;
+    const wf_node *owner = graph->owner;
     const bool built_gradient = graph->builds_gradient;
     graph->builds_gradient = true;
     weft_status status = begin_sweep(&s, outputs, sources);
@@ -190,7 +190,7 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
         const value_state *state = dependent(&s, sources.items[i]);
         gradients[i] = state ? state->gradient : NULL;
     }
-    graph->blame = blame;
+    graph->owner = owner;
     graph->builds_gradient = built_gradient;
     wf_region_release(&s.region);
     return status;

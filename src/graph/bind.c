@@ -39,7 +39,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     weft_graph *graph = binding->graph;
     binding->source = source;
     binding->source_states = 0;
-    graph->blame = source->blame;
+    graph->owner = source->owner;
     graph->builds_gradient = source->is_gradient;
     weft_value *outputs[WF_MAX_OUTPUTS] = {0};
     const size_t count = (size_t)source->input_count;
@@ -86,7 +86,7 @@ weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator
 static const char *statistics_name(const weft_rewrite_context *context) {
     wf_region *region = &context->graph->region;
     wf_binding *binding = context->graph->binding;
-    const wf_node *source = binding->source, *owner = source->blame;
+    const wf_node *source = binding->source, *owner = source->owner;
     const int32_t taken = binding->source_states++;
     const bool is_own = source == owner && owner->op == context->node->op && taken == 0;
     if (is_own && owner->scope && owner->ordinal == 0)

@@ -25,12 +25,12 @@ static const char *style_of(const wf_node *node) {
         return "shape=ellipse, fillcolor=lightyellow";
     if (node->is_commit)
         return "fillcolor=palegreen";
-    return node->blame == node ? "fillcolor=white" : "fillcolor=mistyrose";
+    return node->owner == node ? "fillcolor=white" : "fillcolor=mistyrose";
 }
 
 static void put_node(wf_writer *out, const wf_node *node) {
     const weft_value *first = node->outputs[0];
-    const char *name = first && first->name ? first->name : node->blame->scope;
+    const char *name = first && first->name ? first->name : node->owner->scope;
     wf_write(out, "  n%d [%s, label=\"", node->id, style_of(node));
     if (name) {
         put_name(out, name);

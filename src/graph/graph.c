@@ -70,7 +70,7 @@ bool wf_graph_accepts(weft_graph *graph, const weft_value *value, const char *wh
 }
 
 wf_label wf_node_label(const wf_node *node) {
-    node = node->blame;
+    node = node->owner;
     const weft_value *first = node->outputs[0];
     const char *name = first && first->name ? first->name : node->scope;
     wf_label label;
@@ -82,9 +82,9 @@ wf_label wf_node_label(const wf_node *node) {
 }
 
 weft_status wf_fail_at(const wf_node *node) {
-    if (node->op == node->blame->op)
+    if (node->op == node->owner->op)
         return wf_fail_within("%s (%s)", wf_node_label(node).text, node->op->name);
-    return wf_fail_within("%s (%s, in %s)", wf_node_label(node).text, node->blame->op->name,
+    return wf_fail_within("%s (%s, in %s)", wf_node_label(node).text, node->owner->op->name,
                           node->op->name);
 }
 

@@ -59,7 +59,7 @@ struct wf_node {
     const char *scope;
     int32_t ordinal;
     /* The node that messages name: itself, or the user's node that it was generated for. */
-    const wf_node *blame;
+    const wf_node *owner;
     int32_t input_count;
     weft_value **inputs;  /* at least op->max_inputs unless that is unlimited; NULL if absent */
     uint8_t *uses;        /* weft_input_use flags, per input */
@@ -96,7 +96,7 @@ struct weft_graph {
     wf_name_map values_by_name, ops_by_name, scopes_by_name;
     wf_scope outermost, *scope;
     int32_t sharing;            /* how many weft_sharing_begin() calls are open */
-    const wf_node *blame;       /* set while nodes are generated on behalf of another */
+    const wf_node *owner;       /* set while nodes are generated on behalf of another */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
     int64_t skipped_streams;    /* random ones, which a saved graph had taken */

@@ -27,11 +27,11 @@ weft_value *wf_add_leaf(weft_graph *graph, const weft_op *op, weft_dtype dtype, 
 static weft_status check_declaration(const weft_graph *graph, const char *name, weft_dtype dtype,
                                      const weft_shape *shape) {
     /* Such a value would belong to one plan's private graph, or be declared again by a gradient. */
-    if (graph->blame && (graph->binding || graph->nesting > 0))
+    if (graph->owner && (graph->binding || graph->nesting > 0))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "a rewrite of op %s cannot declare inputs or variables: give them to the op "
                        "as inputs",
-                       graph->blame->op->name);
+                       graph->owner->op->name);
     if (!name)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name is NULL");
     if (!wf_dtype_bytes(dtype))

@@ -68,7 +68,7 @@ wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
     char *own_attributes = (char *)(values + pointers);
     *node = (wf_node){.op = op,
                       .graph = graph,
-                      .blame = graph->blame ? graph->blame : node,
+                      .owner = graph->owner ? graph->owner : node,
                       .is_gradient = graph->builds_gradient,
                       .input_count = (int32_t)count,
                       .inputs = values,
@@ -77,7 +77,7 @@ wf_node *wf_node_new(weft_graph *graph, const weft_op *op, weft_values inputs,
                       .uses = (uint8_t *)own_attributes + attribute_bytes};
     for (size_t i = 0; i < inputs.count; i++)
         node->inputs[i] = inputs.items[i];
-    if (copy_attributes(op, own_attributes, attributes) || (!graph->blame && wf_number_node(node)))
+    if (copy_attributes(op, own_attributes, attributes) || (!graph->owner && wf_number_node(node)))
         return NULL;
     return node;
 }

@@ -180,7 +180,7 @@ static weft_status add_twin(const recomputer *r, const wf_node *node, weft_value
         const activation *dropped = dropped_input(r, node, i);
         inputs[i] = dropped ? dropped->again : node->inputs[i];
     }
-    graph->blame = node->blame;
+    graph->owner = node->owner;
     if (node->repeat)
         node->repeat(node, inputs, outputs);
     else
@@ -238,7 +238,7 @@ static weft_status redirect(weft_rewrite_context *context, void *argument) {
         if (dropped)
             node->inputs[i] = dropped->again;
     }
-    r->graph->blame = node->blame;
+    r->graph->owner = node->owner;
     return wf_node_refresh((wf_node *)node);
 }
 

@@ -153,7 +153,7 @@ static weft_status keep(wf_node *node) {
 
 static weft_status rewrite_node(pass *p, wf_node *node) {
     weft_graph *graph = node->graph;
-    graph->blame = p->binding->source = node->blame;
+    graph->owner = p->binding->source = node->owner;
     graph->builds_gradient = node->is_gradient;
     /* An earlier node has taken this one in. */
     if (node->op->output_count == 1 && node->outputs[0]->replacement)

@@ -61,14 +61,14 @@ static weft_status search(weft_value *value, int32_t first_node,
 }
 
 static weft_status refuse(const variable_write *earlier, const wf_node *assignment) {
-    const wf_node *lost = earlier->node->blame;
+    const wf_node *lost = earlier->node->owner;
     const char *advice =
-        assignment->blame->op == &wf_assign_op
+        assignment->owner->op == &wf_assign_op
             ? "assign a value made from weft_after(), or run them in separate plans"
             : "give each a variable of its own, or run them in separate plans";
     return wf_fail(WEFT_ERROR_ARGUMENT,
                    "%s (%s) would overwrite %s, and lose the update that %s (%s) makes to it: %s",
-                   wf_node_label(assignment).text, assignment->blame->op->name,
+                   wf_node_label(assignment).text, assignment->owner->op->name,
                    earlier->variable->name, wf_node_label(lost).text, lost->op->name, advice);
 }
 
@@ -84,7 +84,7 @@ static weft_status check_assignment(const variable_write *earlier, const wf_node
                   &builds_on_it));
     if (builds_on_it)
         return WEFT_OK;
-    bool loses_it = value == earlier->variable || earlier->node->blame->op == &wf_assign_op;
+    bool loses_it = value == earlier->variable || earlier->node->owner->op == &wf_assign_op;
     if (!loses_it)
         WF_TRY(search(value, earlier->variable->node->id, reads_variable, earlier, allocator,
                       &loses_it));

@@ -43,7 +43,7 @@ weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length) {
 }
 
 void wf_build_for(const wf_node *node) {
-    node->graph->blame = node->blame;
+    node->graph->owner = node->owner;
 }
 
 /* A constant operand becomes a parameter of the function, which is then cheaper to run and easier
