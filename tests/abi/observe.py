@@ -18,7 +18,7 @@ LIBRARIES = ["libweft", "libweft_distributed"]
 # Private enums whose values a saved graph holds, as attributes or as the order of inputs and
 # outputs. Each is known by one of its constants.
 STORED_ENUMS = [
-    *("WF_A_B", "WF_HELD_NEVER", "WF_SGD", "WF_SHAPE_EXACT"),
+    *("WF_A_B", "WF_FIXED_NEVER", "WF_SGD", "WF_SHAPE_EXACT"),
     *("WF_ATTENTION_QUERY", "WF_CONV_SOURCE", "WF_INDEX_X", "WF_KV_CACHE_X", "WF_LOSS_SCORES"),
     *("WF_MATMUL_A", "WF_MOMENTS_X", "WF_NORM_DX", "WF_NORM_DY", "WF_NORM_X", "WF_NORM_Y"),
     *("WF_POOL_SOURCE", "WF_RANDOM_STATE", "WF_ROTATE_X", "WF_SLOT_PARAMETER"),

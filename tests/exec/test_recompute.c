@@ -130,7 +130,7 @@ TEST(a_norm_measures_its_statistics_once) {
     for (int32_t i = 0; i < plan->current->step_count; i++) {
         const wf_node *node = plan->current->steps[i].context.node;
         if (node && strcmp(node->op->name, "norm") == 0)
-            ++*(((const wf_norm_attributes *)node->attributes)->held == WF_HELD_ALWAYS
+            ++*(((const wf_norm_attributes *)node->attributes)->fixed == WF_FIXED_ALWAYS
                     ? &reusing
                     : &measuring);
     }

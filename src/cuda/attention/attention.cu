@@ -6,7 +6,6 @@
 #include "base/random_words.h"
 #include "cuda/attention/attention.cuh"
 #include "ops/attention/attention.h"
-#include "ops/attention/cpu.h"
 
 using namespace wf;
 

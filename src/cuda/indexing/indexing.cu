@@ -4,7 +4,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/reduce/rank.cuh"
 #include "cuda/strided.cuh"
-#include "ops/attention/kv_cache.h"
+#include "ops/attention/attention.h"
 #include "ops/indexing/indexing.h"
 
 using namespace wf;

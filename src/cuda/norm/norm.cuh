@@ -156,7 +156,7 @@ template <typename T> Norm<T> describe_norm(const weft_compute_context *context,
     norm.layout = layout_of(context->node);
     norm.root_epsilon = (Real<T>)sqrt(given.epsilon);
     norm.centred = given.kind != WEFT_RMS_NORM;
-    norm.constant = given.held == WF_HELD_ALWAYS;
+    norm.constant = given.fixed == WF_FIXED_ALWAYS;
     norm.rectified = given.rectified != 0;
     norm.x = elements<T>(context->inputs[WF_NORM_X]);
     norm.addend = elements<T>(input(context, WF_NORM_ADDEND));

@@ -3,7 +3,7 @@
 #define WF_CUDA_REDUCE_RANK_CUH
 
 #include "cuda/kernel.h"
-#include "ops/reduce/cpu.h"
+#include "ops/reduce/reduce.h"
 
 namespace wf {
 

@@ -7,7 +7,6 @@
 #include "base/options.h"
 #include "graph/op.h"
 #include "ops/attention/cpu.h"
-#include "ops/attention/kv_cache.h"
 #include "ops/random/random.h"
 #include "ops/registry.h"
 

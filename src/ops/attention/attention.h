@@ -10,6 +10,7 @@
 #include <weft/op.h>
 
 #include "base/arithmetic.h"
+#include "base/shape.h"
 
 /* The forward op has the inputs up to the random state, of which the first three are required.
  * Its outputs are the result and the f32 statistics that ops/attention/cpu.h describes.
@@ -48,10 +49,43 @@ typedef struct wf_rotate_attributes {
     int64_t interleaved;
 } wf_rotate_attributes;
 
+/* Along the axis `place` from the end, broadcast. */
+WF_INLINE int64_t wf_stride_from_end(const weft_tensor *tensor, int64_t place) {
+    const int64_t axis = tensor->shape.rank - place;
+    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
+}
+
+/* "kv_cache" copies x, which is dense, into its output from a fed position on. The plan keeps the
+ * output from run to run. */
+enum { WF_KV_CACHE_X, WF_KV_CACHE_POSITION };
+
+typedef struct wf_kv_cache_attributes {
+    int64_t axis; /* may count from the end */
+    int64_t capacity;
+} wf_kv_cache_attributes;
+
+/* x is [outer, rows, inner], and the cache [outer, capacity, inner]. A position outside
+ * [0, position_limit) is a WF_BAD_INDEX fault, and nothing is stored. */
+typedef struct wf_kv_cache_geometry {
+    int64_t outer, rows, capacity, inner, position_limit;
+} wf_kv_cache_geometry;
+
+WF_INLINE wf_kv_cache_geometry wf_kv_cache_geometry_of(const wf_kv_cache_attributes *attributes,
+                                                       const weft_shape *x) {
+    const int64_t axis = attributes->axis < 0 ? attributes->axis + x->rank : attributes->axis;
+    wf_kv_cache_geometry geometry;
+    geometry.outer = wf_count_between(x, 0, axis);
+    geometry.rows = x->dims[axis];
+    geometry.capacity = attributes->capacity;
+    geometry.inner = wf_count_between(x, axis + 1, x->rank);
+    geometry.position_limit = geometry.capacity - geometry.rows + 1;
+    return geometry;
+}
+
 #ifndef __cplusplus
 #include <weft/attention.h>
 
-extern const weft_op wf_rotate_pairs_op;
+extern const weft_op wf_rotate_pairs_op, wf_kv_cache_op;
 
 /* The two ops in primitives, with every score in memory. They set the context's outputs, except
  * for the statistics, and read neither those nor the result. */

@@ -7,6 +7,7 @@
 
 #include "base/random_words.h"
 #include "cpu/cpu.h"
+#include "ops/attention/attention.h"
 
 /* A block of results must fit in the scratch. */
 enum { WF_MAX_VALUE_WIDTH = 960 };
@@ -25,12 +26,6 @@ typedef struct wf_attention {
     int64_t filled;                 /* keys from here on are not read */
     const wf_dropout_mask *dropout; /* or NULL; counts through [..., heads, queries, keys] */
 } wf_attention;
-
-/* Along the axis `place` from the end, broadcast. */
-static inline int64_t wf_stride_from_end(const weft_tensor *tensor, int64_t place) {
-    const int64_t axis = tensor->shape.rank - place;
-    return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];
-}
 
 /* Fills `result`, which is dense, and `statistics` unless that is NULL. */
 void wf_attend(const wf_cpu *cpu, const wf_attention *attention);

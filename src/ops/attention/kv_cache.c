@@ -1,4 +1,3 @@
-#include "ops/attention/kv_cache.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,3 @@
-#include "ops/conv/conv.h"
 
 #include <string.h>
 
@@ -6,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "ops/conv/cpu.h"
 #include "ops/fusion.h"
 #include "ops/registry.h"
 

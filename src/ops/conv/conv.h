@@ -6,8 +6,35 @@
 #ifndef WF_OPS_CONV_CONV_H
 #define WF_OPS_CONV_CONV_H
 
-#include "ops/conv/cpu.h"
-#include "ops/window/shapes.h"
+#include "ops/window/window.h"
+
+/* Weights are [y_channels, window.channels / groups, rows.kernel, columns.kernel]. */
+typedef struct wf_conv {
+    wf_window window;
+    int64_t y_channels, groups;
+    bool winograd; /* for f32; only where wf_conv_suits_winograd() */
+} wf_conv;
+
+enum { WF_WINOGRAD_MAX_CHANNELS = 512 };
+
+WF_INLINE bool wf_axis_suits_winograd(const wf_window_axis *axis) {
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1 && axis->output >= 2 &&
+           axis->input >= 2;
+}
+
+/* Whether there are enough channels to repay transforming the images, and enough pixels to repay
+ * transforming the weights. */
+WF_INLINE bool wf_conv_suits_winograd(const wf_conv *conv) {
+    const wf_window *window = &conv->window;
+    return conv->groups == 1 && wf_axis_suits_winograd(&window->rows) &&
+           wf_axis_suits_winograd(&window->columns) &&
+           wf_min(window->channels, conv->y_channels) >= 16 &&
+           wf_max(window->channels, conv->y_channels) <= WF_WINOGRAD_MAX_CHANNELS &&
+           window->batch * (window->rows.output / 2) * (window->columns.output / 2) >= 32;
+}
+
+/* Named by what is computed from the other two: y, x (the transpose) or the weights. */
+typedef enum wf_conv_pass { WF_CONV_FORWARD, WF_CONV_TRANSPOSE, WF_CONV_WEIGHTS } wf_conv_pass;
 
 typedef struct wf_conv_attributes {
     wf_window_attributes window;

@@ -6,7 +6,7 @@
 #include <weft/elementwise.h>
 #include <weft/layout.h>
 
-#include "ops/conv/conv.h"
+#include "ops/conv/cpu.h"
 #include "ops/fusion.h"
 #include "ops/norm/parts.h"
 
@@ -120,7 +120,7 @@ static bool can_fold(const weft_rewrite_context *context) {
     const wf_norm_attributes *norm = context->attributes;
     const weft_value *x = context->inputs[WF_NORM_X];
     const weft_shape *shape = wf_shape_of(x);
-    return norm->kind == WEFT_BATCH_NORM && norm->held == WF_HELD_ALWAYS && norm->channels_last &&
+    return norm->kind == WEFT_BATCH_NORM && norm->fixed == WF_FIXED_ALWAYS && norm->channels_last &&
            context->inputs[WF_NORM_STATISTICS] && context->mode != WEFT_TRAIN &&
            x->node->op == &wf_conv_op && x->readers == 1 && wf_count(shape) > 0;
 }

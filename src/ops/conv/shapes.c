@@ -1,7 +1,7 @@
 /* Shape inference for the convolution ops. */
 #include <inttypes.h>
 
-#include "ops/conv/conv.h"
+#include "ops/conv/cpu.h"
 
 /* A transpose has one phase for each position within a stride, and compiling visits them all. */
 enum { MAX_PHASES = 1 << 16 };

@@ -2,19 +2,8 @@
 #ifndef WF_OPS_INDEXING_CPU_H
 #define WF_OPS_INDEXING_CPU_H
 
-#include <weft/tensor.h>
-
 #include "cpu/cpu.h"
-
-/* Three views of one shape. At each position, the item belongs with the element of the table that
- * lies index * step beyond the one which the view `table` has there. */
-typedef struct wf_indexed {
-    weft_tensor items;   /* dense */
-    weft_tensor indices; /* i32 or i64 */
-    weft_tensor table;   /* of the items' dtype; its stride along `axis` is 0 */
-    int64_t axis, step;
-    int64_t limit; /* indices must lie in [0, limit) */
-} wf_indexed;
+#include "ops/indexing/indexing.h"
 
 /* The position of the first of the dense indices that lies outside [0, limit), or -1. The other
  * functions trust their indices. */

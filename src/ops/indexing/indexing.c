@@ -1,5 +1,4 @@
 /* Gathering and scattering, by slices and by single elements. */
-#include "ops/indexing/indexing.h"
 
 #include <inttypes.h>
 
@@ -8,6 +7,7 @@
 
 #include "cpu/copy.h"
 #include "graph/permute.h"
+#include "ops/indexing/cpu.h"
 #include "ops/indexing/support.h"
 #include "ops/reduce/support.h"
 #include "ops/registry.h"

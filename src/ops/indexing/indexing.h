@@ -7,13 +7,22 @@
 #define WF_OPS_INDEXING_INDEXING_H
 
 #include "base/shape.h"
-#include "ops/indexing/cpu.h"
 
 enum { WF_INDEX_X, WF_INDEX_INDICES, WF_INDEX_SOURCE };
 
 typedef struct wf_index_attributes {
     int64_t axis; /* non-negative */
 } wf_index_attributes;
+
+/* Three views of one shape. At each position, the item belongs with the element of the table that
+ * lies index * step beyond the one which the view `table` has there. */
+typedef struct wf_indexed {
+    weft_tensor items;   /* dense */
+    weft_tensor indices; /* i32 or i64 */
+    weft_tensor table;   /* of the items' dtype; its stride along `axis` is 0 */
+    int64_t axis, step;
+    int64_t limit; /* indices must lie in [0, limit) */
+} wf_indexed;
 
 /* For ops whose indices name single elements: "gather", "scatter" and "scatter_add". */
 WF_INLINE wf_indexed wf_index_elements(const weft_tensor *table, int64_t axis,

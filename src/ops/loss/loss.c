@@ -1,10 +1,10 @@
 /* The fused losses against labels. loss_builders.c has the public functions. */
-#include "ops/loss/loss.h"
 
 #include <weft/elementwise.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/loss/cpu.h"
 #include "ops/masking.h"
 #include "ops/registry.h"
 

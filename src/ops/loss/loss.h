@@ -8,8 +8,62 @@
 
 #include <weft/loss.h>
 
+#include "base/dtype.h"
 #include "graph/op.h"
-#include "ops/loss/cpu.h"
+
+typedef struct wf_class_loss {
+    weft_dtype dtype, label_dtype;
+    int64_t samples, classes, inner; /* the scores are [samples / inner, classes, inner] */
+    int64_t ignore_index;
+    double smoothing;
+    const void *scores, *labels;
+    const void *weights; /* NULL, or of the type that `dtype` is computed in, as are the losses */
+    /* Cross-entropy alone: for each sample its largest logit m, and log(sum(exp(logit - m))). */
+    float *statistics;
+
+    void *losses; /* forward: one per sample */
+
+    /* Backward: sample i's loss has the gradient upstream[i * upstream_stride] * upstream_scale. */
+    const void *upstream;
+    int64_t upstream_stride;
+    double upstream_scale;
+    void *gradient;
+} wf_class_loss;
+
+WF_INLINE int64_t wf_label_of(const wf_class_loss *loss, int64_t sample) {
+    if (loss->label_dtype == WEFT_I32)
+        return ((const int32_t *)loss->labels)[sample];
+    if (loss->label_dtype == WEFT_I64)
+        return ((const int64_t *)loss->labels)[sample];
+    return ((const uint8_t *)loss->labels)[sample];
+}
+
+/* An element of the weights, the losses or the upstream gradient. */
+WF_INLINE double wf_loss_element(const wf_class_loss *loss, const void *data, int64_t index) {
+    return loss->dtype == WEFT_F64 ? ((const double *)data)[index] : ((const float *)data)[index];
+}
+
+WF_INLINE double wf_class_weight(const wf_class_loss *loss, int64_t label) {
+    return loss->weights ? wf_loss_element(loss, loss->weights, label) : 1;
+}
+
+WF_INLINE double wf_loss_term(double factor, double x) {
+    return factor == 0 ? 0 : factor * x;
+}
+
+/* What a sample's loss multiplies -log p by: for its label, and for every class. */
+WF_INLINE double wf_label_factor(const wf_class_loss *loss, int64_t label) {
+    return (1 - loss->smoothing) * wf_class_weight(loss, label);
+}
+
+WF_INLINE double wf_smoothing_factor(const wf_class_loss *loss, int64_t class_index) {
+    return loss->smoothing / (double)loss->classes * wf_class_weight(loss, class_index);
+}
+
+WF_INLINE double wf_sample_upstream(const wf_class_loss *loss, int64_t sample) {
+    return loss->upstream_scale *
+           wf_loss_element(loss, loss->upstream, sample * loss->upstream_stride);
+}
 
 /* The forward ops take the first three. "nll_loss_backward" takes four, and only the scores' shape;
  * "cross_entropy_backward" takes all. The weights are optional. */

@@ -63,14 +63,14 @@ weft_value *wf_build_norm(weft_graph *graph, weft_norm_kind kind, int64_t groups
         return NULL;
     if ((kind == WEFT_BATCH_NORM || kind == WEFT_INSTANCE_NORM) && check_running(inputs, &options))
         return wf_graph_failed(graph);
-    attributes.held = WF_HELD_WHEN_CACHED;
+    attributes.fixed = WF_FIXED_WHEN_CACHED;
     if (inputs[WF_NORM_RUNNING_MEAN] && options.frozen) {
-        attributes.held = WF_HELD_ALWAYS;
+        attributes.fixed = WF_FIXED_ALWAYS;
         inputs[WF_NORM_STATISTICS] =
             statistics_from(graph, inputs[WF_NORM_X], inputs[WF_NORM_RUNNING_MEAN],
                             inputs[WF_NORM_RUNNING_VARIANCE], &attributes);
     } else if (inputs[WF_NORM_RUNNING_MEAN]) {
-        attributes.held = WF_HELD_IN_INFERENCE;
+        attributes.fixed = WF_FIXED_IN_INFERENCE;
         attributes.momentum = options.momentum;
     }
     weft_value *outputs[WF_NORM_OUTPUTS];
@@ -169,7 +169,7 @@ static void read_direct(weft_graph *graph, weft_norm_kind kind, weft_value **inp
         (void)wf_graph_fail(graph, WEFT_ERROR_SHAPE,
                             "a GroupNorm's variance, %s, must say how many groups there are",
                             WF_SHAPE_TEXT(&shape));
-    attributes->held = options.frozen ? WF_HELD_ALWAYS : WF_HELD_NEVER;
+    attributes->fixed = options.frozen ? WF_FIXED_ALWAYS : WF_FIXED_NEVER;
     inputs[WF_NORM_STATISTICS] =
         statistics_from(graph, inputs[WF_NORM_X], mean, variance, attributes);
 }
@@ -180,7 +180,7 @@ weft_value *weft_norm_forward(weft_graph *graph, weft_norm_kind kind, weft_value
     weft_value **inputs = INPUTS(x, scale, bias);
     wf_norm_attributes attributes = {0};
     read_direct(graph, kind, inputs, mean, variance, options, &attributes);
-    attributes.held = WF_HELD_ALWAYS;
+    attributes.fixed = WF_FIXED_ALWAYS;
     return wf_apply(graph, &wf_norm_op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes, NULL);
 }
 

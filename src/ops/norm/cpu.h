@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "cpu/cpu.h"
-#include "ops/norm/layout.h"
+#include "ops/norm/norm.h"
 
 /* Floats whose type need not be that of x. */
 typedef struct wf_norm_array {

@@ -70,7 +70,7 @@ static weft_status differentiate_gate(weft_gradient_context *context) {
 
 static weft_status specialize_gate(weft_rewrite_context *context) {
     const wf_norm_attributes *attributes = context->attributes;
-    context->outputs[0] = wf_norm_is_held(attributes->held, context->mode)
+    context->outputs[0] = wf_norm_statistics_are_fixed(attributes->fixed, context->mode)
                               ? weft_zeros_like(context->graph, context->inputs[0])
                               : context->inputs[0];
     return WEFT_OK;

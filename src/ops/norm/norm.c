@@ -11,7 +11,7 @@ wf_norm wf_describe_norm(const wf_norm_attributes *attributes, const weft_tensor
                      .dtype = x->dtype,
                      .epsilon = attributes->epsilon,
                      .centred = attributes->kind != WEFT_RMS_NORM,
-                     .constant = attributes->held == WF_HELD_ALWAYS,
+                     .constant = attributes->fixed == WF_FIXED_ALWAYS,
                      .rectified = attributes->rectified != 0};
 }
 
@@ -62,13 +62,14 @@ static wf_norm describe_shared(const weft_compute_context *context) {
 }
 
 static bool is_resolved(const wf_norm_attributes *attributes) {
-    return attributes->held == WF_HELD_NEVER || attributes->held == WF_HELD_ALWAYS;
+    return attributes->fixed == WF_FIXED_NEVER || attributes->fixed == WF_FIXED_ALWAYS;
 }
 
 static wf_norm_attributes resolved(const weft_rewrite_context *context) {
     wf_norm_attributes attributes = *(const wf_norm_attributes *)context->attributes;
-    attributes.held =
-        wf_norm_is_held(attributes.held, context->mode) ? WF_HELD_ALWAYS : WF_HELD_NEVER;
+    attributes.fixed = wf_norm_statistics_are_fixed(attributes.fixed, context->mode)
+                           ? WF_FIXED_ALWAYS
+                           : WF_FIXED_NEVER;
     return attributes;
 }
 
@@ -79,7 +80,7 @@ static weft_status check_wiring(const wf_norm_attributes *attributes, weft_value
     const weft_value *mean = inputs[WF_NORM_RUNNING_MEAN], *count = inputs[WF_NORM_BATCH_COUNT];
     const bool can_track =
         attributes->kind == WEFT_BATCH_NORM || attributes->kind == WEFT_INSTANCE_NORM;
-    if (!inputs[WF_NORM_STATISTICS] == (attributes->held == WF_HELD_ALWAYS))
+    if (!inputs[WF_NORM_STATISTICS] == (attributes->fixed == WF_FIXED_ALWAYS))
         return wf_fail(WEFT_ERROR_ARGUMENT, "takes statistics only if it always holds them");
     if (!mean != !inputs[WF_NORM_RUNNING_VARIANCE] || (mean && !can_track) ||
         (count && (wf_dtype_of(count) != WEFT_I64 || wf_count(wf_shape_of(count)) != 1)))
@@ -102,7 +103,7 @@ static weft_status infer_running(weft_infer_context *context) {
 /* From the statistics that the node has measured, with no reduction. */
 static void repeat_forward(const wf_node *node, weft_value **inputs, weft_value **outputs) {
     wf_norm_attributes attributes = *(const wf_norm_attributes *)node->attributes;
-    attributes.held = WF_HELD_ALWAYS;
+    attributes.fixed = WF_FIXED_ALWAYS;
     if (!inputs[WF_NORM_STATISTICS])
         inputs[WF_NORM_STATISTICS] = node->outputs[WF_NORM_MEASURED];
     wf_apply_as_is(node->graph, node->op, (weft_values){inputs, WF_NORM_INPUTS}, &attributes,
@@ -140,8 +141,8 @@ static weft_status compute_forward(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static weft_value *held_statistics(weft_rewrite_context *context,
-                                   const wf_norm_attributes *attributes) {
+static weft_value *fixed_statistics(weft_rewrite_context *context,
+                                    const wf_norm_attributes *attributes) {
     weft_value *const *inputs = context->inputs;
     if (inputs[WF_NORM_RUNNING_MEAN])
         return wf_apply(context->graph, &wf_norm_statistics_op,
@@ -183,12 +184,12 @@ static weft_status specialize_forward(weft_rewrite_context *context) {
     const wf_norm_attributes attributes = resolved(context);
     weft_value *inputs[WF_NORM_ADDEND + 1];
     memcpy(inputs, context->inputs, sizeof inputs);
-    if (attributes.held == WF_HELD_ALWAYS)
-        inputs[WF_NORM_STATISTICS] = held_statistics(context, &attributes);
+    if (attributes.fixed == WF_FIXED_ALWAYS)
+        inputs[WF_NORM_STATISTICS] = fixed_statistics(context, &attributes);
     wf_apply_as_is(context->graph, &wf_norm_op, (weft_values){inputs, WF_LENGTH(inputs)},
                    &attributes, context->outputs);
     WF_TRY(weft_graph_status(context->graph));
-    if (attributes.held == WF_HELD_NEVER)
+    if (attributes.fixed == WF_FIXED_NEVER)
         return remember(context, &attributes);
     context->outputs[WF_NORM_MEASURED] = inputs[WF_NORM_STATISTICS];
     return WEFT_OK;

@@ -11,7 +11,8 @@
     WEFT_ATTRIBUTE(wf_norm_attributes, kind), WEFT_ATTRIBUTE(wf_norm_attributes, axes),            \
         WEFT_ATTRIBUTE(wf_norm_attributes, groups),                                                \
         WEFT_ATTRIBUTE(wf_norm_attributes, channels_last),                                         \
-        WEFT_ATTRIBUTE(wf_norm_attributes, rectified), WEFT_ATTRIBUTE(wf_norm_attributes, held),   \
+        WEFT_ATTRIBUTE(wf_norm_attributes, rectified),                                             \
+        {"held", WEFT_ATTRIBUTE_INT, offsetof(wf_norm_attributes, fixed)},                         \
         WEFT_ATTRIBUTE(wf_norm_attributes, epsilon), WEFT_ATTRIBUTE(wf_norm_attributes, momentum)
 
 extern const weft_attribute wf_norm_attribute_fields[];
@@ -22,9 +23,9 @@ extern const weft_op wf_norm_view_op, wf_norm_gate_op;        /* norm_decompose.
 
 weft_status wf_decompose_norm_backward(weft_rewrite_context *context);
 
-static inline bool wf_norm_is_held(int64_t held, weft_mode mode) {
-    return held == WF_HELD_ALWAYS || (held == WF_HELD_IN_INFERENCE && mode != WEFT_TRAIN) ||
-           (held == WF_HELD_WHEN_CACHED && mode == WEFT_INFER_CACHED);
+static inline bool wf_norm_statistics_are_fixed(int64_t fixed, weft_mode mode) {
+    return fixed == WF_FIXED_ALWAYS || (fixed == WF_FIXED_IN_INFERENCE && mode != WEFT_TRAIN) ||
+           (fixed == WF_FIXED_WHEN_CACHED && mode == WEFT_INFER_CACHED);
 }
 
 /* The part of a kernel's description that follows from the attributes and x. */

@@ -58,7 +58,7 @@ static weft_status check_axes(const wf_norm_attributes *attributes, const weft_s
 weft_status wf_check_norm(const wf_norm_attributes *attributes, const weft_value *x) {
     if (attributes->kind < WEFT_LAYER_NORM || attributes->kind > WEFT_BATCH_NORM)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%" PRId64 " is no kind of norm", attributes->kind);
-    if ((uint64_t)attributes->held > WF_HELD_ALWAYS)
+    if ((uint64_t)attributes->fixed > WF_FIXED_ALWAYS)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the norm's rule for holding statistics is unknown");
     if (!(attributes->epsilon > 0) || isinf(attributes->epsilon))
         return wf_fail(WEFT_ERROR_ARGUMENT, "epsilon must be finite and positive, not %g",

@@ -4,25 +4,7 @@
 
 #include "base/tensor.h"
 #include "cpu/cpu.h"
-#include "ops/optimizer/rule.h"
-
-/* The tensors of one parameter, of which the first two are required. Master, accumulator and
- * moments have the type that the parameter is computed in. The gradient has either type. */
-enum {
-    WF_SLOT_PARAMETER,
-    WF_SLOT_GRADIENT,
-    /* For f16 and bf16. Where an element no longer rounds to the parameter's, as at first or after
-     * a write to the parameter, the parameter's replaces it. */
-    WF_SLOT_MASTER,
-    WF_SLOT_ACCUMULATOR,
-    WF_SLOT_MOMENTS, /* WF_MOMENTS of them */
-    WF_SLOTS = WF_SLOT_MOMENTS + WF_MOMENTS
-};
-
-/* What may differ from one parameter to the next. */
-typedef struct wf_parameter_setting {
-    double learning_rate_factor, weight_decay;
-} wf_parameter_setting;
+#include "ops/optimizer/optimizer.h"
 
 typedef struct wf_parameter_list {
     int64_t count;

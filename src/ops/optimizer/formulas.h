@@ -7,7 +7,7 @@
 #include <float.h>
 #include <stddef.h>
 
-#include "ops/optimizer/rule.h"
+#include "ops/optimizer/optimizer.h"
 
 /* A wf_update_rule for one parameter, in the working precision. */
 typedef struct coefficients {

@@ -1,6 +1,6 @@
-#include "ops/optimizer/optimizer.h"
 
 #include "graph/op.h"
+#include "ops/optimizer/cpu.h"
 #include "ops/registry.h"
 
 /* ---- optimizer_step ---- */

@@ -11,7 +11,52 @@
 #include <weft/op.h>
 #include <weft/optim.h>
 
-#include "ops/optimizer/cpu.h"
+#include "base/tensor.h"
+
+/* An algorithm's optional moments are what switches those features on. */
+typedef enum wf_algorithm {
+    WF_SGD,     /* 0: momentum, optional */
+    WF_ADAM,    /* 0: mean. 1: mean square. 2: its maximum, for AMSGrad */
+    WF_ADAMW,   /* as Adam */
+    WF_ADAGRAD, /* 1: sum of squares */
+    WF_RMSPROP, /* 0: momentum, optional. 1: mean square. 2: mean, if centered */
+    WF_LAMB,    /* 0: mean. 1: mean square */
+    WF_ALGORITHMS
+} wf_algorithm;
+
+enum { WF_MOMENTS = 3 };
+
+typedef struct wf_update_rule {
+    wf_algorithm algorithm;
+    bool nesterov;
+    double learning_rate;
+    /* Their product clips, and undoes loss scaling and accumulation. The second is 1, unless one
+     * factor would be too small for f32. */
+    double gradient_scales[2];
+    /* Moment i becomes keep[i] * itself + take[i] * its new term. Moment 2 moves as 1 does. */
+    double keep[2], take[2];
+    /* Undo the zeros that the moments started from: for moment 0, and for the root of moment 1. */
+    double correction[2];
+    double epsilon;
+} wf_update_rule;
+
+/* The tensors of one parameter, of which the first two are required. Master, accumulator and
+ * moments have the type that the parameter is computed in. The gradient has either type. */
+enum {
+    WF_SLOT_PARAMETER,
+    WF_SLOT_GRADIENT,
+    /* For f16 and bf16. Where an element no longer rounds to the parameter's, as at first or after
+     * a write to the parameter, the parameter's replaces it. */
+    WF_SLOT_MASTER,
+    WF_SLOT_ACCUMULATOR,
+    WF_SLOT_MOMENTS, /* WF_MOMENTS of them */
+    WF_SLOTS = WF_SLOT_MOMENTS + WF_MOMENTS
+};
+
+/* What may differ from one parameter to the next. */
+typedef struct wf_parameter_setting {
+    double learning_rate_factor, weight_decay;
+} wf_parameter_setting;
 
 /* The first inputs, of which three are required. WF_SLOTS for each parameter follow them. */
 enum {

@@ -1,4 +1,3 @@
-#include "ops/pooling/pooling.h"
 
 #include <inttypes.h>
 
@@ -6,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "ops/pooling/cpu.h"
 #include "ops/registry.h"
 
 /* Indexed by wf_pooling_kind. */

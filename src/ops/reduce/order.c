@@ -4,6 +4,7 @@
 #include <weft/indexing.h>
 
 #include "base/options.h"
+#include "ops/reduce/cpu.h"
 #include "ops/reduce/support.h"
 
 /* ---- Running sums ---- */

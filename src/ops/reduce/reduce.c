@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "graph/permute.h"
+#include "ops/reduce/cpu.h"
 #include "ops/reduce/support.h"
 #include "ops/registry.h"
 

@@ -5,7 +5,31 @@
 #include <weft/op.h>
 
 #include "base/shape.h"
-#include "ops/reduce/cpu.h"
+
+typedef enum wf_reduction {
+    WF_REDUCE_SUM,
+    WF_REDUCE_MEAN,
+    WF_REDUCE_PROD,
+    WF_REDUCE_MAX,
+    WF_REDUCE_MIN
+} wf_reduction;
+
+/* A dense tensor seen as [outer, length, inner]: outer * inner lines along its middle axis. */
+typedef struct wf_lines {
+    int64_t outer, length, inner;
+} wf_lines;
+
+/* Where a line begins. Lines are numbered as the elements of [outer, inner] are. */
+WF_INLINE int64_t wf_line_start(wf_lines lines, int64_t line) {
+    return line / lines.inner * lines.length * lines.inner + line % lines.inner;
+}
+
+/* An order of elements. Equal ones keep their order. */
+typedef struct wf_ranking {
+    int64_t count;     /* how many to take, from 1 to the length */
+    int64_t smallest;  /* non-zero: rising order */
+    int64_t nan_first; /* NaN comes before every number, or else after */
+} wf_ranking;
 
 /* Of "sum", "mean", "prod", "max" and "min". The axes are distinct, non-negative and rising. */
 typedef struct wf_reduce_attributes {

@@ -1,5 +1,5 @@
 /* Sums and products whose partial results may leave the range of their type, written once for the
- * CPU's slow path and for GPU threads. Before including this, include ops/reduce/cpu.h and
+ * CPU's slow path and for GPU threads. Before including this, include ops/reduce/reduce.h and
  * <math.h>, and define the type `real` and WF_FORMULA as the functions' specifiers. */
 #ifndef WF_OPS_REDUCE_TOTAL_FORMULAS_H
 #define WF_OPS_REDUCE_TOTAL_FORMULAS_H

@@ -1,4 +1,3 @@
-#include "ops/softmax/softmax.h"
 
 #include <math.h>
 
@@ -10,6 +9,7 @@
 #include "ops/masking.h"
 #include "ops/reduce/statistics.h"
 #include "ops/registry.h"
+#include "ops/softmax/cpu.h"
 
 static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
 

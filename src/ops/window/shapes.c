@@ -1,4 +1,4 @@
-#include "ops/window/shapes.h"
+#include "ops/window/window.h"
 
 #include <inttypes.h>
 

@@ -3,7 +3,10 @@
 #ifndef WF_OPS_WINDOW_WINDOW_H
 #define WF_OPS_WINDOW_WINDOW_H
 
+#include <weft/conv.h>
+
 #include "base/arithmetic.h"
+#include "graph/op.h"
 
 typedef struct wf_window_axis {
     int64_t input, output; /* lengths */
@@ -70,5 +73,85 @@ WF_INLINE int64_t wf_averaged_taps(const wf_window_axis *axis, int64_t output, i
                       : wf_taps_inside(axis, output);
     return wf_max(1, taps.end - taps.begin);
 }
+
+/* Each list has one item per spatial axis. */
+typedef struct wf_window_attributes {
+    weft_ints stride, padding, padding_end, dilation;
+    int64_t padding_rule; /* a weft_padding_rule */
+    int64_t channels_last;
+} wf_window_attributes;
+
+/* For an attribute struct whose first field is a wf_window_attributes. */
+#define WF_WINDOW_ATTRIBUTES                                                                       \
+    WEFT_ATTRIBUTE(wf_window_attributes, stride), WEFT_ATTRIBUTE(wf_window_attributes, padding),   \
+        WEFT_ATTRIBUTE(wf_window_attributes, padding_end),                                         \
+        WEFT_ATTRIBUTE(wf_window_attributes, dilation),                                            \
+        WEFT_ATTRIBUTE(wf_window_attributes, padding_rule),                                        \
+        WEFT_ATTRIBUTE(wf_window_attributes, channels_last)
+
+WF_INLINE int64_t wf_channel_axis(const wf_window_attributes *window) {
+    return window->channels_last ? window->stride.count + 1 : 1;
+}
+
+WF_INLINE int64_t wf_first_spatial_axis(const wf_window_attributes *window) {
+    return window->channels_last ? 1 : 2;
+}
+
+/* Spatial axis `index`, with its padding settled. */
+WF_INLINE wf_window_axis wf_window_axis_of(const wf_window_attributes *window, int64_t index,
+                                           int64_t kernel, int64_t input, int64_t output) {
+    wf_window_axis axis = {input,
+                           output,
+                           kernel,
+                           window->stride.items[index],
+                           window->dilation.items[index],
+                           window->padding.items[index],
+                           window->padding_end.items[index]};
+    if (window->padding_rule != WEFT_PADDING_EXPLICIT) {
+        const int64_t travel = (wf_divide_up(input, axis.stride) - 1) * axis.stride;
+        const int64_t total = wf_max(0, travel + wf_window_extent(&axis) - input);
+        axis.before = window->padding_rule == WEFT_PADDING_SAME ? total / 2 : total - total / 2;
+        axis.after = total - axis.before;
+    }
+    return axis;
+}
+
+/* The window that slides over x to give y. `kernel` has one item per spatial axis. */
+WF_INLINE wf_window wf_window_of(const wf_window_attributes *window, const int64_t *kernel,
+                                 const weft_shape *x, const weft_shape *y) {
+    const int64_t first = wf_first_spatial_axis(window), last = window->stride.count - 1;
+    wf_window result = {x->dims[0],
+                        x->dims[wf_channel_axis(window)],
+                        {1, 1, 1, 1, 1, 0, 0},
+                        wf_window_axis_of(window, last, kernel[last], x->dims[first + last],
+                                          y->dims[first + last])};
+    if (last > 0)
+        result.rows = wf_window_axis_of(window, 0, kernel[0], x->dims[first], y->dims[first]);
+    return result;
+}
+
+/* ---- For builders ---- */
+
+/* The first `axes` entries of a per-axis option, as far as it has them. Where one is `unset`, the
+ * entry of `fallback` stands in, unless that is NULL. */
+weft_ints wf_per_axis(int64_t axes, const int64_t *option, int64_t unset, const int64_t *fallback);
+
+/* ---- For infer_shape ---- */
+
+/* Checks the attributes, and that x is a float image with as many spatial axes as they have. */
+weft_status wf_check_window(const wf_window_attributes *window, const weft_value *x);
+
+/* Refuses a number outside [least, a limit that keeps the geometry's arithmetic in range]. */
+weft_status wf_check_window_number(const char *name, int64_t number, int64_t least);
+
+/* How many windows fit along spatial axis `index`; WEFT_ANY if the kernel or the input is. */
+weft_status wf_count_windows(const wf_window_attributes *window, int64_t index, int64_t kernel,
+                             int64_t input, bool ceil_mode, int64_t *count);
+
+/* ---- For specialize ---- */
+
+/* Views of an image in the other layout. NULL stays NULL. */
+weft_value *wf_to_channels_last(weft_graph *graph, weft_value *x);
+weft_value *wf_to_channels_first(weft_graph *graph, weft_value *x);
 
 #endif
