@@ -32,13 +32,13 @@ struct weft_communicator {
     bool is_broken;      /* the ranks may be out of step, and can no longer meet */
 };
 
-/* ---- meeting.c ---- */
+/* ---- agreement.c ---- */
 
 /* What a rank has come to do. Ranks that differ in it all fail. */
 typedef enum wf_purpose {
-    WF_TO_JOIN = WF_MEET_TO_JOIN,
-    WF_TO_START = WF_MEET_TO_START,
-    WF_TO_COMMIT = WF_MEET_TO_COMMIT,
+    WF_TO_JOIN = WF_AGREE_TO_JOIN,
+    WF_TO_START = WF_AGREE_TO_START,
+    WF_TO_COMMIT = WF_AGREE_TO_COMMIT,
     WF_TO_AGREE,
     WF_TO_SAVE,
     WF_TO_LOAD,
@@ -65,8 +65,8 @@ void wf_leave(weft_communicator *communicator);
 /* Returns `status`, that of a transfer. A failed one breaks the communicator. */
 weft_status wf_note_transfer(weft_communicator *communicator, weft_status status);
 
-/* The `meet` of every collective op. */
-weft_status wf_meet_ranks(const wf_meeting *meeting);
+/* The `agree` of every collective op. */
+weft_status wf_agree_with_ranks(const wf_agreement *agreement);
 
 /* Gives every rank the values that rank 0 has, but for a random state of its own. */
 weft_status wf_share_variables(weft_communicator *communicator, weft_executor *executor,

@@ -13,7 +13,7 @@
 #define WF_COLLECTIVE_OP(op_name, ...)                                                             \
     .size = sizeof(weft_op), .name = (op_name), .flags = WEFT_OP_SIDE_EFFECTS,                     \
     .internals = &(const wf_op_internals) {                                                        \
-        .meet = wf_meet_ranks, .check_links = wf_check_links, __VA_ARGS__                          \
+        .agree = wf_agree_with_ranks, .check_links = wf_check_links, __VA_ARGS__                   \
     }
 
 /* Registers those that the graph lacks. `ops` is NULL, or ends with NULL. */

@@ -22,7 +22,7 @@ weft_status wf_find_peers(weft_plan *plan) {
         const weft_op *op = plan->subgraph.nodes[i]->op, *known = plan->collective;
         updates |= plan->subgraph.nodes[i]->is_commit;
         const wf_op_internals internals = wf_internals_of(op);
-        if (!internals.meet || (internals.is_local_in_inference && plan->mode != WEFT_TRAIN))
+        if (!internals.agree || (internals.is_local_in_inference && plan->mode != WEFT_TRAIN))
             continue;
         if (known && known->user_data != op->user_data)
             return wf_fail(WEFT_ERROR_UNSUPPORTED, "one plan cannot meet the peers of %s and of %s",
@@ -45,39 +45,39 @@ static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
     return hash;
 }
 
-static weft_status meet(weft_plan *plan, wf_meeting_stage stage, weft_status own,
-                        bool moves_to_thread) {
-    const bool has_program = stage != WF_MEET_TO_JOIN && !own;
-    const wf_meeting meeting = {.user_data = plan->collective->user_data,
-                                .stage = stage,
-                                .status = own,
-                                .signature = has_program
-                                                 ? hash_collectives(plan->structure, plan->current)
-                                                 : plan->structure,
-                                .executor = plan->executor,
-                                .variables = plan->shared_variables,
-                                .moves_to_thread = moves_to_thread};
-    const weft_status status = plan->collective->internals->meet(&meeting);
+static weft_status agree(weft_plan *plan, wf_agreement_stage stage, weft_status own,
+                         bool moves_to_thread) {
+    const bool has_program = stage != WF_AGREE_TO_JOIN && !own;
+    const wf_agreement agreement = {
+        .user_data = plan->collective->user_data,
+        .stage = stage,
+        .status = own,
+        .signature =
+            has_program ? hash_collectives(plan->structure, plan->current) : plan->structure,
+        .executor = plan->executor,
+        .variables = plan->shared_variables,
+        .moves_to_thread = moves_to_thread};
+    const weft_status status = plan->collective->internals->agree(&agreement);
     return own ? own : status;
 }
 
-weft_status wf_meet(weft_plan *plan, wf_meeting_stage stage, weft_status own) {
-    return meet(plan, stage, own, false);
+weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own) {
+    return agree(plan, stage, own, false);
 }
 
-weft_status wf_meet_to_start(weft_plan *plan, weft_status own, bool moves_to_thread) {
-    return meet(plan, WF_MEET_TO_START, own, moves_to_thread);
+weft_status wf_agree_to_start(weft_plan *plan, weft_status own, bool moves_to_thread) {
+    return agree(plan, WF_AGREE_TO_START, own, moves_to_thread);
 }
 
 weft_status wf_join_peers(weft_plan *plan) {
     if (!plan->has_joined)
-        WF_TRY(wf_meet(plan, WF_MEET_TO_JOIN, WEFT_OK));
+        WF_TRY(wf_agree(plan, WF_AGREE_TO_JOIN, WEFT_OK));
     plan->has_joined = true;
     return WEFT_OK;
 }
 
 weft_status wf_tell_peers(weft_plan *plan, weft_status status) {
     return status && plan && !plan->running && plan->collective
-               ? wf_meet(plan, WF_MEET_TO_START, status)
+               ? wf_agree(plan, WF_AGREE_TO_START, status)
                : status;
 }

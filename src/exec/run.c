@@ -36,7 +36,7 @@ weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
     if (!plan->collective)
         return prepare(plan);
     WF_TRY(wf_join_peers(plan));
-    const weft_status own = prepare(plan), status = wf_meet_to_start(plan, own, moves_to_thread);
+    const weft_status own = prepare(plan), status = wf_agree_to_start(plan, own, moves_to_thread);
     if (status && !own)
         wf_release_state(plan->executor, plan->current->writes_state);
     return status;
@@ -190,7 +190,7 @@ static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
     queue->collective = program->plan->collective;
     const weft_status own = run_up_to_commit(program, queue);
     queue->collective = NULL;
-    WF_TRY(wf_meet(program->plan, WF_MEET_TO_COMMIT, own));
+    WF_TRY(wf_agree(program->plan, WF_AGREE_TO_COMMIT, own));
     WF_TRY(enqueue_commit_steps(program, queue));
     return queue->device->functions->end(queue);
 }

@@ -43,7 +43,7 @@ static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
  * the other processes. */
 static int choose_stream(const scheduler *s, const wf_node *node, const wf_clock *needs) {
     const int last = s->device->stream_count - 1;
-    if (wf_internals_of(node->op).meet)
+    if (wf_internals_of(node->op).agree)
         return last;
     int continued = WF_NONE, idlest = 0;
     for (int stream = 0; stream < last + !s->program->plan->collective; stream++) {

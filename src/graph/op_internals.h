@@ -4,22 +4,24 @@
 
 #include <weft/op.h>
 
-typedef enum wf_meeting_stage {
-    WF_MEET_TO_JOIN = 1,  /* before a plan's first run; variables may be read and written */
-    WF_MEET_TO_START = 2, /* before each run's first node, or for a failed feed or bind */
-    WF_MEET_TO_COMMIT = 3 /* once the device has finished all but the updates */
-} wf_meeting_stage;
+/* Processes that run a plan together, called peers, compare notes at three stages of a run. They
+ * go on only if all of them are at the same stage of the same plan and none has failed. */
+typedef enum wf_agreement_stage {
+    WF_AGREE_TO_JOIN = 1,  /* before a plan's first run; variables may be read and written */
+    WF_AGREE_TO_START = 2, /* before each run's first node, or for a failed feed or bind */
+    WF_AGREE_TO_COMMIT = 3 /* once the device has finished all but the updates */
+} wf_agreement_stage;
 
-typedef struct wf_meeting {
+typedef struct wf_agreement {
     void *user_data; /* the op's */
-    wf_meeting_stage stage;
+    wf_agreement_stage stage;
     weft_status status; /* of this process so far; weft_last_error() has a failure's message */
     /* Equal where the plans are, and from the second stage on their collective nodes' shapes. */
     uint64_t signature;
     weft_executor *executor;
     weft_values variables; /* those that the plan uses if it has an update, and otherwise none */
     bool moves_to_thread;  /* the run's nodes will be computed on a thread of the library's */
-} wf_meeting;
+} wf_agreement;
 
 typedef struct weft_op_internals {
     /* As specialize, but called when the whole plan is known, and again after each round of
@@ -30,13 +32,13 @@ typedef struct weft_op_internals {
      * it returns WEFT_OK; all of them must have the same user data. Once a run has started they are
      * all computed, after a failure on whatever their inputs then hold, so that no process waits in
      * vain. On a GPU they have a stream to themselves. */
-    weft_status (*meet)(const wf_meeting *meeting);
-    /* Goes with `meet`. A GPU calls it over and over while it waits for a run with such nodes. It
+    weft_status (*agree)(const wf_agreement *agreement);
+    /* Goes with `agree`. A GPU calls it over and over while it waits for a run with such nodes. It
      * fails if a link to a peer has, and then sets `is_stuck` if the nodes may never end. */
     weft_status (*check_links)(void *user_data, bool *is_stuck);
     /* The node counts as built right after the last of its inputs, so it starts early. */
     bool is_eager;
-    /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `meet` is not called. */
+    /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `agree` is not called. */
     bool is_local_in_inference;
 } wf_op_internals;
 

@@ -177,32 +177,32 @@ static weft_status check_device(const weft_communicator *c, const weft_executor 
     return WEFT_OK;
 }
 
-static weft_status join(weft_communicator *c, const wf_meeting *meeting) {
-    WF_TRY(wf_confer(c, WF_TO_JOIN, meeting->signature, check_device(c, meeting->executor)));
+static weft_status join(weft_communicator *c, const wf_agreement *agreement) {
+    WF_TRY(wf_confer(c, WF_TO_JOIN, agreement->signature, check_device(c, agreement->executor)));
     const bool is_data_parallel =
-        weft_find_op(weft_executor_graph(meeting->executor), WF_BUCKET_OP_NAME);
-    return is_data_parallel ? wf_share_variables(c, meeting->executor, meeting->variables)
+        weft_find_op(weft_executor_graph(agreement->executor), WF_BUCKET_OP_NAME);
+    return is_data_parallel ? wf_share_variables(c, agreement->executor, agreement->variables)
                             : WEFT_OK;
 }
 
-static weft_status own_status_to_start(const weft_communicator *c, const wf_meeting *meeting) {
-    if (meeting->status || !meeting->moves_to_thread || c->transport->serves_any_thread)
-        return meeting->status;
+static weft_status own_status_to_start(const weft_communicator *c, const wf_agreement *agreement) {
+    if (agreement->status || !agreement->moves_to_thread || c->transport->serves_any_thread)
+        return agreement->status;
     return wf_fail(WEFT_ERROR_UNSUPPORTED, "weft_start needs MPI_THREAD_SERIALIZED, and MPI has "
                                            "granted a lower thread level: use weft_run");
 }
 
-weft_status wf_meet_ranks(const wf_meeting *meeting) {
-    weft_communicator *c = meeting->user_data;
-    if (meeting->stage == WF_MEET_TO_COMMIT) {
+weft_status wf_agree_with_ranks(const wf_agreement *agreement) {
+    weft_communicator *c = agreement->user_data;
+    if (agreement->stage == WF_AGREE_TO_COMMIT) {
         /* After a device fault the others may be stuck in NCCL, where no meeting reaches them. */
-        c->is_broken |= c->gpus && meeting->status == WEFT_ERROR_DEVICE;
-        return wf_exit_collective(c, wf_confer(c, WF_TO_COMMIT, 0, meeting->status));
+        c->is_broken |= c->gpus && agreement->status == WEFT_ERROR_DEVICE;
+        return wf_exit_collective(c, wf_confer(c, WF_TO_COMMIT, 0, agreement->status));
     }
     WF_TRY(wf_enter_collective(c));
-    if (meeting->stage == WF_MEET_TO_JOIN)
-        return wf_exit_collective(c, join(c, meeting));
+    if (agreement->stage == WF_AGREE_TO_JOIN)
+        return wf_exit_collective(c, join(c, agreement));
     const weft_status status =
-        wf_confer(c, WF_TO_START, meeting->signature, own_status_to_start(c, meeting));
+        wf_confer(c, WF_TO_START, agreement->signature, own_status_to_start(c, agreement));
     return status ? wf_exit_collective(c, status) : WEFT_OK;
 }
