@@ -1,5 +1,5 @@
 /* Imports a pretrained ImageNet classifier from ONNX, gives it a new head, trains it on a part of
- * Fashion-MNIST, and saves it as one file for serve.c. docs/formats.md shows the export. */
+ * Fashion-MNIST, and saves it as one file for serve.c. docs/examples.md shows the export. */
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,5 +1,4 @@
-/* The rewrites that span op families, and what they share. docs/contributing/rewrites.md describes
- * them.
+/* The rewrites that span op families, and what they share. docs/rewrites.md describes them.
  *
  * A function that takes a rewrite context replaces its node if the pattern is there, and otherwise
  * leaves it. Failures are left in the graph. */

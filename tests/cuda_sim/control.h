@@ -1,4 +1,4 @@
-/* What tests can ask of the CUDA simulator. See docs/cuda.md.
+/* What tests can ask of the CUDA simulator. See docs/contributing/simulator.md.
  *
  * A call that real CUDA refuses returns the same error here. A mistake that real CUDA would let
  * pass, such as a race, prints "CUDA simulator: ..." and aborts. */

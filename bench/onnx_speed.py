@@ -1,6 +1,6 @@
 """Times models that Weft was not tuned for, beside PyTorch and ONNX Runtime, in alternating runs.
 
-Usage: python tests/peers/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx]
+Usage: python bench/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx]
 
 Models are exported to FOLDER. It prints the tables of docs/performance.md.
 """
@@ -9,6 +9,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -16,12 +17,15 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-import onnx_networks as networks
 import onnxruntime
 import torch
-from onnx_models import CASES, Case, create, export, images
 from safetensors.torch import save_file
 from torch import Tensor, nn
+
+# The networks are those whose results the tests check.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "peers"))
+import onnx_networks as networks
+from onnx_models import CASES, Case, create, export, images
 
 THREADS, ROUNDS, SECONDS = 2, 3, 0.3
 Timer = Callable[[], float]  # milliseconds
