@@ -1,8 +1,13 @@
+/* to[index] = from[index], for tensors of any strides.
+ *
+ * The two innermost axes form a plane, and the other axes are a loop around it. If the tensors
+ * are dense along different axes, the plane has those two, and is transposed in small tiles. */
 #include "cpu/copy.h"
 
 #include <string.h>
 
 #include "base/loop.h"
+#include "base/require.h"
 #include "base/tensor.h"
 
 enum { TO, FROM };
@@ -176,8 +181,8 @@ static int64_t take_axis(copy_job *job, int axis, int64_t steps[2]) {
     return length;
 }
 
-/* Pairs the columns with the axis along which `from` is dense if they are not, so that a tile uses
- * up every cache line that it touches. */
+/* Chooses the axis of the plane's rows. If `from` is not dense along the columns, that is an
+ * axis along which it is, so that a tile uses all of every cache line that it touches. */
 static void choose_rows(copy_job *job) {
     plane *p = &job->plane;
     int axis = job->outer.rank - 1;
@@ -194,6 +199,7 @@ static void choose_rows(copy_job *job) {
 }
 
 void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *from) {
+    WF_REQUIRE(to->dtype == from->dtype);
     if (wf_count(&to->shape) == 0 || to->data == from->data)
         return;
     copy_job job = {.to = to->data,

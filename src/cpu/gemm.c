@@ -1,9 +1,17 @@
-/* Sharing products among threads. Each takes a rectangle of c and works through it alone. */
+/* Shares a matrix product, c[m, n] = a[m, k] b[k, n], among the threads.
+ *
+ * 1. c is cut into a grid of rectangles, and one thread computes all of a rectangle. gemm_part.c
+ *    does that.
+ * 2. An element of c is summed in an order that depends only on the shapes and strides. So the
+ *    grid may depend on the number of threads, and the result's bits do not.
+ * 3. A cut along k does change the order of a sum. So wf_sliced_gemm() chooses its slices from
+ *    the shapes alone. */
 #include "cpu/gemm.h"
 
 #include <math.h>
 
 #include "base/dtype.h"
+#include "base/require.h"
 #include "cpu/gemm_part.h"
 #include "cpu/simd/gemm.h"
 #include "ops/elementwise/cpu.h"
@@ -16,7 +24,8 @@ typedef struct grid {
     int64_t row_parts, column_parts;
 } grid;
 
-/* Columns are cut at cache lines, so that no two threads write the same one, or else at panels. */
+/* Columns are cut at multiples of this. 16 floats are a cache line, so no two threads write the
+ * same line. A b that is already packed can be cut only between its panels. */
 static int64_t column_unit(const wf_product *product) {
     return product->packed_b ? WF_COLUMN_UNIT : 16;
 }
@@ -38,8 +47,10 @@ static void multiply_parts(void *argument, int64_t begin, int64_t end, const wf_
     }
 }
 
-/* In multiply-adds for each step of k: a thread fetches its rows of a, and packs its columns of b.
- * Whole rows are favoured, because the ops before and after divide their work by rows. */
+/* Estimates the time of the grid's largest rectangle, in multiply-adds for each step of k.
+ * Beside multiplying, a thread fetches its rows of a and packs its columns of b. A cut between
+ * columns is charged 3% more, because the ops before and after a product divide their work by
+ * rows. */
 static int64_t time_of_largest_part(const grid *cuts) {
     enum { ROW_COST = 6, COLUMN_COST = 10 };
     const int64_t rows = wf_divide_up(cuts->product->m, cuts->row_parts);
@@ -61,14 +72,15 @@ static grid choose_grid(const wf_product *product, int64_t threads) {
     return best;
 }
 
-/* A fraction for a small product. */
+/* How many threads the product has enough work for. That is less than 1 for a small one. */
 static double threads_wanted(const wf_product *product) {
     /* Reading an element of b takes as long as several multiply-adds. */
     const double rows = (double)wf_max(product->m, 8);
     return rows * (double)product->n * (double)product->k / WORK_PER_THREAD;
 }
 
-/* A dense column of c is also a row, of the transposed product. */
+/* Turns c[m, 1] = a b into c'[1, m] = b' a', which fills the same memory. The kernels are
+ * vectorised along rows, so they are much faster on the second. */
 static wf_product as_one_row(const wf_product *product) {
     wf_product row = *product;
     row.m = 1;
@@ -87,6 +99,8 @@ size_t wf_gemm_scratch_bytes(const wf_product *product) {
 }
 
 void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
+    WF_REQUIRE(wf_compute_dtype(product->a.dtype) == wf_compute_dtype(product->c_dtype));
+    WF_REQUIRE(!product->packed_b || product->c_dtype == WEFT_F32);
     if (product->m == 0 || product->n == 0)
         return;
     wf_product row;
@@ -106,6 +120,8 @@ void wf_gemm(const wf_cpu *cpu, const wf_product *product) {
 
 /* ---- In slices of k ---- */
 
+/* How many slices to cut k into. Each slice's product is computed apart, and they are then
+ * added. */
 static int64_t slice_count(const wf_product *p) {
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     if (p->c_dtype != WEFT_F32 || p->packed_b || p->m == 0 || p->k < 256 || threads_wanted(p) < 4)
@@ -113,8 +129,10 @@ static int64_t slice_count(const wf_product *p) {
     /* Memory delivers whole rows of b faster than a part of each. */
     if (p->m <= WF_FEW_ROWS)
         return p->b.column_stride == 1 ? 4 : 1;
-    /* In the gradient of a layer's weights k is the batch, whose halves different threads made.
-     * The slices' results then cross between cores instead, so they must be the smaller. */
+    /* In the gradient of a layer's weights, k is the batch, and each half of the batch is in the
+     * cache of the core that computed it. Slicing lets each core read only its own half. The
+     * partial results must then move between cores, so it pays only if they are much smaller
+     * than the operands. */
     return p->a.row_stride == 1 && m * n <= k * (m + n) / 3 ? 2 : 1;
 }
 
@@ -154,6 +172,7 @@ static void multiply_slices(void *argument, int64_t begin, int64_t end, const wf
     }
 }
 
+/* c[i, j] += spare[s, i, j] for each later slice s, in rows [begin, end). */
 static void add_slices(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const slicing *job = argument;
     const wf_product *p = job->cuts.product;
@@ -202,6 +221,7 @@ typedef struct packing {
     int64_t k, n, width;
 } packing;
 
+/* packed[panel, p, j] = b[p, panel * width + j], for panels [begin, end). */
 static void pack_panels(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const packing *job = argument;
     for (int64_t column = begin * job->width; column < end * job->width; column += job->width) {
@@ -225,6 +245,7 @@ typedef struct batch_job {
     const wf_loop *batches;
 } batch_job;
 
+/* c[i] = a[i] b[i], for the batches i in [begin, end). */
 static void multiply_batches(void *argument, int64_t begin, int64_t end, const wf_cpu *cpu) {
     const wf_product *first = ((const batch_job *)argument)->first;
     const wf_loop *loop = ((const batch_job *)argument)->batches;

@@ -1,5 +1,15 @@
-/* One thread's rectangle of c. It packs a block of b that stays in the second-level cache, and runs
- * bands of a past it. Only the cuts along k can change a result, and those depend on k alone. */
+/* One thread's rectangle of c[m, n] = a[m, k] b[k, n]. It is cut up for the caches like this:
+ *
+ * - A slab is some of the rectangle's columns and at most MAX_DEPTH steps of k. Its part of b is
+ *   packed once, and stays in the second-level cache.
+ * - A band is BAND_ROWS rows of a. The bands are multiplied by the slab one after another.
+ * - A tile is the few rows and columns of c that stay in registers. See simd/gemm.c.
+ *
+ * Sums go straight into c if that is f32. Otherwise they are staged: gathered as floats in the
+ * scratch, and then stored. Products of very few rows, and short ones, are staged too, since
+ * they have kernels of their own.
+ *
+ * Only the cuts along k can change a result's bits, and those depend on k alone. */
 #include "cpu/gemm_part.h"
 
 #include <stdlib.h>
@@ -53,6 +63,7 @@ static int64_t even_piece(int64_t length, int64_t most, int64_t unit) {
                           : wf_round_up(wf_divide_up(length, wf_divide_up(length, most)), unit);
 }
 
+/* How many columns a slab may have, so that its part of b fits in the second-level cache. */
 static int64_t block_width(wf_block part, int64_t depth) {
     const int64_t columns = part.columns;
     if (wf_round_up(columns, WF_COLUMN_UNIT) * depth <= SMALL_BLOCK_FLOATS)
@@ -81,7 +92,8 @@ static bool is_scattered(int64_t stride, int64_t runs) {
     return llabs(stride) > 128 && llabs(stride) * runs > 8192;
 }
 
-/* Packing b is repaid when many rows use it, or fewer do and it reads badly where it lies. */
+/* Whether to use b where it lies. Packing it takes time, which is repaid if many rows of a use
+ * the copy, or if b is slow to read as it is. */
 static bool reads_well_in_place(const wf_tiles *tiles, const wf_matrix *b, int64_t rows) {
     if (rows <= BAND_ROWS / 2 || !is_scattered(b->row_stride, tiles->depth))
         return true;
@@ -136,7 +148,7 @@ typedef struct slab {
     int64_t start, depth;
 } slab;
 
-/* A matrix to fetch while tiles with `tile_rows` rows in all are computed. */
+/* Describes a matrix to prefetch, a little at a time, while `tile_rows` rows are being computed. */
 static wf_upcoming upcoming_of(const wf_cpu *cpu, const wf_tiles *tiles, int64_t tile_rows,
                                wf_matrix matrix, int64_t rows, int64_t columns) {
     const bool by_rows = matrix.column_stride == 1;
@@ -200,7 +212,8 @@ static wf_upcoming upcoming_b(const wf_cpu *cpu, const wf_tiles *tiles, const wf
                        next->block.columns);
 }
 
-/* `next` is the slab after this one, or NULL. */
+/* c[rows, columns] += a[rows, steps] b[steps, columns] for the slab `now`, a band at a time. The
+ * last slab along k also adds the biases. `next` is the slab to prefetch, or NULL. */
 static void add_slab(const wf_cpu *cpu, const wf_product *product, const slab *now,
                      const slab *next) {
     const wf_block block = now->block;
@@ -266,8 +279,8 @@ static void sum_by_tiles(const wf_cpu *cpu, const wf_product *product, wf_block 
     multiply_into_floats(cpu, &staged, (wf_block){0, 0, block.rows, block.columns});
 }
 
-/* Makes the transposed block first: then b is read where it lies, and only the small a is packed.
- */
+/* sums = (b' a')'. With the operands swapped, the large b is read where it lies, and only the
+ * small a is packed. */
 static void sum_transposed(const wf_cpu *cpu, const wf_product *product, wf_block block,
                            float *sums, int64_t sums_stride) {
     const wf_product swapped = {
@@ -280,6 +293,7 @@ static void sum_transposed(const wf_cpu *cpu, const wf_product *product, wf_bloc
         ->pack(sums, sums_stride, &result, block.rows, block.columns);
 }
 
+/* sums = a[block rows, k] b[k, block columns], for at most WF_FEW_ROWS rows. */
 static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, wf_block block, float *sums,
                          int64_t sums_stride) {
     float *packed = ((gemm_scratch *)cpu->scratch)->b_block;
@@ -306,8 +320,9 @@ static bool has_few_rows(const wf_product *product) {
            (product->b.row_stride == 1 || product->b.column_stride == 1);
 }
 
-/* A short batch through a large linear layer, where transposing the weights would dominate. The
- * rows become lanes, so they must nearly fill whole vectors. */
+/* Whether this is a small batch through a large linear layer, where packing the weights would
+ * take most of the time. sum_transposed() avoids that, but puts the rows in the lanes of
+ * vectors, so they must nearly fill a whole number of those. */
 static bool is_short(const wf_product *product) {
     const int64_t m = product->m;
     return product->k >= 256 && product->b.row_stride == 1 && product->b.dtype == WEFT_F32 &&

@@ -1,9 +1,14 @@
+/* The matrix product in the types that have no vector kernel. */
 #include "cpu/gemm_part.h"
 
 /* Neighbouring columns are summed together, so that b is read by cache lines in either layout. */
 enum { STRIP = 8 };
 
-/* Integers are unsigned here, so that they wrap. */
+/* For one row i and `width` columns j:
+ *
+ *     c[i, j] = sum over p of a[i, p] * b[p, j], plus the biases
+ *
+ * Integers are computed as unsigned, so that they wrap. */
 #define DEFINE_STRIP(name, type)                                                                   \
     static void name(const wf_product *product, int64_t row, int64_t column, int64_t width) {      \
         typedef type number;                                                                       \

@@ -16,7 +16,7 @@ struct Sum {
     }
 };
 
-/* NaN wins. */
+/* In both of these, the result is NaN if either operand is. */
 struct Max {
     template <typename T> WF_DEVICE T operator()(T a, T b) const {
         return a > b || a != a ? a : b;

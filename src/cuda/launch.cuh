@@ -34,7 +34,7 @@
 namespace wf {
 
 constexpr int BLOCK = 256;
-/* A kernel must opt in to more shared memory than this. */
+/* A kernel gets more shared memory than this only if the launcher asks for it. */
 constexpr size_t PLAIN_SHARED_BYTES = 48 << 10;
 
 WF_DEVICE int64_t grid_thread() {

@@ -4,6 +4,8 @@
 
 using namespace wf;
 
+/* to[i] = from[i]. In these kernels `gate` is NULL, or the run's status if the result is a
+ * variable, which a failed run must leave alone. */
 template <typename T>
 WF_KERNEL(copy_dense, BLOCK, T *to, const T *from, int64_t count, const wf_fault *gate) {
     if (run_has_failed(gate))
@@ -13,6 +15,7 @@ WF_KERNEL(copy_dense, BLOCK, T *to, const T *from, int64_t count, const wf_fault
     }
 }
 
+/* to[index] = from[index], with any strides. `from` may be broadcast. */
 template <typename T>
 WF_KERNEL(copy_strided, BLOCK, T *to, const T *from, wf_loop loop, const wf_fault *gate) {
     if (run_has_failed(gate))
@@ -23,6 +26,7 @@ WF_KERNEL(copy_strided, BLOCK, T *to, const T *from, wf_loop loop, const wf_faul
     }
 }
 
+/* sum[i] = a[i] + b[i], for `packs` packs of N elements. */
 template <typename T, int N>
 WF_KERNEL(add_dense, BLOCK, T *sum, const T *a, const T *b, int64_t packs, const wf_fault *gate) {
     if (run_has_failed(gate))

@@ -1,4 +1,10 @@
-/* Kernels that give each row of a matrix to a team of neighbouring threads. */
+/* Support for kernels that work on a matrix row by row, such as softmax and LayerNorm.
+ *
+ * - A team is the neighbouring threads that share one row. A block has one team or several.
+ * - A pack is N neighbouring elements that a thread loads together, at best 128 bits. The team's
+ *   threads take the row's packs in turn.
+ * - A row is on chip if the team has copied it to shared memory, so that several passes over it
+ *   read device memory only once. */
 #ifndef WF_CUDA_ROWS_CUH
 #define WF_CUDA_ROWS_CUH
 
@@ -73,9 +79,9 @@ WF_DEVICE void fetch_packs(T *to, int stride, int count, Next next) {
 
 struct Rows {
     int64_t count, width;
-    int team;  /* threads per row, a power of two */
-    int teams; /* per block */
-    bool held; /* the block's rows fit in shared memory */
+    int team;     /* threads per row, a power of two */
+    int teams;    /* per block */
+    bool on_chip; /* the block's rows fit in shared memory */
 };
 
 /* A thread's view of its team's row. Past the last row it is empty, because every thread must
@@ -119,7 +125,7 @@ struct Row {
     }
 
     /* Fetches, and waits for this and every earlier fetch. */
-    template <int N, typename T> WF_DEVICE const T *hold(const T *matrix, T *room) const {
+    template <int N, typename T> WF_DEVICE const T *fetch_and_wait(const T *matrix, T *room) const {
         const T *row = fetch<N>(matrix, room);
         await_packs();
         return row;
@@ -142,7 +148,7 @@ template <typename Visit> WF_DEVICE void for_each_row(const Rows &rows, Visit vi
 /* The team's room for its row of an operand, or NULL. */
 template <typename T>
 WF_DEVICE T *room_for(const Rows &rows, const Row &row, T *shared, int operand = 0) {
-    return rows.held ? shared + (operand * rows.teams + row.slot) * (int)rows.width : nullptr;
+    return rows.on_chip ? shared + (operand * rows.teams + row.slot) * (int)rows.width : nullptr;
 }
 
 /* Two numbers that are reduced together. */
@@ -190,7 +196,8 @@ inline bool fits_on_chip(const weft_compute_context *context, int64_t dynamic_by
     return blocks_on_chip(context, dynamic_bytes) > 0;
 }
 
-/* Teams in which a thread has about `share` packs, but which span whole cache lines. */
+/* Chooses the teams. A thread gets about `share` packs of its row, but a team is never so small
+ * that it reads only part of a cache line. */
 inline Rows rows_of(int64_t count, int64_t width, int pack = 1, int most_threads = ROW_THREADS,
                     int share = IN_FLIGHT) {
     constexpr int LEAST_BLOCK = 128, LINE_PACKS = 8;
@@ -205,12 +212,14 @@ inline Grid grid_for(const weft_compute_context *context, const Rows &rows) {
     return {blocks_for(context, wf_divide_up(rows.count, rows.teams), threads), (unsigned)threads};
 }
 
-/* Also holds the rows on chip, if `column_bytes` for each of their elements fit there. */
-inline Grid grid_holding(const weft_compute_context *context, Rows *rows, int64_t column_bytes) {
+/* As grid_for(), and keeps copies of the rows on chip if `column_bytes` for each of their elements
+ * fit there. */
+inline Grid grid_with_rows_on_chip(const weft_compute_context *context, Rows *rows,
+                                   int64_t column_bytes) {
     const int64_t bytes = rows->teams * rows->width * column_bytes;
     Grid grid = grid_for(context, *rows);
-    rows->held = fits_on_chip(context, bytes);
-    grid.shared_bytes = rows->held ? (size_t)bytes : 0;
+    rows->on_chip = fits_on_chip(context, bytes);
+    grid.shared_bytes = rows->on_chip ? (size_t)bytes : 0;
     return grid;
 }
 

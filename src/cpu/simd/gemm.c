@@ -1,6 +1,8 @@
-/* Register tiles: each keeps a few rows by a few vectors of c in registers, and for each step of
- * the depth adds an element of a, broadcast, times a row of b. Every element is summed in the same
- * order in any tile, so how c is cut never shows in the result. */
+/* The innermost loops of the matrix product. A tile is a few rows by a few vectors of c, whose
+ * sums stay in registers. A panel is the columns of b that the widest tile covers.
+ *
+ * Every element is summed in the same order in any tile, so how c is cut never shows in the
+ * result. */
 #include "cpu/simd/gemm.h"
 
 #include "cpu/simd/vector.h"
@@ -29,6 +31,11 @@ WF_ALWAYS_INLINE void prefetch_turn(wf_upcoming *memory) {
     }
 }
 
+/* For the `rows` rows i from `row` on, and the first `vectors` vectors of columns j of a panel:
+ *
+ *     c[i, j] = sum over p of a[i, p] * b[p, j], plus the biases, plus c[i, j] if it accumulates
+ *
+ * `rows` and `vectors` are constants in each caller, so the loops over them unroll. */
 WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, int64_t row, int64_t panel, int rows,
                                     int vectors) {
     const int64_t a_row_stride = tiles->a_row_stride, a_column_stride = tiles->a_column_stride;
@@ -102,7 +109,8 @@ EVERY_TILE(DEFINE_TILE)
 #define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_by_##vectors,
 static tile_kernel *const tile_kernels[NARROW_TILE_ROWS][PANEL_VECTORS] = {EVERY_TILE(LIST_TILE)};
 
-/* The last two tiles share what is left evenly, because a flat tile waits on its own sums. */
+/* The last two tiles share the remaining rows evenly. A tile of one or two rows has too few
+ * independent sums to hide the latency of a multiply-add. */
 static int64_t next_tile_rows(int64_t left, int64_t most) {
     if (left <= most)
         return left;

@@ -1,5 +1,6 @@
-/* Products of a few rows by a matrix, which run at the speed that the matrix can be read. Both
- * layouts follow STREAMS runs of b at once, and later rows of a find them in the cache. */
+/* sums[rows, columns] += a[rows, depth] b[depth, columns], for so few rows that the speed is
+ * that of reading b. A run is a row or a column of b, whichever is dense. STREAMS runs are read
+ * together, and the later rows of a find them in the cache. */
 #include "cpu/simd/gemm.h"
 #include "cpu/simd/storage.h"
 

@@ -89,6 +89,7 @@ static void pack_elements(float *to, int64_t to_stride, const wf_matrix *from, i
     }
 }
 
+/* to[i, j] = from[i, j] as a float, with each row padded by zeros to a whole number of vectors. */
 static void pack(float *to, int64_t to_stride, const wf_matrix *from, int64_t rows,
                  int64_t columns) {
     if (from->column_stride == 1 || columns == 1)
@@ -111,6 +112,7 @@ WF_ALWAYS_INLINE void unpack_vector(const wf_product *product, int64_t row, int6
     vec_store_as(dtype, product->c, index, sum, count);
 }
 
+/* c[i, j] = sums[i, j] + row_bias[i] + column_bias[j], plus c[i, j] if it accumulates. */
 static void unpack(const wf_product *product, wf_block block, const float *sums,
                    int64_t sums_stride) {
     const wf_product own = *product; /* which the stores cannot alias */

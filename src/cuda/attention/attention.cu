@@ -1,5 +1,8 @@
-/* Attention, a tile of scores at a time. The forward pass keeps a running softmax. The backward
- * pass makes each tile's weights again from the saved statistics, once for each gradient, so that
+/* Attention, a tile of scores at a time, so that the [queries, keys] matrix is never stored.
+ *
+ * The forward pass keeps a running softmax: each row's largest score so far and its sum of
+ * exponentials, which it rescales when a larger score comes. It saves those two statistics. The
+ * backward pass computes each tile's weights again from them, once for each gradient, so that
  * every element of a gradient is summed by one thread in a fixed order. */
 #include <float.h>
 
@@ -45,7 +48,8 @@ struct Attention {
     }
 };
 
-/* What changes from run to run. A bad position is reported, and leaves no keys. */
+/* The values that change from run to run, and so are read on the device. A bad position is
+ * reported, and the queries then see no keys. */
 struct Run {
     int64_t position = 0, filled;
     wf_dropout_mask dropout;
@@ -136,6 +140,12 @@ struct Share {
 
 /* ---- Forward ---- */
 
+/* For each batch and head, with q [queries, width], k [keys, width] and v [keys, value width]:
+ *
+ *     scores = scale * q k' + mask
+ *     result = dropout(softmax(scores)) v
+ *
+ * A block computes TILE queries by BAND columns of the result. */
 WF_RESIDENT_KERNEL(attend, TILE_THREADS, 2, Attention a, FaultReporter report) {
     __shared__ TileMemory memory;
     const Run run(a, report);
@@ -179,7 +189,10 @@ WF_RESIDENT_KERNEL(attend, TILE_THREADS, 2, Attention a, FaultReporter report) {
 
 /* ---- Backward ---- */
 
-/* The weighted mean of a row of upstream value' is upstream . result, with no pass over keys. */
+/* For each query, the softmax's gradient needs the mean of the weights' gradients, weighted by
+ * the weights. That equals a sum which needs no pass over the keys:
+ *
+ *     means[query] = sum over i of upstream[query, i] * result[query, i] */
 WF_KERNEL(find_means, ROW_THREADS, float *means, Attention a, Rows rows) {
     for_each_row(rows, [&](const Row &row) {
         const int64_t number = quotient(row.number, a.queries), batch = quotient(number, a.heads);
@@ -213,16 +226,17 @@ static WF_DEVICE float times(float factor, float x) {
     return factor == 0 ? 0 : factor * x;
 }
 
-/* What the gradient's tile is weighted by: the weights themselves for the value's, and otherwise
- * the gradients of the products of queries and keys. */
+/* One tile of the left factor in attend_backward()'s products: dropout(weights) for the value's
+ * gradient, and scale * dscores for the other two. */
 static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
                                   const Matrix &upstream, TileMemory &memory, int64_t first_query,
                                   int64_t first_key) {
     const Attention &a = head.a;
     const bool of_value = gradient.operand == WF_ATTENTION_VALUE;
-    Patch patch = head.scores(memory, first_query, first_key), pulls = {};
+    Patch patch = head.scores(memory, first_query, first_key), weight_gradients = {};
     if (!of_value)
-        pulls = memory.dot_rows(upstream.from(first_query, 0), head.value.from(first_key, 0));
+        weight_gradients =
+            memory.dot_rows(upstream.from(first_query, 0), head.value.from(first_key, 0));
     for_lanes<PATCH>([&](int i) {
         const int64_t row = first_query + Patch::first_row() + i;
         const int64_t number = head.first_row + wf_min(row, a.queries - 1);
@@ -232,7 +246,7 @@ static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
             const int64_t column = first_key + Patch::first_column() + j;
             const float power = expf(patch.items[i][j] - largest), kept = head.kept(row, column);
             const float weight = times(power, reciprocal);
-            const float slope = times(weight, times(kept, pulls.items[i][j]) - mean);
+            const float slope = times(weight, times(kept, weight_gradients.items[i][j]) - mean);
             patch.items[i][j] = of_value ? weight * kept : slope * a.scale;
             if (gradient.mask && blockIdx.y == 0 && row < a.queries && column < head.run.filled)
                 gradient.mask[number * a.keys + column] = slope;
@@ -241,8 +255,13 @@ static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
     return patch;
 }
 
-/* A tile of queries meets all its keys, or a tile of keys the queries of all the heads that share
- * it. */
+/* One of the three gradients. With weights = softmax(scores):
+ *
+ *     dscores = weights * (dropout(upstream v') - means)
+ *     dq = scale * dscores k      dk = scale * dscores' q      dv = dropout(weights)' upstream
+ *
+ * For dq, a block takes a tile of queries and loops over their keys. For dk and dv, it takes a
+ * tile of keys and loops over the queries of all the heads that share them. */
 WF_KERNEL(attend_backward, TILE_THREADS, Attention a, Gradient gradient, FaultReporter report) {
     __shared__ TileMemory memory;
     const bool of_query = gradient.operand == WF_ATTENTION_QUERY;
@@ -326,7 +345,8 @@ static Attention describe(const weft_compute_context *context, const weft_tensor
     return a;
 }
 
-/* For Share. There is a band even of no columns, for the statistics or the mask's gradient. */
+/* The grid that Share expects. Even a result with no columns gets one band, since the statistics
+ * or the mask's gradient must still be written. */
 static Grid grid_of(int64_t heads, int64_t rows, int64_t columns) {
     return {dim3((unsigned)(heads * wf_divide_up(rows, TILE)),
                  (unsigned)wf_max(wf_divide_up(columns, BAND), 1)),

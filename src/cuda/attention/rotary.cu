@@ -5,7 +5,11 @@
 
 using namespace wf;
 
-/* The operands of `rows` are x and the tables. */
+/* For each pair (a, b) in a row of x [rows, width], with that row's angles:
+ *
+ *     (a, b) becomes (a cos - b sin, b cos + a sin)
+ *
+ * `rows` loops over the rows of x and of the tables together. */
 template <typename T>
 WF_KERNEL(rotate_pairs, BLOCK, T *y, const T *x, const float *cosines, const float *sines,
           wf_loop rows, int64_t width, int64_t pairs, bool interleaved) {

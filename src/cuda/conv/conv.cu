@@ -1,6 +1,9 @@
-/* Convolution as matrix products. The patch of a pixel of y is what its window sees of x, as
- * [groups, taps, channels of a group], and the weights are packed as [y's channels, taps, channels
- * of a group]. For each group, and as many pixels at a time as the workspace holds:
+/* Convolution as matrix products. x is the image that the window slides over, and y has one
+ * pixel for each position of the window. A tap is one position within the window.
+ *
+ * The patch of a pixel of y is what its window covers of x, as [groups, taps, channels of a
+ * group]. The weights are packed as [y's channels, taps, channels of a group]. A turn handles as
+ * many pixels as the workspace has patches for, with one of these products for each group:
  *
  *     y = patches weights'        patches = y weights        weights = y' patches */
 #include "cuda/any_element.cuh"
@@ -33,7 +36,8 @@ struct Patches {
 
 } // namespace
 
-/* T is the bits of a channel, or of several. */
+/* to[pixel of y, group, tap, channel] = x[pixel under that tap, group, channel], or 0 in the
+ * padding. T has the size of one channel or of several, since this only moves bits. */
 template <typename T> WF_KERNEL(unfold, BLOCK, T *to, const T *x, Patches patches) {
     const wf_window &window = patches.window;
     const int64_t width = patches.group_channels(), taps = patches.taps();
@@ -47,7 +51,10 @@ template <typename T> WF_KERNEL(unfold, BLOCK, T *to, const T *x, Patches patche
     }
 }
 
-/* Each of the given elements of x adds what the patches hold for it. */
+/* The transpose of unfold(), for the elements of x in the range `elements`:
+ *
+ *     x[pixel, group, channel] += from[pixel of y, group, tap, channel], for each tap on that pixel
+ */
 template <typename T>
 WF_KERNEL(fold, BLOCK, T *x, const T *from, Patches patches, wf_span elements) {
     const wf_window &window = patches.window;

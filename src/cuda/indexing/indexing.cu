@@ -44,7 +44,8 @@ struct ScatterAxis {
 
 } // namespace
 
-/* The loop is over the indices and the table. */
+/* items[outer, i, inner] = table[outer, indices[outer, i, inner], inner]. `loop` walks the
+ * indices and the table together, and `step` is the table's stride along the indexed axis. */
 template <typename T>
 WF_KERNEL(gather_items, BLOCK, T *items, const T *table, Indices indices, wf_loop loop,
           int64_t step) {
@@ -55,8 +56,11 @@ WF_KERNEL(gather_items, BLOCK, T *items, const T *table, Indices indices, wf_loo
     }
 }
 
-/* `order` is shaped as the indices, and sorts each of their lines. A thread has work only at the
- * first of several equal indices if it adds, and at the last if it overwrites. */
+/* table[outer, indices[outer, i, inner], inner] = items[outer, i, inner], or += if it `adds`.
+ *
+ * `order` has the shape of the indices, and lists the positions of each of their lines in sorted
+ * order. A turn is a place in that list, and has one thread. Equal indices are neighbours there,
+ * and only one of their threads works: the first adds them all, or the last overwrites. */
 template <typename T>
 WF_KERNEL(scatter_items, BLOCK, T *table, const T *items, Indices indices, const int64_t *order,
           wf_loop loop, ScatterAxis axis, bool adds) {
@@ -85,6 +89,7 @@ WF_KERNEL(scatter_items, BLOCK, T *table, const T *items, Indices indices, const
     }
 }
 
+/* cache[outer, position + row, inner] = x[outer, row, inner], where the position is fed. */
 template <typename T>
 WF_KERNEL(fill_cache, BLOCK, T *cache, const T *x, Indices fed, wf_kv_cache_geometry sizes) {
     const int64_t position = fed[0], run = sizes.rows * sizes.inner;

@@ -20,7 +20,10 @@ static WF_DEVICE bool is_counted(const wf_class_loss &loss, int64_t label) {
     return label != loss.ignore_index && label >= 0 && label < loss.classes;
 }
 
-/* Fills whichever of `reduced` and `totals` is given. */
+/* In one block, checks the labels, and fills whichever of `reduced` and `totals` is given:
+ *
+ *     scale = 1 for a sum, and 1 / (sum of the weights of the labels) for a mean
+ *     reduced = scale * sum of losses[sample] */
 WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, int64_t reduction, Floats reduced,
           Totals *totals, FaultReporter report) {
     double total_weight = 0;
@@ -79,7 +82,13 @@ static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index)
     return loss.weights ? ((const float *)loss.weights)[class_index] : 1;
 }
 
-/* Reads a row once: a thread's sum of exponentials shrinks whenever it meets a larger logit. */
+/* For each row of logits [samples, classes], with t the weighted and smoothed target:
+ *
+ *     losses[sample] = sum over c of t[c] * (logsumexp(logits) - logits[c])
+ *
+ * It finds the logsumexp in one pass: a thread rescales its sum of exponentials whenever it
+ * finds a larger logit. The largest logit and the logarithm of the sum are saved as the
+ * statistics. */
 template <typename T>
 WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligned) {
     for_each_row(rows, [&](const Row &row) {
@@ -121,7 +130,7 @@ WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligne
     });
 }
 
-/* With t the weighted and smoothed target, the gradient is upstream * (p * sum(t) - t). */
+/* gradient[sample, c] = upstream * (p[c] * sum(t) - t[c]), where p is the softmax of the logits. */
 template <typename T>
 WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals *totals, Rows rows,
           bool aligned) {
@@ -156,7 +165,9 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
 
 /* ---- Negative log-likelihood ---- */
 
-/* A row is the classes that smoothing reads. */
+/* losses[sample] = -(sum over c of t[c] * scores[outer, c, inner]), where a sample is one
+ * (outer, inner). Without smoothing only the label's class counts, so a row is then one element
+ * wide. */
 WF_KERNEL(nll, ROW_THREADS, wf_class_loss loss, Rows rows) {
     for_each_row(rows, [&](const Row &row) {
         const int64_t outer = quotient(row.number, loss.inner);
@@ -179,6 +190,7 @@ WF_KERNEL(nll, ROW_THREADS, wf_class_loss loss, Rows rows) {
     });
 }
 
+/* gradient[outer, c, inner] = -upstream[sample] * t[c]. */
 WF_KERNEL(nll_backward, BLOCK, wf_class_loss loss, const Totals *totals) {
     loss.upstream_scale = totals->scale;
     const double spread = loss.smoothing / (double)loss.classes;

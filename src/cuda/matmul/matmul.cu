@@ -11,6 +11,7 @@ template <typename T>
 using Total = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
                                           std::enable_if<true, Real<T>>>::type;
 
+/* c[batch, i, j] = bias[j] + sum over p of a[batch, i, p] * b[batch, p, j], a thread to each. */
 template <typename T>
 WF_KERNEL(multiply_plainly, BLOCK, T *c, const T *a, const T *b, const T *bias,
           wf_matmul_geometry sizes, wf_loop batches) {

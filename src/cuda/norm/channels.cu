@@ -16,7 +16,8 @@ static WF_DEVICE void load_parameters(Channel<R> &terms, const Norm<T> &norm, in
 
 /* ---- Forward ---- */
 
-/* Leaves each channel's frame with it, and in the totals, its group's moments in that frame. */
+/* The two passes of norm.cuh over a tile. Afterwards each channel has its frame, and the tile's
+ * totals have each group's moments in that frame. */
 template <typename T, int N, int L, typename R>
 static WF_DEVICE void measure(const Norm<T> &norm, const Tile<T, N, L> &tile, R share) {
     const int group = tile.tiling.group;
@@ -42,7 +43,10 @@ static WF_DEVICE void measure(const Norm<T> &norm, const Tile<T, N, L> &tile, R 
     tile.reduce(moments, group, Sum());
 }
 
-/* Given `pieces`, it fills them and writes no y. */
+/* y = xhat * scale[channel] + bias[channel], through a ReLU if the norm is rectified.
+ *
+ * If sets are split over several tiles, the first launch is given `pieces`. It then stores each
+ * tile's statistics there, and writes no y. */
 template <typename T, int N, int L>
 WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> norm, Tiling tiling,
                    Piece<Real<T>> *pieces) {
@@ -63,8 +67,8 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
             return;
         }
         const Pair<R> moments = tile.totals[channel / tiling.group];
-        const Statistics<R> found =
-            settle(terms.frame, moments.first * share, moments.second * share, norm.root_epsilon);
+        const Statistics<R> found = statistics_from(terms.frame, moments.first * share,
+                                                    moments.second * share, norm.root_epsilon);
         terms.xhat = standardizer_of(found);
         if (pieces)
             pieces[tile.partial_of(channel)] = {found.mean, found.remainder, found.deviation};
@@ -83,7 +87,11 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
     });
 }
 
-/* A row is one set's pieces, which are measured as elements are, but with weights. */
+/* Combines the pieces of each set, which form one row, with the same two passes as for elements.
+ * Each piece is weighted by its share of the set's elements:
+ *
+ *     mean = sum of share * piece's mean
+ *     variance = sum of share * ((piece's mean - mean)^2 + piece's deviation^2) */
 template <typename R>
 WF_KERNEL(merge_pieces, ROW_THREADS, R *statistics, const Piece<R> *all, Rows rows, Tiling tiling,
           R place_share, R root_epsilon) {
@@ -110,12 +118,13 @@ WF_KERNEL(merge_pieces, ROW_THREADS, R *statistics, const Piece<R> *all, Rows ro
         moments = row.reduce(moments, Sum());
         if (row.leads)
             store_statistics(statistics, rows.count, row.number,
-                             settle(frame, moments.first, moments.second, root_epsilon));
+                             statistics_from(frame, moments.first, moments.second, root_epsilon));
     });
 }
 
 /* ---- Backward ---- */
 
+/* dy before the ReLU of a rectified norm: 0 where y was not positive. */
 template <typename R> static WF_DEVICE R gated(R dy, R xhat, const Channel<R> &terms, bool gate) {
     return gate && fma(xhat, terms.scale, terms.bias) <= 0 ? 0 : dy;
 }
@@ -135,8 +144,10 @@ static WF_DEVICE void sum_gradients(const Tile<T, N, L> &tile, bool rectified) {
     tile.reduce(sums, 1, Sum());
 }
 
-/* Turns the totals of a tile of whole sets into each channel's pulls. */
-template <typename T, int N, int L> static WF_DEVICE void find_pulls(const Tile<T, N, L> &tile) {
+/* For a tile of whole sets, turns the totals of sum_gradients() into the means that dx_of()
+ * takes. */
+template <typename T, int N, int L>
+static WF_DEVICE void find_gradient_means(const Tile<T, N, L> &tile) {
     using R = Real<T>;
     const int group = tile.tiling.group;
     const R size = (R)(tile.length * (N / L) * group);
@@ -147,15 +158,18 @@ template <typename T, int N, int L> static WF_DEVICE void find_pulls(const Tile<
     tile.total(tile.channel_count / group, group, Sum());
     tile.each_channel([&](int channel, Channel<R> &terms) {
         const Pair<R> sums = tile.totals[channel / group];
-        terms.pulls = {sums.first / size, sums.second / size};
+        terms.gradient_means = {sums.first / size, sums.second / size};
     });
 }
 
-/* A tile's sums go to the partials if there are any, and otherwise are all of dbias and dscale.
- * `pulls` are those of sets that are split. */
+/* dx as in dx_of(), dbias[channel] = sum of dy, and dscale[channel] = sum of dy * xhat.
+ *
+ * A tile's sums go to the partials if there are any, and otherwise they are all of dbias and
+ * dscale. If sets are split over several tiles, an earlier launch has found their
+ * `gradient_means`. */
 template <typename T, int N, int L>
 WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> norm, Tiling tiling,
-                   Partials<Real<T>> partials, const Pair<Real<T>> *pulls) {
+                   Partials<Real<T>> partials, const Pair<Real<T>> *gradient_means) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(T, shared);
     const Tile<T, N, L> tile(norm.layout, tiling, shared, 2);
@@ -165,7 +179,7 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
         const int64_t set = tile.set_of(channel);
         load_parameters(terms, norm, tile.first_channel + channel);
         terms.xhat = load_standardizer(norm.statistics, wf_norm_sets(&norm.layout), set);
-        terms.pulls = pulls ? pulls[set] : Pair<R>{};
+        terms.gradient_means = gradient_means ? gradient_means[set] : Pair<R>{};
     });
     if (tiling.whole || partials.data || norm.dbias.data || norm.dscale.data) {
         sum_gradients(tile, norm.rectified);
@@ -185,7 +199,7 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
     if (!norm.result)
         return;
     if (tiling.whole)
-        find_pulls(tile);
+        find_gradient_means(tile);
     auto next_index = tile.indices();
     tile.each_pack([&](int step, const Channel<R> *own) {
         const auto x = tile.pack_at(0, step), dy = tile.pack_at(1, step);
@@ -193,15 +207,15 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
                        const Channel<R> &terms = own[i % L];
                        const R xhat = terms.xhat(x[i]);
                        return dx_of(gated(dy[i], xhat, terms, norm.rectified) * terms.scale, xhat,
-                                    terms.xhat.inverse, terms.pulls, norm.constant);
+                                    terms.xhat.inverse, terms.gradient_means, norm.constant);
                    }));
     });
 }
 
-/* A row is one set's partials. */
+/* The means of g and of g * xhat over each set, where g = dy * scale, from the set's partials. */
 template <typename R>
-WF_KERNEL(merge_pulls, ROW_THREADS, Pair<R> *pulls, Partials<R> partials, Floats scale, Rows rows,
-          R set_size) {
+WF_KERNEL(merge_gradient_means, ROW_THREADS, Pair<R> *gradient_means, Partials<R> partials,
+          Floats scale, Rows rows, R set_size) {
     for_each_row(rows, [&](const Row &row) {
         const int64_t first_channel = quotient(row.start, partials.chunks) % partials.channels;
         const R *plain = partials.data + row.start, *products = plain + partials.count();
@@ -213,7 +227,7 @@ WF_KERNEL(merge_pulls, ROW_THREADS, Pair<R> *pulls, Partials<R> partials, Floats
         });
         sums = row.reduce(sums, Sum());
         if (row.leads)
-            pulls[row.number] = {sums.first / set_size, sums.second / set_size};
+            gradient_means[row.number] = {sums.first / set_size, sums.second / set_size};
     });
 }
 
@@ -230,8 +244,8 @@ static int64_t run_of(const wf_norm_layout &layout) {
     return layout.inner == 1 ? layout.channels : layout.inner;
 }
 
-/* Forward: the pieces. Backward: the pulls, then the partials. Neither the GPU nor the tensors'
- * alignment is known yet, so this allows for the most chunks. */
+/* Forward: the pieces. Backward: the gradient_means, then the partials. Neither the GPU nor the
+ * tensors' alignment is known yet, so this allows for the most chunks. */
 template <bool BACKWARD> static size_t workspace_bytes(const wf_node *node) {
     if (!BACKWARD && node->inputs[WF_NORM_STATISTICS])
         return 0;
@@ -277,9 +291,10 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
     Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
     const Grid grid = sizes.grid(tiling);
     const auto kernel = norm_tiles_backward<T, N, L>;
-    auto *pulls = static_cast<Pair<R> *>(context->workspace);
-    const Partials<R> none = {}, partials = {reinterpret_cast<R *>(pulls + wf_norm_sets(&layout)),
-                                             layout.samples, layout.channels, tiling.chunks};
+    auto *gradient_means = static_cast<Pair<R> *>(context->workspace);
+    const Partials<R> none = {},
+                      partials = {reinterpret_cast<R *>(gradient_means + wf_norm_sets(&layout)),
+                                  layout.samples, layout.channels, tiling.chunks};
     const bool has_parameters = norm.dbias.data || norm.dscale.data;
     if (norm.constant || tiling.whole || !norm.result) {
         const bool adds = has_parameters && layout.samples * tiling.chunks > 1;
@@ -291,10 +306,10 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
     norm.dbias = norm.dscale = {};
     const Rows sets = sets_as_rows(layout, tiling);
     WF_TRY(launch(context, kernel, grid, summing, tiling, partials, nullptr));
-    WF_TRY(launch(context, merge_pulls<R>, grid_for(context, sets), pulls, partials, norm.scale,
-                  sets, (R)wf_norm_set_size(&layout)));
+    WF_TRY(launch(context, merge_gradient_means<R>, grid_for(context, sets), gradient_means,
+                  partials, norm.scale, sets, (R)wf_norm_set_size(&layout)));
     tiling.reversed = true;
-    WF_TRY(launch(context, kernel, grid, norm, tiling, none, pulls));
+    WF_TRY(launch(context, kernel, grid, norm, tiling, none, gradient_means));
     return has_parameters ? add_partials(context, partials) : WEFT_OK;
 }
 

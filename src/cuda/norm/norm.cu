@@ -1,4 +1,5 @@
-/* The norms' work on statistics and parameters. norm_rows.cu and norm_channels.cu read x. */
+/* The norms' kernels that work only on statistics and parameters. rows.cu and channels.cu have
+ * those that read x. */
 #include "cuda/norm/norm.cuh"
 #include "cuda/strided.cuh"
 
@@ -12,7 +13,8 @@ static WF_DEVICE void store_gradients(Floats dbias, Floats dscale, int64_t chann
         dscale.set(channel, sums.second);
 }
 
-/* A row is one channel's partials. */
+/* dbias[channel] and dscale[channel] are the sums of their partials[part, channel, chunk]. A
+ * team takes each channel. */
 template <typename R>
 WF_KERNEL(sum_partials, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials, Rows rows) {
     for_each_row(rows, [&](const Row &row) {
@@ -31,8 +33,9 @@ WF_KERNEL(sum_partials, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> pa
 
 constexpr int STRIP = 8; /* channels whose partials fill a sector of memory */
 
-/* Without chunks, channels are neighbours in memory. A block reads a strip of them, many parts at
- * a time, and then regroups so that each channel's sums are with neighbouring threads. */
+/* The same where there is one chunk, so that channels are neighbours in memory. A block reads a
+ * strip of channels, many parts at a time. It then regroups the sums in shared memory, so that
+ * neighbouring threads can total each channel. */
 template <typename R>
 WF_KERNEL(sum_strips, ROW_THREADS, Floats dbias, Floats dscale, Partials<R> partials) {
     __shared__ Pair<R> found[ROW_THREADS];
@@ -70,7 +73,9 @@ weft_status wf::add_partials(const weft_compute_context *context, const Partials
 template weft_status wf::add_partials(const weft_compute_context *, const Partials<float> &);
 template weft_status wf::add_partials(const weft_compute_context *, const Partials<double> &);
 
-/* The `given` means and variances repeat if there are more sets. Absent ones are zero. */
+/* Makes statistics [WF_NORM_PARTS, sets] from means and variances, with inverse = 1 /
+ * sqrt(variance + epsilon). There are `given` of each, which repeat if there are more sets.
+ * Absent ones are zero. */
 WF_KERNEL(adopt, BLOCK, Floats statistics, int64_t sets, Floats means, Floats variances,
           int64_t given, double epsilon) {
     const bool is_wide = statistics.dtype == WEFT_F64;
@@ -115,7 +120,9 @@ static weft_status backward_of_nothing(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-/* One block, so that every thread has read the count before it changes. */
+/* running = (1 - weight) * running + weight * this batch's, for each group's mean and unbiased
+ * variance. It runs as one block, so that every thread has read the count of batches before it
+ * changes. */
 WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Floats statistics,
           wf_norm_layout layout, double weight, const wf_fault *fault) {
     if (run_has_failed(fault))

@@ -1,8 +1,17 @@
-/* What the norms' kernels share: their operands, and the formulas of a set and of an element.
+/* What the norms' kernels share. A set is the elements that are normalised together: a row for
+ * LayerNorm, or a channel of all samples for BatchNorm. For each element of a set:
  *
- * A set is measured in two passes over a copy on chip. The first finds the mean roughly, and the
- * size of the spread. The second sums the distances from that centre and their squares, which then
- * neither cancel nor leave the range of the type. */
+ *     xhat = (x - mean) / sqrt(variance + epsilon)        y = xhat * scale + bias
+ *
+ * A set's statistics are found in two passes over a copy on chip:
+ *
+ * 1. The survey finds the mean roughly, and the largest distance from it.
+ * 2. Those give a frame: a centre near the mean, and a power of two that brings the distances
+ *    near to 1. The second pass sums the distances in that frame, and their squares. These sums
+ *    are the moments, and they neither cancel nor leave the range of the type.
+ *
+ * The mean is kept as two numbers, its rounded value and the remainder, so x - mean stays exact
+ * when the mean is far larger than the spread. */
 #ifndef WF_CUDA_NORM_NORM_CUH
 #define WF_CUDA_NORM_NORM_CUH
 
@@ -14,7 +23,8 @@
 
 namespace wf {
 
-/* The `blocks` of a WF_RESIDENT_KERNEL that keeps several terms for each of `lanes` numbers. */
+/* How many blocks of a kernel to fit on a multiprocessor. A thread keeps several numbers in
+ * registers for each of its `lanes` elements, so wide packs and f64 leave room for only one. */
 template <typename T> constexpr __host__ __device__ int blocks_with(int lanes) {
     return lanes > 4 || sizeof(T) == 8 ? 1 : 2;
 }
@@ -34,8 +44,9 @@ template <typename T> struct Norm {
 
 /* ---- Measuring ---- */
 
-/* The first pass: the mean distance from a pivot, and half the largest. The pivot is an element,
- * so constant data has its mean exactly. Halves of distances cannot overflow. */
+/* Adds x to the first pass's results: the mean distance from a pivot, and half of the largest
+ * distance. `share` is 1 over the size of the set. The pivot is one of the elements, so constant
+ * data gets its mean exactly. Distances are halved so that they cannot overflow. */
 template <typename R> WF_DEVICE void survey(Pair<R> &found, R x, R pivot, R share) {
     const R half = fma(x, R(0.5), R(-0.5) * pivot);
     found = {fma(half, 2 * share, found.first), fmax(found.second, fabs(half))};
@@ -73,9 +84,10 @@ template <typename R> WF_DEVICE R finite_inverse(R inverse) {
     return sizeof(R) == 4 && inverse > FLT_MAX ? FLT_MAX : inverse;
 }
 
-/* From the means of the distances and of their squares. */
+/* `distance` and `square` are the means of the distances in the frame and of their squares. */
 template <typename R>
-WF_DEVICE Statistics<R> settle(const Frame<R> &frame, R distance, R square, R root_epsilon) {
+WF_DEVICE Statistics<R> statistics_from(const Frame<R> &frame, R distance, R square,
+                                        R root_epsilon) {
     const R unit = 1 / frame.zoom, offset = distance * unit, mean = frame.centre + offset;
     const R variance = fabs(square - distance * distance), floor = root_epsilon * frame.zoom;
     return {mean, (frame.centre - mean) + offset,
@@ -112,12 +124,18 @@ WF_DEVICE Standardizer<R> load_standardizer(const R *parts, int64_t sets, int64_
                                parts[WF_NORM_INVERSE * sets + set], 0, 0});
 }
 
-/* With g = dy * scale, `pulls` are the set's means of g and of g * xhat. */
-template <typename R> WF_DEVICE R dx_of(R g, R xhat, R inverse, Pair<R> pulls, bool constant) {
-    return (constant ? g : fma(xhat, -pulls.second, g - pulls.first)) * inverse;
+/* With g = dy * scale, and `gradient_means` the set's means of g and of g * xhat:
+ *
+ *     dx = (g - mean(g) - xhat * mean(g * xhat)) * inverse
+ *
+ * If the statistics are `constant`, they do not depend on x, and dx = g * inverse. */
+template <typename R>
+WF_DEVICE R dx_of(R g, R xhat, R inverse, Pair<R> gradient_means, bool constant) {
+    return (constant ? g : fma(xhat, -gradient_means.second, g - gradient_means.first)) * inverse;
 }
 
-/* Sums of dy, then sums of dy * xhat, each [parts, channels, chunks]. */
+/* Partial sums of dbias = sum(dy), followed by those of dscale = sum(dy * xhat). Each is [parts,
+ * channels, chunks], and different blocks write different parts and chunks. */
 template <typename R> struct Partials {
     R *data; /* NULL if they are not wanted */
     int64_t parts, channels, chunks;
@@ -129,7 +147,7 @@ template <typename R> struct Partials {
 
 /* ---- For launchers ---- */
 
-/* Adds them up into the node's dbias and dscale, in a fixed order. */
+/* Adds the partials up into the node's dbias and dscale, in a fixed order. */
 template <typename R>
 weft_status add_partials(const weft_compute_context *context, const Partials<R> &partials);
 

@@ -43,9 +43,10 @@ static WF_DEVICE Pack<T, N> load_parameter(Floats parameter, int64_t column, Rea
 
 /* ---- Forward ---- */
 
-/* Where to read x + addend from, rounded as it is stored. With no room, y keeps it meanwhile. */
+/* Stores the row of x + addend, and returns where it is: in `room` on chip, or if there is none,
+ * in y until the result replaces it. */
 template <int N, typename T>
-static WF_DEVICE const T *hold_sum(const Norm<T> &norm, const Row &row, T *room) {
+static WF_DEVICE const T *fetch_sum(const Norm<T> &norm, const Row &row, T *room) {
     T *kept = room ? room : norm.result + row.start;
     row.each<N>([&](int64_t column) {
         const auto x = load_pack<N>(norm.x, row.start + column);
@@ -58,6 +59,7 @@ static WF_DEVICE const T *hold_sum(const Norm<T> &norm, const Row &row, T *room)
     return kept;
 }
 
+/* The two passes of norm.cuh, over the team's row. */
 template <int N, typename T>
 static WF_DEVICE Statistics<Real<T>> measure(const Norm<T> &norm, const Row &row, const T *x) {
     using R = Real<T>;
@@ -80,16 +82,19 @@ static WF_DEVICE Statistics<Real<T>> measure(const Norm<T> &norm, const Row &row
     });
     moments = row.reduce(moments, Sum());
     __syncwarp(); /* the pivot may now be overwritten */
-    return settle(frame, norm.centred ? moments.first * share : 0, moments.second * share,
-                  norm.root_epsilon);
+    return statistics_from(frame, norm.centred ? moments.first * share : 0, moments.second * share,
+                           norm.root_epsilon);
 }
 
+/* y[row, column] = xhat[row, column] * scale[column] + bias[column], where xhat is of x + addend
+ * if there is an addend. */
 template <typename T, int N>
 WF_RESIDENT_KERNEL(norm_rows_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> norm, Rows rows) {
     WF_DYNAMIC_SHARED(T, shared);
     for_each_row(rows, [&](const Row &row) {
         T *room = room_for(rows, row, shared);
-        const T *x = norm.addend ? hold_sum<N>(norm, row, room) : row.hold<N>(norm.x, room);
+        const T *x =
+            norm.addend ? fetch_sum<N>(norm, row, room) : row.fetch_and_wait<N>(norm.x, room);
         Standardizer<Real<T>> xhat;
         if (norm.constant) {
             xhat = load_standardizer(norm.statistics, rows.count, row.number);
@@ -117,14 +122,15 @@ template <typename R> struct ColumnSums {
     R *dbias, *dscale; /* NULL if they are not wanted */
     bool on_chip;
 
-    /* Packs of eight sums would meet in shared memory's banks, four threads apart. So in every
-     * other 32 columns, they keep their halves the other way round. */
+    /* With packs of eight sums, threads that are four apart would use the same banks of shared
+     * memory. So in every other 32 columns, the two halves of a pack change places. The twist is
+     * what to exclusive-or a column with for that. */
     template <int N> WF_DEVICE int twist_at(int64_t column) const {
         return N == 8 && on_chip && column & 32 ? N / 2 : 0;
     }
 };
 
-/* Returns the pulls of dx_of(). */
+/* Adds the row's dy and dy * xhat to the column sums, and returns the means that dx_of() takes. */
 template <int N, typename T, typename R>
 static WF_DEVICE Pair<R> sum_gradients(const Norm<T> &norm, const Row &row, const T *xs,
                                        const T *dys, Standardizer<R> standardize,
@@ -160,14 +166,14 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
     const T *dys = row.fetch<N>(norm.dy, room_for(rows, row, shared, 1));
     const auto xhat = load_standardizer(norm.statistics, rows.count, row.number);
     await_packs();
-    const auto pulls = sum_gradients<N>(norm, row, xs, dys, xhat, columns);
+    const auto gradient_means = sum_gradients<N>(norm, row, xs, dys, xhat, columns);
     if (!norm.result)
         return;
     row.each<N>([&](int64_t column) {
         const auto x = load_pack<N>(xs, column), dy = load_pack<N>(dys, column);
         const auto scale = load_parameter<T, N>(norm.scale, column, 1);
         auto dx = make_pack<T, N>([&](int i) {
-            return dx_of(dy[i] * scale[i], xhat(x[i]), xhat.inverse, pulls, norm.constant);
+            return dx_of(dy[i] * scale[i], xhat(x[i]), xhat.inverse, gradient_means, norm.constant);
         });
         if (norm.addend) {
             const auto addend = load_pack<N>(norm.addend, row.start + column);
@@ -177,8 +183,13 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
     });
 }
 
-/* Each block makes one part of the partials. Its teams' sums come first in shared memory, unless
- * the rows are so wide that its only team must keep them in the partials themselves. */
+/* dx[row, column] as in dx_of(), plus the addend if there is one, and this block's part of
+ *
+ *     dbias[column] = sum over rows of dy        dscale[column] = sum over rows of dy * xhat
+ *
+ * Each team keeps its column sums at the start of shared memory, and the block adds them at the
+ * end. If rows are too wide for that, the block has one team, which sums in the partials
+ * themselves. */
 template <typename T, int N>
 WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> norm, Rows rows,
                    Partials<Real<T>> partials, bool sums_on_chip) {
@@ -233,7 +244,7 @@ template <typename T, int N>
 static weft_status backward_as(const weft_compute_context *context, const Norm<T> &norm) {
     using R = Real<T>;
     Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, BACKWARD_SHARE);
-    Grid grid = grid_holding(context, &rows, 2 * sizeof(T));
+    Grid grid = grid_with_rows_on_chip(context, &rows, 2 * sizeof(T));
     if (!norm.dscale.data && !norm.dbias.data)
         return launch(context, norm_rows_backward<T, N>, grid, norm, rows, Partials<R>{}, false);
 
@@ -265,7 +276,7 @@ template <bool BACKWARD> static weft_status launch_rows(weft_compute_context *co
             if (BACKWARD)
                 return backward_as<T, N>(context, norm);
             Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N);
-            const Grid grid = grid_holding(context, &rows, sizeof(T));
+            const Grid grid = grid_with_rows_on_chip(context, &rows, sizeof(T));
             return launch(context, norm_rows_forward<T, N>, grid, norm, rows);
         });
     });

@@ -1,8 +1,14 @@
-/* How the norms with channels share out x, in either layout.
+/* How the norms that have channels divide x among blocks and threads, in either layout.
  *
- * A block has a tile: one sample, a strip of channels, and a chunk of their places. A slot is the
- * channels of one pack, which are several only if channels come last, and a place is one of the
- * slot's packs. Each thread stays with one slot, and copies its packs to shared memory. */
+ * - A pack is the N neighbouring elements that a thread loads together.
+ * - A slot is the channels that one pack has: N of them if channels come last, and otherwise
+ *   one.
+ * - A place is one of a slot's packs. A slot's places lie along the image, and for BatchNorm
+ *   along the batch too.
+ * - A tile is a block's work: one sample, a strip of neighbouring slots, and a chunk of their
+ *   places.
+ *
+ * Each thread keeps to one slot, and copies its packs to shared memory, one in each step. */
 #ifndef WF_CUDA_NORM_TILES_CUH
 #define WF_CUDA_NORM_TILES_CUH
 
@@ -22,7 +28,8 @@ struct Tiling {
     bool whole;          /* a tile has whole sets, so that one launch does everything */
     int64_t run, places; /* packs of a slot: that are neighbours, and in all */
     int64_t strips, chunks;
-    bool reversed; /* the last tile comes first, while the launch before has left it in the cache */
+    bool
+        reversed; /* Tiles run from last to first, as the previous launch left the last in cache. */
     /* A thread's step is `stride` elements, and `rest` packs along a run. If that passes the run's
      * end, it is `gap` elements more. */
     int rest;
@@ -37,8 +44,8 @@ struct Tiling {
 /* What a tile knows of one of its channels. */
 template <typename R> struct Channel {
     union {
-        Frame<R> frame; /* while it is measured */
-        Pair<R> pulls;  /* going backward */
+        Frame<R> frame;         /* while it is measured */
+        Pair<R> gradient_means; /* going backward */
     };
     Standardizer<R> xhat;
     R scale, bias;
@@ -104,19 +111,19 @@ template <typename T, int N, int L> struct Tile {
         };
     }
 
-    WF_DEVICE T *held_at(int operand, int step) const {
+    WF_DEVICE T *copy_at(int operand, int step) const {
         return packs + ((operand * tiling.steps + step) * tiling.threads + (int)threadIdx.x) * N;
     }
 
     /* each_pack() waits for the copy. */
     WF_DEVICE void fetch(int operand, const T *tensor) const {
         auto next_index = indices();
-        fetch_packs<N>(held_at(operand, 0), tiling.threads * N, steps,
+        fetch_packs<N>(copy_at(operand, 0), tiling.threads * N, steps,
                        [&] { return tensor + next_index(); });
     }
 
     WF_DEVICE Pack<T, N> pack_at(int operand, int step) const {
-        return load_pack<N>(held_at(operand, step), 0);
+        return load_pack<N>(copy_at(operand, step), 0);
     }
 
     WF_DEVICE int64_t set_of(int channel) const {

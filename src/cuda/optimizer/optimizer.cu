@@ -1,5 +1,9 @@
-/* The optimizers' step, and the global norm. One thread settles the step from the variables, and
- * then each launch sweeps over dozens of tensors, which its blocks share in chunks. */
+/* The optimizers' step, and the global norm.
+ *
+ * A step has two parts. First one thread reads the optimizer's counters, and decides whether
+ * this run applies a step, accumulates or skips, and with what rate. Then launches sweep over
+ * the parameters. To keep launches few, each takes a batch of dozens of tensors, cut into chunks
+ * that its blocks share. */
 #include "cuda/any_element.cuh"
 #include "cuda/collective.cuh"
 #include "cuda/launch.cuh"
@@ -217,7 +221,8 @@ template <typename T> struct Update {
 
 } // namespace
 
-/* The sweeps read only the decision, so the counters can move on at once. */
+/* Makes the decision, and advances the counters. It can do both, because the sweeps read only
+ * the decision. */
 WF_KERNEL(decide_step, 1, Decision *decision, wf_step_attributes attributes,
           wf_step_controls controls, const wf_fault *fault) {
     if (run_has_failed(fault))
@@ -228,6 +233,9 @@ WF_KERNEL(decide_step, 1, Decision *decision, wf_step_attributes attributes,
     *decision = decided;
 }
 
+/* w -= rate * direction for each element of the batch's parameters, by the formulas of
+ * ops/optimizer. LAMB first has a MEASURE pass, which stores the norms of w and of the direction
+ * for each chunk. */
 template <typename T>
 WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Decision *decision,
           double *norms, const wf_fault *fault) {
@@ -254,7 +262,8 @@ WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Deci
     }
 }
 
-/* A block for each parameter, which puts LAMB's trust ratio in place of its first norm. */
+/* LAMB's trust ratio is norm(w) / norm(direction), or 1 if either is 0. A block finds that of
+ * one parameter, and stores it in place of the first chunk's norm. */
 WF_KERNEL(find_trust_ratios, BLOCK, Batch<Parameter> batch, const Decision *decision, double *norms,
           const wf_fault *fault) {
     if (run_has_failed(fault) || decision->action != WF_APPLY)
@@ -334,6 +343,7 @@ struct Values {
 
 } // namespace
 
+/* norms[chunk] = sqrt(sum of x^2 over the chunk). */
 WF_KERNEL(measure_chunks, BLOCK, double *norms, Batch<Values> batch) {
     FOR_OWN_CHUNKS(chunk, batch) {
         const int item = batch.item_with(chunk);
@@ -349,6 +359,7 @@ WF_KERNEL(measure_chunks, BLOCK, double *norms, Batch<Values> batch) {
     }
 }
 
+/* norm = sqrt(sum of norms[chunk]^2), in one block. */
 WF_KERNEL(finish_norm, BLOCK, double *norm, const double *norms, int64_t chunks) {
     const double total = norm_between(norms, 0, chunks, 1);
     if (threadIdx.x == 0)

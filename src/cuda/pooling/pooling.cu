@@ -11,6 +11,9 @@ static WF_DEVICE int64_t averaged_taps(const wf_pooling &job, Pixel at) {
            wf_averaged_taps(&job.window.columns, at.column, job.count_padding);
 }
 
+/* y[pixel, channel] is the largest or the mean of x[pixel under a tap, channel] over the
+ * window's taps. A maximum records its tap in `choices`, and WF_POOL_PICK takes the tap that is
+ * recorded. */
 template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count) {
     const wf_window &window = job.window;
     WF_GRID_LOOP(index, count) {
@@ -49,6 +52,8 @@ template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count)
     }
 }
 
+/* The gradients of pool(). x[pixel, channel] is a sum over the windows that cover the pixel: of
+ * y / taps for a mean, and for a maximum, of y where the window chose this pixel. */
 template <typename Number> WF_KERNEL(unpool, BLOCK, wf_pooling job, int64_t count) {
     const int64_t channels = job.window.channels;
     WF_GRID_LOOP(index, count) {

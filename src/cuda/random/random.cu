@@ -8,6 +8,7 @@
 
 using namespace wf;
 
+/* y[i] = x[i] / (1 - probability) if element i is kept, and otherwise 0. */
 template <typename T, int N>
 WF_KERNEL(drop_elements, BLOCK, T *y, const T *x, int64_t packs, const int64_t *state,
           int64_t stream, wf_dropout_mask mask) {
@@ -50,6 +51,7 @@ static WF_DEVICE double rounded_product(double a, double b) {
     return __dmul_rn(a, b);
 }
 
+/* y[i] = min(z[i] * scale + offset, largest), where z is standard uniform or standard normal. */
 template <typename Number>
 WF_KERNEL(draw_elements, BLOCK, void *y, weft_dtype dtype, int64_t count, const int64_t *state,
           wf_random_attributes a) {

@@ -1,5 +1,9 @@
-/* The first elements of each line in sorted order. A few are picked one at a time. More are merge
- * sorted: each element finds its own place, and a run keeps only as many as are wanted. */
+/* The positions of the first `count` elements of each line, in sorted order. A line is the
+ * middle axis of [outer, length, inner], and equal elements keep their order.
+ *
+ * A small count is picked one element at a time. A larger one is merge sorted: short runs are
+ * sorted, and then neighbouring runs are merged until one is left. A run keeps only its first
+ * `count` elements. */
 #include "cuda/reduce/rank.cuh"
 
 #include "cuda/any_element.cuh"
@@ -58,7 +62,8 @@ struct Runs {
 
 } // namespace
 
-/* `width` threads share a line. */
+/* result[line, slot] is the position of the first element that comes after that of slot - 1.
+ * `width` threads share the search of a line. */
 WF_KERNEL(pick_in_turn, BLOCK, Runs result, Ranked ranked, int width) {
     const int64_t lines = ranked.lines.outer * ranked.lines.inner, across = BLOCK / width;
     const int turn = (int)threadIdx.x % width;
@@ -82,7 +87,8 @@ WF_KERNEL(pick_in_turn, BLOCK, Runs result, Ranked ranked, int width) {
     }
 }
 
-/* An element's place in its run is the number of those that precede it. */
+/* Sorts each run of FIRST_RUN elements. An element's place in its run is the number of elements
+ * there that precede it. */
 WF_KERNEL(sort_runs, BLOCK, Runs to, Ranked ranked) {
     const wf_lines lines = ranked.lines;
     WF_GRID_LOOP(i, lines.outer * lines.length * lines.inner) {
@@ -98,7 +104,8 @@ WF_KERNEL(sort_runs, BLOCK, Runs to, Ranked ranked) {
     }
 }
 
-/* To that place, merging adds the number that precede it in the neighbouring run. */
+/* Merges each pair of runs. An element's new place is its old one, plus the number of elements
+ * that precede it in the other run, which a binary search finds. */
 WF_KERNEL(merge_runs, BLOCK, Runs to, Runs from, Ranked ranked, int64_t runs, int64_t kept) {
     const wf_lines lines = ranked.lines;
     WF_GRID_LOOP(i, lines.outer * lines.inner * runs * kept) {

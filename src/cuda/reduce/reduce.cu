@@ -90,6 +90,8 @@ Pass Pass::next() const {
 
 } // namespace
 
+/* to[outer, part, inner] is the reduction of from[outer, i, inner] over the i of that part. The
+ * last pass has one part, and divides by `divisor` for a mean. */
 template <typename T>
 WF_KERNEL(reduce_parts, BLOCK, Operand to, Operand from, Pass pass, wf_reduction reduction,
           Total<T> identity, Total<T> divisor) {
@@ -118,7 +120,8 @@ WF_KERNEL(reduce_parts, BLOCK, Operand to, Operand from, Pass pass, wf_reduction
 #pragma unroll 4
         for (int64_t i = begin + turn; i < end; i += pass.depth)
             total = F::join(reduction, total, element(start + i * lines.inner));
-        /* Each step's writers retire, and no later step writes their places. */
+        /* In each step the upper half of the threads hand their totals to the lower half. A thread
+         * writes only once, so one barrier in each step is enough. */
         for (int left = pass.depth / 2; left > 0; left /= 2) {
             if (turn >= left && turn < 2 * left)
                 totals[thread] = total;
@@ -218,7 +221,9 @@ struct Scan {
 
 } // namespace
 
-/* With no y, this stores each segment's total. With y, it reads the totals' running sums. */
+/* y[outer, i, inner] = sum of x[outer, j, inner] over j <= i, in two launches. The first has no
+ * y, and stores the total of each segment. The second starts each segment from the running sum
+ * of those totals. */
 template <typename Number> WF_KERNEL(scan_segments, BLOCK, void *y, Number *totals, Scan scan) {
     const wf_lines lines = scan.lines;
     const int64_t segments = scan.segments().length;

@@ -1,5 +1,6 @@
-/* Softmax and log-softmax. Along the last axis a team holds each row on chip. Along another, a
- * block takes a strip of columns, so that a warp reads neighbouring elements. */
+/* Softmax and log-softmax of [outer, length, inner], along the middle axis. If inner is 1, a
+ * team of threads copies each row on chip. Otherwise a block takes a strip of columns, so that a
+ * warp reads neighbouring elements. */
 #include "cuda/rows.cuh"
 #include "ops/softmax/softmax.h"
 
@@ -12,7 +13,8 @@ struct Largest {
     }
 };
 
-/* `line` is a Row or a Column, and the tensors point to its first element. */
+/* y = exp(x - largest) / sum(exp(x - largest)), or its logarithm. `line` is a Row or a Column,
+ * and the tensors point to its first element. */
 template <int N, typename Line, typename T>
 static WF_DEVICE void forward(const Line &line, T *y, const T *x, bool logarithmic) {
     float largest = -INFINITY;
@@ -44,7 +46,11 @@ static WF_DEVICE float masked_product(float a, float b) {
     return a == 0 || b == 0 ? 0 : a * b;
 }
 
-/* dx = p * (dy - sum(dy * p)), or of the logarithm, dy - p * sum(dy). */
+/* dx = p * (dy - sum(dy * p)), or for the logarithm, dx = dy - p * sum(dy), where p is the
+ * softmax.
+ *
+ * Where one p is nearly 1, its element of dx cancels. The exact dx sums to zero, so the computed
+ * sum is the rounding error, and it is taken off again in proportion to p. */
 template <int N, typename Line, typename T>
 static WF_DEVICE void backward(const Line &line, T *dx, const T *ys, const T *dys,
                                bool logarithmic) {
@@ -78,15 +84,18 @@ static WF_DEVICE void backward(const Line &line, T *dx, const T *ys, const T *dy
     });
 }
 
+/* forward() on each row of [outer, length], or backward() if there is an upstream gradient. */
 template <typename T, int N> WF_KERNEL(softmax_rows, ROW_THREADS, wf_softmax softmax, Rows rows) {
     WF_DYNAMIC_SHARED(T, shared);
     for_each_row(rows, [&](const Row &row) {
         T *output = (T *)softmax.output + row.start;
-        const T *input = row.hold<N>((const T *)softmax.input, room_for(rows, row, shared));
+        const T *input =
+            row.fetch_and_wait<N>((const T *)softmax.input, room_for(rows, row, shared));
         if (softmax.upstream)
-            backward<N>(row, output, input,
-                        row.hold<N>((const T *)softmax.upstream, room_for(rows, row, shared, 1)),
-                        softmax.logarithmic);
+            backward<N>(
+                row, output, input,
+                row.fetch_and_wait<N>((const T *)softmax.upstream, room_for(rows, row, shared, 1)),
+                softmax.logarithmic);
         else
             forward<N>(row, output, input, softmax.logarithmic);
     });
@@ -115,6 +124,7 @@ struct Column {
     }
 };
 
+/* The same on each column of [outer, length, inner]. */
 template <typename T> WF_KERNEL(softmax_columns, ROW_THREADS, wf_softmax softmax) {
     const int64_t columns = softmax.outer * softmax.inner;
 #pragma unroll 1
@@ -146,7 +156,8 @@ static weft_status launch_as(const weft_compute_context *context, const wf_softm
     return with_pack<T>(fits, [&](auto pack) {
         constexpr int N = decltype(pack)::value;
         Rows rows = rows_of(softmax.outer, softmax.length, N);
-        const Grid grid = grid_holding(context, &rows, sizeof(T) * (softmax.upstream ? 2 : 1));
+        const Grid grid =
+            grid_with_rows_on_chip(context, &rows, sizeof(T) * (softmax.upstream ? 2 : 1));
         return launch(context, softmax_rows<T, N>, grid, softmax, rows);
     });
 }
