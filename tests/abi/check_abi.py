@@ -2,7 +2,8 @@
 """Compares a build with what releases promise: api.txt for programs, graphs.txt for saved graphs.
 
 Each line of a record is "subject: fact". A subject that is gone or whose fact has changed is a
-break, and fails. A new subject is only reported, until --add records it.
+break, and fails. A new subject is only reported, until --add records it. A bound that has
+moved, such as a struct's size, gets a second line, and the later line counts.
 """
 
 import argparse
@@ -20,9 +21,9 @@ def read_record(path: Path) -> Facts:
     return dict(line.split(": ", 1) for line in lines)
 
 
-def write_record(path: Path, facts: Facts) -> None:
-    lines = "".join(f"{subject}: {fact}\n" for subject, fact in facts.items())
-    path.write_text(HEADING + lines)
+def append_to_record(path: Path, facts: Facts) -> None:
+    with path.open("a") as record:
+        record.writelines(f"{subject}: {fact}\n" for subject, fact in facts.items())
 
 
 def still_holds(recorded: str, found: str) -> bool:
@@ -44,7 +45,9 @@ def find_breaks(record: Facts, found: Facts) -> list[str]:
 
 
 def check(path: Path, found: Facts, add: bool, replace: bool) -> bool:
-    record = {} if replace else read_record(path)
+    if replace:
+        path.write_text(HEADING)
+    record = read_record(path)
     breaks = find_breaks(record, found)
     for text in breaks:
         print(f"{path.name}: BROKEN: {text}")
@@ -52,7 +55,7 @@ def check(path: Path, found: Facts, add: bool, replace: bool) -> bool:
         return False
     additions = {subject: fact for subject, fact in found.items() if record.get(subject) != fact}
     if add or replace:
-        write_record(path, found)
+        append_to_record(path, additions)
         print(f"{path.name}: recorded {len(additions)} facts")
     elif additions:
         for subject, fact in additions.items():
