@@ -8,7 +8,7 @@
 #include "cpu/isa.h"
 
 /* A worker has WF_SCRATCH_BYTES of scratch. The thread that runs a plan has what the plan's ops
- * declare with wf_infer_scratch(), and at least enough for the elementwise kernels. Scratch keeps
+ * ask for in their `cpu_memory`, and at least enough for the elementwise kernels. Scratch keeps
  * nothing from one parallel region to the next. */
 enum { WF_LEAST_SCRATCH_BYTES = 72 << 10, WF_SCRATCH_BYTES = 2 << 20 };
 

@@ -64,7 +64,7 @@ static char *take(char **next, size_t bytes) {
 size_t wf_cuda_fallback_bytes(const weft_compute_context *context) {
     const size_t count = (size_t)operand_count(context);
     size_t bytes = padded(count * sizeof(weft_tensor *)) + padded(count * sizeof(weft_tensor)) +
-                   padded(context->node->workspace_bytes);
+                   padded(wf_cpu_memory_of(context->node).workspace_bytes);
     for (int i = 0; i < operand_count(context); i++)
         bytes += padded((size_t)operand_at(context, i).span.bytes);
     return bytes;

@@ -12,13 +12,14 @@ extern "C" {
 
 /* src/cuda/NAME.cu defines an array of these, wf_cuda_NAME_kernels, that ends with a NULL op. */
 typedef struct wf_cuda_kernel {
+    /* The op's name. The module is loaded at run time, so it cannot point to the descriptor. */
     const char *op;
     /* Queues the node's work on context->stream. It may be captured and replayed, so it neither
      * waits nor allocates, and what it queues depends only on shapes, addresses and attributes. */
     weft_status (*launch)(weft_compute_context *context);
     /* Optional: false sends this node to its decomposition, or else to the host. */
     bool (*accepts)(const wf_node *node);
-    /* Optional: the size of context->workspace. The default is none, whatever the CPU needs. */
+    /* Optional: the size of context->workspace. The default is none. */
     size_t (*workspace_bytes)(const wf_node *node);
     bool uses_blas; /* it calls wf_cuda_multiply() */
 } wf_cuda_kernel;

@@ -30,7 +30,8 @@ const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *cont
 
 bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node) {
     (void)device;
-    return node->op->compute && (node->op->compute_cuda || find_kernel(node));
+    /* A user's compute_cuda counts only beside its compute, as weft/op.h says. */
+    return find_kernel(node) || (node->op->compute && node->op->compute_cuda);
 }
 
 /* A user's kernel cannot see the status word, so the host looks for it. */
@@ -52,11 +53,13 @@ weft_status wf_cuda_choose_kernel(wf_device *device, const weft_compute_context 
         queue->blas[context->stream_index].wanted |= own->uses_blas;
     } else if (node->op->compute_cuda) {
         kernel->launch = node->is_commit ? update_unless_failed : node->op->compute_cuda;
+        kernel->workspace_bytes = node->workspace_bytes;
         kernel->cannot_capture =
             node->is_commit || (node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS));
     } else {
-        *kernel =
-            (wf_kernel){.launch = wf_cuda_run_on_host, .on_host = true, .cannot_capture = true};
+        kernel->launch = wf_cuda_run_on_host;
+        kernel->scratch_bytes = wf_cpu_memory_of(node).scratch_bytes;
+        kernel->on_host = kernel->cannot_capture = true;
         const size_t bytes = wf_cuda_fallback_bytes(context);
         queue->fallback_bytes = bytes > queue->fallback_bytes ? bytes : queue->fallback_bytes;
     }

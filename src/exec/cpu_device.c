@@ -61,9 +61,13 @@ static bool has_kernel(const wf_device *device, const wf_node *node) {
     return node->op->compute != NULL;
 }
 
-static weft_status keep_own_kernel(wf_device *device, const weft_compute_context *context,
-                                   wf_kernel *kernel) {
-    (void)device, (void)context, (void)kernel;
+static weft_status choose_kernel(wf_device *device, const weft_compute_context *context,
+                                 wf_kernel *kernel) {
+    (void)device;
+    const wf_cpu_memory memory = wf_cpu_memory_of(context->node);
+    kernel->launch = context->node->op->compute;
+    kernel->workspace_bytes = memory.workspace_bytes;
+    kernel->scratch_bytes = memory.scratch_bytes;
     return WEFT_OK;
 }
 
@@ -121,7 +125,7 @@ wf_device *wf_open_cpu(const weft_allocator *allocator) {
                                                   .download = download,
                                                   .copy = copy,
                                                   .has_kernel = has_kernel,
-                                                  .choose_kernel = keep_own_kernel,
+                                                  .choose_kernel = choose_kernel,
                                                   .open_queue = open_queue,
                                                   .close_queue = close_queue,
                                                   .queue_footprint = queue_footprint,

@@ -29,6 +29,7 @@ typedef struct wf_kernel {
      * is set. */
     weft_status (*launch)(weft_compute_context *context);
     size_t workspace_bytes; /* in the arena */
+    size_t scratch_bytes;   /* of the calling thread, for a kernel that runs on the host */
     bool on_host;           /* a fallback through explicit copies; the report counts these */
     bool cannot_capture;
     void *state; /* the device's own, found in context->kernel_state; see release_kernel */
@@ -52,8 +53,8 @@ typedef struct wf_device_functions {
 
     /* False has the node decomposed if it can be; otherwise choose_kernel must fall back. */
     bool (*has_kernel)(const wf_device *device, const wf_node *node);
-    /* `context` has its tensors' shapes and strides, but no addresses yet. `kernel` comes filled
-     * with the op's own compute and workspace. */
+    /* `context` has its tensors' shapes and strides, but no addresses yet. `kernel` comes zeroed,
+     * and gets the function to launch and the memory that it needs. */
     weft_status (*choose_kernel)(wf_device *device, const weft_compute_context *context,
                                  wf_kernel *kernel);
     void (*release_kernel)(wf_device *device, wf_kernel *kernel); /* optional */

@@ -77,12 +77,13 @@ weft_status wf_read_key_elements(weft_plan *plan, wf_port *port) {
 }
 
 static weft_status compute_on_host(weft_plan *plan, const wf_node *node) {
-    WF_TRY(wf_reserve_scratch(plan, node));
+    const wf_cpu_memory memory = wf_cpu_memory_of(node);
+    WF_TRY(wf_reserve_scratch(plan, memory.scratch_bytes));
     wf_region *region = &node->graph->region;
     const size_t count = (size_t)node->input_count;
     const weft_tensor **tensors =
         wf_region_allocate(region, count + WF_MAX_OUTPUTS, sizeof(weft_tensor *));
-    char *workspace = wf_region_allocate(region, node->workspace_bytes + WF_ALIGNMENT, 1);
+    char *workspace = wf_region_allocate(region, memory.workspace_bytes + WF_ALIGNMENT, 1);
     if (!tensors || !workspace)
         return WEFT_ERROR_MEMORY;
     bool has_elements = false;
@@ -117,7 +118,7 @@ static weft_status evaluate_node(weft_plan *plan, const wf_node *node) {
         node->outputs[0]->tensor.data = node->leaf->initializer.tensor->data;
         return WEFT_OK;
     }
-    if (!wf_is_pure(node))
+    if (!wf_is_pure(node) || !(node->op->compute || wf_is_view_node(node)))
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "a shape cannot depend on the elements of %s (%s)",
                        wf_node_label(node).text, node->op->name);
     if (!wf_is_view_node(node))

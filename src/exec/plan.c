@@ -235,8 +235,8 @@ weft_status wf_check_idle(const weft_plan *plan) {
     return WEFT_OK;
 }
 
-weft_status wf_reserve_scratch(weft_plan *plan, const wf_node *node) {
-    const int64_t wanted = wf_min((int64_t)node->scratch_bytes, WF_SCRATCH_BYTES);
+weft_status wf_reserve_scratch(weft_plan *plan, size_t asked) {
+    const int64_t wanted = wf_min((int64_t)asked, WF_SCRATCH_BYTES);
     const size_t bytes = wf_allocated_bytes((size_t)wf_max(wanted, WF_LEAST_SCRATCH_BYTES));
     if (bytes <= plan->cpu.scratch_bytes)
         return WEFT_OK;

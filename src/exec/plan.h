@@ -70,8 +70,8 @@ struct weft_plan {
 /* NULL unless `value`, which is of the plan's graph, is one of its inputs or outputs. */
 wf_port *wf_port_of(const weft_plan *plan, const weft_value *value);
 
-/* Makes the plan's scratch enough for the node's CPU kernel. */
-weft_status wf_reserve_scratch(weft_plan *plan, const wf_node *node);
+/* Makes the plan's scratch enough for a CPU kernel that has asked for this many bytes. */
+weft_status wf_reserve_scratch(weft_plan *plan, size_t asked);
 
 /* Refuses NULL, and a plan whose run is in progress. */
 weft_status wf_check_idle(const weft_plan *plan);

@@ -15,7 +15,8 @@ static const weft_tensor *layout_of(const void *plan, const weft_value *input) {
 
 static bool has_kernel(const void *opaque, const wf_node *node) {
     const wf_device *device = opaque;
-    return (node->op->flags & WF_OP_ANY_DEVICE) || device->functions->has_kernel(device, node);
+    return (node->op->compute && (node->op->flags & WF_OP_ANY_DEVICE)) ||
+           device->functions->has_kernel(device, node);
 }
 
 static bool is_bound_output(const wf_port *port) {
@@ -74,15 +75,13 @@ static weft_status allocate_timings(wf_program *program) {
 
 /* One allocation, for the step on the host that needs the most. */
 static weft_status reserve_scratch(const wf_program *program) {
-    const wf_node *neediest = NULL;
+    int64_t most = WF_NONE;
     for (int32_t i = 0; i < program->step_count; i++) {
-        const wf_node *node = program->steps[i].context.node;
-        const bool on_host =
-            wf_is_host(program->plan->executor->device) || program->steps[i].kernel.on_host;
-        if (node && on_host && (!neediest || node->scratch_bytes > neediest->scratch_bytes))
-            neediest = node;
+        const wf_kernel *kernel = &program->steps[i].kernel;
+        if (kernel->launch && (kernel->on_host || wf_is_host(program->plan->executor->device)))
+            most = wf_max(most, (int64_t)kernel->scratch_bytes);
     }
-    return neediest ? wf_reserve_scratch(program->plan, neediest) : WEFT_OK;
+    return most == WF_NONE ? WEFT_OK : wf_reserve_scratch(program->plan, (size_t)most);
 }
 
 /* So an impossible plan is refused before any of it is allocated, and no report's sum overflows. */

@@ -14,7 +14,9 @@ typedef struct scheduler {
 } scheduler;
 
 static bool has_work(const wf_program *program, const wf_node *node) {
-    if (!program->live[node->id] || !node->op->compute || wf_is_view_node(node))
+    const wf_device *device = program->plan->executor->device;
+    if (!program->live[node->id] || wf_is_view_node(node) ||
+        !(node->op->compute || device->functions->has_kernel(device, node)))
         return false;
     for (int i = 0; i < node->op->output_count; i++)
         if (wf_is_computed(program, node->outputs[i]) && wf_count(wf_shape_of(node->outputs[i])))
@@ -129,10 +131,10 @@ static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_bra
         s->last_side_effect = index;
 
     WF_TRY(fill_context(s->program, node, &step->context));
-    step->kernel =
-        (wf_kernel){.launch = node->op->compute, .workspace_bytes = node->workspace_bytes};
-    if (!(node->op->flags & WF_OP_ANY_DEVICE) &&
-        s->device->functions->choose_kernel(s->device, &step->context, &step->kernel))
+    if (node->op->flags & WF_OP_ANY_DEVICE)
+        step->kernel.launch = node->op->compute;
+    else if (s->device->functions->choose_kernel(s->device, &step->context, &step->kernel) ||
+             wf_check_workspace(step->kernel.workspace_bytes))
         return wf_fail_at(node);
     step->context.kernel_state = step->kernel.state;
     return WEFT_OK;

@@ -71,17 +71,16 @@ void weft_infer_skippable(weft_infer_context *context, int output) {
         value->skippable = true;
 }
 
-void weft_infer_workspace(weft_infer_context *context, size_t bytes) {
-    if (!context->bound)
-        return;
+weft_status wf_check_workspace(size_t bytes) {
     if (bytes > WF_MAX_BYTES)
-        context->status =
-            wf_fail(WEFT_ERROR_MEMORY, "a workspace of %zu bytes is too large", bytes);
-    context->node->workspace_bytes = bytes;
+        return wf_fail(WEFT_ERROR_MEMORY, "a workspace of %zu bytes is too large", bytes);
+    return WEFT_OK;
 }
 
-void wf_infer_scratch(weft_infer_context *context, size_t bytes) {
-    context->node->scratch_bytes = bytes;
+void weft_infer_workspace(weft_infer_context *context, size_t bytes) {
+    context->node->workspace_bytes = context->bound ? bytes : 0;
+    if (wf_check_workspace(context->node->workspace_bytes))
+        context->status = WEFT_ERROR_MEMORY;
 }
 
 void weft_infer_flops(weft_infer_context *context, double flops) {

@@ -65,13 +65,12 @@ struct wf_node {
     uint8_t *uses;        /* weft_input_use flags, per input */
     weft_value **outputs; /* op->output_count; NULL where unset */
     const void *attributes;
-    size_t workspace_bytes;
-    size_t scratch_bytes; /* see wf_infer_scratch() */
-    double flops;         /* 0 unless the op declares them */
-    bool is_commit;       /* updates variables, or groups nodes that do */
-    bool follows_update;  /* in a program: it reads a weft_after(), or what is made from one */
-    bool is_gradient;     /* autodiff built it, or what it was made from */
-    int32_t refreshed_in; /* the last rewrite pass that changed its outputs' layout */
+    size_t workspace_bytes; /* what a registered op gave weft_infer_workspace() */
+    double flops;           /* 0 unless the op declares them */
+    bool is_commit;         /* updates variables, or groups nodes that do */
+    bool follows_update;    /* in a program: it reads a weft_after(), or what is made from one */
+    bool is_gradient;       /* autodiff built it, or what it was made from */
+    int32_t refreshed_in;   /* the last rewrite pass that changed its outputs' layout */
     wf_leaf *leaf;
     /* Optional, set by infer_shape: how recomputation builds the node again on equal `inputs`,
      * which it may change. It sets every output that the node has, and may reuse the node's own. */

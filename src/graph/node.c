@@ -292,8 +292,8 @@ static bool needs_decomposing(const wf_node *node) {
     const wf_binding *binding = node->graph->binding;
     if (wf_is_view_node(node) || node->op == &wf_group_op)
         return false;
-    return !node->op->compute ||
-           (node->op->decompose && !binding->has_kernel(binding->device, node));
+    const bool can_run_on_host = node->op->compute && !node->op->decompose;
+    return !can_run_on_host && !binding->has_kernel(binding->device, node);
 }
 
 /* Gradients and decompositions choose their own types. */

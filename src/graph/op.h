@@ -5,13 +5,29 @@
 
 #include "graph/graph.h"
 
-/* A flag of built-in ops: `compute` uses only context->primitives, so it serves every device. */
-enum { WF_OP_ANY_DEVICE = 1 << 16 };
-/* Set by weft_register_op(). */
-enum { WF_OP_FROM_USER = 1 << 17 };
-/* The op has no attributes, and rearranges its one input. Where that is a variable and the node is
- * folded, a plan keeps one result for all its shapes. */
-enum { WF_OP_PACKS = 1 << 18 };
+/* Traits of built-in ops, which go in weft_op.flags beside the public flags. Code outside an op's
+ * family asks for a trait, and never compares the op's name. */
+enum {
+    /* `compute` uses only context->primitives, so it serves every device. */
+    WF_OP_ANY_DEVICE = 1 << 16,
+    /* Set by weft_register_op(). */
+    WF_OP_FROM_USER = 1 << 17,
+    /* The op has no attributes, and rearranges its one input. Where that is a variable and the node
+     * is folded, a plan keeps one result for all its shapes. */
+    WF_OP_PACKS = 1 << 18,
+    /* Each element of its outputs is a copy of an element of input 0, or of any input if the op
+     * takes an unlimited number. Which element it is does not depend on their values. */
+    WF_OP_MOVES_ELEMENTS = 1 << 20,
+
+    /* These three tell mixed precision how to cast the op's float inputs. */
+    /* It is a product, whose first three inputs get the 16-bit type and the others f32. */
+    WF_OP_RUNS_IN_HALF = 1 << 21,
+    /* They become f32, since its results easily leave f16's range or need more bits than bf16's. */
+    WF_OP_NEEDS_F32 = 1 << 22,
+    /* They must have one type, so they become f32 if they differ. */
+    WF_OP_ONE_FLOAT_TYPE = 1 << 23
+};
+
 /* Only plans build it. A saved graph may not, so its attributes and formats can change freely. */
 enum { WF_OP_PLAN_ONLY = 1 << 19 };
 
@@ -35,10 +51,6 @@ void wf_infer_view(weft_infer_context *context, int output, int input, const int
  * left, or zeros in the first run and whenever the shape has changed. It is known by the user's
  * node, so a rewrite may turn that into only one node that calls this. */
 void wf_infer_persistent(weft_infer_context *context, int output);
-
-/* The CPU kernel uses this much of the calling thread's scratch. One that needs no more than
- * WF_LEAST_SCRATCH_BYTES says nothing, and none gets more than WF_SCRATCH_BYTES: see cpu/cpu.h. */
-void wf_infer_scratch(weft_infer_context *context, size_t bytes);
 
 /* Makes output 0 an update. For ops that declare WEFT_USE_UPDATE. */
 weft_status wf_infer_update(weft_infer_context *context);
@@ -139,6 +151,16 @@ struct weft_compute_context {
     wf_fault *fault;
     const wf_primitives *primitives;
 };
+
+/* The memory that the op's `compute` needs for a node of a bound graph. */
+WF_INLINE wf_cpu_memory wf_cpu_memory_of(const wf_node *node) {
+    const wf_op_internals internals = wf_internals_of(node->op);
+    const wf_cpu_memory declared = {node->workspace_bytes, 0};
+    return internals.cpu_memory ? internals.cpu_memory(node) : declared;
+}
+
+/* Refuses a size that no plan could allocate. */
+weft_status wf_check_workspace(size_t bytes);
 
 /* For a CPU kernel: element `position` of an input is `value`, outside [0, limit). */
 weft_status wf_report_fault(const weft_compute_context *context, wf_fault_kind kind,

@@ -23,7 +23,22 @@ typedef struct wf_agreement {
     bool moves_to_thread;  /* the run's nodes will be computed on a thread of the library's */
 } wf_agreement;
 
+typedef struct wf_cpu_memory {
+    size_t workspace_bytes; /* in the plan's arena, found at context->workspace */
+    /* Of the calling thread's scratch. A kernel always gets at least WF_LEAST_SCRATCH_BYTES and at
+     * most WF_SCRATCH_BYTES: see cpu/cpu.h. */
+    size_t scratch_bytes;
+} wf_cpu_memory;
+
+struct wf_node;
+
 typedef struct weft_op_internals {
+    /* The memory that `compute` needs beside its tensors. It is asked only where the CPU's kernel
+     * has been chosen, when shapes and strides are final. Other devices' kernels state their own.
+     */
+    wf_cpu_memory (*cpu_memory)(const struct wf_node *node);
+    /* Limits WF_OP_ONE_FLOAT_TYPE to the inputs whose bits are set. 0 means all of them. */
+    uint32_t one_type_inputs;
     /* As specialize, but called when the whole plan is known, and again after each round of
      * rewrites that changed it. Ops merge with the nodes before them here. */
     weft_status (*fuse)(weft_rewrite_context *context);
@@ -42,7 +57,9 @@ typedef struct weft_op_internals {
     bool is_local_in_inference;
 } wf_op_internals;
 
-#define WF_FUSED_BY(function) (&(const wf_op_internals){.fuse = (function)})
+/* For a descriptor: `.internals = WF_INTERNALS(.fuse = fuse, .cpu_memory = cpu_memory)`. */
+#define WF_INTERNALS(...) (&(const wf_op_internals){__VA_ARGS__})
+#define WF_FUSED_BY(function) WF_INTERNALS(.fuse = (function))
 
 static inline wf_op_internals wf_internals_of(const weft_op *op) {
     return op->internals ? *op->internals : (wf_op_internals){0};

@@ -44,6 +44,7 @@ const weft_op wf_permute_op = {
     .min_inputs = 1,
     .max_inputs = 1,
     .output_count = 1,
+    .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(permute_attributes, order), {0}},
     .infer_shape = infer_permute,
     .gradient = permute_gradient,

@@ -176,7 +176,7 @@ const weft_op wf_assign_op = {.size = sizeof(weft_op),
                               .min_inputs = 2,
                               .max_inputs = 2,
                               .output_count = 1,
-                              .flags = WF_OP_ANY_DEVICE,
+                              .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
                               .infer_shape = infer_assign,
                               .compute = compute_assign};
 

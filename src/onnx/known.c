@@ -77,12 +77,8 @@ static weft_value *constant_of(weft_graph *graph, const weft_value *like, const 
 /* ---- Running one node ---- */
 
 static bool moves_input(const wf_node *node, int input) {
-    static const char movers[][16] = {"permute", "expand", "expand_like", "slice",
-                                      "select",  "split",  "index_select"};
-    for (size_t i = 0; input == 0 && i < WF_LENGTH(movers); i++)
-        if (strcmp(node->op->name, movers[i]) == 0)
-            return true;
-    return strcmp(node->op->name, "concat") == 0;
+    return (node->op->flags & WF_OP_MOVES_ELEMENTS) &&
+           (input == 0 || node->op->max_inputs == WEFT_UNLIMITED);
 }
 
 static bool can_run(const wf_onnx_importer *importer, const wf_node *node) {

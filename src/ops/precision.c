@@ -1,32 +1,13 @@
 /* Mixed precision: the casts that go in front of a node as it is built. They are ordinary nodes, so
- * the gradient of an f32 parameter is f32 again. */
-#include <string.h>
-
+ * the gradient of an f32 parameter is f32 again. The op's traits say which casts it gets: see
+ * graph/op.h. A user's op has no such traits, and gets f32. */
 #include <weft/elementwise.h>
 #include <weft/precision.h>
 
-#include "ops/elementwise/elementwise.h"
-#include "ops/norm/norm.h"
+#include "graph/op.h"
 
 /* Two factors and a bias, or queries, keys and values. */
 enum { PRODUCT_OPERANDS = 3 };
-
-static const char *const products[] = {"matmul", "conv", "conv_transpose", "attention", NULL};
-
-/* Their results easily leave f16's range, or need more than bf16's eight bits. */
-static const char *const always_wide[] = {
-    "sum", "mean",       "prod",   "cumsum",     "exp",   "expm1",       "log", "log1p",
-    "pow", "pow_scalar", "square", "reciprocal", "rsqrt", "log_softmax", NULL};
-
-/* Beside the elementwise ops, those that need one type for all their floats. */
-static const char *const one_type[] = {"concat",      "pad",    "index_add", "scatter",
-                                       "scatter_add", "assign", NULL};
-
-static bool is_among(const wf_node *node, const char *const *names) {
-    while (*names && strcmp(*names, node->op->name) != 0)
-        names++;
-    return *names != NULL;
-}
 
 /* What is not the graph's own is left for wf_apply() to refuse. */
 static bool is_convertible(const wf_node *node, int index) {
@@ -36,9 +17,10 @@ static bool is_convertible(const wf_node *node, int index) {
 }
 
 static bool mixes_types(const wf_node *node) {
+    const uint32_t only = wf_internals_of(node->op).one_type_inputs;
     weft_dtype seen = WEFT_NO_DTYPE;
     for (int i = 0; i < node->input_count; i++) {
-        if (!is_convertible(node, i))
+        if (!is_convertible(node, i) || (only && !(only & (1U << i))))
             continue;
         if (seen && seen != wf_dtype_of(node->inputs[i]))
             return true;
@@ -47,20 +29,13 @@ static bool mixes_types(const wf_node *node) {
     return false;
 }
 
-static bool needs_f32(const wf_node *node) {
-    if (is_among(node, always_wide))
-        return true;
-    if (strcmp(node->op->name, "norm") == 0)
-        return node->inputs[WF_NORM_ADDEND] && weft_value_dtype(node->inputs[WF_NORM_ADDEND]) !=
-                                                   weft_value_dtype(node->inputs[WF_NORM_X]);
-    return (wf_is_elementwise(node) || is_among(node, one_type)) && mixes_types(node);
-}
-
 static void convert_inputs(wf_node *node) {
     weft_graph *graph = node->graph;
-    const bool from_user = node->op->flags & WF_OP_FROM_USER;
-    const bool is_product = !from_user && is_among(node, products);
-    if (!from_user && !is_product && !needs_f32(node))
+    const uint32_t traits = node->op->flags;
+    const bool from_user = traits & WF_OP_FROM_USER, is_product = traits & WF_OP_RUNS_IN_HALF;
+    const bool needs_f32 =
+        (traits & WF_OP_NEEDS_F32) || ((traits & WF_OP_ONE_FLOAT_TYPE) && mixes_types(node));
+    if (!from_user && !is_product && !needs_f32)
         return;
     for (int i = 0; i < node->input_count; i++) {
         /* A user's op may update a variable that it is given. */

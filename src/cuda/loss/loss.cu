@@ -263,9 +263,10 @@ template <bool LOGITS> static weft_status launch_backward(weft_compute_context *
     return launch_cross_entropy(context, loss, totals);
 }
 
-/* One loss per sample, as on the CPU. */
+/* One loss per sample, in the type of the result. */
 static size_t losses_bytes(const wf_node *node) {
-    return node->workspace_bytes;
+    const int64_t samples = wf_count(wf_shape_of(node->inputs[WF_LOSS_LABELS]));
+    return (size_t)(samples * wf_dtype_bytes(wf_dtype_of(node->outputs[0])));
 }
 
 static size_t totals_bytes(const wf_node *) {

@@ -136,7 +136,6 @@ static weft_status infer_inputs(weft_infer_context *context) {
                                    WEFT_SCALAR_SHAPE));
     for (int i = WF_ATTENTION_QUERY; i <= WF_ATTENTION_MASK; i++)
         weft_infer_use(context, i, WEFT_USE_STRIDED);
-    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     return WEFT_OK;
 }
 
@@ -307,6 +306,11 @@ static weft_status compute_backward(weft_compute_context *context) {
     return WEFT_OK;
 }
 
+static wf_cpu_memory cpu_memory(const wf_node *node) {
+    (void)node;
+    return (wf_cpu_memory){.scratch_bytes = WF_SCRATCH_BYTES};
+}
+
 static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_attention_attributes, causal),
                                                 WEFT_ATTRIBUTE(wf_attention_attributes, scale),
                                                 WEFT_ATTRIBUTE(wf_attention_attributes, dropout),
@@ -318,11 +322,13 @@ static const weft_op attention_op = {.size = sizeof(weft_op),
                                      .min_inputs = 3,
                                      .max_inputs = WF_ATTENTION_UPSTREAM,
                                      .output_count = 2,
+                                     .flags = WF_OP_RUNS_IN_HALF,
                                      .attributes = attribute_list,
                                      .infer_shape = infer_attention,
                                      .gradient = differentiate_attention,
                                      .compute = compute_attention,
-                                     .specialize = specialize_attention};
+                                     .specialize = specialize_attention,
+                                     .internals = WF_INTERNALS(.cpu_memory = cpu_memory)};
 
 static const weft_op backward_op = {.size = sizeof(weft_op),
                                     .name = "attention_backward",
@@ -333,7 +339,8 @@ static const weft_op backward_op = {.size = sizeof(weft_op),
                                     .infer_shape = infer_backward,
                                     .compute = compute_backward,
                                     .decompose = wf_decompose_attention_backward,
-                                    .specialize = specialize_backward};
+                                    .specialize = specialize_backward,
+                                    .internals = WF_INTERNALS(.cpu_memory = cpu_memory)};
 
 const weft_op *const wf_attention_ops[] = {&attention_op, &backward_op, &wf_rotate_pairs_op,
                                            &wf_kv_cache_op, NULL};

@@ -12,7 +12,7 @@
 static wf_conv_pass pass_of(const wf_node *node) {
     if (node->op == &wf_conv_weight_gradient_op)
         return WF_CONV_WEIGHTS;
-    return node->op == &wf_conv_op ? WF_CONV_FORWARD : WF_CONV_TRANSPOSE;
+    return node->op == &wf_conv_transpose_op ? WF_CONV_TRANSPOSE : WF_CONV_FORWARD;
 }
 
 static weft_status infer(weft_infer_context *context) {
@@ -131,6 +131,21 @@ static weft_status specialize(weft_rewrite_context *context) {
 
 /* ---- Kernels ---- */
 
+wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
+    wf_cpu_memory memory = {.scratch_bytes = WF_SCRATCH_BYTES};
+    if (node->op == &wf_conv_pack_op || wf_dtype_of(node->outputs[0]) != WEFT_F32)
+        return memory;
+    const wf_conv_pass pass = pass_of(node);
+    const weft_value *source = node->inputs[WF_CONV_SOURCE];
+    const weft_value *other = pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0];
+    const wf_conv conv =
+        wf_conv_of(node->attributes, wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source),
+                   wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other),
+                   wf_shape_of(node->inputs[WF_CONV_WEIGHT]));
+    memory.workspace_bytes = wf_conv_workspace_bytes(&conv, pass);
+    return memory;
+}
+
 static weft_status compute_image(weft_compute_context *context) {
     const wf_conv_pass pass = pass_of(context->node);
     const weft_tensor *source = context->inputs[WF_CONV_SOURCE], *result = context->outputs[0];
@@ -176,18 +191,20 @@ static const weft_attribute pack_fields[] = {WEFT_ATTRIBUTE(wf_conv_pack_attribu
                                              WEFT_ATTRIBUTE(wf_conv_pack_attributes, winograd),
                                              {0}};
 
-#define CONV_OP(op_name, least, most, gradient_of, kernel)                                         \
+#define CONV_OP(op_name, least, most, traits, gradient_of, kernel)                                 \
     {                                                                                              \
         .size = sizeof(weft_op), .name = (op_name), .min_inputs = (least), .max_inputs = (most),   \
-        .output_count = 1, .attributes = conv_fields, .infer_shape = infer,                        \
-        .gradient = (gradient_of), .compute = (kernel), .specialize = specialize                   \
+        .output_count = 1, .flags = (traits), .attributes = conv_fields, .infer_shape = infer,     \
+        .gradient = (gradient_of), .compute = (kernel), .specialize = specialize,                  \
+        .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)                                \
     }
 
-const weft_op wf_conv_op = CONV_OP("conv", 2, WF_CONV_INPUTS, image_gradient, compute_image);
+const weft_op wf_conv_op =
+    CONV_OP("conv", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF, image_gradient, compute_image);
 const weft_op wf_conv_transpose_op =
-    CONV_OP("conv_transpose", 2, WF_CONV_INPUTS, image_gradient, compute_image);
+    CONV_OP("conv_transpose", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF, image_gradient, compute_image);
 const weft_op wf_conv_weight_gradient_op =
-    CONV_OP("conv_weight_gradient", 3, 3, weight_gradient_gradient, compute_weight);
+    CONV_OP("conv_weight_gradient", 3, 3, 0, weight_gradient_gradient, compute_weight);
 
 const weft_op wf_conv_pack_op = {.size = sizeof(weft_op),
                                  .name = "conv_pack",
@@ -197,7 +214,8 @@ const weft_op wf_conv_pack_op = {.size = sizeof(weft_op),
                                  .flags = WF_OP_PLAN_ONLY,
                                  .attributes = pack_fields,
                                  .infer_shape = wf_infer_conv_pack,
-                                 .compute = compute_pack};
+                                 .compute = compute_pack,
+                                 .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)};
 
 const weft_op *const wf_conv_ops[] = {
     &wf_conv_op,      &wf_conv_transpose_op, &wf_conv_weight_gradient_op,

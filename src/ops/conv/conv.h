@@ -89,5 +89,6 @@ extern const weft_op wf_conv_op, wf_conv_transpose_op, wf_conv_weight_gradient_o
 
 weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass);
 weft_status wf_infer_conv_pack(weft_infer_context *context);
+wf_cpu_memory wf_conv_cpu_memory(const wf_node *node);
 
 #endif

@@ -62,7 +62,8 @@ const weft_op wf_fused_conv_op = {
                                            {0}},
     .infer_shape = infer,
     .compute = compute,
-    .decompose = decompose};
+    .decompose = decompose,
+    .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)};
 
 /* ---- A residual, and then a ReLU or a clamp ---- */
 

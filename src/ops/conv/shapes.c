@@ -121,7 +121,7 @@ static double padded_length(const wf_window_axis *axis) {
            (double)wf_window_extent(axis);
 }
 
-static weft_status declare_workspace(weft_infer_context *context, const wf_conv *conv,
+static weft_status check_bound_sizes(weft_infer_context *context, const wf_conv *conv,
                                      wf_conv_pass pass) {
     const wf_window *window = &conv->window;
     const double most_floats = (double)wf_max(1, window->batch) * padded_length(&window->rows) *
@@ -139,9 +139,6 @@ static weft_status declare_workspace(weft_infer_context *context, const wf_conv 
     if (packed && (wf_dtype_of(packed) != WEFT_F32 ||
                    wf_count(wf_shape_of(packed)) != wf_conv_packed_count(conv, pass)))
         return wf_fail(WEFT_ERROR_SHAPE, "the packed weights are for another convolution");
-    if (wf_dtype_of(context->inputs[WF_CONV_SOURCE]) == WEFT_F32)
-        weft_infer_workspace(context, wf_conv_workspace_bytes(conv, pass));
-    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     return WEFT_OK;
 }
 
@@ -175,11 +172,10 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
     const int64_t per_element = wf_count_between(weight, 1, weight->rank);
     weft_infer_flops(context,
                      2 * (double)wf_count(transposed ? source : &other) * (double)per_element);
-    return declare_workspace(context, &conv, pass);
+    return check_bound_sizes(context, &conv, pass);
 }
 
 weft_status wf_infer_conv_pack(weft_infer_context *context) {
-    wf_infer_scratch(context, WF_SCRATCH_BYTES);
     const wf_conv_pack_attributes *attributes = context->attributes;
     const weft_shape *weight = wf_shape_of(context->inputs[0]);
     if (wf_dtype_of(context->inputs[0]) != WEFT_F32 || weight->rank < 3 || weight->rank > 4 ||

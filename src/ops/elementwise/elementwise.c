@@ -196,6 +196,7 @@ static const weft_attribute two_bounds[] = {
      .min_inputs = (operands),                                                                     \
      .max_inputs = (operands),                                                                     \
      .output_count = 1,                                                                            \
+     .flags = WF_NEEDS_F32 & (traits) ? WF_OP_NEEDS_F32 : WF_OP_ONE_FLOAT_TYPE,                    \
      .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes                                      \
                    : (parameters) == 2      ? two_bounds                                           \
                    : (parameters) == 1      ? one_number                                           \

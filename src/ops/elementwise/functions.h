@@ -22,6 +22,7 @@ enum wf_function_trait {
     WF_DIVIDES = 32,    /* an integer second operand must not be zero */
     WF_COSTLY = 64,     /* bound by arithmetic rather than by memory */
     WF_B_SELECTS = 128, /* operand b only chooses a case, so it has no gradient */
+    WF_NEEDS_F32 = 256, /* mixed precision casts its operands to f32: see WF_OP_NEEDS_F32 */
     WF_PREDICATE = WF_ON_ANY | WF_GIVES_BOOL | WF_STEPWISE,
     WF_TRANSCENDENTAL = WF_ON_FLOATS | WF_COSTLY
 };
@@ -38,28 +39,28 @@ enum wf_function_trait {
     F(FMOD, fmod, 2, 0, WF_ON_NUMBERS | WF_DIVIDES)                                                \
     F(FLOOR_DIVIDE, floor_divide, 2, 0, WF_ON_NUMBERS | WF_DIVIDES | WF_STEPWISE)                  \
     F(REMAINDER, remainder, 2, 0, WF_ON_NUMBERS | WF_DIVIDES)                                      \
-    F(POW, pow, 2, 0, WF_ON_NUMBERS | WF_COSTLY)                                                   \
+    F(POW, pow, 2, 0, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32)                                    \
     F(MAXIMUM, maximum, 2, 0, WF_ON_ANY)                                                           \
     F(MINIMUM, minimum, 2, 0, WF_ON_ANY)                                                           \
     F(ADD_SCALAR, add_scalar, 1, 1, WF_ON_NUMBERS)                                                 \
     F(MUL_SCALAR, mul_scalar, 1, 1, WF_ON_NUMBERS)                                                 \
-    F(POW_SCALAR, pow_scalar, 1, 1, WF_ON_NUMBERS | WF_COSTLY)                                     \
+    F(POW_SCALAR, pow_scalar, 1, 1, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32)                      \
     F(CLAMP, clamp, 1, 2, WF_ON_NUMBERS)                                                           \
     F(NEG, neg, 1, 0, WF_ON_NUMBERS)                                                               \
     F(ABS, abs, 1, 0, WF_ON_NUMBERS)                                                               \
-    F(SQUARE, square, 1, 0, WF_ON_NUMBERS)                                                         \
+    F(SQUARE, square, 1, 0, WF_ON_NUMBERS | WF_NEEDS_F32)                                          \
     F(SIGN, sign, 1, 0, WF_ON_NUMBERS | WF_STEPWISE)                                               \
     F(FLOOR, floor, 1, 0, WF_ON_NUMBERS | WF_STEPWISE)                                             \
     F(CEIL, ceil, 1, 0, WF_ON_NUMBERS | WF_STEPWISE)                                               \
     F(ROUND, round, 1, 0, WF_ON_NUMBERS | WF_STEPWISE)                                             \
     F(TRUNC, trunc, 1, 0, WF_ON_NUMBERS | WF_STEPWISE)                                             \
-    F(RECIPROCAL, reciprocal, 1, 0, WF_ON_FLOATS)                                                  \
+    F(RECIPROCAL, reciprocal, 1, 0, WF_ON_FLOATS | WF_NEEDS_F32)                                   \
     F(SQRT, sqrt, 1, 0, WF_TRANSCENDENTAL)                                                         \
-    F(RSQRT, rsqrt, 1, 0, WF_TRANSCENDENTAL)                                                       \
-    F(EXP, exp, 1, 0, WF_TRANSCENDENTAL)                                                           \
-    F(EXPM1, expm1, 1, 0, WF_TRANSCENDENTAL)                                                       \
-    F(LOG, log, 1, 0, WF_TRANSCENDENTAL)                                                           \
-    F(LOG1P, log1p, 1, 0, WF_TRANSCENDENTAL)                                                       \
+    F(RSQRT, rsqrt, 1, 0, WF_TRANSCENDENTAL | WF_NEEDS_F32)                                        \
+    F(EXP, exp, 1, 0, WF_TRANSCENDENTAL | WF_NEEDS_F32)                                            \
+    F(EXPM1, expm1, 1, 0, WF_TRANSCENDENTAL | WF_NEEDS_F32)                                        \
+    F(LOG, log, 1, 0, WF_TRANSCENDENTAL | WF_NEEDS_F32)                                            \
+    F(LOG1P, log1p, 1, 0, WF_TRANSCENDENTAL | WF_NEEDS_F32)                                        \
     F(ERF, erf, 1, 0, WF_TRANSCENDENTAL)                                                           \
     F(SIN, sin, 1, 0, WF_TRANSCENDENTAL)                                                           \
     F(COS, cos, 1, 0, WF_TRANSCENDENTAL)                                                           \

@@ -89,11 +89,6 @@ static weft_status infer_write(weft_infer_context *context) {
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), *wf_shape_of(x)));
     if (x != source && x != context->inputs[WF_INDEX_INDICES])
         weft_infer_in_place(context, 0, WF_INDEX_X);
-    if (context->bound && adds_f32_slices(context->node) && wf_count(&items) > 0) {
-        const int64_t links = wf_shape_of(x)->dims[axis_of(context->node)] +
-                              wf_count(wf_shape_of(context->inputs[WF_INDEX_INDICES]));
-        weft_infer_workspace(context, (size_t)links * sizeof(int64_t));
-    }
     return WEFT_OK;
 }
 
@@ -117,6 +112,15 @@ static weft_status compute_read(weft_compute_context *context) {
     WF_TRY(locate(context, context->inputs[WF_INDEX_X], context->outputs[0], &indexed));
     wf_cpu_gather(context->cpu, &indexed);
     return WEFT_OK;
+}
+
+/* wf_cpu_add_f32_slices() keeps a list head for each slice of x, and a link for each index. */
+static wf_cpu_memory write_memory(const wf_node *node) {
+    if (!adds_f32_slices(node) || wf_count(wf_shape_of(node->inputs[WF_INDEX_SOURCE])) == 0)
+        return (wf_cpu_memory){0};
+    const int64_t links = wf_shape_of(node->inputs[WF_INDEX_X])->dims[axis_of(node)] +
+                          wf_count(wf_shape_of(node->inputs[WF_INDEX_INDICES]));
+    return (wf_cpu_memory){.workspace_bytes = (size_t)links * sizeof(int64_t)};
 }
 
 static weft_status compute_write(weft_compute_context *context) {
@@ -223,22 +227,24 @@ static weft_status scatter_gradient(weft_gradient_context *context) {
 
 static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_index_attributes, axis), {0}};
 
-#define READ_OP(op_name)                                                                           \
+#define READ_OP(op_name, traits)                                                                   \
     {                                                                                              \
         .size = sizeof(weft_op), .name = (op_name), .min_inputs = 2, .max_inputs = 2,              \
-        .output_count = 1, .attributes = index_fields, .infer_shape = infer_read,                  \
-        .gradient = read_gradient, .compute = compute_read, .specialize = keep_channels_last,      \
+        .output_count = 1, .flags = (traits), .attributes = index_fields,                          \
+        .infer_shape = infer_read, .gradient = read_gradient, .compute = compute_read,             \
+        .specialize = keep_channels_last,                                                          \
     }
 
 #define WRITE_OP(op_name, op_gradient, op_specialize)                                              \
     {                                                                                              \
         .size = sizeof(weft_op), .name = (op_name), .min_inputs = 3, .max_inputs = 3,              \
-        .output_count = 1, .attributes = index_fields, .infer_shape = infer_write,                 \
-        .gradient = (op_gradient), .compute = compute_write, .specialize = (op_specialize),        \
+        .output_count = 1, .flags = WF_OP_ONE_FLOAT_TYPE, .attributes = index_fields,              \
+        .infer_shape = infer_write, .gradient = (op_gradient), .compute = compute_write,           \
+        .specialize = (op_specialize), .internals = WF_INTERNALS(.cpu_memory = write_memory),      \
     }
 
-static const weft_op index_select_op = READ_OP("index_select");
-static const weft_op gather_op = READ_OP("gather");
+static const weft_op index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);
+static const weft_op gather_op = READ_OP("gather", 0);
 static const weft_op index_add_op = WRITE_OP("index_add", add_gradient, specialize_add);
 static const weft_op scatter_add_op = WRITE_OP("scatter_add", add_gradient, specialize_add);
 static const weft_op scatter_op = WRITE_OP("scatter", scatter_gradient, NULL);

@@ -91,7 +91,7 @@ const weft_op wf_pad_op = {
     .min_inputs = 2,
     .max_inputs = 2,
     .output_count = 1,
-    .flags = WF_OP_ANY_DEVICE,
+    .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
     .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(pad_attributes, before),
                                            WEFT_ATTRIBUTE(pad_attributes, after),
                                            {0}},

@@ -83,10 +83,8 @@ static weft_shape statistics_shape(const weft_infer_context *context) {
 static weft_status infer(weft_infer_context *context) {
     WF_TRY(check_forward_inputs(context));
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(context->inputs[WF_LOSS_SCORES]));
-    const weft_shape statistics = statistics_shape(context);
-    weft_infer_workspace(context, (size_t)(wf_max(statistics.dims[0], 0) * wf_dtype_bytes(dtype)));
     if (takes_logits(context->node))
-        WF_TRY(weft_infer_output(context, 1, WEFT_F32, statistics));
+        WF_TRY(weft_infer_output(context, 1, WEFT_F32, statistics_shape(context)));
     return weft_infer_output(context, 0, dtype, loss_shape(context));
 }
 
@@ -115,6 +113,12 @@ static weft_status describe_checked(const weft_compute_context *context, wf_clas
     return bad < 0
                ? WEFT_OK
                : wf_report_fault(context, WF_BAD_LABEL, bad, wf_label_of(loss, bad), loss->classes);
+}
+
+/* One loss per sample, in the type of the result. */
+static wf_cpu_memory cpu_memory(const wf_node *node) {
+    const int64_t samples = wf_count(wf_shape_of(node->inputs[WF_LOSS_LABELS]));
+    return (wf_cpu_memory){(size_t)(samples * wf_dtype_bytes(wf_dtype_of(node->outputs[0]))), 0};
 }
 
 static weft_status compute(weft_compute_context *context) {
@@ -209,12 +213,14 @@ static const weft_attribute fields[] = {WEFT_ATTRIBUTE(wf_class_loss_attributes,
     }
 
 static const weft_op cross_entropy_op =
-    LOSS_OP("cross_entropy", 3, 2, .infer_shape = infer, .compute = compute, .gradient = gradient);
+    LOSS_OP("cross_entropy", 3, 2, .infer_shape = infer, .compute = compute, .gradient = gradient,
+            .internals = WF_INTERNALS(.cpu_memory = cpu_memory));
 static const weft_op cross_entropy_backward_op =
     LOSS_OP("cross_entropy_backward", 5, 1, .infer_shape = infer_backward,
             .compute = compute_backward, .decompose = decompose_cross_entropy_backward);
 static const weft_op nll_op =
-    LOSS_OP("nll_loss", 3, 1, .infer_shape = infer, .compute = compute, .gradient = gradient);
+    LOSS_OP("nll_loss", 3, 1, .infer_shape = infer, .compute = compute, .gradient = gradient,
+            .internals = WF_INTERNALS(.cpu_memory = cpu_memory));
 static const weft_op nll_backward_op =
     LOSS_OP("nll_loss_backward", 4, 1, .infer_shape = infer_backward, .compute = compute_backward,
             .gradient = nll_backward_gradient);

@@ -99,7 +99,7 @@ const weft_op wf_fused_matmul_op = {
     .infer_shape = infer_fused,
     .compute = compute_fused,
     .decompose = decompose_fused,
-    .internals = WF_FUSED_BY(pack_weights)};
+    .internals = WF_INTERNALS(.cpu_memory = wf_product_cpu_memory, .fuse = pack_weights)};
 
 /* "matmul_pack" takes a k by n matrix. */
 static weft_status infer_pack(weft_infer_context *context) {

@@ -105,13 +105,6 @@ weft_status wf_infer_product(weft_infer_context *context) {
                               : dim_from_end(wf_shape_of(a), form == WF_A_TRANSPOSED_B ? 2 : 1);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(a), shape));
     weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)inner);
-    if (!context->bound)
-        return WEFT_OK;
-    const weft_tensor *c = &context->node->outputs[0]->tensor;
-    const wf_product product = describe(form, &a->tensor, &b->tensor, c);
-    wf_infer_scratch(context, wf_gemm_scratch_bytes(&product));
-    if (!is_batched(form, &b->tensor, c))
-        weft_infer_workspace(context, wf_gemm_spare_bytes(&product));
     return WEFT_OK;
 }
 
@@ -171,6 +164,14 @@ wf_product wf_product_of(const weft_compute_context *context) {
     return product;
 }
 
+wf_cpu_memory wf_product_cpu_memory(const wf_node *node) {
+    const int64_t form = wf_form_of(node->attributes);
+    const weft_tensor *b = &node->inputs[WF_MATMUL_B]->tensor, *c = &node->outputs[0]->tensor;
+    const wf_product product = describe(form, &node->inputs[WF_MATMUL_A]->tensor, b, c);
+    return (wf_cpu_memory){is_batched(form, b, c) ? 0 : wf_gemm_spare_bytes(&product),
+                           wf_gemm_scratch_bytes(&product)};
+}
+
 static weft_status compute_matmul(weft_compute_context *context) {
     const wf_product product = wf_product_of(context);
     if (is_batched(wf_form_of(context->attributes), context->inputs[WF_MATMUL_B],
@@ -183,16 +184,18 @@ static weft_status compute_matmul(weft_compute_context *context) {
 
 static const weft_attribute matmul_attributes[] = {WEFT_ATTRIBUTE(wf_matmul_attributes, form), {0}};
 
-const weft_op wf_matmul_op = {.size = sizeof(weft_op),
-                              .name = "matmul",
-                              .min_inputs = 2,
-                              .max_inputs = 3,
-                              .output_count = 1,
-                              .attributes = matmul_attributes,
-                              .infer_shape = wf_infer_product,
-                              .gradient = differentiate_matmul,
-                              .compute = compute_matmul,
-                              .internals = WF_FUSED_BY(wf_fuse_matmul)};
+const weft_op wf_matmul_op = {
+    .size = sizeof(weft_op),
+    .name = "matmul",
+    .min_inputs = 2,
+    .max_inputs = 3,
+    .output_count = 1,
+    .flags = WF_OP_RUNS_IN_HALF,
+    .attributes = matmul_attributes,
+    .infer_shape = wf_infer_product,
+    .gradient = differentiate_matmul,
+    .compute = compute_matmul,
+    .internals = WF_INTERNALS(.cpu_memory = wf_product_cpu_memory, .fuse = wf_fuse_matmul)};
 
 const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_matmul_pack_op,
                                         NULL};

@@ -9,6 +9,7 @@
 /* For an op whose attributes and inputs begin as those of "matmul". Output 0 is the product. */
 weft_status wf_infer_product(weft_infer_context *context);
 wf_product wf_product_of(const weft_compute_context *context);
+wf_cpu_memory wf_product_cpu_memory(const wf_node *node);
 
 static inline int64_t wf_form_of(const void *attributes) {
     return ((const wf_matmul_attributes *)attributes)->form;

@@ -21,7 +21,7 @@ static weft_status check_like_x(const char *what, const weft_value *operand, con
     return wf_check_norm_operand(what, operand, x, *wf_shape_of(x), wf_dtype_of(x), wf_dtype_of(x));
 }
 
-static weft_status infer_shared(weft_infer_context *context, bool backward) {
+static weft_status infer_shared(weft_infer_context *context) {
     const wf_norm_attributes *attributes = context->attributes;
     weft_value *const *inputs = context->inputs;
     const weft_value *x = inputs[WF_NORM_X];
@@ -37,12 +37,14 @@ static weft_status infer_shared(weft_infer_context *context, bool backward) {
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "norms over trailing axes fuse only a residual, and the others only a ReLU");
     weft_infer_use(context, WF_NORM_STATISTICS, WEFT_USE_NO_GRADIENT);
-    if (context->bound) {
-        const wf_norm norm = wf_describe_norm(attributes, &x->tensor);
-        weft_infer_workspace(context, wf_norm_workspace_bytes(&norm, backward));
-        wf_infer_scratch(context, context->node->workspace_bytes); /* each thread's copy of it */
-    }
     return weft_infer_output(context, 0, dtype, *wf_shape_of(x));
+}
+
+/* Each thread may keep its own copy of the workspace in its scratch. */
+static wf_cpu_memory cpu_memory(const wf_node *node) {
+    const wf_norm norm = wf_describe_norm(node->attributes, &node->inputs[WF_NORM_X]->tensor);
+    const size_t bytes = wf_norm_workspace_bytes(&norm, node->op == &wf_norm_backward_op);
+    return (wf_cpu_memory){bytes, bytes};
 }
 
 static void *data_of(const weft_tensor *tensor) {
@@ -112,7 +114,7 @@ static void repeat_forward(const wf_node *node, weft_value **inputs, weft_value 
 }
 
 static weft_status infer_forward(weft_infer_context *context) {
-    WF_TRY(infer_shared(context, false));
+    WF_TRY(infer_shared(context));
     WF_TRY(check_wiring(context->attributes, context->inputs));
     WF_TRY(infer_running(context));
     const weft_value *x = context->inputs[WF_NORM_X];
@@ -211,17 +213,20 @@ static weft_status differentiate_forward(weft_gradient_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_op = {.size = sizeof(weft_op),
-                            .name = "norm",
-                            .min_inputs = 1,
-                            .max_inputs = WF_NORM_INPUTS,
-                            .output_count = WF_NORM_OUTPUTS,
-                            .attributes = wf_norm_attribute_fields,
-                            .infer_shape = infer_forward,
-                            .gradient = differentiate_forward,
-                            .compute = compute_forward,
-                            .specialize = specialize_forward,
-                            .internals = WF_FUSED_BY(wf_fuse_norm)};
+const weft_op wf_norm_op = {
+    .size = sizeof(weft_op),
+    .name = "norm",
+    .min_inputs = 1,
+    .max_inputs = WF_NORM_INPUTS,
+    .output_count = WF_NORM_OUTPUTS,
+    .flags = WF_OP_ONE_FLOAT_TYPE,
+    .attributes = wf_norm_attribute_fields,
+    .infer_shape = infer_forward,
+    .gradient = differentiate_forward,
+    .compute = compute_forward,
+    .specialize = specialize_forward,
+    .internals = WF_INTERNALS(.cpu_memory = cpu_memory, .fuse = wf_fuse_norm,
+                              .one_type_inputs = 1 << WF_NORM_X | 1 << WF_NORM_ADDEND)};
 
 /* ---- Backward ---- */
 
@@ -232,7 +237,7 @@ static weft_status infer_backward(weft_infer_context *context) {
     const weft_value *bias = inputs[WF_NORM_BIAS];
     if (!inputs[WF_NORM_STATISTICS] || !inputs[WF_NORM_DY])
         return wf_fail(WEFT_ERROR_ARGUMENT, "dy and the statistics cannot be NULL");
-    WF_TRY(infer_shared(context, true));
+    WF_TRY(infer_shared(context));
     WF_TRY(check_like_x("dy", inputs[WF_NORM_DY], x));
     const weft_shape shape = wf_norm_parameter_shape(attributes, wf_shape_of(x));
     const weft_dtype dtype = scale ? wf_dtype_of(scale) : wf_compute_dtype(wf_dtype_of(x));
@@ -269,17 +274,18 @@ static weft_status specialize_backward(weft_rewrite_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_backward_op = {.size = sizeof(weft_op),
-                                     .name = "norm_backward",
-                                     .min_inputs = 1,
-                                     .max_inputs = WF_NORM_BACKWARD_INPUTS,
-                                     .output_count = WF_NORM_GRADIENTS,
-                                     .attributes = wf_norm_attribute_fields,
-                                     .infer_shape = infer_backward,
-                                     .compute = compute_backward,
-                                     .decompose = wf_decompose_norm_backward,
-                                     .specialize = specialize_backward,
-                                     .internals = WF_FUSED_BY(wf_fuse_norm_backward)};
+const weft_op wf_norm_backward_op = {
+    .size = sizeof(weft_op),
+    .name = "norm_backward",
+    .min_inputs = 1,
+    .max_inputs = WF_NORM_BACKWARD_INPUTS,
+    .output_count = WF_NORM_GRADIENTS,
+    .attributes = wf_norm_attribute_fields,
+    .infer_shape = infer_backward,
+    .compute = compute_backward,
+    .decompose = wf_decompose_norm_backward,
+    .specialize = specialize_backward,
+    .internals = WF_INTERNALS(.cpu_memory = cpu_memory, .fuse = wf_fuse_norm_backward)};
 
 const weft_op *const wf_norm_ops[] = {&wf_norm_op,
                                       &wf_norm_backward_op,

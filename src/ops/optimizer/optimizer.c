@@ -156,17 +156,22 @@ const weft_op wf_optimizer_step_op = {
 /* ---- global_norm ---- */
 
 static weft_status infer_norm(weft_infer_context *context) {
-    int64_t chunks = 0;
     for (int i = 0; i < context->input_count; i++) {
         const weft_value *x = context->inputs[i];
         if (!wf_is_float(weft_value_dtype(x)))
             return wf_fail(WEFT_ERROR_DTYPE, "takes floats, but value %d is %s", i,
                            x ? weft_dtype_name(wf_dtype_of(x)) : "NULL");
-        chunks += wf_divide_up(wf_count(wf_shape_of(x)), WF_NORM_CHUNK);
         weft_infer_use(context, i, WEFT_USE_NO_GRADIENT);
     }
-    weft_infer_workspace(context, (size_t)chunks * sizeof(double));
     return weft_infer_output(context, 0, WEFT_F64, WEFT_SCALAR_SHAPE);
+}
+
+/* One partial sum for each chunk of each input. */
+static wf_cpu_memory norm_memory(const wf_node *node) {
+    int64_t chunks = 0;
+    for (int i = 0; i < node->input_count; i++)
+        chunks += wf_divide_up(wf_count(wf_shape_of(node->inputs[i])), WF_NORM_CHUNK);
+    return (wf_cpu_memory){.workspace_bytes = (size_t)chunks * sizeof(double)};
 }
 
 static weft_status compute_norm(weft_compute_context *context) {
@@ -183,6 +188,7 @@ static const weft_op global_norm_op = {
     .output_count = 1,
     .infer_shape = infer_norm,
     .compute = compute_norm,
+    .internals = WF_INTERNALS(.cpu_memory = norm_memory),
 };
 
 weft_value *weft_global_norm(weft_graph *graph, weft_values values) {

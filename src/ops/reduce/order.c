@@ -39,6 +39,7 @@ const weft_op wf_cumsum_op = {
     .min_inputs = 1,
     .max_inputs = 1,
     .output_count = 1,
+    .flags = WF_OP_NEEDS_F32,
     .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_cumsum_attributes, axis),
                                            WEFT_ATTRIBUTE(wf_cumsum_attributes, reverse),
                                            {0}},

@@ -104,10 +104,13 @@ static weft_status infer_reduce(weft_infer_context *context) {
         else if (a->keep_dims)
             shape.dims[shape.rank++] = 1;
     }
-    if (context->bound && a->axes.count)
-        weft_infer_workspace(context,
-                             wf_cpu_reduce_workspace(x->dtype, wf_reduced_lines(&x->shape, a)));
     return weft_infer_output(context, 0, x->dtype, shape);
+}
+
+static wf_cpu_memory reduce_memory(const wf_node *node) {
+    const weft_tensor *x = &node->inputs[0]->tensor;
+    return (wf_cpu_memory){
+        wf_cpu_reduce_workspace(x->dtype, wf_reduced_lines(&x->shape, node->attributes)), 0};
 }
 
 static weft_status compute_reduce(weft_compute_context *context) {
@@ -301,19 +304,20 @@ static const weft_attribute reduce_fields[] = {WEFT_ATTRIBUTE(wf_reduce_attribut
                                                WEFT_ATTRIBUTE(wf_reduce_attributes, keep_dims),
                                                {0}};
 
-#define REDUCE_OP(op_name, reduction, op_gradient)                                                 \
+#define REDUCE_OP(op_name, reduction, traits, op_gradient)                                         \
     {                                                                                              \
         .size = sizeof(weft_op), .name = (op_name), .min_inputs = 1, .max_inputs = 1,              \
-        .output_count = 1, .attributes = reduce_fields,                                            \
+        .output_count = 1, .flags = (traits), .attributes = reduce_fields,                         \
         .user_data = (void *)&reductions[reduction], .infer_shape = infer_reduce,                  \
         .gradient = (op_gradient), .compute = compute_reduce, .specialize = specialize_reduce,     \
+        .internals = WF_INTERNALS(.cpu_memory = reduce_memory),                                    \
     }
 
-static const weft_op sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, sum_gradient);
-static const weft_op mean_op = REDUCE_OP("mean", WF_REDUCE_MEAN, mean_gradient);
-static const weft_op prod_op = REDUCE_OP("prod", WF_REDUCE_PROD, prod_gradient);
-static const weft_op max_op = REDUCE_OP("max", WF_REDUCE_MAX, extreme_gradient);
-static const weft_op min_op = REDUCE_OP("min", WF_REDUCE_MIN, extreme_gradient);
+static const weft_op sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
+static const weft_op mean_op = REDUCE_OP("mean", WF_REDUCE_MEAN, WF_OP_NEEDS_F32, mean_gradient);
+static const weft_op prod_op = REDUCE_OP("prod", WF_REDUCE_PROD, WF_OP_NEEDS_F32, prod_gradient);
+static const weft_op max_op = REDUCE_OP("max", WF_REDUCE_MAX, 0, extreme_gradient);
+static const weft_op min_op = REDUCE_OP("min", WF_REDUCE_MIN, 0, extreme_gradient);
 
 static weft_value *reduce(weft_graph *graph, const weft_op *op, weft_value *x,
                           const weft_reduce_options *options) {

@@ -107,13 +107,13 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_softmax_attributes
         .max_inputs = (inputs), .output_count = 1, .attributes = attributes, .compute = compute,   \
         .specialize = decompose_f64, __VA_ARGS__                                                   \
     }
-#define FORWARD_OP(op_name)                                                                        \
+#define FORWARD_OP(op_name, traits)                                                                \
     SOFTMAX_OP(op_name, 1, .infer_shape = infer, .gradient = gradient, .decompose = decompose)
 #define BACKWARD_OP(op_name)                                                                       \
     SOFTMAX_OP(op_name, 2, .infer_shape = infer_backward, .decompose = decompose_backward)
 
-static const weft_op softmax_op = FORWARD_OP("softmax");
-static const weft_op log_softmax_op = FORWARD_OP("log_softmax");
+static const weft_op softmax_op = FORWARD_OP("softmax", 0);
+static const weft_op log_softmax_op = FORWARD_OP("log_softmax", WF_OP_NEEDS_F32);
 static const weft_op softmax_backward_op = BACKWARD_OP("softmax_backward");
 static const weft_op log_softmax_backward_op = BACKWARD_OP("log_softmax_backward");
 
