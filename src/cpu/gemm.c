@@ -12,9 +12,9 @@
 
 #include "base/dtype.h"
 #include "base/require.h"
+#include "cpu/add.h"
 #include "cpu/gemm_part.h"
 #include "cpu/simd/gemm.h"
-#include "ops/elementwise/cpu.h"
 
 /* The multiply-adds that repay moving operands to another core. */
 enum { WORK_PER_THREAD = 1 << 18 };
@@ -178,8 +178,8 @@ static void add_slices(void *argument, int64_t begin, int64_t end, const wf_cpu 
     const wf_product *p = job->cuts.product;
     float *sum = (float *)p->c + begin * p->n;
     for (int64_t i = 0; i + 1 < job->slices; i++)
-        wf_cpu_apply_block(worker, &(wf_formula){.function = WF_FN_ADD}, sum, sum,
-                           job->spare + (i * p->m + begin) * p->n, NULL, (end - begin) * p->n);
+        wf_cpu_add(worker, (wf_addition){WEFT_F32, (end - begin) * p->n, sum, sum,
+                                         job->spare + (i * p->m + begin) * p->n});
     if (p->epilogue)
         p->epilogue(p->epilogue_argument, (wf_block){begin, 0, end - begin, p->n}, worker);
 }

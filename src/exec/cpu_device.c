@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/add.h"
 #include "cpu/copy.h"
-#include "ops/elementwise/cpu.h"
 
 typedef struct cpu_device {
     wf_device device;
@@ -111,7 +111,8 @@ static weft_status copy_primitive(const weft_compute_context *context, const wef
 
 static weft_status add_primitive(const weft_compute_context *context, const weft_tensor *sum,
                                  const weft_tensor *a, const weft_tensor *b) {
-    wf_cpu_add(context->cpu, sum, a, b);
+    wf_cpu_add(context->cpu,
+               (wf_addition){sum->dtype, wf_count(&sum->shape), sum->data, a->data, b->data});
     return WEFT_OK;
 }
 

@@ -257,20 +257,20 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
 
 /* ---- Entry points ---- */
 
-static void run_formula(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
-                        const weft_tensor *const operands[], int operand_count) {
+void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
+                        const weft_tensor *const operands[]) {
     const wf_function_row *row = &wf_function_rows[formula->function];
     job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
                 .formula = formula,
                 .result = result,
                 .operands = operands,
-                .operand_count = operand_count,
+                .operand_count = row->operands,
                 .count = wf_count(&result->shape)};
     if (work.count == 0)
         return;
     work.working = working_type(&work);
     bool ready = result->dtype == work.working;
-    for (int i = 0; i < operand_count; i++)
+    for (int i = 0; i < row->operands; i++)
         ready = ready && is_ready(&work, operands[i]);
 
     const int64_t units = wf_divide_up(work.count, UNIT);
@@ -281,14 +281,9 @@ static void run_formula(const wf_cpu *cpu, const wf_formula *formula, const weft
         wf_parallel_for(cpu, units, grain / UNIT, run_directly, &work);
         return;
     }
-    const wf_loop loop = wf_loop_over(&result->shape, operands, operand_count);
+    const wf_loop loop = wf_loop_over(&result->shape, operands, row->operands);
     work.loop = &loop;
     wf_parallel_for(cpu, units, grain / UNIT, run_in_tiles, &work);
-}
-
-void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
-                        const weft_tensor *const operands[]) {
-    run_formula(cpu, formula, result, operands, wf_function_rows[formula->function].operands);
 }
 
 _Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold a chain's inputs");
@@ -305,12 +300,6 @@ void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *r
                 .loop = &loop,
                 .chain = chain};
     wf_parallel_for(cpu, wf_divide_up(work.count, UNIT), COSTLY_GRAIN / UNIT, run_in_tiles, &work);
-}
-
-void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,
-                const weft_tensor *b) {
-    run_formula(cpu, &(const wf_formula){.function = WF_FN_ADD}, sum, (const weft_tensor *[]){a, b},
-                2);
 }
 
 int64_t wf_cpu_find_zero(const weft_tensor *integers) {

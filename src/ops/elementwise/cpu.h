@@ -16,10 +16,6 @@ void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft
 void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
                   const weft_tensor *const inputs[]);
 
-/* Dense floats of one type and shape. `sum` may be `a` or `b`. */
-void wf_cpu_add(const wf_cpu *cpu, const weft_tensor *sum, const weft_tensor *a,
-                const weft_tensor *b);
-
 /* The row-major position of the first zero among integers, or -1. */
 int64_t wf_cpu_find_zero(const weft_tensor *integers);
 
