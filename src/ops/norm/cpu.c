@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/require.h"
 #include "ops/norm/cpu_job.h"
 
 /* An output this large would only push the inputs out of the cache. */
@@ -10,6 +11,8 @@ enum { STREAM_BYTES = 8 << 20 };
 
 typedef enum strategy { ROWS, PLANES, COLUMNS } strategy;
 
+/* Runs shorter than a cache line would waste most of each vector as planes, so where there are many
+ * of them they go as columns. */
 static strategy strategy_for(const wf_norm *norm) {
     const wf_norm_layout *layout = &norm->layout;
     if (layout->inner == 1)
@@ -17,7 +20,8 @@ static strategy strategy_for(const wf_norm *norm) {
     return layout->inner < WF_NORM_LINE && layout->outer >= 8 ? COLUMNS : PLANES;
 }
 
-/* Few enough that their f32 sums stay accurate, and that large inputs occupy many threads. */
+/* How many rows add to one partial sum of dscale and dbias. They are few enough that the f32 sums
+ * stay accurate, and that a large input occupies many threads. */
 static int64_t rows_per_part(const wf_norm_layout *layout) {
     const int64_t worth_a_thread = wf_divide_up(WF_NORM_GRAIN, wf_norm_group_size(layout));
     const int64_t rows = wf_max(worth_a_thread, wf_norm_sets(layout) / 32);
@@ -44,6 +48,8 @@ size_t wf_norm_workspace_bytes(const wf_norm *norm, bool backward) {
            (strategy_for(norm) == COLUMNS ? wf_norm_columns_spare_bytes(&norm->layout) : 0);
 }
 
+/* The scale or the bias in f32. It is converted into `room` if need be, and an absent one is filled
+ * with `otherwise`. */
 static const float *as_floats(const wf_cpu *cpu, wf_norm_array given, float otherwise, float *room,
                               int64_t count) {
     if (given.data && given.dtype == WEFT_F32)
@@ -98,6 +104,7 @@ static void run_planes(void *argument, int64_t begin, int64_t end, const wf_cpu 
         WF_KERNELS(worker, wf_norm_plane_kernels)->backward(job, begin, end, NULL);
 }
 
+/* The backward pass of rows, for parts [begin, end). */
 static void backward_parts(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const wf_norm_job *job = argument;
     const int64_t rows = rows_per_part(&job->norm.layout);
@@ -135,30 +142,23 @@ static void run_in_float(const wf_cpu *cpu, const wf_norm *norm, bool backward) 
                         add_partials, &job);
 }
 
-void wf_norm_forward(const wf_cpu *cpu, const wf_norm *norm) {
-    if (element_count(&norm->layout) == 0) {
-        const wf_norm_array zero = {&(double){0}, WEFT_F64};
-        if (!norm->constant)
-            wf_norm_adopt_statistics(norm, zero, zero, 1);
-    } else if (norm->dtype == WEFT_F64) {
-        wf_norm_in_double(cpu, norm);
-    } else {
-        run_in_float(cpu, norm, false);
-    }
-}
-
 static void clear(wf_norm_array array, int64_t count) {
     if (array.data)
         memset(array.data, 0, (size_t)(count * wf_dtype_bytes(array.dtype)));
 }
 
-void wf_norm_backward(const wf_cpu *cpu, const wf_norm *norm) {
+void wf_cpu_norm(const wf_cpu *cpu, const wf_norm *norm, bool backward) {
+    WF_REQUIRE(wf_is_float(norm->dtype) && norm->layout.channels % norm->layout.groups == 0);
+    WF_REQUIRE(!norm->addend || (norm->layout.groups == 1 && !norm->rectified));
+    const wf_norm_array zero = {&(double){0}, WEFT_F64};
     if (element_count(&norm->layout) == 0) {
         clear(norm->dscale, norm->layout.channels);
         clear(norm->dbias, norm->layout.channels);
+        if (!backward && !norm->fixed)
+            wf_norm_adopt_statistics(norm, zero, zero, 1);
     } else if (norm->dtype == WEFT_F64) {
         wf_norm_in_double(cpu, norm);
     } else {
-        run_in_float(cpu, norm, true);
+        run_in_float(cpu, norm, backward);
     }
 }

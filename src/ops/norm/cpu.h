@@ -18,7 +18,7 @@ typedef struct wf_norm {
     weft_dtype dtype;
     double epsilon;
     bool centred;   /* false takes the mean as zero */
-    bool constant;  /* the statistics are not x's own: forward reads them, backward holds them */
+    bool fixed;     /* the statistics are given, and do not depend on x */
     bool rectified; /* y goes through a ReLU */
     const void *x;
     wf_norm_array scale, bias;
@@ -39,15 +39,23 @@ typedef struct wf_norm {
 /* Reads the layout, the type and `rectified`. */
 size_t wf_norm_workspace_bytes(const wf_norm *norm, bool backward);
 
-void wf_norm_forward(const wf_cpu *cpu, const wf_norm *norm);
-void wf_norm_backward(const wf_cpu *cpu, const wf_norm *norm);
+/* Computes the formulas of norm.h. The forward pass writes y, the sum if there is an addend, and
+ * the statistics unless they are fixed. The backward pass writes whichever of dx, dscale and dbias
+ * are not NULL.
+ *
+ * Requires a float type, groups that divide the channels, and a workspace of
+ * wf_norm_workspace_bytes(). Only unrectified rows may have an addend. */
+void wf_cpu_norm(const wf_cpu *cpu, const wf_norm *norm, bool backward);
 
 /* Fills the statistics from `count` means and variances, which repeat if there are more sets. */
 void wf_norm_adopt_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
                               int64_t count);
 
-/* Moves running statistics, one per group, by `weight` towards the samples' average mean and
- * unbiased variance. */
+/* Updates the running statistics, which have one element per group:
+ *
+ *     running = (1 - weight) * running + weight * (the average over the samples)
+ *
+ * The variances are made unbiased first, which requires sets of more than one element. */
 void wf_norm_track_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
                               double weight);
 

@@ -4,6 +4,8 @@
 
 #include "ops/norm/cpu_job.h"
 
+/* One sample, seen as a matrix of `size` elements in rows of `width`. Threads take chunks of its
+ * rows. `pitch` is the length of a row of terms or of sums. */
 typedef struct matrix {
     int64_t period; /* the elements after which the channels repeat */
     int64_t width;  /* a whole number of periods, so that few channels still fill vectors */
@@ -47,6 +49,7 @@ size_t wf_norm_columns_spare_bytes(const wf_norm_layout *layout) {
            (2 * sizeof(double) + (size_t)(WF_TERMS + 2 * m.chunks) * sizeof(float));
 }
 
+/* Runs the sweep's kernel on each chunk: on its whole rows, and then on a short last one. */
 static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const sweep *s = argument;
     const matrix *m = &s->matrix;
@@ -116,24 +119,25 @@ static void set_centre(const sweep *s, int64_t first, int64_t columns, float cen
         s->terms[WF_TERM_MEAN * s->matrix.pitch + column] = centre;
 }
 
-/* A set that has settled keeps its centre, so it settles the same way if another asks for more. */
+/* Measures all of the sample's sets at once, and again while any is not accepted. An accepted set
+ * keeps its centre, so a further pass gives it the same statistics. */
 static void measure(const wf_cpu *cpu, sweep *s) {
     const wf_norm_job *job = s->job;
     const int64_t groups = job->norm.layout.groups, columns = s->matrix.period / groups;
     const int64_t first_set = s->sample * groups;
     for (int64_t group = 0; group < groups; group++)
         set_centre(s, group * columns, columns, wf_norm_guess_centre(job, first_set + group));
-    bool settled = false;
-    for (int attempt = 1; !settled; attempt++) {
+    bool accepted = false;
+    for (int attempt = 1; !accepted; attempt++) {
         sum_columns(cpu, s, s->kernels->sum_moments, WF_TERM_MEAN + 1);
-        settled = true;
+        accepted = true;
         for (int64_t group = 0; group < groups; group++) {
             float centre = s->terms[WF_TERM_MEAN * s->matrix.pitch + group * columns];
             double sums[2];
             total_of(s, group * columns, columns, sums);
-            if (!wf_norm_settle(job, first_set + group, sums, &centre, attempt)) {
+            if (!wf_norm_accept_sums(job, first_set + group, sums, &centre, attempt)) {
                 set_centre(s, group * columns, columns, centre);
-                settled = false;
+                accepted = false;
             }
         }
     }
@@ -148,23 +152,24 @@ static void set_terms(const sweep *s) {
                               s->terms + channel * layout->inner, s->matrix.pitch);
 }
 
-static void set_pulls(const sweep *s) {
+/* From the column sums of dy and dy * xhat, sets each channel's SLOPE and LEVEL. */
+static void set_dx_terms(const sweep *s) {
     const wf_norm_job *job = s->job;
     const int64_t inner = job->norm.layout.inner;
     for (int64_t first = 0; first < job->norm.layout.channels; first += job->group_size) {
-        double pulls[2] = {0, 0};
+        double g_sums[2] = {0, 0};
         for (int64_t channel = first; channel < first + job->group_size; channel++) {
             double sums[2];
             total_of(s, channel * inner, inner, sums);
-            wf_norm_take_sums(job, s->sample, channel, sums[0], sums[1], pulls);
+            wf_norm_take_sums(job, s->sample, channel, sums[0], sums[1], g_sums);
         }
         for (int64_t channel = first; channel < first + job->group_size; channel++)
-            wf_norm_set_pulls(job, pulls, s->terms + channel * inner, s->matrix.pitch);
+            wf_norm_set_dx_terms(job, g_sums, s->terms + channel * inner, s->matrix.pitch);
     }
 }
 
 static void forward_sample(const wf_cpu *cpu, sweep *s) {
-    if (!s->job->norm.constant)
+    if (!s->job->norm.fixed)
         measure(cpu, s);
     set_terms(s);
     run_pass(cpu, s, s->kernels->write_y, WF_TERM_OFFSET + 1, false);
@@ -174,11 +179,11 @@ static void backward_sample(const wf_cpu *cpu, sweep *s) {
     set_terms(s);
     if (wf_norm_needs_sums(s->job)) {
         sum_columns(cpu, s, s->kernels->sum_gradients, WF_TERM_SHIFT + 1);
-        set_pulls(s);
+        set_dx_terms(s);
     }
     if (s->job->norm.dx)
-        run_pass(cpu, s, s->kernels->write_dx,
-                 s->job->norm.constant ? WF_TERM_OFFSET + 1 : WF_TERMS, false);
+        run_pass(cpu, s, s->kernels->write_dx, s->job->norm.fixed ? WF_TERM_OFFSET + 1 : WF_TERMS,
+                 false);
 }
 
 static void run_samples(const wf_cpu *cpu, const wf_norm_job *job, int64_t begin, int64_t end,

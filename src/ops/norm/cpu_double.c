@@ -1,4 +1,4 @@
-/* The norms in f64, written plainly. */
+/* The norms in f64: the formulas of norm.h, an element at a time. */
 #include "ops/norm/cpu_job.h"
 
 /* One channel of one sample. */
@@ -27,6 +27,7 @@ static channel_view view_of(const wf_norm *norm, int64_t sample, int64_t channel
                           parameter(norm->bias, channel, 0)};
 }
 
+/* Channel number `member` among those of a set. */
 static channel_view member_of(const wf_norm *norm, int64_t set, int64_t member) {
     const int64_t groups = norm->layout.groups;
     return view_of(norm, set / groups, set % groups * wf_norm_group_size(&norm->layout) + member);
@@ -61,11 +62,12 @@ static void add_sums(const channel_view *view, double weight, double sums[2]) {
     }
 }
 
+/* y = xhat * scale + bias, over one set. */
 static void forward_set(const wf_norm *norm, int64_t set) {
     const int64_t members = wf_norm_group_size(&norm->layout);
     for (int64_t i = set * members; norm->addend && i < (set + 1) * members; i++)
         ((double *)norm->sum)[i] = ((const double *)norm->x)[i] + ((const double *)norm->addend)[i];
-    if (!norm->constant)
+    if (!norm->fixed)
         wf_norm_measure_exactly(norm, set);
     for (int64_t member = 0; member < members; member++) {
         const channel_view view = member_of(norm, set, member);
@@ -74,10 +76,11 @@ static void forward_set(const wf_norm *norm, int64_t set) {
     }
 }
 
+/* dx = (g - mean(g) - xhat * mean(g * xhat)) * inverse + addend, over one set. */
 static void backward_set(const wf_norm *norm, int64_t set) {
     const int64_t members = wf_norm_group_size(&norm->layout);
     double means[2] = {0, 0};
-    for (int64_t member = 0; member < members && !norm->constant; member++) {
+    for (int64_t member = 0; member < members && !norm->fixed; member++) {
         const channel_view view = member_of(norm, set, member);
         add_sums(&view, view.scale / (double)wf_norm_set_size(&norm->layout), means);
     }
@@ -86,7 +89,7 @@ static void backward_set(const wf_norm *norm, int64_t set) {
         for (int64_t place = 0; place < view.count; place++) {
             const int64_t i = index_of(&view, place);
             double g = dy_at(&view, i) * view.scale;
-            if (!norm->constant)
+            if (!norm->fixed)
                 g -= (norm->centred ? means[0] : 0) + xhat_at(&view, i) * means[1];
             ((double *)norm->dx)[i] =
                 g * view.inverse + (norm->addend ? ((const double *)norm->addend)[i] : 0);
@@ -101,6 +104,7 @@ static void run_sets(void *argument, int64_t begin, int64_t end, const wf_cpu *w
         (norm->y ? forward_set : backward_set)(norm, set);
 }
 
+/* dbias = sum(dy) and dscale = sum(dy * xhat), for channels [begin, end). */
 static void sum_channels(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const wf_norm *norm = argument;
     (void)worker;

@@ -1,23 +1,31 @@
-/* What the norms' CPU strategies and vector kernels share. By the layout, a norm runs as
- * - rows: each set is contiguous, with a scale per element;
- * - planes: each channel comes in runs, so a set is finished while it is in the cache;
- * - columns: channels interleave, so sums are kept per column and merged.
+/* What the norms' CPU strategies and vector kernels share. The layout chooses one of three:
+ * - rows (simd_rows.c): each set is contiguous, with a scale for each element;
+ * - planes (simd_planes.c): each channel comes in runs, so a set is finished while it is in the
+ *   cache;
+ * - columns (cpu_columns.c, simd_columns.c): channels interleave, so sums are kept for each column
+ *   and then merged.
  *
- * All of them sum d = x - centre and d * d in one pass, from a guess of the centre. The variance
- * then cancels as far as the guess was off, so a set that was off by much is measured again from
- * the mean just found. One that f32 cannot settle is measured in f64. */
+ * These hold for all three:
+ * 1. A set is measured in one pass, which sums d = x - centre and d * d. The centre is a guess of
+ *    the mean. Then mean = centre + mean(d), and variance = mean(d * d) - mean(d)^2.
+ * 2. That subtraction loses digits if the guess was far off. Such sums are not accepted, and the
+ *    set is measured again with the mean just found as its centre.
+ * 3. A set that is still not accepted after WF_NORM_ATTEMPTS, or whose variance is out of f32's
+ *    range, is measured in f64.
+ * 4. dscale and dbias are summed in parts, each into a row of `partials`, and those rows are added
+ *    in order. The shape alone decides the parts, so threads do not change the result. */
 #ifndef WF_OPS_NORM_CPU_JOB_H
 #define WF_OPS_NORM_CPU_JOB_H
 
 #include "ops/norm/cpu.h"
 
-/* A measurement stands if (mean - centre)^2 is at most this many variances. */
+/* A measurement is accepted if (mean - centre)^2 is at most this many variances. */
 #define WF_NORM_MOST_OFFSET 3.0F
 /* Below this, variance + epsilon may lack squares that were flushed to zero. */
 #define WF_NORM_LEAST_VARIANCE 1e-30F
 
 enum {
-    WF_NORM_ATTEMPTS = 3,     /* constant data needs all: near the mean, on it, and the proof */
+    WF_NORM_ATTEMPTS = 3,     /* constant data can need two to reach its mean, and one there */
     WF_NORM_GRAIN = 16384,    /* the fewest elements that are worth a thread */
     WF_NORM_SMALL_SET = 8192, /* stays in the cache, so that guessing its centre does not pay */
     WF_NORM_LINE = 16         /* floats in a cache line */
@@ -35,12 +43,17 @@ typedef struct wf_norm_job {
     void *spare; /* the strategy's own workspace */
 } wf_norm_job;
 
+/* One of the statistics, such as WF_NORM_MEAN, for every set. */
 static inline float *wf_norm_part(const wf_norm_job *job, int part) {
     return (float *)job->norm.statistics + part * job->sets;
 }
 
-/* What planes and columns know of each channel. With d = x - MEAN:
- *   y = d * GAIN + OFFSET,  xhat = d * INVERSE + SHIFT,  dx = dy * GAIN + xhat * SLOPE + LEVEL */
+/* Planes and columns fold the statistics, the scale and the bias into these terms for each channel.
+ * With d = x - MEAN:
+ *
+ *     y    = d * GAIN + OFFSET
+ *     xhat = d * INVERSE + SHIFT
+ *     dx   = dy * GAIN + xhat * SLOPE + LEVEL */
 enum {
     WF_TERM_MEAN,
     WF_TERM_GAIN,
@@ -88,19 +101,20 @@ typedef struct wf_norm_column_kernels {
 
 WF_DECLARE_KERNELS(wf_norm_column_kernels, wf_norm_column_kernels);
 
-/* norm_columns.c. Each sample is a part. */
+/* cpu_columns.c. Each sample is a part. */
 void wf_norm_columns(const wf_cpu *cpu, const wf_norm_job *job);
 size_t wf_norm_columns_spare_bytes(const wf_norm_layout *layout);
 
-/* norm_statistics.c */
+/* cpu_statistics.c. Measures a set in f64, and stores its statistics. */
 void wf_norm_measure_exactly(const wf_norm *norm, int64_t set);
+/* A guess of the set's mean, from a few elements spread over it. */
 float wf_norm_probe_centre(const wf_norm_job *job, int64_t set);
 /* Given the sums of d and d * d, stores the set's statistics, or returns false with a better
  * centre to measure from. `attempt` counts from 1. */
-bool wf_norm_settle(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
-                    int attempt);
+bool wf_norm_accept_sums(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
+                         int attempt);
 
-/* norm_double.c */
+/* cpu_double.c. Either pass, for f64. */
 void wf_norm_in_double(const wf_cpu *cpu, const wf_norm *norm);
 
 static inline float wf_norm_guess_centre(const wf_norm_job *job, int64_t set) {
@@ -121,28 +135,30 @@ static inline void wf_norm_set_terms(const wf_norm_job *job, int64_t set, int64_
     terms[WF_TERM_SHIFT * pitch] = -remainder * inverse;
 }
 
-/* Sets the others, from the set's sums of g = dy * scale and of g * xhat. */
-static inline void wf_norm_set_pulls(const wf_norm_job *job, const double pulls[2], float *terms,
-                                     int64_t pitch) {
+/* Sets LEVEL = -mean(g) * INVERSE and SLOPE = -mean(g * xhat) * INVERSE. `g_sums` are the set's
+ * sums of g = dy * scale and of g * xhat. */
+static inline void wf_norm_set_dx_terms(const wf_norm_job *job, const double g_sums[2],
+                                        float *terms, int64_t pitch) {
     const float inverse = terms[WF_TERM_INVERSE * pitch];
-    terms[WF_TERM_LEVEL * pitch] = (float)pulls[0] * -job->share * inverse;
-    terms[WF_TERM_SLOPE * pitch] = (float)pulls[1] * -job->share * inverse;
+    terms[WF_TERM_LEVEL * pitch] = (float)g_sums[0] * -job->share * inverse;
+    terms[WF_TERM_SLOPE * pitch] = (float)g_sums[1] * -job->share * inverse;
 }
 
 /* Takes a channel's sums of dy and dy * xhat: keeps them for dbias and dscale, and adds them to its
- * set's `pulls`. */
+ * set's `g_sums`. */
 static inline void wf_norm_take_sums(const wf_norm_job *job, int64_t sample, int64_t channel,
-                                     double plain, double product, double pulls[2]) {
+                                     double plain, double product, double g_sums[2]) {
     if (job->partials) {
         job->partials[2 * sample * job->pitch + channel] = (float)plain;
         job->partials[(2 * sample + 1) * job->pitch + channel] = (float)product;
     }
-    pulls[0] += plain * job->scale[channel];
-    pulls[1] += product * job->scale[channel];
+    g_sums[0] += plain * job->scale[channel];
+    g_sums[1] += product * job->scale[channel];
 }
 
+/* Whether the backward pass must sum over dy: for dscale and dbias, or for the means in dx. */
 static inline bool wf_norm_needs_sums(const wf_norm_job *job) {
-    return job->partials || !job->norm.constant;
+    return job->partials || !job->norm.fixed;
 }
 
 #endif

@@ -2,8 +2,10 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/require.h"
 #include "ops/norm/cpu_job.h"
 
+/* The set's mean is centre + offset. */
 static inline void store_statistics(const wf_norm *norm, int64_t set, double centre, double offset,
                                     double variance, double inverse) {
     const int64_t sets = wf_norm_sets(&norm->layout);
@@ -28,7 +30,7 @@ static double load_statistic(const wf_norm *norm, int part, int64_t set) {
                           part * wf_norm_sets(&norm->layout) + set);
 }
 
-/* Of d = (x - centre) / unit over a set. */
+/* The mean, the mean square and the largest size of d = (x - centre) / unit, over a set. */
 typedef struct moments {
     double mean, mean_square, largest;
 } moments;
@@ -52,7 +54,8 @@ static moments moments_of(const wf_norm *norm, int64_t set, double centre, doubl
     return (moments){sum / count, squares / count, largest};
 }
 
-/* The same in units of 1, except that the mean stays finite where the sum of f64 data overflows. */
+/* moments_of() with a unit of 1, except that the mean stays finite where the sum of f64 data
+ * overflows. */
 static moments survey(const wf_norm *norm, int64_t set, double centre) {
     const double headroom = 0x1p48;
     moments found = moments_of(norm, set, centre, 1);
@@ -93,8 +96,8 @@ float wf_norm_probe_centre(const wf_norm_job *job, int64_t set) {
     return (float)(sum / PROBES);
 }
 
-bool wf_norm_settle(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
-                    int attempt) {
+bool wf_norm_accept_sums(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
+                         int attempt) {
     const double share = 1 / (double)job->set_size, offset = sums[0] * share;
     const double variance = sums[1] * share - offset * offset;
     const double padded = variance + job->norm.epsilon;
@@ -116,6 +119,8 @@ static double element(wf_norm_array array, int64_t index) {
 
 void wf_norm_adopt_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
                               int64_t count) {
+    WF_REQUIRE(count == 0 ? wf_norm_sets(&norm->layout) == 0
+                          : wf_norm_sets(&norm->layout) % count == 0);
     for (int64_t first = 0; first < wf_norm_sets(&norm->layout); first += count) {
         for (int64_t i = 0; i < count; i++) {
             const double spread = element(variance, i);
@@ -132,6 +137,7 @@ static void blend(wf_norm_array running, int64_t index, double latest, double we
 
 void wf_norm_track_statistics(const wf_norm *norm, wf_norm_array mean, wf_norm_array variance,
                               double weight) {
+    WF_REQUIRE(wf_norm_set_size(&norm->layout) > 1);
     const wf_norm_layout *layout = &norm->layout;
     const double count = (double)wf_norm_set_size(layout), samples = (double)layout->samples;
     for (int64_t group = 0; group < layout->groups; group++) {

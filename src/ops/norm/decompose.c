@@ -55,7 +55,7 @@ const weft_op wf_norm_view_op = {.size = sizeof(weft_op),
                                  .infer_shape = infer_view,
                                  .gradient = differentiate_view};
 
-/* ---- norm_gate(value): the value, or zeros in a mode that holds the statistics constant ---- */
+/* ---- norm_gate(value): the value, or zeros in a mode that fixes the statistics ---- */
 
 static weft_status infer_gate(weft_infer_context *context) {
     return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]),
@@ -113,7 +113,7 @@ static weft_value *gated_mean(const formula *f, weft_value *value) {
     return wf_apply(f->graph, &wf_norm_gate_op, WEFT_VALUES(mean), f->attributes, NULL);
 }
 
-/* Zero, with the derivatives of `value`. */
+/* A value that is zero, but has the derivatives of `value`. */
 static weft_value *change_of(const formula *f, weft_value *value) {
     return weft_sub(f->graph, value, weft_stop_gradient(f->graph, value));
 }

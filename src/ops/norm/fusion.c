@@ -1,4 +1,5 @@
-/* Rewrites of norms: keeping channels last, and taking in a ReLU or a residual add. */
+/* Rewrites of norms: keeping the channels last, and fusing a neighbouring ReLU or residual
+ * addition. */
 #include <string.h>
 
 #include "graph/permute.h"
@@ -44,7 +45,8 @@ bool wf_keep_channels_last(weft_rewrite_context *context) {
     return true;
 }
 
-/* The variant's first output stands for `result`, and its others for those of the node. */
+/* Sends later readers of `result` to the variant's first output, and those of the node's other
+ * outputs to the variant's matching ones. */
 static void take_over(const wf_node *node, const variant *v, weft_value *result) {
     wf_replace_later_reads(result, v->outputs[0]);
     for (int i = 1; i < node->op->output_count; i++)
@@ -54,7 +56,8 @@ static void take_over(const wf_node *node, const variant *v, weft_value *result)
 
 /* ---- Forward ---- */
 
-static void take_in_relu(weft_rewrite_context *context) {
+/* relu(norm(x)) becomes one rectified norm. */
+static void fuse_relu(weft_rewrite_context *context) {
     const wf_node *relu = wf_sole_reader(context->node->outputs[WF_NORM_Y]);
     variant v = variant_of(context->node);
     v.attributes.rectified = 1;
@@ -62,12 +65,14 @@ static void take_in_relu(weft_rewrite_context *context) {
         take_over(context->node, &v, relu->outputs[0]);
 }
 
-static void take_in_residual(weft_rewrite_context *context) {
+/* norm(a + b) becomes one norm with an addend, which also gives the sum. */
+static void fuse_residual(weft_rewrite_context *context) {
     variant v = variant_of(context->node);
     weft_value *sum = v.inputs[WF_NORM_X];
     if (v.inputs[WF_NORM_ADDEND] || sum->readers_so_far || !wf_is_plain_sum(sum->node))
         return;
-    /* The result may overwrite x and the sum the addend, so the stream comes second. */
+    /* y may overwrite x, and the sum may overwrite the addend. Models write stream + branch, so
+     * this order lets the residual stream stay in one buffer. */
     v.inputs[WF_NORM_X] = sum->node->inputs[1];
     v.inputs[WF_NORM_ADDEND] = sum->node->inputs[0];
     if (!build(context->graph, &v))
@@ -84,9 +89,9 @@ weft_status wf_fuse_norm(weft_rewrite_context *context) {
         return WEFT_OK;
     if (!wf_norm_has_channels(context->attributes)) {
         if (wf_rewrite_enabled(context, WEFT_REWRITE_ADD_INTO_NORM))
-            take_in_residual(context);
+            fuse_residual(context);
     } else if (wf_rewrite_enabled(context, WEFT_REWRITE_NORM_ACTIVATION)) {
-        take_in_relu(context);
+        fuse_relu(context);
     }
     return WEFT_OK;
 }
@@ -109,7 +114,9 @@ static bool is_rectified_result(const weft_value *y, const variant *backward) {
                backward->inputs[WF_NORM_STATISTICS];
 }
 
-static void take_in_relu_gradient(weft_rewrite_context *context) {
+/* norm_backward(relu_backward(dy, y)) becomes one rectified norm_backward, which computes y
+ * again. */
+static void fuse_relu_gradient(weft_rewrite_context *context) {
     variant v = variant_of(context->node);
     const wf_node *gate = v.inputs[WF_NORM_DY]->node;
     if (!wf_applies(gate, WF_FN_RELU_BACKWARD) || !is_rectified_result(gate->inputs[1], &v) ||
@@ -121,7 +128,8 @@ static void take_in_relu_gradient(weft_rewrite_context *context) {
         memcpy(context->outputs, v.outputs, sizeof v.outputs);
 }
 
-static void take_in_residual_gradient(weft_rewrite_context *context) {
+/* norm_backward(dy) + other becomes one norm_backward with an addend. */
+static void fuse_residual_gradient(weft_rewrite_context *context) {
     variant v = variant_of(context->node);
     const weft_value *dx = context->node->outputs[WF_NORM_DX];
     const wf_node *sum = wf_sole_reader(dx);
@@ -135,9 +143,9 @@ static void take_in_residual_gradient(weft_rewrite_context *context) {
 weft_status wf_fuse_norm_backward(weft_rewrite_context *context) {
     if (!wf_norm_has_channels(context->attributes)) {
         if (wf_rewrite_enabled(context, WEFT_REWRITE_ADD_INTO_NORM))
-            take_in_residual_gradient(context);
+            fuse_residual_gradient(context);
     } else if (wf_rewrite_enabled(context, WEFT_REWRITE_NORM_ACTIVATION)) {
-        take_in_relu_gradient(context);
+        fuse_relu_gradient(context);
     }
     return WEFT_OK;
 }

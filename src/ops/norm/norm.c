@@ -11,7 +11,7 @@ wf_norm wf_describe_norm(const wf_norm_attributes *attributes, const weft_tensor
                      .dtype = x->dtype,
                      .epsilon = attributes->epsilon,
                      .centred = attributes->kind != WEFT_RMS_NORM,
-                     .constant = attributes->fixed == WF_FIXED_ALWAYS,
+                     .fixed = attributes->fixed == WF_FIXED_ALWAYS,
                      .rectified = attributes->rectified != 0};
 }
 
@@ -33,7 +33,8 @@ static weft_status infer_shared(weft_infer_context *context) {
     WF_TRY(wf_check_norm_operand("the statistics", inputs[WF_NORM_STATISTICS], x,
                                  wf_norm_statistics_shape(attributes, wf_shape_of(x)), wide, wide));
     WF_TRY(check_like_x("the residual", inputs[WF_NORM_ADDEND], x));
-    if (wf_norm_has_channels(attributes) ? inputs[WF_NORM_ADDEND] != NULL : attributes->rectified)
+    const bool has_channels = wf_norm_has_channels(attributes);
+    if ((has_channels && inputs[WF_NORM_ADDEND]) || (!has_channels && attributes->rectified))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "norms over trailing axes fuse only a residual, and the others only a ReLU");
     weft_infer_use(context, WF_NORM_STATISTICS, WEFT_USE_NO_GRADIENT);
@@ -63,10 +64,12 @@ static wf_norm describe_shared(const weft_compute_context *context) {
     return norm;
 }
 
+/* Whether the node's statistics are the same kind in every mode. */
 static bool is_resolved(const wf_norm_attributes *attributes) {
     return attributes->fixed == WF_FIXED_NEVER || attributes->fixed == WF_FIXED_ALWAYS;
 }
 
+/* The node's attributes, with `fixed` decided for the plan's mode. */
 static wf_norm_attributes resolved(const weft_rewrite_context *context) {
     wf_norm_attributes attributes = *(const wf_norm_attributes *)context->attributes;
     attributes.fixed = wf_norm_statistics_are_fixed(attributes.fixed, context->mode)
@@ -82,9 +85,12 @@ static weft_status check_wiring(const wf_norm_attributes *attributes, weft_value
     const weft_value *mean = inputs[WF_NORM_RUNNING_MEAN], *count = inputs[WF_NORM_BATCH_COUNT];
     const bool can_track =
         attributes->kind == WEFT_BATCH_NORM || attributes->kind == WEFT_INSTANCE_NORM;
-    if (!inputs[WF_NORM_STATISTICS] == (attributes->fixed == WF_FIXED_ALWAYS))
+    const bool given_statistics = inputs[WF_NORM_STATISTICS] != NULL;
+    const bool always_fixed = attributes->fixed == WF_FIXED_ALWAYS;
+    const bool has_both_or_neither = (mean != NULL) == (inputs[WF_NORM_RUNNING_VARIANCE] != NULL);
+    if (given_statistics != always_fixed)
         return wf_fail(WEFT_ERROR_ARGUMENT, "takes statistics only if it always holds them");
-    if (!mean != !inputs[WF_NORM_RUNNING_VARIANCE] || (mean && !can_track) ||
+    if (!has_both_or_neither || (mean && !can_track) ||
         (count && (wf_dtype_of(count) != WEFT_I64 || wf_count(wf_shape_of(count)) != 1)))
         return wf_fail(WEFT_ERROR_ARGUMENT, "cannot keep these running statistics");
     return WEFT_OK;
@@ -102,7 +108,8 @@ static weft_status infer_running(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-/* From the statistics that the node has measured, with no reduction. */
+/* Builds the node again for a plan that recomputes y. The copy is given the statistics that the
+ * first node measured, so it needs no reduction. */
 static void repeat_forward(const wf_node *node, weft_value **inputs, weft_value **outputs) {
     wf_norm_attributes attributes = *(const wf_norm_attributes *)node->attributes;
     attributes.fixed = WF_FIXED_ALWAYS;
@@ -139,10 +146,12 @@ static weft_status compute_forward(weft_compute_context *context) {
         norm.statistics = outputs[WF_NORM_MEASURED]->data;
     if (norm.addend)
         norm.sum = outputs[WF_NORM_SUM] ? outputs[WF_NORM_SUM]->data : norm.y;
-    wf_norm_forward(context->cpu, &norm);
+    wf_cpu_norm(context->cpu, &norm, false);
     return WEFT_OK;
 }
 
+/* The statistics of a norm that does not measure them: made from its running statistics if it has
+ * any, and otherwise those that an earlier run saved. */
 static weft_value *fixed_statistics(weft_rewrite_context *context,
                                     const wf_norm_attributes *attributes) {
     weft_value *const *inputs = context->inputs;
@@ -171,7 +180,7 @@ static weft_status remember(weft_rewrite_context *context, const wf_norm_attribu
     if (!weft_value_role(mean) || !weft_value_role(variance))
         return wf_fail(WEFT_ERROR_ARGUMENT, "training updates the running statistics, so they must "
                                             "be variables, or the norm must be frozen");
-    /* A gradient that repeats a norm sees a batch which the norm itself has counted. */
+    /* A norm that is built again as part of a gradient must not count its batch a second time. */
     if (wf_count(wf_shape_of(x)) == 0 || context->node->is_gradient)
         return WEFT_OK;
     const weft_values tracked =
@@ -180,6 +189,8 @@ static weft_status remember(weft_rewrite_context *context, const wf_norm_attribu
                            wf_apply(context->graph, &wf_norm_track_op, tracked, attributes, NULL));
 }
 
+/* Once the mode is known, a norm either is given fixed statistics, or measures and remembers its
+ * own. */
 static weft_status specialize_forward(weft_rewrite_context *context) {
     if (wf_keep_channels_last(context) || is_resolved(context->attributes))
         return WEFT_OK;
@@ -260,7 +271,7 @@ static weft_status compute_backward(weft_compute_context *context) {
     norm.dx = data_of(context->outputs[WF_NORM_DX]);
     norm.dscale = wf_norm_array_of(context->outputs[WF_NORM_DSCALE]);
     norm.dbias = wf_norm_array_of(context->outputs[WF_NORM_DBIAS]);
-    wf_norm_backward(context->cpu, &norm);
+    wf_cpu_norm(context->cpu, &norm, true);
     return WEFT_OK;
 }
 

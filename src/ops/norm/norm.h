@@ -1,4 +1,22 @@
-/* The nodes that every norm is made of: their attributes, operands and geometry. */
+/* LayerNorm, RMSNorm, GroupNorm, InstanceNorm and BatchNorm are one op. They differ in which
+ * elements form a set, that is, share a mean and a variance. For each set:
+ *
+ *     xhat = (x - mean(x)) / sqrt(variance(x) + epsilon)       (RMSNorm takes the mean as 0)
+ *     y    = xhat * scale + bias
+ *
+ * With g = dy * scale, the backward op computes
+ *
+ *     dx     = (g - mean(g) - xhat * mean(g * xhat)) / sqrt(variance(x) + epsilon)
+ *     dscale = sum(dy * xhat), and dbias = sum(dy), over each channel
+ *
+ * Statistics are called fixed when they are given to the op, as running statistics are in
+ * inference. They then do not depend on x, so dx lacks its two means.
+ *
+ *     builders.c, parts.h    the public builders, and what the room's files share
+ *     norm.c, shapes.c       the forward and backward ops, and their checks
+ *     running.c              the ops that read and update running statistics
+ *     decompose.c, fusion.c  higher derivatives; fusing a ReLU or a residual
+ *     cpu*.c, simd*.c        the CPU's kernels: begin with cpu_job.h */
 #ifndef WF_OPS_NORM_NORM_H
 #define WF_OPS_NORM_NORM_H
 
@@ -20,9 +38,12 @@ typedef struct wf_norm_layout {
     int64_t samples, outer, channels, inner, groups;
 } wf_norm_layout;
 
-/* Statistics are [WF_NORM_PARTS, samples * groups], in the type of the arithmetic. Rounding the
- * mean to f32 can move it by much of the spread, so what was rounded off is kept beside it. The
- * kernels do not read the variance, but one far below epsilon could not be recovered without it. */
+/* Statistics are [WF_NORM_PARTS, samples * groups], in the type of the arithmetic:
+ *
+ *     MEAN       the mean, rounded to that type
+ *     REMAINDER  what the rounding took off, which can be much of the spread
+ *     INVERSE    1 / sqrt(variance + epsilon)
+ *     VARIANCE   for running statistics: one far below epsilon cannot be recovered from INVERSE */
 enum { WF_NORM_MEAN, WF_NORM_REMAINDER, WF_NORM_INVERSE, WF_NORM_VARIANCE, WF_NORM_PARTS };
 
 WF_INLINE int64_t wf_norm_sets(const wf_norm_layout *layout) {
@@ -43,8 +64,8 @@ WF_INLINE int64_t wf_norm_index(const wf_norm_layout *layout, int64_t sample, in
     return ((sample * layout->outer + outer) * layout->channels + channel) * layout->inner;
 }
 
-/* When the statistics are constants, and not those of x. Gradients are built before the mode is
- * known, so all of a norm's nodes carry this, and binding turns it into NEVER or ALWAYS. */
+/* In which modes the statistics are fixed. Gradients are built before the mode is known, so all of
+ * a norm's nodes carry this, and binding turns it into NEVER or ALWAYS. */
 typedef enum wf_norm_fixing {
     WF_FIXED_NEVER,
     WF_FIXED_WHEN_CACHED,
@@ -62,8 +83,9 @@ typedef struct wf_norm_attributes {
     double epsilon, momentum;
 } wf_norm_attributes;
 
-/* norm. In a plan it has no running statistics. Given statistics, it has none as an output. Only
- * LayerNorm and RMSNorm take a residual, and then give the sum. */
+/* The inputs and outputs of "norm". In a plan it has no running statistics. It has either the input
+ * STATISTICS, if they are fixed, or the output MEASURED. Only LayerNorm and RMSNorm take an ADDEND:
+ * they then normalise x + addend, and give that as SUM. */
 enum {
     WF_NORM_X,
     WF_NORM_SCALE,

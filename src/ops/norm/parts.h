@@ -18,8 +18,8 @@
 extern const weft_attribute wf_norm_attribute_fields[];
 
 extern const weft_op wf_norm_op, wf_norm_backward_op;         /* norm.c */
-extern const weft_op wf_norm_statistics_op, wf_norm_track_op; /* norm_running.c */
-extern const weft_op wf_norm_view_op, wf_norm_gate_op;        /* norm_decompose.c */
+extern const weft_op wf_norm_statistics_op, wf_norm_track_op; /* running.c */
+extern const weft_op wf_norm_view_op, wf_norm_gate_op;        /* decompose.c */
 
 weft_status wf_decompose_norm_backward(weft_rewrite_context *context);
 
@@ -35,7 +35,7 @@ static inline wf_norm_array wf_norm_array_of(const weft_tensor *tensor) {
     return tensor ? (wf_norm_array){tensor->data, tensor->dtype} : (wf_norm_array){0};
 }
 
-/* ---- norm_shapes.c ---- */
+/* ---- shapes.c ---- */
 
 /* Checks the attributes, and x against them. The other functions assume that. */
 weft_status wf_check_norm(const wf_norm_attributes *attributes, const weft_value *x);
@@ -48,7 +48,7 @@ weft_shape wf_norm_statistics_shape(const wf_norm_attributes *attributes, const 
 weft_status wf_check_norm_operand(const char *what, const weft_value *operand, const weft_value *x,
                                   weft_shape shape, weft_dtype dtype, weft_dtype other_dtype);
 
-/* ---- norm_fusion.c ---- */
+/* ---- fusion.c ---- */
 
 /* For specialize: replaces a channels-first node whose x lies channels-last, and says if it did. */
 bool wf_keep_channels_last(weft_rewrite_context *context);
@@ -56,7 +56,7 @@ bool wf_keep_channels_last(weft_rewrite_context *context);
 weft_status wf_fuse_norm(weft_rewrite_context *context);
 weft_status wf_fuse_norm_backward(weft_rewrite_context *context);
 
-/* ---- norm_builders.c ---- */
+/* ---- builders.c ---- */
 
 /* Reads the options into `options` and `attributes`; false, with the graph failed, if they or the
  * inputs are unusable. `inputs` are those of the norm op. */

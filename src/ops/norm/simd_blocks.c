@@ -1,11 +1,15 @@
+/* Summing and measuring a block of runs. */
 #include "ops/norm/simd_blocks.h"
+#include "base/require.h"
 
 #include <float.h>
 
 /* How many elements of a run are summed without compensation. */
 enum { SEGMENT = 64 * LANES };
 
-/* Lanes with the bit `distance` clear get a's sums of two lanes, and the others b's. */
+/* One step of adding up lanes, for two vectors at once. Each lane is added to the one `distance`
+ * away. Lanes whose number has the bit `distance` clear get those sums of a, and the others those
+ * of b. */
 WF_ALWAYS_INLINE vec fold_two(vec a, vec b, int distance) {
     const ivec lower = (vec_lane_numbers() & distance) == 0;
     return vec_select(lower, a, b) + vec_swap_lanes(vec_select(lower, b, a), distance);
@@ -43,6 +47,8 @@ WF_ALWAYS_INLINE void add_compensated(pair *total, pair *lost, pair more) {
                    owed.product - (total->product - before.product)};
 }
 
+/* For long or scattered runs: sums each segment plainly, and adds the segments with
+ * compensation. */
 OUT_OF_LINE void sum_in_segments(const wf_norm_job *job, block_summer *summer, const block *whole,
                                  pair totals[LANES]) {
     const wf_norm_layout *layout = &job->norm.layout;
@@ -62,6 +68,7 @@ OUT_OF_LINE void sum_in_segments(const wf_norm_job *job, block_summer *summer, c
 }
 
 void sum_block(const wf_norm_job *job, block_summer *summer, const block *whole, pair *totals) {
+    WF_REQUIRE(whole->count >= 1 && whole->count <= LANES);
     pair sums[LANES];
     if (job->norm.layout.outer == 1 && whole->length <= SEGMENT)
         summer(job, whole, sums);
@@ -76,6 +83,7 @@ WF_ALWAYS_INLINE void fetch_and_add_moments(pair *sums, weft_dtype dtype, const 
     add_moments(sums, dtype, x, centre, i, count);
 }
 
+/* sums[i] = the sums of d and d * d over run i, where d = x - terms[i]. */
 WF_ALWAYS_INLINE void sum_moments_as(weft_dtype dtype, const wf_norm_job *job, block b,
                                      pair sums[LANES]) {
     const void *x = wf_element(job->norm.sum ? job->norm.sum : job->norm.x, dtype, start_of(&b, 0));
@@ -90,6 +98,7 @@ static void sum_moments(const wf_norm_job *job, const block *b, pair sums[LANES]
     WITH_DTYPE(job->norm.dtype, sum_moments_as, job, *b, sums);
 }
 
+/* Whether the condition is true in the first `count` lanes. */
 WF_ALWAYS_INLINE bool all_of_first(ivec condition, int count) {
     const ivec failed = ~condition & vec_first_lanes(count);
 #if defined(WF_AVX512)
@@ -102,8 +111,8 @@ WF_ALWAYS_INLINE bool all_of_first(ivec condition, int count) {
 #endif
 }
 
-/* wf_norm_settle() for a block of sets. */
-static bool settle_block(const wf_norm_job *job, int64_t first, int count, const pair *totals,
+/* wf_norm_accept_sums() for a block of sets. */
+static bool accept_block(const wf_norm_job *job, int64_t first, int count, const pair *totals,
                          float centres[LANES], int attempt) {
     const vec offset = job->norm.centred ? totals->plain * job->share : (vec){0};
     const vec centre = vec_load(centres), mean = centre + offset;
@@ -135,5 +144,5 @@ void measure_block(const wf_norm_job *job, int64_t first, int count) {
     int attempt = 0;
     do
         sum_block(job, sum_moments, &sets, &totals);
-    while (!settle_block(job, first, count, &totals, centres, ++attempt));
+    while (!accept_block(job, first, count, &totals, centres, ++attempt));
 }

@@ -1,6 +1,9 @@
-/* Rows and planes go through a norm in blocks that stay in the cache between its two passes. Each
- * of a block's runs has a lane in the arithmetic between the passes, so short ones do not each wait
- * for a reduction, a square root and a division. No result depends on where blocks are cut. */
+/* Rows and planes go through a norm in blocks that stay in the cache between its two passes. A
+ * block is up to LANES runs of consecutive elements.
+ *
+ * Between the passes each run needs a reduction, a square root and a division. Each run takes one
+ * lane of a vector for those, so that short runs do not wait for them one by one. No result depends
+ * on where the blocks are cut. */
 #ifndef WF_OPS_NORM_SIMD_BLOCKS_H
 #define WF_OPS_NORM_SIMD_BLOCKS_H
 
@@ -24,8 +27,8 @@ WF_ALWAYS_INLINE int64_t start_of(const block *b, int run) {
     return b->origin + (b->first + run) * b->stride + b->begin;
 }
 
-/* Contiguous sets fit the first-level cache. Scattered ones only fit the second, but more of them
- * make for longer stretches of memory. */
+/* A block of contiguous sets is sized for the first-level cache. Scattered sets get a block for the
+ * second level, because more neighbouring sets mean longer stretches of memory. */
 WF_ALWAYS_INLINE int sets_per_block(const wf_norm_job *job) {
     return (int)wf_min(wf_divide_up(job->norm.layout.outer == 1 ? 2048 : 24576, job->set_size),
                        LANES);

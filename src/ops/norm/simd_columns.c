@@ -1,43 +1,47 @@
-/* The passes over a strip of a norm's columns. */
+/* The passes over a strip of a norm's columns. Each column has terms of its own, and simd_terms.h
+ * has the formulas. */
+#include "base/require.h"
 #include "ops/norm/simd_terms.h"
 
 enum { AHEAD = 1024, BAND_ROWS = 8, CACHED_SAMPLE_BYTES = 2 << 20 };
 
 WF_ALWAYS_INLINE run_view view_strip(const wf_norm_job *job, const wf_norm_strip *strip) {
     return (run_view){.rectified = job->norm.rectified,
-                      .constant = job->norm.constant,
+                      .fixed = job->norm.fixed,
                       .columns = strip->terms,
                       .pitch = strip->pitch};
 }
 
-WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, const wf_norm_job *job,
-                               wf_norm_strip strip) {
+/* Writes y or dx for each row of the strip. */
+WF_ALWAYS_INLINE void write_as(weft_dtype dtype, store_mode mode, bool backward,
+                               const wf_norm_job *job, wf_norm_strip strip) {
     const tensors t = tensors_of(job, backward);
     run_view run = view_strip(job, &strip);
     /* A sample that is still in the cache leaves memory free to bring the next. */
     const int64_t sample = wf_norm_index(&job->norm.layout, 1, 0, 0);
     const int64_t ahead = sample * wf_dtype_bytes(dtype) <= CACHED_SAMPLE_BYTES ? sample : AHEAD;
     for (int64_t row = 0; row < strip.rows; row++)
-        write_run(dtype, how, COLUMNS, backward, &t, &run, strip.first + row * strip.stride,
+        write_run(dtype, mode, COLUMNS, backward, &t, &run, strip.first + row * strip.stride,
                   strip.length, ahead, 0);
-    if (how == STREAMED)
+    if (mode == STREAMED)
         vec_end_streams();
 }
 
 static void write_y(const wf_norm_job *job, const wf_norm_strip *strip) {
-    WITH_DTYPE_AND_TRAFFIC(job, write_as, false, job, *strip);
+    WITH_DTYPE_AND_STORE_MODE(job, write_as, false, job, *strip);
 }
 
 static void write_dx(const wf_norm_job *job, const wf_norm_strip *strip) {
-    WITH_DTYPE_AND_TRAFFIC(job, write_as, true, job, *strip);
+    WITH_DTYPE_AND_STORE_MODE(job, write_as, true, job, *strip);
 }
 
-/* Sums one vector's width down a band of rows, in registers. Processors do not foresee that order,
- * so it fetches as much of the next band, front to back. */
+/* Sums one vector's width down a band of rows, in registers: d and d * d going forward, and dy and
+ * dy * xhat going backward. The processor does not prefetch well for that order, so this prefetches
+ * an equal amount of the next band, front to back. */
 WF_ALWAYS_INLINE void sum_down(weft_dtype dtype, bool backward, const tensors *t, run_view *run,
                                const wf_norm_strip *band, int64_t i, int count) {
     const int64_t distance = wf_max(band->stride * BAND_ROWS, AHEAD);
-    const outlet next = {
+    const destination next = {
         NULL, {t->x, t->dy}, backward ? 2 : 1, band->first + distance + i * BAND_ROWS, 0};
     pair sums = {0};
     for (int64_t row = 0; row < band->rows; row++) {
@@ -92,7 +96,9 @@ WF_ALWAYS_INLINE void total_columns(wide_vec totals[2], const float *top, int64_
     totals[1] = high;
 }
 
+/* totals[j] = the sum of matrix[i][j] over the rows, in f64. */
 static void add_rows(double *totals, const float *matrix, int64_t rows, int64_t width) {
+    WF_REQUIRE(width % WF_NORM_LINE == 0);
     for (int64_t i = 0; i < width; i += LANES) {
         wide_vec found[2];
         total_columns(found, matrix + i, rows, width);

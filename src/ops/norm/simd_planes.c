@@ -1,5 +1,9 @@
-/* Norms whose channels come in runs. A plane is one channel of one sample. The layout has a single
- * sample or no outer axis, so at each step along that axis the planes' runs follow one another. */
+/* Norms whose channels come in runs of `inner` elements. A plane is one channel of one sample, and
+ * simd_terms.h has the formulas.
+ *
+ * The layout must have a single sample or no outer axis, so that at each step along the outer axis
+ * the planes' runs follow one another in memory. */
+#include "base/require.h"
 #include "ops/norm/simd_blocks.h"
 #include "ops/norm/simd_terms.h"
 
@@ -24,27 +28,27 @@ WF_ALWAYS_INLINE void advance(const wf_norm_job *job, cursor *at) {
     }
 }
 
-WF_ALWAYS_INLINE run_view view_plane(bool rectified, bool constant, const block *planes,
-                                     int plane) {
-    run_view run = {.rectified = rectified, .constant = constant};
+WF_ALWAYS_INLINE run_view view_plane(bool rectified, bool fixed, const block *planes, int plane) {
+    run_view run = {.rectified = rectified, .fixed = fixed};
 #pragma GCC unroll 8
     for (int term = 0; term < WF_TERMS; term++)
         run.plane[term] = vec_splat(planes->terms[plane * WF_TERMS + term]);
     return run;
 }
 
-WF_ALWAYS_INLINE void write_as(weft_dtype dtype, traffic how, bool backward, const wf_norm_job *job,
-                               block planes) {
+/* Writes y or dx for a block of planes, over the whole outer axis. */
+WF_ALWAYS_INLINE void write_as(weft_dtype dtype, store_mode mode, bool backward,
+                               const wf_norm_job *job, block planes) {
     const wf_norm_layout layout = job->norm.layout;
     const tensors t = tensors_of(job, backward);
-    const bool rectified = job->norm.rectified, constant = job->norm.constant;
+    const bool rectified = job->norm.rectified, fixed = job->norm.fixed;
     const int64_t ahead = distance_to_next_block(job);
     const int64_t jump = wf_norm_index(&layout, 0, 1, 0);
     for (int64_t outer = 0; outer < layout.outer; outer++) {
         planes.origin = wf_norm_index(&layout, 0, outer, 0);
         for (int i = 0; i < planes.count; i++) {
-            run_view run = view_plane(rectified, constant, &planes, i);
-            write_run(dtype, how, PLANE, backward, &t, &run, start_of(&planes, i), planes.length,
+            run_view run = view_plane(rectified, fixed, &planes, i);
+            write_run(dtype, mode, PLANE, backward, &t, &run, start_of(&planes, i), planes.length,
                       ahead, jump);
         }
     }
@@ -54,7 +58,7 @@ WF_ALWAYS_INLINE void write_planes(bool backward, const wf_norm_job *job, const 
     if (job->norm.layout.outer > 1 && !job->stream && !ALWAYS_CACHED)
         WITH_DTYPE(job->norm.dtype, write_as, SCATTERED, backward, job, *planes);
     else
-        WITH_DTYPE_AND_TRAFFIC(job, write_as, backward, job, *planes);
+        WITH_DTYPE_AND_STORE_MODE(job, write_as, backward, job, *planes);
 }
 
 OUT_OF_LINE void write_y(const wf_norm_job *job, const block *planes) {
@@ -71,6 +75,7 @@ WF_ALWAYS_INLINE void fetch_and_add_gradients(pair *sums, weft_dtype dtype, cons
     add_gradients(sums, dtype, PLANE, run, i, count);
 }
 
+/* sums[i] = the sums of dy and dy * xhat over the run of plane i. */
 WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job, block planes,
                                        pair sums[LANES]) {
     const tensors t = tensors_of(job, true);
@@ -91,7 +96,7 @@ static void sum_gradients(const wf_norm_job *job, const block *planes, pair sums
 typedef struct sweep {
     const wf_norm_job *job;
     int64_t first_set, end_plane;
-    double pulls[LANES][2]; /* per set */
+    double g_sums[LANES][2]; /* each set's sums of g and of g * xhat */
     float terms[LANES][WF_TERMS];
 } sweep;
 
@@ -102,7 +107,7 @@ WF_ALWAYS_INLINE void take_sums(sweep *s, const block *planes, cursor at) {
     sum_block(s->job, sum_gradients, planes, &totals);
     for (int i = 0; i < planes->count; i++, advance(s->job, &at))
         wf_norm_take_sums(s->job, at.sample, at.channel, totals.plain[i], totals.product[i],
-                          s->pulls[at.set - s->first_set]);
+                          s->g_sums[at.set - s->first_set]);
 }
 
 WF_ALWAYS_INLINE void run_pass(sweep *s, pass which) {
@@ -115,7 +120,7 @@ WF_ALWAYS_INLINE void run_pass(sweep *s, pass which) {
         for (int i = 0; i < planes.count; i++, advance(job, &at)) {
             wf_norm_set_terms(job, at.set, at.channel, s->terms[i], 1);
             if (which == WRITE_DX)
-                wf_norm_set_pulls(job, s->pulls[at.set - s->first_set], s->terms[i], 1);
+                wf_norm_set_dx_terms(job, s->g_sums[at.set - s->first_set], s->terms[i], 1);
         }
         if (which == SUM_GRADIENTS)
             take_sums(s, &planes, start);
@@ -124,20 +129,22 @@ WF_ALWAYS_INLINE void run_pass(sweep *s, pass which) {
     }
 }
 
+/* Either pass over sets [begin, end), a block at a time. */
 WF_ALWAYS_INLINE void run_sets(const wf_norm_job *job, int64_t begin, int64_t end, bool backward) {
+    WF_REQUIRE(job->norm.layout.samples == 1 || job->norm.layout.outer == 1);
     const int most = sets_per_block(job);
     sweep s = {.job = job};
     for (s.first_set = begin; s.first_set < end; s.first_set += most) {
         const int count = (int)wf_min(most, end - s.first_set);
         s.end_plane = (s.first_set + count) * job->group_size;
         if (backward) {
-            memset(s.pulls, 0, sizeof s.pulls);
+            memset(s.g_sums, 0, sizeof s.g_sums);
             if (wf_norm_needs_sums(job))
                 run_pass(&s, SUM_GRADIENTS);
             if (job->norm.dx)
                 run_pass(&s, WRITE_DX);
         } else {
-            if (!job->norm.constant)
+            if (!job->norm.fixed)
                 measure_block(job, s.first_set, count);
             run_pass(&s, WRITE_Y);
         }

@@ -1,4 +1,6 @@
-/* Norms of contiguous rows, with a scale and a bias for each element of a row. */
+/* Norms of contiguous rows. x, y, dy and dx are [rows, width], and the scale and the bias
+ * [width]. */
+#include "base/require.h"
 #include "ops/norm/simd_blocks.h"
 
 /* What stays the same along a row. */
@@ -46,51 +48,83 @@ WF_ALWAYS_INLINE row_view view_row(weft_dtype dtype, bool backward, const row_so
                       .shift = -vec_splat(from->remainders[row]) * vec_splat(from->inverses[row])};
 }
 
+/* xhat = (x - mean) * inverse + shift, where the shift takes off the mean's remainder. */
 WF_ALWAYS_INLINE vec xhat_at(weft_dtype dtype, const row_view *row, int64_t i, int count) {
     return vec_fma(vec_load_as(dtype, row->x, i, count) - row->mean, row->inverse, row->shift);
 }
 
+/* Forward:  y  = xhat * scale + bias
+ * Backward: dx = (g + level + xhat * slope) * inverse + addend
+ *
+ * where g = dy * scale, level = -mean(g) and slope = -mean(g * xhat). */
+WF_ALWAYS_INLINE vec result_at(weft_dtype dtype, bool backward, const row_view *row, int64_t i,
+                               int count) {
+    const vec xhat = xhat_at(dtype, row, i, count), scale = vec_load_first(row->scale + i, count);
+    if (!backward)
+        return vec_fma(xhat, scale, vec_load_first(row->bias + i, count));
+    const vec g = vec_fma(vec_load_as(dtype, row->dy, i, count), scale, row->level);
+    const vec dx = vec_fma(xhat, row->slope, g) * row->inverse;
+    return RARELY(row->addend) ? dx + vec_load_as(dtype, row->addend, i, count) : dx;
+}
+
+/* Writes y or dx for one row. */
+WF_ALWAYS_INLINE void write_row(weft_dtype dtype, store_mode mode, bool backward,
+                                const destination *out, const row_view *row, int64_t length) {
+    const middle whole = middle_of(dtype, mode, out->to, length);
+    for (int64_t at = 0, count = 0; at < whole.begin; at += count) {
+        count = edge_lanes(mode, whole.begin - at);
+        vec_store_as(dtype, out->to, at, result_at(dtype, backward, row, at, (int)count),
+                     (int)count);
+    }
+    for (int64_t at = whole.begin; at < whole.end; at += LANES)
+        write_whole(dtype, mode, out, at, result_at(dtype, backward, row, at, LANES));
+    for (int64_t at = whole.end, count = 0; at < length; at += count) {
+        count = edge_lanes(mode, length - at);
+        vec_store_as(dtype, out->to, at, result_at(dtype, backward, row, at, (int)count),
+                     (int)count);
+    }
+}
+
 /* ---- Forward ---- */
 
-WF_ALWAYS_INLINE vec sum_at(weft_dtype dtype, const void *x, const void *addend, int64_t i,
-                            int count) {
-    return vec_load_as(dtype, x, i, count) + vec_load_as(dtype, addend, i, count);
+/* sum = x + addend */
+WF_ALWAYS_INLINE void add_vector(weft_dtype dtype, void *sum, const void *x, const void *addend,
+                                 int64_t i, int count) {
+    vec_store_as(dtype, sum, i,
+                 vec_load_as(dtype, x, i, count) + vec_load_as(dtype, addend, i, count), count);
 }
 
 WF_ALWAYS_INLINE void write_sum_as(weft_dtype dtype, const wf_norm *norm, int64_t start,
                                    int64_t length) {
     const void *x = wf_element(norm->x, dtype, start),
                *addend = wf_element(norm->addend, dtype, start);
-    const outlet out = {.to = wf_element(norm->sum, dtype, start)};
-    WRITE_VECTORS(dtype, CACHED, out, length, sum_at, x, addend);
+    void *sum = wf_element(norm->sum, dtype, start);
+    EACH_VECTOR(length, add_vector, dtype, sum, x, addend);
 }
 
-WF_ALWAYS_INLINE vec y_at(weft_dtype dtype, const row_view *row, int64_t i, int count) {
-    return vec_fma(xhat_at(dtype, row, i, count), vec_load_first(row->scale + i, count),
-                   vec_load_first(row->bias + i, count));
-}
-
-WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, traffic how, const wf_norm_job *job,
+WF_ALWAYS_INLINE void write_y_as(weft_dtype dtype, store_mode mode, const wf_norm_job *job,
                                  block rows) {
     const row_source from = source_of(dtype, false, job, &rows);
     const void *x = job->norm.x;
     void *y = job->norm.y;
     for (int i = 0; i < rows.count; i++) {
         const row_view row = view_row(dtype, false, &from, i);
-        const outlet out = {wf_element(y, dtype, start_of(&rows, i)),
-                            {wf_element(x, dtype, start_of(&rows, i)), row.addend},
-                            row.addend ? 2 : 1,
-                            rows.count * rows.stride,
-                            0};
-        WRITE_VECTORS(dtype, how, out, rows.length, y_at, &row);
+        const destination out = {wf_element(y, dtype, start_of(&rows, i)),
+                                 {wf_element(x, dtype, start_of(&rows, i)), row.addend},
+                                 row.addend ? 2 : 1,
+                                 rows.count * rows.stride,
+                                 0};
+        write_row(dtype, mode, false, &out, &row, rows.length);
     }
 }
 
 OUT_OF_LINE void write_y(const wf_norm_job *job, const block *rows) {
-    WITH_DTYPE_AND_TRAFFIC(job, write_y_as, job, *rows);
+    WITH_DTYPE_AND_STORE_MODE(job, write_y_as, job, *rows);
 }
 
+/* For each block of rows [begin, end): adds the addend, measures, and writes y. */
 static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
+    WF_REQUIRE(job->norm.layout.outer == 1 && job->set_size == job->norm.layout.channels);
     const int64_t width = job->set_size;
     const int most = sets_per_block(job);
     for (int64_t first = begin; first < end; first += most) {
@@ -98,7 +132,7 @@ static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
         if (job->norm.addend)
             WITH_DTYPE(job->norm.dtype, write_sum_as, &job->norm, first * width,
                        rows.count * width);
-        if (!job->norm.constant)
+        if (!job->norm.fixed)
             measure_block(job, first, rows.count);
         write_y(job, &rows);
     }
@@ -143,48 +177,43 @@ static void sum_gradients(const wf_norm_job *job, const block *rows, pair sums[L
     WITH_DTYPE(job->norm.dtype, sum_gradients_as, job, *rows, sums);
 }
 
-/* dx = (g - mean(g) - xhat * mean(g * xhat)) / deviation */
-WF_ALWAYS_INLINE vec dx_at(weft_dtype dtype, const row_view *row, int64_t i, int count) {
-    const vec g = vec_fma(vec_load_as(dtype, row->dy, i, count),
-                          vec_load_first(row->scale + i, count), row->level);
-    const vec dx = vec_fma(xhat_at(dtype, row, i, count), row->slope, g) * row->inverse;
-    return RARELY(row->addend) ? dx + vec_load_as(dtype, row->addend, i, count) : dx;
-}
+/* `factors` has each row's level and slope. */
 
-WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, traffic how, const wf_norm_job *job, block rows,
-                                  const pair *pulls) {
+WF_ALWAYS_INLINE void write_dx_as(weft_dtype dtype, store_mode mode, const wf_norm_job *job,
+                                  block rows, const pair *factors) {
     const row_source from = source_of(dtype, true, job, &rows);
     void *dx = job->norm.dx;
     for (int i = 0; i < rows.count; i++) {
         row_view row = view_row(dtype, true, &from, i);
-        row.level = vec_splat(pulls->plain[i]);
-        row.slope = vec_splat(pulls->product[i]);
-        const outlet out = {wf_element(dx, dtype, start_of(&rows, i)),
-                            {row.x, row.dy},
-                            2,
-                            rows.count * rows.stride,
-                            0};
-        WRITE_VECTORS(dtype, how, out, rows.length, dx_at, &row);
+        row.level = vec_splat(factors->plain[i]);
+        row.slope = vec_splat(factors->product[i]);
+        const destination out = {wf_element(dx, dtype, start_of(&rows, i)),
+                                 {row.x, row.dy},
+                                 2,
+                                 rows.count * rows.stride,
+                                 0};
+        write_row(dtype, mode, true, &out, &row, rows.length);
     }
 }
 
-OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *rows, const pair *pulls) {
-    WITH_DTYPE_AND_TRAFFIC(job, write_dx_as, job, *rows, pulls);
+OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *rows, const pair *factors) {
+    WITH_DTYPE_AND_STORE_MODE(job, write_dx_as, job, *rows, factors);
 }
 
+/* For each block of rows [begin, end): sums the gradients, and then writes dx. */
 static void backward(const wf_norm_job *job, int64_t begin, int64_t end, float *partial) {
     const int most = sets_per_block(job);
     for (int64_t first = begin; first < end; first += most) {
         block rows = block_of(first, (int)wf_min(most, end - first), job->set_size, NULL);
         rows.partial = partial;
-        pair totals, pulls = {0};
+        pair totals, factors = {0};
         if (wf_norm_needs_sums(job))
             sum_block(job, sum_gradients, &rows, &totals);
-        if (!job->norm.constant)
-            pulls = (pair){job->norm.centred ? totals.plain * -job->share : (vec){0},
-                           totals.product * -job->share};
+        if (!job->norm.fixed)
+            factors = (pair){job->norm.centred ? totals.plain * -job->share : (vec){0},
+                             totals.product * -job->share};
         if (job->norm.dx)
-            write_dx(job, &rows, &pulls);
+            write_dx(job, &rows, &factors);
     }
     if (job->stream)
         vec_end_streams();

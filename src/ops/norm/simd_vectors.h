@@ -11,18 +11,18 @@
      : (dtype) == WEFT_F16 ? function(WEFT_F16, __VA_ARGS__)                                       \
                            : function(WEFT_BF16, __VA_ARGS__))
 
-/* How a pass that writes deals with memory. */
-typedef enum traffic {
-    CACHED,    /* the processor sees what is coming */
-    SCATTERED, /* it does not, so both inputs and output are fetched ahead */
-    STREAMED   /* the output bypasses the cache, and the inputs are fetched ahead */
-} traffic;
+/* How a pass that writes a result uses the cache. */
+typedef enum store_mode {
+    CACHED,    /* plain stores: the processor's own prefetching follows the order */
+    SCATTERED, /* the runs lie far apart, so the inputs and the output are prefetched */
+    STREAMED   /* the output bypasses the cache, and the inputs are prefetched */
+} store_mode;
 
-/* With four lanes the other two gain too little to be worth their code. */
+/* With four lanes, SCATTERED and STREAMED gain too little to be worth their code. */
 enum { ALWAYS_CACHED = LANES == 4 };
 
-/* The same, and with STREAMED or CACHED as a constant second argument. */
-#define WITH_DTYPE_AND_TRAFFIC(job, function, ...)                                                 \
+/* As WITH_DTYPE, and with STREAMED or CACHED as a constant second argument. */
+#define WITH_DTYPE_AND_STORE_MODE(job, function, ...)                                              \
     ((job)->stream && !ALWAYS_CACHED                                                               \
          ? WITH_DTYPE((job)->norm.dtype, function, STREAMED, __VA_ARGS__)                          \
          : WITH_DTYPE((job)->norm.dtype, function, CACHED, __VA_ARGS__))
@@ -42,7 +42,7 @@ enum { ALWAYS_CACHED = LANES == 4 };
             step(__VA_ARGS__, whole, (int)((length)-whole));                                       \
     } while (0)
 
-/* Every reduction of a norm takes two sums at once. */
+/* Every reduction of a norm takes two sums at once: of a term, and of that term times a factor. */
 typedef struct pair {
     vec plain, product;
 } pair;
@@ -73,6 +73,7 @@ WF_ALWAYS_INLINE pair add_pairs(pair a, pair b) {
         (result) = add_pairs(even, odd);                                                           \
     } while (0)
 
+/* Zeroes the lanes from `count` on. */
 WF_ALWAYS_INLINE vec keep_first(vec v, int count) {
     if (__builtin_constant_p(count) && count == LANES)
         return v;
@@ -83,21 +84,23 @@ WF_ALWAYS_INLINE vec keep_first(vec v, int count) {
 #endif
 }
 
+/* Adds d = x - centre and d * d, for `count` elements from index i. */
 WF_ALWAYS_INLINE void add_moments(pair *sums, weft_dtype dtype, const void *x, vec centre,
                                   int64_t i, int count) {
     const vec d = keep_first(vec_load_as(dtype, x, i, count) - centre, count);
     accumulate(sums, d, d);
 }
 
-/* Where a run's results go, and the inputs to fetch meanwhile. */
-typedef struct outlet {
+/* Where a run's results go, and the inputs to prefetch meanwhile. */
+typedef struct destination {
     void *to;
     const void *inputs[2];
     int input_count;
     int64_t ahead; /* how many elements further on they will be needed next */
     int64_t jump;  /* the same for a SCATTERED output */
-} outlet;
+} destination;
 
+/* Stores a whole vector past the cache. Its address must be aligned to its size. */
 WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) {
     if (dtype == WEFT_F32) {
         vec_stream((float *)data + i, v);
@@ -116,51 +119,44 @@ WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) 
 }
 
 /* Reading the next input while this output is written keeps memory busy in both directions. */
-WF_ALWAYS_INLINE void fetch_next(weft_dtype dtype, const outlet *out, int64_t i) {
+WF_ALWAYS_INLINE void fetch_next(weft_dtype dtype, const destination *out, int64_t i) {
     __builtin_prefetch(wf_element(out->inputs[0], dtype, out->ahead + i), 0, 2);
     if (out->input_count > 1)
         __builtin_prefetch(wf_element(out->inputs[1], dtype, out->ahead + i), 0, 2);
 }
 
-/* The whole cache lines of a run: [*begin, *end), which is empty if there are none. */
-WF_ALWAYS_INLINE void find_lines(weft_dtype dtype, const void *run, int64_t length, int64_t *begin,
-                                 int64_t *end) {
+/* A run is written in three parts: a first edge, a middle of whole vectors, and a last edge. */
+typedef struct middle {
+    int64_t begin, end;
+} middle;
+
+/* Only whole cache lines can be streamed, so the middle of a STREAMED run is its whole lines, and
+ * each edge may span several vectors. Other runs have only a last edge, shorter than a vector. */
+WF_ALWAYS_INLINE middle middle_of(weft_dtype dtype, store_mode mode, const void *run,
+                                  int64_t length) {
+    if (mode != STREAMED)
+        return (middle){0, length & -LANES};
     const int64_t line = 64 / wf_dtype_bytes(dtype);
-    *begin = wf_min((int64_t)(-(uintptr_t)run % 64) / wf_dtype_bytes(dtype), length);
-    *end = *begin + (length - *begin) / line * line;
+    const int64_t begin = wf_min((int64_t)(-(uintptr_t)run % 64) / wf_dtype_bytes(dtype), length);
+    return (middle){begin, begin + (length - begin) / line * line};
 }
 
-WF_ALWAYS_INLINE void write_whole(weft_dtype dtype, traffic how, const outlet *out, int64_t i,
-                                  vec v) {
-    if (how != CACHED)
+/* How many of the `left` elements of an edge its next vector takes. */
+WF_ALWAYS_INLINE int64_t edge_lanes(store_mode mode, int64_t left) {
+    return mode == STREAMED ? wf_min(left, LANES) : left;
+}
+
+/* Stores a vector of a run's middle at index i. */
+WF_ALWAYS_INLINE void write_whole(weft_dtype dtype, store_mode mode, const destination *out,
+                                  int64_t i, vec v) {
+    if (mode != CACHED)
         fetch_next(dtype, out, i);
-    if (how == SCATTERED)
+    if (mode == SCATTERED)
         __builtin_prefetch(wf_element(out->to, dtype, out->jump + i), 1);
-    if (how == STREAMED)
+    if (mode == STREAMED)
         stream_as(dtype, out->to, i, v);
     else
         vec_store_as(dtype, out->to, i, v, LANES);
 }
-
-/* Stores value(dtype, ..., index, count) at each vector of [0, length). Only whole lines can be
- * streamed, so then both ends may be ragged. */
-#define WRITE_VECTORS(dtype, how, out, length, value, ...)                                         \
-    do {                                                                                           \
-        int64_t begin = 0, end = (length) & -LANES;                                                \
-        if ((how) == STREAMED)                                                                     \
-            find_lines(dtype, (out).to, (length), &begin, &end);                                   \
-        for (int64_t at = 0; at < begin; at += LANES) {                                            \
-            const int rest = (int)wf_min(begin - at, LANES);                                       \
-            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
-        }                                                                                          \
-        for (int64_t at = begin; at < end; at += LANES)                                            \
-            write_whole(dtype, how, &(out), at, value(dtype, __VA_ARGS__, at, LANES));             \
-        for (int64_t at = end; at < (length); at += LANES) {                                       \
-            const int rest = (int)((how) == STREAMED ? wf_min((length)-at, LANES) : (length)-end); \
-            vec_store_as(dtype, (out).to, at, value(dtype, __VA_ARGS__, at, rest), rest);          \
-            if ((how) != STREAMED)                                                                 \
-                break;                                                                             \
-        }                                                                                          \
-    } while (0)
 
 #endif
