@@ -19,7 +19,8 @@ enable_language(CXX)
 file(GLOB weft_cuda_host_sources CONFIGURE_DEPENDS src/cuda/*.c)
 file(GLOB weft_cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*/*.cu)
 # The module cannot call the library, so it has its own copy of this stateless code.
-list(APPEND weft_cuda_host_sources ${PROJECT_SOURCE_DIR}/src/base/loop.c)
+list(APPEND weft_cuda_host_sources ${PROJECT_SOURCE_DIR}/src/base/loop.c
+     ${weft_system}/threads.c)
 
 # Sets `result` to a source's name: "norm" for norm/norm.cu, and "norm_rows" for norm/rows.cu.
 function(weft_name_cuda_source result source)

@@ -24,8 +24,16 @@ set_source_files_properties(src/dist/moments.c PROPERTIES COMPILE_OPTIONS -O3) #
 
 # The shared core exports only its API, so this one has its own copy of some stateless code.
 add_library(weft_distributed SHARED $<TARGET_OBJECTS:weft_distributed_objects>
-            src/dist/shared/error.c src/base/memory.c src/base/options.c src/cpu/cores.c)
-target_link_libraries(weft_distributed PUBLIC weft PRIVATE ${weft_mpi} ${CMAKE_DL_LIBS})
+            src/dist/shared/error.c src/base/memory.c src/base/options.c)
+foreach(name cores memory modules threads)
+  target_sources(weft_distributed PRIVATE ${weft_system}/${name}.c)
+endforeach()
+if(WEFT_FILE_FORMATS)
+  target_sources(weft_distributed PRIVATE src/io/file.c ${weft_system}/files.c
+                 ${weft_system}/file_access.c ${weft_system}/draft.c)
+endif()
+target_link_libraries(weft_distributed PUBLIC weft PRIVATE ${weft_mpi} Threads::Threads
+                      ${CMAKE_DL_LIBS})
 set_target_properties(weft_distributed PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME distributed
   INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
@@ -47,7 +55,8 @@ if(WEFT_DISTRIBUTED AND WEFT_CUDA AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
 endif()
 if(nccl_version GREATER_EQUAL 21400) # 2.14 brought nonblocking communicators
   function(weft_add_nccl_module target)
-    add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/dist/transport/nccl.c)
+    add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/dist/transport/nccl.c
+                ${weft_system}/threads.c)
     weft_configure_cuda_module(${target})
     target_include_directories(${target} SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
     target_link_libraries(${target} PRIVATE ${ARGN})

@@ -6,7 +6,8 @@ check_function_exists(dlopen WEFT_LIBC_HAS_DLOPEN) # glibc has, from 2.34 on
 if(NOT WEFT_LIBC_HAS_DLOPEN)
   list(APPEND weft_dependencies ${CMAKE_DL_LIBS})
 endif()
-set(weft_folders base cpu graph exec ops nn)
+set(weft_system ${PROJECT_SOURCE_DIR}/src/platform/linux) # this system's side of src/platform
+set(weft_folders platform base cpu graph exec ops nn)
 
 if(WEFT_FILE_FORMATS)
   find_package(ZLIB REQUIRED)
@@ -32,6 +33,11 @@ endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/ops/*/*.c)
+file(GLOB system_sources CONFIGURE_DEPENDS ${weft_system}/*.c)
+if(NOT WEFT_FILE_FORMATS)
+  list(FILTER system_sources EXCLUDE REGEX "/(files|file_access|draft)\\.c$")
+endif()
+list(APPEND sources ${system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
 # A symbol's visibility is fixed when it is compiled, and only the shared library exports the API.

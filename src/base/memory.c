@@ -2,42 +2,16 @@
 
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/options.h"
-
-enum { HUGE_PAGE_BYTES = 2 << 20 };
-
-/* Large weights stream from memory much faster on huge pages. Only whole ones are asked for, so
- * the process does not grow, and a system that declines loses nothing. */
-static void *allocate_on_huge_pages(size_t bytes) {
-    void *memory = NULL;
-    if (posix_memalign(&memory, HUGE_PAGE_BYTES, bytes) != 0)
-        return NULL;
-#ifdef MADV_HUGEPAGE
-    (void)madvise(memory, bytes - bytes % HUGE_PAGE_BYTES, MADV_HUGEPAGE);
-#endif
-    return memory;
-}
-
-static void *allocate_from_libc(void *context, size_t bytes, size_t alignment) {
-    (void)context;
-    return bytes < HUGE_PAGE_BYTES ? aligned_alloc(alignment, bytes)
-                                   : allocate_on_huge_pages(bytes);
-}
-
-static void release_to_libc(void *context, void *memory) {
-    (void)context;
-    free(memory);
-}
+#include "platform/memory.h"
 
 weft_status wf_choose_allocator(weft_allocator *allocator, const weft_allocator *given,
                                 const weft_allocator *fallback) {
-    const weft_allocator libc = {sizeof libc, NULL, allocate_from_libc, release_to_libc};
+    const weft_allocator libc = {sizeof libc, NULL, wf_allocate_from_system, wf_release_to_system};
     if (!given) {
         *allocator = fallback ? *fallback : libc;
         return WEFT_OK;

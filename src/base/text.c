@@ -42,7 +42,7 @@ bool wf_equal_in_any_case(const char *a, const char *b) {
 weft_status wf_check_name(const char *name) {
     if (!name || !*name)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name cannot be NULL or empty");
-    if (strnlen(name, WF_MAX_NAME_BYTES + 1) > WF_MAX_NAME_BYTES)
+    if (!memchr(name, 0, WF_MAX_NAME_BYTES + 1))
         return wf_fail(WEFT_ERROR_ARGUMENT, "a name is longer than %d bytes", WF_MAX_NAME_BYTES);
     const char *end = wf_skip_utf8(name);
     if (*end)

@@ -14,9 +14,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cpu/simd/gemm.h"
+#include "platform/cores.h"
 
 enum {
     MAX_DEPTH = 512,
@@ -48,13 +48,8 @@ _Static_assert(2 * SHORT_ROWS * SHORT_COLUMNS <= STAGED_ROWS * STAGED_COLUMNS,
 _Static_assert(FEW_ROWS_SPAN *WF_FEW_ROWS <= STAGED_ROWS * STAGED_COLUMNS, "the sums do not fit");
 
 static int64_t second_level_cache_bytes(void) {
-    /* Older C libraries ask the processor on each call, which is slow in a virtual machine. */
-#if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
-    const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (bytes > 0)
-        return bytes;
-#endif
-    return 512 << 10;
+    const int64_t bytes = wf_second_level_cache_bytes();
+    return bytes > 0 ? bytes : 512 << 10;
 }
 
 /* The length of near-equal pieces of at most `most`, in whole units. */

@@ -2,38 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 #include "base/error.h"
-#include "cpu/processor.h"
-
-#ifdef __x86_64__
-/* Older compilers' __builtin_cpu_supports() does not know this feature. */
-static bool has_f16c(void) {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-}
-
-static wf_processor this_processor(void) {
-    __builtin_cpu_init();
-    wf_processor found = {
-        .avx2 = __builtin_cpu_supports("avx2"),
-        .fma = __builtin_cpu_supports("fma"),
-        .f16c = has_f16c(),
-        .avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")};
-#ifdef WF_EMULATE_AVX512
-    found.avx512 = true;
-#endif
-    return found;
-}
-#else
-static wf_processor this_processor(void) {
-    return (wf_processor){0};
-}
-#endif
 
 wf_isa wf_best_isa(wf_processor has) {
     if (!has.avx2 || !has.fma || !has.f16c)
@@ -51,7 +21,7 @@ const char *wf_isa_name(wf_isa isa) {
 }
 
 weft_status wf_choose_isa(const char *name, wf_isa *isa) {
-    const wf_isa best = wf_best_isa(this_processor());
+    const wf_isa best = wf_best_isa(wf_this_processor());
     if (!name)
         name = getenv("WEFT_ISA");
     if (!name || !*name)

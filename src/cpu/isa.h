@@ -1,4 +1,5 @@
-/* The instruction sets that the sources in cpu/simd are compiled for.
+/* The instruction sets that the vector sources, src/cpu/simd and the simd files of each op family,
+ * are compiled for.
  *
  * Each such source defines one table of kernels, `const T WF_FOR_THIS_ISA(name)`. Its header has
  * `WF_DECLARE_KERNELS(T, name);`, and callers pick with `WF_KERNELS(cpu, name)->kernel(...)`. */
@@ -6,6 +7,8 @@
 #define WF_CPU_ISA_H
 
 #include <weft/base.h>
+
+#include "platform/processor.h"
 
 /* On AArch64 the baseline is NEON. */
 typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512 } wf_isa;
@@ -20,6 +23,9 @@ typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512 } wf_isa;
 #define WF_DECLARE_KERNELS(type, name) extern const type name##_baseline
 #define WF_KERNELS(cpu, name) ((void)(cpu), &name##_baseline)
 #endif
+
+/* The widest instruction set whose features the processor has. */
+wf_isa wf_best_isa(wf_processor has);
 
 /* The named instruction set if the processor has it; for NULL, WEFT_ISA or else the best one. */
 weft_status wf_choose_isa(const char *name, wf_isa *isa);

@@ -1,18 +1,36 @@
-/* Each worker has a mailbox on a cache line of its own. The caller offers a range in each, does its
- * own, and takes back any offer that nobody has accepted. So a worker that is asleep or has lost
- * its core delays nothing, and a forked child, which has no workers, still finishes. */
+/* The thread pool. A call of wf_parallel_for() cuts its range into parts. The caller offers one
+ * part to each worker, does the first part itself, takes back each offer that has not been accepted
+ * by then, and waits for the rest.
+ *
+ * Each worker has a mailbox, on a cache line of its own, which is in one of these states:
+ *
+ *                    caller offers            worker accepts
+ *     STOPPING <-- IDLE ---------> OFFERED ------------------> ACCEPTED
+ *          pool is  ^ ^               |                           |
+ *          freed    | +---------------+ caller takes it back      |
+ *                   +---------------------------------------------+ worker has finished
+ *
+ * Invariants:
+ *
+ * 1. Only the thread that set `in_use` makes offers. Any other caller does its whole range alone.
+ * 2. Between calls every mailbox is IDLE. Its task and range are written only while it is IDLE.
+ * 3. A mailbox leaves OFFERED only by a compare-and-swap, so exactly one thread does each part.
+ * 4. The caller waits only for ACCEPTED parts. So a worker that is asleep or has lost its core
+ *    delays nothing, and a forked child, which has no workers, still finishes.
+ * 5. A worker sets `sleeping` before it reads `state`, and the caller sets `state` before it reads
+ *    `sleeping`. All four are sequentially consistent, so at least one sees the other's write and
+ *    no worker sleeps through a stop.
+ * 6. A task is given a wf_cpu with no pool, so parallel loops never nest. */
 #include "cpu/pool.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "cpu/float_state.h"
-#include "cpu/thread.h"
+#include "platform/float_state.h"
+#include "platform/processor.h"
+#include "platform/threads.h"
 
 enum { IDLE, OFFERED, ACCEPTED, STOPPING };
 enum { SPINS_BEFORE_YIELD = 1024, NANOSECONDS_BEFORE_SLEEP = 500000 };
@@ -26,76 +44,66 @@ typedef struct worker {
     int64_t begin, end;
 
     _Alignas(WF_ALIGNMENT) char *scratch;
-    pthread_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    wf_thread thread;
+    wf_mutex mutex;
+    wf_condition wake;
 } worker;
 
 struct wf_pool {
     const weft_allocator *allocator;
-    pid_t process;
+    int64_t process; /* that the workers are in */
     atomic_bool in_use;
     int worker_count;
     worker workers[];
 };
 
-static void relax(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("yield");
-#endif
-}
-
-static int64_t now_in_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
+/* Returns whether the mailbox left that state within a few microseconds. */
 static bool spin_while(const worker *self, int state) {
     for (int spin = 0; spin < SPINS_BEFORE_YIELD; spin++) {
         if (atomic_load_explicit(&self->state, memory_order_acquire) != state)
             return true;
-        relax();
+        wf_pause_in_spin();
     }
     return false;
 }
 
 static void sleep_until_woken(worker *self) {
-    pthread_mutex_lock(&self->mutex);
+    wf_lock(&self->mutex);
     atomic_store(&self->sleeping, true);
-    /* The waker clears the flag, so that it pays for one system call and not one per region. */
+    /* The waker clears the flag, so that it pays for one system call and not one per loop. */
     while (atomic_load(&self->sleeping) && atomic_load(&self->state) == IDLE)
-        pthread_cond_wait(&self->wake, &self->mutex);
+        wf_wait_for(&self->wake, &self->mutex);
     atomic_store(&self->sleeping, false);
-    pthread_mutex_unlock(&self->mutex);
+    wf_unlock(&self->mutex);
 }
 
+/* The next parallel loop usually follows at once, and waking a thread is slow. So a worker spins
+ * for a while before it sleeps. */
 static void wait_for_mail(worker *self) {
     if (spin_while(self, IDLE))
         return;
-    const int64_t deadline = now_in_nanoseconds() + NANOSECONDS_BEFORE_SLEEP;
-    while (now_in_nanoseconds() < deadline) {
-        sched_yield();
+    const int64_t deadline = wf_nanoseconds_now() + NANOSECONDS_BEFORE_SLEEP;
+    while (wf_nanoseconds_now() < deadline) {
+        wf_yield();
         if (spin_while(self, IDLE))
             return;
     }
     sleep_until_woken(self);
 }
 
+/* Sets the state of a mailbox, and wakes its worker. */
 static void post(const wf_pool *pool, worker *to, int state) {
     atomic_store(&to->state, state);
     if (!atomic_load(&to->sleeping))
         return;
-    if (pool->process != getpid()) { /* the worker may have had its mutex at the fork */
+    if (pool->process != wf_process_id()) { /* the worker may have had its mutex at the fork */
         atomic_store(&to->sleeping, false);
         return;
     }
-    pthread_mutex_lock(&to->mutex);
+    wf_lock(&to->mutex);
     atomic_store(&to->sleeping, false);
-    pthread_cond_signal(&to->wake);
-    pthread_mutex_unlock(&to->mutex);
+    wf_wake_all(&to->wake);
+    wf_unlock(&to->mutex);
 }
 
 static bool claim_offer(worker *mailbox, int new_state) {
@@ -134,7 +142,7 @@ static void share_out(wf_pool *pool, int parts, int64_t count, wf_task *task, vo
             task(argument, other->begin, other->end, alone);
     for (worker *other = pool->workers; other < pool->workers + parts - 1; other++)
         while (!spin_while(other, ACCEPTED))
-            sched_yield();
+            wf_yield();
 }
 
 void wf_parallel_for(const wf_cpu *cpu, int64_t count, int64_t grain, wf_task *task,
@@ -155,13 +163,13 @@ void wf_parallel_for(const wf_cpu *cpu, int64_t count, int64_t grain, wf_task *t
 
 static weft_status start_worker(wf_pool *pool) {
     worker *added = &pool->workers[pool->worker_count];
-    *added = (worker){.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
     added->scratch = wf_allocate(pool->allocator, WF_SCRATCH_BYTES);
     if (!added->scratch)
         return WEFT_ERROR_MEMORY;
-    if (wf_start_thread(&added->thread, work, added)) {
+    const int error = wf_start_thread(&added->thread, work, added);
+    if (error) {
         wf_release(pool->allocator, added->scratch);
-        return WEFT_ERROR_MEMORY;
+        return wf_fail(WEFT_ERROR_MEMORY, "the system refused to start a thread (error %d)", error);
     }
     pool->worker_count++;
     return WEFT_OK;
@@ -173,7 +181,7 @@ wf_pool *wf_pool_new(const weft_allocator *allocator, int threads) {
     if (!pool)
         return NULL;
     pool->allocator = allocator;
-    pool->process = getpid();
+    pool->process = wf_process_id();
     while (pool->worker_count < threads - 1) {
         if (start_worker(pool)) {
             wf_pool_free(pool);
@@ -187,11 +195,9 @@ void wf_pool_free(wf_pool *pool) {
     if (!pool)
         return;
     for (worker *each = pool->workers; each < pool->workers + pool->worker_count; each++) {
-        if (pool->process == getpid()) {
+        if (pool->process == wf_process_id()) {
             post(pool, each, STOPPING);
-            pthread_join(each->thread, NULL);
-            pthread_cond_destroy(&each->wake);
-            pthread_mutex_destroy(&each->mutex);
+            wf_join_thread(each->thread);
         }
         wf_release(pool->allocator, each->scratch);
     }

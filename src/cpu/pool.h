@@ -8,7 +8,8 @@ enum { WF_MAX_THREADS = 1024 };
 
 typedef struct wf_pool wf_pool;
 
-/* Starts threads - 1 workers; the caller of a region is the other thread. Borrows the allocator. */
+/* Starts threads - 1 workers; the caller of a parallel loop is the last thread. It borrows the
+ * allocator. */
 wf_pool *wf_pool_new(const weft_allocator *allocator, int threads);
 void wf_pool_free(wf_pool *pool);
 

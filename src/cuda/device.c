@@ -7,9 +7,6 @@ static void close_device(wf_device *device) {
     wf_cuda_destroy_spare_blas(cuda);
     WF_CUDA_RELEASE(cuda, cudaStreamDestroy, cuda->transfers);
     WF_CUDA_RELEASE(cuda, cudaFreeHost, cuda->staging.bytes);
-    pthread_mutex_destroy(&cuda->fault_mutex);
-    pthread_mutex_destroy(&cuda->transfer_mutex);
-    pthread_mutex_destroy(&cuda->blas_mutex);
     cuda->library->release(cuda->allocator, cuda);
 }
 
@@ -103,10 +100,7 @@ static weft_status open_device(const wf_library *library, const wf_module_option
                          .library = library,
                          .allocator = options->allocator,
                          .properties = {.allows_tf32 = options->allows_tf32},
-                         .process = getpid(),
-                         .fault_mutex = PTHREAD_MUTEX_INITIALIZER,
-                         .transfer_mutex = PTHREAD_MUTEX_INITIALIZER,
-                         .blas_mutex = PTHREAD_MUTEX_INITIALIZER};
+                         .process = wf_process_id()};
     const weft_status status = start(cuda);
     if (status)
         close_device(&cuda->device);

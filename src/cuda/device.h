@@ -2,13 +2,11 @@
 #ifndef WF_CUDA_DEVICE_H
 #define WF_CUDA_DEVICE_H
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <cublas_v2.h>
 
 #include "cuda/kernel.h"
 #include "exec/module.h"
+#include "platform/threads.h"
 
 enum { WF_CUDA_ALIGNMENT = 256 };
 
@@ -23,23 +21,23 @@ typedef struct wf_cuda_device {
     const weft_allocator *allocator;
     wf_cuda_properties properties;
     size_t blas_workspace_bytes;
-    pid_t process; /* that opened the device */
+    int64_t process; /* that opened the device */
 
     /* After any failure but a lack of memory, nothing on the device can be trusted. */
     _Atomic bool faulted;
-    pthread_mutex_t fault_mutex;
+    wf_mutex fault_mutex;
     char fault_message[256];
 
     /* Every copy outside a run goes through this stream, and those of host memory through the
      * staging buffer, whose first `staged` bytes may still be on their way. */
-    pthread_mutex_t transfer_mutex;
+    wf_mutex transfer_mutex;
     cudaStream_t transfers;
     wf_pinned staging;
     size_t staged;
 
     /* cublasDestroy() waits for the whole GPU, which spoils any thread's capture. So the handles of
      * freed plans wait here for later plans. The list has room for all `blas_handle_count`. */
-    pthread_mutex_t blas_mutex;
+    wf_mutex blas_mutex;
     WF_LIST(cublasHandle_t) spare_blas;
     size_t blas_handle_count;
 } wf_cuda_device;
@@ -68,7 +66,7 @@ static inline wf_cuda_device *wf_cuda_device_of(const wf_queue *queue) {
 
 /* A child of fork() cannot use its parent's CUDA context, not even to release what is in it. */
 static inline bool wf_cuda_is_inherited(const wf_cuda_device *cuda) {
-    return cuda->process != getpid();
+    return cuda->process != wf_process_id();
 }
 
 /* ---- capture.c ---- */

@@ -4,12 +4,12 @@
 #include "cuda/device.h"
 
 void wf_cuda_note_fault(wf_cuda_device *cuda, const char *call, const char *reason) {
-    pthread_mutex_lock(&cuda->fault_mutex);
+    wf_lock(&cuda->fault_mutex);
     if (!cuda->faulted) {
         (void)snprintf(cuda->fault_message, sizeof cuda->fault_message, "%s: %s", call, reason);
         cuda->faulted = true;
     }
-    pthread_mutex_unlock(&cuda->fault_mutex);
+    wf_unlock(&cuda->fault_mutex);
 }
 
 static weft_status report_fault(const wf_cuda_device *cuda) {

@@ -96,9 +96,9 @@ static weft_status move_pieces(wf_cuda_device *cuda, const weft_tensor *host, vo
 static weft_status transfer(wf_cuda_device *cuda, const weft_tensor *host, void *memory,
                             piece_mover *move) {
     WF_TRY(wf_cuda_enter(cuda));
-    pthread_mutex_lock(&cuda->transfer_mutex);
+    wf_lock(&cuda->transfer_mutex);
     const weft_status status = move_pieces(cuda, host, memory, move);
-    pthread_mutex_unlock(&cuda->transfer_mutex);
+    wf_unlock(&cuda->transfer_mutex);
     return status;
 }
 

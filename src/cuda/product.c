@@ -30,21 +30,21 @@ static weft_status create_handle(wf_cuda_device *cuda, cublasHandle_t *handle) {
 
 static weft_status take_handle(wf_cuda_device *cuda, cublasHandle_t *handle) {
     weft_status status = WEFT_OK;
-    pthread_mutex_lock(&cuda->blas_mutex);
+    wf_lock(&cuda->blas_mutex);
     if (cuda->spare_blas.count > 0)
         *handle = cuda->spare_blas.items[--cuda->spare_blas.count];
     else
         status = create_handle(cuda, handle);
-    pthread_mutex_unlock(&cuda->blas_mutex);
+    wf_unlock(&cuda->blas_mutex);
     return status;
 }
 
 /* The handle's stream and workspace are about to go, and setting another stream drops both. */
 static void return_handle(wf_cuda_device *cuda, cublasHandle_t handle) {
     (void)cublasSetStream(handle, cuda->transfers);
-    pthread_mutex_lock(&cuda->blas_mutex);
+    wf_lock(&cuda->blas_mutex);
     cuda->spare_blas.items[cuda->spare_blas.count++] = handle;
-    pthread_mutex_unlock(&cuda->blas_mutex);
+    wf_unlock(&cuda->blas_mutex);
 }
 
 /* A workspace of its own keeps cuBLAS from allocating, and its results the same from run to run.

@@ -1,5 +1,4 @@
 /* One plan's streams and events, and the frame around its runs. */
-#include <sched.h>
 
 #include "cuda/device.h"
 #include "graph/op_internals.h"
@@ -154,7 +153,7 @@ cudaError_t wf_cuda_synchronize(wf_queue *queue, cudaStream_t stream) {
     const wf_cuda_queue *own = (wf_cuda_queue *)queue;
     if (!queue->collective)
         return own->is_stuck ? cudaErrorNotReady : WF_CUDA_RELAXED(cudaStreamSynchronize(stream));
-    for (;; sched_yield()) {
+    for (;; wf_yield()) {
         const cudaError_t state = WF_CUDA_RELAXED(cudaStreamQuery(stream));
         if (state == cudaErrorNotReady)
             (void)cudaGetLastError(); /* or cuBLAS could take it for its next call's error */

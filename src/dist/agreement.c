@@ -96,7 +96,7 @@ void wf_leave(weft_communicator *c) {
 const char *wf_why_ranks_are_unreachable(const weft_communicator *c) {
     if (!c->transport)
         return NULL;
-    if (c->process != getpid())
+    if (c->process != wf_process_id())
         return "this process is a forked child of a rank, and cannot take that rank's place";
     return c->transport->functions->why_unusable();
 }

@@ -1,11 +1,7 @@
 /* Checkpoints that only rank 0 touches, so the ranks need share no file system. */
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
-
 #include "base/memory.h"
 #include "dist/communicator.h"
+#include "io/file.h"
 
 static weft_status save(weft_executor *executor, weft_communicator *c, const char *path,
                         const weft_save_options *options) {
@@ -29,27 +25,14 @@ static weft_status allocate_contents(const weft_communicator *c, contents *file)
     return file->bytes ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static weft_status read_stream(const weft_communicator *c, FILE *stream, const char *path,
-                               contents *file) {
-    struct stat about;
-    if (fstat(fileno(stream), &about) != 0 || !S_ISREG(about.st_mode))
-        return wf_fail(WEFT_ERROR_IO, "%s is not a regular file", path);
-    file->size = (size_t)about.st_size;
-    WF_TRY(allocate_contents(c, file));
-    if (fread(file->bytes, 1, file->size, stream) != file->size)
-        return wf_fail(WEFT_ERROR_IO, "cannot read all of %s", path);
-    return WEFT_OK;
-}
-
 static weft_status read_contents(const weft_communicator *c, const char *path, contents *file) {
-    if (!path)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the path is NULL");
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return wf_fail(WEFT_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
-    const weft_status status = read_stream(c, stream, path, file);
-    (void)fclose(stream);
-    return status;
+    wf_source source;
+    weft_status status = wf_source_open(&source, path);
+    file->size = (size_t)source.size;
+    status = status ? status : allocate_contents(c, file);
+    status = status ? status : wf_source_read(&source, 0, file->bytes, file->size);
+    wf_source_close(&source);
+    return status ? wf_fail(status, "%s: %s", source.name, weft_last_error()) : WEFT_OK;
 }
 
 static weft_status hand_out(weft_communicator *c, const char *path, contents *file) {

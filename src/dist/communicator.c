@@ -8,9 +8,9 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/version.h"
-#include "cpu/cores.h"
 #include "cpu/pool.h"
 #include "dist/launcher.h"
+#include "platform/cores.h"
 
 /* `own` is this rank's status so far, which every rank learns. */
 static weft_status set_up(weft_communicator *c, const weft_communicator_options *options,
@@ -36,7 +36,7 @@ static weft_status check_core_version(void) {
 static void disconnect(weft_communicator *c) {
     c->is_broken |= wf_why_ranks_are_unreachable(c) != NULL;
     wf_leave(c);
-    if (c->owns_nccl && c->process == getpid())
+    if (c->owns_nccl && c->process == wf_process_id())
         c->gpus->close(c->nccl, !c->is_broken);
     if (c->transport)
         c->transport->functions->close(c->transport, !c->is_broken);
@@ -46,7 +46,7 @@ static void disconnect(weft_communicator *c) {
  * start MPI, which could not start again for a second try. The others then wait in MPI_Init, until
  * this rank tries again or its exit has the launcher end the job. */
 static void tell_of_failure(const weft_communicator_options *options, weft_status own) {
-    weft_communicator stand_in = {.process = getpid()};
+    weft_communicator stand_in = {.process = wf_process_id()};
     (void)wf_choose_allocator(&stand_in.allocator, NULL, NULL);
     if (wf_open_transport(options->mpi_communicator, false, &stand_in.allocator,
                           &stand_in.transport))
@@ -82,7 +82,7 @@ weft_communicator *weft_communicator_new(const weft_communicator_options *given)
         tell_of_failure(&options, own ? own : WEFT_ERROR_MEMORY);
         return NULL;
     }
-    *communicator = (weft_communicator){.allocator = allocator, .process = getpid()};
+    *communicator = (weft_communicator){.allocator = allocator, .process = wf_process_id()};
     if (connect_ranks(communicator, &options)) {
         weft_communicator_free(communicator);
         return NULL;

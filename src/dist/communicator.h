@@ -4,7 +4,6 @@
 #define WF_DIST_COMMUNICATOR_H
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include <weft/distributed.h>
 #include <weft/op.h>
@@ -13,10 +12,11 @@
 #include "dist/nccl_module.h"
 #include "dist/transport.h"
 #include "graph/op_internals.h"
+#include "platform/threads.h"
 
 struct weft_communicator {
     weft_allocator allocator;
-    pid_t process; /* that made it */
+    int64_t process; /* that made it */
     int rank, size;
     wf_transport *transport; /* NULL for a process that runs alone */
     int64_t bucket_bytes;

@@ -1,10 +1,10 @@
 /* Choosing each rank's device, and connecting the GPUs. */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "dist/communicator.h"
+#include "platform/modules.h"
 
 enum { ANY_GPU = -1 };
 
@@ -40,16 +40,13 @@ weft_status wf_check_links(void *communicator, bool *is_stuck) {
 }
 
 static weft_status load_module(weft_communicator *c) {
-    const char *chosen = secure_getenv("WEFT_NCCL_MODULE");
-    const char *file = chosen && *chosen ? chosen : "libweft_nccl.so";
-    /* NCCL leaves threads behind, so it is never unloaded. */
-    void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!handle)
-        return wf_fail(WEFT_ERROR_DEVICE, "cannot load the NCCL module: %s", dlerror());
-    const wf_nccl_module *module = dlsym(handle, WF_NCCL_SYMBOL);
-    dlclose(handle);
+    wf_loaded_module loaded;
+    const char *problem = wf_load_module("WEFT_NCCL_MODULE", "weft_nccl", WF_NCCL_SYMBOL, &loaded);
+    if (problem)
+        return wf_fail(WEFT_ERROR_DEVICE, "cannot load the NCCL module: %s", problem);
+    const wf_nccl_module *module = loaded.symbol;
     if (!module || module->version != WF_NCCL_VERSION)
-        return wf_fail(WEFT_ERROR_DEVICE, "%s is not the NCCL module of Weft %s", file,
+        return wf_fail(WEFT_ERROR_DEVICE, "%s is not the NCCL module of Weft %s", loaded.path,
                        weft_version());
     c->gpus = module;
     return WEFT_OK;

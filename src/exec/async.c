@@ -3,30 +3,28 @@
  *
  * A child of fork() inherits the runner but not its thread, which may have held the mutex or been
  * waiting on the condition. So the child uses neither until it has started a thread of its own. */
-#include <signal.h>
 #include <stdio.h>
-#include <unistd.h>
 
-#include "cpu/thread.h"
 #include "exec/peers.h"
+#include "platform/threads.h"
 
 typedef struct wf_runner {
-    pid_t process; /* that the thread is in, or 0 if there is none */
-    pthread_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
+    int64_t process; /* that the thread is in, or 0 if there is none */
+    wf_thread thread;
+    wf_mutex mutex;
+    wf_condition changed;
     uint64_t started, taken, ended; /* counts of runs; one has ended when its callback has */
     atomic_bool was_used;           /* the start that made the thread may have been refused */
     bool stopping;
     weft_run_callback *callback;
     void *context;
-    sigset_t starters_mask;
+    wf_signal_mask starters_mask;
     weft_status status; /* of the last run to finish */
     char message[WF_MESSAGE_BYTES];
 } wf_runner;
 
 static bool has_thread(const wf_runner *runner) {
-    return runner->process == getpid();
+    return runner->process == wf_process_id();
 }
 
 static void note_end(weft_plan *plan, weft_status status) {
@@ -51,13 +49,12 @@ static bool has_user_op(const wf_program *program) {
 
 /* The user's code runs with the signal mask of the thread that started the run, because any process
  * or thread that it starts inherits the mask. */
-static weft_status compute(weft_plan *plan, const sigset_t *starters_mask) {
+static weft_status compute(weft_plan *plan, const wf_signal_mask *starters_mask) {
     if (!has_user_op(plan->current))
         return wf_enqueue_run(plan);
-    sigset_t own_mask;
-    pthread_sigmask(SIG_SETMASK, starters_mask, &own_mask);
+    const wf_signal_mask own_mask = wf_swap_signal_mask(starters_mask);
     const weft_status status = wf_enqueue_run(plan);
-    pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
+    wf_swap_signal_mask(&own_mask);
     return status;
 }
 
@@ -65,38 +62,37 @@ static weft_status compute(weft_plan *plan, const sigset_t *starters_mask) {
 static void serve_one(weft_plan *plan, wf_runner *runner) {
     weft_run_callback *callback = runner->callback;
     void *context = runner->context;
-    const sigset_t starters_mask = runner->starters_mask;
+    const wf_signal_mask starters_mask = runner->starters_mask;
     runner->taken++;
-    pthread_mutex_unlock(&runner->mutex);
+    wf_unlock(&runner->mutex);
     const weft_status status = wf_finish_run(
         plan, wf_is_host(plan->executor->device) ? compute(plan, &starters_mask) : WEFT_OK);
 
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     note_end(plan, status);
-    pthread_mutex_unlock(&runner->mutex);
+    wf_unlock(&runner->mutex);
     if (callback) {
-        sigset_t own_mask;
-        pthread_sigmask(SIG_SETMASK, &starters_mask, &own_mask);
+        const wf_signal_mask own_mask = wf_swap_signal_mask(&starters_mask);
         callback(context, status);
-        pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
+        wf_swap_signal_mask(&own_mask);
     }
 
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     runner->ended++;
-    pthread_cond_broadcast(&runner->changed);
+    wf_wake_all(&runner->changed);
 }
 
 static void *serve(void *argument) {
     weft_plan *plan = argument;
     wf_runner *runner = plan->runner;
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     while (runner->taken < runner->started || !runner->stopping) {
         if (runner->taken < runner->started)
             serve_one(plan, runner);
         else
-            pthread_cond_wait(&runner->changed, &runner->mutex);
+            wf_wait_for(&runner->changed, &runner->mutex);
     }
-    pthread_mutex_unlock(&runner->mutex);
+    wf_unlock(&runner->mutex);
     return NULL;
 }
 
@@ -106,22 +102,22 @@ static weft_status start_thread(weft_plan *plan) {
     wf_runner *runner = plan->runner;
     if (!runner)
         return WEFT_ERROR_MEMORY;
-    runner->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    runner->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    runner->mutex = (wf_mutex){{0}};
+    runner->changed = (wf_condition){{0}};
     runner->started = runner->taken = runner->ended = 0;
-    WF_TRY(wf_start_thread(&runner->thread, serve, plan));
-    runner->process = getpid();
+    const int error = wf_start_thread(&runner->thread, serve, plan);
+    if (error)
+        return wf_fail(WEFT_ERROR_MEMORY, "the system refused to start a thread (error %d)", error);
+    runner->process = wf_process_id();
     return WEFT_OK;
 }
 
 static void stop_thread(wf_runner *runner) {
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     runner->stopping = true;
-    pthread_cond_broadcast(&runner->changed);
-    pthread_mutex_unlock(&runner->mutex);
-    pthread_join(runner->thread, NULL);
-    pthread_cond_destroy(&runner->changed);
-    pthread_mutex_destroy(&runner->mutex);
+    wf_wake_all(&runner->changed);
+    wf_unlock(&runner->mutex);
+    wf_join_thread(runner->thread);
 }
 
 /* ---- A run that was under way when this process was forked ---- */
@@ -168,14 +164,14 @@ weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *conte
             return wf_finish_run(plan, status);
     }
     wf_runner *runner = plan->runner;
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     plan->running = runner->was_used = true;
     runner->callback = callback;
     runner->context = context;
-    pthread_sigmask(SIG_SETMASK, NULL, &runner->starters_mask);
+    runner->starters_mask = wf_swap_signal_mask(NULL);
     runner->started++;
-    pthread_cond_broadcast(&runner->changed);
-    pthread_mutex_unlock(&runner->mutex);
+    wf_wake_all(&runner->changed);
+    wf_unlock(&runner->mutex);
     return WEFT_OK;
 }
 
@@ -190,13 +186,13 @@ weft_status weft_wait(weft_plan *plan) {
             note_end(plan, finish_inherited_run(plan, true));
         return last_outcome(runner);
     }
-    if (pthread_equal(pthread_self(), runner->thread))
+    if (wf_this_thread() == runner->thread)
         return wf_fail(WEFT_ERROR_STATE, "a callback cannot wait for its own plan");
-    pthread_mutex_lock(&runner->mutex);
+    wf_lock(&runner->mutex);
     while (runner->ended < runner->started)
-        pthread_cond_wait(&runner->changed, &runner->mutex);
+        wf_wait_for(&runner->changed, &runner->mutex);
     const weft_status status = last_outcome(runner);
-    pthread_mutex_unlock(&runner->mutex);
+    wf_unlock(&runner->mutex);
     return status;
 }
 

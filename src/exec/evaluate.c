@@ -2,11 +2,11 @@
  * feeds that this reads become part of the program's cache key. */
 #include "graph/signature.h"
 
-#include "cpu/float_state.h"
 #include "exec/cpu_device.h"
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "platform/float_state.h"
 
 enum { MOST_ELEMENTS = 1 << 16 };
 

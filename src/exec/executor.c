@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/options.h"
-#include "cpu/cores.h"
+#include "platform/cores.h"
 
 static weft_status choose_threads(int64_t requested, int *threads) {
     const char *setting = requested ? NULL : getenv("WEFT_THREADS");
@@ -44,7 +44,6 @@ weft_executor *weft_executor_new(const weft_graph *graph, const weft_executor_op
     *executor = (weft_executor){.graph = graph,
                                 .allocator = allocator,
                                 .seed = options.seed,
-                                .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .state = {.region = {.allocator = &executor->allocator}}};
     if (start(executor, &options)) {
         weft_executor_free(executor);
@@ -62,7 +61,6 @@ void weft_executor_free(weft_executor *executor) {
     if (executor->device)
         executor->device->functions->close(executor->device);
     wf_pool_free(executor->pool);
-    pthread_mutex_destroy(&executor->mutex);
     const weft_allocator allocator = executor->allocator;
     wf_release(&allocator, executor);
 }
@@ -125,8 +123,8 @@ void wf_release_state(weft_executor *executor, bool writes) {
 }
 
 wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role) {
-    pthread_mutex_lock(&executor->mutex);
+    wf_lock(&executor->mutex);
     wf_slot *slot = wf_slot_named(&executor->state, name, role);
-    pthread_mutex_unlock(&executor->mutex);
+    wf_unlock(&executor->mutex);
     return slot;
 }

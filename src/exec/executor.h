@@ -2,10 +2,9 @@
 #ifndef WF_EXEC_EXECUTOR_H
 #define WF_EXEC_EXECUTOR_H
 
-#include <pthread.h>
-
 #include "cpu/pool.h"
 #include "exec/slot.h"
+#include "platform/threads.h"
 
 enum { WF_WRITING_CALL = -1 /* a load, say */, WF_WRITING_RUN = -2 };
 
@@ -24,7 +23,7 @@ struct weft_executor {
     atomic_bool is_half_updated; /* this process was forked in the middle of a run's updates */
     bool records_runs;           /* on a device that can replay them */
 
-    pthread_mutex_t mutex; /* guards the two lists, and giving a variable its first value */
+    wf_mutex mutex; /* guards the two lists, and giving a variable its first value */
     wf_slots state;
     weft_plan *plans;
 };

@@ -31,7 +31,7 @@ typedef struct wf_module_options {
     const weft_allocator *allocator; /* borrowed */
 } wf_module_options;
 
-/* The module's one symbol. `version` stays first for good. */
+/* The module's one symbol. `version` stays first for good. `open` sets `device` only on success. */
 typedef struct wf_module {
     uint64_t version;
     weft_status (*open)(const wf_library *library, const wf_module_options *options,
@@ -39,8 +39,5 @@ typedef struct wf_module {
 } wf_module;
 
 #define WF_MODULE_SYMBOL "weft_cuda_module"
-
-/* Sets `device` only on success. */
-weft_status wf_open_cuda(const wf_module_options *options, wf_device **device);
 
 #endif

@@ -8,6 +8,7 @@
 #include "exec/cpu_device.h"
 #include "exec/executor.h"
 #include "exec/module.h"
+#include "platform/modules.h"
 
 /* N for "cuda:N", 0 for "cuda", and -1 for any other name. */
 static int cuda_index(const char *name) {
@@ -26,9 +27,27 @@ static weft_status open_cpu(weft_executor *executor) {
     return executor->device ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
+static const wf_library library = {.set_error = wf_set_error,
+                                   .last_error = weft_last_error,
+                                   .allocate_zeroed = wf_allocate_zeroed,
+                                   .release = wf_release,
+                                   .reserve = wf_reserve,
+                                   .view = weft_tensor_view,
+                                   .copy_elements = wf_copy_elements,
+                                   .host_primitives = &wf_cpu_primitives};
+
 static weft_status open_cuda(weft_executor *executor, int index, bool allows_tf32) {
+    wf_loaded_module loaded;
+    const char *problem =
+        wf_load_module("WEFT_CUDA_MODULE", "weft_cuda", WF_MODULE_SYMBOL, &loaded);
+    if (problem)
+        return wf_fail(WEFT_ERROR_DEVICE, "cannot load the CUDA module: %s", problem);
+    const wf_module *module = loaded.symbol;
+    if (!module || module->version != WF_MODULE_VERSION)
+        return wf_fail(WEFT_ERROR_DEVICE, "%s is not the CUDA module of this build of Weft %s",
+                       loaded.path, weft_version());
     const wf_module_options options = {index, allows_tf32, &executor->allocator};
-    return wf_open_cuda(&options, &executor->device);
+    return module->open(&library, &options, &executor->device);
 }
 
 static weft_status open_best(weft_executor *executor, bool allows_tf32) {

@@ -101,11 +101,11 @@ static weft_status claim_training_state(const weft_plan *plan, bool claims) {
 static weft_status claim_state(const weft_plan *plan) {
     if (!trains(plan))
         return WEFT_OK;
-    pthread_mutex_lock(&plan->executor->mutex);
+    wf_lock(&plan->executor->mutex);
     weft_status status = claim_training_state(plan, false);
     if (status == WEFT_OK)
         status = claim_training_state(plan, true);
-    pthread_mutex_unlock(&plan->executor->mutex);
+    wf_unlock(&plan->executor->mutex);
     return status;
 }
 
@@ -160,21 +160,21 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
 
 static void link_plan(weft_plan *plan) {
     weft_executor *executor = plan->executor;
-    pthread_mutex_lock(&executor->mutex);
+    wf_lock(&executor->mutex);
     plan->next = executor->plans;
     if (plan->next)
         plan->next->previous = plan;
     executor->plans = plan;
-    pthread_mutex_unlock(&executor->mutex);
+    wf_unlock(&executor->mutex);
 }
 
 static void unlink_plan(weft_plan *plan) {
     weft_executor *executor = plan->executor;
-    pthread_mutex_lock(&executor->mutex);
+    wf_lock(&executor->mutex);
     *(plan->previous ? &plan->previous->next : &executor->plans) = plan->next;
     if (plan->next)
         plan->next->previous = plan->previous;
-    pthread_mutex_unlock(&executor->mutex);
+    wf_unlock(&executor->mutex);
 }
 
 weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values outputs,

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/text.h"
 #include "base/writer.h"
@@ -17,12 +16,6 @@ typedef struct cost {
     int64_t steps;
     double nanoseconds, flops, bytes;
 } cost;
-
-int64_t wf_nanoseconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 void wf_note_time(wf_timing *timing, int64_t start) {
     timing->durations[timing->runs++ % WF_PROFILED_RUNS] = wf_nanoseconds_now() - start;

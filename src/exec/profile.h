@@ -13,8 +13,6 @@ typedef struct wf_timing {
     int64_t last_start;
 } wf_timing;
 
-int64_t wf_nanoseconds_now(void);
-
 /* Notes that a step, begun at `start`, has just ended. */
 void wf_note_time(wf_timing *timing, int64_t start);
 

@@ -1,9 +1,9 @@
 /* Running a program. */
-#include "cpu/float_state.h"
 #include "exec/finite.h"
 #include "exec/peers.h"
 #include "exec/profile.h"
 #include "graph/node.h"
+#include "platform/float_state.h"
 
 static weft_status prepare_memory(weft_plan *plan) {
     wf_program *program = plan->current;

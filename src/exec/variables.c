@@ -26,9 +26,9 @@ static weft_status initialize(weft_executor *executor, wf_slot *slot, const weft
 weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
     if (slot->has_value)
         return WEFT_OK;
-    pthread_mutex_lock(&executor->mutex);
+    wf_lock(&executor->mutex);
     const weft_status status = slot->has_value ? WEFT_OK : initialize(executor, slot, variable);
-    pthread_mutex_unlock(&executor->mutex);
+    wf_unlock(&executor->mutex);
     return status;
 }
 

@@ -252,12 +252,12 @@ static weft_status load(loader *l) {
     for (size_t i = 0; i < l->arrivals.count; i++)
         if (l->arrivals.items[i].stored)
             WF_TRY(stage(l, &l->arrivals.items[i]));
-    pthread_mutex_lock(&l->executor->mutex);
+    wf_lock(&l->executor->mutex);
     for (size_t i = 0; !l->for_saved_graph && i < l->executor->state.all.count; i++)
         l->executor->state.all.items[i]->skipped = false;
     for (size_t i = 0; i < l->arrivals.count; i++)
         swap_in(l->executor->device, &l->arrivals.items[i]);
-    pthread_mutex_unlock(&l->executor->mutex);
+    wf_unlock(&l->executor->mutex);
     return WEFT_OK;
 }
 

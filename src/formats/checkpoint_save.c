@@ -42,14 +42,14 @@ static weft_status add_variable(saver *s, const weft_value *variable) {
 /* Adds the saved statistics, and finds out whether the executor has any training state. */
 static weft_status survey_slots(saver *s, bool *trains) {
     weft_status status = WEFT_OK;
-    pthread_mutex_lock(&s->executor->mutex);
+    wf_lock(&s->executor->mutex);
     for (size_t i = 0; status == WEFT_OK && i < s->executor->state.all.count; i++) {
         const wf_slot *slot = s->executor->state.all.items[i];
         *trains |= slot->role == WEFT_TRAINING_STATE && (slot->in_a_plan || slot->has_value);
         if (slot->role == WEFT_STATISTICS && slot->has_value && s->options.statistics)
             status = add_slot(s, slot);
     }
-    pthread_mutex_unlock(&s->executor->mutex);
+    wf_unlock(&s->executor->mutex);
     return status;
 }
 

@@ -3,11 +3,8 @@
 #ifndef WF_IO_FILE_H
 #define WF_IO_FILE_H
 
-#include <limits.h>
-#include <stdbool.h>
-#include <sys/stat.h>
-
 #include "base/error.h"
+#include "platform/files.h"
 
 typedef struct wf_source {
     const char *name; /* the borrowed path, or "memory" */
@@ -34,14 +31,10 @@ typedef struct wf_sink {
     const char *name; /* the borrowed path, or "memory" */
     uint64_t size;    /* of all that was written, whether or not it fitted */
     weft_status status;
-    int file;
     unsigned char *memory;
-    size_t capacity; /* of the memory, or the largest file that the process may write */
+    size_t capacity; /* of the memory */
+    wf_draft draft;  /* its file is WF_NO_FILE if the bytes go to memory */
     size_t buffered;
-    bool replaces;
-    struct stat old; /* of the file that it replaces */
-    char target[PATH_MAX];
-    char temporary[PATH_MAX]; /* "" while the file has no name */
     unsigned char buffer[4096];
 } wf_sink;
 

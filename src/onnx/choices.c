@@ -1,9 +1,9 @@
 /* Applying the options that say what trains: `trained`, `frozen`, `separate` and `ties`. This runs
  * during the survey, once every name has a symbol and before their uses are marked. */
-#include <fnmatch.h>
 #include <string.h>
 
 #include "onnx/importer.h"
+#include "platform/files.h"
 
 /* The symbols that may stand for an initializer are the initializers, and then the first output of
  * each node. This is NULL for a node whose output does not. */
@@ -28,7 +28,7 @@ static weft_status mark_matches(const wf_onnx_importer *importer, const char *op
         bool found = false;
         for (size_t i = 0; i < symbols; i++) {
             wf_onnx_symbol *symbol = stored_symbol(importer, i);
-            if (symbol && fnmatch(patterns[p], symbol->name, 0) == 0) {
+            if (symbol && wf_fits_pattern(patterns[p], symbol->name)) {
                 symbol->choices |= flag;
                 found = true;
             }

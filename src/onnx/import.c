@@ -256,9 +256,10 @@ static weft_status choose_data_folder(wf_onnx_importer *importer, const wf_sourc
     importer->data_folder = importer->options.data_folder;
     if (importer->data_folder || source->memory)
         return WEFT_OK;
-    char real[PATH_MAX];
+    char real[WF_PATH_BYTES];
     importer->data_folder = folder_of(importer, source->name);
-    importer->real_folder = folder_of(importer, realpath(source->name, real) ? real : source->name);
+    importer->real_folder =
+        folder_of(importer, wf_resolve_path(source->name, real) ? real : source->name);
     return importer->data_folder && importer->real_folder ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 

@@ -1,4 +1,5 @@
 /* Element types, and the elements of stored tensors, from the model or from a file beside it. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,28 +104,26 @@ static bool climbs(const char *location) {
 
 /* `path` has no links. */
 static bool is_inside(const char *path, const char *folder) {
-    char root[PATH_MAX];
-    if (!folder || !realpath(folder, root))
+    char root[WF_PATH_BYTES];
+    if (!folder || !wf_resolve_path(folder, root))
         return false;
     const size_t length = root[1] ? strlen(root) : 0;
     return strncmp(path, root, length) == 0 && path[length] == '/';
 }
 
-/* `path` has PATH_MAX bytes. */
+/* `path` has WF_PATH_BYTES bytes. */
 static weft_status resolve_location(const wf_onnx_importer *importer, const char *location,
                                     char *path) {
     const char *folder = importer->data_folder;
-    char joined[PATH_MAX];
+    char joined[WF_PATH_BYTES];
     if (!folder)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a model in memory needs the option data_folder");
     if (location[0] == '/' || climbs(location))
         return wf_fail(WEFT_ERROR_FORMAT, "it lies outside the model's folder");
-    if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= PATH_MAX)
+    if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= WF_PATH_BYTES)
         return wf_fail(WEFT_ERROR_IO, "the path is too long");
-    if (!realpath(joined, path)) {
-        wf_set_error(WEFT_ERROR_IO, "cannot open the file: %m");
-        return WEFT_ERROR_IO;
-    }
+    if (!wf_resolve_path(joined, path))
+        return wf_fail(WEFT_ERROR_IO, "cannot open the file: %s", strerror(errno));
     /* In Hugging Face's cache the model and its data are both links into one other folder. */
     if (!is_inside(path, folder) && !is_inside(path, importer->real_folder))
         return wf_fail(WEFT_ERROR_FORMAT, "it leads outside the model's folder");
@@ -173,8 +172,8 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
     const char *location = wf_onnx_property(stored->external, stored->n_external, "location");
     if (!location)
         return wf_fail(WEFT_ERROR_FORMAT, "its external data has no location");
-    char path[PATH_MAX];
-    wf_source source = {.file = -1};
+    char path[WF_PATH_BYTES];
+    wf_source source = {.file = WF_NO_FILE};
     const bool failed = resolve_location(importer, location, path) ||
                         wf_source_open(&source, path) || count_file(importer, &source) ||
                         read_range(importer, stored, &source, tensor);
@@ -186,7 +185,7 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
 static void report_data_file(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored) {
     const char *location =
         stored ? wf_onnx_property(stored->external, stored->n_external, "location") : NULL;
-    char path[PATH_MAX];
+    char path[WF_PATH_BYTES];
     if (location && resolve_location(importer, location, path) == WEFT_OK)
         importer->options.report_data_file(importer->options.user_data, path);
 }

@@ -1,7 +1,6 @@
 /* Finding and reading the files of a tokenizer, as the transformers library saves them. */
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "io/file.h"
@@ -37,7 +36,7 @@ static weft_status read_if_there(wf_tokenizer_reader *r, const char *folder, con
     *text = (wf_token_text){0};
     if (!path)
         return WEFT_ERROR_MEMORY;
-    return access(path, F_OK) == 0 ? read_file(r, path, text) : WEFT_OK;
+    return wf_kind_of_path(path) != WF_PATH_MISSING ? read_file(r, path, text) : WEFT_OK;
 }
 
 static weft_status read_object_if_there(wf_tokenizer_reader *r, const char *folder,
@@ -95,8 +94,7 @@ static weft_status read_folder(wf_tokenizer_reader *r, const char *folder) {
 }
 
 weft_status wf_read_tokenizer_path(wf_tokenizer_reader *r, const char *path) {
-    struct stat facts;
-    if (path && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+    if (path && wf_kind_of_path(path) == WF_PATH_FOLDER)
         return read_folder(r, path);
     wf_token_text text;
     WF_TRY(read_file(r, path, &text));

@@ -1,4 +1,4 @@
-#include "cpu/processor.h"
+#include "cpu/isa.h"
 #include "support/fixtures.h"
 
 REPEATED_TEST(an_instruction_set_needs_every_feature_that_it_is_compiled_with, 2) {

@@ -2,9 +2,9 @@
 #include <float.h>
 
 #include "base/random.h"
-#include "cpu/float_state.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/elementwise/formulas.h"
+#include "platform/float_state.h"
 #include "support/fixtures.h"
 
 /* An error may be `ulps + growth * x^2` units in the last place, or `absolute`. */

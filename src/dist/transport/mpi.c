@@ -1,12 +1,12 @@
 #include <mpi.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "dist/transport.h"
+#include "platform/cores.h"
+#include "platform/threads.h"
 
 /* MPI_Allreduce need not give every rank the same bits. So each rank collects and sums one share of
  * the elements, and the shares are then gathered: the traffic of a ring, with each sum made once.
@@ -52,7 +52,7 @@ static weft_status largest(wf_transport *transport, int64_t *numbers, int count,
     TRY_MPI(MPI_Iallreduce, MPI_IN_PLACE, numbers, count, MPI_INT64_T, MPI_MAX,
             ((mpi *)transport)->ranks, &request);
     for (int done = 0; idly && !done;) {
-        nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+        wf_sleep(500000);
         TRY_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE);
     }
     return check(MPI_Wait(&request, MPI_STATUS_IGNORE), "MPI_Wait");
@@ -208,16 +208,12 @@ static void close_mpi(wf_transport *transport, bool together) {
 
 /* A CPU that n ranks may use counts as 1/n for each, however the launcher has bound them. */
 static weft_status share_cpus(wf_transport *transport, MPI_Comm machine) {
-    enum { MOST_CPUS = 8 * CPU_SETSIZE };
-    cpu_set_t mask[MOST_CPUS / CPU_SETSIZE] = {0};
-    int users[MOST_CPUS];
-    (void)sched_getaffinity(0, sizeof mask, mask);
-    for (int cpu = 0; cpu < MOST_CPUS; cpu++)
-        users[cpu] = CPU_ISSET_S(cpu, sizeof mask, mask) != 0;
-    TRY_MPI(MPI_Allreduce, MPI_IN_PLACE, users, MOST_CPUS, MPI_INT, MPI_SUM, machine);
+    int is_allowed[WF_MOST_CPUS], users[WF_MOST_CPUS];
+    wf_list_allowed_cpus(is_allowed);
+    TRY_MPI(MPI_Allreduce, is_allowed, users, WF_MOST_CPUS, MPI_INT, MPI_SUM, machine);
     double share = 1e-6; /* so that thirds add up */
-    for (int cpu = 0; cpu < MOST_CPUS; cpu++)
-        share += CPU_ISSET_S(cpu, sizeof mask, mask) ? 1.0 / users[cpu] : 0;
+    for (int cpu = 0; cpu < WF_MOST_CPUS; cpu++)
+        share += is_allowed[cpu] ? 1.0 / users[cpu] : 0;
     transport->cpus = (int)wf_max((int64_t)share, 1);
     return WEFT_OK;
 }

@@ -1,9 +1,9 @@
 #include <cuda_runtime_api.h>
 #include <nccl.h>
-#include <sched.h>
 #include <string.h>
 
 #include "dist/nccl_module.h"
+#include "platform/threads.h"
 
 _Static_assert(sizeof(ncclUniqueId) == WF_NCCL_ID_BYTES, "the id is passed round as bytes");
 
@@ -56,7 +56,7 @@ static const char *poll_nccl(void *nccl, bool *is_busy) {
  * nothing else may use the stream or the communicator. */
 static const char *wait_until_queued(void *nccl, ncclResult_t result) {
     while (result == ncclInProgress) {
-        sched_yield();
+        wf_yield();
         result = state_of(nccl);
     }
     return reason(result);

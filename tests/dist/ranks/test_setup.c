@@ -77,7 +77,7 @@ TEST(a_load_needs_a_regular_file) {
     weft_graph *g = weft_graph_new();
     weft_executor *executor = weft_distributed_executor_new(g, all_ranks(), NULL);
     ASSERT_FAILS(weft_distributed_load(executor, all_ranks(), test_path(""), NULL), WEFT_ERROR_IO,
-                 "not a regular file");
+                 "not a file");
     ASSERT_FAILS(weft_distributed_load(executor, all_ranks(), NULL, NULL), WEFT_ERROR_ARGUMENT,
                  "the path is NULL");
     weft_executor_free(executor);

@@ -1,7 +1,7 @@
 /* The floating-point state that kernels run in: round to nearest, no traps, and subnormal numbers
  * taken as zero, because they slow some processors a hundredfold. */
-#ifndef WF_CPU_FLOAT_STATE_H
-#define WF_CPU_FLOAT_STATE_H
+#ifndef WF_PLATFORM_FLOAT_STATE_H
+#define WF_PLATFORM_FLOAT_STATE_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "cpu/cores.h"
+#include "platform/cores.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "base/arithmetic.h"
 
 enum { TEXT_BYTES = 4096 };
 
@@ -41,7 +39,10 @@ static int quota_in(const char *folder, bool version_2) {
     if (!version_2)
         read_text(folder, "cpu.cfs_period_us", text);
     const int64_t period = strtoll(version_2 ? rest : text, NULL, 10);
-    return quota > 0 && period > 0 ? (int)wf_min(wf_max(quota / period, 1), INT_MAX) : 0;
+    if (quota <= 0 || period <= 0)
+        return 0;
+    const int64_t cpus = quota < period ? 1 : quota / period;
+    return cpus < INT_MAX ? (int)cpus : INT_MAX;
 }
 
 /* A container often has its own group mounted as the top, where the walk upwards ends. */
@@ -86,9 +87,25 @@ int wf_cgroup_cpus(const char *root) {
 }
 
 int wf_usable_cpus(void) {
-    cpu_set_t mask[8]; /* the kernel refuses a mask that is shorter than its own */
+    cpu_set_t mask[WF_MOST_CPUS / CPU_SETSIZE]; /* Linux refuses one that is shorter than its own */
     const long allowed = sched_getaffinity(0, sizeof mask, mask) == 0
                              ? CPU_COUNT_S(sizeof mask, mask)
                              : sysconf(_SC_NPROCESSORS_ONLN);
-    return tighter((int)wf_max(allowed, 1), wf_cgroup_cpus(""));
+    return tighter(allowed > 1 ? (int)allowed : 1, wf_cgroup_cpus(""));
+}
+
+void wf_list_allowed_cpus(int is_allowed[WF_MOST_CPUS]) {
+    cpu_set_t mask[WF_MOST_CPUS / CPU_SETSIZE] = {0};
+    (void)sched_getaffinity(0, sizeof mask, mask);
+    for (int cpu = 0; cpu < WF_MOST_CPUS; cpu++)
+        is_allowed[cpu] = CPU_ISSET_S(cpu, sizeof mask, mask) != 0;
+}
+
+int64_t wf_second_level_cache_bytes(void) {
+    /* Older C libraries ask the processor on each call, which is slow in a virtual machine. */
+#if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
+    return sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+    return 0;
+#endif
 }

@@ -1,6 +1,6 @@
 #include <sched.h>
 
-#include "cpu/cores.h"
+#include "platform/cores.h"
 #include "support/fixtures.h"
 
 static void put(const char *name, const char *text) {

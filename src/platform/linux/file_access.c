@@ -1,13 +1,10 @@
-#include "io/file_access.h"
-
-#include <errno.h>
-#include <stdbool.h>
+/* Giving a new file the access of the one that it is to replace. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "base/arithmetic.h"
+#include "platform/linux/files.h"
 
 /* Linux shows a file's access control list (ACL) as this attribute: a version, then the entries in
  * the order of their tags. The mask limits all entries but the owner's and the others'. */
@@ -29,7 +26,7 @@ typedef struct acl {
     } stored;
 } acl;
 
-/* Which of the old file's the new one has. */
+/* Whether the new file has the old one's owner, and its group. */
 typedef struct kept {
     bool owner, group;
 } kept;
@@ -63,18 +60,18 @@ static int in_stored_order(const void *first, const void *second) {
 
 /* Only root may give a file away, so the old owner and group keep their access by name. The mask
  * must open for them, and is first applied to the entries that it limited. */
-static void name_old_owners(acl *list, const struct stat *old, kept has) {
-    const uint16_t old_mask = old->st_mode >> 3 & 7, others = old->st_mode & 7;
+static void name_old_owners(acl *list, const wf_file_access *old, kept has) {
+    const uint16_t old_mask = old->mode >> 3 & 7, others = old->mode & 7;
     for (acl_entry *entry = list->stored.entries; entry < list->stored.entries + list->count;
          entry++)
         if (entry->tag != OWNER && entry->tag != OTHERS)
             entry->permissions &= old_mask;
-    const uint16_t owners = has.owner ? 0 : old->st_mode >> 6 & 7;
+    const uint16_t owners = has.owner ? 0 : old->mode >> 6 & 7;
     if (!has.owner)
-        entry_for(list, NAMED_USER, old->st_uid)->permissions = owners;
+        entry_for(list, NAMED_USER, old->owner)->permissions = owners;
     if (!has.group) {
         acl_entry *group = entry_for(list, GROUP, NO_ID);
-        entry_for(list, NAMED_GROUP, old->st_gid)->permissions |= group->permissions;
+        entry_for(list, NAMED_GROUP, old->group)->permissions |= group->permissions;
         group->permissions &= others; /* The new group gets no more than everyone had. */
     }
     entry_for(list, MASK, NO_ID)->permissions = old_mask | owners;
@@ -83,38 +80,34 @@ static void name_old_owners(acl *list, const struct stat *old, kept has) {
 
 /* The folder's default ACL gave the new file entries that the old one lacked. If they cannot be
  * removed, it stays private, since its mode would bring them into force. */
-static void inherit_mode(int file, const struct stat *old, kept has) {
-    const mode_t mode = old->st_mode & 0777, everyones = (mode & S_IRWXO) << 3;
+static void inherit_mode(int file, const wf_file_access *old, kept has) {
+    const mode_t mode = old->mode & 0777, everyones = (mode & S_IRWXO) << 3;
     if (fgetxattr(file, ACL_NAME, NULL, 0) < 0 || fremovexattr(file, ACL_NAME) == 0)
         (void)fchmod(file, has.group ? mode : mode & (0707 | everyones));
 }
 
-static weft_status fail_to_keep_acl(void) {
-    wf_set_error(WEFT_ERROR_IO, "cannot keep the file's access control list: %m");
-    return WEFT_ERROR_IO;
-}
-
-static weft_status inherit_permissions(int file, const char *old_path, const struct stat *old,
+static const char *inherit_permissions(int file, const char *old_path, const wf_file_access *old,
                                        kept has) {
+    const char *const problem = "cannot keep the file's access control list";
     acl list;
     const ssize_t size = getxattr(old_path, ACL_NAME, &list.stored, acl_bytes(MOST_ENTRIES));
     if (size < 0 && errno != ENODATA && errno != ENOTSUP)
-        return fail_to_keep_acl();
+        return problem;
     const bool had_acl = size > (ssize_t)acl_bytes(0);
     if (had_acl)
         list.count = ((size_t)size - acl_bytes(0)) / sizeof(acl_entry);
     else
-        set_from_mode(&list, old->st_mode);
+        set_from_mode(&list, old->mode);
     const bool changed_hands = !has.owner || !has.group;
     if (changed_hands)
         name_old_owners(&list, old, has);
     if ((had_acl || changed_hands) &&
         fsetxattr(file, ACL_NAME, &list.stored, acl_bytes(list.count), 0) == 0)
-        return WEFT_OK;
+        return NULL;
     if (had_acl)
-        return fail_to_keep_acl();
+        return problem;
     inherit_mode(file, old, has);
-    return WEFT_OK;
+    return NULL;
 }
 
 /* Notes of the user's, security labels and NFS's own ACL. The other attributes that systems keep
@@ -122,7 +115,7 @@ static weft_status inherit_permissions(int file, const char *old_path, const str
 static bool is_inherited(const char *name) {
     static const char *const starts[] = {"user.", "security.selinux", "security.SMACK64",
                                          "system.nfs4_acl"};
-    for (size_t i = 0; i < WF_LENGTH(starts); i++)
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
         if (strncmp(name, starts[i], strlen(starts[i])) == 0)
             return true;
     return false;
@@ -139,11 +132,11 @@ static void inherit_attributes(int file, const char *old_path) {
     }
 }
 
-weft_status wf_inherit_access(int file, const char *old_path, const struct stat *old) {
-    const bool has_owner = fchown(file, old->st_uid, old->st_gid) == 0;
-    const bool has_group = has_owner || fchown(file, (uid_t)-1, old->st_gid) == 0;
-    const kept has = {has_owner || old->st_uid == geteuid(), has_group};
-    WF_TRY(inherit_permissions(file, old_path, old, has));
+const char *wf_inherit_access(int file, const char *old_path, const wf_file_access *old) {
+    const bool has_owner = fchown(file, old->owner, old->group) == 0;
+    const bool has_group = has_owner || fchown(file, (uid_t)-1, old->group) == 0;
+    const kept has = {has_owner || old->owner == geteuid(), has_group};
+    TRY(inherit_permissions(file, old_path, old, has));
     inherit_attributes(file, old_path);
-    return WEFT_OK;
+    return NULL;
 }

@@ -1,4 +1,4 @@
-#include "cpu/float_state.h"
+#include "platform/float_state.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
