@@ -34,6 +34,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC weft_static ${check_library} ${weft_dependencies})
+target_link_options(test_support PUBLIC LINKER:--wrap=json_load_callback) # see support/sweep.c
 # Rows of tables leave most of their fields to the defaults.
 target_compile_options(test_support PUBLIC -Wno-missing-field-initializers)
 

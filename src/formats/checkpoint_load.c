@@ -187,7 +187,7 @@ static weft_status match_listed(loader *l, const json_t *names, weft_role role) 
 
 static weft_status read_names(const loader *l, const char *key, json_t **names) {
     const char *text = weft_tensor_file_metadata(l->file, key);
-    if (text && wf_parse_json(&l->executor->allocator, text, strlen(text), 0, names))
+    if (text && wf_parse_json(text, strlen(text), 0, names))
         return wf_fail_within("its metadata %s", key);
     if (text && !json_is_array(*names))
         return wf_fail(WEFT_ERROR_FORMAT, "its metadata %s is not a JSON array", key);

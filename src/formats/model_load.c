@@ -24,8 +24,7 @@ static weft_status parse(loader *l) {
     if (strcmp(version, WF_GRAPH_VERSION) != 0)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "graph version %s needs a newer Weft than %s",
                        version, weft_version());
-    if (wf_parse_json(l->saved.region.allocator, text, strlen(text), JSON_REJECT_DUPLICATES,
-                      &l->description))
+    if (wf_parse_json(text, strlen(text), JSON_REJECT_DUPLICATES, &l->description))
         return wf_fail_within("its graph");
     if (!json_is_array(json_object_get(l->description, "inputs")) ||
         json_array_size(json_object_get(l->description, "outputs")) == 0)

@@ -115,7 +115,7 @@ static weft_status parse_header(weft_tensor_file *file, char *text, size_t lengt
     WF_TRY(wf_source_read(&file->source, sizeof(uint64_t), text, length));
     const size_t entries = wf_count_json_values(text, length, 1);
     WF_TRY(wf_check_tensor_count(entries ? entries - 1 : 0)); /* one may be the metadata */
-    if (wf_parse_json(&file->allocator, text, length, JSON_REJECT_DUPLICATES, &file->header))
+    if (wf_parse_json(text, length, JSON_REJECT_DUPLICATES, &file->header))
         return wf_fail_within("the header");
     if (!json_is_object(file->header))
         return wf_fail(WEFT_ERROR_FORMAT, "the header is not a JSON object");

@@ -11,22 +11,33 @@ static size_t skip_string(const char *text, size_t size, size_t opening) {
     return at;
 }
 
-size_t wf_count_json_values(const char *text, size_t size, size_t depth) {
-    size_t count = 0, open = 0;
+typedef struct extent {
+    size_t values, deepest;
+} extent;
+
+/* Counts the values that are at most `depth` deep, and finds how deep the nesting goes. */
+static extent measure(const char *text, size_t size, size_t depth) {
+    extent found = {0};
+    size_t open = 0;
     bool value_may_start = false;
     for (size_t at = 0; at < size; at++) {
         const char c = text[at];
         if (c == ' ' || c == '\n' || c == '\r' || c == '\t')
             continue;
         const bool opens = c == '[' || c == '{', closes = c == ']' || c == '}';
-        count += value_may_start && !closes && open <= depth;
+        found.values += value_may_start && !closes && open <= depth;
         value_may_start = opens || c == ',';
         open += opens;
+        found.deepest = open > found.deepest ? open : found.deepest;
         open -= closes && open > 0;
         if (c == '"')
             at = skip_string(text, size, at);
     }
-    return count;
+    return found;
+}
+
+size_t wf_count_json_values(const char *text, size_t size, size_t depth) {
+    return measure(text, size, depth).values;
 }
 
 static weft_status check_limit(uint64_t count, const char *what, int limit) {
@@ -42,7 +53,9 @@ weft_status wf_check_json_size(uint64_t size) {
 
 weft_status wf_check_json_limits(const char *text, size_t size) {
     WF_TRY(wf_check_json_size(size));
-    if (size / 2 <= WF_MAX_JSON_VALUES) /* a value and its comma take two bytes or more */
-        return WEFT_OK;
-    return check_limit(wf_count_json_values(text, size, SIZE_MAX), "values", WF_MAX_JSON_VALUES);
+    const extent found = measure(text, size, SIZE_MAX);
+    if (found.deepest > WF_MAX_JSON_DEPTH)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "its JSON is nested more than %d deep",
+                       WF_MAX_JSON_DEPTH);
+    return check_limit(found.values, "values", WF_MAX_JSON_VALUES);
 }

@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 
-enum { WF_MAX_JSON_BYTES = 100000000, WF_MAX_JSON_VALUES = 8000000 };
+enum { WF_MAX_JSON_BYTES = 100000000, WF_MAX_JSON_VALUES = 8000000, WF_MAX_JSON_DEPTH = 128 };
 
 /* The values in arrays and objects that are at most `depth` deep, where the outermost is 1 deep. It
  * allocates nothing. Of damaged text, it counts at least those that come before the damage. */
 size_t wf_count_json_values(const char *text, size_t size, size_t depth);
 
-/* For a refusal before the text is read. */
+/* Checks the size alone, so that a text can be refused before it is read. */
 weft_status wf_check_json_size(uint64_t size);
 
 weft_status wf_check_json_limits(const char *text, size_t size);

@@ -45,7 +45,7 @@ static weft_status read_object_if_there(wf_tokenizer_reader *r, const char *fold
     WF_TRY(read_if_there(r, folder, name, &text));
     if (!text.bytes)
         return WEFT_OK;
-    WF_TRY(wf_parse_json(&r->tokenizer->allocator, text.bytes, text.size, 0, object));
+    WF_TRY(wf_parse_json(text.bytes, text.size, 0, object));
     return json_is_object(*object) ? WEFT_OK
                                    : wf_fail(WEFT_ERROR_FORMAT, "it is not a JSON object");
 }

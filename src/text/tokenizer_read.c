@@ -288,7 +288,7 @@ static weft_status add_folders_tokens(const wf_tokenizer_reader *r) {
 }
 
 weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, size_t size) {
-    WF_TRY(wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root));
+    WF_TRY(wf_parse_json(text, size, 0, &r->root));
     WF_TRY(check_kind(r->root));
     const json_t *model = json_object_get(r->root, "model");
     const json_t *added = json_object_get(r->root, "added_tokens");
@@ -313,7 +313,7 @@ weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, siz
 /* ---- vocab.json and merges.txt ---- */
 
 weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t size) {
-    WF_TRY(wf_parse_json(&r->tokenizer->allocator, text, size, 0, &r->root));
+    WF_TRY(wf_parse_json(text, size, 0, &r->root));
     r->vocabulary = r->root;
     if (json_object_get(r->root, "a</w>"))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,

@@ -1,5 +1,6 @@
 #include "support/sweep.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 #include "base/error.h"
@@ -74,11 +75,33 @@ bool test_must_retry(weft_status status, const char *call) {
     return status != WEFT_OK;
 }
 
+static _Thread_local bool is_parsing_json;
+
+/* The linker sends the library's calls of Jansson's parser here. */
+__attribute__((weak)) void *__real_json_load_callback(void *give, void *argument, size_t flags,
+                                                      void *error);
+void *__wrap_json_load_callback(void *give, void *argument, size_t flags, void *error);
+void *__wrap_json_load_callback(void *give, void *argument, size_t flags, void *error) {
+    is_parsing_json = true;
+    void *json = __real_json_load_callback(give, argument, flags, error);
+    is_parsing_json = false;
+    return json;
+}
+
+/* Jansson's parser can crash if it cannot grow the buffer for a token at that token's last byte, as
+ * docs/limits.md says. The buffer doubles from 16 bytes, so requests of those sizes never fail. */
+static bool may_grow_token_buffer(size_t bytes) {
+    return is_parsing_json && bytes > 16 && (bytes & (bytes - 1)) == 0;
+}
+
 static void *allocate_for_jansson(size_t bytes) {
     /* Not malloc, which TEST_MALLOC would count again. */
     void *memory = NULL;
-    if (test_point_fails(TEST_JANSSON) || posix_memalign(&memory, _Alignof(max_align_t), bytes))
+    const bool fails = !may_grow_token_buffer(bytes) && test_point_fails(TEST_JANSSON);
+    if (fails || posix_memalign(&memory, _Alignof(max_align_t), bytes)) {
+        errno = ENOMEM;
         return NULL;
+    }
     trial.json_live++;
     return memory;
 }

@@ -1,0 +1,14 @@
+#include "platform/c_locale.h"
+
+#include <locale.h>
+#include <stddef.h>
+
+void *wf_enter_c_locale(void) {
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return plain ? uselocale(plain) : NULL;
+}
+
+void wf_leave_c_locale(void *earlier) {
+    if (earlier)
+        freelocale(uselocale(earlier));
+}
