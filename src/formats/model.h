@@ -5,7 +5,8 @@
 #include <weft/model.h>
 
 #include "formats/checkpoint.h"
-#include "graph/graph.h"
+#include "formats/vocabulary.h"
+#include "graph/op.h"
 
 #define WF_GRAPH_KEY "weft.graph"
 #define WF_GRAPH_VERSION_KEY "weft.graph_version"
@@ -18,12 +19,6 @@ enum { WF_MAX_INLINE_ELEMENTS = 16 };
 /* The file's words for each weft_role and weft_initializer_kind, NULL-terminated. */
 extern const char *const wf_role_words[], *const wf_initializer_words[];
 
-/* The built-in op of this name that a file may use, or NULL. */
-const weft_op *wf_storable_op(const char *name);
-
-/* Lists those ops: the one at `index`, or NULL past the last. */
-const weft_op *wf_storable_op_at(size_t index);
-
 /* JSON has no infinities and no NaN, so those are strings. Making one returns NULL for lack of
  * memory; reading one returns false if it is no such number. */
 json_t *wf_real_to_json(double number);
@@ -32,8 +27,8 @@ bool wf_real_from_json(const json_t *json, double *number);
 json_t *wf_integers_to_json(const int64_t *items, int64_t count);
 bool wf_integers_from_json(const json_t *json, int64_t capacity, int64_t *items, int64_t *count);
 
-/* An object of the attributes that are not zero. Reading fills a zeroed struct. */
-json_t *wf_attributes_to_json(const weft_op *op, const void *attributes);
+/* Writing adds to `object` the attributes that are not zero. Reading fills a zeroed struct. */
+weft_status wf_attributes_to_json(const weft_op *op, const void *attributes, json_t *object);
 weft_status wf_attributes_from_json(const weft_op *op, json_t *json, void *attributes);
 
 /* An array of a dense tensor's elements. */

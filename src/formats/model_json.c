@@ -1,38 +1,12 @@
 /* The small parts of a saved graph, in both directions. */
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "formats/model.h"
-#include "graph/leaf.h"
-#include "graph/op.h"
-#include "graph/structural.h"
-#include "ops/registry.h"
 
 const char *const wf_role_words[] = {"", "parameter", "buffer", "training_state", NULL};
 const char *const wf_initializer_words[] = {"fill", "uniform", "normal", "copy", NULL};
-
-static const weft_op *const structural[] = {
-    &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
-    &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
-    &wf_assign_op,        &wf_group_op,      &wf_after_op};
-
-const weft_op *wf_storable_op_at(size_t index) {
-    if (index < WF_LENGTH(structural))
-        return structural[index];
-    index -= WF_LENGTH(structural);
-    for (size_t i = 0; wf_builtin_op(i); i++)
-        if (!(wf_builtin_op(i)->flags & WF_OP_PLAN_ONLY) && index-- == 0)
-            return wf_builtin_op(i);
-    return NULL;
-}
-
-const weft_op *wf_storable_op(const char *name) {
-    for (size_t i = 0; i < WF_LENGTH(structural); i++)
-        if (strcmp(structural[i]->name, name) == 0)
-            return structural[i];
-    const weft_op *op = wf_find_builtin_op(name);
-    return op && !(op->flags & WF_OP_PLAN_ONLY) ? op : NULL;
-}
 
 json_t *wf_real_to_json(double number) {
     if (isfinite(number))
@@ -96,19 +70,49 @@ static bool field_from_json(weft_attribute_type type, const json_t *json, void *
                                       : wf_real_from_json(json, field);
 }
 
-json_t *wf_attributes_to_json(const weft_op *op, const void *attributes) {
-    json_t *object = json_object();
+weft_status wf_attributes_to_json(const weft_op *op, const void *attributes, json_t *object) {
+    const wf_stored_op stored = wf_stored_op_of(op);
     for (const weft_attribute *known = op->attributes; known && known->name; known++) {
-        const char *field = (const char *)attributes + known->offset;
-        int64_t first_word; /* an integer, the bits of a real, or a list's length */
-        memcpy(&first_word, field, sizeof first_word);
-        if (first_word &&
-            json_object_set_new(object, known->name, field_to_json(known->type, field))) {
-            json_decref(object);
-            return NULL;
+        const wf_word word = wf_stored_attribute(stored, known);
+        const void *field = (const char *)attributes + known->offset;
+        int64_t first; /* an integer, the bits of a real, or a list's length */
+        memcpy(&first, field, sizeof first);
+        if (word.values) {
+            first = wf_stored_number(&word, first);
+            field = &first;
         }
+        if (word.values ? first < 0 : first && !word.stored)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED, "a saved graph cannot hold this %s of %s",
+                           known->name, op->name);
+        if (first && json_object_set_new(object, word.stored, field_to_json(known->type, field)))
+            return WF_JSON_MEMORY_FAILURE;
     }
-    return object;
+    return WEFT_OK;
+}
+
+static const weft_attribute *find_attribute(const weft_op *op, const char *name) {
+    const wf_stored_op stored = wf_stored_op_of(op);
+    for (const weft_attribute *known = op->attributes; known && known->name; known++) {
+        const char *word = wf_stored_attribute(stored, known).stored;
+        if (word && strcmp(word, name) == 0)
+            return known;
+    }
+    return NULL;
+}
+
+/* Turns stored numbers into the values of private enums. An absent attribute is the number 0. */
+static weft_status translate_enums(const weft_op *op, void *attributes) {
+    const wf_stored_op stored = wf_stored_op_of(op);
+    for (const weft_attribute *known = op->attributes; known && known->name; known++) {
+        const wf_word word = wf_stored_attribute(stored, known);
+        int64_t *field = (int64_t *)((char *)attributes + known->offset);
+        if (word.values && (*field < 0 || *field >= word.value_count))
+            return wf_fail(WEFT_ERROR_FORMAT, "%s has no %s %" PRId64, stored.name, word.stored,
+                           *field);
+        if (word.values)
+            *field = word.values[*field];
+    }
+    return WEFT_OK;
 }
 
 weft_status wf_attributes_from_json(const weft_op *op, json_t *json, void *attributes) {
@@ -117,10 +121,8 @@ weft_status wf_attributes_from_json(const weft_op *op, json_t *json, void *attri
     const char *name;
     json_t *given;
     json_object_foreach(json, name, given) {
-        const weft_attribute *known = op->attributes;
-        while (known && known->name && strcmp(known->name, name) != 0)
-            known++;
-        if (!known || !known->name)
+        const weft_attribute *known = find_attribute(op, name);
+        if (!known)
             return wf_fail(WEFT_ERROR_UNSUPPORTED,
                            "%s has no attribute %s here; a newer version may have written it",
                            op->name, name);
@@ -128,7 +130,7 @@ weft_status wf_attributes_from_json(const weft_op *op, json_t *json, void *attri
             return wf_fail(WEFT_ERROR_FORMAT, "attribute %s of %s has the wrong type", name,
                            op->name);
     }
-    return WEFT_OK;
+    return translate_enums(op, attributes);
 }
 
 json_t *wf_elements_to_json(const weft_tensor *tensor) {

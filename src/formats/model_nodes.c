@@ -131,17 +131,21 @@ static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values 
     const json_t *listed = json_object_get(saved->nodes[index].json, "inputs");
     if (!json_is_array(listed))
         return lacks("inputs");
-    const size_t count = json_array_size(listed);
+    const wf_stored_op stored = wf_stored_op_of(saved->nodes[index].op);
+    size_t count = wf_input_at(stored, json_array_size(listed));
+    for (size_t i = 0; i < json_array_size(listed); i++) /* the list may stop at any point */
+        count = wf_input_at(stored, i) < count ? count : wf_input_at(stored, i) + 1;
     weft_value **values = wf_region_allocate(&saved->region, count, sizeof(weft_value *));
     if (!values)
         return WEFT_ERROR_MEMORY;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < json_array_size(listed); i++) {
+        weft_value **value = &values[wf_input_at(stored, i)];
         const json_t *input = json_array_get(listed, i), *output = json_array_get(input, 1);
         const wf_saved_node *producer = wf_saved_producer(saved, index, input);
         if (producer && json_is_integer(output) &&
             (uint64_t)json_integer_value(output) < WF_MAX_OUTPUTS)
-            values[i] = producer->outputs[json_integer_value(output)];
-        if (!values[i] && !json_is_null(input))
+            *value = producer->outputs[json_integer_value(output)];
+        if (!*value && !json_is_null(input))
             return wf_fail(WEFT_ERROR_FORMAT, "input %zu is no output of an earlier node", i);
     }
     *inputs = (weft_values){values, count};

@@ -100,24 +100,41 @@ static weft_status describe_origin(const describer *d, const wf_node *node, json
     return node->ordinal ? put(json, "ordinal", json_integer(node->ordinal)) : WEFT_OK;
 }
 
+static weft_status describe_operands(const describer *d, const wf_node *node, json_t *inputs) {
+    const wf_stored_op stored = wf_stored_op_of(node->op);
+    size_t count = (size_t)node->input_count, unwritten = 0;
+    /* A later version of the op may take more inputs, but no fewer. */
+    while (count > 0 && !node->inputs[count - 1] && node->op->max_inputs != WEFT_UNLIMITED)
+        count--;
+    for (size_t i = 0; i < count; i++)
+        unwritten += node->inputs[i] != NULL;
+    for (size_t position = 0; wf_input_at(stored, position) < count; position++) {
+        const weft_value *input = node->inputs[wf_input_at(stored, position)];
+        WF_TRY(append(inputs, describe_input(d, input)));
+        unwritten -= input != NULL;
+    }
+    return unwritten ? wf_fail(WEFT_ERROR_UNSUPPORTED,
+                               "a saved graph cannot hold these inputs of %s", node->op->name)
+                     : WEFT_OK;
+}
+
 static weft_status describe_operation(const describer *d, const wf_node *node, json_t *json) {
-    if (wf_storable_op(node->op->name) != node->op)
+    if (node->op->flags & WF_OP_FROM_USER)
         WF_TRY(put(json, "registered", json_true()));
     WF_TRY(describe_origin(d, node, json));
     if (node->op->attributes)
-        WF_TRY(put(json, "attributes", wf_attributes_to_json(node->op, node->attributes)));
-    json_t *inputs = json_array();
-    WF_TRY(put(json, "inputs", inputs));
-    int count = node->input_count; /* a later version of the op may take more, but no fewer */
-    while (count > 0 && !node->inputs[count - 1] && node->op->max_inputs != WEFT_UNLIMITED)
-        count--;
-    for (int i = 0; i < count; i++)
-        WF_TRY(append(inputs, describe_input(d, node->inputs[i])));
-    return WEFT_OK;
+        WF_TRY(put(json, "attributes", json_object()));
+    WF_TRY(wf_attributes_to_json(node->op, node->attributes, json_object_get(json, "attributes")));
+    WF_TRY(put(json, "inputs", json_array()));
+    return describe_operands(d, node, json_object_get(json, "inputs"));
 }
 
 static weft_status describe_node(describer *d, const wf_node *node, json_t *nodes) {
-    json_t *json = json_pack("{ss s[]}", "op", node->op->name, "outputs");
+    const char *name = wf_stored_op_of(node->op).name;
+    if (!name)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a saved graph cannot hold the op %s",
+                       node->op->name);
+    json_t *json = json_pack("{ss s[]}", "op", name, "outputs");
     WF_TRY(append(nodes, json));
     d->places[node->id] = (json_int_t)json_array_size(nodes);
     int count = node->op->output_count;

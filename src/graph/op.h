@@ -17,19 +17,16 @@ enum {
     WF_OP_PACKS = 1 << 18,
     /* Each element of its outputs is a copy of an element of input 0, or of any input if the op
      * takes an unlimited number. Which element it is does not depend on their values. */
-    WF_OP_MOVES_ELEMENTS = 1 << 20,
+    WF_OP_MOVES_ELEMENTS = 1 << 19,
 
     /* These three tell mixed precision how to cast the op's float inputs. */
     /* It is a product, whose first three inputs get the 16-bit type and the others f32. */
-    WF_OP_RUNS_IN_HALF = 1 << 21,
+    WF_OP_RUNS_IN_HALF = 1 << 20,
     /* They become f32, since its results easily leave f16's range or need more bits than bf16's. */
-    WF_OP_NEEDS_F32 = 1 << 22,
+    WF_OP_NEEDS_F32 = 1 << 21,
     /* They must have one type, so they become f32 if they differ. */
-    WF_OP_ONE_FLOAT_TYPE = 1 << 23
+    WF_OP_ONE_FLOAT_TYPE = 1 << 22
 };
-
-/* Only plans build it. A saved graph may not, so its attributes and formats can change freely. */
-enum { WF_OP_PLAN_ONLY = 1 << 19 };
 
 struct weft_infer_context {
     wf_node *node;

@@ -15,17 +15,15 @@ ROOT = Path(__file__).resolve().parents[2]
 CLANG = ["clang", "-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src", "-x", "c"]
 LIBRARIES = ["libweft", "libweft_distributed"]
 
-# Private enums whose values a saved graph holds, as attributes or as the order of inputs and
-# outputs. Each is known by one of its constants.
+# Private enums that give the order of an op's inputs or outputs, which a saved graph keeps. Each is
+# known by one of its constants. vocabulary.c prints those that the stored vocabulary translates.
 STORED_ENUMS = [
-    *("WF_A_B", "WF_FIXED_NEVER", "WF_SGD", "WF_SHAPE_EXACT"),
     *("WF_ATTENTION_QUERY", "WF_CONV_SOURCE", "WF_INDEX_X", "WF_KV_CACHE_X", "WF_LOSS_SCORES"),
     *("WF_MATMUL_A", "WF_MOMENTS_X", "WF_NORM_DX", "WF_NORM_DY", "WF_NORM_X", "WF_NORM_Y"),
-    *("WF_POOL_SOURCE", "WF_RANDOM_STATE", "WF_ROTATE_X", "WF_SLOT_PARAMETER"),
-    "WF_STEP_LEARNING_RATE",
+    *("WF_POOL_SOURCE", "WF_RANDOM_STATE", "WF_ROTATE_X"),
 ]
 # The counts that end those enums, which may grow.
-COUNT = re.compile(r"_(INPUTS|OUTPUTS|GRADIENTS|ALGORITHMS)$")
+COUNT = re.compile(r"_(INPUTS|OUTPUTS|GRADIENTS)$")
 
 PROBE_START = r"""
 #include <stdio.h>
@@ -190,8 +188,8 @@ def observe_api(build: Path) -> Facts:
 
 
 def observe_graphs(build: Path) -> Facts:
-    headers = sorted(path.name for path in (ROOT / "src/ops").glob("*.h"))
-    includes = "".join(f'#include "ops/{header}"\n' for header in headers)
+    headers = sorted(path for path in ROOT.glob("src/ops/*/*.h") if path.stem == path.parent.name)
+    includes = "".join(f'#include "{header}"\n' for header in headers)
     statements: list[str] = []
     for node in parse(includes):
         constants = members(node, "EnumConstantDecl")

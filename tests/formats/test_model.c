@@ -273,6 +273,32 @@ TEST(a_save_checks_its_model) {
     net_free(&n);
 }
 
+/* Saves one node of a built-in op, as a later version might define it: with one more attribute. */
+static weft_status save_built_in(const char *name, const char *attribute, int64_t value) {
+    const weft_op op = {.name = name,
+                        .max_inputs = 1,
+                        .output_count = 1,
+                        .attributes =
+                            (const weft_attribute[]){{attribute, WEFT_ATTRIBUTE_INT, 0}, {0}},
+                        .infer_shape = wf_storable_op("copy")->infer_shape};
+    const net n = empty_net(NULL);
+    weft_value *x = weft_input(n.g, "x", WEFT_F32, WEFT_SHAPE(2));
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs =
+        WEFT_VALUES(weft_name(n.g, wf_apply(n.g, &op, WEFT_VALUES(x), &value, NULL), "y"));
+    const weft_status status = weft_save_model(n.executor, &model, test_path("net"), NULL);
+    net_free(&n);
+    return status;
+}
+
+TEST(what_the_stored_vocabulary_lacks_is_refused_by_name) {
+    ASSERT_FAILS(save_built_in("warp", "axis", 0), WEFT_ERROR_UNSUPPORTED, "the op warp");
+    ASSERT_FAILS(save_built_in("softmax", "heat", 1), WEFT_ERROR_UNSUPPORTED, "heat of softmax");
+    ASSERT_FAILS(save_built_in("matmul", "form", 9), WEFT_ERROR_UNSUPPORTED, "form of matmul");
+    ck_assert_int_eq(test_file_count(), 0);
+    ASSERT_OK(save_built_in("softmax", "heat", 0));
+}
+
 static weft_status try_to_load(const void *bytes, size_t size) {
     const net n = empty_net(NULL);
     weft_load_model_from_memory(n.g, n.executor, bytes, size, NULL);
@@ -322,6 +348,9 @@ static const struct {
     {"'probability'", "'novelty'", WEFT_ERROR_UNSUPPORTED, "no attribute novelty"},
     {"'probability':0.25", "'probability':[]", WEFT_ERROR_FORMAT, "wrong type"},
     {"'probability':0.25", "'probability':7", WEFT_ERROR_FORMAT, "(dropout): the probability"},
+    {"'form':1", "'form':4", WEFT_ERROR_FORMAT, "matmul has no form 4"},
+    {"'form':1", "'form':-1", WEFT_ERROR_FORMAT, "matmul has no form -1"},
+    {"'op':'matmul'", "'op':'fused_matmul'", WEFT_ERROR_UNSUPPORTED, "fused_matmul is no op"},
     {"'inputs':[[0,0]", "'inputs':[[99,0]", WEFT_ERROR_FORMAT, "no output of an earlier node"},
     {"'inputs':[[0,0]", "'inputs':[[0,1]", WEFT_ERROR_FORMAT, "no output of an earlier node"},
     {"'shape':[-1,3]", "'shape':[-1,5]", WEFT_ERROR_FORMAT, "fc (matmul)"},

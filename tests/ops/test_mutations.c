@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "exec/program.h"
+#include "formats/vocabulary.h"
 #include "graph/autodiff.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
@@ -260,7 +261,7 @@ static void mutate_graphs(const weft_graph *graph, weft_plan *plan) {
     for (size_t g = 0; g < WF_LENGTH(graphs); g++) {
         for (size_t i = 0; i < graphs[g]->nodes.count && seen_count < WF_LENGTH(seen); i++) {
             const wf_node *node = graphs[g]->nodes.items[i];
-            bool skipped = node->leaf || (node->op->flags & WF_OP_PLAN_ONLY);
+            bool skipped = node->leaf || !wf_stored_op_of(node->op).name;
             for (size_t k = 0; k < seen_count; k++)
                 skipped = skipped || seen[k] == node->op;
             if (!skipped) {

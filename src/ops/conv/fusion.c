@@ -55,7 +55,6 @@ const weft_op wf_fused_conv_op = {
     .min_inputs = 2,
     .max_inputs = INPUTS,
     .output_count = 1,
-    .flags = WF_OP_PLAN_ONLY,
     .attributes = (const weft_attribute[]){WF_CONV_ATTRIBUTES,
                                            WEFT_ATTRIBUTE(fused_attributes, low),
                                            WEFT_ATTRIBUTE(fused_attributes, high),

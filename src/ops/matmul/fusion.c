@@ -90,7 +90,6 @@ const weft_op wf_fused_matmul_op = {
     .min_inputs = 2,
     .max_inputs = INPUTS,
     .output_count = OUTPUTS,
-    .flags = WF_OP_PLAN_ONLY,
     .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(fused_attributes, form),
                                            WEFT_ATTRIBUTE(fused_attributes, function),
                                            WEFT_ATTRIBUTE(fused_attributes, alpha),
@@ -121,7 +120,7 @@ const weft_op wf_matmul_pack_op = {.size = sizeof(weft_op),
                                    .min_inputs = 1,
                                    .max_inputs = 1,
                                    .output_count = 1,
-                                   .flags = WF_OP_PACKS | WF_OP_PLAN_ONLY,
+                                   .flags = WF_OP_PACKS,
                                    .infer_shape = infer_pack,
                                    .compute = compute_pack};
 

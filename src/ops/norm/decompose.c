@@ -8,12 +8,9 @@
 
 /* ---- norm_view(value, x): a reshape to [samples, outer, groups, group size, inner] ---- */
 
-/* What the value has one element for. Its other axes get length 1. */
-typedef enum extent { PER_ELEMENT, PER_CHANNEL, PER_SET } extent;
-
 typedef struct view_attributes {
     wf_norm_attributes norm;
-    int64_t extent;
+    int64_t extent; /* a wf_norm_extent */
 } view_attributes;
 
 static const weft_attribute view_fields[] = {
@@ -22,14 +19,14 @@ static const weft_attribute view_fields[] = {
 static weft_status infer_view(weft_infer_context *context) {
     const view_attributes *view = context->attributes;
     WF_TRY(wf_check_norm(&view->norm, context->inputs[1]));
-    if (view->extent < PER_ELEMENT || view->extent > PER_SET)
+    if (view->extent < WF_PER_ELEMENT || view->extent > WF_PER_SET)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the extent is unknown");
     const wf_norm_layout layout = wf_norm_layout_of(&view->norm, wf_shape_of(context->inputs[1]));
     const int64_t size = layout.channels == WEFT_ANY ? WEFT_ANY : wf_norm_group_size(&layout);
-    const weft_shape shapes[] = {
-        [PER_ELEMENT] = WEFT_SHAPE(layout.samples, layout.outer, layout.groups, size, layout.inner),
-        [PER_CHANNEL] = WEFT_SHAPE(1, 1, layout.groups, size, 1),
-        [PER_SET] = WEFT_SHAPE(layout.samples, 1, layout.groups, 1, 1)};
+    const weft_shape shapes[] = {[WF_PER_ELEMENT] = WEFT_SHAPE(layout.samples, layout.outer,
+                                                               layout.groups, size, layout.inner),
+                                 [WF_PER_CHANNEL] = WEFT_SHAPE(1, 1, layout.groups, size, 1),
+                                 [WF_PER_SET] = WEFT_SHAPE(layout.samples, 1, layout.groups, 1, 1)};
     const weft_shape *given = wf_shape_of(context->inputs[0]), *wanted = &shapes[view->extent];
     if (context->bound && wf_count(given) != wf_count(wanted))
         return wf_fail(WEFT_ERROR_SHAPE, "cannot view %s as %s", WF_SHAPE_TEXT(given),
@@ -96,7 +93,7 @@ typedef struct formula {
 } formula;
 
 /* In five axes, and in the type of the arithmetic. */
-static weft_value *view(const formula *f, weft_value *value, extent per) {
+static weft_value *view(const formula *f, weft_value *value, wf_norm_extent per) {
     weft_value *x = f->inputs[WF_NORM_X];
     const view_attributes attributes = {*f->attributes, per};
     weft_value *wide = weft_cast(f->graph, value, wf_compute_dtype(wf_dtype_of(x)));
@@ -104,7 +101,7 @@ static weft_value *view(const formula *f, weft_value *value, extent per) {
 }
 
 static weft_value *statistic(const formula *f, int part) {
-    return view(f, weft_select(f->graph, f->inputs[WF_NORM_STATISTICS], 0, part), PER_SET);
+    return view(f, weft_select(f->graph, f->inputs[WF_NORM_STATISTICS], 0, part), WF_PER_SET);
 }
 
 /* Each set's mean, where the statistics follow x, and otherwise zero. */
@@ -124,7 +121,7 @@ static weft_value *change_of(const formula *f, weft_value *value) {
 static weft_value *normalise(const formula *f, weft_value **inverse) {
     weft_graph *g = f->graph;
     weft_value *d =
-        weft_sub(g, view(f, f->inputs[WF_NORM_X], PER_ELEMENT), statistic(f, WF_NORM_MEAN));
+        weft_sub(g, view(f, f->inputs[WF_NORM_X], WF_PER_ELEMENT), statistic(f, WF_NORM_MEAN));
     d = weft_sub(g, d, statistic(f, WF_NORM_REMAINDER));
     *inverse = statistic(f, WF_NORM_INVERSE);
     d = weft_mul(g, d, *inverse);
@@ -138,14 +135,14 @@ static weft_value *normalise(const formula *f, weft_value **inverse) {
 
 static weft_value *scaled(const formula *f, weft_value *value) {
     weft_value *scale = f->inputs[WF_NORM_SCALE];
-    return scale ? weft_mul(f->graph, value, view(f, scale, PER_CHANNEL)) : value;
+    return scale ? weft_mul(f->graph, value, view(f, scale, WF_PER_CHANNEL)) : value;
 }
 
 static weft_value *through_relu(const formula *f, weft_value *dy, weft_value *xhat) {
     weft_graph *g = f->graph;
     weft_value *y = scaled(f, xhat), *zero = weft_scalar(g, weft_value_dtype(dy), 0);
     if (f->inputs[WF_NORM_BIAS])
-        y = weft_add(g, y, view(f, f->inputs[WF_NORM_BIAS], PER_CHANNEL));
+        y = weft_add(g, y, view(f, f->inputs[WF_NORM_BIAS], WF_PER_CHANNEL));
     return weft_where(g, weft_less_equal(g, y, zero), zero, dy);
 }
 
@@ -171,7 +168,7 @@ weft_status wf_decompose_norm_backward(weft_rewrite_context *context) {
     const formula f = {g, attributes, context->inputs, attributes->kind != WEFT_RMS_NORM};
     weft_value *x = f.inputs[WF_NORM_X], *inverse;
     weft_value *xhat = normalise(&f, &inverse);
-    weft_value *dy = view(&f, f.inputs[WF_NORM_DY], PER_ELEMENT);
+    weft_value *dy = view(&f, f.inputs[WF_NORM_DY], WF_PER_ELEMENT);
     if (attributes->rectified)
         dy = through_relu(&f, dy, xhat);
 
@@ -182,7 +179,7 @@ weft_status wf_decompose_norm_backward(weft_rewrite_context *context) {
         dx = weft_sub(g, dx, gated_mean(&f, dxhat));
     dx = weft_mul(g, dx, inverse);
     if (f.inputs[WF_NORM_ADDEND])
-        dx = weft_add(g, dx, view(&f, f.inputs[WF_NORM_ADDEND], PER_ELEMENT));
+        dx = weft_add(g, dx, view(&f, f.inputs[WF_NORM_ADDEND], WF_PER_ELEMENT));
 
     weft_value *const *declared = context->node->outputs;
     context->outputs[WF_NORM_DX] = weft_cast(g, weft_reshape_like(g, dx, x), wf_dtype_of(x));

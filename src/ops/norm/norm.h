@@ -73,13 +73,16 @@ typedef enum wf_norm_fixing {
     WF_FIXED_ALWAYS
 } wf_norm_fixing;
 
+/* What an operand of "norm_view" has one element for. Its other axes get length 1. */
+typedef enum wf_norm_extent { WF_PER_ELEMENT, WF_PER_CHANNEL, WF_PER_SET } wf_norm_extent;
+
 typedef struct wf_norm_attributes {
     int64_t kind;          /* a weft_norm_kind */
     int64_t axes;          /* of LayerNorm and RMSNorm */
     int64_t groups;        /* of GroupNorm */
     int64_t channels_last; /* of the norms with channels */
     int64_t rectified;     /* of the same: y goes through a ReLU */
-    int64_t fixed;         /* a wf_norm_fixing; its attribute is named "held" */
+    int64_t fixed;         /* a wf_norm_fixing */
     double epsilon, momentum;
 } wf_norm_attributes;
 

@@ -11,8 +11,7 @@
     WEFT_ATTRIBUTE(wf_norm_attributes, kind), WEFT_ATTRIBUTE(wf_norm_attributes, axes),            \
         WEFT_ATTRIBUTE(wf_norm_attributes, groups),                                                \
         WEFT_ATTRIBUTE(wf_norm_attributes, channels_last),                                         \
-        WEFT_ATTRIBUTE(wf_norm_attributes, rectified),                                             \
-        {"held", WEFT_ATTRIBUTE_INT, offsetof(wf_norm_attributes, fixed)},                         \
+        WEFT_ATTRIBUTE(wf_norm_attributes, rectified), WEFT_ATTRIBUTE(wf_norm_attributes, fixed),  \
         WEFT_ATTRIBUTE(wf_norm_attributes, epsilon), WEFT_ATTRIBUTE(wf_norm_attributes, momentum)
 
 extern const weft_attribute wf_norm_attribute_fields[];

@@ -71,7 +71,6 @@ const weft_op wf_norm_track_op = {.size = sizeof(weft_op),
                                   .min_inputs = WF_TRACK_STATISTICS + 1,
                                   .max_inputs = WF_TRACK_COUNT + 1,
                                   .output_count = 1,
-                                  .flags = WF_OP_PLAN_ONLY,
                                   .attributes = wf_norm_attribute_fields,
                                   .infer_shape = infer_track,
                                   .compute = compute_track};
