@@ -98,6 +98,13 @@ static weft_status check_total_bytes(const wf_program *program) {
     return WEFT_OK;
 }
 
+/* The rewrites that wait in each round. A general rewrite would take nodes out of the patterns that
+ * a more particular one looks for, so the most general wait longest. */
+static const uint64_t rounds[] = {WEFT_REWRITE_ELEMENTWISE_CHAINS | WEFT_REWRITE_EPILOGUES |
+                                      WEFT_REWRITE_ADD_INTO_NORM | WEFT_REWRITE_NORM_ACTIVATION,
+                                  WEFT_REWRITE_ELEMENTWISE_CHAINS | WEFT_REWRITE_EPILOGUES,
+                                  WEFT_REWRITE_ELEMENTWISE_CHAINS, 0};
+
 static weft_status compile(wf_program *program, wf_binding *binding) {
     const weft_plan *plan = program->plan;
     const weft_status status = wf_bind(&plan->subgraph, &plan->executor->allocator, binding);
@@ -107,7 +114,7 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
         WF_TRY(wf_check_updates((const wf_node *const *)program->graph->nodes.items,
                                 program->graph->nodes.count, &plan->executor->allocator));
     WF_TRY(record_ports(program, binding));
-    WF_TRY(wf_optimize(binding, program->results, plan->port_count));
+    WF_TRY(wf_optimize(binding, rounds, program->results, plan->port_count));
     if (plan->options.recompute)
         WF_TRY(wf_recompute(binding, program->results, plan->port_count));
     WF_TRY(wf_select_nodes(program, binding));
@@ -135,9 +142,7 @@ wf_program *wf_program_new(weft_plan *plan) {
         return NULL;
     program->plan = plan;
     wf_binding binding = {.mode = plan->mode,
-                          .saves_statistics =
-                              plan->mode == WEFT_TRAIN ||
-                              (plan->mode == WEFT_INFER && plan->options.save_statistics),
+                          .options = &plan->options,
                           .disabled_rewrites = disabled_rewrites(&plan->options),
                           .layout_of = layout_of,
                           .evaluate = wf_evaluate_early,

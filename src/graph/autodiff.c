@@ -1,5 +1,16 @@
-/* A sweep forwards finds what depends on the sources; a sweep backwards builds their gradients.
- * Both follow the order in which nodes were added, so nothing recurses over the graph. */
+/* Reverse-mode differentiation, which adds the gradients to the graph as ordinary nodes. The
+ * sources are the values to differentiate by. A sweep forwards marks what depends on them, and a
+ * sweep backwards asks each op for the gradients of its inputs.
+ *
+ * 1. Both sweeps follow the order in which nodes were added, so nothing recurses over the graph.
+ *    Only an op with no `gradient` recurses, once, to differentiate its decomposition.
+ * 2. A value depends on a source only if it is a float, and the path to it has no input that is
+ *    declared WEFT_USE_NO_GRADIENT or WEFT_USE_SHAPE_ONLY. An input that does is called wanted.
+ * 3. A node's readers are all newer than it, so its outputs' gradients are complete when the
+ *    backward sweep reaches it. The terms of a gradient are added in that fixed order.
+ * 4. A gradient has the type and shape of its value. NULL stands for zeros, which are built only
+ *    for a caller that asks for them.
+ * 5. The new nodes have `is_gradient` set, and the `owner` of the node that they differentiate. */
 #include "graph/autodiff.h"
 
 #include "graph/leaf.h"
@@ -102,8 +113,9 @@ static weft_status call_gradient(weft_gradient_context *context) {
     return wf_callback_outcome(context->node, status, failures);
 }
 
-/* Each wanted input gets a stand-in, which keeps the inner sweep to the decomposition's nodes, and
- * apart where one value is given twice. */
+/* Each wanted input is passed through an identity node, its stand-in, which is the source of the
+ * inner sweep. So that sweep covers only the decomposition's nodes, and a value that is given as
+ * two inputs gets a separate gradient for each. */
 // NOLINTNEXTLINE(misc-no-recursion): once per level of decomposition, which is bounded
 static weft_status differentiate_decomposition(sweep *s, weft_gradient_context *context) {
     const size_t count = (size_t)context->input_count;

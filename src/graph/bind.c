@@ -1,6 +1,17 @@
+/* Binding. The user's nodes are applied again, one at a time and in order, to a new graph whose
+ * inputs have the shapes and strides that were fed. node.c does the rest as each node is added: it
+ * infers, specializes and decomposes.
+ *
+ * 1. The user's graph is only read, so any number of plans can bind it at once.
+ * 2. Every dimension and stride of a bound value is known.
+ * 3. A bound value has the type of the user's value, and a shape that fits the user's.
+ * 4. Every bound node is a leaf, a view, a group of updates, or has a kernel that the device or the
+ *    host can run. It reads a strided input only if its op has declared that it can.
+ * 5. Every bound node's `owner` is a node of the user's graph, so messages name what the user
+ *    built.
+ * 6. An update that an op adds while it is specialized, and that the user's outputs therefore do
+ *    not lead to, is listed in `kept`. Later stages treat those as results. */
 #include "graph/bind.h"
-
-#include <stdio.h>
 
 #include "graph/leaf.h"
 #include "graph/node.h"
@@ -21,7 +32,8 @@ static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
     return value;
 }
 
-/* What was built on the first inference, a layer's parameters say, must still hold. */
+/* The user built further nodes, such as a layer's parameters, to fit the type and shape that the
+ * output was first given. So the bound output must agree with those. */
 static weft_status check_output(const wf_node *source, int index, const weft_value *bound) {
     const weft_value *declared = source->outputs[index];
     if (bound && wf_dtype_of(bound) == wf_dtype_of(declared) &&
@@ -81,24 +93,6 @@ weft_status wf_bind(const wf_subgraph *subgraph, const weft_allocator *allocator
     return WEFT_OK;
 }
 
-/* The same in every plan. The usual case, a layer's first norm, is "norm1.saved_statistics". For
- * any other, what sets it apart comes last, where no scope's name can imitate it. */
-static const char *statistics_name(const weft_rewrite_context *context) {
-    wf_region *region = &context->graph->region;
-    wf_binding *binding = context->graph->binding;
-    const wf_node *source = binding->source, *owner = source->owner;
-    const int32_t taken = binding->source_states++;
-    const bool is_own = source == owner && owner->op == context->node->op && taken == 0;
-    if (is_own && owner->scope && owner->ordinal == 0)
-        return wf_region_format(region, "%s.saved_statistics", owner->scope);
-    char detail[64] = "";
-    if (!is_own)
-        (void)snprintf(detail, sizeof detail, ".%d.%d", source->id - owner->id, taken);
-    return wf_region_format(region, "%s%ssaved_statistics.%s_%d%s",
-                            owner->scope ? owner->scope : "", owner->scope ? "." : "",
-                            owner->op->name, owner->ordinal, detail);
-}
-
 weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
     WF_TRY(weft_graph_status(context->graph));
     wf_binding *binding = context->graph->binding;
@@ -119,28 +113,4 @@ weft_status weft_rewrite_keep(weft_rewrite_context *context, weft_value *update)
     if (!context->mode || !update->is_update)
         return wf_fail(WEFT_ERROR_ARGUMENT, "only specialize can keep a value, and only an update");
     return wf_rewrite_keep(context, update);
-}
-
-bool wf_rewrite_updates(const weft_rewrite_context *context, const weft_value *variable) {
-    (void)context;
-    return variable->node->leaf && variable->node->leaf->has_kept_update;
-}
-
-weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype, weft_shape shape) {
-    weft_graph *graph = context->graph;
-    const wf_leaf leaf = {.role = WEFT_STATISTICS};
-    weft_value *saved = wf_add_leaf(graph, &wf_variable_op, dtype, shape, &leaf);
-    if (!saved)
-        return NULL;
-    saved->name = statistics_name(context);
-    return saved->name ? saved : wf_graph_failed(graph);
-}
-
-weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statistics) {
-    WF_TRY(weft_graph_status(context->graph));
-    if (!context->graph->binding->saves_statistics)
-        return WEFT_OK;
-    weft_value *saved =
-        wf_saved_statistics(context, wf_dtype_of(statistics), *wf_shape_of(statistics));
-    return wf_rewrite_keep(context, weft_assign(context->graph, saved, statistics));
 }

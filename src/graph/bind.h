@@ -9,8 +9,8 @@
 typedef struct wf_binding {
     /* Given by the caller. */
     weft_mode mode;
-    bool saves_statistics;
-    uint64_t disabled_rewrites;
+    const weft_plan_options *options; /* for ops' `specialize` to consult */
+    uint64_t disabled_rewrites;       /* by those options, directly or not */
     /* The shape and strides that an input has in this binding. */
     const weft_tensor *(*layout_of)(const void *plan, const weft_value *input);
     /* Sets value->tensor.data to the value's elements, in host memory. */
@@ -26,11 +26,12 @@ typedef struct wf_binding {
     weft_value **bound;         /* by the number of the user's value */
     struct wf_kept *kept;       /* updates that ops added, newest first */
     const wf_node *source;      /* the user's node that is being rebuilt */
-    int32_t source_states;      /* how many names of state it has taken */
+    int32_t source_states;      /* how many variables its op has added, to name them apart */
     uint64_t deferred_rewrites; /* those that wait for a later round */
     int64_t replaced;           /* how many values rewrites have replaced */
 } wf_binding;
 
+/* An update that the plan carries out although it is not among the outputs. */
 typedef struct wf_kept {
     weft_value *update;
     struct wf_kept *earlier;

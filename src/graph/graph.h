@@ -1,4 +1,11 @@
-/* Graphs, nodes and values as the library sees them. */
+/* Graphs, nodes and values as the library sees them. These words recur throughout the library:
+ *
+ * leaf         a node with no inputs: an input of the graph, a constant or a variable
+ * bound graph  a plan's private copy of what it needs of the user's graph, with every shape known
+ * owner        the user's node that a node was generated for, by autodiff or by a rewrite
+ * view         a value that has no memory of its own, and shares that of its `base`
+ * update       a value that stands for a write to variables
+ * commit       the last phase of a run, in which the updates are carried out */
 #ifndef WF_GRAPH_GRAPH_H
 #define WF_GRAPH_GRAPH_H
 
@@ -18,8 +25,8 @@ struct weft_value {
     wf_node *node;
     int32_t id; /* counts the graph's values from 0 */
     const char *name;
-    bool is_update; /* stands for a write to variables, and has no elements */
-    bool skippable;
+    bool is_update;              /* stands for a write to variables, and has no elements */
+    bool skippable;              /* compute can leave it out if nothing reads it */
     const char *persistent_name; /* set if the plan keeps its memory from run to run */
     uint64_t in_place;           /* bit i: it may take over the memory of its node's input i */
 
@@ -29,7 +36,7 @@ struct weft_value {
     weft_value *dense_copy; /* made at most once, for readers that cannot follow strides */
 
     /* For rewrite passes: the live nodes and results that read it, and how many of those nodes the
-     * pass has kept so far. The counts may be too high, so no result may rest on them. */
+     * pass has kept so far. The counts may be too high: see rewrite.c. */
     int32_t readers, readers_so_far;
     const wf_node *reader; /* one of them, or NULL */
     weft_value *replacement;
@@ -58,7 +65,7 @@ struct wf_node {
      * Together they identify it whichever outputs are compiled. */
     const char *scope;
     int32_t ordinal;
-    /* The node that messages name: itself, or the user's node that it was generated for. */
+    /* The user's node that it was generated for, or else itself. Messages name this node. */
     const wf_node *owner;
     int32_t input_count;
     weft_value **inputs;  /* at least op->max_inputs unless that is unlimited; NULL if absent */
@@ -95,17 +102,17 @@ struct weft_graph {
     wf_name_map values_by_name, ops_by_name, scopes_by_name;
     wf_scope outermost, *scope;
     int32_t sharing;            /* how many weft_sharing_begin() calls are open */
-    const wf_node *owner;       /* set while nodes are generated on behalf of another */
+    const wf_node *owner;       /* while it is set, new nodes get it as their `owner` */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
-    int64_t skipped_streams;    /* random ones, which a saved graph had taken */
+    int64_t skipped_streams;    /* random streams that a loaded graph has taken */
     const weft_graph *source;   /* of a bound graph: the user's */
-    bool builds_gradient;
+    bool builds_gradient;       /* while it is set, new nodes get `is_gradient` */
     /* Mixed precision, once it is on: the type of products, and what adds a new node's casts. */
     weft_dtype precision;
     void (*convert_inputs)(wf_node *node);
     bool has_used_f16;
-    bool scales_loss; /* an optimizer does, and so expects gradients to overflow */
+    bool scales_loss; /* an optimizer scales the loss, so gradients may overflow */
     int32_t pass;     /* counts rewrite passes from 1 */
     weft_status status;
     char message[WF_MESSAGE_BYTES];

@@ -1,3 +1,4 @@
+/* Declaring inputs, constants and variables, and giving variables their first values. */
 #include "graph/leaf.h"
 
 #include <math.h>
@@ -155,7 +156,7 @@ static weft_status check_variable(weft_role role, weft_dtype dtype, const weft_s
     return WEFT_OK;
 }
 
-/* Sets `shared` to the variable to use again, or to NULL if a new one is due. */
+/* Sets `shared` to the variable to use again, or to NULL if a new one must be made. */
 static weft_status find_shared(weft_graph *graph, const char *name, weft_role role,
                                weft_dtype dtype, const weft_shape *shape, weft_value **shared) {
     *shared = NULL;

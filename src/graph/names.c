@@ -1,3 +1,4 @@
+/* A name is stored in full, with its scopes in front and dots between: "encoder.fc1.weight". */
 #include "graph/names.h"
 
 #include "base/text.h"

@@ -1,4 +1,11 @@
-/* Adding nodes. In a bound graph this is also where ops are specialized and decomposed. */
+/* Adding nodes. In the user's graph a node is cast for mixed precision, inferred and appended. In a
+ * bound graph it is inferred, and then the first of these that applies happens:
+ *
+ * 1. Its op's `specialize` replaces it by other nodes, which each go through these steps in turn.
+ * 2. The device has no kernel for it, and its decomposition replaces it likewise.
+ * 3. It is appended, after dense copies of those strided inputs that it cannot read.
+ *
+ * The first failure becomes the graph's, and every later builder then returns NULL at once. */
 #include "graph/node.h"
 
 #include <inttypes.h>
@@ -203,7 +210,7 @@ bool wf_sets_any_output(const weft_rewrite_context *context) {
     return any_set(context->outputs, context->node->op->output_count);
 }
 
-/* With a mode, the callback is a specialize, and may decline. */
+/* Calls an op's `decompose`, with a mode of 0, or its `specialize`, which may set no output. */
 static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rewrite_context *),
                            weft_mode mode, weft_value *const *inputs, weft_value **outputs) {
     weft_graph *graph = node->graph;
@@ -253,7 +260,7 @@ static weft_status make_inputs_dense(wf_node *node) {
     return changed ? infer(node) : WEFT_OK;
 }
 
-/* Whether that changed where the elements lie. */
+/* Gives `value` the layout of `inferred`, and says whether its elements now lie elsewhere. */
 static bool take_layout(weft_value *value, const weft_value *inferred) {
     const bool moved = value->base != inferred->base || value->offset != inferred->offset ||
                        !wf_layouts_equal(&value->tensor, &inferred->tensor);

@@ -97,16 +97,6 @@ weft_status wf_rewrite_decompose(weft_rewrite_context *context);
 /* Has the plan carry out `update` although the user did not list it. */
 weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update);
 
-/* Whether an update that was kept earlier writes `variable`. */
-bool wf_rewrite_updates(const weft_rewrite_context *context, const weft_value *variable);
-
-/* Has each run store `statistics` in the executor, under a name made from the node's, if the mode
- * or the plan's options ask for that. */
-weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statistics);
-
-/* What was last stored for this node. A run fails if nothing was, or it has another shape. */
-weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype, weft_shape shape);
-
 /* ---- compute ---- */
 
 typedef enum wf_fault_kind {

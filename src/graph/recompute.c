@@ -1,6 +1,11 @@
-/* The forward nodes are cut into segments. Values that cross a cut are kept. The others are
- * computed again from those, just before the first backward node that reads them, so the backward
- * pass holds the cuts and one segment at a time. */
+/* The forward nodes are cut into segments. A value that a forward node beyond the cut reads is
+ * kept. The others are dropped, and are computed again from the kept ones just before the first
+ * backward node that reads them. The backward pass thus holds the kept values and one segment.
+ *
+ * 1. Only the outputs of pure nodes are dropped, so computing one again changes nothing else.
+ * 2. Results, the inputs of updates and the last segment are never dropped.
+ * 3. A dropped value is computed again at most once, whatever number of nodes read it.
+ * 4. A view is dropped or kept with the value whose memory it shares. */
 #include "graph/recompute.h"
 
 #include "graph/node.h"
@@ -16,7 +21,7 @@ typedef struct activation {
     bool is_pinned;   /* the plan holds it to the end in any case */
     bool is_dropped;
     size_t last_reader; /* the position of the last forward node that reads its memory */
-    weft_value *again;
+    weft_value *again;  /* the value computed a second time, once that node has been added */
 } activation;
 
 /* A forward node's place in the order. */
@@ -74,7 +79,7 @@ static bool can_drop(const recomputer *r, const weft_value *value) {
            wf_count(wf_shape_of(value)) > LARGEST_ALWAYS_KEPT;
 }
 
-/* Returns the saved bytes in all. */
+/* Fills in `saved` and `crossing` for each position, and returns the sum of `saved`. */
 static double weigh(const recomputer *r) {
     double total = 0;
     for (size_t at = 0; at < r->length; at++) {
@@ -130,20 +135,21 @@ static double cut(const recomputer *r, double budget) {
     return kept + largest;
 }
 
-/* For n equal layers the best of these is about sqrt(n) segments. */
+/* Tries more and more segments, and keeps the cuts that need the least memory. For n equal layers
+ * that is about sqrt(n) segments. */
 static void choose_cuts(const recomputer *r, double total) {
     double best_budget = total, least = total;
     for (size_t segments = 2; segments <= r->length; segments += 1 + segments / 4) {
-        const double held = cut(r, total / (double)segments);
-        if (held < least) {
-            least = held;
+        const double needed = cut(r, total / (double)segments);
+        if (needed < least) {
+            least = needed;
             best_budget = total / (double)segments;
         }
     }
     cut(r, best_budget);
 }
 
-/* The last segment is needed at once, so it stays. */
+/* The backward pass begins by reading the last segment, so nothing of that is dropped. */
 static void mark_dropped(const recomputer *r) {
     size_t next_cut = 0;
     for (size_t at = r->length; at-- > 0;) {
@@ -170,7 +176,7 @@ static activation *dropped_input(const recomputer *r, const wf_node *node, int i
 }
 
 /* Adds a node like `node`, on the repeats of its dropped inputs. */
-static weft_status add_twin(const recomputer *r, const wf_node *node, weft_value **outputs) {
+static weft_status add_repeat(const recomputer *r, const wf_node *node, weft_value **outputs) {
     weft_graph *graph = r->graph;
     const size_t count = (size_t)node->input_count;
     weft_value **inputs = wf_region_allocate(&graph->region, count, sizeof(weft_value *));
@@ -209,7 +215,7 @@ static weft_status repeat_inputs(recomputer *r, const wf_node *reader) {
         if (node == reader)
             return WEFT_OK;
         weft_value *outputs[WF_MAX_OUTPUTS] = {0};
-        WF_TRY(add_twin(r, node, outputs));
+        WF_TRY(add_repeat(r, node, outputs));
         for (int i = 0; i < node->op->output_count; i++)
             if (node->outputs[i])
                 r->activations[node->outputs[i]->id].again = outputs[i];
@@ -226,7 +232,8 @@ static bool needs_repeats(const recomputer *r, const wf_node *node) {
     return is_backward && reads_dropped;
 }
 
-/* The reader itself stays, so it runs once whatever it does. */
+/* Makes a backward node read the repeated values. The node is changed in place and not built again,
+ * so one with side effects still runs only once. */
 static weft_status redirect(weft_rewrite_context *context, void *argument) {
     recomputer *r = argument;
     const wf_node *node = context->node;

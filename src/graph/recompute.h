@@ -4,7 +4,8 @@
 
 #include "graph/bind.h"
 
-/* Comes after wf_optimize(), which would merge the repeated nodes again, and takes the same. */
+/* Call it after wf_optimize(), which would merge the repeated nodes again. `results` is as there.
+ */
 weft_status wf_recompute(wf_binding *binding, weft_value **results, size_t count);
 
 #endif

@@ -1,3 +1,20 @@
+/* The rewrite driver. A pass takes the nodes out of the bound graph and puts them back one at a
+ * time, in order. Each is dropped, replaced, merged with an equal node, or kept. A round repeats
+ * passes until one replaces nothing, or MOST_PASSES times.
+ *
+ * 1. Inputs come before their readers at all times. Nodes that a visitor adds go in at once, so
+ *    they come before the node that is being visited.
+ * 2. A replaced value is not searched for. It points to its `replacement`, and each reader takes
+ *    the end of that chain when its own turn comes.
+ * 3. A replacement has the type and shape of the value that it replaces, but may have other
+ *    strides. So a node is inferred again if an input was replaced, or was laid out anew in this
+ *    pass.
+ * 4. `readers` is exact when a pass begins, and afterwards may be too high. It tells whether a
+ *    rewrite is worth doing, but a rewrite must give right results whatever it says.
+ * 5. A node stays only if a result, a kept update or a node that stays reads one of its outputs.
+ *    One that loses its last reader during a pass is dropped by the next, or when the plan selects
+ *    nodes.
+ * 6. A node that is added has the same `owner` as the node that is being visited. */
 #include "graph/rewrite.h"
 
 #include <string.h>
@@ -62,7 +79,7 @@ weft_value *wf_other_operand(const wf_node *reader, const weft_value *value) {
     return id < graph->nodes.count && graph->nodes.items[id] == other->node ? other : NULL;
 }
 
-/* Dead nodes in `nodes` become NULL. */
+/* Counts the readers of each value afresh, and sets to NULL the `nodes` that nothing needs. */
 static void count_readers(const wf_binding *binding, wf_node **nodes, size_t node_count,
                           weft_value *const *results, size_t count) {
     for (size_t id = 0; id < node_count; id++) {
@@ -96,8 +113,8 @@ static void count_readers(const wf_binding *binding, wf_node **nodes, size_t nod
     }
 }
 
-/* An earlier node that computes the same, or else NULL, with this one remembered. */
-static const wf_node *find_twin(const pass *p, wf_node *node) {
+/* Returns an earlier node that computes the same. If there is none, remembers this one. */
+static const wf_node *find_equal_node(const pass *p, wf_node *node) {
     if (!p->seen || !wf_can_merge(node))
         return NULL;
     size_t i = wf_hash_computation(node) & p->seen_mask;
@@ -108,7 +125,7 @@ static const wf_node *find_twin(const pass *p, wf_node *node) {
     return NULL;
 }
 
-/* Whether the node's inferred strides and views may be out of date. */
+/* Gives the node the replacements of its inputs, and says whether there were any. */
 static bool update_inputs(wf_node *node) {
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {
@@ -127,7 +144,7 @@ static void note_reads(const wf_node *node) {
             node->inputs[i]->readers_so_far++;
 }
 
-/* Nodes that were added from `first` on read values that the counts do not know them to. */
+/* Adds to the counts of readers the nodes that were added from `first` on. */
 static void count_new_reads(const weft_graph *graph, size_t first) {
     for (size_t id = first; id < graph->nodes.count; id++) {
         const wf_node *node = graph->nodes.items[id];
@@ -155,7 +172,7 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
     weft_graph *graph = node->graph;
     graph->owner = p->binding->source = node->owner;
     graph->builds_gradient = node->is_gradient;
-    /* An earlier node has taken this one in. */
+    /* The rewrite of an earlier node has already replaced this one's output. */
     if (node->op->output_count == 1 && node->outputs[0]->replacement)
         return WEFT_OK;
     if (update_inputs(node) || wf_has_refreshed_input(node))
@@ -170,10 +187,10 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
         count_new_reads(graph, first_new);
     weft_value *const *replacements = context.outputs;
     if (!wf_sets_any_output(&context)) {
-        const wf_node *twin = find_twin(p, node);
-        if (!twin)
+        const wf_node *equal = find_equal_node(p, node);
+        if (!equal)
             return keep(node);
-        replacements = twin->outputs;
+        replacements = equal->outputs;
     } else if (wf_check_replacements(node, replacements)) {
         return wf_fail_at(node);
     }
@@ -210,7 +227,8 @@ weft_status wf_rewrite_pass(wf_binding *binding, weft_value **results, size_t co
 
 static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
     (void)argument;
-    /* Views that undo each other would hide from a node what it reads. */
+    /* A view that is laid out just as its base, such as a transpose of a transpose, is replaced by
+     * the base, so that its readers can see which node really gives their input. */
     const weft_value *view = context->node->outputs[0];
     if (context->node->op->output_count == 1 && view->base && view->offset == 0 &&
         wf_layouts_equal(&view->tensor, &view->base->tensor) &&
@@ -243,16 +261,11 @@ static weft_status run_round(wf_binding *binding, weft_value **results, size_t c
     return WEFT_OK;
 }
 
-/* A general rewrite would take nodes out of the patterns that a more particular one looks for, so
- * they join in this order. */
-weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count) {
-    static const uint64_t rounds[] = {0, WEFT_REWRITE_ADD_INTO_NORM | WEFT_REWRITE_NORM_ACTIVATION,
-                                      WEFT_REWRITE_EPILOGUES, WEFT_REWRITE_ELEMENTWISE_CHAINS};
-    for (size_t i = 0; i < WF_LENGTH(rounds); i++)
-        binding->deferred_rewrites |= rounds[i];
-    for (size_t i = 0; i < WF_LENGTH(rounds); i++) {
-        binding->deferred_rewrites &= ~rounds[i];
+weft_status wf_optimize(wf_binding *binding, const uint64_t *rounds, weft_value **results,
+                        size_t count) {
+    do {
+        binding->deferred_rewrites = *rounds;
         WF_TRY(run_round(binding, results, count));
-    }
+    } while (*rounds++);
     return WEFT_OK;
 }

@@ -5,9 +5,11 @@
 
 #include "graph/bind.h"
 
-/* Rewrites until nothing changes, or a few times. `results` may hold NULLs; they and the kept
- * updates are brought up to date. */
-weft_status wf_optimize(wf_binding *binding, weft_value **results, size_t count);
+/* Runs a round of passes for each item of `rounds`, which is the sum of the weft_rewrite flags that
+ * must wait in that round. The last item is 0. `results` may hold NULLs; they and the kept updates
+ * are brought up to date. */
+weft_status wf_optimize(wf_binding *binding, const uint64_t *rounds, weft_value **results,
+                        size_t count);
 
 /* What a pass does with a live node whose inputs are up to date: it sets every output of the
  * context to replace the node, or none. It may add nodes, which then come before this one. */

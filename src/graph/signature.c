@@ -1,3 +1,4 @@
+/* Equal attributes are equal bytes (see wf_node_new()), so they are hashed and compared as such. */
 #include "graph/signature.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* The search goes from the outputs towards older nodes, always taking the newest that waits. */
 #include "graph/subgraph.h"
 
 typedef WF_LIST(const wf_node *) node_list;

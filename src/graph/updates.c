@@ -1,6 +1,16 @@
-/* Most updates change a variable in place, so several of them simply add up: two optimizers on one
- * parameter, or one BatchNorm applied twice. An assignment stores a value that was computed before
- * any update ran, so it alone can undo the update before it. */
+/* Refusing a plan in which one update would silently undo another.
+ *
+ * 1. Updates run last, in the order in which they were built. Every other node sees each variable
+ *    as it was before the run, unless it reads it through weft_after().
+ * 2. Most updates change a variable in place, so several of them add up, as two optimizers on one
+ *    parameter do. These are always allowed.
+ * 3. An assignment stores a value that may have been computed before any update ran, so it alone
+ *    can undo the update before it. Only that update of the variable needs to be checked against
+ *    it.
+ * 4. An assignment is allowed if it repeats the earlier one, or if its value is made from a
+ *    weft_after() of the variable that follows the earlier update.
+ * 5. Otherwise it is refused if its value is made from the variable's old value, or if the earlier
+ *    update is a weft_assign() too. What is left is a deliberate reset. */
 #include "graph/updates.h"
 
 #include <stdlib.h>
@@ -72,8 +82,7 @@ static weft_status refuse(const variable_write *earlier, const wf_node *assignme
                    earlier->variable->name, wf_node_label(lost).text, lost->op->name, advice);
 }
 
-/* A value that owes nothing to the variable is a deliberate reset, such as holding a weight at zero
- * while the rest train. But of two assignments, the first would then have no effect at all. */
+/* Applies rules 4 and 5. A deliberate reset might hold a weight at zero while the others train. */
 static weft_status check_assignment(const variable_write *earlier, const wf_node *assignment,
                                     const weft_allocator *allocator) {
     weft_value *value = assignment->inputs[1];

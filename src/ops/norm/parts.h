@@ -68,4 +68,13 @@ weft_value *wf_build_norm(weft_graph *graph, weft_norm_kind kind, int64_t groups
                           weft_value *inputs[WF_NORM_INPUTS], weft_value **sum,
                           const weft_norm_options *given);
 
+/* ---- saved.c: for specialize alone ---- */
+
+/* Has each run store `statistics` in the executor, under a name made from the node's, if the mode
+ * or the plan's options ask for that. */
+weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statistics);
+
+/* What was last stored for this node. A run fails if nothing was, or it has another shape. */
+weft_value *wf_saved_statistics(weft_rewrite_context *context, weft_dtype dtype, weft_shape shape);
+
 #endif

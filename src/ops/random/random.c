@@ -38,7 +38,7 @@ int64_t wf_new_random_stream(const weft_graph *graph) {
 }
 
 weft_status wf_advance_random_state(weft_rewrite_context *context, weft_value *state) {
-    if (wf_rewrite_updates(context, state))
+    if (state->node->leaf && state->node->leaf->has_kept_update)
         return WEFT_OK;
     weft_graph *graph = context->graph;
     return wf_rewrite_keep(context, weft_assign(graph, state, weft_add_scalar(graph, state, 1)));
