@@ -17,7 +17,7 @@ WEFT_API weft_status weft_gradients_from(weft_graph *graph, weft_values outputs,
                                          weft_values upstream, weft_values sources,
                                          weft_value **gradients);
 
-/* The elements of x, as a constant to differentiation. */
+/* Has the elements of x, but no gradient flows back through it. */
 WEFT_API weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x);
 
 #endif

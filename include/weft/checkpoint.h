@@ -97,6 +97,8 @@ WEFT_API weft_tensor_file *weft_tensor_file_open(const char *path,
 WEFT_API weft_tensor_file *
 weft_tensor_file_open_from_memory(const void *bytes, size_t size,
                                   const weft_tensor_file_options *options);
+
+/* Closes the file and frees it. */
 WEFT_API void weft_tensor_file_free(weft_tensor_file *file);
 
 /* Text that these return belongs to the file. NULL means that there is none, and is no error: for

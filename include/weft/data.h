@@ -22,9 +22,11 @@ typedef struct weft_array_options {
 #define WEFT_ARRAY_DEFAULTS                                                                        \
     { sizeof(weft_array_options), NULL }
 
-/* Zeros, which the caller frees. */
+/* An array of zeros, which the caller frees. */
 WEFT_API weft_array *weft_array_new(weft_dtype dtype, weft_shape shape,
                                     const weft_array_options *options);
+
+/* Frees the array and its elements. */
 WEFT_API void weft_array_free(weft_array *array);
 
 /* A writable view, valid until the array is freed. NULL gives a view that every call refuses. */
@@ -79,25 +81,30 @@ typedef struct weft_csv_options {
 #define WEFT_CSV_DEFAULTS                                                                          \
     { sizeof(weft_csv_options), NULL, 0, 0, WEFT_CSV_FIND_HEADER, 0, NULL, 0, NULL, 0 }
 
-/* CSV as people save it, gzipped or not, whatever the locale. What it cannot read, or could read
- * in two ways, is WEFT_ERROR_FORMAT with the line and column. The caller frees the table. */
+/* Reads a CSV file, gzipped or not, whatever the locale; docs/data.md has the rules. What it cannot
+ * read, or could read in two ways, is WEFT_ERROR_FORMAT with the line and column. The caller frees
+ * the table. */
 WEFT_API weft_table *weft_read_csv(const char *path, const weft_csv_options *options);
 WEFT_API weft_table *weft_read_csv_from_memory(const void *bytes, size_t size,
                                                const weft_csv_options *options);
+
+/* Frees the table, with its names and categories. */
 WEFT_API void weft_table_free(weft_table *table);
 
-/* What these return is valid until the table is freed. Columns count from 0. */
+/* ---- Reading a table ----
+ *
+ * What these return is valid until the table is freed. Columns count from 0. */
 
 /* A writable view of f64 [rows, columns]. NULL gives a view that every call refuses. */
 WEFT_API weft_tensor weft_table_tensor(const weft_table *table);
 
-/* "" if the file has no header, and NULL if there is no such column. */
+/* The name is "" if the file has no header, and NULL if there is no such column. */
 WEFT_API const char *weft_table_column_name(const weft_table *table, int64_t column);
 
 /* The first column with this name, or -1. The name may have a header's # in front. */
 WEFT_API int64_t weft_table_find_column(const weft_table *table, const char *name);
 
-/* 0 for a column of numbers, and -1 if there is no such column. */
+/* How many categories a column has: 0 if it holds numbers, and -1 if there is no such column. */
 WEFT_API int64_t weft_table_category_count(const weft_table *table, int64_t column);
 
 /* The text that `index` stands for in a column, or NULL if there is none. */
@@ -135,6 +142,8 @@ typedef struct weft_batcher_options {
 
 /* `batch_size` counts the rows of all shards together. The caller frees the result. */
 WEFT_API weft_batcher *weft_batcher_new(int64_t batch_size, const weft_batcher_options *options);
+
+/* Frees the batcher, but not the data that it borrowed. */
 WEFT_API void weft_batcher_free(weft_batcher *batcher);
 
 /* Supplies `input` from `data`, a host tensor whose first axis counts the rows. Both are borrowed
@@ -150,7 +159,7 @@ WEFT_API weft_status weft_batcher_add(weft_batcher *batcher, const weft_value *i
 WEFT_API weft_status weft_batcher_add_scaled(weft_batcher *batcher, const weft_value *input,
                                              weft_tensor data, double scale, double offset);
 
-/* At least 1, or -1 on failure. */
+/* The number of batches in an epoch: at least 1, or -1 on failure. */
 WEFT_API int64_t weft_batcher_steps_per_epoch(const weft_batcher *batcher);
 
 /* Gathers the next batch. After an epoch's last comes the next epoch's first. */

@@ -4,8 +4,8 @@
  * A collective call is one that every rank makes, in the same order, from one thread at a time. It
  * fails on every rank or on none. Ranks that make different ones all get an error, and so do those
  * that wait for a rank that has freed its communicator. Running a plan that holds any of this
- * header's nodes is collective, and a weft_feed() or weft_bind() that fails on such a plan stands
- * for that run: do not go on to weft_run(). */
+ * header's nodes is collective. If weft_feed() or weft_bind() fails on such a plan, it also fails
+ * the other ranks' run, so this rank must skip its weft_run(). */
 #ifndef WEFT_DISTRIBUTED_H
 #define WEFT_DISTRIBUTED_H
 
@@ -50,7 +50,8 @@ WEFT_API int weft_communicator_size(const weft_communicator *communicator);
 
 /* Collective: WEFT_OK if every rank passes that. Otherwise a rank's own failure, or else that of
  * the lowest rank to pass one, whose last error becomes this thread's. Passing a failure also fails
- * whatever other collective call the others make, so it can stand for a run that cannot be fed. */
+ * whatever other collective call the others make, so call it in place of a run that cannot be fed.
+ */
 WEFT_API weft_status weft_agree(weft_communicator *communicator, weft_status status);
 
 /* weft_executor_new(), with the communicator's device and this rank's share of the machine's CPUs
@@ -88,7 +89,9 @@ typedef enum weft_rank_reduction {
     WEFT_RANKS_MIN = 3
 } weft_rank_reduction;
 
-/* For these three, x has one shape on every rank, or the run fails. */
+/* ---- Collective ops ----
+ *
+ * These are builders too. x must have the same shape on every rank, or the run fails. */
 
 /* Combines the ranks' x element by element, to the same bits on each. x is not bool, and has fewer
  * than 2^31 elements. f16 and bf16 are summed in f32. */
@@ -103,7 +106,7 @@ WEFT_API weft_value *weft_broadcast_from(weft_graph *graph, weft_communicator *c
 WEFT_API weft_value *weft_all_gather(weft_graph *graph, weft_communicator *communicator,
                                      weft_value *x);
 
-/* This rank's number as an i64 scalar: how equal graphs can do different things. */
+/* This rank's number as an i64 scalar. With it, equal graphs can compute different things. */
 WEFT_API weft_value *weft_own_rank(weft_graph *graph, weft_communicator *communicator);
 
 /* ---- Checkpoints ----

@@ -77,22 +77,32 @@ WEFT_API weft_value *weft_atanh(weft_graph *graph, weft_value *x);
 
 /* ---- Activations, on floats. docs/ops/elementwise.md has the formulas. ---- */
 
-/* Takes integers too. The gradient at 0 is 0. */
+/* max(x, 0). It takes integers too. The gradient at 0 is 0. */
 WEFT_API weft_value *weft_relu(weft_graph *graph, weft_value *x);
+
+/* x above 0, and otherwise negative_slope * x. */
 WEFT_API weft_value *weft_leaky_relu(weft_graph *graph, weft_value *x, double negative_slope);
-/* The slope is a value, which broadcasts with x. */
+
+/* A leaky ReLU whose slope is a value, which broadcasts with x. */
 WEFT_API weft_value *weft_prelu(weft_graph *graph, weft_value *x, weft_value *negative_slope);
+
 WEFT_API weft_value *weft_sigmoid(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_log_sigmoid(weft_graph *graph, weft_value *x);
+
 /* The exact GELU, and its approximation by tanh, which GPT-2 uses. */
 WEFT_API weft_value *weft_gelu(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_gelu_tanh(weft_graph *graph, weft_value *x);
+
+/* x * sigmoid(x) */
 WEFT_API weft_value *weft_silu(weft_graph *graph, weft_value *x);
+
 /* silu(gate) * x */
 WEFT_API weft_value *weft_swiglu(weft_graph *graph, weft_value *gate, weft_value *x);
+
 /* The usual alpha is 1. weft_celu() refuses 0. */
 WEFT_API weft_value *weft_elu(weft_graph *graph, weft_value *x, double alpha);
 WEFT_API weft_value *weft_celu(weft_graph *graph, weft_value *x, double alpha);
+
 WEFT_API weft_value *weft_selu(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_softplus(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_softsign(weft_graph *graph, weft_value *x);

@@ -55,10 +55,12 @@ WEFT_API void weft_executor_free(weft_executor *executor);
 /* What the executor was made with, or chose. These cannot fail, and any thread may call them. */
 WEFT_API const weft_graph *weft_executor_graph(const weft_executor *executor);
 WEFT_API weft_device weft_executor_device(const weft_executor *executor);
-/* Why "auto" chose the CPU, or else "". Valid as long as the executor. */
-WEFT_API const char *weft_executor_device_note(const weft_executor *executor);
 WEFT_API const char *weft_executor_isa(const weft_executor *executor);
 WEFT_API int weft_executor_threads(const weft_executor *executor);
+
+/* Why "auto" chose the CPU, or else "". It is valid as long as the executor, and any thread may
+ * ask. */
+WEFT_API const char *weft_executor_device_note(const weft_executor *executor);
 
 /* Copy a variable to or from a tensor of its type and shape. A read may overlap other readers, and
  * is WEFT_ERROR_STATE for a saved model's weight that has no value until it is loaded. */
@@ -179,7 +181,7 @@ WEFT_API weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, w
 
 typedef struct weft_report {
     size_t size;
-    uint64_t arena_bytes;     /* intermediate values, results and workspace */
+    uint64_t arena_bytes;     /* one block for intermediate values, results and workspace */
     uint64_t peak_live_bytes; /* the least that any arena could be for this schedule */
     uint64_t unshared_bytes;  /* what the arena would be with no reuse */
     uint64_t variable_bytes;  /* the variables that it uses, its caches and its packed weights */

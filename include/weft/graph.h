@@ -24,7 +24,7 @@ typedef struct weft_values {
     size_t count;
 } weft_values;
 
-/* WEFT_VALUES(loss, update) */
+/* A list that lasts until the end of the enclosing block, as in WEFT_VALUES(loss, update). */
 #define WEFT_VALUES(...)                                                                           \
     ((weft_values){(weft_value *[]){__VA_ARGS__}, WEFT_COUNT_OF(weft_value *, __VA_ARGS__)})
 

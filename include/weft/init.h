@@ -13,11 +13,11 @@ WEFT_API weft_initializer weft_init_normal(double mean, double deviation);
 /* Borrows the tensor until the variable has been built, which copies and converts it. */
 WEFT_API weft_initializer weft_init_copy(const weft_tensor *tensor);
 
-/* Deviation gain * sqrt(2 / (fan_in + fan_out)). */
+/* The standard deviation is gain * sqrt(2 / (fan_in + fan_out)). */
 WEFT_API weft_initializer weft_init_xavier_uniform(weft_shape weight, double gain);
 WEFT_API weft_initializer weft_init_xavier_normal(weft_shape weight, double gain);
 
-/* Deviation gain / sqrt(fan_in). The gain for ReLU is sqrt(2). */
+/* The standard deviation is gain / sqrt(fan_in). The gain for ReLU is sqrt(2). */
 WEFT_API weft_initializer weft_init_kaiming_uniform(weft_shape weight, double gain);
 WEFT_API weft_initializer weft_init_kaiming_normal(weft_shape weight, double gain);
 

@@ -14,9 +14,11 @@
 #define WEFT_KEEP (-2)
 
 /* The same elements in row-major order. One dimension may be WEFT_ANY, and is inferred; WEFT_KEEP
- * copies the axis of x with the same number. WEFT_SHAPE(WEFT_KEEP, WEFT_KEEP, 4, 32) splits
+ * takes the length of the same axis of x. WEFT_SHAPE(WEFT_KEEP, WEFT_KEEP, 4, 32) splits
  * [?, ?, 128] into heads. */
 WEFT_API weft_value *weft_reshape(weft_graph *graph, weft_value *x, weft_shape shape);
+
+/* Reshapes x to the shape that `like` has when a plan runs. */
 WEFT_API weft_value *weft_reshape_like(weft_graph *graph, weft_value *x, weft_value *like);
 
 /* Merges the axes from `first` to `last`, both included. */
@@ -40,6 +42,8 @@ WEFT_API weft_value *weft_permute(weft_graph *graph, weft_value *x, weft_ints or
 /* Repeats axes of length 1, and adds leading ones, to reach exactly that shape. As in
  * broadcasting, shapes line up at their last axes, and so does WEFT_KEEP. */
 WEFT_API weft_value *weft_expand(weft_graph *graph, weft_value *x, weft_shape shape);
+
+/* Expands x to the shape that `like` has when a plan runs. */
 WEFT_API weft_value *weft_expand_like(weft_graph *graph, weft_value *x, weft_value *like);
 
 /* Bounds past either end of any axis. */
@@ -75,7 +79,7 @@ WEFT_API weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repea
 /* Moves each element `shift` places up an axis, wrapping round. */
 WEFT_API weft_value *weft_roll(weft_graph *graph, weft_value *x, int64_t axis, int64_t shift);
 
-/* What two more elements before 1 2 3 look like. */
+/* How padding is filled. Each remark shows the two elements that are added before 1 2 3. */
 typedef enum weft_pad_mode {
     WEFT_PAD_CONSTANT = 0, /* value value */
     WEFT_PAD_REFLECT = 1,  /* 3 2 */

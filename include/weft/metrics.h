@@ -17,6 +17,8 @@ typedef struct weft_metrics_options {
 
 /* An empty log, which the caller frees. */
 WEFT_API weft_metrics *weft_metrics_new(const weft_metrics_options *options);
+
+/* Frees the log. */
 WEFT_API void weft_metrics_free(weft_metrics *metrics);
 
 /* Records a number, which may be NaN. A name is non-empty UTF-8 with no control characters, and its
@@ -24,7 +26,9 @@ WEFT_API void weft_metrics_free(weft_metrics *metrics);
 WEFT_API weft_status weft_metrics_add(weft_metrics *metrics, const char *name, int64_t step,
                                       double number);
 
-/* Both replace an existing file in one step, so they can be called as training goes on, and leave
+/* ---- Writing ----
+ *
+ * Both replace an existing file in one step, so they can be called as training goes on, and leave
  * it as it was on failure, which is WEFT_ERROR_IO. */
 
 /* A row for each step and a column for each name, empty where nothing was recorded. A name that a

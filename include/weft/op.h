@@ -111,10 +111,12 @@ typedef enum weft_input_use {
     WEFT_USE_UPDATE = 8
 } weft_input_use;
 
+/* The node's inputs and attributes, and the descriptor's `user_data`. */
 WEFT_API int weft_infer_input_count(const weft_infer_context *context);
 WEFT_API const weft_value *weft_infer_input(const weft_infer_context *context, int index);
 WEFT_API const void *weft_infer_attributes(const weft_infer_context *context);
 WEFT_API void *weft_infer_user_data(const weft_infer_context *context);
+/* Gives an output its type and shape. */
 WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, weft_dtype dtype,
                                        weft_shape shape);
 /* Sets `view` to the elements of a small input that a shape depends on: dense, on the host and
@@ -122,12 +124,13 @@ WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, w
  * is when a plan is bound. They may follow from constants, shapes and feeds of up to 64 elements,
  * for each value of which the plan is compiled anew, but from no variable. */
 WEFT_API weft_status weft_infer_read(weft_infer_context *context, int index, weft_tensor *view);
-/* `uses` is a sum of weft_input_use flags. */
+/* Declares how the op uses an input. `uses` is a sum of weft_input_use flags. */
 WEFT_API void weft_infer_use(weft_infer_context *context, int input, uint32_t uses);
-/* These two come after the output's weft_infer_output(). */
-/* Compute still works if the output is given the input's memory. */
+/* Declares that compute still works if the output is given the input's memory. Call it after that
+ * output's weft_infer_output(). */
 WEFT_API void weft_infer_in_place(weft_infer_context *context, int output, int input);
-/* Compute can skip the output, and gets NULL for it when nothing reads it. */
+/* Declares that compute can skip the output, and so gets NULL for it when nothing reads it. Call it
+ * after that output's weft_infer_output(). */
 WEFT_API void weft_infer_skippable(weft_infer_context *context, int output);
 /* Scratch bytes that compute needs. Only the figure given with every dimension known counts. */
 WEFT_API void weft_infer_workspace(weft_infer_context *context, size_t bytes);
@@ -137,6 +140,8 @@ WEFT_API void weft_infer_flops(weft_infer_context *context, double flops);
 
 /* ---- gradient ---- */
 
+/* The graph to build in; the forward node's inputs, outputs and attributes; and the descriptor's
+ * `user_data`. */
 WEFT_API weft_graph *weft_gradient_graph(const weft_gradient_context *context);
 WEFT_API int weft_gradient_input_count(const weft_gradient_context *context);
 WEFT_API weft_value *weft_gradient_input(const weft_gradient_context *context, int index);
@@ -145,8 +150,10 @@ WEFT_API const void *weft_gradient_attributes(const weft_gradient_context *conte
 WEFT_API void *weft_gradient_user_data(const weft_gradient_context *context);
 /* The gradient that arrives at an output: zeros if the loss does not depend on that one. */
 WEFT_API weft_value *weft_gradient_upstream(weft_gradient_context *context, int output);
+/* Whether this input needs a gradient. */
 WEFT_API bool weft_gradient_wanted(const weft_gradient_context *context, int input);
-/* A wanted input that is given no gradient is an error. Others are ignored. */
+/* Gives an input its gradient. It is an error to leave a wanted input without one. A gradient for
+ * an input that is not wanted is ignored. */
 WEFT_API weft_status weft_gradient_set(weft_gradient_context *context, int input,
                                        weft_value *gradient);
 
@@ -156,10 +163,13 @@ WEFT_API int weft_compute_input_count(const weft_compute_context *context);
 /* NULL for an absent input or a skipped output. Outputs are dense, and start with any contents. */
 WEFT_API const weft_tensor *weft_compute_input(const weft_compute_context *context, int index);
 WEFT_API const weft_tensor *weft_compute_output(const weft_compute_context *context, int index);
+/* The node's attributes, and the descriptor's `user_data`. */
 WEFT_API const void *weft_compute_attributes(const weft_compute_context *context);
 WEFT_API void *weft_compute_user_data(const weft_compute_context *context);
-WEFT_API void *weft_compute_workspace(const weft_compute_context *context); /* 64-byte aligned */
-WEFT_API void *weft_compute_stream(const weft_compute_context *context);    /* NULL on the CPU */
+/* The scratch bytes that weft_infer_workspace() asked for, aligned to 64 bytes. */
+WEFT_API void *weft_compute_workspace(const weft_compute_context *context);
+/* The cudaStream_t for compute_cuda, or NULL on the CPU. */
+WEFT_API void *weft_compute_stream(const weft_compute_context *context);
 /* Calls `task` on disjoint ranges that cover [0, count), on the executor's threads, and waits.
  * No thread is woken for less than `grain` items. For results that repeat at any thread count,
  * let none depend on where the ranges are cut. */
@@ -172,11 +182,13 @@ WEFT_API void weft_compute_parallel_for(const weft_compute_context *context, int
 
 /* For specialize alone: 0 in decompose, which must hold in every mode. */
 WEFT_API weft_mode weft_rewrite_mode(const weft_rewrite_context *context);
+/* The graph to build in; the node's inputs and attributes; and the descriptor's `user_data`. */
 WEFT_API weft_graph *weft_rewrite_graph(const weft_rewrite_context *context);
 WEFT_API int weft_rewrite_input_count(const weft_rewrite_context *context);
 WEFT_API weft_value *weft_rewrite_input(const weft_rewrite_context *context, int index);
 WEFT_API const void *weft_rewrite_attributes(const weft_rewrite_context *context);
 WEFT_API void *weft_rewrite_user_data(const weft_rewrite_context *context);
+/* Replaces one of the node's outputs by `value`. */
 WEFT_API weft_status weft_rewrite_set(weft_rewrite_context *context, int output, weft_value *value);
 /* For specialize alone: has the plan carry out `update` although it is not among its outputs. */
 WEFT_API weft_status weft_rewrite_keep(weft_rewrite_context *context, weft_value *update);

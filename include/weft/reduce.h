@@ -26,17 +26,18 @@ typedef struct weft_reduce_options {
                                   (int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
 /* clang-format on */
 
-/* Of any type but bool. Over no elements they give 0 and 1. */
+/* The sum and the product, of any type but bool. Over no elements they give 0 and 1. */
 WEFT_API weft_value *weft_sum(weft_graph *graph, weft_value *x, const weft_reduce_options *options);
 WEFT_API weft_value *weft_prod(weft_graph *graph, weft_value *x,
                                const weft_reduce_options *options);
 
-/* Of floats. Over no elements it gives NaN. */
+/* The mean of floats. Over no elements it gives NaN. */
 WEFT_API weft_value *weft_mean(weft_graph *graph, weft_value *x,
                                const weft_reduce_options *options);
 
-/* Of any type; on bool they mean "any" and "all". Ties share the gradient equally. Over no
- * elements they give the type's lowest and highest value, which for floats are infinite. */
+/* The largest and the smallest element, of any type; on bool they mean "any" and "all". Ties share
+ * the gradient equally. Over no elements they give the type's lowest and highest value, which for
+ * floats are infinite. */
 WEFT_API weft_value *weft_max(weft_graph *graph, weft_value *x, const weft_reduce_options *options);
 WEFT_API weft_value *weft_min(weft_graph *graph, weft_value *x, const weft_reduce_options *options);
 

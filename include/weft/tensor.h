@@ -94,15 +94,19 @@ WEFT_API weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_s
  * Different shapes are WEFT_ERROR_SHAPE. */
 WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
 
-/* Conveniences for C. Other languages fill the structs, or call weft_tensor_view(). */
+/* ---- Conveniences for C ----
+ *
+ * Other languages fill the structs, or call weft_tensor_view(). */
 
 #define WEFT_COUNT_OF(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
 
-/* WEFT_SHAPE(WEFT_ANY, 784) */
+/* A shape from its dimensions, as in WEFT_SHAPE(WEFT_ANY, 784). */
 #define WEFT_SHAPE(...) ((weft_shape){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
+
+/* The shape of rank 0, which has one element. */
 #define WEFT_SCALAR_SHAPE ((weft_shape){0, {0}})
 
-/* WEFT_INTS(0, 2, 1) */
+/* A list from its items, as in WEFT_INTS(0, 2, 1). */
 #define WEFT_INTS(...) ((weft_ints){(int64_t)WEFT_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
 
 /* clang-format off */
@@ -116,12 +120,13 @@ WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
     _Generic(1 ? (pointer) : (void *)&(char){0}, const void *: WEFT_TENSOR_READ_ONLY, default: 0)
 /* clang-format on */
 
-/* WEFT_TENSOR(pixels, 128, 784). A pointer to const gives a read-only view. */
+/* A dense view with the pointer's type and these dimensions, as in WEFT_TENSOR(pixels, 128, 784).
+ * A pointer to const gives a read-only view. */
 #define WEFT_TENSOR(pointer, ...)                                                                  \
     weft_tensor_view((pointer), WEFT_DTYPE_OF(pointer), WEFT_SHAPE(__VA_ARGS__),                   \
                      WEFT_FLAGS_OF(pointer))
 
-/* WEFT_SCALAR(&loss) */
+/* A view of one number, with rank 0, as in WEFT_SCALAR(&loss). */
 #define WEFT_SCALAR(pointer)                                                                       \
     weft_tensor_view((pointer), WEFT_DTYPE_OF(pointer), WEFT_SCALAR_SHAPE, WEFT_FLAGS_OF(pointer))
 

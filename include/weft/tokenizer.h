@@ -28,6 +28,8 @@ WEFT_API weft_tokenizer *weft_tokenizer_open(const char *path,
 /* The same from the contents of a tokenizer.json. */
 WEFT_API weft_tokenizer *weft_tokenizer_open_from_memory(const void *bytes, size_t size,
                                                          const weft_tokenizer_options *options);
+
+/* Frees the tokenizer. */
 WEFT_API void weft_tokenizer_free(weft_tokenizer *tokenizer);
 
 /* Tokens are the numbers below this. -1 for NULL. */

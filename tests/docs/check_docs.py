@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Usage: check_docs.py BUILD_FOLDER
 
-Checks the README and docs/: names and links (references.py), and code (samples.py), which is built
+Checks the Markdown pages: names and links (references.py), and code (samples.py), which is built
 against a temporary installation of that build.
 """
 

@@ -54,5 +54,16 @@ def read_page(path: Path) -> Page:
     return Page(path, path.read_text(encoding="utf-8"))
 
 
+def read_header_example() -> Page:
+    """The program that weft/weft.h opens with, as a page with one block at the same lines."""
+    path = ROOT / "include/weft/weft.h"
+    lines = path.read_text(encoding="utf-8").splitlines()
+    indent = " *     "
+    first, *_, last = (number for number, line in enumerate(lines) if line.startswith(indent))
+    code = "".join(f"{line[len(indent) :]}\n" for line in lines[first : last + 1])
+    return Page(path, "\n" * (first - 1) + f"```c\n{code}```\n")
+
+
 def read_pages() -> list[Page]:
-    return [read_page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]]
+    paths = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+    return [*map(read_page, paths), read_header_example()]
