@@ -8,7 +8,8 @@
 
 using namespace wf;
 
-/* Each adds 20 copies of its formula to the module. None has a third operand. */
+/* The functions that apply_packed() takes. Listing one here only makes it faster, at the price of
+ * 20 more copies of its formula in the module. It must not have a third operand or a beta. */
 /* clang-format off */
 #define PACKED_FUNCTIONS(F)                                                                        \
     F(ADD) F(SUB) F(MUL) F(DIV) F(ADD_SCALAR) F(MUL_SCALAR) F(NEG) F(SQUARE) F(EXP)                \
@@ -39,15 +40,16 @@ template <typename Number> struct Formula {
 template <wf_function> WF_DEVICE float formula(float a, float b, float c, float alpha, float beta);
 
 using wf_real = float;
-#define NAMED_FORMULA(id, expression)                                                              \
+#define REAL(formula) y = (float)(formula);
+#define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
     template <>                                                                                    \
     [[maybe_unused]] WF_DEVICE float formula<WF_FN_##id>(                                          \
         [[maybe_unused]] float a, [[maybe_unused]] float b, [[maybe_unused]] float c,              \
         [[maybe_unused]] float alpha, [[maybe_unused]] float beta) {                               \
-        return (float)(expression);                                                                \
+        float y = 0;                                                                               \
+        __VA_ARGS__ return y;                                                                      \
     }
-WF_COMMON_FORMULAS(NAMED_FORMULA)
-WF_REAL_FORMULAS(NAMED_FORMULA)
+#include "ops/elementwise/table.h"
 
 template <wf_function function, typename T>
 WF_DEVICE Pack<T> apply_to_pack(Pack<T> a, const Pack<T> &b, float alpha) {
@@ -71,7 +73,7 @@ template <typename T> WF_DEVICE Pack<T> load_operand(const T *data, int64_t at, 
 
 } // namespace
 
-/* `packs` is a loop whose items are packs. */
+/* result[i] = f(as[i], bs[i]), 128 bits at a time. `packs` is a loop whose items are packs. */
 template <typename T>
 WF_KERNEL(apply_packed, BLOCK, T *result, const T *as, const T *bs, wf_loop packs, bool a_repeats,
           bool b_repeats, wf_function function, float alpha) {
@@ -106,6 +108,7 @@ WF_KERNEL(cast_packed, BLOCK, To *to, const From *from, int64_t packs) {
     }
 }
 
+/* result[i] = f(a[i], b[i], c[i]), for operands of any type and strides, computed in Number. */
 template <typename Number>
 WF_KERNEL(apply_to_any, BLOCK, void *result, weft_dtype dtype, Operands operands, wf_loop loop,
           Formula<Number> apply) {
@@ -120,6 +123,7 @@ WF_KERNEL(apply_to_any, BLOCK, void *result, weft_dtype dtype, Operands operands
     }
 }
 
+/* Fails the run if an integer divisor is 0. */
 WF_KERNEL(find_zero, BLOCK, const void *divisors, weft_dtype dtype, wf_loop loop,
           FaultReporter report) {
     WF_GRID_LOOP(i, loop.count) {
@@ -253,5 +257,7 @@ weft_status launch_elementwise(weft_compute_context *context) {
 
 } // namespace
 
-#define KERNEL_ROW(id, name, operands, parameters, traits) {#name, launch_elementwise},
-extern "C" const wf_cuda_kernel wf_cuda_elementwise_kernels[] = {WF_FUNCTIONS(KERNEL_ROW){}};
+extern "C" const wf_cuda_kernel wf_cuda_elementwise_kernels[] = {
+#define FUNCTION(id, name, ...) {#name, launch_elementwise},
+#include "ops/elementwise/table.h"
+    {}};

@@ -2,11 +2,13 @@
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
 
-/* A link's operands are the digits of one number. */
-enum { OPERAND_BASE = WF_CHAIN_INPUTS + WF_CHAIN_LINKS };
+/* The values that a link can read: the chain's inputs, and the results of the links before it. */
+enum { CHAIN_VALUES = WF_CHAIN_INPUTS + WF_CHAIN_LINKS };
 
+/* A wf_chain in the types that attributes can have. Item i of each list belongs to link i, so
+ * operands[k].items[i] is operand k of link i. */
 typedef struct chain_attributes {
-    weft_ints functions, operands;
+    weft_ints functions, operands[WF_MAX_OPERANDS];
     double alphas[WF_CHAIN_LINKS], betas[WF_CHAIN_LINKS];
 } chain_attributes;
 
@@ -14,7 +16,9 @@ typedef struct chain_attributes {
     WEFT_ATTRIBUTE(chain_attributes, alphas[i]), WEFT_ATTRIBUTE(chain_attributes, betas[i])
 
 static const weft_attribute fields[] = {WEFT_ATTRIBUTE(chain_attributes, functions),
-                                        WEFT_ATTRIBUTE(chain_attributes, operands),
+                                        WEFT_ATTRIBUTE(chain_attributes, operands[0]),
+                                        WEFT_ATTRIBUTE(chain_attributes, operands[1]),
+                                        WEFT_ATTRIBUTE(chain_attributes, operands[2]),
                                         LINK_FIELDS(0),
                                         LINK_FIELDS(1),
                                         LINK_FIELDS(2),
@@ -26,20 +30,19 @@ static const weft_attribute fields[] = {WEFT_ATTRIBUTE(chain_attributes, functio
                                         {0}};
 
 static chain_attributes attributes_of(const wf_chain *chain) {
-    chain_attributes a = {.functions.count = chain->link_count,
-                          .operands.count = chain->link_count};
+    chain_attributes a = {.functions.count = chain->link_count};
     for (int i = 0; i < chain->link_count; i++) {
         const wf_link *link = &chain->links[i];
         a.functions.items[i] = link->formula.function;
         a.alphas[i] = link->formula.alpha;
         a.betas[i] = link->formula.beta;
-        for (int k = WF_MAX_OPERANDS; k-- > 0;)
-            a.operands.items[i] = a.operands.items[i] * OPERAND_BASE + link->operands[k];
+        for (int k = 0; k < WF_MAX_OPERANDS; k++)
+            a.operands[k].items[a.operands[k].count++] = link->operands[k];
     }
     return a;
 }
 
-/* Of a chain's node, or of an elementwise one. */
+/* The chain that a node computes. An elementwise node is a chain of one link. */
 static wf_chain chain_of(const wf_node *node) {
     wf_chain chain = {.link_count = 1};
     while (chain.input_count < node->input_count && node->inputs[chain.input_count])
@@ -55,8 +58,8 @@ static wf_chain chain_of(const wf_node *node) {
     for (int i = 0; i < chain.link_count; i++) {
         wf_link *link = &chain.links[i];
         link->formula = (wf_formula){(wf_function)a->functions.items[i], a->alphas[i], a->betas[i]};
-        for (int k = 0, digits = (int)a->operands.items[i]; digits; k++, digits /= OPERAND_BASE)
-            link->operands[k] = digits % OPERAND_BASE;
+        for (int k = 0; k < WF_MAX_OPERANDS; k++)
+            link->operands[k] = (int)a->operands[k].items[i];
     }
     return chain;
 }
@@ -83,7 +86,7 @@ static weft_status compute(weft_compute_context *context) {
 
 static weft_status decompose(weft_rewrite_context *context) {
     const wf_chain chain = chain_of(context->node);
-    weft_value *values[OPERAND_BASE] = {0};
+    weft_value *values[CHAIN_VALUES] = {0};
     for (int i = 0; i < chain.input_count; i++)
         values[i] = context->inputs[i];
     for (int i = 0; i < chain.link_count; i++) {
@@ -111,6 +114,7 @@ const weft_op wf_elementwise_chain_op = {.size = sizeof(weft_op),
 
 /* ---- The rewrite ---- */
 
+/* A chain that is being put together. */
 typedef struct draft {
     wf_chain chain;
     weft_value *inputs[WF_CHAIN_INPUTS];
@@ -131,7 +135,7 @@ static int add_input(draft *d, weft_value *value) {
 static bool add_node(draft *d, const wf_node *node, const weft_value *inner) {
     const wf_chain own = chain_of(node);
     const int first = WF_CHAIN_INPUTS + d->chain.link_count;
-    int operands[OPERAND_BASE] = {0};
+    int operands[CHAIN_VALUES] = {0};
     if (d->chain.link_count + own.link_count > WF_CHAIN_LINKS)
         return false;
     for (int i = 0; i < own.input_count; i++) {
@@ -149,7 +153,8 @@ static bool add_node(draft *d, const wf_node *node, const weft_value *inner) {
     return true;
 }
 
-/* A broadcast value would be computed anew for each element that it meets. */
+/* Whether the node that computes `input` can become part of this one. Nothing else may read it. Nor
+ * may it be broadcast, since the chain would then compute each of its elements many times. */
 static bool can_take_in(const wf_node *node, const weft_value *input) {
     int reads = 0;
     for (int i = 0; i < node->input_count; i++)

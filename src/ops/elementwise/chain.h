@@ -6,7 +6,8 @@
 
 enum { WF_CHAIN_INPUTS = 4, WF_CHAIN_LINKS = 8 };
 
-/* Operand i is input i, and operand WF_CHAIN_INPUTS + i the result of the earlier link i. */
+/* A link is one function of the chain. Its operands are numbers: i stands for the chain's input i,
+ * and WF_CHAIN_INPUTS + i for the result of the earlier link i. */
 typedef struct wf_link {
     wf_formula formula;
     int operands[WF_MAX_OPERANDS]; /* 0 for one that the function does not have */

@@ -1,17 +1,20 @@
-/* Every function is computed on contiguous runs of one working type: f32, f64 or i64. An operand
- * that is not already such a run is gathered and converted one tile at a time, in the first-level
- * cache. So layouts, types and functions each have their own code, and none multiplies another. */
+/* result[i] = f(a[i], b[i], c[i]), where the result is dense and the operands may be strided,
+ * broadcast or of another type.
+ *
+ * 1. A formula only ever sees contiguous runs of one working type: f32, f64 or i64. So the code for
+ *    layouts, for types and for functions is separate, and is not compiled for each combination.
+ * 2. An operand that is not such a run is gathered and converted one tile at a time. A tile has at
+ *    most TILE_ELEMENTS, so that the buffers stay in the first-level cache.
+ * 3. A tile of every operand is read before that tile of the result is written, so the result may
+ *    be the memory of a dense operand.
+ * 4. An element's result does not depend on its place in a tile, so nor does it on the threads. */
 #include "ops/elementwise/cpu.h"
 
-#include <string.h>
-
 #include "base/loop.h"
+#include "base/require.h"
 #include "base/tensor.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/elementwise/simd.h"
-
-#define ROW(id, name, operands, parameters, traits) {WF_FN_##id, operands, parameters, traits},
-const wf_function_row wf_function_rows[WF_FUNCTION_COUNT] = {WF_FUNCTIONS(ROW)};
 
 enum {
     TILE_ELEMENTS = 1024,
@@ -46,6 +49,8 @@ static bool widens_to_f32(weft_dtype dtype) {
     return dtype != WEFT_F64 && dtype != WEFT_I32 && dtype != WEFT_I64;
 }
 
+/* f32 where that holds every operand and the result exactly; otherwise f64, or i64 if no float
+ * takes part. */
 static weft_dtype working_type(const job *work) {
     const weft_dtype result = work->result->dtype;
     const int traits = wf_function_rows[work->formula->function].traits;
@@ -86,41 +91,41 @@ static void narrow(const job *work, void *to, weft_dtype dtype, const void *from
             wf_store_integer(to, dtype, i, ((const int64_t *)from)[i]);
 }
 
-/* A loop per function, so that no element pays for the choice. */
-#define LOOP_CASE(id, expression)                                                                  \
-    case WF_FN_##id:                                                                               \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            const element a = as[i], b = bs[i], c = cs[i];                                         \
-            (void)a, (void)b, (void)c;                                                             \
-            result[i] = (element)(expression);                                                     \
-        }                                                                                          \
-        return;
+/* ---- Applying a function to contiguous runs ---- */
 
-/* NOLINTNEXTLINE(readability-function-size) */
+/* result[i] = formula(as[i], bs[i], cs[i]) for i < count. Each function gets its own loop, so that
+ * the switch runs once and not for every element. */
+#define FOR_EACH_ELEMENT(type, formula)                                                            \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        const type a = as[i], b = bs[i], c = cs[i];                                                \
+        (void)a, (void)b, (void)c;                                                                 \
+        result[i] = (type)(formula);                                                               \
+    }
+
+/* NOLINTBEGIN(readability-function-size, bugprone-branch-clone) */
+
 static void apply_to_doubles(wf_formula formula, double *result, const double *as, const double *bs,
                              const double *cs, int64_t count) {
-    typedef double element;
-    const element alpha = formula.alpha, beta = formula.beta;
-    switch (formula.function) {
-        WF_COMMON_FORMULAS(LOOP_CASE)
-        WF_REAL_FORMULAS(LOOP_CASE)
-    default:
-        return; /* the functions of bits take no floats */
+    const double alpha = formula.alpha, beta = formula.beta;
+    switch ((int)formula.function) {
+#define FUNCTION WF_FUNCTION_CASE
+#define REAL(formula) FOR_EACH_ELEMENT(double, formula)
+#include "ops/elementwise/table.h"
     }
 }
 
 static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *as,
                               const int64_t *bs, const int64_t *cs, int64_t count) {
-    typedef int64_t element;
-    const element alpha = wf_integer_parameter(formula.alpha);
-    const element beta = wf_integer_parameter(formula.beta);
-    switch (formula.function) {
-        WF_COMMON_FORMULAS(LOOP_CASE)
-        WF_INTEGER_FORMULAS(LOOP_CASE)
-    default: /* the rounding functions */
-        memmove(result, as, (size_t)count * sizeof *result);
+    const int64_t alpha = wf_integer_parameter(formula.alpha);
+    const int64_t beta = wf_integer_parameter(formula.beta);
+    switch ((int)formula.function) {
+#define FUNCTION WF_FUNCTION_CASE
+#define INTEGER(formula) FOR_EACH_ELEMENT(int64_t, formula)
+#include "ops/elementwise/table.h"
     }
 }
+
+/* NOLINTEND(readability-function-size, bugprone-branch-clone) */
 
 /* `runs` has one entry per operand. */
 static void apply(const job *work, void *result, const void *const runs[], int64_t count) {
@@ -159,14 +164,16 @@ static void run_directly(void *argument, int64_t begin, int64_t end, const wf_cp
 /* An operand's buffer. A broadcast operand gives the same tile many times, and is read once. */
 typedef struct tile_buffer {
     void *elements;
-    wf_operand_tile held;
+    wf_operand_tile source; /* the tile that `elements` came from */
 } tile_buffer;
 
 static bool holds(const tile_buffer *buffer, const wf_operand_tile *tile) {
-    return buffer->held.first == tile->first && buffer->held.columns == tile->columns &&
-           buffer->held.rows >= tile->rows;
+    return buffer->source.first == tile->first && buffer->source.columns == tile->columns &&
+           buffer->source.rows >= tile->rows;
 }
 
+/* Returns the tile as a contiguous run of the working type: in place if it is one already, and
+ * otherwise in the buffer. `spare` holds it between gathering and converting. */
 static const void *read_tile(const job *work, weft_dtype dtype, const wf_operand_tile *tile,
                              tile_buffer *buffer, void *spare) {
     const bool contiguous =
@@ -175,7 +182,7 @@ static const void *read_tile(const job *work, weft_dtype dtype, const wf_operand
         return tile->first;
     if (holds(buffer, tile))
         return buffer->elements;
-    buffer->held = *tile;
+    buffer->source = *tile;
     void *gathered = dtype == work->working ? buffer->elements : spare;
     if (!contiguous)
         work->kernels->gather(gathered, tile, wf_dtype_bytes(dtype));
@@ -199,7 +206,7 @@ static void write_tile(const job *work, int64_t position, const void *const runs
     }
 }
 
-/* The results between the links stay in `between`, a tile for each. */
+/* Runs each link on one tile. Every link but the last writes its own tile of `between`. */
 static void write_chain(const job *work, int64_t position, const void *const runs[], int64_t count,
                         float *between) {
     const wf_chain *chain = work->chain;
@@ -268,6 +275,7 @@ void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft
                 .count = wf_count(&result->shape)};
     if (work.count == 0)
         return;
+    WF_REQUIRE(wf_is_dense(result));
     work.working = working_type(&work);
     bool ready = result->dtype == work.working;
     for (int i = 0; i < row->operands; i++)
@@ -290,6 +298,7 @@ _Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold 
 
 void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
                   const weft_tensor *const inputs[]) {
+    WF_REQUIRE(result->dtype == WEFT_F32 && wf_is_dense(result));
     const wf_loop loop = wf_loop_over(&result->shape, inputs, chain->input_count);
     job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
                 .result = result,
@@ -314,5 +323,6 @@ int64_t wf_cpu_find_zero(const weft_tensor *integers) {
 
 void wf_cpu_apply_block(const wf_cpu *cpu, const wf_formula *formula, float *result, const float *a,
                         const float *b, const float *c, int64_t count) {
+    WF_REQUIRE(wf_function_rows[formula->function].traits & WF_ON_FLOATS);
     WF_KERNELS(cpu, wf_elementwise)->apply(formula, result, a, b, c, count);
 }

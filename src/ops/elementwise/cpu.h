@@ -5,8 +5,6 @@
 #include "cpu/cpu.h"
 #include "ops/elementwise/chain.h"
 
-extern const wf_function_row wf_function_rows[WF_FUNCTION_COUNT];
-
 /* `result` is dense. The operands may be strided, and broadcast to its shape. It may be the very
  * memory of an operand that has its type and layout. Types convert as in weft_tensor_copy(). */
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,

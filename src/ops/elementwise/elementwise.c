@@ -51,7 +51,8 @@ static weft_status check_integer_parameter(double number, weft_dtype dtype) {
                    weft_dtype_name(dtype));
 }
 
-/* A whole bound may lie beyond the type on its open side, where it never takes effect. */
+/* For integers a bound must be a value of the type. The exceptions are a whole lower bound that is
+ * below the type, and a whole upper bound above it, since these never take effect. */
 static weft_status check_bounds(double low, double high, weft_dtype dtype) {
     if (isnan(low) || isnan(high))
         return wf_fail(WEFT_ERROR_ARGUMENT, "a bound is NaN; use an infinity for no bound");
@@ -148,8 +149,8 @@ static weft_status specialize_power(weft_rewrite_context *context) {
     return weft_graph_status(context->graph);
 }
 
-/* An operand with all the axes of the result, in that order. One that then has to be read across
- * its layout is copied, since the copy transposes whole tiles. */
+/* Gives an operand the rank of the result, and permutes its axes to `order`. If that leaves a dense
+ * operand strided, it is copied, because the copy transposes faster than a strided read. */
 static weft_value *operand_in_order(const weft_rewrite_context *context, weft_value *operand,
                                     const weft_ints *order) {
     weft_graph *graph = context->graph;
@@ -163,6 +164,8 @@ static weft_value *operand_in_order(const weft_rewrite_context *context, weft_va
                                                                   : operand;
 }
 
+/* Where the operands are permuted views, such as images stored with their channels last, this
+ * computes in their order in memory and returns a view of the result. */
 static weft_status specialize(weft_rewrite_context *context) {
     if (wf_function_row_of(context->node)->function == WF_FN_POW_SCALAR)
         WF_TRY(specialize_power(context));
@@ -190,29 +193,36 @@ static const weft_attribute one_number[] = {{"alpha", WEFT_ATTRIBUTE_FLOAT, 0}, 
 static const weft_attribute two_bounds[] = {
     {"low", WEFT_ATTRIBUTE_FLOAT, 0}, {"high", WEFT_ATTRIBUTE_FLOAT, sizeof(double)}, {0}};
 
-#define OP(id, text, operands, parameters, traits)                                                 \
+#define PARAMETER_FIELDS(count) ((count) == 2 ? two_bounds : (count) == 1 ? one_number : NULL)
+
+const wf_function_row wf_function_rows[WF_FUNCTION_COUNT] = {
+#define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
+    {WF_FN_##id, operands, parameters, traits},
+#include "ops/elementwise/table.h"
+};
+
+static const weft_op ops[WF_FUNCTION_COUNT] = {
+#define FUNCTION(id, text, operands, parameters, traits, ...)                                      \
     {.size = sizeof(weft_op),                                                                      \
      .name = #text,                                                                                \
      .min_inputs = (operands),                                                                     \
      .max_inputs = (operands),                                                                     \
      .output_count = 1,                                                                            \
      .flags = WF_NEEDS_F32 & (traits) ? WF_OP_NEEDS_F32 : WF_OP_ONE_FLOAT_TYPE,                    \
-     .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes                                      \
-                   : (parameters) == 2      ? two_bounds                                           \
-                   : (parameters) == 1      ? one_number                                           \
-                                            : NULL,                                                     \
+     .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes : PARAMETER_FIELDS(parameters),      \
      .user_data = (void *)&wf_function_rows[WF_FN_##id],                                           \
      .infer_shape = infer_shape,                                                                   \
      .gradient = wf_elementwise_gradient,                                                          \
      .compute = compute,                                                                           \
      .specialize = specialize,                                                                     \
      .internals = WF_FUSED_BY(wf_fuse_elementwise)},
+#include "ops/elementwise/table.h"
+};
 
-static const weft_op ops[WF_FUNCTION_COUNT] = {WF_FUNCTIONS(OP)};
-
-#define OP_ADDRESS(id, name, operands, parameters, traits) &ops[WF_FN_##id],
-const weft_op *const wf_elementwise_ops[] = {&wf_elementwise_chain_op,
-                                             WF_FUNCTIONS(OP_ADDRESS) NULL};
+const weft_op *const wf_elementwise_ops[] = {
+#define FUNCTION(id, ...) &ops[WF_FN_##id],
+#include "ops/elementwise/table.h"
+    &wf_elementwise_chain_op, NULL};
 
 bool wf_is_elementwise(const wf_node *node) {
     return node->op->compute == compute;
@@ -252,97 +262,18 @@ weft_value *weft_bitwise_not(weft_graph *graph, weft_value *x) {
     return apply(graph, is_bool ? WF_FN_LOGICAL_NOT : WF_FN_BITWISE_NOT, WEFT_VALUES(x));
 }
 
-#define UNARY(builder, function)                                                                   \
-    weft_value *builder(weft_graph *graph, weft_value *x) {                                        \
-        return apply(graph, function, WEFT_VALUES(x));                                             \
+/* The other builders. */
+#define FUNCTION(...)
+#define UNARY(id, name, ...)                                                                       \
+    weft_value *weft_##name(weft_graph *graph, weft_value *a) {                                    \
+        return apply(graph, WF_FN_##id, WEFT_VALUES(a));                                           \
     }
-
-#define BINARY(builder, function, a, b)                                                            \
-    weft_value *builder(weft_graph *graph, weft_value *a, weft_value *b) {                         \
-        return apply(graph, function, WEFT_VALUES(a, b));                                          \
+#define BINARY(id, name, ...)                                                                      \
+    weft_value *weft_##name(weft_graph *graph, weft_value *a, weft_value *b) {                     \
+        return apply(graph, WF_FN_##id, WEFT_VALUES(a, b));                                        \
     }
-
-#define WITH_NUMBER(builder, function, number)                                                     \
-    weft_value *builder(weft_graph *graph, weft_value *x, double number) {                         \
-        return wf_apply_formula(graph, (wf_formula){function, number, 0}, WEFT_VALUES(x));         \
+#define WITH_NUMBER(id, name, ...)                                                                 \
+    weft_value *weft_##name(weft_graph *graph, weft_value *a, double alpha) {                      \
+        return wf_apply_formula(graph, (wf_formula){WF_FN_##id, alpha, 0}, WEFT_VALUES(a));        \
     }
-
-UNARY(weft_neg, WF_FN_NEG)
-UNARY(weft_abs, WF_FN_ABS)
-UNARY(weft_square, WF_FN_SQUARE)
-UNARY(weft_sign, WF_FN_SIGN)
-UNARY(weft_floor, WF_FN_FLOOR)
-UNARY(weft_ceil, WF_FN_CEIL)
-UNARY(weft_round, WF_FN_ROUND)
-UNARY(weft_trunc, WF_FN_TRUNC)
-UNARY(weft_reciprocal, WF_FN_RECIPROCAL)
-UNARY(weft_sqrt, WF_FN_SQRT)
-UNARY(weft_rsqrt, WF_FN_RSQRT)
-UNARY(weft_exp, WF_FN_EXP)
-UNARY(weft_expm1, WF_FN_EXPM1)
-UNARY(weft_log, WF_FN_LOG)
-UNARY(weft_log1p, WF_FN_LOG1P)
-UNARY(weft_erf, WF_FN_ERF)
-UNARY(weft_sin, WF_FN_SIN)
-UNARY(weft_cos, WF_FN_COS)
-UNARY(weft_tan, WF_FN_TAN)
-UNARY(weft_asin, WF_FN_ASIN)
-UNARY(weft_acos, WF_FN_ACOS)
-UNARY(weft_atan, WF_FN_ATAN)
-UNARY(weft_sinh, WF_FN_SINH)
-UNARY(weft_cosh, WF_FN_COSH)
-UNARY(weft_tanh, WF_FN_TANH)
-UNARY(weft_asinh, WF_FN_ASINH)
-UNARY(weft_acosh, WF_FN_ACOSH)
-UNARY(weft_atanh, WF_FN_ATANH)
-UNARY(weft_relu, WF_FN_RELU)
-UNARY(weft_sigmoid, WF_FN_SIGMOID)
-UNARY(weft_log_sigmoid, WF_FN_LOG_SIGMOID)
-UNARY(weft_gelu, WF_FN_GELU)
-UNARY(weft_gelu_tanh, WF_FN_GELU_TANH)
-UNARY(weft_silu, WF_FN_SILU)
-UNARY(weft_selu, WF_FN_SELU)
-UNARY(weft_softplus, WF_FN_SOFTPLUS)
-UNARY(weft_softsign, WF_FN_SOFTSIGN)
-UNARY(weft_mish, WF_FN_MISH)
-UNARY(weft_hardsigmoid, WF_FN_HARDSIGMOID)
-UNARY(weft_hardswish, WF_FN_HARDSWISH)
-UNARY(weft_isnan, WF_FN_ISNAN)
-UNARY(weft_isinf, WF_FN_ISINF)
-UNARY(weft_isfinite, WF_FN_ISFINITE)
-UNARY(weft_logical_not, WF_FN_LOGICAL_NOT)
-
-BINARY(weft_add, WF_FN_ADD, a, b)
-BINARY(weft_sub, WF_FN_SUB, a, b)
-BINARY(weft_mul, WF_FN_MUL, a, b)
-BINARY(weft_div, WF_FN_DIV, a, b)
-BINARY(weft_fmod, WF_FN_FMOD, a, b)
-BINARY(weft_floor_divide, WF_FN_FLOOR_DIVIDE, a, b)
-BINARY(weft_remainder, WF_FN_REMAINDER, a, b)
-BINARY(weft_pow, WF_FN_POW, base, exponent)
-BINARY(weft_maximum, WF_FN_MAXIMUM, a, b)
-BINARY(weft_minimum, WF_FN_MINIMUM, a, b)
-BINARY(weft_atan2, WF_FN_ATAN2, y, x)
-BINARY(weft_prelu, WF_FN_PRELU, x, negative_slope)
-BINARY(weft_swiglu, WF_FN_SWIGLU, gate, x)
-BINARY(weft_equal, WF_FN_EQUAL, a, b)
-BINARY(weft_not_equal, WF_FN_NOT_EQUAL, a, b)
-BINARY(weft_less, WF_FN_LESS, a, b)
-BINARY(weft_less_equal, WF_FN_LESS_EQUAL, a, b)
-BINARY(weft_greater, WF_FN_GREATER, a, b)
-BINARY(weft_greater_equal, WF_FN_GREATER_EQUAL, a, b)
-BINARY(weft_logical_and, WF_FN_LOGICAL_AND, a, b)
-BINARY(weft_logical_or, WF_FN_LOGICAL_OR, a, b)
-BINARY(weft_logical_xor, WF_FN_LOGICAL_XOR, a, b)
-BINARY(weft_bitwise_and, WF_FN_BITWISE_AND, a, b)
-BINARY(weft_bitwise_or, WF_FN_BITWISE_OR, a, b)
-BINARY(weft_bitwise_xor, WF_FN_BITWISE_XOR, a, b)
-BINARY(weft_bitwise_left_shift, WF_FN_LEFT_SHIFT, x, count)
-BINARY(weft_bitwise_right_shift, WF_FN_RIGHT_SHIFT, x, count)
-
-WITH_NUMBER(weft_add_scalar, WF_FN_ADD_SCALAR, number)
-WITH_NUMBER(weft_mul_scalar, WF_FN_MUL_SCALAR, number)
-WITH_NUMBER(weft_pow_scalar, WF_FN_POW_SCALAR, number)
-WITH_NUMBER(weft_leaky_relu, WF_FN_LEAKY_RELU, negative_slope)
-WITH_NUMBER(weft_elu, WF_FN_ELU, alpha)
-WITH_NUMBER(weft_celu, WF_FN_CELU, alpha)
+#include "ops/elementwise/table.h"

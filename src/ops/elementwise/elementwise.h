@@ -1,4 +1,4 @@
-/* The elementwise ops: one per row of ops/elementwise/functions.h, named as that row is.
+/* The elementwise ops: one per row of ops/elementwise/table.h, named as that row is.
  *
  * Inputs are the function's operands, and may be strided and broadcast. Attributes are the
  * function's parameters as consecutive doubles, except that a cast has wf_cast_attributes. */

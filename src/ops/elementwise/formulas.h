@@ -1,5 +1,6 @@
-/* Each elementwise function on one element. C computes in double. In C++ the real type is a
- * template argument, and with a constant function only that function's code remains. */
+/* Each elementwise function on one element: the helpers that the REAL and INTEGER formulas of
+ * ops/elementwise/table.h call, and a switch over those formulas. C computes in double. In C++ the
+ * real type is a template argument, so that CUDA can compute in float too. */
 #ifndef WF_OPS_ELEMENTWISE_FORMULAS_H
 #define WF_OPS_ELEMENTWISE_FORMULAS_H
 
@@ -50,7 +51,7 @@ WF_REAL_FUNCTION wf_real_normal_cdf(wf_real x) {
     return erfc(x * WF_REAL(-0.70710678118654752)) / 2;
 }
 
-/* x * gate, where a gate that has vanished outweighs an infinite x. */
+/* x * gate, except that a gate of 0 gives 0 even where x is infinite. */
 WF_REAL_FUNCTION wf_real_gated(wf_real x, wf_real gate) {
     return gate == 0 ? 0 : x * gate;
 }
@@ -76,128 +77,7 @@ WF_REAL_FUNCTION wf_real_gated_derivative(wf_real u, wf_real x_times_slope) {
     return gate + wf_real_gated(x_times_slope, gate * wf_real_sigmoid(-u));
 }
 
-/* clang-format off */
-#define WF_COMMON_FORMULAS(F)                                                                      \
-    F(CAST, a)                                                                                     \
-    F(WHERE, a != 0 ? b : c)                                                                       \
-    F(RELU, a < 0 ? 0 : a)                                                                         \
-    F(SIGN, a > 0 ? 1 : a < 0 ? -1 : a)                                                            \
-    F(EQUAL, a == b)                                                                               \
-    F(NOT_EQUAL, a != b)                                                                           \
-    F(LESS, a < b)                                                                                 \
-    F(LESS_EQUAL, a <= b)                                                                          \
-    F(GREATER, a > b)                                                                              \
-    F(GREATER_EQUAL, a >= b)                                                                       \
-    F(LOGICAL_NOT, a == 0)                                                                         \
-    F(LOGICAL_AND, a != 0 && b != 0)                                                               \
-    F(LOGICAL_OR, a != 0 || b != 0)                                                                \
-    F(LOGICAL_XOR, (a != 0) != (b != 0))
-
-#define WF_REAL_FORMULAS(F)                                                                        \
-    F(ADD, a + b)                                                                                  \
-    F(SUB, a - b)                                                                                  \
-    F(MUL, a * b)                                                                                  \
-    F(DIV, a / b)                                                                                  \
-    F(FMOD, fmod(a, b))                                                                            \
-    F(FLOOR_DIVIDE, wf_real_floor_divide(a, b))                                                    \
-    F(REMAINDER, wf_real_remainder(a, b))                                                          \
-    F(POW, pow(a, b))                                                                              \
-    F(MAXIMUM, a > b || isnan(a) ? a : b)                                                          \
-    F(MINIMUM, a < b || isnan(a) ? a : b)                                                          \
-    F(ADD_SCALAR, a + alpha)                                                                       \
-    F(MUL_SCALAR, a * alpha)                                                                       \
-    F(POW_SCALAR, pow(a, alpha))                                                                   \
-    F(CLAMP, wf_real_clamp(a, alpha, beta))                                                        \
-    F(NEG, -a)                                                                                     \
-    F(ABS, fabs(a))                                                                                \
-    F(SQUARE, a * a)                                                                               \
-    F(FLOOR, floor(a))                                                                             \
-    F(CEIL, ceil(a))                                                                               \
-    F(ROUND, rint(a))                                                                              \
-    F(TRUNC, trunc(a))                                                                             \
-    F(RECIPROCAL, 1 / a)                                                                           \
-    F(SQRT, sqrt(a))                                                                               \
-    F(RSQRT, 1 / sqrt(a))                                                                          \
-    F(EXP, exp(a))                                                                                 \
-    F(EXPM1, expm1(a))                                                                             \
-    F(LOG, log(a))                                                                                 \
-    F(LOG1P, log1p(a))                                                                             \
-    F(ERF, erf(a))                                                                                 \
-    F(SIN, sin(a))                                                                                 \
-    F(COS, cos(a))                                                                                 \
-    F(TAN, tan(a))                                                                                 \
-    F(ASIN, asin(a))                                                                               \
-    F(ACOS, acos(a))                                                                               \
-    F(ATAN, atan(a))                                                                               \
-    F(ATAN2, atan2(a, b))                                                                          \
-    F(SINH, sinh(a))                                                                               \
-    F(COSH, cosh(a))                                                                               \
-    F(TANH, tanh(a))                                                                               \
-    F(ASINH, asinh(a))                                                                             \
-    F(ACOSH, acosh(a))                                                                             \
-    F(ATANH, atanh(a))                                                                             \
-    F(LEAKY_RELU, a > 0 ? a : a * alpha)                                                           \
-    F(PRELU, a > 0 ? a : a * b)                                                                    \
-    F(SIGMOID, wf_real_sigmoid(a))                                                                 \
-    F(LOG_SIGMOID, -wf_real_softplus(-a))                                                          \
-    F(GELU, wf_real_gated(a, wf_real_normal_cdf(a)))                                               \
-    F(GELU_TANH, wf_real_gated(a, wf_real_sigmoid(wf_real_gelu_cubic(a, WF_REAL(1)))))             \
-    F(SILU, wf_real_gated(a, wf_real_sigmoid(a)))                                                  \
-    F(SWIGLU, wf_real_gated(a, wf_real_sigmoid(a)) * b)                                            \
-    F(ELU, a > 0 ? a : alpha * expm1(a))                                                           \
-    F(CELU, a > 0 ? a : alpha * expm1(a / alpha))                                                  \
-    F(SELU, WF_REAL(WF_SELU_SCALE) * (a > 0 ? a : WF_REAL(WF_SELU_ALPHA) * expm1(a)))              \
-    F(SOFTPLUS, wf_real_softplus(a))                                                               \
-    F(SOFTSIGN, isinf(a) ? copysign(WF_REAL(1), a) : a / (1 + fabs(a)))                            \
-    F(MISH, wf_real_gated(a, tanh(wf_real_softplus(a))))                                           \
-    F(HARDSIGMOID, wf_real_hardsigmoid(a))                                                         \
-    F(HARDSWISH, wf_real_gated(a, wf_real_hardsigmoid(a)))                                         \
-    F(ISNAN, isnan(a) ? 1 : 0)                                                                     \
-    F(ISINF, isinf(a) ? 1 : 0)                                                                     \
-    F(ISFINITE, isfinite(a) ? 1 : 0)                                                               \
-    F(RELU_BACKWARD, b <= 0 ? 0 : a)                                                               \
-    F(SIGMOID_BACKWARD, a * (b * (1 - b)))                                                         \
-    F(TANH_BACKWARD, a * ((1 - b) * (1 + b)))                                                      \
-    F(SCALED_TANH_BACKWARD, a * wf_real_scaled_tanh_derivative(b, alpha))                          \
-    F(LEAKY_RELU_BACKWARD, b > 0 ? a : a * alpha)                                                  \
-    F(CLAMP_BACKWARD, b >= alpha && b <= beta ? a : 0)                                             \
-    F(HARDSWISH_BACKWARD, b <= -3 ? 0 : b >= 3 ? a : a * (b / 3 + WF_REAL(0.5)))                   \
-    F(GELU_BACKWARD, a * wf_real_gelu_derivative(b))                                               \
-    F(GELU_TANH_BACKWARD, a * wf_real_gated_derivative(wf_real_gelu_cubic(b, WF_REAL(1)),          \
-                                                       wf_real_gelu_cubic(b, WF_REAL(3))))         \
-    F(SILU_BACKWARD, a * wf_real_gated_derivative(b, b))
-
-/* Unsigned arithmetic wraps where signed would be undefined. */
-#define WF_INTEGER_FORMULAS(F)                                                                     \
-    F(ADD, (uint64_t)a + (uint64_t)b)                                                              \
-    F(SUB, (uint64_t)a - (uint64_t)b)                                                              \
-    F(MUL, (uint64_t)a * (uint64_t)b)                                                              \
-    F(DIV, wf_integer_divide(a, b))                                                                \
-    F(FMOD, wf_integer_rest(a, b))                                                                 \
-    F(FLOOR_DIVIDE, wf_integer_divide(a, b) - (wf_truncation_rounds_up(a, b) ? 1 : 0))             \
-    F(REMAINDER, wf_integer_rest(a, b) + (wf_truncation_rounds_up(a, b) ? b : 0))                  \
-    F(POW, wf_integer_power(a, b))                                                                 \
-    F(MAXIMUM, wf_max(a, b))                                                                       \
-    F(MINIMUM, wf_min(a, b))                                                                       \
-    F(ADD_SCALAR, (uint64_t)a + (uint64_t)alpha)                                                   \
-    F(MUL_SCALAR, (uint64_t)a * (uint64_t)alpha)                                                   \
-    F(POW_SCALAR, wf_integer_power(a, alpha))                                                      \
-    F(CLAMP, wf_min(wf_max(a, alpha), beta))                                                       \
-    F(NEG, 0 - (uint64_t)a)                                                                        \
-    F(ABS, a < 0 ? 0 - (uint64_t)a : (uint64_t)a)                                                  \
-    F(SQUARE, (uint64_t)a * (uint64_t)a)                                                           \
-    F(ISNAN, 0)                                                                                    \
-    F(ISINF, 0)                                                                                    \
-    F(ISFINITE, 1)                                                                                 \
-    F(BITWISE_NOT, ~a)                                                                             \
-    F(BITWISE_AND, a & b)                                                                          \
-    F(BITWISE_OR, a | b)                                                                           \
-    F(BITWISE_XOR, a ^ b)                                                                          \
-    F(LEFT_SHIFT, (uint64_t)b < 64 ? (uint64_t)a << b : 0)                                         \
-    F(RIGHT_SHIFT, a >> ((uint64_t)b < 64 ? b : 63))
-/* clang-format on */
-
-/* A zero divisor gives 0: the caller reports it. */
+/* A zero divisor gives 0, and the caller reports it. INT64_MIN / -1 wraps, where C would trap. */
 WF_INLINE int64_t wf_integer_divide(int64_t a, int64_t b) {
     return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
 }
@@ -210,6 +90,7 @@ WF_INLINE bool wf_truncation_rounds_up(int64_t a, int64_t b) {
     return wf_integer_rest(a, b) != 0 && (a < 0) != (b < 0);
 }
 
+/* By repeated squaring. A negative exponent gives 1 / base^-exponent, truncated. */
 WF_INLINE int64_t wf_integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0)
         return base != 1 && base != -1 ? 0 : exponent % 2 ? base : 1;
@@ -225,37 +106,36 @@ WF_INLINE int64_t wf_integer_parameter(double number) {
     return number >= limit ? INT64_MAX : number <= -limit ? INT64_MIN : (int64_t)number;
 }
 
-#define WF_REAL_CASE(id, formula)                                                                  \
+/* A case of a switch, with those of a row's formulas whose labels are defined. */
+#define WF_FUNCTION_CASE(id, name, operands, parameters, traits, ...)                              \
     case WF_FN_##id:                                                                               \
-        return (wf_real)(formula);
+        __VA_ARGS__ break;
 
-#define WF_INTEGER_CASE(id, formula)                                                               \
-    case WF_FN_##id:                                                                               \
-        return (int64_t)(formula);
-
-/* NOLINTBEGIN(readability-function-size) */
+/* NOLINTBEGIN(readability-function-size, bugprone-branch-clone) */
 
 WF_REAL_FUNCTION wf_real_formula(wf_function function, wf_real a, wf_real b, wf_real c,
                                  wf_real alpha, wf_real beta) {
-    switch (function) {
-        WF_COMMON_FORMULAS(WF_REAL_CASE)
-        WF_REAL_FORMULAS(WF_REAL_CASE)
-    default:
-        return WF_REAL(NAN); /* the functions of bits take no floats */
+    wf_real y = 0;
+    switch ((int)function) {
+#define FUNCTION WF_FUNCTION_CASE
+#define REAL(formula) y = (wf_real)(formula);
+#include "ops/elementwise/table.h"
     }
+    return y;
 }
 
 /* Narrower integers and bool are widened for this, and the result narrowed by a C cast. */
 WF_INLINE int64_t wf_integer_formula(wf_function function, int64_t a, int64_t b, int64_t c,
                                      int64_t alpha, int64_t beta) {
-    switch (function) {
-        WF_COMMON_FORMULAS(WF_INTEGER_CASE)
-        WF_INTEGER_FORMULAS(WF_INTEGER_CASE)
-    default:
-        return a; /* the rounding functions */
+    int64_t y = 0;
+    switch ((int)function) {
+#define FUNCTION WF_FUNCTION_CASE
+#define INTEGER(formula) y = (int64_t)(formula);
+#include "ops/elementwise/table.h"
     }
+    return y;
 }
 
-/* NOLINTEND(readability-function-size) */
+/* NOLINTEND(readability-function-size, bugprone-branch-clone) */
 
 #endif

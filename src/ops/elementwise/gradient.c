@@ -1,9 +1,11 @@
-/* The chain rule for each elementwise function, written in other elementwise functions.
+/* The gradients of the elementwise functions, built from other elementwise functions. Each rule is
+ * the GRADIENT formula of a row in ops/elementwise/table.h, and the longer ones have helpers here.
  *
  * The rules are differentiated in their turn. So a rule must keep its steps in range and free of
  * cancellation, and so must the derivative of each step. Three habits see to that:
  *
- * - An argument is clamped where the slope has reached its limit, so that no infinity meets a zero.
+ * - An argument is clamped where the slope has reached its limit, so that an infinity is never
+ *   multiplied by zero.
  * - Operands are divided by the larger of them before they are squared.
  * - dy is multiplied by y first. That product is the change in the loss for a relative change in y,
  *   so it is of the loss's size however large or small y is. */
@@ -15,20 +17,18 @@
 #include <weft/reduce.h>
 
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/formulas.h"
 #include "ops/widened.h"
 
-/* What a rule works from: y = f(a, b), and the gradient dy that arrives at y. */
-typedef struct chain {
+/* One call of a function, y = f(a, b), and the gradient dy that arrives at y. */
+typedef struct call {
     weft_value *dy, *a, *b, *y;
     wf_formula formula;
     int operand; /* whose gradient is asked for */
-} chain;
+} call;
 
-/* Returns the gradient in the shape of y, before any broadcasting is undone. */
-typedef weft_value *rule(weft_graph *g, const chain *c);
-
-static weft_value *number(weft_graph *g, const chain *c, double value) {
-    return weft_scalar(g, weft_value_dtype(c->dy), value);
+static weft_value *number(weft_graph *g, const call *f, double value) {
+    return weft_scalar(g, weft_value_dtype(f->dy), value);
 }
 
 /* Unlike a product with a mask, this gives zero even where x is infinite or NaN. */
@@ -79,127 +79,99 @@ static weft_value *times_sigmoid_slope(weft_graph *g, weft_value *factor, weft_v
 
 /* ---- Rules that round once, and so work in the operands' own type ---- */
 
-static weft_value *fused(weft_graph *g, const chain *c, wf_function backward, weft_value *saved) {
-    return wf_apply_formula(g, (wf_formula){backward, c->formula.alpha, c->formula.beta},
-                            WEFT_VALUES(c->dy, saved));
+/* backward(dy, saved), with the parameters of the forward function. */
+static weft_value *fused(weft_graph *g, const call *f, wf_function backward, weft_value *saved) {
+    return wf_apply_formula(g, (wf_formula){backward, f->formula.alpha, f->formula.beta},
+                            WEFT_VALUES(f->dy, saved));
 }
 
-static weft_value *where_rule(weft_graph *g, const chain *c) {
-    weft_value *zero = number(g, c, 0);
-    return c->operand == 1 ? weft_where(g, c->a, c->dy, zero) : weft_where(g, c->a, zero, c->dy);
+static weft_value *where_rule(weft_graph *g, const call *f) {
+    weft_value *zero = number(g, f, 0);
+    return f->operand == 1 ? weft_where(g, f->a, f->dy, zero) : weft_where(g, f->a, zero, f->dy);
 }
 
-static weft_value *extremum_rule(weft_graph *g, const chain *c) {
-    const bool loses_if_a_less = (c->formula.function == WF_FN_MAXIMUM) == (c->operand == 0);
-    weft_value *loses = loses_if_a_less ? weft_less(g, c->a, c->b) : weft_greater(g, c->a, c->b);
+/* The operand that was chosen gets dy, and equal operands get half each. */
+static weft_value *extremum_rule(weft_graph *g, const call *f) {
+    const bool loses_if_a_less = (f->formula.function == WF_FN_MAXIMUM) == (f->operand == 0);
+    weft_value *loses = loses_if_a_less ? weft_less(g, f->a, f->b) : weft_greater(g, f->a, f->b);
     weft_value *share =
-        weft_where(g, weft_equal(g, c->a, c->b), weft_mul_scalar(g, c->dy, 0.5), c->dy);
-    return weft_where(g, loses, number(g, c, 0), share);
+        weft_where(g, weft_equal(g, f->a, f->b), weft_mul_scalar(g, f->dy, 0.5), f->dy);
+    return weft_where(g, loses, number(g, f, 0), share);
 }
 
-static weft_value *prelu_rule(weft_graph *g, const chain *c) {
-    weft_value *zero = number(g, c, 0), *positive = weft_greater(g, c->a, zero);
-    return c->operand == 0 ? weft_mul(g, c->dy, weft_where(g, positive, number(g, c, 1), c->b))
-                           : weft_where(g, positive, zero, weft_mul(g, c->dy, c->a));
+static weft_value *prelu_rule(weft_graph *g, const call *f) {
+    weft_value *zero = number(g, f, 0), *positive = weft_greater(g, f->a, zero);
+    return f->operand == 0 ? weft_mul(g, f->dy, weft_where(g, positive, number(g, f, 1), f->b))
+                           : weft_where(g, positive, zero, weft_mul(g, f->dy, f->a));
 }
 
 /* The product of two of the three factors can leave the range of f16. bf16 has that of f32. */
-static weft_value *swiglu_rule(weft_graph *g, const chain *c) {
-    if (c->operand == 1)
-        return weft_swiglu(g, c->a, c->dy);
-    const weft_dtype own = weft_value_dtype(c->dy), dtype = own == WEFT_F16 ? WEFT_F32 : own;
+static weft_value *swiglu_rule(weft_graph *g, const call *f) {
+    if (f->operand == 1)
+        return weft_swiglu(g, f->a, f->dy);
+    const weft_dtype own = weft_value_dtype(f->dy), dtype = own == WEFT_F16 ? WEFT_F32 : own;
     weft_value *through_gate =
         wf_apply_formula(g, (wf_formula){.function = WF_FN_SILU_BACKWARD},
-                         WEFT_VALUES(weft_cast(g, c->dy, dtype), weft_cast(g, c->a, dtype)));
-    return weft_mul(g, through_gate, weft_cast(g, c->b, dtype));
+                         WEFT_VALUES(weft_cast(g, f->dy, dtype), weft_cast(g, f->a, dtype)));
+    return weft_mul(g, through_gate, weft_cast(g, f->b, dtype));
 }
 
-static weft_value *hardsigmoid_rule(weft_graph *g, const chain *c) {
-    return only_where(g, weft_less(g, weft_abs(g, c->a), number(g, c, 3)),
-                      weft_mul_scalar(g, c->dy, 1.0 / 6));
+static weft_value *hardsigmoid_rule(weft_graph *g, const call *f) {
+    return only_where(g, weft_less(g, weft_abs(g, f->a), number(g, f, 3)),
+                      weft_mul_scalar(g, f->dy, 1.0 / 6));
 }
-
-/* clang-format off */
-#define DIRECT_RULES(F)                                                                            \
-    F(CAST, weft_cast(g, c->dy, weft_value_dtype(c->a)))                                           \
-    F(WHERE, where_rule(g, c))                                                                     \
-    F(ADD, c->dy)                                                                                  \
-    F(SUB, c->operand == 0 ? c->dy : weft_neg(g, c->dy))                                           \
-    F(MUL, weft_mul(g, c->dy, c->operand == 0 ? c->b : c->a))                                      \
-    F(MAXIMUM, extremum_rule(g, c))                                                                \
-    F(MINIMUM, extremum_rule(g, c))                                                                \
-    F(ADD_SCALAR, c->dy)                                                                           \
-    F(MUL_SCALAR, weft_mul_scalar(g, c->dy, c->formula.alpha))                                     \
-    F(NEG, weft_neg(g, c->dy))                                                                     \
-    F(ABS, weft_mul(g, c->dy, weft_sign(g, c->a)))                                                 \
-    F(SQUARE, weft_mul_scalar(g, weft_mul(g, c->dy, c->a), 2))                                     \
-    F(EXP, weft_mul(g, c->dy, c->y))                                                               \
-    F(LOG, weft_div(g, c->dy, c->a))                                                               \
-    F(PRELU, prelu_rule(g, c))                                                                     \
-    F(SWIGLU, swiglu_rule(g, c))                                                                   \
-    F(HARDSIGMOID, hardsigmoid_rule(g, c))                                                         \
-    F(RELU, fused(g, c, WF_FN_RELU_BACKWARD, c->y))                                                \
-    F(SIGMOID, times_sigmoid_slope(g, c->dy, c->a))                                                \
-    F(TANH, times_tanh_slope(g, c->dy, c->a, 1))                                                   \
-    F(LEAKY_RELU, fused(g, c, WF_FN_LEAKY_RELU_BACKWARD, c->a))                                    \
-    F(CLAMP, fused(g, c, WF_FN_CLAMP_BACKWARD, c->a))                                              \
-    F(HARDSWISH, fused(g, c, WF_FN_HARDSWISH_BACKWARD, c->a))                                      \
-    F(GELU, fused(g, c, WF_FN_GELU_BACKWARD, c->a))                                                \
-    F(GELU_TANH, fused(g, c, WF_FN_GELU_TANH_BACKWARD, c->a))                                      \
-    F(SILU, fused(g, c, WF_FN_SILU_BACKWARD, c->a))
-/* clang-format on */
 
 /* ---- Rules of several steps, which take f16 and bf16 through f32 ---- */
 
 /* -dy y / divisor, which is the gradient of a divisor of y. */
-static weft_value *divisor_rule(weft_graph *g, const chain *c, weft_value *divisor) {
-    return weft_neg(g, weft_div(g, weft_mul(g, c->dy, c->y), divisor));
+static weft_value *divisor_rule(weft_graph *g, const call *f, weft_value *divisor) {
+    return weft_neg(g, weft_div(g, weft_mul(g, f->dy, f->y), divisor));
 }
 
 /* y = a - q b, for a whole q. y - a could overflow, so each is divided first. */
-static weft_value *remainder_rule(weft_graph *g, const chain *c) {
-    if (c->operand == 0)
-        return c->dy;
-    weft_value *minus_q = weft_sub(g, weft_div(g, c->y, c->b), weft_div(g, c->a, c->b));
-    return weft_mul(g, c->dy, weft_round(g, minus_q));
+static weft_value *remainder_rule(weft_graph *g, const call *f) {
+    if (f->operand == 0)
+        return f->dy;
+    weft_value *minus_q = weft_sub(g, weft_div(g, f->y, f->b), weft_div(g, f->a, f->b));
+    return weft_mul(g, f->dy, weft_round(g, minus_q));
 }
 
 /* The slope of a^b by a has two forms. b a^b / a fails where a^b is 0 or infinite and the slope is
  * not: at a base of 0 or infinity, and by underflow for a moderate positive b. b a^(b - 1) serves
  * there. Elsewhere b - 1 would round away a tiny b, or the parity of a huge one. */
-static weft_value *pow_slope_by_base(weft_graph *g, const chain *c) {
-    weft_value *zero = number(g, c, 0), *one = number(g, c, 1), *b = bounded(g, c->b);
-    weft_value *at_zero = weft_equal(g, c->a, zero);
+static weft_value *pow_slope_by_base(weft_graph *g, const call *f) {
+    weft_value *zero = number(g, f, 0), *one = number(g, f, 1), *b = bounded(g, f->b);
+    weft_value *at_zero = weft_equal(g, f->a, zero);
     weft_value *is_moderate = weft_equal(g, b, weft_clamp(g, b, 0.5, 1024));
     weft_value *lowers =
-        weft_logical_or(g, is_moderate, weft_logical_or(g, at_zero, weft_isinf(g, c->a)));
+        weft_logical_or(g, is_moderate, weft_logical_or(g, at_zero, weft_isinf(g, f->a)));
     /* The slope of 0^0 is 0. A base of 1 gives that, in higher derivatives too. */
     weft_value *base =
-        weft_where(g, weft_logical_and(g, at_zero, weft_equal(g, b, zero)), one, c->a);
+        weft_where(g, weft_logical_and(g, at_zero, weft_equal(g, b, zero)), one, f->a);
     weft_value *power = weft_pow(g, base, weft_where(g, lowers, weft_add_scalar(g, b, -1), b));
-    weft_value *slope = weft_div(g, weft_mul(g, b, power), weft_where(g, lowers, one, c->a));
-    /* A power that has vanished outweighs any b in higher derivatives too. */
+    weft_value *slope = weft_div(g, weft_mul(g, b, power), weft_where(g, lowers, one, f->a));
+    /* Where the power is 0 the slope is 0 however large b is, and so are its derivatives. */
     return only_where(g, weft_logical_or(g, is_moderate, weft_not_equal(g, power, zero)), slope);
 }
 
 /* y log a. Where the base is 0 or infinite and y does not change, a base of 1 gives the 0. */
-static weft_value *pow_slope_by_exponent(weft_graph *g, const chain *c) {
-    weft_value *zero = number(g, c, 0);
+static weft_value *pow_slope_by_exponent(weft_graph *g, const call *f) {
+    weft_value *zero = number(g, f, 0);
     weft_value *flat_at_zero =
-        weft_logical_and(g, weft_equal(g, c->a, zero), weft_greater_equal(g, c->b, zero));
+        weft_logical_and(g, weft_equal(g, f->a, zero), weft_greater_equal(g, f->b, zero));
     weft_value *flat_at_infinity =
-        weft_logical_and(g, weft_isinf(g, c->a), weft_less(g, c->b, zero));
+        weft_logical_and(g, weft_isinf(g, f->a), weft_less(g, f->b, zero));
     weft_value *flat = weft_logical_or(g, flat_at_zero, flat_at_infinity);
-    return weft_mul(g, c->y, weft_log(g, weft_where(g, flat, number(g, c, 1), c->a)));
+    return weft_mul(g, f->y, weft_log(g, weft_where(g, flat, number(g, f, 1), f->a)));
 }
 
-static weft_value *pow_scalar_rule(weft_graph *g, const chain *c) {
-    const double exponent = c->formula.alpha;
+static weft_value *pow_scalar_rule(weft_graph *g, const call *f) {
+    const double exponent = f->formula.alpha;
     if (exponent == 0)
-        return weft_zeros_like(g, c->a);
+        return weft_zeros_like(g, f->a);
     if (exponent == 1)
-        return c->dy;
-    return weft_mul(g, weft_mul_scalar(g, c->dy, exponent), weft_pow_scalar(g, c->a, exponent - 1));
+        return f->dy;
+    return weft_mul(g, weft_mul_scalar(g, f->dy, exponent), weft_pow_scalar(g, f->a, exponent - 1));
 }
 
 /* The point (a, b) is `scale` times (u, v), and `squares` is u^2 + v^2, which is from 1 to 2. */
@@ -209,32 +181,32 @@ typedef struct scaled_point {
 
 /* The callers' results are the same for any scale, so it needs no gradient. The origin gets an
  * infinite scale and `squares` of 1, which makes those results 0. */
-static scaled_point scale_point(weft_graph *g, const chain *c, weft_value *a, weft_value *b) {
+static scaled_point scale_point(weft_graph *g, const call *f, weft_value *a, weft_value *b) {
     a = bounded(g, a);
     b = bounded(g, b);
     weft_value *larger = weft_stop_gradient(g, weft_maximum(g, weft_abs(g, a), weft_abs(g, b)));
-    weft_value *scale = weft_where(g, weft_logical_not(g, larger), number(g, c, INFINITY), larger);
+    weft_value *scale = weft_where(g, weft_logical_not(g, larger), number(g, f, INFINITY), larger);
     weft_value *u = weft_div(g, a, scale), *v = weft_div(g, b, scale);
     weft_value *squares = weft_add(g, weft_square(g, u), weft_square(g, v));
     return (scaled_point){scale, u, v, weft_clamp(g, squares, 1, INFINITY)};
 }
 
 /* Of atan2(a, b): b / (a^2 + b^2) for a, and -a / (a^2 + b^2) for b. */
-static weft_value *angle_rule(weft_graph *g, const chain *c, weft_value *b) {
-    const scaled_point p = scale_point(g, c, c->a, b);
-    weft_value *slope = weft_div(g, c->operand == 0 ? p.v : weft_neg(g, p.u), p.squares);
-    return weft_div(g, weft_mul(g, c->dy, slope), p.scale);
+static weft_value *angle_rule(weft_graph *g, const call *f, weft_value *b) {
+    const scaled_point p = scale_point(g, f, f->a, b);
+    weft_value *slope = weft_div(g, f->operand == 0 ? p.v : weft_neg(g, p.u), p.squares);
+    return weft_div(g, weft_mul(g, f->dy, slope), p.scale);
 }
 
 /* dy / sqrt(a^2 + 1) */
-static weft_value *asinh_rule(weft_graph *g, const chain *c) {
-    const scaled_point p = scale_point(g, c, c->a, number(g, c, 1));
-    return weft_div(g, weft_mul(g, c->dy, weft_rsqrt(g, p.squares)), p.scale);
+static weft_value *asinh_rule(weft_graph *g, const call *f) {
+    const scaled_point p = scale_point(g, f, f->a, number(g, f, 1));
+    return weft_div(g, weft_mul(g, f->dy, weft_rsqrt(g, p.squares)), p.scale);
 }
 
-static weft_value *softsign_rule(weft_graph *g, const chain *c) {
-    weft_value *divisor = weft_add_scalar(g, weft_abs(g, c->a), 1);
-    return weft_div(g, weft_div(g, c->dy, divisor), divisor);
+static weft_value *softsign_rule(weft_graph *g, const call *f) {
+    weft_value *divisor = weft_add_scalar(g, weft_abs(g, f->a), 1);
+    return weft_div(g, weft_div(g, f->dy, divisor), divisor);
 }
 
 static weft_value *acosh_slope(weft_graph *g, weft_value *x) {
@@ -244,10 +216,10 @@ static weft_value *acosh_slope(weft_graph *g, weft_value *x) {
 
 /* The slope is `above` for x > 0, and otherwise `below` e^(rate x). The exponential sees only the
  * arguments that it serves, since an overflow there would turn higher derivatives into NaN. */
-static weft_value *elu_slope(weft_graph *g, const chain *c, double above, double below,
+static weft_value *elu_slope(weft_graph *g, const call *f, double above, double below,
                              double rate) {
-    weft_value *power = weft_exp(g, weft_mul_scalar(g, weft_clamp(g, c->a, -INFINITY, 0), rate));
-    return weft_where(g, weft_greater(g, c->a, number(g, c, 0)), number(g, c, above),
+    weft_value *power = weft_exp(g, weft_mul_scalar(g, weft_clamp(g, f->a, -INFINITY, 0), rate));
+    return weft_where(g, weft_greater(g, f->a, number(g, f, 0)), number(g, f, above),
                       weft_mul_scalar(g, power, below));
 }
 
@@ -255,43 +227,6 @@ static weft_value *mish_slope(weft_graph *g, weft_value *x) {
     weft_value *soft = weft_softplus(g, x);
     return weft_add(g, weft_tanh(g, soft), times_tanh_slope(g, weft_silu(g, x), soft, 1));
 }
-
-#define TIMES(slope) weft_mul(g, c->dy, slope)
-#define OVER(divisor) weft_div(g, c->dy, divisor)
-
-/* clang-format off */
-#define WIDENED_RULES(F)                                                                           \
-    F(DIV, c->operand == 0 ? OVER(c->b) : divisor_rule(g, c, c->b))                                \
-    F(FMOD, remainder_rule(g, c))                                                                  \
-    F(REMAINDER, remainder_rule(g, c))                                                             \
-    F(POW, TIMES(c->operand == 0 ? pow_slope_by_base(g, c) : pow_slope_by_exponent(g, c)))         \
-    F(POW_SCALAR, pow_scalar_rule(g, c))                                                           \
-    F(ATAN2, angle_rule(g, c, c->b))                                                               \
-    F(RECIPROCAL, divisor_rule(g, c, c->a))                                                        \
-    F(SQRT, OVER(weft_mul_scalar(g, c->y, 2)))                                                     \
-    F(RSQRT, weft_div(g, TIMES(weft_mul_scalar(g, c->y, -0.5)), c->a))                             \
-    F(EXPM1, TIMES(weft_exp(g, c->a)))                                                             \
-    F(LOG1P, OVER(weft_add_scalar(g, c->a, 1)))                                                    \
-    F(ERF, TIMES(bell(g, saturated(g, c->a), 1, M_2_SQRTPI)))                                      \
-    F(SIN, TIMES(weft_cos(g, c->a)))                                                               \
-    F(COS, weft_neg(g, TIMES(weft_sin(g, c->a))))                                                  \
-    F(TAN, TIMES(one_plus_square(g, c->y)))                                                        \
-    F(ASIN, TIMES(weft_rsqrt(g, one_minus_square(g, c->a))))                                       \
-    F(ACOS, weft_neg(g, TIMES(weft_rsqrt(g, one_minus_square(g, c->a)))))                          \
-    F(ATAN, angle_rule(g, c, number(g, c, 1)))                                                     \
-    F(SINH, TIMES(weft_cosh(g, c->a)))                                                             \
-    F(COSH, TIMES(weft_sinh(g, c->a)))                                                             \
-    F(ASINH, asinh_rule(g, c))                                                                     \
-    F(ACOSH, TIMES(acosh_slope(g, c->a)))                                                          \
-    F(ATANH, OVER(one_minus_square(g, c->a)))                                                      \
-    F(LOG_SIGMOID, TIMES(weft_sigmoid(g, weft_neg(g, c->a))))                                      \
-    F(SOFTPLUS, TIMES(weft_sigmoid(g, c->a)))                                                      \
-    F(SOFTSIGN, softsign_rule(g, c))                                                               \
-    F(MISH, TIMES(mish_slope(g, saturated(g, c->a))))                                              \
-    F(ELU, TIMES(elu_slope(g, c, 1, c->formula.alpha, 1)))                                         \
-    F(CELU, TIMES(elu_slope(g, c, 1, 1, 1 / c->formula.alpha)))                                    \
-    F(SELU, TIMES(elu_slope(g, c, WF_SELU_SCALE, WF_SELU_SCALE * WF_SELU_ALPHA, 1)))
-/* clang-format on */
 
 /* ---- The backward functions, which are a f'(b) for a forward function f ---- */
 
@@ -325,8 +260,8 @@ static weft_value *gelu_tanh_curvature(weft_graph *g, weft_value *x) {
                            weft_mul(g, x, weft_square(g, parabola(g, x, p, 3 * q))));
 }
 
-static weft_value *hardswish_curvature(weft_graph *g, const chain *c) {
-    return only_where(g, weft_less(g, weft_abs(g, c->b), number(g, c, 3)), number(g, c, 1.0 / 3));
+static weft_value *hardswish_curvature(weft_graph *g, const call *f) {
+    return only_where(g, weft_less(g, weft_abs(g, f->b), number(g, f, 3)), number(g, f, 1.0 / 3));
 }
 
 static weft_value *scaled_tanh_curvature(weft_graph *g, weft_value *x, double k) {
@@ -335,49 +270,33 @@ static weft_value *scaled_tanh_curvature(weft_graph *g, weft_value *x, double k)
 }
 
 /* The gradient of b, which is dy a f''(b). */
-#define CURVED(curvature) TIMES(weft_mul(g, c->a, curvature))
-
-/* clang-format off */
-#define BACKWARD_RULES(F)                                                                          \
-    F(SIGMOID_BACKWARD, CURVED(one_minus(g, weft_mul_scalar(g, c->b, 2))))                         \
-    F(TANH_BACKWARD, CURVED(weft_mul_scalar(g, c->b, -2)))                                         \
-    F(SCALED_TANH_BACKWARD, CURVED(scaled_tanh_curvature(g, c->b, c->formula.alpha)))              \
-    F(HARDSWISH_BACKWARD, CURVED(hardswish_curvature(g, c)))                                       \
-    F(GELU_BACKWARD, CURVED(gelu_curvature(g, saturated(g, c->b))))                                \
-    F(GELU_TANH_BACKWARD, CURVED(gelu_tanh_curvature(g, saturated(g, c->b))))                      \
-    F(SILU_BACKWARD, CURVED(silu_curvature(g, saturated(g, c->b))))
-/* clang-format on */
-
-/* Each is linear in a, so it is its own rule for that operand. */
-static weft_value *linear_rule(weft_graph *g, const chain *c) {
-    return fused(g, c, c->formula.function, c->b);
+static weft_value *times_curvature(weft_graph *g, const call *f, weft_value *curvature) {
+    return weft_mul(g, f->dy, weft_mul(g, f->a, curvature));
 }
-
-#define MARK(id, name, operands, parameters, traits) [WF_FN_##id] = true,
-static const bool is_backward[WF_FUNCTION_COUNT] = {WF_BACKWARD_FUNCTIONS(MARK)};
 
 /* ---- Applying the rules ---- */
 
-#define DEFINE_RULE(id, expression)                                                                \
-    static weft_value *rule_##id(weft_graph *g, const chain *c) {                                  \
-        (void)g;                                                                                   \
-        return (expression);                                                                       \
+/* Returns the gradient in the shape of y, before any broadcasting is undone. */
+/* NOLINTBEGIN(readability-function-size, bugprone-branch-clone) */
+static weft_value *apply_rule(weft_graph *g, const call *f) {
+    weft_value *dy = f->dy, *a = f->a, *b = f->b, *y = f->y, *gradient = NULL;
+    const double alpha = f->formula.alpha;
+    const bool by_a = f->operand == 0;
+    switch ((int)f->formula.function) {
+#define FUNCTION WF_FUNCTION_CASE
+#define GRADIENT(formula) gradient = (formula);
+#include "ops/elementwise/table.h"
     }
-DIRECT_RULES(DEFINE_RULE)
-WIDENED_RULES(DEFINE_RULE)
-BACKWARD_RULES(DEFINE_RULE)
+    return gradient;
+}
+/* NOLINTEND(readability-function-size, bugprone-branch-clone) */
 
-#define LIST_RULE(id, expression) [WF_FN_##id] = rule_##id,
-static rule *const direct_rules[WF_FUNCTION_COUNT] = {DIRECT_RULES(LIST_RULE)};
-static rule *const widened_rules[WF_FUNCTION_COUNT] = {WIDENED_RULES(LIST_RULE)
-                                                           BACKWARD_RULES(LIST_RULE)};
-
-static chain widen_chain(weft_graph *g, chain c) {
-    weft_value **values[] = {&c.dy, &c.a, &c.b, &c.y};
+static call widened_call(weft_graph *g, call f) {
+    weft_value **values[] = {&f.dy, &f.a, &f.b, &f.y};
     for (size_t i = 0; i < WF_LENGTH(values); i++)
         if (*values[i])
             *values[i] = wf_widened(g, *values[i]);
-    return c;
+    return f;
 }
 
 static weft_value *undo_broadcast(weft_graph *g, weft_value *gradient, weft_value *operand) {
@@ -389,23 +308,25 @@ static weft_value *undo_broadcast(weft_graph *g, weft_value *gradient, weft_valu
 
 weft_status wf_elementwise_gradient(weft_gradient_context *context) {
     weft_graph *g = context->graph;
-    const int operands = wf_function_row_of(context->node)->operands;
-    chain c = {.dy = weft_gradient_upstream(context, 0),
-               .a = context->inputs[0],
-               .b = operands > 1 ? context->inputs[1] : NULL,
-               .y = context->outputs[0],
-               .formula = wf_formula_of(context->node)};
-    chain wide = {0}; /* made when a rule first needs it */
-    for (int i = 0; i < operands; i++) {
+    const wf_function_row *row = wf_function_row_of(context->node);
+    call f = {.dy = weft_gradient_upstream(context, 0),
+              .a = context->inputs[0],
+              .b = row->operands > 1 ? context->inputs[1] : NULL,
+              .y = context->outputs[0],
+              .formula = wf_formula_of(context->node)};
+    call wide = {0}; /* made when a rule first needs it */
+    for (int i = 0; i < row->operands; i++) {
         if (!context->wanted[i])
             continue;
-        const wf_function function = c.formula.function;
-        rule *direct = is_backward[function] && i == 0 ? linear_rule : direct_rules[function];
-        if (!direct && !wide.dy)
-            wide = widen_chain(g, c);
-        c.operand = wide.operand = i;
-        weft_value *gradient = direct ? direct(g, &c) : widened_rules[function](g, &wide);
-        if (operands > 1)
+        /* A backward function is linear in a, so it is its own rule for that operand. */
+        const bool is_linear = (row->traits & WF_BACKWARD) && i == 0;
+        const bool widens = !is_linear && !(row->traits & WF_DIRECT_GRADIENT);
+        if (widens && !wide.dy)
+            wide = widened_call(g, f);
+        f.operand = wide.operand = i;
+        weft_value *gradient =
+            is_linear ? fused(g, &f, row->function, f.b) : apply_rule(g, widens ? &wide : &f);
+        if (row->operands > 1)
             gradient = undo_broadcast(g, gradient, context->inputs[i]);
         context->gradients[i] = weft_cast(g, gradient, wf_dtype_of(context->inputs[i]));
     }

@@ -4,8 +4,9 @@
 #include "cpu/simd/storage.h"
 #include "ops/elementwise/formulas.h"
 
-/* ---- Functions ---- */
+/* ---- Helpers for the VECTOR formulas of ops/elementwise/table.h ---- */
 
+/* 1 where the condition holds, and 0 elsewhere. */
 WF_ALWAYS_INLINE vec truth(ivec condition) {
     return (vec)(condition & (ivec)vec_splat(1));
 }
@@ -18,6 +19,7 @@ WF_ALWAYS_INLINE vec hardsigmoid(vec x) {
     return vec_clamp(x + 3, 0, 6) / 6;
 }
 
+/* x / (1 + |x|). The clamp keeps an infinite x from giving NaN. */
 WF_ALWAYS_INLINE vec softsign(vec x) {
     x = vec_clamp(x, -0x1p30F, 0x1p30F);
     return x / (1 + vec_abs(x));
@@ -43,120 +45,41 @@ static __attribute__((noinline)) vec power(vec base, vec exponent) {
     return vec_pow(base, exponent);
 }
 
-/* clang-format off */
-#define VECTOR_FORMULAS(F)                                                                         \
-    F(CAST, a)                                                                                     \
-    F(WHERE, vec_select(a != 0, b, c))                                                             \
-    F(ADD, a + b)                                                                                  \
-    F(SUB, a - b)                                                                                  \
-    F(MUL, a * b)                                                                                  \
-    F(DIV, a / b)                                                                                  \
-    F(POW, power(a, b))                                                                            \
-    F(MAXIMUM, vec_select(vec_is_nan(a), a, vec_max(a, b)))                                        \
-    F(MINIMUM, vec_select(vec_is_nan(a), a, vec_min(a, b)))                                        \
-    F(ADD_SCALAR, a + alpha)                                                                       \
-    F(MUL_SCALAR, a * alpha)                                                                       \
-    F(POW_SCALAR, alpha[0] == 3 ? a * a * a : power(a, alpha))                                     \
-    F(CLAMP, vec_min(beta, vec_max(alpha, a)))                                                     \
-    F(NEG, -a)                                                                                     \
-    F(ABS, vec_abs(a))                                                                             \
-    F(SQUARE, a * a)                                                                               \
-    F(SIGN, vec_select(vec_abs(a) > 0, vec_copy_sign(vec_splat(1), a), a))                         \
-    F(FLOOR, vec_floor(a))                                                                         \
-    F(CEIL, vec_ceil(a))                                                                           \
-    F(ROUND, vec_round(a))                                                                         \
-    F(TRUNC, vec_trunc(a))                                                                         \
-    F(RECIPROCAL, 1 / a)                                                                           \
-    F(SQRT, vec_sqrt(a))                                                                           \
-    F(RSQRT, 1 / vec_sqrt(a))                                                                      \
-    F(EXP, vec_exp(a))                                                                             \
-    F(EXPM1, vec_expm1(a))                                                                         \
-    F(LOG, vec_log(a))                                                                             \
-    F(LOG1P, vec_log1p(a))                                                                         \
-    F(ERF, vec_erf(a))                                                                             \
-    F(SIN, vec_sin(a))                                                                             \
-    F(COS, vec_cos(a))                                                                             \
-    F(TAN, vec_tan(a))                                                                             \
-    F(ASIN, vec_asin(a))                                                                           \
-    F(ACOS, vec_acos(a))                                                                           \
-    F(ATAN, vec_atan2(a, vec_splat(1)))                                                            \
-    F(ATAN2, vec_atan2(a, b))                                                                      \
-    F(SINH, vec_sinh(a))                                                                           \
-    F(COSH, vec_cosh(a))                                                                           \
-    F(TANH, vec_tanh(a))                                                                           \
-    F(ASINH, vec_asinh(a))                                                                         \
-    F(ACOSH, vec_acosh(a))                                                                         \
-    F(ATANH, vec_atanh(a))                                                                         \
-    F(RELU, vec_max(vec_splat(0), a))                                                              \
-    F(LEAKY_RELU, vec_select(a > 0, a, a * alpha))                                                 \
-    F(PRELU, vec_select(a > 0, a, a * b))                                                          \
-    F(SIGMOID, vec_sigmoid(a))                                                                     \
-    F(LOG_SIGMOID, -vec_softplus(-a))                                                              \
-    F(GELU, vec_gelu(a))                                                                           \
-    F(GELU_TANH, vec_gelu_tanh(a))                                                                 \
-    F(SILU, vec_silu(a))                                                                           \
-    F(SWIGLU, vec_silu(a) * b)                                                                     \
-    F(ELU, elu(a, alpha))                                                                          \
-    F(CELU, vec_select(a > 0, a, alpha * vec_expm1(a / alpha)))                                    \
-    F(SELU, (float)WF_SELU_SCALE * elu(a, vec_splat((float)WF_SELU_ALPHA)))                        \
-    F(SOFTPLUS, vec_softplus(a))                                                                   \
-    F(SOFTSIGN, softsign(a))                                                                       \
-    F(MISH, mish(a))                                                                               \
-    F(HARDSIGMOID, hardsigmoid(a))                                                                 \
-    F(HARDSWISH, vec_max(vec_splat(-3), a) * hardsigmoid(a))                                       \
-    F(EQUAL, truth(a == b))                                                                        \
-    F(NOT_EQUAL, truth(a != b))                                                                    \
-    F(LESS, truth(a < b))                                                                          \
-    F(LESS_EQUAL, truth(a <= b))                                                                   \
-    F(GREATER, truth(a > b))                                                                       \
-    F(GREATER_EQUAL, truth(a >= b))                                                                \
-    F(ISNAN, truth(vec_is_nan(a)))                                                                 \
-    F(ISINF, truth(vec_abs(a) == INFINITY))                                                        \
-    F(ISFINITE, truth(vec_abs(a) < INFINITY))                                                      \
-    F(LOGICAL_NOT, truth(a == 0))                                                                  \
-    F(LOGICAL_AND, truth((a != 0) & (b != 0)))                                                     \
-    F(LOGICAL_OR, truth((a != 0) | (b != 0)))                                                      \
-    F(LOGICAL_XOR, truth((a != 0) ^ (b != 0)))                                                     \
-    F(RELU_BACKWARD, only_where(~(b <= 0), a))                                                     \
-    F(SIGMOID_BACKWARD, a * (b * (1 - b)))                                                         \
-    F(TANH_BACKWARD, a * ((1 - b) * (1 + b)))                                                      \
-    F(SCALED_TANH_BACKWARD, a * scaled_tanh_derivative(b, alpha))                                  \
-    F(LEAKY_RELU_BACKWARD, vec_select(b > 0, a, a * alpha))                                        \
-    F(CLAMP_BACKWARD, only_where((b >= alpha) & (b <= beta), a))                                   \
-    F(HARDSWISH_BACKWARD, only_where(~(b <= -3), vec_select(b >= 3, a, a * (b / 3 + 0.5F))))       \
-    F(GELU_BACKWARD, a * vec_gelu_derivative(b))                                                   \
-    F(GELU_TANH_BACKWARD, a * vec_gelu_tanh_derivative(b))                                         \
-    F(SILU_BACKWARD, a * vec_silu_derivative(b))
-/* clang-format on */
+/* For a function that has no vector form, such as an exact remainder, whose loop runs for a number
+ * of steps that depends on the operands. */
+WF_ALWAYS_INLINE vec lane_by_lane(double (*function)(double, double), vec a, vec b) {
+    for (int lane = 0; lane < LANES; lane++)
+        a[lane] = (float)function(a[lane], b[lane]);
+    return a;
+}
 
-/* `count` is a multiple of LANES. The compiler drops the loads that a formula has no use for. */
+/* ---- A kernel for each function ---- */
+
+/* result[i] = f(as[i], bs[i], cs[i]) for i < count, which is a multiple of LANES. The compiler
+ * drops the loads that a formula has no use for. */
 typedef void kernel(const wf_formula *formula, float *result, const float *as, const float *bs,
                     const float *cs, int64_t count);
 
-#define DEFINE_KERNEL(id, expression)                                                              \
+#define VECTOR(formula) y = (formula);
+#define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
     static void kernel_##id(const wf_formula *formula, float *result, const float *as,             \
                             const float *bs, const float *cs, int64_t count) {                     \
         const vec alpha = vec_splat((float)formula->alpha);                                        \
         const vec beta = vec_splat((float)formula->beta);                                          \
         for (int64_t i = 0; i < count; i += LANES) {                                               \
             const vec a = vec_load(as + i), b = vec_load(bs + i), c = vec_load(cs + i);            \
+            vec y = a;                                                                             \
             (void)b, (void)c, (void)alpha, (void)beta;                                             \
-            vec_store(result + i, (expression));                                                   \
+            __VA_ARGS__                                                                            \
+            vec_store(result + i, y);                                                              \
         }                                                                                          \
     }
-VECTOR_FORMULAS(DEFINE_KERNEL)
+#include "ops/elementwise/table.h"
 
-#define LIST_KERNEL(id, expression) [WF_FN_##id] = kernel_##id,
-static kernel *const kernels[WF_FUNCTION_COUNT] = {VECTOR_FORMULAS(LIST_KERNEL)};
-
-/* An exact remainder takes a loop whose length depends on the operands, so it has no kernel. */
-static void divide_with_remainder(wf_function function, float *result, const float *a,
-                                  const float *b, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        result[i] = (float)(function == WF_FN_FMOD        ? fmod((double)a[i], (double)b[i])
-                            : function == WF_FN_REMAINDER ? wf_real_remainder(a[i], b[i])
-                                                          : wf_real_floor_divide(a[i], b[i]));
-}
+static kernel *const kernels[WF_FUNCTION_COUNT] = {
+#define FUNCTION(id, ...) kernel_##id,
+#include "ops/elementwise/table.h"
+};
 
 /* The last few elements go through the same kernel, so that each formula is compiled once. */
 static void apply(const wf_formula *formula, float *result, const float *a, const float *b,
@@ -164,10 +87,6 @@ static void apply(const wf_formula *formula, float *result, const float *a, cons
     kernel *const run = kernels[formula->function];
     b = b ? b : a;
     c = c ? c : a;
-    if (!run) {
-        divide_with_remainder(formula->function, result, a, b, count);
-        return;
-    }
     const int rest = (int)(count % LANES);
     const int64_t whole = count - rest;
     run(formula, result, a, b, c, whole);
@@ -183,6 +102,7 @@ static void apply(const wf_formula *formula, float *result, const float *a, cons
 
 /* ---- Moving elements ---- */
 
+/* to[i] = from[i * step] for i < count, in elements of `size` bytes. */
 WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64_t count,
                                  size_t size) {
     if (step == 1) {

@@ -1,18 +1,7 @@
-#include "ops/elementwise/elementwise.h"
-#include "support/op_case.h"
+#include "ops/elementwise/function_rows.h"
 
-/* A row's `params`: one of the builders, and the same function of one or two doubles. A builder's
- * number is reals[0], which the reference gets as y. */
-typedef struct function {
-    double (*reference)(double x, double y);
-    weft_value *(*unary)(weft_graph *, weft_value *);
-    weft_value *(*binary)(weft_graph *, weft_value *, weft_value *);
-    weft_value *(*with_number)(weft_graph *, weft_value *, double);
-    bool gives_bool;
-} function;
-
-static weft_value *build(op_build *b) {
-    const function *f = b->row->params;
+weft_value *build_function(op_build *b) {
+    const tested_function *f = b->row->params;
     if (f->binary)
         return f->binary(b->graph, b->in[0], b->in[1]);
     return f->unary ? f->unary(b->graph, b->in[0])
@@ -32,8 +21,8 @@ static weft_shape common_shape(const op_reference *r) {
     return shape;
 }
 
-static void reference(op_reference *r) {
-    const function *f = r->row->params;
+void function_reference(op_reference *r) {
+    const tested_function *f = r->row->params;
     const weft_shape shape = common_shape(r);
     double *out = op_output(r, 0, shape);
     for (int64_t i = 0; i < r->out[0].count; i++)
@@ -48,7 +37,7 @@ static void reference(op_reference *r) {
         (void)y;                                                                                   \
         return (formula);                                                                          \
     }                                                                                              \
-    static const function name##_function = {name##_of, __VA_ARGS__};
+    static const tested_function name##_function = {name##_of, __VA_ARGS__};
 
 #define UNARY(name, formula) FUNCTION(name, formula, .unary = weft_##name)
 #define BINARY(name, formula) FUNCTION(name, formula, .binary = weft_##name)
@@ -56,10 +45,6 @@ static void reference(op_reference *r) {
 #define UNARY_TEST(name, formula) FUNCTION(name, formula, .unary = weft_##name, .gives_bool = true)
 #define BINARY_TEST(name, formula)                                                                 \
     FUNCTION(name, formula, .binary = weft_##name, .gives_bool = true)
-
-static double softplus(double x) {
-    return x > 40 ? x : log1p(exp(x));
-}
 
 static double floored_rest(double x, double y) {
     const double rest = fmod(x, y);
@@ -89,7 +74,6 @@ BINARY(remainder, floored_rest(x, y))
 BINARY(pow, pow(x, y))
 BINARY(maximum, fmax(x, y))
 BINARY(minimum, fmin(x, y))
-BINARY(atan2, atan2(x, y))
 BINARY(prelu, x > 0 ? x : y * x)
 BINARY(swiglu, x * y / (1 + exp(-x)))
 BINARY(bitwise_and, (double)((int)x & (int)y))
@@ -100,9 +84,6 @@ BINARY(bitwise_right_shift, floor(x / exp2(y)))
 WITH_NUMBER(add_scalar, x + y)
 WITH_NUMBER(mul_scalar, x * y)
 WITH_NUMBER(pow_scalar, pow(x, y))
-WITH_NUMBER(leaky_relu, fmax(x, 0) + y * fmin(x, 0))
-WITH_NUMBER(elu, x > 0 ? x : y * expm1(x))
-WITH_NUMBER(celu, fmax(x, 0) + fmin(0, y * expm1(x / y)))
 UNARY(neg, -x)
 UNARY(abs, fabs(x))
 UNARY(square, x * x)
@@ -111,38 +92,7 @@ UNARY(floor, floor(x))
 UNARY(ceil, ceil(x))
 UNARY(round, nearbyint(x))
 UNARY(trunc, trunc(x))
-UNARY(reciprocal, 1 / x)
-UNARY(sqrt, sqrt(x))
-UNARY(rsqrt, pow(x, -0.5))
-UNARY(exp, exp(x))
-UNARY(expm1, expm1(x))
-UNARY(log, log(x))
-UNARY(log1p, log1p(x))
-UNARY(erf, erf(x))
-UNARY(sin, sin(x))
-UNARY(cos, cos(x))
-UNARY(tan, tan(x))
-UNARY(asin, asin(x))
-UNARY(acos, acos(x))
-UNARY(atan, atan(x))
-UNARY(sinh, sinh(x))
-UNARY(cosh, cosh(x))
-UNARY(tanh, tanh(x))
-UNARY(asinh, asinh(x))
-UNARY(acosh, acosh(x))
-UNARY(atanh, atanh(x))
 UNARY(relu, fmax(x, 0))
-UNARY(sigmoid, exp(-softplus(-x)))
-UNARY(log_sigmoid, -softplus(-x))
-UNARY(gelu, x / 2 * erfc(-x / sqrt(2)))
-UNARY(gelu_tanh, x / (1 + exp(-sqrt(8 / M_PI) * (x + 0.044715 * pow(x, 3)))))
-UNARY(silu, x / (1 + exp(-x)))
-UNARY(selu, 1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * expm1(x)))
-UNARY(softplus, softplus(x))
-UNARY(softsign, x / (1 + fabs(x)))
-UNARY(mish, x * tanh(softplus(x)))
-UNARY(hardsigmoid, fmin(1, fmax(0, x / 6 + 0.5)))
-UNARY(hardswish, x * fmin(1, fmax(0, x / 6 + 0.5)))
 UNARY(bitwise_not, -1 - x)
 FUNCTION(bool_not, 1 - x, .unary = weft_bitwise_not)
 BINARY_TEST(equal, x == y)
@@ -159,9 +109,8 @@ UNARY_TEST(isnan, isnan(x) != 0)
 UNARY_TEST(isinf, isinf(x) != 0)
 UNARY_TEST(isfinite, isfinite(x) != 0)
 
-#define ROW(text, name, ...) {text, build, reference, .params = &name##_function, .inputs = __VA_ARGS__}
+#define ROW(text, name, ...) {text, build_function, function_reference, .params = &name##_function, .inputs = __VA_ARGS__}
 #define SMOOTH(name, from, to) ROW(#name, name, {{DIMS(3, 7), .low = from, .high = to}}, TWICE)
-/* For functions with corners: finite differences must not straddle one. */
 #define CORNERED(name, ...) ROW(#name, name, {OFF_CORNERS}, TWICE, __VA_ARGS__)
 #define ON_INTEGERS(name, ...) ROW("integer_" #name, name, __VA_ARGS__, .dtypes = OP_INTEGERS)
 #define STEPWISE(name) ROW(#name, name, {HALVES}, FORWARD, .dtypes = OP_FLOATS | OP_INTEGERS)
@@ -171,24 +120,12 @@ UNARY_TEST(isfinite, isfinite(x) != 0)
 
 #define TWICE .flags = OP_SECOND_DERIVATIVE
 #define FORWARD .flags = OP_NO_GRADIENT | OP_EXACT
-#define OFF_CORNERS {DIMS(3, 7), ELEMENTS(-4.5, -2.75, -1.25, -0.25, 0.375, 1.5, 2.625, 3.5)}
 #define HALVES {DIMS(3, 7), ELEMENTS(-2.5, -1.5, -1.25, -0.5, 0, 0.5, 0.75, 1.5, 2, 2.5, 1000)}
 #define POSITIVE(...) {DIMS(__VA_ARGS__), .low = 0.5, .high = 3}
 #define DIVISORS {DIMS(7), ELEMENTS(-4, -2, -1, 1, 2, 5, 7)}
 
 static const op_case function_rows[] = {
-    SMOOTH(neg, -2, 2), SMOOTH(square, -2, 2), SMOOTH(reciprocal, 0.25, 4), SMOOTH(sqrt, 0.25, 4),
-    SMOOTH(rsqrt, 0.25, 4), SMOOTH(exp, -4, 4), SMOOTH(expm1, -2, 2), SMOOTH(log, 0.25, 9),
-    SMOOTH(log1p, -0.75, 4), SMOOTH(erf, -3, 3), SMOOTH(sin, -7, 7), SMOOTH(cos, -7, 7),
-    SMOOTH(tan, -1.25, 1.25), SMOOTH(asin, -0.875, 0.875), SMOOTH(acos, -0.875, 0.875),
-    SMOOTH(atan, -4, 4), SMOOTH(sinh, -3, 3), SMOOTH(cosh, -3, 3), SMOOTH(tanh, -3, 3),
-    SMOOTH(asinh, -4, 4), SMOOTH(acosh, 1.25, 5), SMOOTH(atanh, -0.875, 0.875),
-    SMOOTH(sigmoid, -5, 5), SMOOTH(log_sigmoid, -5, 5), SMOOTH(gelu, -4, 4),
-    SMOOTH(gelu_tanh, -4, 4), SMOOTH(silu, -5, 5), SMOOTH(softplus, -5, 5), SMOOTH(mish, -5, 5),
-
-    CORNERED(abs, ), CORNERED(relu, ), CORNERED(selu, ), CORNERED(softsign, ),
-    CORNERED(hardsigmoid, ), CORNERED(hardswish, ), CORNERED(leaky_relu, .reals = {0.1}),
-    CORNERED(elu, .reals = {1.5}), CORNERED(celu, .reals = {2}),
+    SMOOTH(neg, -2, 2), SMOOTH(square, -2, 2), CORNERED(abs, ), CORNERED(relu, ),
     CORNERED(add_scalar, .reals = {0.3}), CORNERED(mul_scalar, .reals = {-0.3}),
 
     ROW("pow_scalar", pow_scalar, {POSITIVE(3, 7)}, TWICE, .reals = {1.7}),
@@ -205,7 +142,6 @@ static const op_case function_rows[] = {
     ROW("mul", mul, {{DIMS(2, 3, 5)}, {DIMS(3, 1)}}, TWICE),
     ROW("div", div, {{DIMS(3, 7)}, POSITIVE(7)}, TWICE),
     ROW("pow", pow, {POSITIVE(3, 7), {DIMS(7)}}, TWICE),
-    ROW("atan2", atan2, {OFF_CORNERS, {DIMS(7)}}, TWICE),
     ROW("prelu", prelu, {OFF_CORNERS, {DIMS(7)}}, TWICE),
     ROW("swiglu", swiglu, {{DIMS(3, 7)}, {DIMS(3, 7)}}, TWICE),
     ROW("swiglu_shared_gate", swiglu, {{DIMS(7)}, {DIMS(3, 7)}}, TWICE),

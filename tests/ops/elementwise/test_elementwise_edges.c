@@ -2,196 +2,28 @@
  * numbers and the type's extremes. Every element is held to its own size.
  *
  * The op table's sweeps take their derivatives from the library's own rules in f64. These are
- * closed forms in long double, whose range is wider than that of f64, so they judge f64 too. */
+ * the closed forms of function_rows.c. */
 #include <tgmath.h>
 
 #include "cpu/isa.h"
-#include "ops/elementwise/cpu.h"
-#include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/function_rows.h"
 #include "support/op_trial.h"
-
-typedef long double real;
-
-/* A function of x and y at a point. NaN means that any answer will do. */
-enum { VALUE, BY_X, BY_XX, BY_Y, BY_XY, BY_YY, PARTS };
-typedef struct parts {
-    real of[PARTS];
-} parts;
 
 static const char *const part_names[] = {"value", "d/dx", "d2/dx2", "d/dy", "d2/dxdy", "d2/dy2"};
 
-static real sigma(real x) {
-    return 1 / (1 + exp(-x));
-}
-
-static real sech2(real x) {
-    return 1 / (cosh(x) * cosh(x));
-}
-
-static real soft(real x) {
-    return fmax(x, 0) + log1p(exp(-fabs(x)));
-}
-
-/* Of x sigma(u), given u and its derivatives. */
-static parts gated(real x, real u, real u1, real u2) {
-    const real bell = sigma(u) * sigma(-u);
-    return (parts){{x * sigma(u), sigma(u) + x * u1 * bell,
-                    bell * (2 * u1 + x * u2 - x * u1 * u1 * tanh(u / 2))}};
-}
-
-static parts gelu_tanh(real x) {
-    const real k = sqrt(8 / (real)M_PI), c = 0.044715L;
-    return gated(x, k * (x + c * x * x * x), k * (1 + 3 * c * x * x), 6 * k * c * x);
-}
-
-static parts gelu(real x) {
-    const real mass = erfc(-x / sqrt(2.0L)) / 2, density = exp(-x * x / 2) / sqrt(2 * (real)M_PI);
-    return (parts){{x * mass, mass + x * density, (2 - x * x) * density}};
-}
-
-static parts swiglu(real x, real y) {
-    if (isinf(y)) /* the product depends on whether the gate has underflowed */
-        return (parts){{NAN}};
-    const parts s = gated(x, x, 1, 0);
-    return (parts){{y * s.of[VALUE], y * s.of[BY_X], y * s.of[BY_XX], s.of[VALUE], s.of[BY_X]}};
-}
-
-static parts mish(real x) {
-    const real t = tanh(soft(x)), s = sigma(x), rise = sech2(soft(x)) * s;
-    return (parts){{x * t, t + x * rise, rise * (2 + x * (sigma(-x) - 2 * t * s))}};
-}
-
-static parts elu(real x, real above, real below, real rate) {
-    const real slope = below * rate * exp(rate * x);
-    return x > 0 ? (parts){{above * x, above}}
-                 : (parts){{below * expm1(rate * x), slope, slope * rate}};
-}
-
-static parts hardswish(real x) {
-    return fabs(x) < 3 ? (parts){{x * (x + 3) / 6, x / 3 + 0.5L, 1.0L / 3}}
-                       : (parts){{fmax(x, 0), x > 0}};
-}
-
-static parts power(real x, real y) {
-    const real value = pow(x, y), ln = log(x);
-    if (x == 0 || isinf(x)) {
-        const real flat = value == 0 ? 0 : NAN;
-        return (parts){{value, y == 0 ? 0 : y * pow(x, y - 1),
-                        y == 0 || y == 1 ? 0 : y * (y - 1) * pow(x, y - 2), flat, NAN, flat}};
-    }
-    if (isinf(y))
-        return (parts){{value == 0 && x > 0 ? 0 : NAN, 0, 0, 0, 0, 0}};
-    /* The mixed derivative passes through 1 / x, which underflows in a type's top two octaves. */
-    const bool is_extreme = x > 1e307L || (x > 8e37L && x < 4e38L);
-    return (parts){{value, y * value / x, y * (y - 1) * value / (x * x), value * ln,
-                    is_extreme ? NAN : value / x * (1 + y * ln), value * ln * ln}};
-}
-
-static parts angle(real x, real y) {
-    const real r = x * x + y * y;
-    if (r == 0 || isinf(r))
-        return (parts){{atan2(x, y)}};
-    const bool crosses_zero = fabs(x * x - y * y) < r / 16;
-    return (parts){{atan2(x, y), y / r, -2 * x * y / (r * r), -x / r,
-                    crosses_zero ? NAN : (x * x - y * y) / (r * r), 2 * x * y / (r * r)}};
-}
-
-static parts rest(real x, real y, bool floors) {
-    const real truncated = fmod(x, y);
-    const real value = truncated + (floors && truncated * y < 0 ? y : 0);
-    return (parts){{value, 1, 0, rint((value - x) / y)}};
-}
-
-static parts extremum(real value, real x, real y) {
-    const real share = x == y ? 0.5L : value == x;
-    return (parts){{value, share, 0, 1 - share}};
-}
-
-#define P(...) ((parts){{__VA_ARGS__}})
-
-enum { HIGH = 3 }; /* a clamp's upper bound */
-
-/* y is the second operand, or else the function's parameter. */
-/* clang-format off */
-#define CLOSED_FORMS(F)                                                                            \
-    F(ADD, P(x + y, 1, 0, 1))                                                                      \
-    F(SUB, P(x - y, 1, 0, -1))                                                                     \
-    F(MUL, P(x * y, y, 0, x, 1))                                                                   \
-    F(DIV, P(x / y, 1 / y, 0, -x / (y * y), -1 / (y * y), 2 * x / (y * y * y)))                    \
-    F(FMOD, rest(x, y, false))                                                                     \
-    F(REMAINDER, rest(x, y, true))                                                                 \
-    F(POW, power(x, y))                                                                            \
-    F(MAXIMUM, extremum(fmax(x, y), x, y))                                                         \
-    F(MINIMUM, extremum(fmin(x, y), x, y))                                                         \
-    F(ADD_SCALAR, P(x + y, 1))                                                                     \
-    F(MUL_SCALAR, P(x * y, y))                                                                     \
-    F(POW_SCALAR, power(x, y))                                                                     \
-    F(CLAMP, P(fmin(fmax(x, y), HIGH), x >= y && x <= HIGH))                                       \
-    F(NEG, P(-x, -1))                                                                              \
-    F(ABS, P(fabs(x), (x > 0) - (x < 0)))                                                          \
-    F(SQUARE, P(x * x, 2 * x, 2))                                                                  \
-    F(RECIPROCAL, power(x, -1))                                                                    \
-    F(SQRT, x < 0 ? P(NAN) : power(x, 0.5L))                                                       \
-    F(RSQRT, x <= 0 ? P(NAN) : power(x, -0.5L))                                                    \
-    F(EXP, P(exp(x), exp(x), exp(x)))                                                              \
-    F(EXPM1, P(expm1(x), exp(x), exp(x)))                                                          \
-    F(LOG, P(log(x), 1 / x, -1 / (x * x)))                                                         \
-    F(LOG1P, P(log1p(x), 1 / (1 + x), -1 / ((1 + x) * (1 + x))))                                   \
-    F(ERF, P(erf(x), M_2_SQRTPI * exp(-x * x), -2 * x * M_2_SQRTPI * exp(-x * x)))                 \
-    F(SIN, P(sin(x), cos(x), -sin(x)))                                                             \
-    F(COS, P(cos(x), -sin(x), -cos(x)))                                                            \
-    F(TAN, P(tan(x), pow(cos(x), -2), 2 * tan(x) * pow(cos(x), -2)))                               \
-    F(ASIN, P(asin(x), pow((1 - x) * (1 + x), -0.5L), x * pow((1 - x) * (1 + x), -1.5L)))          \
-    F(ACOS, P(acos(x), -pow((1 - x) * (1 + x), -0.5L), -x * pow((1 - x) * (1 + x), -1.5L)))        \
-    F(ATAN, angle(x, 1))                                                                           \
-    F(ATAN2, angle(x, y))                                                                          \
-    F(SINH, P(sinh(x), cosh(x), sinh(x)))                                                          \
-    F(COSH, P(cosh(x), sinh(x), cosh(x)))                                                          \
-    F(TANH, P(tanh(x), sech2(x), -2 * tanh(x) * sech2(x)))                                         \
-    F(ASINH, P(asinh(x), pow(1 + x * x, -0.5L), -x * pow(1 + x * x, -1.5L)))                       \
-    F(ACOSH, P(acosh(x), pow((x - 1) * (x + 1), -0.5L), -x * pow((x - 1) * (x + 1), -1.5L)))       \
-    F(ATANH, P(atanh(x), 1 / ((1 - x) * (1 + x)), 2 * x * pow((1 - x) * (1 + x), -2)))             \
-    F(RELU, P(fmax(x, 0), x > 0))                                                                  \
-    F(LEAKY_RELU, x > 0 ? P(x, 1) : P(x * y, y))                                                   \
-    F(PRELU, x > 0 ? P(x, 1) : P(x * y, y, 0, x, 1))                                               \
-    F(SIGMOID, P(sigma(x), sech2(x / 2) / 4, -tanh(x / 2) * sech2(x / 2) / 4))                     \
-    F(LOG_SIGMOID, P(-soft(-x), sigma(-x), -sigma(x) * sigma(-x)))                                 \
-    F(GELU, gelu(x))                                                                               \
-    F(GELU_TANH, gelu_tanh(x))                                                                     \
-    F(SILU, gated(x, x, 1, 0))                                                                     \
-    F(SWIGLU, swiglu(x, y))                                                                        \
-    F(ELU, elu(x, 1, y, 1))                                                                        \
-    F(CELU, elu(x, 1, y, 1 / y))                                                                   \
-    F(SELU, elu(x, 1.0507009873554805L, 1.7580993408473766L, 1))                                   \
-    F(SOFTPLUS, P(soft(x), sigma(x), sigma(x) * sigma(-x)))                                        \
-    F(SOFTSIGN, P(x / (1 + fabs(x)), pow(1 + fabs(x), -2),                                         \
-                     2 * ((x < 0) - (x > 0)) * pow(1 + fabs(x), -3)))                              \
-    F(MISH, mish(x))                                                                               \
-    F(HARDSIGMOID, P(fmin(fmax(x + 3, 0), 6) / 6, fabs(x) < 3 ? 1.0L / 6 : 0))                     \
-    F(HARDSWISH, hardswish(x))
-/* clang-format on */
-
-#define DEFINE_FORM(id, expression)                                                                \
-    static parts form_##id(real x, real y) {                                                       \
-        (void)y;                                                                                   \
-        return (expression);                                                                       \
-    }
-CLOSED_FORMS(DEFINE_FORM)
-
-#define LIST_FORM(id, expression) [WF_FN_##id] = form_##id,
-static parts (*const forms[WF_FUNCTION_COUNT])(real x, real y) = {CLOSED_FORMS(LIST_FORM)};
-
-#define NAME(id, name, operands, parameters, traits) #name,
-static const char *const names[] = {WF_FORWARD_FUNCTIONS(NAME)};
+static const char *const names[] = {
+#define FUNCTION(id, name, ...) #name,
+#include "ops/elementwise/table.h"
+};
 
 /* Where an infinity makes NaN of a closed form, two far points may agree on its limit. With two
  * operands there need be none, as for infinity times zero. */
 static parts expected_at(wf_function function, real x, real y) {
-    parts p = forms[function](x, y);
+    parts p = closed_forms[function](x, y);
     if (!isinf(x) || wf_function_rows[function].operands > 1)
         return p;
-    const parts far = forms[function](copysign(1e600L, x), y);
-    const parts farther = forms[function](copysign(1e700L, x), y);
+    const parts far = closed_forms[function](copysign(1e600L, x), y);
+    const parts farther = closed_forms[function](copysign(1e700L, x), y);
     for (int part = 0; part < PARTS; part++)
         if (isnan(p.of[part]) && (double)far.of[part] == (double)farther.of[part])
             p.of[part] = far.of[part];
@@ -346,7 +178,9 @@ REPEATED_TEST(each_function_matches_its_closed_form, WF_LENGTH(names)) {
     const wf_function_row *row = &wf_function_rows[_i];
     if (row->traits & WF_STEPWISE || _i == WF_FN_CAST || _i == WF_FN_WHERE)
         return; /* these have no derivatives of their own, and the op table sweeps their values */
-    ck_assert_msg(forms[_i] != NULL, "%s has no closed form", names[_i]);
+    if (row->traits & WF_BACKWARD)
+        return; /* it is checked as the derivative of its forward function */
+    ck_assert_msg(closed_forms[_i] != NULL, "%s has no closed form", names[_i]);
     for (size_t i = 0; i < (row->parameters ? WF_LENGTH(parameters) : 1); i++)
         check_formula((wf_formula){row->function, row->parameters ? parameters[i] : 0, HIGH});
 }

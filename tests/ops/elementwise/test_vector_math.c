@@ -4,35 +4,18 @@
 #include "base/random.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/elementwise/formulas.h"
+#include "ops/elementwise/function_rows.h"
 #include "platform/float_state.h"
-#include "support/fixtures.h"
-
-/* An error may be `ulps + growth * x^2` units in the last place, or `absolute`. */
-typedef struct bound {
-    wf_function function;
-    const char *name;
-    double ulps, growth, absolute;
-} bound;
 
 #define WITHIN(id, ...)                                                                            \
     { .function = WF_FN_##id, .name = #id, .ulps = __VA_ARGS__ }
 
 /* clang-format off */
-static const bound bounds[] = {
-    WITHIN(EXP, 2), WITHIN(EXPM1, 4), WITHIN(LOG, 2), WITHIN(LOG1P, 4), WITHIN(ERF, 4),
-    WITHIN(SQRT, 0.5), WITHIN(RSQRT, 2), WITHIN(RECIPROCAL, 0.5), WITHIN(POW, 1),
-    WITHIN(SIN, 2), WITHIN(COS, 2), WITHIN(TAN, 4), WITHIN(ASIN, 4), WITHIN(ACOS, 4),
-    WITHIN(ATAN, 4), WITHIN(ATAN2, 4), WITHIN(SINH, 4), WITHIN(COSH, 4), WITHIN(TANH, 4),
-    WITHIN(ASINH, 4), WITHIN(ACOSH, 4), WITHIN(ATANH, 4),
+/* Of the functions that have no row in function_rows.c. */
+static const error_bound other_bounds[] = {
     WITHIN(SIGN, 0), WITHIN(FLOOR, 0), WITHIN(CEIL, 0), WITHIN(ROUND, 0), WITHIN(TRUNC, 0),
-    WITHIN(MAXIMUM, 0), WITHIN(MINIMUM, 0), WITHIN(RELU, 0), WITHIN(CLAMP, 0),
-    WITHIN(SIGMOID, 4), WITHIN(LOG_SIGMOID, 4), WITHIN(SOFTPLUS, 4), WITHIN(SOFTSIGN, 2),
-    WITHIN(ELU, 4), WITHIN(CELU, 4), WITHIN(SELU, 4), WITHIN(HARDSIGMOID, 2), WITHIN(HARDSWISH, 4),
-    /* A gate below the smallest normal float is zero, although its product with x need not be. */
-    WITHIN(SILU, 4, .absolute = 1e-35),
-    WITHIN(MISH, 6, .absolute = 1e-35),
-    WITHIN(GELU, 8, .growth = 2, .absolute = 1e-35),
-    WITHIN(GELU_TANH, 8, .growth = 3, .absolute = 1e-35),
+    WITHIN(MAXIMUM, 0), WITHIN(MINIMUM, 0), WITHIN(RELU, 0), WITHIN(CLAMP, 0), WITHIN(POW, 1),
+    WITHIN(POW_SCALAR, 1),
     WITHIN(GELU_BACKWARD, 0, .absolute = 4e-7),
     WITHIN(GELU_TANH_BACKWARD, 0, .absolute = 4e-7),
     WITHIN(SILU_BACKWARD, 0, .absolute = 4e-7),
@@ -65,7 +48,7 @@ static float sample(int operand, int i) {
     }
 }
 
-static bool is_within(const bound *limit, double x, float actual, double exact) {
+static bool is_within(const error_bound *limit, double x, float actual, double exact) {
     if (isnan(exact) || isinf((float)exact))
         return isnan(exact) ? isnan(actual) : actual == (float)exact;
     const double error = fabs(actual - exact);
@@ -75,10 +58,9 @@ static bool is_within(const bound *limit, double x, float actual, double exact) 
            (fabs(exact) <= 2 * FLT_MIN && error <= 2 * FLT_MIN);
 }
 
-REPEATED_TEST(functions_meet_their_bounds, WF_LENGTH(bounds)) {
-    const bound *limit = &bounds[_i];
+static void check_bound(const error_bound *limit) {
     const wf_formula formula = {limit->function, 0.5, 6};
-    const bool is_backward = limit->function >= WF_FN_RELU_BACKWARD;
+    const bool is_backward = wf_function_rows[limit->function].traits & WF_BACKWARD;
     float *a = test_allocate(SAMPLES, sizeof *a), *b = test_allocate(SAMPLES, sizeof *b);
     float *actual = test_allocate(SAMPLES, sizeof *actual);
     double *exact = test_allocate(SAMPLES, sizeof *exact);
@@ -103,6 +85,15 @@ REPEATED_TEST(functions_meet_their_bounds, WF_LENGTH(bounds)) {
                              a[i], b[i], actual[i], exact[i]);
     }
     ck_assert_int_gt(tested, 0);
+}
+
+REPEATED_TEST(functions_meet_their_bounds, WF_FUNCTION_COUNT) {
+    if (error_bounds[_i].name)
+        check_bound(&error_bounds[_i]);
+}
+
+REPEATED_TEST(other_functions_meet_their_bounds, WF_LENGTH(other_bounds)) {
+    check_bound(&other_bounds[_i]);
 }
 
 #ifdef __x86_64__
