@@ -58,7 +58,7 @@ static void take_in_number(weft_rewrite_context *context) {
         wf_formula formula = {.function = function == WF_FN_ADD   ? WF_FN_ADD_SCALAR
                                           : function == WF_FN_MUL ? WF_FN_MUL_SCALAR
                                                                   : WF_FN_POW_SCALAR};
-        /* pow_scalar takes a half for a square root, which differs at -0 and -infinity. */
+        /* A fraction stays with pow, since pow_scalar's square root may round differently. */
         if (wf_read_number(context->inputs[i], &formula.alpha) &&
             (commutes || formula.alpha == floor(formula.alpha)) &&
             wf_shapes_equal(wf_shape_of(x), wf_shape_of(context->node->outputs[0])))

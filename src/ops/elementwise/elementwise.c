@@ -131,21 +131,15 @@ static weft_status compute(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-/* The common exponents have much cheaper functions of their own. */
+/* The exponents 1, 2 and -1 have much cheaper forms. */
 static weft_status specialize_power(weft_rewrite_context *context) {
-    static const struct {
-        double exponent;
-        wf_function function;
-    } shortcuts[] = {
-        {2, WF_FN_SQUARE}, {0.5, WF_FN_SQRT}, {-0.5, WF_FN_RSQRT}, {-1, WF_FN_RECIPROCAL}};
     weft_value *x = context->inputs[0];
     const double exponent = wf_formula_of(context->node).alpha;
+    const wf_formula cheaper = {.function = exponent == 2 ? WF_FN_SQUARE : WF_FN_RECIPROCAL};
     if (exponent == 1)
         context->outputs[0] = x;
-    for (size_t i = 0; i < WF_LENGTH(shortcuts); i++)
-        if (exponent == shortcuts[i].exponent && wf_is_float(wf_dtype_of(x)))
-            context->outputs[0] = wf_apply_formula(
-                context->graph, (wf_formula){.function = shortcuts[i].function}, WEFT_VALUES(x));
+    else if ((exponent == 2 || exponent == -1) && wf_is_float(wf_dtype_of(x)))
+        context->outputs[0] = wf_apply_formula(context->graph, cheaper, WEFT_VALUES(x));
     return weft_graph_status(context->graph);
 }
 

@@ -35,6 +35,15 @@ WF_REAL_FUNCTION wf_real_floor_divide(wf_real a, wf_real b) {
     return rest != 0 && (rest < 0) != (b < 0) ? truncated - 1 : truncated;
 }
 
+/* pow(x, exponent). A square root is much cheaper than pow, and differs from it only at -0 and at
+ * -infinity, which pow treats as it does +0 and +infinity. */
+WF_REAL_FUNCTION wf_real_pow_scalar(wf_real x, wf_real exponent) {
+    if (fabs(exponent) != WF_REAL(0.5))
+        return pow(x, exponent);
+    const wf_real root = sqrt(x == 0 || isinf(x) ? fabs(x) : x);
+    return exponent > 0 ? root : 1 / root;
+}
+
 WF_REAL_FUNCTION wf_real_sigmoid(wf_real x) {
     return 1 / (1 + exp(-x));
 }

@@ -45,6 +45,20 @@ static __attribute__((noinline)) vec power(vec base, vec exponent) {
     return vec_pow(base, exponent);
 }
 
+/* As wf_real_pow_scalar(). Every lane has the same exponent. */
+WF_ALWAYS_INLINE vec pow_scalar(vec x, vec exponent) {
+    if (fabsf(exponent[0]) != 0.5F)
+        return exponent[0] == 3 ? x * x * x : power(x, exponent);
+    const vec root = vec_sqrt(vec_select((x == 0) | (x == -INFINITY), vec_abs(x), x));
+    return exponent[0] > 0 ? root : 1 / root;
+}
+
+/* For a slope of 0, raising x to -1 changes no product but that of -infinity. */
+WF_ALWAYS_INLINE vec leaky_relu(vec x, vec slope) {
+    const vec lowest = vec_select(slope == 0, vec_splat(-1), vec_splat(-INFINITY));
+    return vec_select(x > 0, x, vec_max(lowest, x) * slope);
+}
+
 /* For a function that has no vector form, such as an exact remainder, whose loop runs for a number
  * of steps that depends on the operands. */
 WF_ALWAYS_INLINE vec lane_by_lane(double (*function)(double, double), vec a, vec b) {

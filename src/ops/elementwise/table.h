@@ -135,8 +135,8 @@ WITH_NUMBER(MUL_SCALAR, mul_scalar, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
     GRADIENT(weft_mul_scalar(g, dy, alpha)))
 
 WITH_NUMBER(POW_SCALAR, pow_scalar, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32,
-    REAL(pow(a, alpha))
-    VECTOR(alpha[0] == 3 ? a * a * a : power(a, alpha))
+    REAL(wf_real_pow_scalar(a, alpha))
+    VECTOR(pow_scalar(a, alpha))
     INTEGER(wf_integer_power(a, alpha))
     GRADIENT(pow_scalar_rule(g, f)))
 
@@ -304,9 +304,10 @@ UNARY(RELU, relu, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
     INTEGER(a < 0 ? 0 : a)
     GRADIENT(fused(g, f, WF_FN_RELU_BACKWARD, y)))
 
+/* With a slope of 0 the limit at -infinity is 0, where the plain product would be NaN. */
 WITH_NUMBER(LEAKY_RELU, leaky_relu, WF_ON_FLOATS | WF_DIRECT_GRADIENT,
-    REAL(a > 0 ? a : a * alpha)
-    VECTOR(vec_select(a > 0, a, a * alpha))
+    REAL(a > 0 ? a : (alpha == 0 && isinf(a) ? -1 : a) * alpha)
+    VECTOR(leaky_relu(a, alpha))
     GRADIENT(fused(g, f, WF_FN_LEAKY_RELU_BACKWARD, a)))
 
 BINARY(PRELU, prelu, WF_ON_FLOATS | WF_DIRECT_GRADIENT,

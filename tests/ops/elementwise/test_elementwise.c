@@ -119,6 +119,24 @@ static weft_value *derivative(weft_graph *g, weft_value *y, weft_value *x) {
                                   FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(3), -1, 0, 1)})),       \
                     1e-6, __VA_ARGS__)
 
+TEST(limits_at_minus_zero_and_minus_infinity) {
+    for (weft_dtype dtype = WEFT_F32; dtype <= WEFT_BF16; dtype++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *x = input(g, "x", dtype);
+        const weft_shape shape = WEFT_SHAPE(3);
+        const weft_tensor points = TENSOR_OF(dtype, shape, -0.0, -INFINITY, 4);
+        ASSERT_SAME_BITS(test_evaluate(g, weft_pow_scalar(g, x, 0.5), FEEDS({x, points})),
+                         TENSOR_OF(dtype, shape, 0, INFINITY, 2));
+        ASSERT_SAME_BITS(test_evaluate(g, weft_pow_scalar(g, x, -0.5), FEEDS({x, points})),
+                         TENSOR_OF(dtype, shape, INFINITY, 0, 0.5));
+        ASSERT_SAME_BITS(test_evaluate(g, weft_leaky_relu(g, x, 0), FEEDS({x, points})),
+                         TENSOR_OF(dtype, shape, -0.0, -0.0, 4));
+        ASSERT_SAME_BITS(test_evaluate(g, weft_leaky_relu(g, x, 0.5), FEEDS({x, points})),
+                         TENSOR_OF(dtype, shape, -0.0, -INFINITY, 4));
+        weft_graph_free(g);
+    }
+}
+
 TEST(gradients_at_corners) {
     weft_graph *g = weft_graph_new();
     weft_value *x = input(g, "x", WEFT_F32);
