@@ -40,9 +40,22 @@ endif()
 list(APPEND sources ${system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
+
+# The registry's list of ops is found in the sources. It is written now too, for tools that read the
+# sources without building them.
+set(op_lists ${PROJECT_BINARY_DIR}/registry/op_lists.inc)
+set(list_ops ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src/ops -DOUTPUT=${op_lists}
+             -P ${CMAKE_CURRENT_LIST_DIR}/ListOps.cmake)
+execute_process(COMMAND ${list_ops})
+add_custom_command(OUTPUT ${op_lists} COMMAND ${list_ops} DEPENDS ${sources} VERBATIM)
+add_custom_target(weft_op_lists DEPENDS ${op_lists})
+set_source_files_properties(src/ops/registry.c PROPERTIES INCLUDE_DIRECTORIES
+                            ${PROJECT_BINARY_DIR}/registry)
+
 # A symbol's visibility is fixed when it is compiled, and only the shared library exports the API.
 foreach(core weft_core weft_exported_core)
   weft_add_objects(${core} ${sources})
+  add_dependencies(${core} weft_op_lists)
   if(onnx IN_LIST weft_folders)
     weft_add_onnx_parser(${core})
   endif()

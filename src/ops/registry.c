@@ -4,23 +4,27 @@
 
 #include "base/arithmetic.h"
 
-static const weft_op *const *const families[] = {
-    wf_attention_ops, wf_conv_ops,   wf_dynamic_ops, wf_elementwise_ops, wf_indexing_ops,
-    wf_layout_ops,    wf_loss_ops,   wf_matmul_ops,  wf_norm_ops,        wf_optimizer_ops,
-    wf_pooling_ops,   wf_random_ops, wf_reduce_ops,  wf_softmax_ops,
+/* cmake/ListOps.cmake writes op_lists.inc. */
+#define WF_OP_LIST(name) extern const weft_op *const name[];
+#include "op_lists.inc"
+#undef WF_OP_LIST
+
+static const weft_op *const *const lists[] = {
+#define WF_OP_LIST(name) name,
+#include "op_lists.inc"
 };
 
 const weft_op *wf_builtin_op(size_t index) {
-    for (size_t family = 0; family < WF_LENGTH(families); family++)
-        for (const weft_op *const *op = families[family]; *op; op++)
+    for (size_t list = 0; list < WF_LENGTH(lists); list++)
+        for (const weft_op *const *op = lists[list]; *op; op++)
             if (index-- == 0)
                 return *op;
     return NULL;
 }
 
 const weft_op *wf_find_builtin_op(const char *name) {
-    for (size_t family = 0; family < WF_LENGTH(families); family++)
-        for (const weft_op *const *op = families[family]; *op; op++)
+    for (size_t list = 0; list < WF_LENGTH(lists); list++)
+        for (const weft_op *const *op = lists[list]; *op; op++)
             if (strcmp((*op)->name, name) == 0)
                 return *op;
     return NULL;

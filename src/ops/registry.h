@@ -1,23 +1,11 @@
-/* Every built-in op. A family lists its ops, NULL-terminated, in the file of its name. */
+/* Every built-in op. A source in a family's folder registers its ops by defining, at the start of a
+ * line, a NULL-terminated array that the build then finds:
+ *
+ *     const weft_op *const wf_NAME_ops[] = {&first_op, &second_op, NULL}; */
 #ifndef WF_OPS_REGISTRY_H
 #define WF_OPS_REGISTRY_H
 
 #include <weft/op.h>
-
-extern const weft_op *const wf_attention_ops[];
-extern const weft_op *const wf_conv_ops[];
-extern const weft_op *const wf_dynamic_ops[];
-extern const weft_op *const wf_elementwise_ops[];
-extern const weft_op *const wf_indexing_ops[];
-extern const weft_op *const wf_layout_ops[];
-extern const weft_op *const wf_loss_ops[];
-extern const weft_op *const wf_matmul_ops[];
-extern const weft_op *const wf_norm_ops[];
-extern const weft_op *const wf_optimizer_ops[];
-extern const weft_op *const wf_pooling_ops[];
-extern const weft_op *const wf_random_ops[];
-extern const weft_op *const wf_reduce_ops[];
-extern const weft_op *const wf_softmax_ops[];
 
 /* The op at `index`, or NULL past the last. */
 const weft_op *wf_builtin_op(size_t index);
