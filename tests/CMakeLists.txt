@@ -77,8 +77,6 @@ target_link_libraries(test_ops PRIVATE op_rows)
 target_include_directories(test_nn PRIVATE ${PROJECT_SOURCE_DIR}) # for bench/networks.h
 set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
                             SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
-set_source_files_properties(ops/test_manual.c PROPERTIES COMPILE_DEFINITIONS
-                            OP_TABLE_PATH="${PROJECT_SOURCE_DIR}/docs/ops/README.md")
 if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
   add_dependencies(test_tools weft_command)
@@ -106,6 +104,7 @@ endif()
 include(fuzz/Fuzz.cmake)
 include(cuda_sim/Simulator.cmake)
 include(golden/Golden.cmake)
+include(manual/Manual.cmake)
 include(faults/Faults.cmake)
 include(onnx/Onnx.cmake)
 include(dist/Ranks.cmake)

@@ -12,8 +12,6 @@ SOURCE_PATH = re.compile(r"`((?:\.ci|bench|cmake|docs|examples|scripts|src|tests
 
 # Of the op that docs/contributing/cuda-kernels.md invents.
 MADE_UP = {"wf_scale_attributes", "wf_cuda_scale_kernels"}
-# Their builders are no ops, or have a page of their own.
-NOT_OP_HEADERS = {"autodiff.h", "distributed.h", "graph.h", "nn.h", "op.h"}
 
 
 def read_all(*patterns: str) -> str:
@@ -61,21 +59,8 @@ def check_links(page: Page) -> Iterator[str]:
             yield f"{page.place(page.line_at(found.start()))}: there is no {found[1]}"
 
 
-def check_op_table() -> Iterator[str]:
-    """tests/ops/test_manual.c checks what the table says of each."""
-    table = (ROOT / "docs/ops/README.md").read_text(encoding="utf-8")
-    for header in sorted(ROOT.glob("include/weft/*.h")):
-        if header.name in NOT_OP_HEADERS:
-            continue
-        builder = r"WEFT_API weft_value \*weft_(?!nn_)(\w+)\(weft_graph"
-        for name in re.findall(builder, header.read_text(encoding="utf-8")):
-            if not re.search(rf"^\|.*`{name}`", table, re.MULTILINE):
-                yield f"docs/ops/README.md: the table lacks {name}"
-
-
 def check_references(pages: list[Page]) -> Iterator[str]:
     known = known_names()
     for page in pages:
         yield from check_names(page, known)
         yield from check_links(page)
-    yield from check_op_table()

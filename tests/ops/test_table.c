@@ -73,15 +73,7 @@ TEST(every_op_has_a_row) {
     ck_assert_msg(!*names, "no row of the table exercises:%s", names);
 }
 
-static void refuse_host_steps(const weft_graph *graph, weft_plan *plan) {
-    (void)graph;
-    const wf_program *program = plan->current;
-    for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
-        if (step->kernel.on_host && !(step->context.node->op->flags & WF_OP_FROM_USER))
-            ck_abort_msg("%s has no kernel on %s", step->context.node->op->name, test_device());
-}
-
 TEST(no_row_falls_back_to_the_host) {
     if (!test_device_is_cpu())
-        inspect_rows(refuse_host_steps);
+        inspect_rows(op_refuse_host_steps);
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "exec/program.h"
 #include "graph/graph.h"
 
 typedef struct fed_input {
@@ -287,6 +288,14 @@ weft_status op_run_trial(const op_problem *problem, const op_variant *variant,
         status = run(&t, results);
     close_trial(&t);
     return status;
+}
+
+void op_refuse_host_steps(const weft_graph *graph, weft_plan *plan) {
+    (void)graph;
+    const wf_program *program = plan->current;
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (step->kernel.on_host && !(step->context.node->op->flags & WF_OP_FROM_USER))
+            ck_abort_msg("%s has no kernel on %s", step->context.node->op->name, test_device());
 }
 
 /* ---- Trials that are kept, to be run again on other numbers ---- */

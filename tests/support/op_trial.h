@@ -91,8 +91,11 @@ bool op_kernels_only(void);
 op_problem op_make_problem(const op_case *row, weft_dtype dtype);
 weft_status op_run_trial(const op_problem *problem, const op_variant *variant, op_results *results);
 
-/* The same, but it keeps a plan for each ISA, order and width. Until they are closed, every problem
- * must be of one row and dtype, and the variants must differ in nothing else. */
+/* An `inspect` that fails the test if a built-in op of the plan has no kernel on the device. */
+void op_refuse_host_steps(const weft_graph *graph, weft_plan *plan);
+
+/* As op_run_trial(), but it keeps a plan for each ISA, order and width. Until they are closed,
+ * every problem must be of one row and dtype, and the variants must differ in nothing else. */
 weft_status op_run_kept_trial(const op_problem *problem, const op_variant *variant,
                               op_results *results);
 void op_close_kept_trials(void);

@@ -167,6 +167,8 @@ static const op_case function_rows[] = {
     ON_INTEGERS(bitwise_left_shift, {{DIMS(3, 7)}, {DIMS(7), .low = 0, .high = 20}}),
     ON_INTEGERS(bitwise_right_shift, {{DIMS(3, 7)}, {DIMS(7), .low = 0, .high = 5}}),
     ROW("byte_mul", mul, {{DIMS(3, 7)}, {DIMS(7)}}, .dtypes = OP_TYPE(WEFT_U8)),
+    ROW("byte_add_scalar", add_scalar, {{DIMS(9)}}, .reals = {3}, .dtypes = OP_TYPE(WEFT_U8)),
+    ROW("byte_mul_scalar", mul_scalar, {{DIMS(9)}}, .reals = {3}, .dtypes = OP_TYPE(WEFT_U8)),
     ROW("bool_not", bool_not, {{DIMS(70)}}, .dtypes = OP_TYPE(WEFT_BOOL)),
     ROW("integer_maximum", maximum, {{DIMS(3, 7)}, {DIMS(7)}}, .dtypes = OP_ALL_TYPES & ~OP_FLOATS),
     ROW("integer_minimum", minimum, {{DIMS(3, 7)}, {DIMS(7)}}, .dtypes = OP_ALL_TYPES & ~OP_FLOATS),

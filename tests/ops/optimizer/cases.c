@@ -56,6 +56,30 @@ static void lamb_reference(op_reference *r) {
     }
 }
 
+#define BUILD_WITHOUT_DECAY(name, defaults)                                                        \
+    static weft_value *build_##name(op_build *b) {                                                 \
+        const weft_training_options training = pairs_of(b);                                        \
+        weft_##name##_options options = defaults;                                                  \
+        options.training = &training;                                                              \
+        options.learning_rate = rate;                                                              \
+        return weft_##name(b->graph, NULL, &options);                                              \
+    }
+BUILD_WITHOUT_DECAY(sgd, WEFT_SGD_DEFAULTS)
+BUILD_WITHOUT_DECAY(adam, WEFT_ADAM_DEFAULTS)
+BUILD_WITHOUT_DECAY(adagrad, WEFT_ADAGRAD_DEFAULTS)
+BUILD_WITHOUT_DECAY(rmsprop, WEFT_RMSPROP_DEFAULTS)
+
+/* The first step of each of those is -rate g / (p |g| + q), where p and q are the row's reals. */
+static void first_step_reference(op_reference *r) {
+    const double p = r->row->reals[0], q = r->row->reals[1];
+    for (int input = 0; input < 2; input++) {
+        double *weights = op_updated(r, input);
+        const double *gradients = r->in[input + 2].data;
+        for (int64_t i = 0; i < r->in[input].count; i++)
+            weights[i] -= rate * gradients[i] / (p ? p * fabs(gradients[i]) + q : q);
+    }
+}
+
 static weft_value *build_norm(op_build *b) {
     return weft_global_norm(b->graph, (weft_values){b->in, 3});
 }
@@ -95,6 +119,13 @@ static const op_case rows[] = {
     {"lamb", LAMB, PAIRS(37, 401), .flags = OP_NO_GRADIENT},
     {"lamb_threaded", LAMB, PAIRS(0, 12001), .flags = OP_NO_GRADIENT,
      .dtypes = OP_TYPE(WEFT_F32)},
+    {"sgd", build_sgd, first_step_reference, PAIRS(37, 5), .reals = {0, 1}, .flags = OP_NO_GRADIENT},
+    {"adam", build_adam, first_step_reference, PAIRS(37, 5), .reals = {1, 1e-8},
+     .flags = OP_NO_GRADIENT, .excuses = step_excuses},
+    {"adagrad", build_adagrad, first_step_reference, PAIRS(37, 5), .reals = {1, 1e-10},
+     .flags = OP_NO_GRADIENT, .excuses = step_excuses},
+    {"rmsprop", build_rmsprop, first_step_reference, PAIRS(37, 5), .reals = {0.1, 1e-8},
+     .flags = OP_NO_GRADIENT, .excuses = step_excuses},
     {"global_norm", build_norm, norm_reference, {{DIMS(3, 67)}, {DIMS(0)}, {NO_DIMS}},
      .flags = OP_NO_GRADIENT, .dtypes = OP_FLOATS & ~OP_TYPE(WEFT_F64)},
     {"global_norm_f64", build_norm, norm_reference, {{DIMS(9000)}, {DIMS(0)}, {NO_DIMS}},

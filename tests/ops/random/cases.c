@@ -34,6 +34,17 @@ static void verify_normal(const op_reference *r, const op_array *outputs) {
     assert_moments(outputs, r->row->reals[0], r->row->reals[1]);
 }
 
+/* These two take the shape as an argument, so the input's must be known. */
+static weft_value *build_shaped_uniform(op_build *b) {
+    return weft_random_uniform(b->graph, b->dtype, weft_value_shape(b->in[0]), b->row->reals[0],
+                               b->row->reals[1]);
+}
+
+static weft_value *build_shaped_normal(op_build *b) {
+    return weft_random_normal(b->graph, b->dtype, weft_value_shape(b->in[0]), b->row->reals[0],
+                              b->row->reals[1]);
+}
+
 static weft_value *build_dropout(op_build *b) {
     return weft_dropout(b->graph, b->in[0], b->row->reals[0]);
 }
@@ -71,6 +82,10 @@ static const op_case rows[] = {
      .verify = verify_normal, .excuses = shape_only},
     {"normal_threaded", build_normal, NULL, {{DIMS(50001)}}, .reals = {0, 1},
      .verify = verify_normal, .excuses = shape_only, .dtypes = OP_TYPE(WEFT_F32)},
+    {"shaped_uniform", build_shaped_uniform, NULL, {{DIMS(5001), .flags = IN_FIXED}},
+     .reals = {-1, 3}, .verify = verify_uniform, .excuses = shape_only},
+    {"shaped_normal", build_shaped_normal, NULL, {{DIMS(5001), .flags = IN_FIXED}},
+     .reals = {1, 2}, .verify = verify_normal, .excuses = shape_only},
     {"dropout", build_dropout, NULL, {{DIMS(3, 1667), .low = 1, .high = 2}}, .reals = {0.3},
      .verify = verify_dropout},
     {"dropout_threaded", build_dropout, NULL, {{DIMS(50001), .low = 1, .high = 2}}, .reals = {0.9},
