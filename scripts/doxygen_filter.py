@@ -8,7 +8,9 @@ markup. CONTRIBUTING.md says which declarations a comment describes.
 import re
 import sys
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+from textwrap import dedent
 
 COMMENT = r"/\*(?:(?!\*/).)*\*/"
 BODY = rf"\{{(?:{COMMENT}|[^}}])*\}}"
@@ -30,14 +32,15 @@ SECTION = re.compile(r"/\* ---- (.*?) ----(.*)", re.DOTALL)
 def markup(comment: str) -> str:
     """Doxygen's text for a comment. Indented paragraphs become code, and the rest is escaped."""
     text = re.sub(r"^ *\*(?: |$)", "", comment[2:-2], flags=re.MULTILINE).strip()
-    paragraphs = []
-    for paragraph in re.split(r"\n\n(?!    )|(?<=[.:])\n\n", text):
-        if paragraph.startswith("    "):
-            code = re.sub(r"^    ", "", paragraph, flags=re.MULTILINE)
-            paragraphs.append(f"\\code\n{code}\n\\endcode")
+    parts = []
+    for is_code, paragraphs in groupby(text.split("\n\n"), lambda each: each.startswith("    ")):
+        part = "\n\n".join(paragraphs)
+        if is_code:
+            parts.append(f"\\code\n{dedent(part)}\n\\endcode")
         else:
-            paragraphs.append(re.sub(r'[\\@&$#<>%"]|--|::', r"\\\g<0>", paragraph))
-    return "\n\n".join(paragraphs)
+            escaped = re.sub(r'[\\@&$#<>%"]|--|::', r"\\\g<0>", part)
+            parts.append(re.sub(r"`([^`]*)`", r"<tt>\1</tt>", escaped))
+    return "\n\n".join(parts)
 
 
 def documented(code: str, *comments: str | None) -> str:
