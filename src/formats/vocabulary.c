@@ -1,7 +1,7 @@
 /* The stored vocabulary.
  *
- * 1. A built-in op can be saved only if a row below names it, or if it has a row in the table of
- *    elementwise functions. Saving any other fails with its name, as does saving an attribute that
+ * 1. A built-in op can be saved only if a row below names it, or if it has the trait
+ *    WF_OP_STORED. Saving any other fails with its name, as does saving an attribute that
  *    its row lacks, unless that is zero.
  * 2. Stored names and numbers are only ever added. tests/abi/graphs.txt records them.
  * 3. A stored name means the op or attribute of the same name, unless the row translates it.
@@ -14,7 +14,6 @@
 #include "graph/leaf.h"
 #include "graph/structural.h"
 #include "ops/dynamic/dynamic.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/matmul/matmul.h"
 #include "ops/norm/norm.h"
 #include "ops/optimizer/optimizer.h"
@@ -136,11 +135,6 @@ static wf_word find_word(const wf_vocabulary_row *row, const char *const *names,
     return (wf_word){0};
 }
 
-/* Whether the op comes from a row of the table of elementwise functions. */
-static bool is_function(const weft_op *op) {
-    return wf_is_elementwise(&(wf_node){.op = op});
-}
-
 static const weft_op *find_op(const char *internal) {
     for (size_t i = 0; i < WF_LENGTH(graph_ops); i++)
         if (strcmp(graph_ops[i]->name, internal) == 0)
@@ -154,11 +148,11 @@ const weft_op *wf_storable_op(const char *name) {
             if (strcmp(*stored, name) == 0)
                 return find_op(translate(row, name).internal);
     const weft_op *op = wf_find_builtin_op(name);
-    return op && is_function(op) ? op : NULL;
+    return op && (op->flags & WF_OP_STORED) ? op : NULL;
 }
 
 wf_stored_op wf_stored_op_of(const weft_op *op) {
-    if ((op->flags & WF_OP_FROM_USER) || is_function(op))
+    if (op->flags & (WF_OP_FROM_USER | WF_OP_STORED))
         return (wf_stored_op){op->name, NULL};
     for (const wf_vocabulary_row *row = rows; row < rows + WF_LENGTH(rows); row++) {
         const char *stored = find_word(row, row->ops, op->name).stored;

@@ -9,7 +9,7 @@
 
 typedef struct wf_stored_op {
     const char *name; /* NULL if files cannot hold the op */
-    /* NULL for an op that is stored in its own words: a user's, or an elementwise function. */
+    /* NULL for an op that is stored in its own words: a user's, or one with WF_OP_STORED. */
     const struct wf_vocabulary_row *row;
 } wf_stored_op;
 

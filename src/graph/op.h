@@ -18,6 +18,10 @@ enum {
     /* Each element of its outputs is a copy of an element of input 0, or of any input if the op
      * takes an unlimited number. Which element it is does not depend on their values. */
     WF_OP_MOVES_ELEMENTS = 1 << 19,
+    /* Saved graphs may hold it, under its own name and those of its attributes. Those names, and
+     * the order of its inputs, are then fixed for good, unless formats/vocabulary.c translates
+     * them. */
+    WF_OP_STORED = 1 << 23,
 
     /* These three tell mixed precision how to cast the op's float inputs. */
     /* It is a product, whose first three inputs get the 16-bit type and the others f32. */

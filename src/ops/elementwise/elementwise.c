@@ -202,7 +202,7 @@ static const weft_op ops[WF_FUNCTION_COUNT] = {
      .min_inputs = (operands),                                                                     \
      .max_inputs = (operands),                                                                     \
      .output_count = 1,                                                                            \
-     .flags = WF_NEEDS_F32 & (traits) ? WF_OP_NEEDS_F32 : WF_OP_ONE_FLOAT_TYPE,                    \
+     .flags = WF_OP_STORED | (WF_NEEDS_F32 & (traits) ? WF_OP_NEEDS_F32 : WF_OP_ONE_FLOAT_TYPE),   \
      .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes : PARAMETER_FIELDS(parameters),      \
      .user_data = (void *)&wf_function_rows[WF_FN_##id],                                           \
      .infer_shape = infer_shape,                                                                   \
