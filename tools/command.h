@@ -56,8 +56,10 @@ typedef enum output_format { AS_SAFETENSORS, AS_DOT, AS_TRACE } output_format;
 /* Refuses a name whose extension promises another format. */
 bool check_extension(const char *path, output_format format);
 
-/* Refuses a path that leads to the model, its external data or an input. */
-bool check_not_read(const arguments *given, const session *s, const char *path);
+/* Refuses a path that cannot be written, or that leads to the model, its external data or an input.
+ * The library writes tensors to a new file that it renames; the command writes text in place. */
+bool check_destination(const arguments *given, const session *s, const char *path,
+                       bool holds_tensors);
 
 /* The session must be closed even if this fails. */
 bool open_session(const arguments *given, session *s);

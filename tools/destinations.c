@@ -1,4 +1,5 @@
 /* Checks on the paths that the command writes. */
+#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
@@ -43,11 +44,19 @@ static bool check_differs(const char *path, const char *role, const char *read) 
     return !is_same_file(path, read) || refuse("writing %s would replace %s, %s", path, role, read);
 }
 
-bool check_not_read(const arguments *given, const session *s, const char *path) {
+static bool check_not_read(const arguments *given, const session *s, const char *path) {
     bool differs = check_differs(path, "the model", given->model);
     for (size_t at = 0; differs && at < s->data_files_size; at += strlen(s->data_files + at) + 1)
         differs = check_differs(path, "the model's external data", s->data_files + at);
     for (size_t i = 0; differs && i < given->inputs.count; i++)
         differs = check_differs(path, "an input", input_path(given->inputs.items[i], s));
     return differs;
+}
+
+bool check_destination(const arguments *given, const session *s, const char *path,
+                       bool holds_tensors) {
+    if (strcmp(path, "-") == 0)
+        return refuse("only --dot can write to standard output; for a file named -, write ./-");
+    return check_not_read(given, s, path) && (can_be_written(path, holds_tensors) ||
+                                              refuse("cannot write %s: %s", path, strerror(errno)));
 }

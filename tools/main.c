@@ -165,9 +165,9 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
 /* The files of --outputs are known only with the names of the results, and are checked then. */
 static bool check_destinations(const arguments *given, const session *s) {
     const bool writes_dot = given->dot && strcmp(given->dot, "-") != 0;
-    return (!writes_dot || check_not_read(given, s, given->dot)) &&
-           (!given->trace || check_not_read(given, s, given->trace)) &&
-           (!given->destination || check_not_read(given, s, given->destination));
+    return (!writes_dot || check_destination(given, s, given->dot, false)) &&
+           (!given->trace || check_destination(given, s, given->trace, false)) &&
+           (!given->destination || check_destination(given, s, given->destination, true));
 }
 
 static bool carry_out(const command *c, int argc, char **argv) {

@@ -1,5 +1,6 @@
 /* The files of --inputs and --outputs: safetensors with any number of tensors, or .npy with one. */
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "common/paths.h"
@@ -45,6 +46,10 @@ static bool check_opened(const void *opened) {
 
 static bool read_npy(const char *item, const session *s) {
     const size_t count = s->model.inputs.count, input = count == 1 ? 0 : named_input(item, s);
+    /* With one input the name may be left out, so a file whose own name holds '=' is read too. */
+    if (named_input(item, s) == count && strchr(item, '=') && access(item, F_OK) != 0)
+        return refuse("the model has no input named %.*s; weft inspect lists them",
+                      (int)(strchr(item, '=') - item), item);
     if (input == count)
         return refuse("%s names none of the model's %zu inputs: write NAME=FILE.npy", item, count);
     weft_array *array = weft_read_npy(input_path(item, s), NULL);
@@ -116,7 +121,7 @@ bool write_outputs(const arguments *given, const session *s, const weft_named_te
     output_file files[MAX_FILES];
     for (size_t i = 0; i < given->outputs.count; i++) {
         if (!find_output_file(given->outputs.items[i], tensors, count, &files[i]) ||
-            !check_not_read(given, s, files[i].path))
+            !check_destination(given, s, files[i].path, true))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
             if (is_same_file(files[earlier].path, files[i].path))

@@ -1,5 +1,6 @@
 #include "paths.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -47,4 +48,22 @@ bool is_same_file(const char *first, const char *second) {
     place a, b;
     return find_place(first, &a) && find_place(second, &b) && a.found.st_dev == b.found.st_dev &&
            a.found.st_ino == b.found.st_ino && strcmp(a.name, b.name) == 0;
+}
+
+bool can_be_written(const char *path, bool renames) {
+    struct stat found;
+    const bool exists = stat(path, &found) == 0;
+    if (!exists && (errno != ENOENT || !*path))
+        return false;
+    if (exists && (S_ISDIR(found.st_mode) || (renames && !S_ISREG(found.st_mode)))) {
+        errno = S_ISDIR(found.st_mode) ? EISDIR : ENOTSUP;
+        return false;
+    }
+    if (exists && !renames)
+        return access(path, W_OK) == 0;
+    char folder[PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%s", path);
+    follow_links(folder);
+    folder[folder_length(folder)] = '\0';
+    return access(*folder ? folder : ".", W_OK | X_OK) == 0;
 }

@@ -6,4 +6,8 @@
 /* Whether two paths lead to one file, by any links or spellings, or will once it is written. */
 bool is_same_file(const char *first, const char *second);
 
+/* Whether a file could be written there. If not, errno says why. A writer that `renames` a new file
+ * over an old one needs a writable folder, and replaces only regular files. */
+bool can_be_written(const char *path, bool renames);
+
 #endif

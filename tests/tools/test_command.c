@@ -101,6 +101,18 @@ TEST(run_takes_npy_files) {
     weft_array_free(y);
 }
 
+TEST(a_model_with_one_input_tells_a_wrong_name_from_a_file_with_an_equals_sign) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(1));
+    add_nodes(file, "y = Relu x");
+    add_output(file, "y");
+    test_write_file("one.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    ASSERT_OK(weft_write_npy(test_path("seed=1.npy"), test_zeros(WEFT_F32, WEFT_SHAPE(1))));
+    succeed("run one.onnx --inputs seed=1.npy --outputs out");
+    const outcome result = weft("run one.onnx --inputs q=seed=1.npy --outputs out");
+    ASSERT_HAS(result.err, "no input named q;");
+}
+
 /* y = x w w' + bias + bias + shift. The last is an input with a default. */
 static void write_onnx_model(void) {
     model_file *file = new_file(18);
@@ -193,6 +205,12 @@ static const char *const refusals[][2] = {
     {"run model --inputs in --inputs weight --outputs out", "w is a weight"},
     {"run model --inputs in --outputs y.npy", "NAME=FILE.npy"},
     {"run model --inputs in --outputs nowhere/out", "nowhere/out"},
+    {"run model --inputs in --outputs out --outputs nowhere/out", "cannot write nowhere/out"},
+    {"run model --inputs in --outputs out --outputs .", "cannot write ."},
+    {"run model --inputs in --outputs -", "standard output"},
+    {"convert model -", "standard output"},
+    {"bench model --inputs in --profile --trace nowhere/trace", "cannot write nowhere/trace"},
+    {"run model --inputs q=x.npy --outputs out", "no input named q"},
     {"run model --inputs in --outputs out --grad-of z", "no output named z"},
     {"run model --inputs in --outputs out --grad-of best", "no gradient"},
     {"run model --inputs in --outputs out --device tpu", "no device"},
