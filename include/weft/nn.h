@@ -110,7 +110,9 @@ typedef struct weft_recurrent_options {
     /* [layers * directions, batch, width], or NULL for zeros. Only an LSTM has a cell state. */
     weft_value *initial_hidden, *initial_cell;
     /* NULL, or each sequence's length: i32 or i64, [batch]. As with PyTorch's packed sequences,
-     * steps past it give zeros and leave the state alone, and x may hold anything there. */
+     * steps past it give zeros and leave the state alone, and x may hold anything there. Lengths
+     * are not checked: one above the number of steps counts as that number, and one below 0 as 0.
+     */
     weft_value *lengths;
 } weft_recurrent_options;
 

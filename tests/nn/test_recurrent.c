@@ -116,6 +116,20 @@ TEST(a_sequence_can_be_cut_and_carried_on) {
     weft_graph_free(g);
 }
 
+TEST(lengths_outside_the_steps_count_as_the_nearer_end) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(4, 2, 3), -1, 1, 1));
+    weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
+    options.bidirectional = 1;
+    options.lengths = weft_input(g, "lengths", WEFT_I32, WEFT_SHAPE(2));
+    weft_value *y = weft_nn_lstm(g, "lstm", x, 2, NULL, NULL, &options);
+    const weft_tensor outside = TENSOR_OF(WEFT_I32, WEFT_SHAPE(2), 9, -1);
+    const weft_tensor ends = TENSOR_OF(WEFT_I32, WEFT_SHAPE(2), 4, 0);
+    ASSERT_SAME_BITS(test_evaluate(g, y, FEEDS({options.lengths, outside})),
+                     test_evaluate(g, y, FEEDS({options.lengths, ends})));
+    weft_graph_free(g);
+}
+
 TEST(parameters_have_pytorchs_names) {
     weft_graph *g = weft_graph_new();
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
