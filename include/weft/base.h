@@ -24,7 +24,7 @@
  *
  * Compatibility
  * - An options struct starts from its WEFT_..._DEFAULTS initialiser; NULL means the defaults. It is
- *   a function's last argument.
+ *   a function's last argument. weft/defaults.h has the initialisers as functions.
  * - Structs that begin with `size` may gain fields at the end, and enums may gain values. A struct
  *   that the library made may so be longer than the program's: pass on its address, not a copy.
  * - Fields that a program does not know have their defaults. One that the library does not know is

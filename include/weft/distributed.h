@@ -34,6 +34,9 @@ typedef struct weft_communicator_options {
 #define WEFT_COMMUNICATOR_DEFAULTS                                                                 \
     { sizeof(weft_communicator_options), NULL, NULL, NULL, NULL, 0 }
 
+/* The same for other languages: see weft/defaults.h. */
+WEFT_API weft_status weft_communicator_defaults(weft_communicator_options *options, size_t size);
+
 /* Collective, and the caller frees the result. If MPI is needed and has not been initialised this
  * does it, and freeing the last communicator then finalises it for good. WEFT_ERROR_UNSUPPORTED
  * under a launcher if Weft was built without MPI or with another MPI than the launcher's, and

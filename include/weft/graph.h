@@ -5,7 +5,8 @@
  * fails with that error, so model code needs no checks. Operands that do not suit it are
  * WEFT_ERROR_SHAPE or WEFT_ERROR_DTYPE, and a value of another graph is WEFT_ERROR_ARGUMENT.
  * Functions that take a graph that is not const and return a status fail in the same way. Plans
- * that were compiled before the failure still run.
+ * that were compiled before the failure still run. To go on building after a failure, build within
+ * an attempt: see weft_attempt_begin().
  *
  * The graph owns its values. One thread builds a graph, and not while another uses one of its
  * executors or a started run is under way. While none builds it, any number may read it and its
@@ -58,9 +59,37 @@ WEFT_API weft_status weft_scope_end(weft_graph *graph);
 WEFT_API weft_status weft_sharing_begin(weft_graph *graph);
 WEFT_API weft_status weft_sharing_end(weft_graph *graph);
 
+/* An attempt is a stretch of building that is undone if it fails:
+ *
+ *     weft_attempt_begin(g);
+ *     const weft_model *model = weft_load_model(g, executor, path, NULL);
+ *     if (weft_attempt_end(g) != WEFT_OK)
+ *         model = build_from_scratch(g);
+ *
+ * The end returns WEFT_OK and keeps what was built, unless the graph has failed. Then it returns
+ * that error, and puts the graph back as it was at the begin: its nodes, names, ties, registered
+ * ops, open scopes, sharing, precision and error. Values, lists, models and ops that the attempt
+ * gave are no longer valid. Executors drop the variables that are gone, and the statistics that
+ * were loaded with them; what was written to older variables stays.
+ *
+ * Every begin needs its end, even one that fails, so only the end has to be checked. These pairs
+ * nest, and an end with no begin is WEFT_ERROR_STATE. An op's callbacks cannot call them.
+ *
+ * All the time from a begin to its end counts as building, so one thread uses the graph and its
+ * executors. Nothing is compiled in that time: weft_compile() is WEFT_ERROR_STATE, and so is a run
+ * with shapes that its plan has not met. */
+WEFT_API weft_status weft_attempt_begin(weft_graph *graph);
+WEFT_API weft_status weft_attempt_end(weft_graph *graph);
+
 /* A value that each plan is fed. Names are non-empty UTF-8, and unique in the graph. */
 WEFT_API weft_value *weft_input(weft_graph *graph, const char *name, weft_dtype dtype,
                                 weft_shape shape);
+
+/* Names a dimension of an input, such as "batch", and returns the input. A negative axis counts
+ * from the end. The name is a label that a saved graph keeps: Weft does not compare the lengths of
+ * dimensions that share one. A later name replaces an earlier one. */
+WEFT_API weft_value *weft_name_dimension(weft_graph *graph, weft_value *input, int64_t axis,
+                                         const char *name);
 
 /* A copy of a host tensor. */
 WEFT_API weft_value *weft_constant(weft_graph *graph, weft_tensor tensor);
@@ -143,6 +172,40 @@ WEFT_API weft_dtype weft_value_dtype(const weft_value *value);
 WEFT_API weft_shape weft_value_shape(const weft_value *value);
 WEFT_API const char *weft_value_name(const weft_value *value); /* its first name, or "" */
 WEFT_API weft_role weft_value_role(const weft_value *value);
+/* What weft_name_dimension(), an ONNX file or a saved graph calls that axis of an input, or "". */
+WEFT_API const char *weft_value_dimension_name(const weft_value *value, int64_t axis);
+
+/* ---- Reading a graph's nodes. A NULL graph, value or node gives NULL, -1, "" or no values. ----
+ */
+
+/* An input, a constant, a variable, or one use of an op. A builder may add several. */
+typedef struct weft_node weft_node;
+
+/* The node at `index`, or NULL past the last. Nodes count from 0 in the order built, so a node
+ * comes after those that it reads. */
+WEFT_API const weft_node *weft_graph_node(const weft_graph *graph, size_t index);
+WEFT_API int64_t weft_node_index(const weft_node *node);
+
+/* The node that has `value` among its outputs. */
+WEFT_API const weft_node *weft_value_node(const weft_value *value);
+
+/* An item is NULL for an input that is absent, or an output that the node does not give. */
+WEFT_API weft_values weft_node_inputs(const weft_node *node);
+WEFT_API weft_values weft_node_outputs(const weft_node *node);
+
+/* The full name of the scope that the node, or the one whose gradient it computes, was built in. */
+WEFT_API const char *weft_node_scope(const weft_node *node);
+
+/* The name of the node's op. "input", "constant" and "variable" are fixed for good, and a user op
+ * has the name and the attributes that were registered. Weft's other ops are shown as this version
+ * has them: their names, attributes and inputs, and which of them a builder adds, may change in the
+ * next. The names that a saved graph holds are fixed, but need not be these. */
+WEFT_API const char *weft_node_op_name(const weft_node *node);
+
+/* The name of the node's attribute at `index`, or NULL past the last. Unless `view` is NULL, it
+ * becomes a read-only view of the attribute, which lasts as long as the node: an i64 or f64 scalar,
+ * or a list of i64. A constant has one attribute, "elements", of its own type and shape. */
+WEFT_API const char *weft_node_attribute(const weft_node *node, size_t index, weft_tensor *view);
 
 /* Writes the graph in Graphviz's DOT language, as snprintf would: at most `capacity` bytes with
  * the terminator. Returns the whole text's length, or -1 on failure. */

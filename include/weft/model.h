@@ -21,7 +21,8 @@ typedef struct weft_model {
      * has none is then "output_0", "output_1" and so on. */
     const char *const *input_names, *const *output_names;
     /* NULL, or at [i * WEFT_MAX_RANK + axis] the name of that dimension of input i, such as
-     * "batch", or "". An ONNX import gives these; a save does not keep them. */
+     * "batch", or "". An import or a load gives the file's. A save ignores this list, and keeps the
+     * names that the inputs have in the graph: see weft_name_dimension(). */
     const char *const *dimension_names;
 } weft_model;
 

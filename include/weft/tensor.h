@@ -89,6 +89,13 @@ WEFT_API int64_t weft_shape_count(weft_shape shape);
 WEFT_API weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_shape shape,
                                       uint32_t flags) WEFT_UNREAD(1);
 
+/* Sets `part` to a view of Python's tensor[start:stop:step] along one axis, as weft_slice() would
+ * take it: negative axes and bounds count from the end, bounds are clamped, and the step is not 0.
+ * It copies and reads nothing, so the tensor may be on any device. After a failure `part` has
+ * WEFT_NO_DTYPE, which every call refuses. */
+WEFT_API weft_status weft_tensor_slice(weft_tensor tensor, int64_t axis, int64_t start,
+                                       int64_t stop, int64_t step, weft_tensor *part);
+
 /* Copies between host tensors of one shape that do not overlap, following strides and converting
  * the type. Floats round to nearest; to integers they truncate and saturate, and NaN gives 0.
  * Different shapes are WEFT_ERROR_SHAPE. */

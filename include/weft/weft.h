@@ -50,6 +50,7 @@
 #include <weft/checkpoint.h>
 #include <weft/conv.h>
 #include <weft/data.h>
+#include <weft/defaults.h>
 #include <weft/dlpack.h>
 #include <weft/elementwise.h>
 #include <weft/executor.h>

@@ -111,13 +111,24 @@ char *wf_region_format(wf_region *region, const char *format, ...) {
     return text;
 }
 
+static void release_newest_block(wf_region *region) {
+    struct wf_region_block *older = region->newest->older;
+    ASAN_UNPOISON_MEMORY_REGION(region->newest->bytes, region->newest->capacity);
+    wf_release(region->allocator, region->newest);
+    region->newest = older;
+}
+
+void wf_region_rewind(wf_region *region, const void *piece) {
+    while ((uintptr_t)piece - (uintptr_t)region->newest->bytes >= region->newest->capacity)
+        release_newest_block(region);
+    region->capacity = region->newest->capacity;
+    region->used = (uintptr_t)piece - (uintptr_t)region->newest->bytes;
+    ASAN_POISON_MEMORY_REGION(piece, region->capacity - region->used);
+}
+
 void wf_region_release(wf_region *region) {
-    while (region->newest) {
-        struct wf_region_block *older = region->newest->older;
-        ASAN_UNPOISON_MEMORY_REGION(region->newest->bytes, region->newest->capacity);
-        wf_release(region->allocator, region->newest);
-        region->newest = older;
-    }
+    while (region->newest)
+        release_newest_block(region);
     region->used = region->capacity = 0;
 }
 

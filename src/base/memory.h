@@ -32,6 +32,8 @@ typedef struct wf_region {
 void *wf_region_allocate(wf_region *region, size_t count, size_t item_size);
 char *wf_region_format(wf_region *region, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+/* Releases `piece`, which the region gave, and every piece that it has given since. */
+void wf_region_rewind(wf_region *region, const void *piece);
 void wf_region_release(wf_region *region);
 size_t wf_region_bytes(const wf_region *region); /* that it holds of the allocator's memory */
 

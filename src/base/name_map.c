@@ -43,6 +43,22 @@ weft_status wf_name_map_put(wf_name_map *map, const weft_allocator *allocator, c
     return WEFT_OK;
 }
 
+/* A search stops at an empty slot, so the entries that follow the new gap are placed again. */
+void wf_name_map_remove(wf_name_map *map, const char *name) {
+    wf_name_entry *slot = map->capacity ? slot_for(map, name) : NULL;
+    if (!slot || !slot->name)
+        return;
+    *slot = (wf_name_entry){0};
+    map->count--;
+    const size_t mask = map->capacity - 1;
+    for (size_t i = ((size_t)(slot - map->slots) + 1) & mask; map->slots[i].name;
+         i = (i + 1) & mask) {
+        const wf_name_entry moved = map->slots[i];
+        map->slots[i] = (wf_name_entry){0};
+        *slot_for(map, moved.name) = moved;
+    }
+}
+
 void wf_name_map_release(wf_name_map *map, const weft_allocator *allocator) {
     wf_release(allocator, map->slots);
     *map = (wf_name_map){0};

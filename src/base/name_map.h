@@ -18,6 +18,8 @@ typedef struct wf_name_map {
 void *wf_name_map_get(const wf_name_map *map, const char *name);
 weft_status wf_name_map_put(wf_name_map *map, const weft_allocator *allocator, const char *name,
                             void *item);
+/* Does nothing if the name is absent. */
+void wf_name_map_remove(wf_name_map *map, const char *name);
 void wf_name_map_release(wf_name_map *map, const weft_allocator *allocator);
 /* What the map holds of its allocator's memory. */
 size_t wf_name_map_bytes(const wf_name_map *map);

@@ -14,4 +14,7 @@ weft_status wf_read_options(void *options, size_t size, const void *given);
 /* The other direction: fills as much of the caller's struct as both sides know. */
 weft_status wf_write_sized(void *given, const void *known, size_t size);
 
+/* Starts the caller's struct, of `given_size` bytes, from the library's defaults. */
+weft_status wf_write_defaults(void *given, size_t given_size, const void *defaults, size_t size);
+
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -72,6 +73,30 @@ weft_status wf_resolve_axis(int64_t axis, int64_t rank, int64_t *resolved) {
         return wf_fail(WEFT_ERROR_SHAPE, "axis %" PRId64 " is out of range for rank %" PRId64, axis,
                        rank);
     *resolved = axis < 0 ? axis + rank : axis;
+    return WEFT_OK;
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t length, bool backwards) {
+    const int64_t position = bound < 0 ? bound + length : bound;
+    return wf_min(wf_max(position, -backwards), length - backwards);
+}
+
+weft_status wf_resolve_slice(const weft_shape *shape, int64_t axis, int64_t start, int64_t stop,
+                             int64_t step, wf_axis_range *taken) {
+    *taken = (wf_axis_range){.length = WEFT_ANY, .step = 1};
+    WF_TRY(wf_resolve_axis(axis, shape->rank, &taken->axis));
+    if (step == 0)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the step is 0");
+    const int64_t length = shape->dims[taken->axis];
+    if (length == WEFT_ANY)
+        return WEFT_OK;
+    const bool backwards = step < 0;
+    const int64_t first = clamp_bound(start, length, backwards);
+    const int64_t span = clamp_bound(stop, length, backwards) - first;
+    const bool empty = backwards ? span >= 0 : span <= 0;
+    taken->length = empty ? 0 : (span + (backwards ? 1 : -1)) / step + 1;
+    taken->first = empty ? 0 : first;
+    taken->step = taken->length > 1 ? step : 1;
     return WEFT_OK;
 }
 

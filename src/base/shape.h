@@ -42,6 +42,15 @@ weft_status wf_broadcast_shapes(const weft_shape *a, const weft_shape *b, weft_s
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 weft_status wf_resolve_axis(int64_t axis, int64_t rank, int64_t *resolved);
 
+/* The positions first, first + step and so on, `length` in all, along one axis. */
+typedef struct wf_axis_range {
+    int64_t axis, first, length, step;
+} wf_axis_range;
+
+/* What Python's x[start:stop:step] takes along an axis. The length is WEFT_ANY if the axis's is. */
+weft_status wf_resolve_slice(const weft_shape *shape, int64_t axis, int64_t start, int64_t stop,
+                             int64_t step, wf_axis_range *taken);
+
 typedef struct wf_shape_text {
     char text[WEFT_MAX_RANK * 22 + 4];
 } wf_shape_text;

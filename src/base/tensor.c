@@ -131,3 +131,20 @@ weft_status weft_tensor_copy(weft_tensor to, weft_tensor from) {
     wf_copy_elements(&to, &from);
     return WEFT_OK;
 }
+
+weft_status weft_tensor_slice(weft_tensor tensor, int64_t axis, int64_t start, int64_t stop,
+                              int64_t step, weft_tensor *part) {
+    if (!part)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the view to set is NULL");
+    *part = (weft_tensor){0};
+    wf_axis_range taken;
+    WF_TRY(wf_check_tensor(&tensor));
+    WF_TRY(wf_resolve_slice(&tensor.shape, axis, start, stop, step, &taken));
+    tensor.shape.dims[taken.axis] = taken.length;
+    if (wf_count(&tensor.shape) > 0)
+        tensor.data =
+            wf_element(tensor.data, tensor.dtype, taken.first * tensor.strides[taken.axis]);
+    tensor.strides[taken.axis] *= taken.step;
+    *part = tensor;
+    return WEFT_OK;
+}

@@ -44,6 +44,7 @@ weft_executor *weft_executor_new(const weft_graph *graph, const weft_executor_op
     *executor = (weft_executor){.graph = graph,
                                 .allocator = allocator,
                                 .seed = options.seed,
+                                .watcher = {wf_drop_undone_state, executor},
                                 .state = {.region = {.allocator = &executor->allocator}}};
     if (start(executor, &options)) {
         weft_executor_free(executor);
@@ -55,6 +56,7 @@ weft_executor *weft_executor_new(const weft_graph *graph, const weft_executor_op
 void weft_executor_free(weft_executor *executor) {
     if (!executor)
         return;
+    wf_stop_watching(executor->graph, &executor->watcher);
     while (executor->plans)
         weft_plan_free(executor->plans);
     wf_release_slots(executor->device, &executor->state);
@@ -124,7 +126,11 @@ void wf_release_state(weft_executor *executor, bool writes) {
 
 wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role) {
     wf_lock(&executor->mutex);
+    wf_watch_attempts(executor->graph, &executor->watcher);
+    const size_t earlier = executor->state.all.count;
     wf_slot *slot = wf_slot_named(&executor->state, name, role);
+    if (executor->state.all.count > earlier)
+        executor->state.all.items[earlier]->nodes_at_birth = executor->graph->nodes.count;
     wf_unlock(&executor->mutex);
     return slot;
 }

@@ -26,6 +26,7 @@ struct weft_executor {
     wf_mutex mutex; /* guards the two lists, and giving a variable its first value */
     wf_slots state;
     weft_plan *plans;
+    wf_watcher watcher;
 };
 
 weft_status wf_open_device(weft_executor *executor, const weft_executor_options *options);
@@ -44,6 +45,9 @@ void wf_release_state(weft_executor *executor, bool writes);
 
 /* wf_slot_named() on the executor's state, from any thread. */
 wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role);
+
+/* Called when an attempt has been undone. A name that is declared again must start afresh. */
+void wf_drop_undone_state(weft_executor *executor);
 
 /* Gives a variable of the user's graph its first value, unless it has one. */
 weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_value *variable);

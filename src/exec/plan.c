@@ -13,6 +13,7 @@
 static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options) {
     WF_TRY(weft_graph_status(executor->graph));
+    WF_TRY(wf_check_no_attempt(executor->graph));
     if (mode < WEFT_TRAIN || mode > WEFT_INFER_CACHED)
         return wf_fail(WEFT_ERROR_ARGUMENT, "mode %d is unknown", (int)mode);
     if (options->cached_shapes < 2)

@@ -137,6 +137,8 @@ static uint64_t disabled_rewrites(const weft_plan_options *options) {
 }
 
 wf_program *wf_program_new(weft_plan *plan) {
+    if (wf_check_no_attempt(plan->executor->graph))
+        return NULL;
     wf_program *program = wf_allocate_zeroed(&plan->executor->allocator, 1, sizeof *program);
     if (!program)
         return NULL;

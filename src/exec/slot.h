@@ -17,6 +17,9 @@ typedef struct wf_slot {
     uint64_t version; /* goes up with each write */
     bool in_a_plan;   /* a plan has been compiled that uses it */
     bool skipped;     /* a load left out this training state */
+    /* How many nodes the graph had when the executor made the slot, or 0. An undo that leaves
+     * fewer may drop the slot. */
+    size_t nodes_at_birth;
 
     /* Of packed weights: their variable, and one more than its version when they were packed. */
     const struct wf_slot *source;

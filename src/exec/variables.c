@@ -73,3 +73,38 @@ weft_status weft_write_variable(weft_executor *executor, const weft_value *varia
                                 weft_tensor from) {
     return access_variable(executor, variable, &from, true);
 }
+
+/* Frees what the slot holds if that belonged to something undone. Returns whether the slot itself
+ * can go too. An older one stays, since it may record that a load skipped this training state. */
+static bool empty_if_undone(weft_executor *executor, wf_slot *slot) {
+    const size_t nodes = executor->graph->nodes.count;
+    const bool is_newer = slot->nodes_at_birth > nodes;
+    if (is_newer)
+        slot->nodes_at_birth = nodes;
+    const weft_value *variable = weft_find(executor->graph, slot->name);
+    if (weft_value_role(variable) || (slot->role == WEFT_STATISTICS && !is_newer))
+        return false;
+    executor->device->functions->release(executor->device, slot->tensor.data);
+    slot->tensor.data = NULL;
+    slot->has_value = false;
+    return is_newer;
+}
+
+void wf_drop_undone_state(weft_executor *executor) {
+    wf_slots *state = &executor->state;
+    const wf_slot *first_free = NULL; /* the first of the dropped slots that no kept one follows */
+    size_t kept = 0;
+    for (size_t i = 0; i < state->all.count; i++) {
+        wf_slot *slot = state->all.items[i];
+        if (empty_if_undone(executor, slot)) {
+            wf_name_map_remove(&state->by_name, slot->name);
+            first_free = first_free ? first_free : slot;
+        } else {
+            state->all.items[kept++] = slot;
+            first_free = NULL;
+        }
+    }
+    state->all.count = kept;
+    if (first_free)
+        wf_region_rewind(&state->region, first_free);
+}

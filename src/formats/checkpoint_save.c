@@ -8,6 +8,7 @@ typedef struct saver {
     weft_save_options options;
     WF_LIST(weft_named_tensor) tensors;
     json_t *metadata, *training_state, *statistics;
+    wf_name_map chosen; /* the variables that the options list, which may repeat one */
 } saver;
 
 static weft_status add_slot(saver *s, const wf_slot *slot) {
@@ -66,7 +67,30 @@ static weft_status note_names(json_t *metadata, const char *key, const json_t *n
     return json_array_size(names) ? wf_put_as_text(metadata, key, names) : WEFT_OK;
 }
 
+static weft_status note_chosen_variables(saver *s) {
+    const weft_values listed = s->options.variables;
+    if (listed.count && s->contents->metadata)
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "a saved graph holds all its variables, so the options cannot list any");
+    for (size_t i = 0; i < listed.count; i++) {
+        weft_value *variable = listed.items ? listed.items[i] : NULL;
+        if (!weft_value_role(variable) || variable->node->graph != s->executor->graph)
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "item %zu of the variables to save is no variable of this graph", i);
+        WF_TRY(wf_name_map_put(&s->chosen, &s->executor->allocator, variable->name, variable));
+    }
+    return WEFT_OK;
+}
+
+static bool is_to_be_saved(const saver *s, const weft_value *variable, bool trains) {
+    if (s->chosen.count && !wf_name_map_get(&s->chosen, variable->name))
+        return false;
+    return weft_value_role(variable) != WEFT_TRAINING_STATE ||
+           (trains && s->options.training_state);
+}
+
 static weft_status gather(saver *s) {
+    WF_TRY(note_chosen_variables(s));
     WF_TRY(wf_start_metadata(&s->options, &s->metadata));
     if (!s->training_state || !s->statistics ||
         json_object_set_new(s->metadata, WF_VERSION_KEY, json_string(WF_CHECKPOINT_VERSION)))
@@ -77,8 +101,7 @@ static weft_status gather(saver *s) {
     WF_TRY(survey_slots(s, &trains));
     const weft_values variables = s->contents->variables;
     for (size_t i = 0; i < variables.count; i++)
-        if (weft_value_role(variables.items[i]) != WEFT_TRAINING_STATE ||
-            (trains && s->options.training_state))
+        if (is_to_be_saved(s, variables.items[i], trains))
             WF_TRY(add_variable(s, variables.items[i]));
     for (size_t i = 0; i < s->contents->constant_count; i++)
         WF_TRY(WF_APPEND(&s->executor->allocator, &s->tensors, s->contents->constants[i]));
@@ -104,6 +127,7 @@ static weft_status save(weft_executor *executor, const wf_checkpoint_contents *c
     json_decref(s.training_state);
     json_decref(s.statistics);
     wf_release(&executor->allocator, s.tensors.items);
+    wf_name_map_release(&s.chosen, &executor->allocator);
     return status;
 }
 

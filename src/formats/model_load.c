@@ -189,6 +189,36 @@ static weft_status find_ports(weft_graph *graph, const char *const *names, weft_
     return WEFT_OK;
 }
 
+/* Lists the file's names for the dimensions of one input, and gives them to the input too. */
+static weft_status read_dimension_names(const loader *l, size_t input, const char **all) {
+    const char **names = all + input * WEFT_MAX_RANK;
+    const wf_saved_node *node = node_named(l, l->model->input_names[input]);
+    const json_t *listed = json_object_get(node->json, "dimension_names");
+    weft_value *value = l->model->inputs.items[input];
+    const size_t count = listed ? (size_t)wf_shape_of(value)->rank : 0;
+    for (size_t axis = 0; axis < WEFT_MAX_RANK; axis++) {
+        const char *name = axis < count ? json_string_value(json_array_get(listed, axis)) : "";
+        if (!name || json_array_size(listed) != count)
+            return wf_fail(WEFT_ERROR_FORMAT, "input %s needs one dimension name for each axis",
+                           l->model->input_names[input]);
+        names[axis] = *name ? keep_name(l, name) : "";
+        WF_TRY(names[axis] ? wf_offer_dimension_name(value, (int64_t)axis, name)
+                           : WEFT_ERROR_MEMORY);
+        if (*name) /* A model with no such name at all has no list. */
+            l->model->dimension_names = all;
+    }
+    return WEFT_OK;
+}
+
+static weft_status name_dimensions(const loader *l) {
+    const size_t inputs = l->model->inputs.count;
+    const char **all =
+        wf_region_allocate(&l->saved.graph->region, inputs * WEFT_MAX_RANK, sizeof *all);
+    for (size_t i = 0; all && i < inputs; i++)
+        WF_TRY(read_dimension_names(l, i, all));
+    return all ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
 static weft_status add_model(loader *l) {
     weft_graph *graph = l->saved.graph;
     l->model = wf_region_allocate(&graph->region, 1, sizeof *l->model);
@@ -203,6 +233,7 @@ static weft_status add_model(loader *l) {
     WF_TRY(add_nodes(&l->saved));
     WF_TRY(skip_random_streams(l));
     WF_TRY(find_ports(graph, l->model->input_names, &l->model->inputs));
+    WF_TRY(name_dimensions(l));
     return find_ports(graph, l->model->output_names, &l->model->outputs);
 }
 

@@ -89,6 +89,16 @@ static weft_status describe_variable(describer *d, const wf_node *node, json_t *
     return WF_APPEND(d->region.allocator, &d->variables, node->outputs[0]);
 }
 
+static weft_status describe_dimensions(const wf_node *input, json_t *json) {
+    if (!input->leaf->dimension_names)
+        return WEFT_OK;
+    json_t *names = json_array();
+    WF_TRY(put(json, "dimension_names", names));
+    for (int64_t axis = 0; axis < wf_shape_of(input->outputs[0])->rank; axis++)
+        WF_TRY(append(names, json_string(weft_value_dimension_name(input->outputs[0], axis))));
+    return WEFT_OK;
+}
+
 /* What makes messages, profiles and the names of saved statistics the same after a load. */
 static weft_status describe_origin(const describer *d, const wf_node *node, json_t *json) {
     if (node->is_gradient)
@@ -146,7 +156,7 @@ static weft_status describe_node(describer *d, const wf_node *node, json_t *node
         return describe_constant(d, node, json);
     if (node->op == &wf_variable_op)
         return describe_variable(d, node, json);
-    return node->leaf ? WEFT_OK : describe_operation(d, node, json);
+    return node->leaf ? describe_dimensions(node, json) : describe_operation(d, node, json);
 }
 
 static int compare_names(const void *a, const void *b) {

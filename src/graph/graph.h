@@ -53,8 +53,9 @@ typedef struct wf_leaf {
     weft_initializer initializer; /* a constant's elements are its dense `tensor` too */
     wf_alias *aliases;            /* a tied variable's further names */
     wf_alias *last_alias;
-    const weft_value *origin; /* in a bound graph: the user's value, if there is one */
-    bool has_kept_update;     /* in a bound graph: an op has added an update of it */
+    const char **dimension_names; /* of an input: NULL, or for each axis a name or NULL */
+    const weft_value *origin;     /* in a bound graph: the user's value, if there is one */
+    bool has_kept_update;         /* in a bound graph: an op has added an update of it */
 } wf_leaf;
 
 struct wf_node {
@@ -93,6 +94,14 @@ typedef struct wf_scope {
     int32_t optimizer_names;        /* how many default names of optimizers are known to be taken */
 } wf_scope;
 
+/* An executor that must hear when an attempt is undone. */
+typedef struct wf_watcher {
+    void (*after_undo)(weft_executor *executor);
+    weft_executor *executor;
+    bool is_watching;
+    struct wf_watcher *next;
+} wf_watcher;
+
 struct weft_graph {
     weft_allocator allocator;
     wf_region region; /* everything that lives as long as the graph */
@@ -114,6 +123,12 @@ struct weft_graph {
     bool has_used_f16;
     bool scales_loss; /* an optimizer scales the loss, so gradients may overflow */
     int32_t pass;     /* counts rewrite passes from 1 */
+    /* Attempts, which attempt.c explains. */
+    struct wf_attempt *attempt; /* the innermost open one, or NULL */
+    struct wf_change *changes;  /* the newest first */
+    wf_watcher *watchers;
+    int64_t late_attempts;     /* open ones that began after the graph had failed */
+    bool attempt_lacks_record; /* the graph failed because a begin could not allocate */
     weft_status status;
     char message[WF_MESSAGE_BYTES];
 };
@@ -132,6 +147,25 @@ weft_value *wf_graph_failed(weft_graph *graph);
 /* For a builder that looks at a value before it calls wf_apply(): false, with the graph failed,
  * unless the graph is sound and `value` is one of its own. `what` names it: "x of linear". */
 bool wf_graph_accepts(weft_graph *graph, const weft_value *value, const char *what);
+
+/* Assigns to a field of something that may be older than the open attempt, such as a scope or a
+ * value, so that an undo can restore it. Yields a status. */
+#define WF_SET_UNDOABLY(graph, field, value)                                                       \
+    (wf_remember_field((graph), (void *)&(field), sizeof(__typeof__(field))) == WEFT_OK            \
+         ? ((field) = (value), WEFT_OK)                                                            \
+         : WEFT_ERROR_MEMORY)
+weft_status wf_remember_field(weft_graph *graph, void *field, size_t bytes);
+
+/* Adds a new name to one of the graph's maps, so that an undo can remove it. */
+weft_status wf_put_name(weft_graph *graph, wf_name_map *map, const char *name, void *item);
+
+/* Refuses to compile while an attempt is open. */
+weft_status wf_check_no_attempt(const weft_graph *graph);
+
+/* If an attempt is open, has the watcher told of each undo until the outermost attempt ends. A
+ * watcher must stop before it is freed. */
+void wf_watch_attempts(const weft_graph *graph, wf_watcher *watcher);
+void wf_stop_watching(const weft_graph *graph, wf_watcher *watcher);
 
 /* What the graph holds of its allocator's memory. */
 size_t wf_graph_bytes(const weft_graph *graph);

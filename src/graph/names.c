@@ -2,6 +2,7 @@
 #include "graph/names.h"
 
 #include "base/text.h"
+#include "graph/leaf.h"
 
 struct wf_op_count {
     const weft_op *op;
@@ -34,7 +35,7 @@ static wf_scope *scope_named(weft_graph *graph, const char *name) {
     if (scope)
         return scope;
     scope = wf_region_allocate(&graph->region, 1, sizeof *scope);
-    if (!scope || wf_name_map_put(&graph->scopes_by_name, &graph->allocator, name, scope))
+    if (!scope || wf_put_name(graph, &graph->scopes_by_name, name, scope))
         return NULL;
     scope->name = name;
     return scope;
@@ -64,7 +65,7 @@ static weft_status enter_scope(weft_graph *graph, const char *name) {
     if (!entry)
         return weft_last_status();
     *entry = (struct wf_scope_entry){graph->scope, scope->entries, depth + 1};
-    scope->entries = entry;
+    WF_TRY(WF_SET_UNDOABLY(graph, scope->entries, entry));
     graph->scope = scope;
     return WEFT_OK;
 }
@@ -80,7 +81,7 @@ weft_status weft_scope_end(weft_graph *graph) {
     if (!entry)
         return recorded(
             graph, wf_fail(WEFT_ERROR_STATE, "weft_scope_end has no weft_scope_begin to match"));
-    graph->scope->entries = entry->earlier;
+    WF_TRY(recorded(graph, WF_SET_UNDOABLY(graph, graph->scope->entries, entry->earlier)));
     graph->scope = entry->from;
     return WEFT_OK;
 }
@@ -108,7 +109,7 @@ static struct wf_op_count *count_in_scope(weft_graph *graph, const weft_op *op) 
         counted = counted->next;
     if (!counted && (counted = wf_region_allocate(&graph->region, 1, sizeof *counted))) {
         *counted = (struct wf_op_count){op, 0, scope->op_counts};
-        scope->op_counts = counted;
+        return WF_SET_UNDOABLY(graph, scope->op_counts, counted) ? NULL : counted;
     }
     return counted;
 }
@@ -118,17 +119,15 @@ weft_status wf_number_node(wf_node *node) {
     if (!counted)
         return WEFT_ERROR_MEMORY;
     node->scope = wf_graph_scope(node->graph);
-    node->ordinal = counted->count++;
-    return WEFT_OK;
+    node->ordinal = counted->count;
+    return WF_SET_UNDOABLY(node->graph, counted->count, counted->count + 1);
 }
 
 weft_status wf_skip_ordinals(weft_graph *graph, const weft_op *op, int32_t ordinal) {
     struct wf_op_count *counted = count_in_scope(graph, op);
     if (!counted)
         return WEFT_ERROR_MEMORY;
-    if (counted->count < ordinal)
-        counted->count = ordinal;
-    return WEFT_OK;
+    return counted->count < ordinal ? WF_SET_UNDOABLY(graph, counted->count, ordinal) : WEFT_OK;
 }
 
 static weft_status add_alias(weft_graph *graph, wf_leaf *leaf, const char *name) {
@@ -136,9 +135,9 @@ static weft_status add_alias(weft_graph *graph, wf_leaf *leaf, const char *name)
     if (!alias)
         return WEFT_ERROR_MEMORY;
     alias->name = name;
-    *(leaf->last_alias ? &leaf->last_alias->next : &leaf->aliases) = alias;
-    leaf->last_alias = alias;
-    return WEFT_OK;
+    wf_alias **end = leaf->last_alias ? &leaf->last_alias->next : &leaf->aliases;
+    WF_TRY(WF_SET_UNDOABLY(graph, *end, alias));
+    return WF_SET_UNDOABLY(graph, leaf->last_alias, alias);
 }
 
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name) {
@@ -153,12 +152,10 @@ weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name) 
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name \"%s\" is taken%s", full,
                        could_share ? "; to use that variable again, call weft_sharing_begin" : "");
     }
-    WF_TRY(wf_name_map_put(&graph->values_by_name, &graph->allocator, full, value));
+    WF_TRY(wf_put_name(graph, &graph->values_by_name, full, value));
     if (!value->name)
-        value->name = full;
-    else if (value->node->leaf)
-        return add_alias(graph, value->node->leaf, full);
-    return WEFT_OK;
+        return WF_SET_UNDOABLY(graph, value->name, full);
+    return value->node->leaf ? add_alias(graph, value->node->leaf, full) : WEFT_OK;
 }
 
 weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name) {
@@ -169,4 +166,48 @@ weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name) {
 
 weft_value *weft_find(const weft_graph *graph, const char *name) {
     return graph && name ? wf_name_map_get(&graph->values_by_name, name) : NULL;
+}
+
+/* ---- Names of dimensions ---- */
+
+static weft_status name_dimension(weft_value *input, int64_t axis, const char *name) {
+    weft_graph *graph = input->node->graph;
+    wf_leaf *leaf = input->node->leaf;
+    if (input->node->op != &wf_input_op)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "only the dimensions of an input have names");
+    WF_TRY(wf_resolve_axis(axis, wf_shape_of(input)->rank, &axis));
+    WF_TRY(wf_check_name(name));
+    const char **names = leaf->dimension_names;
+    if (!names)
+        names = wf_region_allocate(&graph->region, WEFT_MAX_RANK, sizeof *names);
+    const char *kept = wf_region_format(&graph->region, "%s", name);
+    if (!names || !kept)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(WF_SET_UNDOABLY(graph, leaf->dimension_names, names));
+    return WF_SET_UNDOABLY(graph, names[axis], kept);
+}
+
+weft_value *weft_name_dimension(weft_graph *graph, weft_value *input, int64_t axis,
+                                const char *name) {
+    if (!wf_graph_accepts(graph, input, "the input whose dimension is to be named"))
+        return NULL;
+    if (name_dimension(input, axis, name) == WEFT_OK)
+        return input;
+    wf_fail_at(input->node);
+    return wf_graph_failed(graph);
+}
+
+const char *weft_value_dimension_name(const weft_value *value, int64_t axis) {
+    const wf_leaf *leaf = value ? value->node->leaf : NULL;
+    const int64_t rank = leaf && leaf->dimension_names ? wf_shape_of(value)->rank : 0;
+    const char *name =
+        axis >= -rank && axis < rank ? leaf->dimension_names[axis < 0 ? axis + rank : axis] : NULL;
+    return name ? name : "";
+}
+
+weft_status wf_offer_dimension_name(weft_value *input, int64_t axis, const char *name) {
+    const bool is_wanted = input->node->op == &wf_input_op && axis < wf_shape_of(input)->rank &&
+                           !*weft_value_dimension_name(input, axis);
+    return is_wanted && *name && wf_check_name(name) == WEFT_OK ? name_dimension(input, axis, name)
+                                                                : WEFT_OK;
 }

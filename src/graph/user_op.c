@@ -62,7 +62,7 @@ static weft_status register_copy(weft_graph *graph, weft_op *op, const weft_op *
     op->name = wf_region_format(&graph->region, "%s", op->name);
     if (!op->name)
         return WEFT_ERROR_MEMORY;
-    return wf_name_map_put(&graph->ops_by_name, &graph->allocator, op->name, op);
+    return wf_put_name(graph, &graph->ops_by_name, op->name, op);
 }
 
 const weft_op *weft_register_op(weft_graph *graph, const weft_op *given) {

@@ -53,15 +53,17 @@ static weft_status read_options(builder *b) {
     return read_loss_scaling(b);
 }
 
-/* By default the first of "optimizer", "optimizer_2" and so on that is free in the scope. Names are
- * never given back, so the search goes on from where the scope's last one ended. */
+/* By default the first of "optimizer", "optimizer_2" and so on that is free in the scope. The
+ * search goes on from where the scope's last one ended, so that many optimizers take linear time.
+ */
 static weft_status choose_name(builder *b) {
     b->name = b->training.name;
     if (b->name)
         return *b->name ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "the name is empty");
     const char *scope = wf_graph_scope(b->graph), *probe = NULL;
     do {
-        const int32_t number = ++b->graph->scope->optimizer_names;
+        const int32_t number = b->graph->scope->optimizer_names + 1;
+        WF_TRY(WF_SET_UNDOABLY(b->graph, b->graph->scope->optimizer_names, number));
         b->name = number == 1 ? "optimizer" : wf_region_format(&b->scratch, "optimizer_%d", number);
         probe = b->name ? wf_region_format(&b->scratch, "%s%s%s.step", scope ? scope : "",
                                            scope ? "." : "", b->name)

@@ -195,7 +195,7 @@ static weft_status add_to(weft_graph *graph, listing *list, weft_value *value, c
     return list->names[list->count++] ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static weft_status name_dimensions(weft_graph *graph, const WfOnnx__Shape *shape,
+static weft_status name_dimensions(weft_graph *graph, weft_value *input, const WfOnnx__Shape *shape,
                                    const char **names) {
     for (size_t axis = 0; axis < WEFT_MAX_RANK; axis++) {
         names[axis] = axis < shape->n_dims
@@ -203,6 +203,7 @@ static weft_status name_dimensions(weft_graph *graph, const WfOnnx__Shape *shape
                           : "";
         if (!names[axis])
             return WEFT_ERROR_MEMORY;
+        WF_TRY(wf_offer_dimension_name(input, (int64_t)axis, names[axis]));
     }
     return WEFT_OK;
 }
@@ -221,7 +222,7 @@ static weft_status build_inputs(wf_onnx_importer *importer, weft_model *result) 
         if (!symbol->input)
             continue;
         WF_TRY(build_input(importer, symbol));
-        WF_TRY(name_dimensions(graph, symbol->input->type->tensor->shape,
+        WF_TRY(name_dimensions(graph, symbol->value, symbol->input->type->tensor->shape,
                                dimensions + inputs.count * WEFT_MAX_RANK));
         WF_TRY(add_to(graph, &inputs, symbol->value, symbol->name));
     }

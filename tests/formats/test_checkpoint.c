@@ -104,6 +104,42 @@ TEST(a_mismatch_lists_the_names_and_changes_nothing) {
     model_free(&wider);
 }
 
+TEST(a_list_of_variables_saves_only_those) {
+    const model m = model_new("head", 8, 1), other = model_new("head", 8, 2);
+    steps(&m, trainer(&m), 1);
+    weft_value *bias = weft_find(m.g, "head.bias");
+    weft_save_options options = WEFT_SAVE_DEFAULTS;
+    options.training_state = 0;
+    options.variables = WEFT_VALUES(bias, weft_find(m.g, "optimizer.step"), bias);
+    ASSERT_OK(weft_save(m.executor, test_path("part"), &options));
+    weft_tensor_file *file = weft_tensor_file_open(test_path("part"), NULL);
+    ck_assert_str_eq(weft_tensor_file_name(file, 0), "head.bias");
+    ck_assert(!weft_tensor_file_name(file, 1));
+    weft_tensor_file_free(file);
+
+    const weft_tensor weight = named(&other, "head.weight");
+    weft_load_options partly = WEFT_LOAD_DEFAULTS;
+    partly.allow_missing = 1;
+    ASSERT_OK(weft_load(other.executor, test_path("part"), &partly));
+    ASSERT_SAME_BITS(named(&other, "head.bias"), named(&m, "head.bias"));
+    ASSERT_SAME_BITS(named(&other, "head.weight"), weight);
+
+    weft_model whole = WEFT_MODEL_DEFAULTS;
+    whole.outputs = WEFT_VALUES(bias);
+    ASSERT_FAILS(weft_save_model(m.executor, &whole, test_path("bad"), &options),
+                 WEFT_ERROR_ARGUMENT, "cannot list any");
+    const weft_values refused[] = {
+        {NULL, 1}, WEFT_VALUES(weft_relu(m.g, bias)), WEFT_VALUES(weft_find(other.g, "head.bias"))};
+    for (int i = 0; i < 3; i++) {
+        options.variables = refused[i];
+        ASSERT_FAILS(weft_save(m.executor, test_path("bad"), &options), WEFT_ERROR_ARGUMENT,
+                     "item 0 of the variables");
+    }
+    ck_assert_int_eq(test_file_count(), 1);
+    model_free(&m);
+    model_free(&other);
+}
+
 TEST(every_prefix_of_a_file_is_refused) {
     size_t size;
     const char *bytes = test_read_file(trained_checkpoint(NULL), &size);

@@ -42,6 +42,7 @@ static void build(net *n) {
     *n = empty_net(NULL);
     weft_graph *g = n->g;
     weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3));
+    weft_name_dimension(g, x, 0, "batch");
     weft_value *h = weft_nn_linear(g, "fc", x, 20, NULL);
     h = weft_dropout(g, weft_nn_batch_norm(g, "norm", h, NULL), 0.25);
     h = weft_add(g, h, weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(20), -1, 1, 1)));
@@ -94,6 +95,23 @@ TEST(ports_names_and_roles_come_back) {
     ck_assert_int_eq(weft_value_role(weft_find(n.g, "norm.running_var")), WEFT_BUFFER);
     ck_assert_ptr_null(weft_find(n.g, "spare.weight"));
     ck_assert_ptr_null(weft_find(n.g, "optimizer.step"));
+    net_free(&n);
+}
+
+TEST(named_dimensions_come_back) {
+    const net n = loaded_net(saved_net(), NULL);
+    for (int i = 0; i < 2 * WEFT_MAX_RANK; i++)
+        ck_assert_str_eq(n.model.dimension_names[i], i == WEFT_MAX_RANK ? "batch" : "");
+    ck_assert_str_eq(weft_value_dimension_name(weft_find(n.g, "x"), 0), "batch");
+    net_free(&n);
+}
+
+TEST(an_input_of_the_callers_keeps_its_own_dimension_names) {
+    const net n = empty_net(NULL);
+    weft_value *x = weft_input(n.g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3));
+    weft_name_dimension(n.g, x, 0, "rows");
+    ASSERT_BUILT(weft_load_model(n.g, n.executor, saved_net(), NULL));
+    ck_assert_str_eq(weft_value_dimension_name(x, 0), "rows");
     net_free(&n);
 }
 
@@ -358,6 +376,8 @@ static const struct {
     {"'names':['fc.bias']", "'names':['other']", WEFT_ERROR_FORMAT, "1 missing: other"},
     {"'names':['fc.bias']", "'names':['x']", WEFT_ERROR_FORMAT, "used twice: x"},
     {"'inputs':['unused'", "'inputs':['y'", WEFT_ERROR_FORMAT, "listed as an input"},
+    {"['batch','']", "['batch']", WEFT_ERROR_FORMAT, "one dimension name for each axis"},
+    {"['batch','']", "['batch',3]", WEFT_ERROR_FORMAT, "one dimension name for each axis"},
     {"'elements':['-inf']", "'elements':[]", WEFT_ERROR_FORMAT, "elements"},
     {"\"weft.constant.", "\"constant.", WEFT_ERROR_FORMAT, "elements"},
     {"'role':'buffer'", "'role':'guest'", WEFT_ERROR_FORMAT, "role"},

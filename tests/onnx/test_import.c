@@ -29,6 +29,7 @@ TEST(describes_and_runs_a_model) {
     ck_assert_str_eq(model->output_names[0], "y");
     ck_assert_str_eq(model->dimension_names[0], "batch");
     ck_assert_str_eq(model->dimension_names[1], "");
+    ck_assert_str_eq(weft_value_dimension_name(model->inputs.items[0], 0), "batch");
     ck_assert_ptr_eq(model->outputs.items[0], weft_find(g, "y"));
     ck_assert_uint_eq(weft_graph_variables(g).count, 3);
     for (int64_t batch = 1; batch <= 3; batch += 2) {

@@ -218,11 +218,10 @@ static weft_status infer_slice_by(weft_infer_context *context) {
     int64_t bounds[BOUNDS];
     WF_TRY(wf_check_axis(axis, &shape));
     WF_TRY(read_slice(context->inputs, bounds));
+    wf_axis_range taken = {.length = WEFT_ANY};
     if (context->bound)
-        WF_TRY(wf_slice_length(&shape, axis, bounds[START], bounds[STOP], bounds[STEP],
-                               &shape.dims[axis]));
-    else
-        shape.dims[axis] = WEFT_ANY;
+        WF_TRY(wf_resolve_slice(&shape, axis, bounds[START], bounds[STOP], bounds[STEP], &taken));
+    shape.dims[axis] = taken.length;
     weft_infer_use(context, 0, WEFT_USE_STRIDED);
     return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shape);
 }

@@ -55,10 +55,6 @@ weft_value *wf_tabulate(weft_graph *graph, weft_dtype dtype, int64_t length,
 /* For a node of the op "reshape": whether it was given WEFT_KEEP for that axis. */
 bool wf_reshape_keeps(const wf_node *node, int64_t axis);
 
-/* Sets `length` to that of weft_slice() along the axis. */
-weft_status wf_slice_length(const weft_shape *shape, int64_t axis, int64_t start, int64_t stop,
-                            int64_t step, int64_t *length);
-
 /* Cuts x into parts as long as each of `likes` is along the axis. */
 weft_status wf_split_like(weft_graph *graph, weft_value *x, int64_t axis, weft_values likes,
                           weft_value **parts);

@@ -17,36 +17,9 @@ static const weft_attribute slice_fields[] = {WEFT_ATTRIBUTE(slice_attributes, a
                                               WEFT_ATTRIBUTE(slice_attributes, step),
                                               {0}};
 
-static int64_t clamp_bound(int64_t bound, int64_t length, bool backwards) {
-    const int64_t position = bound < 0 ? bound + length : bound;
-    return wf_min(wf_max(position, -backwards), length - backwards);
-}
-
 static weft_status resolve_slice(const slice_attributes *a, const weft_shape *shape,
                                  wf_axis_range *taken) {
-    *taken = (wf_axis_range){.length = WEFT_ANY, .step = 1};
-    WF_TRY(wf_resolve_axis(a->axis, shape->rank, &taken->axis));
-    if (a->step == 0)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the step is 0");
-    const int64_t length = shape->dims[taken->axis];
-    if (length == WEFT_ANY)
-        return WEFT_OK;
-    const bool backwards = a->step < 0;
-    const int64_t start = clamp_bound(a->start, length, backwards);
-    const int64_t span = clamp_bound(a->stop, length, backwards) - start;
-    const bool empty = backwards ? span >= 0 : span <= 0;
-    taken->length = empty ? 0 : (span + (backwards ? 1 : -1)) / a->step + 1;
-    taken->first = empty ? 0 : start;
-    taken->step = taken->length > 1 ? a->step : 1;
-    return WEFT_OK;
-}
-
-weft_status wf_slice_length(const weft_shape *shape, int64_t axis, int64_t start, int64_t stop,
-                            int64_t step, int64_t *length) {
-    wf_axis_range taken;
-    WF_TRY(resolve_slice(&(slice_attributes){axis, start, stop, step}, shape, &taken));
-    *length = taken.length;
-    return WEFT_OK;
+    return wf_resolve_slice(shape, a->axis, a->start, a->stop, a->step, taken);
 }
 
 weft_status wf_infer_part(weft_infer_context *context, int output, wf_axis_range taken) {

@@ -4,11 +4,6 @@
 
 #include "ops/layout/layout.h"
 
-/* The positions that a slice takes. `length` is WEFT_ANY if the axis's is. */
-typedef struct wf_axis_range {
-    int64_t axis, first, length, step;
-} wf_axis_range;
-
 /* Makes an output a view of part of input 0. */
 weft_status wf_infer_part(weft_infer_context *context, int output, wf_axis_range taken);
 

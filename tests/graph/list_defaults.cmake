@@ -1,0 +1,17 @@
+# Writes OUTPUT, with a row for each WEFT_..._DEFAULTS that the headers in FOLDER define. A row names
+# the function that must go with the macro, so test_defaults.c does not build if one is missing.
+file(GLOB headers ${FOLDER}/*.h)
+set(rows "")
+foreach(header ${headers})
+  file(STRINGS ${header} lines REGEX "^#define WEFT_[A-Z0-9_]+_DEFAULTS")
+  string(REGEX MATCHALL "WEFT_[A-Z0-9_]+_DEFAULTS" macros "${lines}")
+  file(READ ${header} text)
+  foreach(macro ${macros})
+    if(NOT text MATCHES "#define ${macro}[^s]+sizeof\\(([a-z0-9_]+)\\)")
+      message(FATAL_ERROR "${macro} does not start with the size of its struct")
+    endif()
+    string(TOLOWER ${macro} function)
+    string(APPEND rows "CHECK_DEFAULTS(${function}, ${CMAKE_MATCH_1}, ${macro})\n")
+  endforeach()
+endforeach()
+file(WRITE ${OUTPUT} "${rows}")
