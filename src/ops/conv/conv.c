@@ -1,4 +1,4 @@
-
+/* The convolution ops: their gradients, their rewriting for a plan, and their builders. */
 #include <string.h>
 
 #include <weft/elementwise.h>
@@ -15,19 +15,31 @@ static wf_conv_pass pass_of(const wf_node *node) {
     return node->op == &wf_conv_transpose_op ? WF_CONV_TRANSPOSE : WF_CONV_FORWARD;
 }
 
+/* The sizes of a bound node. */
+static wf_conv geometry_of(const wf_node *node) {
+    const wf_conv_pass pass = pass_of(node);
+    const weft_value *source = node->inputs[WF_CONV_SOURCE];
+    const weft_value *other = pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0];
+    return wf_conv_of(node->attributes, wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source),
+                      wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other),
+                      wf_shape_of(node->inputs[WF_CONV_WEIGHT]));
+}
+
 static weft_status infer(weft_infer_context *context) {
     return wf_infer_conv(context, pass_of(context->node));
 }
 
 /* ---- Gradients ---- */
 
-/* The three ops are the partial derivatives of one number that is linear in each of x, y and the
- * weights. So an input's gradient is the op that computes that input, with the upstream gradient
- * in the place of this node's result. */
+/* A convolution is linear in each of x and the weights, so L = sum(y * conv(x, weight)) is linear
+ * in each of x, y and the weights. The three ops compute dL/dy, dL/dx and dL/dweight. So the
+ * gradient of an input is the op that computes that input, with the upstream gradient in the place
+ * of this node's result. */
 typedef struct triple {
     weft_value *x, *y, *weight;
 } triple;
 
+/* Builds the op that computes one of the three from the other two. */
 static weft_value *derive(const weft_gradient_context *context, wf_conv_pass pass, triple t) {
     if (pass == WF_CONV_FORWARD)
         return wf_apply(context->graph, &wf_conv_op, WEFT_VALUES(t.x, t.weight, NULL, t.y),
@@ -102,13 +114,8 @@ static weft_value *with_channels_last(const weft_rewrite_context *context, weft_
 
 static weft_value *with_packed_weights(const weft_rewrite_context *context, weft_value **inputs) {
     const wf_conv_attributes *attributes = context->attributes;
-    const wf_conv_pass pass = pass_of(context->node);
-    const weft_shape *source = wf_shape_of(inputs[WF_CONV_SOURCE]);
-    const weft_shape *result = wf_shape_of(context->node->outputs[0]);
-    const wf_conv conv =
-        wf_conv_of(attributes, pass == WF_CONV_FORWARD ? source : result,
-                   pass == WF_CONV_FORWARD ? result : source, wf_shape_of(inputs[WF_CONV_WEIGHT]));
-    const wf_conv_pack_attributes packing = {attributes->groups, pass, conv.winograd};
+    const wf_conv_pack_attributes packing = {attributes->groups, pass_of(context->node),
+                                             geometry_of(context->node).winograd};
     inputs[WF_CONV_PACKED] = wf_apply(context->graph, &wf_conv_pack_op,
                                       WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
     return reapply(context, inputs, attributes);
@@ -135,39 +142,37 @@ wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
     wf_cpu_memory memory = {.scratch_bytes = WF_SCRATCH_BYTES};
     if (node->op == &wf_conv_pack_op || wf_dtype_of(node->outputs[0]) != WEFT_F32)
         return memory;
-    const wf_conv_pass pass = pass_of(node);
-    const weft_value *source = node->inputs[WF_CONV_SOURCE];
-    const weft_value *other = pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0];
-    const wf_conv conv =
-        wf_conv_of(node->attributes, wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source),
-                   wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other),
-                   wf_shape_of(node->inputs[WF_CONV_WEIGHT]));
-    memory.workspace_bytes = wf_conv_workspace_bytes(&conv, pass);
+    const wf_conv conv = geometry_of(node);
+    memory.workspace_bytes = wf_conv_workspace_bytes(&conv, pass_of(node));
     return memory;
 }
 
-static weft_status compute_image(weft_compute_context *context) {
+weft_status wf_compute_conv_image(const weft_compute_context *context,
+                                  const wf_conv_finish *finish) {
     const wf_conv_pass pass = pass_of(context->node);
-    const weft_tensor *source = context->inputs[WF_CONV_SOURCE], *result = context->outputs[0];
-    const weft_tensor *x = pass == WF_CONV_FORWARD ? source : result;
-    const weft_tensor *y = pass == WF_CONV_FORWARD ? result : source;
-    const weft_tensor *weight = context->inputs[WF_CONV_WEIGHT];
-    const void *bias = context->inputs[WF_CONV_BIAS] ? context->inputs[WF_CONV_BIAS]->data : NULL;
-    const wf_conv conv = wf_conv_of(context->attributes, &x->shape, &y->shape, &weight->shape);
-    if (result->dtype == WEFT_F64)
-        wf_cpu_conv_f64(context->cpu, &conv, pass, x->data, y->data, weight->data, bias);
+    const wf_conv conv = geometry_of(context->node);
+    const weft_tensor *const *inputs = context->inputs;
+    void *source = inputs[WF_CONV_SOURCE]->data, *result = context->outputs[0]->data;
+    const void *bias = inputs[WF_CONV_BIAS] ? inputs[WF_CONV_BIAS]->data : NULL;
+    if (context->outputs[0]->dtype == WEFT_F64)
+        wf_cpu_conv_f64(context->cpu, &conv, pass, pass == WF_CONV_FORWARD ? source : result,
+                        pass == WF_CONV_FORWARD ? result : source, inputs[WF_CONV_WEIGHT]->data,
+                        bias);
     else
         wf_cpu_conv(context->cpu, &conv, pass,
-                    &(wf_conv_operands){result->data, source->data,
-                                        context->inputs[WF_CONV_PACKED]->data, bias, NULL},
+                    &(wf_conv_operands){result, source, inputs[WF_CONV_PACKED]->data, bias, finish},
                     context->workspace);
     return WEFT_OK;
+}
+
+static weft_status compute_image(weft_compute_context *context) {
+    return wf_compute_conv_image(context, NULL);
 }
 
 static weft_status compute_weight(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_CONV_SOURCE], *y = context->inputs[WF_CONV_Y];
     const weft_tensor *weight = context->outputs[0];
-    const wf_conv conv = wf_conv_of(context->attributes, &x->shape, &y->shape, &weight->shape);
+    const wf_conv conv = geometry_of(context->node);
     if (weight->dtype == WEFT_F64)
         wf_cpu_conv_f64(context->cpu, &conv, WF_CONV_WEIGHTS, x->data, y->data, weight->data, NULL);
     else

@@ -1,8 +1,20 @@
-/* The convolution ops. "conv", "conv_transpose" and "conv_weight_gradient" each compute one of y, x
- * and the weights from the other two, and are one another's gradients.
+/* Convolution. x is the image that the window slides over, and y has one pixel for each window. A
+ * tap is one position of the kernel. Along each spatial axis, for a channel o of y:
  *
- * In a bound graph they are channels-last and f32 or f64. There the first two read f32 weights
- * only through a "conv_pack" node, whose format is private to the device. */
+ *     y[n, i, o] = bias[o] + sum of x[n, i * stride - before + t * dilation, c] * weight[o, c, t]
+ *
+ * over the taps t and the channels c of o's group. "conv" computes y, "conv_transpose" x, and
+ * "conv_weight_gradient" the weights, each from the other two. They are one another's gradients.
+ *
+ * In a bound graph they are channels-last and f32 or f64. There the first two read f32 weights only
+ * through a "conv_pack" node, whose format is private to the device.
+ *
+ *     conv.c, shapes.c   the ops and their builders; shape inference
+ *     fusion.c           fusing a residual, a clamp or a BatchNorm
+ *     cpu.c, simd.c      f32, as matrix products that read the image in place
+ *     cpu_sweep.c        the tables of offsets for those products
+ *     *_winograd.c       f32 with a 3x3 kernel
+ *     cpu_f64.c          f64, by the definition: the easiest to read first */
 #ifndef WF_OPS_CONV_CONV_H
 #define WF_OPS_CONV_CONV_H
 
@@ -33,7 +45,7 @@ WF_INLINE bool wf_conv_suits_winograd(const wf_conv *conv) {
            window->batch * (window->rows.output / 2) * (window->columns.output / 2) >= 32;
 }
 
-/* Named by what is computed from the other two: y, x (the transpose) or the weights. */
+/* A pass is named by what it computes from the other two: y, x or the weights. */
 typedef enum wf_conv_pass { WF_CONV_FORWARD, WF_CONV_TRANSPOSE, WF_CONV_WEIGHTS } wf_conv_pass;
 
 typedef struct wf_conv_attributes {
@@ -89,6 +101,5 @@ extern const weft_op wf_conv_op, wf_conv_transpose_op, wf_conv_weight_gradient_o
 
 weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass);
 weft_status wf_infer_conv_pack(weft_infer_context *context);
-wf_cpu_memory wf_conv_cpu_memory(const wf_node *node);
 
 #endif

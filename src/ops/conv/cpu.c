@@ -1,8 +1,18 @@
-/* The three float32 passes, as products over a sweep's tables, and how threads share them. */
+/* The three f32 passes, as products over a sweep's tables, and how threads share them.
+ *
+ * 1. The forward and transposed passes multiply [pixels, taps] by [taps, channels], where a tap
+ *    here is one kernel position of one source channel. The left matrix is never built: cpu_sweep.h
+ *    lists where its elements are in the image.
+ * 2. The weights' gradient is the product of [taps, pixels] and [pixels, channels], from the same
+ *    tables.
+ * 3. The result's channels are cut into panels of PANEL, which packed weights keep together. A
+ *    column block is up to BLOCK channels of one group.
+ * 4. The shape alone decides the order of every sum, so threads do not change the result. */
 #include "ops/conv/cpu.h"
 
 #include <string.h>
 
+#include "base/require.h"
 #include "ops/conv/cpu_sweep.h"
 #include "ops/conv/cpu_winograd.h"
 
@@ -36,7 +46,8 @@ int64_t wf_conv_packed_count(const wf_conv *conv, wf_conv_pass pass) {
     return conv->winograd ? wf_winograd_packed_count(conv, pass) : packed_count(&matrix);
 }
 
-/* For y's channels as columns: a panel is the transpose of consecutive rows of the weights. */
+/* Packs or unpacks panels [begin, end) whose columns are y's channels. Such a panel is the
+ * transpose of consecutive rows of the weights. */
 static void transpose_panels(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const packing *job = argument;
     const wf_conv_matrix *m = &job->matrix;
@@ -54,8 +65,9 @@ static void transpose_panels(void *argument, int64_t begin, int64_t end, const w
     }
 }
 
-/* For x's channels as columns: each row of the weights gives a few rows to every panel. Several
- * are taken at a time, so that both sides are visited in long runs. */
+/* Packs rows [begin, end) of the weights into panels whose columns are x's channels. Each row gives
+ * a few rows to every panel. Several are taken at a time, so that both sides are visited in long
+ * runs. */
 static void spread_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const packing *job = argument;
     const wf_conv_matrix *m = &job->matrix;
@@ -89,6 +101,7 @@ static void run_packing(const wf_cpu *cpu, packing *job) {
 
 void wf_cpu_conv_pack(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, float *packed,
                       const float *weight) {
+    WF_REQUIRE(pass != WF_CONV_WEIGHTS);
     if (conv->winograd)
         wf_winograd_pack(cpu, conv, pass, packed, weight);
     else
@@ -122,6 +135,8 @@ typedef struct convolution {
     const wf_conv_finish *finish;
 } convolution;
 
+/* result[pixel, column] = bias[column] + sum over taps of source[pixel + tap] * packed[tap,
+ * column], for a range of pixels and a range of column blocks. */
 static void convolve(const convolution *job, wf_span pixels, wf_span columns,
                      const wf_cpu *worker) {
     const wf_sweep *sweep = &job->sweep;
@@ -179,6 +194,7 @@ static void share_convolution(const wf_cpu *cpu, convolution *job) {
 
 void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
                  const wf_conv_operands *operands, void *workspace) {
+    WF_REQUIRE(pass != WF_CONV_WEIGHTS && conv->y_channels % conv->groups == 0);
     if (conv->winograd) {
         wf_winograd(cpu, conv, pass, operands, workspace);
         return;
@@ -195,8 +211,9 @@ void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
 
 enum { SLICE_PIXELS = 1024, MAX_SLICES = 32, MAX_PARTIAL_FLOATS = 1 << 19, BAND_TAPS = 72 };
 
-/* Each slice of the pixels is summed into a packed copy of its own. The shape alone decides how
- * many there are. An item of work is one band of taps, for one column block and one slice. */
+/* The pixels are cut into slices, and each slice is summed into its own packed copy of the
+ * gradient. Unpacking then adds the copies. An item of work is one band of BAND_TAPS taps, for one
+ * column block and one slice. */
 typedef struct correlation {
     wf_sweep sweep;
     const float *y;
@@ -232,6 +249,7 @@ static void choose_y_rows(const correlation *job, const wf_sweep_block *block, i
     product->b = block->spare;
 }
 
+/* partial[tap, column] = sum over the slice's pixels of x[pixel + tap] * y[pixel, column] */
 static void correlate_slice(const correlation *job, int64_t slice, wf_span items,
                             const wf_cpu *worker) {
     const wf_sweep *sweep = &job->sweep;
@@ -276,6 +294,7 @@ static void correlate(void *argument, int64_t begin, int64_t end, const wf_cpu *
 
 void wf_cpu_conv_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, const float *x,
                          const float *y, void *workspace) {
+    WF_REQUIRE(conv->window.channels % conv->groups == 0 && conv->y_channels % conv->groups == 0);
     if (conv->winograd) {
         wf_winograd_weights(cpu, conv, weight, x, y, workspace);
         return;

@@ -1,4 +1,6 @@
-/* Convolution in float64. The three passes visit the same triples of an x, a y and a weight. */
+/* Convolution in f64, by the definition. All three passes visit each x[p], y[i] and weight[t] for
+ * which tap t of window i lies on position p, and add the product of two of them to the third. */
+#include "base/require.h"
 #include "ops/conv/cpu.h"
 
 #include <string.h>
@@ -46,6 +48,7 @@ static void visit_plane(const plain_conv *job, int64_t image, int64_t channel) {
             visit_window(job, image, row, column, channel);
 }
 
+/* The forward or the transposed pass, for images [begin, end). */
 static void visit_images(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const plain_conv *job = argument;
@@ -63,6 +66,7 @@ static void visit_images(void *argument, int64_t begin, int64_t end, const wf_cp
     }
 }
 
+/* The weights' gradient, for y's channels [begin, end). */
 static void visit_filters(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const plain_conv *job = argument;
@@ -78,6 +82,7 @@ static void visit_filters(void *argument, int64_t begin, int64_t end, const wf_c
 
 void wf_cpu_conv_f64(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass, double *x,
                      double *y, double *weight, const double *bias) {
+    WF_REQUIRE(conv->window.channels % conv->groups == 0 && conv->y_channels % conv->groups == 0);
     plain_conv job = {conv, pass, x, y, weight, bias};
     if (pass == WF_CONV_WEIGHTS)
         wf_parallel_for(cpu, conv->y_channels, 1, visit_filters, &job);

@@ -1,4 +1,6 @@
+/* The geometry of a sweep, its frame, and its tables of offsets. cpu_sweep.h defines the words. */
 #include "ops/conv/cpu_sweep.h"
+#include "base/require.h"
 
 #include <string.h>
 
@@ -52,9 +54,9 @@ static int64_t common_divisor(int64_t a, int64_t modulus, int64_t *factor) {
     return a;
 }
 
-/* The taps that land on this phase are evenly spaced, and the last reads furthest back. They
- * are solved for, since trying each tap in each phase could take hours for a plan that never runs.
- */
+/* Tap t reaches this phase if t * dilation = phase + before, modulo the stride. The solutions are
+ * evenly spaced, and the last of them reads furthest back in the source. They are solved for, since
+ * trying each tap in each phase could take hours for a plan that never runs. */
 static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase) {
     wf_sweep_axis axis = {.size = window->output,
                           .count = wf_divide_up(window->input - phase, window->stride),
@@ -80,7 +82,7 @@ static wf_sweep_axis transposed_axis(const wf_window_axis *window, int64_t phase
     return axis;
 }
 
-/* Drops the outer taps that only ever meet padding, as most do on a tiny image. */
+/* Drops the outer taps that only ever lie on padding, as most do on a tiny image. */
 static void trim_axis(wf_sweep_axis *axis) {
     const int64_t travel = (axis->count - 1) * axis->step;
     const int64_t early =
@@ -125,6 +127,7 @@ static bool frame_axis(wf_sweep_axis *axis) {
     return axis->origin < 0 || axis->origin + axis->frame > axis->size;
 }
 
+/* Decides whether the source can be its own frame, and sets the sizes that follow from that. */
 static void choose_frame(wf_sweep *sweep) {
     wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
     const bool pads_rows = frame_axis(rows), pads_columns = frame_axis(columns);
@@ -153,6 +156,7 @@ wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
     return sweep;
 }
 
+/* Makes each window cover two neighbouring results, with one more tap. */
 static void pair_windows(wf_sweep_axis *axis) {
     axis->count = wf_divide_up(axis->count, 2);
     axis->step = axis->result_step = 2;
@@ -193,8 +197,8 @@ static void fill_frame(const wf_cpu *cpu, const wf_sweep *sweep, float *to, int6
     const int64_t pitch = sweep->pitch, channels = sweep->channels;
     const int64_t line = begin / columns->frame;
     int64_t image = line / rows->frame, row = line % rows->frame, filled = begin;
-    const bool short_rows =
-        columns->frame * pitch <= 256; /* clearing all beats clearing the gaps */
+    /* With short rows, clearing everything once is faster than clearing each gap. */
+    const bool short_rows = columns->frame * pitch <= 256;
     if (short_rows)
         clear(to, (end - begin) * pitch);
     for (int64_t start = line * columns->frame; start < end; start += columns->frame) {
@@ -227,6 +231,8 @@ static void fill_whole_frame(void *argument, int64_t begin, int64_t end, const w
     fill_frame(worker, sweep, (float *)sweep->frame + begin * sweep->pitch, begin, end);
 }
 
+/* Lists each tap of each source channel: its offset in the frame, and that of its packed
+ * weights. */
 static void list_taps(const wf_sweep *sweep, wf_offsets *taps) {
     const wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
     int64_t count = 0;
@@ -248,8 +254,8 @@ static void list_taps(const wf_sweep *sweep, wf_offsets *taps) {
 void wf_sweep_begin(const wf_cpu *cpu, wf_sweep *sweep, const float *source, void *workspace) {
     if (sweep->tap_count > 0)
         list_taps(sweep, workspace);
-    static const wf_offsets
-        no_taps; /* the workspace is then NULL, to which not even 0 may be added */
+    /* With no taps the workspace may be NULL, to which C does not allow adding even 0. */
+    static const wf_offsets no_taps;
     sweep->taps = sweep->tap_count > 0 ? workspace : &no_taps;
     sweep->source = source;
     if (!sweep->padded) {
@@ -284,8 +290,10 @@ static wf_span list_pixels(const wf_sweep *sweep, wf_sweep_block *block, int64_t
         if (left < 0)
             break;
         int64_t run = wf_min(columns->count - column, most - block->count);
-        if ((run - 1) * columns->step > left)
-            most = block->count + (run = left / columns->step + 1);
+        if ((run - 1) * columns->step > left) {
+            run = left / columns->step + 1;
+            most = block->count + run;
+        }
         wf_offsets at = {(start - span.begin) * sweep->pitch, result * result_channels};
         for (wf_offsets *to = block->pixels + block->count, *end = to + run; to < end; to++) {
             *to = at;
@@ -304,6 +312,7 @@ static wf_span list_pixels(const wf_sweep *sweep, wf_sweep_block *block, int64_t
 
 wf_sweep_block wf_sweep_block_at(const wf_cpu *worker, const wf_sweep *sweep, int64_t first,
                                  int64_t end) {
+    WF_REQUIRE(first < end && end <= sweep->pixels);
     wf_cpu cpu = *worker;
     wf_sweep_block block = {0};
     block.pixels = wf_take_scratch(&cpu, WF_SWEEP_BLOCK_PIXELS * sizeof(wf_offsets));

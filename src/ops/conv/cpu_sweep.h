@@ -1,18 +1,20 @@
-/* A sweep turns a convolution into the offset tables of a wf_gather_product.
+/* A sweep is one walk of a window over the source images. It turns a convolution into the two
+ * tables of a wf_gather_product: where each window starts, and how far each tap is from that start.
  *
- * Windows are read from a frame: the source images with their zero padding written out, one below
- * the other. Only the stretch of it under one block of pixels exists at a time, in a thread's
- * scratch, and a source that needs no padding is its own frame.
- *
- * A transposed convolution with a stride is one sweep per phase: the results whose positions are
- * equal modulo the stride meet the same subset of the taps, at stride 1. */
+ * 1. Windows are read from a frame: the source images with their zero padding written out, one
+ *    below the other. So every window has the same tap offsets, and no kernel tests for an edge.
+ * 2. A source that needs no padding is its own frame. Otherwise a thread makes, in its scratch,
+ *    only the stretch of the frame that lies under one block of windows.
+ * 3. A transposed convolution with a stride is one sweep for each phase. A phase is the results
+ *    whose positions are equal modulo the stride. They all use the same subset of the taps, so each
+ *    phase is an ordinary convolution at stride 1. */
 #ifndef WF_OPS_CONV_CPU_SWEEP_H
 #define WF_OPS_CONV_CPU_SWEEP_H
 
 #include "ops/conv/cpu.h"
 #include "ops/conv/simd.h"
 
-/* A multiple of the tiles' heights. */
+/* The most windows in a block. It is a multiple of the heights of simd.c's register tiles. */
 enum { WF_SWEEP_BLOCK_PIXELS = 288 };
 
 /* The longest stretch of a frame in scratch. Where one window reaches over more than half of it,

@@ -1,10 +1,15 @@
-/* 3x3 convolution by the transforms of ops/conv/simd_winograd.h. A few tiles at a time are turned
- * into points, in scratch. Each point is then a matrix product over the channels, or, for the
- * weights' gradient, over the tiles. */
+/* 3x3 convolution at stride 1, by the transforms of simd_winograd.h. For each batch of tiles:
+ * 1. Each tile's 4x4 patch of the source is transformed into 16 points, in scratch.
+ * 2. Each point is a matrix product, [tiles, depth] by [depth, width], with the weights' points.
+ * 3. Each tile's 16 products are transformed into its 2x2 results.
+ *
+ * For the weights' gradient, y's tiles are transformed into points as well, and each product sums
+ * over the tiles. The last transform is then applied once, when the gradient is unpacked. */
 #include "ops/conv/cpu_winograd.h"
 
 #include <string.h>
 
+#include "base/require.h"
 #include "ops/conv/cpu_sweep.h"
 #include "ops/conv/simd_winograd.h"
 
@@ -13,8 +18,9 @@ enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK, TAPS = 9 };
 /* A batch is the tiles that are transformed together. */
 enum { MAX_BATCH = 56, SOURCE_POINT_FLOATS = 264 << 10 };
 
-/* Packed weights are [panels, WF_POINTS, depth + 1, PANEL]. That row, and a spare panel after each
- * tile's points, keep strides from being multiples of the cache's way size. */
+/* Packed weights are [panels, WF_POINTS, depth + 1, PANEL]. Rows whose stride is a multiple of the
+ * cache's way size would compete for a few of its sets. The extra row prevents that, as does the
+ * spare panel after each tile's points. */
 typedef struct layout {
     int64_t depth, width, panels;
     int64_t point_floats, panel_floats, floats;
@@ -43,7 +49,8 @@ typedef struct packing {
     int64_t parts; /* packed copies to sum, when unpacking */
 } packing;
 
-/* An item is a piece of one panel. Items follow the order of the plain weights. */
+/* Transforms weights into points, or a gradient's points into weights. An item is PIECE_DEPTH rows
+ * of one panel, and items follow the order of the plain weights. */
 static void convert_pieces(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const packing *job = argument;
     const layout *l = &job->layout;
@@ -104,7 +111,7 @@ typedef struct batch {
     wf_tiles patches, results;
     int64_t capacity;
     int64_t unit; /* the height of the products' register tiles: sizes are best a multiple of it */
-    wf_sweep_block stretch; /* what is left of it: it need not end where a batch does */
+    wf_sweep_block stretch; /* the patches not yet used, which may outlast a batch */
     wf_offsets at[MAX_BATCH], tiles[MAX_BATCH], channels[WF_WINOGRAD_MAX_CHANNELS];
     uint8_t parts[MAX_BATCH];
 } batch;
@@ -123,6 +130,7 @@ static wf_tiles points_for(wf_cpu *cpu, int64_t channels, int64_t capacity) {
 }
 
 static batch *new_batch(wf_cpu *cpu, const winograd *job) {
+    WF_REQUIRE(job->layout.depth <= WF_WINOGRAD_MAX_CHANNELS);
     const layout *l = &job->layout;
     batch *b = wf_take_scratch(cpu, sizeof *b);
     b->unit = l->width <= PANEL ? 9 : l->width < BLOCK ? 8 : 6;
@@ -162,6 +170,7 @@ static void load_patches(batch *b, const wf_sweep *sweep, int64_t first, int64_t
     b->patches.count = b->results.count = count;
 }
 
+/* Notes which of its four results each tile has. */
 static void mark_edges(batch *b, const wf_sweep *sweep, int64_t first, int64_t count) {
     const wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
     int64_t row = first / columns->count % rows->count, column = first % columns->count;
@@ -175,7 +184,10 @@ static void mark_edges(batch *b, const wf_sweep *sweep, int64_t first, int64_t c
     }
 }
 
-/* A batch's share of one block of columns. `packed` is where that block starts. */
+/* The 16 products of a batch, for one block of columns whose weights start at `packed`:
+ *
+ *     results[tile, j] = sum over c of patches[tile, c] * weights[c, j]
+ *     weights[c, j]    = sum over tiles of patches[tile, c] * results[tile, j]    (the gradient) */
 static void multiply_points(const winograd *job, const batch *b, float *packed, bool accumulate,
                             const wf_cpu *worker) {
     const layout *l = &job->layout;
@@ -209,13 +221,14 @@ static void multiply_points(const winograd *job, const batch *b, float *packed, 
     }
 }
 
-/* As few batches as hold `left` tiles, of about equal size. */
+/* Cuts the `left` tiles into as few batches as possible, of about equal size. */
 static int64_t next_batch_size(const batch *b, int64_t left) {
     const int64_t even = wf_divide_up(left, wf_divide_up(left, b->capacity));
     const int64_t most = left <= b->capacity ? left : b->capacity / b->unit * b->unit;
     return wf_min(most, wf_round_up(even, b->unit));
 }
 
+/* Runs a range of tiles through the three steps, for a range of column blocks. */
 static void sweep_tiles(const winograd *job, float *packed, wf_span tiles, wf_span blocks,
                         const wf_cpu *worker) {
     const wf_winograd_kernels *transforms = WF_KERNELS(worker, wf_winograd_simd);
@@ -279,7 +292,9 @@ void wf_winograd(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
 
 enum { SLICE_TILES = 256, MAX_SLICES = 32, MAX_PARTIAL_FLOATS = 1 << 20 };
 
-/* By the shape alone. One block of columns is always cut in two, to give a second thread work. */
+/* How many copies of the gradient are summed apart. It depends on the shape alone, so threads do
+ * not change the result. A single block of columns gets at least two, to give a second thread
+ * work. */
 static int64_t slice_count(const wf_sweep *sweep, const layout *l) {
     int64_t slices = block_count(l) == 1 ? 2 : 1;
     while (slices < MAX_SLICES && sweep->pixels >= 2 * slices * SLICE_TILES &&

@@ -26,16 +26,10 @@ static weft_status infer(weft_infer_context *context) {
 
 static weft_status compute(weft_compute_context *context) {
     const fused_attributes *attributes = context->attributes;
-    const weft_tensor *const *inputs = context->inputs, *y = context->outputs[0];
-    const wf_conv conv = wf_conv_of(&attributes->conv, &inputs[WF_CONV_SOURCE]->shape, &y->shape,
-                                    &inputs[WF_CONV_WEIGHT]->shape);
-    const wf_conv_finish finish = {inputs[ADDEND] ? inputs[ADDEND]->data : NULL,
-                                   (float)attributes->low, (float)attributes->high};
-    const wf_conv_operands operands = {
-        y->data, inputs[WF_CONV_SOURCE]->data, inputs[WF_CONV_PACKED]->data,
-        inputs[WF_CONV_BIAS] ? inputs[WF_CONV_BIAS]->data : NULL, &finish};
-    wf_cpu_conv(context->cpu, &conv, WF_CONV_FORWARD, &operands, context->workspace);
-    return WEFT_OK;
+    const weft_tensor *addend = context->inputs[ADDEND];
+    const wf_conv_finish finish = {addend ? addend->data : NULL, (float)attributes->low,
+                                   (float)attributes->high};
+    return wf_compute_conv_image(context, &finish);
 }
 
 static weft_status decompose(weft_rewrite_context *context) {
@@ -66,6 +60,7 @@ const weft_op wf_fused_conv_op = {
 
 /* ---- A residual, and then a ReLU or a clamp ---- */
 
+/* A fused node that is being put together. `origin` is the node that it replaces. */
 typedef struct draft {
     fused_attributes attributes;
     weft_value *inputs[INPUTS];
@@ -85,7 +80,9 @@ static bool start_draft(const weft_value *y, draft *d) {
     return d->attributes.low == -INFINITY && d->attributes.high == INFINITY;
 }
 
-static bool take_in_addend(weft_value *const *operands, draft *d) {
+/* Starts a draft from whichever operand of an addition is a convolution, with the other as its
+ * addend. */
+static bool fuse_addend(weft_value *const *operands, draft *d) {
     for (int i = 0; i < 2; i++) {
         if (start_draft(operands[i], d) && !d->inputs[ADDEND]) {
             d->inputs[ADDEND] = operands[1 - i];
@@ -104,7 +101,7 @@ void wf_fuse_into_conv(weft_rewrite_context *context) {
     if ((clamps || formula.function == WF_FN_RELU) && start_draft(context->inputs[0], &d)) {
         d.attributes.low = clamps ? formula.alpha : 0;
         d.attributes.high = clamps ? formula.beta : INFINITY;
-    } else if (!wf_is_plain_sum(context->node) || !take_in_addend(context->inputs, &d)) {
+    } else if (!wf_is_plain_sum(context->node) || !fuse_addend(context->inputs, &d)) {
         return;
     }
     weft_value *y;
@@ -114,7 +111,7 @@ void wf_fuse_into_conv(weft_rewrite_context *context) {
         context->outputs[0] = y;
 }
 
-/* ---- A BatchNorm whose statistics are constants ---- */
+/* ---- A BatchNorm whose statistics are fixed ---- */
 
 static bool can_fold(const weft_rewrite_context *context) {
     const wf_norm_attributes *norm = context->attributes;
@@ -125,7 +122,12 @@ static bool can_fold(const weft_rewrite_context *context) {
            x->node->op == &wf_conv_op && x->readers == 1 && wf_count(shape) > 0;
 }
 
-/* Every node but the convolution depends on variables alone, and so is folded. */
+/* With factor = scale / sqrt(variance + epsilon) for each channel,
+ *
+ *     norm(conv(x, weight, b)) = conv(x, weight * factor, (b - mean) * factor + bias)
+ *
+ * The new weight and bias depend on variables alone, so the plan computes them only when those
+ * change. */
 void wf_fold_norm_into_conv(weft_rewrite_context *context) {
     if (!can_fold(context))
         return;

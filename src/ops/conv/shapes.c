@@ -3,7 +3,8 @@
 
 #include "ops/conv/cpu.h"
 
-/* A transpose has one phase for each position within a stride, and compiling visits them all. */
+/* A transposed convolution runs once for each position within a stride (cpu_sweep.h), and compiling
+ * visits all of those phases. */
 enum { MAX_PHASES = 1 << 16 };
 
 static weft_status check_weight(const weft_shape *weight, int64_t groups) {
@@ -48,7 +49,7 @@ static int64_t channels_of(const weft_infer_context *context, bool of_x) {
     return dims[1] == WEFT_ANY ? WEFT_ANY : dims[1] * attributes->groups;
 }
 
-/* Checks one side against the weight, and against the source's rank and batch. */
+/* Checks x or y against the weight, and against the source's rank and batch. */
 static weft_status check_image(const weft_infer_context *context, const weft_value *image,
                                bool is_x) {
     const wf_conv_attributes *attributes = context->attributes;

@@ -1,5 +1,7 @@
+/* The wf_gather_product of simd.h, and the copies and transposes that pack its operands. */
 #include "ops/conv/simd.h"
 
+#include "base/require.h"
 #include "cpu/simd/transpose.h"
 #include "ops/conv/simd_finish.h"
 
@@ -17,6 +19,7 @@ enum { PANEL = WF_CONV_PANEL, TILE_COLUMNS = MAX_VECTORS * LANES };
 /* Steps are summed this many at a time, so that their rows of b stay near for the next tile. */
 enum { CHUNK_STEPS = 288 };
 
+/* Where a column is in a row whose panels lie `panel_stride` apart. */
 WF_ALWAYS_INLINE int64_t column_offset(int64_t column, int64_t panel_stride) {
     return (int64_t)((uint64_t)column / PANEL) * panel_stride + (int64_t)((uint64_t)column % PANEL);
 }
@@ -45,7 +48,10 @@ WF_ALWAYS_INLINE void store_tile(const wf_gather_product *p, const wf_offsets *r
     }
 }
 
-/* `used` of the tile's `height` rows exist. `ahead` is how far beyond b to prefetch, in bytes. */
+/* sums[m][j] = bias[j] + sum over the steps of a[rows[m].image + step.image] * b[step.matrix + j]
+ *
+ * The sums are `height` rows of `vectors` vectors, and stay in registers until they are stored in
+ * c. Only `used` of the rows exist. `ahead` is how far beyond b to prefetch, in bytes. */
 WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, int used, int height,
                            int vectors, bool depthwise, int64_t ahead) {
     const float *a[MAX_ROWS];
@@ -53,7 +59,8 @@ WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, i
 #pragma GCC unroll 16
     for (int m = 0; m < height; m++) {
         a[m] = p->a + rows[m < used ? m : 0].image;
-        /* Or the compiler keeps one base and adds each row's offset anew at every step. */
+        /* Without this the compiler keeps one base and adds each row's offset anew at every step.
+         */
         __asm__("" : "+r"(a[m]));
     }
 #pragma GCC unroll 16
@@ -87,8 +94,9 @@ WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, i
         store_tile(p, rows, used, height, vectors, sums, false);
 }
 
-/* Every row, for columns that fit one tile. The first tiles each fetch one panel's share of what
- * follows, `next` floats on in b: at batch 1 the weights come from memory and are used briefly. */
+/* Runs tile() down all the rows, for columns that fit one tile. At batch 1 the weights come from
+ * memory and are used only briefly. So each of the first tiles prefetches one panel of the weights
+ * that are needed next, which start `next` floats on in b. */
 WF_ALWAYS_INLINE void tiles(const wf_gather_product *p, int height, int vectors, int64_t next) {
     const int short_height = (height + 1) / 2;
     int64_t row = 0;
@@ -101,6 +109,7 @@ WF_ALWAYS_INLINE void tiles(const wf_gather_product *p, int height, int vectors,
              false, 0);
 }
 
+/* Chooses the shape of tile for at most TILE_COLUMNS columns. */
 static __attribute__((noinline)) void narrow_product(const wf_gather_product *p, int64_t next) {
     if (p->columns <= LANES)
         tiles(p, ROWS_BY_ONE, 1, next);
@@ -121,7 +130,8 @@ WF_ALWAYS_INLINE void select_columns(wf_gather_product *part, const wf_gather_pr
     part->accumulate = whole->accumulate;
 }
 
-/* Bound by memory, so it takes all the channels of a few rows before it moves on. */
+/* As product(), except that column j reads channel j of the image. Memory limits its speed, so it
+ * takes all the channels of a few rows before it moves on. */
 static void depthwise_product(const wf_gather_product *whole) {
     wf_gather_product part = *whole;
     for (int64_t row = 0; row < whole->row_count; row += ROWS_BY_ONE) {
@@ -137,6 +147,7 @@ static void depthwise_product(const wf_gather_product *whole) {
     }
 }
 
+/* Cuts the product into strips of TILE_COLUMNS columns, and each strip's steps into chunks. */
 static void product(const wf_gather_product *whole) {
     if (whole->depthwise) {
         depthwise_product(whole);
@@ -165,6 +176,7 @@ WF_ALWAYS_INLINE int lanes_left(int64_t count) {
     return (int)wf_max(0, wf_min(LANES, count));
 }
 
+/* c = clamp(c + addend, low, high), over the product's rows and columns. */
 static void finish_rows(const wf_gather_product *p, const wf_conv_finish *finish, int64_t channel) {
     const vec_finish ending = vec_finish_of(finish);
     float *c = p->c;
@@ -195,8 +207,10 @@ static void copy_rows(float *to, int64_t to_stride, int64_t to_width, const floa
     }
 }
 
+/* panel[i][j] = from[j * stride + i] for j < width, and 0 in the other columns. */
 static void to_panel(float *panel, const float *from, int64_t stride, int64_t width,
                      int64_t length) {
+    WF_REQUIRE(width <= PANEL);
     /* Rows this short are packed a few lines here and a few there, which defeats the processor's
      * own prefetching. What follows them is wanted soon. */
     for (int64_t line = 0; stride <= 2 * PANEL && line < stride; line++)
@@ -220,6 +234,7 @@ static void to_panel(float *panel, const float *from, int64_t stride, int64_t wi
     }
 }
 
+/* to[j * stride + i] = the sum over the parts of panel[i][j], for j < width. */
 static void from_panels(float *to, int64_t stride, int64_t width, int64_t length,
                         const float *panel, int64_t parts, int64_t part_stride) {
     for (int64_t first = 0; first < length; first += LANES) {

@@ -14,13 +14,14 @@ typedef struct wf_offsets {
     int64_t image, matrix;
 } wf_offsets;
 
-/* A matrix product whose left operand is read in place from an image:
+/* A matrix product whose left operand is read in place from an image. For each row, and each column
+ * j:
  *
- *     c[row.matrix + j] = bias[j] + sum over steps of a[row.image + step.image] * b[step.matrix +
- * j]
+ *     c[row.matrix + j] = bias[j] + sum of a[row.image + step.image] * b[step.matrix + j]
  *
- * Pixels as rows and taps as steps make it a convolution; the other way round, the gradient of its
- * weights. The panels of `b` must be whole, even where `columns` ends within one. */
+ * over the steps. Pixels as rows and taps as steps make it a convolution; the other way round, the
+ * gradient of its weights. The panels of `b` must be whole, even where `columns` ends within
+ * one. */
 typedef struct wf_gather_product {
     const float *a, *b;
     const float *bias; /* or NULL */

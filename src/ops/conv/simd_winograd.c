@@ -1,4 +1,10 @@
-/* Each transform is applied to the rows of a small matrix and then to its columns. */
+/* The transforms of simd_winograd.h. Each multiplies the rows of a small matrix, and then its
+ * columns, by one of these or by its transpose:
+ *
+ *          1  0 -1  0             1    0    0
+ *     B' = 0  1  1  0        G = 1/2  1/2  1/2       A' = 1  1  1  0
+ *          0 -1  1  0            1/2 -1/2  1/2            0  1 -1 -1
+ *          0  1  0 -1             0    0    1 */
 #include "ops/conv/simd_winograd.h"
 
 #include "ops/conv/simd_finish.h"
@@ -73,6 +79,7 @@ WF_ALWAYS_INLINE bool has_result(int parts, int i) {
     return (parts & i) == i;
 }
 
+/* points = B' d B, for each tile's 4x4 patch d. */
 static void from_patches(const wf_tiles *shared, const float *image) {
     const wf_tiles t = *shared; /* a copy that no store can alias */
     for (int64_t tile = 0; tile < t.count; tile++) {
@@ -90,6 +97,7 @@ static void from_patches(const wf_tiles *shared, const float *image) {
     }
 }
 
+/* y = A' points A + bias, for each tile's 2x2 results y. */
 static void to_results(const wf_tiles *shared, float *image, int64_t first, const float *bias,
                        const wf_conv_finish *finish) {
     const vec_finish ending = vec_finish_of(finish);
@@ -115,6 +123,7 @@ static void to_results(const wf_tiles *shared, float *image, int64_t first, cons
     }
 }
 
+/* points = A y A', for each tile's 2x2 results y. */
 static void from_results(const wf_tiles *shared, const float *image) {
     const wf_tiles t = *shared;
     for (int64_t tile = 0; tile < t.count; tile++) {
@@ -134,6 +143,7 @@ static void from_results(const wf_tiles *shared, const float *image) {
     }
 }
 
+/* points = G g G', for each 3x3 kernel g. */
 static void from_kernels(float *points, int64_t point_step, const float *kernels, int64_t depth,
                          bool flip) {
     const int64_t first = flip ? 8 * PANEL : 0, step = flip ? -PANEL : PANEL;
@@ -148,6 +158,7 @@ static void from_kernels(float *points, int64_t point_step, const float *kernels
     }
 }
 
+/* g = the sum over the parts of G' points G. */
 static void to_kernels(float *kernels, int64_t depth, const float *points, int64_t point_step,
                        int64_t parts, int64_t part_step) {
     for (int64_t at = 0; at < depth * PANEL; at += LANES) {
