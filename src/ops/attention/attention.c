@@ -1,3 +1,4 @@
+/* The ops "attention" and "attention_backward", and their builder. */
 #include "ops/attention/attention.h"
 
 #include <weft/elementwise.h>

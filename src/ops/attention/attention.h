@@ -1,7 +1,18 @@
-/* The ops "attention", "attention_backward" and "rotate_pairs".
+/* Scaled dot-product attention. For each head, with ' for a transpose:
+ *
+ *     scores  = scale * query key' + mask          [queries, keys]
+ *     weights = dropout(softmax(scores))           along the keys
+ *     result  = weights value                      [queries, value width]
  *
  * Queries, keys, values and the result are [..., sequence, heads, width]. That is how linear layers
- * make and take them, so the builder's transposes for the other layout cancel the model's own. */
+ * make and take them, so the builder's transposes for the other layout cancel the model's own.
+ * Several heads of queries may share one head of keys and values.
+ *
+ *     attention.c       "attention", "attention_backward" and their builder
+ *     decomposition.c   the same in primitive ops, for f64 and for higher derivatives
+ *     rotary.c          "rotate_pairs", for rotary embeddings
+ *     kv_cache.c        "kv_cache", which keeps keys and values from run to run
+ *     cpu*.c, simd*.c   the CPU's kernels */
 #ifndef WF_OPS_ATTENTION_ATTENTION_H
 #define WF_OPS_ATTENTION_ATTENTION_H
 
@@ -13,7 +24,8 @@
 #include "base/shape.h"
 
 /* The forward op has the inputs up to the random state, of which the first three are required.
- * Its outputs are the result and the f32 statistics that ops/attention/cpu.h describes.
+ * Its outputs are the result and the f32 statistics, [..., heads, queries, 2]: each row's largest
+ * score, and the reciprocal of the sum of its exponentials.
  *
  * The backward op has them all. Its outputs are the gradients of the first four inputs, in the
  * type that arithmetic is done in; the mask's is [..., heads, queries, keys]. */
@@ -49,7 +61,8 @@ typedef struct wf_rotate_attributes {
     int64_t interleaved;
 } wf_rotate_attributes;
 
-/* Along the axis `place` from the end, broadcast. */
+/* The stride of the axis `place` from the end, where 1 is the last. It is 0 if the tensor
+ * broadcasts along that axis. */
 WF_INLINE int64_t wf_stride_from_end(const weft_tensor *tensor, int64_t place) {
     const int64_t axis = tensor->shape.rank - place;
     return axis < 0 || tensor->shape.dims[axis] == 1 ? 0 : tensor->strides[axis];

@@ -1,14 +1,22 @@
-/* A band of one head's queries meets the keys block by block. The forward pass keeps a running
- * softmax, and the backward pass makes each block's weights again from the saved statistics.
+/* Attention without the whole matrix of scores. A band is a few consecutive queries of one head,
+ * and it is scored against one block of keys at a time.
  *
- * A hidden key has the weight 0, and a matrix product would turn 0 times a NaN or an infinity into
- * NaN. Such a number spoils a whole column of the product, so one row of the result shows whether
- * there was any. Only then is the work done again, by slower products that skip zero weights. */
+ * 1. The forward pass keeps a running softmax for each query: the largest score so far, the sum of
+ *    exp(score - largest), and the values weighted by those exponentials. When a block raises the
+ *    largest score, the other two are rescaled.
+ * 2. The backward pass computes each block's weights again, from the saved statistics.
+ * 3. A key that is masked has the weight 0, and must not affect the result even if it holds a NaN
+ *    or an infinity. A matrix product would turn 0 times such a number into NaN, in a whole column
+ *    of its result. So one row of the result is checked, and only if that is not finite is the work
+ *    done again, by slower products that skip zero weights.
+ * 4. One thread computes all of a band, and all the gradients of a head of keys, so threads do not
+ *    change the result. */
 #include "ops/attention/cpu.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "base/require.h"
 #include "base/shape.h"
 #include "cpu/simd/gemm.h"
 #include "ops/attention/simd.h"
@@ -62,13 +70,17 @@ static attention_job job_of(const wf_attention *attention) {
                          .keys = value->dims[axis],
                          .width = query->dims[axis + 2],
                          .value_width = value->dims[axis + 2]};
-    /* Low bands follow the diagonal closely, which pays while it crosses much of the work. */
+    /* A causal band computes some scores that only its last rows see. Fewer rows waste less, which
+     * matters when there are few keys. */
     const bool is_short = attention->causal && attention->filled <= BLOCK_KEYS;
     job.band_queries = is_short ? SHORT_BAND_QUERIES : BAND_QUERIES;
     job.bands = wf_divide_up(job.queries, job.band_queries);
+    WF_REQUIRE(job.value_width <= WF_MAX_VALUE_WIDTH && attention->filled <= job.keys);
+    WF_REQUIRE(job.heads == 0 || job.heads % job.key_heads == 0);
     return job;
 }
 
+/* Where the band's batch starts in a tensor whose batch axes may broadcast. */
 static int64_t batch_offset(const query_band *band, const weft_tensor *tensor) {
     const weft_shape *shape = &band->job->attention->query->shape;
     int64_t offset = 0, batch = band->batch;
@@ -96,7 +108,7 @@ static query_band band_on(const attention_job *job, const wf_cpu *worker) {
     return band;
 }
 
-/* Bands are numbered through [..., heads, bands]. */
+/* Points `band` at the band of that number, counting through [..., heads, bands]. */
 static void move_to(query_band *band, int64_t number) {
     const attention_job *job = band->job;
     const wf_attention *attention = job->attention;
@@ -119,7 +131,7 @@ static wf_matrix floats_at(const float *data, int64_t row_stride) {
     return (wf_matrix){data, WEFT_F32, row_stride, 1};
 }
 
-/* c = a b, or c += a b, where c is f32 with dense rows. */
+/* c = a b, or c += a b, where a is [m, k], b is [k, n], and c is f32 with dense rows. */
 static void multiply(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b, int64_t m,
                      int64_t n, int64_t k, bool accumulate) {
     const wf_product product = {
@@ -127,9 +139,11 @@ static void multiply(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix
     wf_gemm(&band->cpu, &product);
 }
 
-/* As multiply(), where k is at most BLOCK_KEYS. */
+/* As multiply(), except that a zero in `a` adds nothing, whatever it would multiply. `a` is f32,
+ * and k is at most BLOCK_KEYS. */
 static void multiply_skipping_zeros(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b,
                                     int64_t m, int64_t n, int64_t k, bool accumulate) {
+    WF_REQUIRE(k <= BLOCK_KEYS && a.dtype == WEFT_F32);
     enum { STRIP = 32 };
     float *strip = (float *)band->cpu.scratch; /* k rows of b */
     for (int64_t column = 0; column < n; column += STRIP) {
@@ -159,13 +173,14 @@ static void weigh(const query_band *band, wf_matrix c, wf_matrix a, wf_matrix b,
     (band->skips_zeros ? multiply_skipping_zeros : multiply)(band, c, a, b, m, n, k, accumulate);
 }
 
-static bool is_spoiled(const float *row, int64_t width) {
+static bool has_non_finite(const float *row, int64_t width) {
     int found = 0;
     for (int64_t j = 0; j < width; j++)
         found |= !isfinite(row[j]);
     return found;
 }
 
+/* Copies the block's part of the mask into scratch, as floats to add to the scores. */
 static void pack_mask(const query_band *band, int64_t first_key, const wf_scores *scores) {
     const weft_tensor *mask = band->job->attention->mask;
     const int64_t offset = batch_offset(band, mask) + band->head * wf_stride_from_end(mask, 3);
@@ -180,6 +195,8 @@ static void pack_mask(const query_band *band, int64_t first_key, const wf_scores
             ->pack(band->scratch->mask, scores->stride, &block, band->rows, scores->columns);
 }
 
+/* scores = query key', [band's rows, up to BLOCK_KEYS], for the keys from `first_key` on. The
+ * vector kernels apply the scale and the mask as they read them. */
 static wf_scores score_block(const query_band *band, int64_t first_key) {
     const wf_attention *attention = band->job->attention;
     const int64_t columns = wf_min(BLOCK_KEYS, band->keys - first_key);
@@ -203,6 +220,8 @@ static wf_scores score_block(const query_band *band, int64_t first_key) {
     return scores;
 }
 
+/* results = the sum over the blocks of exp(scores - largest) value. The first block runs even if
+ * there are no keys, so that the results are set. */
 static void add_up_values(const query_band *band, const wf_running_softmax *softmax) {
     for (int64_t key = 0; key == 0 || key < band->keys; key += BLOCK_KEYS) {
         const wf_scores scores = score_block(band, key);
@@ -220,7 +239,7 @@ static void attend_band(query_band *band) {
                                         band->scratch->rows, band->rows_stride};
     band->skips_zeros = false;
     add_up_values(band, &softmax);
-    band->skips_zeros = is_spoiled(softmax.results, band->job->value_width);
+    band->skips_zeros = has_non_finite(softmax.results, band->job->value_width);
     if (band->skips_zeros)
         add_up_values(band, &softmax);
     const wf_matrix result = head_of(band, attention->result, band->head, band->first);
@@ -248,7 +267,8 @@ void wf_attend(const wf_cpu *cpu, const wf_attention *attention) {
                     grain_for(&job, wf_min(job.queries, job.band_queries)), attend_bands, &job);
 }
 
-/* The weighted mean of a row of upstream value' is upstream . result, with no pass over keys. */
+/* The softmax's gradient needs, for each row, the mean of upstream value' under the weights. That
+ * equals upstream . result, which takes no pass over the keys. */
 static void find_means(const query_band *band, const wf_matrix *upstream) {
     const int64_t width = band->job->value_width, stride = band->rows_stride;
     const wf_packing_kernels *packing = WF_KERNELS(&band->cpu, wf_packing_kernels);
@@ -260,6 +280,7 @@ static void find_means(const query_band *band, const wf_matrix *upstream) {
         ->dot_rows(band->scratch->means, results, upstreams, band->rows, width, stride);
 }
 
+/* Adds the share of one block of keys to the gradients. cpu.h has the formulas. */
 static void differentiate_block(const query_band *band, wf_matrix upstream, int64_t key) {
     const attention_job *job = band->job;
     const wf_attention_gradients *wanted = job->gradients;
@@ -305,14 +326,16 @@ static void clear_head(const query_band *band, const weft_tensor *gradient, int6
         memset((float *)head.data + row * head.row_stride, 0, (size_t)width * sizeof(float));
 }
 
-static bool has_spoiled_row(const query_band *band, const weft_tensor *gradient, int64_t head,
-                            int64_t row) {
+static bool row_has_non_finite(const query_band *band, const weft_tensor *gradient, int64_t head,
+                               int64_t row) {
     return gradient && wf_count(&gradient->shape) > 0 &&
-           is_spoiled(head_of(band, gradient, head, row).data,
-                      gradient->shape.dims[gradient->shape.rank - 1]);
+           has_non_finite(head_of(band, gradient, head, row).data,
+                          gradient->shape.dims[gradient->shape.rank - 1]);
 }
 
-/* Returns whether any of the group's gradients is spoiled. Every band meets the first key. */
+/* A group is one head of keys with all the heads of queries that share it. Returns whether any of
+ * its gradients is not finite. Every band adds to the first key's row, so that row is the one to
+ * check. */
 static bool differentiate_group(query_band *band, int64_t group) {
     const attention_job *job = band->job;
     const wf_attention_gradients *wanted = job->gradients;
@@ -321,14 +344,14 @@ static bool differentiate_group(query_band *band, int64_t group) {
     band->key_head = group % job->key_heads;
     clear_head(band, wanted->key, job->width);
     clear_head(band, wanted->value, job->value_width);
-    bool spoiled = false;
+    bool non_finite = false;
     for (int64_t i = 0; i < group_bands; i++) {
         move_to(band, group * group_bands + i);
         differentiate_band(band);
-        spoiled |= has_spoiled_row(band, wanted->query, band->head, band->first);
+        non_finite |= row_has_non_finite(band, wanted->query, band->head, band->first);
     }
-    return spoiled || has_spoiled_row(band, wanted->key, band->key_head, 0) ||
-           has_spoiled_row(band, wanted->value, band->key_head, 0);
+    return non_finite || row_has_non_finite(band, wanted->key, band->key_head, 0) ||
+           row_has_non_finite(band, wanted->value, band->key_head, 0);
 }
 
 /* One thread takes all the queries of a head of keys, so its gradients add up in a fixed order. */

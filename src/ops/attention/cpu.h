@@ -27,7 +27,11 @@ typedef struct wf_attention {
     const wf_dropout_mask *dropout; /* or NULL; counts through [..., heads, queries, keys] */
 } wf_attention;
 
-/* Fills `result`, which is dense, and `statistics` unless that is NULL. */
+/* Computes the formula of attention.h. Fills `result`, which is dense, and `statistics` unless that
+ * is NULL.
+ *
+ * Requires f32, f16 or bf16, values no wider than WF_MAX_VALUE_WIDTH, a number of query heads that
+ * is a multiple of the keys', and `filled` within the keys. */
 void wf_attend(const wf_cpu *cpu, const wf_attention *attention);
 
 /* Each gradient is dense f32, or NULL. The mask's is [..., heads, queries, keys]. */
@@ -36,6 +40,14 @@ typedef struct wf_attention_gradients {
     const weft_tensor *query, *key, *value, *mask;
 } wf_attention_gradients;
 
+/* With p = softmax(scores), and `kept` as dropout's factor for each score:
+ *
+ *     d_value  = (p * kept)' upstream
+ *     d_scores = p * (kept * (upstream value') - each row's upstream . result), which is d_mask
+ *     d_query  = scale * d_scores key
+ *     d_key    = scale * d_scores' query
+ *
+ * Requires what wf_attend() does, and the result and the statistics that it gave. */
 void wf_attend_backward(const wf_cpu *cpu, const wf_attention *attention,
                         const wf_attention_gradients *gradients);
 
@@ -48,6 +60,10 @@ typedef struct wf_rotation {
     bool interleaved;
 } wf_rotation;
 
+/* Turns each pair (a, b) of a row into (a * cos - b * sin, b * cos + a * sin). Pair i is elements
+ * 2i and 2i + 1 if interleaved, and otherwise i and pairs + i. The rest of the row is copied.
+ *
+ * Requires f32, f16 or bf16 of [..., sequence, heads, width], with 2 * pairs at most the width. */
 void wf_rotate_pairs(const wf_cpu *cpu, const wf_rotation *rotation);
 
 #endif

@@ -1,9 +1,11 @@
+/* Shares the rows of a rotary embedding among the threads. */
 #include "ops/attention/simd_rotary.h"
 
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/loop.h"
+#include "base/require.h"
 #include "ops/attention/cpu.h"
 
 enum { ELEMENTS_PER_THREAD = 1 << 14 };
@@ -40,6 +42,7 @@ static void rotate_rows(void *argument, int64_t begin, int64_t end, const wf_cpu
 }
 
 void wf_rotate_pairs(const wf_cpu *cpu, const wf_rotation *rotation) {
+    WF_REQUIRE(2 * rotation->pairs <= rotation->x->shape.dims[rotation->x->shape.rank - 1]);
     weft_tensor x = *rotation->x, y = *rotation->y;
     const int64_t rank = y.shape.rank = x.shape.rank = x.shape.rank - 1;
     const weft_tensor tables = {.shape = {2, {x.shape.dims[rank - 2], 1}},

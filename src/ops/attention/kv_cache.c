@@ -1,4 +1,4 @@
-
+/* The op "kv_cache", and its builder. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -26,6 +26,8 @@ static weft_status infer_cache(weft_infer_context *context) {
     return WEFT_OK;
 }
 
+/* cache[i, position + row, :] = x[i, row, :], for x [outer, rows, inner] and a cache [outer,
+ * capacity, inner]. */
 static weft_status compute_cache(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_KV_CACHE_X];
     const weft_tensor *fed = context->inputs[WF_KV_CACHE_POSITION];

@@ -1,3 +1,5 @@
+/* The elementwise work on a block of scores, [rows, columns], between attention's matrix
+ * products. */
 #include "ops/attention/simd.h"
 
 #include <float.h>
@@ -9,6 +11,7 @@
 
 typedef uint8_t byte_vec __attribute__((vector_size(WF_LANES)));
 
+/* to[i][j] = from[i][j] ? 0 : -infinity. Each row is padded with -infinity to a whole vector. */
 static void pack_bools(float *to, int64_t to_stride, const wf_matrix *from, int64_t rows,
                        int64_t columns) {
     for (int64_t i = 0; i < rows; i++, to += to_stride) {
@@ -25,7 +28,8 @@ static void pack_bools(float *to, int64_t to_stride, const wf_matrix *from, int6
     }
 }
 
-/* Scaled and masked, with -infinity for the keys that the row does not see, and past the last. */
+/* scale * score + mask, with -infinity for the keys that the row does not see, and past the
+ * last. */
 WF_ALWAYS_INLINE vec load_scores(const wf_scores *scores, int64_t row, int64_t column) {
     const int64_t at = row * scores->stride + column;
     const int64_t seen = wf_min(scores->columns, scores->diagonal + row + 1);
@@ -87,6 +91,7 @@ WF_ALWAYS_INLINE vec exponentiate_and_sum(const wf_scores *scores, int64_t first
     return sums;
 }
 
+/* results[first + i] *= factors[i] */
 static void shrink_results(const wf_running_softmax *softmax, int64_t first, int rows,
                            vec factors) {
     for (int i = 0; i < rows; i++) {
@@ -96,6 +101,12 @@ static void shrink_results(const wf_running_softmax *softmax, int64_t first, int
     }
 }
 
+/* Takes one block into each row's running softmax:
+ *
+ *     largest = max(before, the row's scores)
+ *     scores  = dropout(exp(scores - largest))
+ *     sum     = sum * exp(before - largest) + sum(exp(scores - largest))
+ *     results = results * exp(before - largest) */
 static void exponentiate(const wf_scores *given, const wf_running_softmax *softmax, bool is_first) {
     const wf_scores scores = *given; /* which the stores cannot alias */
     for (int64_t row = 0; row < scores.rows; row += LANES) {
@@ -114,6 +125,7 @@ static void exponentiate(const wf_scores *given, const wf_running_softmax *softm
     }
 }
 
+/* to[i][j] = results[i][j] / sums[i], or 0 for a row that saw no key. */
 static void normalize(const wf_running_softmax *given, const wf_matrix *to, int64_t rows,
                       int64_t columns, float *statistics) {
     const wf_running_softmax softmax = *given;
@@ -150,12 +162,18 @@ static void dot_rows(float *dots, const float *a, const float *b, int64_t rows, 
     }
 }
 
-/* The product of `factor` and something, but 0 where the factor is 0, whatever that something was.
- */
+/* `product` is `factor` times something. This gives 0 where the factor is 0, even if that something
+ * was NaN or infinite. */
 WF_ALWAYS_INLINE vec unless_zero(vec factor, vec product) {
     return (vec)((ivec)product & (factor != 0));
 }
 
+/* On entry, gradients->data is upstream value'. With `kept` as dropout's factor:
+ *
+ *     weight          = exp(score - largest) * reciprocal
+ *     gradient        = weight * (kept * gradients->data - mean), which is also the mask's
+ *     scores->data    = weight * kept
+ *     gradients->data = gradient * scale */
 static void differentiate(const wf_scores *given, const wf_score_gradients *given_gradients) {
     const wf_scores scores = *given;
     const wf_score_gradients gradients = *given_gradients;
@@ -167,8 +185,8 @@ static void differentiate(const wf_scores *given, const wf_score_gradients *give
             const vec power = vec_exp_bounded(load_scores(&scores, i, j) - largest);
             const vec weight = unless_zero(power, power * reciprocal);
             const vec kept = drop(&scores, i, j, vec_splat(1));
-            const vec pull = unless_zero(kept, kept * vec_load(gradients.data + at));
-            const vec gradient = unless_zero(power, weight * (pull - mean));
+            const vec d_weight = unless_zero(kept, kept * vec_load(gradients.data + at));
+            const vec gradient = unless_zero(power, weight * (d_weight - mean));
             vec_store(scores.data + at, weight * kept);
             vec_store(gradients.data + at, gradient * scores.scale);
             if (gradients.mask)

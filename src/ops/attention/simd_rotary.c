@@ -1,7 +1,9 @@
+/* Turns each pair (a, b) of a row into (a * cos - b * sin, b * cos + a * sin). */
 #include "ops/attention/simd_rotary.h"
 
 #include "cpu/simd/storage.h"
 
+/* Pair i is x[i] and x[pairs + i]. */
 static void rotate_halves(weft_dtype dtype, void *y, const void *x, const float *cosines,
                           const float *sines, int64_t pairs) {
     for (int64_t i = 0; i < pairs; i += LANES) {
@@ -24,6 +26,7 @@ WF_ALWAYS_INLINE vec load_doubled(const float *from, int count) {
     return doubled;
 }
 
+/* Pair i is x[2i] and x[2i + 1]. */
 static void rotate_neighbours(weft_dtype dtype, void *y, const void *x, const float *cosines,
                               const float *sines, int64_t pairs) {
     const vec signs = vec_select((vec_lane_numbers() & 1) == 0, vec_splat(-1), vec_splat(1));

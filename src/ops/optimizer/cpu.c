@@ -1,3 +1,5 @@
+/* The CPU's optimizer steps, and the global norm. Elements are updated independently, and norms are
+ * taken over chunks that the shapes alone decide, so threads do not change the result. */
 #include "ops/optimizer/cpu.h"
 
 #include <math.h>
@@ -7,6 +9,7 @@ typedef double real, real_scalar;
 #define real_sqrt sqrt
 #define real_max(a, b) ((a) > (b) ? (a) : (b))
 #define WF_FORMULA static inline
+#include "base/require.h"
 #include "ops/optimizer/formulas.h"
 
 enum {
@@ -31,7 +34,7 @@ static void *address(const weft_tensor *tensor, int64_t index) {
 
 /* ---- The norm of a few thousand elements. Those of longer runs are joined by hypot(). ---- */
 
-/* Of the elements times `zoom`. */
+/* sum((zoom * x)^2) */
 static double sum_of_squares(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count,
                              double zoom) {
     if (dtype != WEFT_F64)
@@ -45,8 +48,8 @@ static double sum_of_squares(const wf_cpu *cpu, weft_dtype dtype, const void *da
     return sum;
 }
 
-/* If the squares overflow, or are so small that some may have been lost, a second pass takes them
- * of elements that a power of two has brought into range. */
+/* sqrt(sum(x * x)). If the squares overflow, or are so small that some may have been lost, a second
+ * pass first multiplies the elements by a power of two that brings them into range. */
 static double norm_of(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count) {
     const double too_small = dtype == WEFT_F64 ? 0x1p-900 : 0x1p-60;
     const double far = dtype == WEFT_F64 ? 0x1p600 : 0x1p80;
@@ -57,6 +60,7 @@ static double norm_of(const wf_cpu *cpu, weft_dtype dtype, const void *data, int
 
 /* ---- Updating a range of one parameter ---- */
 
+/* The step of formulas.h for a span of f64, or LAMB's first pass if the span has `directions`. */
 static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
     const coefficients c =
         coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
@@ -78,9 +82,11 @@ static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
     }
 }
 
+/* Updates the f32 master of a half-precision span, and rounds it into the parameter. */
 static void update_through_master(const wf_optimizer_kernels *kernels, const wf_update_rule *rule,
                                   const weft_tensor *const *slots, int64_t at,
                                   wf_update_span span) {
+    WF_REQUIRE(slots[WF_SLOT_MASTER] && span.count <= BLOCK);
     const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
     void *parameter = span.weights;
     float gradients[BLOCK];
@@ -109,7 +115,7 @@ static void measure_span(const wf_cpu *cpu, const weft_tensor *const *slots, int
     norms[1] = hypot(norms[1], norm_of(cpu, weights->dtype, span->directions, span->count));
 }
 
-/* With `norms`, this is LAMB's first pass. */
+/* Updates elements [begin, end) of parameter `index`. With `norms`, this is LAMB's first pass. */
 static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                          int64_t end, double *norms) {
     const wf_optimizer_kernels *kernels = WF_KERNELS(cpu, wf_optimizer_kernels);
@@ -160,8 +166,9 @@ static int64_t piece_start(int64_t length, int64_t piece, int64_t pieces) {
     return wf_min(length, wf_round_up(length * piece / pieces, CUT));
 }
 
-/* Thread i takes the i-th piece of each large parameter, as the matrix products that read it and
- * wrote its gradient do. Small parameters take turns. */
+/* Thread i takes the i-th piece of each large parameter. The matrix products that read it and wrote
+ * its gradient cut it the same way, so the piece is in that thread's cache. The pieces of small
+ * parameters go to the threads in turn. */
 static void sweep_task(void *argument, int64_t first_part, int64_t end_part, const wf_cpu *worker) {
     const sweep *job = argument;
     for (int64_t index = 0; index < job->parameters->count; index++) {
@@ -211,6 +218,8 @@ static void lamb_task(void *argument, int64_t begin, int64_t end, const wf_cpu *
                      job->measuring ? job->norms[chunk] : NULL);
 }
 
+/* weight -= rate * trust * direction, where trust = norm(weight) / norm(direction), or 1 if either
+ * is 0. The first pass updates the moments and takes the norms. The second moves the weights. */
 static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameters, int64_t index,
                            wf_update_rule rule) {
     const int64_t length = length_of(parameters, index);
@@ -230,6 +239,7 @@ static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameter
 
 void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
                               const wf_update_rule *rule) {
+    WF_REQUIRE(rule->algorithm < WF_ALGORITHMS);
     if (rule->algorithm != WF_LAMB) {
         sweep_parameters(cpu, parameters, update_piece, &(update_job){parameters, rule});
         return;
@@ -272,6 +282,7 @@ typedef struct norm_job {
     double *partials;
 } norm_job;
 
+/* partials[chunk] = the chunk's norm, for chunks [begin, end), numbered through all the tensors. */
 static void norm_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const norm_job *job = argument;
     const weft_tensor *const *tensor = job->tensors;

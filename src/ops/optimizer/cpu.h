@@ -12,13 +12,16 @@ typedef struct wf_parameter_list {
     const wf_parameter_setting *settings;
 } wf_parameter_list;
 
+/* Applies take_step() of formulas.h to each element of each parameter. A parameter's tensors must
+ * all be dense and of one shape, and a half-precision parameter must have a master. */
 void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
                               const wf_update_rule *rule);
 
 /* Sets each accumulator to its gradient if `keep`, and otherwise to zero. */
 void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *parameters, bool keep);
 
-/* Of all elements of dense float tensors. `partials` has room for one norm per chunk of each. */
+/* sqrt(sum(x * x)) over all elements of dense float tensors. `partials` has room for one norm for
+ * each chunk of each tensor. */
 enum { WF_NORM_CHUNK = 8192 };
 double wf_cpu_global_norm(const wf_cpu *cpu, const weft_tensor *const *tensors, int64_t count,
                           double *partials);
@@ -37,10 +40,11 @@ typedef struct wf_update_span {
 
 typedef struct wf_optimizer_kernels {
     void (*update)(const wf_update_rule *rule, const wf_update_span *span);
-    /* Between f32 and f16 or bf16. With `keep_matching`, see WF_SLOT_MASTER. */
+    /* Converts f16 or bf16 to f32, and `narrow` converts back. With `keep_matching`, an element of
+     * `to` that already rounds to the one in `from` is kept: see WF_SLOT_MASTER. */
     void (*widen)(float *to, weft_dtype dtype, const void *from, int64_t count, bool keep_matching);
     void (*narrow)(weft_dtype dtype, void *to, const float *from, int64_t count);
-    /* Of the elements times `zoom`. */
+    /* sum((zoom * x)^2) */
     float (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, float zoom);
 } wf_optimizer_kernels;
 

@@ -36,22 +36,26 @@ WF_FORMULA coefficients coefficients_of(const wf_update_rule *rule, double rate,
     return c;
 }
 
+/* keep * moment + take * term */
 WF_FORMULA real blend(const coefficients *c, int which, real moment, real term) {
     return c->keep[which] * moment + c->take[which] * term;
 }
 
-/* Moment 1 with the gradient's square, which alone may overflow where its share does not. */
+/* blend() of moment 1 and the gradient's square. The factor is applied first, since the square
+ * alone may overflow. */
 WF_FORMULA real blend_square(const coefficients *c, real moment, real gradient) {
     return c->keep[1] * moment + c->take[1] * gradient * gradient;
 }
 
-/* With no decay an infinite weight, such as a mask's, stays infinite. */
+/* direction + decay * weight. With no decay an infinite weight, such as a mask's, stays
+ * infinite. */
 WF_FORMULA real with_decay(const coefficients *c, const element *e, real direction) {
     return c->decay == 0 ? direction : direction + c->decay * e->weight;
 }
 
-/* Each of these updates the moments, and returns what the rate multiplies. */
+/* ---- Each direction function updates the moments, and returns what the rate multiplies ---- */
 
+/* m = keep * m + take * gradient. The direction is m, or gradient + keep * m for Nesterov. */
 WF_FORMULA real sgd_direction(const coefficients *c, element *e, real gradient) {
     if (!c->has_moment[0])
         return gradient;
@@ -59,10 +63,13 @@ WF_FORMULA real sgd_direction(const coefficients *c, element *e, real gradient) 
     return c->nesterov ? gradient + c->keep[0] * e->moments[0] : e->moments[0];
 }
 
+/* mean / (sqrt(mean_square) + epsilon), with both corrected for having started at zero. */
 WF_FORMULA real adam_ratio(const coefficients *c, real mean, real mean_square) {
     return c->correction[0] * mean / (c->correction[1] * real_sqrt(mean_square) + c->epsilon);
 }
 
+/* Updates the averages of the gradient and of its square. AMSGrad divides by the largest mean
+ * square so far. */
 WF_FORMULA real adam_direction(const coefficients *c, element *e, real gradient) {
     e->moments[0] = blend(c, 0, e->moments[0], gradient);
     e->moments[1] = blend_square(c, e->moments[1], gradient);
@@ -72,7 +79,8 @@ WF_FORMULA real adam_direction(const coefficients *c, element *e, real gradient)
     return adam_ratio(c, e->moments[0], e->moments[2]);
 }
 
-/* AdaGrad too, whose second moment keeps and takes everything. */
+/* gradient / (sqrt(spread) + epsilon), then through momentum. The spread is the mean square, less
+ * the mean's square if centered. This is AdaGrad too, whose moment 1 is a plain sum. */
 WF_FORMULA real rmsprop_direction(const coefficients *c, element *e, real gradient) {
     e->moments[1] = blend_square(c, e->moments[1], gradient);
     real spread = e->moments[1];
@@ -85,7 +93,8 @@ WF_FORMULA real rmsprop_direction(const coefficients *c, element *e, real gradie
     return sgd_direction(c, e, gradient / (real_sqrt(spread) + c->epsilon));
 }
 
-/* For LAMB this is the first of two passes. */
+/* AdamW and LAMB add the weight decay to the direction, and the others to the gradient. For LAMB
+ * this is the first of two passes. */
 WF_FORMULA real next_direction(wf_algorithm algorithm, const coefficients *c, element *e,
                                real raw_gradient) {
     const real gradient = c->gradient_scales[1] * (c->gradient_scales[0] * raw_gradient);
@@ -97,7 +106,8 @@ WF_FORMULA real next_direction(wf_algorithm algorithm, const coefficients *c, el
     return algorithm == WF_SGD ? sgd_direction(c, e, decayed) : rmsprop_direction(c, e, decayed);
 }
 
-/* For LAMB this is the second pass, with the trust ratio in the rate. */
+/* weight -= rate * direction. For LAMB this is the second pass, with the trust ratio in the
+ * rate. */
 WF_FORMULA void take_step(wf_algorithm algorithm, const coefficients *c, element *e,
                           real raw_gradient) {
     const real direction = algorithm == WF_LAMB

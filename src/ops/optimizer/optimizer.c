@@ -1,4 +1,5 @@
-
+/* The ops "optimizer_step" and "global_norm". Most of this checks what a saved graph may get
+ * wrong. */
 #include "graph/op.h"
 #include "ops/optimizer/cpu.h"
 #include "ops/registry.h"
@@ -37,8 +38,10 @@ static weft_status check_controls(weft_infer_context *context, int64_t parameter
     for (int i = 0; i < WF_STEP_CONTROLS; i++)
         WF_TRY(check_input(context, i, controls[i].dtype, controls[i].shape, controls[i].updated));
     weft_value *const *in = context->inputs;
-    if (!in[WF_STEP_LOSS_SCALE] != !in[WF_STEP_CLEAN_STEPS] ||
-        !in[WF_STEP_ACCUMULATED_RUNS] != !in[WF_STEP_ACCUMULATED_WEIGHT])
+    const bool scales = in[WF_STEP_LOSS_SCALE], counts_clean_steps = in[WF_STEP_CLEAN_STEPS];
+    const bool counts_runs = in[WF_STEP_ACCUMULATED_RUNS],
+               sums_weights = in[WF_STEP_ACCUMULATED_WEIGHT];
+    if (scales != counts_clean_steps || counts_runs != sums_weights)
         return wf_fail(WEFT_ERROR_ARGUMENT, "has half of the state for scaling or accumulation");
     return WEFT_OK;
 }
@@ -61,8 +64,9 @@ static weft_status check_parameter(weft_infer_context *context, int first) {
     const weft_value *parameter = slots[WF_SLOT_PARAMETER], *gradient = slots[WF_SLOT_GRADIENT];
     const weft_dtype dtype = weft_value_dtype(parameter), wide = wf_compute_dtype(dtype);
     const bool accumulates = context->inputs[WF_STEP_ACCUMULATED_RUNS];
-    if (!wf_is_float(dtype) || !gradient || wf_is_half(dtype) == !slots[WF_SLOT_MASTER] ||
-        accumulates == !slots[WF_SLOT_ACCUMULATOR])
+    const bool has_master = slots[WF_SLOT_MASTER], has_accumulator = slots[WF_SLOT_ACCUMULATOR];
+    if (!wf_is_float(dtype) || !gradient || has_master != wf_is_half(dtype) ||
+        has_accumulator != accumulates)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the inputs from %d on are no parameter's", first);
     WF_TRY(wf_check_parameter_gradient(parameter, gradient));
     if (accumulates)

@@ -1,7 +1,18 @@
-/* "optimizer_step": the update that every optimizer builds. Its scalars are in device memory, so a
- * kernel calls wf_decide_step(), sweeps over the parameters, and then calls wf_finish_step().
+/* "optimizer_step" is the update that every optimizer builds. For each element of each parameter:
  *
- * "global_norm" takes any number of floats and gives an f64 scalar. */
+ *     gradient = the raw gradient, clipped, and with loss scaling and accumulation undone
+ *     weight  -= learning rate * direction(gradient, moments, weight)
+ *
+ * Moments are the running averages that an algorithm keeps for each element. The step's scalars are
+ * in device memory, so a kernel calls wf_decide_step(), goes over the parameters, and then calls
+ * wf_finish_step().
+ *
+ * "global_norm" takes any number of floats, and gives the root of the sum of all their squares, as
+ * an f64 scalar.
+ *
+ *     formulas.h      each algorithm's direction, for every device
+ *     optimizer.c     the two ops; src/nn has the public optimizers that build them
+ *     cpu.c, simd.c   the CPU's kernels */
 #ifndef WF_OPS_OPTIMIZER_OPTIMIZER_H
 #define WF_OPS_OPTIMIZER_OPTIMIZER_H
 
@@ -13,7 +24,8 @@
 
 #include "base/tensor.h"
 
-/* An algorithm's optional moments are what switches those features on. */
+/* Beside each algorithm is what it keeps in moments 0, 1 and 2. A feature such as momentum is on if
+ * its optional moment is present. */
 typedef enum wf_algorithm {
     WF_SGD,     /* 0: momentum, optional */
     WF_ADAM,    /* 0: mean. 1: mean square. 2: its maximum, for AMSGrad */
@@ -26,6 +38,7 @@ typedef enum wf_algorithm {
 
 enum { WF_MOMENTS = 3 };
 
+/* The numbers of one step that are the same for every parameter. formulas.h applies them. */
 typedef struct wf_update_rule {
     wf_algorithm algorithm;
     bool nesterov;
@@ -45,8 +58,9 @@ typedef struct wf_update_rule {
 enum {
     WF_SLOT_PARAMETER,
     WF_SLOT_GRADIENT,
-    /* For f16 and bf16. Where an element no longer rounds to the parameter's, as at first or after
-     * a write to the parameter, the parameter's replaces it. */
+    /* The f32 copy of an f16 or bf16 parameter, in which small updates add up. Where an element
+     * does not round to the parameter's, as at first or after a write, the parameter's replaces it.
+     */
     WF_SLOT_MASTER,
     WF_SLOT_ACCUMULATOR,
     WF_SLOT_MOMENTS, /* WF_MOMENTS of them */
@@ -102,10 +116,11 @@ typedef struct wf_step_controls {
 typedef enum wf_step_action {
     WF_ACCUMULATE, /* store the gradient slots in the accumulators */
     WF_APPLY,      /* update the parameters, and zero the accumulators */
-    WF_OVERFLOWED, /* these two only zero the accumulators */
-    WF_WEIGHTLESS
+    WF_OVERFLOWED, /* a scaled gradient is not finite: only zero the accumulators */
+    WF_WEIGHTLESS  /* the batches' weights add up to 0: likewise */
 } wf_step_action;
 
+/* What the schedule multiplies the learning rate by, that many steps after the warm-up. */
 WF_INLINE double wf_decay_factor(const wf_step_attributes *a, int64_t steps_decayed,
                                  double plateau_factor) {
     const double half_turn = 3.14159265358979323846;
@@ -134,6 +149,7 @@ WF_INLINE double wf_scheduled_rate(const wf_step_attributes *a, double rate, int
            (1 + (double)steps * a->learning_rate_decay);
 }
 
+/* The rule of the step that follows `steps` others, without its rate and its gradient scales. */
 WF_INLINE wf_update_rule wf_rule_after(const wf_step_attributes *a, int64_t steps) {
     wf_update_rule rule = {
         (wf_algorithm)a->algorithm,   a->nesterov != 0, 0,         {1, 1}, {a->beta1, a->beta2},
@@ -149,7 +165,7 @@ WF_INLINE wf_update_rule wf_rule_after(const wf_step_attributes *a, int64_t step
     return rule;
 }
 
-/* Of the batches whose gradients are in the gradient slots. */
+/* The total weight of the batches whose gradients are in the gradient slots. */
 WF_INLINE double wf_total_batch_weight(const wf_step_controls *controls) {
     const float *batch = (const float *)controls->data[WF_STEP_BATCH_WEIGHT];
     const double *earlier = (const double *)controls->data[WF_STEP_ACCUMULATED_WEIGHT];
@@ -191,6 +207,7 @@ WF_INLINE wf_step_action wf_decide_step(const wf_step_attributes *a,
     return WF_APPLY;
 }
 
+/* Lowers the scale after an overflow, and raises it after `growth_interval` steps without one. */
 WF_INLINE void wf_adjust_loss_scale(const wf_step_attributes *a, bool overflowed, float *scale,
                                     int64_t *clean_steps) {
     if (!overflowed && *clean_steps < INT64_MAX && ++*clean_steps < a->growth_interval)
@@ -202,6 +219,7 @@ WF_INLINE void wf_adjust_loss_scale(const wf_step_attributes *a, bool overflowed
         *scale = (float)next;
 }
 
+/* Updates the counters and the loss scale, once the parameters have been dealt with. */
 WF_INLINE void wf_finish_step(const wf_step_attributes *a, const wf_step_controls *controls,
                               wf_step_action action) {
     int64_t *runs = (int64_t *)controls->data[WF_STEP_ACCUMULATED_RUNS];

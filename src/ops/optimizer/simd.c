@@ -1,3 +1,4 @@
+/* The optimizers' formulas on vectors of f32, and the conversions and norms that go with them. */
 #include "ops/optimizer/cpu.h"
 
 #include "cpu/simd/storage.h"
@@ -7,6 +8,7 @@ typedef float real_scalar;
 #define real_sqrt vec_sqrt
 #define real_max vec_max
 #define WF_FORMULA WF_ALWAYS_INLINE
+#include "base/require.h"
 #include "ops/optimizer/formulas.h"
 
 WF_ALWAYS_INLINE element load_element(const coefficients *c, const wf_update_span *span, int64_t at,
@@ -36,6 +38,7 @@ WF_ALWAYS_INLINE void update_vector(wf_algorithm algorithm, const coefficients *
         store_moments(c, span, at, &e, count);
 }
 
+/* weight -= rate * direction, for each element of the span. */
 WF_ALWAYS_INLINE void update_span(wf_algorithm algorithm, coefficients c, wf_update_span span) {
     int64_t at = 0;
     for (; at + LANES <= span.count; at += LANES)
@@ -44,6 +47,7 @@ WF_ALWAYS_INLINE void update_span(wf_algorithm algorithm, coefficients c, wf_upd
         update_vector(algorithm, &c, &span, at, (int)(span.count - at));
 }
 
+/* LAMB's first pass: updates the moments, and writes the directions without moving the weights. */
 static void find_lamb_directions(coefficients c, wf_update_span span) {
     for (int64_t at = 0; at < span.count; at += LANES) {
         const int count = (int)wf_min(LANES, span.count - at);
@@ -82,6 +86,7 @@ WF_ALWAYS_INLINE void widen_vector(float *to, weft_dtype dtype, const void *from
 
 static void widen(float *to, weft_dtype dtype, const void *from, int64_t count,
                   bool keep_matching) {
+    WF_REQUIRE(wf_is_half(dtype));
     int64_t at = 0;
     for (; at + LANES <= count; at += LANES)
         widen_vector(to, dtype, from, at, LANES, keep_matching);
@@ -96,6 +101,7 @@ static void narrow(weft_dtype dtype, void *to, const float *from, int64_t count)
     vec_store_as(dtype, to, at, vec_load_first(from + at, rest), rest);
 }
 
+/* sum((zoom * x)^2), in four chains to hide the latency of the additions. */
 static float sum_of_squares(weft_dtype dtype, const void *data, int64_t count, float zoom) {
     enum { CHAINS = 4, STRIDE = CHAINS * LANES };
     vec sums[CHAINS] = {{0}};

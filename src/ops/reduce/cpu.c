@@ -1,3 +1,12 @@
+/* Sums, means, products, maxima and minima of lines.
+ *
+ * 1. f32, f16 and bf16 are reduced by vectors in f32, a tile of up to WF_REDUCE_TILE lines at a
+ *    time. f64 and integers are reduced an element at a time.
+ * 2. Floats are combined pairwise, so rounding error grows with the logarithm of the length.
+ * 3. A few long lines are cut into parts for the threads. The shape alone decides the parts, so
+ *    threads do not change the result.
+ * 4. A partial sum or product can leave the type's range although the whole fits. A result that may
+ *    have suffered from that is called doubtful, and is computed again by total_formulas.h. */
 #include "ops/reduce/cpu.h"
 
 #include <float.h>
@@ -9,6 +18,7 @@
 
 typedef double real;
 #define WF_FORMULA static inline
+#include "base/require.h"
 #include "ops/reduce/total_formulas.h"
 
 /* Where a shape has fewer tiles than ENOUGH_TILES, its lines are cut into parts of at least
@@ -52,9 +62,9 @@ static bool has_same_size(double a, double b) {
     return fabs(a) == fabs(b) || (isnan(a) && isnan(b));
 }
 
-/* Whether the line holds the zero, infinity or NaN that it gave, as masks and missing data do. Its
- * result is then right, and this search costs far less than total_of_line(). */
-static bool holds_its_result(const reduce_job *job, int64_t first, double result) {
+/* Whether the line itself contains the zero, infinity or NaN that it gave, as masks and missing
+ * data do. Its result is then right, and this search costs far less than total_of_line(). */
+static bool contains_its_result(const reduce_job *job, int64_t first, double result) {
     for (int64_t i = 0, at = first; i < job->lines.length; i++, at += job->lines.inner) {
         const double x = job->dtype == WEFT_F32 ? ((const float *)job->x)[at]
                                                 : wf_load_double(job->x, job->dtype, at);
@@ -71,7 +81,7 @@ static void redo_doubtful_lines(void *argument, int64_t begin, int64_t end, cons
     for (int64_t line = begin; line < end; line++) {
         const double result = wf_load_double(job->y, job->dtype, line);
         const int64_t first = wf_line_start(job->lines, line);
-        if (!is_doubtful(job->reduction, result) || holds_its_result(job, first, result))
+        if (!is_doubtful(job->reduction, result) || contains_its_result(job, first, result))
             continue;
         const total t = total_of_line(job, first, job->lines.length);
         wf_store_double(job->y, job->dtype, line, finish_total(job->reduction, t, divisor));
@@ -120,6 +130,7 @@ static int64_t combine_integers(wf_reduction reduction, int64_t a, int64_t b) {
     }
 }
 
+/* Lines [begin, end) of f64 or integers. Integers wrap on overflow. */
 static void reduce_plainly(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const reduce_job *job = argument;
@@ -142,6 +153,7 @@ static void reduce_plainly(void *argument, int64_t begin, int64_t end, const wf_
     }
 }
 
+/* The results of lines of length 0. */
 static void reduce_nothing(wf_reduction reduction, weft_dtype dtype, void *y, int64_t count) {
     const double results[] = {[WF_REDUCE_SUM] = 0,
                               [WF_REDUCE_MEAN] = NAN,
@@ -174,6 +186,7 @@ size_t wf_cpu_reduce_workspace(weft_dtype dtype, wf_lines lines) {
     return parts > 1 ? (size_t)(parts * lines.outer * lines.inner) * sizeof(float) : 0;
 }
 
+/* y[place + i] = results[i] / divisor. Notes whether any result is doubtful. */
 static void store_results(const reduce_job *job, const wf_reduce_kernels *kernels, int64_t place,
                           const float *results, int64_t count) {
     kernels->store(job->result_dtype, wf_element(job->y, job->result_dtype, place), results, count,
@@ -255,6 +268,7 @@ static void reduce_by_vectors(const wf_cpu *cpu, reduce_job job, void *workspace
 
 void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, wf_lines lines,
                    const void *x, void *y, void *workspace) {
+    WF_REQUIRE(reduction != WF_REDUCE_MEAN || wf_is_float(dtype));
     const int64_t count = lines.outer * lines.inner;
     if (count == 0 || lines.length == 0) {
         reduce_nothing(reduction, dtype, y, count);

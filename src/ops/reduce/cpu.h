@@ -5,16 +5,20 @@
 #include "cpu/cpu.h"
 #include "ops/reduce/reduce.h"
 
-/* y is [outer, inner]. The workspace has wf_cpu_reduce_workspace() bytes. */
+/* y[o, i] = the reduction of x[o, :, i], for x [outer, length, inner] and y [outer, inner].
+ *
+ * A mean requires floats. The workspace has wf_cpu_reduce_workspace() bytes. */
 void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, wf_lines lines,
                    const void *x, void *y, void *workspace);
 size_t wf_cpu_reduce_workspace(weft_dtype dtype, wf_lines lines);
 
-/* y has the shape of x, and may be x. */
+/* y[o, k, i] = the sum of x[o, 0..k, i], or of x[o, k.., i] if `reverse`. y may be x. The type must
+ * not be bool. */
 void wf_cpu_cumsum(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, bool reverse, const void *x,
                    void *y);
 
-/* Fills `positions`, which is [outer, count, inner], with those of each line's first elements. */
+/* positions[o, k, i] = where the k-th element of x[o, :, i] in the ranking's order is. `positions`
+ * is [outer, count, inner], and the count must be from 1 to the length. */
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
                  const void *x, int64_t *positions);
 

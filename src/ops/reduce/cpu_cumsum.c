@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/dtype.h"
+#include "base/require.h"
 #include "ops/reduce/cpu.h"
 
 enum { GRAIN_ELEMENTS = 16384, TILE = 256 };
@@ -30,6 +31,7 @@ static void sum_f32_line(const float *x, float *y, sweep s) {
     }
 }
 
+/* The running sums of `width` lines at once, two to a vector. An odd last line goes alone. */
 static void sum_f32(const float *x, float *y, sweep s) {
     if (s.width % 2)
         sum_f32_line(x + s.width - 1, y + s.width - 1, s);
@@ -58,6 +60,7 @@ static void sum_f64_line(const double *x, double *y, sweep s) {
     }
 }
 
+/* The running sum of a line of f16, bf16 or integers. Integers wrap on overflow. */
 static void sum_any_line(const cumsum_job *job, sweep s) {
     double real = 0;
     uint64_t integer = 0;
@@ -94,6 +97,7 @@ static void sum_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *
 
 void wf_cpu_cumsum(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, bool reverse, const void *x,
                    void *y) {
+    WF_REQUIRE(dtype != WEFT_BOOL);
     cumsum_job job = {dtype, lines, reverse, x, y};
     /* Threads that shared a cache line of every row would gain nothing. */
     const int64_t grain = wf_max(GRAIN_ELEMENTS / wf_max(lines.length, 1), wf_min(lines.inner, 32));

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
+#include "base/require.h"
 #include "ops/reduce/simd.h"
 
 enum { GRAIN_ELEMENTS = 16384 };
@@ -34,6 +35,7 @@ static inline int64_t key_of(const heap *h, int64_t position) {
         if (isnan(number))
             return job->ranking.nan_first ? INT64_MAX : INT64_MIN;
         memcpy(&key, &number, sizeof key);
+        /* A float's bits are a sign and a magnitude, which orders them once it is an integer. */
         key = key < 0 ? -(key & INT64_MAX) : key;
     } else {
         key = wf_load_integer(h->line, job->dtype, at);
@@ -46,7 +48,8 @@ static bool comes_after(const heap *h, int64_t a, int64_t b) {
     return key_a < key_b || (key_a == key_b && a > b);
 }
 
-/* Fills the hole at `slot` of a heap of `size`, with `position` there or further down. */
+/* Puts `position` into a heap of `size` whose `slot` is empty, by moving children up until it
+ * fits. */
 static void sink(const heap *h, int64_t size, int64_t slot, int64_t position) {
     for (int64_t child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
         if (child + 1 < size &&
@@ -59,6 +62,8 @@ static void sink(const heap *h, int64_t size, int64_t slot, int64_t position) {
     h->slots[slot * h->step] = position;
 }
 
+/* Makes a heap of the first `count` positions, lets each later element that ranks before the root
+ * replace it, and then sorts the heap. */
 static void rank_line(const heap *h, int64_t length, int64_t count) {
     for (int64_t slot = count - 1; slot >= 0; slot--)
         sink(h, count, slot, slot);
@@ -86,6 +91,7 @@ static void rank_lines(void *argument, int64_t begin, int64_t end, const wf_cpu 
     }
 }
 
+/* The fast path for a count of 1, which is argmax and argmin. */
 static void find_extremes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const rank_job *job = argument;
     const wf_reduce_kernels *kernels = WF_KERNELS(worker, wf_reduce);
@@ -104,6 +110,7 @@ static void find_extremes(void *argument, int64_t begin, int64_t end, const wf_c
 
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
                  const void *x, int64_t *positions) {
+    WF_REQUIRE(ranking.count >= 1 && ranking.count <= lines.length);
     rank_job job = {dtype, lines, ranking, x, positions};
     const bool vectors = ranking.count == 1 && ranking.nan_first &&
                          wf_compute_dtype(dtype) == WEFT_F32 && lines.length <= INT32_MAX;

@@ -142,6 +142,7 @@ static weft_ints longest_run(const weft_shape *shape, const weft_ints *axes) {
     return best;
 }
 
+/* Reduces x with its axes in the order that they have in memory, which saves a copy. */
 static weft_status reduce_in_order(weft_rewrite_context *context, const weft_ints *order) {
     const weft_ints *axes = &((const wf_reduce_attributes *)context->attributes)->axes;
     weft_graph *graph = context->graph;
@@ -212,7 +213,7 @@ static weft_reduce_options same_axes_kept(const weft_gradient_context *context) 
     return wf_reduce_options_for(&((const wf_reduce_attributes *)context->attributes)->axes, true);
 }
 
-/* The upstream gradient, aligned, over a count of the compute type. */
+/* The upstream gradient divided by `count`, which has the type that arithmetic is done in. */
 static weft_value *shared_among(const weft_gradient_context *context, weft_value *count) {
     weft_graph *graph = context->graph;
     weft_value *dy = aligned(context, context->upstream[0]);
@@ -233,6 +234,7 @@ static weft_status mean_gradient(weft_gradient_context *context) {
     return wf_pass_back(context, weft_expand_like(graph, shared_among(context, count), x));
 }
 
+/* The elements that tie for a maximum or a minimum share its gradient equally. */
 static weft_status extreme_gradient(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
     weft_value *x = context->inputs[0];

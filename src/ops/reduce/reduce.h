@@ -1,4 +1,11 @@
-/* The reductions' attributes and geometry, for every device. Each op has one dense input. */
+/* Reductions, running sums and ranking. Each op has one dense input, which its kernel sees as
+ * [outer, length, inner]. A line is the `length` elements at one position of outer and inner.
+ *
+ *     reduce.c, support.h   sum, mean, prod, max and min, with "sum_like" and "count"
+ *     order.c               cumsum, topk, argmax and argmin
+ *     statistics.c          variances, norms and logsumexp, built from the others
+ *     total_formulas.h      sums and products that avoid overflow, for every device
+ *     cpu*.c, simd.c        the CPU's kernels */
 #ifndef WF_OPS_REDUCE_REDUCE_H
 #define WF_OPS_REDUCE_REDUCE_H
 

@@ -1,10 +1,12 @@
-/* Lines longer than a leaf are halved recursively, so rounding error grows with the logarithm of
- * the length. */
+/* The vector reductions of simd.h. A line that is short enough is a leaf, and is reduced in one
+ * loop. Longer ones are halved recursively, so rounding error grows with the logarithm of the
+ * length. */
 #include "ops/reduce/simd.h"
 
 #include <float.h>
 #include <math.h>
 
+#include "base/require.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/storage.h"
 
@@ -17,6 +19,7 @@ WF_ALWAYS_INLINE vec identity(wf_reduction reduction) {
                                                    : 0.0F);
 }
 
+/* One step of the reduction. A NaN in either operand gives NaN. */
 WF_ALWAYS_INLINE vec combine(wf_reduction reduction, vec a, vec b) {
     switch (reduction) {
     case WF_REDUCE_MAX:
@@ -51,6 +54,8 @@ WF_ALWAYS_INLINE float combine_lanes(wf_reduction reduction, vec v) {
          ? FOR_DTYPE(kernel, WF_REDUCE_PROD, block, __VA_ARGS__)                                   \
          : FOR_DTYPE(kernel, WF_REDUCE_SUM, block, __VA_ARGS__))
 
+/* results[row] = the reduction of x[row * stride + i] over i < length. Four accumulators hide the
+ * latency of each step. */
 WF_ALWAYS_INLINE void row_leaves(wf_reduction reduction, weft_dtype dtype,
                                  const wf_reduce_block *block, float *results) {
     const int64_t length = block->length;
@@ -76,7 +81,8 @@ WF_ALWAYS_INLINE void row_leaves(wf_reduction reduction, weft_dtype dtype,
     }
 }
 
-/* Goes along several rows at once, so that memory is read in long runs. */
+/* Combines `count` columns of `rows` rows into the results. Going along several rows at once reads
+ * memory in long runs. */
 WF_ALWAYS_INLINE void add_rows(wf_reduction reduction, weft_dtype dtype, const void *x,
                                int64_t stride, int rows, int64_t column, int count,
                                float *results) {
@@ -94,6 +100,7 @@ WF_ALWAYS_INLINE void add_rows(wf_reduction reduction, weft_dtype dtype, const v
     vec_store(results + column, combine(reduction, vec_load(results + column), partial));
 }
 
+/* results[column] = the reduction of x[i * stride + column] over i < length. */
 WF_ALWAYS_INLINE void column_leaves(wf_reduction reduction, weft_dtype dtype,
                                     const wf_reduce_block *block, float *results) {
     const int64_t width = block->count, stride = block->stride;
@@ -120,7 +127,8 @@ static void combine_into(const wf_reduce_block *block, float *results, const flo
 
 typedef void reducer(const wf_reduce_block *block, float *results);
 
-/* `step` is the distance between the elements of a line. */
+/* Reduces each half of the lines, and combines the two. `step` is the distance between the elements
+ * of a line. */
 static void reduce_halves(reducer *reduce, const wf_reduce_block *block, int64_t leaf, int64_t step,
                           float *results) {
     wf_reduce_block first = *block, second = *block;
@@ -134,6 +142,7 @@ static void reduce_halves(reducer *reduce, const wf_reduce_block *block, int64_t
 }
 
 static void reduce_rows(const wf_reduce_block *block, float *results) {
+    WF_REQUIRE(block->count <= WF_REDUCE_TILE);
     if (block->length <= ROW_LEAF) {
         SPECIALIZED(row_leaves, block, results);
         return;
@@ -191,12 +200,14 @@ static bool are_in_range(const float *results, int64_t count, float least) {
     return vec_max_lanes(vec_select(outside, vec_splat(1), (vec){0}))[0] == 0;
 }
 
-/* The leader so far in each lane. Minima are found as maxima of the negated elements. */
+/* The largest element so far in each lane, and its position. Minima are found as maxima of the
+ * negated elements. */
 typedef struct leaders {
     vec value;
     ivec position;
 } leaders;
 
+/* Replaces the leader in each valid lane where `value` is larger, or is the first NaN. */
 WF_ALWAYS_INLINE void challenge(leaders *best, vec value, ivec position, ivec valid) {
     const ivec wins =
         ((value > best->value) | (vec_is_nan(value) & ~vec_is_nan(best->value))) & valid;
@@ -204,6 +215,8 @@ WF_ALWAYS_INLINE void challenge(leaders *best, vec value, ivec position, ivec va
     best->position = (wins & position) | (~wins & best->position);
 }
 
+/* positions[row] = argmax or argmin of the row. Each lane finds its own leader, and the earliest of
+ * the lanes that tie for the best wins. */
 static void find_in_rows(const wf_reduce_block *block, int64_t *positions) {
     const float sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
     for (int64_t row = 0; row < block->count; row++) {
@@ -227,6 +240,7 @@ static void find_in_rows(const wf_reduce_block *block, int64_t *positions) {
     }
 }
 
+/* positions[column] = argmax or argmin of the column. Each lane is a column. */
 static void find_in_columns(const wf_reduce_block *block, int64_t *positions) {
     const float sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
     for (int64_t column = 0; column < block->count; column += LANES) {
