@@ -250,9 +250,8 @@ static weft_status specialize_backward(weft_rewrite_context *context) {
                                        : wf_decompose_attention_backward(context);
 }
 
-/* Fills all but the result and the statistics. `dropout` is storage for it to point to. */
-static weft_status describe(const weft_compute_context *context, wf_attention *attention,
-                            wf_dropout_mask *dropout) {
+/* Fills all but the result and the statistics. */
+static weft_status describe(const weft_compute_context *context, wf_attention *attention) {
     const wf_attention_attributes *attributes = context->attributes;
     const weft_tensor *query = context->inputs[WF_ATTENTION_QUERY];
     const weft_tensor *key = context->inputs[WF_ATTENTION_KEY];
@@ -277,16 +276,15 @@ static weft_status describe(const weft_compute_context *context, wf_attention *a
     if (state) {
         const uint64_t stream_key =
             wf_stream_key(*(const int64_t *)state->data, attributes->stream);
-        *dropout = wf_make_dropout_mask(stream_key, attributes->dropout);
-        attention->dropout = dropout;
+        attention->dropout = wf_make_dropout_mask(stream_key, attributes->dropout);
+        attention->drops = true;
     }
     return WEFT_OK;
 }
 
 static weft_status compute_attention(weft_compute_context *context) {
     wf_attention attention;
-    wf_dropout_mask dropout;
-    WF_TRY(describe(context, &attention, &dropout));
+    WF_TRY(describe(context, &attention));
     attention.result = context->outputs[0];
     attention.statistics = context->outputs[1] ? context->outputs[1]->data : NULL;
     wf_attend(context->cpu, &attention);
@@ -295,8 +293,7 @@ static weft_status compute_attention(weft_compute_context *context) {
 
 static weft_status compute_backward(weft_compute_context *context) {
     wf_attention attention;
-    wf_dropout_mask dropout;
-    WF_TRY(describe(context, &attention, &dropout));
+    WF_TRY(describe(context, &attention));
     attention.result = context->inputs[WF_ATTENTION_RESULT];
     attention.statistics = context->inputs[WF_ATTENTION_STATISTICS]->data;
     const wf_attention_gradients gradients = {

@@ -209,7 +209,7 @@ static wf_scores score_block(const query_band *band, int64_t first_key) {
                               .scale = attention->scale,
                               .mask = attention->mask ? band->scratch->mask : NULL,
                               .diagonal = attention->causal ? diagonal : columns,
-                              .dropout = attention->dropout,
+                              .dropout = attention->drops ? &attention->dropout : NULL,
                               .first_index = band->number * band->job->keys + first_key,
                               .row_indices = band->job->keys};
     multiply(band, floats_at(scores.data, scores.stride), band->query,

@@ -21,10 +21,10 @@ typedef struct wf_attention {
      * exponentials. A single logarithm would lose the sum beside a huge mask. */
     float *statistics;
     float scale;
-    bool causal;
-    int64_t position;               /* of the first query among the keys */
-    int64_t filled;                 /* keys from here on are not read */
-    const wf_dropout_mask *dropout; /* or NULL; counts through [..., heads, queries, keys] */
+    bool causal, drops;
+    int64_t position;        /* of the first query among the keys */
+    int64_t filled;          /* keys from here on are not read */
+    wf_dropout_mask dropout; /* if `drops`; counts through [..., heads, queries, keys] */
 } wf_attention;
 
 /* Computes the formula of attention.h. Fills `result`, which is dense, and `statistics` unless that

@@ -108,6 +108,7 @@ static weft_value *dot_rows(const attention_parts *parts, weft_value *a, weft_va
     return weft_where(graph, weft_isfinite(graph, plain), clean, weft_stop_gradient(graph, plain));
 }
 
+/* The product of `weights` and x in that form, in which a weight of 0 adds nothing. */
 static weft_value *weigh(const attention_parts *parts, wf_matmul_form form, weft_value *weights,
                          weft_value *x) {
     weft_graph *graph = parts->graph;
@@ -129,13 +130,14 @@ static weft_value *zero_where_hidden(const attention_parts *parts, weft_value *x
 
 /* ---- The two passes ---- */
 
+/* The softmax of each row, or zeros for a row whose keys are all hidden. */
 static weft_value *softmax_or_zeros(const attention_parts *parts, weft_value *scores) {
     weft_graph *graph = parts->graph;
     weft_value *zero = number(parts, 0);
     weft_value *hidden = weft_equal(graph, scores, number(parts, -INFINITY));
-    weft_value *blind = weft_min(graph, hidden, WEFT_AXES_KEPT(-1));
+    weft_value *all_hidden = weft_min(graph, hidden, WEFT_AXES_KEPT(-1));
     return weft_where(graph, hidden, zero,
-                      weft_softmax(graph, weft_where(graph, blind, zero, scores), -1));
+                      weft_softmax(graph, weft_where(graph, all_hidden, zero, scores), -1));
 }
 
 static weft_value *find_weights(const attention_parts *parts, weft_value *causal) {

@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-enum { STRETCH_FLOATS = WF_SWEEP_STRETCH_FLOATS };
-
 wf_conv_matrix wf_conv_matrix_of(const wf_conv *conv, wf_conv_pass pass) {
     const int64_t x_channels = conv->window.channels / conv->groups;
     const int64_t y_channels = conv->y_channels / conv->groups;
@@ -172,7 +170,7 @@ wf_sweep wf_sweep_of_tiles(const wf_conv *conv, wf_conv_pass pass) {
 }
 
 static int64_t whole_frame_pixels(const wf_sweep *sweep) {
-    const bool needed = sweep->padded && sweep->reach * sweep->pitch > STRETCH_FLOATS / 2;
+    const bool needed = sweep->padded && sweep->reach * sweep->pitch > WF_SWEEP_STRETCH_FLOATS / 2;
     return needed ? sweep->batch * sweep->rows.frame * sweep->columns.frame : 0;
 }
 
@@ -317,13 +315,14 @@ wf_sweep_block wf_sweep_block_at(const wf_cpu *worker, const wf_sweep *sweep, in
     wf_sweep_block block = {0};
     block.pixels = wf_take_scratch(&cpu, WF_SWEEP_BLOCK_PIXELS * sizeof(wf_offsets));
     block.spare = wf_take_scratch(&cpu, sizeof(float) * WF_SWEEP_BLOCK_PIXELS * WF_CONV_BLOCK);
-    const int64_t room = sweep->frame ? INT64_MAX : STRETCH_FLOATS / sweep->pitch - sweep->reach;
+    const int64_t room =
+        sweep->frame ? INT64_MAX : WF_SWEEP_STRETCH_FLOATS / sweep->pitch - sweep->reach;
     const wf_span span =
         list_pixels(sweep, &block, first, wf_min(WF_SWEEP_BLOCK_PIXELS, end - first), room);
     if (sweep->frame) {
         block.image = sweep->frame + span.begin * sweep->pitch;
     } else {
-        float *stretch = wf_take_scratch(&cpu, STRETCH_FLOATS * sizeof(float));
+        float *stretch = wf_take_scratch(&cpu, WF_SWEEP_STRETCH_FLOATS * sizeof(float));
         fill_frame(worker, sweep, stretch, span.begin, span.end - 1 + sweep->reach);
         block.image = stretch;
     }

@@ -1,9 +1,12 @@
+/* Gathering and scattering. No two threads write one element, and each element receives its items
+ * in order, so threads do not change the result. */
 #include "ops/indexing/cpu.h"
 
 #include <string.h>
 
 #include "base/loop.h"
 #include "base/narrow.h"
+#include "base/require.h"
 
 enum { ITEMS, INDICES, TABLE };
 enum { GRAIN_ELEMENTS = 32768, PIECE_ELEMENTS = 64 };
@@ -43,6 +46,7 @@ int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit) {
     return -1;
 }
 
+/* Copies each item of `size` bytes from its place in the table, or to it. */
 ALWAYS_INLINE void move_elements(span s, bool gather, int64_t size) {
     if (gather)
         for (int64_t i = 0; i < s.length; i++)
@@ -69,6 +73,7 @@ static void move_span(const span *s, bool gather, int64_t size) {
     }
 }
 
+/* table[place_of(i)] += items[i] */
 static void add_f32_span(span s) {
     float *table = (float *)s.table;
     const float *items = (const float *)s.items;
@@ -144,6 +149,7 @@ static void scatter_pieces(void *argument, int64_t begin, int64_t end, const wf_
 }
 
 void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add) {
+    WF_REQUIRE(!add || !wf_is_half(indexed->items.dtype));
     const weft_shape *shape = &indexed->items.shape;
     const int64_t count = wf_count(shape);
     if (count == 0)
@@ -166,8 +172,8 @@ void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add) {
 
 enum { NO_ITEM = -1, STRIP_COLUMNS = 16 };
 
-/* The items of each row of the table form a list, in their order: first[row], next[first[row]]...
- */
+/* The items that go to each row of the table form a linked list, in their order. It starts at
+ * first[row], and goes on from each item to next[item]. */
 typedef struct slice_job {
     const wf_indexed *indexed;
     int64_t *first, *next;
@@ -187,7 +193,7 @@ ALWAYS_INLINE void add_strip(const slice_job *job, float *row, const float *item
         row[j] = (float)sums[j];
 }
 
-/* Rows are numbered through [outer, limit]. */
+/* Adds each row's list of items to it, for rows [begin, end), numbered through [outer, limit]. */
 static void add_to_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const slice_job *job = argument;
@@ -209,6 +215,7 @@ static void add_to_rows(void *argument, int64_t begin, int64_t end, const wf_cpu
 }
 
 void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t *links) {
+    WF_REQUIRE(indexed->items.dtype == WEFT_F32 && indexed->items.shape.rank == 3);
     const weft_shape *shape = &indexed->items.shape;
     if (wf_count(shape) == 0)
         return;

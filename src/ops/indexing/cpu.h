@@ -9,10 +9,11 @@
  * functions trust their indices. */
 int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit);
 
-/* item = table element */
+/* items[p] = table[p + indices[p] * step], for each position p of the three views. */
 void wf_cpu_gather(const wf_cpu *cpu, const wf_indexed *indexed);
 
-/* table element = item, or += item, in order along the axis. Adding takes no half type. */
+/* table[p + indices[p] * step] = items[p], or += if `add`, in order along the axis. Adding takes no
+ * half type. */
 void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add);
 
 /* The same addition for f32 slices, whose views are [outer, index count, inner]. Each sum is kept

@@ -153,9 +153,10 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
-/* A running sum drifts: in bf16 a sum of ones would stop at 256, and in f32 a long one is off in
- * its third digit. So half types add up in f32, and single elements in f64 if many of them
- * could meet in one place. The kernel for f32 slices widens its sums by itself. */
+/* The type that a scatter adds in. A running sum loses accuracy: in bf16 a sum of ones stops at
+ * 256, and in f32 a long one is off in its third digit. So half types add up in f32, and f32
+ * elements in f64 if many could go to one place. The kernel for f32 slices widens its sums by
+ * itself. */
 static weft_dtype dtype_of_sums(const wf_node *node) {
     enum { MOST_F32_TERMS = 64 };
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(node->inputs[WF_INDEX_X]));

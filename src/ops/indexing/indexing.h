@@ -1,8 +1,19 @@
-/* The indexing ops' inputs, attributes and geometry, for every device.
+/* Reading and writing at places that indices give. For a matrix x and axis 0:
  *
- * "index_select" and "gather" read x at the indices. "index_add", "scatter" and "scatter_add" give
- * a copy of x, which may be x itself, with the source written or added there; by compute, those
- * that add have no half type. Every input is dense. */
+ *     index_select   y[i, j] = x[indices[i], j]
+ *     gather         y[i, j] = x[indices[i, j], j]
+ *     index_add      y[indices[i], j] += source[i, j]
+ *     scatter_add    y[indices[i, j], j] += source[i, j]
+ *
+ * "scatter" is "scatter_add" that assigns. The ops that write start y as a copy of x, and y may be
+ * x itself. By compute, those that add have no half type. Every input is dense.
+ *
+ * Kernels call the tensor that is indexed the table, and the elements read or written the items.
+ *
+ *     indexing.c    these five ops and their builders
+ *     positions.c   arange, positions, one_hot, tril and triu
+ *     resize.c      resizing, by selecting through tables of positions
+ *     cpu.c         the CPU's kernels */
 #ifndef WF_OPS_INDEXING_INDEXING_H
 #define WF_OPS_INDEXING_INDEXING_H
 

@@ -7,16 +7,11 @@
 #include <weft/softmax.h>
 
 #include "base/options.h"
+#include "ops/layout/layout.h"
 #include "ops/loss/loss.h"
 #include "ops/masking.h"
 #include "ops/reduce/statistics.h"
 #include "ops/widened.h"
-
-/* Returns NULL, for a builder whose check has just failed. */
-static weft_value *refuse(weft_graph *graph, const char *loss) {
-    wf_fail_within("%s", loss);
-    return wf_graph_failed(graph);
-}
 
 static bool accepts_pair(weft_graph *graph, const weft_value *prediction,
                          const weft_value *target) {
@@ -44,7 +39,8 @@ static weft_status check_target(const weft_value *prediction, const weft_value *
     return WEFT_OK;
 }
 
-/* Broadcasting each to the other fails unless their shapes turn out equal, and then is free. */
+/* Widens both to the type of the arithmetic, and broadcasts each to the other. That makes a plan
+ * fail unless their shapes turn out equal, and costs nothing if they do. */
 static void widen_pair(weft_graph *graph, weft_value **prediction, weft_value **target) {
     weft_value *a = wf_widened(graph, *prediction), *b = wf_widened(graph, *target);
     *prediction = weft_expand_like(graph, a, b);
@@ -113,7 +109,7 @@ static weft_value *class_loss(weft_graph *graph, bool of_logits, weft_value *sco
     if (!accepts_pair(graph, scores, targets))
         return NULL;
     if (WF_READ_OPTIONS(&options, given) || check_class_loss(scores, targets, &options))
-        return refuse(graph, of_logits ? "cross_entropy" : "nll_loss");
+        return wf_builder_failed(graph, of_logits ? "cross_entropy" : "nll_loss");
     options.class_weights = weights_for(graph, options.class_weights, scores);
     if (options.class_weights && wf_shape_of(options.class_weights)->rank != 1)
         return wf_graph_fail(graph, WEFT_ERROR_SHAPE, "class weights need one axis, not %s",
@@ -122,11 +118,11 @@ static weft_value *class_loss(weft_graph *graph, bool of_logits, weft_value *sco
     const bool of_labels = !wf_is_float(wf_dtype_of(targets));
     const bool classes_last = options.class_axis == wf_shape_of(scores)->rank - 1;
     if (of_logits && of_labels && classes_last && wf_dtype_of(scores) != WEFT_F64)
-        return wf_cross_entropy_of_labels(graph, scores, targets, &options);
+        return wf_loss_of_labels(graph, true, scores, targets, &options);
     weft_value *log_p = wf_widened(graph, scores);
     if (of_logits)
         log_p = weft_log_softmax(graph, log_p, options.class_axis);
-    return of_labels ? wf_nll_of_labels(graph, log_p, targets, &options)
+    return of_labels ? wf_loss_of_labels(graph, false, log_p, targets, &options)
                      : loss_of_probabilities(graph, log_p, targets, &options);
 }
 
@@ -164,7 +160,7 @@ static weft_value *distance_loss(weft_graph *graph, const char *name,
         return NULL;
     if (WF_READ_OPTIONS(&options, given) ||
         check_pair(prediction, target, options.reduction, options.reserved))
-        return refuse(graph, name);
+        return wf_builder_failed(graph, name);
     weft_value *d = difference(graph, prediction, target);
     if (distance == weft_square && options.reduction == WEFT_LOSS_MEAN)
         return wf_mean_square(graph, d);
@@ -188,7 +184,7 @@ weft_value *weft_huber_loss(weft_graph *graph, weft_value *prediction, weft_valu
         return NULL;
     if (WF_READ_OPTIONS(&options, given) ||
         check_pair(prediction, target, options.reduction, options.reserved))
-        return refuse(graph, "huber_loss");
+        return wf_builder_failed(graph, "huber_loss");
     if (!(options.delta > 0 && isfinite(options.delta)))
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
                              "huber_loss: delta must be positive and finite, not %g",
@@ -211,7 +207,7 @@ weft_value *weft_bce_with_logits(weft_graph *g, weft_value *logits, weft_value *
         return NULL;
     if (WF_READ_OPTIONS(&options, given) ||
         check_pair(logits, targets, options.reduction, options.reserved))
-        return refuse(g, "bce_with_logits");
+        return wf_builder_failed(g, "bce_with_logits");
     weft_value *weights = weights_for(g, options.weights, logits);
     weft_value *positive_weights = weights_for(g, options.positive_weights, logits);
     widen_pair(g, &logits, &targets);

@@ -1,4 +1,6 @@
+/* Checking labels, the NLL's kernels, and sharing samples among threads. */
 #include "ops/loss/cpu.h"
+#include "base/require.h"
 
 #include <string.h>
 
@@ -27,16 +29,9 @@ double wf_sum_of_losses(const wf_class_loss *loss, double scale) {
 }
 
 static void for_samples(const wf_cpu *cpu, const wf_class_loss *loss, wf_task *task) {
+    WF_REQUIRE(!loss->statistics || (loss->inner == 1 && loss->dtype != WEFT_F64));
     const int64_t grain = ELEMENTS_PER_THREAD / (loss->classes + ROW_OVERHEAD);
     wf_parallel_for(cpu, loss->samples, grain, task, (void *)loss);
-}
-
-void wf_cpu_cross_entropy(const wf_cpu *cpu, const wf_class_loss *loss) {
-    for_samples(cpu, loss, WF_KERNELS(cpu, wf_cross_entropy_kernels)->forward);
-}
-
-void wf_cpu_cross_entropy_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
-    for_samples(cpu, loss, WF_KERNELS(cpu, wf_cross_entropy_kernels)->backward);
 }
 
 static int64_t score_index(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
@@ -48,6 +43,7 @@ static double score(const wf_class_loss *loss, int64_t sample, int64_t class_ind
     return wf_loss_element(loss, loss->scores, score_index(loss, sample, class_index));
 }
 
+/* The formula of loss.h, with the scores as log p. */
 static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
     const int64_t label = wf_label_of(loss, sample);
     if (label == loss->ignore_index)
@@ -66,6 +62,8 @@ static void nll_task(void *argument, int64_t begin, int64_t end, const wf_cpu *w
         wf_store_double(loss->losses, loss->dtype, sample, nll_of_sample(loss, sample));
 }
 
+/* gradient[c] = -upstream * w[c] * target[c], where the target is smoothing / classes, plus 1 -
+ * smoothing at the label. The gradient must be zero on entry. */
 static void nll_backward_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_class_loss *loss = argument;
@@ -84,12 +82,15 @@ static void nll_backward_task(void *argument, int64_t begin, int64_t end, const 
     }
 }
 
-void wf_cpu_nll(const wf_cpu *cpu, const wf_class_loss *loss) {
-    for_samples(cpu, loss, nll_task);
+void wf_cpu_class_loss(const wf_cpu *cpu, const wf_class_loss *loss) {
+    const wf_cross_entropy_kernels *kernels = WF_KERNELS(cpu, wf_cross_entropy_kernels);
+    for_samples(cpu, loss, loss->statistics ? kernels->forward : nll_task);
 }
 
-void wf_cpu_nll_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
-    memset(loss->gradient, 0,
-           (size_t)(loss->samples * loss->classes * wf_dtype_bytes(loss->dtype)));
-    for_samples(cpu, loss, nll_backward_task);
+void wf_cpu_class_loss_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
+    const wf_cross_entropy_kernels *kernels = WF_KERNELS(cpu, wf_cross_entropy_kernels);
+    if (!loss->statistics)
+        memset(loss->gradient, 0,
+               (size_t)(loss->samples * loss->classes * wf_dtype_bytes(loss->dtype)));
+    for_samples(cpu, loss, loss->statistics ? kernels->backward : nll_backward_task);
 }

@@ -1,5 +1,4 @@
-/* The fused losses against labels. loss_builders.c has the public functions. */
-
+/* The fused losses against labels. builders.c has the public functions. */
 #include <weft/elementwise.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>
@@ -102,7 +101,8 @@ static weft_status infer_backward(weft_infer_context *context) {
     return check_operand(context, WF_LOSS_STATISTICS, "the statistics", statistics_shape(context));
 }
 
-/* Also gives what the reduction multiplies each loss by. */
+/* Fills in the loss and checks its labels. `scale` gets what the reduction multiplies each loss
+ * by. */
 static weft_status describe_checked(const weft_compute_context *context, wf_class_loss *loss,
                                     double *scale) {
     const wf_class_loss_attributes *attributes = context->attributes;
@@ -128,12 +128,8 @@ static weft_status compute(weft_compute_context *context) {
     wf_class_loss loss = {.losses = reduces ? context->workspace : output->data};
     double scale;
     WF_TRY(describe_checked(context, &loss, &scale));
-    if (takes_logits(context->node)) {
-        loss.statistics = context->outputs[1]->data;
-        wf_cpu_cross_entropy(context->cpu, &loss);
-    } else {
-        wf_cpu_nll(context->cpu, &loss);
-    }
+    loss.statistics = takes_logits(context->node) ? context->outputs[1]->data : NULL;
+    wf_cpu_class_loss(context->cpu, &loss);
     if (reduces)
         wf_store_double(output->data, output->dtype, 0, wf_sum_of_losses(&loss, scale));
     return WEFT_OK;
@@ -145,12 +141,9 @@ static weft_status compute_backward(weft_compute_context *context) {
                           .upstream_stride = attributes->reduction == WEFT_LOSS_NONE,
                           .gradient = context->outputs[0]->data};
     WF_TRY(describe_checked(context, &loss, &loss.upstream_scale));
-    if (takes_logits(context->node)) {
+    if (takes_logits(context->node))
         loss.statistics = context->inputs[WF_LOSS_STATISTICS]->data;
-        wf_cpu_cross_entropy_backward(context->cpu, &loss);
-    } else {
-        wf_cpu_nll_backward(context->cpu, &loss);
-    }
+    wf_cpu_class_loss_backward(context->cpu, &loss);
     return WEFT_OK;
 }
 
@@ -228,20 +221,10 @@ static const weft_op nll_backward_op =
 const weft_op *const wf_loss_ops[] = {&cross_entropy_op, &cross_entropy_backward_op, &nll_op,
                                       &nll_backward_op, NULL};
 
-static weft_value *apply(weft_graph *graph, const weft_op *op, weft_value *scores,
-                         weft_value *labels, const weft_cross_entropy_options *options) {
+weft_value *wf_loss_of_labels(weft_graph *graph, bool of_logits, weft_value *scores,
+                              weft_value *labels, const weft_cross_entropy_options *options) {
     const wf_class_loss_attributes attributes = {options->class_axis, options->reduction,
                                                  options->ignore_index, options->label_smoothing};
-    return wf_apply(graph, op, WEFT_VALUES(scores, labels, options->class_weights), &attributes,
-                    NULL);
-}
-
-weft_value *wf_cross_entropy_of_labels(weft_graph *graph, weft_value *logits, weft_value *labels,
-                                       const weft_cross_entropy_options *options) {
-    return apply(graph, &cross_entropy_op, logits, labels, options);
-}
-
-weft_value *wf_nll_of_labels(weft_graph *graph, weft_value *log_probabilities, weft_value *labels,
-                             const weft_cross_entropy_options *options) {
-    return apply(graph, &nll_op, log_probabilities, labels, options);
+    return wf_apply(graph, of_logits ? &cross_entropy_op : &nll_op,
+                    WEFT_VALUES(scores, labels, options->class_weights), &attributes, NULL);
 }

@@ -1,8 +1,17 @@
-/* The losses against labels. ops/loss/cpu.h has the formula.
+/* Losses over classes. Sample i, with label y and class weights w, has the loss
  *
- * "cross_entropy" takes f32, f16 or bf16 logits with the classes last, and has the statistics as a
- * second output. "nll_loss" takes f32 or f64 log-probabilities with the classes on any axis. Each
- * forward op has workspace for one loss per sample. */
+ *     -(1 - smoothing) * w[y] * log p[y] - smoothing / classes * sum(w[c] * log p[c])
+ *
+ * A term whose factor is 0 is left out, since its log p may be -infinity or NaN. Factors are
+ * applied before terms are added, so that a sum overflows only if its result does.
+ *
+ * "cross_entropy" takes f32, f16 or bf16 logits with the classes last, where p = softmax(logits).
+ * It has the statistics as a second output. "nll_loss" takes f32 or f64 log p with the classes on
+ * any axis.
+ *
+ *     builders.c      the public losses, of which most are built from other ops
+ *     loss.c          the two fused ops and their backward ops
+ *     cpu.c, simd.c   the CPU's kernels: the NLL, and the cross-entropy */
 #ifndef WF_OPS_LOSS_LOSS_H
 #define WF_OPS_LOSS_LOSS_H
 
@@ -47,6 +56,7 @@ WF_INLINE double wf_class_weight(const wf_class_loss *loss, int64_t label) {
     return loss->weights ? wf_loss_element(loss, loss->weights, label) : 1;
 }
 
+/* factor * x, or 0 if the factor is 0, whatever x is. */
 WF_INLINE double wf_loss_term(double factor, double x) {
     return factor == 0 ? 0 : factor * x;
 }
@@ -102,10 +112,9 @@ WF_INLINE double wf_reduction_scale(int64_t reduction, double total_weight) {
     return total_weight == 0 ? 0 : 1 / total_weight;
 }
 
-/* Builders for checked options, whose weights have the type that the scores are computed in. */
-weft_value *wf_cross_entropy_of_labels(weft_graph *graph, weft_value *logits, weft_value *labels,
-                                       const weft_cross_entropy_options *options);
-weft_value *wf_nll_of_labels(weft_graph *graph, weft_value *log_probabilities, weft_value *labels,
-                             const weft_cross_entropy_options *options);
+/* Builds "cross_entropy" of logits, or else "nll_loss". The options must have been checked, and
+ * their weights must have the type that the scores are computed in. */
+weft_value *wf_loss_of_labels(weft_graph *graph, bool of_logits, weft_value *scores,
+                              weft_value *labels, const weft_cross_entropy_options *options);
 
 #endif

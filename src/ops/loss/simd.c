@@ -1,3 +1,9 @@
+/* Cross-entropy of logits [samples, classes]. For each sample the forward pass saves two
+ * statistics, from which the backward pass gets p without another reduction:
+ *
+ *     largest  = max(logits)
+ *     log_sum  = log(sum(exp(logits - largest)))
+ *     log p[c] = (logits[c] - largest) - log_sum */
 #include "ops/loss/cpu.h"
 
 #include "ops/softmax/simd_line.h"
@@ -27,6 +33,7 @@ WF_ALWAYS_INLINE float logit_of(weft_dtype dtype, const wf_class_loss *loss, int
                              : vec_load_as(dtype, loss->scores, at, 1)[0];
 }
 
+/* The formula of loss.h, from the sample's statistics. */
 WF_ALWAYS_INLINE float loss_of_sample(weft_dtype dtype, const wf_class_loss *loss, int64_t sample) {
     const int64_t label = wf_label_of(loss, sample);
     if (label == loss->ignore_index)
@@ -38,8 +45,9 @@ WF_ALWAYS_INLINE float loss_of_sample(weft_dtype dtype, const wf_class_loss *los
     return (float)(loss->smoothing == 0 ? own : own + loss_of_all_classes(loss, sample));
 }
 
-/* Up to LANES samples, which share one logarithm. Each pass goes over them all where their rows are
- * short, so that one row's reduction overlaps the next's. */
+/* The statistics and losses of up to LANES samples, whose logarithms are taken as one vector. Each
+ * pass goes over all of them before the next begins, so that the reductions of short rows
+ * overlap. */
 WF_ALWAYS_INLINE void forward_block(weft_dtype dtype, const wf_class_loss *loss, int64_t first,
                                     int samples) {
     const int64_t classes = loss->classes;
@@ -61,7 +69,8 @@ WF_ALWAYS_INLINE void forward_block(weft_dtype dtype, const wf_class_loss *loss,
 static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_class_loss loss = *(const wf_class_loss *)argument;
-    const int64_t block = loss.classes <= 512 ? LANES : 1; /* or the first row leaves the cache */
+    /* Long rows go singly, since the first of a block would leave the cache between the passes. */
+    const int64_t block = loss.classes <= 512 ? LANES : 1;
     for (int64_t first = begin; first < end; first += block) {
         const int samples = (int)wf_min(block, end - first);
         if (loss.dtype == WEFT_F32)
@@ -71,7 +80,8 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
     }
 }
 
-/* Below this -log p, a label's p - 1 would lose most of its digits, and a short series has them. */
+/* Where -log p of the label is below this, p - 1 would lose most of its digits to rounding. It is
+ * computed from the series of exp(-log_sum) - 1 instead. */
 #define NEARLY_CERTAIN 0x1p-7F
 
 /* With t the weighted and smoothed target, the gradient is upstream * (p * sum(t) - t). */

@@ -44,6 +44,7 @@ typedef struct epilogue {
     int64_t width;
 } epilogue;
 
+/* result = function(product, operand), over one block of the [m, n] product. */
 static void finish_block(void *argument, wf_block block, const wf_cpu *worker) {
     const epilogue *e = argument;
     const int64_t rows_at_once = block.columns == e->width ? block.rows : 1;
@@ -126,6 +127,7 @@ const weft_op wf_matmul_pack_op = {.size = sizeof(weft_op),
 
 /* ---- The rewrites ---- */
 
+/* A fused node that is being put together. */
 typedef struct draft {
     fused_attributes attributes;
     weft_value *inputs[INPUTS], *outputs[OUTPUTS];
@@ -233,8 +235,9 @@ static weft_status pack_weights(weft_rewrite_context *context) {
     return WEFT_OK;
 }
 
-/* The op that sums gradients knows of no others, so the product looks ahead to it. */
-static bool take_in_gradient_sum(weft_rewrite_context *context) {
+/* Fuses accumulate(product, other). That op belongs to src/graph, which knows of no products, so
+ * the rewrite starts from the product and looks at its reader. */
+static bool fuse_gradient_sum(weft_rewrite_context *context) {
     weft_value *product = context->node->outputs[0];
     const wf_node *sum = wf_sole_reader(product);
     weft_value *other = sum && sum->op == &wf_accumulate_op ? wf_other_operand(sum, product) : NULL;
@@ -249,7 +252,7 @@ weft_status wf_fuse_matmul(weft_rewrite_context *context) {
     if (wf_rewrite_enabled(context, WEFT_REWRITE_RECOGNITION))
         wf_recognise_attention(context);
     if (context->outputs[0] ||
-        (wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) && take_in_gradient_sum(context)))
+        (wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) && fuse_gradient_sum(context)))
         return WEFT_OK;
     return pack_weights(context);
 }

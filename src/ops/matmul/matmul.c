@@ -1,3 +1,4 @@
+/* The op "matmul", its gradients and its builders. */
 #include <weft/layout.h>
 #include <weft/matmul.h>
 #include <weft/reduce.h>
@@ -108,6 +109,7 @@ weft_status wf_infer_product(weft_infer_context *context) {
     return WEFT_OK;
 }
 
+/* For c = a b, da = dy b'. The other forms follow by transposing. */
 static weft_value *gradient_of_a(weft_graph *graph, int64_t form, weft_value *b, weft_value *dy) {
     if (form == WF_A_B)
         return wf_matmul_as(graph, WF_A_B_TRANSPOSED, dy, b);
@@ -116,6 +118,7 @@ static weft_value *gradient_of_a(weft_graph *graph, int64_t form, weft_value *b,
     return wf_matmul_as(graph, WF_A_B_TRANSPOSED, b, dy);
 }
 
+/* For c = a b, db = a' dy, summed over all rows if a's leading axes were merged. */
 static weft_value *gradient_of_b(weft_graph *graph, int64_t form, bool merges, weft_value *a,
                                  weft_value *dy) {
     const wf_matmul_form over_rows = merges ? WF_OUTER_SUM : WF_A_TRANSPOSED_B;

@@ -1,4 +1,9 @@
-/* The op "matmul": inputs a, b and an optional bias, which is added to each row. */
+/* The op "matmul": c[i, j] = bias[j] + the sum over s of a[i, s] * b[s, j], for a [m, k], b [k, n]
+ * and an optional bias [n]. Axes before the last two are batches, and broadcast.
+ *
+ * matmul.c has the op, its gradients and its builders. fusion.c has "fused_matmul", which a plan
+ * uses to apply a function to the result or to read packed weights. parts.h is what the two share.
+ * The CPU's kernel is src/cpu's GEMM, which attention uses too. */
 #ifndef WF_OPS_MATMUL_MATMUL_H
 #define WF_OPS_MATMUL_MATMUL_H
 

@@ -92,16 +92,8 @@ static void prepare(wf_norm_job *job, const wf_cpu *cpu, const wf_norm *norm, bo
     job->spare = room + 2 * pitch * (1 + job->parts);
 }
 
-static void forward_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    WF_KERNELS(worker, wf_norm_row_kernels)->forward(argument, begin, end);
-}
-
-static void run_planes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    const wf_norm_job *job = argument;
-    if (job->norm.y)
-        WF_KERNELS(worker, wf_norm_plane_kernels)->forward(job, begin, end);
-    else
-        WF_KERNELS(worker, wf_norm_plane_kernels)->backward(job, begin, end, NULL);
+static void backward_planes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    WF_KERNELS(worker, wf_norm_plane_kernels)->backward(argument, begin, end, NULL);
 }
 
 /* The backward pass of rows, for parts [begin, end). */
@@ -129,14 +121,16 @@ static void run_in_float(const wf_cpu *cpu, const wf_norm *norm, bool backward) 
     const strategy chosen = strategy_for(norm);
     const int64_t grain = wf_divide_up(WF_NORM_GRAIN, job.set_size);
     if (chosen == PLANES)
-        wf_parallel_for(cpu, job.sets, grain, run_planes, &job);
+        wf_parallel_for(
+            cpu, job.sets, grain,
+            backward ? backward_planes : WF_KERNELS(cpu, wf_norm_plane_kernels)->forward, &job);
     else if (chosen == COLUMNS)
         wf_norm_columns(cpu, &job);
     else if (backward)
         wf_parallel_for(cpu, job.parts, wf_divide_up(grain, rows_per_part(&norm->layout)),
                         backward_parts, &job);
     else
-        wf_parallel_for(cpu, job.sets, grain, forward_rows, &job);
+        wf_parallel_for(cpu, job.sets, grain, WF_KERNELS(cpu, wf_norm_row_kernels)->forward, &job);
     if (job.partials && job.parts)
         wf_parallel_for(cpu, job.pitch / WF_NORM_LINE, WF_NORM_GRAIN / WF_NORM_LINE / job.parts,
                         add_partials, &job);

@@ -68,7 +68,7 @@ enum {
 /* Sets [begin, end) of a job. Rows add their share of dbias and dscale to `partial`, unless that is
  * NULL. For planes each sample is a part. */
 typedef struct wf_norm_set_kernels {
-    void (*forward)(const wf_norm_job *job, int64_t begin, int64_t end);
+    wf_task *forward; /* takes the job */
     void (*backward)(const wf_norm_job *job, int64_t begin, int64_t end, float *partial);
 } wf_norm_set_kernels;
 

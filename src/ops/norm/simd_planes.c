@@ -153,8 +153,9 @@ WF_ALWAYS_INLINE void run_sets(const wf_norm_job *job, int64_t begin, int64_t en
         vec_end_streams();
 }
 
-static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
-    run_sets(job, begin, end, false);
+static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    run_sets(argument, begin, end, false);
 }
 
 static void backward(const wf_norm_job *job, int64_t begin, int64_t end, float *partial) {

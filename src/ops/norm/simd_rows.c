@@ -123,7 +123,9 @@ OUT_OF_LINE void write_y(const wf_norm_job *job, const block *rows) {
 }
 
 /* For each block of rows [begin, end): adds the addend, measures, and writes y. */
-static void forward(const wf_norm_job *job, int64_t begin, int64_t end) {
+static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_norm_job *job = argument;
     WF_REQUIRE(job->norm.layout.outer == 1 && job->set_size == job->norm.layout.channels);
     const int64_t width = job->set_size;
     const int most = sets_per_block(job);

@@ -103,7 +103,8 @@ static void update_through_master(const wf_optimizer_kernels *kernels, const wf_
 
 typedef struct update_job {
     const wf_parameter_list *parameters;
-    const wf_update_rule *rule;
+    const wf_update_rule *rule; /* for an update */
+    bool keep;                  /* for setting the accumulators */
 } update_job;
 
 /* Joins the norms of a span's weights and directions to `norms`. */
@@ -152,14 +153,13 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
 
 /* ---- One parallel region over all parameters ---- */
 
-typedef void range_function(const wf_cpu *cpu, const void *argument, int64_t index, int64_t begin,
+typedef void range_function(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                             int64_t end);
 
 typedef struct sweep {
-    const wf_parameter_list *parameters;
+    update_job update;
     int64_t parts;
     range_function *function;
-    const void *argument;
 } sweep;
 
 static int64_t piece_start(int64_t length, int64_t piece, int64_t pieces) {
@@ -171,32 +171,31 @@ static int64_t piece_start(int64_t length, int64_t piece, int64_t pieces) {
  * parameters go to the threads in turn. */
 static void sweep_task(void *argument, int64_t first_part, int64_t end_part, const wf_cpu *worker) {
     const sweep *job = argument;
-    for (int64_t index = 0; index < job->parameters->count; index++) {
-        const int64_t length = length_of(job->parameters, index);
+    for (int64_t index = 0; index < job->update.parameters->count; index++) {
+        const int64_t length = length_of(job->update.parameters, index);
         if (job->parts == 1) {
-            job->function(worker, job->argument, index, 0, length);
+            job->function(worker, &job->update, index, 0, length);
             continue;
         }
         const int64_t pieces = wf_max(1, wf_min(job->parts, length / SMALLEST_PIECE));
         for (int64_t part = first_part; part < end_part; part++) {
             const int64_t piece = pieces == job->parts ? part : (part + index) % job->parts;
             if (piece < pieces)
-                job->function(worker, job->argument, index, piece_start(length, piece, pieces),
+                job->function(worker, &job->update, index, piece_start(length, piece, pieces),
                               piece_start(length, piece + 1, pieces));
         }
     }
 }
 
-static void sweep_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
-                             range_function *function, const void *argument) {
+static void sweep_parameters(const wf_cpu *cpu, range_function *function, update_job job) {
     int64_t total = 0;
-    for (int64_t index = 0; index < parameters->count; index++)
-        total += length_of(parameters, index);
+    for (int64_t index = 0; index < job.parameters->count; index++)
+        total += length_of(job.parameters, index);
     const int64_t parts = wf_max(1, wf_min(cpu->threads, total / ELEMENTS_PER_THREAD));
-    wf_parallel_for(cpu, parts, 1, sweep_task, &(sweep){parameters, parts, function, argument});
+    wf_parallel_for(cpu, parts, 1, sweep_task, &(sweep){job, parts, function});
 }
 
-static void update_piece(const wf_cpu *cpu, const void *job, int64_t index, int64_t begin,
+static void update_piece(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                          int64_t end) {
     update_range(cpu, job, index, begin, end, NULL);
 }
@@ -224,7 +223,7 @@ static void update_by_lamb(const wf_cpu *cpu, const wf_parameter_list *parameter
                            wf_update_rule rule) {
     const int64_t length = length_of(parameters, index);
     const int64_t chunks = wf_min(LAMB_CHUNKS, wf_divide_up(length, ELEMENTS_PER_THREAD));
-    lamb_job job = {{parameters, &rule}, index, length, chunks, true, {{0}}};
+    lamb_job job = {{parameters, &rule, false}, index, length, chunks, true, {{0}}};
     wf_parallel_for(cpu, chunks, 1, lamb_task, &job);
     double weights = 0, direction = 0;
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
@@ -241,7 +240,7 @@ void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parame
                               const wf_update_rule *rule) {
     WF_REQUIRE(rule->algorithm < WF_ALGORITHMS);
     if (rule->algorithm != WF_LAMB) {
-        sweep_parameters(cpu, parameters, update_piece, &(update_job){parameters, rule});
+        sweep_parameters(cpu, update_piece, (update_job){parameters, rule, false});
         return;
     }
     for (int64_t index = 0; index < parameters->count; index++)
@@ -250,15 +249,9 @@ void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parame
 
 /* ---- Accumulators ---- */
 
-typedef struct accumulator_job {
-    const wf_parameter_list *parameters;
-    bool keep;
-} accumulator_job;
-
-static void set_accumulator(const wf_cpu *cpu, const void *argument, int64_t index, int64_t begin,
+static void set_accumulator(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                             int64_t end) {
     (void)cpu;
-    const accumulator_job *job = argument;
     const weft_tensor *const *slots = slots_of(job->parameters, index);
     const weft_tensor *accumulator = slots[WF_SLOT_ACCUMULATOR];
     const size_t bytes = (size_t)((end - begin) * wf_dtype_bytes(accumulator->dtype));
@@ -272,7 +265,7 @@ static void set_accumulator(const wf_cpu *cpu, const void *argument, int64_t ind
 }
 
 void wf_cpu_set_accumulators(const wf_cpu *cpu, const wf_parameter_list *parameters, bool keep) {
-    sweep_parameters(cpu, parameters, set_accumulator, &(accumulator_job){parameters, keep});
+    sweep_parameters(cpu, set_accumulator, (update_job){parameters, NULL, keep});
 }
 
 /* ---- The global norm ---- */

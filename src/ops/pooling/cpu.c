@@ -1,19 +1,18 @@
+/* Pooling an element at a time, and the choice between that and the vector kernels. */
 #include "ops/pooling/cpu.h"
 
 #include <math.h>
 
 #include "base/dtype.h"
+#include "base/require.h"
 #include "ops/pooling/simd.h"
 
 enum { GRAIN_ELEMENTS = 1 << 15 };
 
 /* ---- Plain kernels: for f64, and for picking, which only second derivatives do ---- */
 
-static double divisor_of(const wf_pooling *job, int64_t row, int64_t column) {
-    return (double)(wf_averaged_taps(&job->window.rows, row, job->count_padding) *
-                    wf_averaged_taps(&job->window.columns, column, job->count_padding));
-}
-
+/* One element of y: the maximum, the average or the chosen tap of its window. `index` is its place
+ * in y. A NaN counts as the maximum. */
 static double pool_element(const wf_pooling *job, wf_pixel at, int64_t channel, int64_t index) {
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const wf_span down = wf_taps_inside(rows, at.row), across = wf_taps_inside(columns, at.column);
@@ -37,9 +36,12 @@ static double pool_element(const wf_pooling *job, wf_pixel at, int64_t channel, 
     }
     if (job->kind == WF_POOL_MAX && job->choices)
         job->choices[index] = (int32_t)chosen;
-    return job->kind == WF_POOL_AVERAGE ? result / divisor_of(job, at.row, at.column) : result;
+    return job->kind == WF_POOL_AVERAGE
+               ? result / (double)wf_pooling_divisor(job, at.row, at.column)
+               : result;
 }
 
+/* One element of x: the sum of its shares of the windows that cover it. */
 static double unpool_element(const wf_pooling *job, wf_pixel at, int64_t channel) {
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const wf_span down = wf_outputs_over(rows, at.row);
@@ -54,7 +56,8 @@ static double unpool_element(const wf_pooling *job, wf_pixel at, int64_t channel
             if (i < 0 || j < 0)
                 continue;
             if (job->kind == WF_POOL_SPREAD)
-                sum += wf_load_double(job->y, job->dtype, index) / divisor_of(job, row, column);
+                sum += wf_load_double(job->y, job->dtype, index) /
+                       (double)wf_pooling_divisor(job, row, column);
             else if (job->choices[index] == i * columns->kernel + j)
                 sum += wf_load_double(job->y, job->dtype, index);
         }
@@ -62,7 +65,9 @@ static double unpool_element(const wf_pooling *job, wf_pixel at, int64_t channel
     return sum;
 }
 
-static void plain(const wf_pooling *job, int64_t begin, int64_t end) {
+static void plain(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_pooling *job = argument;
     const wf_window *window = &job->window;
     const bool writes_x = wf_pooling_writes_x(job->kind);
     for (int64_t pixel = begin; pixel < end; pixel++) {
@@ -80,17 +85,7 @@ static void plain(const wf_pooling *job, int64_t begin, int64_t end) {
 
 /* ---- Dispatch ---- */
 
-typedef struct call {
-    void (*kernel)(const wf_pooling *job, int64_t begin, int64_t end);
-    const wf_pooling *job;
-} call;
-
-static void run(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    (void)worker;
-    const call *self = argument;
-    self->kernel(self->job, begin, end);
-}
-
+/* Whether each position along the axis is in exactly one window. */
 static bool tiles_exactly(const wf_window_axis *axis) {
     return axis->before == 0 && axis->dilation == 1 && axis->input == axis->output * axis->kernel &&
            (axis->stride == axis->kernel || axis->output == 1);
@@ -100,14 +95,15 @@ void wf_cpu_pooling(const wf_cpu *cpu, const wf_pooling *job) {
     const wf_pooling_kernels *kernels = WF_KERNELS(cpu, wf_pooling_simd);
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const bool writes_x = wf_pooling_writes_x(job->kind);
-    call chosen = {writes_x ? kernels->unpool : kernels->pool, job};
+    WF_REQUIRE(job->choices || (job->kind != WF_POOL_PICK && job->kind != WF_POOL_ROUTE));
+    wf_task *kernel = writes_x ? kernels->unpool : kernels->pool;
     if (job->dtype == WEFT_F64 || job->kind == WF_POOL_PICK)
-        chosen.kernel = plain;
+        kernel = plain;
     else if (writes_x && tiles_exactly(rows) && tiles_exactly(columns))
-        chosen.kernel = kernels->unpool_tiles;
-    const bool over_x = writes_x && chosen.kernel != kernels->unpool_tiles;
+        kernel = kernels->unpool_tiles;
+    const bool over_x = writes_x && kernel != kernels->unpool_tiles;
     const int64_t pixels = over_x ? rows->input * columns->input : rows->output * columns->output;
     const int64_t per_pixel = job->window.channels * (over_x ? 2 : rows->kernel * columns->kernel);
-    wf_parallel_for(cpu, job->window.batch * pixels, wf_divide_up(GRAIN_ELEMENTS, per_pixel), run,
-                    &chosen);
+    wf_parallel_for(cpu, job->window.batch * pixels, wf_divide_up(GRAIN_ELEMENTS, per_pixel),
+                    kernel, (void *)job);
 }

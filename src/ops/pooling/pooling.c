@@ -1,4 +1,4 @@
-
+/* The pooling ops and their builders. */
 #include <inttypes.h>
 
 #include <weft/pooling.h>

@@ -1,10 +1,14 @@
-/* The pooling ops, one for each wf_pooling_kind. In a bound graph they are channels-last.
+/* Pooling: y = the maximum or the average of x over each window, channel by channel. There is one
+ * op for each wf_pooling_kind, and in a bound graph they are channels-last.
  *
  *     max_pool        (x)             -> y, and the choices (i32, skippable)
  *     max_pool_pick   (x, choices)    -> y
  *     avg_pool        (x)             -> y
  *     max_pool_route  (y, choices, x) -> x's gradient; that x is read for its shape alone
- *     avg_pool_spread (y, NULL, x)    -> x's gradient, likewise */
+ *     avg_pool_spread (y, NULL, x)    -> x's gradient, likewise
+ *
+ * A choice says which tap of its window gave a maximum. pooling.c has the ops and their builders,
+ * cpu.c the plain kernels, and simd.c the vector ones. ops/window has the geometry. */
 #ifndef WF_OPS_POOLING_POOLING_H
 #define WF_OPS_POOLING_POOLING_H
 

@@ -1,3 +1,4 @@
+/* The formulas of cpu.h, with a vector of channels at a time. */
 #include "ops/pooling/simd.h"
 
 #include <math.h>
@@ -11,11 +12,6 @@ WF_ALWAYS_INLINE ivec load_choices(const int32_t *choices, int64_t index, int la
 
 WF_ALWAYS_INLINE vec where_chosen(ivec choices, int64_t tap, vec value) {
     return (vec)((choices == (int32_t)tap) & (ivec)value);
-}
-
-WF_ALWAYS_INLINE float divisor_of(const wf_pooling *job, int64_t row, int64_t column) {
-    return (float)(wf_averaged_taps(&job->window.rows, row, job->count_padding) *
-                   wf_averaged_taps(&job->window.columns, column, job->count_padding));
 }
 
 /* The taps of one window that are on the image. Offsets are in elements. */
@@ -33,7 +29,8 @@ WF_ALWAYS_INLINE ivec where_greater(vec a, vec b, ivec take, ivec keep) {
 #endif
 }
 
-/* What one pass over a window finds. The maximum ignores NaN, but the sum shows one. */
+/* What one pass over a window finds. The maximum ignores NaN, but the sum is then NaN, which tells
+ * the caller to look again. */
 typedef struct survey {
     vec sum, maximum;
     ivec choice;
@@ -88,7 +85,8 @@ static __attribute__((noinline)) void average_in_f64(const wf_pooling *job, patc
     }
 }
 
-/* `count` windows side by side that have the same taps on the image, the first being `p`. */
+/* y = the maximum or the average, for `count` windows side by side from y's `pixel` on. They all
+ * have the same taps on the image, and `p` describes the first. */
 WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p, int64_t pixel,
                                int64_t count, float divisor) {
     const int64_t channels = job->window.channels, step = job->window.columns.stride * channels;
@@ -133,7 +131,11 @@ static __attribute__((noinline)) void pool_windows(const wf_pooling *job, const 
 
 enum { MAX_RUN = 32 }; /* windows that stay in cache from one vector of channels to the next */
 
-static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
+/* Fills y's pixels [begin, end). Windows that lie wholly within the image's width go in runs, and
+ * those at its edges go singly. */
+static void pool(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_pooling *job = argument;
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const int64_t channels = job->window.channels;
     const int64_t room = columns->before + columns->input - wf_window_extent(columns);
@@ -156,7 +158,7 @@ static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
             columns->dilation * channels,
             is_empty ? -1 : (int32_t)(down.begin * columns->kernel + across.begin),
             (int32_t)columns->kernel};
-        pool_windows(job, &p, pixel, count, divisor_of(job, at.row, at.column));
+        pool_windows(job, &p, pixel, count, (float)wf_pooling_divisor(job, at.row, at.column));
         pixel += count;
         at.column += count;
         if (at.column == columns->output)
@@ -167,6 +169,8 @@ static void pool(const wf_pooling *job, int64_t begin, int64_t end) {
 /* Channels are summed this many at a time, so that half types are rounded only once. */
 enum { SUMMED_VECTORS = 32, SUMMED_CHANNELS = SUMMED_VECTORS * LANES };
 
+/* x[pixel] = the sum of its shares of the windows in `down` by `across`, for up to SUMMED_CHANNELS
+ * channels from `first` on. `result` is the pixel's offset in x. */
 WF_ALWAYS_INLINE void unpool_pixel(weft_dtype dtype, const wf_pooling *job, const wf_pixel *at,
                                    wf_span down, wf_span across, int64_t result, int64_t first) {
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
@@ -180,7 +184,7 @@ WF_ALWAYS_INLINE void unpool_pixel(weft_dtype dtype, const wf_pooling *job, cons
             if (j < 0)
                 continue;
             const bool spreads = job->kind == WF_POOL_SPREAD;
-            const float divisor = spreads ? divisor_of(job, row, column) : 1;
+            const float divisor = spreads ? (float)wf_pooling_divisor(job, row, column) : 1;
             const int64_t source =
                 first + job->window.channels *
                             (column + (at->image * rows->output + row) * columns->output);
@@ -221,14 +225,17 @@ WF_ALWAYS_INLINE void unpool_as(weft_dtype dtype, const wf_pooling *job, int64_t
     }
 }
 
-static void unpool(const wf_pooling *shared, int64_t begin, int64_t end) {
-    const wf_pooling job = *shared; /* a copy that no store can alias */
+static void unpool(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_pooling job = *(const wf_pooling *)argument; /* a copy that no store can alias */
     if (job.dtype == WEFT_F32)
         unpool_as(WEFT_F32, &job, begin, end);
     else
         unpool_as(job.dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, &job, begin, end);
 }
 
+/* For windows that do not overlap: each of y's pixels [begin, end) writes its own `height` by
+ * `width` tile of x, so nothing needs summing. */
 WF_ALWAYS_INLINE void unpool_tiles_as(weft_dtype dtype, const wf_pooling *job, int64_t height,
                                       int64_t width, int64_t begin, int64_t end) {
     const int64_t channels = job->window.channels, across = job->window.columns.output;
@@ -258,8 +265,9 @@ WF_ALWAYS_INLINE void unpool_tiles_as(weft_dtype dtype, const wf_pooling *job, i
     }
 }
 
-static void unpool_tiles(const wf_pooling *shared, int64_t begin, int64_t end) {
-    const wf_pooling job = *shared;
+static void unpool_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_pooling job = *(const wf_pooling *)argument;
     const int64_t height = job.window.rows.kernel, width = job.window.columns.kernel;
     if (job.dtype != WEFT_F32)
         unpool_tiles_as(job.dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, &job, height, width, begin,

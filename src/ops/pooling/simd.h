@@ -4,15 +4,21 @@
 
 #include "ops/pooling/cpu.h"
 
-/* Each fills a range of its result's pixels, numbered through the whole batch. */
+/* Each takes a wf_pooling, and fills a range of its result's pixels, numbered through the whole
+ * batch. */
 typedef struct wf_pooling_kernels {
-    void (*pool)(const wf_pooling *job, int64_t begin, int64_t end);   /* maximum and average */
-    void (*unpool)(const wf_pooling *job, int64_t begin, int64_t end); /* their transposes */
+    wf_task *pool, *unpool; /* the maximum or the average, and their transposes */
     /* The same for windows that tile x exactly. Here the range is of y's pixels. */
-    void (*unpool_tiles)(const wf_pooling *job, int64_t begin, int64_t end);
+    wf_task *unpool_tiles;
 } wf_pooling_kernels;
 
 WF_DECLARE_KERNELS(wf_pooling_kernels, wf_pooling_simd);
+
+/* What the average of that window divides by. */
+static inline int64_t wf_pooling_divisor(const wf_pooling *job, int64_t row, int64_t column) {
+    return wf_averaged_taps(&job->window.rows, row, job->count_padding) *
+           wf_averaged_taps(&job->window.columns, column, job->count_padding);
+}
 
 /* A pixel's place, for counting through a range without dividing. */
 typedef struct wf_pixel {

@@ -1,4 +1,7 @@
+/* Dropout and random values in f64. simd.c has the other types, and cpu.h the formulas. */
 #include "ops/random/cpu.h"
+#include "base/dtype.h"
+#include "base/require.h"
 
 #include <math.h>
 
@@ -27,12 +30,14 @@ static void fill_f64(void *argument, int64_t begin, int64_t end, const wf_cpu *w
 }
 
 void wf_cpu_dropout(const wf_cpu *cpu, const wf_dropout *dropout, int64_t count) {
+    WF_REQUIRE(wf_is_float(dropout->dtype));
     wf_task *task =
         dropout->dtype == WEFT_F64 ? dropout_f64 : WF_KERNELS(cpu, wf_random_kernels)->dropout;
     wf_parallel_for(cpu, count, ELEMENTS_PER_THREAD, task, (void *)dropout);
 }
 
 void wf_cpu_random_fill(const wf_cpu *cpu, const wf_random_fill *fill, int64_t count) {
+    WF_REQUIRE(wf_is_float(fill->dtype));
     wf_task *task = fill->dtype == WEFT_F64 ? fill_f64 : WF_KERNELS(cpu, wf_random_kernels)->fill;
     wf_parallel_for(cpu, count, ELEMENTS_PER_THREAD, task, (void *)fill);
 }

@@ -28,7 +28,10 @@ typedef struct wf_random_fill {
     void *y;
 } wf_random_fill;
 
+/* y[i] = x[i] * mask.scale where the mask keeps element i, and 0 elsewhere. x and y are `count`
+ * dense floats. */
 void wf_cpu_dropout(const wf_cpu *cpu, const wf_dropout *dropout, int64_t count);
+/* Fills `count` dense floats by the formula above. */
 void wf_cpu_random_fill(const wf_cpu *cpu, const wf_random_fill *fill, int64_t count);
 
 typedef struct wf_random_kernels {

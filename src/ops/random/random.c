@@ -1,3 +1,4 @@
+/* The ops "dropout" and "random", their builders, and the graph's random state. */
 #include "ops/random/random.h"
 
 #include <math.h>

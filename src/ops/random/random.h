@@ -1,4 +1,12 @@
-/* The random ops' inputs and attributes, and what other ops need to draw numbers. Such an op:
+/* Dropout and random values. A number is a function of a key and of its element's index alone, so
+ * threads and devices draw the same ones, and a backward op can draw a mask again. The key comes
+ * from the graph's random state, which changes with each run, and from the node's stream, a number
+ * that no other node has.
+ *
+ * random.c has the ops and their builders, and cpu.c and simd.c the CPU's kernels.
+ * base/random_words.h is the generator.
+ *
+ * Any op that draws numbers:
  * - takes wf_random_state() as an input, and wf_new_random_stream() as an attribute, and passes
  *   both on to its backward op;
  * - calls wf_advance_random_state() from `specialize` if it is going to draw;

@@ -1,3 +1,4 @@
+/* Dropout and random values in f32, f16 and bf16. */
 #include "ops/random/cpu.h"
 
 #include <math.h>
@@ -11,6 +12,7 @@ WF_ALWAYS_INLINE void drop_vector(weft_dtype dtype, const wf_dropout *job, int64
     vec_store_as(dtype, job->y, at, vec_dropout(&job->mask, at, x), count);
 }
 
+/* y[i] = x[i] * scale or 0, for elements [begin, end). */
 static void dropout(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_dropout job = *(const wf_dropout *)argument;
@@ -35,12 +37,15 @@ WF_ALWAYS_INLINE vec small_sine(vec angle) {
     return angle * series;
 }
 
+/* Box and Muller's sqrt(-2 log(u)) * sin(angle), for u in (0, 1] and an angle within a quarter turn
+ * of 0. */
 WF_ALWAYS_INLINE vec standard_normal(uint64_t key, int64_t at) {
     const vec fraction = (to_floats(vec_random_words(key, at) >> 1) + 0.5F) * 0x1p-31F;
     const vec angle = to_floats(vec_random_words(wf_scramble(key), at)) * (float)(M_PI * 0x1p-32);
     return vec_sqrt(-2 * vec_log(fraction)) * small_sine(angle);
 }
 
+/* y[i] = min(offset + scale * z, largest), for elements [begin, end). */
 static void fill(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_random_fill job = *(const wf_random_fill *)argument;

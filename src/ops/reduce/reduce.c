@@ -41,8 +41,7 @@ bool wf_accept_reduction(weft_graph *graph, const weft_value *x, const char *nam
     if (read_axes(wf_shape_of(x), given, attributes) == WEFT_OK)
         return true;
     wf_fail_within("%s of %s", name, WF_SHAPE_TEXT(wf_shape_of(x)));
-    wf_graph_failed(graph);
-    return false;
+    return wf_graph_failed(graph);
 }
 
 weft_reduce_options wf_reduce_options_for(const weft_ints *axes, bool keep_dims) {

@@ -5,6 +5,7 @@
 #include "cpu/cpu.h"
 #include "ops/softmax/softmax.h"
 
+/* Computes the formulas of softmax.h: dx if there is an `upstream`, and otherwise y. */
 void wf_cpu_softmax(const wf_cpu *cpu, const wf_softmax *softmax);
 
 typedef struct wf_softmax_kernels {

@@ -1,7 +1,10 @@
+/* Softmax of [outer, length, inner], a line at a time if `inner` is 1, and otherwise LANES
+ * neighbouring lines at a time. Each pass over a line is a loop of simd_line.h. */
 #include "ops/softmax/cpu.h"
 
 #include "ops/softmax/simd_line.h"
 
+/* y = (x - max(x)) - log(sum(exp(x - max(x)))) */
 WF_ALWAYS_INLINE void log_softmax_line(line along, weft_dtype dtype, const void *x, void *y) {
     const vec largest = line_max(along, dtype, x);
     const vec log_sum = vec_log1p(line_sum_of_exp_less_one(along, dtype, x, largest));
@@ -11,8 +14,10 @@ WF_ALWAYS_INLINE void log_softmax_line(line along, weft_dtype dtype, const void 
     });
 }
 
-/* f32 keeps the exponentials in the output. Half precision would round them twice that way, so it
- * computes them again. */
+/* y = exp(x - max(x)) / sum(exp(x - max(x)))
+ *
+ * f32 keeps the exponentials in the output between the passes. Half precision would round them
+ * twice that way, so it computes them again. */
 WF_ALWAYS_INLINE void softmax_line(line along, weft_dtype dtype, const void *x, void *y) {
     const vec largest = line_max(along, dtype, x);
     line_sum sum = {0};
@@ -42,7 +47,8 @@ WF_ALWAYS_INLINE vec gradient_of(bool logarithmic, vec p, vec dy, vec total) {
                        : masked_product(p, dy - total);
 }
 
-/* The sum of the gradients where `wanted`, and elsewhere 0: see WF_SOFTMAX_DOMINANT. */
+/* The sum of the line's gradients, which would be 0 without rounding: see WF_SOFTMAX_DOMINANT.
+ * Lanes that are not `wanted` get 0. */
 WF_ALWAYS_INLINE vec rounding_error(bool logarithmic, line along, weft_dtype dtype, const void *y,
                                     const void *dy, vec total, ivec wanted) {
     line_sum sum = {0};
@@ -54,6 +60,8 @@ WF_ALWAYS_INLINE vec rounding_error(bool logarithmic, line along, weft_dtype dty
     return vec_select(wanted, line_total(along, &sum), (vec){0});
 }
 
+/* dx for one line: a pass for the sum in gradient_of(), one for the rounding error if a probability
+ * dominates, and one that writes. */
 WF_ALWAYS_INLINE void backward_line(bool logarithmic, line along, weft_dtype dtype, const void *y,
                                     const void *dy, void *dx) {
     line_sum sum = {0};
@@ -85,24 +93,18 @@ WF_ALWAYS_INLINE line line_of_item(const wf_softmax *softmax, int64_t item) {
                     softmax->inner, (int)wf_min(LANES, softmax->inner - column));
 }
 
-WF_ALWAYS_INLINE void forward_as(weft_dtype dtype, wf_softmax softmax, int64_t begin, int64_t end) {
+WF_ALWAYS_INLINE void run_as(weft_dtype dtype, bool backward, wf_softmax softmax, int64_t begin,
+                             int64_t end) {
     for (int64_t item = begin; item < end; item++) {
         const line along = line_of_item(&softmax, item);
-        if (softmax.logarithmic)
+        if (backward && softmax.logarithmic)
+            backward_line(true, along, dtype, softmax.input, softmax.upstream, softmax.output);
+        else if (backward)
+            backward_line(false, along, dtype, softmax.input, softmax.upstream, softmax.output);
+        else if (softmax.logarithmic)
             log_softmax_line(along, dtype, softmax.input, softmax.output);
         else
             softmax_line(along, dtype, softmax.input, softmax.output);
-    }
-}
-
-WF_ALWAYS_INLINE void backward_as(weft_dtype dtype, wf_softmax softmax, int64_t begin,
-                                  int64_t end) {
-    for (int64_t item = begin; item < end; item++) {
-        const line along = line_of_item(&softmax, item);
-        if (softmax.logarithmic)
-            backward_line(true, along, dtype, softmax.input, softmax.upstream, softmax.output);
-        else
-            backward_line(false, along, dtype, softmax.input, softmax.upstream, softmax.output);
     }
 }
 
@@ -110,18 +112,18 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
     (void)worker;
     const wf_softmax *softmax = argument;
     if (softmax->dtype == WEFT_F32)
-        forward_as(WEFT_F32, *softmax, begin, end);
+        run_as(WEFT_F32, false, *softmax, begin, end);
     else
-        forward_as(softmax->dtype, *softmax, begin, end);
+        run_as(softmax->dtype, false, *softmax, begin, end);
 }
 
 static void backward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_softmax *softmax = argument;
     if (softmax->dtype == WEFT_F32)
-        backward_as(WEFT_F32, *softmax, begin, end);
+        run_as(WEFT_F32, true, *softmax, begin, end);
     else
-        backward_as(softmax->dtype, *softmax, begin, end);
+        run_as(softmax->dtype, true, *softmax, begin, end);
 }
 
 const wf_softmax_kernels WF_FOR_THIS_ISA(wf_softmax_kernels) = {LANES, forward, backward};

@@ -8,7 +8,7 @@
 #include "cpu/simd/storage.h"
 
 /* The vectors to reduce: `whole` full ones and then `partial` short ones, `step` elements apart. In
- * a row they hold one line between them. In a strip of columns each lane is a line. */
+ * a row they make up a single line. In a strip of columns, each lane is a line of its own. */
 typedef struct line {
     int64_t start, step, whole, partial;
     int partial_lanes;
@@ -67,7 +67,7 @@ WF_ALWAYS_INLINE vec line_total(line along, const line_sum *sum) {
     return along.is_row ? vec_sum_lanes(total) : total;
 }
 
-/* NaN is passed over here, and shows in the sum. */
+/* max(x) over the line. It ignores NaN, which reaches the result through the sum instead. */
 WF_ALWAYS_INLINE vec line_max(line along, weft_dtype dtype, const void *x) {
     vec largest = vec_splat(-INFINITY);
     FOR_EACH_VECTOR(along, {

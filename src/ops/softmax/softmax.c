@@ -1,4 +1,4 @@
-
+/* The softmax ops and their builders. */
 #include <math.h>
 
 #include <weft/autodiff.h>

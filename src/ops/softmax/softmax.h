@@ -1,4 +1,13 @@
-/* "softmax" and "log_softmax" take x. Their "_backward" ops take the forward output y, then dy. */
+/* Softmax and its logarithm, along one axis. With m = max(x) and s = sum(exp(x - m)) over a line:
+ *
+ *     softmax       y = exp(x - m) / s       dx = y * (dy - sum(dy * y))
+ *     log_softmax   y = (x - m) - log(s)     dx = dy - exp(y) * sum(dy)
+ *
+ * The forward ops take x. Their "_backward" ops take the forward output y, and then dy.
+ *
+ *     softmax.c       the four ops, their builders, and their decompositions for f64
+ *     cpu.c, simd.c   the CPU's kernels
+ *     simd_line.h     the passes along a line, which the cross-entropy uses too */
 #ifndef WF_OPS_SOFTMAX_SOFTMAX_H
 #define WF_OPS_SOFTMAX_SOFTMAX_H
 
@@ -8,6 +17,7 @@ typedef struct wf_softmax_attributes {
     int64_t axis; /* may be negative */
 } wf_softmax_attributes;
 
+/* One call of a kernel, on dense tensors seen as [outer, length, inner]. */
 typedef struct wf_softmax {
     weft_dtype dtype;
     bool logarithmic;

@@ -1,5 +1,13 @@
-/* The geometry of a window that slides over channels-last images. One spatial axis is an image of
- * one row. */
+/* The geometry and the attributes of a window that slides over images, which convolution and
+ * pooling share. A tap is one position within the window. Along each axis, tap t of output i lies
+ * on input position
+ *
+ *     i * stride - before + t * dilation
+ *
+ * and a position outside the input is padding. One spatial axis is an image of one row.
+ *
+ * In a bound graph every such node is channels-last. A channels-first one is rebuilt between two
+ * permuted views, which cancel where one such node feeds another. shapes.c has the checks. */
 #ifndef WF_OPS_WINDOW_WINDOW_H
 #define WF_OPS_WINDOW_WINDOW_H
 
