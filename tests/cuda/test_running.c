@@ -370,3 +370,29 @@ REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 2) {
     weft_executor_free(executor);
     weft_graph_free(g);
 }
+
+REPEATED_TEST(a_built_in_op_needs_no_cpu_kernel_to_run_on_a_gpu, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2));
+    const wf_node *usual = weft_softmax(g, x, 0)->node;
+    weft_op gpu_only = *usual->op;
+    gpu_only.compute = NULL;
+    gpu_only.decompose = NULL;
+    weft_value *y = wf_apply(g, &gpu_only, WEFT_VALUES(x), usual->attributes, NULL);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.device = _i ? "cuda:0" : "cpu";
+    weft_executor *executor = weft_executor_new(g, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    if (_i) {
+        ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 3, 3)})));
+        float halves[2] = {0};
+        ASSERT_OK(weft_fetch(plan, y, weft_tensor_view(halves, WEFT_F32, WEFT_SHAPE(2), 0)));
+        ck_assert(halves[0] == 0.5F && halves[1] == 0.5F);
+    } else {
+        ASSERT_FAILS(plan ? test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(2))}))
+                          : weft_last_status(),
+                     WEFT_ERROR_UNSUPPORTED, "no kernel");
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
