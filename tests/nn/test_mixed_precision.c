@@ -160,3 +160,41 @@ TEST(other_types_are_refused) {
     ck_assert_int_eq(weft_mixed_precision(NULL, WEFT_BF16), WEFT_ERROR_ARGUMENT);
     weft_graph_free(g);
 }
+
+TEST(each_op_gets_the_casts_that_its_traits_ask_for) {
+    weft_graph *g = weft_graph_new();
+    ASSERT_OK(weft_mixed_precision(g, WEFT_BF16));
+    weft_value *half = weft_input(g, "half", WEFT_BF16, WEFT_SHAPE(2, 2, 2));
+    weft_value *wide = weft_input(g, "wide", WEFT_F32, WEFT_SHAPE(2, 2, 2));
+    weft_value *indices = weft_input(g, "indices", WEFT_I64, WEFT_SHAPE(2));
+    weft_value *const in_half[] = {weft_matmul(g, wide, wide),
+                                   weft_conv(g, wide, wide, NULL, NULL),
+                                   weft_conv_transpose(g, wide, wide, NULL, NULL),
+                                   weft_softmax(g, half, 0),
+                                   weft_max(g, half, NULL),
+                                   weft_add(g, half, half),
+                                   weft_concat(g, WEFT_VALUES(half, half), 0)};
+    weft_value *const in_f32[] = {weft_sum(g, half, NULL),
+                                  weft_mean(g, half, NULL),
+                                  weft_prod(g, half, NULL),
+                                  weft_cumsum(g, half, 0),
+                                  weft_exp(g, half),
+                                  weft_expm1(g, half),
+                                  weft_log(g, half),
+                                  weft_log1p(g, half),
+                                  weft_pow(g, half, half),
+                                  weft_pow_scalar(g, half, 3),
+                                  weft_square(g, half),
+                                  weft_reciprocal(g, half),
+                                  weft_rsqrt(g, half),
+                                  weft_log_softmax(g, half, 0),
+                                  weft_add(g, half, wide),
+                                  weft_concat(g, WEFT_VALUES(half, wide), 0),
+                                  weft_index_add(g, half, 0, indices, wide)};
+    ASSERT_OK(weft_graph_status(g));
+    for (size_t i = 0; i < sizeof in_half / sizeof(weft_value *); i++)
+        ck_assert_msg(weft_value_dtype(in_half[i]) == WEFT_BF16, "result %zu is not bf16", i);
+    for (size_t i = 0; i < sizeof in_f32 / sizeof(weft_value *); i++)
+        ck_assert_msg(weft_value_dtype(in_f32[i]) == WEFT_F32, "result %zu is not f32", i);
+    weft_graph_free(g);
+}

@@ -108,7 +108,8 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_softmax_attributes
         .specialize = decompose_f64, __VA_ARGS__                                                   \
     }
 #define FORWARD_OP(op_name, traits)                                                                \
-    SOFTMAX_OP(op_name, 1, .infer_shape = infer, .gradient = gradient, .decompose = decompose)
+    SOFTMAX_OP(op_name, 1, .flags = (traits), .infer_shape = infer, .gradient = gradient,          \
+               .decompose = decompose)
 #define BACKWARD_OP(op_name)                                                                       \
     SOFTMAX_OP(op_name, 2, .infer_shape = infer_backward, .decompose = decompose_backward)
 
