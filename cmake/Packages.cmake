@@ -51,9 +51,10 @@ weft_add_library_controls(DISTRIBUTED libweft_distributed)
 
 # Only static linking needs these.
 if(onnx IN_LIST weft_folders)
-  set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS "libjansson-dev, zlib1g-dev, libprotobuf-c-dev")
+  set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS
+      "libjansson-dev, libpcre2-dev, zlib1g-dev, libprotobuf-c-dev")
 elseif(WEFT_FILE_FORMATS)
-  set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS "libjansson-dev, zlib1g-dev")
+  set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS "libjansson-dev, libpcre2-dev, zlib1g-dev")
 endif()
 
 include(CPack)

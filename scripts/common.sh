@@ -16,6 +16,7 @@ need_build_tools() {
     need ninja-build ninja --version
     need pkg-config pkg-config --version
     need libjansson-dev pkg-config --exists jansson
+    need libpcre2-dev pkg-config --exists libpcre2-8
     need zlib1g-dev pkg-config --exists zlib
     need libprotobuf-c-dev pkg-config --exists libprotobuf-c
     need protobuf-c-compiler protoc-c --version

@@ -1,5 +1,6 @@
 /* Byte-level BPE, the tokenizer of GPT-2, from a Hugging Face model's own files. It gives the same
- * tokens in every locale, and several threads may use one at once. */
+ * tokens in every locale, and several threads may use one at once. What counts as a letter or a
+ * number follows the Unicode version of the PCRE2 library. */
 #ifndef WEFT_TOKENIZER_H
 #define WEFT_TOKENIZER_H
 
@@ -21,8 +22,8 @@ typedef struct weft_tokenizer_options {
 
 /* `path` is a tokenizer.json, or a folder with that or with vocab.json and merges.txt. A folder's
  * added_tokens.json and tokenizer_config.json count too. Returns a tokenizer that the caller frees,
- * or NULL: WEFT_ERROR_IO, WEFT_ERROR_FORMAT, or WEFT_ERROR_UNSUPPORTED for one that prepares or
- * splits text otherwise than GPT-2's. */
+ * or NULL: WEFT_ERROR_IO, WEFT_ERROR_FORMAT, or WEFT_ERROR_UNSUPPORTED for one that normalises
+ * text, or splits it otherwise than by ByteLevel, Digits and Split steps. */
 WEFT_API weft_tokenizer *weft_tokenizer_open(const char *path,
                                              const weft_tokenizer_options *options);
 /* The same from the contents of a tokenizer.json. */
@@ -38,7 +39,7 @@ WEFT_API int64_t weft_tokenizer_vocabulary_size(const weft_tokenizer *tokenizer)
 /* Returns how many tokens the `size` bytes of `text` make, which is never more than `size`, and
  * stores the first `capacity` of them. No start or end token is added. Bytes that are not UTF-8
  * count as punctuation. Returns -1 on failure: WEFT_ERROR_DATA for a byte that the vocabulary
- * lacks. */
+ * lacks, or WEFT_ERROR_UNSUPPORTED if the file's own pattern takes too much work on this text. */
 WEFT_API int64_t weft_tokenize(const weft_tokenizer *tokenizer, const char *text, size_t size,
                                int64_t *tokens, size_t capacity);
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "io/characters.h"
 
 /* Piece i of a word starts at its byte i. Those that are merged away get WF_NO_TOKEN. */
 typedef struct piece {
@@ -22,6 +21,8 @@ typedef struct candidate {
 
 typedef struct encoder {
     const weft_tokenizer *tokenizer;
+    const char *text;
+    wf_searcher searcher;
     WF_LIST(piece) pieces;
     WF_LIST(candidate) heap;
     int64_t *tokens;
@@ -108,7 +109,8 @@ static weft_status encode_word(encoder *e, const unsigned char *word, size_t siz
     return WEFT_OK;
 }
 
-/* The first of these, which agree before byte `at`, in which that byte is at least `least`. */
+/* The tokens are sorted, and agree before byte `at`. Returns the first in which that byte is at
+ * least `least`. */
 static const wf_added_token *first_from(const wf_added_token *begin, const wf_added_token *end,
                                         size_t at, int least) {
     while (begin < end) {
@@ -136,48 +138,42 @@ static const wf_added_token *added_token_at(const weft_tokenizer *tokenizer, con
     return found;
 }
 
-static size_t skip_spaces(const char *text, size_t at, size_t end) {
-    for (wf_character next; at < end; at += next.length) {
-        next = wf_first_character(text + at, end - at);
-        if (next.kind != WF_SPACE)
-            break;
-    }
-    return at;
-}
-
-/* The length of a text without the white space at its end. */
-static size_t trimmed_size(const char *text, size_t size) {
-    size_t end = 0;
-    for (size_t at = skip_spaces(text, 0, size); at < size; at = skip_spaces(text, end, size))
-        end = at + wf_first_character(text + at, size - at).length;
-    return end;
-}
-
-static weft_status encode_words(encoder *e, const char *text, size_t size) {
-    for (size_t at = 0, length; at < size; at += length) {
-        length = wf_word_length(text + at, size - at);
-        WF_TRY(encode_word(e, (const unsigned char *)text + at, length));
+/* Cuts a part of the text with the patterns from number `step` on, and encodes the words. */
+static weft_status encode_words(encoder *e, wf_span part, size_t step) {
+    if (step == e->tokenizer->pattern_count && part.begin < part.end)
+        return encode_word(e, (const unsigned char *)e->text + part.begin, part.end - part.begin);
+    wf_span match;
+    for (size_t at = part.begin; at < part.end; at = match.end) {
+        WF_TRY(wf_search(&e->searcher, e->tokenizer->patterns[step], part, at, &match));
+        WF_TRY(encode_words(e, (wf_span){at, match.begin}, step + 1));
+        WF_TRY(encode_words(e, match, step + 1));
     }
     return WEFT_OK;
 }
 
-static weft_status encode(encoder *e, const char *text, size_t size) {
-    for (size_t at = 0; at < size;) {
-        size_t end = at;
+static weft_status encode(encoder *e, size_t size) {
+    const weft_tokenizer *tokenizer = e->tokenizer;
+    WF_TRY(wf_search_in(&e->searcher, e->text, size));
+    for (wf_span rest = {0, size}; rest.begin < size;) {
+        size_t end = rest.begin;
         const wf_added_token *added = NULL;
         for (; end < size; end++) {
-            added = added_token_at(e->tokenizer, text + end, size - end);
+            added = added_token_at(tokenizer, e->text + end, size - end);
             if (added)
                 break;
         }
-        const bool trims = added && added->takes_spaces_before;
-        WF_TRY(encode_words(e, text + at, trims ? trimmed_size(text + at, end - at) : end - at));
+        wf_span plain = {rest.begin, end}, found = {end, end};
+        if (added && added->takes_spaces_before)
+            WF_TRY(wf_search(&e->searcher, tokenizer->last_spaces, plain, plain.begin, &found));
+        plain.end = found.begin;
+        WF_TRY(encode_words(e, plain, 0));
         if (!added)
             break;
         emit(e, added->token);
-        at = end + e->tokenizer->texts[added->token].size;
+        found.begin = end + tokenizer->texts[added->token].size;
         if (added->takes_spaces_after)
-            at = skip_spaces(text, at, size);
+            WF_TRY(wf_search(&e->searcher, tokenizer->not_space, rest, found.begin, &found));
+        rest.begin = found.begin;
     }
     return WEFT_OK;
 }
@@ -194,8 +190,10 @@ int64_t weft_tokenize(const weft_tokenizer *tokenizer, const char *text, size_t 
                       int64_t *tokens, size_t capacity) {
     if (check_call(tokenizer, text, size))
         return -1;
-    encoder e = {tokenizer, .tokens = tokens, .capacity = tokens ? capacity : 0};
-    const weft_status status = encode(&e, text, size);
+    encoder e = {tokenizer, text, .searcher = {.allocator = &tokenizer->allocator},
+                 .tokens = tokens, .capacity = tokens ? capacity : 0};
+    const weft_status status = size > 0 ? encode(&e, size) : WEFT_OK;
+    wf_searcher_release(&e.searcher);
     wf_release(&tokenizer->allocator, e.pieces.items);
     wf_release(&tokenizer->allocator, e.heap.items);
     return status ? -1 : (int64_t)e.count;
@@ -234,6 +232,10 @@ void weft_tokenizer_free(weft_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     const weft_allocator allocator = tokenizer->allocator;
+    for (size_t i = 0; i < tokenizer->pattern_count; i++)
+        pcre2_code_free(tokenizer->patterns[i]);
+    pcre2_code_free(tokenizer->not_space);
+    pcre2_code_free(tokenizer->last_spaces);
     wf_region_release(&tokenizer->region);
     wf_release(&allocator, tokenizer);
 }

@@ -8,11 +8,12 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "io/pattern.h"
 
 enum { WF_NO_TOKEN = -1 };
 
-/* It bounds the work that each byte of a text can cost. */
-enum { WF_MAX_ADDED_TOKEN_BYTES = 1024 };
+/* These bound the work that each byte of a text can cost. */
+enum { WF_MAX_ADDED_TOKEN_BYTES = 1024, WF_MAX_PATTERNS = 8 };
 
 typedef struct wf_token_text {
     const char *bytes; /* NULL for a number that the files leave out */
@@ -41,6 +42,11 @@ struct weft_tokenizer {
     size_t merge_slots;
     wf_added_token *added; /* sorted by text */
     size_t added_count;
+    /* The first pattern cuts a text before and after each match. The next cuts each of those parts,
+     * and so on. What is left are the words. */
+    pcre2_code *patterns[WF_MAX_PATTERNS];
+    size_t pattern_count;
+    pcre2_code *not_space, *last_spaces; /* for added tokens that take the spaces beside them */
 };
 
 /* The slot that has this pair, or else the empty one where it would go. The table's address keys
@@ -53,12 +59,5 @@ WF_INLINE wf_merge *wf_merge_slot(const weft_tokenizer *tokenizer, int32_t left,
             return slot;
     }
 }
-
-/* What wf_word_length() finds, as a regular expression. */
-#define WF_WORD_PATTERN                                                                            \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-
-/* The length of the first word of a text that is not empty. Merges never cross words. */
-size_t wf_word_length(const char *text, size_t size);
 
 #endif

@@ -7,8 +7,6 @@
 #include <string.h>
 
 #include "base/options.h"
-#include "io/characters.h"
-#include "io/number_text.h"
 
 #define ASCII_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 enum { SPELLING_CODES = 256 + 68 };
@@ -47,13 +45,15 @@ static weft_status refuse_shared_number(const char *spelling) {
     return wf_fail(WEFT_ERROR_FORMAT, "the token \"%s\" has the number of another", spelling);
 }
 
-/* In place. Text that is no spelling of bytes, as a special token's may be, stays as it is. */
+/* Turns a spelling into its bytes, in place. Text that is no spelling of bytes, as a special
+ * token's may be, stays as it is. */
 static bool unspell(const int byte_of[SPELLING_CODES], const char *spelling, wf_token_text *text) {
     char *bytes = (char *)text->bytes;
     size_t count = 0;
-    for (size_t at = 0; at < text->size;) {
-        uint32_t code = 0;
-        at += wf_decode_utf8(spelling + at, text->size - at, &code); /* Jansson has checked it */
+    for (const unsigned char *at = (const unsigned char *)spelling; *at; at += *at < 0x80 ? 1 : 2) {
+        /* Jansson has checked the UTF-8. A longer character than two bytes gives too large a code.
+         */
+        const int code = *at < 0x80 ? *at : (*at - 0xc0) * 64 + (at[1] - 0x80);
         if (code >= SPELLING_CODES || byte_of[code] < 0) {
             memcpy(bytes, spelling, text->size);
             return false;
@@ -152,7 +152,7 @@ static int32_t token_spelt(const wf_tokenizer_reader *r, char *spelling, size_t 
     return number ? (int32_t)json_integer_value(number) : WF_NO_TOKEN;
 }
 
-/* This is what makes any text's tokens decode to that text. */
+/* Whether the joined token has the bytes of its parts. If all do, tokens decode to their text. */
 static bool keeps_text(const weft_tokenizer *tokenizer, const wf_merge *merge) {
     const wf_token_text left = tokenizer->texts[merge->left],
                         right = tokenizer->texts[merge->right];
@@ -182,7 +182,7 @@ static weft_status add_merge(wf_tokenizer_reader *r, wf_token_text left, wf_toke
     return WEFT_OK;
 }
 
-/* "left right" */
+/* The line has the two spellings with a space between them. */
 static weft_status add_merge_line(wf_tokenizer_reader *r, wf_token_text line) {
     const char *space = line.bytes ? memchr(line.bytes, ' ', line.size) : NULL;
     const size_t left_size = space ? (size_t)(space - line.bytes) : 0;
@@ -196,23 +196,7 @@ static wf_token_text text_of(const json_t *string) {
     return (wf_token_text){json_string_value(string), json_string_length(string)};
 }
 
-static bool has_text(const json_t *object, const char *key, const char *text) {
-    const char *found = json_string_value(json_object_get(object, key));
-    return found && strcmp(found, text) == 0;
-}
-
-/* Version 1.0 of the format names the rule, and version 2.0 writes it out. */
-static bool splits_as_gpt2(const json_t *splitter, const json_t *model) {
-    if (has_text(splitter, "type", "ByteLevel"))
-        return !json_is_false(json_object_get(splitter, "use_regex"));
-    const json_t *regex = json_object_get(json_object_get(splitter, "pattern"), "Regex");
-    return json_is_true(json_object_get(model, "byte_level")) &&
-           has_text(splitter, "type", "Split") && has_text(regex, "pattern", WF_WORD_PATTERN) &&
-           (!json_object_get(splitter, "behavior") || has_text(splitter, "behavior", "Isolated"));
-}
-
-/* `settings` ends with NULL. */
-static weft_status refuse_any_set(const json_t *object, const char *const *settings) {
+weft_status wf_refuse_settings(const json_t *object, const char *const *settings) {
     for (; *settings; settings++) {
         const json_t *value = json_object_get(object, *settings);
         if (json_is_true(value) || json_is_object(value) || json_string_length(value) > 0 ||
@@ -223,17 +207,14 @@ static weft_status refuse_any_set(const json_t *object, const char *const *setti
     return WEFT_OK;
 }
 
-static weft_status check_kind(const json_t *root) {
+static weft_status read_kind(weft_tokenizer *tokenizer, const json_t *root) {
     const json_t *model = json_object_get(root, "model");
-    const json_t *splitter = json_object_get(root, "pre_tokenizer");
     if (!json_is_object(model))
         return wf_fail(WEFT_ERROR_FORMAT, "it has no \"model\", so it is not a tokenizer.json");
-    if (!json_is_array(json_object_get(model, "merges")) || !splits_as_gpt2(splitter, model))
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "it is not byte-level BPE with GPT-2's word rule");
-    WF_TRY(refuse_any_set(root, (const char *[]){"normalizer", "piece_normalizer", NULL}));
-    WF_TRY(refuse_any_set(splitter, (const char *[]){"add_prefix_space", "invert", NULL}));
-    return refuse_any_set(model, (const char *[]){"dropout", "continuing_subword_prefix",
-                                                  "end_of_word_suffix", "ignore_merges", NULL});
+    WF_TRY(wf_read_word_rule(tokenizer, root));
+    WF_TRY(wf_refuse_settings(root, (const char *[]){"normalizer", "piece_normalizer", NULL}));
+    return wf_refuse_settings(model, (const char *[]){"dropout", "continuing_subword_prefix",
+                                                      "end_of_word_suffix", "ignore_merges", NULL});
 }
 
 static weft_status read_added_token(const wf_tokenizer_reader *r, const json_t *token,
@@ -244,7 +225,7 @@ static weft_status read_added_token(const wf_tokenizer_reader *r, const json_t *
         .takes_spaces_after = json_is_true(json_object_get(token, "rstrip"))};
     if (!added.text)
         return wf_fail(WEFT_ERROR_FORMAT, "an added token has no content");
-    WF_TRY(refuse_any_set(token, (const char *[]){"single_word", "control", NULL}));
+    WF_TRY(wf_refuse_settings(token, (const char *[]){"single_word", "control", NULL}));
     return add_token(r, added, number, json_is_true(json_object_get(token, "special")));
 }
 
@@ -270,10 +251,9 @@ static weft_status add_folders_tokens(const wf_tokenizer_reader *r) {
     const char *key;
     json_t *value;
     json_object_foreach(r->described_tokens, key, value) {
-        double parsed;
-        const bool is_number =
-            wf_parse_number(key, '.', &parsed) && parsed >= 0 && parsed <= INT32_MAX;
-        json_t *number = json_integer(is_number ? (json_int_t)parsed : -1);
+        char *end;
+        const json_int_t parsed = strtoll(key, &end, 10);
+        json_t *number = json_integer(end > key && !*end ? parsed : -1);
         const weft_status status = number ? read_added_token(r, value, number)
                                           : wf_fail(WEFT_ERROR_MEMORY, "out of memory");
         json_decref(number);
@@ -289,7 +269,7 @@ static weft_status add_folders_tokens(const wf_tokenizer_reader *r) {
 
 weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, size_t size) {
     WF_TRY(wf_parse_json(text, size, 0, &r->root));
-    WF_TRY(check_kind(r->root));
+    WF_TRY(read_kind(r->tokenizer, r->root));
     const json_t *model = json_object_get(r->root, "model");
     const json_t *added = json_object_get(r->root, "added_tokens");
     const json_t *merges = json_object_get(model, "merges");
@@ -314,6 +294,7 @@ weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, siz
 
 weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t size) {
     WF_TRY(wf_parse_json(text, size, 0, &r->root));
+    WF_TRY(wf_read_word_rule(r->tokenizer, NULL));
     r->vocabulary = r->root;
     if (json_object_get(r->root, "a</w>"))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
@@ -363,7 +344,8 @@ static weft_status begin(wf_tokenizer_reader *r, const char *name,
         return WEFT_ERROR_MEMORY;
     r->tokenizer->allocator = allocator;
     r->tokenizer->region.allocator = r->scratch.allocator = &r->tokenizer->allocator;
-    return WEFT_OK;
+    WF_TRY(wf_compile_pattern(r->scratch.allocator, "\\S", &r->tokenizer->not_space));
+    return wf_compile_pattern(r->scratch.allocator, "(?<!\\s)\\s++\\z", &r->tokenizer->last_spaces);
 }
 
 static weft_tokenizer *finish(wf_tokenizer_reader *r, weft_status status) {

@@ -1,4 +1,5 @@
-/* Reading a tokenizer: tokenizer_files.c finds its files, and tokenizer_read.c makes the tables. */
+/* Reading a tokenizer: tokenizer_files.c finds its files, tokenizer_read.c makes the tables, and
+ * tokenizer_words.c compiles the rule that splits words. */
 #ifndef WF_TEXT_TOKENIZER_READ_H
 #define WF_TEXT_TOKENIZER_READ_H
 
@@ -24,7 +25,14 @@ typedef struct wf_tokenizer_reader {
 /* `path` is a tokenizer.json or a folder. */
 weft_status wf_read_tokenizer_path(wf_tokenizer_reader *r, const char *path);
 
-/* Either the first of these, or the other two in order. The text of merges.txt is terminated. */
+/* `root` is a tokenizer.json. With NULL, the rule is GPT-2's. */
+weft_status wf_read_word_rule(weft_tokenizer *tokenizer, const json_t *root);
+
+/* WEFT_ERROR_UNSUPPORTED if the object turns on one of the settings, whose list ends with NULL. */
+weft_status wf_refuse_settings(const json_t *object, const char *const *settings);
+
+/* Call either the first of these, or the other two in order. The text of merges.txt is terminated.
+ */
 weft_status wf_read_tokenizer_json(wf_tokenizer_reader *r, const char *text, size_t size);
 weft_status wf_read_vocab_json(wf_tokenizer_reader *r, const char *text, size_t size);
 weft_status wf_read_merges_txt(wf_tokenizer_reader *r, wf_token_text text);

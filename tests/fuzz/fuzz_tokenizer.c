@@ -8,6 +8,9 @@
 /* Whether the files may have a token that takes in the spaces beside it. */
 static bool may_drop_spaces;
 
+/* Whether they may have a pattern of their own, which can run out of work or memory. */
+static bool has_own_pattern;
+
 /* Text must come back as it was, unless it has a byte that the vocabulary lacks. */
 static bool survives(const weft_tokenizer *tokenizer, const char *text, size_t size) {
     int64_t *tokens = malloc((size ? size : 1) * sizeof *tokens);
@@ -15,7 +18,8 @@ static bool survives(const weft_tokenizer *tokenizer, const char *text, size_t s
     REQUIRE(tokens && decoded);
     const int64_t count = weft_tokenize(tokenizer, text, size, tokens, size);
     if (count < 0) {
-        REQUIRE(weft_last_status() == WEFT_ERROR_DATA && strstr(weft_last_error(), "lacks"));
+        REQUIRE(weft_last_status() == WEFT_ERROR_DATA ? strstr(weft_last_error(), "lacks") != NULL
+                                                      : has_own_pattern);
     } else {
         REQUIRE(count <= (int64_t)size);
         const int64_t length = weft_detokenize(tokenizer, tokens, (size_t)count, decoded, size + 1);
@@ -85,6 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     const char *start = (const char *)bytes, *zero = size ? memchr(start, 0, size) : NULL;
     may_drop_spaces =
         zero && (strstr(start, "strip") || strstr(start, "mask") || strstr(start, "\\u00"));
+    has_own_pattern = zero && (strstr(start, "Regex") || strstr(start, "\\u00"));
     if (!zero) {
         static weft_tokenizer *complete;
         complete = complete ? complete : open_with_every_byte();

@@ -1,4 +1,4 @@
-"""Compares examples/gpt2 and the tokenizer with the transformers library.
+"""Compares examples/gpt2 with the transformers library.
 
 Usage: python tests/peers/gpt2.py BUILD MODEL_FOLDER...
 
@@ -6,15 +6,12 @@ Each folder is a download of distilbert/distilgpt2 or openai-community/gpt2. Exi
 "skipped", if one of them, PyTorch or transformers is absent.
 """
 
-import ctypes as c
 import importlib.util
 import os
-import random
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,36 +39,6 @@ def run(*command: object) -> "subprocess.CompletedProcess[bytes]":
     if done.returncode:
         sys.exit(done.stderr.decode(errors="replace"))
     return done
-
-
-def hard_texts() -> Iterator[str]:
-    """Each character beside a letter, a digit and a space, and then mixtures of awkward pieces."""
-    assigned_planes = [*range(0xD800), *range(0xE000, 0x33000), *range(0xE0000, 0xE0200)]
-    for first in range(0, len(assigned_planes), 256):
-        yield "".join(f"{x}'s {x}1" for x in map(chr, assigned_planes[first : first + 256]))
-    pieces = [*" \t\n\r\x00\x1c\x85\xa0\u2003\u200b\u3000'sdtS1²٣é猫🐈\u0301.,-"]
-    pieces += ["  ", "'re", "'ll", "'ve", " the", "ing", "<|endoftext|>", "<|endof"]
-    generator = random.Random(0)
-    for _ in range(5000):
-        yield "".join(generator.choices(pieces, k=generator.randrange(12)))
-    yield "a" * 20000
-    yield Path(__file__).read_text(encoding="utf-8")
-
-
-def check_tokenizer(build: Path, folder: Path, peer: Any) -> bool:
-    weft = c.CDLL(str(build.resolve() / "libweft.so"))
-    weft.weft_tokenizer_open.restype = c.c_void_p
-    weft.weft_tokenize.restype = c.c_int64
-    tokenizer = c.c_void_p(weft.weft_tokenizer_open(bytes(folder), None))
-    texts, wrong = list(hard_texts()), []
-    for text in texts:
-        data = text.encode()
-        size, tokens = c.c_size_t(len(data)), (c.c_int64 * len(data))()
-        count = weft.weft_tokenize(tokenizer, data, size, tokens, size)
-        if count < 0 or tokens[:count] != peer.backend_tokenizer.encode(text).ids:
-            wrong.append(text[:20])
-    weft.weft_tokenizer_free(tokenizer)
-    return report(not wrong, f"{len(wrong)} of {len(texts)} texts tokenize otherwise {wrong[:9]}")
 
 
 def check_prompt(gpt2: list[object], prompt: str, model: Any, tokenizer: Any, work: Path) -> bool:
@@ -128,7 +95,7 @@ def check_model(build: Path, folder: Path) -> bool:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).eval()  # no dropout
     gpt2: list[object] = [build / "examples" / "gpt2", "--model", folder]
-    results = [check_tokenizer(build, folder, tokenizer), check_memory(gpt2, model)]
+    results = [check_memory(gpt2, model)]
     with tempfile.TemporaryDirectory() as work:
         results += [check_prompt(gpt2, each, model, tokenizer, Path(work)) for each in PROMPTS]
     return check_fine_tuning(gpt2, model, tokenizer) and all(results)

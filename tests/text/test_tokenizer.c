@@ -1,4 +1,4 @@
-/* On a tiny vocabulary. tests/peers/gpt2.py compares GPT-2's with the transformers library. */
+/* On a tiny vocabulary. tests/peers/tokenizer.py compares real ones with the tokenizers library. */
 #include <stdio.h>
 
 #include "support/fixtures.h"
@@ -17,6 +17,13 @@
     "{\"pre_tokenizer\":{\"type\":\"Split\",\"pattern\":{\"Regex\":{\"pattern\":\"" pattern        \
     "\"}}},"                                                                                       \
     "\"model\":{\"byte_level\":true,\"vocab\":" VOCABULARY ",\"merges\":" MERGES "}}"
+#define STEPS(steps)                                                                               \
+    "{\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[" steps "]},"                    \
+    "\"model\":{\"vocab\":{\"a\":0,\"1\":1,\"aa\":2,\"11\":3,\"a1\":4},"                           \
+    "\"merges\":[\"a 1\",\"a a\",\"1 1\"]}}"
+#define SPLIT(pattern) "{\"type\":\"Split\",\"pattern\":{\"Regex\":\"" pattern "\"}},"
+#define DIGITS(one_by_one) "{\"type\":\"Digits\",\"individual_digits\":" #one_by_one "},"
+#define BYTES "{\"type\":\"ByteLevel\",\"use_regex\":false}"
 
 static const char description[] =
     DESCRIPTION("\"added_tokens\":[{\"id\":13,\"content\":\"<a>\",\"special\":true},"
@@ -85,11 +92,43 @@ TEST(the_second_version_of_the_format_writes_out_the_word_rule) {
     weft_tokenizer_free(tokenizer);
 }
 
+static const char *const word_rules[][2] = {
+    {STEPS(BYTES), "2 4 3"},
+    {STEPS(DIGITS(false) BYTES), "2 0 3 1"},
+    {STEPS(DIGITS(true) BYTES), "2 0 1 1 1"},
+    {STEPS(SPLIT("^a") DIGITS(true) BYTES), "0 2 1 1 1"},
+    {STEPS(SPLIT("(?=1$)") BYTES), "2 4 1 1"},
+};
+
+REPEATED_TEST(the_file_says_how_words_are_split, WF_LENGTH(word_rules)) {
+    weft_tokenizer *tokenizer = from_text(word_rules[_i][0], NULL);
+    assert_tokens(tokenizer, "aaa111", word_rules[_i][1]);
+    weft_tokenizer_free(tokenizer);
+}
+
+/* On a run of letters, these would take exponential or quadratic time. */
+static const char *const costly_rules[] = {
+    STEPS(SPLIT("(a|aa)+1") BYTES), STEPS(SPLIT("a++1|a") BYTES), STEPS(SPLIT("a(?=a*$)") BYTES)};
+
+REPEATED_TEST(a_pattern_gets_work_in_proportion_to_the_text, WF_LENGTH(costly_rules)) {
+    enum { SIZE = 20000 };
+    const char *text = memset(test_allocate(SIZE, 1), 'a', SIZE);
+    weft_tokenizer *costly = from_text(costly_rules[_i], NULL),
+                   *usual = from_text(description, NULL);
+    ck_assert_int_gt(weft_tokenize(costly, text, 4, NULL, 0), 0);
+    ck_assert_int_eq(weft_tokenize(costly, text, SIZE, NULL, 0), -1);
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_UNSUPPORTED, "limit exceeded");
+    ck_assert_int_eq(weft_tokenize(usual, text, SIZE, NULL, 0), SIZE / 4);
+    weft_tokenizer_free(costly);
+    weft_tokenizer_free(usual);
+}
+
 static const char *const splits[] = {"It|'s| 42|nd|,| we|'ll|'|S| '|s",
                                      "a|  | b|\n|\n|c| \t|\n|d|  ",
                                      " |\n|x| ",
                                      "naïve| 猫です|²٣|🐈!|e|\xcc\x81",
                                      "a|\xe3\x80\x80|\xc2\xa0|b|\xe2\x80\x8b\x1c",
+                                     "a| \xe1\xa0\x8e!| \xff",
                                      "a|\xff\xe3\x80|b|\xe3"};
 
 REPEATED_TEST(text_splits_into_words, WF_LENGTH(splits)) {
@@ -100,11 +139,17 @@ REPEATED_TEST(text_splits_into_words, WF_LENGTH(splits)) {
     for (const char *c = splits[_i]; *c; c++)
         if (*c != '|')
             text[length++] = *c;
-    for (size_t at = 0; at < size; at += length) {
-        length = wf_word_length(text + at, size - at);
-        (void)snprintf(found + strlen(found), sizeof found - strlen(found), "%s%.*s", at ? "|" : "",
-                       (int)length, text + at);
+    weft_tokenizer *tokenizer = from_text(description, NULL);
+    wf_searcher searcher = {.allocator = &tokenizer->allocator};
+    ASSERT_OK(wf_search_in(&searcher, text, size));
+    for (wf_span word = {0}; word.end < size;) {
+        ASSERT_OK(
+            wf_search(&searcher, tokenizer->patterns[0], (wf_span){0, size}, word.end, &word));
+        (void)snprintf(found + strlen(found), sizeof found - strlen(found), "%s%.*s",
+                       word.begin ? "|" : "", (int)(word.end - word.begin), text + word.begin);
     }
+    wf_searcher_release(&searcher);
+    weft_tokenizer_free(tokenizer);
     ck_assert_str_eq(found, splits[_i]);
 }
 
@@ -219,7 +264,15 @@ static const struct {
     {DESCRIPTION(ADDED(5, "x"), VOCABULARY, "[]"), WEFT_ERROR_FORMAT, "\"x\" has the number"},
     {DESCRIPTION(ADDED(4, "©"), VOCABULARY, "[]"), WEFT_ERROR_FORMAT, "\"©\" has the number"},
     {DESCRIPTION(ADDED(7, "Ġab"), VOCABULARY, MERGES), WEFT_ERROR_FORMAT, "merge 3 would change"},
-    {SECOND_VERSION("\\\\w+"), WEFT_ERROR_UNSUPPORTED, "GPT-2's word rule"},
+    {STEPS(BYTES "," BYTES), WEFT_ERROR_UNSUPPORTED, "not byte-level BPE"},
+    {STEPS("{\"type\":\"Whitespace\"}," BYTES), WEFT_ERROR_UNSUPPORTED, "not byte-level BPE"},
+    {STEPS(SPLIT("(a") BYTES), WEFT_ERROR_UNSUPPORTED, "missing closing parenthesis"},
+    {STEPS(SPLIT("[a[b]]") BYTES), WEFT_ERROR_UNSUPPORTED, "not supported from \"[b]]\""},
+    {STEPS(SPLIT("(a+)\\\\1") BYTES), WEFT_ERROR_UNSUPPORTED, "not supported from \"\\1\""},
+    {STEPS(SPLIT("a{100}") BYTES), WEFT_ERROR_UNSUPPORTED, "not supported from \"{100}\""},
+    {STEPS(SPLIT("a") SPLIT("a") SPLIT("a") SPLIT("a") SPLIT("a") SPLIT("a") SPLIT("a") SPLIT("a")
+               SPLIT("a") BYTES),
+     WEFT_ERROR_UNSUPPORTED, "limit of 8 patterns"},
 };
 
 REPEATED_TEST(other_files_are_refused, WF_LENGTH(refusals)) {
