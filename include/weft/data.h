@@ -71,9 +71,9 @@ typedef struct weft_csv_options {
      * it: "1" is the first. One that the file lacks is WEFT_ERROR_ARGUMENT. */
     const char *const *text_columns;
     size_t text_column_count;
-    /* What stands for a missing value besides an empty cell, in any case, such as "None" or "-999".
-     * These replace the usual marks. NULL: NA, N/A, #N/A, NaN, null, ?, - and, among numbers, a
-     * point. */
+    /* What stands for a missing value besides an empty cell, in any case, such as "None". A number
+     * such as "-999" matches by value. These replace the usual marks. NULL: NA, N/A, #N/A, <NA>,
+     * NaN, null, ?, - and, among numbers, a point or --. */
     const char *const *missing_marks;
     size_t missing_mark_count;
 } weft_csv_options;

@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "data/stream.h"
+#include "platform/c_locale.h"
 
 static weft_status check_options(const weft_csv_options *options) {
     const int32_t separator = options->separator, mark = options->decimal_mark;
@@ -30,11 +31,16 @@ static weft_status read_source(wf_csv_reader *r, const wf_source *source,
     WF_TRY(check_options(&r->options));
     WF_TRY(wf_choose_allocator(&allocator, r->options.allocator, NULL));
     r->table = wf_table_new(&allocator);
-    if (!r->table)
-        return WEFT_ERROR_MEMORY;
+    void *host_locale = r->table ? wf_enter_c_locale() : NULL;
+    if (!host_locale)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for a table");
+    r->searcher.allocator = &r->table->allocator;
     char *text = NULL;
     const bool failed = wf_read_text(source, &allocator, &text) || wf_csv_split(r, text) ||
                         wf_csv_find_rows(r) || wf_csv_fill_table(r);
+    wf_leave_c_locale(host_locale);
+    wf_searcher_release(&r->searcher);
+    pcre2_code_free(r->amount);
     wf_release(&allocator, r->cells.items);
     wf_release(&allocator, r->records.items);
     wf_release(&allocator, text);

@@ -7,29 +7,9 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "data/csv.h"
-#include "io/number_text.h"
 
+#define DIGITS "0123456789"
 enum { FEW_VALUES = 12 };
-
-static bool is_among(const char *cell, const char *const *texts, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (wf_equal_in_any_case(cell, texts[i]))
-            return true;
-    return false;
-}
-
-wf_cell_kind wf_csv_kind(const wf_csv_reader *r, const char *cell) {
-    static const char *const usual[] = {"na", "n/a", "#n/a", "nan", "-nan", "null", "?", "-"};
-    const char *const *marks = r->options.missing_marks;
-    if (!*cell || is_among(cell, marks, r->options.missing_mark_count))
-        return WF_MISSING;
-    if (wf_is_meant_as_number(cell))
-        return WF_NUMERIC;
-    if (!marks && is_among(cell, usual, WF_LENGTH(usual)))
-        return WF_MISSING;
-    const bool is_point = !marks && strcmp(cell, ".") == 0;
-    return is_point || wf_parse_infinity(cell, NULL) ? WF_EITHER : WF_WORD;
-}
 
 static const char *name_of(const wf_csv_reader *r, int64_t column) {
     const int64_t unnamed = r->header && r->header->cell_count < r->width;
@@ -66,30 +46,39 @@ static weft_status make_categories(const wf_csv_reader *r, int64_t column) {
     return texts ? wf_table_set_categories(r->table, column, texts, count) : WEFT_ERROR_MEMORY;
 }
 
+/* The "kg" of "5 kg" or "5.5kg", or "" if the text is not a number and a unit. */
+static const char *unit_of(const char *text) {
+    const char *digits = text + (*text == '-' || *text == '+');
+    const char *unit = digits + strspn(digits, DIGITS ".,");
+    return strspn(digits, DIGITS) && !strpbrk(unit, DIGITS) ? unit + strspn(unit, " ") : "";
+}
+
 /* Whether all are numbers with one unit, such as 5 kg. A few values are true categories if they
- * repeat, as "36 months" does, or are written as one word, as 2D and 4th are. */
+ * repeat, as "36 months" does, or are labels such as 2D, 4th and 1月. */
 static bool are_measurements(const wf_table_column *c, int64_t rows) {
-    const char *unit = wf_unit_of(c->categories[0]);
-    bool are_labels = true;
-    for (int64_t i = 0; i < c->category_count; i++) {
-        if (!*unit || strcmp(wf_unit_of(c->categories[i]), unit) != 0)
+    const char *unit = unit_of(c->categories[0]);
+    for (int64_t i = 0; i < c->category_count; i++)
+        if (!*unit || strcmp(unit_of(c->categories[i]), unit) != 0)
             return false;
-        are_labels = are_labels && !strpbrk(c->categories[i], " .,");
-    }
+    const bool are_labels =
+        strcmp(unit, "D") == 0 || strcmp(unit, "th") == 0 || wf_character_length(unit) > 2;
     const bool are_repeated = c->category_count == 1 || 2 * c->category_count <= rows;
     return c->category_count > FEW_VALUES || !(are_labels || are_repeated);
 }
 
 /* A column is text if words outnumber its numbers, both in its cells and in its different values:
  * many a "None" among a few measurements is only one word. Otherwise its words will be refused. */
-static weft_status choose_type(const wf_csv_reader *r, int64_t column) {
+static weft_status choose_type(wf_csv_reader *r, int64_t column) {
     wf_table_column *c = &r->table->columns[column];
     if (wf_csv_column_kind(r, column) != WF_WORD)
         return WEFT_OK;
     WF_TRY(make_categories(r, column));
     int64_t counts[WF_EITHER + 1] = {0};
-    for (int64_t i = 0; i < c->category_count; i++)
-        counts[wf_csv_kind(r, c->categories[i])]++;
+    for (int64_t i = 0; i < c->category_count; i++) {
+        wf_csv_cell category;
+        WF_TRY(wf_csv_read_cell(r, c->categories[i], &category));
+        counts[category.kind]++;
+    }
     if (counts[WF_WORD] <= counts[WF_NUMERIC] || are_measurements(c, r->end - r->rows))
         *c = (wf_table_column){.name = c->name};
     return WEFT_OK;
@@ -97,7 +86,7 @@ static weft_status choose_type(const wf_csv_reader *r, int64_t column) {
 
 static weft_status make_text_column(const wf_csv_reader *r, const char *name) {
     int64_t column = weft_table_find_column(r->table, name);
-    if (column < 0 && !name[strspn(name, "0123456789")])
+    if (column < 0 && !name[strspn(name, DIGITS)])
         column = strtoll(name, NULL, 10) - 1;
     if (column < 0 || column >= r->width)
         return wf_fail(WEFT_ERROR_ARGUMENT, "text_columns has \"%s\", which is no column", name);
@@ -111,17 +100,15 @@ typedef struct marks {
 } marks;
 
 static marks find_marks(const wf_csv_reader *r, int64_t column) {
-    const bool trusts_points = r->options.separator == ',' || r->options.separator == ' ';
+    const bool trusts_points = r->separator == ',' || r->separator == ' ';
     marks found = {.all_have_points = true};
     for (const wf_csv_record *row = r->rows; row < r->end && !found.shown; row++) {
         const wf_csv_cell cell = wf_csv_at(r, row, column);
         if (cell.kind != WF_NUMERIC || r->table->columns[column].categories)
             continue;
-        const char *mark = cell.text + strcspn(cell.text, ".,");
-        found.all_have_points &= *mark == '.';
-        if (*mark && wf_parse_number(cell.text, *mark, NULL) &&
-            (!wf_may_be_grouped(cell.text) || (*mark == '.' && trusts_points)))
-            found.shown = *mark;
+        found.all_have_points &= cell.mark == '.';
+        if (!cell.may_be_thousands || (cell.mark == '.' && trusts_points))
+            found.shown = cell.mark;
     }
     return found;
 }
@@ -129,7 +116,7 @@ static marks find_marks(const wf_csv_reader *r, int64_t column) {
 /* A column's decimal mark, or 0, given the first that the file shows. "1,2" may be a list, so it
  * says nothing of another column's "1,200" unless semicolons bear it out. */
 static char mark_of(const wf_csv_reader *r, int64_t column, char shown) {
-    if (r->options.decimal_mark || r->options.separator == ';' || shown == '.')
+    if (r->options.decimal_mark || r->separator == ';' || shown == '.')
         return shown;
     if (shown == ',')
         return find_marks(r, column).shown ? ',' : 0;
@@ -141,29 +128,30 @@ static int64_t gaps_above(const wf_csv_reader *r, const wf_csv_record *row) {
     return row > r->rows || r->header ? row->empty_above : 0;
 }
 
-/* `mark` is 0 if nothing shows it. */
+/* Why a cell cannot be read, or NULL. `mark` is its column's decimal mark, or 0 if none shows. */
+static const char *problem_of(const wf_csv_reader *r, wf_csv_cell cell, char mark) {
+    if (cell.kind == WF_WORD)
+        return "is not a number: set missing_marks or text_columns";
+    if (cell.kind == WF_NUMERIC && isnan(cell.number))
+        return "is not a plain number: remove any unit or grouping of digits, or set text_columns";
+    if (!mark && cell.may_be_thousands)
+        return "may be in thousands: set the decimal_mark option";
+    if (cell.mark && cell.mark != (mark ? mark : '.'))
+        return "is not a plain number with the table's decimal mark: mend it, or set text_columns";
+    if (!isnan(cell.number) || r->options.allow_missing)
+        return NULL;
+    return *cell.text ? "is a missing value: set allow_missing, or else missing_marks without it"
+                      : "is a missing value: fill it in, or set allow_missing";
+}
+
 static weft_status read_cell(const wf_csv_reader *r, const wf_csv_record *row, int64_t column,
                              char mark, double *to) {
     const wf_table_column *c = &r->table->columns[column];
-    const char *cell = wf_csv_at(r, row, column).text;
-    const wf_cell_kind kind = wf_csv_at(r, row, column).kind;
-    if (kind != WF_MISSING && c->categories) {
-        *to = (double)wf_table_category_index(c, cell);
-        return WEFT_OK;
-    }
-    if (kind == WF_WORD)
-        return wf_csv_refuse(r, row, column, "is not a number: set missing_marks or text_columns");
-    if (kind == WF_NUMERIC && !mark && wf_may_be_grouped(cell))
-        return wf_csv_refuse(r, row, column, "may be in thousands: set the decimal_mark option");
-    if (kind == WF_NUMERIC && !wf_parse_number(cell, mark == ',' ? ',' : '.', to))
-        return wf_csv_refuse(r, row, column,
-                             "is not a plain number: mend it, or set decimal_mark or text_columns");
-    if (kind == WF_NUMERIC || (kind == WF_EITHER && wf_parse_infinity(cell, to)))
-        return WEFT_OK;
-    *to = NAN;
-    if (r->options.allow_missing)
-        return WEFT_OK;
-    return wf_csv_refuse(r, row, column, "is a missing value: fill it in, or set allow_missing");
+    const wf_csv_cell cell = wf_csv_at(r, row, column);
+    const bool is_category = c->categories && cell.kind != WF_MISSING;
+    const char *problem = is_category ? NULL : problem_of(r, cell, mark);
+    *to = is_category ? (double)wf_table_category_index(c, cell.text) : cell.number;
+    return problem ? wf_csv_refuse(r, row, column, problem) : WEFT_OK;
 }
 
 static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
@@ -189,7 +177,7 @@ static weft_status read_cells(const wf_csv_reader *r, double *numbers) {
 /* Below a column of text, a spreadsheet's "Total" would pass for one more category. */
 static weft_status refuse_total(const wf_csv_reader *r, const double *numbers) {
     static const char *const labels[] = {"total", "totals", "grand total", "sum"};
-    if (!is_among(wf_csv_at(r, r->end - 1, 0).text, labels, WF_LENGTH(labels)))
+    if (!wf_csv_is_among(wf_csv_at(r, r->end - 1, 0).text, labels, WF_LENGTH(labels)))
         return WEFT_OK;
     const double *last = numbers + (r->table->tensor.shape.dims[0] - 1) * r->width;
     for (int64_t column = 1; column < r->width; column++) {

@@ -36,7 +36,7 @@ static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record, in
     return wf_csv_at(r, record, 0).kind == WF_WORD && !is_full && (is_one_cell || precedes_header);
 }
 
-/* Afterwards every row has the table's width, so work on all cells is in proportion to the file. */
+/* Takes `top` for the header or the first row, and checks that every row has the table's width. */
 static weft_status start_at(wf_csv_reader *r, const wf_csv_record *top) {
     const bool is_header = r->options.header == WEFT_CSV_FIND_HEADER
                                ? top->number_count == 0
@@ -70,7 +70,8 @@ static weft_status reconsider_titles(wf_csv_reader *r, const wf_csv_record *top)
     return start_at(r, top);
 }
 
-/* The column of its first number if all are years, or several whole ones that count up; or -1. */
+/* If the record's numbers are all years, or are several whole numbers that count up, this gives the
+ * column of the first. Otherwise it gives -1. */
 static int64_t find_series(const wf_csv_reader *r, const wf_csv_record *record, bool of_years) {
     int64_t first = -1, count = 0, previous = 0;
     for (int64_t column = 0; column < r->width; column++) {
@@ -104,15 +105,25 @@ static weft_status confirm_no_header(const wf_csv_reader *r) {
         name = find_series(r, top, true);
     if (name < 0 && find_series(r, next, false) < 0)
         name = find_series(r, top, false);
-    if (name >= 0)
-        return wf_csv_refuse(r, top, name, "may be a name or a value: set the header option");
-    const bool may_be_cut =
-        r->options.separator == ' ' || (r->options.separator == ',' && top->cell_count == 2);
-    if (!may_be_cut || top == r->records.items + r->has_comment || top[-1].cell_count > 1)
+    return name < 0
+               ? WEFT_OK
+               : wf_csv_refuse(r, top, name, "may be a name or a value: set the header option");
+}
+
+/* A title of one cell, just above numbers, may instead name a single column whose numbers have been
+ * cut at their comma or space. It is dropped only if the options or a header of years rule that
+ * out. */
+static weft_status confirm_title(const wf_csv_reader *r, const wf_csv_record *top) {
+    const bool may_be_cut = r->separator == ' ' || (r->separator == ',' && top->cell_count == 2);
+    const bool is_ruled_out = r->options.header == WEFT_CSV_NO_HEADER ||
+                              (r->options.header == WEFT_CSV_HEADER &&
+                               (r->options.separator || find_series(r, top, true) >= 0));
+    if (!may_be_cut || is_ruled_out || wf_csv_at(r, top, 0).kind != WF_NUMERIC ||
+        top == r->records.items + r->has_comment || top[-1].cell_count > 1)
         return WEFT_OK;
     return wf_csv_refuse(r, top - 1, 0,
-                         "may be a title, or name one column of numbers such as 1,5: set the "
-                         "header option for the first, or a separator of ; for the second");
+                         "may be a title, or name one column of numbers such as 1,5: remove a "
+                         "title, or set the separator option to ; for one column");
 }
 
 /* A comment just above the table is its header if it fits, and no names follow it. */
@@ -144,6 +155,7 @@ weft_status wf_csv_find_rows(wf_csv_reader *r) {
     const wf_csv_record *top = find_top(r);
     WF_TRY(start_at(r, top));
     WF_TRY(reconsider_titles(r, top));
+    WF_TRY(confirm_title(r, top));
     if (comment_is_header(r, top)) {
         r->header = top - 1;
         r->rows = top;

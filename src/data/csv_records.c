@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "data/csv.h"
-#include "io/number_text.h"
 
 enum { SAMPLED_RECORDS = 64, MAX_COLUMNS = 1000000 };
 
@@ -27,7 +26,7 @@ static bool ends_line(char c) {
     return c == '\n' || c == '\r' || c == '\0';
 }
 
-/* Of the separator or line end here. Python on Windows often ends lines with CR CR LF. */
+/* The bytes of the separator or line end here. Python on Windows often ends lines with CR CR LF. */
 static int break_length(const char *at) {
     if (at[0] == '\r' && at[1] == '\r' && at[2] == '\n')
         return 3;
@@ -66,6 +65,32 @@ static cell scan_cell(const char *at, char separator) {
     return found;
 }
 
+/* A value such as #ff0000 starts no comment, nor does a column's name such as "# of items". */
+static bool is_comment(const char *line) {
+    return *line == '#' && (ends_line(line[1]) || line[1] == ' ' || line[1] == '#') &&
+           strncmp(line, "# of ", 5) != 0;
+}
+
+/* What a record would be like with some separator. */
+typedef struct trial {
+    int64_t width, numbers;
+    bool is_blank, is_broken;
+    const char *next;
+} trial;
+
+static trial try_record(const char *text, char separator) {
+    trial found = {.is_blank = true, .next = text};
+    wf_csv_cell unused;
+    for (cell c = {0}; !c.is_last; found.next = c.next, found.width++) {
+        c = scan_cell(found.next, separator);
+        found.is_blank &= c.begin == c.end;
+        found.is_broken |= c.problem != NULL;
+        found.numbers += separator == WHITESPACE &&
+                         wf_csv_parse_number(c.begin, (size_t)(c.end - c.begin), &unused);
+    }
+    return found;
+}
+
 /* The commonest width, how many of the sampled records have it, and the numbers in the last. */
 typedef struct vote {
     int64_t width, records, sampled, numbers;
@@ -75,27 +100,21 @@ typedef struct vote {
 static vote commonest_width(const char *text, char separator) {
     int64_t widths[SAMPLED_RECORDS];
     vote best = {.width = 1};
-    for (int count = 0; *text && count < SAMPLED_RECORDS;) {
-        vote this = {.records = 1};
-        bool is_blank = true, is_broken = false;
-        for (cell c = {0}; !c.is_last; text = c.next, this.width++) {
-            c = scan_cell(text, separator);
-            is_blank = is_blank && c.begin == c.end;
-            is_broken = is_broken || c.problem;
-            this.numbers += separator == WHITESPACE && wf_is_number(c.begin, c.end);
-        }
-        if (is_blank)
+    for (trial record; *text && best.sampled < SAMPLED_RECORDS; text = record.next) {
+        record = try_record(text, separator);
+        if (record.is_blank || is_comment(text))
             continue;
-        for (int i = 0; i < count; i++)
-            this.records += widths[i] == this.width;
-        widths[count++] = this.width;
-        best = this.records >= best.records && !is_broken ? this : best;
-        best.sampled = count;
+        int64_t alike = 1;
+        for (int64_t i = 0; i < best.sampled; i++)
+            alike += widths[i] == record.width;
+        widths[best.sampled++] = record.width;
+        if (alike >= best.records && !record.is_broken)
+            best = (vote){record.width, alike, best.sampled, record.numbers};
     }
     return best;
 }
 
-/* The first of those that most often give the same number of cells, if that is several. */
+/* The first candidate that most often gives the same number of cells, if that is several. */
 static char best_separator(const char *text, const char *candidates, char otherwise) {
     char separator = otherwise;
     for (int64_t most = 0; *candidates; candidates++) {
@@ -118,16 +137,40 @@ static bool is_spaced_table(const char *text) {
            found.numbers >= (starts_with_one_word ? found.width : 1);
 }
 
-static char choose_separator(const char *text, char given) {
-    if (given == ' ') /* Two spaces hold an empty cell only if the rows then agree better. */
-        return best_separator(text, (char[]){WHITESPACE, ' ', '\0'}, ' ');
-    if (given)
-        return given;
-    /* The comma comes last: where another fits as well, the commas are decimal marks. */
-    return best_separator(text, "\t;|,", is_spaced_table(text) ? WHITESPACE : ',');
+/* Whether each word that has a comma is a number such as 1,5. */
+static bool has_only_decimal_commas(const char *text) {
+    wf_csv_cell unused;
+    for (size_t size; *text; text += size + (text[size] != '\0')) {
+        size = strcspn(text, " \t\r\n");
+        if (memchr(text, ',', size) && !wf_csv_parse_number(text, size, &unused))
+            return false;
+    }
+    return true;
 }
 
-/* In place. Counts the line breaks inside the cell. */
+static char choose_separator(const char *text, const weft_csv_options *options) {
+    /* Two spaces hold an empty cell only if the rows then agree better. */
+    if (options->separator == ' ')
+        return best_separator(text, (char[]){WHITESPACE, ' ', '\0'}, ' ');
+    if (options->separator)
+        return (char)options->separator;
+    const bool is_spaced = is_spaced_table(text);
+    if (options->decimal_mark == ',' && has_only_decimal_commas(text))
+        return best_separator(text, "\t;|", is_spaced ? WHITESPACE : ';');
+    /* The comma comes last: where another fits as well, the commas are decimal marks. */
+    return best_separator(text, "\t;|,", is_spaced ? WHITESPACE : ',');
+}
+
+/* numpy.savetxt puts spaces between numbers, even below a header such as "x,y". */
+static char separator_of_header(const wf_csv_reader *r, const char *line, char separator) {
+    const trial names = try_record(line, ',');
+    const bool is_list = separator == WHITESPACE && names.width == r->width && !names.is_broken &&
+                         try_record(line, WHITESPACE).numbers == 0;
+    const bool is_above_numbers = !*names.next || try_record(names.next, WHITESPACE).numbers > 0;
+    return (char)(is_list && is_above_numbers ? ',' : separator);
+}
+
+/* Ends the cell and undoubles its quotes in place, and counts the line breaks inside it. */
 static const char *unquote(const cell *c, int64_t *line) {
     char *to = (char *)c->begin;
     for (const char *from = c->begin; from < c->end; from++) {
@@ -154,8 +197,8 @@ static weft_status read_record(wf_csv_reader *r, const char **at, char separator
         record.starts_quoted |= c.is_quoted && record.cell_count == 0;
         record.filled += c.begin < c.end;
         record.filled_width = c.begin < c.end ? record.cell_count + 1 : record.filled_width;
-        wf_csv_cell kept = {.text = unquote(&c, line)};
-        kept.kind = wf_csv_kind(r, kept.text);
+        wf_csv_cell kept;
+        WF_TRY(wf_csv_read_cell(r, unquote(&c, line), &kept));
         record.number_count += kept.kind == WF_NUMERIC;
         WF_TRY(WF_APPEND(&r->table->allocator, &r->cells, kept));
     }
@@ -168,10 +211,22 @@ static weft_status read_record(wf_csv_reader *r, const char **at, char separator
     return WEFT_OK;
 }
 
-/* Not #ff0000, nor a column's name such as "#" or "# of items". */
-static bool is_comment(const char *line) {
-    return *line == '#' && (ends_line(line[1]) || line[1] == ' ' || line[1] == '#') &&
-           strncmp(line, "# of ", 5) != 0;
+/* Comments at the end are left out. Below a first column of text they could be rows, so they stay.
+ */
+static weft_status read_records(wf_csv_reader *r, const char *text, char separator, int64_t line) {
+    size_t above_footer = r->records.count;
+    for (const char *at = text; *at; line++) {
+        /* A spreadsheet writes ### for a number that is too wide for its column. */
+        const bool may_be_footer = is_comment(at) && at[1] != '#';
+        const size_t before = r->records.count;
+        WF_TRY(read_record(r, &at, at == text ? separator_of_header(r, at, separator) : separator,
+                           &line));
+        if (!may_be_footer && r->records.count > before)
+            above_footer = r->records.count;
+    }
+    if (above_footer > 0 && wf_csv_at(r, &r->records.items[above_footer - 1], 0).kind != WF_WORD)
+        r->records.count = above_footer;
+    return WEFT_OK;
 }
 
 weft_status wf_csv_split(wf_csv_reader *r, char *text) {
@@ -187,13 +242,11 @@ weft_status wf_csv_split(wf_csv_reader *r, char *text) {
         text = end + break_length(end);
         *end = '\0'; /* so that no quote in a comment reaches past it */
     }
-    const char separator = choose_separator(text, (char)r->options.separator);
-    r->options.separator = separator == WHITESPACE ? ' ' : separator;
+    const char separator = choose_separator(text, &r->options);
+    r->separator = (char)(separator == WHITESPACE ? ' ' : separator);
     r->width = commonest_width(text, separator).width;
-    if (comment && commonest_width(comment, separator).records > 0) /* its quotes are in order */
-        WF_TRY(read_record(r, &comment, separator, &comment_line));
+    if (comment && !try_record(comment, separator).is_broken)
+        WF_TRY(read_record(r, &comment, separator_of_header(r, comment, separator), &comment_line));
     r->has_comment = r->records.count > 0;
-    for (const char *at = text; *at; line++)
-        WF_TRY(read_record(r, &at, separator, &line));
-    return WEFT_OK;
+    return read_records(r, text, separator, line);
 }

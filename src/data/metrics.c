@@ -1,13 +1,14 @@
 #include "data/metrics.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "io/file.h"
-#include "io/number_text.h"
+#include "platform/c_locale.h"
 
 weft_metrics *weft_metrics_new(const weft_metrics_options *options) {
     weft_metrics_options chosen = WEFT_METRICS_DEFAULTS;
@@ -94,7 +95,10 @@ static bool write_csv_row(wf_sink *sink, const weft_metrics *metrics, size_t *wr
     for (size_t i = 0; i < metrics->series.count; i++) {
         const wf_point *next = point_at(metrics->series.items[i], written[i]);
         const bool is_here = next && next->step == earliest->step;
-        wf_sink_print(sink, ",%s", is_here ? wf_format_number(next->number, 9).text : "");
+        if (is_here) /* never "-nan", which readers of CSV take for text */
+            wf_sink_print(sink, ",%.9g", isnan(next->number) ? NAN : next->number);
+        else
+            wf_sink_print(sink, ",");
         written[i] += is_here;
     }
     return wf_sink_print(sink, "\n") == WEFT_OK;
@@ -105,8 +109,11 @@ weft_status weft_metrics_write_csv(const weft_metrics *metrics, const char *path
         return wf_fail_null("log of metrics");
     size_t *written =
         wf_allocate_zeroed(&metrics->allocator, metrics->series.count, sizeof *written);
-    if (!written)
-        return WEFT_ERROR_MEMORY;
+    void *host_locale = written ? wf_enter_c_locale() : NULL;
+    if (!host_locale) {
+        wf_release(&metrics->allocator, written);
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for writing metrics");
+    }
     wf_sink sink;
     wf_sink_open(&sink, path);
     wf_sink_print(&sink, "step");
@@ -115,6 +122,7 @@ weft_status weft_metrics_write_csv(const weft_metrics *metrics, const char *path
     wf_sink_print(&sink, "\n");
     while (write_csv_row(&sink, metrics, written))
         continue;
+    wf_leave_c_locale(host_locale);
     wf_release(&metrics->allocator, written);
     return wf_sink_finish(&sink, WEFT_OK) ? wf_fail_within("%s", sink.name) : WEFT_OK;
 }

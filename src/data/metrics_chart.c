@@ -6,7 +6,7 @@
 #include "base/writer.h"
 #include "data/metrics.h"
 #include "io/file.h"
-#include "io/number_text.h"
+#include "platform/c_locale.h"
 
 enum { WIDTH = 7200, HEIGHT = 3000, LEFT = 800, RIGHT = 6900, TOP = 450, BOTTOM = 2500 };
 
@@ -55,14 +55,13 @@ static void draw_axes(wf_sink *sink, axis steps, axis numbers) {
         const int y = position_on(numbers, number, BOTTOM, TOP);
         wf_sink_print(sink, "<path d='M%d %dH%d' stroke='#ddd' stroke-width='10'/>", LEFT, y,
                       RIGHT);
-        wf_sink_print(sink, "<text x='%d' y='%d' text-anchor='end'>%s</text>\n", LEFT - 80, y + 40,
-                      wf_format_number(number, 9).text);
+        wf_sink_print(sink, "<text x='%d' y='%d' text-anchor='end'>%.9g</text>\n", LEFT - 80,
+                      y + 40, number);
     }
     for (int tick = 0; tick <= (int)(steps.last - steps.first); tick++) {
         const double step = (steps.first + tick) * steps.spacing;
-        wf_sink_print(sink, "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n",
-                      position_on(steps, step, LEFT, RIGHT), BOTTOM + 180,
-                      wf_format_number(step, 12).text);
+        wf_sink_print(sink, "<text x='%d' y='%d' text-anchor='middle'>%.12g</text>\n",
+                      position_on(steps, step, LEFT, RIGHT), BOTTOM + 180, step);
     }
     wf_sink_print(sink, "<text x='%d' y='%d' text-anchor='middle'>step</text>\n",
                   (LEFT + RIGHT) / 2, BOTTOM + 380);
@@ -147,6 +146,9 @@ static weft_status group_lines(const weft_metrics *metrics, line *lines, wf_regi
 }
 
 static weft_status write_charts(const line *lines, size_t count, size_t charts, const char *path) {
+    void *host_locale = wf_enter_c_locale();
+    if (!host_locale)
+        return wf_fail(WEFT_ERROR_MEMORY, "out of memory for writing metrics");
     const size_t height = HEIGHT * (charts ? charts : 1);
     wf_sink sink;
     wf_sink_open(&sink, path);
@@ -164,6 +166,7 @@ static weft_status write_charts(const line *lines, size_t count, size_t charts, 
         }
     }
     wf_sink_print(&sink, "</svg>\n");
+    wf_leave_c_locale(host_locale);
     return wf_sink_finish(&sink, WEFT_OK) ? wf_fail_within("%s", sink.name) : WEFT_OK;
 }
 

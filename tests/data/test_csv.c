@@ -26,6 +26,10 @@ static const char *const spellings[] = {
     "a b c\n1.5e+00 -2.0e+00 1.0e-03\n4.0e+00 1.2e+03 6.0e+00\n",
     "A run, the second\n    a \t b     c \r\n  1.5   -2 0.001\r\n    4 1200     6  ",
     "# a b c\n1.5 -2 0.001\n4 1200 6\n",
+    "# a, b, c\n1.5 -2 0.001\n4 1200 6\n# end\n",
+    "# a,b b,c\n1.5 -2 0.001\n4 1200 6\n# the end of it\n\n#\n",
+    "a,b,c\n1.5 -2 0.001\n4 1200 6\n",
+    "a,b,c\n1.5,-2,0.001\n4,1200,6\n# end",
     "#a,b,c\n1.5,-2,0.001\n4,1200,6\n",
     "## made by; hand\r\n\r\n# a;b;c\r\n#\r\n1,5;-2;0,001\r\n4;1200;6\r\n",
     "# one two three\na b c\n1.5 -2 0.001\n4 1200 6\n",
@@ -186,6 +190,50 @@ TEST(options_name_text_columns_and_missing_marks) {
     ASSERT_FAILS(weft_last_status(), WEFT_ERROR_ARGUMENT, "is NULL");
 }
 
+TEST(a_missing_mark_that_is_a_number_matches_by_value) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    options.missing_marks = (const char *[]){"-999"};
+    options.missing_mark_count = 1;
+    expect(parse("x\n-999.0\n-9.99e+02\n999\n-999.5\n", &options), "x",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 1), NAN, NAN, 999, -999.5));
+}
+
+TEST(the_gaps_that_pandas_and_numpy_print_are_missing) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.allow_missing = 1;
+    expect(parse("a,b\n1,<NA>\n2,<NA>\n3,4.5\n4,--\n", &options), "a",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(4, 2), 1, NAN, 2, NAN, 3, 4.5, 4, NAN));
+}
+
+TEST(a_comma_that_is_the_decimal_mark_separates_only_where_it_must) {
+    const weft_tensor prices = TENSOR_OF(WEFT_F64, WEFT_SHAPE(3, 1), 1.5, 2.25, 3.75);
+    const weft_tensor row = TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1.5, 2);
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.decimal_mark = ',';
+    expect(parse("1,5\n2,25\n3,75\n", &options), "", prices);
+    expect(parse("preis\n1,5\n2,25\n3,75\n", &options), "preis", prices);
+    expect(parse("1,5 2\n", &options), "", row);
+    expect(parse("a,b\n\"1,5\",2\n", &options), "a", row);
+    ck_assert_ptr_null(parse("a;b\n1.234,5;2,5\n3,25;4\n", &options));
+    ASSERT_MESSAGE("\"1.234,5\" is not a plain number: remove any unit or grouping");
+}
+
+TEST(the_header_option_never_drops_the_name_of_a_column) {
+    weft_csv_options options = WEFT_CSV_DEFAULTS;
+    options.header = WEFT_CSV_HEADER;
+    expect(parse("x,y\n1.0 2.0\n", &options), "x", TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 2));
+    expect(parse("Title\n2019,2020\n1,2\n", &options), "2019",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 1, 2));
+    ck_assert_ptr_null(parse("preis\n1,5\n2,25\n3,75\n", &options));
+    ASSERT_MESSAGE("set the separator option to ;");
+}
+
+TEST(a_last_line_with_a_hash_is_a_row_below_text) {
+    expect(parse("tag,n\nb,1\n# 1,2\n", NULL), "tag",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 1, 0, 2));
+}
+
 TEST(one_column_may_show_the_decimal_mark_of_another) {
     const weft_tensor both = TENSOR_OF(WEFT_F64, WEFT_SHAPE(1, 2), 12.5, 0.5);
     expect(parse("a;b\n12,500;0,5\n", NULL), "a", both);
@@ -293,6 +341,14 @@ static const char *const refusals[][2] = {
     {"y\n1\n\"\"\n3", "line 3, column 1 (y): \"\" is a missing value"},
     {"# one\n# a b\n1 2\n3 x\n", "line 4, column 2 (b)"},
     {"a\tb\nr\tx\ty\ns\tz\ty\n", "\"a\" may be a title"},
+    {"c,v\nDE,1\nNA,2\nFR,3\n",
+     "\"NA\" is a missing value: set allow_missing, or else missing_marks"},
+    {"mass\n5kg\n7kg\n", "\"5kg\" is not a number"},
+    {"a,b\n1,2\n3,4\n####,6\n", "\"####\" is not a number"},
+    {"a\n1\n0x1f\n", "\"0x1f\" is not a number"},
+    {"a\n\xa3"
+     "150\n",
+     "is not a plain number"},
     {"# only a comment\n", "no rows"},
 };
 
