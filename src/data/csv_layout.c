@@ -111,15 +111,15 @@ static weft_status confirm_no_header(const wf_csv_reader *r) {
 }
 
 /* A title of one cell, just above numbers, may instead name a single column whose numbers have been
- * cut at their comma or space. It is dropped only if the options or a header of years rule that
- * out. */
+ * cut at their comma or space. It is dropped only if the options rule that out. */
 static weft_status confirm_title(const wf_csv_reader *r, const wf_csv_record *top) {
-    const bool may_be_cut = r->separator == ' ' || (r->separator == ',' && top->cell_count == 2);
-    const bool is_ruled_out = r->options.header == WEFT_CSV_NO_HEADER ||
-                              (r->options.header == WEFT_CSV_HEADER &&
-                               (r->options.separator || find_series(r, top, true) >= 0));
-    if (!may_be_cut || is_ruled_out || wf_csv_at(r, top, 0).kind != WF_NUMERIC ||
-        top == r->records.items + r->has_comment || top[-1].cell_count > 1)
+    const bool has_title = top > r->records.items + r->has_comment && top[-1].cell_count == 1;
+    const bool may_be_cut = wf_csv_at(r, top, 0).kind == WF_NUMERIC &&
+                            (r->separator == ' ' || (r->separator == ',' && top->cell_count == 2));
+    const bool may_be_names = r->options.separator || top->number_count < top->cell_count ||
+                              find_series(r, top, true) >= 0;
+    if (!has_title || !may_be_cut || r->options.header == WEFT_CSV_NO_HEADER ||
+        (r->options.header == WEFT_CSV_HEADER && may_be_names))
         return WEFT_OK;
     return wf_csv_refuse(r, top - 1, 0,
                          "may be a title, or name one column of numbers such as 1,5: remove a "

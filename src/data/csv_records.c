@@ -224,7 +224,11 @@ static weft_status read_records(wf_csv_reader *r, const char *text, char separat
         if (!may_be_footer && r->records.count > before)
             above_footer = r->records.count;
     }
-    if (above_footer > 0 && wf_csv_at(r, &r->records.items[above_footer - 1], 0).kind != WF_WORD)
+    if (above_footer == r->records.count)
+        return WEFT_OK;
+    r->rows = r->records.items;
+    r->end = r->rows + above_footer;
+    if (wf_csv_column_kind(r, 0) == WF_NUMERIC)
         r->records.count = above_footer;
     return WEFT_OK;
 }

@@ -232,6 +232,8 @@ TEST(the_header_option_never_drops_the_name_of_a_column) {
 TEST(a_last_line_with_a_hash_is_a_row_below_text) {
     expect(parse("tag,n\nb,1\n# 1,2\n", NULL), "tag",
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 1, 0, 2));
+    expect(parse("key\nb\n5\nb\nc\n5\n#\n", NULL), "key",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(6, 1), 2, 1, 2, 3, 1, 0));
 }
 
 TEST(one_column_may_show_the_decimal_mark_of_another) {
