@@ -226,6 +226,14 @@ UNARY(LOG1P, log1p, WF_TRANSCENDENTAL | WF_NEEDS_F32,
     VECTOR(vec_log1p(a))
     GRADIENT(weft_div(g, dy, weft_add_scalar(g, a, 1))))
 
+/* Exact at powers of two, which a maths library's log2 need not be. The vector formula splits a into
+ * 2^n (1 + f), where f is then 0. */
+UNARY(LOG2, log2, WF_TRANSCENDENTAL | WF_NEEDS_F32,
+    REAL(a == ldexp(WF_REAL(1), ilogb(a)) ? logb(a) : log2(a))
+    VECTOR(vec_with_log_limits(
+        vec_split_log(a).n + vec_log_normal(1 + vec_split_log(a).f) * WF_LOG2_E, a))
+    GRADIENT(weft_mul_scalar(g, weft_div(g, dy, a), 1.4426950408889634)))
+
 UNARY(ERF, erf, WF_TRANSCENDENTAL,
     REAL(erf(a))
     VECTOR(vec_erf(a))

@@ -113,6 +113,8 @@ static parts extremum(real value, real x, real y) {
     F(LOG, log, unary, WITHIN(2), P(log(x), 1 / x, -1 / (x * x)), {BETWEEN(0.25, 9)})              \
     F(LOG1P, log1p, unary, WITHIN(4),                                                              \
       P(log1p(x), 1 / (1 + x), -1 / ((1 + x) * (1 + x))), {BETWEEN(-0.75, 4)})                     \
+    F(LOG2, log2, unary, WITHIN(2),                                                                \
+      P(log2(x), M_LOG2E / x, -M_LOG2E / (x * x)), {BETWEEN(0.25, 9)})                             \
     F(ERF, erf, unary, WITHIN(4),                                                                  \
       P(erf(x), M_2_SQRTPI * exp(-x * x), -2 * x * M_2_SQRTPI * exp(-x * x)), {BETWEEN(-3, 3)})    \
     F(SIN, sin, unary, WITHIN(2), P(sin(x), cos(x), -sin(x)), {BETWEEN(-7, 7)})                    \
