@@ -61,6 +61,13 @@ WEFT_API weft_value *weft_select(weft_graph *graph, weft_value *x, int64_t axis,
 /* Reverses an axis. */
 WEFT_API weft_value *weft_flip(weft_graph *graph, weft_value *x, int64_t axis);
 
+/* Windows of `size` elements along an axis, each `step` after the one before, as PyTorch's
+ * Tensor.unfold. The axis becomes the windows, of which there are (length - size) / step + 1, and a
+ * new last axis holds each window's elements. The size is from 0 to the length, and the step at
+ * least 1. Unfolding axis 1 of [?, 7, 2] by 3 and 2 gives [?, 3, 2, 3]. */
+WEFT_API weft_value *weft_unfold(weft_graph *graph, weft_value *x, int64_t axis, int64_t size,
+                                 int64_t step);
+
 /* Cuts an axis into `count` consecutive parts, and sets parts[i]: NULL on failure. `lengths` add
  * up to the axis, and one may be WEFT_ANY; NULL asks for equal parts. Prefer this to several
  * slices: its gradient is one concatenation. */

@@ -303,3 +303,41 @@ static const op_case rows[] = {
 };
 /* clang-format on */
 OP_CASES(layout, rows)
+
+/* ---- Sliding windows: the ints are the axis, the size and the step ---- */
+
+static weft_value *build_unfold(op_build *b) {
+    return weft_unfold(b->graph, b->in[0], b->row->ints[0], b->row->ints[1], b->row->ints[2]);
+}
+
+static double unfolded(const op_reference *r, coordinates c) {
+    c.at[row_axis(r)] = c.at[row_axis(r)] * r->row->ints[2] + c.at[r->in[0].shape.rank];
+    return element_at(&r->in[0], c);
+}
+
+static void unfold_reference(op_reference *r) {
+    weft_shape shape = r->in[0].shape;
+    shape.dims[row_axis(r)] = (shape.dims[row_axis(r)] - r->row->ints[1]) / r->row->ints[2] + 1;
+    shape.dims[shape.rank++] = r->row->ints[1];
+    fill_output(r, 0, shape, unfolded);
+}
+
+#define UNFOLD(name, ...)                                                                          \
+    { name, build_unfold, unfold_reference, __VA_ARGS__ }
+
+/* The variant with WEFT_ANY leaves axis 0 open, so the rows that unfold it test an unknown length.
+ */
+/* clang-format off */
+static const op_case unfold_rows[] = {
+    UNFOLD("unfold", {{DIMS(3, 23)}}, .ints = {-1, 9, 2}, MOVES),
+    UNFOLD("unfold_first_axis", {{DIMS(8, 3)}}, .ints = {0, 3, 1}, MOVES),
+    UNFOLD("unfold_middle_axis", {{DIMS(2, 8, 3, 2)}}, .ints = {1, 3, 2}, MOVES_F32),
+    UNFOLD("unfold_with_gaps", {{DIMS(12, 2)}}, .ints = {0, 2, 4}, MOVES_F32),
+    UNFOLD("unfold_end_to_end", {{DIMS(2, 6)}}, .ints = {1, 3, 3}, MOVES_F32),
+    UNFOLD("unfold_huge_step", {{DIMS(5, 3)}}, .ints = {0, 4, INT64_MAX}, MOVES_F32),
+    UNFOLD("unfold_empty_windows", {{DIMS(2, 4)}}, .ints = {1, 0, 2}, MOVES_F32),
+    UNFOLD("unfold_empty", {{DIMS(4, 0)}}, .ints = {0, 2, 1}, MOVES_F32),
+    UNFOLD("unfold_threaded", {{DIMS(2, 12401)}}, .ints = {1, 7, 5}, .dtypes = OP_TYPE(WEFT_F32)),
+};
+/* clang-format on */
+OP_CASES(layout, unfold_rows)
