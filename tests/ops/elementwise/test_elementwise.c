@@ -137,6 +137,22 @@ TEST(limits_at_minus_zero_and_minus_infinity) {
     }
 }
 
+TEST(log2_is_exact_at_every_normal_power_of_two) {
+    for (weft_dtype dtype = WEFT_F32; dtype <= WEFT_BF16; dtype++) {
+        const int highest = dtype == WEFT_F64 ? 1023 : dtype == WEFT_F16 ? 15 : 127;
+        const weft_tensor powers = test_zeros(dtype, WEFT_SHAPE(2 * (int64_t)highest));
+        const weft_tensor exponents = test_zeros(dtype, powers.shape);
+        for (int i = 0; i < 2 * highest; i++) {
+            wf_store_double(powers.data, dtype, i, ldexp(1, highest - i));
+            wf_store_double(exponents.data, dtype, i, highest - i);
+        }
+        weft_graph *g = weft_graph_new();
+        weft_value *x = input(g, "x", dtype);
+        ASSERT_SAME_BITS(test_evaluate(g, weft_log2(g, x), FEEDS({x, powers})), exponents);
+        weft_graph_free(g);
+    }
+}
+
 TEST(gradients_at_corners) {
     weft_graph *g = weft_graph_new();
     weft_value *x = input(g, "x", WEFT_F32);

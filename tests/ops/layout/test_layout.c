@@ -25,6 +25,12 @@ TEST(bad_layouts_name_their_cause) {
     ASSERT_REFUSED(weft_permute(g, x, WEFT_INTS(0, 2, -1)), SHAPE, "axis 2 is repeated");
     ASSERT_REFUSED(weft_expand(g, ids, WEFT_SHAPE(2, 6)), SHAPE, "broadcast [3] to [2, 6]");
     ASSERT_REFUSED(weft_slice(g, x, 0, 0, 1, 0), ARGUMENT, "step is 0");
+    ASSERT_REFUSED(weft_unfold(g, x, 1, 5, 1), SHAPE, "a window of 5 is longer than axis 1");
+    ASSERT_REFUSED(weft_unfold(g, x, 1, 2, 0), ARGUMENT, "not 2 and 0");
+    ASSERT_REFUSED(weft_unfold(g, x, 0, -1, 1), ARGUMENT, "not -1 and 1");
+    ASSERT_REFUSED(weft_unfold(g, x, 3, 1, 1), SHAPE, "unfold of [?, 4, 6]: axis 3");
+    ASSERT_REFUSED(weft_unfold(g, weft_expand(g, ids, WEFT_SHAPE(1, 1, 1, 1, 1, 1, 1, 3)), 0, 1, 1),
+                   SHAPE, "no room for another axis");
     ASSERT_REFUSED(weft_select(g, x, 1, 4), SHAPE, "index 4 is out of range");
     ASSERT_REFUSED(weft_split(g, x, 2, 4, NULL, parts), SHAPE, "6 into 4 equal parts");
     ASSERT_REFUSED(weft_split(g, x, 2, 2, (int64_t[]){2, 3}, parts), SHAPE, "add up to 5");
