@@ -26,24 +26,25 @@ bool wf_read_number(const weft_value *value, double *number);
  * length; otherwise NULL. */
 weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length);
 
-/* Has profiles and messages name the nodes that this rewrite adds after the one they take in. */
+/* Makes the nodes that this rewrite adds belong to the same user's node as `node`, so that profiles
+ * and messages use that name for them. */
 void wf_build_for(const wf_node *node);
 
 /* The `fuse` of every elementwise op. */
 weft_status wf_fuse_elementwise(weft_rewrite_context *context);
 
-/* ---- elementwise_chain.c ---- */
+/* ---- elementwise/chain.c ---- */
 
 extern const weft_op wf_elementwise_chain_op;
 weft_status wf_lengthen_chain(weft_rewrite_context *context);
 
-/* ---- matmul_fusion.c ---- */
+/* ---- matmul/fusion.c ---- */
 
 extern const weft_op wf_fused_matmul_op, wf_matmul_pack_op;
 weft_status wf_fuse_matmul(weft_rewrite_context *context);
 void wf_fuse_into_matmul(weft_rewrite_context *context); /* for an elementwise node */
 
-/* ---- conv_fusion.c ---- */
+/* ---- conv/fusion.c ---- */
 
 extern const weft_op wf_fused_conv_op;
 void wf_fuse_into_conv(weft_rewrite_context *context);      /* for an elementwise node */

@@ -101,8 +101,8 @@ WF_ALWAYS_INLINE vec vec_evaluate_pieces(vec t, const float table[][WF_GELU_PIEC
     return sum;
 }
 
-/* The lanes that the pieces cannot serve: NaN, and far below zero. Far above it the last piece
- * will do, since what it gives is lost in the rounding. */
+/* The lanes that the pieces cannot serve: NaN, and far below zero. Far above zero the last piece
+ * is good enough, because its result is too small there to change x. */
 WF_ALWAYS_INLINE __mmask16 vec_below_gelu_pieces(vec x) {
     return _mm512_cmp_ps_mask(x, vec_splat(-WF_GELU_PIECES_END), _CMP_NGE_UQ);
 }

@@ -47,7 +47,7 @@ WF_ALWAYS_INLINE ivec vec_is_nan(vec x) {
     return x != x; /* NOLINT(misc-redundant-expression) */
 }
 
-/* The integer nearest to x * factor. */
+/* The integer nearest to x * factor, which must be below 2^22 in size. */
 WF_ALWAYS_INLINE vec vec_nearest_multiple(vec x, float factor) {
     return vec_fma(x, vec_splat(factor), vec_splat(WF_ROUNDER)) - WF_ROUNDER;
 }
@@ -106,6 +106,7 @@ WF_ALWAYS_INLINE vec vec_expm1_bounded(vec x) {
     return vec_fma(e.r * e.slope, power, power - 1);
 }
 
+/* e^x - 1 */
 WF_ALWAYS_INLINE vec vec_expm1(vec x) {
     const vec result = vec_select(x > 80, vec_exp(x), vec_expm1_bounded(vec_clamp(x, -80, 80)));
     return vec_copy_sign(result, x);
@@ -151,6 +152,7 @@ WF_ALWAYS_INLINE vec vec_log1p(vec x) {
     return vec_with_log_limits(vec_copy_sign(vec_log1p_bounded(x), x), 1 + x);
 }
 
+/* tanh |x| = g / (g + 2), where g = e^(2 |x|) - 1. From 10 on that rounds to 1. */
 WF_ALWAYS_INLINE vec vec_tanh(vec x) {
     const vec grown = vec_expm1_bounded(2 * vec_min(vec_splat(10), vec_abs(x)));
     return vec_copy_sign(grown / (grown + 2), x);
@@ -172,8 +174,8 @@ typedef struct vec_normal_tail {
     vec ratio; /* Mills' ratio over the square root of 2 pi */
 } vec_normal_tail;
 
-/* Rounding t^2 costs the bell up to t^2 / 2 ulp, so the ratio's fit on [0, 14.5] is weighted by
- * 1 / (1 + t^2 / 4) and spends no terms on doing better. */
+/* Rounding t^2 already puts an error of up to t^2 / 2 ulp in the bell. The ratio need not be better
+ * than that, so its fit on [0, 14.5] is weighted by 1 / (1 + t^2 / 4), which saves terms. */
 WF_ALWAYS_INLINE vec_normal_tail vec_split_normal_tail(vec x) {
     const float ln_4 = 2 / WF_LOG2_E;
     const vec t = vec_min(vec_splat(__builtin_sqrtf(-WF_VANISHING_EXPONENT * ln_4)), vec_abs(x));
@@ -186,6 +188,8 @@ WF_ALWAYS_INLINE vec_normal_tail vec_split_normal_tail(vec x) {
     return (vec_normal_tail){t, vec_scale(bell, n), above / below};
 }
 
+/* A polynomial for |x| < 1. Beyond that, erf |x| is 1 less twice the normal tail above |x| sqrt 2.
+ */
 WF_ALWAYS_INLINE vec vec_erf(vec x) {
     const vec slope = VEC_POLYNOMIAL(x * x, 1.12837917F, -0.37612626F, 0.11283579F, -0.026853347F,
                                      0.005187162F, -0.0007997853F, 7.806903e-05F);
@@ -194,11 +198,13 @@ WF_ALWAYS_INLINE vec vec_erf(vec x) {
     return vec_select(vec_abs(x) < 1, x * slope, vec_copy_sign(far, x));
 }
 
+/* x Phi(x) = max(x, 0) - t Phi(-t), where t = |x|. */
 WF_ALWAYS_INLINE vec vec_gelu_from_tail(vec x) {
     const vec_normal_tail tail = vec_split_normal_tail(x);
     return vec_fma(-(tail.t * tail.bell), tail.ratio, vec_max(vec_splat(0), x));
 }
 
+/* The slope at -t is Phi(-t) - t phi(t), and the slope at t is 1 less that. */
 WF_ALWAYS_INLINE vec vec_gelu_derivative_from_tail(vec x) {
     const vec_normal_tail tail = vec_split_normal_tail(x);
     const vec at_minus_t = tail.bell * vec_fma(tail.t, vec_splat(-0.39894228F), tail.ratio);

@@ -30,9 +30,10 @@ WF_ALWAYS_INLINE bool vec_any(ivec condition) {
 #endif
 }
 
-/* Whether a lane is above `limit`, or NaN: for tests that are rarely true. To give vec_any() its
- * vector, GCC loads ones under the comparison's mask. With an empty mask that never maps their
- * page, and so takes a microcode assist of some hundred cycles every time. */
+/* Whether a lane is above `limit`, or is NaN. Use this in place of vec_any() for a test that is
+ * rarely true. With AVX-512, GCC turns a comparison into a vector by a masked load of ones. While
+ * the mask is always empty the page of those ones is never mapped, and each such load then takes a
+ * few hundred cycles. */
 WF_ALWAYS_INLINE bool vec_any_beyond(vec x, float limit) {
 #if defined(WF_AVX512)
     return _mm512_cmp_ps_mask(x, vec_splat(limit), _CMP_NLE_UQ) != 0;
@@ -80,6 +81,7 @@ WF_ALWAYS_INLINE vec vec_pow_normal(vec x, vec y) {
     return vec_select(vec_abs(size) < 200, __builtin_convertvector(power, vec), limit);
 }
 
+/* x^y. A negative x needs a whole y. Lanes with a zero, an infinity or NaN go to the C library. */
 WF_ALWAYS_INLINE vec vec_pow(vec x, vec y) {
     const vec size = vec_abs(x), power = vec_pow_normal(size, y);
     const vec signed_power = vec_select(vec_round(y / 2) == y / 2, power, -power);
@@ -140,6 +142,8 @@ WF_ALWAYS_INLINE vec vec_tan(vec x) {
     return vec_with_large_angles(both.sine / both.cosine, x, tanf);
 }
 
+/* Finds the angle in the first octant, from the smaller side over the larger, and then reflects it.
+ */
 WF_ALWAYS_INLINE vec vec_atan2(vec y, vec x) {
     const vec rise = vec_abs(y), run = vec_abs(x);
     const ivec steep = rise > run;

@@ -66,7 +66,8 @@ typedef struct shape_from_attributes {
     weft_ints expected;
 } shape_from_attributes;
 
-/* Gives the dimension at `axis` what x has left for it, if all else is known. */
+/* Sets the dimension at `axis` so that the shape has as many elements as x. It stays unknown if any
+ * other dimension is. */
 static weft_status infer_remaining(weft_shape *shape, int64_t axis, const weft_shape *x) {
     weft_shape others = *shape;
     others.dims[axis] = 1;
@@ -145,7 +146,7 @@ weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expe
 
 enum { START, STOP, STEP, BOUNDS };
 
-/* `*known` is false until all three are. */
+/* Reads the start, the stop and the step. `*known` says whether all three are known yet. */
 static weft_status read_range(weft_value *const *inputs, double *bounds, bool *known) {
     *known = true;
     for (int i = 0; i < BOUNDS; i++) {
@@ -270,7 +271,7 @@ typedef struct move_axes_attributes {
     int64_t back;
 } move_axes_attributes;
 
-/* For weft_permute(). It is empty while the axes are unknown. */
+/* Finds the order to give weft_permute(). The order is empty while the axes are unknown. */
 static weft_status find_order(weft_value *const *inputs, bool back, weft_ints *order) {
     const int64_t rank = wf_shape_of(inputs[0])->rank, count = wf_count(wf_shape_of(inputs[1]));
     const int64_t *axes;

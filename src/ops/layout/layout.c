@@ -9,7 +9,7 @@
 #include "graph/permute.h"
 #include "ops/registry.h"
 
-/* A rank that is out of range survives, for wf_check_ints() to refuse. */
+/* A rank that is out of range is kept as the count, so that wf_check_ints() refuses it later. */
 static weft_ints ints_of(const weft_shape *shape) {
     weft_ints ints = {shape->rank, {0}};
     for (int64_t axis = 0; axis < wf_min(shape->rank, WEFT_MAX_RANK); axis++)
@@ -25,7 +25,8 @@ static weft_status drop_if_shape_stays(weft_rewrite_context *context) {
 
 /* ---- Reshaping ---- */
 
-/* Axes [begin, end) give way to `lengths`. Leaving the others alone keeps their unknown lengths. */
+/* Axes [begin, end) are replaced by `lengths`. The other axes are left alone, so their lengths may
+ * stay unknown. */
 typedef struct reshape_attributes {
     int64_t begin, end;
     weft_ints lengths;
@@ -42,7 +43,7 @@ static weft_status reshaped(const weft_shape *from, const reshape_attributes *a,
     for (int64_t axis = a->end; axis < from->rank; axis++)
         to->dims[axis + to->rank - from->rank] = from->dims[axis];
 
-    /* Kept and inferred lengths count as 1 here. */
+    /* Compare the counts of elements before and after, with kept and inferred lengths as 1. */
     weft_shape had = *from, wanted = {a->lengths.count, {0}};
     int64_t inferred = -1;
     for (int64_t i = 0, axis = a->begin; i < a->lengths.count; i++, axis++) {
@@ -72,7 +73,8 @@ static weft_status reshaped(const weft_shape *from, const reshape_attributes *a,
     return WEFT_OK;
 }
 
-/* Strides that give x another shape, if each new axis lies in one evenly spaced run of x. */
+/* Finds strides that give x another shape without a copy. They exist if each new axis falls within
+ * one run of evenly spaced elements of x. */
 static bool find_reshaped_strides(const weft_tensor *x, const weft_shape *shape, int64_t *strides) {
     const wf_loop runs = wf_loop_over(&x->shape, &x, 1);
     int run = runs.rank;

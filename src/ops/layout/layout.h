@@ -1,5 +1,5 @@
-/* What the files of the layout family share. Its ops are views, or copy through the device's
- * primitives, so no device needs a kernel for them. */
+/* What the files of the layout family share. Most of its ops are views, or copy through the
+ * device's primitives, and so need no kernel on any device. */
 #ifndef WF_OPS_LAYOUT_LAYOUT_H
 #define WF_OPS_LAYOUT_LAYOUT_H
 
@@ -17,7 +17,8 @@ extern const weft_op wf_concat_op, wf_roll_op, wf_pad_op, wf_pad_indices_op;
 /* For the builder `name`: puts that name before the last error, fails the graph, returns NULL. */
 weft_value *wf_builder_failed(weft_graph *graph, const char *name);
 
-/* wf_graph_accepts(), and makes `*axis` a non-negative axis of x, given `added` more axes. */
+/* Checks x with wf_graph_accepts(), and makes `*axis` non-negative. The axis counts in a shape that
+ * has `added` more axes than x. On failure this fails the graph and returns false. */
 bool wf_accept_axis(weft_graph *graph, const weft_value *x, const char *name, int64_t added,
                     int64_t *axis);
 

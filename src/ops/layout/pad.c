@@ -138,6 +138,7 @@ static weft_status infer_pad_indices(weft_infer_context *context) {
     return weft_infer_output(context, 0, WEFT_I64, WEFT_SHAPE(length));
 }
 
+/* The position along the axis that element i of the padded axis is read from. */
 static double source_of(const void *argument, int64_t i) {
     const padded_axis *axis = argument;
     const int64_t position = i - axis->before, last = axis->length - 1;

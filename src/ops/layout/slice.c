@@ -95,6 +95,7 @@ static weft_status slice_backward_gradient(weft_gradient_context *context) {
                                  context->attributes, NULL));
 }
 
+/* whole = fill, and then whole[first + i * step] = part[i] along the axis. */
 static weft_status compute_slice_backward(weft_compute_context *context) {
     const weft_tensor *whole = context->outputs[0];
     wf_axis_range taken;
@@ -121,7 +122,8 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
-/* A slice that takes every element is its own inverse. */
+/* A slice that takes every element either changes nothing or reverses the axis. Doing it again
+ * undoes it, so its gradient is the same view and needs no copy. */
 static weft_status specialize_slice_backward(weft_rewrite_context *context) {
     weft_value *part = context->inputs[PART];
     if (!wf_shapes_equal(wf_shape_of(part), wf_shape_of(context->inputs[WHOLE])))
@@ -136,8 +138,8 @@ static bool puts_a_run_among_zeros(const wf_node *node) {
            wf_read_number(node->inputs[FILL], &fill) && fill == 0;
 }
 
-/* The sum of the gradients of two neighbouring slices is that of one slice, with the parts joined.
- */
+/* The gradients of two neighbouring slices are each padded with zeros and then added. This joins
+ * their parts instead, and pads once. */
 static weft_status join_neighbours(weft_rewrite_context *context) {
     const wf_node *first = context->node, *sum = wf_sole_reader(first->outputs[0]);
     if (!wf_rewrite_enabled(context, WEFT_REWRITE_ELEMENTWISE_CHAINS) || !wf_is_plain_sum(sum))

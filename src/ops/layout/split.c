@@ -138,7 +138,7 @@ weft_status weft_split(weft_graph *graph, weft_value *x, int64_t axis, size_t co
         (void)wf_graph_fail(graph, WEFT_ERROR_ARGUMENT, "split: needs room for one part or more");
         return weft_graph_status(graph);
     }
-    if (count > WF_MAX_INPUTS) { /* `parts` is left alone, as such a count is seldom its length */
+    if (count > WF_MAX_INPUTS) { /* such a count is surely wrong, so do not write to `parts` */
         (void)wf_graph_fail(graph, WEFT_ERROR_UNSUPPORTED, "split: gives at most %d parts, not %zu",
                             WF_MAX_INPUTS, count);
         return weft_graph_status(graph);
