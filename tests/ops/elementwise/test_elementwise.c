@@ -1,4 +1,5 @@
 /* What the op table cannot say: errors, corners, and integers beyond a double's precision. */
+#include "base/dtype.h"
 #include "support/fixtures.h"
 
 static weft_value *input(weft_graph *g, const char *name, weft_dtype dtype) {
