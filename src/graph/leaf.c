@@ -7,9 +7,9 @@
 #include "graph/names.h"
 #include "graph/node.h"
 
-const weft_op wf_input_op = {.size = sizeof(weft_op), .name = "input", .output_count = 1};
-const weft_op wf_constant_op = {.size = sizeof(weft_op), .name = "constant", .output_count = 1};
-const weft_op wf_variable_op = {.size = sizeof(weft_op), .name = "variable", .output_count = 1};
+const weft_op wf_input_op = {.name = "input", .output_count = 1};
+const weft_op wf_constant_op = {.name = "constant", .output_count = 1};
+const weft_op wf_variable_op = {.name = "variable", .output_count = 1};
 
 weft_value *wf_add_leaf(weft_graph *graph, const weft_op *op, weft_dtype dtype, weft_shape shape,
                         const wf_leaf *leaf) {

@@ -5,6 +5,8 @@
 
 #include "graph/graph.h"
 
+/* A built-in op's descriptor leaves `size` at 0, since only weft_register_op() reads it. */
+
 /* Traits of built-in ops, which go in weft_op.flags beside the public flags. Code outside an op's
  * family asks for a trait, and never compares the op's name. */
 enum {

@@ -39,7 +39,6 @@ static weft_status permute_gradient(weft_gradient_context *context) {
 }
 
 const weft_op wf_permute_op = {
-    .size = sizeof(weft_op),
     .name = "permute",
     .min_inputs = 1,
     .max_inputs = 1,

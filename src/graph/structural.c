@@ -37,8 +37,7 @@ static weft_status infer_identity(weft_infer_context *context) {
     return infer_like(context, like ? like : x);
 }
 
-const weft_op wf_identity_op = {.size = sizeof(weft_op),
-                                .name = "identity",
+const weft_op wf_identity_op = {.name = "identity",
                                 .min_inputs = 1,
                                 .max_inputs = 2,
                                 .output_count = 1,
@@ -55,8 +54,7 @@ static weft_status infer_stop_gradient(weft_infer_context *context) {
     return infer_like(context, context->inputs[0]);
 }
 
-const weft_op wf_stop_gradient_op = {.size = sizeof(weft_op),
-                                     .name = "stop_gradient",
+const weft_op wf_stop_gradient_op = {.name = "stop_gradient",
                                      .min_inputs = 1,
                                      .max_inputs = 1,
                                      .output_count = 1,
@@ -80,8 +78,7 @@ static weft_status infer_zeros_like(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_zeros_like_op = {.size = sizeof(weft_op),
-                                  .name = "zeros_like",
+const weft_op wf_zeros_like_op = {.name = "zeros_like",
                                   .min_inputs = 2,
                                   .max_inputs = 2,
                                   .output_count = 1,
@@ -116,8 +113,7 @@ static weft_status keep_layout(weft_rewrite_context *context) {
                : WEFT_OK;
 }
 
-const weft_op wf_accumulate_op = {.size = sizeof(weft_op),
-                                  .name = "accumulate",
+const weft_op wf_accumulate_op = {.name = "accumulate",
                                   .min_inputs = 2,
                                   .max_inputs = 2,
                                   .output_count = 1,
@@ -145,8 +141,7 @@ static weft_status drop_needless_copy(weft_rewrite_context *context) {
     return wf_is_dense(&context->inputs[0]->tensor) ? replace_by_input(context) : WEFT_OK;
 }
 
-const weft_op wf_copy_op = {.size = sizeof(weft_op),
-                            .name = "copy",
+const weft_op wf_copy_op = {.name = "copy",
                             .min_inputs = 1,
                             .max_inputs = 1,
                             .output_count = 1,
@@ -171,8 +166,7 @@ static weft_status compute_assign(weft_compute_context *context) {
     return context->primitives->copy(context, context->inputs[0], context->inputs[1]);
 }
 
-const weft_op wf_assign_op = {.size = sizeof(weft_op),
-                              .name = "assign",
+const weft_op wf_assign_op = {.name = "assign",
                               .min_inputs = 2,
                               .max_inputs = 2,
                               .output_count = 1,
@@ -191,11 +185,8 @@ static weft_status infer_group(weft_infer_context *context) {
     return wf_infer_update(context);
 }
 
-const weft_op wf_group_op = {.size = sizeof(weft_op),
-                             .name = "group",
-                             .max_inputs = WEFT_UNLIMITED,
-                             .output_count = 1,
-                             .infer_shape = infer_group};
+const weft_op wf_group_op = {
+    .name = "group", .max_inputs = WEFT_UNLIMITED, .output_count = 1, .infer_shape = infer_group};
 
 weft_value *weft_group(weft_graph *graph, weft_values updates) {
     return wf_apply(graph, &wf_group_op, updates, NULL, NULL);
@@ -216,8 +207,7 @@ static weft_status compute_after(weft_compute_context *context) {
 /* It copies the variable in its turn among the updates, so that later ones do not change the
  * result. The result depends on when the node runs, so it must not be merged, folded or recomputed.
  */
-const weft_op wf_after_op = {.size = sizeof(weft_op),
-                             .name = "after",
+const weft_op wf_after_op = {.name = "after",
                              .min_inputs = 2,
                              .max_inputs = 2,
                              .output_count = 1,

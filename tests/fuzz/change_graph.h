@@ -84,14 +84,16 @@ static void change_attribute(choices *c, json_t *nodes) {
     if (count == 0)
         return;
     const weft_attribute *field = &op->attributes[below(c, count)];
+    const char *stored = wf_stored_attribute(wf_stored_op_of(op), field).stored;
+    if (!stored)
+        return;
     json_t *given = member(node, "attributes", json_object());
     if (field->type == WEFT_ATTRIBUTE_INTS)
-        change_list(c, member(given, field->name, json_array()));
+        change_list(c, member(given, stored, json_array()));
     else if (field->type == WEFT_ATTRIBUTE_FLOAT)
-        json_object_set_new(given, field->name, wf_real_to_json(extreme_real(c)));
+        json_object_set_new(given, stored, wf_real_to_json(extreme_real(c)));
     else
-        json_object_set_new(given, field->name,
-                            another_integer(c, json_object_get(given, field->name)));
+        json_object_set_new(given, stored, another_integer(c, json_object_get(given, stored)));
 }
 
 static json_t *any_input(choices *c, size_t reader) {

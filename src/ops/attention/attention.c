@@ -315,8 +315,7 @@ static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_attention_attr
                                                 WEFT_ATTRIBUTE(wf_attention_attributes, stream),
                                                 {0}};
 
-static const weft_op attention_op = {.size = sizeof(weft_op),
-                                     .name = "attention",
+static const weft_op attention_op = {.name = "attention",
                                      .min_inputs = 3,
                                      .max_inputs = WF_ATTENTION_UPSTREAM,
                                      .output_count = 2,
@@ -328,8 +327,7 @@ static const weft_op attention_op = {.size = sizeof(weft_op),
                                      .specialize = specialize_attention,
                                      .internals = WF_INTERNALS(.cpu_memory = cpu_memory)};
 
-static const weft_op backward_op = {.size = sizeof(weft_op),
-                                    .name = "attention_backward",
+static const weft_op backward_op = {.name = "attention_backward",
                                     .min_inputs = 3,
                                     .max_inputs = WF_ATTENTION_INPUTS,
                                     .output_count = 4,

@@ -48,8 +48,7 @@ static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_kv_cache_attri
                                                 WEFT_ATTRIBUTE(wf_kv_cache_attributes, capacity),
                                                 {0}};
 
-const weft_op wf_kv_cache_op = {.size = sizeof(weft_op),
-                                .name = "kv_cache",
+const weft_op wf_kv_cache_op = {.name = "kv_cache",
                                 .min_inputs = 2,
                                 .max_inputs = 2,
                                 .output_count = 1,

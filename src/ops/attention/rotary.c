@@ -95,8 +95,7 @@ static weft_status compute_rotation(weft_compute_context *context) {
 static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_rotate_attributes, interleaved),
                                                 {0}};
 
-const weft_op wf_rotate_pairs_op = {.size = sizeof(weft_op),
-                                    .name = "rotate_pairs",
+const weft_op wf_rotate_pairs_op = {.name = "rotate_pairs",
                                     .min_inputs = 3,
                                     .max_inputs = 3,
                                     .output_count = 1,

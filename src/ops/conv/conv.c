@@ -198,8 +198,8 @@ static const weft_attribute pack_fields[] = {WEFT_ATTRIBUTE(wf_conv_pack_attribu
 
 #define CONV_OP(op_name, least, most, traits, gradient_of, kernel)                                 \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = (least), .max_inputs = (most),   \
-        .output_count = 1, .flags = (traits), .attributes = conv_fields, .infer_shape = infer,     \
+        .name = (op_name), .min_inputs = (least), .max_inputs = (most), .output_count = 1,         \
+        .flags = (traits), .attributes = conv_fields, .infer_shape = infer,                        \
         .gradient = (gradient_of), .compute = (kernel), .specialize = specialize,                  \
         .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)                                \
     }
@@ -211,8 +211,7 @@ const weft_op wf_conv_transpose_op =
 const weft_op wf_conv_weight_gradient_op =
     CONV_OP("conv_weight_gradient", 3, 3, 0, weight_gradient_gradient, compute_weight);
 
-const weft_op wf_conv_pack_op = {.size = sizeof(weft_op),
-                                 .name = "conv_pack",
+const weft_op wf_conv_pack_op = {.name = "conv_pack",
                                  .min_inputs = 1,
                                  .max_inputs = 1,
                                  .output_count = 1,

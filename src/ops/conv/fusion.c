@@ -44,7 +44,6 @@ static weft_status decompose(weft_rewrite_context *context) {
 }
 
 const weft_op wf_fused_conv_op = {
-    .size = sizeof(weft_op),
     .name = "fused_conv",
     .min_inputs = 2,
     .max_inputs = INPUTS,

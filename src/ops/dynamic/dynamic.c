@@ -46,7 +46,6 @@ static weft_status specialize_dimensions(weft_rewrite_context *context) {
 }
 
 static const weft_op dimensions_op = {
-    .size = sizeof(weft_op),
     .name = "dimensions",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -124,7 +123,6 @@ static weft_status specialize_shape_from(weft_rewrite_context *context) {
 }
 
 static const weft_op shape_from_op = {
-    .size = sizeof(weft_op),
     .name = "shape_from",
     .min_inputs = 1,
     .max_inputs = 2,
@@ -185,7 +183,6 @@ static weft_status specialize_range(weft_rewrite_context *context) {
 }
 
 static const weft_op range_op = {
-    .size = sizeof(weft_op),
     .name = "range",
     .min_inputs = BOUNDS,
     .max_inputs = BOUNDS,
@@ -246,7 +243,6 @@ static weft_status slice_by_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op slice_by_op = {
-    .size = sizeof(weft_op),
     .name = "slice_by",
     .min_inputs = 1 + BOUNDS,
     .max_inputs = 1 + BOUNDS,
@@ -321,7 +317,6 @@ static weft_status move_axes_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op move_axes_op = {
-    .size = sizeof(weft_op),
     .name = "move_axes",
     .min_inputs = 2,
     .max_inputs = 2,

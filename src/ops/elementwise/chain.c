@@ -101,8 +101,7 @@ static weft_status decompose(weft_rewrite_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_elementwise_chain_op = {.size = sizeof(weft_op),
-                                         .name = "elementwise_chain",
+const weft_op wf_elementwise_chain_op = {.name = "elementwise_chain",
                                          .min_inputs = 1,
                                          .max_inputs = WF_CHAIN_INPUTS,
                                          .output_count = 1,

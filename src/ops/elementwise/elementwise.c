@@ -197,8 +197,7 @@ const wf_function_row wf_function_rows[WF_FUNCTION_COUNT] = {
 
 static const weft_op ops[WF_FUNCTION_COUNT] = {
 #define FUNCTION(id, text, operands, parameters, traits, ...)                                      \
-    {.size = sizeof(weft_op),                                                                      \
-     .name = #text,                                                                                \
+    {.name = #text,                                                                                \
      .min_inputs = (operands),                                                                     \
      .max_inputs = (operands),                                                                     \
      .output_count = 1,                                                                            \

@@ -230,18 +230,17 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_index_attributes
 
 #define READ_OP(op_name, traits)                                                                   \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = 2, .max_inputs = 2,              \
-        .output_count = 1, .flags = (traits), .attributes = index_fields,                          \
-        .infer_shape = infer_read, .gradient = read_gradient, .compute = compute_read,             \
-        .specialize = keep_channels_last,                                                          \
+        .name = (op_name), .min_inputs = 2, .max_inputs = 2, .output_count = 1, .flags = (traits), \
+        .attributes = index_fields, .infer_shape = infer_read, .gradient = read_gradient,          \
+        .compute = compute_read, .specialize = keep_channels_last,                                 \
     }
 
 #define WRITE_OP(op_name, op_gradient, op_specialize)                                              \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = 3, .max_inputs = 3,              \
-        .output_count = 1, .flags = WF_OP_ONE_FLOAT_TYPE, .attributes = index_fields,              \
-        .infer_shape = infer_write, .gradient = (op_gradient), .compute = compute_write,           \
-        .specialize = (op_specialize), .internals = WF_INTERNALS(.cpu_memory = write_memory),      \
+        .name = (op_name), .min_inputs = 3, .max_inputs = 3, .output_count = 1,                    \
+        .flags = WF_OP_ONE_FLOAT_TYPE, .attributes = index_fields, .infer_shape = infer_write,     \
+        .gradient = (op_gradient), .compute = compute_write, .specialize = (op_specialize),        \
+        .internals = WF_INTERNALS(.cpu_memory = write_memory),                                     \
     }
 
 static const weft_op index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);

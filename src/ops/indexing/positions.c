@@ -77,7 +77,6 @@ static weft_status specialize_positions(weft_rewrite_context *context) {
 }
 
 const weft_op wf_positions_op = {
-    .size = sizeof(weft_op),
     .name = "positions",
     .min_inputs = 1,
     .max_inputs = 1,

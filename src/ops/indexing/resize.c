@@ -122,7 +122,6 @@ static weft_status specialize_resize_table(weft_rewrite_context *context) {
 }
 
 const weft_op wf_resize_table_op = {
-    .size = sizeof(weft_op),
     .name = "resize_table",
     .min_inputs = 1,
     .max_inputs = 1,

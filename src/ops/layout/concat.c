@@ -113,7 +113,6 @@ static weft_status specialize_concat(weft_rewrite_context *context) {
 }
 
 const weft_op wf_concat_op = {
-    .size = sizeof(weft_op),
     .name = "concat",
     .min_inputs = 1,
     .max_inputs = WEFT_UNLIMITED,
@@ -187,7 +186,6 @@ static weft_status specialize_roll(weft_rewrite_context *context) {
 }
 
 const weft_op wf_roll_op = {
-    .size = sizeof(weft_op),
     .name = "roll",
     .min_inputs = 1,
     .max_inputs = 1,

@@ -113,7 +113,6 @@ static weft_status reshape_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op reshape_op = {
-    .size = sizeof(weft_op),
     .name = "reshape",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -187,7 +186,6 @@ static weft_status specialize_reshape_like(weft_rewrite_context *context) {
 }
 
 static const weft_op reshape_like_op = {
-    .size = sizeof(weft_op),
     .name = "reshape_like",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -263,7 +261,6 @@ static weft_status expand_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op expand_op = {
-    .size = sizeof(weft_op),
     .name = "expand",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -294,7 +291,6 @@ static weft_status specialize_expand_like(weft_rewrite_context *context) {
 }
 
 static const weft_op expand_like_op = {
-    .size = sizeof(weft_op),
     .name = "expand_like",
     .min_inputs = 2,
     .max_inputs = 2,

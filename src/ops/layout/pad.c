@@ -86,7 +86,6 @@ static weft_status specialize_pad(weft_rewrite_context *context) {
 }
 
 const weft_op wf_pad_op = {
-    .size = sizeof(weft_op),
     .name = "pad",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -158,7 +157,6 @@ static weft_status specialize_pad_indices(weft_rewrite_context *context) {
 }
 
 const weft_op wf_pad_indices_op = {
-    .size = sizeof(weft_op),
     .name = "pad_indices",
     .min_inputs = 1,
     .max_inputs = 1,

@@ -49,7 +49,6 @@ static weft_status slice_gradient(weft_gradient_context *context) {
 }
 
 const weft_op wf_slice_op = {
-    .size = sizeof(weft_op),
     .name = "slice",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -168,7 +167,6 @@ static weft_status join_neighbours(weft_rewrite_context *context) {
 }
 
 const weft_op wf_slice_backward_op = {
-    .size = sizeof(weft_op),
     .name = "slice_backward",
     .min_inputs = 3,
     .max_inputs = 3,
@@ -212,7 +210,6 @@ static weft_status decompose_select(weft_rewrite_context *context) {
 }
 
 const weft_op wf_select_op = {
-    .size = sizeof(weft_op),
     .name = "select",
     .min_inputs = 1,
     .max_inputs = 1,

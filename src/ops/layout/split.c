@@ -77,7 +77,6 @@ static weft_status split_gradient(weft_gradient_context *context) {
 }
 
 const weft_op wf_split_op = {
-    .size = sizeof(weft_op),
     .name = "split",
     .min_inputs = 1,
     .max_inputs = 1 + WF_MAX_OUTPUTS,

@@ -201,8 +201,8 @@ static const weft_attribute fields[] = {WEFT_ATTRIBUTE(wf_class_loss_attributes,
 
 #define LOSS_OP(op_name, inputs, outputs, ...)                                                     \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = 2, .max_inputs = (inputs),       \
-        .output_count = (outputs), .attributes = fields, __VA_ARGS__                               \
+        .name = (op_name), .min_inputs = 2, .max_inputs = (inputs), .output_count = (outputs),     \
+        .attributes = fields, __VA_ARGS__                                                          \
     }
 
 static const weft_op cross_entropy_op =

@@ -86,7 +86,6 @@ static weft_status decompose_fused(weft_rewrite_context *context) {
 static weft_status pack_weights(weft_rewrite_context *context);
 
 const weft_op wf_fused_matmul_op = {
-    .size = sizeof(weft_op),
     .name = "fused_matmul",
     .min_inputs = 2,
     .max_inputs = INPUTS,
@@ -116,8 +115,7 @@ static weft_status compute_pack(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_matmul_pack_op = {.size = sizeof(weft_op),
-                                   .name = "matmul_pack",
+const weft_op wf_matmul_pack_op = {.name = "matmul_pack",
                                    .min_inputs = 1,
                                    .max_inputs = 1,
                                    .output_count = 1,

@@ -188,7 +188,6 @@ static weft_status compute_matmul(weft_compute_context *context) {
 static const weft_attribute matmul_attributes[] = {WEFT_ATTRIBUTE(wf_matmul_attributes, form), {0}};
 
 const weft_op wf_matmul_op = {
-    .size = sizeof(weft_op),
     .name = "matmul",
     .min_inputs = 2,
     .max_inputs = 3,

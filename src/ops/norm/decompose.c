@@ -43,8 +43,7 @@ static weft_status differentiate_view(weft_gradient_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_view_op = {.size = sizeof(weft_op),
-                                 .name = "norm_view",
+const weft_op wf_norm_view_op = {.name = "norm_view",
                                  .min_inputs = 2,
                                  .max_inputs = 2,
                                  .output_count = 1,
@@ -73,8 +72,7 @@ static weft_status specialize_gate(weft_rewrite_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_gate_op = {.size = sizeof(weft_op),
-                                 .name = "norm_gate",
+const weft_op wf_norm_gate_op = {.name = "norm_gate",
                                  .min_inputs = 1,
                                  .max_inputs = 1,
                                  .output_count = 1,

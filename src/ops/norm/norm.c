@@ -225,7 +225,6 @@ static weft_status differentiate_forward(weft_gradient_context *context) {
 }
 
 const weft_op wf_norm_op = {
-    .size = sizeof(weft_op),
     .name = "norm",
     .min_inputs = 1,
     .max_inputs = WF_NORM_INPUTS,
@@ -286,7 +285,6 @@ static weft_status specialize_backward(weft_rewrite_context *context) {
 }
 
 const weft_op wf_norm_backward_op = {
-    .size = sizeof(weft_op),
     .name = "norm_backward",
     .min_inputs = 1,
     .max_inputs = WF_NORM_BACKWARD_INPUTS,

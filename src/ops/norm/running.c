@@ -29,8 +29,7 @@ static weft_status compute_statistics(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_statistics_op = {.size = sizeof(weft_op),
-                                       .name = "norm_statistics",
+const weft_op wf_norm_statistics_op = {.name = "norm_statistics",
                                        .min_inputs = WF_MOMENTS_VARIANCE + 1,
                                        .max_inputs = WF_MOMENTS_VARIANCE + 1,
                                        .output_count = 1,
@@ -66,8 +65,7 @@ static weft_status compute_track(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_norm_track_op = {.size = sizeof(weft_op),
-                                  .name = "norm_track",
+const weft_op wf_norm_track_op = {.name = "norm_track",
                                   .min_inputs = WF_TRACK_STATISTICS + 1,
                                   .max_inputs = WF_TRACK_COUNT + 1,
                                   .output_count = 1,

@@ -147,7 +147,6 @@ static const weft_attribute step_fields[] = {FIELD(algorithm),
                                              {0}};
 
 const weft_op wf_optimizer_step_op = {
-    .size = sizeof(weft_op),
     .name = "optimizer_step",
     .min_inputs = WF_STEP_SETTINGS + 1,
     .max_inputs = WEFT_UNLIMITED,
@@ -185,7 +184,6 @@ static weft_status compute_norm(weft_compute_context *context) {
 }
 
 static const weft_op global_norm_op = {
-    .size = sizeof(weft_op),
     .name = "global_norm",
     .min_inputs = 1,
     .max_inputs = WEFT_UNLIMITED,

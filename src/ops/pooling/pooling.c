@@ -136,9 +136,9 @@ static const weft_attribute fields[] = {WF_WINDOW_ATTRIBUTES,
 
 #define POOLING_OP(op_name, inputs, outputs)                                                       \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = 1, .max_inputs = (inputs),       \
-        .output_count = (outputs), .attributes = fields, .infer_shape = infer,                     \
-        .gradient = gradient, .compute = compute, .specialize = specialize                         \
+        .name = (op_name), .min_inputs = 1, .max_inputs = (inputs), .output_count = (outputs),     \
+        .attributes = fields, .infer_shape = infer, .gradient = gradient, .compute = compute,      \
+        .specialize = specialize                                                                   \
     }
 
 static const weft_op pooling_ops[] = {[WF_POOL_MAX] = POOLING_OP("max_pool", 1, 2),

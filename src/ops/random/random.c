@@ -104,7 +104,6 @@ static const weft_attribute dropout_fields[] = {WEFT_ATTRIBUTE(wf_dropout_attrib
 /* Both ops are pure functions of their inputs and attributes, so neither is WEFT_OP_RANDOM: they
  * can be recomputed, and nodes on different streams are never taken for equal. */
 static const weft_op dropout_op = {
-    .size = sizeof(weft_op),
     .name = "dropout",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -164,7 +163,6 @@ static const weft_attribute random_fields[] = {WEFT_ATTRIBUTE(wf_random_attribut
                                                {0}};
 
 static const weft_op random_op = {
-    .size = sizeof(weft_op),
     .name = "random",
     .min_inputs = 2,
     .max_inputs = 2,

@@ -34,7 +34,6 @@ static weft_status compute_cumsum(weft_compute_context *context) {
 }
 
 const weft_op wf_cumsum_op = {
-    .size = sizeof(weft_op),
     .name = "cumsum",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -80,7 +79,6 @@ static weft_status compute_topk(weft_compute_context *context) {
 }
 
 const weft_op wf_topk_indices_op = {
-    .size = sizeof(weft_op),
     .name = "topk_indices",
     .min_inputs = 1,
     .max_inputs = 1,

@@ -307,11 +307,10 @@ static const weft_attribute reduce_fields[] = {WEFT_ATTRIBUTE(wf_reduce_attribut
 
 #define REDUCE_OP(op_name, reduction, traits, op_gradient)                                         \
     {                                                                                              \
-        .size = sizeof(weft_op), .name = (op_name), .min_inputs = 1, .max_inputs = 1,              \
-        .output_count = 1, .flags = (traits), .attributes = reduce_fields,                         \
-        .user_data = (void *)&reductions[reduction], .infer_shape = infer_reduce,                  \
-        .gradient = (op_gradient), .compute = compute_reduce, .specialize = specialize_reduce,     \
-        .internals = WF_INTERNALS(.cpu_memory = reduce_memory),                                    \
+        .name = (op_name), .min_inputs = 1, .max_inputs = 1, .output_count = 1, .flags = (traits), \
+        .attributes = reduce_fields, .user_data = (void *)&reductions[reduction],                  \
+        .infer_shape = infer_reduce, .gradient = (op_gradient), .compute = compute_reduce,         \
+        .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
     }
 
 static const weft_op sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
@@ -379,7 +378,6 @@ static weft_status specialize_sum_like(weft_rewrite_context *context) {
 }
 
 static const weft_op sum_like_op = {
-    .size = sizeof(weft_op),
     .name = "sum_like",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -417,7 +415,6 @@ static weft_status specialize_count(weft_rewrite_context *context) {
 }
 
 static const weft_op count_op = {
-    .size = sizeof(weft_op),
     .name = "count",
     .min_inputs = 1,
     .max_inputs = 1,
