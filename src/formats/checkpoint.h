@@ -14,7 +14,7 @@
 
 typedef struct wf_checkpoint_contents {
     weft_values variables;
-    /* What a saved graph adds. */
+    /* Only a saved graph has these: its large constants, and the description of its nodes. */
     const weft_named_tensor *constants;
     size_t constant_count;
     json_t *metadata; /* or NULL */
@@ -31,11 +31,11 @@ typedef struct wf_destination {
 weft_status wf_save_checkpoint(weft_executor *executor, const wf_checkpoint_contents *contents,
                                const wf_destination *to, const weft_save_options *options);
 
-/* Metadata holds only strings, so this stores `json` written out. */
+/* Metadata holds only strings, so this stores `json` as its text. */
 weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json);
 
-/* For a saved graph: loads these variables alone, which were named within the graph's current
- * scope, and such training state among them as the file has. */
+/* Loads only these variables, which a saved graph has just added within the graph's current scope.
+ * Training state among them is loaded if the file has it. */
 weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
                               weft_values variables);
 

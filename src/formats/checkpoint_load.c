@@ -1,5 +1,12 @@
-/* A load matches names, then reads into new memory, and only then, when nothing can fail any more,
- * puts that memory in place of the old. */
+/* Loading a checkpoint into an executor.
+ *
+ * 1. match() pairs the file's tensors with the executor's slots by name. It collects every missing
+ *    or mismatched name, so that one message lists them all.
+ * 2. read_into_new_memory() reads each matched tensor, and leaves its slot as it was.
+ * 3. swap_in() gives each slot its new memory. Nothing can fail from here on, which is why a load
+ *    that fails changes no variable.
+ *
+ * The load has the executor's state to itself through all three steps. */
 #include <stdio.h>
 #include <string.h>
 
@@ -7,11 +14,12 @@
 #include "base/text.h"
 #include "formats/checkpoint.h"
 
-typedef struct arrival {
+/* What one slot will receive if the load succeeds. */
+typedef struct pending_load {
     wf_slot *slot;
     const wf_stored_tensor *stored; /* NULL for training state that is skipped */
     weft_tensor tensor;             /* its data is the new device memory */
-} arrival;
+} pending_load;
 
 /* The first few of one kind of problem, and how many there are. */
 typedef struct problems {
@@ -26,9 +34,9 @@ typedef struct loader {
     weft_values variables;
     bool for_saved_graph;
     const char *scope;                   /* what the variables' names have in front of the file's */
-    json_t *training_state, *statistics; /* names, or NULL */
-    bool *accounted_for;                 /* per tensor of the file */
-    WF_LIST(arrival) arrivals;
+    json_t *training_state, *statistics; /* the metadata's lists of names, or NULL */
+    bool *accounted_for;                 /* per tensor of the file: it is not extra */
+    WF_LIST(pending_load) pending;
     problems missing, mismatched, extra;
 } loader;
 
@@ -61,7 +69,8 @@ static weft_status report_problems(const loader *l) {
     return WEFT_ERROR_FORMAT;
 }
 
-static const wf_stored_tensor *claim(const loader *l, const char *prefix, const char *name) {
+static const wf_stored_tensor *find_and_account_for(const loader *l, const char *prefix,
+                                                    const char *name) {
     char full[2 * WF_MAX_NAME_BYTES + 1];
     (void)snprintf(full, sizeof full, "%s%s", prefix, name);
     const wf_stored_tensor *stored = wf_find_stored(l->file, full);
@@ -70,7 +79,8 @@ static const wf_stored_tensor *claim(const loader *l, const char *prefix, const 
     return stored;
 }
 
-/* A shared variable may have names outside the scope too. */
+/* The name that the file has for a variable that was loaded within a scope. A shared variable may
+ * have names outside the scope too, which stay as they are. */
 static const char *unscoped(const loader *l, const char *name) {
     const size_t length = l->scope ? strlen(l->scope) : 0;
     const bool within = length && strncmp(name, l->scope, length) == 0 && name[length] == '.';
@@ -93,9 +103,10 @@ static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
 /* A tied variable may be stored under any of its names, or under several that agree. */
 static weft_status find_variable(loader *l, const weft_value *variable,
                                  const wf_stored_tensor **found) {
-    *found = claim(l, l->options.prefix, unscoped(l, variable->name));
+    *found = find_and_account_for(l, l->options.prefix, unscoped(l, variable->name));
     for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next) {
-        const wf_stored_tensor *other = claim(l, l->options.prefix, unscoped(l, alias->name));
+        const wf_stored_tensor *other =
+            find_and_account_for(l, l->options.prefix, unscoped(l, alias->name));
         bool same = true;
         if (other && *found)
             WF_TRY(hold_same_bytes(l, *found, other, &same));
@@ -113,8 +124,9 @@ static bool can_load(const weft_tensor *stored, const weft_tensor *variable) {
            wf_shapes_equal(&stored->shape, &variable->shape);
 }
 
-/* A norm's count of its updates. Files from before PyTorch had it lack it, and others have it in
- * the weights' type or with shape [1]. PyTorch loads all of those. */
+/* Whether this is a norm's count of its updates. Files from early versions of PyTorch lack it, and
+ * others store it in the weights' type or with shape [1]. PyTorch loads all of those, so Weft does.
+ */
 static bool is_batch_count(const loader *l, const weft_value *variable) {
     const char *dot = strrchr(variable->name, '.');
     return !l->for_saved_graph && weft_value_role(variable) == WEFT_BUFFER &&
@@ -127,10 +139,10 @@ static bool is_wanted(const loader *l, const wf_slot *slot) {
            (l->options.state == WEFT_LOAD_IF_USED && l->training_state && slot->in_a_plan);
 }
 
-static weft_status expect(loader *l, wf_slot *slot, const wf_stored_tensor *stored,
-                          const weft_tensor *layout) {
-    const arrival expected = {slot, stored, *layout};
-    return WF_APPEND(&l->executor->allocator, &l->arrivals, expected);
+static weft_status add_pending(loader *l, wf_slot *slot, const wf_stored_tensor *stored,
+                               const weft_tensor *layout) {
+    const pending_load item = {slot, stored, *layout};
+    return WF_APPEND(&l->executor->allocator, &l->pending, item);
 }
 
 static weft_status match_variable(loader *l, const weft_value *variable) {
@@ -144,7 +156,7 @@ static weft_status match_variable(loader *l, const weft_value *variable) {
     const bool is_count = is_batch_count(l, variable);
     if (stored && (can_load(&stored->layout, &variable->tensor) ||
                    (is_count && stored->layout.dtype && wf_count(&stored->layout.shape) == 1)))
-        return expect(l, slot, stored, &variable->tensor);
+        return add_pending(l, slot, stored, &variable->tensor);
     if (stored)
         note_problem(&l->mismatched, "%s (%s %s in the file, %s %s in the graph)", variable->name,
                      stored->dtype_name, WF_SHAPE_TEXT(&stored->layout.shape),
@@ -155,7 +167,9 @@ static weft_status match_variable(loader *l, const weft_value *variable) {
     return WEFT_OK;
 }
 
-/* State that the metadata lists: statistics are loaded, and unwanted training state is skipped. */
+/* Handles the state that the metadata lists, for which the graph may have no variable. Statistics
+ * are loaded. Training state that is not wanted is marked as skipped, so that a plan which needs it
+ * later is refused and does not silently start from zero. */
 static weft_status match_listed(loader *l, const json_t *names, weft_role role) {
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
@@ -174,13 +188,13 @@ static weft_status match_listed(loader *l, const json_t *names, weft_role role) 
         wf_slot *slot = wf_state_slot(l->executor, name, role);
         if (!slot)
             return WEFT_ERROR_MEMORY;
-        if (slot->role == WEFT_STATISTICS && is_repeated) /* each would get a copy */
+        if (slot->role == WEFT_STATISTICS && is_repeated) /* Each mention would take memory. */
             return wf_fail(WEFT_ERROR_FORMAT, "its metadata lists the tensor %s twice",
                            stored->name);
         if (slot->role == WEFT_STATISTICS)
-            WF_TRY(expect(l, slot, stored, &stored->layout));
+            WF_TRY(add_pending(l, slot, stored, &stored->layout));
         else if (l->options.state != WEFT_LOAD_WEIGHTS_ONLY && !(variable && is_wanted(l, slot)))
-            WF_TRY(expect(l, slot, NULL, &stored->layout));
+            WF_TRY(add_pending(l, slot, NULL, &stored->layout));
     }
     return WEFT_OK;
 }
@@ -216,47 +230,47 @@ static weft_status match(loader *l) {
     return report_problems(l);
 }
 
-static weft_status stage(const loader *l, arrival *coming) {
+static weft_status read_into_new_memory(const loader *l, pending_load *item) {
     wf_device *device = l->executor->device;
-    const size_t bytes = (size_t)wf_tensor_bytes(&coming->tensor);
-    coming->tensor.data = device->functions->allocate(device, bytes);
-    if (!coming->tensor.data)
+    const size_t bytes = (size_t)wf_tensor_bytes(&item->tensor);
+    item->tensor.data = device->functions->allocate(device, bytes);
+    if (!item->tensor.data)
         return weft_last_status();
     if (wf_is_host(device))
-        return wf_read_stored(l->file, coming->stored, &coming->tensor);
-    weft_tensor on_host = coming->tensor;
+        return wf_read_stored(l->file, item->stored, &item->tensor);
+    weft_tensor on_host = item->tensor;
     on_host.data = wf_allocate(&l->executor->allocator, bytes);
     weft_status status =
-        on_host.data ? wf_read_stored(l->file, coming->stored, &on_host) : WEFT_ERROR_MEMORY;
+        on_host.data ? wf_read_stored(l->file, item->stored, &on_host) : WEFT_ERROR_MEMORY;
     if (status == WEFT_OK)
-        status = wf_copy_in(device, NULL, coming->tensor.data, &on_host);
+        status = wf_copy_in(device, NULL, item->tensor.data, &on_host);
     wf_release(&l->executor->allocator, on_host.data);
     return status;
 }
 
-/* Leaves the slot's old memory in the arrival, to be released. */
-static void swap_in(wf_device *device, arrival *coming) {
-    wf_slot *slot = coming->slot;
-    slot->skipped = !coming->stored;
+/* Leaves the slot's old memory in the item, for the caller to release. */
+static void swap_in(wf_device *device, pending_load *item) {
+    wf_slot *slot = item->slot;
+    slot->skipped = !item->stored;
     if (slot->skipped)
         return;
     void *old = slot->tensor.data;
-    slot->tensor.data = coming->tensor.data;
-    slot->capacity = (size_t)wf_tensor_bytes(&coming->tensor);
-    wf_note_written(device, slot, &coming->tensor);
-    coming->tensor.data = old;
+    slot->tensor.data = item->tensor.data;
+    slot->capacity = (size_t)wf_tensor_bytes(&item->tensor);
+    wf_note_written(device, slot, &item->tensor);
+    item->tensor.data = old;
 }
 
 static weft_status load(loader *l) {
     WF_TRY(match(l));
-    for (size_t i = 0; i < l->arrivals.count; i++)
-        if (l->arrivals.items[i].stored)
-            WF_TRY(stage(l, &l->arrivals.items[i]));
+    for (size_t i = 0; i < l->pending.count; i++)
+        if (l->pending.items[i].stored)
+            WF_TRY(read_into_new_memory(l, &l->pending.items[i]));
     wf_lock(&l->executor->mutex);
     for (size_t i = 0; !l->for_saved_graph && i < l->executor->state.all.count; i++)
         l->executor->state.all.items[i]->skipped = false;
-    for (size_t i = 0; i < l->arrivals.count; i++)
-        swap_in(l->executor->device, &l->arrivals.items[i]);
+    for (size_t i = 0; i < l->pending.count; i++)
+        swap_in(l->executor->device, &l->pending.items[i]);
     wf_unlock(&l->executor->mutex);
     return WEFT_OK;
 }
@@ -274,10 +288,10 @@ static weft_status load_and_clean_up(loader *l) {
     weft_executor *executor = l->executor;
     WF_TRY(wf_acquire_state(executor, true));
     const weft_status status = load(l);
-    for (size_t i = 0; i < l->arrivals.count; i++)
-        executor->device->functions->release(executor->device, l->arrivals.items[i].tensor.data);
+    for (size_t i = 0; i < l->pending.count; i++)
+        executor->device->functions->release(executor->device, l->pending.items[i].tensor.data);
     wf_release_state(executor, true);
-    wf_release(&executor->allocator, l->arrivals.items);
+    wf_release(&executor->allocator, l->pending.items);
     wf_release(&executor->allocator, l->accounted_for);
     json_decref(l->training_state);
     json_decref(l->statistics);

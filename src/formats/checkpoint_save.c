@@ -1,3 +1,6 @@
+/* Saving an executor's variables as a checkpoint. A save first lists the tensors and builds the
+ * metadata, and then writes them as safetensors. It reads the executor's state throughout, so no
+ * run can update a variable in between. */
 #include "base/options.h"
 #include "formats/checkpoint.h"
 #include "io/json_text.h"
@@ -21,6 +24,7 @@ static weft_status add_slot(saver *s, const wf_slot *slot) {
     return WF_APPEND(&s->executor->allocator, &s->tensors, named);
 }
 
+/* A tied variable is stored once. The metadata maps each of its other names to the stored one. */
 static weft_status note_tie(const saver *s, const char *alias, const char *name) {
     if (json_object_get(s->metadata, alias))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the tied name %s is a key of the metadata too", alias);
@@ -41,7 +45,7 @@ static weft_status add_variable(saver *s, const weft_value *variable) {
 }
 
 /* Adds the saved statistics, and finds out whether the executor has any training state. */
-static weft_status survey_slots(saver *s, bool *trains) {
+static weft_status add_statistics(saver *s, bool *trains) {
     weft_status status = WEFT_OK;
     wf_lock(&s->executor->mutex);
     for (size_t i = 0; status == WEFT_OK && i < s->executor->state.all.count; i++) {
@@ -98,7 +102,7 @@ static weft_status gather(saver *s) {
     if (s->contents->metadata && json_object_update(s->metadata, s->contents->metadata))
         return WF_JSON_MEMORY_FAILURE;
     bool trains = false;
-    WF_TRY(survey_slots(s, &trains));
+    WF_TRY(add_statistics(s, &trains));
     const weft_values variables = s->contents->variables;
     for (size_t i = 0; i < variables.count; i++)
         if (is_to_be_saved(s, variables.items[i], trains))

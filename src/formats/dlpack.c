@@ -1,3 +1,4 @@
+/* Sharing tensors through DLPack, in both directions, without copying their elements. */
 #include "formats/dlpack.h"
 
 #include "base/error.h"
@@ -78,7 +79,8 @@ void weft_dlpack_free_legacy(struct DLManagedTensor *managed) {
         managed->deleter(managed);
 }
 
-/* A lent tensor, in both forms, with what they point to. */
+/* One allocation for a tensor that is lent to another library. The receiver gets one of the two
+ * structs, whose shape and strides point into `view`, and its deleter frees the whole loan. */
 typedef struct loan {
     struct DLManagedTensorVersioned versioned;
     struct DLManagedTensor legacy;

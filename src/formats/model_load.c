@@ -1,5 +1,6 @@
-/* A load finds the nodes that the outputs need, then their ops, adds them, and reads the weights.
- */
+/* Loading a saved graph. A load marks the nodes that the chosen outputs need, looks up their ops,
+ * adds them to the graph in the file's order, and reads the weights last. Nothing in the file is
+ * trusted: each node passes the same checks as one that a builder adds. */
 #include <stdio.h>
 #include <string.h>
 
@@ -12,7 +13,7 @@ typedef struct loader {
     wf_saved_graph saved;
     weft_load_model_options options;
     json_t *description;
-    wf_name_map nodes_by_name; /* of any of their outputs */
+    wf_name_map nodes_by_name; /* under every name of each node's outputs */
     weft_model *model;
 } loader;
 
@@ -61,6 +62,7 @@ static weft_status index_nodes(loader *l) {
     return WEFT_OK;
 }
 
+/* A node reads only earlier ones, so one pass from the end finds all that the marked nodes need. */
 static void mark_producers(const wf_saved_graph *saved) {
     for (size_t i = saved->node_count; i-- > 0;) {
         const json_t *inputs = json_object_get(saved->nodes[i].json, "inputs");
@@ -103,7 +105,8 @@ static weft_status choose_outputs(const loader *l) {
     return WEFT_OK;
 }
 
-/* All of them, or with outputs of the caller's choosing, those that are needed. */
+/* The model has all the file's inputs, unless the caller chose the outputs. It then has only the
+ * inputs that those need. */
 static weft_status choose_inputs(const loader *l) {
     const json_t *listed = json_object_get(l->description, "inputs");
     const char **names =
@@ -126,7 +129,7 @@ static weft_status choose_inputs(const loader *l) {
     return WEFT_OK;
 }
 
-/* Names every op that is missing, once each. */
+/* Looks up each needed node's op. The error names every op that is missing, once each. */
 static weft_status find_ops(const wf_saved_graph *saved) {
     char missing[WF_MESSAGE_BYTES / 2] = "";
     for (size_t i = 0; i < saved->node_count; i++) {
@@ -152,7 +155,7 @@ static weft_status find_ops(const wf_saved_graph *saved) {
                     : WEFT_OK;
 }
 
-/* A node that a builder refuses makes for a damaged file. */
+/* If a builder refuses a node, the file is damaged, so the error becomes WEFT_ERROR_FORMAT. */
 static weft_status add_nodes(wf_saved_graph *saved) {
     for (size_t i = 0; i < saved->node_count; i++) {
         const weft_status status =
@@ -166,7 +169,9 @@ static weft_status add_nodes(wf_saved_graph *saved) {
     return WEFT_OK;
 }
 
-/* So that a dropout that is added later repeats the mask of none that was loaded. */
+/* A random op's stream is numbered by the count of nodes before it, and the saved graph may have
+ * had more nodes than were loaded. Skipping those keeps a later dropout from repeating a loaded
+ * mask. */
 static weft_status skip_random_streams(const loader *l) {
     weft_graph *graph = l->saved.graph;
     const int64_t taken = json_integer_value(json_object_get(l->description, "random_streams"));
@@ -255,7 +260,7 @@ static const weft_model *load_and_free(weft_graph *graph, weft_executor *executo
     loader l = {.saved = {graph, file, .region = {.allocator = &graph->allocator}},
                 .options = WEFT_LOAD_MODEL_DEFAULTS};
     if (!file || load(&l, executor, options)) {
-        graph->status = WEFT_OK; /* a builder's message lacks the file and the node */
+        graph->status = WEFT_OK; /* The last error names the file, so it replaces a builder's. */
         wf_graph_failed(graph);
     }
     wf_name_map_release(&l.nodes_by_name, &graph->allocator);

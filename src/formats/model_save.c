@@ -1,4 +1,6 @@
-/* Describes the nodes that a model's outputs need, and has a checkpoint carry that description. */
+/* Saving a graph. The nodes that a model's outputs need are described in JSON, and that text goes
+ * into the metadata of a checkpoint of their variables. A "port" is an input or output of the
+ * model. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,7 +86,8 @@ static weft_status describe_variable(describer *d, const wf_node *node, json_t *
     WF_TRY(put(json, "initializer", json_string(wf_initializer_words[initializer->kind])));
     WF_TRY(put(json, "a", wf_real_to_json(initializer->a)));
     WF_TRY(put(json, "b", wf_real_to_json(initializer->b)));
-    if (node->leaf->role == WEFT_TRAINING_STATE && initializer->tensor) /* it may go unsaved */
+    if (node->leaf->role == WEFT_TRAINING_STATE &&
+        initializer->tensor) /* Options may omit its tensor. */
         WF_TRY(put(json, "elements", wf_elements_to_json(initializer->tensor)));
     return WF_APPEND(d->region.allocator, &d->variables, node->outputs[0]);
 }
@@ -99,7 +102,8 @@ static weft_status describe_dimensions(const wf_node *input, json_t *json) {
     return WEFT_OK;
 }
 
-/* What makes messages, profiles and the names of saved statistics the same after a load. */
+/* Stores the node's scope and ordinal, or the node that it was generated for. Messages, profiles
+ * and saved statistics are named from those, so the names are the same after a load. */
 static weft_status describe_origin(const describer *d, const wf_node *node, json_t *json) {
     if (node->is_gradient)
         WF_TRY(put(json, "gradient", json_true()));
@@ -163,7 +167,8 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const wf_name_entry *)a)->name, ((const wf_name_entry *)b)->name);
 }
 
-/* Only a leaf lists its further names. The others are sorted, as a map's order varies by run. */
+/* A computed value records only its first name, so its others are found in the graph's map. They
+ * are sorted, because the map's order differs from one process to the next. */
 static weft_status add_further_names(describer *d) {
     const wf_name_map *all = &d->graph->values_by_name;
     wf_name_entry *found = wf_region_allocate(&d->region, all->count, sizeof *found);

@@ -1,3 +1,5 @@
+/* Reading safetensors files. Opening one parses the header and checks that the tensors cover the
+ * rest of the file exactly, so a later read needs no check of its offsets. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,8 +53,9 @@ static weft_status parse_tensor(const json_t *entry, uint64_t data_start,
     const weft_dtype dtype = wf_safetensors_dtype(stored->dtype_name);
     weft_shape shape = {(int64_t)json_array_size(dims), {0}};
     stored->rank = shape.rank;
+    /* A rank or a type that Weft lacks is an error only if that tensor is asked for. */
     if (shape.rank > WEFT_MAX_RANK)
-        return WEFT_OK; /* this and an unknown type are errors only if someone asks for it */
+        return WEFT_OK;
     for (int64_t axis = 0; axis < shape.rank; axis++)
         shape.dims[axis] = json_integer_value(json_array_get(dims, (size_t)axis));
     stored->layout.shape = shape;
@@ -138,7 +141,7 @@ static weft_status read_header(weft_tensor_file *file) {
     return status;
 }
 
-/* Takes over the source, whose opening had the outcome `opened`. */
+/* `opened` is the status of opening the source. The result owns the source; a failure closes it. */
 static weft_tensor_file *open_source(wf_source *source, weft_status opened,
                                      const weft_tensor_file_options *given) {
     weft_tensor_file_options options = WEFT_TENSOR_FILE_DEFAULTS;
@@ -200,7 +203,8 @@ const wf_stored_tensor *wf_find_stored(const weft_tensor_file *file, const char 
     return tied_to ? wf_name_map_get(&file->by_name, tied_to) : stored;
 }
 
-/* A piece at a time, so that converting a large tensor needs no second copy of it. */
+/* Reads into another type or layout. It goes a piece at a time, so that a large tensor needs no
+ * second copy. */
 static weft_status read_converting(const weft_tensor_file *file, const wf_stored_tensor *stored,
                                    const weft_tensor *to) {
     enum { PIECE = 2048 };

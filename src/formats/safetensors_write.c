@@ -1,3 +1,5 @@
+/* Writing safetensors files. The tensors are visited twice in the same order: once to give each its
+ * offsets in the header, and once to write its elements. */
 #include <string.h>
 
 #include "base/options.h"
@@ -20,8 +22,10 @@ static weft_status add_note(json_t *metadata, const weft_metadata *note) {
                : WEFT_OK;
 }
 
+/* The key "format" says that weights have PyTorch's layouts. Some readers refuse a file without it.
+ */
 weft_status wf_start_metadata(const weft_save_options *options, json_t **metadata) {
-    *metadata = json_pack("{ss}", "format", "pt"); /* PyTorch's layouts; some readers insist */
+    *metadata = json_pack("{ss}", "format", "pt");
     if (!*metadata)
         return WF_JSON_MEMORY_FAILURE;
     if (options->metadata_count && !options->metadata)

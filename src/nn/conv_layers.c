@@ -1,10 +1,12 @@
+/* Convolution layers that own their weight and bias, with PyTorch's names and initialisers. */
 #include <inttypes.h>
 #include <math.h>
 
 #include <weft/conv.h>
+#include <weft/init.h>
 
 #include "base/options.h"
-#include "graph/graph.h"
+#include "nn/layer.h"
 
 /* The weight's shape: [out, in / groups, kernel...], or [in, out / groups, kernel...]. */
 static weft_status weight_shape(const weft_shape *x, int64_t out_channels, const weft_shape *kernel,
@@ -42,13 +44,11 @@ static weft_value *layer(weft_graph *graph, const char *name, weft_value *x, int
     weft_conv_options options = WEFT_CONV_DEFAULTS;
     weft_shape shape = {0};
     if (WF_READ_OPTIONS(&options, given) ||
-        weight_shape(wf_shape_of(x), out_channels, kernel, &options, transposed, &shape)) {
-        wf_fail_within("%s (%s)", wf_graph_scope(graph), transposed ? "conv_transpose" : "conv");
-        return wf_graph_failed(graph);
-    }
+        weight_shape(wf_shape_of(x), out_channels, kernel, &options, transposed, &shape))
+        return wf_layer_failed(graph, transposed ? "conv_transpose" : "conv");
     /* PyTorch takes the fan-in from the weight's trailing axes, for the transpose too. */
     const double bound = 1 / sqrt((double)wf_count_between(&shape, 1, shape.rank));
-    const weft_initializer uniform = {WEFT_INIT_UNIFORM, 0, -bound, bound, NULL};
+    const weft_initializer uniform = weft_init_uniform(-bound, bound);
     const weft_dtype dtype = wf_master_dtype(x);
     weft_value *weight = weft_parameter(graph, "weight", dtype, shape, uniform);
     weft_value *bias = options.bias

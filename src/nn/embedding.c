@@ -1,3 +1,4 @@
+/* The embedding layer: y[..., :] = weight[indices[...], :], with weight [vocabulary, width]. */
 #include <inttypes.h>
 
 #include <weft/indexing.h>

@@ -1,5 +1,9 @@
-/* The loss's tail, the nodes that lead to it from single numbers alone, is built a second time
- * behind gates. A gate's gradient selects, so it stops a NaN that no product could. */
+/* The "tail" of a loss is the scalar arithmetic that ends it: the nodes that lead to the loss and
+ * whose inputs each hold one number, such as the division in sum / count.
+ *
+ * This file builds the tail a second time, and passes each value that enters it through a "gate":
+ * where(weight == 0, stop_gradient(x), x). A gate leaves x as it is. Its gradient chooses between
+ * zero and the incoming gradient, without multiplying, so it stops even a NaN. */
 #include "nn/gated_loss.h"
 
 #include <weft/autodiff.h>
@@ -11,13 +15,13 @@
 enum { MAX_TAIL_INPUTS = 3 };
 
 typedef struct value_state {
-    bool feeds_tail;
-    weft_value *copy; /* built again, or gated */
+    bool feeds_tail;  /* it is the loss, or a node of the tail reads it */
+    weft_value *copy; /* its counterpart in the new tail: the rebuilt value, or its gate */
 } value_state;
 
 typedef struct tail {
     wf_subgraph ancestors; /* of the loss */
-    value_state *states;   /* by their numbers there */
+    value_state *states;   /* one for each value of `ancestors` */
 } tail;
 
 static value_state *state_of(const tail *t, const weft_value *value) {
@@ -50,6 +54,7 @@ static void build_again(weft_graph *g, const tail *t, const wf_node *node, weft_
         g, node->op, (weft_values){inputs, (size_t)node->input_count}, node->attributes, NULL);
 }
 
+/* Finds the tail by walking back from the loss, and then rebuilds it in the forward order. */
 static weft_value *gate_tail(weft_graph *g, const tail *t, weft_value *loss, weft_value *weight) {
     weft_value *is_closed = weft_equal(g, weight, weft_scalar(g, wf_dtype_of(weight), 0));
     state_of(t, loss)->feeds_tail = true;
@@ -67,7 +72,7 @@ static weft_value *gate_tail(weft_graph *g, const tail *t, weft_value *loss, wef
 
 weft_value *wf_gate_loss(weft_graph *g, weft_value *loss, weft_value *weight) {
     if (weft_graph_status(g) || loss->node->graph != g)
-        return loss; /* for the next builder to refuse */
+        return loss; /* The next builder reports the error. */
     wf_region scratch = {.allocator = &g->allocator};
     tail t = {0};
     if (wf_find_ancestors(g, WEFT_VALUES(loss), 0, &scratch, &t.ancestors) == WEFT_OK)

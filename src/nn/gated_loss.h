@@ -4,9 +4,11 @@
 
 #include <weft/graph.h>
 
-/* `loss` again, but while the scalar `weight` is 0, the arithmetic on single numbers that ends it
- * passes back zeros. A factor of 0 is not enough: over a count of 0 it is NaN, which would reach
- * every rank through a collective's backward node, and so cannot be taken out afterwards. */
+/* Builds a value equal to `loss` whose gradient is zero whenever the scalar `weight` is 0.
+ *
+ * A rank whose batch is empty computes a mean such as sum / count with a count of 0. Multiplying
+ * that loss by a weight of 0 does not help, because 0 times the infinite gradient of the division
+ * is NaN. The backward node of a collective op would then spread the NaN to every rank. */
 weft_value *wf_gate_loss(weft_graph *graph, weft_value *loss, weft_value *weight);
 
 #endif

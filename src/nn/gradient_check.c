@@ -1,4 +1,8 @@
-/* Compares the gradient of sum(weights * output), for random weights, with finite differences. */
+/* Checks a function's gradients against finite differences.
+ *
+ * The output may have many elements, so it is reduced to one number, L = sum(weights * output), for
+ * random weights. Autodiff gives dL/dx for every input and parameter x. A sample of the elements of
+ * each x is then moved a little both ways, and the slope of L must agree with that gradient. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -15,8 +19,8 @@
 /* An input or a parameter. */
 typedef struct source {
     weft_value *value;
-    weft_tensor elements; /* a dense copy, to move */
-    weft_tensor gradient; /* with no data for integers */
+    weft_tensor elements; /* a dense copy, whose elements are moved one at a time */
+    weft_tensor gradient; /* from autodiff; its data is NULL if the source holds integers */
 } source;
 
 typedef struct checker {
@@ -26,8 +30,9 @@ typedef struct checker {
     source *sources;
     size_t source_count;
     weft_value *output;
-    weft_tensor weights, center, behind, ahead; /* of the output's type and shape */
-    double epsilon;                             /* of the coarsest type */
+    weft_tensor weights;               /* of the output's type and shape */
+    weft_tensor center, behind, ahead; /* the output at x, at x - step and at x + step */
+    double epsilon;                    /* the machine epsilon of the least precise type in use */
     weft_executor *executor;
     weft_plan *plan;
     bool is_repeatable; /* false if a run changes state that the next one reads, as dropout does */
@@ -53,7 +58,7 @@ static weft_status start_executor(checker *c) {
     return c->executor ? WEFT_OK : weft_last_status();
 }
 
-/* With an executor that has never run. */
+/* It takes a new executor, so that random and running state start from their first values. */
 static weft_status start_plan(checker *c, weft_values outputs) {
     WF_TRY(start_executor(c));
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
@@ -119,6 +124,7 @@ static weft_status collect_sources(checker *c, const weft_tensor *tensors, size_
     return WEFT_OK;
 }
 
+/* Each weight has a magnitude from 0.5 to 1.5, so that no element of the output is ignored. */
 static weft_status choose_weights(checker *c) {
     weft_tensor *const like_output[] = {&c->weights, &c->center, &c->behind, &c->ahead};
     for (size_t i = 0; i < WF_LENGTH(like_output); i++)
@@ -152,6 +158,7 @@ static weft_status find_gradients(checker *c) {
     return WEFT_OK;
 }
 
+/* It runs twice. If the results agree, later evaluations can reuse the plan. */
 static weft_status evaluate_center(checker *c) {
     WF_TRY(evaluate(c, c->center));
     c->is_repeatable = true;
@@ -176,6 +183,15 @@ static weft_status evaluate_moved(checker *c, const source *s, int64_t index, do
     return status;
 }
 
+/* Each output element i has a slope on either side of x:
+ *
+ *     left[i]  = weights[i] * (behind[i] - center[i]) / backwards
+ *     right[i] = weights[i] * (ahead[i] - center[i]) / forwards
+ *     slope    = sum over i of (left[i] + right[i]) / 2
+ *
+ * The gradient may differ from the slope by the tolerance, relative to the norm of those terms. It
+ * may also differ by what finite differences cannot know: half the gap between the two sides, which
+ * is large at a kink, and the rounding of the outputs. */
 static weft_status check_element(checker *c, const source *s, int64_t index) {
     double forwards = c->options.step * fmax(1, fabs(element_of(&s->elements, index)));
     double backwards = -forwards;
@@ -205,7 +221,8 @@ static weft_status check_element(checker *c, const source *s, int64_t index) {
                    weft_value_name(s->value), index, gradient, slope);
 }
 
-/* One element from each of `samples` equal stretches, and both ends, where loops go wrong. */
+/* Cuts the elements into equal stretches and checks a random one in each. The first and the last
+ * element are always checked, since the ends of a loop are where mistakes are most common. */
 static weft_status check_source(checker *c, const source *s) {
     const int64_t count = wf_count(&s->elements.shape);
     const int64_t samples = wf_min(count, c->options.elements);

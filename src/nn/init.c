@@ -1,3 +1,8 @@
+/* The usual initialisers. For a weight [outputs, inputs, kernel...], the fan-in is inputs times the
+ * kernel's size, and the fan-out is outputs times that size. The standard deviations are
+ *
+ *     Xavier:  gain * sqrt(2 / (fan_in + fan_out))
+ *     Kaiming: gain / sqrt(fan_in) */
 #include <math.h>
 
 #include <weft/init.h>
@@ -22,7 +27,8 @@ weft_initializer weft_init_copy(const weft_tensor *tensor) {
 
 enum { FAN_OUT_AXIS, FAN_IN_AXIS };
 
-/* NaN for a shape with no fans, which weft_variable() then refuses. */
+/* A shape of rank below 2, or with an unknown dimension, gives NaN, which weft_variable() refuses.
+ */
 static double fan(const weft_shape *weight, int axis) {
     if (weight->rank < 2 || weft_shape_count(*weight) < 0)
         return NAN;
@@ -33,6 +39,7 @@ static double xavier_deviation(const weft_shape *weight, double gain) {
     return gain * sqrt(2 / (fan(weight, FAN_IN_AXIS) + fan(weight, FAN_OUT_AXIS)));
 }
 
+/* The uniform distribution on [-b, b) has the standard deviation b / sqrt(3). */
 static weft_initializer uniform_with_deviation(double deviation) {
     return weft_init_uniform(-sqrt(3) * deviation, sqrt(3) * deviation);
 }

@@ -1,3 +1,5 @@
+/* The linear layer: y = x weight^T + bias, with x [..., inputs], weight [outputs, inputs] and
+ * bias [outputs]. As in PyTorch, both start uniform within 1 / sqrt(inputs) of zero. */
 #include <inttypes.h>
 #include <math.h>
 

@@ -48,6 +48,7 @@ static bool is_part_of_model(const weft_value *variable) {
     return weft_value_role(variable) == WEFT_PARAMETER || weft_value_role(variable) == WEFT_BUFFER;
 }
 
+/* Counts UTF-8 characters, by leaving out continuation bytes, so that the columns line up. */
 static int character_count(const char *text) {
     int count = 0;
     for (; *text; text++)

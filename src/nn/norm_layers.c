@@ -1,6 +1,8 @@
 /* Norms that own their parameters and running statistics, under PyTorch's names. */
+#include "nn/layer.h"
 #include "ops/norm/parts.h"
 
+/* An option is 0, 1, or WEFT_NORM_USUAL for what PyTorch does by default for this kind of norm. */
 static bool is_chosen(int32_t choice, bool usual) {
     return choice == WEFT_NORM_USUAL ? usual : choice != 0;
 }
@@ -43,10 +45,8 @@ static weft_value *layer(weft_graph *graph, const char *name, weft_norm_kind kin
     if (!wf_read_norm(graph, kind, groups, inputs, given, &options, &attributes) ||
         weft_scope_begin(graph, name))
         return NULL;
-    if (wf_check_norm(&attributes, x)) {
-        wf_fail_within("%s (norm)", wf_graph_scope(graph));
-        return wf_graph_failed(graph);
-    }
+    if (wf_check_norm(&attributes, x))
+        return wf_layer_failed(graph, "norm");
     add_variables(graph, &attributes, &options, inputs);
     weft_value *y = wf_build_norm(graph, kind, groups, inputs, NULL, &options);
     return weft_scope_end(graph) ? NULL : y;

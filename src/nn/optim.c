@@ -1,5 +1,5 @@
-/* Each optimizer's options, checked and turned into a wf_optimizer. Moments have PyTorch's names.
- */
+/* Checks each optimizer's options and turns them into a wf_optimizer. The moments, which are the
+ * running averages that an optimizer keeps for each parameter, have PyTorch's names. */
 #include "base/options.h"
 #include "nn/optimizer.h"
 
@@ -110,7 +110,7 @@ static weft_value *build(weft_graph *graph, weft_value *loss, const void *option
     if (describe(options, &optimizer) || wf_build_optimizer(graph, loss, &optimizer, &update)) {
         wf_fail_within("%s", name);
         wf_graph_failed(graph);
-        weft_graph_status(graph); /* its first error is the one to report */
+        weft_graph_status(graph); /* This makes the graph's first error the last error again. */
         return NULL;
     }
     return update;

@@ -1,4 +1,9 @@
-/* Builds an optimizer's gradients, state and update. */
+/* Builds an optimizer's gradients, state and update.
+ *
+ * The update is a single node. Its first inputs are the "controls", which serve all parameters: the
+ * learning rate, the step count, the loss scale and so on. Then each parameter has a fixed number
+ * of "slots": itself, its gradient, and the state that the optimizer keeps for it. An input that
+ * the options do not call for is NULL. */
 #include "nn/optimizer.h"
 
 #include <weft/elementwise.h>
@@ -21,6 +26,7 @@ typedef struct builder {
     weft_value *controls[WF_STEP_CONTROLS];
 } builder;
 
+/* Small gradients underflow in f16, so a graph that has used it scales its loss by default. */
 static weft_status read_loss_scaling(builder *b) {
     static const weft_loss_scaling usual = WEFT_LOSS_SCALING_DEFAULTS;
     if (!b->training.loss_scaling && b->graph->has_used_f16 && b->training.gradients.count == 0)
@@ -78,11 +84,12 @@ static weft_initializer filled_with(double number) {
     return (weft_initializer){.kind = WEFT_INIT_FILL, .a = number};
 }
 
-/* "optimizer.what", or with an owner "optimizer.owner.what". */
-static weft_value *add_state(builder *b, const weft_value *owner, const char *what,
+/* Adds the variable "optimizer.what", or "optimizer.parameter.what" if it belongs to a parameter.
+ */
+static weft_value *add_state(builder *b, const weft_value *parameter, const char *what,
                              weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
-    const char *name = wf_region_format(&b->scratch, "%s.%s%s%s", b->name, weft_value_name(owner),
-                                        owner ? "." : "", what);
+    const char *name = wf_region_format(&b->scratch, "%s.%s%s%s", b->name,
+                                        weft_value_name(parameter), parameter ? "." : "", what);
     if (!name)
         return wf_graph_failed(b->graph);
     return weft_variable(b->graph, name, WEFT_TRAINING_STATE, dtype, shape, initializer);
@@ -122,6 +129,7 @@ static weft_status add_control_variables(builder *b) {
 
 /* ---- Gradients ---- */
 
+/* Parameters that the loss does not depend on are dropped from those to train. */
 static weft_status differentiate(builder *b, weft_value *loss) {
     weft_graph *g = b->graph;
     wf_trained *trained = &b->trained;
@@ -170,6 +178,7 @@ static weft_status set_batch_weight(builder *b, weft_value *weight) {
     return weft_graph_status(b->graph);
 }
 
+/* Calls one of the user's two hooks, which may replace the loss, the gradients and the weight. */
 static weft_status call_transform(builder *b, weft_status (*callback)(weft_gradient_transform *),
                                   const char *name, weft_value **gradients, weft_value **loss) {
     weft_gradient_transform transform = {.size = sizeof transform,
@@ -207,8 +216,9 @@ static weft_status transform_gradients(builder *b, weft_value *loss) {
 
 /* ---- The update ---- */
 
-/* A weight of 0 selects zeros, since the gradient of a mean over nothing may be NaN. A ReLU's
- * backward function is that selection, and unlike weft_where() it fuses with its neighbours. */
+/* gradient * weight, but exactly 0 where the weight is 0, because the gradient of a mean over an
+ * empty batch may be NaN. The backward function of a ReLU makes that choice when it is given
+ * |weight| as its x, and unlike weft_where() it fuses with its neighbours. */
 static weft_value *weighted(weft_graph *g, weft_value *gradient, weft_value *weight) {
     weft_value *factor = weft_cast(g, weight, weft_value_dtype(gradient));
     return wf_apply_formula(g, (wf_formula){.function = WF_FN_RELU_BACKWARD},

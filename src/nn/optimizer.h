@@ -1,5 +1,6 @@
 /* What the optimizers share. optim.c describes each one, optimizer_parameters.c chooses what it
- * trains, optimizer.c builds its update, and schedule.c serves it between runs. */
+ * trains, optimizer.c builds its update, and schedule.c has the calls that are made between runs.
+ */
 #ifndef WF_NN_OPTIMIZER_H
 #define WF_NN_OPTIMIZER_H
 
@@ -17,7 +18,7 @@ typedef struct wf_optimizer {
 weft_status wf_build_optimizer(weft_graph *graph, weft_value *loss, wf_optimizer *optimizer,
                                weft_value **update);
 
-/* Parallel arrays. */
+/* The parameters to train. Each array has `count` items, one for each parameter. */
 typedef struct wf_trained {
     size_t count;
     weft_value **parameters;

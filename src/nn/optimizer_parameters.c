@@ -3,25 +3,26 @@
 #include "nn/optimizer.h"
 
 /* What the options say of one variable. */
-typedef struct mention {
+typedef struct variable_choice {
     bool listed, frozen, grouped;
     wf_parameter_setting setting;
-} mention;
+} variable_choice;
 
-typedef struct mention_table {
+typedef struct choice_table {
     wf_region *scratch;
     wf_name_map by_name;
-} mention_table;
+} choice_table;
 
-/* A blank one the first time. NULL if memory ran out. */
-static mention *mention_of(mention_table *table, const weft_value *variable) {
-    mention *said = wf_name_map_get(&table->by_name, variable->name);
-    if (said)
-        return said;
-    said = wf_region_allocate(table->scratch, 1, sizeof *said);
-    if (!said || wf_name_map_put(&table->by_name, table->scratch->allocator, variable->name, said))
+/* Finds the variable's entry, or adds a blank one. It returns NULL if memory runs out. */
+static variable_choice *choice_for(choice_table *table, const weft_value *variable) {
+    variable_choice *choice = wf_name_map_get(&table->by_name, variable->name);
+    if (choice)
+        return choice;
+    choice = wf_region_allocate(table->scratch, 1, sizeof *choice);
+    if (!choice ||
+        wf_name_map_put(&table->by_name, table->scratch->allocator, variable->name, choice))
         return NULL;
-    return said;
+    return choice;
 }
 
 static weft_status check_variables(weft_graph *graph, weft_values list, const char *what) {
@@ -37,7 +38,7 @@ static weft_status check_variables(weft_graph *graph, weft_values list, const ch
 }
 
 static weft_status note_group(weft_graph *graph, const void *given, double default_decay,
-                              mention_table *mentions) {
+                              choice_table *choices) {
     weft_parameter_group group = WEFT_PARAMETER_GROUP_DEFAULTS;
     WF_TRY(WF_READ_OPTIONS(&group, given));
     if (group.weight_decay == -1)
@@ -47,32 +48,32 @@ static weft_status note_group(weft_graph *graph, const void *given, double defau
     WF_TRY(check_variables(graph, group.parameters, "a group's parameters"));
     for (size_t i = 0; i < group.parameters.count; i++) {
         const weft_value *parameter = group.parameters.items[i];
-        mention *said = mention_of(mentions, parameter);
-        if (!said)
+        variable_choice *choice = choice_for(choices, parameter);
+        if (!choice)
             return WEFT_ERROR_MEMORY;
-        if (said->grouped)
+        if (choice->grouped)
             return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" is in the groups twice", parameter->name);
-        said->grouped = true;
-        said->setting = (wf_parameter_setting){group.learning_rate_factor, group.weight_decay};
+        choice->grouped = true;
+        choice->setting = (wf_parameter_setting){group.learning_rate_factor, group.weight_decay};
     }
     return WEFT_OK;
 }
 
-static weft_status note_mentions(weft_graph *graph, const weft_training_options *training,
-                                 double weight_decay, mention_table *mentions) {
+static weft_status note_choices(weft_graph *graph, const weft_training_options *training,
+                                double weight_decay, choice_table *choices) {
     WF_TRY(check_variables(graph, training->frozen, "the frozen parameters"));
     for (size_t i = 0; i < training->frozen.count; i++) {
-        mention *said = mention_of(mentions, training->frozen.items[i]);
-        if (!said)
+        variable_choice *choice = choice_for(choices, training->frozen.items[i]);
+        if (!choice)
             return WEFT_ERROR_MEMORY;
-        said->frozen = true;
+        choice->frozen = true;
     }
     if (training->group_count > 0 && !training->groups)
         return wf_fail(WEFT_ERROR_ARGUMENT, "group_count is set, but groups is NULL");
     /* The caller's struct may be older or newer than ours, so its size is the array's stride. */
     for (size_t i = 0; i < training->group_count; i++)
         WF_TRY(note_group(graph, (const char *)training->groups + i * training->groups->size,
-                          weight_decay, mentions));
+                          weight_decay, choices));
     return WEFT_OK;
 }
 
@@ -87,20 +88,20 @@ static weft_status check_given_gradients(weft_graph *graph, const weft_training_
     return WEFT_OK;
 }
 
-static weft_status note_listed(const weft_value *parameter, mention *said) {
+static weft_status note_listed(const weft_value *parameter, variable_choice *choice) {
     if (!wf_is_float(wf_dtype_of(parameter)))
         return wf_fail(WEFT_ERROR_DTYPE, "cannot train \"%s\", which is %s", parameter->name,
                        weft_dtype_name(wf_dtype_of(parameter)));
-    if (said->listed)
+    if (choice->listed)
         return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" is listed twice", parameter->name);
-    said->listed = true;
+    choice->listed = true;
     return WEFT_OK;
 }
 
-static weft_status choose(weft_graph *graph, mention_table *mentions,
+static weft_status choose(weft_graph *graph, choice_table *choices,
                           const weft_training_options *training, double weight_decay,
                           wf_trained *trained) {
-    wf_region *scratch = mentions->scratch;
+    wf_region *scratch = choices->scratch;
     const bool listed = training->parameters.count > 0;
     const weft_values candidates = listed ? training->parameters : weft_graph_variables(graph);
     *trained = (wf_trained){
@@ -109,24 +110,24 @@ static weft_status choose(weft_graph *graph, mention_table *mentions,
         .settings = wf_region_allocate(scratch, candidates.count, sizeof(wf_parameter_setting))};
     if (!trained->parameters || !trained->gradients || !trained->settings)
         return WEFT_ERROR_MEMORY;
-    WF_TRY(note_mentions(graph, training, weight_decay, mentions));
+    WF_TRY(note_choices(graph, training, weight_decay, choices));
 
     for (size_t i = 0; i < candidates.count; i++) {
         weft_value *parameter = candidates.items[i];
-        mention *said = mention_of(mentions, parameter);
-        if (!said)
+        variable_choice *choice = choice_for(choices, parameter);
+        if (!choice)
             return WEFT_ERROR_MEMORY;
         if (listed)
-            WF_TRY(note_listed(parameter, said));
+            WF_TRY(note_listed(parameter, choice));
         else if (weft_value_role(parameter) != WEFT_PARAMETER)
             continue;
-        if (said->frozen)
+        if (choice->frozen)
             continue;
         const size_t index = trained->count++;
         trained->parameters[index] = parameter;
         trained->gradients[index] = training->gradients.count ? training->gradients.items[i] : NULL;
         trained->settings[index] =
-            said->grouped ? said->setting : (wf_parameter_setting){1, weight_decay};
+            choice->grouped ? choice->setting : (wf_parameter_setting){1, weight_decay};
     }
     return WEFT_OK;
 }
@@ -136,8 +137,8 @@ weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
                                  wf_trained *trained) {
     WF_TRY(check_variables(graph, training->parameters, "the parameters"));
     WF_TRY(check_given_gradients(graph, training));
-    mention_table mentions = {.scratch = scratch};
-    const weft_status status = choose(graph, &mentions, training, weight_decay, trained);
-    wf_name_map_release(&mentions.by_name, scratch->allocator);
+    choice_table choices = {.scratch = scratch};
+    const weft_status status = choose(graph, &choices, training, weight_decay, trained);
+    wf_name_map_release(&choices.by_name, scratch->allocator);
     return status;
 }

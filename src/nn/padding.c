@@ -8,15 +8,17 @@
 
 #include "graph/graph.h"
 
-/* The axes of a mask. */
+/* A mask is [..., heads, queries, keys], and may lack leading axes. */
 enum { HEADS = -3, QUERIES = -2, KEYS = -1 };
 
+/* `axis` is negative. An axis that the value lacks has length 1, as in broadcasting. */
 static int64_t length_from_end(const weft_value *value, int64_t axis) {
     const weft_shape *shape = wf_shape_of(value);
     return shape->rank + axis < 0 ? 1 : shape->dims[shape->rank + axis];
 }
 
-/* False too for a mask that does not suit x, so that it is attention that refuses it. */
+/* Whether there is a mask whose `axis` matches the sequence of x. A mask that does not fit is left
+ * alone here, so that weft_attention() refuses it with its own message. */
 static bool has_mask_along(const weft_value *x, const weft_value *mask, int64_t axis) {
     if (!x || !mask || !wf_is_float(wf_dtype_of(x)) || wf_shape_of(x)->rank < 2 ||
         wf_shape_of(mask)->rank > wf_shape_of(x)->rank + 1)
@@ -40,6 +42,7 @@ static weft_value *in_use(weft_graph *g, weft_value *mask, int64_t axis) {
                           -1);
 }
 
+/* Replaces by 0 each NaN or infinity in the rows of x that are not `used`. */
 static weft_value *clean(weft_graph *g, weft_value *x, weft_value *used) {
     return weft_where(g, weft_logical_or(g, used, weft_isfinite(g, x)), x,
                       weft_scalar(g, wf_dtype_of(x), 0));

@@ -1,4 +1,4 @@
-/* Keeping what padding holds out of the gradients of attention layers.
+/* Keeps the contents of padded positions out of the gradients of attention layers.
  *
  * Attention ignores what its mask hides, but the layers around it do not. The gradient of a padded
  * row is 0, and 0 times a NaN or an infinity there would spoil their weights' gradients. So these

@@ -16,19 +16,30 @@ static weft_value *lstm_gate(weft_graph *g, weft_value *sum, weft_value *peephol
     return weft_sigmoid(g, peephole ? weft_add(g, sum, weft_mul(g, peephole, cell)) : sum);
 }
 
+/* i, f, g, o = the four parts of input + hidden W^T + b, each [1, batch, width]
+ * cell'      = sigmoid(f + p_f cell) cell + sigmoid(i + p_i cell) tanh(g)
+ * hidden'    = sigmoid(o + p_o cell') tanh(cell')
+ *
+ * The peepholes p are optional. */
 static wf_recurrent_state lstm_step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
                                     wf_recurrent_state state) {
     weft_value *sums[4] = {0}, *peepholes[3] = {0};
     weft_split(g, weft_add(g, input, from_hidden(g, layer, state.hidden)), -1, 4, NULL, sums);
     if (layer->peepholes)
         weft_split(g, layer->peepholes, 0, 3, NULL, peepholes);
-    weft_value *admit = lstm_gate(g, sums[0], peepholes[0], state.cell);
+    weft_value *input_gate = lstm_gate(g, sums[0], peepholes[0], state.cell);
     weft_value *kept = weft_mul(g, lstm_gate(g, sums[1], peepholes[1], state.cell), state.cell);
-    weft_value *cell = weft_add(g, kept, weft_mul(g, admit, weft_tanh(g, sums[2])));
-    weft_value *show = lstm_gate(g, sums[3], peepholes[2], cell);
-    return (wf_recurrent_state){weft_mul(g, show, weft_tanh(g, cell)), cell};
+    weft_value *cell = weft_add(g, kept, weft_mul(g, input_gate, weft_tanh(g, sums[2])));
+    weft_value *output_gate = lstm_gate(g, sums[3], peepholes[2], cell);
+    return (wf_recurrent_state){weft_mul(g, output_gate, weft_tanh(g, cell)), cell};
 }
 
+/* reset     = sigmoid(input_r + hidden W_r^T + b_r)
+ * update    = sigmoid(input_u + hidden W_u^T + b_u)
+ * candidate = tanh(input_c + reset (hidden W_c^T + b_c))
+ * hidden'   = candidate + update (hidden - candidate)
+ *
+ * A cell that resets first has candidate = tanh(input_c + (reset hidden) W_c^T + b_c). */
 static weft_value *gru_step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
                             weft_value *hidden) {
     enum { RESET, UPDATE, CANDIDATE, GATES };
@@ -53,6 +64,7 @@ static weft_value *gru_step(weft_graph *g, const wf_recurrence *layer, weft_valu
     return weft_add(g, candidate, weft_mul(g, update, weft_sub(g, hidden, candidate)));
 }
 
+/* A plain cell has hidden' = tanh(input + hidden W^T + b), or the same with a ReLU. */
 static wf_recurrent_state step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
                                wf_recurrent_state state) {
     if (layer->kind == WF_LSTM_CELL)
@@ -126,7 +138,8 @@ weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
     }
     const int64_t steps = wf_shape_of(x)->dims[0];
     const int64_t width = wf_shape_of(layer->hidden_weight)->dims[1];
-    /* Each step's input, and then its output. One product serves every step. */
+    /* rows[t] holds step t's input until the step is built, and then its output. The inputs do not
+     * depend on the state, so one matrix product computes them for all steps. */
     weft_value **rows = wf_region_allocate(&g->region, (size_t)steps, sizeof(weft_value *));
     if (!rows)
         return wf_graph_failed(g);

@@ -21,9 +21,9 @@ WF_INLINE int64_t wf_gate_count(wf_cell_kind kind) {
 
 typedef struct wf_recurrence {
     wf_cell_kind kind;
-    bool reverse; /* from the last step to the first */
-    weft_value *input_weight,
-        *hidden_weight;                   /* [gates * width, features], [gates * width, width] */
+    bool reverse;                         /* from the last step to the first */
+    weft_value *input_weight;             /* [gates * width, features] */
+    weft_value *hidden_weight;            /* [gates * width, width] */
     weft_value *input_bias, *hidden_bias; /* [gates * width], or NULL */
     weft_value *peepholes; /* an LSTM's [3 * width], for input, forget and output; or NULL */
     weft_value *lengths;   /* [batch] or NULL: see weft_recurrent_options */

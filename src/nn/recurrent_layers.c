@@ -54,7 +54,7 @@ static weft_status check_network(const network *n, const weft_shape *x) {
     return check_state(options->initial_cell, &state);
 }
 
-/* `index` counts layers and, within each, directions. */
+/* `index` is layer * directions + direction. A name is "weight_ih_l1_reverse", for example. */
 static weft_value *parameter(weft_graph *g, const network *n, const char *stem, int64_t index,
                              weft_dtype dtype, weft_shape shape) {
     char name[64];

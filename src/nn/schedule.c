@@ -67,7 +67,8 @@ weft_status weft_set_learning_rate(weft_executor *executor, const weft_value *up
     return write_control(executor, update, WF_STEP_LEARNING_RATE, &learning_rate);
 }
 
-/* `cost` is the metric, negated if higher is better. NaN is never progress. */
+/* Lowers the rate's factor once more than `patience` reports in a row have failed to improve on the
+ * best. `cost` is the metric, negated if higher is better. A NaN counts as no improvement. */
 static void advance_plateau(const wf_step_attributes *schedule, double cost, wf_plateau *plateau) {
     const double margin = isinf(plateau->best) ? 0 : schedule->threshold * fabs(plateau->best);
     if (cost < plateau->best - margin) {

@@ -52,7 +52,8 @@ static void clean_padding(weft_graph *graph, weft_value *x[OPERANDS], weft_value
     x[VALUE] = values_are_keys ? x[KEY] : wf_clean_keys(graph, x[VALUE], mask);
 }
 
-/* Replaces each of the three by its projection. */
+/* Replaces the query, key and value by x W^T + b, each [..., sequence, width]. As in PyTorch, the
+ * three weights are one parameter if the three inputs have the same width. */
 static void project(weft_graph *graph, weft_value *x[OPERANDS],
                     const weft_multihead_options *options) {
     static const char *const names[] = {"q_proj_weight", "k_proj_weight", "v_proj_weight"};
@@ -67,7 +68,7 @@ static void project(weft_graph *graph, weft_value *x[OPERANDS],
         bias = weft_parameter(graph, "in_proj_bias", wf_master_dtype(x[QUERY]),
                               WEFT_SHAPE(OPERANDS * width), weft_init_fill(0));
 
-    if (x[KEY] == x[QUERY] && x[VALUE] == x[QUERY]) { /* one product serves all three */
+    if (x[KEY] == x[QUERY] && x[VALUE] == x[QUERY]) { /* Self-attention needs only one product. */
         weft_split(graph, weft_linear(graph, x[QUERY], packed, bias), -1, OPERANDS, NULL, x);
         return;
     }
@@ -79,6 +80,7 @@ static void project(weft_graph *graph, weft_value *x[OPERANDS],
         x[i] = weft_linear(graph, x[i], weights[i], biases[i]);
 }
 
+/* Splits the width into heads, applies attention to each, and joins the heads again. */
 static weft_value *attend(weft_graph *graph, weft_value *x[OPERANDS], int64_t heads,
                           const weft_multihead_options *options) {
     for (int i = 0; i < OPERANDS; i++) {
@@ -108,7 +110,8 @@ weft_value *weft_nn_multihead_attention(weft_graph *graph, const char *name, wef
     weft_multihead_options options = WEFT_MULTIHEAD_DEFAULTS;
     if (WF_READ_OPTIONS(&options, given) || check_attention(x, heads, &options))
         return wf_layer_failed(graph, "multihead_attention");
-    if (!options.cache_position) /* which has no gradient, and a mask over the whole cache */
+    /* A cache has no gradient to protect, and its mask covers the whole cache and not just x. */
+    if (!options.cache_position)
         clean_padding(graph, x, options.mask);
     if (weft_graph_status(graph))
         return NULL;
@@ -146,6 +149,7 @@ static weft_value *self_attention(weft_graph *graph, const block *b, weft_value 
     return weft_nn_multihead_attention(graph, "self_attn", x, x, x, b->heads, &options);
 }
 
+/* linear2(dropout(activation(linear1(x)))) */
 static weft_value *perceptron(weft_graph *graph, const block *b, weft_value *x) {
     if (!x)
         return NULL;
@@ -158,13 +162,14 @@ static weft_value *perceptron(weft_graph *graph, const block *b, weft_value *x) 
     return weft_nn_linear(graph, "linear2", drop(graph, b, y), width_of(x), &options);
 }
 
+/* norm(x + dropout(sublayer(x))), or with `norm_first` x + dropout(sublayer(norm(x))). */
 static weft_value *residual(weft_graph *graph, const block *b, const char *norm_name, weft_value *x,
-                            weft_value *(*half)(weft_graph *, const block *, weft_value *)) {
+                            weft_value *(*sublayer)(weft_graph *, const block *, weft_value *)) {
     weft_norm_options norm = WEFT_NORM_DEFAULTS;
     norm.epsilon = b->options.epsilon;
     norm.bias = b->options.bias != 0;
     weft_value *input = b->options.norm_first ? weft_nn_layer_norm(graph, norm_name, x, &norm) : x;
-    weft_value *sum = weft_add(graph, x, drop(graph, b, half(graph, b, input)));
+    weft_value *sum = weft_add(graph, x, drop(graph, b, sublayer(graph, b, input)));
     return b->options.norm_first ? sum : weft_nn_layer_norm(graph, norm_name, sum, &norm);
 }
 
