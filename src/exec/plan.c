@@ -8,7 +8,7 @@
 #include "exec/peers.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
-#include "graph/updates.h"
+#include "graph/subgraph.h"
 
 static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
                                  const weft_plan_options *options) {

@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "exec/profile.h"
-#include "graph/recompute.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
-#include "graph/updates.h"
+#include "graph/subgraph.h"
 
 static const weft_tensor *layout_of(const void *plan, const weft_value *input) {
     return &wf_port_of(plan, input)->tensor;

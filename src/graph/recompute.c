@@ -6,8 +6,6 @@
  * 2. Results, the inputs of updates and the last segment are never dropped.
  * 3. A dropped value is computed again at most once, whatever number of nodes read it.
  * 4. A view is dropped or kept with the value whose memory it shares. */
-#include "graph/recompute.h"
-
 #include "graph/node.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"

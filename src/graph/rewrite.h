@@ -43,4 +43,8 @@ const wf_node *wf_sole_reader(const weft_value *value);
 /* Of such a reader's two inputs, the one that is not `value`: NULL if it is yet to be computed. */
 weft_value *wf_other_operand(const wf_node *reader, const weft_value *value);
 
+/* Activation recomputation, which trades a second forward pass for memory. Call it after
+ * wf_optimize(), which would merge the repeated nodes again. `results` is as there. */
+weft_status wf_recompute(wf_binding *binding, weft_value **results, size_t count);
+
 #endif

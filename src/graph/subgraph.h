@@ -26,4 +26,9 @@ weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_re
  * graph gets -1. */
 int32_t wf_value_number(const wf_subgraph *subgraph, const weft_value *value);
 
+/* Refuses, as weft_assign() describes, an assignment among `nodes` that would undo an earlier
+ * update among them. Their graph must not have been through a rewrite pass. */
+weft_status wf_check_updates(const wf_node *const *nodes, size_t count,
+                             const weft_allocator *allocator);
+
 #endif

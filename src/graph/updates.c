@@ -11,8 +11,6 @@
  *    weft_after() of the variable that follows the earlier update.
  * 5. Otherwise it is refused if its value is made from the variable's old value, or if the earlier
  *    update is a weft_assign() too. What is left is a deliberate reset. */
-#include "graph/updates.h"
-
 #include <stdlib.h>
 
 #include "graph/node.h"
