@@ -125,8 +125,7 @@ static bool can_load(const weft_tensor *stored, const weft_tensor *variable) {
 }
 
 /* Whether this is a norm's count of its updates. Files from early versions of PyTorch lack it, and
- * others store it in the weights' type or with shape [1]. PyTorch loads all of those, so Weft does.
- */
+ * others store it in the weights' type or with shape [1]. PyTorch loads all of those. */
 static bool is_batch_count(const loader *l, const weft_value *variable) {
     const char *dot = strrchr(variable->name, '.');
     return !l->for_saved_graph && weft_value_role(variable) == WEFT_BUFFER &&

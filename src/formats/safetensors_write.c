@@ -22,8 +22,7 @@ static weft_status add_note(json_t *metadata, const weft_metadata *note) {
                : WEFT_OK;
 }
 
-/* The key "format" says that weights have PyTorch's layouts. Some readers refuse a file without it.
- */
+/* The key "format" says that weights have PyTorch's layouts. Some readers require it. */
 weft_status wf_start_metadata(const weft_save_options *options, json_t **metadata) {
     *metadata = json_pack("{ss}", "format", "pt");
     if (!*metadata)

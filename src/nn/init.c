@@ -27,8 +27,7 @@ weft_initializer weft_init_copy(const weft_tensor *tensor) {
 
 enum { FAN_OUT_AXIS, FAN_IN_AXIS };
 
-/* A shape of rank below 2, or with an unknown dimension, gives NaN, which weft_variable() refuses.
- */
+/* A rank below 2, or an unknown dimension, gives NaN, which weft_variable() refuses. */
 static double fan(const weft_shape *weight, int axis) {
     if (weight->rank < 2 || weft_shape_count(*weight) < 0)
         return NAN;

@@ -84,8 +84,7 @@ static weft_initializer filled_with(double number) {
     return (weft_initializer){.kind = WEFT_INIT_FILL, .a = number};
 }
 
-/* Adds the variable "optimizer.what", or "optimizer.parameter.what" if it belongs to a parameter.
- */
+/* Adds the variable "optimizer.what", or "optimizer.parameter.what" for a parameter's own. */
 static weft_value *add_state(builder *b, const weft_value *parameter, const char *what,
                              weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
     const char *name = wf_region_format(&b->scratch, "%s.%s%s%s", b->name,

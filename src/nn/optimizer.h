@@ -1,6 +1,5 @@
 /* What the optimizers share. optim.c describes each one, optimizer_parameters.c chooses what it
- * trains, optimizer.c builds its update, and schedule.c has the calls that are made between runs.
- */
+ * trains, optimizer.c builds its update, and schedule.c has the calls made between runs. */
 #ifndef WF_NN_OPTIMIZER_H
 #define WF_NN_OPTIMIZER_H
 

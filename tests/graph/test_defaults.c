@@ -20,7 +20,7 @@ static bool same_bytes(const void *a, const void *b, size_t size) {
 TEST(every_initializer_has_a_function_that_gives_the_same) {
     int checked = 0;
 #include "all_defaults.h"
-    ck_assert_int_ge(checked, 48);
+    ck_assert_int_ge(checked, 49);
 }
 
 TEST(an_older_struct_is_not_overrun) {
