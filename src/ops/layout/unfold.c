@@ -64,7 +64,6 @@ static weft_status unfold_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op unfold_op = {
-    .size = sizeof(weft_op),
     .name = "unfold",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -173,7 +172,6 @@ static weft_status backward_gradient(weft_gradient_context *context) {
 }
 
 static const weft_op backward_op = {
-    .size = sizeof(weft_op),
     .name = "unfold_backward",
     .min_inputs = 2,
     .max_inputs = 2,
