@@ -77,14 +77,15 @@ weft_status wf_attributes_to_json(const weft_op *op, const void *attributes, jso
         const void *field = (const char *)attributes + known->offset;
         int64_t first; /* an integer, the bits of a real, or a list's length */
         memcpy(&first, field, sizeof first);
-        if (word.values) {
+        if (word.values)
             first = wf_stored_number(&word, first);
-            field = &first;
-        }
         if (word.values ? first < 0 : first && !word.stored)
             return wf_fail(WEFT_ERROR_UNSUPPORTED, "a saved graph cannot hold this %s of %s",
                            known->name, op->name);
-        if (first && json_object_set_new(object, word.stored, field_to_json(known->type, field)))
+        if (!first)
+            continue;
+        json_t *json = word.values ? json_integer(first) : field_to_json(known->type, field);
+        if (json_object_set_new(object, word.stored, json))
             return WF_JSON_MEMORY_FAILURE;
     }
     return WEFT_OK;
