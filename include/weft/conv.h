@@ -1,10 +1,10 @@
-/* Convolution over one or two spatial axes, and its transpose. These are builders: see
+/* Convolution over one to three spatial axes, and its transpose. These are builders: see
  * weft/graph.h.
  *
- * x is [batch, channels, length] or [batch, channels, height, width], or has its channels last,
- * which is the faster layout. The batch and the spatial dimensions may be WEFT_ANY. Weights have
- * PyTorch's layout either way. Operands share one float type; f16 and bf16 are summed in f32.
- * Gradients exist to any order. */
+ * x is [batch, channels, length], [batch, channels, height, width] or [batch, channels, depth,
+ * height, width], or has its channels last, which over one or two axes is the faster layout. The
+ * batch and the spatial dimensions may be WEFT_ANY. Weights have PyTorch's layout either way.
+ * Operands share one float type; f16 and bf16 are summed in f32. Gradients exist to any order. */
 #ifndef WEFT_CONV_H
 #define WEFT_CONV_H
 
@@ -42,8 +42,8 @@ typedef struct weft_conv_options {
      WEFT_PADDING_EXPLICIT, 0, 1}
 /* clang-format on */
 
-/* Cross-correlation, as PyTorch's conv1d and conv2d. `weight` is [out, in / groups, kernel...] and
- * `bias` [out] or NULL. Each spatial axis of the result has the length
+/* Cross-correlation, as PyTorch's conv1d, conv2d and conv3d. `weight` is [out, in / groups,
+ * kernel...] and `bias` [out] or NULL. Each spatial axis of the result has the length
  *
  *     (input + padding + padding_end - dilation * (kernel - 1) - 1) / stride + 1.
  *

@@ -51,7 +51,8 @@ WEFT_API weft_value *weft_triu(weft_graph *graph, weft_value *x, int64_t diagona
 
 typedef enum weft_resize_mode {
     WEFT_RESIZE_NEAREST = 0,
-    WEFT_RESIZE_LINEAR = 1 /* floats only; bilinear over two axes, trilinear over three */
+    WEFT_RESIZE_LINEAR = 1, /* floats only; bilinear over two axes, trilinear over three */
+    WEFT_RESIZE_CUBIC = 2   /* floats only; PyTorch's "bicubic", over any number of axes */
 } weft_resize_mode;
 
 /* Where element i of a result of length m lies in an axis of length n. */
@@ -84,7 +85,8 @@ typedef struct weft_resize_options {
 /* clang-format on */
 
 /* Resamples the last axes of x, as torch.nn.functional.interpolate does: to the given lengths,
- * or `count` axes to floor(length * scales[i]). Coordinates are clamped to the axis. */
+ * or `count` axes to floor(length * scales[i]). Beyond its ends, an axis repeats its end elements.
+ */
 WEFT_API weft_value *weft_resize(weft_graph *graph, weft_value *x, weft_ints lengths,
                                  const weft_resize_options *options);
 WEFT_API weft_value *weft_resize_by(weft_graph *graph, weft_value *x, const double *scales,

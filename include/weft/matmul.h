@@ -16,4 +16,15 @@ WEFT_API weft_value *weft_matmul(weft_graph *graph, weft_value *a, weft_value *b
 WEFT_API weft_value *weft_linear(weft_graph *graph, weft_value *x, weft_value *weight,
                                  weft_value *bias);
 
+/* NumPy's einsum, of one to eight operands:
+ *
+ *     weft_einsum(g, "bhqd,bhkd->bhqk", WEFT_VALUES(query, key))
+ *
+ * Each letter names an axis, and "..." any number of axes. A letter that the result lacks is summed
+ * over, and one that an operand repeats takes its diagonal. Without "->" the result has the "..."
+ * and then the letters that appear once, in ASCII order. Between operands a length of 1 broadcasts.
+ * They are multiplied from left to right, so their order decides the cost. Fails if the equation
+ * does not fit the operands, or a product would need more than WEFT_MAX_RANK axes. */
+WEFT_API weft_value *weft_einsum(weft_graph *graph, const char *equation, weft_values operands);
+
 #endif

@@ -1,4 +1,4 @@
-/* Pooling of floats over one or two spatial axes. These are builders: see weft/graph.h.
+/* Pooling of floats over one to three spatial axes. These are builders: see weft/graph.h.
  *
  * x is laid out as for weft/conv.h, and `kernel` has one dimension per spatial axis:
  * WEFT_SHAPE(2, 2). Gradients exist to any order. A builder fails if the kernel is larger than the

@@ -15,11 +15,15 @@
 
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "graph/recogniser.h"
 #include "graph/structural.h"
 #include "graph/subgraph.h"
 
 typedef struct value_state {
     bool depends;
+    bool is_endpoint; /* a source or an output of the sweep */
+    bool is_operand;  /* of the pattern that is being differentiated */
+    int32_t readers;  /* how many inputs of the covered nodes read its elements */
     weft_value *gradient;
 } value_state;
 
@@ -169,6 +173,108 @@ static weft_status propagate(sweep *s, const wf_node *node) {
     return weft_graph_status(s->graph);
 }
 
+/* ---- Fused ops that were written out in primitives ----
+ *
+ * The gradients of such a pattern's operands are built twice, through the primitives and through
+ * the fused op, and a plan chooses. No value inside the pattern may be an endpoint or have a reader
+ * outside it, so the two agree. The user's own nodes stay as they are. */
+
+typedef struct pattern {
+    sweep *sweep;
+    size_t count; /* of the distinct operands that need a gradient */
+    weft_value *operands[WF_MOST_PATTERN_OPERANDS], *stand_ins[WF_MOST_PATTERN_OPERANDS];
+} pattern;
+
+static void count_readers(const sweep *s, const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        value_state *state = dependent(s, node->inputs[i]);
+        if (state && wf_reads_input(node, i))
+            state->readers++;
+    }
+}
+
+static void mark_endpoints(const sweep *s, weft_values values) {
+    for (size_t i = 0; i < values.count; i++)
+        if (dependent(s, values.items[i]))
+            dependent(s, values.items[i])->is_endpoint = true;
+}
+
+static bool may_absorb(void *argument, const weft_value *value, int32_t reads) {
+    const value_state *state = dependent(((pattern *)argument)->sweep, value);
+    return !state || (!state->is_endpoint && state->readers <= reads);
+}
+
+/* As for a decomposition, stand-ins keep the inner sweep to the fused op's nodes. */
+static weft_value *stand_in_for(void *argument, weft_value *operand) {
+    pattern *p = argument;
+    if (!dependent(p->sweep, operand))
+        return operand;
+    for (size_t i = 0; i < p->count; i++)
+        if (p->operands[i] == operand)
+            return p->stand_ins[i];
+    p->operands[p->count] = operand;
+    return p->stand_ins[p->count++] = wf_identity(p->sweep->graph, operand, NULL);
+}
+
+/* Propagates through a pattern's nodes as far as its operands, each after all of its readers. The
+ * gradients inside are then cleared, so that the main sweep passes over those nodes. */
+// NOLINTNEXTLINE(misc-no-recursion): a pattern has a bounded number of nodes
+static weft_status propagate_to_operands(sweep *s, const wf_node *node) {
+    WF_TRY(propagate(s, node));
+    for (int i = 0; i < node->input_count; i++) {
+        value_state *state = dependent(s, node->inputs[i]);
+        if (state && !state->is_operand && --state->readers == 0) {
+            WF_TRY(propagate_to_operands(s, node->inputs[i]->node));
+            state->gradient = NULL;
+        }
+    }
+    return WEFT_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the inner sweep meets only nodes that are not recognised
+static weft_status differentiate_both_ways(const pattern *p, const weft_value *last,
+                                           weft_value *fused_last) {
+    sweep *s = p->sweep;
+    weft_value *earlier[WF_MOST_PATTERN_OPERANDS], *fused[WF_MOST_PATTERN_OPERANDS];
+    WF_TRY(differentiate(s->graph, WEFT_VALUES(fused_last), &state_of(s, last)->gradient,
+                         (weft_values){p->stand_ins, p->count}, fused));
+    for (size_t i = 0; i < p->count; i++) {
+        value_state *state = state_of(s, p->operands[i]);
+        earlier[i] = state->gradient;
+        state->gradient = NULL;
+        state->is_operand = true;
+    }
+    WF_TRY(propagate_to_operands(s, last->node));
+    s->graph->owner = last->node->owner;
+    for (size_t i = 0; i < p->count; i++) {
+        value_state *state = state_of(s, p->operands[i]);
+        weft_value *either = wf_apply(s->graph, &wf_plain_or_fused_op,
+                                      WEFT_VALUES(state->gradient, fused[i]), NULL, NULL);
+        state->gradient = earlier[i];
+        state->is_operand = false;
+        add_gradient(s, p->operands[i], either);
+    }
+    return weft_graph_status(s->graph);
+}
+
+/* Only what a user built is looked at, and not the formulas of gradients and decompositions. */
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status recognise_and_propagate(sweep *s, const wf_node *node) {
+    const wf_op_internals internals = wf_internals_of(node->op);
+    const value_state *state = internals.recognise ? dependent(s, node->outputs[0]) : NULL;
+    if (!state || !state->gradient || node->is_gradient || s->graph->nesting ||
+        !has_wanted_input(s, node))
+        return propagate(s, node);
+    pattern p = {.sweep = s};
+    s->graph->owner = node->owner;
+    weft_value *fused = internals.recognise(&(wf_recogniser){
+        WF_FOR_GRADIENTS, node->outputs[0], INT32_MAX, may_absorb, stand_in_for, &p});
+    WF_TRY(weft_graph_status(s->graph));
+    return fused ? differentiate_both_ways(&p, node->outputs[0], fused) : propagate(s, node);
+}
+
+/* ---- Whole sweeps ---- */
+
 static weft_status begin_sweep(sweep *s, weft_values outputs, weft_values sources) {
     int32_t first_node = INT32_MAX;
     for (size_t i = 0; i < sources.count; i++)
@@ -181,6 +287,10 @@ static weft_status begin_sweep(sweep *s, weft_values outputs, weft_values source
     for (size_t i = 0; i < sources.count; i++)
         mark_dependent(s, sources.items[i]);
     mark_dependents(s);
+    mark_endpoints(s, sources);
+    mark_endpoints(s, outputs);
+    for (size_t at = 0; at < s->covered.node_count; at++)
+        count_readers(s, s->covered.nodes[at]);
     return WEFT_OK;
 }
 
@@ -197,7 +307,7 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
     for (size_t i = 0; !status && i < outputs.count; i++)
         add_gradient(&s, outputs.items[i], upstream[i]);
     for (size_t at = s.covered.node_count; !status && at-- > 0;)
-        status = propagate(&s, s.covered.nodes[at]);
+        status = recognise_and_propagate(&s, s.covered.nodes[at]);
     for (size_t i = 0; !status && i < sources.count; i++) {
         const value_state *state = dependent(&s, sources.items[i]);
         gradients[i] = state ? state->gradient : NULL;

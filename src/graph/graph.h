@@ -187,6 +187,18 @@ WF_INLINE const weft_shape *wf_shape_of(const weft_value *value) {
     return &value->tensor.shape;
 }
 
+/* 0 for NULL, which is what a builder gives after a failure. */
+WF_INLINE int64_t wf_rank_of(const weft_value *x) {
+    return x ? wf_shape_of(x)->rank : 0;
+}
+
+/* A negative axis counts from the end. WEFT_ANY if the length is unknown, there is no such axis, or
+ * x is NULL. */
+WF_INLINE int64_t wf_length_of(const weft_value *x, int64_t axis) {
+    const int64_t rank = wf_rank_of(x), place = axis < 0 ? axis + rank : axis;
+    return place >= 0 && place < rank ? wf_shape_of(x)->dims[place] : WEFT_ANY;
+}
+
 WF_INLINE weft_dtype wf_dtype_of(const weft_value *value) {
     return value->tensor.dtype;
 }

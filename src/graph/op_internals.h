@@ -31,6 +31,7 @@ typedef struct wf_cpu_memory {
 } wf_cpu_memory;
 
 struct wf_node;
+struct wf_recogniser;
 
 typedef struct weft_op_internals {
     /* The memory that `compute` needs beside its tensors. It is asked only where the CPU's kernel
@@ -42,6 +43,9 @@ typedef struct weft_op_internals {
     /* As specialize, but called when the whole plan is known, and again after each round of
      * rewrites that changed it. Ops merge with the nodes before them here. */
     weft_status (*fuse)(weft_rewrite_context *context);
+    /* For an op that can end a fused op written out in primitives. Builds the fused op and returns
+     * its result, or returns NULL: see recogniser.h. */
+    weft_value *(*recognise)(const struct wf_recogniser *recogniser);
     /* Makes the op collective, one that several processes run together. It needs
      * WEFT_OP_SIDE_EFFECTS. A plan with such nodes calls this once at each stage, and fails unless
      * it returns WEFT_OK; all of them must have the same user data. Once a run has started they are

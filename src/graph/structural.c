@@ -3,6 +3,7 @@
 #include <weft/autodiff.h>
 
 #include "graph/permute.h"
+#include "graph/rewrite.h"
 
 static weft_status check_alike(const weft_value *given, const weft_value *expected) {
     const bool same_dtype = wf_dtype_of(given) == wf_dtype_of(expected);
@@ -48,6 +49,26 @@ const weft_op wf_identity_op = {.name = "identity",
 weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like) {
     return wf_apply(graph, &wf_identity_op, WEFT_VALUES(x, like), NULL, NULL);
 }
+
+/* The inputs are equal, so a further derivative may follow the first alone. */
+static weft_status infer_plain_or_fused(weft_infer_context *context) {
+    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    weft_infer_use(context, 1, WEFT_USE_NO_GRADIENT);
+    return infer_like(context, context->inputs[0]);
+}
+
+static weft_status choose_plain_or_fused(weft_rewrite_context *context) {
+    context->outputs[0] = context->inputs[wf_rewrite_enabled(context, WEFT_REWRITE_RECOGNITION)];
+    return WEFT_OK;
+}
+
+const weft_op wf_plain_or_fused_op = {.name = "plain_or_fused",
+                                      .min_inputs = 2,
+                                      .max_inputs = 2,
+                                      .output_count = 1,
+                                      .infer_shape = infer_plain_or_fused,
+                                      .gradient = pass_gradient_on,
+                                      .specialize = choose_plain_or_fused};
 
 static weft_status infer_stop_gradient(weft_infer_context *context) {
     weft_infer_use(context, 0, WEFT_USE_NO_GRADIENT);

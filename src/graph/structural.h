@@ -7,6 +7,10 @@
 extern const weft_op wf_identity_op, wf_stop_gradient_op, wf_zeros_like_op, wf_accumulate_op,
     wf_copy_op, wf_assign_op, wf_group_op, wf_after_op;
 
+/* Takes one gradient twice: as primitives compute it, and as the fused op that was recognised in
+ * them does. A plan keeps the second, unless WEFT_REWRITE_RECOGNITION is off. */
+extern const weft_op wf_plain_or_fused_op;
+
 /* A new value with the elements of x. With `like`, a run fails unless x has its shape. */
 weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like);
 

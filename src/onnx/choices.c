@@ -5,37 +5,52 @@
 #include "onnx/importer.h"
 #include "platform/files.h"
 
-/* The symbols that may stand for an initializer are the initializers, and then the first output of
- * each node. This is NULL for a node whose output does not. */
+typedef struct name_option {
+    const char *name;
+    const char *const *patterns;
+    size_t count;
+    wf_onnx_choice_flag flag;
+} name_option;
+
+/* The symbols that may stand for an initializer are the initializers, then the first output of each
+ * node, and then the separate copies. This is NULL for a node whose output does not. */
 static wf_onnx_symbol *stored_symbol(const wf_onnx_importer *importer, size_t index) {
     const WfOnnx__Graph *model = importer->model;
     if (index < model->n_initializers)
         return wf_onnx_symbol_named(importer, model->initializers[index]->name);
-    const WfOnnx__Node *node = model->nodes[index - model->n_initializers];
+    index -= model->n_initializers;
+    if (index >= model->n_nodes)
+        return importer->copies.items[index - model->n_nodes];
+    const WfOnnx__Node *node = model->nodes[index];
     wf_onnx_symbol *output =
         node->n_outputs ? wf_onnx_symbol_named(importer, node->outputs[0]) : NULL;
     return output && output->origin ? output : NULL;
 }
 
-/* A pattern that matches nothing fails, so that a misspelt name cannot pass unnoticed. */
-static weft_status mark_matches(const wf_onnx_importer *importer, const char *option,
-                                const char *const *patterns, size_t count,
-                                wf_onnx_choice_flag flag) {
-    const size_t symbols = importer->model->n_initializers + importer->model->n_nodes;
-    for (size_t p = 0; p < count; p++) {
-        if (!patterns || !patterns[p])
-            return wf_fail(WEFT_ERROR_ARGUMENT, "item %zu of the option %s is NULL", p, option);
+/* With `must_match`, a pattern that matches nothing fails, so that a misspelt name is noticed. */
+static weft_status mark_matches(const wf_onnx_importer *importer, const name_option *option,
+                                bool must_match) {
+    const size_t symbols =
+        importer->model->n_initializers + importer->model->n_nodes + importer->copies.count;
+    for (size_t p = 0; p < option->count; p++) {
+        const char *pattern = option->patterns ? option->patterns[p] : NULL;
+        if (!pattern)
+            return wf_fail(WEFT_ERROR_ARGUMENT, "item %zu of the option %s is NULL", p,
+                           option->name);
         bool found = false;
         for (size_t i = 0; i < symbols; i++) {
             wf_onnx_symbol *symbol = stored_symbol(importer, i);
-            if (symbol && wf_fits_pattern(patterns[p], symbol->name)) {
-                symbol->choices |= flag;
+            if (symbol && wf_fits_pattern(pattern, symbol->name)) {
+                symbol->choices |= option->flag;
                 found = true;
             }
         }
-        if (!found)
-            return wf_fail(WEFT_ERROR_ARGUMENT, "no initializer matches \"%s\", of the option %s",
-                           patterns[p], option);
+        if (must_match && !found)
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "no initializer matches \"%s\", of the option %s. `weft inspect` lists "
+                           "their names. If the exporter renamed the weight, export again with "
+                           "optimize=False, or with dynamo=False and do_constant_folding=False",
+                           pattern, option->name);
     }
     return WEFT_OK;
 }
@@ -58,10 +73,12 @@ static weft_status read_own_copy(wf_onnx_importer *importer, WfOnnx__Node *node,
     if (!name)
         return WEFT_ERROR_MEMORY;
     node->inputs[input] = name;
-    return wf_onnx_define(importer, (wf_onnx_symbol){.initializer = shared->initializer,
+    WF_TRY(wf_onnx_define(importer, (wf_onnx_symbol){.initializer = shared->initializer,
                                                      .name = name,
                                                      .declaration = shared->declaration,
-                                                     .choices = shared->choices});
+                                                     .choices = shared->choices}));
+    return WF_APPEND(&importer->graph->allocator, &importer->copies,
+                     wf_onnx_symbol_named(importer, name));
 }
 
 static weft_status separate_readers(wf_onnx_importer *importer, WfOnnx__Node *node) {
@@ -107,11 +124,18 @@ static weft_status tie_twins(const wf_onnx_importer *importer) {
 
 weft_status wf_onnx_apply_choices(wf_onnx_importer *importer) {
     const weft_onnx_options *o = &importer->options;
-    WF_TRY(mark_matches(importer, "trained", o->trained, o->trained_count, WF_CHOSEN_TRAINED));
-    WF_TRY(mark_matches(importer, "frozen", o->frozen, o->frozen_count, WF_CHOSEN_FROZEN));
-    WF_TRY(mark_matches(importer, "separate", o->separate, o->separate_count, WF_CHOSEN_SEPARATE));
+    const name_option trained = {"trained", o->trained, o->trained_count, WF_CHOSEN_TRAINED};
+    const name_option frozen = {"frozen", o->frozen, o->frozen_count, WF_CHOSEN_FROZEN};
+    const name_option separate = {"separate", o->separate, o->separate_count, WF_CHOSEN_SEPARATE};
+    /* What trains decides which copies are made, and a pattern may also name a copy. So these two
+     * are matched before the copies exist, and again afterwards. */
+    WF_TRY(mark_matches(importer, &trained, false));
+    WF_TRY(mark_matches(importer, &frozen, false));
+    WF_TRY(mark_matches(importer, &separate, true));
     wf_onnx_part_copies(importer, wants_own_tensor);
     for (size_t n = 0; o->separate_count && n < importer->model->n_nodes; n++)
         WF_TRY(separate_readers(importer, importer->model->nodes[n]));
+    WF_TRY(mark_matches(importer, &trained, true));
+    WF_TRY(mark_matches(importer, &frozen, true));
     return tie_twins(importer);
 }

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "graph/names.h"
 #include "onnx/ops.h"
+#include "ops/fusion.h"
 
 /* Where the graph already has the name of a value in between, that value goes without. */
 static weft_status bind_symbol(wf_onnx_importer *importer, wf_onnx_symbol *symbol,
@@ -108,6 +109,20 @@ static weft_status prepare(wf_onnx_importer *importer, const WfOnnx__Node *proto
     return WEFT_OK;
 }
 
+/* Exporters write norms, activations and attention out in primitives. This gives the fused op if
+ * `value` ends one, and otherwise `value`. The primitives stay in the graph, where they cost
+ * nothing unless something else reads them. */
+static weft_value *fused_form(wf_onnx_importer *importer, weft_value *value) {
+    /* A value that has a name was an earlier node's result, and has been looked at. */
+    if (!value || value->name)
+        return value;
+    weft_value *fused = wf_onnx_group_norm_of(importer, value);
+    if (!fused)
+        fused = wf_recognise(
+            &(wf_recogniser){WF_FOR_IMPORT, value, .oldest_norm = importer->first_value});
+    return fused ? fused : value;
+}
+
 static weft_status translate(wf_onnx_node *node) {
     const wf_onnx_op *op = node->op;
     weft_graph *graph = node->graph;
@@ -117,7 +132,7 @@ static weft_status translate(wf_onnx_node *node) {
     weft_value *result = op->build    ? op->build(node)
                          : op->binary ? op->binary(graph, node->in[0], node->in[1])
                                       : op->unary(graph, node->in[0]);
-    node->out[0] = wf_onnx_recognise(node->importer, result);
+    node->out[0] = fused_form(node->importer, result);
     for (size_t i = 0; i < node->out_count; i++)
         if (wf_onnx_wants(node, i))
             node->out[i] = wf_onnx_settle(node->importer, node->out[i]);
@@ -156,7 +171,7 @@ static weft_status build_node(wf_onnx_importer *importer, const WfOnnx__Node *pr
 /* A new head needs the width of its features, and the weights of the old one tell it. */
 static weft_value *with_known_width(wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
     weft_value *x = symbol->value;
-    if (!symbol->head || rank_of(x) == 0 || length_of(x, -1) != WEFT_ANY)
+    if (!symbol->head || wf_rank_of(x) == 0 || wf_length_of(x, -1) != WEFT_ANY)
         return x;
     const wf_onnx_symbol *weight = wf_onnx_symbol_named(importer, symbol->head->inputs[1])->origin;
     if (!weight || weight->initializer->n_dims != 2)
@@ -301,6 +316,7 @@ static const weft_model *import(weft_graph *graph, wf_source *source, weft_statu
     wf_source_close(source);
     wf_release(&graph->allocator, importer.facts.items);
     wf_release(&graph->allocator, importer.outputs.items);
+    wf_release(&graph->allocator, importer.copies.items);
     wf_name_map_release(&importer.symbols, &graph->allocator);
     wf_name_map_release(&importer.matrices, &graph->allocator);
     wf_name_map_release(&importer.roles, &graph->allocator);

@@ -77,6 +77,9 @@ typedef struct wf_onnx_importer {
     bool lists_roles;
     wf_name_map roles;
 
+    /* See choices.c: the symbols named "NAME#2" and so on. */
+    WF_LIST(wf_onnx_symbol *) copies;
+
     /* See twins.c. */
     wf_name_map matrices;
 
@@ -166,8 +169,5 @@ weft_value *wf_onnx_build_twin(wf_onnx_importer *importer, const wf_onnx_symbol 
 
 /* Warns, through the options, of parameters that are shared, and of those that have a twin. */
 weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer);
-
-/* recognise.c: a fused op, if `value` ends one that is written out in primitives; else `value`. */
-weft_value *wf_onnx_recognise(wf_onnx_importer *importer, weft_value *value);
 
 #endif

@@ -10,13 +10,9 @@ weft_value *wf_onnx_integer(weft_graph *graph, int64_t number) {
 }
 
 weft_value *wf_onnx_length(const wf_onnx_node *node, weft_value *x, int64_t axis) {
-    if (length_of(x, axis) != WEFT_ANY)
-        return wf_onnx_integer(node->graph, length_of(x, axis));
+    if (wf_length_of(x, axis) != WEFT_ANY)
+        return wf_onnx_integer(node->graph, wf_length_of(x, axis));
     return weft_select(node->graph, wf_dimensions(node->graph, x), 0, axis);
-}
-
-weft_value *wf_onnx_positions(weft_graph *graph, weft_value *x, int64_t axis) {
-    return wf_lay_along(graph, weft_positions(graph, x, axis, WEFT_I64), axis, rank_of(x));
 }
 
 static weft_ints expected_lengths(const wf_onnx_node *node, const weft_value *lengths) {
@@ -54,13 +50,13 @@ weft_value *wf_onnx_reshape(const wf_onnx_node *node, weft_value *x, weft_value 
 weft_value *wf_onnx_expand(const wf_onnx_node *node, weft_value *x, weft_value *lengths) {
     weft_graph *graph = node->graph;
     const weft_ints expected = expected_lengths(node, lengths);
-    weft_shape shape = {wf_max(expected.count, rank_of(x)), {0}};
+    weft_shape shape = {wf_max(expected.count, wf_rank_of(x)), {0}};
     for (int64_t back = 1; back <= shape.rank; back++) {
         const int64_t length = back <= expected.count ? expected.items[expected.count - back] : 1;
         if (length < 0)
             return weft_expand_like(graph, x,
                                     wf_shape_from(graph, lengths, expected, WF_SHAPE_BROADCAST, x));
-        shape.dims[shape.rank - back] = length == 1 && back <= rank_of(x) ? WEFT_KEEP : length;
+        shape.dims[shape.rank - back] = length == 1 && back <= wf_rank_of(x) ? WEFT_KEEP : length;
     }
     return weft_expand(graph, x, shape);
 }
@@ -95,9 +91,9 @@ weft_value *wf_onnx_count_to(const wf_onnx_node *node, weft_value *count) {
 }
 
 weft_value *wf_onnx_within_shape(const wf_onnx_node *node, weft_value *x, weft_value *like) {
-    bool fits = rank_of(x) <= rank_of(like);
-    for (int64_t back = 1; fits && back <= rank_of(x); back++)
-        fits = length_of(like, -back) != 1 || length_of(x, -back) <= 1;
+    bool fits = wf_rank_of(x) <= wf_rank_of(like);
+    for (int64_t back = 1; fits && back <= wf_rank_of(x); back++)
+        fits = wf_length_of(like, -back) != 1 || wf_length_of(x, -back) <= 1;
     if (fits || !like)
         return x;
     return wf_onnx_invalid(node, "its operand of shape %s does not broadcast to %s",
@@ -142,7 +138,7 @@ bool wf_onnx_known_fill(const wf_onnx_node *node, const weft_value *fill, double
 
 static weft_value *pad_axis(weft_graph *graph, weft_value *x, int64_t axis, int64_t before,
                             int64_t after, const weft_pad_options *options) {
-    const int64_t count = rank_of(x) - axis;
+    const int64_t count = wf_rank_of(x) - axis;
     return weft_pad(graph, x, (weft_ints){count, {before}}, (weft_ints){count, {after}}, options);
 }
 
@@ -189,17 +185,18 @@ weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, w
                                           weft_greater_equal(g, positions, wf_onnx_integer(g, 0)));
     weft_value *padded = weft_index_select(g, pad_axis(g, x, axis, 0, 1, NULL), axis,
                                            weft_where(g, inside, positions, length));
-    return fill ? weft_where(g, wf_lay_along(g, inside, axis, rank_of(x)), padded, fill) : padded;
+    return fill ? weft_where(g, wf_lay_along(g, inside, axis, wf_rank_of(x)), padded, fill)
+                : padded;
 }
 
 /* ---- Axes and indices ---- */
 
 weft_value *wf_onnx_hold_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
                               int64_t count, weft_ints *places) {
-    const int64_t rank = rank_of(x);
+    const int64_t rank = wf_rank_of(x);
     weft_ints listed;
     *places = (weft_ints){0};
-    if (count > rank || (axes && length_of(axes, 0) != count))
+    if (count > rank || (axes && wf_length_of(axes, 0) != count))
         return wf_onnx_invalid(node, "its lists do not fit each other, or a rank of %" PRId64,
                                rank);
     const bool known = wf_onnx_known_ints(node->importer, axes, &listed);

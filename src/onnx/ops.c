@@ -98,7 +98,7 @@ weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *att
         return wf_onnx_invalid(node, "it has %s both as an input and as an attribute", attribute);
     if (given) {
         given = weft_cast(graph, given, WEFT_I64);
-        return rank_of(given) == 1 ? given : weft_reshape(graph, given, WEFT_SHAPE(WEFT_ANY));
+        return wf_rank_of(given) == 1 ? given : weft_reshape(graph, given, WEFT_SHAPE(WEFT_ANY));
     }
     const WfOnnx__Attribute *listed =
         attribute ? wf_onnx_attribute(node, attribute, WF_ONNX_INTEGERS) : NULL;
@@ -107,7 +107,7 @@ weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *att
 }
 
 int64_t wf_onnx_list_length(const wf_onnx_node *node, const weft_value *list, int64_t most) {
-    const int64_t length = list ? length_of(list, 0) : 0;
+    const int64_t length = list ? wf_length_of(list, 0) : 0;
     if (length >= 0 && length <= most)
         return length;
     if (length == WEFT_ANY)

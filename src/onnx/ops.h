@@ -148,20 +148,13 @@ weft_value *wf_onnx_release_axes(const wf_onnx_node *node, weft_value *y, weft_v
 weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
                          int64_t axis);
 
-/* 0, 1, ... as i64, laid along an axis of x so that they broadcast with it. */
-weft_value *wf_onnx_positions(weft_graph *graph, weft_value *x, int64_t axis);
+/* ---- ops_norm.c ---- */
+
+/* The GroupNorm of x, if the value is an InstanceNorm of x as [batch, groups, rest] that was put
+ * back in x's shape; otherwise NULL. Proving that takes what the import knows of shapes. */
+weft_value *wf_onnx_group_norm_of(wf_onnx_importer *importer, weft_value *value);
 
 /* ---- Shorthands, which accept NULL ---- */
-
-static inline int64_t rank_of(const weft_value *x) {
-    return x ? wf_shape_of(x)->rank : 0;
-}
-
-/* WEFT_ANY if it is unknown, or there is no such axis. */
-static inline int64_t length_of(const weft_value *x, int64_t axis) {
-    const int64_t rank = rank_of(x), place = axis < 0 ? axis + rank : axis;
-    return place >= 0 && place < rank ? wf_shape_of(x)->dims[place] : WEFT_ANY;
-}
 
 static inline weft_value *scalar_like(weft_graph *graph, const weft_value *x, double number) {
     return weft_scalar(graph, weft_value_dtype(x), number);
@@ -169,7 +162,7 @@ static inline weft_value *scalar_like(weft_graph *graph, const weft_value *x, do
 
 /* Of a value with one element, whatever its rank. */
 static inline weft_value *as_scalar(weft_graph *graph, weft_value *x) {
-    return rank_of(x) ? weft_reshape(graph, x, WEFT_SCALAR_SHAPE) : x;
+    return wf_rank_of(x) ? weft_reshape(graph, x, WEFT_SCALAR_SHAPE) : x;
 }
 
 #endif

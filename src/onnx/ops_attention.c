@@ -6,13 +6,14 @@
 #include <weft/softmax.h>
 
 #include "onnx/ops.h"
+#include "ops/indexing/support.h"
 
 /* From [batch, sequence, heads * width] to [batch, heads, sequence, width], if it is not yet. */
 static weft_value *with_heads(const wf_onnx_node *node, weft_value *x, const char *attribute) {
-    if (rank_of(x) == 4)
+    if (wf_rank_of(x) == 4)
         return x;
     const int64_t heads = wf_onnx_int(node, attribute, 0);
-    if (rank_of(x) != 3 || heads < 1)
+    if (wf_rank_of(x) != 3 || heads < 1)
         return wf_onnx_invalid(node, "it needs inputs of rank 4, or of rank 3 and %s", attribute);
     x = weft_unflatten(node->graph, x, 2, WEFT_SHAPE(heads, WEFT_ANY));
     return weft_transpose(node->graph, x, 1, 2);
@@ -20,7 +21,7 @@ static weft_value *with_heads(const wf_onnx_node *node, weft_value *x, const cha
 
 /* Back to the rank of input 0. */
 static weft_value *like_input(const wf_onnx_node *node, weft_value *y) {
-    return rank_of(node->in[0]) == 4
+    return wf_rank_of(node->in[0]) == 4
                ? y
                : weft_flatten(node->graph, weft_transpose(node->graph, y, 1, 2), 2, 3);
 }
@@ -47,7 +48,7 @@ static weft_value *also_hiding(weft_graph *g, weft_value *mask, weft_value *visi
 /* The place of each query among the keys. The queries are the last of the keys that count. */
 static weft_value *query_places(const wf_onnx_node *node, weft_value *q, weft_value *key_counts) {
     weft_graph *g = node->graph;
-    weft_value *places = wf_onnx_positions(g, q, 2);
+    weft_value *places = wf_positions_along(g, q, 2);
     if (node->in[PAST_KEY])
         return weft_add(g, places, wf_onnx_length(node, node->in[PAST_KEY], 2));
     return key_counts ? weft_add(g, places, weft_sub(g, key_counts, wf_onnx_length(node, q, 2)))
@@ -71,8 +72,8 @@ static weft_value *given_mask(const wf_onnx_node *node, weft_value *q, weft_valu
         return mask;
     /* It may end before the last keys. */
     weft_value *missing = weft_sub(g, wf_onnx_length(node, k, 2), wf_onnx_length(node, mask, -1));
-    return wf_onnx_pad(node, mask, rank_of(mask) - 1, wf_onnx_integer(g, 0), weft_relu(g, missing),
-                       WEFT_PAD_CONSTANT, hidden_value(g, mask));
+    return wf_onnx_pad(node, mask, wf_rank_of(mask) - 1, wf_onnx_integer(g, 0),
+                       weft_relu(g, missing), WEFT_PAD_CONSTANT, hidden_value(g, mask));
 }
 
 /* NULL if every query sees every key. */
@@ -102,7 +103,7 @@ static weft_value *weights_of(weft_graph *g, weft_value *scores, weft_value *mas
     if (!mask)
         return weft_softmax(g, scores, -1);
     weft_value *visible = weft_not_equal(g, mask, hidden_value(g, mask));
-    weft_value *sees = rank_of(mask) ? weft_max(g, visible, WEFT_AXES_KEPT(-1)) : visible;
+    weft_value *sees = wf_rank_of(mask) ? weft_max(g, visible, WEFT_AXES_KEPT(-1)) : visible;
     weft_value *zero = scalar_like(g, scores, 0);
     return weft_where(g, sees, weft_softmax(g, weft_where(g, sees, scores, zero), -1), zero);
 }

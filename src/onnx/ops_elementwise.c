@@ -84,7 +84,7 @@ static weft_value *power(wf_onnx_node *node) {
     weft_value *base = node->in[0], *exponent = node->in[1];
     const weft_dtype dtype = wf_dtype_of(base);
     double number;
-    if (wf_is_float(dtype) && rank_of(exponent) <= rank_of(base) &&
+    if (wf_is_float(dtype) && wf_rank_of(exponent) <= wf_rank_of(base) &&
         wf_onnx_known_real(node->importer, exponent, &number))
         return constant_power(g, base, number);
     const weft_dtype common = wf_dtype_of(exponent) == dtype                             ? dtype
@@ -150,11 +150,6 @@ static weft_value *cast(wf_onnx_node *node) {
 
 /* ---- Activations ---- */
 
-static weft_value *prelu(wf_onnx_node *node) {
-    weft_value *x = node->in[0];
-    return weft_prelu(node->graph, x, wf_onnx_within_shape(node, node->in[1], x));
-}
-
 static weft_value *leaky_relu(wf_onnx_node *node) {
     return weft_leaky_relu(node->graph, node->in[0], wf_onnx_real(node, "alpha", 0.01));
 }
@@ -181,8 +176,11 @@ static weft_value *swish(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
     const double alpha = wf_onnx_real(node, "alpha", 1);
-    return alpha == 1 ? weft_silu(g, x)
-                      : weft_mul(g, x, weft_sigmoid(g, weft_mul_scalar(g, x, alpha)));
+    if (alpha == 1)
+        return weft_silu(g, x);
+    /* Where the gate has closed the result is 0, even if x is infinite. */
+    weft_value *gate = weft_sigmoid(g, weft_mul_scalar(g, x, alpha)), *zero = scalar_like(g, x, 0);
+    return weft_mul(g, weft_where(g, weft_equal(g, gate, zero), zero, x), gate);
 }
 
 static weft_value *hard_sigmoid(wf_onnx_node *node) {
@@ -276,7 +274,7 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     UNARY("Softsign", weft_softsign),
     UNARY("Mish", weft_mish),
     UNARY("HardSwish", weft_hardswish),
-    {"PRelu", "XW", prelu, .since = 7},
+    {"PRelu", "XW", .binary = weft_prelu, .since = 7},
     {"LeakyRelu", "X", leaky_relu, "alpha"},
     {"Elu", "X", elu, "alpha"},
     {"Celu", "X", celu, "alpha"},

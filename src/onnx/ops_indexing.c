@@ -6,22 +6,22 @@
 
 static weft_value *gather(wf_onnx_node *node) {
     weft_value *x = node->in[0], *indices = node->in[1];
-    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x));
     int64_t index;
-    if (rank_of(indices) == 0 && wf_onnx_known_integer(node->importer, indices, &index))
+    if (wf_rank_of(indices) == 0 && wf_onnx_known_integer(node->importer, indices, &index))
         return weft_select(node->graph, x, axis, index);
     return weft_index_select(node->graph, x, axis, wf_onnx_wrap(node, indices, x, axis));
 }
 
 static weft_value *gather_elements(wf_onnx_node *node) {
     weft_value *x = node->in[0];
-    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x));
     return weft_gather(node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis));
 }
 
 static weft_value *scatter_elements(wf_onnx_node *node) {
     weft_value *x = node->in[0];
-    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x));
     const bool adds = wf_onnx_choice(node, "reduction", "none add");
     return (adds ? weft_scatter_add : weft_scatter)(
         node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis), node->in[2]);
@@ -32,14 +32,14 @@ static weft_value *scatter_elements(wf_onnx_node *node) {
 static weft_value *flat_positions(const wf_onnx_node *node, int64_t batch, weft_value **rows) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *flat = NULL;
-    const int64_t depth = length_of(node->in[1], -1);
+    const int64_t depth = wf_length_of(node->in[1], -1);
     *rows = NULL;
-    if (batch < 0 || batch >= rank_of(node->in[1]) || depth < 1 || depth > rank_of(x) - batch)
+    if (batch < 0 || batch >= wf_rank_of(node->in[1]) || depth < 1 || depth > wf_rank_of(x) - batch)
         return wf_onnx_invalid(node, "the last axis of its indices needs a known length that fits "
                                      "the rank of its data");
     weft_value *first = weft_select(g, node->in[1], -1, 0);
     for (int64_t axis = 0; axis < batch + depth; axis++) {
-        weft_value *given = axis < batch ? wf_onnx_positions(g, first, axis)
+        weft_value *given = axis < batch ? wf_positions_along(g, first, axis)
                                          : weft_select(g, node->in[1], -1, axis - batch);
         /* Looking a coordinate up refuses one that is out of range, which the sum would hide. */
         weft_value *checked = weft_index_select(g, weft_positions(g, x, axis, WEFT_I64), 0,
@@ -58,12 +58,12 @@ static weft_value *gather_nd(wf_onnx_node *node) {
 
 /* Whether the updates have a slice of the data for each position. */
 static bool updates_fit(const weft_value *updates, const weft_value *flat, const weft_value *rows) {
-    const int64_t leading = rank_of(flat);
-    bool fit = rank_of(updates) == leading + rank_of(rows) - 1;
-    for (int64_t axis = 0; fit && axis < rank_of(updates); axis++)
-        fit = wf_dims_match(length_of(updates, axis), axis < leading
-                                                          ? length_of(flat, axis)
-                                                          : length_of(rows, axis - leading + 1));
+    const int64_t leading = wf_rank_of(flat);
+    bool fit = wf_rank_of(updates) == leading + wf_rank_of(rows) - 1;
+    for (int64_t axis = 0; fit && axis < wf_rank_of(updates); axis++)
+        fit = wf_dims_match(wf_length_of(updates, axis),
+                            axis < leading ? wf_length_of(flat, axis)
+                                           : wf_length_of(rows, axis - leading + 1));
     return fit;
 }
 
@@ -75,15 +75,15 @@ static weft_value *scatter_nd(wf_onnx_node *node) {
                                WF_SHAPE_TEXT(wf_shape_of(updates)));
     if (wf_onnx_choice(node, "reduction", "none add"))
         return weft_reshape_like(g, weft_index_add(g, rows, 0, flat, updates), node->in[0]);
-    updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, rank_of(flat));
-    flat = wf_lay_along(g, weft_reshape(g, flat, WEFT_SHAPE(WEFT_ANY)), 0, rank_of(rows));
+    updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, wf_rank_of(flat));
+    flat = wf_lay_along(g, weft_reshape(g, flat, WEFT_SHAPE(WEFT_ANY)), 0, wf_rank_of(rows));
     rows = weft_scatter(g, rows, 0, weft_expand_like(g, flat, updates), updates);
     return weft_reshape_like(g, rows, node->in[0]);
 }
 
 static weft_value *one_hot(wf_onnx_node *node) {
     weft_graph *g = node->graph;
-    const int64_t rank = rank_of(node->in[0]) + 1, axis = wf_onnx_axis(node, -1, rank);
+    const int64_t rank = wf_rank_of(node->in[0]) + 1, axis = wf_onnx_axis(node, -1, rank);
     weft_value *depth = weft_cast(g, node->in[1], WEFT_I64);
     int64_t known;
     if (wf_onnx_known_integer(node->importer, depth, &known) && known < 1)
@@ -91,7 +91,7 @@ static weft_value *one_hot(wf_onnx_node *node) {
                                "its depth must be positive, not %" PRId64
                                ": export it with the number of classes",
                                known);
-    if (rank_of(node->in[2]) != 1 || !wf_dims_match(length_of(node->in[2], 0), 2))
+    if (wf_rank_of(node->in[2]) != 1 || !wf_dims_match(wf_length_of(node->in[2], 0), 2))
         return wf_onnx_invalid(node, "it needs two values, for off and on");
     weft_value *classes = wf_onnx_count_to(node, depth);
     weft_value *indices = weft_cast(g, node->in[0], WEFT_I64);
@@ -122,7 +122,7 @@ static weft_value *eye_like(wf_onnx_node *node) {
     const int64_t type = wf_onnx_int(node, "dtype", 0);
     if (type && !wf_onnx_dtype(type))
         return wf_onnx_refuse(node, "the type %s", wf_onnx_type_name(type));
-    if (rank_of(node->in[0]) != 2)
+    if (wf_rank_of(node->in[0]) != 2)
         return wf_onnx_invalid(node, "its input must be a matrix");
     weft_value *ones =
         weft_equal(g, diagonals(g, node->in[0]), wf_onnx_integer(g, wf_onnx_int(node, "k", 0)));
@@ -134,10 +134,11 @@ static weft_value *reverse_sequence(wf_onnx_node *node) {
     weft_value *x = node->in[0];
     const int64_t time = wf_onnx_int(node, "time_axis", 0);
     if ((time != 0 && time != 1) || wf_onnx_int(node, "batch_axis", 1) != 1 - time ||
-        rank_of(x) < 2)
+        wf_rank_of(x) < 2)
         return wf_onnx_invalid(node, "time and the batch must be its first two axes");
-    weft_value *steps = wf_onnx_positions(g, x, time);
-    weft_value *last = wf_lay_along(g, weft_add_scalar(g, node->in[1], -1), 1 - time, rank_of(x));
+    weft_value *steps = wf_positions_along(g, x, time);
+    weft_value *last =
+        wf_lay_along(g, weft_add_scalar(g, node->in[1], -1), 1 - time, wf_rank_of(x));
     weft_value *from =
         weft_where(g, weft_less_equal(g, steps, last), weft_sub(g, last, steps), steps);
     return weft_gather(g, x, time, weft_expand_like(g, from, x));

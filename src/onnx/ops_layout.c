@@ -81,7 +81,7 @@ static weft_value *reshape(wf_onnx_node *node) {
 static weft_value *flatten(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
-    const int64_t rank = rank_of(x);
+    const int64_t rank = wf_rank_of(x);
     const int64_t axis = wf_onnx_int(node, "axis", 1) == rank ? rank : wf_onnx_axis(node, 1, rank);
     x = axis == rank ? weft_unsqueeze(g, x, rank) : weft_flatten(g, x, axis, -1);
     return axis == 0 ? weft_unsqueeze(g, x, 0) : axis == 1 ? x : weft_flatten(g, x, 0, axis - 1);
@@ -102,8 +102,8 @@ static weft_value *squeeze(wf_onnx_node *node) {
                               WF_SHAPE_TEXT(wf_shape_of(node->in[0])));
     weft_ints places;
     weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, count, &places);
-    for (int64_t axis = rank_of(x) - 1; axis >= 0; axis--)
-        if (count ? is_listed(&places, axis) : length_of(x, axis) == 1)
+    for (int64_t axis = wf_rank_of(x) - 1; axis >= 0; axis--)
+        if (count ? is_listed(&places, axis) : wf_length_of(x, axis) == 1)
             x = weft_squeeze(node->graph, x, axis);
     return x;
 }
@@ -112,7 +112,7 @@ static weft_value *unsqueeze(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *axes = wf_onnx_list(node, 1, "axes");
     const int64_t count = wf_onnx_list_length(node, axes, WEFT_MAX_RANK);
-    const int64_t rank = rank_of(x) + count;
+    const int64_t rank = wf_rank_of(x) + count;
     weft_ints places;
     if (!axes)
         return wf_onnx_invalid(node, "it has no axes");
@@ -124,12 +124,12 @@ static weft_value *unsqueeze(wf_onnx_node *node) {
     for (int64_t axis = 0; axis < rank; axis++)
         if (is_listed(&places, axis) || is_listed(&places, axis - rank))
             x = weft_unsqueeze(g, x, axis);
-    return rank_of(x) == rank ? x : wf_onnx_invalid(node, "an axis is repeated or out of range");
+    return wf_rank_of(x) == rank ? x : wf_onnx_invalid(node, "an axis is repeated or out of range");
 }
 
 static weft_value *transpose(wf_onnx_node *node) {
     weft_ints order = wf_onnx_ints(node, "perm");
-    const int64_t rank = rank_of(node->in[0]);
+    const int64_t rank = wf_rank_of(node->in[0]);
     for (const bool reverses = order.count == 0; reverses && order.count < rank; order.count++)
         order.items[order.count] = rank - 1 - order.count;
     return weft_permute(node->graph, node->in[0], order);
@@ -148,7 +148,8 @@ static weft_value *slice(wf_onnx_node *node) {
     weft_value *starts = wf_onnx_list(node, 1, "starts"), *ends = wf_onnx_list(node, 2, "ends");
     weft_value *axes = wf_onnx_list(node, 3, "axes"), *steps = wf_onnx_list(node, 4, NULL);
     const int64_t count = wf_onnx_list_length(node, starts, WEFT_MAX_RANK);
-    if (!starts || !ends || length_of(ends, 0) != count || (steps && length_of(steps, 0) != count))
+    if (!starts || !ends || wf_length_of(ends, 0) != count ||
+        (steps && wf_length_of(steps, 0) != count))
         return wf_onnx_invalid(node, "it needs equally many starts, ends and steps");
     weft_ints places;
     weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, count, &places);
@@ -193,9 +194,9 @@ static void split_by_lengths(wf_onnx_node *node, int64_t axis, weft_value *lengt
 static weft_value *split(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *lengths = wf_onnx_list(node, 1, "split");
-    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x)), count = (int64_t)node->out_count;
-    const int64_t total = length_of(x, axis);
-    if ((lengths ? length_of(lengths, 0) : wf_onnx_int(node, "num_outputs", count)) != count)
+    const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x)), count = (int64_t)node->out_count;
+    const int64_t total = wf_length_of(x, axis);
+    if ((lengths ? wf_length_of(lengths, 0) : wf_onnx_int(node, "num_outputs", count)) != count)
         return wf_onnx_invalid(node, "it needs a length for each of its %" PRId64 " outputs",
                                count);
     lengths = wf_onnx_settle(node->importer, lengths);
@@ -227,9 +228,9 @@ static weft_value *concat(wf_onnx_node *node) {
 static weft_value *tile(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *repeats = wf_onnx_list(node, 1, NULL);
-    const int64_t rank = rank_of(x);
+    const int64_t rank = wf_rank_of(x);
     weft_ints known;
-    if (length_of(repeats, 0) != rank)
+    if (wf_length_of(repeats, 0) != rank)
         return wf_onnx_invalid(node, "it needs a count for each of %" PRId64 " axes", rank);
     if (wf_onnx_known_ints(node->importer, repeats, &known))
         return weft_tile(g, x, known);
@@ -249,13 +250,13 @@ static weft_value *pad(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0], *amounts = wf_onnx_list(node, 1, "pads");
     weft_value *axes = wf_onnx_list(node, 3, NULL), *fill = as_scalar(g, node->in[2]);
-    const int64_t count = axes ? wf_onnx_list_length(node, axes, WEFT_MAX_RANK) : rank_of(x);
-    if (length_of(amounts, 0) != 2 * count)
+    const int64_t count = axes ? wf_onnx_list_length(node, axes, WEFT_MAX_RANK) : wf_rank_of(x);
+    if (wf_length_of(amounts, 0) != 2 * count)
         return wf_onnx_invalid(node, "it needs %" PRId64 " pads", 2 * count);
     weft_pad_options options = WEFT_PAD_DEFAULTS;
     options.mode = (weft_pad_mode)wf_onnx_choice(node, "mode", "constant reflect edge wrap");
     options.value = wf_onnx_real(node, "value", 0);
-    weft_ints places, known, before = {rank_of(x), {0}}, after = before;
+    weft_ints places, known, before = {wf_rank_of(x), {0}}, after = before;
     x = wf_onnx_hold_axes(node, x, axes, count, &places);
     if (wf_onnx_known_ints(node->importer, amounts, &known) &&
         wf_onnx_known_fill(node, fill, &options.value)) {
@@ -274,7 +275,7 @@ static weft_value *pad(wf_onnx_node *node) {
 static weft_value *center_crop_pad(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *lengths = wf_onnx_list(node, 1, NULL), *axes = wf_onnx_list(node, 2, "axes");
-    if (!axes && !wf_dims_match(length_of(lengths, 0), rank_of(node->in[0])))
+    if (!axes && !wf_dims_match(wf_length_of(lengths, 0), wf_rank_of(node->in[0])))
         return wf_onnx_invalid(node, "without axes it needs a length for every axis");
     weft_ints places;
     weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes,
@@ -293,7 +294,7 @@ static weft_value *center_crop_pad(wf_onnx_node *node) {
 
 static int64_t block_size(const wf_onnx_node *node) {
     const int64_t block = wf_onnx_int(node, "blocksize", 0);
-    if (block < 1 || rank_of(node->in[0]) != 4)
+    if (block < 1 || wf_rank_of(node->in[0]) != 4)
         (void)wf_onnx_invalid(node, "it needs an input of rank 4, and a positive blocksize");
     return block;
 }

@@ -8,6 +8,7 @@
 
 #include "onnx/ops.h"
 #include "ops/indexing/support.h"
+#include "ops/norm/norm.h"
 #include "ops/reduce/statistics.h"
 
 static weft_norm_options norm_options(const wf_onnx_node *node) {
@@ -43,10 +44,10 @@ static weft_reduce_options axes_from(int64_t first, int64_t rank, int64_t skippe
 
 /* Whether it has the shape of the normalised axes, and so need not broadcast. */
 static bool fits(const weft_value *parameter, const weft_value *x, int64_t axes) {
-    bool equal = rank_of(parameter) == axes;
+    bool equal = wf_rank_of(parameter) == axes;
     for (int64_t back = 1; equal && back <= axes; back++)
-        equal = length_of(parameter, -back) == length_of(x, -back) ||
-                (length_of(x, -back) == WEFT_ANY && length_of(parameter, -back) > 1);
+        equal = wf_length_of(parameter, -back) == wf_length_of(x, -back) ||
+                (wf_length_of(x, -back) == WEFT_ANY && wf_length_of(parameter, -back) > 1);
     return equal;
 }
 
@@ -55,7 +56,7 @@ static weft_value *norm_of_rows(wf_onnx_node *node, bool centres) {
     weft_value *x = node->in[0], *scale = wf_onnx_within_shape(node, operand(node, 1), x);
     weft_value *bias = wf_onnx_within_shape(node, operand(node, 2), x);
     weft_norm_options options = norm_options(node);
-    options.axes = (int32_t)(rank_of(x) - wf_onnx_axis(node, -1, rank_of(x)));
+    options.axes = (int32_t)(wf_rank_of(x) - wf_onnx_axis(node, -1, wf_rank_of(x)));
     const bool fused = fits(scale, x, options.axes) && (!bias || fits(bias, x, options.axes));
     weft_value *y = (centres ? weft_layer_norm : weft_rms_norm)(g, x, fused ? scale : NULL,
                                                                 fused ? bias : NULL, &options);
@@ -70,7 +71,7 @@ static weft_value *layer_norm(wf_onnx_node *node) {
         /* The fused op's statistics have no gradient, and these outputs do. */
         weft_value *x = wf_widened(g, node->in[0]);
         const weft_reduce_options axes =
-            axes_from(wf_onnx_axis(node, -1, rank_of(x)), rank_of(x), -1);
+            axes_from(wf_onnx_axis(node, -1, wf_rank_of(x)), wf_rank_of(x), -1);
         const weft_dtype stash = wf_onnx_dtype(wf_onnx_int(node, "stash_type", 1));
         weft_value *spread =
             weft_add_scalar(g, weft_var(g, x, 0, &axes), norm_options(node).epsilon);
@@ -100,7 +101,7 @@ static weft_value *per_channel(const wf_onnx_node *node, size_t index, int64_t g
     weft_value *size =
         weft_div(g, wf_onnx_length(node, node->in[0], 1), wf_onnx_integer(g, groups));
     weft_value *group = weft_div(g, weft_positions(g, node->in[0], 1, WEFT_I64), size);
-    if (length_of(node->in[index], 0) != groups)
+    if (wf_length_of(node->in[index], 0) != groups)
         return wf_onnx_invalid(node, "before opset 21 it needs a scale and a bias per group");
     return weft_index_select(g, operand(node, index), 0, group);
 }
@@ -153,7 +154,7 @@ static weft_value *batch_norm(wf_onnx_node *node) {
         options.frozen = !tracks || node->importer->options.freeze_statistics;
         return weft_batch_norm(g, x, scale, bias, mean, variance, &options);
     }
-    const weft_reduce_options axes = axes_from(0, rank_of(x), 1);
+    const weft_reduce_options axes = axes_from(0, wf_rank_of(x), 1);
     node->out[1] = blend(g, mean, weft_mean(g, wf_widened(g, x), &axes), momentum);
     node->out[2] = blend(g, variance, weft_var(g, wf_widened(g, x), 0, &axes), momentum);
     return weft_batch_norm(g, x, scale, bias, NULL, NULL, &options);
@@ -168,7 +169,7 @@ static weft_value *window_member(weft_graph *g, weft_value *padded, int64_t i, i
 static weft_value *local_response_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = wf_widened(g, node->in[0]);
-    const int64_t size = wf_onnx_int(node, "size", 0), axes = rank_of(x) - 1;
+    const int64_t size = wf_onnx_int(node, "size", 0), axes = wf_rank_of(x) - 1;
     if (size < 1 || size > 4096 || axes < 1)
         return wf_onnx_invalid(node, "it needs channels, and a size from 1 to 4096");
     if (wf_onnx_check_room(node, 6 * size))
@@ -228,7 +229,8 @@ static weft_value *mean_variance_norm(wf_onnx_node *node) {
 
 static weft_value *mark_largest(weft_graph *g, weft_value *x, int64_t axis) {
     weft_value *largest = weft_argmax(g, x, WEFT_AXES_KEPT(axis));
-    return weft_cast(g, weft_equal(g, wf_onnx_positions(g, x, axis), largest), weft_value_dtype(x));
+    return weft_cast(g, weft_equal(g, wf_positions_along(g, x, axis), largest),
+                     weft_value_dtype(x));
 }
 
 /* Before opset 13 these cover all the axes from that one on. */
@@ -237,8 +239,8 @@ static weft_value *along_axis(wf_onnx_node *node,
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
     const bool merges = node->importer->opset < 13;
-    const int64_t axis = wf_onnx_axis(node, merges ? 1 : -1, rank_of(x));
-    if (!merges || axis == rank_of(x) - 1)
+    const int64_t axis = wf_onnx_axis(node, merges ? 1 : -1, wf_rank_of(x));
+    if (!merges || axis == wf_rank_of(x) - 1)
         return function(g, x, axis);
     return weft_reshape_like(g, function(g, weft_flatten(g, x, axis, -1), axis), x);
 }
@@ -276,6 +278,56 @@ static weft_value *cross_entropy(wf_onnx_node *node) {
         node->out[1] = weft_log_softmax(g, node->in[0], 1);
     return weft_cast(g, weft_cross_entropy(g, node->in[0], node->in[1], &options),
                      wf_dtype_of(node->in[0]));
+}
+
+/* ---- GroupNorm, as exporters write it: Reshape, InstanceNormalization and Reshape ---- */
+
+/* An input of the node that made `value`, or NULL if that is another op. */
+static weft_value *input_if(const weft_value *value, const char *op, int index) {
+    return wf_made_by(value, op) ? value->node->inputs[index] : NULL;
+}
+
+static weft_value *reshaped_from(const weft_value *value) {
+    weft_value *x = input_if(value, "reshape", 0);
+    return x ? x : input_if(value, "reshape_like", 0);
+}
+
+/* Whether the reshape is certain to give the shape of x. */
+static bool restores(wf_onnx_importer *importer, const weft_value *value, const weft_value *x) {
+    const wf_known *lengths =
+        wf_onnx_known(importer, input_if(input_if(value, "reshape_like", 1), "shape_from", 0));
+    bool equal = wf_shapes_equal(wf_shape_of(value), wf_shape_of(x));
+    int unproven = 0; /* the last one follows from the number of elements */
+    for (int64_t axis = 0; equal && axis < wf_rank_of(x); axis++)
+        unproven +=
+            wf_length_of(x, axis) == WEFT_ANY && !(lengths && lengths->elements[axis].owner == x &&
+                                                   lengths->elements[axis].axis == axis);
+    return equal && unproven <= 1;
+}
+
+/* Whether a reshape leaves the length of the first axis as it is. */
+static bool keeps_batch(const weft_value *grouped, const weft_value *x) {
+    if (wf_length_of(x, 0) != WEFT_ANY)
+        return wf_length_of(grouped, 0) == wf_length_of(x, 0);
+    return wf_made_by(grouped, "reshape") && wf_reshape_keeps(grouped->node, 0);
+}
+
+weft_value *wf_onnx_group_norm_of(wf_onnx_importer *importer, weft_value *value) {
+    const weft_value *norm = reshaped_from(value), *grouped = input_if(norm, "norm", WF_NORM_X);
+    weft_value *x = reshaped_from(grouped);
+    if (!x)
+        return NULL;
+    const wf_norm_attributes *a = norm->node->attributes;
+    const int64_t groups = wf_length_of(grouped, 1), channels = wf_length_of(x, 1);
+    if (a->kind != WEFT_INSTANCE_NORM ||
+        !wf_onnx_is_within(importer, norm->node->inputs[WF_NORM_SCALE], 1, 1) ||
+        !wf_onnx_is_within(importer, norm->node->inputs[WF_NORM_BIAS], 0, 0) || groups < 1 ||
+        channels < 1 || channels % groups || !keeps_batch(grouped, x) ||
+        !restores(importer, value, x))
+        return NULL;
+    weft_norm_options options = WEFT_NORM_DEFAULTS;
+    options.epsilon = a->epsilon;
+    return weft_group_norm(importer->graph, x, groups, NULL, NULL, &options);
 }
 
 const wf_onnx_op wf_onnx_norm_ops[] = {

@@ -47,7 +47,7 @@ static weft_value *swap_batch(const wf_onnx_node *node, weft_value *x) {
 static weft_value *first_state(const wf_onnx_node *node, size_t input, int64_t direction) {
     if (!node->in[input])
         return NULL;
-    if (rank_of(node->in[input]) != 3)
+    if (wf_rank_of(node->in[input]) != 3)
         return wf_onnx_invalid(node, "its initial states must have rank 3");
     return weft_slice(node->graph, swap_batch(node, node->in[input]), 0, direction, direction + 1,
                       1);
@@ -63,16 +63,17 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     const int way = wf_onnx_choice(node, "direction", "forward reverse bidirectional");
     const size_t count = way == BIDIRECTIONAL ? 2 : 1;
     weft_value *x = swap_batch(node, node->in[X]), *steps[2], *hidden[2], *cells[2];
-    const int64_t width = length_of(node->in[HIDDEN_WEIGHT], 2);
+    const int64_t width = wf_length_of(node->in[HIDDEN_WEIGHT], 2);
     if (!wf_shape_is_known(wf_shape_of(node->in[HIDDEN_WEIGHT])))
         return wf_onnx_refuse(node, "weights of a dynamic shape");
-    if (rank_of(node->in[HIDDEN_WEIGHT]) != 3 || width != wf_onnx_int(node, "hidden_size", width) ||
-        length_of(node->in[HIDDEN_WEIGHT], 0) != (int64_t)count)
+    if (wf_rank_of(node->in[HIDDEN_WEIGHT]) != 3 ||
+        width != wf_onnx_int(node, "hidden_size", width) ||
+        wf_length_of(node->in[HIDDEN_WEIGHT], 0) != (int64_t)count)
         return wf_onnx_invalid(node, "its weights do not fit its hidden_size and direction");
-    if (length_of(x, 0) == WEFT_ANY)
+    if (wf_length_of(x, 0) == WEFT_ANY)
         return wf_onnx_refuse(node, "a dynamic number of steps: export the model, or declare its "
                                     "input, with a fixed length");
-    if (wf_onnx_check_room(node, length_of(x, 0) * (int64_t)count * nodes_per_step(node)))
+    if (wf_onnx_check_room(node, wf_length_of(x, 0) * (int64_t)count * nodes_per_step(node)))
         return NULL;
     for (size_t i = 0; i < count; i++) {
         wf_recurrence layer = read_layer(node, kind, (int64_t)i);

@@ -43,7 +43,7 @@ static weft_value *reduce(wf_onnx_node *node) {
     weft_value *x = node->in[0], *axes = wf_onnx_list(node, 1, "axes");
     weft_reduce_options options = WEFT_REDUCE_DEFAULTS;
     options.keep_dims = wf_onnx_int(node, "keepdims", 1) != 0;
-    options.axis_count = wf_onnx_list_length(node, axes, rank_of(x));
+    options.axis_count = wf_onnx_list_length(node, axes, wf_rank_of(x));
     weft_ints places;
     if (options.axis_count == 0 && wf_onnx_int(node, "noop_with_empty_axes", 0)) {
         x = node->op->reduce(g, weft_unsqueeze(g, x, -1), WEFT_AXES(-1));
@@ -60,7 +60,7 @@ static weft_value *reduce(wf_onnx_node *node) {
 static weft_value *position_of_extreme(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
-    const int64_t axis = wf_onnx_axis(node, 0, rank_of(x));
+    const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x));
     axes_given along = WEFT_AXES_WITH(wf_onnx_int(node, "keepdims", 1) != 0, axis);
     if (!wf_onnx_int(node, "select_last_index", 0))
         return node->op->reduce(g, x, along);
@@ -75,7 +75,7 @@ static weft_value *shifted(weft_graph *g, weft_value *x, int64_t axis, int64_t p
                            double fill) {
     weft_pad_options options = WEFT_PAD_DEFAULTS;
     options.value = fill;
-    const int64_t count = rank_of(x) - axis;
+    const int64_t count = wf_rank_of(x) - axis;
     x = weft_pad(g, x, (weft_ints){count, {places}}, (weft_ints){count, {0}}, &options);
     return weft_slice(g, x, axis, 0, -places, 1);
 }
@@ -83,7 +83,7 @@ static weft_value *shifted(weft_graph *g, weft_value *x, int64_t axis, int64_t p
 /* Each round doubles how many elements a product covers. A run in the middle is the quotient of two
  * results, so it can need twice their range of exponents: floats are multiplied in f64. */
 static weft_value *running_product(const wf_onnx_node *node, weft_value *x, int64_t axis) {
-    int64_t longest = length_of(x, axis);
+    int64_t longest = wf_length_of(x, axis);
     if (longest == WEFT_ANY)
         longest = wf_count(wf_shape_of(node->in[0]));
     if (longest == WEFT_ANY)
@@ -122,15 +122,15 @@ static weft_value *top_k(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
     weft_topk_options options = WEFT_TOPK_DEFAULTS;
-    options.axis = wf_onnx_axis(node, -1, rank_of(x));
+    options.axis = wf_onnx_axis(node, -1, wf_rank_of(x));
     options.smallest = !wf_onnx_int(node, "largest", 1);
     int64_t k = wf_onnx_int(node, "k", -1);
     if (!node->in[1] || wf_onnx_known_integer(node->importer, node->in[1], &k))
         return weft_topk(g, x, k, &node->out[1], &options);
-    if (length_of(x, options.axis) == WEFT_ANY)
+    if (wf_length_of(x, options.axis) == WEFT_ANY)
         return wf_onnx_refuse(node, "a k that is not a constant along a dynamic axis");
     weft_value *order = NULL;
-    weft_topk(g, x, length_of(x, options.axis), &order, &options);
+    weft_topk(g, x, wf_length_of(x, options.axis), &order, &options);
     weft_value *first = wf_onnx_count_to(node, node->in[1]);
     node->out[1] = weft_index_select(g, order, options.axis, first);
     return weft_gather(g, x, options.axis, node->out[1]);

@@ -1,10 +1,12 @@
-/* Resize, one axis at a time. The usual forms are Weft's own op. The others select through tables
- * that are computed in f64 from the lengths, and so fold to constants in a plan. */
+/* Resize, one axis at a time. The usual nearest and linear forms are weft_resize(). For the others
+ * this file computes the coordinates, in f64 from the lengths, so that a plan folds them to
+ * constants, and wf_resample() interpolates there. */
 #include <math.h>
 
 #include "onnx/ops.h"
+#include "ops/indexing/support.h"
 
-enum { NEAREST, LINEAR, CUBIC };
+/* The values of coordinate_transformation_mode, and then of keep_aspect_ratio_policy. */
 enum {
     HALF_PIXEL,
     ASYMMETRIC,
@@ -17,7 +19,8 @@ enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 
 typedef struct resizing {
     const wf_onnx_node *node;
-    int mode, coordinates;
+    weft_resize_mode mode; /* "nearest linear cubic" is the order of its values too */
+    int coordinates;
     weft_resize_rounding rounding;
     bool antialias;
 } resizing;
@@ -73,51 +76,19 @@ static weft_value *rounded(weft_graph *g, weft_value *at, weft_resize_rounding r
                                             : weft_floor(g, weft_add_scalar(g, at, 0.5));
 }
 
-static weft_value *clamped(weft_graph *g, weft_value *at, const extent *e) {
-    return weft_minimum(g, weft_relu(g, at), weft_add_scalar(g, e->length, -1));
-}
-
-static weft_value *cubic(weft_graph *g, weft_value *d, const double coefficients[4]) {
-    weft_value *sum = real(g, coefficients[0]);
-    for (int i = 1; i < 4; i++)
-        sum = weft_add_scalar(g, weft_mul(g, sum, d), coefficients[i]);
-    return sum;
-}
-
-/* The weight of an element at distance d. */
-static weft_value *filter(const resizing *r, weft_value *d) {
-    weft_graph *g = r->node->graph;
-    if (r->mode == LINEAR)
-        return weft_relu(g, weft_sub(g, real(g, 1), d));
-    const double a = wf_onnx_real(r->node, "cubic_coeff_a", -0.75);
-    weft_value *near = cubic(g, d, (double[]){a + 2, -a - 3, 0, 1});
-    weft_value *far = cubic(g, d, (double[]){a, -5 * a, 8 * a, -4 * a});
-    return weft_where(g, weft_less_equal(g, d, real(g, 1)), near,
-                      weft_where(g, weft_less(g, d, real(g, 2)), far, real(g, 0)));
-}
-
 static weft_value *resample(const resizing *r, weft_value *x, int64_t axis, const extent *e) {
     weft_graph *g = r->node->graph;
     weft_value *at = coordinates_of(r, e);
-    if (r->mode == NEAREST) {
+    if (r->mode == WEFT_RESIZE_NEAREST) {
         at = rounded(g, e->is_rough ? to_f32_precision(g, at) : at, r->rounding);
-        return weft_index_select(g, x, axis, weft_cast(g, clamped(g, at, e), WEFT_I64));
+        return weft_index_select(g, x, axis,
+                                 weft_cast(g, wf_clamp_to_axis(g, at, x, axis), WEFT_I64));
     }
-    /* Antialiasing widens the filter as the axis shrinks. The tables are [taps, result]. */
-    weft_value *squeeze = r->antialias ? weft_minimum(g, e->scale, real(g, 1)) : real(g, 1);
-    weft_value *reach = weft_ceil(g, weft_div(g, real(g, r->mode == LINEAR ? 1 : 2), squeeze));
-    weft_value *offsets = wf_onnx_range(r->node, weft_neg(g, reach), reach, real(g, 1));
-    weft_value *taps = weft_add(g, weft_unsqueeze(g, offsets, 1), weft_ceil(g, at));
-    weft_value *inside = clamped(g, taps, e);
-    weft_value *weights = filter(r, weft_abs(g, weft_mul(g, weft_sub(g, taps, at), squeeze)));
-    if (wf_onnx_int(r->node, "exclude_outside", 0))
-        weights = weft_where(g, weft_equal(g, taps, inside), weights, real(g, 0));
-    weights = weft_div(g, weights, weft_sum(g, weights, WEFT_AXES(0)));
-    for (int64_t later = axis + 1; later < rank_of(x); later++)
-        weights = weft_unsqueeze(g, weights, -1);
-    weft_value *selected = weft_index_select(g, x, axis, weft_cast(g, inside, WEFT_I64));
-    return weft_sum(g, weft_mul(g, selected, weft_cast(g, weights, weft_value_dtype(x))),
-                    WEFT_AXES(axis));
+    /* Antialiasing widens the filter as the axis shrinks. */
+    const wf_filter filter = {r->mode, wf_onnx_real(r->node, "cubic_coeff_a", WF_CUBIC_COEFFICIENT),
+                              wf_onnx_int(r->node, "exclude_outside", 0) != 0,
+                              r->antialias ? weft_minimum(g, e->scale, real(g, 1)) : NULL};
+    return wf_resample(g, x, axis, at, &filter);
 }
 
 /* Weft's op with a known `scale` or `length`, the other being 0; NULL if it has no such form. */
@@ -125,7 +96,7 @@ static weft_value *resize_natively(const resizing *r, weft_value *x, int64_t axi
                                    int64_t length) {
     weft_graph *g = r->node->graph;
     weft_resize_options options = WEFT_RESIZE_DEFAULTS;
-    options.mode = r->mode == NEAREST ? WEFT_RESIZE_NEAREST : WEFT_RESIZE_LINEAR;
+    options.mode = r->mode;
     options.rounding = r->rounding;
     if (r->coordinates == ASYMMETRIC)
         options.coordinates = WEFT_COORDINATES_ASYMMETRIC;
@@ -134,8 +105,9 @@ static weft_value *resize_natively(const resizing *r, weft_value *x, int64_t axi
     else if (r->coordinates == HALF_PIXEL ||
              (r->coordinates == PYTORCH_HALF_PIXEL && (scale >= 2 || length > 1)))
         options.coordinates = WEFT_COORDINATES_HALF_PIXEL;
-    options.channels_last = axis == rank_of(x) - 2; /* the op takes the last axis, or this one */
-    if (!options.coordinates || r->mode == CUBIC || r->antialias || axis < rank_of(x) - 2)
+    options.channels_last = axis == wf_rank_of(x) - 2; /* the op takes the last axis, or this one */
+    if (!options.coordinates || r->mode == WEFT_RESIZE_CUBIC || r->antialias ||
+        axis < wf_rank_of(x) - 2)
         return NULL;
     return length ? weft_resize(g, x, WEFT_INTS(length), &options)
                   : weft_resize_by(g, x, &scale, 1, &options);
@@ -153,8 +125,8 @@ static bool is_exact(double scale) {
 /* PyTorch's linear mode copies an axis whose length stays the same, whatever the scale. From a
  * scale of 1.5 on that is only an axis of one element, which resampling copies too. */
 static bool may_copy(const resizing *r, double scale) {
-    return r->node->importer->is_from_pytorch && r->mode == LINEAR && !r->antialias && scale > 1 &&
-           scale < 1.5;
+    return r->node->importer->is_from_pytorch && r->mode == WEFT_RESIZE_LINEAR && !r->antialias &&
+           scale > 1 && scale < 1.5;
 }
 
 static weft_value *resize_by_scale(const resizing *r, weft_value *x, int64_t axis,
@@ -189,7 +161,7 @@ static weft_value *resize_to_length(const resizing *r, weft_value *x, int64_t ax
     weft_graph *g = r->node->graph;
     const wf_known *known = wf_onnx_known(r->node->importer, length);
     const wf_known_element wanted = known ? known->elements[0] : (wf_known_element){0};
-    if ((wanted.is_known && wanted.integer == length_of(x, axis) && wanted.integer >= 0) ||
+    if ((wanted.is_known && wanted.integer == wf_length_of(x, axis) && wanted.integer >= 0) ||
         (wanted.owner == r->node->in[0] && wanted.axis == axis))
         return x;
     weft_value *y = wanted.is_known && wanted.integer > 0
@@ -222,13 +194,15 @@ static weft_value *resize_axes(const resizing *r, weft_value *scales, weft_value
     weft_value *x = node->in[0], *axes = wf_onnx_list(node, WF_MOST_LISTED_INPUTS - 1, "axes");
     const int policy =
         wf_onnx_choice(node, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-    const int64_t count = axes ? length_of(axes, 0) : rank_of(x);
-    if (!scales == !sizes || rank_of(scales) > 1 || length_of(scales ? scales : sizes, 0) != count)
+    const int64_t count = axes ? wf_length_of(axes, 0) : wf_rank_of(x);
+    if (!scales == !sizes || wf_rank_of(scales) > 1 ||
+        wf_length_of(scales ? scales : sizes, 0) != count)
         return wf_onnx_invalid(node, "it needs either a scale or a size for each axis");
-    if (r->mode != NEAREST && !wf_is_float(wf_dtype_of(x)))
+    if (r->mode != WEFT_RESIZE_NEAREST && !wf_is_float(wf_dtype_of(x)))
         return wf_onnx_refuse(node, "interpolating integers");
     weft_ints places;
-    x = wf_onnx_hold_axes(node, r->mode == NEAREST ? x : wf_widened(g, x), axes, count, &places);
+    x = wf_onnx_hold_axes(node, r->mode == WEFT_RESIZE_NEAREST ? x : wf_widened(g, x), axes, count,
+                          &places);
     weft_value *common = sizes && policy ? common_scale(node, sizes, &places, policy) : NULL;
     for (int64_t i = places.count - 1; x && i >= 0; i--) {
         if (common)
@@ -260,9 +234,9 @@ static weft_value *resize(wf_onnx_node *node) {
                                    "half_pixel_symmetric tf_half_pixel_for_nn");
     r.rounding = roundings[wf_onnx_choice(node, "nearest_mode",
                                           "round_prefer_floor round_prefer_ceil floor ceil")];
-    r.antialias = r.mode != NEAREST && wf_onnx_int(node, "antialias", 0);
-    weft_value *scales = length_of(node->in[2], 0) == 0 ? NULL : node->in[2];
-    weft_value *sizes = length_of(node->in[3], 0) == 0 ? NULL : wf_onnx_list(node, 3, NULL);
+    r.antialias = r.mode != WEFT_RESIZE_NEAREST && wf_onnx_int(node, "antialias", 0);
+    weft_value *scales = wf_length_of(node->in[2], 0) == 0 ? NULL : node->in[2];
+    weft_value *sizes = wf_length_of(node->in[3], 0) == 0 ? NULL : wf_onnx_list(node, 3, NULL);
     return resize_axes(&r, scales, sizes);
 }
 

@@ -55,9 +55,7 @@ static void take_in_number(weft_rewrite_context *context) {
         return;
     for (int i = commutes ? 0 : 1; i < 2 && !context->outputs[0]; i++) {
         weft_value *x = context->inputs[1 - i];
-        wf_formula formula = {.function = function == WF_FN_ADD   ? WF_FN_ADD_SCALAR
-                                          : function == WF_FN_MUL ? WF_FN_MUL_SCALAR
-                                                                  : WF_FN_POW_SCALAR};
+        wf_formula formula = {.function = wf_with_scalar(function)};
         /* A fraction stays with pow, since pow_scalar's square root may round differently. */
         if (wf_read_number(context->inputs[i], &formula.alpha) &&
             (commutes || formula.alpha == floor(formula.alpha)) &&
@@ -71,8 +69,7 @@ weft_status wf_fuse_elementwise(weft_rewrite_context *context) {
         weft_rewrite rewrite;
         void (*attempt)(weft_rewrite_context *context);
     } rules[] = {{WEFT_REWRITE_RECOGNITION, take_in_number},
-                 {WEFT_REWRITE_RECOGNITION, wf_recognise_gelu},
-                 {WEFT_REWRITE_RECOGNITION, wf_recognise_norm},
+                 {WEFT_REWRITE_RECOGNITION, wf_recognise_in_plan},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_matmul},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_conv}};
     for (size_t i = 0; i < WF_LENGTH(rules) && !context->outputs[0]; i++)

@@ -5,6 +5,7 @@
 #ifndef WF_OPS_FUSION_H
 #define WF_OPS_FUSION_H
 
+#include "graph/recogniser.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -18,6 +19,13 @@ bool wf_is_f32_function(const wf_node *node);
 
 /* Whether the node, which may be NULL, adds two dense values of one shape. */
 bool wf_is_plain_sum(const wf_node *node);
+
+/* For add, mul or pow: the same function with a number as its second operand. */
+static inline wf_function wf_with_scalar(wf_function function) {
+    return function == WF_FN_ADD   ? WF_FN_ADD_SCALAR
+           : function == WF_FN_MUL ? WF_FN_MUL_SCALAR
+                                   : WF_FN_POW_SCALAR;
+}
 
 /* Whether the value is a float constant with one element, which `number` then gets. */
 bool wf_read_number(const weft_value *value, double *number);
@@ -52,8 +60,9 @@ void wf_fold_norm_into_conv(weft_rewrite_context *context); /* for a norm */
 
 /* ---- recognition.c ---- */
 
-void wf_recognise_gelu(weft_rewrite_context *context);      /* for an elementwise node */
-void wf_recognise_norm(weft_rewrite_context *context);      /* likewise */
-void wf_recognise_attention(weft_rewrite_context *context); /* for a product */
+/* Builds the fused op that `recogniser->last` ends, and returns its result. NULL if there is none.
+ */
+weft_value *wf_recognise(const wf_recogniser *recogniser);
+void wf_recognise_in_plan(weft_rewrite_context *context); /* for an elementwise node or a product */
 
 #endif

@@ -1,277 +1,492 @@
-/* Finding GELU, LayerNorm, RMSNorm and attention where they were written out in primitives.
+/* The recogniser: finding a fused op where it was written out in primitives.
  *
- * Each pattern is matched backwards from its last node. A value inside it must have no other
- * reader, or the primitives would run as well. Matchers take and give NULL for "no match". */
+ * The importer asks it about each value that it builds, differentiation about each value that it
+ * passes a gradient through, and a plan about each node. So a norm that was written by hand gets
+ * the fused backward when it is differentiated, and the fused forward when it is compiled. The plan
+ * then merges that forward with the equal one that the backward reads.
+ *
+ * 1. A pattern is matched backwards from its last value, and only ever through maker_of(), which
+ *    lets the caller keep a value from disappearing.
+ * 2. Matching looks at a bounded number of nodes, so asking about every node takes linear time.
+ * 3. Nothing is built until the whole pattern has matched, and every operand then goes through
+ *    operand().
+ * 4. Matchers take NULL, and give NULL for "no match", so that they nest. */
 #include <math.h>
 #include <string.h>
 
 #include <weft/attention.h>
-#include <weft/layout.h>
+#include <weft/elementwise.h>
+#include <weft/softmax.h>
 
+#include "graph/leaf.h"
 #include "graph/permute.h"
 #include "ops/attention/cpu.h"
+#include "ops/dynamic/dynamic.h"
 #include "ops/fusion.h"
 #include "ops/matmul/parts.h"
 #include "ops/norm/parts.h"
+#include "ops/random/random.h"
 #include "ops/reduce/reduce.h"
 #include "ops/softmax/softmax.h"
 
 /* ---- Matchers ---- */
 
-/* The node of a value that only the pattern reads. */
-static const wf_node *maker_of(const weft_value *value) {
-    return value && value->readers == 1 ? value->node : NULL;
+static weft_graph *graph_of(const wf_recogniser *r) {
+    return r->last->node->graph;
 }
 
-static weft_value *operand_of(const wf_node *node, wf_function function) {
-    return wf_applies(node, function) ? node->inputs[0] : NULL;
+static bool may_absorb(const wf_recogniser *r, const weft_value *value, int32_t reads) {
+    return value &&
+           (value == r->last || !r->may_absorb || r->may_absorb(r->argument, value, reads));
+}
+
+static weft_value *operand(const wf_recogniser *r, weft_value *value) {
+    return value && r->read_operand ? r->read_operand(r->argument, value) : value;
+}
+
+/* The node of a value that the pattern reads once. */
+static const wf_node *maker_of(const wf_recogniser *r, const weft_value *value) {
+    return may_absorb(r, value, 1) ? value->node : NULL;
 }
 
 static bool is_builtin(const wf_node *node, const char *name) {
     return node && !(node->op->flags & WF_OP_FROM_USER) && strcmp(node->op->name, name) == 0;
 }
 
-/* Exporters round their constants to f32. */
-static bool is_near(double number, double exact) {
-    return fabs(number - exact) <= 2e-7 * exact;
+/* That input of the value's node, if the node is that elementwise function. */
+static weft_value *input_of(const wf_recogniser *r, const weft_value *value, wf_function function,
+                            int index) {
+    return wf_applies(maker_of(r, value), function) ? value->node->inputs[index] : NULL;
 }
 
-/* x, if the node is function(x) with that parameter. */
-static weft_value *operand_with(const wf_node *node, wf_function function, double parameter) {
-    weft_value *x = operand_of(node, function);
-    return x && is_near(wf_formula_of(node).alpha, parameter) ? x : NULL;
+/* The other input, if the value is that commuting function of `known` and another. */
+static weft_value *input_beside(const wf_recogniser *r, const weft_value *value,
+                                wf_function function, const weft_value *known) {
+    for (int side = 0; side < 2 && known; side++)
+        if (input_of(r, value, function, side) == known)
+            return value->node->inputs[!side];
+    return NULL;
 }
 
-/* x, if the node multiplies or divides it by a number, by which `factor` is then multiplied. */
-static weft_value *scaled_operand(const wf_node *node, double *factor) {
-    double divisor;
-    if (wf_applies(node, WF_FN_MUL_SCALAR))
-        *factor *= wf_formula_of(node).alpha;
-    else if (wf_applies(node, WF_FN_DIV) && wf_read_number(node->inputs[1], &divisor) &&
-             wf_shapes_equal(wf_shape_of(node->inputs[0]), wf_shape_of(node->outputs[0])))
-        *factor /= divisor;
-    else
-        return NULL;
-    return node->inputs[0];
+static bool read_number(const wf_recogniser *r, const weft_value *value, double *number) {
+    return may_absorb(r, value, INT32_MAX) && wf_read_number(value, number);
 }
 
-static weft_value *operand_scaled_by(const wf_node *node, double exact) {
-    double factor = 1;
-    weft_value *x = scaled_operand(node, &factor);
-    return is_near(factor, exact) ? x : NULL;
+/* x, if the value is that binary function of x and a constant number, which is input `side`. */
+static weft_value *beside_constant(const wf_recogniser *r, const weft_value *value,
+                                   wf_function function, int side, double *number) {
+    weft_value *x = input_of(r, value, function, !side);
+    const bool keeps_shape = x && wf_rank_of(x) == wf_rank_of(value);
+    return keeps_shape && read_number(r, value->node->inputs[side], number) ? x : NULL;
 }
 
-/* The value before any scalings that only the pattern reads. */
-static weft_value *unscaled(weft_value *value, double *factor) {
-    for (weft_value *inner; (inner = scaled_operand(maker_of(value), factor));)
+/* x, if the value is x + number, x * number or x ^ number, however the number is given. */
+static weft_value *with_number(const wf_recogniser *r, const weft_value *value,
+                               wf_function function, double *number) {
+    weft_value *x = input_of(r, value, wf_with_scalar(function), 0);
+    if (x)
+        *number = wf_formula_of(value->node).alpha;
+    for (int side = function == WF_FN_POW ? 1 : 0; side < 2 && !x; side++)
+        x = beside_constant(r, value, function, side, number);
+    return x;
+}
+
+/* The value before any numbers multiplied or divided it. `*factor` is multiplied by them. */
+static weft_value *unscaled(const wf_recogniser *r, weft_value *value, double *factor) {
+    enum { MOST_FACTORS = 8 }; /* or each node of a long chain would walk all of it */
+    for (int i = 0; i < MOST_FACTORS; i++) {
+        double multiplier = 1, divisor = 1;
+        weft_value *inner = with_number(r, value, WF_FN_MUL, &multiplier);
+        inner = inner ? inner : beside_constant(r, value, WF_FN_DIV, 1, &divisor);
+        if (!inner)
+            break;
+        *factor = *factor * multiplier / divisor;
         value = inner;
+    }
     return value;
 }
 
-/* Of a node with that commuting function, the operand beside `known`. */
-static weft_value *operand_beside(const wf_node *node, wf_function function,
-                                  const weft_value *known) {
-    if (!known || !wf_applies(node, function))
+/* x, if the value is x times about `exact`. A constant may have been rounded to its type, and an
+ * exporter may also have printed it to a few digits. */
+static weft_value *scaled_by(const wf_recogniser *r, weft_value *value, double exact) {
+    const double tolerance = wf_is_half(wf_dtype_of(r->last)) ? 8e-3
+                             : r->purpose == WF_FOR_IMPORT    ? 1e-6
+                                                              : 2e-7;
+    double factor = 1;
+    weft_value *x = unscaled(r, value, &factor);
+    return fabs(factor / exact - 1) <= tolerance ? x : NULL;
+}
+
+/* x, if the value is x ^ exponent, written in any of the usual ways. */
+static weft_value *base_of(const wf_recogniser *r, const weft_value *value, double exponent) {
+    static const struct {
+        wf_function function;
+        double exponent;
+    } powers[] = {
+        {WF_FN_SQUARE, 2}, {WF_FN_SQRT, 0.5}, {WF_FN_RSQRT, -0.5}, {WF_FN_RECIPROCAL, -1}};
+    for (size_t i = 0; i < WF_LENGTH(powers); i++)
+        if (exponent == powers[i].exponent && input_of(r, value, powers[i].function, 0))
+            return value->node->inputs[0];
+    double number = 0;
+    weft_value *x = input_of(r, value, WF_FN_MUL, 0);
+    if (x)
+        return exponent == 2 && x == value->node->inputs[1] ? x : NULL;
+    x = beside_constant(r, value, WF_FN_DIV, 0, &number);
+    if (x)
+        return exponent == -1 && number == 1 ? x : NULL;
+    x = with_number(r, value, WF_FN_POW, &number);
+    return number == exponent ? x : NULL;
+}
+
+/* x, if the node reduces x with that op and keeps the reduced axes, which `axes` then gets. */
+static weft_value *reduced_by(const wf_node *node, const char *op, weft_ints *axes) {
+    const wf_reduce_attributes *reduction = is_builtin(node, op) ? node->attributes : NULL;
+    if (!reduction || !reduction->keep_dims || reduction->axes.count == 0)
         return NULL;
-    return node->inputs[0] == known   ? node->inputs[1]
-           : node->inputs[1] == known ? node->inputs[0]
-                                      : NULL;
+    *axes = reduction->axes;
+    return node->inputs[0];
 }
 
-static weft_value *squared_operand(const wf_node *node) {
-    if (wf_applies(node, WF_FN_MUL) && node->inputs[0] == node->inputs[1])
-        return node->inputs[0];
-    return operand_of(node, WF_FN_SQUARE);
+/* x, if the node reduces the last `*count` axes of x and no others. */
+static weft_value *reduced_at_end(const wf_node *node, const char *op, int64_t *count) {
+    weft_ints axes = {0};
+    weft_value *x = reduced_by(node, op, &axes);
+    *count = axes.count;
+    return x && axes.items[0] + axes.count == wf_rank_of(x) ? x : NULL;
 }
 
-/* A half type would be rounded less often, but f64 would lose the digits of its own constants. */
-static bool gives_f32(const weft_rewrite_context *context) {
-    return wf_dtype_of(context->node->outputs[0]) == WEFT_F32;
+/* ---- GELU: x / 2 * (1 + erf(x / sqrt(2))), with its three factors in any order ---- */
+
+/* Whether the value is sqrt(2 / pi) (x + 0.044715 x^3), whose tanh can stand in for the erf. */
+static bool is_tanh_argument(const wf_recogniser *r, weft_value *value, const weft_value *x) {
+    const weft_value *sum = scaled_by(r, value, 0.7978845608028654);
+    const weft_value *cube = scaled_by(r, input_beside(r, sum, WF_FN_ADD, x), 0.044715);
+    return base_of(r, cube, 3) == x || base_of(r, input_beside(r, cube, WF_FN_MUL, x), 2) == x;
 }
 
-/* ---- GELU: a half, times x, times one more than erf or tanh of something, in any order ---- */
-
-static bool is_cube_of(const wf_node *node, const weft_value *x) {
-    return operand_with(node, WF_FN_POW_SCALAR, 3) == x ||
-           squared_operand(maker_of(operand_beside(node, WF_FN_MUL, x))) == x;
-}
-
-static bool find_gelu(const weft_value *x, const weft_value *gate, wf_function *function) {
-    const wf_node *curve = maker_of(operand_with(maker_of(gate), WF_FN_ADD_SCALAR, 1));
-    *function = WF_FN_GELU;
-    if (operand_scaled_by(maker_of(operand_of(curve, WF_FN_ERF)), sqrt(0.5)) == x)
-        return true;
-    *function = WF_FN_GELU_TANH;
-    const weft_value *sum =
-        operand_scaled_by(maker_of(operand_of(curve, WF_FN_TANH)), 0.7978845608028654);
-    const weft_value *term = operand_beside(maker_of(sum), WF_FN_ADD, x);
-    return is_cube_of(maker_of(operand_scaled_by(maker_of(term), 0.044715)), x);
-}
-
-void wf_recognise_gelu(weft_rewrite_context *context) {
+static weft_value *gelu(const wf_recogniser *r) {
     double outer = 1;
-    const weft_value *inner = scaled_operand(context->node, &outer);
-    const wf_node *product = inner ? maker_of(inner) : context->node;
-    for (int i = 0; i < 2 && wf_applies(product, WF_FN_MUL) && gives_f32(context); i++) {
-        double factor = outer;
-        weft_value *x = product->inputs[i];
-        const weft_value *gate = unscaled(product->inputs[1 - i], &factor);
-        wf_formula formula = {0};
-        x = unscaled(x, &factor);
-        if (factor == 0.5 && find_gelu(x, gate, &formula.function))
-            context->outputs[0] = wf_apply_formula(context->graph, formula, WEFT_VALUES(x));
-    }
-}
-
-/* ---- Norms over the last axis ---- */
-
-static weft_value *averaged_operand(const wf_node *node) {
-    if (!is_builtin(node, "mean"))
-        return NULL;
-    const wf_reduce_attributes *mean = node->attributes;
-    const int64_t last = wf_shape_of(node->inputs[0])->rank - 1;
-    return mean->keep_dims && mean->axes.count == 1 && mean->axes.items[0] == last ? node->inputs[0]
-                                                                                   : NULL;
-}
-
-/* The value under the square root, if operand `index` of the node divides the other by one. */
-static const weft_value *under_dividing_root(const wf_node *node, int index) {
-    const wf_node *maker = maker_of(node->inputs[index]);
-    if (wf_applies(node, WF_FN_DIV))
-        return index == 1 ? operand_of(maker, WF_FN_SQRT) : NULL;
-    double numerator;
-    if (wf_applies(maker, WF_FN_DIV) && wf_read_number(maker->inputs[0], &numerator) &&
-        numerator == 1)
-        return operand_of(maker_of(maker->inputs[1]), WF_FN_SQRT);
-    if (wf_applies(maker, WF_FN_RECIPROCAL))
-        return operand_of(maker_of(maker->inputs[0]), WF_FN_SQRT);
-    return operand_of(maker, WF_FN_RSQRT);
-}
-
-static void replace_by_norm(weft_rewrite_context *context, weft_value *const *inputs,
-                            const wf_norm_attributes *attributes) {
-    weft_value *outputs[WF_NORM_OUTPUTS];
-    if (wf_shapes_equal(wf_shape_of(inputs[WF_NORM_X]), wf_shape_of(context->node->outputs[0])) &&
-        wf_apply_fused(context->graph, &wf_norm_op, (weft_values){inputs, WF_NORM_BIAS + 1},
-                       attributes, outputs))
-        context->outputs[0] = outputs[WF_NORM_Y];
-}
-
-/* d / sqrt(mean(d^2) + epsilon) is an RMSNorm of d, and a LayerNorm of x if d is x - mean(x). */
-static void find_normalisation(weft_rewrite_context *context, int root) {
-    weft_value *x = context->inputs[1 - root];
-    const wf_node *padding = maker_of(under_dividing_root(context->node, root));
-    const wf_node *mean = maker_of(operand_of(padding, WF_FN_ADD_SCALAR));
-    if (squared_operand(maker_of(averaged_operand(mean))) != x || wf_count(wf_shape_of(x)) == 0)
-        return;
-    wf_norm_attributes norm = {
-        .kind = WEFT_RMS_NORM, .axes = 1, .epsilon = wf_formula_of(padding).alpha};
-    weft_value *uncentred = operand_of(x->node, WF_FN_SUB);
-    if (uncentred && averaged_operand(x->node->inputs[1]->node) == uncentred) {
-        norm.kind = WEFT_LAYER_NORM;
-        x = uncentred;
-    }
-    if (norm.epsilon > 0 && isfinite(norm.epsilon))
-        replace_by_norm(context, (weft_value *[]){x, NULL, NULL}, &norm);
-}
-
-/* A norm over the last axis takes a product after it as its scale, and then a sum as its bias. */
-static void extend_norm(weft_rewrite_context *context, int index, int slot) {
-    const weft_value *y = context->inputs[index];
-    const wf_node *node = maker_of(y);
-    if (!node || node->op != &wf_norm_op || y != node->outputs[WF_NORM_Y])
-        return;
-    const wf_norm_attributes *norm = node->attributes;
-    const weft_value *statistics = node->outputs[WF_NORM_MEASURED];
-    if (wf_norm_has_channels(norm) || norm->axes != 1 || !statistics || statistics->readers ||
-        node->inputs[slot] || node->inputs[WF_NORM_BIAS] || node->inputs[WF_NORM_ADDEND])
-        return;
-    const weft_shape *shape = wf_shape_of(y);
-    weft_value *inputs[] = {node->inputs[WF_NORM_X], node->inputs[WF_NORM_SCALE], NULL};
-    inputs[slot] =
-        wf_as_row(context->graph, context->inputs[1 - index], shape->dims[shape->rank - 1]);
-    if (inputs[slot])
-        replace_by_norm(context, inputs, norm);
-}
-
-void wf_recognise_norm(weft_rewrite_context *context) {
-    const wf_function function = wf_function_row_of(context->node)->function;
-    for (int i = 0; i < 2 && gives_f32(context) && !context->outputs[0]; i++) {
-        if (function == WF_FN_MUL || function == WF_FN_DIV)
-            find_normalisation(context, i);
-        if (!context->outputs[0] && (function == WF_FN_MUL || function == WF_FN_ADD))
-            extend_norm(context, i, function == WF_FN_MUL ? WF_NORM_SCALE : WF_NORM_BIAS);
-    }
-}
-
-/* ---- Attention: softmax(scale * query key' + mask) value ---- */
-
-/* Exporters write "a query that sees no key gives zeros" as where(isnan(weights), 0, weights). */
-static const wf_node *softmax_under(const weft_value *weights) {
-    const wf_node *node = maker_of(weights);
-    double zero;
-    const weft_value *kept = wf_applies(node, WF_FN_WHERE) ? node->inputs[2] : NULL;
-    if (kept && wf_read_number(node->inputs[1], &zero) && zero == 0 &&
-        operand_of(maker_of(node->inputs[0]), WF_FN_ISNAN) == kept && kept->readers == 2)
-        node = kept->node;
-    if (!is_builtin(node, "softmax"))
-        return NULL;
-    const int64_t axis = ((const wf_softmax_attributes *)node->attributes)->axis;
-    return axis == -1 || axis == wf_shape_of(weights)->rank - 1 ? node : NULL;
-}
-
-/* The product under the scores, with their scale and their mask if they have one. */
-static const wf_node *product_under(weft_value *scores, double *scale, weft_value **mask) {
-    const wf_node *sum = wf_applies(maker_of(scores), WF_FN_ADD) ? scores->node : NULL;
-    for (int i = 0; i < (sum ? 2 : 1); i++) {
-        *scale = 1;
-        *mask = sum ? sum->inputs[1 - i] : NULL;
-        const weft_value *product = unscaled(sum ? sum->inputs[i] : scores, scale);
-        if (wf_is_plain_product(maker_of(product)) &&
-            wf_shapes_equal(wf_shape_of(product), wf_shape_of(scores)))
-            return product->node;
+    const weft_value *product = unscaled(r, r->last, &outer);
+    for (int side = 0; side < 2 && input_of(r, product, WF_FN_MUL, side); side++) {
+        double factor = outer, offset = 0;
+        weft_value *x = unscaled(r, product->node->inputs[side], &factor);
+        const weft_value *gate = unscaled(r, product->node->inputs[!side], &factor);
+        const weft_value *curve = with_number(r, gate, WF_FN_ADD, &offset);
+        if (factor != 0.5 || offset != 1)
+            continue;
+        if (scaled_by(r, input_of(r, curve, WF_FN_ERF, 0), sqrt(0.5)) == x)
+            return weft_gelu(graph_of(r), operand(r, x));
+        if (is_tanh_argument(r, input_of(r, curve, WF_FN_TANH, 0), x))
+            return weft_gelu_tanh(graph_of(r), operand(r, x));
     }
     return NULL;
 }
 
-static bool have_same_batch(const weft_value *a, const weft_value *b) {
-    const weft_shape *first = wf_shape_of(a), *second = wf_shape_of(b);
-    return first->rank == second->rank && first->rank >= 2 && wf_count(first) > 0 &&
-           wf_count(second) > 0 &&
-           memcmp(first->dims, second->dims, (size_t)(first->rank - 2) * sizeof(int64_t)) == 0;
+/* ---- Norms: d / sqrt(mean(d^2) + epsilon) * scale + bias ---- */
+
+typedef struct norm_match {
+    wf_norm_attributes attributes;
+    weft_value *inputs[WF_NORM_BIAS + 1];
+} norm_match;
+
+/* v, if input `side` of the value's node divides the other input by sqrt(v). */
+static const weft_value *under_dividing_root(const wf_recogniser *r, const weft_value *value,
+                                             int side) {
+    if (side == 1 && input_of(r, value, WF_FN_DIV, side))
+        return base_of(r, value->node->inputs[side], 0.5);
+    const weft_value *factor = input_of(r, value, WF_FN_MUL, side);
+    const weft_value *v = base_of(r, factor, -0.5);
+    return v ? v : base_of(r, base_of(r, factor, -1), 0.5);
 }
 
-/* Also looks under a view that only undoes the order in which a scaling was run. */
-static weft_value *unscaled_view(weft_graph *graph, weft_value *value, double *scale) {
-    const wf_node *view = maker_of(value);
-    if (!view || view->op != &wf_permute_op)
-        return unscaled(value, scale);
-    weft_value *inner = unscaled(view->inputs[0], scale);
-    return inner == view->inputs[0] ? value : wf_permute(graph, inner, view->attributes);
+/* x, if d is x - mean(x) over that many axes. A plan's counts of readers may be too high, so it
+ * does not ask whether d may disappear: at worst d is computed as well. */
+static weft_value *before_centring(const wf_recogniser *r, const weft_value *d, int32_t reads,
+                                   int64_t axes) {
+    if (!wf_applies(d->node, WF_FN_SUB))
+        return NULL;
+    const weft_value *mean = d->node->inputs[1];
+    if (r->purpose == WF_FOR_GRADIENTS && !(may_absorb(r, d, reads) && may_absorb(r, mean, 1)))
+        return NULL;
+    int64_t averaged;
+    weft_value *x = reduced_at_end(mean->node, "mean", &averaged);
+    return x == d->node->inputs[0] && averaged == axes ? x : NULL;
 }
 
-void wf_recognise_attention(weft_rewrite_context *context) {
-    weft_graph *graph = context->graph;
-    if (!wf_is_plain_product(context->node) || !gives_f32(context))
-        return;
-    const wf_node *softmax = softmax_under(context->inputs[WF_MATMUL_A]);
+/* The quotient alone is an RMSNorm of d, and a LayerNorm of x if d is x - mean(x). */
+static bool match_quotient(const wf_recogniser *r, const weft_value *value, int side,
+                           norm_match *norm) {
+    /* An imported norm follows WEFT_INFER_CACHED, as one from weft_layer_norm() does. */
+    wf_norm_attributes a = {.fixed = r->purpose == WF_FOR_IMPORT ? WF_FIXED_WHEN_CACHED
+                                                                 : WF_FIXED_NEVER};
+    const weft_value *variance =
+        with_number(r, under_dividing_root(r, value, side), WF_FN_ADD, &a.epsilon);
+    const weft_value *squares = reduced_at_end(maker_of(r, variance), "mean", &a.axes);
+    weft_value *d = base_of(r, squares, 2);
+    if (!d || d != value->node->inputs[!side] || !(a.epsilon > 0) || isinf(a.epsilon) ||
+        wf_count(wf_shape_of(d)) == 0)
+        return false;
+    weft_value *x = before_centring(r, d, wf_applies(squares->node, WF_FN_MUL) ? 3 : 2, a.axes);
+    a.kind = x ? WEFT_LAYER_NORM : WEFT_RMS_NORM;
+    *norm = (norm_match){a, {x ? x : d}};
+    return true;
+}
+
+/* A norm that is one node already, and could be built again with a scale or a bias. */
+static bool match_norm_node(const wf_recogniser *r, const weft_value *value, norm_match *norm) {
+    const wf_node *node = maker_of(r, value);
+    if (!node || node->op != &wf_norm_op || value != node->outputs[WF_NORM_Y] ||
+        value->id < r->oldest_norm)
+        return false;
+    const wf_norm_attributes *a = node->attributes;
+    const weft_value *statistics = node->outputs[WF_NORM_MEASURED];
+    weft_value *scale = node->inputs[WF_NORM_SCALE];
+    *norm = (norm_match){*a, {node->inputs[WF_NORM_X], scale}};
+    /* An imported GroupNorm has its channels first and no ReLU, but a plan's may not. */
+    const bool has_known_layout =
+        !wf_norm_has_channels(a) || (a->kind == WEFT_GROUP_NORM && r->purpose == WF_FOR_IMPORT);
+    return has_known_layout && may_absorb(r, statistics, 0) && !node->inputs[WF_NORM_BIAS] &&
+           !node->inputs[WF_NORM_ADDEND] && (!scale || wf_dtype_of(scale) == wf_dtype_of(value));
+}
+
+/* Whether `given` is certain to broadcast over x as the norm's scale and bias do. */
+static bool fits_as_parameter(const norm_match *norm, const weft_value *given) {
+    const weft_value *x = norm->inputs[WF_NORM_X];
+    const bool by_channel = wf_norm_has_channels(&norm->attributes);
+    const int64_t rank = wf_rank_of(x), first = by_channel ? 1 : rank - norm->attributes.axes;
+    const int64_t end = by_channel ? 2 : rank;
+    bool fits = wf_rank_of(given) <= rank && wf_rank_of(given) >= rank - first;
+    for (int64_t axis = rank - wf_rank_of(given); fits && axis < rank; axis++) {
+        const int64_t expected = axis >= first && axis < end ? wf_length_of(x, axis) : 1;
+        fits = expected != WEFT_ANY && wf_length_of(given, axis - rank) == expected;
+    }
+    return fits;
+}
+
+/* Matches a norm with operands up to `slot`: x alone, or a scale too, or also a bias. */
+// NOLINTNEXTLINE(misc-no-recursion): once per slot
+static bool match_norm(const wf_recogniser *r, const weft_value *value, int slot,
+                       norm_match *norm) {
+    if (slot == WF_NORM_X)
+        return match_quotient(r, value, 0, norm) || match_quotient(r, value, 1, norm) ||
+               (value != r->last && match_norm_node(r, value, norm));
+    const wf_function function = slot == WF_NORM_SCALE ? WF_FN_MUL : WF_FN_ADD;
+    for (int side = 0; side < 2 && input_of(r, value, function, side); side++) {
+        weft_value *parameter = value->node->inputs[!side];
+        if (match_norm(r, value->node->inputs[side], slot - 1, norm) && !norm->inputs[slot] &&
+            fits_as_parameter(norm, parameter)) {
+            norm->inputs[slot] = parameter;
+            return true;
+        }
+    }
+    return match_norm(r, value, slot - 1, norm);
+}
+
+static weft_value *norm(const wf_recogniser *r) {
+    norm_match found;
+    if (!match_norm(r, r->last, WF_NORM_BIAS, &found))
+        return NULL;
+    const weft_shape shape = wf_norm_parameter_shape(&found.attributes, wf_shape_of(r->last));
+    /* A dynamic length could turn out to be 0, which the primitives accept and a norm does not. */
+    if (r->purpose == WF_FOR_GRADIENTS && !wf_shape_is_known(&shape))
+        return NULL;
+    for (int slot = WF_NORM_X; slot <= WF_NORM_BIAS; slot++) {
+        found.inputs[slot] = operand(r, found.inputs[slot]);
+        if (slot != WF_NORM_X && wf_rank_of(found.inputs[slot]) > shape.rank)
+            found.inputs[slot] = weft_reshape(graph_of(r), found.inputs[slot], shape);
+    }
+    return wf_apply_as_is(graph_of(r), &wf_norm_op, (weft_values){found.inputs, WF_NORM_BIAS + 1},
+                          &found.attributes, NULL);
+}
+
+/* ---- Attention: softmax(scale * query key' + mask) value ---- */
+
+/* The product under the scores. Sets their scale, and their mask or NULL. */
+static const weft_value *product_under(const wf_recogniser *r, weft_value *scores, double *scale,
+                                       weft_value **mask) {
+    const bool is_sum = input_of(r, scores, WF_FN_ADD, 0) != NULL;
+    for (int side = 0; side < (is_sum ? 2 : 1); side++) {
+        *scale = 1;
+        *mask = is_sum ? scores->node->inputs[!side] : NULL;
+        const weft_value *product =
+            unscaled(r, is_sum ? scores->node->inputs[side] : scores, scale);
+        if (wf_is_plain_product(maker_of(r, product)))
+            return product;
+    }
+    return NULL;
+}
+
+static bool is_constant_false(const weft_value *condition) {
+    enum { MOST_ELEMENTS = 4096 }; /* many nodes may ask about one constant */
+    const wf_node *node = condition->node;
+    const int64_t count = wf_count(wf_shape_of(condition));
+    bool is_false = node->op == &wf_constant_op && count <= MOST_ELEMENTS;
+    for (int64_t i = 0; is_false && i < count; i++)
+        is_false = !wf_load_integer(node->leaf->initializer.tensor->data, WEFT_BOOL, i);
+    return is_false;
+}
+
+/* Whether the condition marks the queries that see no key, which the fused op gives zeros too.
+ * PyTorch writes it as isnan(weights), and ONNX as max(mask) == -infinity, which for a small
+ * constant mask the importer has already found false. */
+static bool marks_blind_queries(const wf_recogniser *r, const weft_value *condition,
+                                const weft_value *weights, const weft_value *mask) {
+    for (int side = 0; side < 2 && mask; side++) {
+        double number = 0;
+        int64_t axes;
+        const weft_value *largest = beside_constant(r, condition, WF_FN_EQUAL, side, &number);
+        if (reduced_at_end(maker_of(r, largest), "max", &axes) == mask)
+            return axes == 1 && number == -INFINITY;
+    }
+    return input_of(r, condition, WF_FN_ISNAN, 0) == weights || is_constant_false(condition);
+}
+
+/* The scores under the weights, which may be guarded as where(`*guard`, 0, softmax(scores)).
+ * Only exporters write such a guard, so differentiation need not look for one. */
+static weft_value *scores_under(const wf_recogniser *r, const weft_value **weights,
+                                const weft_value **guard) {
+    const weft_value *kept = input_of(r, *weights, WF_FN_WHERE, 2);
+    double zero;
+    if (kept && r->purpose != WF_FOR_GRADIENTS &&
+        read_number(r, (*weights)->node->inputs[1], &zero) && zero == 0 &&
+        wf_shapes_equal(wf_shape_of(kept), wf_shape_of(*weights))) {
+        *guard = (*weights)->node->inputs[0];
+        *weights = kept;
+    }
+    const wf_node *softmax = (*weights)->node;
+    if (!may_absorb(r, *weights, *guard ? 2 : 1) || !is_builtin(softmax, "softmax"))
+        return NULL;
+    const int64_t axis = ((const wf_softmax_attributes *)softmax->attributes)->axis;
+    return axis == -1 || axis == wf_rank_of(*weights) - 1 ? softmax->inputs[0] : NULL;
+}
+
+/* The fused op broadcasts the mask to the scores, but not the scores to the mask, nor one operand
+ * to another. Its kernels have a limit on the values' width, which is not worth passing. */
+static bool operands_fit(const wf_recogniser *r, const weft_value *product, const weft_value *v,
+                         const weft_value *mask) {
+    const weft_value *q = product->node->inputs[WF_MATMUL_A],
+                     *k = product->node->inputs[WF_MATMUL_B];
+    const int64_t rank = wf_rank_of(q);
+    bool fit = rank >= 2 && wf_rank_of(k) == rank && wf_rank_of(v) == rank &&
+               wf_rank_of(mask) <= rank && wf_count(wf_shape_of(q)) != 0 &&
+               wf_count(wf_shape_of(v)) != 0 &&
+               (r->purpose == WF_FOR_IMPORT || wf_length_of(v, -1) <= WF_MAX_VALUE_WIDTH);
+    for (int64_t axis = 0; fit && axis < rank - 2; axis++)
+        fit = (wf_length_of(q, axis) == 1) == (wf_length_of(k, axis) == 1) &&
+              (wf_length_of(k, axis) == 1) == (wf_length_of(v, axis) == 1);
+    for (int64_t back = 1; fit && back <= wf_rank_of(mask); back++)
+        fit = wf_length_of(product, -back) != 1 || wf_length_of(mask, -back) == 1;
+    return fit;
+}
+
+/* The query or the key before it was scaled. The scaling may lie under a permuted view, whose order
+ * `*order` then gets. */
+static weft_value *unscaled_under_view(const wf_recogniser *r, weft_value *value, double *scale,
+                                       const weft_ints **order) {
+    value = unscaled(r, value, scale);
+    const wf_node *view = maker_of(r, value);
+    weft_value *inner =
+        view && view->op == &wf_permute_op ? unscaled(r, view->inputs[0], scale) : NULL;
+    *order = inner && inner != view->inputs[0] ? view->attributes : NULL;
+    return *order ? inner : value;
+}
+
+static weft_value *build_attention(const wf_recogniser *r, const weft_value *product,
+                                   weft_value *mask, weft_attention_options *options) {
+    weft_graph *graph = graph_of(r);
+    const weft_ints *orders[2];
+    weft_value *factors[2];
+    for (int i = 0; i < 2; i++)
+        factors[i] = unscaled_under_view(r, product->node->inputs[i], &options->scale, &orders[i]);
+    if (!isnormal((float)options->scale))
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        factors[i] = operand(r, factors[i]);
+        factors[i] = orders[i] ? wf_permute(graph, factors[i], orders[i]) : factors[i];
+    }
+    weft_value *q = factors[0], *k = weft_transpose(graph, factors[1], -2, -1);
+    weft_value *v = operand(r, r->last->node->inputs[WF_MATMUL_B]);
+    if (r->purpose == WF_FOR_GRADIENTS) { /* a dynamic length may turn out to be a broadcast 1 */
+        const int64_t rank = wf_rank_of(v);
+        q = wf_broadcast_axes(graph, q, r->last, 0, rank - 1);
+        v = wf_broadcast_axes(graph, v, r->last, 0, rank - 2);
+        k = wf_broadcast_axes(graph, k, v, 0, rank - 1);
+    }
+    return weft_attention(graph, q, k, v, operand(r, mask), options);
+}
+
+static weft_value *attention(const wf_recogniser *r) {
     weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
-    weft_value *mask = NULL, *value = context->inputs[WF_MATMUL_B];
-    const wf_node *scores =
-        softmax ? product_under(softmax->inputs[0], &options.scale, &mask) : NULL;
-    if (!scores || !have_same_batch(scores->inputs[WF_MATMUL_A], value) ||
-        !have_same_batch(scores->inputs[WF_MATMUL_B], value) ||
-        !wf_shapes_equal(wf_shape_of(scores->outputs[0]),
-                         wf_shape_of(context->inputs[WF_MATMUL_A])) ||
-        wf_shape_of(value)->dims[wf_shape_of(value)->rank - 1] > WF_MAX_VALUE_WIDTH)
-        return;
-    weft_value *query = unscaled_view(graph, scores->inputs[WF_MATMUL_A], &options.scale);
-    weft_value *key = unscaled_view(graph, scores->inputs[WF_MATMUL_B], &options.scale);
-    if (!isnormal((float)options.scale))
-        return;
-    weft_value *result =
-        weft_attention(graph, query, weft_transpose(graph, key, -2, -1), value, mask, &options);
-    if (result && is_builtin(wf_root_of(result)->node, "attention") &&
-        wf_device_computes(wf_root_of(result)))
-        context->outputs[0] = result;
+    const wf_node *node = r->last->node;
+    if (!wf_is_plain_product(node))
+        return NULL;
+    const weft_value *weights = node->inputs[WF_MATMUL_A], *guard = NULL;
+    /* The fused op draws another mask, so it cannot stand beside a dropout that also runs. */
+    if (r->purpose == WF_FOR_IMPORT && is_builtin(weights->node, "dropout")) {
+        options.dropout = ((const wf_dropout_attributes *)weights->node->attributes)->probability;
+        weights = weights->node->inputs[WF_RANDOM_X];
+    }
+    weft_value *mask;
+    weft_value *scores = scores_under(r, &weights, &guard);
+    const weft_value *product = product_under(r, scores, &options.scale, &mask);
+    if (!product || (guard && !marks_blind_queries(r, guard, weights, mask)) ||
+        !operands_fit(r, product, node->inputs[WF_MATMUL_B], mask))
+        return NULL;
+    return build_attention(r, product, mask, &options);
+}
+
+/* ---- What only an import looks for, because exporters write out what their user called ---- */
+
+/* x * sigmoid(x) */
+static weft_value *silu(const wf_recogniser *r) {
+    for (int side = 0; side < 2; side++) {
+        weft_value *x = input_of(r, input_of(r, r->last, WF_FN_MUL, side), WF_FN_SIGMOID, 0);
+        if (x && x == r->last->node->inputs[!side])
+            return weft_silu(graph_of(r), operand(r, x));
+    }
+    return NULL;
+}
+
+/* x - log(sum(exp(x))) */
+static weft_value *log_softmax(const wf_recogniser *r) {
+    weft_ints axes = {0};
+    const weft_value *sum = input_of(r, input_of(r, r->last, WF_FN_SUB, 1), WF_FN_LOG, 0);
+    weft_value *x = input_of(r, reduced_by(maker_of(r, sum), "sum", &axes), WF_FN_EXP, 0);
+    if (!x || x != r->last->node->inputs[0] || axes.count != 1)
+        return NULL;
+    return weft_log_softmax(graph_of(r), operand(r, x), axes.items[0]);
+}
+
+/* ---- Asking ---- */
+
+weft_value *wf_recognise(const wf_recogniser *r) {
+    static const struct {
+        weft_value *(*find)(const wf_recogniser *r);
+        bool is_for_imports;
+    } patterns[] = {
+        {gelu, false}, {norm, false}, {attention, false}, {silu, true}, {log_softmax, true}};
+    /* In a graph that a user wrote, a half type would be rounded less often than they asked, and
+     * f64 would lose the digits of their constants. */
+    const bool is_import = r->purpose == WF_FOR_IMPORT;
+    const weft_dtype dtype = wf_dtype_of(r->last);
+    if (is_import ? !wf_is_float(dtype) : dtype != WEFT_F32)
+        return NULL;
+    weft_value *fused = NULL;
+    for (size_t i = 0; i < WF_LENGTH(patterns) && !fused && !graph_of(r)->status; i++)
+        if (is_import || !patterns[i].is_for_imports)
+            fused = patterns[i].find(r);
+    return fused;
+}
+
+/* If anything else read the value, the primitives would run as well. */
+static bool has_no_other_reader(void *argument, const weft_value *value, int32_t reads) {
+    (void)argument;
+    return value->readers <= reads;
+}
+
+void wf_recognise_in_plan(weft_rewrite_context *context) {
+    weft_value *fused = wf_recognise(&(wf_recogniser){WF_FOR_PLAN, context->node->outputs[0],
+                                                      .may_absorb = has_no_other_reader});
+    if (fused && wf_device_computes(wf_root_of(fused)))
+        context->outputs[0] = fused;
 }

@@ -115,6 +115,8 @@ const example examples[] = {
          "e = Selu p\nf = Gelu p\ng = Gelu p approximate=tanh\ny = Concat a b d e f g axis=1",
      SHAPE(2, 6), {-0.06, -0.3625385, -0.16484, -0.3186893, -0.08414806, -0.08414857, 0.7, 0.7, 0.7,
       0.7354907, 0.5306255, 0.5305701}},
+    {22, POINTS "y = PRelu p [0.5,2.0]@2x1x1", SHAPE(2, 2, 1), {-0.1, 0.7, -0.4, 0.7}},
+    {24, "m = Sub x 6.0\nl = Mul m 0.0\nn = Log l\ny = Swish n alpha=2.0", SHAPE(2, 3), {0}},
     {24, POINTS "a = Swish p\nb = Swish p alpha=2.0\nd = HardSigmoid p\n"
          "e = HardSigmoid p alpha=0.16666667\nf = ThresholdedRelu p alpha=0.5\n"
          "g = Shrink p bias=0.25\ny = Concat a b d e f g axis=1",

@@ -110,6 +110,19 @@ REPEATED_TEST(merged_weights_can_be_separated, 2) {
     weft_graph_free(g);
 }
 
+REPEATED_TEST(a_separate_copy_is_chosen_by_its_own_name, 2) {
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    CHOOSE(options, separate, "q.lora_B");
+    CHOOSE(options, trained, "q.lora_B#2");
+    CHOOSE(options, frozen, "q.lora_B#2");
+    *(_i ? &options.trained_count : &options.frozen_count) = 0;
+    weft_graph *g;
+    import_file(adapters(false), &options, &g);
+    ck_assert_int_eq(role_of(g, "q.lora_B"), _i ? WEFT_PARAMETER : WEFT_BUFFER);
+    ck_assert_int_eq(role_of(g, "q.lora_B#2"), _i ? WEFT_BUFFER : WEFT_PARAMETER);
+    weft_graph_free(g);
+}
+
 TEST(a_split_weight_can_be_tied) {
     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
     ck_assert(strstr(warnings_of(language_model(6), options),
@@ -184,4 +197,5 @@ TEST(a_wrong_name_is_refused) {
     assert_bad_option(language_model(6), &options, "item 0 of the option frozen is NULL");
     CHOOSE(options, frozen, "haed");
     assert_bad_option(language_model(6), &options, "no initializer matches \"haed\"");
+    assert_bad_option(language_model(6), &options, "`weft inspect` lists their names");
 }

@@ -1,5 +1,6 @@
 /* Rows whose plans hold the ops that only rewrites make. */
 #include "support/op_case.h"
+#include "support/written_out.h"
 
 static double silu(double x) {
     return x / (1 + exp(-x));
@@ -102,3 +103,29 @@ static const op_case rows[] = {
      SERVING},
 };
 OP_CASES(fusion, rows)
+
+/* Its gradient is built both through the primitives and through the norm that they amount to. */
+static weft_value *build_written_norm(op_build *b) {
+    return written_norm(b->graph, b->in[0], false, 0.25);
+}
+
+static void written_norm_reference(op_reference *r) {
+    const double *x = r->in[0].data;
+    double *y = op_output(r, 0, r->in[0].shape), squares = 0;
+    for (int64_t i = 0; i < r->in[0].count; i++)
+        squares += x[i] * x[i];
+    for (int64_t i = 0; i < r->in[0].count; i++)
+        y[i] = x[i] / sqrt(squares / (double)r->in[0].count + 0.25);
+}
+
+static const op_excuse written_norm_excuses[] = {
+    {"The primitives square each element in f32, where it overflows.",
+     OP_AT_INFINITIES | OP_AT_HUGE | OP_AT_LARGEST},
+    {0}};
+
+/* clang-format off */
+static const op_case recognised_rows[] = {
+    {"written_norm", build_written_norm, written_norm_reference, {{DIMS(1, 7)}},
+     .dtypes = OP_TYPE(WEFT_F32), .flags = OP_SECOND_DERIVATIVE, .excuses = written_norm_excuses}};
+/* clang-format on */
+OP_CASES(fusion, recognised_rows)

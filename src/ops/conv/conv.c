@@ -126,7 +126,11 @@ static weft_status specialize(weft_rewrite_context *context) {
     const weft_dtype dtype = wf_dtype_of(context->inputs[WF_CONV_SOURCE]);
     weft_value *inputs[WF_CONV_INPUTS] = {0};
     memcpy(inputs, context->inputs, (size_t)context->input_count * sizeof *inputs);
-    if (!attributes->window.channels_last)
+    if (attributes->window.stride.count == WEFT_MAX_SPATIAL_AXES)
+        context->outputs[0] = wf_is_half(dtype)
+                                  ? in_f32(context, inputs)
+                                  : wf_conv_by_planes(context, pass_of(context->node));
+    else if (!attributes->window.channels_last)
         context->outputs[0] = with_channels_last(context, inputs);
     else if (wf_is_half(dtype))
         context->outputs[0] = in_f32(context, inputs);

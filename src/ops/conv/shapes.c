@@ -166,7 +166,7 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
         weft_infer_use(context, WF_CONV_WEIGHT, WEFT_USE_SHAPE_ONLY);
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(inputs[WF_CONV_SOURCE]),
                              pass == WF_CONV_WEIGHTS ? *weight : other));
-    if (!context->bound)
+    if (!context->bound || source->rank == 2 + WEFT_MAX_SPATIAL_AXES) /* see volume.c */
         return WEFT_OK;
     const wf_conv conv = wf_conv_of(context->attributes, transposed ? &other : source,
                                     transposed ? source : &other, weight);

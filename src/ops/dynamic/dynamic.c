@@ -140,6 +140,39 @@ weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expe
     return wf_apply(graph, &shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
 }
 
+/* The shape of x, with its axes [first, end) replaced by the axes [first, like_end) of `like`. */
+static weft_value *spliced_shape(weft_graph *graph, weft_value *x, int64_t first, int64_t end,
+                                 weft_value *like, int64_t like_end, wf_shape_rule rule) {
+    if (weft_graph_status(graph))
+        return NULL;
+    weft_ints expected = {wf_rank_of(x) + like_end - end, {0}};
+    for (int64_t axis = 0; axis < expected.count; axis++) {
+        const int64_t length = axis < first      ? wf_length_of(x, axis)
+                               : axis < like_end ? wf_length_of(like, axis)
+                                                 : wf_length_of(x, axis - like_end + end);
+        expected.items[axis] = length == WEFT_ANY ? WF_UNKNOWN_LENGTH : length;
+    }
+    weft_value *own = wf_dimensions(graph, x), *before = weft_slice(graph, own, 0, 0, first, 1);
+    weft_value *taken = weft_slice(graph, wf_dimensions(graph, like), 0, first, like_end, 1);
+    weft_value *after = weft_slice(graph, own, 0, end, WEFT_END, 1);
+    return wf_shape_from(graph, weft_concat(graph, WEFT_VALUES(before, taken, after), 0), expected,
+                         rule, x);
+}
+
+weft_value *wf_broadcast_axes(weft_graph *graph, weft_value *x, weft_value *like, int64_t first,
+                              int64_t end) {
+    for (int64_t axis = first; axis < end; axis++)
+        if (wf_length_of(x, axis) == WEFT_ANY || wf_length_of(x, axis) != wf_length_of(like, axis))
+            return weft_expand_like(
+                graph, x, spliced_shape(graph, x, first, end, like, end, WF_SHAPE_BROADCAST));
+    return x;
+}
+
+weft_value *wf_unflatten_like(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like) {
+    return weft_reshape_like(
+        graph, x, spliced_shape(graph, x, axis, axis + 1, like, axis + 2, WF_SHAPE_EXACT));
+}
+
 /* ---- range ---- */
 
 enum { START, STOP, STEP, BOUNDS };

@@ -23,6 +23,13 @@ typedef enum wf_shape_rule {
 weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expected,
                           wf_shape_rule rule, weft_value *x);
 
+/* Broadcasts the axes of x from `first` to before `end` with the same axes of `like`. */
+weft_value *wf_broadcast_axes(weft_graph *graph, weft_value *x, weft_value *like, int64_t first,
+                              int64_t end);
+
+/* Parts an axis of x into two, as long as `like` is along that axis and the next. */
+weft_value *wf_unflatten_like(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like);
+
 /* weft_arange() of three scalars of one type. */
 weft_value *wf_range(weft_graph *graph, weft_value *start, weft_value *stop, weft_value *step);
 

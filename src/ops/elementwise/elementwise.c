@@ -208,7 +208,7 @@ static const weft_op ops[WF_FUNCTION_COUNT] = {
      .gradient = wf_elementwise_gradient,                                                          \
      .compute = compute,                                                                           \
      .specialize = specialize,                                                                     \
-     .internals = WF_FUSED_BY(wf_fuse_elementwise)},
+     .internals = WF_INTERNALS(.fuse = wf_fuse_elementwise, .recognise = wf_recognise)},
 #include "ops/elementwise/table.h"
 };
 

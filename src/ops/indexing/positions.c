@@ -129,3 +129,7 @@ weft_value *weft_tril(weft_graph *graph, weft_value *x, int64_t diagonal) {
 weft_value *weft_triu(weft_graph *graph, weft_value *x, int64_t diagonal) {
     return triangle(graph, x, "triu", diagonal, weft_greater_equal);
 }
+
+weft_value *wf_positions_along(weft_graph *graph, weft_value *x, int64_t axis) {
+    return wf_lay_along(graph, weft_positions(graph, x, axis, WEFT_I64), axis, wf_rank_of(x));
+}

@@ -15,17 +15,18 @@ typedef struct resize_attributes {
 } resize_attributes;
 
 /* The outputs of resize_table: vectors with an element for each of the result's. Nearest has only
- * the first; linear mixes the elements at LOW and HIGH by their weights. */
+ * the first; linear mixes the elements at LOW and HIGH by their weights. Cubic has only the first
+ * too, which holds the coordinates themselves, in f64 and not clamped. */
 enum { LOW, HIGH, LOW_WEIGHT, HIGH_WEIGHT, TABLE_COUNT };
 
 static weft_status check_choices(const resize_attributes *a, weft_dtype dtype) {
-    if ((uint64_t)a->mode > WEFT_RESIZE_LINEAR ||
+    if ((uint64_t)a->mode > WEFT_RESIZE_CUBIC ||
         (uint64_t)a->coordinates > WEFT_COORDINATES_ALIGN_CORNERS ||
         (uint64_t)a->rounding > WEFT_ROUND_HALF_UP)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the mode, coordinates or rounding are unknown");
-    if (a->mode == WEFT_RESIZE_LINEAR && !wf_is_float(dtype))
-        return wf_fail(WEFT_ERROR_DTYPE, "linear resizing needs floats, not %s",
-                       weft_dtype_name(dtype));
+    if (a->mode != WEFT_RESIZE_NEAREST && !wf_is_float(dtype))
+        return wf_fail(WEFT_ERROR_DTYPE, "%s resizing needs floats, not %s",
+                       a->mode == WEFT_RESIZE_LINEAR ? "linear" : "cubic", weft_dtype_name(dtype));
     if (!(a->scale >= 0) || a->length < 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the scale or length is negative");
     return WEFT_OK;
@@ -44,6 +45,8 @@ static weft_status infer_resize_table(weft_infer_context *context) {
         return wf_fail(WEFT_ERROR_SHAPE, "axis %" PRId64 " of %s has no elements to resize",
                        a->axis, WF_SHAPE_TEXT(&x->shape));
     wf_infer_like(context, 0);
+    if (a->mode == WEFT_RESIZE_CUBIC)
+        return weft_infer_output(context, LOW, WEFT_F64, WEFT_SHAPE(to));
     for (int table = 0; table < (a->mode == WEFT_RESIZE_LINEAR ? TABLE_COUNT : 1); table++)
         WF_TRY(
             weft_infer_output(context, table, table <= HIGH ? WEFT_I64 : x->dtype, WEFT_SHAPE(to)));
@@ -56,11 +59,12 @@ typedef struct resized_axis {
     int table;
 } resized_axis;
 
-/* PyTorch ignores a scale that leaves the length as it was, or that doubles it for nearest. */
+/* PyTorch ignores a scale that leaves the length as it was, except for cubic, and one that doubles
+ * it for nearest. */
 static bool uses_scale(const resized_axis *axis) {
     const resize_attributes *a = axis->attributes;
-    const bool simple =
-        axis->to == axis->from || (a->mode == WEFT_RESIZE_NEAREST && axis->to == 2 * axis->from);
+    const bool simple = (a->mode != WEFT_RESIZE_CUBIC && axis->to == axis->from) ||
+                        (a->mode == WEFT_RESIZE_NEAREST && axis->to == 2 * axis->from);
     return a->scale > 0 && !(simple && a->coordinates == WEFT_COORDINATES_DEFAULT);
 }
 
@@ -99,6 +103,8 @@ static double round_by(int64_t rounding, double coordinate) {
 
 static double table_entry(const void *argument, int64_t i) {
     const resized_axis *axis = argument;
+    if (axis->attributes->mode == WEFT_RESIZE_CUBIC)
+        return coordinate_of(axis, (double)i);
     const double coordinate = fmin(fmax(coordinate_of(axis, (double)i), 0), axis->from - 1);
     if (axis->attributes->mode == WEFT_RESIZE_NEAREST)
         return round_by(axis->attributes->rounding, coordinate);
@@ -149,6 +155,10 @@ static weft_value *resize_axis(weft_graph *graph, weft_value *x, const resize_at
         return NULL;
     if (a->mode == WEFT_RESIZE_NEAREST)
         return weft_index_select(graph, x, a->axis, tables[LOW]);
+    if (a->mode == WEFT_RESIZE_CUBIC)
+        return wf_resample(
+            graph, x, a->axis, tables[LOW],
+            &(wf_filter){WEFT_RESIZE_CUBIC, .cubic_coefficient = WF_CUBIC_COEFFICIENT});
     weft_value *low = weighted(graph, x, a->axis, tables[LOW], tables[LOW_WEIGHT]);
     return weft_add(graph, low, weighted(graph, x, a->axis, tables[HIGH], tables[HIGH_WEIGHT]));
 }
@@ -166,7 +176,7 @@ static weft_value *resize(weft_graph *graph, weft_value *x, size_t count, const 
         return wf_graph_fail(graph, WEFT_ERROR_SHAPE, "resize: cannot resize %zu axes of %s", count,
                              WF_SHAPE_TEXT(wf_shape_of(x)));
     const weft_dtype dtype = wf_dtype_of(x);
-    if (options.mode == WEFT_RESIZE_LINEAR)
+    if (options.mode != WEFT_RESIZE_NEAREST)
         x = weft_cast(graph, x, wf_compute_dtype(dtype));
     /* The last axis moves single elements, so it goes first, while an enlargement is smallest. */
     for (int64_t i = (int64_t)count - 1, axis = end - 1; i >= 0; i--, axis--) {

@@ -286,6 +286,8 @@ static weft_status infer_expand_like(weft_infer_context *context) {
 }
 
 static weft_status specialize_expand_like(weft_rewrite_context *context) {
+    if (wf_shapes_equal(wf_shape_of(context->inputs[0]), wf_shape_of(context->inputs[1])))
+        return wf_replace_with(context, context->inputs[0]);
     return wf_replace_with(
         context, weft_expand(context->graph, context->inputs[0], *wf_shape_of(context->inputs[1])));
 }

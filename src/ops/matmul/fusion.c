@@ -248,7 +248,7 @@ static bool fuse_gradient_sum(weft_rewrite_context *context) {
 
 weft_status wf_fuse_matmul(weft_rewrite_context *context) {
     if (wf_rewrite_enabled(context, WEFT_REWRITE_RECOGNITION))
-        wf_recognise_attention(context);
+        wf_recognise_in_plan(context);
     if (context->outputs[0] ||
         (wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) && fuse_gradient_sum(context)))
         return WEFT_OK;

@@ -187,17 +187,18 @@ static weft_status compute_matmul(weft_compute_context *context) {
 
 static const weft_attribute matmul_attributes[] = {WEFT_ATTRIBUTE(wf_matmul_attributes, form), {0}};
 
-const weft_op wf_matmul_op = {
-    .name = "matmul",
-    .min_inputs = 2,
-    .max_inputs = 3,
-    .output_count = 1,
-    .flags = WF_OP_RUNS_IN_HALF,
-    .attributes = matmul_attributes,
-    .infer_shape = wf_infer_product,
-    .gradient = differentiate_matmul,
-    .compute = compute_matmul,
-    .internals = WF_INTERNALS(.cpu_memory = wf_product_cpu_memory, .fuse = wf_fuse_matmul)};
+const weft_op wf_matmul_op = {.name = "matmul",
+                              .min_inputs = 2,
+                              .max_inputs = 3,
+                              .output_count = 1,
+                              .flags = WF_OP_RUNS_IN_HALF,
+                              .attributes = matmul_attributes,
+                              .infer_shape = wf_infer_product,
+                              .gradient = differentiate_matmul,
+                              .compute = compute_matmul,
+                              .internals =
+                                  WF_INTERNALS(.cpu_memory = wf_product_cpu_memory,
+                                               .fuse = wf_fuse_matmul, .recognise = wf_recognise)};
 
 const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_matmul_pack_op,
                                         NULL};

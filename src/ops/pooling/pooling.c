@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "ops/layout/layout.h"
 #include "ops/pooling/cpu.h"
 #include "ops/registry.h"
 
@@ -69,6 +70,9 @@ static weft_status infer(weft_infer_context *context) {
     const weft_value *x = context->inputs[writes_x ? WF_POOL_LIKE : WF_POOL_SOURCE];
     if (!x)
         return wf_fail(WEFT_ERROR_ARGUMENT, "needs x for its shape");
+    if (wf_rank_of(x) > 4) /* the builders make two nodes of a volume */
+        return wf_fail(WEFT_ERROR_SHAPE, "a node takes 1 or 2 spatial axes, not %s",
+                       WF_SHAPE_TEXT(wf_shape_of(x)));
     weft_shape y;
     WF_TRY(pooled_shape(context->attributes, x, &y));
     if (kind == WF_POOL_PICK || kind == WF_POOL_ROUTE)
@@ -168,7 +172,11 @@ static weft_value *apply(weft_graph *graph, wf_pooling_kind kind, weft_value *x,
         wf_per_axis(kernel->rank, kernel->dims, 0, NULL),
         options->ceil_mode != 0,
         options->count_include_pad != 0};
-    return wf_apply(graph, &pooling_ops[kind], WEFT_VALUES(x), &attributes, NULL);
+    if (axes < WEFT_MAX_SPATIAL_AXES)
+        return wf_apply(graph, &pooling_ops[kind], WEFT_VALUES(x), &attributes, NULL);
+    if (pooled_shape(&attributes, x, &(weft_shape){0}))
+        return wf_builder_failed(graph, pooling_ops[kind].name);
+    return wf_pool_volume(graph, &pooling_ops[kind], x, &attributes);
 }
 
 static weft_value *pool(weft_graph *graph, wf_pooling_kind kind, weft_value *x,

@@ -51,6 +51,11 @@ WF_INLINE const int64_t *wf_pooling_kernel(const wf_pooling_attributes *attribut
                                     : x->dims + wf_first_spatial_axis(&attributes->window);
 }
 
+/* volume.c: builds max_pool or avg_pool over three spatial axes, from two nodes that have two. x
+ * and the attributes must have been checked. */
+weft_value *wf_pool_volume(weft_graph *graph, const weft_op *op, weft_value *x,
+                           const wf_pooling_attributes *attributes);
+
 /* What a node of this kind must compute. */
 WF_INLINE wf_pooling wf_pooling_of(const weft_compute_context *context, wf_pooling_kind kind) {
     const wf_pooling_attributes *attributes = (const wf_pooling_attributes *)context->attributes;

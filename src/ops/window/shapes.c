@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include <weft/layout.h>
+#include "graph/permute.h"
 
-enum { MAX_AXES = 2, MAX_NUMBER = 1 << 24 };
+enum { MAX_NUMBER = 1 << 24 };
 #define MAX_LENGTH (INT64_C(1) << 36)
 
 weft_ints wf_per_axis(int64_t axes, const int64_t *option, int64_t unset, const int64_t *fallback) {
@@ -36,8 +36,8 @@ weft_status wf_check_window(const wf_window_attributes *window, const weft_value
     const int64_t axes = shape->rank - 2;
     if (!wf_is_float(wf_dtype_of(x)))
         return wf_fail(WEFT_ERROR_DTYPE, "needs floats, not %s", weft_dtype_name(wf_dtype_of(x)));
-    if (axes < 1 || axes > MAX_AXES)
-        return wf_fail(WEFT_ERROR_SHAPE, "needs a batch, channels and 1 or 2 spatial axes, not %s",
+    if (axes < 1 || axes > WEFT_MAX_SPATIAL_AXES)
+        return wf_fail(WEFT_ERROR_SHAPE, "needs a batch, channels and 1 to 3 spatial axes, not %s",
                        WF_SHAPE_TEXT(shape));
     WF_TRY(check_list("stride", &window->stride, axes, 1));
     WF_TRY(check_list("padding", &window->padding, axes, 0));
@@ -78,15 +78,11 @@ weft_status wf_count_windows(const wf_window_attributes *window, int64_t index, 
 }
 
 weft_value *wf_to_channels_last(weft_graph *graph, weft_value *x) {
-    if (!x)
-        return NULL;
-    return weft_permute(graph, x,
-                        wf_shape_of(x)->rank == 3 ? WEFT_INTS(0, 2, 1) : WEFT_INTS(0, 2, 3, 1));
+    const weft_ints order = wf_channels_last_order(wf_rank_of(x));
+    return wf_permute(graph, x, &order);
 }
 
 weft_value *wf_to_channels_first(weft_graph *graph, weft_value *x) {
-    if (!x)
-        return NULL;
-    return weft_permute(graph, x,
-                        wf_shape_of(x)->rank == 3 ? WEFT_INTS(0, 2, 1) : WEFT_INTS(0, 3, 1, 2));
+    const weft_ints order = wf_channels_last_order(wf_rank_of(x));
+    return wf_unpermute(graph, x, &order);
 }

@@ -181,7 +181,7 @@ static const struct {
     {{.groups = 1}, X, W, 4, WEFT_ERROR_SHAPE, "the bias is [4]"},
     {{.groups = 1}, X, {3, {6, 4, 3}}, 6, WEFT_ERROR_SHAPE, "another rank"},
     {{.groups = 1}, X, {4, {6, 4, 0, 3}}, 6, WEFT_ERROR_SHAPE, "is empty"},
-    {{.groups = 1}, {2, {2, 4}}, W, 6, WEFT_ERROR_SHAPE, "1 or 2 spatial axes"},
+    {{.groups = 1}, {2, {2, 4}}, W, 6, WEFT_ERROR_SHAPE, "1 to 3 spatial axes"},
     {{.groups = 1}, {4, {2, 4, 0, 5}}, W, 6, WEFT_ERROR_SHAPE, "is empty"},
     {{.dilation = {1, 3}}, X, W, 6, WEFT_ERROR_SHAPE, "spans 7 on spatial axis 1"},
     {{.stride = {-1}}, X, W, 6, WEFT_ERROR_ARGUMENT, "stride must be"},
@@ -234,4 +234,27 @@ TEST(a_huge_kernel_and_stride_compile_at_once_and_a_longer_stride_is_refused) {
         weft_executor_free(executor);
         weft_graph_free(g);
     }
+}
+
+TEST(layers_take_volumes_of_any_size) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2, WEFT_ANY, WEFT_ANY, 7));
+    weft_value *y = weft_nn_conv(g, "conv", x, 3, WEFT_SHAPE(2, 3, 2), NULL);
+    y = weft_max_pool(g, y, WEFT_SHAPE(2, 2, 2), NULL);
+    const weft_shape built = weft_value_shape(y);
+    ck_assert(built.rank == 5 && built.dims[1] == 3 && built.dims[4] == 3);
+    const weft_tensor result =
+        test_evaluate(g, y, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(1, 2, 5, 4, 7))}));
+    ck_assert(result.shape.dims[2] == 2 && result.shape.dims[3] == 1);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(a_kernel_too_wide_for_a_volume_is_refused_by_its_own_axis, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 2, 4, 4, 3));
+    const weft_shape kernel = WEFT_SHAPE(2, 2, 4);
+    ck_assert_ptr_null(_i ? weft_avg_pool(g, x, kernel, NULL)
+                          : weft_nn_conv(g, "conv", x, 3, kernel, NULL));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_SHAPE, "spans 4 on spatial axis 2");
+    weft_graph_free(g);
 }

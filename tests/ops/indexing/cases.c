@@ -145,6 +145,30 @@ static double tent(double distance) {
     return fmax(0, 1 - fabs(distance));
 }
 
+/* Keys's cubic with a = -0.75, in its factored form. */
+static double keys(double distance) {
+    const double d = fabs(distance);
+    return d <= 1  ? (d - 1) * (1.25 * d * d - d - 1)
+           : d < 2 ? -0.75 * (d - 1) * (d - 2) * (d - 2)
+                   : 0;
+}
+
+static double sampled_cubically(const op_reference *r, coordinates c) {
+    const resizing *expected = r->row->params;
+    const double at[] = {expected->rows[c.at[1]], expected->columns[c.at[2]]};
+    double sum = 0;
+    for (int tap = 0; tap < 16; tap++) {
+        double weight = 1;
+        for (int i = 0; i < 2; i++) {
+            const double place = floor(at[i]) - 1 + (i ? tap % 4 : tap / 4);
+            weight *= keys(at[i] - place);
+            c.at[1 + i] = (int64_t)fmin(fmax(place, 0), (double)r->in[0].shape.dims[1 + i] - 1);
+        }
+        sum += weight * element_at(&r->in[0], c);
+    }
+    return sum;
+}
+
 static double sampled(const op_reference *r, coordinates c) {
     const resizing *expected = r->row->params;
     const double row = expected->rows[c.at[1]], column = expected->columns[c.at[2]];
@@ -160,8 +184,16 @@ static void resize_reference(op_reference *r) {
     weft_shape shape = r->in[0].shape;
     shape.dims[1] = r->row->ints[0];
     shape.dims[2] = r->row->ints[1];
-    fill_output(r, 0, shape, sampled);
+    const bool is_cubic = ((const resizing *)r->row->params)->options.mode == WEFT_RESIZE_CUBIC;
+    fill_output(r, 0, shape, is_cubic ? sampled_cubically : sampled);
 }
+
+static const op_excuse cubic_excuses[] = {
+    {"Weights of 0 and of both signs turn an infinity into NaN, as they do in PyTorch.",
+     OP_AT_INFINITIES},
+    {"A cubic overshoots, so the first axis may overflow before the second brings it back.",
+     OP_AT_LARGEST, .dtypes = OP_RANGE_OF_F32},
+    {0}};
 
 static const op_excuse short_sum_excuses[] = {
     {"Short sums are kept in f32, and overflow before they cancel.", OP_AT_LARGEST,
@@ -225,6 +257,15 @@ static const op_case rows[] = {
     {"bilinear", build_resize, resize_reference, {{DIMS(2, 2, 5)}}, .ints = {4, 2},
      RESIZING(LINEAR, DEFAULT, DOWN, 0, {0, 0.25, 0.75, 1}, {0.75, 3.25}),
      .flags = OP_SECOND_DERIVATIVE},
+    {"bicubic", build_resize, resize_reference, {{DIMS(2, 2, 5)}}, .ints = {4, 2},
+     RESIZING(CUBIC, DEFAULT, DOWN, 0, {-0.25, 0.25, 0.75, 1.25}, {0.75, 3.25}),
+     .flags = OP_SECOND_DERIVATIVE, .excuses = cubic_excuses},
+    {"bicubic_corners", build_resize, resize_reference, {{DIMS(2, 3, 4, 3)}}, .ints = {5, 3},
+     RESIZING(CUBIC, ALIGN_CORNERS, DOWN, 1, {0, 0.5, 1, 1.5, 2}, {0, 1.5, 3}),
+     .excuses = cubic_excuses},
+    {"bicubic_by_scale", build_resize, resize_reference, {{DIMS(1, 3, 5)}}, .ints = {3, 2},
+     .reals = {1.25, 0.5}, RESIZING(CUBIC, DEFAULT, DOWN, 0, {-0.1, 0.7, 1.5}, {0.5, 2.5}),
+     .excuses = cubic_excuses},
     {"bilinear_corners", build_resize, resize_reference, {{DIMS(2, 3, 4, 3)}}, .ints = {5, 1},
      RESIZING(LINEAR, ALIGN_CORNERS, DOWN, 1, {0, 0.5, 1, 1.5, 2}, {0})},
     {"bilinear_by_scale", build_resize, resize_reference, {{DIMS(1, 3, 5)}}, .ints = {4, 2},

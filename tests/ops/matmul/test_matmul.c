@@ -71,3 +71,24 @@ TEST(large_batches_match_single_products) {
     ASSERT_CLOSE(results[0], results[1], 1e-5);
     weft_graph_free(graph);
 }
+
+TEST(einsum_says_what_is_wrong_with_an_equation) {
+    static const char *const cases[][2] = {
+        {"ij", "too few terms for 2 operands"},
+        {"ij,jk,kl", "must end after operand 1"},
+        {"ij,jk->i,k", "must end after operand 1"},
+        {"ij,jkl", "3 labels for operand 1, which is [3, 4]"},
+        {"i2,jk", "a label that is no letter"},
+        {"ii,jk", "repeats i for axes of operand 0, [2, 3], that differ"},
+        {"ij,jk->ii", "the label i twice"},
+        {"ij,jk->z", "the label z twice, or on no operand"},
+        {NULL, "needs an equation"}};
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *a = weft_input(g, "a", WEFT_F32, WEFT_SHAPE(2, 3));
+        weft_value *b = weft_input(g, "b", WEFT_F32, WEFT_SHAPE(3, 4));
+        ck_assert_ptr_null(weft_einsum(g, cases[i][0], WEFT_VALUES(a, b)));
+        ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, cases[i][1]);
+        weft_graph_free(g);
+    }
+}
