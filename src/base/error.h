@@ -19,7 +19,8 @@ void wf_set_error_from_list(weft_status status, const char *format, va_list argu
 /* Puts "context: " in front of the last error, and returns that error's status. */
 weft_status wf_fail_within(const char *format, ...) WF_PRINTF(1);
 
-/* For a NULL handle. The failure that produced it explains more, so its message stays. */
+/* For a NULL handle. If the thread has a last error, that probably produced the NULL and explains
+ * more, so its message stays. */
 void wf_note_null(const char *what);
 #define wf_fail_null(what) (wf_note_null(what), WEFT_ERROR_ARGUMENT)
 

@@ -1,4 +1,5 @@
-/* Walking several strided, broadcast tensors together, in runs along the innermost axis:
+/* Walking several strided, broadcast tensors together, in runs. A run is a stretch of elements
+ * along the innermost axis, in which each tensor has one stride:
  *
  *     for (wf_run run = wf_first_run(&loop, begin, end); run.length; wf_next_run(&loop, &run)) */
 #ifndef WF_BASE_LOOP_H

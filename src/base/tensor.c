@@ -74,15 +74,9 @@ weft_status wf_check_writable(const weft_tensor *tensor) {
 }
 
 wf_address_range wf_range_of(const weft_tensor *tensor) {
-    const int64_t element_bytes = wf_dtype_bytes(tensor->dtype);
-    int64_t lowest = 0, highest = 0;
-    for (int64_t axis = 0; axis < tensor->shape.rank; axis++) {
-        const int64_t reach = (tensor->shape.dims[axis] - 1) * tensor->strides[axis];
-        *(reach < 0 ? &lowest : &highest) += reach;
-    }
-    const uintptr_t origin = (uintptr_t)tensor->data;
-    return (wf_address_range){origin + (uintptr_t)(lowest * element_bytes),
-                              origin + (uintptr_t)((highest + 1) * element_bytes)};
+    const wf_byte_span span = wf_byte_span_of(tensor);
+    const uintptr_t begin = (uintptr_t)tensor->data + (uintptr_t)span.start;
+    return (wf_address_range){begin, begin + (uintptr_t)span.bytes};
 }
 
 bool wf_tensors_overlap(const weft_tensor *a, const weft_tensor *b) {

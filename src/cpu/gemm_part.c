@@ -47,11 +47,6 @@ _Static_assert(2 * SHORT_ROWS * SHORT_COLUMNS <= STAGED_ROWS * STAGED_COLUMNS,
                "the sums do not fit");
 _Static_assert(FEW_ROWS_SPAN *WF_FEW_ROWS <= STAGED_ROWS * STAGED_COLUMNS, "the sums do not fit");
 
-static int64_t second_level_cache_bytes(void) {
-    const int64_t bytes = wf_second_level_cache_bytes();
-    return bytes > 0 ? bytes : 512 << 10;
-}
-
 /* The length of near-equal pieces of at most `most`, in whole units. */
 static int64_t even_piece(int64_t length, int64_t most, int64_t unit) {
     return length <= most ? length
@@ -65,7 +60,7 @@ static int64_t block_width(wf_block part, int64_t depth) {
         return columns;
     /* With few rows a block is soon done, and must leave room for the next to be fetched. */
     const int64_t share = part.rows <= 2 * BAND_ROWS ? 4 : 2;
-    const int64_t room = second_level_cache_bytes() / share / (int64_t)sizeof(float);
+    const int64_t room = wf_second_level_cache_bytes() / share / (int64_t)sizeof(float);
     const int64_t units = wf_min(room, MAX_BLOCK_FLOATS) / depth / WF_COLUMN_UNIT;
     return even_piece(columns, wf_max(units, 1) * WF_COLUMN_UNIT, WF_COLUMN_UNIT);
 }

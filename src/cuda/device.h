@@ -110,7 +110,7 @@ weft_status wf_cuda_step_status(wf_queue *queue, cudaError_t error, const char *
 #define WF_CUDA_TRY(cuda, function, ...)                                                           \
     WF_TRY(wf_cuda_status((cuda), WF_CUDA_RELAXED(function(__VA_ARGS__)), #function))
 
-/* Releasing has nobody to tell of a failure, so the device's next use reports it. */
+/* A function that releases something cannot return a failure, so the device's next use does. */
 void wf_cuda_note_release(wf_cuda_device *cuda, cudaError_t error, const char *call);
 #define WF_CUDA_RELEASE(cuda, function, object)                                                    \
     ((object) && !wf_cuda_is_inherited(cuda)                                                       \

@@ -1,30 +1,12 @@
 /* A node with no kernel runs on the CPU: its tensors are copied to pinned memory and back, and the
  * host waits for the node's stream both times. */
 #include "cuda/device.h"
-
-/* The bytes from a tensor's lowest element to its highest. Copying them all keeps its strides. */
-typedef struct span {
-    int64_t start; /* relative to the first element */
-    int64_t bytes;
-} span;
-
-static span span_of(const weft_tensor *tensor) {
-    int64_t lowest = 0, highest = 0;
-    if (wf_count(&tensor->shape) == 0)
-        return (span){0, 0};
-    for (int64_t axis = 0; axis < tensor->shape.rank; axis++) {
-        const int64_t reach = (tensor->shape.dims[axis] - 1) * tensor->strides[axis];
-        lowest += wf_min(reach, 0);
-        highest += wf_max(reach, 0);
-    }
-    const int64_t size = wf_dtype_bytes(tensor->dtype);
-    return (span){lowest * size, (highest - lowest + 1) * size};
-}
+#include "base/address_range.h"
 
 /* An input or an output; the inputs are numbered first. */
 typedef struct operand {
     const weft_tensor *tensor; /* NULL if absent */
-    span span;
+    wf_byte_span span; /* all of it is copied, so that the strides stay the same */
     bool is_read, is_written;
 } operand;
 
@@ -47,7 +29,7 @@ static operand operand_at(const weft_compute_context *context, int index) {
         found.is_written = !node->outputs[output]->is_update;
     }
     if (found.is_read || found.is_written)
-        found.span = span_of(found.tensor);
+        found.span = wf_byte_span_of(found.tensor);
     return found;
 }
 

@@ -1,4 +1,4 @@
-/* One plan's streams and events, and the frame around its runs. */
+/* One plan's streams and events, and the work that begins and ends each of its runs. */
 
 #include "cuda/device.h"
 #include "graph/op_internals.h"

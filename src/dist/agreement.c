@@ -1,12 +1,22 @@
-/* How ranks keep in step, and learn of each other's failures. */
+/* How ranks keep in step, and learn of each other's failures.
+ *
+ * Invariants:
+ *
+ * 1. Every collective call, and every run, begins with the same exchange: a vote on what each rank
+ *    has come to do. So ranks that are out of step get an error, and do not hang.
+ * 2. A rank that has failed by itself still votes. All ranks then fail, and those that had no
+ *    failure of their own report that of the lowest rank.
+ * 3. Once a transfer has failed, the communicator is broken, and never waits for a rank again.
+ * 4. One call or run at a time uses a communicator, and keeps `is_busy` set meanwhile. */
 #include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "dist/communicator.h"
 
-/* What a rank says. Each field is replaced by its largest over the ranks, so one beside its
- * negative shows whether all agree. Ranks count down from the size, so that the lowest wins. */
+/* The outcome of a vote. The transport gives the largest of each number over all ranks, and the
+ * least is found as the largest of the negatives. All ranks agree if the two are equal. `failed`
+ * and `leaving` are the number of ranks minus the lowest such rank, or 0 if there is none. */
 typedef struct ballot {
     int64_t purpose, least_purpose;
     int64_t signature, least_signature;
@@ -69,7 +79,7 @@ static weft_status check_agreement(const weft_communicator *c, const ballot *all
                    all->purpose == WF_TO_AGREE ? "options" : "graphs, modes or outputs");
 }
 
-weft_status wf_confer(weft_communicator *c, wf_purpose purpose, uint64_t signature,
+weft_status wf_check_ranks(weft_communicator *c, wf_purpose purpose, uint64_t signature,
                       weft_status own) {
     if (c->size == 1 || (c->is_broken && own))
         return own;
@@ -119,7 +129,7 @@ weft_status wf_exit_collective(weft_communicator *c, weft_status status) {
 
 weft_status weft_agree(weft_communicator *c, weft_status status) {
     WF_TRY(wf_enter_collective(c));
-    return wf_exit_collective(c, wf_confer(c, WF_TO_AGREE, 0, status));
+    return wf_exit_collective(c, wf_check_ranks(c, WF_TO_AGREE, 0, status));
 }
 
 /* ---- Variables ---- */
@@ -134,14 +144,14 @@ static void give_own_random_state(const weft_communicator *c, uint64_t *state) {
     *state += (uint64_t)c->rank << 40;
 }
 
-/* `status` is this rank's so far, which a meeting passes on before anything is written. */
+/* `status` is this rank's so far, which the others learn before anything is written. */
 static weft_status share_variable(weft_communicator *c, weft_executor *executor,
                                   const weft_value *variable, void *buffer, weft_status *status) {
     const weft_tensor tensor =
         weft_tensor_view(buffer, weft_value_dtype(variable), weft_value_shape(variable), 0);
     if (*status == WEFT_OK && c->rank == 0)
         *status = weft_read_variable(executor, variable, tensor);
-    const weft_status agreed = wf_confer(c, WF_TO_SHARE, bytes_of(variable), *status);
+    const weft_status agreed = wf_check_ranks(c, WF_TO_SHARE, bytes_of(variable), *status);
     if (agreed || !buffer)
         return agreed;
     WF_TRY(wf_note_transfer(
@@ -164,7 +174,7 @@ weft_status wf_share_variables(weft_communicator *c, weft_executor *executor,
     for (size_t i = 0; agreed == WEFT_OK && i < variables.count; i++)
         agreed = share_variable(c, executor, variables.items[i], buffer, &own);
     wf_release(&c->allocator, buffer);
-    return agreed ? agreed : wf_confer(c, WF_TO_SHARE, 0, own);
+    return agreed ? agreed : wf_check_ranks(c, WF_TO_SHARE, 0, own);
 }
 
 /* ---- Runs ---- */
@@ -178,7 +188,7 @@ static weft_status check_device(const weft_communicator *c, const weft_executor 
 }
 
 static weft_status join(weft_communicator *c, const wf_agreement *agreement) {
-    WF_TRY(wf_confer(c, WF_TO_JOIN, agreement->signature, check_device(c, agreement->executor)));
+    WF_TRY(wf_check_ranks(c, WF_TO_JOIN, agreement->signature, check_device(c, agreement->executor)));
     const bool is_data_parallel =
         weft_find_op(weft_executor_graph(agreement->executor), WF_BUCKET_OP_NAME);
     return is_data_parallel ? wf_share_variables(c, agreement->executor, agreement->variables)
@@ -195,14 +205,14 @@ static weft_status own_status_to_start(const weft_communicator *c, const wf_agre
 weft_status wf_agree_with_ranks(const wf_agreement *agreement) {
     weft_communicator *c = agreement->user_data;
     if (agreement->stage == WF_AGREE_TO_COMMIT) {
-        /* After a device fault the others may be stuck in NCCL, where no meeting reaches them. */
+        /* After a device fault the others may be stuck in NCCL, where no vote reaches them. */
         c->is_broken |= c->gpus && agreement->status == WEFT_ERROR_DEVICE;
-        return wf_exit_collective(c, wf_confer(c, WF_TO_COMMIT, 0, agreement->status));
+        return wf_exit_collective(c, wf_check_ranks(c, WF_TO_COMMIT, 0, agreement->status));
     }
     WF_TRY(wf_enter_collective(c));
     if (agreement->stage == WF_AGREE_TO_JOIN)
         return wf_exit_collective(c, join(c, agreement));
     const weft_status status =
-        wf_confer(c, WF_TO_START, agreement->signature, own_status_to_start(c, agreement));
+        wf_check_ranks(c, WF_TO_START, agreement->signature, own_status_to_start(c, agreement));
     return status ? wf_exit_collective(c, status) : WEFT_OK;
 }

@@ -5,8 +5,8 @@
 
 static weft_status save(weft_executor *executor, weft_communicator *c, const char *path,
                         const weft_save_options *options) {
-    WF_TRY(wf_confer(c, WF_TO_SAVE, 0, WEFT_OK));
-    return wf_confer(c, WF_TO_SAVE, 0, c->rank ? WEFT_OK : weft_save(executor, path, options));
+    WF_TRY(wf_check_ranks(c, WF_TO_SAVE, 0, WEFT_OK));
+    return wf_check_ranks(c, WF_TO_SAVE, 0, c->rank ? WEFT_OK : weft_save(executor, path, options));
 }
 
 weft_status weft_distributed_save(weft_executor *executor, weft_communicator *c, const char *path,
@@ -37,9 +37,9 @@ static weft_status read_contents(const weft_communicator *c, const char *path, c
 
 static weft_status hand_out(weft_communicator *c, const char *path, contents *file) {
     wf_transport *t = c->transport;
-    WF_TRY(wf_confer(c, WF_TO_LOAD, 0, c->rank ? WEFT_OK : read_contents(c, path, file)));
+    WF_TRY(wf_check_ranks(c, WF_TO_LOAD, 0, c->rank ? WEFT_OK : read_contents(c, path, file)));
     WF_TRY(wf_note_transfer(c, t->functions->broadcast(t, &file->size, sizeof file->size, 0)));
-    WF_TRY(wf_confer(c, WF_TO_LOAD, 0, c->rank ? allocate_contents(c, file) : WEFT_OK));
+    WF_TRY(wf_check_ranks(c, WF_TO_LOAD, 0, c->rank ? allocate_contents(c, file) : WEFT_OK));
     return wf_note_transfer(c, t->functions->broadcast(t, file->bytes, file->size, 0));
 }
 
@@ -50,7 +50,7 @@ static weft_status load(weft_executor *executor, weft_communicator *c, const cha
     contents file = {0};
     weft_status status = hand_out(c, path, &file);
     if (status == WEFT_OK)
-        status = wf_confer(c, WF_TO_LOAD, 0,
+        status = wf_check_ranks(c, WF_TO_LOAD, 0,
                            weft_load_from_memory(executor, file.bytes, file.size, options));
     wf_release(&c->allocator, file.bytes);
     WF_TRY(status);

@@ -29,18 +29,14 @@ static weft_value *apply_to(weft_graph *graph, const weft_op *op, weft_value *x)
     return wf_apply_op(graph, op, WEFT_VALUES(x), NULL, NULL);
 }
 
-static weft_value *upstream_of(weft_gradient_context *context) {
-    return weft_gradient_upstream(context, 0);
-}
-
 static weft_value *summed_upstream(weft_gradient_context *context) {
     return weft_all_reduce(weft_gradient_graph(context), weft_gradient_user_data(context),
-                           upstream_of(context), WEFT_RANKS_SUM);
+weft_gradient_upstream(context, 0), WEFT_RANKS_SUM);
 }
 
-/* ---- all_reduce ---- */
+/* ---- all_reduce: y = the sum over ranks r of x_r, with the shape of x ---- */
 
-/* None while the shape is unknown, and none on a GPU. */
+/* A sum needs no scratch memory while its shape is unknown, nor on a GPU. */
 static weft_status find_scratch_bytes(const weft_communicator *c, weft_dtype dtype,
                                       weft_shape shape, size_t *bytes) {
     const int64_t count = weft_shape_count(shape);
@@ -150,7 +146,7 @@ const weft_op wf_finish_sum_op = {WF_COLLECTIVE_OP("all_reduce_finish", .is_eage
                                   .infer_shape = infer_in_place,
                                   .compute = compute_finish};
 
-/* ---- all_gather, and own_part, which picks this rank's row of such a stack ---- */
+/* ---- all_gather: y[r, ...] = x_r. own_part picks this rank's row of such a stack ---- */
 
 static weft_status infer_gather(weft_infer_context *context) {
     const weft_communicator *c = weft_infer_user_data(context);
@@ -220,9 +216,8 @@ static weft_status differentiate_own_part(weft_gradient_context *context) {
     weft_value *ones = weft_expand_like(g, weft_scalar(g, WEFT_I64, 1), x);
     weft_value *rank = wf_apply_op(g, &own_rank_op, (weft_values){0}, NULL, NULL);
     weft_value *is_own = weft_equal(g, weft_cumsum(g, ones, 0), weft_add_scalar(g, rank, 1));
-    return weft_gradient_set(
-        context, 0,
-        weft_where(g, is_own, upstream_of(context), weft_scalar(g, weft_value_dtype(x), 0)));
+    weft_value *dy = weft_gradient_upstream(context, 0);
+    return weft_gradient_set(context, 0, weft_where(g, is_own, dy, weft_scalar(g, weft_value_dtype(x), 0)));
 }
 
 /* The rank enters only when a plan is bound, so the ranks' graphs stay equal. */
@@ -235,7 +230,7 @@ static const weft_op own_part_op = {.size = sizeof(weft_op),
                                     .gradient = differentiate_own_part,
                                     .specialize = specialize_own_part};
 
-/* ---- broadcast ---- */
+/* ---- broadcast: y = x_root on every rank ---- */
 
 typedef struct broadcast_attributes {
     int64_t root;
@@ -338,7 +333,7 @@ weft_value *weft_all_reduce(weft_graph *graph, weft_communicator *c, weft_value 
         return wf_fail_graph(graph, "all_reduce");
     if (c->size == 1)
         return x;
-    /* By gathering, these two treat NaN and ties as weft_max() does. */
+    /* These two gather and then reduce, so that they treat NaN and ties as weft_max() does. */
     if (reduction == WEFT_RANKS_MAX)
         return weft_max(graph, weft_all_gather(graph, c, x), WEFT_AXES(0));
     if (reduction == WEFT_RANKS_MIN)
@@ -349,7 +344,7 @@ weft_value *weft_all_reduce(weft_graph *graph, weft_communicator *c, weft_value 
     weft_value *sum = apply_to(graph, &wf_all_reduce_op, weft_cast(graph, x, wide));
     if (reduction == WEFT_RANKS_MEAN)
         sum = weft_div(graph, sum, weft_scalar(graph, wide, c->size));
-    if (dtype == WEFT_U8) /* which wraps in a sum, but not in a cast */
+    if (dtype == WEFT_U8) /* Its sums wrap round, but a cast would saturate. */
         sum = weft_remainder(graph, sum, weft_scalar(graph, wide, 256));
     return weft_cast(graph, sum, dtype);
 }

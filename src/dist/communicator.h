@@ -1,5 +1,5 @@
-/* A communicator as this library sees it. Of the core it uses the public API, src/base, and
- * the internal part of the op contract. */
+/* A communicator as this library sees it. Of the core it uses the public API, the lower floors'
+ * stateless code, and the internal part of the op contract. */
 #ifndef WF_DIST_COMMUNICATOR_H
 #define WF_DIST_COMMUNICATOR_H
 
@@ -29,7 +29,7 @@ struct weft_communicator {
     const char *nccl_failure; /* the reason, once a collective or a link has failed */
 
     atomic_bool is_busy; /* in a collective call, or between the start of a run and its commit */
-    bool is_broken;      /* the ranks may be out of step, and can no longer meet */
+    bool is_broken;      /* the ranks may be out of step, and can no longer talk */
 };
 
 /* ---- agreement.c ---- */
@@ -56,7 +56,7 @@ weft_status wf_exit_collective(weft_communicator *communicator, weft_status stat
 
 /* Every collective call begins with this one exchange, so ranks that are out of step find out, and
  * do not hang. It succeeds if all have the same purpose and signature, and none has failed. */
-weft_status wf_confer(weft_communicator *communicator, wf_purpose purpose, uint64_t signature,
+weft_status wf_check_ranks(weft_communicator *communicator, wf_purpose purpose, uint64_t signature,
                       weft_status own);
 
 /* Refuses whatever the other ranks come to do, until all have come to leave. */

@@ -78,12 +78,12 @@ static weft_status find_named_gpu(weft_communicator *c, const char *name) {
     return find_gpu(c, (int)strtol(number, NULL, 10));
 }
 
-/* The ranks confer while NCCL connects them, so that none waits for one that has failed. */
+/* The ranks keep voting while NCCL connects them, so that none waits for one that has failed. */
 static weft_status wait_until_connected(weft_communicator *c, weft_status own) {
     for (int64_t any_is_busy = 1; any_is_busy;) {
         bool is_busy = false;
         own = own ? own : check_nccl(c->gpus->poll(c->nccl, &is_busy));
-        WF_TRY(wf_confer(c, WF_TO_AGREE, 0, own));
+        WF_TRY(wf_check_ranks(c, WF_TO_AGREE, 0, own));
         any_is_busy = is_busy;
         WF_TRY(wf_note_transfer(
             c, c->transport->functions->largest(c->transport, &any_is_busy, 1, true)));
@@ -93,7 +93,7 @@ static weft_status wait_until_connected(weft_communicator *c, weft_status own) {
 
 static weft_status connect_gpus(weft_communicator *c) {
     char id[WF_NCCL_ID_BYTES] = {0};
-    WF_TRY(wf_confer(c, WF_TO_AGREE, 0, c->rank ? WEFT_OK : check_nccl(c->gpus->make_id(id))));
+    WF_TRY(wf_check_ranks(c, WF_TO_AGREE, 0, c->rank ? WEFT_OK : check_nccl(c->gpus->make_id(id))));
     WF_TRY(wf_note_transfer(c, c->transport->functions->broadcast(c->transport, id, sizeof id, 0)));
     const weft_status opened = check_nccl(c->gpus->open(&c->nccl, id, c->rank, c->size));
     c->owns_nccl = c->nccl != NULL;
@@ -104,7 +104,7 @@ static weft_status connect_gpus(weft_communicator *c) {
 }
 
 static weft_status open_gpus(weft_communicator *c, const char *name, void *supplied) {
-    WF_TRY(wf_confer(c, WF_TO_AGREE, 0, find_named_gpu(c, name)));
+    WF_TRY(wf_check_ranks(c, WF_TO_AGREE, 0, find_named_gpu(c, name)));
     c->nccl = supplied;
     if (!supplied)
         WF_TRY(connect_gpus(c));
@@ -118,7 +118,7 @@ weft_status wf_open_devices(weft_communicator *c, const weft_communicator_option
     const bool on_cpu = strcmp(name, "cpu") == 0, may_fall_back = strcmp(name, "auto") == 0;
     const uint64_t choices = (uint64_t)options->bucket_bytes << 3 | (uint64_t)on_cpu << 2 |
                              (uint64_t)may_fall_back << 1 | !options->nccl_communicator;
-    WF_TRY(wf_confer(c, WF_TO_AGREE, choices, own));
+    WF_TRY(wf_check_ranks(c, WF_TO_AGREE, choices, own));
     (void)snprintf(c->device_name, sizeof c->device_name, "%s", c->size == 1 ? name : "cpu");
     if (on_cpu || c->size == 1)
         return WEFT_OK;

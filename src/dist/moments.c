@@ -2,7 +2,13 @@
 
 #include <string.h>
 
-/* ---- channel_moments ---- */
+/* ---- channel_moments ----
+ *
+ * For x of shape [rows, channels], in f64:
+ *
+ *     mean[c] = sum_r x[r, c] / rows
+ *     variance[c] = sum_r (x[r, c] - mean[c])^2 / rows
+ *     count[c] = rows */
 
 static weft_status infer_moments(weft_infer_context *context) {
     const int64_t channels = weft_value_shape(weft_infer_input(context, 0)).dims[1];
@@ -31,7 +37,7 @@ static inline __attribute__((always_inline)) void measure(const weft_tensor *x, 
     const double rows = (double)x->shape.dims[0];
     double *mean = moments + WF_ROW_MEAN * channels, *count = moments + WF_ROW_COUNT * channels;
     double *variance = moments + WF_ROW_VARIANCE * channels;
-    add_distances(x, is_f64, false, count, mean); /* the counts are still zeros */
+    add_distances(x, is_f64, false, count, mean); /* the counts, still zeros, serve as centres */
     for (int64_t c = 0; c < channels; c++)
         mean[c] /= rows;
     add_distances(x, is_f64, true, mean, variance);
@@ -72,7 +78,15 @@ const weft_op wf_channel_moments_op = {.size = sizeof(weft_op),
                                        .compute = compute_moments,
                                        .decompose = decompose_moments};
 
-/* ---- merge_moments ---- */
+/* ---- merge_moments ----
+ *
+ * Turns the moments of each rank's rows, [ranks, WF_MOMENT_ROWS, channels], into those of all the
+ * rows. It adds one part at a time, with share = the part's count / the count of both, and
+ * gap = the part's mean - the mean so far:
+ *
+ *     mean += share * gap
+ *     variance = (1 - share) * variance + share * the part's variance + share * (1 - share) * gap^2
+ */
 
 const weft_attribute wf_sync_norm_fields[] = {WEFT_ATTRIBUTE(wf_sync_norm_attributes, epsilon),
                                               WEFT_ATTRIBUTE(wf_sync_norm_attributes, momentum),
@@ -100,6 +114,7 @@ static void merge_into(double *total, const double *part, int64_t step) {
                                     share * (1 - share) * gap * gap;
 }
 
+/* running = (1 - momentum) * running + momentum * latest, where the latest variance is unbiased. */
 static void track(const weft_compute_context *context, const double *moments, int64_t channels) {
     const wf_sync_norm_attributes *attributes = weft_compute_attributes(context);
     const double *old = weft_compute_input(context, WF_MERGE_RUNNING)->data;

@@ -52,8 +52,11 @@ static weft_status infer_backward(weft_infer_context *context) {
     return wf_infer_like_input(context);
 }
 
-/* What x owes through the statistics: scale / deviation * (mean(dy) + xhat * mean(dy * xhat)). The
- * sums under those means are the gradients of the bias and the scale, over all ranks. */
+/* The part of x's gradient that flows through the mean and the variance, to be subtracted:
+ *
+ *     scale / deviation * (mean(dy) + xhat * mean(dy * xhat))
+ *
+ * The sums under those means are the gradients of the bias and the scale, over all ranks. */
 static weft_value *through_statistics(weft_rewrite_context *context, weft_value *x,
                                       weft_value *const *gradients) {
     weft_graph *g = weft_rewrite_graph(context);

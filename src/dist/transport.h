@@ -37,7 +37,7 @@ struct wf_transport {
 /* `supplied` is the address of an MPI_Comm, or NULL. With neither that nor a launcher nor a running
  * MPI, it succeeds and sets no transport: starting MPI then works, but takes long and leaves a
  * daemon running. `allocator` is borrowed. WEFT_ERROR_MEMORY means that it has neither started MPI
- * nor met the other ranks. */
+ * nor contacted the other ranks. */
 weft_status wf_open_transport(const void *supplied, bool launched, const weft_allocator *allocator,
                               wf_transport **transport);
 

@@ -1,8 +1,14 @@
-/* Asynchronous runs. A plan that is started gets a thread, which on the CPU does the run and on a
- * GPU waits for it.
+/* Asynchronous runs. A plan that is started gets a thread, its runner, which on the CPU does the run
+ * and on a GPU waits for it.
  *
- * A child of fork() inherits the runner but not its thread, which may have held the mutex or been
- * waiting on the condition. So the child uses neither until it has started a thread of its own. */
+ * Invariants:
+ *
+ * 1. The runner counts runs, under its mutex, and always has started >= taken >= ended. A run is
+ *    taken when the thread turns to it, and has ended when its callback has returned.
+ * 2. plan->running is cleared before the callback is called, so the callback may fetch results and
+ *    start the next run.
+ * 3. A child of fork() inherits the runner but not its thread, which may have had the mutex or been
+ *    waiting on the condition. So the child uses neither until it has started its own thread. */
 #include <stdio.h>
 
 #include "exec/peers.h"
@@ -13,8 +19,8 @@ typedef struct wf_runner {
     wf_thread thread;
     wf_mutex mutex;
     wf_condition changed;
-    uint64_t started, taken, ended; /* counts of runs; one has ended when its callback has */
-    atomic_bool was_used;           /* the start that made the thread may have been refused */
+    uint64_t started, taken, ended;
+    atomic_bool was_used;           /* a run has started, which having a thread does not show */
     bool stopping;
     weft_run_callback *callback;
     void *context;

@@ -1,11 +1,19 @@
-/* Finding how long each value lives, and which can be computed in place. */
+/* The first half of the memory planner, which gives each computed value a buffer and finds when
+ * that buffer is in use. pack.c then gives the buffers their offsets in the arena.
+ *
+ * Invariants:
+ *
+ * 1. Each value that a step computes has one buffer, unless it is external. A view has none, and
+ *    using it counts as using the value that it looks into.
+ * 2. A buffer is in use from the start of `first_step` until every step in `last_uses` has ended.
+ *    Buffers are numbered in the order of their first steps.
+ * 3. A result, and a fixed value that is read after the folded steps, is in use for good, because
+ *    it must still be there after the run.
+ * 4. An output takes over an input's buffer only if the op allows that, their elements have the
+ *    same addresses, and every other step that uses the buffer is sure to have ended.
+ * 5. A kernel's workspace is a buffer that only its own step uses. */
 #include "exec/program.h"
 #include "graph/node.h"
-
-static void note_use(wf_clock *uses, const wf_program *program, int32_t step) {
-    int32_t *entry = &uses->streams[program->steps[step].context.stream_index];
-    *entry = (int32_t)wf_max(*entry, step + 1);
-}
 
 /* Fills `uses`, by value id, with the last steps that touch each value's memory. */
 static void find_last_uses(const wf_program *program, wf_clock *uses) {
@@ -13,10 +21,10 @@ static void find_last_uses(const wf_program *program, wf_clock *uses) {
         const wf_node *node = program->steps[step].context.node;
         for (int i = 0; node && i < node->input_count; i++)
             if (wf_reads_input(node, i))
-                note_use(&uses[wf_root_of(node->inputs[i])->id], program, step);
+                wf_clock_add(&uses[wf_root_of(node->inputs[i])->id], program, step);
         for (int i = 0; node && i < node->op->output_count; i++)
             if (node->outputs[i])
-                note_use(&uses[node->outputs[i]->id], program, step);
+                wf_clock_add(&uses[node->outputs[i]->id], program, step);
     }
     const wf_clock folding = {{program->folded_steps}};
     for (int32_t id = 0; id < program->graph->value_count; id++) {
@@ -29,7 +37,7 @@ static void find_last_uses(const wf_program *program, wf_clock *uses) {
 static int32_t add_buffer(wf_program *program, size_t bytes, int32_t step) {
     wf_buffer *buffer = &program->buffers[program->buffer_count];
     *buffer = (wf_buffer){.bytes = bytes, .first_step = step};
-    note_use(&buffer->last_uses, program, step);
+    wf_clock_add(&buffer->last_uses, program, step);
     return program->buffer_count++;
 }
 
@@ -59,10 +67,11 @@ static bool node_allows(const wf_program *program, const weft_value *output, int
     return true;
 }
 
+/* The buffer of an input that the output can take over, or WF_NONE. */
 static int32_t buffer_to_overwrite(const wf_program *program, const weft_value *output,
                                    int32_t step) {
     wf_clock by_its_end = program->steps[step].after;
-    note_use(&by_its_end, program, step);
+    wf_clock_add(&by_its_end, program, step);
     for (int i = 0; output->in_place && i < output->node->input_count; i++) {
         if (!may_overwrite(output, i) || !wf_reads_input(output->node, i))
             continue;

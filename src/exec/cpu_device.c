@@ -1,9 +1,9 @@
-#include "exec/cpu_device.h"
-
+/* The CPU as a device: one stream, on which every kernel finishes before it returns. */
 #include <string.h>
 
 #include "cpu/add.h"
 #include "cpu/copy.h"
+#include "exec/executor.h"
 
 typedef struct cpu_device {
     wf_device device;

@@ -8,7 +8,9 @@ enum { WF_MAX_STREAMS = 4 };
 
 typedef struct wf_device wf_device;
 
-/* One plan's streams, events and status word. A device's own queue starts with this. */
+/* One plan's streams, events and status word. The status word is where a kernel that finds bad data
+ * says so. It lives on the device, so that later kernels can see it without waiting for the host.
+ * A device's own queue starts with this struct. */
 typedef struct wf_queue {
     wf_device *device;
     void *streams[WF_MAX_STREAMS]; /* what compute finds in context->stream */
@@ -32,7 +34,6 @@ typedef struct wf_kernel {
     size_t scratch_bytes;   /* of the calling thread, for a kernel that runs on the host */
     bool on_host;           /* a fallback through explicit copies; the report counts these */
     bool cannot_capture;
-    void *state; /* the device's own, found in context->kernel_state; see release_kernel */
 } wf_kernel;
 
 /* Functions that return a status or a pointer set the last error when they fail. Each may be
@@ -57,7 +58,6 @@ typedef struct wf_device_functions {
      * and gets the function to launch and the memory that it needs. */
     weft_status (*choose_kernel)(wf_device *device, const weft_compute_context *context,
                                  wf_kernel *kernel);
-    void (*release_kernel)(wf_device *device, wf_kernel *kernel); /* optional */
 
     wf_queue *(*open_queue)(wf_device *device);
     void (*close_queue)(wf_queue *queue);

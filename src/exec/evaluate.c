@@ -1,31 +1,25 @@
 /* Computing small values on the host while a graph is bound, for shapes that depend on them. The
  * feeds that this reads become part of the program's cache key. */
-#include "graph/signature.h"
-
-#include "exec/cpu_device.h"
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "platform/float_state.h"
+#include "base/address_range.h"
+#include "base/loop.h"
+#include "graph/signature.h"
 
 enum { MOST_ELEMENTS = 1 << 16 };
 
-/* Laid out by the value's strides, which a bound input has from the caller. */
+/* The memory fits the value's strides, which for a bound input are the caller's. */
 static weft_status give_memory(weft_value *value) {
     weft_tensor *tensor = &value->tensor;
-    int64_t first = 0, span = 1;
-    for (int64_t axis = 0; axis < tensor->shape.rank && wf_count(&tensor->shape) > 0; axis++) {
-        const int64_t reach = (tensor->shape.dims[axis] - 1) * tensor->strides[axis];
-        first += wf_max(-reach, 0);
-        span += wf_max(-reach, reach);
-    }
-    if (span > MOST_ELEMENTS)
+    const wf_byte_span span = wf_byte_span_of(tensor);
+    if (span.bytes > MOST_ELEMENTS * wf_dtype_bytes(tensor->dtype))
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "a shape depends on %s, which spans more than %d elements",
                        wf_node_label(value->node).text, MOST_ELEMENTS);
-    void *memory = wf_region_allocate(&value->node->graph->region, (size_t)span,
-                                      weft_dtype_size(tensor->dtype));
-    tensor->data = memory ? wf_element(memory, tensor->dtype, first) : NULL;
+    char *memory = wf_region_allocate(&value->node->graph->region, (size_t)span.bytes, 1);
+    tensor->data = memory ? memory - span.start : NULL;
     return memory ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
@@ -38,7 +32,7 @@ static weft_status read_feed(weft_plan *plan, weft_value *input) {
                        "a shape depends on the elements of input %s, so it may have at most %d",
                        input->name, WF_MOST_KEY_ELEMENTS);
     WF_TRY(give_memory(input));
-    port->decides_shapes = true;
+    plan->elements_decide_shapes = port->decides_shapes = true;
     WF_TRY(wf_read_key_elements(plan, port));
     wf_copy_elements(&input->tensor, &port->key_elements);
     return WEFT_OK;
@@ -46,12 +40,9 @@ static weft_status read_feed(weft_plan *plan, weft_value *input) {
 
 static weft_status copy_one_by_one(wf_device *device, const weft_tensor *to,
                                    const weft_tensor *from) {
-    for (int64_t i = 0; i < wf_count(&from->shape); i++) {
-        int64_t offset = 0;
-        for (int64_t axis = from->shape.rank - 1, rest = i; axis >= 0; axis--) {
-            offset += rest % from->shape.dims[axis] * from->strides[axis];
-            rest /= from->shape.dims[axis];
-        }
+    const wf_loop loop = wf_loop_over(&from->shape, &from, 1);
+    for (int64_t i = 0; i < loop.count; i++) {
+        const int64_t offset = wf_first_run(&loop, i, i + 1).offsets[0];
         const weft_tensor element =
             weft_tensor_view(wf_element(to->data, to->dtype, i), to->dtype, WEFT_SCALAR_SHAPE, 0);
         WF_TRY(wf_copy_out(device, &element, wf_element(from->data, from->dtype, offset)));

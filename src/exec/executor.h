@@ -1,4 +1,5 @@
-/* The executor as the library sees it. */
+/* The executor as the library sees it. Its state is the memory that its plans share: variables and
+ * saved statistics. At any time the state has any number of readers, or one writer. */
 #ifndef WF_EXEC_EXECUTOR_H
 #define WF_EXEC_EXECUTOR_H
 
@@ -6,7 +7,8 @@
 #include "exec/slot.h"
 #include "platform/threads.h"
 
-enum { WF_WRITING_CALL = -1 /* a load, say */, WF_WRITING_RUN = -2 };
+/* The two kinds of writer: a call such as a load, and a run of a plan that updates variables. */
+enum { WF_WRITING_CALL = -1, WF_WRITING_RUN = -2 };
 
 struct weft_executor {
     const weft_graph *graph;
@@ -30,6 +32,10 @@ struct weft_executor {
 };
 
 weft_status wf_open_device(weft_executor *executor, const weft_executor_options *options);
+
+/* The CPU as a device, which borrows the allocator, and its copy and add. */
+wf_device *wf_open_cpu(const weft_allocator *allocator);
+extern const wf_primitives wf_cpu_primitives;
 
 /* For a NULL value: the graph's error if it has one, since a builder then gave the NULL. Otherwise
  * it came from weft_find(), say, and an older message would mislead. */

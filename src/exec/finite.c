@@ -1,12 +1,15 @@
-/* No NaN is meant. An infinity is meant if it comes from a constant or an attribute, or is a feed's
- * or a variable's negative one, as masks are; a node that reads one may pass infinities on. */
-#include "exec/finite.h"
-
+/* The plan option `check_finite`, which names the first node that makes a NaN, or an infinity that
+ * the user did not intend. No NaN is ever intended. An infinity is, if it comes from a constant or
+ * an attribute, or if it is a negative one in a feed or a variable, as in an attention mask. A node
+ * that reads an intended infinity may produce more of them. */
 #include <math.h>
 #include <string.h>
 
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "exec/program.h"
+#include "base/address_range.h"
+#include "base/loop.h"
 
 /* What a value holds. */
 enum {
@@ -24,28 +27,14 @@ static int kind_of(double number) {
     return isnan(number) ? HAS_NAN : number > 0 ? HAS_PLUS_INFINITY : HAS_MINUS_INFINITY;
 }
 
-/* The offsets of a strided tensor's lowest and highest element. */
-static void find_span(const weft_tensor *tensor, int64_t *lowest, int64_t *highest) {
-    *lowest = *highest = 0;
-    for (int64_t axis = 0; axis < tensor->shape.rank; axis++) {
-        const int64_t reach = (tensor->shape.dims[axis] - 1) * tensor->strides[axis];
-        *(reach < 0 ? lowest : highest) += reach;
-    }
-}
-
-static int64_t offset_of(const weft_tensor *tensor, int64_t position) {
-    int64_t offset = 0;
-    for (int64_t axis = tensor->shape.rank; axis-- > 0; position /= tensor->shape.dims[axis])
-        offset += position % tensor->shape.dims[axis] * tensor->strides[axis];
-    return offset;
-}
-
+/* `data` stands in for the tensor's own. */
 static int scan_on_host(const weft_tensor *tensor, const void *data) {
-    const int64_t count = wf_count(&tensor->shape);
-    const bool is_dense = wf_is_dense(tensor);
+    const wf_loop loop = wf_loop_over(&tensor->shape, &tensor, 1);
+    const int64_t step = wf_run_stride(&loop, 0);
     int kinds = 0;
-    for (int64_t i = 0; i < count; i++)
-        kinds |= kind_of(wf_load_double(data, tensor->dtype, is_dense ? i : offset_of(tensor, i)));
+    for (wf_run run = wf_first_run(&loop, 0, loop.count); run.length; wf_next_run(&loop, &run))
+        for (int64_t i = 0; i < run.length; i++)
+            kinds |= kind_of(wf_load_double(data, tensor->dtype, run.offsets[0] + i * step));
     return kinds;
 }
 
@@ -58,17 +47,15 @@ static weft_status scan(const wf_program *program, const weft_tensor *tensor, in
         *kinds = scan_on_host(tensor, tensor->data);
         return WEFT_OK;
     }
-    int64_t lowest, highest;
-    find_span(tensor, &lowest, &highest);
-    weft_tensor span = weft_tensor_view(NULL, tensor->dtype, WEFT_SHAPE(highest - lowest + 1), 0);
-    span.data = wf_allocate(&executor->allocator, (size_t)wf_tensor_bytes(&span));
-    if (!span.data)
+    const wf_byte_span span = wf_byte_span_of(tensor);
+    char *bytes = wf_allocate(&executor->allocator, (size_t)span.bytes);
+    if (!bytes)
         return WEFT_ERROR_MEMORY;
-    const weft_status status =
-        wf_copy_out(executor->device, &span, wf_element(tensor->data, tensor->dtype, lowest));
+    const weft_tensor copy = weft_tensor_view(bytes, WEFT_U8, WEFT_SHAPE(span.bytes), 0);
+    const weft_status status = wf_copy_out(executor->device, &copy, (char *)tensor->data + span.start);
     if (status == WEFT_OK)
-        *kinds = scan_on_host(tensor, wf_element(span.data, tensor->dtype, -lowest));
-    wf_release(&executor->allocator, span.data);
+        *kinds = scan_on_host(tensor, bytes - span.start);
+    wf_release(&executor->allocator, bytes);
     return status;
 }
 
@@ -98,25 +85,25 @@ static bool may_overflow(const wf_program *program, const wf_node *node) {
 static weft_status explain(const wf_program *program, const weft_value *output, int kinds) {
     const wf_node *node = output->node;
     const char *what = kinds & HAS_NAN ? "a NaN" : "an infinity";
-    const weft_value *carrier = NULL;
-    bool is_meant = has_infinite_attribute(node);
+    const weft_value *origin = NULL; /* a feed, variable or constant that already had it */
+    bool is_intended = has_infinite_attribute(node);
     for (int i = 0; i < node->input_count; i++) {
         if (!wf_reads_input(node, i))
             continue;
         const weft_value *root = wf_root_of(node->inputs[i]);
-        int held = *findings_of(program, root);
+        int found = *findings_of(program, root);
         if (root->node->leaf)
-            WF_TRY(scan(program, &node->inputs[i]->tensor, &held));
+            WF_TRY(scan(program, &node->inputs[i]->tensor, &found));
         const bool is_data = root->node->leaf && root->node->op != &wf_constant_op;
-        is_meant |= (held & (is_data ? HAS_MINUS_INFINITY : HAS_INFINITY)) != 0;
-        if (root->node->leaf && (held & (kinds & HAS_NAN ? HAS_NAN : HAS_INFINITY)))
-            carrier = root;
+        is_intended |= (found & (is_data ? HAS_MINUS_INFINITY : HAS_INFINITY)) != 0;
+        if (root->node->leaf && (found & (kinds & HAS_NAN ? HAS_NAN : HAS_INFINITY)))
+            origin = root;
     }
-    if (is_meant && !(kinds & HAS_NAN))
+    if (is_intended && !(kinds & HAS_NAN))
         return WEFT_OK;
-    if (carrier)
+    if (origin)
         wf_set_error(WEFT_ERROR_DATA, "was given %s by %s", what,
-                     carrier->name ? carrier->name : "a constant");
+                     origin->name ? origin->name : "a constant");
     else
         wf_set_error(WEFT_ERROR_DATA, "%s %s in %s %s",
                      node->is_gradient ? "its gradient has" : "produced", what,

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "exec/cpu_device.h"
 #include "exec/executor.h"
 #include "exec/module.h"
 #include "platform/modules.h"
@@ -54,7 +53,8 @@ static weft_status open_best(weft_executor *executor, bool allows_tf32) {
     if (open_cuda(executor, 0, allows_tf32) == WEFT_OK)
         return WEFT_OK;
     (void)snprintf(executor->device_note, sizeof executor->device_note, "%s", weft_last_error());
-    wf_set_error(WEFT_OK, "%s", ""); /* or a later NULL handle would be blamed on it */
+    /* Falling back is no failure. A message left here would be taken for a later one's cause. */
+    wf_set_error(WEFT_OK, "%s", "");
     return open_cpu(executor);
 }
 

@@ -1,8 +1,18 @@
-/* Giving each buffer an offset in the arena. Two share bytes only if every use of one is sure to
- * have ended before the other is first written.
+/* The second half of the memory planner, which gives each buffer an offset in the arena.
  *
- * Placing the largest first packs best, but compares every pair. So a long program is instead
- * swept once in order, refilling the holes that it leaves. */
+ * Invariants:
+ *
+ * 1. Two buffers share bytes only if every use of one is sure to have ended before the other's
+ *    first step starts. With several streams a lower step number does not show that, so it is
+ *    always the steps' clocks that decide.
+ * 2. Every offset is a multiple of the device's alignment, and every buffer ends by `arena_bytes`.
+ * 3. Ties are broken by the buffers' numbers, so the same program always gets the same offsets.
+ *
+ * There are two methods. The one that packs best places the largest buffers first, and compares
+ * each with all that are placed already, which takes quadratic time. So a program with very many
+ * buffers is walked once in the order of its steps instead. The bytes of a buffer that is no longer
+ * needed become a hole, and each new buffer goes in the smallest hole that it fits, or else at the
+ * end of the arena. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,21 +34,15 @@ static bool has_ended(const wf_program *program, const wf_clock *uses, const wf_
     return wf_clock_covers(&program->steps[next->first_step].after, uses);
 }
 
-static int32_t last_step(const wf_program *program, const wf_buffer *buffer) {
+/* The highest number of a step that uses the buffer. */
+static int64_t last_step(const wf_buffer *buffer) {
     int64_t last = 0;
     for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
         last = wf_max(last, buffer->last_uses.streams[stream]);
-    return (int32_t)wf_min(last - 1, program->step_count);
+    return last - 1;
 }
 
-/* ---- Comparing every pair ---- */
-
-static int larger_first(const void *first, const void *second) {
-    const wf_buffer *a = *(wf_buffer *const *)first, *b = *(wf_buffer *const *)second;
-    if (a->bytes != b->bytes)
-        return a->bytes > b->bytes ? -1 : 1;
-    return (a > b) - (a < b);
-}
+/* ---- Orders, for qsort() on pointers to buffers ---- */
 
 static int earlier_first(const void *first, const void *second) {
     const wf_buffer *a = *(wf_buffer *const *)first, *b = *(wf_buffer *const *)second;
@@ -49,7 +53,20 @@ static int later_first(const void *first, const void *second) {
     return -earlier_first(first, second);
 }
 
-/* `placed` is sorted by offset. */
+static int larger_first(const void *first, const void *second) {
+    const size_t a = (*(wf_buffer *const *)first)->bytes, b = (*(wf_buffer *const *)second)->bytes;
+    return a != b ? (a < b) - (a > b) : earlier_first(first, second);
+}
+
+static int ending_sooner_first(const void *first, const void *second) {
+    const int64_t a = last_step(*(wf_buffer *const *)first), b = last_step(*(wf_buffer *const *)second);
+    return a != b ? (a > b) - (a < b) : earlier_first(first, second);
+}
+
+/* ---- Comparing every pair ---- */
+
+/* The offset of the smallest gap that fits `buffer`, between the buffers that may be in use at the
+ * same time, or else the end of those. `placed` is sorted by offset. */
 static size_t tightest_gap(const wf_program *program, const wf_buffer *buffer,
                            wf_buffer *const *placed, int32_t count) {
     size_t free_from = 0, best = SIZE_MAX, best_size = SIZE_MAX;
@@ -84,7 +101,8 @@ static void pack_in_order(wf_program *program, wf_buffer **order, comparison *co
     }
 }
 
-/* Largest first is usually near the least possible. Where it is not, another order may be. */
+/* Placing the largest first usually comes within 5% of the bytes that are in use at once, which no
+ * packing can beat. If it does not, two other orders are tried. */
 static void pack_by_comparing(wf_program *program, wf_buffer **order) {
     comparison *const others[] = {earlier_first, later_first};
     comparison *best = larger_first;
@@ -102,11 +120,11 @@ static void pack_by_comparing(wf_program *program, wf_buffer **order) {
     pack_in_order(program, order, best);
 }
 
-/* ---- One sweep ---- */
+/* ---- Filling holes in the order of the steps ---- */
 
 typedef struct hole {
     size_t offset, size;
-    wf_clock uses;
+    wf_clock uses; /* the steps that used these bytes, which must end before they are used again */
 } hole;
 
 typedef struct holes {
@@ -153,12 +171,12 @@ static size_t take_hole(const wf_program *program, holes *list, const wf_buffer 
 }
 
 /* Buffers are numbered in the order of their first steps; `by_end` has them by their last. */
-static void pack_in_one_sweep(wf_program *program, wf_buffer *const *by_end) {
+static void pack_into_holes(wf_program *program, wf_buffer *const *by_end) {
     holes list = {.count = 0};
     wf_buffer *const *ended = by_end;
     for (wf_buffer *buffer = program->buffers; buffer < program->buffers + program->buffer_count;
          buffer++) {
-        for (; last_step(program, *ended) < buffer->first_step; ended++)
+        for (; last_step(*ended) < buffer->first_step; ended++)
             add_hole(&list,
                      (hole){(*ended)->offset, size_of(program, *ended), (*ended)->last_uses});
         place(program, buffer, take_hole(program, &list, buffer));
@@ -167,24 +185,11 @@ static void pack_in_one_sweep(wf_program *program, wf_buffer *const *by_end) {
 
 /* ---- Both ---- */
 
-/* A counting sort. */
-static weft_status sort_by_end(const wf_program *program, wf_buffer **by_end) {
-    int32_t *starts = wf_program_allocate(program, (size_t)program->step_count + 2, sizeof *starts);
-    if (!starts)
-        return WEFT_ERROR_MEMORY;
-    for (int32_t i = 0; i < program->buffer_count; i++)
-        starts[last_step(program, &program->buffers[i]) + 1]++;
-    for (int32_t step = 0; step < program->step_count; step++)
-        starts[step + 1] += starts[step];
-    for (int32_t i = 0; i < program->buffer_count; i++)
-        by_end[starts[last_step(program, &program->buffers[i])]++] = &program->buffers[i];
-    return WEFT_OK;
-}
-
+/* The most bytes that are in use at once, if the steps run in the order of their numbers. */
 static size_t peak_live_bytes(const wf_program *program, wf_buffer *const *by_end) {
     size_t live = 0, peak = 0;
     for (int32_t i = 0; i < program->buffer_count; i++) {
-        for (; last_step(program, *by_end) < program->buffers[i].first_step; by_end++)
+        for (; last_step(*by_end) < program->buffers[i].first_step; by_end++)
             live -= size_of(program, *by_end);
         live += size_of(program, &program->buffers[i]);
         peak = live > peak ? live : peak;
@@ -192,6 +197,7 @@ static size_t peak_live_bytes(const wf_program *program, wf_buffer *const *by_en
     return peak;
 }
 
+/* Shares nothing, and leaves room for guard bytes if the plan wants them. */
 static void pack_apart(wf_program *program) {
     const size_t guard = program->plan->options.guard_buffers ? WF_GUARD_BYTES : 0;
     for (int32_t i = 0; i < program->buffer_count; i++) {
@@ -203,14 +209,17 @@ static void pack_apart(wf_program *program) {
 weft_status wf_pack_buffers(wf_program *program) {
     wf_buffer **order =
         wf_program_allocate(program, (size_t)program->buffer_count, sizeof(wf_buffer *));
-    if (!order || sort_by_end(program, order))
+    if (!order)
         return WEFT_ERROR_MEMORY;
+    for (int32_t i = 0; i < program->buffer_count; i++)
+        order[i] = &program->buffers[i];
+    qsort(order, (size_t)program->buffer_count, sizeof(wf_buffer *), ending_sooner_first);
     program->peak_live_bytes = peak_live_bytes(program, order);
     if (!wf_reuses_buffers(program))
         pack_apart(program);
     else if (program->buffer_count <= MOST_BUFFERS_TO_COMPARE)
         pack_by_comparing(program, order);
     else
-        pack_in_one_sweep(program, order);
+        pack_into_holes(program, order);
     return WEFT_OK;
 }

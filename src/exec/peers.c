@@ -45,7 +45,7 @@ static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
     return hash;
 }
 
-static weft_status agree(weft_plan *plan, wf_agreement_stage stage, weft_status own,
+weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own,
                          bool moves_to_thread) {
     const bool has_program = stage != WF_AGREE_TO_JOIN && !own;
     const wf_agreement agreement = {
@@ -61,23 +61,8 @@ static weft_status agree(weft_plan *plan, wf_agreement_stage stage, weft_status 
     return own ? own : status;
 }
 
-weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own) {
-    return agree(plan, stage, own, false);
-}
-
-weft_status wf_agree_to_start(weft_plan *plan, weft_status own, bool moves_to_thread) {
-    return agree(plan, WF_AGREE_TO_START, own, moves_to_thread);
-}
-
-weft_status wf_join_peers(weft_plan *plan) {
-    if (!plan->has_joined)
-        WF_TRY(wf_agree(plan, WF_AGREE_TO_JOIN, WEFT_OK));
-    plan->has_joined = true;
-    return WEFT_OK;
-}
-
 weft_status wf_tell_peers(weft_plan *plan, weft_status status) {
     return status && plan && !plan->running && plan->collective
-               ? wf_agree(plan, WF_AGREE_TO_START, status)
+               ? wf_agree(plan, WF_AGREE_TO_START, status, false)
                : status;
 }

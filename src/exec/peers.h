@@ -1,5 +1,5 @@
-/* Plans with collective ops, which meet their peers in other processes: see graph/op_internals.h.
- */
+/* Plans with collective ops. Their peers are the other processes that run the same plan, and
+ * graph/op_internals.h lists the stages at which they must agree to go on. */
 #ifndef WF_EXEC_PEERS_H
 #define WF_EXEC_PEERS_H
 
@@ -8,17 +8,13 @@
 /* Sets plan->collective and plan->shared_variables from the subgraph. */
 weft_status wf_find_peers(weft_plan *plan);
 
-/* Tells the peers this process's status, and returns the run's: a failure if that is one. */
-weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own);
+/* Tells the peers this process's status, `own`, and learns theirs. It fails if any of them has. See
+ * wf_agreement for `moves_to_thread`. */
+weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own,
+                     bool moves_to_thread);
 
-/* The same at a run's start. See wf_agreement for `moves_to_thread`. */
-weft_status wf_agree_to_start(weft_plan *plan, weft_status own, bool moves_to_thread);
-
-/* Meets to join, unless that has succeeded before. */
-weft_status wf_join_peers(weft_plan *plan);
-
-/* Returns `status`. A failure on the way to a run stands for that run, which the peers would
- * otherwise wait for. The plan may be NULL. */
+/* Returns `status`, that of a feed or a bind. After a failure the caller will not start the run, so
+ * this fails the peers' run too, which would otherwise wait for good. The plan may be NULL. */
 weft_status wf_tell_peers(weft_plan *plan, weft_status status);
 
 static inline bool wf_is_collective(const wf_step *step) {

@@ -151,8 +151,8 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     if (!plan->queue)
         return weft_last_status();
     plan->queue->cpu = &plan->cpu;
-    /* With every shape known, any error can show now, unless a shape waits for a feed's elements.
-     */
+    /* If every input's shape is known, compiling now reports errors early. It fails with
+     * WEFT_ERROR_STATE if a shape depends on the elements of a feed, which must come first. */
     const weft_status status = input_without_shape(plan) ? WEFT_OK : wf_choose_program(plan);
     if (status && status != WEFT_ERROR_STATE)
         return status;
@@ -282,13 +282,6 @@ static weft_status check_shapes_known(const weft_plan *plan) {
                    : WEFT_OK;
 }
 
-static bool elements_decide_shapes(const weft_plan *plan) {
-    for (size_t i = 0; i < plan->port_count; i++)
-        if (plan->ports[i].decides_shapes)
-            return true;
-    return false;
-}
-
 weft_status wf_choose_program(weft_plan *plan) {
     if (!plan->layouts_changed)
         return WEFT_OK;
@@ -303,7 +296,8 @@ weft_status wf_choose_program(weft_plan *plan) {
         return weft_last_status();
     program->next = plan->programs;
     plan->programs = plan->current = program;
-    plan->layouts_changed = elements_decide_shapes(plan); /* which may change unannounced */
+    /* The elements of a bound input may change without a call, so they are read for each run. */
+    plan->layouts_changed = plan->elements_decide_shapes;
     trim_cache(plan);
     return WEFT_OK;
 }

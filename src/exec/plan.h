@@ -17,7 +17,7 @@ typedef struct wf_port {
     weft_tensor tensor; /* the caller's if bound; for a feed, a view of `feed` */
     wf_slot feed;
     bool decides_shapes;      /* an infer_shape has read its elements */
-    weft_tensor key_elements; /* then their copy on the host */
+    weft_tensor key_elements; /* if so, their copy on the host, which helps to choose a program */
 } wf_port;
 
 typedef struct wf_program wf_program;
@@ -33,8 +33,8 @@ struct weft_plan {
     wf_region region;
     wf_subgraph subgraph;
     weft_values outputs;
-    /* The hash of those and of the mode. It reads every constant, so it waits until it is needed.
-     */
+    /* A hash of the subgraph, the outputs and the mode. Making it reads every constant, so that is
+     * put off until it is needed. */
     uint64_t structure;
     bool has_structure;
 
@@ -43,7 +43,8 @@ struct weft_plan {
     wf_port **port_by_value;    /* by its number in the subgraph */
     const wf_port **by_address; /* room to sort the bound ones */
     bool layouts_changed;       /* since `current` was chosen */
-    bool bindings_changed;
+    bool bindings_changed;      /* since they were last checked for overlaps */
+    bool elements_decide_shapes; /* those of any port */
 
     wf_program *programs; /* most recently used first */
     wf_program *current;
@@ -82,8 +83,10 @@ weft_status wf_check_bound_outputs_apart(weft_plan *plan);
 /* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
 weft_status wf_choose_program(weft_plan *plan);
 
-/* wf_binding's `evaluate`. */
+/* Computes a value on the host while a graph is bound. It is wf_binding's `evaluate`. */
 weft_status wf_evaluate_early(void *opaque, weft_value *value);
+
+/* Brings port->key_elements up to date. */
 weft_status wf_read_key_elements(weft_plan *plan, wf_port *port);
 
 /* The three parts of a run. After a successful prepare, finish must follow, given what enqueue

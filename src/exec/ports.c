@@ -13,16 +13,14 @@ static weft_status check_call(const weft_plan *plan, const weft_value *value) {
     return WEFT_OK;
 }
 
-static weft_status blame(const weft_value *value, weft_status status) {
+/* Returns `status`. A failure's message gets the name of the value in front. */
+static weft_status with_name(const weft_value *value, weft_status status) {
     return status ? wf_fail_at(value->node) : WEFT_OK;
 }
 
-static bool is_input(const weft_value *value) {
-    return value->node->op == &wf_input_op;
-}
-
 static weft_status check_input(const weft_value *value) {
-    return is_input(value) ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "it is not an input");
+    const bool is_input = value->node->op == &wf_input_op;
+    return is_input ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "it is not an input");
 }
 
 static weft_status check_output(const wf_port *port) {
@@ -60,7 +58,7 @@ static weft_status feed(weft_plan *plan, const weft_value *input, const weft_ten
 
 weft_status weft_feed(weft_plan *plan, const weft_value *input, weft_tensor from) {
     const weft_status status = check_call(plan, input);
-    return wf_tell_peers(plan, status ? status : blame(input, feed(plan, input, &from)));
+    return wf_tell_peers(plan, status ? status : with_name(input, feed(plan, input, &from)));
 }
 
 static weft_status feed_shape(weft_plan *plan, const weft_value *input, const weft_shape *shape) {
@@ -80,7 +78,7 @@ static weft_status feed_shape(weft_plan *plan, const weft_value *input, const we
 
 weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, weft_shape shape) {
     WF_TRY(check_call(plan, input));
-    return blame(input, feed_shape(plan, input, &shape));
+    return with_name(input, feed_shape(plan, input, &shape));
 }
 
 static weft_status check_bindable(const weft_plan *plan, const weft_tensor *tensor) {
@@ -111,7 +109,7 @@ static weft_status bind_value(weft_plan *plan, const weft_value *value, const we
     WF_TRY(wf_check_fits(tensor, &value->tensor));
     wf_port *port = wf_port_of(plan, value);
     plan->bindings_changed = true;
-    if (!is_input(value))
+    if (value->node->op != &wf_input_op)
         return bind_output(plan, port, tensor);
     if (port)
         set_input(plan, port, tensor, true);
@@ -120,7 +118,7 @@ static weft_status bind_value(weft_plan *plan, const weft_value *value, const we
 
 weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tensor) {
     const weft_status status = check_call(plan, value);
-    return wf_tell_peers(plan, status ? status : blame(value, bind_value(plan, value, &tensor)));
+    return wf_tell_peers(plan, status ? status : with_name(value, bind_value(plan, value, &tensor)));
 }
 
 weft_status weft_unbind(weft_plan *plan, const weft_value *value) {
@@ -197,7 +195,7 @@ static weft_status fetch(const weft_plan *plan, const weft_value *output, const 
 
 weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to) {
     WF_TRY(check_call(plan, output));
-    return blame(output, fetch(plan, output, &to));
+    return with_name(output, fetch(plan, output, &to));
 }
 
 weft_status weft_result(weft_plan *plan, const weft_value *output, weft_tensor *view) {

@@ -83,7 +83,8 @@ static weft_status reserve_scratch(const wf_program *program) {
     return most == WF_NONE ? WEFT_OK : wf_reserve_scratch(program->plan, (size_t)most);
 }
 
-/* So an impossible plan is refused before any of it is allocated, and no report's sum overflows. */
+/* Refuses an impossibly large plan before any of it is allocated. This also keeps the sums in the
+ * plan's report from overflowing. */
 static weft_status check_total_bytes(const wf_program *program) {
     size_t bytes = program->arena_bytes;
     for (size_t i = 0; bytes <= WF_MAX_BYTES && i < program->externals.count; i++) {
@@ -164,8 +165,6 @@ void wf_program_free(wf_program *program) {
         program->plan->prepared = NULL;
     if (program->recording)
         device->functions->release_recording(device, program->recording);
-    for (int32_t i = 0; device->functions->release_kernel && i < program->step_count; i++)
-        device->functions->release_kernel(device, &program->steps[i].kernel);
     device->functions->release(device, program->constants.tensor.data);
     wf_release(allocator, program->externals.items);
     wf_release(allocator, program->views.items);

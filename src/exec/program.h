@@ -1,4 +1,9 @@
-/* A plan compiled for one set of input shapes: steps on streams, and an address for each value. */
+/* A plan compiled for one set of input shapes: steps on streams, and an address for each value.
+ *
+ * A node is live if a result or an update needs it, and a step is one call of a live node's kernel.
+ * The arena is the plan's one block of memory for intermediate values. A value is external if its
+ * memory is elsewhere, and fixed if it follows from constants and from variables that the plan only
+ * reads. */
 #ifndef WF_EXEC_PROGRAM_H
 #define WF_EXEC_PROGRAM_H
 
@@ -6,11 +11,14 @@
 
 enum { WF_NONE = -1, WF_FOREVER = INT32_MAX };
 
-/* Per stream, one more than the index of a step on it; 0 for no step. */
+/* A vector clock, which stands for a set of steps. A stream runs its steps in order, so the last
+ * one on each stream is enough to describe the set. Each entry is one more than the index of that
+ * step, or 0 if the set has none on the stream. */
 typedef struct wf_clock {
     int32_t streams[WF_MAX_STREAMS];
 } wf_clock;
 
+/* Whether every step in `earlier` is also in `later`. */
 static inline bool wf_clock_covers(const wf_clock *later, const wf_clock *earlier) {
     bool covers = true;
     for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
@@ -18,6 +26,7 @@ static inline bool wf_clock_covers(const wf_clock *later, const wf_clock *earlie
     return covers;
 }
 
+/* Adds the steps of `other` to the clock. */
 static inline void wf_clock_merge(wf_clock *clock, const wf_clock *other) {
     for (int stream = 0; stream < WF_MAX_STREAMS; stream++)
         clock->streams[stream] = (int32_t)wf_max(clock->streams[stream], other->streams[stream]);
@@ -61,7 +70,7 @@ typedef struct wf_place {
     bool is_written; /* a variable that a live node updates */
     bool is_external;
     bool is_fixed;    /* changes only when a variable is written from outside this plan */
-    uint8_t findings; /* of the option check_finite, when it was last computed */
+    uint8_t findings; /* what the option check_finite found in it when it was last computed */
     int32_t results;  /* how many results lie in its memory */
     int32_t step;     /* that computes it, or WF_NONE */
     int32_t buffer;   /* or WF_NONE */
@@ -86,7 +95,8 @@ struct wf_program {
     /* The first steps compute fixed values, and run only when those are out of date. */
     int32_t folded_steps;
     int32_t first_commit_step;
-    uint64_t versions, folded_versions; /* sums over the variables read: now, and when they ran */
+    /* The sum of the versions of the variables that they read: now, and when they last ran. */
+    uint64_t versions, folded_versions; 
     wf_buffer *buffers;
     int32_t buffer_count;
     size_t arena_bytes, peak_live_bytes, unshared_bytes;
@@ -95,13 +105,13 @@ struct wf_program {
     wf_value_list views;
     bool writes_state;
 
-    wf_slot constants;   /* their copy, on a device that cannot read the graph's */
-    const void *arena;   /* what the addresses were last worked out for */
-    int32_t steady_runs; /* since an address last changed */
-    void *recording;
+    wf_slot constants;   /* a copy of the graph's, on a device that cannot read host memory */
+    const void *arena;   /* the plan's arena when the addresses were last worked out */
+    int32_t steady_runs; /* how many there have been since an address last changed */
+    void *recording; /* of the steps, on a device that can replay them */
 
     struct wf_timing *timings; /* per step, if the plan is profiled */
-    int64_t last_start;        /* then also of the last run, in nanoseconds */
+    int64_t last_start;        /* of the last profiled run, in nanoseconds */
 };
 
 wf_program *wf_program_new(weft_plan *plan);
@@ -124,6 +134,10 @@ size_t wf_constant_bytes(const wf_program *program);
 
 /* Gives every value its address for the next run, allocating whatever is missing. */
 weft_status wf_place_values(wf_program *program);
+
+/* The option check_finite. Call it once the step and all before it have ended. If the step made a
+ * NaN or an infinity that was not intended, this is WEFT_ERROR_DATA and names the node. */
+weft_status wf_check_finite(const wf_program *program, const weft_compute_context *step);
 
 /* The test option guard_buffers. */
 enum { WF_GUARD_BYTES = 256 };
@@ -150,6 +164,12 @@ static inline size_t wf_padded_bytes(const wf_program *program, size_t bytes) {
 /* Whether the node runs in the last phase, once nothing can fail any more. */
 static inline bool wf_runs_in_commit(const wf_node *node) {
     return node->is_commit || node->follows_update;
+}
+
+/* Adds a step, and so all before it on its stream, to the clock. WF_NONE adds nothing. */
+static inline void wf_clock_add(wf_clock *clock, const wf_program *program, int32_t step) {
+    const int stream = step == WF_NONE ? 0 : program->steps[step].context.stream_index;
+    clock->streams[stream] = (int32_t)wf_max(clock->streams[stream], step + 1);
 }
 
 /* An output of a live node that gets memory. */

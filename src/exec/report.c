@@ -28,7 +28,7 @@ static void count_growth(const weft_plan *plan, const wf_slot *slot, size_t byte
     report->device_bytes -= released.device_bytes;
 }
 
-static void count_held(const weft_plan *plan, weft_report *report) {
+static void count_allocated(const weft_plan *plan, weft_report *report) {
     const wf_footprint queue = plan->executor->device->functions->queue_footprint(plan->queue);
     report->device_bytes += queue.device_bytes;
     report->host_bytes += queue.host_bytes + wf_allocated_bytes(sizeof *plan) +
@@ -89,7 +89,7 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
     }
     const uint64_t workers = plan->cpu.pool ? (uint64_t)plan->cpu.threads - 1 : 0;
     report.host_bytes = report.scratch_bytes = plan->cpu.scratch_bytes + workers * WF_SCRATCH_BYTES;
-    count_held(plan, &report);
+    count_allocated(plan, &report);
     count_next_run(program, &report);
     return wf_write_sized(given, &report, sizeof report);
 }

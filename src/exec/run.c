@@ -1,5 +1,27 @@
-/* Running a program. */
-#include "exec/finite.h"
+/* Running a program. A run goes through three calls, and its steps through three phases:
+ *
+ *     wf_prepare_run        wf_enqueue_run                     wf_finish_run
+ *     choose the program    folded --> main --> commit         wait for the device
+ *     acquire the state        |         |                     read the status word
+ *     allocate, place          +---------+--- on a failure --> release the state
+ *
+ * Folded steps compute fixed values (see program.h), main steps do the run's work, and commit steps
+ * write variables.
+ *
+ * Invariants:
+ *
+ * 1. The run has the executor's state, to read or to write, from a prepare that succeeds until
+ *    finish. So finish must follow every such prepare, whatever enqueue returned.
+ * 2. Prepare allocates the memory of all values. A repeated run with the same shapes allocates
+ *    nothing.
+ * 3. Folded steps are skipped if the arena still holds this program's fixed values, and no variable
+ *    that they read has been written since they ran.
+ * 4. Only commit steps write variables. They start once every main step has ended, write nothing if
+ *    the status word is set, and cannot fail on their data. So a failed run changes no variable.
+ * 5. Every step reads the variables as they were before the run, unless it follows weft_after().
+ * 6. With peers, every process computes every collective step even after a failure, so that none
+ *    waits in vain. The commit steps run only once all agree that none has failed.
+ * 7. Results can be fetched from a finish that succeeds until the next run is prepared. */
 #include "exec/peers.h"
 #include "exec/profile.h"
 #include "graph/node.h"
@@ -19,7 +41,7 @@ static weft_status admit(weft_plan *plan) {
     return wf_acquire_state_to_run(plan->executor, plan->current->writes_state);
 }
 
-/* The last results expire, unless the run is refused as busy. */
+/* The last run's results expire here, unless this run is refused because the executor is busy. */
 static weft_status prepare(weft_plan *plan) {
     const weft_status admitted = admit(plan);
     if (admitted != WEFT_ERROR_BUSY)
@@ -35,8 +57,11 @@ weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->collective)
         return prepare(plan);
-    WF_TRY(wf_join_peers(plan));
-    const weft_status own = prepare(plan), status = wf_agree_to_start(plan, own, moves_to_thread);
+    if (!plan->has_joined)
+        WF_TRY(wf_agree(plan, WF_AGREE_TO_JOIN, WEFT_OK, false));
+    plan->has_joined = true;
+    const weft_status own = prepare(plan);
+    const weft_status status = wf_agree(plan, WF_AGREE_TO_START, own, moves_to_thread);
     if (status && !own)
         wf_release_state(plan->executor, plan->current->writes_state);
     return status;
@@ -92,6 +117,7 @@ static weft_status watch_range(const wf_program *program, wf_queue *queue, int32
     return WEFT_OK;
 }
 
+/* Whether an option needs to look at each step alone. */
 static bool is_watched(const wf_program *program) {
     return program->timings || program->plan->options.check_finite;
 }
@@ -115,6 +141,7 @@ static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
     return enqueue_commit_steps(program, queue);
 }
 
+/* Packed weights are shared by the plan's programs, so another may have packed them already. */
 static weft_status enqueue_folded_step(const wf_program *program, wf_queue *queue, int32_t step) {
     const weft_value *output = program->steps[step].context.node->outputs[0];
     wf_slot *packed = output ? wf_place_of(program, output)->packed : NULL;
@@ -151,7 +178,8 @@ static weft_status record_steps(wf_program *program, wf_queue *queue) {
     WF_TRY(queue->device->functions->begin_capture(queue));
     const weft_status enqueued = enqueue_steps(program, queue);
     WF_TRY(queue->device->functions->end_capture(queue, enqueued, &program->recording));
-    if (enqueued) /* or a later NULL handle would be blamed on it */
+    /* The steps will run without a recording, so their failure must not stay as the last error. */
+    if (enqueued)
         wf_set_error(WEFT_OK, "%s", "");
     return WEFT_OK;
 }
@@ -190,13 +218,13 @@ static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
     queue->collective = program->plan->collective;
     const weft_status own = run_up_to_commit(program, queue);
     queue->collective = NULL;
-    WF_TRY(wf_agree(program->plan, WF_AGREE_TO_COMMIT, own));
+    WF_TRY(wf_agree(program->plan, WF_AGREE_TO_COMMIT, own, false));
     WF_TRY(enqueue_commit_steps(program, queue));
     return queue->device->functions->end(queue);
 }
 
-/* A recording freezes every address, so it is made once they have stayed for a second run. A
- * capture that is cut short is tried again, ever more rarely. */
+/* A recording holds the addresses of all values, so it is made only when a second run finds them
+ * unchanged. If the device cuts the capture short, it is tried again after 2, 4, 8... runs. */
 static weft_status enqueue(wf_program *program, wf_queue *queue) {
     enum { LAST_TRY = 1024 };
     wf_device *device = queue->device;
@@ -231,6 +259,7 @@ weft_status wf_enqueue_run(weft_plan *plan) {
     return status;
 }
 
+/* After a run that succeeded, gives each variable that it wrote a new version. */
 static void note_writes(const wf_program *program) {
     for (size_t i = 0; i < program->externals.count; i++) {
         const wf_external *state = &program->externals.items[i];

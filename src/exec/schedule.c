@@ -1,6 +1,24 @@
-/* Turning live nodes into steps on streams. A step continues the stream of one of its producers if
- * nothing else has; otherwise it starts a branch on the stream that has been idle longest. All
- * streams join before the commit phase, in which variables are written. */
+/* The scheduler, which turns live nodes into steps on streams. Steps on one stream run in order.
+ * Steps on different streams may overlap, unless one waits for an event that the other records. The
+ * CPU has one stream, and so no events. The phases are those of run.c:
+ *
+ *                 folded            main               commit
+ *     stream 0    a - b - fork - c - d ----- g - join - update - update
+ *                           \         \           /
+ *     stream 1               e ------- f --------+
+ *
+ * Invariants:
+ *
+ * 1. Steps are numbered by phase, and within a phase in the order of their nodes. That order is
+ *    topological, so a step waits only for steps with lower numbers, and no run can deadlock.
+ * 2. A step's clock `after` holds only steps that are sure to have ended when it starts, and holds
+ *    every step that computes one of its inputs. The memory planner relies on nothing else.
+ * 3. A step waits for an event only if its clock does not already hold the step that records it.
+ * 4. Only main steps leave stream 0. All of them follow the fork, and the join follows them all, so
+ *    no variable is written while a main step may be reading it.
+ * 5. Steps with side effects run in the order of their numbers.
+ * 6. In a plan with collective nodes, those have the last stream to themselves, so that no other
+ *    work queues up behind a wait for other processes. */
 #include "exec/program.h"
 #include "graph/node.h"
 
@@ -24,25 +42,21 @@ static bool has_work(const wf_program *program, const wf_node *node) {
     return node->is_commit || (node->op->flags & WEFT_OP_SIDE_EFFECTS);
 }
 
-static void depend_on(const scheduler *s, wf_clock *needs, int32_t step) {
-    if (step == WF_NONE)
-        return;
-    int32_t *entry = &needs->streams[s->program->steps[step].context.stream_index];
-    *entry = (int32_t)wf_max(*entry, step + 1);
-}
-
+/* The steps that must end before the node starts. */
 static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
-    wf_clock needs = {{s->program->folded_steps + (s->device->stream_count > 1)}}; /* the fork */
+    /* Every folded step, and the fork if there is one. */
+    wf_clock needs = {{s->program->folded_steps + (s->device->stream_count > 1)}};
     for (int i = 0; i < node->input_count; i++)
         if (wf_reads_input(node, i))
-            depend_on(s, &needs, wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
+            wf_clock_add(&needs, s->program, wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
     if (node->op->flags & WEFT_OP_SIDE_EFFECTS)
-        depend_on(s, &needs, s->last_side_effect);
+        wf_clock_add(&needs, s->program, s->last_side_effect);
     return needs;
 }
 
-/* Collective nodes keep the last stream to themselves, so no other work queues up behind a wait for
- * the other processes. */
+/* A node continues the stream of a step that it needs, if that step is still the stream's last,
+ * because that takes no event. Otherwise it starts a branch on the stream that has been idle
+ * longest. */
 static int choose_stream(const scheduler *s, const wf_node *node, const wf_clock *needs) {
     const int last = s->device->stream_count - 1;
     if (wf_internals_of(node->op).agree)
@@ -59,19 +73,20 @@ static int choose_stream(const scheduler *s, const wf_node *node, const wf_clock
     return continued == WF_NONE ? idlest : continued;
 }
 
-static void follow(wf_step *step, const wf_step *earlier, int32_t earlier_index) {
-    wf_clock_merge(&step->after, &earlier->after);
-    int32_t *entry = &step->after.streams[earlier->context.stream_index];
-    *entry = (int32_t)wf_max(*entry, earlier_index + 1);
+/* Notes that `step` starts after `earlier` has ended, and so after all that preceded that one. */
+static void follow(const wf_program *program, wf_step *step, int32_t earlier) {
+    wf_clock_merge(&step->after, &program->steps[earlier].after);
+    wf_clock_add(&step->after, program, earlier);
 }
 
+/* Appends a step with no node, which waits for whatever it `needs` of the other streams. */
 static wf_step *add_step(scheduler *s, int stream, const wf_clock *needs) {
     wf_program *program = s->program;
     wf_step *step = &program->steps[program->step_count++];
     *step = (wf_step){.context = {.stream_index = stream}, .event = WF_NONE, .workspace = WF_NONE};
     const int32_t previous = s->newest.streams[stream] - 1;
     if (previous != WF_NONE)
-        follow(step, &program->steps[previous], previous);
+        follow(program, step, previous);
     for (int other = 0; other < WF_MAX_STREAMS; other++) {
         step->waits[other] = WF_NONE;
         if (needs->streams[other] <= step->after.streams[other])
@@ -80,7 +95,7 @@ static wf_step *add_step(scheduler *s, int stream, const wf_clock *needs) {
         if (producer->event == WF_NONE)
             producer->event = program->event_count++;
         step->waits[other] = producer->event;
-        follow(step, producer, needs->streams[other] - 1);
+        follow(program, step, needs->streams[other] - 1);
     }
     s->newest.streams[stream] = program->step_count;
     program->stream_count = (int32_t)wf_max(program->stream_count, stream + 1);
@@ -136,7 +151,6 @@ static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_bra
     else if (s->device->functions->choose_kernel(s->device, &step->context, &step->kernel) ||
              wf_check_workspace(step->kernel.workspace_bytes))
         return wf_fail_at(node);
-    step->context.kernel_state = step->kernel.state;
     return WEFT_OK;
 }
 
@@ -146,7 +160,8 @@ static weft_status schedule_phase(scheduler *s, phase wanted) {
         const wf_clock everything = s->newest;
         add_step(s, 0, &everything);
     }
-    /* On a stream of their own, repeated nodes could start early, and so would save no memory. */
+    /* The option `recompute` repeats nodes just before their values are needed. On a stream of
+     * their own they could start early, and so would save no memory. */
     const bool may_branch = wanted == MAIN && !s->program->plan->options.recompute;
     for (size_t id = 0; id < graph->nodes.count; id++) {
         const wf_node *node = graph->nodes.items[id];
@@ -157,7 +172,7 @@ static weft_status schedule_phase(scheduler *s, phase wanted) {
 }
 
 weft_status wf_schedule(wf_program *program) {
-    size_t count = 2;
+    size_t count = 2; /* the fork and the join */
     for (size_t id = 0; id < program->graph->nodes.count; id++)
         count += has_work(program, program->graph->nodes.items[id]);
     program->steps = wf_program_allocate(program, count, sizeof *program->steps);

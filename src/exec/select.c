@@ -1,5 +1,6 @@
-/* Choosing the nodes of the bound graph that run, adding the copies that the plan's promises need,
- * and finding the values that live outside the arena. */
+/* Choosing the nodes of the bound graph that run, and finding the values that are fixed or live
+ * outside the arena. Copies are added where a result, or an input of an update, would otherwise lie
+ * in memory that is about to change. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 #include "graph/signature.h"
 #include "graph/structural.h"
 
-/* Whether the node gives elements that it reads once an update is done, as weft_after()'s does. */
+/* Whether the node reads a variable after its update, as the node of weft_after() does. */
 static bool waits_for_update(const wf_node *node) {
     for (int i = 0; !node->is_commit && i < node->input_count; i++)
         if (node->inputs[i] && node->inputs[i]->is_update)
@@ -72,8 +73,8 @@ static weft_status replace_by_copy(const wf_program *program, weft_value **value
     return WEFT_OK;
 }
 
-/* A result is dense, and no later feed, load or update changes it. A bound one is all that lies in
- * its memory. */
+/* A result must be dense, and no later feed, load or update may change it. If it goes to the
+ * caller's memory, it must also fill that memory, and share it with no other result. */
 static bool result_needs_copy(const wf_program *program, const weft_value *result, bool is_bound) {
     const weft_value *root = wf_root_of(result);
     if (root->node->leaf || root->persistent_name || !wf_is_dense(&result->tensor))
@@ -141,7 +142,8 @@ static weft_status prepare_commit_phase(const wf_program *program) {
     return WEFT_OK;
 }
 
-/* A value much larger than what it is made from, a broadcast say, is not worth keeping. */
+/* Whether the node's outputs can be computed once and kept. That is not worth the memory if they
+ * are much larger than its inputs, as after a broadcast. */
 static bool can_fold(const wf_program *program, const wf_node *node) {
     enum { ALWAYS_WORTH_KEEPING = 1 << 16, MOST_GROWTH = 4 };
     int64_t read = 0, written = 0;
@@ -189,7 +191,8 @@ static bool is_shared_packing(const wf_program *program, const weft_value *value
            !program->plan->options.guard_buffers;
 }
 
-/* In the arena they would have to be packed again whenever the plan turns to another shape. */
+/* Puts packed weights in a slot of the plan's, named after their variable and its layout. In the
+ * arena they would have to be packed again whenever the plan turned to another shape. */
 static weft_status share_packing(wf_program *program, weft_value *value) {
     weft_plan *plan = program->plan;
     const weft_value *view = value->node->inputs[0], *variable = wf_root_of(view);

@@ -140,7 +140,6 @@ struct weft_compute_context {
     void *stream;             /* the device's own */
     struct wf_queue *queue;   /* that the stream belongs to; see exec/device.h */
     int stream_index;
-    void *kernel_state;
     wf_fault *fault;
     const wf_primitives *primitives;
 };

@@ -16,7 +16,7 @@ int wf_usable_cpus(void);
  * and at least 1; or 0 if there is none. `root` goes in front of /proc and /sys paths. */
 int wf_cgroup_cpus(const char *root);
 
-/* Of one core, or at most 0 if the system cannot tell quickly. */
+/* Of one core, or a modest guess if the system cannot tell quickly. */
 int64_t wf_second_level_cache_bytes(void);
 
 #endif

@@ -8,9 +8,10 @@
 #include "platform/cores.h"
 #include "platform/threads.h"
 
-/* MPI_Allreduce need not give every rank the same bits. So each rank collects and sums one share of
- * the elements, and the shares are then gathered: the traffic of a ring, with each sum made once.
- * This heads the sum's scratch memory. */
+/* MPI_Allreduce need not give every rank the same bits, so a sum is made in two halves. In the first,
+ * each rank collects one share of the elements from all the others, and adds it up. In the second,
+ * all ranks gather those shares. That moves as many bytes as a ring does, and each element is summed
+ * on just one rank. This struct lies at the start of the sum's scratch memory. */
 typedef struct sum {
     struct sum *next;
     char *data, *collected;
@@ -19,7 +20,7 @@ typedef struct sum {
     bool is_collecting;
     MPI_Request request;
     int *lengths, *starts; /* of each rank's share */
-    int *sent, *received, *places;
+    int *sent, *received, *places; /* per rank: elements to it, from it, and where those go */
 } sum;
 
 enum { TABLES_OF_A_SUM = 5 };
@@ -75,16 +76,9 @@ static weft_status gather(wf_transport *transport, void *to, const void *from, s
 /* ---- Sums ---- */
 
 static MPI_Datatype type_of(weft_dtype dtype) {
-    switch (dtype) {
-    case WEFT_F32:
-        return MPI_FLOAT;
-    case WEFT_F64:
-        return MPI_DOUBLE;
-    case WEFT_I32:
-        return MPI_INT32_T;
-    default:
-        return MPI_INT64_T;
-    }
+    if (dtype == WEFT_F32 || dtype == WEFT_F64)
+        return dtype == WEFT_F32 ? MPI_FLOAT : MPI_DOUBLE;
+    return dtype == WEFT_I32 ? MPI_INT32_T : MPI_INT64_T;
 }
 
 static size_t heading_bytes(const wf_transport *transport) {
@@ -115,7 +109,7 @@ static void cut_into_shares(const wf_transport *transport, sum *s, int64_t count
     }
 }
 
-/* The oldest sum has collected its share. */
+/* Call it once the oldest sum has collected its share. It adds that up, and starts the gathering. */
 static weft_status start_second_half(mpi *m) {
     sum *s = m->collecting;
     m->collecting = s->next;
@@ -130,7 +124,8 @@ static weft_status start_second_half(mpi *m) {
     return WEFT_OK;
 }
 
-/* Many an MPI moves data only while it is called, so each start also helps the earlier sums on. */
+/* Many MPI libraries move data only while they are being called, so starting a sum also advances
+ * the earlier ones. */
 static weft_status make_progress(mpi *m) {
     for (int done = 1; done && m->collecting;) {
         TRY_MPI(MPI_Test, &m->collecting->request, &done, MPI_STATUS_IGNORE);
@@ -228,17 +223,12 @@ static weft_status survey_machine(mpi *m) {
     return status;
 }
 
-/* weft_start() runs a plan on another thread. serves_any_thread() asks what was granted. */
-static weft_status start_mpi(void) {
-    int granted = 0;
-    TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &granted);
-    was_started_by_weft = true;
-    return WEFT_OK;
-}
-
 static weft_status connect_ranks(mpi *m, const MPI_Comm *supplied, bool is_initialized) {
-    if (!is_initialized)
-        WF_TRY(start_mpi());
+    if (!is_initialized) {
+        /* weft_start() runs a plan on another thread. serves_any_thread() asks what was granted. */
+        TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0});
+        was_started_by_weft = true;
+    }
     const char *obstacle = why_unusable();
     if (obstacle)
         return wf_fail(WEFT_ERROR_STATE, "%s", obstacle);

@@ -104,8 +104,9 @@ void wf_list_allowed_cpus(int is_allowed[WF_MOST_CPUS]) {
 int64_t wf_second_level_cache_bytes(void) {
     /* Older C libraries ask the processor on each call, which is slow in a virtual machine. */
 #if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
-    return sysconf(_SC_LEVEL2_CACHE_SIZE);
-#else
-    return 0;
+    const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (bytes > 0)
+        return bytes;
 #endif
+    return 512 << 10;
 }
