@@ -1,3 +1,4 @@
+add_compile_definitions(_GNU_SOURCE)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-bench ${sources})
 target_include_directories(weft-bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)

@@ -19,10 +19,10 @@ endif()
 # The kernels are vectorised by hand, so -O3 only adds code and build time.
 string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
 
-add_compile_definitions(_GNU_SOURCE)
 # Contraction would break compensated sums, and make results depend on the optimiser.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=off -fno-math-errno
-                    $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>)
+                    $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
+                    $<$<COMPILE_LANGUAGE:C>:-Werror=implicit-function-declaration>)
 if(WEFT_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -35,6 +35,8 @@ endfunction()
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/ops/*/*.c)
 file(GLOB system_sources CONFIGURE_DEPENDS ${weft_system}/*.c)
+# The rest of src is compiled as ISO C, so that a call to the system there does not compile.
+set_source_files_properties(${system_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 if(NOT WEFT_FILE_FORMATS)
   list(FILTER system_sources EXCLUDE REGEX "/(files|file_access|draft)\\.c$")
 endif()

@@ -1,4 +1,5 @@
 # Each source here is one program. common/ has what they share.
+add_compile_definitions(_GNU_SOURCE)
 file(GLOB programs CONFIGURE_DEPENDS *.c)
 file(GLOB shared CONFIGURE_DEPENDS common/*.c)
 add_library(example_common STATIC ${shared})

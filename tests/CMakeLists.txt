@@ -1,4 +1,5 @@
 # Each tests/FOLDER is one program, test_FOLDER, and each of its files one CTest test.
+add_compile_definitions(_GNU_SOURCE)
 if(CMAKE_CROSSCOMPILING)
   # Only the header is taken from this machine's Check; cross/ stands in for its library.
   find_path(check_headers check.h PATHS /usr/include /usr/local/include)

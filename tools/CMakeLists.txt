@@ -1,4 +1,5 @@
 # The `weft` command. Its target has another name, because the library has that one.
+add_compile_definitions(_GNU_SOURCE)
 if(NOT WEFT_FILE_FORMATS)
   return()
 endif()

@@ -1,11 +1,11 @@
 #include "base/shape.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/writer.h"
 
 static bool has_valid_rank(const weft_shape *shape) {
     return shape->rank >= 0 && shape->rank <= WEFT_MAX_RANK;
@@ -102,15 +102,10 @@ weft_status wf_resolve_slice(const weft_shape *shape, int64_t axis, int64_t star
 
 wf_shape_text wf_format_shape(const weft_shape *shape) {
     wf_shape_text result = {"["};
-    char *end = result.text + 1;
-    const char *limit = result.text + sizeof result.text;
-    for (int64_t axis = 0; axis < wf_min(shape->rank, WEFT_MAX_RANK); axis++) {
-        const char *comma = axis ? ", " : "";
-        if (shape->dims[axis] == WEFT_ANY)
-            end += snprintf(end, (size_t)(limit - end), "%s?", comma);
-        else
-            end += snprintf(end, (size_t)(limit - end), "%s%" PRId64, comma, shape->dims[axis]);
-    }
-    *end = ']';
+    wf_writer out = {result.text, sizeof result.text, 1};
+    for (int64_t axis = 0; axis < wf_min(shape->rank, WEFT_MAX_RANK); axis++)
+        wf_write(&out, shape->dims[axis] == WEFT_ANY ? "%s?" : "%s%" PRId64, axis ? ", " : "",
+                 shape->dims[axis]);
+    wf_write(&out, "]");
     return result;
 }

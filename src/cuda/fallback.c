@@ -1,12 +1,12 @@
 /* A node with no kernel runs on the CPU: its tensors are copied to pinned memory and back, and the
  * host waits for the node's stream both times. */
-#include "cuda/device.h"
 #include "base/address_range.h"
+#include "cuda/device.h"
 
 /* An input or an output; the inputs are numbered first. */
 typedef struct operand {
     const weft_tensor *tensor; /* NULL if absent */
-    wf_byte_span span; /* all of it is copied, so that the strides stay the same */
+    wf_byte_span span;         /* all of it is copied, so that the strides stay the same */
     bool is_read, is_written;
 } operand;
 

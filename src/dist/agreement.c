@@ -80,7 +80,7 @@ static weft_status check_agreement(const weft_communicator *c, const ballot *all
 }
 
 weft_status wf_check_ranks(weft_communicator *c, wf_purpose purpose, uint64_t signature,
-                      weft_status own) {
+                           weft_status own) {
     if (c->size == 1 || (c->is_broken && own))
         return own;
     if (c->is_broken)
@@ -139,11 +139,6 @@ static size_t bytes_of(const weft_value *variable) {
            weft_dtype_size(weft_value_dtype(variable));
 }
 
-/* The state counts runs, so ranks this far apart never draw the same numbers. */
-static void give_own_random_state(const weft_communicator *c, uint64_t *state) {
-    *state += (uint64_t)c->rank << 40;
-}
-
 /* `status` is this rank's so far, which the others learn before anything is written. */
 static weft_status share_variable(weft_communicator *c, weft_executor *executor,
                                   const weft_value *variable, void *buffer, weft_status *status) {
@@ -156,9 +151,10 @@ static weft_status share_variable(weft_communicator *c, weft_executor *executor,
         return agreed;
     WF_TRY(wf_note_transfer(
         c, c->transport->functions->broadcast(c->transport, buffer, bytes_of(variable), 0)));
+    /* The random state counts runs, so ranks this far apart never draw the same numbers. */
     if (weft_value_role(variable) == WEFT_TRAINING_STATE && bytes_of(variable) == sizeof(int64_t) &&
         strcmp(weft_value_name(variable), WF_RANDOM_STATE_NAME) == 0)
-        give_own_random_state(c, buffer);
+        *(uint64_t *)buffer += (uint64_t)c->rank << 40;
     if (c->rank > 0)
         *status = weft_write_variable(executor, variable, tensor);
     return WEFT_OK;
@@ -188,7 +184,8 @@ static weft_status check_device(const weft_communicator *c, const weft_executor 
 }
 
 static weft_status join(weft_communicator *c, const wf_agreement *agreement) {
-    WF_TRY(wf_check_ranks(c, WF_TO_JOIN, agreement->signature, check_device(c, agreement->executor)));
+    WF_TRY(
+        wf_check_ranks(c, WF_TO_JOIN, agreement->signature, check_device(c, agreement->executor)));
     const bool is_data_parallel =
         weft_find_op(weft_executor_graph(agreement->executor), WF_BUCKET_OP_NAME);
     return is_data_parallel ? wf_share_variables(c, agreement->executor, agreement->variables)

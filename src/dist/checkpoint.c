@@ -3,16 +3,14 @@
 #include "dist/communicator.h"
 #include "io/file.h"
 
-static weft_status save(weft_executor *executor, weft_communicator *c, const char *path,
-                        const weft_save_options *options) {
-    WF_TRY(wf_check_ranks(c, WF_TO_SAVE, 0, WEFT_OK));
-    return wf_check_ranks(c, WF_TO_SAVE, 0, c->rank ? WEFT_OK : weft_save(executor, path, options));
-}
-
 weft_status weft_distributed_save(weft_executor *executor, weft_communicator *c, const char *path,
                                   const weft_save_options *options) {
     WF_TRY(wf_enter_collective(c));
-    return wf_exit_collective(c, save(executor, c, path, options));
+    weft_status status = wf_check_ranks(c, WF_TO_SAVE, 0, WEFT_OK);
+    if (status == WEFT_OK)
+        status = wf_check_ranks(c, WF_TO_SAVE, 0,
+                                c->rank ? WEFT_OK : weft_save(executor, path, options));
+    return wf_exit_collective(c, status);
 }
 
 typedef struct contents {
@@ -51,7 +49,7 @@ static weft_status load(weft_executor *executor, weft_communicator *c, const cha
     weft_status status = hand_out(c, path, &file);
     if (status == WEFT_OK)
         status = wf_check_ranks(c, WF_TO_LOAD, 0,
-                           weft_load_from_memory(executor, file.bytes, file.size, options));
+                                weft_load_from_memory(executor, file.bytes, file.size, options));
     wf_release(&c->allocator, file.bytes);
     WF_TRY(status);
     weft_value *state = weft_find(weft_executor_graph(executor), WF_RANDOM_STATE_NAME);

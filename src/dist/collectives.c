@@ -31,7 +31,7 @@ static weft_value *apply_to(weft_graph *graph, const weft_op *op, weft_value *x)
 
 static weft_value *summed_upstream(weft_gradient_context *context) {
     return weft_all_reduce(weft_gradient_graph(context), weft_gradient_user_data(context),
-weft_gradient_upstream(context, 0), WEFT_RANKS_SUM);
+                           weft_gradient_upstream(context, 0), WEFT_RANKS_SUM);
 }
 
 /* ---- all_reduce: y = the sum over ranks r of x_r, with the shape of x ---- */
@@ -84,9 +84,7 @@ static weft_status differentiate_sum(weft_gradient_context *context) {
 }
 
 const weft_op wf_all_reduce_op = {WF_COLLECTIVE_OP("all_reduce", .is_eager = false),
-                                  .min_inputs = 1,
-                                  .max_inputs = 1,
-                                  .output_count = 1,
+                                  WF_ONE_INPUT_AND_OUTPUT,
                                   .infer_shape = infer_sum,
                                   .gradient = differentiate_sum,
                                   .compute = compute_sum,
@@ -181,9 +179,7 @@ static weft_status differentiate_gather(weft_gradient_context *context) {
 }
 
 const weft_op wf_all_gather_op = {WF_COLLECTIVE_OP("all_gather", .is_eager = false),
-                                  .min_inputs = 1,
-                                  .max_inputs = 1,
-                                  .output_count = 1,
+                                  WF_ONE_INPUT_AND_OUTPUT,
                                   .infer_shape = infer_gather,
                                   .gradient = differentiate_gather,
                                   .compute = compute_gather,
@@ -217,15 +213,14 @@ static weft_status differentiate_own_part(weft_gradient_context *context) {
     weft_value *rank = wf_apply_op(g, &own_rank_op, (weft_values){0}, NULL, NULL);
     weft_value *is_own = weft_equal(g, weft_cumsum(g, ones, 0), weft_add_scalar(g, rank, 1));
     weft_value *dy = weft_gradient_upstream(context, 0);
-    return weft_gradient_set(context, 0, weft_where(g, is_own, dy, weft_scalar(g, weft_value_dtype(x), 0)));
+    return weft_gradient_set(context, 0,
+                             weft_where(g, is_own, dy, weft_scalar(g, weft_value_dtype(x), 0)));
 }
 
 /* The rank enters only when a plan is bound, so the ranks' graphs stay equal. */
 static const weft_op own_part_op = {.size = sizeof(weft_op),
                                     .name = "own_part",
-                                    .min_inputs = 1,
-                                    .max_inputs = 1,
-                                    .output_count = 1,
+                                    WF_ONE_INPUT_AND_OUTPUT,
                                     .infer_shape = infer_own_part,
                                     .gradient = differentiate_own_part,
                                     .specialize = specialize_own_part};
@@ -265,9 +260,7 @@ static weft_status differentiate_broadcast(weft_gradient_context *context) {
 }
 
 static const weft_op broadcast_op = {WF_COLLECTIVE_OP("broadcast_from", .is_eager = false),
-                                     .min_inputs = 1,
-                                     .max_inputs = 1,
-                                     .output_count = 1,
+                                     WF_ONE_INPUT_AND_OUTPUT,
                                      .attributes = broadcast_fields,
                                      .infer_shape = infer_in_place,
                                      .gradient = differentiate_broadcast,

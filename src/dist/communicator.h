@@ -57,7 +57,7 @@ weft_status wf_exit_collective(weft_communicator *communicator, weft_status stat
 /* Every collective call begins with this one exchange, so ranks that are out of step find out, and
  * do not hang. It succeeds if all have the same purpose and signature, and none has failed. */
 weft_status wf_check_ranks(weft_communicator *communicator, wf_purpose purpose, uint64_t signature,
-                      weft_status own);
+                           weft_status own);
 
 /* Refuses whatever the other ranks come to do, until all have come to leave. */
 void wf_leave(weft_communicator *communicator);

@@ -71,9 +71,7 @@ static weft_status decompose_moments(weft_rewrite_context *context) {
 
 const weft_op wf_channel_moments_op = {.size = sizeof(weft_op),
                                        .name = "channel_moments",
-                                       .min_inputs = 1,
-                                       .max_inputs = 1,
-                                       .output_count = 1,
+                                       WF_ONE_INPUT_AND_OUTPUT,
                                        .infer_shape = infer_moments,
                                        .compute = compute_moments,
                                        .decompose = decompose_moments};

@@ -16,6 +16,8 @@
         .agree = wf_agree_with_ranks, .check_links = wf_check_links, __VA_ARGS__                   \
     }
 
+#define WF_ONE_INPUT_AND_OUTPUT .min_inputs = 1, .max_inputs = 1, .output_count = 1
+
 /* Registers those that the graph lacks. `ops` is NULL, or ends with NULL. */
 weft_status wf_register_each(weft_graph *graph, weft_communicator *communicator,
                              const weft_op *const *ops);

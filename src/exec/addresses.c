@@ -88,23 +88,17 @@ static weft_status prepare_persistent(wf_device *device, wf_slot *slot, const we
     return WEFT_OK;
 }
 
-static weft_status check_bound_output(const wf_program *program, const wf_port *port) {
-    const weft_value *result = program->results[port - program->plan->ports];
-    return wf_check_fits(&port->tensor, &result->tensor) ? wf_fail_at(port->value->node) : WEFT_OK;
-}
-
 static weft_status prepare(const wf_program *program, const wf_external *external) {
     weft_executor *executor = program->plan->executor;
-    switch (external->kind) {
-    case WF_FED:
-        return WEFT_OK;
-    case WF_BOUND:
-        return check_bound_output(program, external->port);
-    case WF_STATE:
+    const wf_port *port = external->port;
+    if (external->kind == WF_STATE)
         return prepare_state(executor, external);
-    default:
+    if (external->kind == WF_PERSISTENT)
         return prepare_persistent(executor->device, external->slot, &external->value->tensor);
-    }
+    if (external->kind == WF_FED)
+        return WEFT_OK;
+    const weft_value *result = program->results[port - program->plan->ports];
+    return wf_check_fits(&port->tensor, &result->tensor) ? wf_fail_at(port->value->node) : WEFT_OK;
 }
 
 static weft_status place_externals(wf_program *program) {

@@ -1,5 +1,5 @@
-/* Asynchronous runs. A plan that is started gets a thread, its runner, which on the CPU does the run
- * and on a GPU waits for it.
+/* Asynchronous runs. A plan that is started gets a thread, its runner, which on the CPU does the
+ * run and on a GPU waits for it.
  *
  * Invariants:
  *
@@ -20,7 +20,7 @@ typedef struct wf_runner {
     wf_mutex mutex;
     wf_condition changed;
     uint64_t started, taken, ended;
-    atomic_bool was_used;           /* a run has started, which having a thread does not show */
+    atomic_bool was_used; /* a run has started, which having a thread does not show */
     bool stopping;
     weft_run_callback *callback;
     void *context;
@@ -151,7 +151,7 @@ static weft_status finish_inherited_run(weft_plan *plan, bool is_wanted) {
     const bool writes = plan->current->writes_state;
     const int users = plan->executor->users;
     if (writes ? users != WF_WRITING_RUN : users <= 0)
-        WF_TRY(wf_acquire_state_to_run(plan->executor, writes));
+        WF_TRY(wf_acquire_state_as(plan->executor, writes ? WF_WRITING_RUN : 0));
     return wf_finish_run(plan, compute_inherited_run(plan, is_wanted));
 }
 

@@ -1,12 +1,12 @@
 /* Computing small values on the host while a graph is bound, for shapes that depend on them. The
  * feeds that this reads become part of the program's cache key. */
+#include "base/address_range.h"
+#include "base/loop.h"
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
-#include "platform/float_state.h"
-#include "base/address_range.h"
-#include "base/loop.h"
 #include "graph/signature.h"
+#include "platform/float_state.h"
 
 enum { MOST_ELEMENTS = 1 << 16 };
 

@@ -94,8 +94,7 @@ weft_status wf_fail_half_updated(void) {
                    "executor: call weft_wait before fork");
 }
 
-/* `writer` is 0 for a reader. */
-static weft_status acquire_state(weft_executor *executor, int writer) {
+weft_status wf_acquire_state_as(weft_executor *executor, int writer) {
     if (executor->faulted)
         return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");
     if (executor->is_half_updated)
@@ -110,11 +109,7 @@ static weft_status acquire_state(weft_executor *executor, int writer) {
 }
 
 weft_status wf_acquire_state(weft_executor *executor, bool writes) {
-    return acquire_state(executor, writes ? WF_WRITING_CALL : 0);
-}
-
-weft_status wf_acquire_state_to_run(weft_executor *executor, bool writes) {
-    return acquire_state(executor, writes ? WF_WRITING_RUN : 0);
+    return wf_acquire_state_as(executor, writes ? WF_WRITING_CALL : 0);
 }
 
 void wf_release_state(weft_executor *executor, bool writes) {

@@ -5,11 +5,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/leaf.h"
-#include "graph/node.h"
-#include "exec/program.h"
 #include "base/address_range.h"
 #include "base/loop.h"
+#include "exec/program.h"
+#include "graph/leaf.h"
+#include "graph/node.h"
 
 /* What a value holds. */
 enum {
@@ -52,7 +52,8 @@ static weft_status scan(const wf_program *program, const weft_tensor *tensor, in
     if (!bytes)
         return WEFT_ERROR_MEMORY;
     const weft_tensor copy = weft_tensor_view(bytes, WEFT_U8, WEFT_SHAPE(span.bytes), 0);
-    const weft_status status = wf_copy_out(executor->device, &copy, (char *)tensor->data + span.start);
+    const weft_status status =
+        wf_copy_out(executor->device, &copy, (char *)tensor->data + span.start);
     if (status == WEFT_OK)
         *kinds = scan_on_host(tensor, bytes - span.start);
     wf_release(&executor->allocator, bytes);

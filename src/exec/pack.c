@@ -59,7 +59,8 @@ static int larger_first(const void *first, const void *second) {
 }
 
 static int ending_sooner_first(const void *first, const void *second) {
-    const int64_t a = last_step(*(wf_buffer *const *)first), b = last_step(*(wf_buffer *const *)second);
+    const int64_t a = last_step(*(wf_buffer *const *)first),
+                  b = last_step(*(wf_buffer *const *)second);
     return a != b ? (a > b) - (a < b) : earlier_first(first, second);
 }
 

@@ -46,7 +46,7 @@ static uint64_t hash_collectives(uint64_t hash, const wf_program *program) {
 }
 
 weft_status wf_agree(weft_plan *plan, wf_agreement_stage stage, weft_status own,
-                         bool moves_to_thread) {
+                     bool moves_to_thread) {
     const bool has_program = stage != WF_AGREE_TO_JOIN && !own;
     const wf_agreement agreement = {
         .user_data = plan->collective->user_data,

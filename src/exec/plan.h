@@ -40,10 +40,10 @@ struct weft_plan {
 
     wf_port *ports;
     size_t port_count;
-    wf_port **port_by_value;    /* by its number in the subgraph */
-    const wf_port **by_address; /* room to sort the bound ones */
-    bool layouts_changed;       /* since `current` was chosen */
-    bool bindings_changed;      /* since they were last checked for overlaps */
+    wf_port **port_by_value;     /* by its number in the subgraph */
+    const wf_port **by_address;  /* room to sort the bound ones */
+    bool layouts_changed;        /* since `current` was chosen */
+    bool bindings_changed;       /* since they were last checked for overlaps */
     bool elements_decide_shapes; /* those of any port */
 
     wf_program *programs; /* most recently used first */

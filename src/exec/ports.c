@@ -118,7 +118,8 @@ static weft_status bind_value(weft_plan *plan, const weft_value *value, const we
 
 weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_tensor tensor) {
     const weft_status status = check_call(plan, value);
-    return wf_tell_peers(plan, status ? status : with_name(value, bind_value(plan, value, &tensor)));
+    return wf_tell_peers(plan,
+                         status ? status : with_name(value, bind_value(plan, value, &tensor)));
 }
 
 weft_status weft_unbind(weft_plan *plan, const weft_value *value) {

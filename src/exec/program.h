@@ -96,7 +96,7 @@ struct wf_program {
     int32_t folded_steps;
     int32_t first_commit_step;
     /* The sum of the versions of the variables that they read: now, and when they last ran. */
-    uint64_t versions, folded_versions; 
+    uint64_t versions, folded_versions;
     wf_buffer *buffers;
     int32_t buffer_count;
     size_t arena_bytes, peak_live_bytes, unshared_bytes;
@@ -108,7 +108,7 @@ struct wf_program {
     wf_slot constants;   /* a copy of the graph's, on a device that cannot read host memory */
     const void *arena;   /* the plan's arena when the addresses were last worked out */
     int32_t steady_runs; /* how many there have been since an address last changed */
-    void *recording; /* of the steps, on a device that can replay them */
+    void *recording;     /* of the steps, on a device that can replay them */
 
     struct wf_timing *timings; /* per step, if the plan is profiled */
     int64_t last_start;        /* of the last profiled run, in nanoseconds */

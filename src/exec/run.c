@@ -38,7 +38,7 @@ static weft_status prepare_memory(weft_plan *plan) {
 static weft_status admit(weft_plan *plan) {
     WF_TRY(wf_check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
-    return wf_acquire_state_to_run(plan->executor, plan->current->writes_state);
+    return wf_acquire_state_as(plan->executor, plan->current->writes_state ? WF_WRITING_RUN : 0);
 }
 
 /* The last run's results expire here, unless this run is refused because the executor is busy. */
@@ -98,9 +98,16 @@ static weft_status check_step(const wf_program *program, wf_queue *queue,
     return fault.kind == WF_NO_FAULT ? wf_check_finite(program, step) : WEFT_OK;
 }
 
-/* Waits for each step, so that it can be looked at alone. */
-static weft_status watch_range(const wf_program *program, wf_queue *queue, int32_t begin,
+/* Whether an option needs to look at each step alone. */
+static bool is_watched(const wf_program *program) {
+    return program->timings || program->plan->options.check_finite;
+}
+
+/* Enqueues the steps, and if they are watched also waits for each and looks at it. */
+static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,
                                int32_t end) {
+    if (!is_watched(program))
+        return enqueue_range(program, queue, begin, end);
     const wf_device_functions *device = queue->device->functions;
     wf_fault fault;
     WF_TRY(device->finish(queue, &fault));
@@ -115,17 +122,6 @@ static weft_status watch_range(const wf_program *program, wf_queue *queue, int32
             WF_TRY(check_step(program, queue, context));
     }
     return WEFT_OK;
-}
-
-/* Whether an option needs to look at each step alone. */
-static bool is_watched(const wf_program *program) {
-    return program->timings || program->plan->options.check_finite;
-}
-
-static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,
-                               int32_t end) {
-    return is_watched(program) ? watch_range(program, queue, begin, end)
-                               : enqueue_range(program, queue, begin, end);
 }
 
 static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *queue) {

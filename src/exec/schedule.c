@@ -48,7 +48,8 @@ static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
     wf_clock needs = {{s->program->folded_steps + (s->device->stream_count > 1)}};
     for (int i = 0; i < node->input_count; i++)
         if (wf_reads_input(node, i))
-            wf_clock_add(&needs, s->program, wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
+            wf_clock_add(&needs, s->program,
+                         wf_place_of(s->program, wf_root_of(node->inputs[i]))->step);
     if (node->op->flags & WEFT_OP_SIDE_EFFECTS)
         wf_clock_add(&needs, s->program, s->last_side_effect);
     return needs;

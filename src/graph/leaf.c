@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/constants.h"
 #include "base/random.h"
 #include "graph/names.h"
 #include "graph/node.h"

@@ -51,3 +51,12 @@ TEST(version_1_finds_a_containers_group_at_the_top) {
     put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "100000\n");
     ck_assert_int_eq(quota(), 2);
 }
+
+TEST(the_allowed_cpus_are_those_of_the_affinity_mask) {
+    cpu_set_t mask;
+    int is_allowed[WF_MOST_CPUS];
+    ck_assert_int_eq(sched_getaffinity(0, sizeof mask, &mask), 0);
+    wf_list_allowed_cpus(is_allowed);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        ck_assert_int_eq(is_allowed[cpu], CPU_ISSET(cpu, &mask) != 0);
+}

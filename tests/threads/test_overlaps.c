@@ -1,4 +1,6 @@
 /* Calls that overlap a writer. They are made from within its allocations, so at an exact moment. */
+#include <pthread.h>
+
 #include "exec/plan.h"
 #include "support/fixtures.h"
 #include "support/small_model.h"
@@ -12,9 +14,9 @@ static struct {
 } the;
 
 static bool is_writing_unlocked(weft_executor *executor) {
-    if (executor->users >= 0 || pthread_mutex_trylock(&executor->mutex) != 0)
+    if (executor->users >= 0 || pthread_mutex_trylock((pthread_mutex_t *)&executor->mutex) != 0)
         return false;
-    pthread_mutex_unlock(&executor->mutex);
+    wf_unlock(&executor->mutex);
     return true;
 }
 

@@ -5,6 +5,7 @@
 
 #include <float.h>
 
+#include "base/constants.h"
 #include "cpu/simd/math.h"
 
 #define WF_PI 3.14159265F

@@ -8,10 +8,10 @@
 #include "platform/cores.h"
 #include "platform/threads.h"
 
-/* MPI_Allreduce need not give every rank the same bits, so a sum is made in two halves. In the first,
- * each rank collects one share of the elements from all the others, and adds it up. In the second,
- * all ranks gather those shares. That moves as many bytes as a ring does, and each element is summed
- * on just one rank. This struct lies at the start of the sum's scratch memory. */
+/* MPI_Allreduce need not give every rank the same bits, so a sum is made in two halves. In the
+ * first, each rank collects one share of the elements from all the others, and adds it up. In the
+ * second, all ranks gather those shares. That moves as many bytes as a ring does, and each element
+ * is summed on just one rank. This struct lies at the start of the sum's scratch memory. */
 typedef struct sum {
     struct sum *next;
     char *data, *collected;
@@ -19,7 +19,7 @@ typedef struct sum {
     size_t element_bytes;
     bool is_collecting;
     MPI_Request request;
-    int *lengths, *starts; /* of each rank's share */
+    int *lengths, *starts;         /* of each rank's share */
     int *sent, *received, *places; /* per rank: elements to it, from it, and where those go */
 } sum;
 
@@ -109,7 +109,8 @@ static void cut_into_shares(const wf_transport *transport, sum *s, int64_t count
     }
 }
 
-/* Call it once the oldest sum has collected its share. It adds that up, and starts the gathering. */
+/* Call it once the oldest sum has collected its share. It adds that up, and starts the gathering.
+ */
 static weft_status start_second_half(mpi *m) {
     sum *s = m->collecting;
     m->collecting = s->next;

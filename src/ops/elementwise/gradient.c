@@ -16,6 +16,7 @@
 #include <weft/elementwise.h>
 #include <weft/reduce.h>
 
+#include "base/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/widened.h"

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include "base/constants.h"
+
 enum { ELEMENTS_PER_THREAD = 16384 };
 
 static void dropout_f64(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/constants.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/storage.h"
 #include "ops/random/simd.h"

@@ -19,6 +19,11 @@ static int open_folder_of(const char *path, int flags, mode_t permissions) {
     return open(folder, flags | O_CLOEXEC, permissions);
 }
 
+/* A replacement is private until it has inherited the old file's access. */
+static mode_t first_permissions(const wf_draft *draft) {
+    return draft->replaces ? 0600 : 0666;
+}
+
 /* Sets the target to the end of a chain of links, where there need be no file yet. */
 static const char *follow_links(wf_draft *draft, const char *path) {
     enum { MOST_LINKS = 40 };
@@ -59,13 +64,9 @@ static const char *inherit_access(const wf_draft *draft) {
     return draft->replaces ? wf_inherit_access(draft->file, draft->target, &draft->old) : NULL;
 }
 
-static mode_t first_permissions(const wf_draft *draft) {
-    return draft->replaces ? 0600 : 0666;
-}
-
 static int create_named(wf_draft *draft) {
-    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    draft->file = open(draft->temporary, flags, first_permissions(draft));
+    draft->file =
+        open(draft->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, first_permissions(draft));
     return draft->file;
 }
 
