@@ -17,7 +17,7 @@ static weft_status allocator_of(const weft_array_options *given, weft_allocator 
 
 weft_status wf_array_new(const weft_allocator *allocator, weft_dtype dtype, const weft_shape *shape,
                          weft_array **array) {
-    /* Checked as a view would be, with a stand-in for its memory. */
+    /* Making a view checks the dtype and the shape. Any pointer will do for its memory so far. */
     weft_tensor tensor = weft_tensor_view(allocator, dtype, *shape, 0);
     WF_TRY(wf_check_tensor(&tensor));
     const size_t header = (size_t)wf_round_up(sizeof(weft_array), WF_ALIGNMENT);

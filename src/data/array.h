@@ -11,7 +11,7 @@ struct weft_array {
     weft_allocator allocator;
 };
 
-/* The elements start with any contents. */
+/* The elements are not initialised. */
 weft_status wf_array_new(const weft_allocator *allocator, weft_dtype dtype, const weft_shape *shape,
                          weft_array **array);
 

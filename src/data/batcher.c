@@ -291,7 +291,8 @@ static weft_status add_column(weft_batcher *batcher, column added) {
 weft_status weft_batcher_add_scaled(weft_batcher *batcher, const weft_value *input,
                                     weft_tensor data, double scale, double offset) {
     WF_TRY(check_sound(batcher));
-    /* The view of a NULL array, like a NULL input, comes from a failure that explains more. */
+    /* A NULL input, or the view of a NULL array, comes from an earlier failure. That message
+     * explains more than a new one would, so it is kept. */
     if (!input || (!data.data && data.dtype == WEFT_NO_DTYPE))
         batcher->status = wf_fail_null(input ? "array" : "input");
     else if (add_column(batcher,

@@ -66,8 +66,9 @@ static bool are_measurements(const wf_table_column *c, int64_t rows) {
     return c->category_count > FEW_VALUES || !(are_labels || are_repeated);
 }
 
-/* A column is text if words outnumber its numbers, both in its cells and in its different values:
- * many a "None" among a few measurements is only one word. Otherwise its words will be refused. */
+/* A column is text if words outnumber numbers, both among its cells and among its different values.
+ * The second count keeps a column numeric when it has "None" many times and a few measurements. The
+ * words in a numeric column are refused later. */
 static weft_status choose_type(wf_csv_reader *r, int64_t column) {
     wf_table_column *c = &r->table->columns[column];
     if (wf_csv_column_kind(r, column) != WF_WORD)
@@ -96,7 +97,7 @@ static weft_status make_text_column(const wf_csv_reader *r, const char *name) {
 /* What a column's numbers show of the decimal mark. */
 typedef struct marks {
     char shown;           /* by the first number that has only one reading, or 0 */
-    bool all_have_points; /* as %.3f prints them; in thousands, those below 1000 would have none */
+    bool all_have_points; /* as with %.3f; if they marked thousands, 950 would have none */
 } marks;
 
 static marks find_marks(const wf_csv_reader *r, int64_t column) {
@@ -113,8 +114,9 @@ static marks find_marks(const wf_csv_reader *r, int64_t column) {
     return found;
 }
 
-/* A column's decimal mark, or 0, given the first that the file shows. "1,2" may be a list, so it
- * says nothing of another column's "1,200" unless semicolons bear it out. */
+/* Returns a column's decimal mark, or 0 if it is unknown. `shown` is the first mark that any column
+ * shows. A cell such as "1,2" may be a list, so a comma counts for other columns only in a file
+ * that is separated by semicolons. */
 static char mark_of(const wf_csv_reader *r, int64_t column, char shown) {
     if (r->options.decimal_mark || r->separator == ';' || shown == '.')
         return shown;

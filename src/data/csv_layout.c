@@ -1,4 +1,6 @@
-/* Which of a CSV file's records are titles, the header and the rows. */
+/* Finding which of a CSV file's records are titles, the header and the rows. A title is a line
+ * above the table that is left out. `top` is the first record below the titles: the header, or else
+ * the first row. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -20,14 +22,16 @@ static bool fits(const wf_csv_reader *r, const wf_csv_record *record) {
     return record->cell_count >= r->width && record->filled_width <= r->width;
 }
 
-/* R puts no name above its row names. Only its quotes tell a single name from a title. */
+/* R writes no name above the column of row names, so its header is one cell short. A header of a
+ * single name differs from a title only in that it and the row names are quoted. */
 static bool is_short_header(const wf_csv_reader *r, const wf_csv_record *record) {
     const bool is_quoted = record->starts_quoted && record + 1 < r->end && record[1].starts_quoted;
     return record->cell_count == r->width - 1 && r->options.header != WEFT_CSV_NO_HEADER &&
            (record->filled > 1 || (is_quoted && record[1].number_count > 0));
 }
 
-/* A spreadsheet pads a title with empty cells. A title of several cells needs a header below it. */
+/* A title starts with a word, and has fewer filled cells than the fullest record, though a
+ * spreadsheet may pad it with empty ones. If it fills several cells, a header must follow it. */
 static bool may_be_title(const wf_csv_reader *r, const wf_csv_record *record, int64_t most_filled) {
     const bool is_full = record->cell_count == r->width && record->filled == most_filled;
     const bool is_one_cell = record->filled == 1 && !is_short_header(r, record);
@@ -51,7 +55,8 @@ static weft_status start_at(wf_csv_reader *r, const wf_csv_record *top) {
     return WEFT_OK;
 }
 
-/* Whether a line that was taken for a title could instead be the header, or with none a row. */
+/* Whether a line that was taken for a title could instead be the header or, in a table that has no
+ * header, a row. */
 static bool may_belong(const wf_csv_reader *r, const wf_csv_record *title) {
     return r->header ? (fits(r, title) && title->filled > 1) || is_short_header(r, title)
                      : fits(r, title);
@@ -88,7 +93,8 @@ static int64_t find_series(const wf_csv_reader *r, const wf_csv_record *record, 
     return of_years || count > 1 ? first : -1;
 }
 
-/* A first line without numbers is the header, unless only gaps stand above the numbers. */
+/* A first line without numbers is the header. But if it has only missing values above the columns
+ * of numbers, it could also be a row, and is refused. */
 static weft_status confirm_header(const wf_csv_reader *r) {
     const bool starts_with_index = !*wf_csv_at(r, r->header, 0).text; /* as pandas writes it */
     const int64_t gap = find_above_numbers(r, r->header, false, starts_with_index);
@@ -97,7 +103,8 @@ static weft_status confirm_header(const wf_csv_reader *r) {
     return wf_csv_refuse(r, r->header, gap, "may be a name or a gap: set the header option");
 }
 
-/* A first line with numbers is a row, unless it or the title above it may hold names. */
+/* A first line with numbers is a row. It is refused if it could hold names: a word above a column
+ * of numbers, or years or counting numbers that the next line does not have. */
 static weft_status confirm_no_header(const wf_csv_reader *r) {
     const wf_csv_record *top = r->rows, *next = top + 1 < r->end ? top + 1 : top;
     int64_t name = find_above_numbers(r, top, true, 0);

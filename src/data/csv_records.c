@@ -6,7 +6,8 @@
 
 enum { SAMPLED_RECORDS = 64, MAX_COLUMNS = 1000000 };
 
-/* As a separator, any run of spaces and tabs. No caller can choose this character. */
+/* This stands for a separator that is any run of spaces and tabs. The separator option cannot be a
+ * line break, so the two are never confused. */
 enum { WHITESPACE = '\n' };
 
 typedef struct cell {
@@ -96,7 +97,8 @@ typedef struct vote {
     int64_t width, records, sampled, numbers;
 } vote;
 
-/* A tie goes to the later record, since titles come first. */
+/* Tries the first records with this separator. A tie goes to the later one, as titles come first.
+ */
 static vote commonest_width(const char *text, char separator) {
     int64_t widths[SAMPLED_RECORDS];
     vote best = {.width = 1};
@@ -127,8 +129,9 @@ static char best_separator(const char *text, const char *candidates, char otherw
     return separator;
 }
 
-/* A single column has spaces too. So half of the rows must agree and have a number, or nothing but
- * numbers if the first line is one word, which may be the name above "Apollo 11". */
+/* Whether spaces separate columns, and not the words of a single column. Half of the records must
+ * have the same width, and the last of those must have a number. If the first line is one word, it
+ * could be the name above "Apollo 11", so all of that record must be numbers. */
 static bool is_spaced_table(const char *text) {
     const cell first = scan_cell(text, WHITESPACE);
     const vote found = commonest_width(text, WHITESPACE);
@@ -149,7 +152,7 @@ static bool has_only_decimal_commas(const char *text) {
 }
 
 static char choose_separator(const char *text, const weft_csv_options *options) {
-    /* Two spaces hold an empty cell only if the rows then agree better. */
+    /* Two spaces in a row stand for an empty cell only if more rows then have the same width. */
     if (options->separator == ' ')
         return best_separator(text, (char[]){WHITESPACE, ' ', '\0'}, ' ');
     if (options->separator)
@@ -211,8 +214,7 @@ static weft_status read_record(wf_csv_reader *r, const char **at, char separator
     return WEFT_OK;
 }
 
-/* Comments at the end are left out. Below a first column of text they could be rows, so they stay.
- */
+/* Comments at the end are left out if the first column has numbers. Below text they may be rows. */
 static weft_status read_records(wf_csv_reader *r, const char *text, char separator, int64_t line) {
     size_t above_footer = r->records.count;
     for (const char *at = text; *at; line++) {

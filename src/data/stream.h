@@ -24,12 +24,12 @@ weft_status wf_stream_open(wf_stream *stream, const wf_source *source,
 void wf_stream_close(wf_stream *stream);
 void wf_stream_rewind(wf_stream *stream);
 
-/* Reads `capacity` bytes, or fewer at the end. Checksums are known to be right only by then. */
+/* Reads `capacity` bytes, or fewer at the end. Gzip's checksum is checked only at the end. */
 weft_status wf_stream_read(wf_stream *stream, void *to, size_t capacity, size_t *count);
 
-/* Finds the length of the contents, and rewinds. If the source plausibly records that it is
- * `likely`, it is spared the pass over the whole that this otherwise takes. Too great an
- * expansion is WEFT_ERROR_UNSUPPORTED. */
+/* Finds the length of the contents, and rewinds. For gzip data that takes a pass over all of it,
+ * unless its trailer records the length `likely` and that is plausible. Too great an expansion is
+ * WEFT_ERROR_UNSUPPORTED. */
 weft_status wf_stream_measure(wf_stream *stream, uint64_t likely, uint64_t *length);
 
 /* All of a source's contents, terminated. The caller releases `text`, even after a failure. */

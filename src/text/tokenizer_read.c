@@ -51,8 +51,7 @@ static bool unspell(const int byte_of[SPELLING_CODES], const char *spelling, wf_
     char *bytes = (char *)text->bytes;
     size_t count = 0;
     for (const unsigned char *at = (const unsigned char *)spelling; *at; at += *at < 0x80 ? 1 : 2) {
-        /* Jansson has checked the UTF-8. A longer character than two bytes gives too large a code.
-         */
+        /* The UTF-8 is valid. A character of more than two bytes gives too large a code. */
         const int code = *at < 0x80 ? *at : (*at - 0xc0) * 64 + (at[1] - 0x80);
         if (code >= SPELLING_CODES || byte_of[code] < 0) {
             memcpy(bytes, spelling, text->size);
@@ -93,8 +92,9 @@ static weft_status read_vocabulary(wf_tokenizer_reader *r, size_t added_count) {
     return WEFT_OK;
 }
 
-/* An added token may repeat one of the vocabulary: its text, or its spelling, which it then shows
- * to have been plain text. A single byte is needed as it is. */
+/* An added token may share its number with a token of the vocabulary if it has that token's text,
+ * or its spelling. In the second case the spelling was plain text all along. A token of one byte is
+ * never replaced, because words start from those. */
 static bool may_replace(const wf_tokenizer_reader *r, const wf_token_text *old, const char *content,
                         const json_t *number) {
     if (old->size == strlen(content) && memcmp(old->bytes, content, old->size) == 0)
@@ -229,8 +229,9 @@ static weft_status read_added_token(const wf_tokenizer_reader *r, const json_t *
     return add_token(r, added, number, json_is_true(json_object_get(token, "special")));
 }
 
-/* Such as <s> or [CLS]. No text merges into one, since its brackets and letters are different
- * words. Letters outside ASCII may be the spelling of punctuation, so they do not count. */
+/* Whether a token is a name in brackets, such as <s> or [CLS]. Merges cannot make one, since
+ * brackets and letters fall in different words. Letters outside ASCII may be the spelling of
+ * punctuation, so they do not count. */
 static bool looks_special(const char *text) {
     const size_t size = strlen(text);
     const bool has_brackets = size > 2 && ((text[0] == '<' && text[size - 1] == '>') ||
@@ -238,15 +239,15 @@ static bool looks_special(const char *text) {
     return has_brackets && strpbrk(text, ASCII_LETTERS);
 }
 
-/* For files that give only a token's text and number. The models that have <mask> let it stand for
- * a word with its space. */
+/* Adds a token from a file that gives only its text and number. In the models that have <mask>, it
+ * stands for a word together with the space before it. */
 static weft_status add_bare_token(const wf_tokenizer_reader *r, const char *text,
                                   const json_t *number) {
     const wf_added_token token = {text, .takes_spaces_before = strcmp(text, "<mask>") == 0};
     return add_token(r, token, number, looks_special(text));
 }
 
-/* Those of tokenizer_config.json, whose keys are their numbers, and of added_tokens.json. */
+/* Adds the tokens of tokenizer_config.json, whose keys are numbers, and of added_tokens.json. */
 static weft_status add_folders_tokens(const wf_tokenizer_reader *r) {
     const char *key;
     json_t *value;
@@ -328,7 +329,7 @@ weft_status wf_read_merges_txt(wf_tokenizer_reader *r, wf_token_text text) {
     return WEFT_OK;
 }
 
-/* ---- Either ---- */
+/* ---- Opening either kind ---- */
 
 static weft_status begin(wf_tokenizer_reader *r, const char *name,
                          const weft_tokenizer_options *given) {
