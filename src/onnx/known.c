@@ -3,19 +3,20 @@
 #include "onnx/known.h"
 
 #include <math.h>
-#include <string.h>
 
 #include <weft/layout.h>
 
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/signature.h"
+#include "ops/dynamic/dynamic.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/layout/layout.h"
 
 enum { MOST_INPUTS = 16, MOST_ARENA_BYTES = 1 << 20 };
 
-bool wf_made_by(const weft_value *value, const char *op) {
-    return value && strcmp(value->node->op->name, op) == 0;
+bool wf_made_by(const weft_value *value, const weft_op *op) {
+    return value && value->node->op == op;
 }
 
 /* NULL for a value of the caller's. */
@@ -211,7 +212,7 @@ static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
             elements[i] = load(node->leaf->initializer.tensor, i);
         return record(importer, result, elements);
     }
-    if (wf_made_by(result, "dimensions")) {
+    if (wf_made_by(result, &wf_dimensions_op)) {
         for (int64_t axis = 0; axis < count; axis++) {
             const int64_t length = wf_shape_of(node->inputs[0])->dims[axis];
             elements[axis] = (wf_known_element){length != WEFT_ANY, length, (double)length,
@@ -219,7 +220,7 @@ static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
         }
         return record(importer, result, elements);
     }
-    if (wf_made_by(result, "reshape")) {
+    if (wf_made_by(result, &wf_reshape_op)) {
         importer->facts.items[result->id - importer->first_value].known =
             recorded(importer, node->inputs[0]);
         return WEFT_OK;

@@ -38,6 +38,6 @@ bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, doub
 /* A builder: a constant if every element is known, and else `value`. */
 weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value);
 
-bool wf_made_by(const weft_value *value, const char *op);
+bool wf_made_by(const weft_value *value, const weft_op *op);
 
 #endif

@@ -6,6 +6,8 @@
 
 #include "onnx/ops.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/fusion.h"
+#include "ops/reduce/reduce.h"
 #include "ops/reduce/statistics.h"
 
 static weft_value *combine_all(wf_onnx_node *node) {
@@ -53,15 +55,17 @@ static weft_value *mean(wf_onnx_node *node) {
  * write norms, deviations and cosine similarities as the root of that. */
 static bool is_sum_of_powers(const weft_value *x) {
     enum { MOST_FACTORS = 4 }; /* or each root of a long chain would walk all of it */
-    for (int i = 0; i < MOST_FACTORS; i++)
-        if (wf_made_by(x, "mul") || wf_made_by(x, "div") || wf_made_by(x, "cast"))
+    for (int i = 0; x && i < MOST_FACTORS; i++)
+        if (wf_applies(x->node, WF_FN_MUL) || wf_applies(x->node, WF_FN_DIV) ||
+            wf_applies(x->node, WF_FN_CAST))
             x = x->node->inputs[0];
-    if (!wf_made_by(x, "sum") && !wf_made_by(x, "mean"))
+    if (!wf_made_by(x, &wf_sum_op) && !wf_made_by(x, &wf_mean_op))
         return false;
     const weft_value *terms = x->node->inputs[0];
-    return wf_made_by(terms, "square") ||
-           (wf_made_by(terms, "mul") && terms->node->inputs[0] == terms->node->inputs[1]) ||
-           (wf_made_by(terms, "pow_scalar") && wf_formula_of(terms->node).alpha > 1);
+    return wf_applies(terms->node, WF_FN_SQUARE) ||
+           (wf_applies(terms->node, WF_FN_MUL) &&
+            terms->node->inputs[0] == terms->node->inputs[1]) ||
+           (wf_applies(terms->node, WF_FN_POW_SCALAR) && wf_formula_of(terms->node).alpha > 1);
 }
 
 static weft_value *square_root(weft_graph *g, weft_value *x) {

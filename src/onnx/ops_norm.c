@@ -7,8 +7,11 @@
 #include <weft/softmax.h>
 
 #include "onnx/ops.h"
+#include "ops/dynamic/dynamic.h"
 #include "ops/indexing/support.h"
+#include "ops/layout/layout.h"
 #include "ops/norm/norm.h"
+#include "ops/norm/parts.h"
 #include "ops/reduce/statistics.h"
 
 static weft_norm_options norm_options(const wf_onnx_node *node) {
@@ -283,19 +286,19 @@ static weft_value *cross_entropy(wf_onnx_node *node) {
 /* ---- GroupNorm, as exporters write it: Reshape, InstanceNormalization and Reshape ---- */
 
 /* An input of the node that made `value`, or NULL if that is another op. */
-static weft_value *input_if(const weft_value *value, const char *op, int index) {
+static weft_value *input_if(const weft_value *value, const weft_op *op, int index) {
     return wf_made_by(value, op) ? value->node->inputs[index] : NULL;
 }
 
 static weft_value *reshaped_from(const weft_value *value) {
-    weft_value *x = input_if(value, "reshape", 0);
-    return x ? x : input_if(value, "reshape_like", 0);
+    weft_value *x = input_if(value, &wf_reshape_op, 0);
+    return x ? x : input_if(value, &wf_reshape_like_op, 0);
 }
 
 /* Whether the reshape is certain to give the shape of x. */
 static bool restores(wf_onnx_importer *importer, const weft_value *value, const weft_value *x) {
-    const wf_known *lengths =
-        wf_onnx_known(importer, input_if(input_if(value, "reshape_like", 1), "shape_from", 0));
+    const wf_known *lengths = wf_onnx_known(
+        importer, input_if(input_if(value, &wf_reshape_like_op, 1), &wf_shape_from_op, 0));
     bool equal = wf_shapes_equal(wf_shape_of(value), wf_shape_of(x));
     int unproven = 0; /* the last one follows from the number of elements */
     for (int64_t axis = 0; equal && axis < wf_rank_of(x); axis++)
@@ -309,11 +312,12 @@ static bool restores(wf_onnx_importer *importer, const weft_value *value, const 
 static bool keeps_batch(const weft_value *grouped, const weft_value *x) {
     if (wf_length_of(x, 0) != WEFT_ANY)
         return wf_length_of(grouped, 0) == wf_length_of(x, 0);
-    return wf_made_by(grouped, "reshape") && wf_reshape_keeps(grouped->node, 0);
+    return wf_made_by(grouped, &wf_reshape_op) && wf_reshape_keeps(grouped->node, 0);
 }
 
 weft_value *wf_onnx_group_norm_of(wf_onnx_importer *importer, weft_value *value) {
-    const weft_value *norm = reshaped_from(value), *grouped = input_if(norm, "norm", WF_NORM_X);
+    const weft_value *norm = reshaped_from(value);
+    const weft_value *grouped = input_if(norm, &wf_norm_op, WF_NORM_X);
     weft_value *x = reshaped_from(grouped);
     if (!x)
         return NULL;

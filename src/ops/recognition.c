@@ -12,7 +12,6 @@
  *    operand().
  * 4. Matchers take NULL, and give NULL for "no match", so that they nest. */
 #include <math.h>
-#include <string.h>
 
 #include <weft/attention.h>
 #include <weft/elementwise.h>
@@ -49,8 +48,8 @@ static const wf_node *maker_of(const wf_recogniser *r, const weft_value *value) 
     return may_absorb(r, value, 1) ? value->node : NULL;
 }
 
-static bool is_builtin(const wf_node *node, const char *name) {
-    return node && !(node->op->flags & WF_OP_FROM_USER) && strcmp(node->op->name, name) == 0;
+static bool has_op(const wf_node *node, const weft_op *op) {
+    return node && node->op == op;
 }
 
 /* That input of the value's node, if the node is that elementwise function. */
@@ -139,8 +138,8 @@ static weft_value *base_of(const wf_recogniser *r, const weft_value *value, doub
 }
 
 /* x, if the node reduces x with that op and keeps the reduced axes, which `axes` then gets. */
-static weft_value *reduced_by(const wf_node *node, const char *op, weft_ints *axes) {
-    const wf_reduce_attributes *reduction = is_builtin(node, op) ? node->attributes : NULL;
+static weft_value *reduced_by(const wf_node *node, const weft_op *op, weft_ints *axes) {
+    const wf_reduce_attributes *reduction = has_op(node, op) ? node->attributes : NULL;
     if (!reduction || !reduction->keep_dims || reduction->axes.count == 0)
         return NULL;
     *axes = reduction->axes;
@@ -148,7 +147,7 @@ static weft_value *reduced_by(const wf_node *node, const char *op, weft_ints *ax
 }
 
 /* x, if the node reduces the last `*count` axes of x and no others. */
-static weft_value *reduced_at_end(const wf_node *node, const char *op, int64_t *count) {
+static weft_value *reduced_at_end(const wf_node *node, const weft_op *op, int64_t *count) {
     weft_ints axes = {0};
     weft_value *x = reduced_by(node, op, &axes);
     *count = axes.count;
@@ -209,7 +208,7 @@ static weft_value *before_centring(const wf_recogniser *r, const weft_value *d, 
     if (r->purpose == WF_FOR_GRADIENTS && !(may_absorb(r, d, reads) && may_absorb(r, mean, 1)))
         return NULL;
     int64_t averaged;
-    weft_value *x = reduced_at_end(mean->node, "mean", &averaged);
+    weft_value *x = reduced_at_end(mean->node, &wf_mean_op, &averaged);
     return x == d->node->inputs[0] && averaged == axes ? x : NULL;
 }
 
@@ -221,7 +220,7 @@ static bool match_quotient(const wf_recogniser *r, const weft_value *value, int 
                                                                  : WF_FIXED_NEVER};
     const weft_value *variance =
         with_number(r, under_dividing_root(r, value, side), WF_FN_ADD, &a.epsilon);
-    const weft_value *squares = reduced_at_end(maker_of(r, variance), "mean", &a.axes);
+    const weft_value *squares = reduced_at_end(maker_of(r, variance), &wf_mean_op, &a.axes);
     weft_value *d = base_of(r, squares, 2);
     if (!d || d != value->node->inputs[!side] || !(a.epsilon > 0) || isinf(a.epsilon) ||
         wf_count(wf_shape_of(d)) == 0)
@@ -335,7 +334,7 @@ static bool marks_blind_queries(const wf_recogniser *r, const weft_value *condit
         double number = 0;
         int64_t axes;
         const weft_value *largest = beside_constant(r, condition, WF_FN_EQUAL, side, &number);
-        if (reduced_at_end(maker_of(r, largest), "max", &axes) == mask)
+        if (reduced_at_end(maker_of(r, largest), &wf_max_op, &axes) == mask)
             return axes == 1 && number == -INFINITY;
     }
     return input_of(r, condition, WF_FN_ISNAN, 0) == weights || is_constant_false(condition);
@@ -354,7 +353,7 @@ static weft_value *scores_under(const wf_recogniser *r, const weft_value **weigh
         *weights = kept;
     }
     const wf_node *softmax = (*weights)->node;
-    if (!may_absorb(r, *weights, *guard ? 2 : 1) || !is_builtin(softmax, "softmax"))
+    if (!may_absorb(r, *weights, *guard ? 2 : 1) || !has_op(softmax, &wf_softmax_op))
         return NULL;
     const int64_t axis = ((const wf_softmax_attributes *)softmax->attributes)->axis;
     return axis == -1 || axis == wf_rank_of(*weights) - 1 ? softmax->inputs[0] : NULL;
@@ -422,7 +421,7 @@ static weft_value *attention(const wf_recogniser *r) {
         return NULL;
     const weft_value *weights = node->inputs[WF_MATMUL_A], *guard = NULL;
     /* The fused op draws another mask, so it cannot stand beside a dropout that also runs. */
-    if (r->purpose == WF_FOR_IMPORT && is_builtin(weights->node, "dropout")) {
+    if (r->purpose == WF_FOR_IMPORT && has_op(weights->node, &wf_dropout_op)) {
         options.dropout = ((const wf_dropout_attributes *)weights->node->attributes)->probability;
         weights = weights->node->inputs[WF_RANDOM_X];
     }
@@ -451,7 +450,7 @@ static weft_value *silu(const wf_recogniser *r) {
 static weft_value *log_softmax(const wf_recogniser *r) {
     weft_ints axes = {0};
     const weft_value *sum = input_of(r, input_of(r, r->last, WF_FN_SUB, 1), WF_FN_LOG, 0);
-    weft_value *x = input_of(r, reduced_by(maker_of(r, sum), "sum", &axes), WF_FN_EXP, 0);
+    weft_value *x = input_of(r, reduced_by(maker_of(r, sum), &wf_sum_op, &axes), WF_FN_EXP, 0);
     if (!x || x != r->last->node->inputs[0] || axes.count != 1)
         return NULL;
     return weft_log_softmax(graph_of(r), operand(r, x), axes.items[0]);

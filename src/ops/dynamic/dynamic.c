@@ -45,7 +45,7 @@ static weft_status specialize_dimensions(weft_rewrite_context *context) {
                            weft_constant(context->graph, WEFT_TENSOR(shape->dims, shape->rank)));
 }
 
-static const weft_op dimensions_op = {
+const weft_op wf_dimensions_op = {
     .name = "dimensions",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -55,7 +55,7 @@ static const weft_op dimensions_op = {
 };
 
 weft_value *wf_dimensions(weft_graph *graph, weft_value *x) {
-    return wf_apply(graph, &dimensions_op, WEFT_VALUES(x), NULL, NULL);
+    return wf_apply(graph, &wf_dimensions_op, WEFT_VALUES(x), NULL, NULL);
 }
 
 /* ---- shape_from ---- */
@@ -122,7 +122,7 @@ static weft_status specialize_shape_from(weft_rewrite_context *context) {
                                                 *wf_shape_of(context->node->outputs[0])));
 }
 
-static const weft_op shape_from_op = {
+const weft_op wf_shape_from_op = {
     .name = "shape_from",
     .min_inputs = 1,
     .max_inputs = 2,
@@ -137,7 +137,7 @@ static const weft_op shape_from_op = {
 weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expected,
                           wf_shape_rule rule, weft_value *x) {
     const shape_from_attributes attributes = {rule, expected};
-    return wf_apply(graph, &shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
+    return wf_apply(graph, &wf_shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
 }
 
 /* The shape of x, with its axes [first, end) replaced by the axes [first, like_end) of `like`. */
@@ -365,5 +365,5 @@ weft_value *wf_move_axes(weft_graph *graph, weft_value *x, weft_value *axes, boo
                     NULL);
 }
 
-const weft_op *const wf_dynamic_ops[] = {&dimensions_op, &shape_from_op, &range_op,
-                                         &slice_by_op,   &move_axes_op,  NULL};
+const weft_op *const wf_dynamic_ops[] = {&wf_dimensions_op, &wf_shape_from_op, &range_op,
+                                         &slice_by_op,      &move_axes_op,     NULL};

@@ -40,4 +40,6 @@ weft_value *wf_slice_by(weft_graph *graph, weft_value *x, int64_t axis, weft_val
 /* Permutes x so that the listed axes come last, in the list's order; or `back` from there. */
 weft_value *wf_move_axes(weft_graph *graph, weft_value *x, weft_value *axes, bool back);
 
+extern const weft_op wf_dimensions_op, wf_shape_from_op;
+
 #endif

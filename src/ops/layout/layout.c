@@ -112,7 +112,7 @@ static weft_status reshape_gradient(weft_gradient_context *context) {
         context, weft_reshape_like(context->graph, context->upstream[0], context->inputs[0]));
 }
 
-static const weft_op reshape_op = {
+const weft_op wf_reshape_op = {
     .name = "reshape",
     .min_inputs = 1,
     .max_inputs = 1,
@@ -135,7 +135,7 @@ bool wf_reshape_keeps(const wf_node *node, int64_t axis) {
 static weft_value *replace_axes(weft_graph *graph, weft_value *x, int64_t begin, int64_t end,
                                 weft_shape lengths) {
     const reshape_attributes attributes = {begin, end, ints_of(&lengths)};
-    return wf_apply(graph, &reshape_op, WEFT_VALUES(x), &attributes, NULL);
+    return wf_apply(graph, &wf_reshape_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
 weft_value *weft_reshape(weft_graph *graph, weft_value *x, weft_shape shape) {
@@ -185,7 +185,7 @@ static weft_status specialize_reshape_like(weft_rewrite_context *context) {
                                                  *wf_shape_of(context->inputs[1])));
 }
 
-static const weft_op reshape_like_op = {
+const weft_op wf_reshape_like_op = {
     .name = "reshape_like",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -196,7 +196,7 @@ static const weft_op reshape_like_op = {
 };
 
 weft_value *weft_reshape_like(weft_graph *graph, weft_value *x, weft_value *like) {
-    return wf_apply(graph, &reshape_like_op, WEFT_VALUES(x, like), NULL, NULL);
+    return wf_apply(graph, &wf_reshape_like_op, WEFT_VALUES(x, like), NULL, NULL);
 }
 
 /* ---- Permuting ---- */
@@ -327,7 +327,7 @@ weft_value *weft_tile(weft_graph *graph, weft_value *x, weft_ints repeats) {
     return x;
 }
 
-const weft_op *const wf_layout_ops[] = {&reshape_op,           &reshape_like_op,
+const weft_op *const wf_layout_ops[] = {&wf_reshape_op,        &wf_reshape_like_op,
                                         &wf_permute_op,        &expand_op,
                                         &expand_like_op,       &wf_slice_op,
                                         &wf_slice_backward_op, &wf_select_op,

@@ -8,6 +8,7 @@
 #include "base/narrow.h"
 #include "graph/op.h"
 
+extern const weft_op wf_reshape_op, wf_reshape_like_op;
 extern const weft_op wf_slice_op, wf_slice_backward_op, wf_select_op, wf_split_op;
 extern const weft_op wf_concat_op, wf_roll_op, wf_pad_op, wf_pad_indices_op;
 

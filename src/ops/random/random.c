@@ -11,7 +11,7 @@
 #include "ops/random/cpu.h"
 #include "ops/registry.h"
 
-static const weft_op dropout_op, random_op;
+static const weft_op random_op;
 
 /* ---- The state ---- */
 
@@ -103,7 +103,7 @@ static const weft_attribute dropout_fields[] = {WEFT_ATTRIBUTE(wf_dropout_attrib
 
 /* Both ops are pure functions of their inputs and attributes, so neither is WEFT_OP_RANDOM: they
  * can be recomputed, and nodes on different streams are never taken for equal. */
-static const weft_op dropout_op = {
+const weft_op wf_dropout_op = {
     .name = "dropout",
     .min_inputs = 2,
     .max_inputs = 2,
@@ -117,7 +117,7 @@ static const weft_op dropout_op = {
 
 weft_value *wf_dropout_on_stream(weft_graph *graph, weft_value *state, weft_value *x,
                                  const wf_dropout_attributes *attributes) {
-    return wf_apply(graph, &dropout_op, WEFT_VALUES(state, x), attributes, NULL);
+    return wf_apply(graph, &wf_dropout_op, WEFT_VALUES(state, x), attributes, NULL);
 }
 
 weft_value *weft_dropout(weft_graph *graph, weft_value *x, double probability) {
@@ -173,7 +173,7 @@ static const weft_op random_op = {
     .specialize = specialize_random,
 };
 
-const weft_op *const wf_random_ops[] = {&dropout_op, &random_op, NULL};
+const weft_op *const wf_random_ops[] = {&wf_dropout_op, &random_op, NULL};
 
 /* The largest number of the type that is below `limit`. */
 static double largest_below(weft_dtype dtype, double limit) {

@@ -47,4 +47,6 @@ weft_status wf_advance_random_state(weft_rewrite_context *context, weft_value *s
 weft_value *wf_dropout_on_stream(weft_graph *graph, weft_value *state, weft_value *x,
                                  const wf_dropout_attributes *attributes);
 
+extern const weft_op wf_dropout_op;
+
 #endif

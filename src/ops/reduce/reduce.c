@@ -313,10 +313,10 @@ static const weft_attribute reduce_fields[] = {WEFT_ATTRIBUTE(wf_reduce_attribut
         .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
     }
 
-static const weft_op sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
-static const weft_op mean_op = REDUCE_OP("mean", WF_REDUCE_MEAN, WF_OP_NEEDS_F32, mean_gradient);
+const weft_op wf_sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
+const weft_op wf_mean_op = REDUCE_OP("mean", WF_REDUCE_MEAN, WF_OP_NEEDS_F32, mean_gradient);
 static const weft_op prod_op = REDUCE_OP("prod", WF_REDUCE_PROD, WF_OP_NEEDS_F32, prod_gradient);
-static const weft_op max_op = REDUCE_OP("max", WF_REDUCE_MAX, 0, extreme_gradient);
+const weft_op wf_max_op = REDUCE_OP("max", WF_REDUCE_MAX, 0, extreme_gradient);
 static const weft_op min_op = REDUCE_OP("min", WF_REDUCE_MIN, 0, extreme_gradient);
 
 static weft_value *reduce(weft_graph *graph, const weft_op *op, weft_value *x,
@@ -328,11 +328,11 @@ static weft_value *reduce(weft_graph *graph, const weft_op *op, weft_value *x,
 }
 
 weft_value *weft_sum(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
-    return reduce(graph, &sum_op, x, options);
+    return reduce(graph, &wf_sum_op, x, options);
 }
 
 weft_value *weft_mean(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
-    return reduce(graph, &mean_op, x, options);
+    return reduce(graph, &wf_mean_op, x, options);
 }
 
 weft_value *weft_prod(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
@@ -340,7 +340,7 @@ weft_value *weft_prod(weft_graph *graph, weft_value *x, const weft_reduce_option
 }
 
 weft_value *weft_max(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
-    return reduce(graph, &max_op, x, options);
+    return reduce(graph, &wf_max_op, x, options);
 }
 
 weft_value *weft_min(weft_graph *graph, weft_value *x, const weft_reduce_options *options) {
@@ -373,7 +373,7 @@ static weft_status specialize_sum_like(weft_rewrite_context *context) {
         if (axis < added || to->dims[axis - added] != from->dims[axis])
             a.axes.items[a.axes.count++] = axis;
     if (a.axes.count)
-        x = wf_apply(context->graph, &sum_op, WEFT_VALUES(x), &a, NULL);
+        x = wf_apply(context->graph, &wf_sum_op, WEFT_VALUES(x), &a, NULL);
     return wf_replace_with(context, weft_reshape(context->graph, x, *to));
 }
 
@@ -435,7 +435,6 @@ weft_value *weft_count(weft_graph *graph, weft_value *x, weft_dtype dtype,
     return wf_apply(graph, &count_op, WEFT_VALUES(x), &attributes, NULL);
 }
 
-const weft_op *const wf_reduce_ops[] = {&sum_op,   &mean_op,      &prod_op,
-                                        &max_op,   &min_op,       &sum_like_op,
-                                        &count_op, &wf_cumsum_op, &wf_topk_indices_op,
-                                        NULL};
+const weft_op *const wf_reduce_ops[] = {
+    &wf_sum_op,   &wf_mean_op, &prod_op,      &wf_max_op,          &min_op,
+    &sum_like_op, &count_op,   &wf_cumsum_op, &wf_topk_indices_op, NULL};

@@ -68,4 +68,6 @@ WF_INLINE wf_lines wf_reduced_lines(const weft_shape *shape, const wf_reduce_att
     return wf_lines_between(shape, a->axes.items[0], a->axes.items[a->axes.count - 1] + 1);
 }
 
+extern const weft_op wf_sum_op, wf_mean_op, wf_max_op;
+
 #endif

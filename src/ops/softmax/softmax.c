@@ -112,16 +112,16 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_softmax_attributes
 #define BACKWARD_OP(op_name)                                                                       \
     SOFTMAX_OP(op_name, 2, .infer_shape = infer_backward, .decompose = decompose_backward)
 
-static const weft_op softmax_op = FORWARD_OP("softmax", 0);
+const weft_op wf_softmax_op = FORWARD_OP("softmax", 0);
 static const weft_op log_softmax_op = FORWARD_OP("log_softmax", WF_OP_NEEDS_F32);
 static const weft_op softmax_backward_op = BACKWARD_OP("softmax_backward");
 static const weft_op log_softmax_backward_op = BACKWARD_OP("log_softmax_backward");
 
-const weft_op *const wf_softmax_ops[] = {&softmax_op, &log_softmax_op, &softmax_backward_op,
+const weft_op *const wf_softmax_ops[] = {&wf_softmax_op, &log_softmax_op, &softmax_backward_op,
                                          &log_softmax_backward_op, NULL};
 
 weft_value *weft_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
-    return wf_apply(graph, &softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+    return wf_apply(graph, &wf_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
 }
 
 weft_value *weft_log_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
