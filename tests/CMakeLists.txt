@@ -76,10 +76,12 @@ foreach(folder ${folders})
 endforeach()
 target_link_libraries(test_ops PRIVATE op_rows)
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/weft/*.h)
-add_custom_command(OUTPUT all_defaults.h DEPENDS ${public_headers} graph/list_defaults.cmake
-                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/weft
-                           -DOUTPUT=all_defaults.h
-                           -P ${CMAKE_CURRENT_SOURCE_DIR}/graph/list_defaults.cmake)
+set(list_defaults ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/weft
+                  -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/all_defaults.h
+                  -P ${CMAKE_CURRENT_SOURCE_DIR}/graph/list_defaults.cmake)
+execute_process(COMMAND ${list_defaults}) # for clang-tidy, which may run before any build
+add_custom_command(OUTPUT all_defaults.h COMMAND ${list_defaults}
+                   DEPENDS ${public_headers} graph/list_defaults.cmake)
 target_sources(test_graph PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/all_defaults.h)
 target_include_directories(test_graph PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(test_nn PRIVATE ${PROJECT_SOURCE_DIR}) # for bench/networks.h

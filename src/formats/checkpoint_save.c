@@ -78,7 +78,7 @@ static weft_status note_chosen_variables(saver *s) {
                        "a saved graph holds all its variables, so the options cannot list any");
     for (size_t i = 0; i < listed.count; i++) {
         weft_value *variable = listed.items ? listed.items[i] : NULL;
-        if (!weft_value_role(variable) || variable->node->graph != s->executor->graph)
+        if (!variable || !weft_value_role(variable) || variable->node->graph != s->executor->graph)
             return wf_fail(WEFT_ERROR_ARGUMENT,
                            "item %zu of the variables to save is no variable of this graph", i);
         WF_TRY(wf_name_map_put(&s->chosen, &s->executor->allocator, variable->name, variable));
