@@ -28,8 +28,7 @@ static weft_status add_slot(saver *s, const wf_slot *slot) {
 static weft_status note_tie(const saver *s, const char *alias, const char *name) {
     if (json_object_get(s->metadata, alias))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the tied name %s is a key of the metadata too", alias);
-    return json_object_set_new(s->metadata, alias, json_string(name)) ? WF_JSON_MEMORY_FAILURE
-                                                                      : WEFT_OK;
+    return wf_put_note(s->metadata, alias, name);
 }
 
 static weft_status add_variable(saver *s, const weft_value *variable) {
@@ -96,10 +95,9 @@ static bool is_to_be_saved(const saver *s, const weft_value *variable, bool trai
 static weft_status gather(saver *s) {
     WF_TRY(note_chosen_variables(s));
     WF_TRY(wf_start_metadata(&s->options, &s->metadata));
+    WF_TRY(wf_put_note(s->metadata, WF_VERSION_KEY, WF_CHECKPOINT_VERSION));
     if (!s->training_state || !s->statistics ||
-        json_object_set_new(s->metadata, WF_VERSION_KEY, json_string(WF_CHECKPOINT_VERSION)))
-        return WF_JSON_MEMORY_FAILURE;
-    if (s->contents->metadata && json_object_update(s->metadata, s->contents->metadata))
+        (s->contents->metadata && json_object_update(s->metadata, s->contents->metadata)))
         return WF_JSON_MEMORY_FAILURE;
     bool trains = false;
     WF_TRY(add_statistics(s, &trains));

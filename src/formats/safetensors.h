@@ -58,6 +58,11 @@ typedef struct wf_tensors_to_write {
     json_t *metadata; /* an object of strings */
 } wf_tensors_to_write;
 
+/* Adds a string to the metadata. Both arguments are UTF-8, so only memory can be lacking. */
+WF_INLINE weft_status wf_put_note(json_t *metadata, const char *key, const char *text) {
+    return json_object_set_new(metadata, key, json_string(text)) ? WF_JSON_MEMORY_FAILURE : WEFT_OK;
+}
+
 /* A new JSON object with the user's notes. */
 weft_status wf_start_metadata(const weft_save_options *options, json_t **metadata);
 weft_status wf_write_safetensors(wf_sink *sink, const wf_tensors_to_write *contents);

@@ -17,16 +17,13 @@ static weft_status add_note(json_t *metadata, const weft_metadata *note) {
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata key %s is reserved", note->key);
     if (!note->text || *wf_skip_utf8(note->text))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata %s is not UTF-8 text", note->key);
-    return json_object_set_new(metadata, note->key, json_string(note->text))
-               ? WF_JSON_MEMORY_FAILURE
-               : WEFT_OK;
+    return wf_put_note(metadata, note->key, note->text);
 }
 
 /* The key "format" says that weights have PyTorch's layouts. Some readers require it. */
 weft_status wf_start_metadata(const weft_save_options *options, json_t **metadata) {
-    *metadata = json_pack("{ss}", "format", "pt");
-    if (!*metadata)
-        return WF_JSON_MEMORY_FAILURE;
+    *metadata = json_object();
+    WF_TRY(wf_put_note(*metadata, "format", "pt"));
     if (options->metadata_count && !options->metadata)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata is NULL");
     for (size_t i = 0; i < options->metadata_count; i++)
