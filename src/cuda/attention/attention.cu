@@ -26,7 +26,7 @@ struct Attention {
     Heads query, key, value, mask, result, upstream;
     int64_t batch_rank, batch_dims[BATCH_AXES];
     int64_t batches, heads, key_heads, queries, keys;
-    float *statistics; /* as in ops/attention/cpu.h */
+    float *statistics; /* as in ops/attention/attention.h */
     float scale;
     bool causal;
     const void *position;

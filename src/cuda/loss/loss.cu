@@ -1,6 +1,6 @@
-/* The losses against labels. ops/loss/cpu.h has the formula. One kernel finds each sample's loss or
- * gradient, and passes over bad labels. Another, of one block, checks the labels and takes totals.
- */
+/* The losses against labels. ops/loss/loss.h has the formula. One kernel finds each sample's loss
+ * or gradient, and passes over bad labels. Another, of one block, checks the labels and takes
+ * totals. */
 #include <float.h>
 
 #include "cuda/floats.cuh"

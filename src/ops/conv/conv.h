@@ -11,6 +11,7 @@
  *
  *     conv.c, shapes.c   the ops and their builders; shape inference
  *     fusion.c           fusing a residual, a clamp or a BatchNorm
+ *     volume.c           three spatial axes, built from two
  *     cpu.c, simd.c      f32, as matrix products that read the image in place
  *     cpu_sweep.c        the tables of offsets for those products
  *     *_winograd.c       f32 with a 3x3 kernel

@@ -13,6 +13,7 @@
  *     indexing.c    these five ops and their builders
  *     positions.c   arange, positions, one_hot, tril and triu
  *     resize.c      resizing, by selecting through tables of positions
+ *     resample.c    resizing through wider filters, such as the cubic one
  *     cpu.c         the CPU's kernels */
 #ifndef WF_OPS_INDEXING_INDEXING_H
 #define WF_OPS_INDEXING_INDEXING_H

@@ -14,7 +14,7 @@
  *
  *     builders.c, parts.h    the public builders, and what the room's files share
  *     norm.c, shapes.c       the forward and backward ops, and their checks
- *     running.c              the ops that read and update running statistics
+ *     running.c, saved.c     statistics that outlast a run: running ones, or the last measured
  *     decompose.c, fusion.c  higher derivatives; fusing a ReLU or a residual
  *     cpu*.c, simd*.c        the CPU's kernels: begin with cpu_job.h */
 #ifndef WF_OPS_NORM_NORM_H
