@@ -145,7 +145,7 @@ struct weft_compute_context {
 };
 
 /* The memory that the op's `compute` needs for a node of a bound graph. */
-WF_INLINE wf_cpu_memory wf_cpu_memory_of(const wf_node *node) {
+static inline wf_cpu_memory wf_cpu_memory_of(const wf_node *node) {
     const wf_op_internals internals = wf_internals_of(node->op);
     const wf_cpu_memory declared = {node->workspace_bytes, 0};
     return internals.cpu_memory ? internals.cpu_memory(node) : declared;
