@@ -10,7 +10,6 @@
 #include "graph/structural.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
-#include "ops/registry.h"
 
 /* ---- Types and shapes ---- */
 

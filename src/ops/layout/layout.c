@@ -7,7 +7,6 @@
 
 #include "base/loop.h"
 #include "graph/permute.h"
-#include "ops/registry.h"
 
 /* A rank that is out of range is kept as the count, so that wf_check_ints() refuses it later. */
 static weft_ints ints_of(const weft_shape *shape) {
