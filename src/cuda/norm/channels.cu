@@ -56,12 +56,12 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
     const int64_t sets = wf_norm_sets(&norm.layout);
     const R share = 1 / (R)(tile.length * (N / L) * tiling.group);
     tile.fetch(0, norm.x);
-    if (!norm.constant)
+    if (!norm.fixed)
         measure(norm, tile, share);
     tile.each_channel([&](int channel, Channel<R> &terms) {
         const int64_t set = tile.set_of(channel);
         load_parameters(terms, norm, tile.first_channel + channel);
-        if (norm.constant) {
+        if (norm.fixed) {
             terms.frame = {};
             terms.xhat = load_standardizer(norm.statistics, sets, set);
             return;
@@ -207,7 +207,7 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
                        const Channel<R> &terms = own[i % L];
                        const R xhat = terms.xhat(x[i]);
                        return dx_of(gated(dy[i], xhat, terms, norm.rectified) * terms.scale, xhat,
-                                    terms.xhat.inverse, terms.gradient_means, norm.constant);
+                                    terms.xhat.inverse, terms.gradient_means, norm.fixed);
                    }));
     });
 }
@@ -268,16 +268,16 @@ template <typename T, int N, int L>
 static weft_status forward_as(const weft_compute_context *context, Norm<T> norm) {
     using R = Real<T>;
     const TileSizes sizes = sizes_of(context->node, N, false);
-    Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
+    Tiling tiling = norm.fixed ? sizes.split() : sizes.choose(context);
     const Grid grid = sizes.grid(tiling);
-    if (!norm.constant && !tiling.whole) {
+    if (!norm.fixed && !tiling.whole) {
         auto *pieces = static_cast<Piece<R> *>(context->workspace);
         const Rows sets = sets_as_rows(norm.layout, tiling);
         const R share = 1 / (R)(tiling.places * wf_norm_group_size(&norm.layout));
         WF_TRY(launch(context, norm_tiles_forward<T, N, L>, grid, norm, tiling, pieces));
         WF_TRY(launch(context, merge_pieces<R>, grid_for(context, sets), norm.statistics, pieces,
                       sets, tiling, share, norm.root_epsilon));
-        norm.constant = true;
+        norm.fixed = true;
         tiling.reversed = true;
     }
     return launch(context, norm_tiles_forward<T, N, L>, grid, norm, tiling, nullptr);
@@ -288,7 +288,7 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
     using R = Real<T>;
     const wf_norm_layout &layout = norm.layout;
     const TileSizes sizes = sizes_of(context->node, N, true);
-    Tiling tiling = norm.constant ? sizes.split() : sizes.choose(context);
+    Tiling tiling = norm.fixed ? sizes.split() : sizes.choose(context);
     const Grid grid = sizes.grid(tiling);
     const auto kernel = norm_tiles_backward<T, N, L>;
     auto *gradient_means = static_cast<Pair<R> *>(context->workspace);
@@ -296,7 +296,7 @@ static weft_status backward_as(const weft_compute_context *context, Norm<T> norm
                       partials = {reinterpret_cast<R *>(gradient_means + wf_norm_sets(&layout)),
                                   layout.samples, layout.channels, tiling.chunks};
     const bool has_parameters = norm.dbias.data || norm.dscale.data;
-    if (norm.constant || tiling.whole || !norm.result) {
+    if (norm.fixed || tiling.whole || !norm.result) {
         const bool adds = has_parameters && layout.samples * tiling.chunks > 1;
         WF_TRY(launch(context, kernel, grid, norm, tiling, adds ? partials : none, nullptr));
         return adds ? add_partials(context, partials) : WEFT_OK;

@@ -33,7 +33,7 @@ template <typename T> constexpr __host__ __device__ int blocks_with(int lanes) {
 template <typename T> struct Norm {
     wf_norm_layout layout;
     Real<T> root_epsilon;
-    bool centred, constant, rectified;
+    bool centred, fixed, rectified;
     const T *x, *addend, *dy;
     Floats scale, bias;
     Real<T> *statistics;
@@ -128,10 +128,10 @@ WF_DEVICE Standardizer<R> load_standardizer(const R *parts, int64_t sets, int64_
  *
  *     dx = (g - mean(g) - xhat * mean(g * xhat)) * inverse
  *
- * If the statistics are `constant`, they do not depend on x, and dx = g * inverse. */
+ * If the statistics are `fixed`, they do not depend on x, and dx = g * inverse. */
 template <typename R>
-WF_DEVICE R dx_of(R g, R xhat, R inverse, Pair<R> gradient_means, bool constant) {
-    return (constant ? g : fma(xhat, -gradient_means.second, g - gradient_means.first)) * inverse;
+WF_DEVICE R dx_of(R g, R xhat, R inverse, Pair<R> gradient_means, bool fixed) {
+    return (fixed ? g : fma(xhat, -gradient_means.second, g - gradient_means.first)) * inverse;
 }
 
 /* Partial sums of dbias = sum(dy), followed by those of dscale = sum(dy * xhat). Each is [parts,
@@ -174,7 +174,7 @@ template <typename T> Norm<T> describe_norm(const weft_compute_context *context,
     norm.layout = layout_of(context->node);
     norm.root_epsilon = (Real<T>)sqrt(given.epsilon);
     norm.centred = given.kind != WEFT_RMS_NORM;
-    norm.constant = given.fixed == WF_FIXED_ALWAYS;
+    norm.fixed = given.fixed == WF_FIXED_ALWAYS;
     norm.rectified = given.rectified != 0;
     norm.x = elements<T>(context->inputs[WF_NORM_X]);
     norm.addend = elements<T>(input(context, WF_NORM_ADDEND));

@@ -96,7 +96,7 @@ WF_RESIDENT_KERNEL(norm_rows_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> no
         const T *x =
             norm.addend ? fetch_sum<N>(norm, row, room) : row.fetch_and_wait<N>(norm.x, room);
         Standardizer<Real<T>> xhat;
-        if (norm.constant) {
+        if (norm.fixed) {
             xhat = load_standardizer(norm.statistics, rows.count, row.number);
         } else {
             const auto statistics = measure<N>(norm, row, x);
@@ -173,7 +173,7 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
         const auto x = load_pack<N>(xs, column), dy = load_pack<N>(dys, column);
         const auto scale = load_parameter<T, N>(norm.scale, column, 1);
         auto dx = make_pack<T, N>([&](int i) {
-            return dx_of(dy[i] * scale[i], xhat(x[i]), xhat.inverse, gradient_means, norm.constant);
+            return dx_of(dy[i] * scale[i], xhat(x[i]), xhat.inverse, gradient_means, norm.fixed);
         });
         if (norm.addend) {
             const auto addend = load_pack<N>(norm.addend, row.start + column);
