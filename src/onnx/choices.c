@@ -69,7 +69,7 @@ static bool wants_own_tensor(const wf_onnx_importer *importer, const wf_onnx_sym
 /* Has the node's input read a new symbol, "NAME#2" or the like, with the same stored tensor. */
 static weft_status read_own_copy(wf_onnx_importer *importer, WfOnnx__Node *node, size_t input,
                                  const wf_onnx_symbol *shared) {
-    char *name = wf_region_format(&importer->region, "%s#%d", shared->name, shared->claims);
+    char *name = wf_region_format(&importer->region, "%s#%d", shared->name, shared->copies_given);
     if (!name)
         return WEFT_ERROR_MEMORY;
     node->inputs[input] = name;
@@ -85,7 +85,7 @@ static weft_status separate_readers(wf_onnx_importer *importer, WfOnnx__Node *no
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = wf_onnx_symbol_named(importer, node->inputs[i]);
         if (input && input->initializer && (input->choices & WF_CHOSEN_SEPARATE) &&
-            wf_onnx_reads_elements(node, i) && ++input->claims > 1)
+            wf_onnx_reads_elements(node, i) && ++input->copies_given > 1)
             WF_TRY(read_own_copy(importer, node, i, input));
     }
     return WEFT_OK;
@@ -132,7 +132,7 @@ weft_status wf_onnx_apply_choices(wf_onnx_importer *importer) {
     WF_TRY(mark_matches(importer, &trained, false));
     WF_TRY(mark_matches(importer, &frozen, false));
     WF_TRY(mark_matches(importer, &separate, true));
-    wf_onnx_part_copies(importer, wants_own_tensor);
+    wf_onnx_separate_copies(importer, wants_own_tensor);
     for (size_t n = 0; o->separate_count && n < importer->model->n_nodes; n++)
         WF_TRY(separate_readers(importer, importer->model->nodes[n]));
     WF_TRY(mark_matches(importer, &trained, true));

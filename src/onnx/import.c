@@ -9,7 +9,7 @@
 #include "onnx/ops.h"
 #include "ops/fusion.h"
 
-/* Where the graph already has the name of a value in between, that value goes without. */
+/* Gives the symbol its value, and the value its name, unless the graph has that name already. */
 static weft_status bind_symbol(wf_onnx_importer *importer, wf_onnx_symbol *symbol,
                                weft_value *value) {
     weft_value *holder;
@@ -61,6 +61,7 @@ static weft_status ensure_built(wf_onnx_importer *importer, wf_onnx_symbol *symb
 
 /* ---- Nodes ---- */
 
+/* In the row's letters, a capital is a required input and a last * allows any number. */
 static weft_status check_arity(const wf_onnx_node *node) {
     const char *letters = node->op->inputs;
     const size_t listed = strcspn(letters, "*");
@@ -135,11 +136,12 @@ static weft_status translate(wf_onnx_node *node) {
     node->out[0] = fused_form(node->importer, result);
     for (size_t i = 0; i < node->out_count; i++)
         if (wf_onnx_wants(node, i))
-            node->out[i] = wf_onnx_settle(node->importer, node->out[i]);
+            node->out[i] = wf_onnx_fold(node->importer, node->out[i]);
     return wf_onnx_check_room(node, 0);
 }
 
-/* Builders name the scope, which is the node's name, and their own op. Others name nothing. */
+/* Puts the node's name and op before the last error. A builder's message already begins with its
+ * scope, which is the node's name, and then only the op is added. */
 static weft_status fail_in_node(const wf_onnx_node *node) {
     const char *scope = wf_graph_scope(node->graph);
     const char *message = weft_last_error();

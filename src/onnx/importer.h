@@ -1,5 +1,20 @@
-/* The state of one import. It goes in three steps: parse the file, survey what the outputs need
- * and refuse what Weft lacks, and then build those nodes in order. */
+/* The state of one import, which goes in four steps:
+ *
+ *     parse.c      turns the file's bytes into messages.
+ *     survey.c     gives each of the file's names a symbol, applies the options (choices.c), and
+ *                  marks how the outputs use each symbol.
+ *     refusals.c   lists all that the outputs need and Weft lacks.
+ *     import.c     builds the needed nodes in order, each by its row in a table of ops_*.c.
+ *
+ * 1. Nothing is added to the graph before the last step.
+ * 2. A symbol whose `uses` is 0 is not built, and its node is not checked for support.
+ * 3. The file defines each name once, before any node reads it, so one pass in either direction
+ *    sees every reader after, or before, what it reads.
+ * 4. Memory and time stay in proportion to the file's size: see import_limits.h.
+ *
+ * A "copy" is a further name that the file gives to one stored tensor, or that the option
+ * `separate` makes for one of its readers. A "twin" is a second stored tensor with the elements of
+ * another, or their transpose, which the option `ties` replaces by the first. */
 #ifndef WF_ONNX_IMPORTER_H
 #define WF_ONNX_IMPORTER_H
 
@@ -11,8 +26,8 @@
 #include "schema.pb-c.h"
 
 /* The importer follows every definition up to the newest opset, which tests/peers/onnx_opsets.py
- * checks. From there to the furthest, some years of releases, it reads only the ops that are plain
- * functions: see refusals.c. */
+ * checks. In the ten opsets after that, which are some years of releases, it reads only the ops
+ * that are plain functions: see refusals.c. */
 enum { WF_NEWEST_OPSET = 29, WF_FURTHEST_OPSET = WF_NEWEST_OPSET + 10 };
 
 /* How nodes read an input, which decides what an initializer becomes. */
@@ -29,7 +44,7 @@ typedef enum wf_onnx_choice_flag {
     WF_CHOSEN_TRAINED = 1,
     WF_CHOSEN_FROZEN = 2,
     WF_CHOSEN_SEPARATE = 4,
-    WF_CHOSEN_KEPT = 8 /* it has a twin */
+    WF_CHOSEN_KEPT = 8 /* a tie keeps it in place of a twin */
 } wf_onnx_choice_flag;
 
 /* What is behind one of the file's names. At most one of the first three is set. */
@@ -40,12 +55,12 @@ typedef struct wf_onnx_symbol {
     const char *name;
     const WfOnnx__Declaration *declaration; /* among the graph's outputs or other values */
     unsigned uses;                          /* wf_onnx_use flags; 0 if no output needs it */
-    int statistic_uses;
+    int statistic_uses;                     /* how many inputs read it as a running statistic */
     /* The initializer that it stands for, directly or through Identity nodes; or NULL. */
     struct wf_onnx_symbol *origin;
     unsigned choices;               /* wf_onnx_choice_flag flags */
     int readers;                    /* the needed inputs that read an initializer's elements */
-    int claims;                     /* the inputs that have been given it or a separate copy */
+    int copies_given;               /* how many readers have been given it or a copy */
     struct wf_onnx_symbol *tied_to; /* the initializer that is read in its place, or NULL */
     const WfOnnx__Node *layer;      /* the nearest layer with weights that leads to it, or NULL */
     const WfOnnx__Node *head;       /* the dropped layer that read it, or NULL */
@@ -98,6 +113,7 @@ static inline wf_onnx_symbol *wf_onnx_symbol_named(const wf_onnx_importer *impor
     return wf_name_map_get(&importer->symbols, name);
 }
 
+/* Whether the domain is that of ONNX's own ops. */
 bool wf_onnx_is_standard(const char *domain);
 
 /* parse.c: sets the model and the opset. */
@@ -105,7 +121,11 @@ weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source);
 
 /* survey.c: sets the symbols, their uses and the outputs. */
 weft_status wf_onnx_survey(wf_onnx_importer *importer);
+
+/* Whether the chosen outputs depend on the node. */
 bool wf_onnx_is_needed(const wf_onnx_importer *importer, const WfOnnx__Node *node);
+
+/* Adds a symbol. Fails if its name is empty, too long or taken. */
 weft_status wf_onnx_define(wf_onnx_importer *importer, wf_onnx_symbol definition);
 
 /* False if the node only passes that input on, or takes its shape or type. */
@@ -113,8 +133,8 @@ bool wf_onnx_reads_elements(const WfOnnx__Node *node, size_t input);
 
 /* Exporters store equal initializers once, and give the other names by Identity. This makes each
  * such name that passes the test an initializer of its own. */
-void wf_onnx_part_copies(wf_onnx_importer *importer,
-                         bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy));
+void wf_onnx_separate_copies(wf_onnx_importer *importer,
+                             bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy));
 
 /* Sets `value` to what has that name in the graph's current scope, or to NULL. */
 weft_status wf_onnx_find_in_scope(weft_graph *graph, const char *name, weft_value **value);
@@ -131,7 +151,7 @@ weft_status wf_onnx_check_support(wf_onnx_importer *importer);
 weft_dtype wf_onnx_dtype(int64_t type);
 const char *wf_onnx_type_name(int64_t type);
 
-/* The value of that key, or NULL. */
+/* The value of that key among the properties, or NULL. */
 const char *wf_onnx_property(WfOnnx__Property *const *properties, size_t count, const char *key);
 
 /* Calls the options' `report_data_file`. */
@@ -146,11 +166,11 @@ weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor
 /* Notes which tensors the exporter lists as parameters and buffers, if it does. */
 weft_status wf_onnx_read_roles(wf_onnx_importer *importer);
 
-/* Whether all of its elements are the same. */
+/* Whether all of a dense tensor's elements are the same. */
 bool wf_onnx_is_uniform(const weft_tensor *tensor);
 
-/* A builder of a parameter, a buffer or a constant with the symbol's name. What a twin is tied to
- * must have been built. */
+/* Builds a parameter, a buffer or a constant with the symbol's name. If the symbol is a twin, the
+ * weight that it is tied to must have been built already. */
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                                       const WfOnnx__Tensor *stored);
 

@@ -41,7 +41,8 @@ static weft_role listed_role(const wf_onnx_importer *importer, const char *name,
     return role ? *role : WEFT_NOT_A_VARIABLE;
 }
 
-/* Of the tensor, or of those that the exporter computed it from; WEFT_NOT_A_VARIABLE if unsaid. */
+/* The role that the exporter lists for the tensor, or for those that it computed the tensor from.
+ * WEFT_NOT_A_VARIABLE if it lists none. */
 static weft_role exported_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
     const char *stored = symbol->initializer->name; /* a separate copy has a name of its own */
     weft_role role = listed_role(importer, symbol->name, strlen(symbol->name));
@@ -82,7 +83,7 @@ static bool is_mask(const weft_tensor *tensor) {
     return false;
 }
 
-/* WEFT_NOT_A_VARIABLE stands for a constant. */
+/* Follows the table in docs/onnx.md. WEFT_NOT_A_VARIABLE stands for a constant. */
 static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                              const weft_tensor *tensor) {
     if (!wf_is_float(tensor->dtype) || (symbol->uses & WF_AS_SETTING))

@@ -1,5 +1,12 @@
-/* A node's result is found by running it alone, on the same kernels as a plan would. Unknown
- * elements pass through ops that only move them as numbered tags. */
+/* Finding the elements of small values while a model is imported.
+ *
+ * 1. Nodes are looked at once each, in the graph's order, and only when someone asks.
+ * 2. A result comes from running its node alone in a graph of its own, so it has the bits that a
+ *    plan would give, and no op's formula is written here again.
+ * 3. A value may be partly known, as a shape with a dynamic batch is. An op that only moves
+ *    elements is run on tags that number its inputs' elements, so the result says where each came
+ *    from. An elementwise op is run with 1 for each unknown element, and those results are dropped.
+ * 4. A node that fails, or would cost too much, stays unknown. The plan then computes it. */
 #include "onnx/known.h"
 
 #include <math.h>
@@ -77,18 +84,20 @@ static weft_value *constant_of(weft_graph *graph, const weft_value *like, const 
 
 /* ---- Running one node ---- */
 
+/* Whether the node only copies elements of that input to its results. */
 static bool moves_input(const wf_node *node, int input) {
     return (node->op->flags & WF_OP_MOVES_ELEMENTS) &&
            (input == 0 || node->op->max_inputs == WEFT_UNLIMITED);
 }
 
+/* Whether running the node alone is cheap, and can tell anything about its results. */
 static bool can_run(const wf_onnx_importer *importer, const wf_node *node) {
     if (!wf_is_pure(node) || node->input_count > MOST_INPUTS)
         return false;
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i] && !is_small(node->outputs[i]))
             return false;
-    bool tells = !moves_input(node, 0);
+    bool may_learn = !moves_input(node, 0);
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *input = node->inputs[i];
         const wf_known *known = recorded(importer, input);
@@ -98,15 +107,16 @@ static bool can_run(const wf_onnx_importer *importer, const wf_node *node) {
         } else if (moves_input(node, i)) {
             if (!is_small(input))
                 return false;
-            tells = tells || known;
+            may_learn = may_learn || known;
         } else if (!is_complete(known) &&
                    !(known && known->known_count > 0 && wf_is_elementwise(node))) {
             return false;
         }
     }
-    return tells;
+    return may_learn;
 }
 
+/* What the node reads in its own graph: a mere shape, the known elements, or tags. */
 static weft_value *stand_in(const wf_onnx_importer *importer, weft_graph *graph,
                             const wf_node *node, int input) {
     const weft_value *value = node->inputs[input];
@@ -197,7 +207,7 @@ static weft_status run_alone(wf_onnx_importer *importer, const wf_node *node) {
         executor ? run_on(importer, node, executor, outputs) : weft_last_status();
     weft_executor_free(executor);
     weft_graph_free(graph);
-    /* Any other failure is left for a plan to meet, whose message will name the node. */
+    /* Any other failure is left for a plan to report, since its message will name the node. */
     return status == WEFT_ERROR_MEMORY ? status : WEFT_OK;
 }
 
@@ -299,7 +309,7 @@ bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, doub
     return facts->least >= least && facts->most <= most;
 }
 
-weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value) {
+weft_value *wf_onnx_fold(wf_onnx_importer *importer, weft_value *value) {
     const wf_known *known = wf_onnx_known(importer, value);
     if (!is_complete(known) || value->node->leaf)
         return value;

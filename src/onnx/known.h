@@ -11,8 +11,9 @@ typedef struct wf_known_element {
     bool is_known;
     int64_t integer; /* for integer types */
     double real;     /* for every type */
-    /* Whether known or not, it may be a dimension: the length of `owner` along `axis`. */
-    const weft_value *owner;
+    /* If this is set, the element is the length of `measured` along `axis`, known or not. That
+     * tells a reshape that a dynamic length stays as it is. */
+    const weft_value *measured;
     int64_t axis;
 } wf_known_element;
 
@@ -35,9 +36,10 @@ bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, wef
 bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, double least,
                        double most);
 
-/* A builder: a constant if every element is known, and else `value`. */
-weft_value *wf_onnx_settle(wf_onnx_importer *importer, weft_value *value);
+/* Builds a constant in place of `value` if every element is known, and otherwise returns it. */
+weft_value *wf_onnx_fold(wf_onnx_importer *importer, weft_value *value);
 
+/* Whether the value, which may be NULL, is a result of that op. */
 bool wf_made_by(const weft_value *value, const weft_op *op);
 
 #endif

@@ -25,7 +25,7 @@ static weft_ints expected_lengths(const wf_onnx_node *node, const weft_value *le
 }
 
 static bool is_own_length(const wf_known *known, int64_t i, const weft_value *x, int64_t axis) {
-    return known && known->elements[i].owner == x && known->elements[i].axis == axis;
+    return known && known->elements[i].measured == x && known->elements[i].axis == axis;
 }
 
 weft_value *wf_onnx_reshape(const wf_onnx_node *node, weft_value *x, weft_value *lengths,
@@ -65,7 +65,7 @@ weft_value *wf_onnx_range(const wf_onnx_node *node, weft_value *start, weft_valu
                           weft_value *step) {
     weft_value *bounds[] = {start, stop, step};
     for (size_t i = 0; i < WF_LENGTH(bounds); i++)
-        bounds[i] = wf_onnx_settle(node->importer, as_scalar(node->graph, bounds[i]));
+        bounds[i] = wf_onnx_fold(node->importer, as_scalar(node->graph, bounds[i]));
     return wf_range(node->graph, bounds[0], bounds[1], bounds[2]);
 }
 
@@ -191,8 +191,8 @@ weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, w
 
 /* ---- Axes and indices ---- */
 
-weft_value *wf_onnx_hold_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
-                              int64_t count, weft_ints *places) {
+weft_value *wf_onnx_locate_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
+                                int64_t count, weft_ints *places) {
     const int64_t rank = wf_rank_of(x);
     weft_ints listed;
     *places = (weft_ints){0};
@@ -213,7 +213,7 @@ weft_value *wf_onnx_hold_axes(const wf_onnx_node *node, weft_value *x, weft_valu
     return known || !axes ? x : wf_move_axes(node->graph, x, axes, false);
 }
 
-weft_value *wf_onnx_release_axes(const wf_onnx_node *node, weft_value *y, weft_value *axes) {
+weft_value *wf_onnx_restore_axes(const wf_onnx_node *node, weft_value *y, weft_value *axes) {
     weft_ints listed;
     return !axes || wf_onnx_known_ints(node->importer, axes, &listed)
                ? y

@@ -67,18 +67,22 @@ weft_ints wf_onnx_ints(const wf_onnx_node *node, const char *name) {
     return ints;
 }
 
+int wf_onnx_find_word(const char *words, const char *word) {
+    for (int place = 0; words && *words; place++) {
+        const size_t length = strcspn(words, " ");
+        if (length == strlen(word) && strncmp(words, word, length) == 0)
+            return place;
+        words += length + (words[length] != 0);
+    }
+    return -1;
+}
+
 int wf_onnx_choice(const wf_onnx_node *node, const char *name, const char *choices) {
     const WfOnnx__Attribute *attribute = wf_onnx_attribute(node, name, WF_ONNX_TEXT);
-    if (!attribute)
-        return 0;
-    for (int place = 0; *choices; place++) {
-        const size_t length = strcspn(choices, " ");
-        if (length == strlen(attribute->text) && strncmp(choices, attribute->text, length) == 0)
-            return place;
-        choices += length + (choices[length] != 0);
-    }
-    (void)wf_onnx_refuse(node, "%s=%s", name, attribute->text);
-    return 0;
+    const int place = attribute ? wf_onnx_find_word(choices, attribute->text) : 0;
+    if (place < 0)
+        (void)wf_onnx_refuse(node, "%s=%s", name, attribute->text);
+    return place < 0 ? 0 : place;
 }
 
 int64_t wf_onnx_axis(const wf_onnx_node *node, int64_t fallback, int64_t rank) {

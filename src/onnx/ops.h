@@ -37,9 +37,11 @@ typedef struct wf_onnx_op {
     /* Those that the builder reads or that do not change the result, as "name", or as "name=text"
      * for each text that is supported. Any other is refused. */
     const char *attributes;
+    /* A `build` that serves several ops finds here the builder that sets this one apart. */
     weft_value *(*unary)(weft_graph *, weft_value *);
     weft_value *(*binary)(weft_graph *, weft_value *, weft_value *);
     weft_value *(*reduce)(weft_graph *, weft_value *, const weft_reduce_options *);
+    weft_value *(*along)(weft_graph *, weft_value *, int64_t axis);
     uint8_t since;        /* before this opset the op meant something else */
     uint8_t more_outputs; /* than one; or WF_ANY_OUTPUTS */
 } wf_onnx_op;
@@ -80,6 +82,9 @@ weft_ints wf_onnx_ints(const wf_onnx_node *node, const char *name); /* empty if 
 /* Whether the node has the attribute, of any kind. */
 bool wf_onnx_has(const wf_onnx_node *node, const char *name);
 
+/* The place of a word among words that spaces separate, or -1. `words` may be NULL. */
+int wf_onnx_find_word(const char *words, const char *word);
+
 /* The place of the attribute's text among the words of `choices`, or 0 if it is absent. */
 int wf_onnx_choice(const wf_onnx_node *node, const char *name, const char *choices);
 
@@ -92,6 +97,7 @@ weft_value *wf_onnx_list(const wf_onnx_node *node, size_t input, const char *att
 /* The length of a list: 0 for NULL, and after failing if it is unknown or over `most`. */
 int64_t wf_onnx_list_length(const wf_onnx_node *node, const weft_value *list, int64_t most);
 
+/* Whether anything needs that output of the node. */
 bool wf_onnx_wants(const wf_onnx_node *node, size_t output);
 
 /* Fails the graph if about `more` nodes would take the import past its limit. A builder whose loop
@@ -106,6 +112,7 @@ weft_status wf_onnx_check_room(const wf_onnx_node *node, int64_t more);
 /* ---- lengths.c: builders that take lengths, bounds and axes as i64 values. They give the static
  * op if those are known. ---- */
 
+/* An i64 scalar: a number, or the length of an axis of x. */
 weft_value *wf_onnx_integer(weft_graph *graph, int64_t number);
 weft_value *wf_onnx_length(const wf_onnx_node *node, weft_value *x, int64_t axis);
 
@@ -137,18 +144,22 @@ bool wf_onnx_known_fill(const wf_onnx_node *node, const weft_value *fill, double
 weft_value *wf_onnx_pad(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *before,
                         weft_value *after, weft_pad_mode mode, weft_value *fill);
 
-/* For an op along a list of axes, or NULL for the first `count`. Returns x and sets `places` to
- * those axes, distinct and non-negative. If they are not known yet it moves them last instead, and
- * wf_onnx_release_axes() moves them back. */
-weft_value *wf_onnx_hold_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
-                              int64_t count, weft_ints *places);
-weft_value *wf_onnx_release_axes(const wf_onnx_node *node, weft_value *y, weft_value *axes);
+/* For an op along a list of `axes`, or along the first `count` if that is NULL. Returns x, and sets
+ * `places` to those axes, distinct and non-negative. If the list's elements are not known yet, it
+ * returns x with those axes moved to the end, `places` are the last ones, and
+ * wf_onnx_restore_axes() moves them back. */
+weft_value *wf_onnx_locate_axes(const wf_onnx_node *node, weft_value *x, weft_value *axes,
+                                int64_t count, weft_ints *places);
+weft_value *wf_onnx_restore_axes(const wf_onnx_node *node, weft_value *y, weft_value *axes);
 
 /* Makes indices that count from the end of an axis of x count from its start. */
 weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
                          int64_t axis);
 
-/* ---- ops_norm.c ---- */
+/* ---- ops_reduce.c and ops_norm.c ---- */
+
+/* A reduction over the axes from `first` on, but for `skipped`. They stay, with length 1. */
+weft_reduce_options wf_onnx_axes_from(int64_t first, int64_t rank, int64_t skipped);
 
 /* The GroupNorm of x, if the value is an InstanceNorm of x as [batch, groups, rest] that was put
  * back in x's shape; otherwise NULL. Proving that takes what the import knows of shapes. */
@@ -160,7 +171,7 @@ static inline weft_value *scalar_like(weft_graph *graph, const weft_value *x, do
     return weft_scalar(graph, weft_value_dtype(x), number);
 }
 
-/* Of a value with one element, whatever its rank. */
+/* A value with one element, whatever its rank, as a scalar. */
 static inline weft_value *as_scalar(weft_graph *graph, weft_value *x) {
     return wf_rank_of(x) ? weft_reshape(graph, x, WEFT_SCALAR_SHAPE) : x;
 }

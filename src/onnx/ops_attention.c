@@ -19,7 +19,7 @@ static weft_value *with_heads(const wf_onnx_node *node, weft_value *x, const cha
     return weft_transpose(node->graph, x, 1, 2);
 }
 
-/* Back to the rank of input 0. */
+/* Undoes with_heads(), if input 0 needed it. */
 static weft_value *like_input(const wf_onnx_node *node, weft_value *y) {
     return wf_rank_of(node->in[0]) == 4
                ? y
@@ -108,7 +108,7 @@ static weft_value *weights_of(weft_graph *g, weft_value *scores, weft_value *mas
     return weft_where(g, sees, weft_softmax(g, weft_where(g, sees, scores, zero), -1), zero);
 }
 
-/* With a head for each of the queries'. */
+/* The keys or values, with each head repeated for all the query heads that share it. */
 static weft_value *repeat_heads(const wf_onnx_node *node, weft_value *x, weft_value *q) {
     weft_graph *g = node->graph;
     weft_value *group = weft_div(g, wf_onnx_length(node, q, 1), wf_onnx_length(node, x, 1));

@@ -29,7 +29,8 @@ static weft_value *sum_in_units(const wf_onnx_node *node, double unit) {
     return sum;
 }
 
-/* Where a partial sum overflows, the result comes from a second sum in units too large for that. */
+/* The inputs are summed twice: as they are, and divided by a power of two so large that no partial
+ * sum can overflow. The second sum is used where the first is not finite. */
 static weft_value *sum_over(wf_onnx_node *node, double divisor) {
     weft_graph *g = node->graph;
     const weft_dtype dtype = wf_dtype_of(node->in[0]);
@@ -278,7 +279,7 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     UNARY("Softsign", weft_softsign),
     UNARY("Mish", weft_mish),
     UNARY("HardSwish", weft_hardswish),
-    {"PRelu", "XW", .binary = weft_prelu, .since = 7},
+    {"PRelu", "XW", combine_all, .binary = weft_prelu, .since = 7},
     {"LeakyRelu", "X", leaky_relu, "alpha"},
     {"Elu", "X", elu, "alpha"},
     {"Celu", "X", celu, "alpha"},

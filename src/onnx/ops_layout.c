@@ -101,7 +101,7 @@ static weft_value *squeeze(wf_onnx_node *node) {
         return wf_onnx_refuse(node, "Squeeze without axes of a dynamic shape, %s",
                               WF_SHAPE_TEXT(wf_shape_of(node->in[0])));
     weft_ints places;
-    weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, count, &places);
+    weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes, count, &places);
     for (int64_t axis = wf_rank_of(x) - 1; axis >= 0; axis--)
         if (count ? is_listed(&places, axis) : wf_length_of(x, axis) == 1)
             x = weft_squeeze(node->graph, x, axis);
@@ -152,11 +152,11 @@ static weft_value *slice(wf_onnx_node *node) {
         (steps && wf_length_of(steps, 0) != count))
         return wf_onnx_invalid(node, "it needs equally many starts, ends and steps");
     weft_ints places;
-    weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, count, &places);
+    weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes, count, &places);
     for (int64_t i = 0; i < places.count; i++)
         x = wf_onnx_slice(node, x, places.items[i], item(g, starts, i), item(g, ends, i),
                           item(g, steps, i));
-    return wf_onnx_release_axes(node, x, axes);
+    return wf_onnx_restore_axes(node, x, axes);
 }
 
 /* ---- Splitting and joining ---- */
@@ -172,7 +172,8 @@ static void split_by_share(wf_onnx_node *node, int64_t axis, weft_value *share) 
     }
 }
 
-/* By way of a value as long as each part, so that binding checks the lengths and their sum. */
+/* This makes a value as long as each part and splits like those, so that a plan checks the lengths
+ * and their sum. */
 static void split_by_lengths(wf_onnx_node *node, int64_t axis, weft_value *lengths) {
     weft_graph *g = node->graph;
     weft_value **likes =
@@ -199,7 +200,7 @@ static weft_value *split(wf_onnx_node *node) {
     if ((lengths ? wf_length_of(lengths, 0) : wf_onnx_int(node, "num_outputs", count)) != count)
         return wf_onnx_invalid(node, "it needs a length for each of its %" PRId64 " outputs",
                                count);
-    lengths = wf_onnx_settle(node->importer, lengths);
+    lengths = wf_onnx_fold(node->importer, lengths);
     weft_tensor known;
     if (wf_onnx_is_within(node->importer, lengths, 0, INFINITY) &&
         wf_read_elements(lengths, &known) == WEFT_OK)
@@ -257,19 +258,19 @@ static weft_value *pad(wf_onnx_node *node) {
     options.mode = (weft_pad_mode)wf_onnx_choice(node, "mode", "constant reflect edge wrap");
     options.value = wf_onnx_real(node, "value", 0);
     weft_ints places, known, before = {wf_rank_of(x), {0}}, after = before;
-    x = wf_onnx_hold_axes(node, x, axes, count, &places);
+    x = wf_onnx_locate_axes(node, x, axes, count, &places);
     if (wf_onnx_known_ints(node->importer, amounts, &known) &&
         wf_onnx_known_fill(node, fill, &options.value)) {
         for (int64_t i = 0; i < places.count; i++) {
             before.items[places.items[i]] = known.items[i];
             after.items[places.items[i]] = known.items[count + i];
         }
-        return wf_onnx_release_axes(node, weft_pad(g, x, before, after, &options), axes);
+        return wf_onnx_restore_axes(node, weft_pad(g, x, before, after, &options), axes);
     }
     for (int64_t i = 0; i < places.count; i++)
         x = wf_onnx_pad(node, x, places.items[i], item(g, amounts, i), item(g, amounts, count + i),
                         options.mode, fill);
-    return wf_onnx_release_axes(node, x, axes);
+    return wf_onnx_restore_axes(node, x, axes);
 }
 
 static weft_value *center_crop_pad(wf_onnx_node *node) {
@@ -278,8 +279,8 @@ static weft_value *center_crop_pad(wf_onnx_node *node) {
     if (!axes && !wf_dims_match(wf_length_of(lengths, 0), wf_rank_of(node->in[0])))
         return wf_onnx_invalid(node, "without axes it needs a length for every axis");
     weft_ints places;
-    weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes,
-                                      wf_onnx_list_length(node, lengths, WEFT_MAX_RANK), &places);
+    weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes,
+                                        wf_onnx_list_length(node, lengths, WEFT_MAX_RANK), &places);
     for (int64_t i = 0; i < places.count; i++) {
         const int64_t axis = places.items[i];
         weft_value *growth = weft_sub(g, item(g, lengths, i), wf_onnx_length(node, x, axis));

@@ -24,23 +24,13 @@ static weft_norm_options norm_options(const wf_onnx_node *node) {
     return options;
 }
 
-/* In a type that a norm of input 0 takes for its scale and bias. */
+/* That input, in a type that a norm of input 0 takes for its scale and bias. */
 static weft_value *operand(const wf_onnx_node *node, size_t index) {
     weft_value *given = node->in[index];
     const weft_dtype dtype = wf_dtype_of(node->in[0]);
     if (!given || wf_dtype_of(given) == dtype)
         return given;
     return weft_cast(node->graph, given, wf_compute_dtype(dtype));
-}
-
-/* Kept, with length 1. */
-static weft_reduce_options axes_from(int64_t first, int64_t rank, int64_t skipped) {
-    weft_reduce_options options = WEFT_REDUCE_DEFAULTS;
-    options.keep_dims = 1;
-    for (int64_t axis = first; axis < rank; axis++)
-        if (axis != skipped)
-            options.axes[options.axis_count++] = axis;
-    return options;
 }
 
 /* ---- Over the last axes ---- */
@@ -74,7 +64,7 @@ static weft_value *layer_norm(wf_onnx_node *node) {
         /* The fused op's statistics have no gradient, and these outputs do. */
         weft_value *x = wf_widened(g, node->in[0]);
         const weft_reduce_options axes =
-            axes_from(wf_onnx_axis(node, -1, wf_rank_of(x)), wf_rank_of(x), -1);
+            wf_onnx_axes_from(wf_onnx_axis(node, -1, wf_rank_of(x)), wf_rank_of(x), -1);
         const weft_dtype stash = wf_onnx_dtype(wf_onnx_int(node, "stash_type", 1));
         weft_value *spread =
             weft_add_scalar(g, weft_var(g, x, 0, &axes), norm_options(node).epsilon);
@@ -118,7 +108,7 @@ static weft_value *group_norm(wf_onnx_node *node) {
 
 enum { RUNNING_MEAN = 3, RUNNING_VARIANCE = 4 };
 
-/* Training may update a buffer that nothing else reads. */
+/* Whether the input is an initializer that nothing else reads, which training may then update. */
 static bool is_own_buffer(const wf_onnx_node *node, size_t input) {
     const wf_onnx_symbol *symbol = wf_onnx_symbol_named(node->importer, node->proto->inputs[input]);
     return symbol->initializer && symbol->uses == WF_AS_STATISTIC && symbol->statistic_uses == 1;
@@ -157,7 +147,7 @@ static weft_value *batch_norm(wf_onnx_node *node) {
         options.frozen = !tracks || node->importer->options.freeze_statistics;
         return weft_batch_norm(g, x, scale, bias, mean, variance, &options);
     }
-    const weft_reduce_options axes = axes_from(0, wf_rank_of(x), 1);
+    const weft_reduce_options axes = wf_onnx_axes_from(0, wf_rank_of(x), 1);
     node->out[1] = blend(g, mean, weft_mean(g, wf_widened(g, x), &axes), momentum);
     node->out[2] = blend(g, variance, weft_var(g, wf_widened(g, x), 0, &axes), momentum);
     return weft_batch_norm(g, x, scale, bias, NULL, NULL, &options);
@@ -168,7 +158,8 @@ static weft_value *window_member(weft_graph *g, weft_value *padded, int64_t i, i
     return weft_slice(g, padded, 1, i, i + 1 < size ? i + 1 - size : WEFT_END, 1);
 }
 
-/* y = x / (bias + weight * sum(x^2))^beta, with each window in a unit of its own. */
+/* y = x / (bias + weight * sum(x^2))^beta, summed over a window of channels. Each window is first
+ * divided by a `unit` near its largest element, so that the squares cannot overflow. */
 static weft_value *local_response_norm(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = wf_widened(g, node->in[0]);
@@ -185,7 +176,7 @@ static weft_value *local_response_norm(wf_onnx_node *node) {
     weft_value *largest = scalar_like(g, x, sqrt(fabs(bias))), *sums = scalar_like(g, x, 0);
     for (int64_t i = 0; i < size; i++)
         largest = weft_maximum(g, largest, window_member(g, sizes, i, size));
-    /* As for fourth powers, since the gradient holds nearly the square of the sum. */
+    /* The unit must suit fourth powers, since the gradient holds nearly the square of the sum. */
     weft_value *unit = wf_unit_for_largest(g, largest, 4);
     for (int64_t i = 0; i < size; i++)
         sums =
@@ -237,27 +228,14 @@ static weft_value *mark_largest(weft_graph *g, weft_value *x, int64_t axis) {
 }
 
 /* Before opset 13 these cover all the axes from that one on. */
-static weft_value *along_axis(wf_onnx_node *node,
-                              weft_value *(*function)(weft_graph *, weft_value *, int64_t)) {
+static weft_value *along_axis(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *x = node->in[0];
     const bool merges = node->importer->opset < 13;
     const int64_t axis = wf_onnx_axis(node, merges ? 1 : -1, wf_rank_of(x));
     if (!merges || axis == wf_rank_of(x) - 1)
-        return function(g, x, axis);
-    return weft_reshape_like(g, function(g, weft_flatten(g, x, axis, -1), axis), x);
-}
-
-static weft_value *softmax(wf_onnx_node *node) {
-    return along_axis(node, weft_softmax);
-}
-
-static weft_value *log_softmax(wf_onnx_node *node) {
-    return along_axis(node, weft_log_softmax);
-}
-
-static weft_value *hardmax(wf_onnx_node *node) {
-    return along_axis(node, mark_largest);
+        return node->op->along(g, x, axis);
+    return weft_reshape_like(g, node->op->along(g, weft_flatten(g, x, axis, -1), axis), x);
 }
 
 static weft_cross_entropy_options loss_options(const wf_onnx_node *node) {
@@ -302,9 +280,9 @@ static bool restores(wf_onnx_importer *importer, const weft_value *value, const 
     bool equal = wf_shapes_equal(wf_shape_of(value), wf_shape_of(x));
     int unproven = 0; /* the last one follows from the number of elements */
     for (int64_t axis = 0; equal && axis < wf_rank_of(x); axis++)
-        unproven +=
-            wf_length_of(x, axis) == WEFT_ANY && !(lengths && lengths->elements[axis].owner == x &&
-                                                   lengths->elements[axis].axis == axis);
+        unproven += wf_length_of(x, axis) == WEFT_ANY &&
+                    !(lengths && lengths->elements[axis].measured == x &&
+                      lengths->elements[axis].axis == axis);
     return equal && unproven <= 1;
 }
 
@@ -344,9 +322,9 @@ const wf_onnx_op wf_onnx_norm_ops[] = {
     {"LRN", "X", local_response_norm, "alpha beta bias size"},
     {"LpNormalization", "X", lp_norm, "axis p"},
     {"MeanVarianceNormalization", "X", mean_variance_norm, "axes epsilon"},
-    {"Softmax", "X", softmax, "axis"},
-    {"LogSoftmax", "X", log_softmax, "axis"},
-    {"Hardmax", "X", hardmax, "axis"},
+    {"Softmax", "X", along_axis, "axis", .along = weft_softmax},
+    {"LogSoftmax", "X", along_axis, "axis", .along = weft_log_softmax},
+    {"Hardmax", "X", along_axis, "axis", .along = mark_largest},
     {"NegativeLogLikelihoodLoss", "XXs", nll_loss, "ignore_index reduction"},
     {"SoftmaxCrossEntropyLoss", "XXs", cross_entropy, "ignore_index reduction", .more_outputs = 1},
     {0},

@@ -39,7 +39,7 @@ static wf_recurrence read_layer(const wf_onnx_node *node, wf_cell_kind kind, int
     return layer;
 }
 
-/* Between the node's layout and the one with the batch second. */
+/* Converts between the node's layout and the one with the batch second, in either direction. */
 static weft_value *swap_batch(const wf_onnx_node *node, weft_value *x) {
     return wf_onnx_int(node, "layout", 0) ? weft_transpose(node->graph, x, 0, 1) : x;
 }
@@ -53,7 +53,7 @@ static weft_value *first_state(const wf_onnx_node *node, size_t input, int64_t d
                       1);
 }
 
-/* At least as many as a step unrolls into. */
+/* An upper bound on the nodes that one step unrolls into. */
 static int64_t nodes_per_step(const wf_onnx_node *node) {
     return 20 + (node->in[LENGTHS] ? 8 : 0) + (node->in[PEEPHOLES] ? 8 : 0);
 }

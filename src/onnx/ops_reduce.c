@@ -6,6 +6,15 @@
 
 typedef const weft_reduce_options *axes_given;
 
+weft_reduce_options wf_onnx_axes_from(int64_t first, int64_t rank, int64_t skipped) {
+    weft_reduce_options options = WEFT_REDUCE_DEFAULTS;
+    options.keep_dims = 1;
+    for (int64_t axis = first; axis < rank; axis++)
+        if (axis != skipped)
+            options.axes[options.axis_count++] = axis;
+    return options;
+}
+
 /* ONNX has these for integers too, where the result is truncated. */
 static weft_value *as_real(weft_graph *g, weft_value *x) {
     return wf_is_float(weft_value_dtype(x)) ? wf_widened(g, x) : weft_cast(g, x, WEFT_F64);
@@ -48,11 +57,11 @@ static weft_value *reduce(wf_onnx_node *node) {
     if (options.axis_count == 0 && wf_onnx_int(node, "noop_with_empty_axes", 0)) {
         x = node->op->reduce(g, weft_unsqueeze(g, x, -1), WEFT_AXES(-1));
     } else {
-        x = wf_onnx_hold_axes(node, x, axes, options.axis_count, &places);
+        x = wf_onnx_locate_axes(node, x, axes, options.axis_count, &places);
         for (int64_t i = 0; i < places.count; i++)
             options.axes[i] = places.items[i];
         x = node->op->reduce(g, x, &options);
-        x = options.keep_dims ? wf_onnx_release_axes(node, x, axes) : x;
+        x = options.keep_dims ? wf_onnx_restore_axes(node, x, axes) : x;
     }
     return weft_cast(g, x, wf_dtype_of(node->in[0]));
 }
@@ -95,25 +104,18 @@ static weft_value *running_product(const wf_onnx_node *node, weft_value *x, int6
     return weft_cast(node->graph, x, dtype);
 }
 
-static weft_value *accumulate(wf_onnx_node *node, bool multiplies) {
+static weft_value *accumulate(wf_onnx_node *node) {
+    const bool multiplies = node->op->reduce == weft_prod;
     weft_graph *g = node->graph;
     weft_value *axes = wf_onnx_list(node, 1, NULL);
     weft_ints places;
-    weft_value *x = wf_onnx_hold_axes(node, node->in[0], axes, 1, &places);
+    weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes, 1, &places);
     const int64_t axis = places.items[0];
     const bool reverse = wf_onnx_int(node, "reverse", 0);
     x = reverse ? weft_flip(g, x, axis) : x;
     x = wf_onnx_int(node, "exclusive", 0) ? shifted(g, x, axis, 1, multiplies) : x;
     x = multiplies ? running_product(node, x, axis) : weft_cumsum(g, x, axis);
-    return wf_onnx_release_axes(node, reverse ? weft_flip(g, x, axis) : x, axes);
-}
-
-static weft_value *cumulative_sum(wf_onnx_node *node) {
-    return accumulate(node, false);
-}
-
-static weft_value *cumulative_product(wf_onnx_node *node) {
-    return accumulate(node, true);
+    return wf_onnx_restore_axes(node, reverse ? weft_flip(g, x, axis) : x, axes);
 }
 
 /* ---- Ranking ---- */
@@ -152,8 +154,8 @@ const wf_onnx_op wf_onnx_reduce_ops[] = {
     REDUCTION("ReduceLogSumExp", log_sum_exp),
     {"ArgMax", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmax},
     {"ArgMin", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmin},
-    {"CumSum", "XS", cumulative_sum, "exclusive reverse"},
-    {"CumProd", "XS", cumulative_product, "exclusive reverse"},
+    {"CumSum", "XS", accumulate, "exclusive reverse", .reduce = weft_sum},
+    {"CumProd", "XS", accumulate, "exclusive reverse", .reduce = weft_prod},
     {"TopK", "Xs", top_k, "axis k largest sorted", .more_outputs = 1},
     {0},
 };

@@ -25,7 +25,8 @@ typedef struct resizing {
     bool antialias;
 } resizing;
 
-/* f64 scalars. The result's length is `target` rounded; a scale may leave that a fraction. */
+/* One axis, as f64 scalars. `target` is the input's length times the scale, which may be a
+ * fraction, and `result` is that rounded to a length. */
 typedef struct extent {
     weft_value *length, *scale, *target, *result;
     bool is_rough; /* the scale is an f32 that may have been rounded, as 0.7 is */
@@ -162,7 +163,7 @@ static weft_value *resize_to_length(const resizing *r, weft_value *x, int64_t ax
     const wf_known *known = wf_onnx_known(r->node->importer, length);
     const wf_known_element wanted = known ? known->elements[0] : (wf_known_element){0};
     if ((wanted.is_known && wanted.integer == wf_length_of(x, axis) && wanted.integer >= 0) ||
-        (wanted.owner == r->node->in[0] && wanted.axis == axis))
+        (wanted.measured == r->node->in[0] && wanted.axis == axis))
         return x;
     weft_value *y = wanted.is_known && wanted.integer > 0
                         ? resize_natively(r, x, axis, 0, wanted.integer)
@@ -201,8 +202,8 @@ static weft_value *resize_axes(const resizing *r, weft_value *scales, weft_value
     if (r->mode != WEFT_RESIZE_NEAREST && !wf_is_float(wf_dtype_of(x)))
         return wf_onnx_refuse(node, "interpolating integers");
     weft_ints places;
-    x = wf_onnx_hold_axes(node, r->mode == WEFT_RESIZE_NEAREST ? x : wf_widened(g, x), axes, count,
-                          &places);
+    x = wf_onnx_locate_axes(node, r->mode == WEFT_RESIZE_NEAREST ? x : wf_widened(g, x), axes,
+                            count, &places);
     weft_value *common = sizes && policy ? common_scale(node, sizes, &places, policy) : NULL;
     for (int64_t i = places.count - 1; x && i >= 0; i--) {
         if (common)

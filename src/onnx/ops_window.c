@@ -1,5 +1,6 @@
 /* Convolution and pooling. */
 #include <inttypes.h>
+#include <string.h>
 
 #include <weft/pooling.h>
 
@@ -9,11 +10,10 @@
 
 enum { MOST_AMOUNT = 1 << 24 }; /* so that products of a few cannot overflow */
 
+/* Pools read their window into a convolution's options too. */
 typedef struct window {
-    int64_t axes;
-    int64_t kernel[WEFT_MAX_SPATIAL_AXES], stride[WEFT_MAX_SPATIAL_AXES];
-    int64_t dilation[WEFT_MAX_SPATIAL_AXES], pads[2 * WEFT_MAX_SPATIAL_AXES];
-    weft_padding_rule rule;
+    weft_shape kernel; /* a dimension for each spatial axis; 0 where the file gives none */
+    weft_conv_options options;
 } window;
 
 static void read_list(const wf_onnx_node *node, const char *name, int64_t count, int64_t fallback,
@@ -33,36 +33,35 @@ static void read_list(const wf_onnx_node *node, const char *name, int64_t count,
 
 /* False after a failure. */
 static bool read_window(const wf_onnx_node *node, window *w) {
-    *w = (window){.axes = wf_rank_of(node->in[0]) - 2};
-    if (w->axes < 1 || w->axes > WEFT_MAX_SPATIAL_AXES)
-        return wf_onnx_refuse(node, "%s over %" PRId64 " axes", node->op->name, w->axes);
-    read_list(node, "kernel_shape", w->axes, 0, w->kernel);
-    read_list(node, "strides", w->axes, 1, w->stride);
-    read_list(node, "dilations", w->axes, 1, w->dilation);
+    const int64_t axes = wf_rank_of(node->in[0]) - 2;
+    int64_t pads[2 * WEFT_MAX_SPATIAL_AXES] = {0};
+    *w = (window){{axes, {0}}, WEFT_CONV_DEFAULTS};
+    if (axes < 1 || axes > WEFT_MAX_SPATIAL_AXES)
+        return wf_onnx_refuse(node, "%s over %" PRId64 " axes", node->op->name, axes);
+    read_list(node, "kernel_shape", axes, 0, w->kernel.dims);
+    read_list(node, "strides", axes, 1, w->options.stride);
+    read_list(node, "dilations", axes, 1, w->options.dilation);
     const int automatic = wf_onnx_choice(node, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID");
     if (!automatic)
-        read_list(node, "pads", 2 * w->axes, 0, w->pads);
-    w->rule = automatic <= WEFT_PADDING_SAME_LOWER ? automatic : WEFT_PADDING_EXPLICIT;
+        read_list(node, "pads", 2 * axes, 0, pads);
+    memcpy(w->options.padding, pads, (size_t)axes * sizeof *pads);
+    memcpy(w->options.padding_end, pads + axes, (size_t)axes * sizeof *pads);
+    w->options.padding_rule =
+        automatic <= WEFT_PADDING_SAME_LOWER ? automatic : WEFT_PADDING_EXPLICIT;
     return !node->graph->status;
 }
 
 /* ---- Convolution ---- */
 
-static bool read_conv(const wf_onnx_node *node, window *w, weft_conv_options *options) {
-    *options = (weft_conv_options)WEFT_CONV_DEFAULTS;
+static bool read_conv(const wf_onnx_node *node, window *w) {
     if (!read_window(node, w))
         return false;
-    options->groups = wf_onnx_int(node, "group", 1);
-    options->padding_rule = w->rule;
-    for (int64_t i = 0; i < w->axes; i++) {
-        if (w->kernel[i] && !wf_dims_match(w->kernel[i], wf_length_of(node->in[1], 2 + i)))
+    w->options.groups = wf_onnx_int(node, "group", 1);
+    for (int64_t i = 0; i < w->kernel.rank; i++)
+        if (w->kernel.dims[i] &&
+            !wf_dims_match(w->kernel.dims[i], wf_length_of(node->in[1], 2 + i)))
             return wf_onnx_invalid(node, "its kernel_shape is not that of its weight, %s",
                                    WF_SHAPE_TEXT(wf_shape_of(node->in[1])));
-        options->stride[i] = w->stride[i];
-        options->dilation[i] = w->dilation[i];
-        options->padding[i] = w->pads[i];
-        options->padding_end[i] = w->pads[w->axes + i];
-    }
     return true;
 }
 
@@ -75,10 +74,9 @@ static weft_value *share_before(weft_graph *g, weft_value *total, weft_padding_r
 
 static weft_value *conv(wf_onnx_node *node) {
     window w;
-    weft_conv_options options;
-    if (!read_conv(node, &w, &options))
+    if (!read_conv(node, &w))
         return NULL;
-    return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &options);
+    return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &w.options);
 }
 
 /* How much too long axis i of the result is without padding. It should have the length `wanted`, or
@@ -97,16 +95,19 @@ static weft_value *excess_of(const wf_onnx_node *node, const weft_conv_options *
                     weft_mul_scalar(g, wf_onnx_length(node, node->in[0], 2 + i), (double)stride));
 }
 
-/* With the padding that output_shape or auto_pad implies. Where that is known it is the op's own.
- * Elsewhere the result is cropped or lengthened afterwards, and only then gets its bias. */
-static weft_value *transposed_to(const wf_onnx_node *node, const window *w, const int64_t *lengths,
-                                 weft_conv_options *options) {
+/* A transposed convolution with the padding that output_shape or auto_pad implies. Where that is
+ * known, the op is given it. Elsewhere the result is cropped or lengthened afterwards, and only
+ * then gets its bias. */
+static weft_value *transposed_to(const wf_onnx_node *node, window *w, const int64_t *lengths) {
+    weft_conv_options *options = &w->options;
+    const weft_padding_rule rule = options->padding_rule;
+    options->padding_rule = WEFT_PADDING_EXPLICIT;
     weft_graph *g = node->graph;
     weft_value *before[WEFT_MAX_SPATIAL_AXES] = {0}, *after[WEFT_MAX_SPATIAL_AXES] = {0};
     bool is_static = true;
-    for (int64_t i = 0; i < w->axes; i++) {
+    for (int64_t i = 0; i < w->kernel.rank; i++) {
         weft_value *excess = excess_of(node, options, i, lengths[i]);
-        weft_value *first = share_before(g, weft_relu(g, excess), w->rule);
+        weft_value *first = share_before(g, weft_relu(g, excess), rule);
         int64_t known;
         options->padding[i] = options->padding_end[i] = 0;
         if (wf_onnx_known_integer(node->importer, excess, &known) &&
@@ -122,7 +123,7 @@ static weft_value *transposed_to(const wf_onnx_node *node, const window *w, cons
     if (is_static)
         return weft_conv_transpose(g, node->in[0], node->in[1], node->in[2], options);
     weft_value *y = weft_conv_transpose(g, node->in[0], node->in[1], NULL, options);
-    for (int64_t i = 0; i < w->axes; i++)
+    for (int64_t i = 0; i < w->kernel.rank; i++)
         if (before[i])
             y = wf_onnx_pad(node, y, 2 + i, before[i], after[i], WEFT_PAD_CONSTANT, NULL);
     return node->in[2] ? weft_add(g, y, wf_lay_along(g, node->in[2], 1, wf_rank_of(y))) : y;
@@ -130,19 +131,17 @@ static weft_value *transposed_to(const wf_onnx_node *node, const window *w, cons
 
 static weft_value *conv_transpose(wf_onnx_node *node) {
     window w;
-    weft_conv_options options;
     int64_t lengths[2 + WEFT_MAX_SPATIAL_AXES] = {0};
-    if (!read_conv(node, &w, &options))
+    if (!read_conv(node, &w))
         return NULL;
-    read_list(node, "output_padding", w.axes, 0, options.output_padding);
+    read_list(node, "output_padding", w.kernel.rank, 0, w.options.output_padding);
     /* Some exporters start output_shape with the batch and the channels. */
     const int64_t listed = wf_onnx_ints(node, "output_shape").count;
-    const int64_t skipped = listed == 2 + w.axes ? 2 : 0;
-    read_list(node, "output_shape", skipped + w.axes, 0, lengths);
-    options.padding_rule = WEFT_PADDING_EXPLICIT;
-    if (listed || w.rule != WEFT_PADDING_EXPLICIT)
-        return transposed_to(node, &w, lengths + skipped, &options);
-    return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &options);
+    const int64_t skipped = listed == 2 + w.kernel.rank ? 2 : 0;
+    read_list(node, "output_shape", skipped + w.kernel.rank, 0, lengths);
+    if (listed || w.options.padding_rule != WEFT_PADDING_EXPLICIT)
+        return transposed_to(node, &w, lengths + skipped);
+    return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &w.options);
 }
 
 /* ---- Pooling ---- */
@@ -155,18 +154,14 @@ static weft_value *pool(const wf_onnx_node *node, pool_builder *build, weft_valu
     if (!read_window(node, &w))
         return NULL;
     weft_pool_options options = WEFT_POOL_DEFAULTS;
-    weft_shape kernel = {w.axes, {0}};
-    options.padding_rule = w.rule;
-    options.ceil_mode = w.rule == WEFT_PADDING_EXPLICIT && wf_onnx_int(node, "ceil_mode", 0);
+    options.padding_rule = w.options.padding_rule;
+    options.ceil_mode = !options.padding_rule && wf_onnx_int(node, "ceil_mode", 0);
     options.count_include_pad = counts_padding;
-    for (int64_t i = 0; i < w.axes; i++) {
-        kernel.dims[i] = w.kernel[i];
-        options.stride[i] = w.stride[i];
-        options.dilation[i] = w.dilation[i];
-        options.padding[i] = w.pads[i];
-        options.padding_end[i] = w.pads[w.axes + i];
-    }
-    return build(node->graph, x, kernel, &options);
+    memcpy(options.stride, w.options.stride, sizeof options.stride);
+    memcpy(options.dilation, w.options.dilation, sizeof options.dilation);
+    memcpy(options.padding, w.options.padding, sizeof options.padding);
+    memcpy(options.padding_end, w.options.padding_end, sizeof options.padding_end);
+    return build(node->graph, x, w.kernel, &options);
 }
 
 static weft_value *max_pool(wf_onnx_node *node) {
@@ -197,31 +192,18 @@ static weft_value *lp_pool(wf_onnx_node *node) {
 }
 
 /* The row's reduction over the spatial axes, or their Lp norm if it has none. */
-static weft_value *over_space(const wf_onnx_node *node, weft_value *x) {
-    weft_reduce_options axes = WEFT_REDUCE_DEFAULTS;
-    axes.keep_dims = 1;
-    for (int64_t axis = 2; axis < wf_rank_of(x); axis++)
-        axes.axes[axes.axis_count++] = axis;
+static weft_value *global_pool(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    const weft_reduce_options axes = wf_onnx_axes_from(2, wf_rank_of(x), -1);
     if (axes.axis_count == 0)
         return wf_onnx_invalid(node, "its input has no spatial axes");
+    if (node->op->reduce == weft_max && axes.axis_count == 2)
+        return weft_global_max_pool(g, x, NULL);
     if (node->op->reduce)
-        return node->op->reduce(node->graph, x, &axes);
-    return wf_lp_norm(node->graph, x, (double)wf_onnx_int(node, "p", 2), &axes);
-}
-
-static weft_value *global_average_pool(wf_onnx_node *node) {
-    return wf_rank_of(node->in[0]) == 4 ? weft_global_avg_pool(node->graph, node->in[0], NULL)
-                                        : over_space(node, node->in[0]);
-}
-
-static weft_value *global_max_pool(wf_onnx_node *node) {
-    return wf_rank_of(node->in[0]) == 4 ? weft_global_max_pool(node->graph, node->in[0], NULL)
-                                        : over_space(node, node->in[0]);
-}
-
-static weft_value *global_lp_pool(wf_onnx_node *node) {
-    weft_value *y = over_space(node, wf_widened(node->graph, node->in[0]));
-    return weft_cast(node->graph, y, wf_dtype_of(node->in[0]));
+        return node->op->reduce(g, x, &axes);
+    weft_value *y = wf_lp_norm(g, wf_widened(g, x), (double)wf_onnx_int(node, "p", 2), &axes);
+    return weft_cast(g, y, wf_dtype_of(x));
 }
 
 #define WINDOW "auto_pad dilations kernel_shape pads strides "
@@ -232,8 +214,8 @@ const wf_onnx_op wf_onnx_window_ops[] = {
     {"MaxPool", "X", max_pool, WINDOW "ceil_mode storage_order"},
     {"AveragePool", "X", average_pool, WINDOW "ceil_mode count_include_pad"},
     {"LpPool", "X", lp_pool, WINDOW "ceil_mode p", .since = 2},
-    {"GlobalAveragePool", "X", global_average_pool, .reduce = weft_mean},
-    {"GlobalMaxPool", "X", global_max_pool, .reduce = weft_max},
-    {"GlobalLpPool", "X", global_lp_pool, "p", .since = 2},
+    {"GlobalAveragePool", "X", global_pool, .reduce = weft_mean},
+    {"GlobalMaxPool", "X", global_pool, .reduce = weft_max},
+    {"GlobalLpPool", "X", global_pool, "p", .since = 2},
     {0},
 };

@@ -35,21 +35,11 @@ static void check_type(refusals *list, int64_t type) {
         refuse(list, "the type %s", wf_onnx_type_name(type));
 }
 
-static bool has_word(const char *words, const char *word) {
-    const size_t length = strlen(word);
-    while (words && *words) {
-        const size_t next = strcspn(words, " ");
-        if (next == length && strncmp(words, word, length) == 0)
-            return true;
-        words += next + (words[next] != 0);
-    }
-    return false;
-}
-
 static void check_attribute(refusals *list, const wf_onnx_op *op, const WfOnnx__Attribute *given) {
     char choice[128];
     (void)snprintf(choice, sizeof choice, "%s=%s", given->name, given->text);
-    if (!has_word(op->attributes, given->name) && !has_word(op->attributes, choice))
+    if (wf_onnx_find_word(op->attributes, given->name) < 0 &&
+        wf_onnx_find_word(op->attributes, choice) < 0)
         refuse(list, "%s with %s", op->name, given->text[0] ? choice : given->name);
     else if (given->tensor)
         check_type(list, given->tensor->type);

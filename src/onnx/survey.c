@@ -102,6 +102,7 @@ static wf_onnx_symbol *input_of(const wf_onnx_importer *importer, const WfOnnx__
 
 /* ---- The outputs ---- */
 
+/* Whether the node is a product or a convolution with a stored weight. */
 static bool is_layer(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     if (!is_op(node, "Gemm") && !is_op(node, "MatMul") && !is_op(node, "Conv"))
         return false;
@@ -111,7 +112,7 @@ static bool is_layer(const wf_onnx_importer *importer, const WfOnnx__Node *node)
     return weight && weight->origin;
 }
 
-/* The first input that is computed. */
+/* The node's first input that is computed, and so leads back towards the model's input. */
 static wf_onnx_symbol *step_back(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = input_of(importer, node, i);
@@ -136,6 +137,7 @@ static void trace(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     }
 }
 
+/* Replaces the output by the input of the last layer before it. */
 static weft_status drop_head(const wf_onnx_importer *importer, wf_onnx_symbol **output) {
     const WfOnnx__Node *layer = (*output)->layer;
     wf_onnx_symbol *features = layer ? input_of(importer, layer, 0) : NULL;
@@ -153,14 +155,14 @@ static weft_status choose_outputs(wf_onnx_importer *importer) {
     const weft_onnx_options *options = &importer->options;
     const bool chosen = options->outputs != NULL;
     const size_t count = chosen ? options->output_count : importer->model->n_outputs;
-    const weft_status blame = chosen ? WEFT_ERROR_ARGUMENT : WEFT_ERROR_FORMAT;
+    const weft_status failure = chosen ? WEFT_ERROR_ARGUMENT : WEFT_ERROR_FORMAT;
     if (count == 0)
-        return wf_fail(blame, "there are no outputs");
+        return wf_fail(failure, "there are no outputs");
     for (size_t i = 0; i < count; i++) {
         const char *name = chosen ? options->outputs[i] : importer->model->outputs[i]->name;
         wf_onnx_symbol *output = name ? wf_onnx_symbol_named(importer, name) : NULL;
         if (!output)
-            return wf_fail(blame, "nothing defines the output \"%s\"", name ? name : "");
+            return wf_fail(failure, "nothing defines the output \"%s\"", name ? name : "");
         if (options->drop_head)
             WF_TRY(drop_head(importer, &output));
         output->uses |= WF_AS_OPERAND;
@@ -199,8 +201,8 @@ static unsigned use_of_input(const wf_onnx_op *op, size_t index) {
     }
 }
 
-void wf_onnx_part_copies(wf_onnx_importer *importer,
-                         bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy)) {
+void wf_onnx_separate_copies(wf_onnx_importer *importer,
+                             bool (*test)(const wf_onnx_importer *, const wf_onnx_symbol *copy)) {
     for (size_t n = 0; n < importer->model->n_nodes; n++) {
         const WfOnnx__Node *node = importer->model->nodes[n];
         if (!is_op(node, "Identity") || node->n_outputs != 1)
@@ -208,7 +210,7 @@ void wf_onnx_part_copies(wf_onnx_importer *importer,
         wf_onnx_symbol *copy = wf_onnx_symbol_named(importer, node->outputs[0]);
         if (!copy || !copy->origin || copy->initializer)
             continue;
-        copy->origin = input_of(importer, node, 0)->origin; /* which may have been parted */
+        copy->origin = input_of(importer, node, 0)->origin; /* which may have been separated */
         if (test(importer, copy)) {
             copy->initializer = copy->origin->initializer;
             copy->producer = NULL;
@@ -217,7 +219,8 @@ void wf_onnx_part_copies(wf_onnx_importer *importer,
     }
 }
 
-/* Running statistics start out equal to other tensors, but do not stay so. */
+/* Running statistics may start out equal to other tensors, but training changes them, so they
+ * cannot share one. */
 static bool shares_with_statistics(const wf_onnx_importer *importer, const wf_onnx_symbol *copy) {
     (void)importer;
     return copy->statistic_uses || copy->origin->statistic_uses;
@@ -261,7 +264,7 @@ weft_status wf_onnx_survey(wf_onnx_importer *importer) {
     WF_TRY(wf_onnx_apply_choices(importer));
     for (size_t n = 0; n < model->n_nodes; n++)
         count_statistic_uses(importer, model->nodes[n]);
-    wf_onnx_part_copies(importer, shares_with_statistics);
+    wf_onnx_separate_copies(importer, shares_with_statistics);
     for (size_t n = model->n_nodes; n-- > 0;)
         if (wf_onnx_is_needed(importer, model->nodes[n]))
             mark_inputs(importer, model->nodes[n]);

@@ -51,7 +51,7 @@ static weft_status describe(const WfOnnx__Tensor *stored, weft_tensor *tensor) {
     return WEFT_OK;
 }
 
-/* Nothing is allocated on the word of the dimensions alone. */
+/* A damaged file may state any dimensions, so memory is taken only if its bytes agree with them. */
 static weft_status allocate_for(wf_onnx_importer *importer, weft_tensor *tensor,
                                 uint64_t stored_bytes) {
     if (stored_bytes != (uint64_t)wf_tensor_bytes(tensor))
@@ -95,14 +95,14 @@ static weft_status read_inline(wf_onnx_importer *importer, const WfOnnx__Tensor 
 
 /* ---- External data ---- */
 
-static bool climbs(const char *location) {
+static bool has_parent_step(const char *location) {
     for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
         if ((dots == location || dots[-1] == '/') && (dots[2] == '/' || !dots[2]))
             return true;
     return false;
 }
 
-/* `path` has no links. */
+/* Links in `path` must have been resolved already. */
 static bool is_inside(const char *path, const char *folder) {
     char root[WF_PATH_BYTES];
     if (!folder || !wf_resolve_path(folder, root))
@@ -118,7 +118,7 @@ static weft_status resolve_location(const wf_onnx_importer *importer, const char
     char joined[WF_PATH_BYTES];
     if (!folder)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a model in memory needs the option data_folder");
-    if (location[0] == '/' || climbs(location))
+    if (location[0] == '/' || has_parent_step(location))
         return wf_fail(WEFT_ERROR_FORMAT, "it lies outside the model's folder");
     if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= WF_PATH_BYTES)
         return wf_fail(WEFT_ERROR_IO, "the path is too long");
@@ -153,7 +153,7 @@ static weft_status read_range(wf_onnx_importer *importer, const WfOnnx__Tensor *
     return wf_source_read(source, offset, tensor->data, length);
 }
 
-/* Each file counts once towards what the tensors may take. */
+/* Adds a data file's size, once, to the total that limits the memory of all tensors. */
 static weft_status count_file(wf_onnx_importer *importer, const wf_source *source) {
     if (wf_name_map_get(&importer->data_files, source->name))
         return WEFT_OK;
@@ -181,7 +181,7 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
     return failed ? wf_fail_within("external data \"%s\"", location) : WEFT_OK;
 }
 
-/* The caller may copy or remove these files, so it hears only of those that could be read. */
+/* The caller may copy or remove these files, so only those that can be read are reported. */
 static void report_data_file(const wf_onnx_importer *importer, const WfOnnx__Tensor *stored) {
     const char *location =
         stored ? wf_onnx_property(stored->external, stored->n_external, "location") : NULL;

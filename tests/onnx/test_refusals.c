@@ -84,6 +84,7 @@ static const struct {
     {17, WEFT_ERROR_FORMAT, "y = Constant value_int=1 value_float=2.0", "more than one value"},
     {17, WEFT_ERROR_FORMAT, "y = Gemm x [1.0]@3x1 [1.0,2.0]", "does not broadcast to [?, 1]"},
     {17, WEFT_ERROR_FORMAT, "y = LayerNormalization x [1.0]@2x1x3", "does not broadcast"},
+    {30, WEFT_ERROR_UNSUPPORTED, "y = PRelu x x", "PRelu after opset 29"},
     {17, WEFT_ERROR_FORMAT, "y = Einsum [1.0]@2x3 equation=ii->i", "differ in length"},
     {17, WEFT_ERROR_SHAPE, "y = Einsum [1.0]@2x3 [1.0]@3x2 equation=ij,ij->", "cannot broadcast"},
     {17, WEFT_ERROR_FORMAT, "y = EyeLike [1.0]@2x2x2", "must be a matrix"},
