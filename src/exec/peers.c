@@ -25,8 +25,9 @@ weft_status wf_find_peers(weft_plan *plan) {
         if (!internals.agree || (internals.is_local_in_inference && plan->mode != WEFT_TRAIN))
             continue;
         if (known && known->user_data != op->user_data)
-            return wf_fail(WEFT_ERROR_UNSUPPORTED, "one plan cannot meet the peers of %s and of %s",
-                           known->name, op->name);
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "one plan cannot have both the peers of %s and those of %s", known->name,
+                           op->name);
         plan->collective = op;
     }
     return plan->collective && updates ? list_variables(plan) : WEFT_OK;
