@@ -4,7 +4,8 @@
  *
  * Errors
  * - A call that can fail returns a weft_status, or NULL for a pointer, or -1 for a count, and
- *   weft_last_error() then names the cause. Nothing aborts, exits or prints.
+ *   weft_last_error() then names the cause. Weft never aborts, exits or prints. Jansson can abort
+ *   if malloc fails while it parses a file: see docs/limits.md.
  * - Any such call may give WEFT_ERROR_ARGUMENT, WEFT_ERROR_MEMORY if it allocates, and
  *   past a limit the status that docs/limits.md gives. Comments name the other errors.
  * - A call on a NULL handle is WEFT_ERROR_ARGUMENT, but leaves an earlier message and last status

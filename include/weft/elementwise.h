@@ -60,8 +60,7 @@ WEFT_API weft_value *weft_exp(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_expm1(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_log(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_log1p(weft_graph *graph, weft_value *x);
-/* Exact at powers of two. */
-WEFT_API weft_value *weft_log2(weft_graph *graph, weft_value *x);
+WEFT_API weft_value *weft_log2(weft_graph *graph, weft_value *x); /* exact at powers of two */
 WEFT_API weft_value *weft_erf(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_sin(weft_graph *graph, weft_value *x);
 WEFT_API weft_value *weft_cos(weft_graph *graph, weft_value *x);

@@ -175,8 +175,9 @@ WEFT_API weft_role weft_value_role(const weft_value *value);
 /* What weft_name_dimension(), an ONNX file or a saved graph calls that axis of an input, or "". */
 WEFT_API const char *weft_value_dimension_name(const weft_value *value, int64_t axis);
 
-/* ---- Reading a graph's nodes. A NULL graph, value or node gives NULL, -1, "" or no values. ----
- */
+/* ---- Reading a graph's nodes ----
+ *
+ * A NULL graph, value or node gives NULL, -1, "" or no values. */
 
 /* An input, a constant, a variable, or one use of an op. A builder may add several. */
 typedef struct weft_node weft_node;

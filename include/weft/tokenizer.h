@@ -23,7 +23,7 @@ typedef struct weft_tokenizer_options {
 /* `path` is a tokenizer.json, or a folder with that or with vocab.json and merges.txt. A folder's
  * added_tokens.json and tokenizer_config.json count too. Returns a tokenizer that the caller frees,
  * or NULL: WEFT_ERROR_IO, WEFT_ERROR_FORMAT, or WEFT_ERROR_UNSUPPORTED for one that normalises
- * text, or splits it otherwise than by ByteLevel, Digits and Split steps. */
+ * text, or splits it by steps other than ByteLevel, Digits and Split. */
 WEFT_API weft_tokenizer *weft_tokenizer_open(const char *path,
                                              const weft_tokenizer_options *options);
 /* The same from the contents of a tokenizer.json. */
