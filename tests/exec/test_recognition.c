@@ -103,9 +103,11 @@ static outcome run(const model *m, int64_t batch, uint64_t disabled, const char 
     weft_plan *plan = weft_compile(executor, WEFT_TRAIN, results, &options);
     ASSERT_OK(test_run(plan, FEEDS({m->x, numbers(m, WEFT_SHAPE(batch, 4, 3, WIDTH), 9)})));
     outcome o = {test_fetch_all(plan, results)};
-    for (int32_t i = 0; i < plan->finished->step_count; i++)
-        for (int k = 0; k < 3; k++)
-            o.calls[k] += strcmp(plan->finished->steps[i].context.node->op->name, ops[k]) == 0;
+    for (int32_t i = 0; i < plan->finished->step_count; i++) {
+        const wf_node *node = plan->finished->steps[i].context.node; /* NULL where streams join */
+        for (int k = 0; node && k < 3; k++)
+            o.calls[k] += strcmp(node->op->name, ops[k]) == 0;
+    }
     weft_executor_free(executor);
     return o;
 }
