@@ -1,5 +1,6 @@
 /* What Weft adds to Jansson: limits, statuses, and noticing failed allocations. */
 #include <errno.h>
+#include <stdio.h>
 
 #include "io/json_text.h"
 #include "support/fixtures.h"
@@ -68,15 +69,55 @@ static void *refuse_to_grow(size_t bytes) {
     return NULL;
 }
 
-/* Left to itself, Jansson would drop letters of the key and succeed. The sweep spares this buffer.
- */
-REPEATED_TEST(a_token_that_outgrows_memory_is_never_cut_short, 2) {
-    static const char text[] = "{\"a key that needs a buffer of sixty-four bytes\": 1}";
-    json_t *json;
-    refusals_left = _i ? 1000 : 1;
-    json_set_alloc_funcs(refuse_to_grow, free);
-    const weft_status status = parse(text, sizeof text - 1, &json);
+static weft_status parse_with(void *(*allocate)(size_t), const char *text, json_t **json) {
+    json_set_alloc_funcs(allocate, free);
+    const weft_status status = parse(text, strlen(text), json);
     json_set_alloc_funcs(malloc, free);
-    ASSERT_FAILS(status, WEFT_ERROR_MEMORY, "out of memory");
+    return status;
+}
+
+static void assert_is_parse_of(json_t *json, const char *text) {
+    json_t *expected = json_loads(text, 0, NULL);
+    ck_assert(json_equal(json, expected));
+    json_decref(expected);
+    json_decref(json);
+}
+
+/* Left to itself, Jansson would drop characters and succeed. The sweep spares this buffer. */
+REPEATED_TEST(a_token_that_outgrows_memory_is_never_cut_short, 3) {
+    const char *text =
+        (const char *[]){"{\"a key that needs a buffer of sixty-four bytes\": 1}",
+                         "[\"\\\\\", \"after \\\" the string goes on,,,,,,,,,,,,,,,\"]",
+                         "[1000000000000000000000000000000000000000000.5]"}[_i];
+    json_t *json;
+    refusals_left = 1000;
+    ASSERT_FAILS(parse_with(refuse_to_grow, text, &json), WEFT_ERROR_MEMORY, "out of memory");
     ck_assert_ptr_null(json);
+    refusals_left = 1;
+    ASSERT_OK(parse_with(refuse_to_grow, text, &json));
+    ck_assert_int_eq(refusals_left, 0);
+    assert_is_parse_of(json, text);
+}
+
+static size_t largest_buffer;
+
+/* Always succeeds, but leaves ENOMEM for every value, and for each token buffer of a new size. */
+static void *succeed_with_enomem(size_t bytes) {
+    void *memory = malloc(bytes);
+    const bool is_buffer = (bytes & (bytes - 1)) == 0;
+    if (!is_buffer || bytes > largest_buffer)
+        errno = ENOMEM;
+    if (is_buffer && bytes > largest_buffer)
+        largest_buffer = bytes;
+    return memory;
+}
+
+TEST(enomem_from_a_malloc_that_succeeds_refuses_nothing) {
+    char text[sizeof sample + 5010];
+    (void)snprintf(text, sizeof text, "[%s, \"%05000d\"]", sample, 1);
+    json_t *json;
+    largest_buffer = 0;
+    ASSERT_OK(parse_with(succeed_with_enomem, text, &json));
+    ck_assert_uint_gt(largest_buffer, 5000);
+    assert_is_parse_of(json, text);
 }

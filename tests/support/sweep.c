@@ -14,7 +14,7 @@ static struct trial {
     long failing_point;
     enum test_point failed_kind;
     atomic_long points_passed, failures, json_live;
-    bool is_in_call, has_retried;
+    bool is_in_call, has_retried, has_failed_in_parser;
     int64_t (*count_failures)(void);
     int64_t earlier_failures; /* by that count */
     uint64_t observed;
@@ -95,9 +95,13 @@ static bool may_grow_token_buffer(size_t bytes) {
 }
 
 static void *allocate_for_jansson(size_t bytes) {
+    /* The library repeats a parse that ran out of memory, so a failure there has to last. */
+    const bool lasts = trial.has_failed_in_parser && !trial.has_retried;
+    const bool fails = !may_grow_token_buffer(bytes) && (lasts || test_point_fails(TEST_JANSSON));
+    if (fails && is_parsing_json)
+        trial.has_failed_in_parser = true;
     /* Not malloc, which TEST_MALLOC would count again. */
     void *memory = NULL;
-    const bool fails = !may_grow_token_buffer(bytes) && test_point_fails(TEST_JANSSON);
     if (fails || posix_memalign(&memory, _Alignof(max_align_t), bytes)) {
         errno = ENOMEM;
         return NULL;
