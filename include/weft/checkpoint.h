@@ -26,18 +26,16 @@ typedef struct weft_save_options {
     int32_t statistics; /* 1 includes the statistics that norms have saved */
     const weft_metadata *metadata;
     size_t metadata_count;
-    /* Empty for all of the graph's variables. Otherwise only these are saved, such as the list from
-     * weft_parameters_in(), and `training_state` still applies to them. Load such a file with
-     * `allow_missing`. A saved graph needs all its variables, so it refuses a list. */
+    /* With NULL items, all of the graph's variables are saved. Otherwise only these are, such as
+     * the list from weft_parameters_in(), and `training_state` still applies to them. An empty list
+     * is an error. Load such a file with `allow_missing`. A saved graph needs all its variables, so
+     * it refuses a list. */
     weft_values variables;
 } weft_save_options;
 
-#define WEFT_SAVE_DEFAULTS                                                                         \
-    {                                                                                              \
-        sizeof(weft_save_options), 1, 0, NULL, 0, {                                                \
-            NULL, 0                                                                                \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define WEFT_SAVE_DEFAULTS {sizeof(weft_save_options), 1, 0, NULL, 0, {NULL, 0}}
+/* clang-format on */
 
 /* Saves the variables of the executor's graph. */
 WEFT_API weft_status weft_save(weft_executor *executor, const char *path,

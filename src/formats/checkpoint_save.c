@@ -72,6 +72,10 @@ static weft_status note_names(json_t *metadata, const char *key, const json_t *n
 
 static weft_status note_chosen_variables(saver *s) {
     const weft_values listed = s->options.variables;
+    if (listed.items && listed.count == 0) {
+        WF_TRY(weft_graph_status(s->executor->graph)); /* which says why a search found none */
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the list of variables to save is empty");
+    }
     if (listed.count && s->contents->metadata)
         return wf_fail(WEFT_ERROR_ARGUMENT,
                        "a saved graph holds all its variables, so the options cannot list any");

@@ -20,8 +20,11 @@ static bool has_name_within(const weft_value *variable, const char *scope) {
 }
 
 weft_values weft_parameters_in(weft_graph *graph, const char *scope) {
+    /* After a failure the items are not NULL, because a save takes NULL to mean all variables. */
+    static weft_value *const no_items[1];
+    const weft_values none = {no_items, 0};
     if (weft_graph_status(graph))
-        return (weft_values){0};
+        return none;
     const weft_values variables = weft_graph_variables(graph);
     weft_value **found = wf_region_allocate(&graph->region, variables.count, sizeof(weft_value *));
     size_t count = 0;
@@ -36,7 +39,7 @@ weft_values weft_parameters_in(weft_graph *graph, const char *scope) {
     else if (found)
         wf_set_error(WEFT_ERROR_ARGUMENT, "the graph has no parameters");
     wf_graph_failed(graph);
-    return (weft_values){0};
+    return none;
 }
 
 typedef struct summary {

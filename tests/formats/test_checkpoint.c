@@ -135,6 +135,11 @@ TEST(a_list_of_variables_saves_only_those) {
         ASSERT_FAILS(weft_save(m.executor, test_path("bad"), &options), WEFT_ERROR_ARGUMENT,
                      "item 0 of the variables");
     }
+    options.variables = (weft_values){&bias, 0};
+    ASSERT_FAILS(weft_save(m.executor, test_path("bad"), &options), WEFT_ERROR_ARGUMENT, "empty");
+    options.variables = weft_parameters_in(m.g, "haed");
+    ASSERT_FAILS(weft_save(m.executor, test_path("bad"), &options), WEFT_ERROR_ARGUMENT,
+                 "no parameter in \"haed\"");
     ck_assert_int_eq(test_file_count(), 1);
     model_free(&m);
     model_free(&other);
