@@ -54,14 +54,17 @@ static const char *unit_of(const char *text) {
 }
 
 /* Whether all are numbers with one unit, such as 5 kg. A few values are true categories if they
- * repeat, as "36 months" does, or are labels such as 2D, 4th and 1月. */
+ * repeat, as "36 months" does, or are labels. A label is a whole number joined to one capital, to
+ * "th" or to an ideograph: 4K, 4th, 1月. */
 static bool are_measurements(const wf_table_column *c, int64_t rows) {
     const char *unit = unit_of(c->categories[0]);
-    for (int64_t i = 0; i < c->category_count; i++)
+    bool are_labels = (*unit >= 'A' && *unit <= 'Z' && !unit[1]) || strcmp(unit, "th") == 0 ||
+                      wf_character_length(unit) > 2;
+    for (int64_t i = 0; i < c->category_count; i++) {
         if (!*unit || strcmp(unit_of(c->categories[i]), unit) != 0)
             return false;
-    const bool are_labels =
-        strcmp(unit, "D") == 0 || strcmp(unit, "th") == 0 || wf_character_length(unit) > 2;
+        are_labels &= !strpbrk(c->categories[i], " .,");
+    }
     const bool are_repeated = c->category_count == 1 || 2 * c->category_count <= rows;
     return c->category_count > FEW_VALUES || !(are_labels || are_repeated);
 }

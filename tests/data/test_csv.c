@@ -229,6 +229,11 @@ TEST(the_header_option_never_drops_the_name_of_a_column) {
     ASSERT_MESSAGE("set the separator option to ;");
 }
 
+TEST(a_few_labels_that_start_with_a_number_are_categories) {
+    expect(parse("screen,floor,month\n8K,4th,2月\n4K,5th,1月\n", NULL), "screen",
+           TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 3), 1, 0, 1, 0, 1, 0));
+}
+
 TEST(a_last_line_with_a_hash_is_a_row_below_text) {
     expect(parse("tag,n\nb,1\n# 1,2\n", NULL), "tag",
            TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 2), 1, 1, 0, 2));
@@ -345,6 +350,8 @@ static const char *const refusals[][2] = {
     {"a\tb\nr\tx\ty\ns\tz\ty\n", "\"a\" may be a title"},
     {"c,v\nDE,1\nNA,2\nFR,3\n",
      "\"NA\" is a missing value: set allow_missing, or else missing_marks"},
+    {"length\n1.5米\n2 米\n", "is not a number"},
+    {"supply\n5 V\n12 V\n", "\"5 V\" is not a number"},
     {"mass\n5kg\n7kg\n", "\"5kg\" is not a number"},
     {"a,b\n1,2\n3,4\n####,6\n", "\"####\" is not a number"},
     {"a\n1\n0x1f\n", "\"0x1f\" is not a number"},
