@@ -27,11 +27,10 @@ typedef struct worker {
 
 static bool answer(service *s, weft_plan *plan, int64_t first) {
     const int64_t count = s->count - first < REQUEST ? s->count - first : REQUEST;
-    weft_tensor request = s->images;
-    request.data = (uint8_t *)request.data + first * request.strides[0];
-    request.shape.dims[0] = count;
+    weft_tensor request;
     int64_t classes[REQUEST] = {0};
-    if (weft_bind(plan, s->pixels, request) || weft_run(plan) ||
+    if (weft_tensor_slice(s->images, 0, first, first + count, 1, &request) ||
+        weft_bind(plan, s->pixels, request) || weft_run(plan) ||
         weft_fetch(plan, s->class, WEFT_TENSOR(classes, count)))
         return false;
     for (int64_t i = 0; i < count; i++)
