@@ -117,11 +117,11 @@ static weft_status confirm_no_header(const wf_csv_reader *r) {
                : wf_csv_refuse(r, top, name, "may be a name or a value: set the header option");
 }
 
-/* A title of one cell, just above numbers, may instead name a single column whose numbers have been
- * cut at their comma or space. It is dropped only if the options rule that out. */
+/* A title of one cell, just above numbers, may instead be the header of a table whose numbers have
+ * been cut at their comma or space. It is dropped only if the options rule that out. */
 static weft_status confirm_title(const wf_csv_reader *r, const wf_csv_record *top) {
     const bool has_title = top > r->records.items + r->has_comment && top[-1].cell_count == 1;
-    const bool may_be_cut = wf_csv_at(r, top, 0).kind == WF_NUMERIC &&
+    const bool may_be_cut = top->number_count > 0 &&
                             (r->separator == ' ' || (r->separator == ',' && top->cell_count == 2));
     const bool may_be_names = r->options.separator || top->number_count < top->cell_count ||
                               find_series(r, top, true) >= 0;
@@ -130,7 +130,7 @@ static weft_status confirm_title(const wf_csv_reader *r, const wf_csv_record *to
         return WEFT_OK;
     return wf_csv_refuse(r, top - 1, 0,
                          "may be a title, or name one column of numbers such as 1,5: remove a "
-                         "title, or set the separator option to ; for one column");
+                         "title, or set the separator option to ; for one column, or to a space");
 }
 
 /* A comment just above the table is its header if it fits, and no names follow it. */

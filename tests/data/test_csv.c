@@ -328,6 +328,7 @@ static const char *const refusals[][2] = {
     {"cat,1.5\ndog,2\nTOTAL,3.5\n", "line 3, column 1: \"TOTAL\" sums the rows above it"},
     {"a\n1.234.567\n", "\"1.234.567\" is not a plain number"},
     {"cat,NA\ndog,1\n", "\"NA\" may be a name or a gap"},
+    {"day rain\n2024-01-01 4,75\n2024-01-02 1,5\n", "\"day rain\" may be a title"},
     {"x\n1 500\n2 750\n", "\"x\" may be a title, or name one column"},
     {"a\n\u20b9150\n\u20b9200\n", "\"\u20b9150\" is not a plain number"},
     {"a\n150\u00a0\u20bd\n1\u202f200\u00a0\u20bd\n", "is not a plain number"},
