@@ -10,9 +10,13 @@ else()
   # A parent's flags reach these sources, which rely on NaN and on the order of sums. Clang warns
   # of the second flag without the first.
   add_compile_options("SHELL:-ffp-contract=off -fno-fast-math")
-  # A parent that chose no kind of build did not ask for unoptimised kernels.
-  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_C_FLAGS MATCHES "(^| )-O")
-    add_compile_options(-O2)
+  # A parent that chose no kind of build did not ask for unoptimised kernels, or for WF_REQUIRE's
+  # traps.
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    add_compile_definitions(NDEBUG)
+    if(NOT CMAKE_C_FLAGS MATCHES "(^| )-O")
+      add_compile_options(-O2)
+    endif()
   endif()
 endif()
 
