@@ -28,7 +28,8 @@ typedef struct weft_conv_options {
     int64_t padding[WEFT_MAX_SPATIAL_AXES];     /* zeros before the first element */
     int64_t padding_end[WEFT_MAX_SPATIAL_AXES]; /* after the last; -1: the same as `padding` */
     int64_t dilation[WEFT_MAX_SPATIAL_AXES];
-    /* For the transpose: more outputs at the end, fewer than the stride or the dilation. */
+    /* For the transpose: more outputs at the end, fewer than the stride or the dilation. The depth
+     * of a volume has no such limit. */
     int64_t output_padding[WEFT_MAX_SPATIAL_AXES];
     int64_t groups;
     weft_padding_rule padding_rule; /* the transpose takes only explicit padding */

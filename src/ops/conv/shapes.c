@@ -76,7 +76,10 @@ static weft_status transposed_length(const wf_conv_attributes *attributes, int64
     if (attributes->window.padding_rule != WEFT_PADDING_EXPLICIT)
         return wf_fail(WEFT_ERROR_ARGUMENT, "takes explicit padding, and no padding rule");
     const wf_window_axis axis = wf_window_axis_of(&attributes->window, index, kernel, 0, given);
-    if (extra < 0 || extra >= wf_max(axis.stride, axis.dilation))
+    /* The kernels set this limit, and they never see the depth of a volume. */
+    if (index == 0 && attributes->window.stride.count == WEFT_MAX_SPATIAL_AXES)
+        WF_TRY(wf_check_window_number("output_padding", extra, 0));
+    else if (extra < 0 || extra >= wf_max(axis.stride, axis.dilation))
         return wf_fail(
             WEFT_ERROR_ARGUMENT,
             "output_padding must be from 0 to below the stride or dilation, not %" PRId64, extra);

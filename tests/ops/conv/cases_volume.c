@@ -129,6 +129,10 @@ static const op_case conv_rows[] = {
      {{DIMS(2, 2, 2, 3, 4)}, {DIMS(4, 3, 3, 2, 1)}, {DIMS(6)}},
      VOLUME(TRANSPOSE, {5, {2, 5, 4, 3, 6}}, {2, 2, 1}, {1, 1, 1}, {1, 0, 0}, {0, 0, 0}, {1, 0, 0},
             .groups = 2, .channels_last = true), CONVOLVES},
+    {"volume_transpose_far_in_depth", build_conv, conv_reference,
+     {{DIMS(1, 2, 2, 2, 3)}, {DIMS(2, 3, 2, 2, 1)}, {DIMS(3)}},
+     VOLUME(TRANSPOSE, {5, {1, 3, 6, 3, 3}}, {2, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 0, 0}, {3, 0, 0},
+            .groups = 1), CONVOLVES},
 };
 
 static const op_case pool_rows[] = {
