@@ -18,7 +18,7 @@ typedef struct wf_recogniser {
     wf_recognition_purpose purpose;
     weft_value *last; /* the value that may end a pattern */
     /* A norm that is one node already may be given a scale or a bias if its result has at least
-     * this id. */
+     * this id. With INT32_MAX none may. */
     int32_t oldest_norm;
     /* Whether the value may disappear inside the fused op, if the pattern reads it `reads` times.
      * NULL allows every value. */

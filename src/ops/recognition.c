@@ -198,8 +198,9 @@ static const weft_value *under_dividing_root(const wf_recogniser *r, const weft_
     return v ? v : base_of(r, base_of(r, factor, -1), 0.5);
 }
 
-/* x, if d is x - mean(x) over that many axes. A plan's counts of readers may be too high, so it
- * does not ask whether d may disappear: at worst d is computed as well. */
+/* x, if d is x - mean(x) over that many axes. The pattern reads d `reads` times. Only a gradient
+ * would be wrong if something else read d too. A plan, whose counts of readers may be too high,
+ * does not ask, and at worst computes d as well. */
 static weft_value *before_centring(const wf_recogniser *r, const weft_value *d, int32_t reads,
                                    int64_t axes) {
     if (!wf_applies(d->node, WF_FN_SUB))
@@ -234,7 +235,7 @@ static bool match_quotient(const wf_recogniser *r, const weft_value *value, int 
 /* A norm that is one node already, and could be built again with a scale or a bias. */
 static bool match_norm_node(const wf_recogniser *r, const weft_value *value, norm_match *norm) {
     const wf_node *node = maker_of(r, value);
-    if (!node || node->op != &wf_norm_op || value != node->outputs[WF_NORM_Y] ||
+    if (!has_op(node, &wf_norm_op) || value != node->outputs[WF_NORM_Y] ||
         value->id < r->oldest_norm)
         return false;
     const wf_norm_attributes *a = node->attributes;
@@ -360,14 +361,16 @@ static weft_value *scores_under(const wf_recogniser *r, const weft_value **weigh
 }
 
 /* The fused op broadcasts the mask to the scores, but not the scores to the mask, nor one operand
- * to another. Its kernels have a limit on the values' width, which is not worth passing. */
+ * to another. Its kernels have a limit on the values' width, which is not worth passing. An import
+ * cannot tell whether a dynamic length will be a broadcast 1. It takes that risk only for operands
+ * with a batch or heads, and leaves plain matrices to differentiation and the plan. */
 static bool operands_fit(const wf_recogniser *r, const weft_value *product, const weft_value *v,
                          const weft_value *mask) {
     const weft_value *q = product->node->inputs[WF_MATMUL_A],
                      *k = product->node->inputs[WF_MATMUL_B];
     const int64_t rank = wf_rank_of(q);
-    bool fit = rank >= 2 && wf_rank_of(k) == rank && wf_rank_of(v) == rank &&
-               wf_rank_of(mask) <= rank && wf_count(wf_shape_of(q)) != 0 &&
+    bool fit = rank >= (r->purpose == WF_FOR_IMPORT ? 3 : 2) && wf_rank_of(k) == rank &&
+               wf_rank_of(v) == rank && wf_rank_of(mask) <= rank && wf_count(wf_shape_of(q)) != 0 &&
                wf_count(wf_shape_of(v)) != 0 &&
                (r->purpose == WF_FOR_IMPORT || wf_length_of(v, -1) <= WF_MAX_VALUE_WIDTH);
     for (int64_t axis = 0; fit && axis < rank - 2; axis++)
@@ -384,8 +387,7 @@ static weft_value *unscaled_under_view(const wf_recogniser *r, weft_value *value
                                        const weft_ints **order) {
     value = unscaled(r, value, scale);
     const wf_node *view = maker_of(r, value);
-    weft_value *inner =
-        view && view->op == &wf_permute_op ? unscaled(r, view->inputs[0], scale) : NULL;
+    weft_value *inner = has_op(view, &wf_permute_op) ? unscaled(r, view->inputs[0], scale) : NULL;
     *order = inner && inner != view->inputs[0] ? view->attributes : NULL;
     return *order ? inner : value;
 }

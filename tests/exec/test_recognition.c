@@ -1,5 +1,7 @@
 /* Fused ops that were written out by hand train with the fused backward. Each model is compared
  * with the same one in f64, where nothing is recognised. */
+#include <float.h>
+
 #include "exec/program.h"
 #include "support/fixtures.h"
 #include "support/written_out.h"
@@ -9,6 +11,9 @@ enum { MOST_SOURCES = 4, WIDTH = 8 };
 typedef struct model {
     weft_graph *g;
     weft_dtype dtype;
+    int twist;        /* which variant a pattern that has several is to write */
+    bool recompute;   /* in its plans */
+    const char *file; /* that holds its weights, or NULL */
     weft_value *x, *y;
     weft_value *inner;                     /* a value inside the pattern */
     weft_value *sources[MOST_SOURCES];     /* x first */
@@ -73,8 +78,8 @@ static void attention_of_parts(model *m) {
     m->y = written_attention(m->g, parts[0], weft_mul_scalar(m->g, parts[1], 0.7), parts[2], NULL);
 }
 
-static model start(pattern *write, weft_dtype dtype, int64_t batch) {
-    model m = {weft_graph_new(), dtype};
+static model start(pattern *write, int twist, weft_dtype dtype, int64_t batch) {
+    model m = {weft_graph_new(), dtype, twist};
     m.x = source(&m, weft_input(m.g, "x", dtype, WEFT_SHAPE(batch, 4, 3, WIDTH)));
     write(&m);
     return m;
@@ -89,6 +94,11 @@ static void differentiate(model *m, weft_value *loss) {
     ASSERT_OK(weft_gradients(m->g, loss, (weft_values){m->sources, m->count}, m->results + 1));
 }
 
+static void differentiate_both(model pair[2]) {
+    for (int i = 0; i < 2; i++)
+        differentiate(&pair[i], loss_of(&pair[i], pair[i].y));
+}
+
 /* How many of the plan's kernels have each of up to three names. */
 typedef struct outcome {
     const weft_tensor *results;
@@ -98,8 +108,11 @@ typedef struct outcome {
 static outcome run(const model *m, int64_t batch, uint64_t disabled, const char *const ops[3]) {
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.disabled_rewrites = disabled | WEFT_REWRITE_EPILOGUES | WEFT_REWRITE_ELEMENTWISE_CHAINS;
+    options.recompute = m->recompute;
     const weft_values results = {m->results, 1 + m->count};
     weft_executor *executor = test_executor(m->g, NULL);
+    if (m->file)
+        ASSERT_OK(weft_load(executor, m->file, NULL));
     weft_plan *plan = weft_compile(executor, WEFT_TRAIN, results, &options);
     ASSERT_OK(test_run(plan, FEEDS({m->x, numbers(m, WEFT_SHAPE(batch, 4, 3, WIDTH), 9)})));
     outcome o = {test_fetch_all(plan, results)};
@@ -140,12 +153,11 @@ static const struct {
 enum { PATTERNS = WF_LENGTH(patterns) };
 
 #define BOTH_TYPES(write, batch)                                                                   \
-    { start(write, WEFT_F32, batch), start(write, WEFT_F64, batch) }
+    { start(write, 0, WEFT_F32, batch), start(write, 0, WEFT_F64, batch) }
 
 REPEATED_TEST(a_training_step_calls_each_fused_kernel_once, 2 * PATTERNS) {
     model pair[] = BOTH_TYPES(patterns[_i / 2].write, _i % 2 ? WEFT_ANY : 2);
-    for (int i = 0; i < 2; i++)
-        differentiate(&pair[i], loss_of(&pair[i], pair[i].y));
+    differentiate_both(pair);
     const outcome o = compare(pair, 2, patterns[_i / 2].ops);
     ck_assert_msg(o.calls[0] == 1 && o.calls[1] == 1 && o.calls[2] == 0, "%s: %d, %d and %d calls",
                   patterns[_i / 2].ops[0], o.calls[0], o.calls[1], o.calls[2]);
@@ -153,8 +165,7 @@ REPEATED_TEST(a_training_step_calls_each_fused_kernel_once, 2 * PATTERNS) {
 
 REPEATED_TEST(a_batch_may_turn_out_empty, PATTERNS) {
     model pair[] = BOTH_TYPES(patterns[_i].write, WEFT_ANY);
-    for (int i = 0; i < 2; i++)
-        differentiate(&pair[i], loss_of(&pair[i], pair[i].y));
+    differentiate_both(pair);
     compare(pair, 0, patterns[_i].ops);
 }
 
@@ -189,8 +200,7 @@ static void norm_with_epsilon_as_a_source(model *m) {
 
 TEST(a_constant_inside_a_pattern_gets_its_gradient) {
     model pair[] = BOTH_TYPES(norm_with_epsilon_as_a_source, 2);
-    for (int i = 0; i < 2; i++)
-        differentiate(&pair[i], loss_of(&pair[i], pair[i].y));
+    differentiate_both(pair);
     ck_assert_int_eq(compare(pair, 2, patterns[0].ops).calls[1], 0);
 }
 
@@ -201,9 +211,149 @@ static void attention_to_a_fixed_batch(model *m) {
 
 TEST(a_dynamic_batch_of_one_still_broadcasts) {
     model pair[] = BOTH_TYPES(attention_to_a_fixed_batch, WEFT_ANY);
-    for (int i = 0; i < 2; i++)
-        differentiate(&pair[i], loss_of(&pair[i], pair[i].y));
+    differentiate_both(pair);
     ck_assert_int_eq(compare(pair, 1, patterns[4].ops).calls[1], 1);
+}
+
+/* ---- Patterns that are nearly a fused op, or are one in an unusual form ---- */
+
+enum {
+    OTHER_AXIS,
+    CENTRED_ELSEWHERE,
+    UNBIASED,
+    EPSILON_OUTSIDE,
+    MEAN_STOPPED,
+    VARIANCE_STOPPED,
+    TWO_AXES,
+    SCALE_PER_ROW,
+    SCALE_OF_ONE_NUMBER,
+    SCALED_BY_X,
+    CENTRED_READ_AGAIN,
+    NORM_TWISTS
+};
+
+static void twisted_norm(model *m) {
+    weft_graph *g = m->g;
+    const int twist = m->twist;
+    const weft_reduce_options *axes = twist == OTHER_AXIS ? WEFT_AXES_KEPT(-2)
+                                      : twist == TWO_AXES ? WEFT_AXES_KEPT(-1, -2)
+                                                          : WEFT_AXES_KEPT(-1);
+    weft_value *mean = weft_mean(g, m->x, twist == CENTRED_ELSEWHERE ? WEFT_AXES_KEPT(-2) : axes);
+    weft_value *d = weft_sub(g, m->x, twist == MEAN_STOPPED ? weft_stop_gradient(g, mean) : mean);
+    weft_value *v = weft_mean(g, weft_square(g, d), axes);
+    v = twist == UNBIASED ? weft_mul_scalar(g, v, WIDTH / (WIDTH - 1.0)) : v;
+    v = twist == VARIANCE_STOPPED ? weft_stop_gradient(g, v) : v;
+    weft_value *root = twist == EPSILON_OUTSIDE ? weft_add_scalar(g, weft_sqrt(g, v), 0.1)
+                                                : weft_sqrt(g, weft_add_scalar(g, v, 0.1));
+    const weft_shape shape = twist == SCALE_PER_ROW         ? WEFT_SHAPE(3, 1)
+                             : twist == SCALE_OF_ONE_NUMBER ? WEFT_SHAPE(1)
+                                                            : WEFT_SHAPE(WIDTH);
+    weft_value *scale = twist == SCALED_BY_X ? m->x : weight(m, "scale", shape);
+    m->y = weft_mul(g, weft_div(g, d, root), scale);
+    m->y = weft_add(g, m->y, twist == CENTRED_READ_AGAIN ? d : scale);
+}
+
+enum {
+    SOFTMAX_OVER_QUERIES,
+    NEGATIVE_SCALE,
+    KEYS_STOPPED,
+    WEIGHTS_READ_AGAIN,
+    ROW_MASKED_FINITELY,
+    MASKED_BY_LOWEST_FLOAT,
+    SHARED_HEAD,
+    WIDE_KEYS,
+    ATTENTION_TWISTS
+};
+
+static void twisted_attention(model *m) {
+    weft_graph *g = m->g;
+    const int twist = m->twist;
+    weft_value *q = m->x,
+               *k = weight(m, "keys", WEFT_SHAPE(2, twist == SHARED_HEAD ? 1 : 4, 3, WIDTH));
+    weft_value *v = weft_sin(g, k);
+    if (twist == WIDE_KEYS) {
+        weft_value *w = weight(m, "w", WEFT_SHAPE(WIDTH, 3000));
+        w = weft_mul_scalar(g, w, 0.01);
+        q = weft_matmul(g, q, w);
+        k = weft_matmul(g, k, w);
+    }
+    k = weft_transpose(g, twist == KEYS_STOPPED ? weft_stop_gradient(g, k) : k, -2, -1);
+    weft_value *s = weft_mul_scalar(g, weft_matmul(g, q, k), twist == NEGATIVE_SCALE ? -0.5 : 0.5);
+    if (twist == ROW_MASKED_FINITELY || twist == MASKED_BY_LOWEST_FLOAT) {
+        const double low = twist == ROW_MASKED_FINITELY ? -1e30 : -FLT_MAX;
+        const weft_tensor mask =
+            TENSOR_OF(m->dtype, WEFT_SHAPE(3, 3), 0, 0, low, 0, low, low, low, low, low);
+        s = weft_add(g, s, weft_constant(g, mask));
+    }
+    weft_value *p = weft_softmax(g, s, twist == SOFTMAX_OVER_QUERIES ? -2 : -1);
+    m->y = weft_matmul(g, p, twist == WEIGHTS_READ_AGAIN ? p : v);
+}
+
+REPEATED_TEST(a_twisted_pattern_keeps_its_meaning, NORM_TWISTS + ATTENTION_TWISTS) {
+    pattern *write = _i < NORM_TWISTS ? twisted_norm : twisted_attention;
+    const int twist = _i < NORM_TWISTS ? _i : _i - NORM_TWISTS;
+    model pair[] = {start(write, twist, WEFT_F32, WEFT_ANY),
+                    start(write, twist, WEFT_F64, WEFT_ANY)};
+    differentiate_both(pair);
+    compare(pair, 2, patterns[_i < NORM_TWISTS ? 0 : 4].ops);
+}
+
+/* The pattern was written while mixed precision was off. */
+REPEATED_TEST(a_pattern_in_f32_stays_so_under_mixed_precision, PATTERNS) {
+    model pair[] = BOTH_TYPES(patterns[_i].write, 2);
+    ASSERT_OK(weft_mixed_precision(pair[0].g, WEFT_BF16));
+    differentiate_both(pair);
+    ck_assert_int_eq(compare(pair, 2, patterns[_i].ops).calls[1], 1);
+}
+
+REPEATED_TEST(the_forward_values_may_be_recomputed, PATTERNS) {
+    model pair[] = BOTH_TYPES(patterns[_i].write, 2);
+    pair[0].recompute = true;
+    differentiate_both(pair);
+    compare(pair, 2, patterns[_i].ops);
+}
+
+/* Replaces the model's graph by what a file of its results gives. */
+static void save_and_load(model *m) {
+    weft_model saved = WEFT_MODEL_DEFAULTS;
+    saved.outputs = (weft_values){m->results, 1 + m->count};
+    weft_executor *executor = test_executor(m->g, NULL);
+    ASSERT_OK(weft_save_model(executor, &saved, test_path("model"), NULL));
+    weft_executor_free(executor);
+    weft_graph_free(m->g);
+    m->g = weft_graph_new();
+    const weft_model *loaded = weft_load_model(m->g, NULL, test_path("model"), NULL);
+    ASSERT_OK(weft_graph_status(m->g));
+    m->x = loaded->inputs.items[0];
+    memcpy(m->results, loaded->outputs.items, loaded->outputs.count * sizeof(weft_value *));
+    m->file = test_path("model");
+}
+
+REPEATED_TEST(a_saved_gradient_keeps_both_forms, PATTERNS) {
+    model pair[] = BOTH_TYPES(patterns[_i].write, WEFT_ANY);
+    differentiate_both(pair);
+    save_and_load(&pair[0]);
+    ck_assert_int_eq(compare(pair, 2, patterns[_i].ops).calls[1], 1);
+}
+
+/* The batch is the number of keys. */
+static void attention_to_dynamic_keys(model *m) {
+    weft_value *keys = weft_permute(m->g, m->x, WEFT_INTS(1, 2, 0, 3));
+    weft_value *queries = weight(m, "queries", WEFT_SHAPE(4, 3, 2, WIDTH));
+    m->y = written_attention(m->g, queries, keys, keys, NULL);
+}
+
+/* The batch is the width of the queries, keys and values. */
+static void attention_of_dynamic_width(model *m) {
+    weft_value *x = weft_permute(m->g, m->x, WEFT_INTS(1, 2, 3, 0));
+    m->y = written_attention(m->g, x, x, x, NULL);
+}
+
+REPEATED_TEST(any_axis_of_attention_may_turn_out_short, 2 * 3) {
+    model pair[] =
+        BOTH_TYPES(_i < 3 ? attention_to_dynamic_keys : attention_of_dynamic_width, WEFT_ANY);
+    differentiate_both(pair);
+    compare(pair, _i % 3, patterns[4].ops);
 }
 
 /* The allocations and nodes of that many layers and their gradient. They share one old scale. */

@@ -52,6 +52,13 @@ const example examples[] = {
      SHAPE(1, 1, 2, 2, 1), {14, 23, 46, 58}},
     {13, VOLUME "k = Slice v [0] [1] [3]\ny = ConvTranspose v k",
      SHAPE(1, 1, 3, 3, 1), {1, 2, 3, 8, 13, 18, 16, 20, 24}},
+    {13, VOLUME "y = ConvTranspose v [2.0]@1x1x1x1x1 [0.5] output_padding=[1,0,0]",
+     SHAPE(1, 1, 3, 3, 1), {2.5, 4.5, 6.5, 8.5, 10.5, 12.5, 0.5, 0.5, 0.5}},
+    {13, VOLUME "y = ConvTranspose v [2.0]@1x1x1x1x1 output_shape=[4,3,1]",
+     SHAPE(1, 1, 4, 3, 1), {2, 4, 6, 8, 10, 12, 0, 0, 0, 0, 0, 0}},
+    {13, "q = Slice x [0] [1]\nk = Transpose x\ns = MatMul q k\n" /* the mask broadcasts one query */
+         "t = Add s [0.0,-1000.0,-1000.0,0.0]@2x2\np = Softmax t\ny = MatMul p x",
+     SHAPE(2, 3), {1, 2, 3, 4, 5, 6}},
     {13, "y = Resize x - [1.0,2.0] mode=linear", SHAPE(2, 6),
      {1, 1.25, 1.75, 2.25, 2.75, 3, 4, 4.25, 4.75, 5.25, 5.75, 6}},
     {13, ROWS "t = Concat rows rows axis=0\ny = Resize x - - t mode=linear", SHAPE(2, 2),
