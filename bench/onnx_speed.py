@@ -17,15 +17,14 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-import onnxruntime
-import torch
-from safetensors.torch import save_file
-from torch import Tensor, nn
-
 # The networks are those whose results the tests check.
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "peers"))
 import onnx_networks as networks
+import onnxruntime
+import torch
 from onnx_models import CASES, Case, create, export, images
+from safetensors.torch import save_file
+from torch import Tensor, nn
 
 THREADS, ROUNDS, SECONDS = 2, 3, 0.3
 Timer = Callable[[], float]  # milliseconds
