@@ -50,6 +50,11 @@ def find_header(include: str, user: Path) -> Path | None:
     return next((root / name for root in roots if (root / name).is_file()), None)
 
 
+def is_system_header(name: str) -> bool:
+    portable = (ISO_HEADER, COMPILER_HEADER, DEPENDENCY_HEADER)
+    return not any(kind.fullmatch(name) for kind in portable)
+
+
 def check_include(user: Path, include: str) -> Iterator[str]:
     name, folder = include[1:], folder_of(user)
     header = find_header(include, user)
@@ -58,9 +63,8 @@ def check_include(user: Path, include: str) -> Iterator[str]:
         yield f"{user}: name {name} from src/, and not with .."
     elif target and target != folder and (not folder or FLOOR_OF[target] >= FLOOR_OF[folder]):
         yield f"{user}: {name} is not on a lower floor"
-    elif include[0] == "<" and folder and folder != "platform":
-        if not any(kind.fullmatch(name) for kind in (ISO_HEADER, COMPILER_HEADER, DEPENDENCY_HEADER)):
-            yield f"{user}: only src/platform may include <{name}>"
+    elif include[0] == "<" and folder not in (None, "platform") and is_system_header(name):
+        yield f"{user}: only src/platform may include <{name}>"
 
 
 def check_neutrality(headers: dict[Path, list[Path]]) -> Iterator[str]:

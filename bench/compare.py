@@ -229,7 +229,9 @@ def write_table(part: str, text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["workloads", "norms", "cached"])
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, default=["workloads", "norms", "cached"]
+    )
     parser.add_argument("--build", default="build", help="Weft's CMake build folder")
     parser.add_argument("--earlier", help="another build folder, for the part named earlier")
     parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")

@@ -25,6 +25,7 @@ need_build_tools() {
 need_test_tools() {
     need g++ "${CXX:-c++}" --version
     need check pkg-config --exists check
+    need python3 python3 --version
 }
 
 need_mpi() {

@@ -5,7 +5,6 @@
 
 #include <weft/indexing.h>
 
-
 /* Sets `*elements` to those of an i64 input of that rank, or to NULL while they are unknown. */
 static weft_status read_integers(const weft_value *value, int64_t rank, const char *what,
                                  const int64_t **elements) {

@@ -170,16 +170,21 @@ typedef struct product_labels {
     char batch[2 * WEFT_MAX_RANK + 1]; /* all the others, which broadcast */
 } product_labels;
 
+/* The text's array has room, and is filled with zeros after its end. */
+static void append_label(char *labels, char label) {
+    labels[strlen(labels)] = label;
+}
+
 static product_labels sort_labels(const term *const pair[2], const char *kept) {
     product_labels sorted = {.matrix = {'#', '$'}};
     for (int side = 0; side < 2; side++) {
         for (const char *label = pair[side]->labels; *label; label++) {
             if (axis_of(pair[!side], *label) < 0) {
                 if (!strchr("#$", sorted.matrix[side]))
-                    strncat(sorted.batch, &sorted.matrix[side], 1);
+                    append_label(sorted.batch, sorted.matrix[side]);
                 sorted.matrix[side] = *label;
             } else if (side == 0) {
-                strncat(strchr(kept, *label) ? sorted.batch : sorted.inner, label, 1);
+                append_label(strchr(kept, *label) ? sorted.batch : sorted.inner, *label);
             }
         }
     }
