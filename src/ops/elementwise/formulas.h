@@ -44,6 +44,11 @@ WF_REAL_FUNCTION wf_real_pow_scalar(wf_real x, wf_real exponent) {
     return exponent > 0 ? root : 1 / root;
 }
 
+/* With a slope of 0 the limit at -infinity is 0, where the plain product would be NaN. */
+WF_REAL_FUNCTION wf_real_leaky_relu(wf_real x, wf_real slope) {
+    return x > 0 ? x : (slope == 0 && isinf(x) ? -1 : x) * slope;
+}
+
 WF_REAL_FUNCTION wf_real_sigmoid(wf_real x) {
     return 1 / (1 + exp(-x));
 }

@@ -312,15 +312,14 @@ UNARY(RELU, relu, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
     INTEGER(a < 0 ? 0 : a)
     GRADIENT(fused(g, f, WF_FN_RELU_BACKWARD, y)))
 
-/* With a slope of 0 the limit at -infinity is 0, where the plain product would be NaN. */
 WITH_NUMBER(LEAKY_RELU, leaky_relu, WF_ON_FLOATS | WF_DIRECT_GRADIENT,
-    REAL(a > 0 ? a : (alpha == 0 && isinf(a) ? -1 : a) * alpha)
+    REAL(wf_real_leaky_relu(a, alpha))
     VECTOR(leaky_relu(a, alpha))
     GRADIENT(fused(g, f, WF_FN_LEAKY_RELU_BACKWARD, a)))
 
 BINARY(PRELU, prelu, WF_ON_FLOATS | WF_DIRECT_GRADIENT,
-    REAL(a > 0 ? a : a * b)
-    VECTOR(vec_select(a > 0, a, a * b))
+    REAL(wf_real_leaky_relu(a, b))
+    VECTOR(leaky_relu(a, b))
     GRADIENT(prelu_rule(g, f)))
 
 UNARY(SIGMOID, sigmoid, WF_TRANSCENDENTAL | WF_DIRECT_GRADIENT,

@@ -134,6 +134,11 @@ TEST(limits_at_minus_zero_and_minus_infinity) {
                          TENSOR_OF(dtype, shape, -0.0, -0.0, 4));
         ASSERT_SAME_BITS(test_evaluate(g, weft_leaky_relu(g, x, 0.5), FEEDS({x, points})),
                          TENSOR_OF(dtype, shape, -0.0, -INFINITY, 4));
+        weft_value *flat = weft_prelu(g, x, weft_scalar(g, dtype, 0));
+        ASSERT_SAME_BITS(test_evaluate(g, flat, FEEDS({x, points})),
+                         TENSOR_OF(dtype, shape, -0.0, -0.0, 4));
+        weft_value *sloped = weft_prelu(g, x, weft_scalar(g, dtype, 0.5));
+        ASSERT_SAME_BITS(test_evaluate(g, sloped, FEEDS({x, points})), points);
         weft_graph_free(g);
     }
 }
