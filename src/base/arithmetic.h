@@ -12,6 +12,9 @@
 #define WF_INLINE static inline
 #endif
 
+/* For the CPU's kernels, where a constant argument must choose the code that is compiled. */
+#define WF_ALWAYS_INLINE static inline __attribute__((always_inline))
+
 #define WF_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 WF_INLINE int64_t wf_min(int64_t a, int64_t b) {

@@ -13,8 +13,6 @@
 enum { TO, FROM };
 enum { GRAIN_BYTES = 64 << 10, TILE = 32 };
 
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-
 /* Sixteen bytes, which every supported processor moves and shuffles at once. */
 typedef uint32_t quad __attribute__((vector_size(16)));
 
@@ -35,7 +33,7 @@ typedef struct copy_job {
     bool transposes;
 } copy_job;
 
-ALWAYS_INLINE void fill(char *to, const char *from, int64_t count, size_t size) {
+WF_ALWAYS_INLINE void fill(char *to, const char *from, int64_t count, size_t size) {
     char pattern[64];
     for (size_t at = 0; at < sizeof pattern; at += size)
         memcpy(pattern + at, from, size);
@@ -47,7 +45,7 @@ ALWAYS_INLINE void fill(char *to, const char *from, int64_t count, size_t size) 
         memcpy(to + at, pattern, size);
 }
 
-ALWAYS_INLINE void copy_rows_of(char *to, const char *from, plane p, size_t size) {
+WF_ALWAYS_INLINE void copy_rows_of(char *to, const char *from, plane p, size_t size) {
     const int64_t to_step = p.column_step[TO], from_step = p.column_step[FROM];
     const bool dense = to_step == (int64_t)size && p.columns >= 8;
     for (int64_t row = 0; row < p.rows; row++) {
@@ -79,12 +77,13 @@ static void copy_rows(char *to, const char *from, const plane *p, int64_t elemen
     }
 }
 
-ALWAYS_INLINE void interleave(quad a, quad b, quad *low, quad *high) {
+WF_ALWAYS_INLINE void interleave(quad a, quad b, quad *low, quad *high) {
     *low = (quad){a[0], b[0], a[1], b[1]};
     *high = (quad){a[2], b[2], a[3], b[3]};
 }
 
-ALWAYS_INLINE void transpose_4x4(char *to, int64_t to_step, const char *from, int64_t from_step) {
+WF_ALWAYS_INLINE void transpose_4x4(char *to, int64_t to_step, const char *from,
+                                    int64_t from_step) {
     quad rows[4], mixed[4];
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++)

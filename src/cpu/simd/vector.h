@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/dtype.h"
 
 /* The build defines WF_SIMD_NAME and WF_LANES. */
@@ -31,8 +32,6 @@
 #elif defined(WF_NEON)
 #include <arm_neon.h>
 #endif
-
-#define WF_ALWAYS_INLINE static inline __attribute__((always_inline))
 
 enum { LANES = WF_LANES };
 

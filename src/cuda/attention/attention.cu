@@ -367,8 +367,7 @@ static weft_status launch_backward(weft_compute_context *context) {
     WF_TRY(launch(context, find_means, grid_for(context, rows), means, a, rows));
     const weft_tensor *mask = context->outputs[WF_ATTENTION_MASK];
     if (mask)
-        WF_TRY(
-            fill_with_zeros(context, mask->data, wf_count(&mask->shape) * (int64_t)sizeof(float)));
+        WF_TRY(fill_with_zeros(context, mask->data, wf_tensor_bytes(mask)));
     for (int operand = WF_ATTENTION_QUERY; operand <= WF_ATTENTION_VALUE; operand++) {
         const bool of_query = operand == WF_ATTENTION_QUERY;
         const Gradient gradient = {operand, heads_of(context->outputs[operand], a.batch_rank),

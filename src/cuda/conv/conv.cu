@@ -44,7 +44,7 @@ template <typename T> WF_KERNEL(unfold, BLOCK, T *to, const T *x, Patches patche
     WF_GRID_LOOP(i, patches.count * patches.patch_length()) {
         const int64_t tap = i / width % taps, patch_group = i / width / taps;
         const int64_t channel = patch_group % patches.groups * width + i % width;
-        const Pixel at = y_pixel(window, patches.first + patch_group / patches.groups);
+        const wf_pixel at = wf_y_pixel(&window, patches.first + patch_group / patches.groups);
         const int64_t pixel =
             pixel_under(window, at, tap / window.columns.kernel, tap % window.columns.kernel);
         to[i] = pixel < 0 ? T() : x[pixel * window.channels + channel];
@@ -63,12 +63,12 @@ WF_KERNEL(fold, BLOCK, T *x, const T *from, Patches patches, wf_span elements) {
         const int64_t index = elements.begin + i, channel = index % window.channels;
         const int64_t within = channel / width * patches.taps() * width + channel % width;
         T sum = x[index];
-        const auto add_share = [&](Pixel, int64_t pixel, int64_t tap) {
+        const auto add_share = [&](wf_pixel, int64_t pixel, int64_t tap) {
             const int64_t patch = pixel - patches.first;
             if (patch >= 0 && patch < patches.count)
                 sum += from[patch * patches.patch_length() + tap * width + within];
         };
-        for_windows_over(window, x_pixel(window, index / window.channels), add_share);
+        for_windows_over(window, wf_x_pixel(&window, index / window.channels), add_share);
         x[index] = sum;
     }
 }
@@ -123,16 +123,10 @@ struct Convolution {
 };
 
 Convolution convolution_of(const wf_node *node, wf_conv_pass pass) {
-    const weft_tensor &source = node->inputs[WF_CONV_SOURCE]->tensor;
     const weft_tensor &weight = node->inputs[WF_CONV_WEIGHT]->tensor;
-    const weft_tensor &other =
-        (pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0])->tensor;
-    const bool transposed = pass == WF_CONV_TRANSPOSE;
     Convolution c = {};
-    c.conv = wf_conv_of(static_cast<const wf_conv_attributes *>(node->attributes),
-                        transposed ? &other.shape : &source.shape,
-                        transposed ? &source.shape : &other.shape, &weight.shape);
-    c.dtype = source.dtype;
+    c.conv = wf_conv_of_node(node, pass);
+    c.dtype = wf_dtype_of(node->inputs[WF_CONV_SOURCE]);
     const wf_window &window = c.conv.window;
     c.pixels = window.batch * window.rows.output * window.columns.output;
     c.x_is_patches = maps_pixel_to_pixel(window.rows) && maps_pixel_to_pixel(window.columns);
@@ -172,8 +166,8 @@ wf_span reach_of(const Patches &patches) {
         const int64_t line = image * window.rows.input + wf_min(wf_max(row, 0), window.rows.input);
         return line * window.columns.input * window.channels;
     };
-    const Pixel first = y_pixel(window, patches.first);
-    const Pixel last = y_pixel(window, patches.first + patches.count - 1);
+    const wf_pixel first = wf_y_pixel(&window, patches.first);
+    const wf_pixel last = wf_y_pixel(&window, patches.first + patches.count - 1);
     return {start_of_row(first.image, wf_window_position(&window.rows, first.row, 0)),
             start_of_row(last.image, wf_window_position(&window.rows, last.row, 0) +
                                          wf_window_extent(&window.rows))};

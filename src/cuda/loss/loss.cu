@@ -263,19 +263,13 @@ template <bool LOGITS> static weft_status launch_backward(weft_compute_context *
     return launch_cross_entropy(context, loss, totals);
 }
 
-/* One loss per sample, in the type of the result. */
-static size_t losses_bytes(const wf_node *node) {
-    const int64_t samples = wf_count(wf_shape_of(node->inputs[WF_LOSS_LABELS]));
-    return (size_t)(samples * wf_dtype_bytes(wf_dtype_of(node->outputs[0])));
-}
-
 static size_t totals_bytes(const wf_node *) {
     return sizeof(Totals);
 }
 
 extern "C" const wf_cuda_kernel wf_cuda_loss_kernels[] = {
-    {"cross_entropy", launch_forward<true>, nullptr, losses_bytes},
+    {"cross_entropy", launch_forward<true>, nullptr, wf_losses_bytes},
     {"cross_entropy_backward", launch_backward<true>, nullptr, totals_bytes},
-    {"nll_loss", launch_forward<false>, nullptr, losses_bytes},
+    {"nll_loss", launch_forward<false>, nullptr, wf_losses_bytes},
     {"nll_loss_backward", launch_backward<false>, nullptr, totals_bytes},
     {}};

@@ -73,12 +73,8 @@ struct Matmul {
     }
 };
 
-int64_t form_of(const wf_node *node) {
-    return static_cast<const wf_matmul_attributes *>(node->attributes)->form;
-}
-
 size_t matmul_workspace(const wf_node *node) {
-    const Matmul matmul = {form_of(node), node->inputs[WF_MATMUL_A]->tensor,
+    const Matmul matmul = {wf_form_of(node->attributes), node->inputs[WF_MATMUL_A]->tensor,
                            node->inputs[WF_MATMUL_B]->tensor, node->outputs[0]->tensor};
     return matmul.staging_bytes(WF_MATMUL_A) + matmul.staging_bytes(WF_MATMUL_B);
 }
@@ -109,7 +105,7 @@ weft_status multiply_with_blas(const weft_compute_context *context, const Matmul
 
 weft_status launch_matmul(weft_compute_context *context) {
     const weft_tensor *bias = input(context, WF_MATMUL_BIAS);
-    Matmul matmul = {form_of(context->node), *context->inputs[WF_MATMUL_A],
+    Matmul matmul = {wf_form_of(context->node->attributes), *context->inputs[WF_MATMUL_A],
                      *context->inputs[WF_MATMUL_B], *context->outputs[0]};
     const size_t a_bytes = matmul.staging_bytes(WF_MATMUL_A);
     const size_t b_bytes = matmul.staging_bytes(WF_MATMUL_B);

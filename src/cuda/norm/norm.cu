@@ -115,8 +115,7 @@ static weft_status forward_of_nothing(weft_compute_context *context) {
 static weft_status backward_of_nothing(weft_compute_context *context) {
     for (int i = WF_NORM_DSCALE; i <= WF_NORM_DBIAS; i++)
         if (const weft_tensor *gradient = context->outputs[i])
-            WF_TRY(fill_with_zeros(context, gradient->data,
-                                   wf_count(&gradient->shape) * wf_dtype_bytes(gradient->dtype)));
+            WF_TRY(fill_with_zeros(context, gradient->data, wf_tensor_bytes(gradient)));
     return WEFT_OK;
 }
 

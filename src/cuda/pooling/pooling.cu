@@ -6,25 +6,21 @@
 
 using namespace wf;
 
-static WF_DEVICE int64_t averaged_taps(const wf_pooling &job, Pixel at) {
-    return wf_averaged_taps(&job.window.rows, at.row, job.count_padding) *
-           wf_averaged_taps(&job.window.columns, at.column, job.count_padding);
-}
-
 /* y[pixel, channel] is the largest or the mean of x[pixel under a tap, channel] over the
  * window's taps. A maximum records its tap in `choices`, and WF_POOL_PICK takes the tap that is
  * recorded. */
 template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count) {
     const wf_window &window = job.window;
     WF_GRID_LOOP(index, count) {
-        const Pixel at = y_pixel(window, index / window.channels);
+        const wf_pixel at = wf_y_pixel(&window, index / window.channels);
         const int64_t channel = index % window.channels;
         const wf_span down = wf_taps_inside(&window.rows, at.row);
         const wf_span across = wf_taps_inside(&window.columns, at.column);
         int64_t chosen = job.kind == WF_POOL_PICK ? job.choices[index] : -1;
         Number result = job.kind == WF_POOL_MAX ? (Number)-INFINITY : 0;
         /* An average is also summed in shares, which serves where the plain sum overflows. */
-        const Number taps = job.kind == WF_POOL_AVERAGE ? (Number)averaged_taps(job, at) : 1;
+        const Number taps =
+            job.kind == WF_POOL_AVERAGE ? (Number)wf_pooling_divisor(&job, at.row, at.column) : 1;
         const Number share = 1 / taps;
         Number shares = 0;
         for (int64_t i = down.begin; i < down.end; i++) {
@@ -59,15 +55,15 @@ template <typename Number> WF_KERNEL(unpool, BLOCK, wf_pooling job, int64_t coun
     WF_GRID_LOOP(index, count) {
         const int64_t channel = index % channels;
         Number sum = 0;
-        const auto add_share = [&](Pixel from, int64_t pixel, int64_t tap) {
+        const auto add_share = [&](wf_pixel from, int64_t pixel, int64_t tap) {
             const int64_t at = pixel * channels + channel;
             const Number value = load_any<Number>(job.y, job.dtype, at);
             if (job.kind == WF_POOL_SPREAD)
-                sum += value / (Number)averaged_taps(job, from);
+                sum += value / (Number)wf_pooling_divisor(&job, from.row, from.column);
             else if (job.choices[at] == tap)
                 sum += value;
         };
-        for_windows_over(job.window, x_pixel(job.window, index / channels), add_share);
+        for_windows_over(job.window, wf_x_pixel(&job.window, index / channels), add_share);
         store_any(job.x, job.dtype, index, sum);
     }
 }

@@ -7,25 +7,11 @@
 
 namespace wf {
 
-struct Pixel {
-    int64_t image, row, column;
-};
-
 /* x is the side that the window slides over, and y the side with one pixel per window. */
-
-WF_INLINE Pixel x_pixel(const wf_window &window, int64_t number) {
-    const int64_t line = number / window.columns.input;
-    return {line / window.rows.input, line % window.rows.input, number % window.columns.input};
-}
-
-WF_INLINE Pixel y_pixel(const wf_window &window, int64_t number) {
-    const int64_t line = number / window.columns.output;
-    return {line / window.rows.output, line % window.rows.output, number % window.columns.output};
-}
 
 /* The number of the pixel of x under a tap of the window of y's pixel `at`, or -1 in the padding.
  */
-WF_DEVICE int64_t pixel_under(const wf_window &window, Pixel at, int64_t down, int64_t across) {
+WF_DEVICE int64_t pixel_under(const wf_window &window, wf_pixel at, int64_t down, int64_t across) {
     const int64_t row = wf_window_position(&window.rows, at.row, down);
     const int64_t column = wf_window_position(&window.columns, at.column, across);
     if (row < 0 || row >= window.rows.input || column < 0 || column >= window.columns.input)
@@ -35,7 +21,7 @@ WF_DEVICE int64_t pixel_under(const wf_window &window, Pixel at, int64_t down, i
 
 /* Calls visit(pixel of y, its number, tap) for each window that has a tap on x's pixel `at`. */
 template <typename Visit>
-WF_DEVICE void for_windows_over(const wf_window &window, Pixel at, Visit visit) {
+WF_DEVICE void for_windows_over(const wf_window &window, wf_pixel at, Visit visit) {
     const wf_window_axis *rows = &window.rows, *columns = &window.columns;
     const wf_span down = wf_outputs_over(rows, at.row);
     const wf_span across = wf_outputs_over(columns, at.column);
@@ -46,7 +32,7 @@ WF_DEVICE void for_windows_over(const wf_window &window, Pixel at, Visit visit) 
         for (int64_t column = across.begin; i >= 0 && column < across.end; column++) {
             const int64_t j = wf_tap_on(columns, column, at.column);
             if (j >= 0)
-                visit(Pixel{at.image, row, column}, line * columns->output + column,
+                visit(wf_pixel{at.image, row, column}, line * columns->output + column,
                       i * columns->kernel + j);
         }
     }

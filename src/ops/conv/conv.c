@@ -15,16 +15,6 @@ static wf_conv_pass pass_of(const wf_node *node) {
     return node->op == &wf_conv_transpose_op ? WF_CONV_TRANSPOSE : WF_CONV_FORWARD;
 }
 
-/* The sizes of a bound node. */
-static wf_conv geometry_of(const wf_node *node) {
-    const wf_conv_pass pass = pass_of(node);
-    const weft_value *source = node->inputs[WF_CONV_SOURCE];
-    const weft_value *other = pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0];
-    return wf_conv_of(node->attributes, wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source),
-                      wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other),
-                      wf_shape_of(node->inputs[WF_CONV_WEIGHT]));
-}
-
 static weft_status infer(weft_infer_context *context) {
     return wf_infer_conv(context, pass_of(context->node));
 }
@@ -114,8 +104,9 @@ static weft_value *with_channels_last(const weft_rewrite_context *context, weft_
 
 static weft_value *with_packed_weights(const weft_rewrite_context *context, weft_value **inputs) {
     const wf_conv_attributes *attributes = context->attributes;
-    const wf_conv_pack_attributes packing = {attributes->groups, pass_of(context->node),
-                                             geometry_of(context->node).winograd};
+    const wf_conv_pass pass = pass_of(context->node);
+    const wf_conv_pack_attributes packing = {attributes->groups, pass,
+                                             wf_conv_of_node(context->node, pass).winograd};
     inputs[WF_CONV_PACKED] = wf_apply(context->graph, &wf_conv_pack_op,
                                       WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
     return reapply(context, inputs, attributes);
@@ -146,7 +137,7 @@ wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
     wf_cpu_memory memory = {.scratch_bytes = WF_SCRATCH_BYTES};
     if (node->op == &wf_conv_pack_op || wf_dtype_of(node->outputs[0]) != WEFT_F32)
         return memory;
-    const wf_conv conv = geometry_of(node);
+    const wf_conv conv = wf_conv_of_node(node, pass_of(node));
     memory.workspace_bytes = wf_conv_workspace_bytes(&conv, pass_of(node));
     return memory;
 }
@@ -154,7 +145,7 @@ wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
 weft_status wf_compute_conv_image(const weft_compute_context *context,
                                   const wf_conv_finish *finish) {
     const wf_conv_pass pass = pass_of(context->node);
-    const wf_conv conv = geometry_of(context->node);
+    const wf_conv conv = wf_conv_of_node(context->node, pass);
     const weft_tensor *const *inputs = context->inputs;
     void *source = inputs[WF_CONV_SOURCE]->data, *result = context->outputs[0]->data;
     const void *bias = inputs[WF_CONV_BIAS] ? inputs[WF_CONV_BIAS]->data : NULL;
@@ -176,7 +167,7 @@ static weft_status compute_image(weft_compute_context *context) {
 static weft_status compute_weight(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_CONV_SOURCE], *y = context->inputs[WF_CONV_Y];
     const weft_tensor *weight = context->outputs[0];
-    const wf_conv conv = geometry_of(context->node);
+    const wf_conv conv = wf_conv_of_node(context->node, pass_of(context->node));
     if (weight->dtype == WEFT_F64)
         wf_cpu_conv_f64(context->cpu, &conv, WF_CONV_WEIGHTS, x->data, y->data, weight->data, NULL);
     else

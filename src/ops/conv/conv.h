@@ -78,9 +78,15 @@ enum {
     WF_CONV_INPUTS
 };
 
-WF_INLINE wf_conv wf_conv_of(const wf_conv_attributes *attributes, const weft_shape *x,
-                             const weft_shape *y, const weft_shape *weight) {
-    wf_conv conv = {wf_window_of(&attributes->window, weight->dims + 2, x, y), weight->dims[0],
+/* The sizes of a bound node whose output has been inferred. */
+WF_INLINE wf_conv wf_conv_of_node(const wf_node *node, wf_conv_pass pass) {
+    const wf_conv_attributes *attributes = (const wf_conv_attributes *)node->attributes;
+    const weft_value *source = node->inputs[WF_CONV_SOURCE];
+    const weft_value *other = pass == WF_CONV_WEIGHTS ? node->inputs[WF_CONV_Y] : node->outputs[0];
+    const weft_shape *x = wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source);
+    const weft_shape *y = wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other);
+    const int64_t *weight = wf_shape_of(node->inputs[WF_CONV_WEIGHT])->dims;
+    wf_conv conv = {wf_window_of(&attributes->window, weight + 2, x, y), weight[0],
                     attributes->groups, false};
     conv.winograd = wf_conv_suits_winograd(&conv);
     return conv;

@@ -171,8 +171,7 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
                              pass == WF_CONV_WEIGHTS ? *weight : other));
     if (!context->bound || source->rank == 2 + WEFT_MAX_SPATIAL_AXES) /* see volume.c */
         return WEFT_OK;
-    const wf_conv conv = wf_conv_of(context->attributes, transposed ? &other : source,
-                                    transposed ? source : &other, weight);
+    const wf_conv conv = wf_conv_of_node(context->node, pass);
     const int64_t per_element = wf_count_between(weight, 1, weight->rank);
     weft_infer_flops(context,
                      2 * (double)wf_count(transposed ? source : &other) * (double)per_element);

@@ -11,8 +11,6 @@
 enum { ITEMS, INDICES, TABLE };
 enum { GRAIN_ELEMENTS = 32768, PIECE_ELEMENTS = 64 };
 
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-
 typedef enum action { GATHER, SCATTER, SCATTER_ADD } action;
 
 /* One run along the innermost axis. */
@@ -23,12 +21,12 @@ typedef struct span {
     int64_t length, item_stride, index_stride, table_stride, step;
 } span;
 
-ALWAYS_INLINE int64_t index_at(const void *indices, bool wide, int64_t i) {
+WF_ALWAYS_INLINE int64_t index_at(const void *indices, bool wide, int64_t i) {
     return wide ? ((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
 }
 
 /* Where item i belongs, in elements of the table. */
-ALWAYS_INLINE int64_t place_of(const span *s, int64_t i) {
+WF_ALWAYS_INLINE int64_t place_of(const span *s, int64_t i) {
     return i * s->table_stride +
            index_at(s->indices, s->wide_indices, i * s->index_stride) * s->step;
 }
@@ -47,7 +45,7 @@ int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit) {
 }
 
 /* Copies each item of `size` bytes from its place in the table, or to it. */
-ALWAYS_INLINE void move_elements(span s, bool gather, int64_t size) {
+WF_ALWAYS_INLINE void move_elements(span s, bool gather, int64_t size) {
     if (gather)
         for (int64_t i = 0; i < s.length; i++)
             memcpy(s.items + i * s.item_stride * size, s.table + place_of(&s, i) * size,
@@ -180,8 +178,8 @@ typedef struct slice_job {
 } slice_job;
 
 /* row[j] += the sum of items[i][j] over the list that starts at `item`, for j below `columns`. */
-ALWAYS_INLINE void add_strip(const slice_job *job, float *row, const float *items, int64_t item,
-                             int columns) {
+WF_ALWAYS_INLINE void add_strip(const slice_job *job, float *row, const float *items, int64_t item,
+                                int columns) {
     const int64_t inner = job->indexed->step;
     double sums[STRIP_COLUMNS];
     for (int j = 0; j < columns; j++)

@@ -115,10 +115,8 @@ static weft_status describe_checked(const weft_compute_context *context, wf_clas
                : wf_report_fault(context, WF_BAD_LABEL, bad, wf_label_of(loss, bad), loss->classes);
 }
 
-/* One loss per sample, in the type of the result. */
 static wf_cpu_memory cpu_memory(const wf_node *node) {
-    const int64_t samples = wf_count(wf_shape_of(node->inputs[WF_LOSS_LABELS]));
-    return (wf_cpu_memory){(size_t)(samples * wf_dtype_bytes(wf_dtype_of(node->outputs[0]))), 0};
+    return (wf_cpu_memory){.workspace_bytes = wf_losses_bytes(node)};
 }
 
 static weft_status compute(weft_compute_context *context) {

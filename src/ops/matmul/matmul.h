@@ -25,6 +25,10 @@ typedef struct wf_matmul_attributes {
     int64_t form; /* a wf_matmul_form */
 } wf_matmul_attributes;
 
+WF_INLINE int64_t wf_form_of(const void *attributes) {
+    return ((const wf_matmul_attributes *)attributes)->form;
+}
+
 /* Whether all axes but the last can be walked as one, and with which stride. */
 WF_INLINE bool wf_rows_merge(const weft_tensor *tensor, int64_t *row_stride) {
     int64_t rows = 1;

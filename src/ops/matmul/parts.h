@@ -11,10 +11,6 @@ weft_status wf_infer_product(weft_infer_context *context);
 wf_product wf_product_of(const weft_compute_context *context);
 wf_cpu_memory wf_product_cpu_memory(const wf_node *node);
 
-static inline int64_t wf_form_of(const void *attributes) {
-    return ((const wf_matmul_attributes *)attributes)->form;
-}
-
 /* Whether the node, which may be NULL, is a times b, with no bias. */
 bool wf_is_plain_product(const wf_node *node);
 

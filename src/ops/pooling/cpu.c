@@ -71,9 +71,7 @@ static void plain(void *argument, int64_t begin, int64_t end, const wf_cpu *work
     const wf_window *window = &job->window;
     const bool writes_x = wf_pooling_writes_x(job->kind);
     for (int64_t pixel = begin; pixel < end; pixel++) {
-        const wf_pixel at = writes_x
-                                ? wf_pixel_at(pixel, window->rows.input, window->columns.input)
-                                : wf_pixel_at(pixel, window->rows.output, window->columns.output);
+        const wf_pixel at = writes_x ? wf_x_pixel(window, pixel) : wf_y_pixel(window, pixel);
         for (int64_t channel = 0; channel < window->channels; channel++) {
             const int64_t index = pixel * window->channels + channel;
             wf_store_double(writes_x ? job->x : job->y, job->dtype, index,

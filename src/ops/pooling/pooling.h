@@ -57,6 +57,12 @@ WF_INLINE const int64_t *wf_pooling_kernel(const wf_pooling_attributes *attribut
 weft_value *wf_pool_volume(weft_graph *graph, const weft_op *op, weft_value *x,
                            const wf_pooling_attributes *attributes);
 
+/* What the average of that window divides by. */
+WF_INLINE int64_t wf_pooling_divisor(const wf_pooling *job, int64_t row, int64_t column) {
+    return wf_averaged_taps(&job->window.rows, row, job->count_padding) *
+           wf_averaged_taps(&job->window.columns, column, job->count_padding);
+}
+
 /* What a node of this kind must compute. */
 WF_INLINE wf_pooling wf_pooling_of(const weft_compute_context *context, wf_pooling_kind kind) {
     const wf_pooling_attributes *attributes = (const wf_pooling_attributes *)context->attributes;

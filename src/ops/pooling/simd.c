@@ -140,7 +140,7 @@ static void pool(void *argument, int64_t begin, int64_t end, const wf_cpu *worke
     const int64_t channels = job->window.channels;
     const int64_t room = columns->before + columns->input - wf_window_extent(columns);
     const int64_t whole_end = room < 0 ? 0 : wf_min(columns->output, room / columns->stride + 1);
-    wf_pixel at = wf_pixel_at(begin, rows->output, columns->output);
+    wf_pixel at = wf_y_pixel(&job->window, begin);
     for (int64_t pixel = begin; pixel < end;) {
         const wf_span down = wf_taps_inside(rows, at.row);
         const wf_span across = wf_taps_inside(columns, at.column);
@@ -210,7 +210,7 @@ WF_ALWAYS_INLINE void unpool_as(weft_dtype dtype, const wf_pooling *job, int64_t
                                 int64_t end) {
     const wf_window_axis *rows = &job->window.rows, *columns = &job->window.columns;
     const int64_t channels = job->window.channels;
-    wf_pixel at = wf_pixel_at(begin, rows->input, columns->input);
+    wf_pixel at = wf_x_pixel(&job->window, begin);
     for (int64_t pixel = begin; pixel < end; wf_next_row(&at, rows->input)) {
         const wf_span down = wf_outputs_over(rows, at.row);
         wf_span across = wf_outputs_over(columns, at.column);

@@ -31,6 +31,25 @@ typedef struct wf_span {
     int64_t begin, end;
 } wf_span;
 
+/* A pixel's place in a batch of images. */
+typedef struct wf_pixel {
+    int64_t image, row, column;
+} wf_pixel;
+
+/* Pixels are numbered through the whole batch. x is the side that the window slides over, and y the
+ * side with one pixel per window. */
+WF_INLINE wf_pixel wf_x_pixel(const wf_window *window, int64_t number) {
+    const int64_t rows = window->rows.input, columns = window->columns.input;
+    const wf_pixel at = {number / columns / rows, number / columns % rows, number % columns};
+    return at;
+}
+
+WF_INLINE wf_pixel wf_y_pixel(const wf_window *window, int64_t number) {
+    const int64_t rows = window->rows.output, columns = window->columns.output;
+    const wf_pixel at = {number / columns / rows, number / columns % rows, number % columns};
+    return at;
+}
+
 /* The distance that a window covers, from its first tap to its last. */
 WF_INLINE int64_t wf_window_extent(const wf_window_axis *axis) {
     return (axis->kernel - 1) * axis->dilation + 1;
