@@ -39,6 +39,13 @@ bool wf_shapes_match(const weft_shape *a, const weft_shape *b); /* can turn out 
 /* NumPy's rule. `result` may be `a` or `b`. */
 weft_status wf_broadcast_shapes(const weft_shape *a, const weft_shape *b, weft_shape *result);
 
+WF_INLINE bool wf_lists_axis(const weft_ints *axes, int64_t axis) {
+    for (int64_t i = 0; i < axes->count; i++)
+        if (axes->items[i] == axis)
+            return true;
+    return false;
+}
+
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 weft_status wf_resolve_axis(int64_t axis, int64_t rank, int64_t *resolved);
 

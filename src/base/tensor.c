@@ -8,7 +8,7 @@
 #include "base/loop.h"
 #include "base/memory.h"
 
-void wf_set_dense_strides(weft_tensor *tensor) {
+static void set_dense_strides(weft_tensor *tensor) {
     uint64_t stride = 1; /* unsigned, since the shape may not have been checked yet */
     for (int64_t axis = wf_min(tensor->shape.rank, WEFT_MAX_RANK); axis > 0; axis--) {
         tensor->strides[axis - 1] = (int64_t)stride;
@@ -25,7 +25,7 @@ bool wf_layouts_equal(const weft_tensor *a, const weft_tensor *b) {
 
 weft_tensor weft_tensor_view(const void *data, weft_dtype dtype, weft_shape shape, uint32_t flags) {
     weft_tensor tensor = {.data = (void *)data, .dtype = dtype, .flags = flags, .shape = shape};
-    wf_set_dense_strides(&tensor);
+    set_dense_strides(&tensor);
     return tensor;
 }
 

@@ -21,8 +21,6 @@ WF_INLINE bool wf_is_dense(const weft_tensor *tensor) {
     return dense || expected == 0;
 }
 
-void wf_set_dense_strides(weft_tensor *tensor);
-
 /* The same shape, with each element at the same offset. */
 bool wf_layouts_equal(const weft_tensor *a, const weft_tensor *b);
 

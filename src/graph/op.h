@@ -34,6 +34,15 @@ enum {
     WF_OP_ONE_FLOAT_TYPE = 1 << 22
 };
 
+/* The attributes of an op that has only an axis. The op says whether it may be negative. */
+typedef struct wf_axis_attributes {
+    int64_t axis;
+} wf_axis_attributes;
+
+WF_INLINE int64_t wf_axis_of(const wf_node *node) {
+    return ((const wf_axis_attributes *)node->attributes)->axis;
+}
+
 struct weft_infer_context {
     wf_node *node;
     const void *attributes;

@@ -18,20 +18,16 @@
 enum { QUERY, KEY, VALUE, OPERANDS };
 enum { SEQUENCE_AXIS = -3 }; /* of [..., sequence, heads, head width] */
 
-static int64_t width_of(const weft_value *x) {
-    return wf_shape_of(x)->dims[wf_shape_of(x)->rank - 1];
-}
-
 static weft_status check_attention(weft_value *const x[OPERANDS], int64_t heads,
                                    const weft_multihead_options *options) {
     for (int i = 0; i < OPERANDS; i++)
-        if (wf_shape_of(x[i])->rank < 2 || width_of(x[i]) < 1)
+        if (wf_shape_of(x[i])->rank < 2 || wf_length_of(x[i], -1) < 1)
             return wf_fail(WEFT_ERROR_SHAPE,
                            "takes [..., sequence, width] with a known, positive width, not %s",
                            WF_SHAPE_TEXT(wf_shape_of(x[i])));
-    if (heads < 1 || width_of(x[QUERY]) % heads != 0)
+    if (heads < 1 || wf_length_of(x[QUERY], -1) % heads != 0)
         return wf_fail(WEFT_ERROR_SHAPE, "a width of %" PRId64 " does not make %" PRId64 " heads",
-                       width_of(x[QUERY]), heads);
+                       wf_length_of(x[QUERY], -1), heads);
     if (!options->cache_position && options->cache_capacity)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the cache has a capacity but no position");
     return WEFT_OK;
@@ -39,7 +35,7 @@ static weft_status check_attention(weft_value *const x[OPERANDS], int64_t heads,
 
 static weft_value *projection_weight(weft_graph *graph, const char *name, int64_t outputs,
                                      const weft_value *x, const weft_multihead_options *options) {
-    const weft_shape shape = WEFT_SHAPE(outputs, width_of(x));
+    const weft_shape shape = WEFT_SHAPE(outputs, wf_length_of(x, -1));
     return weft_parameter(graph, name, wf_master_dtype(x), shape,
                           options->input_initializer ? *options->input_initializer
                                                      : weft_init_xavier_uniform(shape, 1));
@@ -57,9 +53,9 @@ static void clean_padding(weft_graph *graph, weft_value *x[OPERANDS], weft_value
 static void project(weft_graph *graph, weft_value *x[OPERANDS],
                     const weft_multihead_options *options) {
     static const char *const names[] = {"q_proj_weight", "k_proj_weight", "v_proj_weight"};
-    const int64_t width = width_of(x[QUERY]);
+    const int64_t width = wf_length_of(x[QUERY], -1);
     weft_value *packed = NULL, *bias = NULL, *weights[OPERANDS] = {0}, *biases[OPERANDS] = {0};
-    if (width_of(x[KEY]) == width && width_of(x[VALUE]) == width)
+    if (wf_length_of(x[KEY], -1) == width && wf_length_of(x[VALUE], -1) == width)
         packed = projection_weight(graph, "in_proj_weight", OPERANDS * width, x[QUERY], options);
     else
         for (int i = 0; i < OPERANDS; i++)
@@ -123,7 +119,7 @@ weft_value *weft_nn_multihead_attention(weft_graph *graph, const char *name, wef
     output.bias_initializer = &zeros;
     output.bias = options.bias;
     weft_value *y = attend(graph, x, heads, &options);
-    y = weft_nn_linear(graph, "out_proj", y, width_of(query), &output);
+    y = weft_nn_linear(graph, "out_proj", y, wf_length_of(query, -1), &output);
     return weft_scope_end(graph) ? NULL : y;
 }
 
@@ -159,7 +155,7 @@ static weft_value *perceptron(weft_graph *graph, const block *b, weft_value *x) 
     weft_value *y = weft_nn_linear(graph, "linear1", x, b->hidden, &options);
     y = b->options.activation ? b->options.activation(graph, y) : weft_relu(graph, y);
     options.weight_initializer = b->options.output_initializer;
-    return weft_nn_linear(graph, "linear2", drop(graph, b, y), width_of(x), &options);
+    return weft_nn_linear(graph, "linear2", drop(graph, b, y), wf_length_of(x, -1), &options);
 }
 
 /* norm(x + dropout(sublayer(x))), or with `norm_first` x + dropout(sublayer(norm(x))). */

@@ -87,13 +87,6 @@ static weft_value *flatten(wf_onnx_node *node) {
     return axis == 0 ? weft_unsqueeze(g, x, 0) : axis == 1 ? x : weft_flatten(g, x, 0, axis - 1);
 }
 
-static bool is_listed(const weft_ints *places, int64_t axis) {
-    for (int64_t i = 0; i < places->count; i++)
-        if (places->items[i] == axis)
-            return true;
-    return false;
-}
-
 static weft_value *squeeze(wf_onnx_node *node) {
     weft_value *axes = wf_onnx_list(node, 1, "axes");
     const int64_t count = wf_onnx_list_length(node, axes, WEFT_MAX_RANK);
@@ -103,7 +96,7 @@ static weft_value *squeeze(wf_onnx_node *node) {
     weft_ints places;
     weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes, count, &places);
     for (int64_t axis = wf_rank_of(x) - 1; axis >= 0; axis--)
-        if (count ? is_listed(&places, axis) : wf_length_of(x, axis) == 1)
+        if (count ? wf_lists_axis(&places, axis) : wf_length_of(x, axis) == 1)
             x = weft_squeeze(node->graph, x, axis);
     return x;
 }
@@ -122,7 +115,7 @@ static weft_value *unsqueeze(wf_onnx_node *node) {
         return wf_move_axes(g, x, axes, true);
     }
     for (int64_t axis = 0; axis < rank; axis++)
-        if (is_listed(&places, axis) || is_listed(&places, axis - rank))
+        if (wf_lists_axis(&places, axis) || wf_lists_axis(&places, axis - rank))
             x = weft_unsqueeze(g, x, axis);
     return wf_rank_of(x) == rank ? x : wf_onnx_invalid(node, "an axis is repeated or out of range");
 }

@@ -356,7 +356,7 @@ static weft_value *scores_under(const wf_recogniser *r, const weft_value **weigh
     const wf_node *softmax = (*weights)->node;
     if (!may_absorb(r, *weights, *guard ? 2 : 1) || !has_op(softmax, &wf_softmax_op))
         return NULL;
-    const int64_t axis = ((const wf_softmax_attributes *)softmax->attributes)->axis;
+    const int64_t axis = wf_axis_of(softmax);
     return axis == -1 || axis == wf_rank_of(*weights) - 1 ? softmax->inputs[0] : NULL;
 }
 

@@ -106,14 +106,10 @@ Indices indices_of(const weft_compute_context *context, const weft_tensor &tenso
     return {tensor.data, tensor.dtype, limit, fault_reporter(context)};
 }
 
-int64_t axis_of(const wf_node *node) {
-    return static_cast<const wf_index_attributes *>(node->attributes)->axis;
-}
-
 wf_indexed locate(const weft_compute_context *context, Unit unit, const weft_tensor *table,
                   const weft_tensor *items) {
     const auto view = unit == SLICES ? wf_index_slices : wf_index_elements;
-    return view(table, axis_of(context->node), context->inputs[WF_INDEX_INDICES], items);
+    return view(table, wf_axis_of(context->node), context->inputs[WF_INDEX_INDICES], items);
 }
 
 template <typename T>
@@ -137,7 +133,7 @@ template <Unit unit> weft_status launch_gather(weft_compute_context *context) {
 
 wf_lines index_lines(const wf_node *node, Unit unit) {
     const weft_shape *shape = &node->inputs[WF_INDEX_INDICES]->tensor.shape;
-    const int64_t axis = axis_of(node);
+    const int64_t axis = wf_axis_of(node);
     if (unit == SLICES)
         return {1, wf_count(shape), 1};
     return {wf_count_between(shape, 0, axis), shape->dims[axis],

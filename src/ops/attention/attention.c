@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "graph/op.h"
 #include "ops/attention/cpu.h"
+#include "ops/layout/layout.h"
 #include "ops/random/random.h"
 #include "ops/registry.h"
 
@@ -62,11 +63,7 @@ static weft_status check_mask(const weft_value *mask, const weft_value *query, i
         return wf_fail(WEFT_ERROR_DTYPE, "the mask is %s, not bool, f32 or the queries' %s",
                        weft_dtype_name(dtype), weft_dtype_name(wf_dtype_of(query)));
     const weft_shape scores = rows_of(query, keys), *shape = wf_shape_of(mask);
-    bool fits = shape->rank <= scores.rank;
-    for (int64_t axis = 1; fits && axis <= shape->rank; axis++)
-        fits = length_of(mask, axis) == 1 ||
-               wf_dims_match(length_of(mask, axis), scores.dims[scores.rank - axis]);
-    if (!fits)
+    if (wf_check_expands(shape, &scores))
         return wf_fail(WEFT_ERROR_SHAPE, "the mask %s does not broadcast to the scores %s",
                        WF_SHAPE_TEXT(shape), WF_SHAPE_TEXT(&scores));
     return WEFT_OK;
@@ -101,7 +98,7 @@ static weft_status check_operands(const weft_value *query, const weft_value *key
     return WEFT_OK;
 }
 
-/* The builders get these right, but a model file may not. */
+/* The builders get these right, but a saved graph may not. */
 static weft_status check_private_input(const weft_infer_context *context, int index,
                                        const char *what, weft_dtype dtype, weft_shape shape) {
     const weft_value *x = weft_infer_input(context, index);

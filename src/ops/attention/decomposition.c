@@ -8,6 +8,7 @@
 
 #include "graph/op.h"
 #include "ops/attention/attention.h"
+#include "ops/layout/layout.h"
 #include "ops/matmul/matmul.h"
 #include "ops/random/random.h"
 
@@ -193,9 +194,8 @@ weft_status wf_decompose_attention(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     const attention_parts parts = parts_of(context);
     weft_value *result = weigh(&parts, WF_A_B, drop(&parts, parts.weights), parts.value);
-    context->outputs[0] = weft_cast(graph, swap_heads(&parts, result),
-                                    wf_dtype_of(context->inputs[WF_ATTENTION_QUERY]));
-    return weft_graph_status(graph);
+    return wf_replace_with(context, weft_cast(graph, swap_heads(&parts, result),
+                                              wf_dtype_of(context->inputs[WF_ATTENTION_QUERY])));
 }
 
 weft_status wf_decompose_attention_backward(weft_rewrite_context *context) {

@@ -7,10 +7,7 @@
 #include "graph/op.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/cpu.h"
-
-static int64_t width_of(const weft_value *x) {
-    return wf_shape_of(x)->dims[wf_shape_of(x)->rank - 1];
-}
+#include "ops/layout/layout.h"
 
 /* The builder gets these right, but a model file may not. */
 static weft_status check_tables(const weft_value *x, const weft_value *cosines,
@@ -19,7 +16,8 @@ static weft_status check_tables(const weft_value *x, const weft_value *cosines,
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(x));
     if (shape->rank >= 3 && wf_shape_of(cosines)->rank == 3 && wf_dtype_of(cosines) == dtype &&
         wf_dtype_of(sines) == dtype) {
-        const weft_shape table = WEFT_SHAPE(shape->dims[shape->rank - 3], 1, width_of(cosines));
+        const weft_shape table =
+            WEFT_SHAPE(shape->dims[shape->rank - 3], 1, wf_length_of(cosines, -1));
         if (wf_shapes_match(wf_shape_of(cosines), &table) &&
             wf_shapes_match(wf_shape_of(sines), &table))
             return WEFT_OK;
@@ -35,10 +33,10 @@ static weft_status infer_rotation(weft_infer_context *context) {
     if (!wf_is_float(wf_dtype_of(x)))
         return wf_fail(WEFT_ERROR_DTYPE, "takes floats, not %s", weft_dtype_name(wf_dtype_of(x)));
     WF_TRY(check_tables(x, context->inputs[WF_ROTATE_COSINES], context->inputs[WF_ROTATE_SINES]));
-    const int64_t pairs = width_of(context->inputs[WF_ROTATE_COSINES]);
-    if (width_of(x) != WEFT_ANY && 2 * pairs > width_of(x))
+    const int64_t pairs = wf_length_of(context->inputs[WF_ROTATE_COSINES], -1);
+    if (wf_length_of(x, -1) != WEFT_ANY && 2 * pairs > wf_length_of(x, -1))
         return wf_fail(WEFT_ERROR_SHAPE, "%lld pairs do not fit in a width of %lld",
-                       (long long)pairs, (long long)width_of(x));
+                       (long long)pairs, (long long)wf_length_of(x, -1));
     if (!context->bound || x->tensor.strides[shape->rank - 1] == 1)
         weft_infer_use(context, WF_ROTATE_X, WEFT_USE_STRIDED);
     return weft_infer_output(context, 0, wf_dtype_of(x), *shape);
@@ -61,7 +59,7 @@ static weft_status decompose_rotation(weft_rewrite_context *context) {
     weft_value *cosines = context->inputs[WF_ROTATE_COSINES];
     weft_value *sines = context->inputs[WF_ROTATE_SINES];
     weft_value *x = weft_cast(graph, context->inputs[WF_ROTATE_X], wf_dtype_of(cosines));
-    const int64_t pairs = width_of(cosines), step = interleaved ? 2 : 1;
+    const int64_t pairs = wf_length_of(cosines, -1), step = interleaved ? 2 : 1;
     weft_value *a = weft_slice(graph, x, -1, 0, step * pairs, step);
     weft_value *b = weft_slice(graph, x, -1, interleaved ? 1 : pairs, 2 * pairs, step);
     weft_value *turned[2];
@@ -70,13 +68,7 @@ static weft_status decompose_rotation(weft_rewrite_context *context) {
     weft_value *stacked = weft_stack(graph, (weft_values){turned, 2}, interleaved ? -1 : -2);
     weft_value *rest = weft_slice(graph, x, -1, 2 * pairs, WEFT_END, 1);
     weft_value *y = weft_concat(graph, WEFT_VALUES(weft_flatten(graph, stacked, -2, -1), rest), -1);
-    context->outputs[0] = weft_cast(graph, y, wf_dtype_of(context->inputs[WF_ROTATE_X]));
-    return weft_graph_status(graph);
-}
-
-static weft_status specialize_rotation(weft_rewrite_context *context) {
-    const bool is_f64 = wf_dtype_of(context->inputs[WF_ROTATE_X]) == WEFT_F64;
-    return is_f64 ? wf_rewrite_decompose(context) : WEFT_OK;
+    return wf_replace_with(context, weft_cast(graph, y, wf_dtype_of(context->inputs[WF_ROTATE_X])));
 }
 
 static weft_status compute_rotation(weft_compute_context *context) {
@@ -104,7 +96,7 @@ const weft_op wf_rotate_pairs_op = {.name = "rotate_pairs",
                                     .gradient = differentiate_rotation,
                                     .compute = compute_rotation,
                                     .decompose = decompose_rotation,
-                                    .specialize = specialize_rotation};
+                                    .specialize = wf_decompose_f64};
 
 static weft_status settle_options(weft_rotary_options *options, int64_t width) {
     if (options->pairs == 0 && width != WEFT_ANY && width % 2 == 0)
@@ -137,10 +129,8 @@ weft_value *weft_rotary(weft_graph *graph, weft_value *x, const weft_rotary_opti
     weft_value *rows = wf_sequence_first(graph, x, chosen.layout);
     if (!rows)
         return NULL;
-    if (settle_options(&chosen, width_of(rows))) {
-        wf_fail_within("rotary");
-        return wf_graph_failed(graph);
-    }
+    if (settle_options(&chosen, wf_length_of(rows, -1)))
+        return wf_builder_failed(graph, "rotary");
     weft_value *positions =
         weft_cast(graph, wf_row_positions(graph, rows, chosen.position), WEFT_F64);
     positions = weft_reshape(graph, positions, WEFT_SHAPE(WEFT_KEEP, 1, 1));

@@ -226,11 +226,7 @@ weft_value *wf_range(weft_graph *graph, weft_value *start, weft_value *stop, wef
     return wf_apply(graph, &range_op, WEFT_VALUES(start, stop, step), NULL, NULL);
 }
 
-/* ---- slice_by: x, and then the bounds ---- */
-
-typedef struct slice_by_attributes {
-    int64_t axis; /* non-negative */
-} slice_by_attributes;
+/* ---- slice_by: x, and then the bounds. Its axis is not negative. ---- */
 
 static weft_status read_slice(weft_value *const *inputs, int64_t *bounds) {
     for (int i = 0; i < BOUNDS; i++) {
@@ -242,7 +238,7 @@ static weft_status read_slice(weft_value *const *inputs, int64_t *bounds) {
 }
 
 static weft_status infer_slice_by(weft_infer_context *context) {
-    const int64_t axis = ((const slice_by_attributes *)context->attributes)->axis;
+    const int64_t axis = wf_axis_of(context->node);
     weft_shape shape = *wf_shape_of(context->inputs[0]);
     int64_t bounds[BOUNDS];
     WF_TRY(wf_check_axis(axis, &shape));
@@ -256,7 +252,7 @@ static weft_status infer_slice_by(weft_infer_context *context) {
 }
 
 static weft_status specialize_slice_by(weft_rewrite_context *context) {
-    const int64_t axis = ((const slice_by_attributes *)context->attributes)->axis;
+    const int64_t axis = wf_axis_of(context->node);
     int64_t bounds[BOUNDS];
     WF_TRY(read_slice(context->inputs, bounds));
     return wf_replace_with(context, weft_slice(context->graph, context->inputs[0], axis,
@@ -264,7 +260,7 @@ static weft_status specialize_slice_by(weft_rewrite_context *context) {
 }
 
 static weft_status slice_by_gradient(weft_gradient_context *context) {
-    const int64_t axis = ((const slice_by_attributes *)context->attributes)->axis;
+    const int64_t axis = wf_axis_of(context->node);
     weft_graph *graph = context->graph;
     weft_value *x = context->inputs[0], *const *bounds = context->inputs + 1;
     weft_value *taken = wf_slice_by(graph, weft_positions(graph, x, axis, WEFT_I64), 0,
@@ -278,7 +274,7 @@ static const weft_op slice_by_op = {
     .min_inputs = 1 + BOUNDS,
     .max_inputs = 1 + BOUNDS,
     .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(slice_by_attributes, axis), {0}},
+    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}},
     .infer_shape = infer_slice_by,
     .gradient = slice_by_gradient,
     .specialize = specialize_slice_by,
@@ -289,7 +285,7 @@ weft_value *wf_slice_by(weft_graph *graph, weft_value *x, int64_t axis, weft_val
     if (!wf_accept_axis(graph, x, "slice_by", 0, &axis))
         return NULL;
     return wf_apply(graph, &slice_by_op, WEFT_VALUES(x, start, stop, step),
-                    &(slice_by_attributes){axis}, NULL);
+                    &(wf_axis_attributes){axis}, NULL);
 }
 
 /* ---- move_axes ---- */

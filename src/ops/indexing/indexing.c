@@ -14,10 +14,6 @@
 
 static const weft_op index_select_op, index_add_op, gather_op, scatter_op, scatter_add_op;
 
-static int64_t axis_of(const wf_node *node) {
-    return ((const wf_index_attributes *)node->attributes)->axis;
-}
-
 static bool takes_slices(const wf_node *node) {
     return node->op == &index_select_op || node->op == &index_add_op;
 }
@@ -60,7 +56,7 @@ static weft_status shape_of_elements(const weft_shape *x, int64_t axis, const we
 static weft_status infer_items(weft_infer_context *context, weft_shape *items) {
     const weft_shape *x = wf_shape_of(context->inputs[WF_INDEX_X]);
     const weft_tensor *indices = &context->inputs[WF_INDEX_INDICES]->tensor;
-    const int64_t axis = axis_of(context->node);
+    const int64_t axis = wf_axis_of(context->node);
     WF_TRY(wf_check_axis(axis, x));
     if (indices->dtype != WEFT_I32 && indices->dtype != WEFT_I64)
         return wf_fail(WEFT_ERROR_DTYPE, "indices must be i32 or i64, not %s",
@@ -83,9 +79,7 @@ static weft_status infer_write(weft_infer_context *context) {
     WF_TRY(wf_check_same_dtype(x, source));
     if (context->node->op != &scatter_op)
         WF_TRY(wf_check_summable(wf_dtype_of(x)));
-    if (!wf_shapes_match(wf_shape_of(source), &items))
-        return wf_fail(WEFT_ERROR_SHAPE, "the source must have shape %s, not %s",
-                       WF_SHAPE_TEXT(&items), WF_SHAPE_TEXT(wf_shape_of(source)));
+    WF_TRY(wf_check_operand("the source", source, wf_dtype_of(x), items));
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), *wf_shape_of(x)));
     if (x != source && x != context->inputs[WF_INDEX_INDICES])
         weft_infer_in_place(context, 0, WF_INDEX_X);
@@ -97,7 +91,7 @@ static weft_status infer_write(weft_infer_context *context) {
 static weft_status locate(const weft_compute_context *context, const weft_tensor *table,
                           const weft_tensor *items, wf_indexed *indexed) {
     const weft_tensor *indices = context->inputs[WF_INDEX_INDICES];
-    const int64_t axis = axis_of(context->node);
+    const int64_t axis = wf_axis_of(context->node);
     *indexed = takes_slices(context->node) ? wf_index_slices(table, axis, indices, items)
                                            : wf_index_elements(table, axis, indices, items);
     const int64_t bad = wf_cpu_find_bad_index(indices, indexed->limit);
@@ -118,7 +112,7 @@ static weft_status compute_read(weft_compute_context *context) {
 static wf_cpu_memory write_memory(const wf_node *node) {
     if (!adds_f32_slices(node) || wf_count(wf_shape_of(node->inputs[WF_INDEX_SOURCE])) == 0)
         return (wf_cpu_memory){0};
-    const int64_t links = wf_shape_of(node->inputs[WF_INDEX_X])->dims[axis_of(node)] +
+    const int64_t links = wf_shape_of(node->inputs[WF_INDEX_X])->dims[wf_axis_of(node)] +
                           wf_count(wf_shape_of(node->inputs[WF_INDEX_INDICES]));
     return (wf_cpu_memory){.workspace_bytes = (size_t)links * sizeof(int64_t)};
 }
@@ -138,7 +132,7 @@ static weft_value *apply(weft_graph *graph, const weft_op *op, weft_value *x, in
                          weft_value *indices, weft_value *source) {
     if (!wf_accept_axis(graph, x, op->name, 0, &axis))
         return NULL;
-    const wf_index_attributes attributes = {axis};
+    const wf_axis_attributes attributes = {axis};
     const weft_values inputs = {(weft_value *[]){x, indices, source}, (size_t)op->max_inputs};
     return wf_apply(graph, op, inputs, &attributes, NULL);
 }
@@ -149,7 +143,7 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     if (!takes_slices(context->node) || wf_shape_of(context->inputs[WF_INDEX_INDICES])->rank != 1 ||
         !wf_choose_channels_last(context, &order))
         return WEFT_OK;
-    const wf_index_attributes attributes = {wf_place_in_order(&order, axis_of(context->node))};
+    const wf_axis_attributes attributes = {wf_place_in_order(&order, wf_axis_of(context->node))};
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
@@ -162,7 +156,7 @@ static weft_dtype dtype_of_sums(const wf_node *node) {
     const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(node->inputs[WF_INDEX_X]));
     if (dtype != WEFT_F32 || takes_slices(node))
         return dtype;
-    const int64_t terms = wf_shape_of(node->inputs[WF_INDEX_INDICES])->dims[axis_of(node)];
+    const int64_t terms = wf_shape_of(node->inputs[WF_INDEX_INDICES])->dims[wf_axis_of(node)];
     return terms > MOST_F32_TERMS ? WEFT_F64 : WEFT_F32;
 }
 
@@ -174,7 +168,7 @@ static weft_status specialize_add(weft_rewrite_context *context) {
         return keep_channels_last(context);
     weft_value *x = weft_cast(graph, inputs[WF_INDEX_X], wide);
     weft_value *source = weft_cast(graph, inputs[WF_INDEX_SOURCE], wide);
-    weft_value *y = apply(graph, context->node->op, x, axis_of(context->node),
+    weft_value *y = apply(graph, context->node->op, x, wf_axis_of(context->node),
                           inputs[WF_INDEX_INDICES], source);
     return wf_replace_with(context, weft_cast(graph, y, dtype));
 }
@@ -184,7 +178,7 @@ static weft_status specialize_add(weft_rewrite_context *context) {
 static weft_status read_gradient(weft_gradient_context *context) {
     weft_value *zeros = weft_zeros_like(context->graph, context->inputs[WF_INDEX_X]);
     const weft_op *add = takes_slices(context->node) ? &index_add_op : &scatter_add_op;
-    return wf_pass_back(context, apply(context->graph, add, zeros, axis_of(context->node),
+    return wf_pass_back(context, apply(context->graph, add, zeros, wf_axis_of(context->node),
                                        context->inputs[WF_INDEX_INDICES], context->upstream[0]));
 }
 
@@ -192,16 +186,14 @@ static weft_status add_gradient(weft_gradient_context *context) {
     const weft_op *read = takes_slices(context->node) ? &index_select_op : &gather_op;
     if (context->wanted[WF_INDEX_SOURCE])
         context->gradients[WF_INDEX_SOURCE] =
-            apply(context->graph, read, context->upstream[0], axis_of(context->node),
+            apply(context->graph, read, context->upstream[0], wf_axis_of(context->node),
                   context->inputs[WF_INDEX_INDICES], NULL);
     return wf_pass_back(context, context->upstream[0]);
 }
 
 /* True for the items of a scatter into x that no later one overwrites. */
 static weft_value *survivors(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices) {
-    weft_value *turns = wf_lay_along(graph, weft_positions(graph, indices, axis, WEFT_I64), axis,
-                                     wf_shape_of(indices)->rank);
-    turns = weft_expand_like(graph, turns, indices);
+    weft_value *turns = weft_expand_like(graph, wf_positions_along(graph, indices, axis), indices);
     weft_value *blank = weft_expand_like(graph, weft_scalar(graph, WEFT_I64, 0), x);
     weft_value *last_turns = weft_scatter(graph, blank, axis, indices, turns);
     return weft_equal(graph, weft_gather(graph, last_turns, axis, indices), turns);
@@ -211,7 +203,7 @@ static weft_status scatter_gradient(weft_gradient_context *context) {
     weft_graph *graph = context->graph;
     weft_value *x = context->inputs[WF_INDEX_X], *indices = context->inputs[WF_INDEX_INDICES];
     weft_value *dy = context->upstream[0];
-    const int64_t axis = axis_of(context->node);
+    const int64_t axis = wf_axis_of(context->node);
     if (context->wanted[WF_INDEX_X])
         context->gradients[WF_INDEX_X] = weft_scatter(
             graph, dy, axis, indices, weft_zeros_like(graph, context->inputs[WF_INDEX_SOURCE]));
@@ -226,7 +218,7 @@ static weft_status scatter_gradient(weft_gradient_context *context) {
 
 /* ---- The ops ---- */
 
-static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_index_attributes, axis), {0}};
+static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}};
 
 #define READ_OP(op_name, traits)                                                                   \
     {                                                                                              \

@@ -22,9 +22,7 @@
 
 enum { WF_INDEX_X, WF_INDEX_INDICES, WF_INDEX_SOURCE };
 
-typedef struct wf_index_attributes {
-    int64_t axis; /* non-negative */
-} wf_index_attributes;
+/* The ops have wf_axis_attributes, whose axis is not negative. */
 
 /* Three views of one shape. At each position, the item belongs with the element of the table that
  * lies index * step beyond the one which the view `table` has there. */

@@ -7,12 +7,8 @@
 /* Keeps the work of merging a long chain of concatenations linear in its length. */
 enum { MAX_MERGED_PARTS = 64 };
 
-typedef struct concat_attributes {
-    int64_t axis;
-} concat_attributes;
-
 static int64_t axis_of(const wf_node *node) {
-    const int64_t axis = ((const concat_attributes *)node->attributes)->axis;
+    const int64_t axis = wf_axis_of(node);
     return axis < 0 ? axis + wf_shape_of(node->inputs[0])->rank : axis;
 }
 
@@ -37,8 +33,7 @@ static weft_status infer_concat(weft_infer_context *context) {
     const weft_value *first = context->inputs[0];
     weft_shape joined = *wf_shape_of(first);
     int64_t axis;
-    WF_TRY(wf_resolve_axis(((const concat_attributes *)context->attributes)->axis, joined.rank,
-                           &axis));
+    WF_TRY(wf_resolve_axis(wf_axis_of(context->node), joined.rank, &axis));
     joined.dims[axis] = 0;
     for (int i = 0; i < context->input_count; i++) {
         const weft_value *part = context->inputs[i];
@@ -91,7 +86,7 @@ static weft_status specialize_concat(weft_rewrite_context *context) {
     weft_ints order;
     if (wf_choose_channels_last(context, &order))
         return wf_rebuild_in_order(context, &order,
-                                   &(concat_attributes){wf_place_in_order(&order, axis)});
+                                   &(wf_axis_attributes){wf_place_in_order(&order, axis)});
     size_t count = 0;
     for (int i = 0; i < context->input_count; i++)
         count += pieces_of(&context->inputs[i], axis).count;
@@ -118,7 +113,7 @@ const weft_op wf_concat_op = {
     .max_inputs = WEFT_UNLIMITED,
     .output_count = 1,
     .flags = WF_OP_ANY_DEVICE | WF_OP_MOVES_ELEMENTS | WF_OP_ONE_FLOAT_TYPE,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(concat_attributes, axis), {0}},
+    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}},
     .infer_shape = infer_concat,
     .gradient = concat_gradient,
     .compute = compute_concat,
@@ -126,7 +121,7 @@ const weft_op wf_concat_op = {
 };
 
 weft_value *weft_concat(weft_graph *graph, weft_values parts, int64_t axis) {
-    const concat_attributes attributes = {axis};
+    const wf_axis_attributes attributes = {axis};
     return wf_apply(graph, &wf_concat_op, parts, &attributes, NULL);
 }
 

@@ -106,7 +106,7 @@ static weft_status infer_reshape(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-static weft_status reshape_gradient(weft_gradient_context *context) {
+weft_status wf_reshape_gradient(weft_gradient_context *context) {
     return wf_pass_back(
         context, weft_reshape_like(context->graph, context->upstream[0], context->inputs[0]));
 }
@@ -121,7 +121,7 @@ const weft_op wf_reshape_op = {
                                            WEFT_ATTRIBUTE(reshape_attributes, lengths),
                                            {0}},
     .infer_shape = infer_reshape,
-    .gradient = reshape_gradient,
+    .gradient = wf_reshape_gradient,
     .specialize = drop_if_shape_stays,
 };
 
@@ -190,7 +190,7 @@ const weft_op wf_reshape_like_op = {
     .max_inputs = 2,
     .output_count = 1,
     .infer_shape = infer_reshape_like,
-    .gradient = reshape_gradient,
+    .gradient = wf_reshape_gradient,
     .specialize = specialize_reshape_like,
 };
 

@@ -44,6 +44,16 @@ void wf_infer_like(weft_infer_context *context, int input);
 /* Checks and declares an input that fills gaps: a scalar of the type of input 0. */
 weft_status wf_infer_fill(weft_infer_context *context, int input);
 
+/* Refuses an operand that is NULL, or has another type or shape. `what` names it in the message. */
+weft_status wf_check_operand(const char *what, const weft_value *value, weft_dtype dtype,
+                             weft_shape shape);
+
+/* The `specialize` of an op whose kernels do not take f64, which goes by the type of input 0. */
+weft_status wf_decompose_f64(weft_rewrite_context *context);
+
+/* The `gradient` of an op that only changes the shape of input 0. */
+weft_status wf_reshape_gradient(weft_gradient_context *context);
+
 /* Refuses two values of different types. */
 weft_status wf_check_same_dtype(const weft_value *a, const weft_value *b);
 

@@ -79,9 +79,7 @@ static weft_status infer_slice_backward(weft_infer_context *context) {
     WF_TRY(resolve_slice(context->attributes, whole, &taken));
     weft_shape expected = *whole;
     expected.dims[taken.axis] = taken.length;
-    if (!wf_shapes_match(wf_shape_of(part), &expected))
-        return wf_fail(WEFT_ERROR_SHAPE, "the slice has shape %s, not %s", WF_SHAPE_TEXT(&expected),
-                       WF_SHAPE_TEXT(wf_shape_of(part)));
+    WF_TRY(wf_check_operand("the slice", part, wf_dtype_of(part), expected));
     WF_TRY(wf_infer_fill(context, FILL));
     weft_infer_use(context, PART, WEFT_USE_STRIDED);
     wf_infer_like(context, WHOLE);

@@ -60,6 +60,23 @@ weft_value *wf_tabulate(weft_graph *graph, weft_dtype dtype, int64_t length,
     return table;
 }
 
+weft_status wf_check_operand(const char *what, const weft_value *value, weft_dtype dtype,
+                             weft_shape shape) {
+    if (!value)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "lacks %s", what);
+    if (wf_dtype_of(value) != dtype)
+        return wf_fail(WEFT_ERROR_DTYPE, "%s must be %s, not %s", what, weft_dtype_name(dtype),
+                       weft_dtype_name(wf_dtype_of(value)));
+    if (!wf_shapes_match(wf_shape_of(value), &shape))
+        return wf_fail(WEFT_ERROR_SHAPE, "%s must have the shape %s, not %s", what,
+                       WF_SHAPE_TEXT(&shape), WF_SHAPE_TEXT(wf_shape_of(value)));
+    return WEFT_OK;
+}
+
+weft_status wf_decompose_f64(weft_rewrite_context *context) {
+    return wf_dtype_of(context->inputs[0]) == WEFT_F64 ? wf_rewrite_decompose(context) : WEFT_OK;
+}
+
 weft_status wf_check_same_dtype(const weft_value *a, const weft_value *b) {
     if (wf_dtype_of(a) != wf_dtype_of(b))
         return wf_fail(WEFT_ERROR_DTYPE, "cannot mix %s with %s", weft_dtype_name(wf_dtype_of(a)),

@@ -155,9 +155,7 @@ static weft_status infer_backward(weft_infer_context *context) {
     const weft_tensor *dy = &context->inputs[0]->tensor, *x = &context->inputs[1]->tensor;
     weft_tensor y;
     WF_TRY(windows_of(x, context->attributes, &y));
-    if (!wf_shapes_match(&dy->shape, &y.shape))
-        return wf_fail(WEFT_ERROR_SHAPE, "the windows have shape %s, not %s",
-                       WF_SHAPE_TEXT(&y.shape), WF_SHAPE_TEXT(&dy->shape));
+    WF_TRY(wf_check_operand("the windows", context->inputs[0], dy->dtype, y.shape));
     if (dy->dtype != WEFT_F32 && dy->dtype != WEFT_F64)
         return wf_fail(WEFT_ERROR_DTYPE, "takes f32 or f64, not %s", weft_dtype_name(dy->dtype));
     wf_infer_like(context, 1);

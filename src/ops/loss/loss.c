@@ -3,6 +3,7 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/layout/layout.h"
 #include "ops/loss/cpu.h"
 #include "ops/masking.h"
 #include "ops/registry.h"
@@ -43,19 +44,9 @@ static weft_status check_labels(const weft_value *labels, const weft_shape *scor
     return WEFT_OK;
 }
 
-static weft_status check_operand(const weft_infer_context *context, int input, const char *what,
-                                 weft_shape shape) {
-    const weft_value *value = context->inputs[input];
-    const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(context->inputs[WF_LOSS_SCORES]));
-    if (!value)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "lacks %s", what);
-    if (wf_dtype_of(value) != dtype)
-        return wf_fail(WEFT_ERROR_DTYPE, "%s must be %s, not %s", what, weft_dtype_name(dtype),
-                       weft_dtype_name(wf_dtype_of(value)));
-    if (!wf_shapes_match(wf_shape_of(value), &shape))
-        return wf_fail(WEFT_ERROR_SHAPE, "%s must have the shape %s, not %s", what,
-                       WF_SHAPE_TEXT(&shape), WF_SHAPE_TEXT(wf_shape_of(value)));
-    return WEFT_OK;
+/* The type of the loss, of the weights and of the loss's gradient. */
+static weft_dtype loss_dtype(const weft_infer_context *context) {
+    return wf_compute_dtype(wf_dtype_of(context->inputs[WF_LOSS_SCORES]));
 }
 
 static weft_status check_forward_inputs(const weft_infer_context *context) {
@@ -65,8 +56,8 @@ static weft_status check_forward_inputs(const weft_infer_context *context) {
     WF_TRY(check_labels(context->inputs[WF_LOSS_LABELS], scores, axis));
     if (!context->inputs[WF_LOSS_WEIGHTS])
         return WEFT_OK;
-    return check_operand(context, WF_LOSS_WEIGHTS, "the class weights",
-                         WEFT_SHAPE(scores->dims[axis]));
+    return wf_check_operand("the class weights", context->inputs[WF_LOSS_WEIGHTS],
+                            loss_dtype(context), WEFT_SHAPE(scores->dims[axis]));
 }
 
 static weft_shape loss_shape(const weft_infer_context *context) {
@@ -81,16 +72,16 @@ static weft_shape statistics_shape(const weft_infer_context *context) {
 
 static weft_status infer(weft_infer_context *context) {
     WF_TRY(check_forward_inputs(context));
-    const weft_dtype dtype = wf_compute_dtype(wf_dtype_of(context->inputs[WF_LOSS_SCORES]));
     if (takes_logits(context->node))
         WF_TRY(weft_infer_output(context, 1, WEFT_F32, statistics_shape(context)));
-    return weft_infer_output(context, 0, dtype, loss_shape(context));
+    return weft_infer_output(context, 0, loss_dtype(context), loss_shape(context));
 }
 
 static weft_status infer_backward(weft_infer_context *context) {
     const weft_value *scores = context->inputs[WF_LOSS_SCORES];
     WF_TRY(check_forward_inputs(context));
-    WF_TRY(check_operand(context, WF_LOSS_UPSTREAM, "the loss's gradient", loss_shape(context)));
+    WF_TRY(wf_check_operand("the loss's gradient", context->inputs[WF_LOSS_UPSTREAM],
+                            loss_dtype(context), loss_shape(context)));
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(scores), *wf_shape_of(scores)));
     if (!takes_logits(context->node)) {
         weft_infer_use(context, WF_LOSS_SCORES, WEFT_USE_SHAPE_ONLY | WEFT_USE_NO_GRADIENT);
@@ -98,7 +89,8 @@ static weft_status infer_backward(weft_infer_context *context) {
     }
     weft_infer_use(context, WF_LOSS_STATISTICS, WEFT_USE_NO_GRADIENT);
     weft_infer_in_place(context, 0, WF_LOSS_SCORES);
-    return check_operand(context, WF_LOSS_STATISTICS, "the statistics", statistics_shape(context));
+    return wf_check_operand("the statistics", context->inputs[WF_LOSS_STATISTICS],
+                            loss_dtype(context), statistics_shape(context));
 }
 
 /* Fills in the loss and checks its labels. `scale` gets what the reduction multiplies each loss
@@ -187,8 +179,7 @@ static weft_status decompose_cross_entropy_backward(weft_rewrite_context *contex
                  context->attributes, NULL);
     weft_value *total = weft_sum(g, dy, WEFT_AXES_KEPT(-1));
     weft_value *dx = weft_sub(g, dy, wf_masked_product(g, total, weft_softmax(g, logits, -1)));
-    context->outputs[0] = weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES]));
-    return weft_graph_status(g);
+    return wf_replace_with(context, weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES])));
 }
 
 static const weft_attribute fields[] = {WEFT_ATTRIBUTE(wf_class_loss_attributes, class_axis),

@@ -4,6 +4,7 @@
 #include <weft/layout.h>
 #include <weft/reduce.h>
 
+#include "ops/layout/layout.h"
 #include "ops/norm/parts.h"
 
 /* ---- norm_view(value, x): a reshape to [samples, outer, groups, group size, inner] ---- */
@@ -37,19 +38,13 @@ static weft_status infer_view(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-static weft_status differentiate_view(weft_gradient_context *context) {
-    context->gradients[0] =
-        weft_reshape_like(context->graph, context->upstream[0], context->inputs[0]);
-    return WEFT_OK;
-}
-
 const weft_op wf_norm_view_op = {.name = "norm_view",
                                  .min_inputs = 2,
                                  .max_inputs = 2,
                                  .output_count = 1,
                                  .attributes = view_fields,
                                  .infer_shape = infer_view,
-                                 .gradient = differentiate_view};
+                                 .gradient = wf_reshape_gradient};
 
 /* ---- norm_gate(value): the value, or zeros in a mode that fixes the statistics ---- */
 

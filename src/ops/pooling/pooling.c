@@ -57,13 +57,6 @@ static weft_status pooled_shape(const wf_pooling_attributes *attributes, const w
     return WEFT_OK;
 }
 
-static weft_status check_pooled(const weft_value *value, weft_dtype dtype, const weft_shape *y) {
-    if (!value || wf_dtype_of(value) != dtype || !wf_shapes_match(wf_shape_of(value), y))
-        return wf_fail(WEFT_ERROR_SHAPE, "needs an input of %s %s", weft_dtype_name(dtype),
-                       WF_SHAPE_TEXT(y));
-    return WEFT_OK;
-}
-
 static weft_status infer(weft_infer_context *context) {
     const wf_pooling_kind kind = kind_of(context->node);
     const bool writes_x = wf_pooling_writes_x(kind);
@@ -76,9 +69,9 @@ static weft_status infer(weft_infer_context *context) {
     weft_shape y;
     WF_TRY(pooled_shape(context->attributes, x, &y));
     if (kind == WF_POOL_PICK || kind == WF_POOL_ROUTE)
-        WF_TRY(check_pooled(context->inputs[WF_POOL_CHOICES], WEFT_I32, &y));
+        WF_TRY(wf_check_operand("the choices", context->inputs[WF_POOL_CHOICES], WEFT_I32, y));
     if (writes_x) {
-        WF_TRY(check_pooled(context->inputs[WF_POOL_SOURCE], wf_dtype_of(x), &y));
+        WF_TRY(wf_check_operand("y", context->inputs[WF_POOL_SOURCE], wf_dtype_of(x), y));
         weft_infer_use(context, WF_POOL_LIKE, WEFT_USE_SHAPE_ONLY | WEFT_USE_NO_GRADIENT);
     }
     if (kind == WF_POOL_MAX) {

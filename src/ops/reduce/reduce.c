@@ -65,13 +65,6 @@ static weft_status check_axes(const weft_ints *axes, int64_t rank) {
     return WEFT_OK;
 }
 
-static bool has_axis(const weft_ints *axes, int64_t axis) {
-    for (int64_t i = 0; i < axes->count; i++)
-        if (axes->items[i] == axis)
-            return true;
-    return false;
-}
-
 /* ---- The five reductions ---- */
 
 static const wf_reduction reductions[] = {WF_REDUCE_SUM, WF_REDUCE_MEAN, WF_REDUCE_PROD,
@@ -98,7 +91,7 @@ static weft_status infer_reduce(weft_infer_context *context) {
     WF_TRY(check_axes(&a->axes, x->shape.rank));
     weft_shape shape = {0};
     for (int64_t axis = 0; axis < x->shape.rank; axis++) {
-        if (!has_axis(&a->axes, axis))
+        if (!wf_lists_axis(&a->axes, axis))
             shape.dims[shape.rank++] = x->shape.dims[axis];
         else if (a->keep_dims)
             shape.dims[shape.rank++] = 1;
@@ -126,7 +119,7 @@ static weft_ints longest_run(const weft_shape *shape, const weft_ints *axes) {
     weft_ints best = {0}, run = {0};
     int64_t best_length = 1, length = 1;
     for (int64_t axis = 0; axis < shape->rank; axis++) {
-        if (shape->dims[axis] != 1 && !has_axis(axes, axis)) {
+        if (shape->dims[axis] != 1 && !wf_lists_axis(axes, axis)) {
             run.count = 0;
             length = 1;
             continue;
@@ -147,7 +140,7 @@ static weft_status reduce_in_order(weft_rewrite_context *context, const weft_int
     weft_graph *graph = context->graph;
     wf_reduce_attributes permuted = {.keep_dims = true};
     for (int64_t place = 0; place < order->count; place++)
-        if (has_axis(axes, order->items[place]))
+        if (wf_lists_axis(axes, order->items[place]))
             permuted.axes.items[permuted.axes.count++] = place;
     weft_value *x = wf_permute(graph, context->inputs[0], order);
     weft_value *y = wf_apply(graph, context->node->op, WEFT_VALUES(x), &permuted, NULL);
@@ -162,7 +155,7 @@ static weft_status reduce_as_rows(weft_rewrite_context *context, const weft_ints
     const weft_shape *to = wf_shape_of(context->node->outputs[0]);
     weft_ints order = {0};
     for (int64_t axis = 0; axis < from->rank; axis++)
-        if (!has_axis(axes, axis))
+        if (!wf_lists_axis(axes, axis))
             order.items[order.count++] = axis;
     for (int64_t i = 0; i < axes->count; i++)
         order.items[order.count++] = axes->items[i];

@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/layout/layout.h"
 #include "ops/masking.h"
 #include "ops/reduce/statistics.h"
 #include "ops/registry.h"
@@ -13,16 +14,12 @@
 
 static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
 
-static int64_t axis_of(const void *attributes) {
-    return ((const wf_softmax_attributes *)attributes)->axis;
-}
-
 static weft_status infer(weft_infer_context *context) {
     const weft_value *x = context->inputs[0];
     if (!wf_is_float(wf_dtype_of(x)))
         return wf_fail(WEFT_ERROR_DTYPE, "takes floats, not %s", weft_dtype_name(wf_dtype_of(x)));
     int64_t axis;
-    WF_TRY(wf_resolve_axis(axis_of(context->attributes), wf_shape_of(x)->rank, &axis));
+    WF_TRY(wf_resolve_axis(wf_axis_of(context->node), wf_shape_of(x)->rank, &axis));
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(x), *wf_shape_of(x)));
     for (int input = 0; input < context->input_count; input++)
         weft_infer_in_place(context, 0, input);
@@ -31,10 +28,7 @@ static weft_status infer(weft_infer_context *context) {
 
 static weft_status infer_backward(weft_infer_context *context) {
     const weft_value *y = context->inputs[0], *dy = context->inputs[1];
-    if (wf_dtype_of(y) != wf_dtype_of(dy) || !wf_shapes_match(wf_shape_of(y), wf_shape_of(dy)))
-        return wf_fail(WEFT_ERROR_SHAPE, "the gradient of %s %s cannot be %s %s",
-                       weft_dtype_name(wf_dtype_of(y)), WF_SHAPE_TEXT(wf_shape_of(y)),
-                       weft_dtype_name(wf_dtype_of(dy)), WF_SHAPE_TEXT(wf_shape_of(dy)));
+    WF_TRY(wf_check_operand("the gradient", dy, wf_dtype_of(y), *wf_shape_of(y)));
     return infer(context);
 }
 
@@ -57,7 +51,7 @@ static weft_status compute(weft_compute_context *context) {
 
 static weft_status decompose(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
-    const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
+    const weft_reduce_options *along = WEFT_AXES_KEPT(wf_axis_of(context->node));
     weft_value *x = context->inputs[0];
     weft_value *shifted = weft_sub(g, x, weft_max(g, x, along));
     if (context->node->op == &log_softmax_op) {
@@ -78,7 +72,7 @@ static weft_value *probabilities_of(weft_graph *g, weft_value *log_p, weft_value
 
 static weft_status decompose_backward(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
-    const weft_reduce_options *along = WEFT_AXES_KEPT(axis_of(context->attributes));
+    const weft_reduce_options *along = WEFT_AXES_KEPT(wf_axis_of(context->node));
     weft_value *y = context->inputs[0], *dy = context->inputs[1], *p, *dx;
     if (context->node->op == &log_softmax_backward_op) {
         weft_value *total = weft_sum(g, dy, along);
@@ -91,20 +85,15 @@ static weft_status decompose_backward(weft_rewrite_context *context) {
     }
     /* See WF_SOFTMAX_DOMINANT. */
     weft_value *error = weft_mul(g, p, weft_sum(g, dx, along));
-    context->outputs[0] = weft_sub(g, dx, weft_stop_gradient(g, error));
-    return weft_graph_status(g);
+    return wf_replace_with(context, weft_sub(g, dx, weft_stop_gradient(g, error)));
 }
 
-static weft_status decompose_f64(weft_rewrite_context *context) {
-    return wf_dtype_of(context->inputs[0]) == WEFT_F64 ? wf_rewrite_decompose(context) : WEFT_OK;
-}
-
-static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_softmax_attributes, axis), {0}};
+static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}};
 
 #define SOFTMAX_OP(op_name, inputs, ...)                                                           \
     {                                                                                              \
         .name = (op_name), .min_inputs = (inputs), .max_inputs = (inputs), .output_count = 1,      \
-        .attributes = attributes, .compute = compute, .specialize = decompose_f64, __VA_ARGS__     \
+        .attributes = attributes, .compute = compute, .specialize = wf_decompose_f64, __VA_ARGS__  \
     }
 #define FORWARD_OP(op_name, traits)                                                                \
     SOFTMAX_OP(op_name, 1, .flags = (traits), .infer_shape = infer, .gradient = gradient,          \
@@ -121,9 +110,9 @@ const weft_op *const wf_softmax_ops[] = {&wf_softmax_op, &log_softmax_op, &softm
                                          &log_softmax_backward_op, NULL};
 
 weft_value *weft_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
-    return wf_apply(graph, &wf_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+    return wf_apply(graph, &wf_softmax_op, WEFT_VALUES(x), &(wf_axis_attributes){axis}, NULL);
 }
 
 weft_value *weft_log_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
-    return wf_apply(graph, &log_softmax_op, WEFT_VALUES(x), &(wf_softmax_attributes){axis}, NULL);
+    return wf_apply(graph, &log_softmax_op, WEFT_VALUES(x), &(wf_axis_attributes){axis}, NULL);
 }

@@ -13,9 +13,7 @@
 
 #include "graph/op.h"
 
-typedef struct wf_softmax_attributes {
-    int64_t axis; /* may be negative */
-} wf_softmax_attributes;
+/* The ops have wf_axis_attributes, whose axis may be negative. */
 
 /* One call of a kernel, on dense tensors seen as [outer, length, inner]. */
 typedef struct wf_softmax {
@@ -35,7 +33,7 @@ typedef struct wf_softmax {
 WF_INLINE wf_softmax wf_softmax_of(const weft_compute_context *context, bool logarithmic) {
     const weft_tensor *input = context->inputs[0];
     const weft_shape *shape = &input->shape;
-    const int64_t given = ((const wf_softmax_attributes *)context->attributes)->axis;
+    const int64_t given = wf_axis_of(context->node);
     const int64_t axis = given < 0 ? given + shape->rank : given;
     const wf_softmax softmax = {input->dtype,
                                 logarithmic,
