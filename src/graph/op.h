@@ -7,6 +7,26 @@
 
 /* A built-in op's descriptor leaves `size` at 0, since only weft_register_op() reads it. */
 
+/* In a descriptor: the op takes exactly this many inputs, and has one output. */
+#define WF_ONE_OUTPUT_FROM(inputs) .min_inputs = (inputs), .max_inputs = (inputs), .output_count = 1
+
+/* A descriptor's whole table of attributes: `.attributes = WF_ATTRIBUTES(type, axis, shift)`. */
+#define WF_ATTRIBUTES(type, ...) ((const weft_attribute[]){WF_FIELDS(type, __VA_ARGS__), {0}})
+
+/* WEFT_ATTRIBUTE(type, field) for each of up to eight fields. The fields push the numbers along, so
+ * the ninth argument is their count. */
+#define WF_FIELDS(type, ...)                                                                       \
+    WF_FIELDS_FOR(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0)(type, __VA_ARGS__)
+#define WF_FIELDS_FOR(a, b, c, d, e, f, g, h, count, ...) WF_FIELDS_##count
+#define WF_FIELDS_1(type, field) WEFT_ATTRIBUTE(type, field)
+#define WF_FIELDS_2(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_1(type, __VA_ARGS__)
+#define WF_FIELDS_3(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_2(type, __VA_ARGS__)
+#define WF_FIELDS_4(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_3(type, __VA_ARGS__)
+#define WF_FIELDS_5(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_4(type, __VA_ARGS__)
+#define WF_FIELDS_6(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_5(type, __VA_ARGS__)
+#define WF_FIELDS_7(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_6(type, __VA_ARGS__)
+#define WF_FIELDS_8(type, field, ...) WEFT_ATTRIBUTE(type, field), WF_FIELDS_7(type, __VA_ARGS__)
+
 /* Traits of built-in ops, which go in weft_op.flags beside the public flags. Code outside an op's
  * family asks for a trait, and never compares the op's name. */
 enum {

@@ -40,11 +40,9 @@ static weft_status permute_gradient(weft_gradient_context *context) {
 
 const weft_op wf_permute_op = {
     .name = "permute",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(permute_attributes, order), {0}},
+    .attributes = WF_ATTRIBUTES(permute_attributes, order),
     .infer_shape = infer_permute,
     .gradient = permute_gradient,
 };

@@ -63,9 +63,7 @@ static weft_status choose_plain_or_fused(weft_rewrite_context *context) {
 }
 
 const weft_op wf_plain_or_fused_op = {.name = "plain_or_fused",
-                                      .min_inputs = 2,
-                                      .max_inputs = 2,
-                                      .output_count = 1,
+                                      WF_ONE_OUTPUT_FROM(2),
                                       .infer_shape = infer_plain_or_fused,
                                       .gradient = pass_gradient_on,
                                       .specialize = choose_plain_or_fused};
@@ -76,9 +74,7 @@ static weft_status infer_stop_gradient(weft_infer_context *context) {
 }
 
 const weft_op wf_stop_gradient_op = {.name = "stop_gradient",
-                                     .min_inputs = 1,
-                                     .max_inputs = 1,
-                                     .output_count = 1,
+                                     WF_ONE_OUTPUT_FROM(1),
                                      .infer_shape = infer_stop_gradient,
                                      .specialize = replace_by_input};
 
@@ -99,11 +95,8 @@ static weft_status infer_zeros_like(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-const weft_op wf_zeros_like_op = {.name = "zeros_like",
-                                  .min_inputs = 2,
-                                  .max_inputs = 2,
-                                  .output_count = 1,
-                                  .infer_shape = infer_zeros_like};
+const weft_op wf_zeros_like_op = {
+    .name = "zeros_like", WF_ONE_OUTPUT_FROM(2), .infer_shape = infer_zeros_like};
 
 weft_value *weft_zeros_like(weft_graph *graph, weft_value *like) {
     if (!wf_graph_accepts(graph, like, "the input of zeros_like"))
@@ -135,9 +128,7 @@ static weft_status keep_layout(weft_rewrite_context *context) {
 }
 
 const weft_op wf_accumulate_op = {.name = "accumulate",
-                                  .min_inputs = 2,
-                                  .max_inputs = 2,
-                                  .output_count = 1,
+                                  WF_ONE_OUTPUT_FROM(2),
                                   .flags = WF_OP_ANY_DEVICE,
                                   .infer_shape = infer_accumulate,
                                   .gradient = pass_gradient_on,
@@ -163,9 +154,7 @@ static weft_status drop_needless_copy(weft_rewrite_context *context) {
 }
 
 const weft_op wf_copy_op = {.name = "copy",
-                            .min_inputs = 1,
-                            .max_inputs = 1,
-                            .output_count = 1,
+                            WF_ONE_OUTPUT_FROM(1),
                             .flags = WF_OP_ANY_DEVICE,
                             .infer_shape = infer_copy,
                             .gradient = pass_gradient_on,
@@ -188,9 +177,7 @@ static weft_status compute_assign(weft_compute_context *context) {
 }
 
 const weft_op wf_assign_op = {.name = "assign",
-                              .min_inputs = 2,
-                              .max_inputs = 2,
-                              .output_count = 1,
+                              WF_ONE_OUTPUT_FROM(2),
                               .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
                               .infer_shape = infer_assign,
                               .compute = compute_assign};
@@ -229,9 +216,7 @@ static weft_status compute_after(weft_compute_context *context) {
  * result. The result depends on when the node runs, so it must not be merged, folded or recomputed.
  */
 const weft_op wf_after_op = {.name = "after",
-                             .min_inputs = 2,
-                             .max_inputs = 2,
-                             .output_count = 1,
+                             WF_ONE_OUTPUT_FROM(2),
                              .flags = WF_OP_ANY_DEVICE | WEFT_OP_RANDOM,
                              .infer_shape = infer_after,
                              .compute = compute_after};

@@ -306,11 +306,8 @@ static wf_cpu_memory cpu_memory(const wf_node *node) {
     return (wf_cpu_memory){.scratch_bytes = WF_SCRATCH_BYTES};
 }
 
-static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_attention_attributes, causal),
-                                                WEFT_ATTRIBUTE(wf_attention_attributes, scale),
-                                                WEFT_ATTRIBUTE(wf_attention_attributes, dropout),
-                                                WEFT_ATTRIBUTE(wf_attention_attributes, stream),
-                                                {0}};
+static const weft_attribute attribute_list[] = {
+    WF_FIELDS(wf_attention_attributes, causal, scale, dropout, stream), {0}};
 
 static const weft_op attention_op = {.name = "attention",
                                      .min_inputs = 3,

@@ -44,15 +44,9 @@ static weft_status compute_cache(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_kv_cache_attributes, axis),
-                                                WEFT_ATTRIBUTE(wf_kv_cache_attributes, capacity),
-                                                {0}};
-
 const weft_op wf_kv_cache_op = {.name = "kv_cache",
-                                .min_inputs = 2,
-                                .max_inputs = 2,
-                                .output_count = 1,
-                                .attributes = attribute_list,
+                                WF_ONE_OUTPUT_FROM(2),
+                                .attributes = WF_ATTRIBUTES(wf_kv_cache_attributes, axis, capacity),
                                 .infer_shape = infer_cache,
                                 .compute = compute_cache};
 

@@ -84,14 +84,9 @@ static weft_status compute_rotation(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute attribute_list[] = {WEFT_ATTRIBUTE(wf_rotate_attributes, interleaved),
-                                                {0}};
-
 const weft_op wf_rotate_pairs_op = {.name = "rotate_pairs",
-                                    .min_inputs = 3,
-                                    .max_inputs = 3,
-                                    .output_count = 1,
-                                    .attributes = attribute_list,
+                                    WF_ONE_OUTPUT_FROM(3),
+                                    .attributes = WF_ATTRIBUTES(wf_rotate_attributes, interleaved),
                                     .infer_shape = infer_rotation,
                                     .gradient = differentiate_rotation,
                                     .compute = compute_rotation,

@@ -186,11 +186,6 @@ static weft_status compute_pack(weft_compute_context *context) {
 
 static const weft_attribute conv_fields[] = {WF_CONV_ATTRIBUTES, {0}};
 
-static const weft_attribute pack_fields[] = {WEFT_ATTRIBUTE(wf_conv_pack_attributes, groups),
-                                             WEFT_ATTRIBUTE(wf_conv_pack_attributes, pass),
-                                             WEFT_ATTRIBUTE(wf_conv_pack_attributes, winograd),
-                                             {0}};
-
 #define CONV_OP(op_name, least, most, traits, gradient_of, kernel)                                 \
     {                                                                                              \
         .name = (op_name), .min_inputs = (least), .max_inputs = (most), .output_count = 1,         \
@@ -207,10 +202,9 @@ const weft_op wf_conv_weight_gradient_op =
     CONV_OP("conv_weight_gradient", 3, 3, 0, weight_gradient_gradient, compute_weight);
 
 const weft_op wf_conv_pack_op = {.name = "conv_pack",
-                                 .min_inputs = 1,
-                                 .max_inputs = 1,
-                                 .output_count = 1,
-                                 .attributes = pack_fields,
+                                 WF_ONE_OUTPUT_FROM(1),
+                                 .attributes =
+                                     WF_ATTRIBUTES(wf_conv_pack_attributes, groups, pass, winograd),
                                  .infer_shape = wf_infer_conv_pack,
                                  .compute = compute_pack,
                                  .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)};

@@ -57,8 +57,7 @@ typedef struct wf_conv_attributes {
 
 /* For an attribute struct whose first field is a wf_conv_attributes. */
 #define WF_CONV_ATTRIBUTES                                                                         \
-    WF_WINDOW_ATTRIBUTES, WEFT_ATTRIBUTE(wf_conv_attributes, output_padding),                      \
-        WEFT_ATTRIBUTE(wf_conv_attributes, groups)
+    WF_WINDOW_ATTRIBUTES, WF_FIELDS(wf_conv_attributes, output_padding, groups)
 
 typedef struct wf_conv_pack_attributes {
     int64_t groups;

@@ -48,10 +48,8 @@ const weft_op wf_fused_conv_op = {
     .min_inputs = 2,
     .max_inputs = INPUTS,
     .output_count = 1,
-    .attributes = (const weft_attribute[]){WF_CONV_ATTRIBUTES,
-                                           WEFT_ATTRIBUTE(fused_attributes, low),
-                                           WEFT_ATTRIBUTE(fused_attributes, high),
-                                           {0}},
+    .attributes =
+        (const weft_attribute[]){WF_CONV_ATTRIBUTES, WF_FIELDS(fused_attributes, low, high), {0}},
     .infer_shape = infer,
     .compute = compute,
     .decompose = decompose,

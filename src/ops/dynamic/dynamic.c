@@ -45,9 +45,7 @@ static weft_status specialize_dimensions(weft_rewrite_context *context) {
 
 const weft_op wf_dimensions_op = {
     .name = "dimensions",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .infer_shape = infer_dimensions,
     .specialize = specialize_dimensions,
 };
@@ -125,9 +123,7 @@ const weft_op wf_shape_from_op = {
     .min_inputs = 1,
     .max_inputs = 2,
     .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(shape_from_attributes, rule),
-                                           WEFT_ATTRIBUTE(shape_from_attributes, expected),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(shape_from_attributes, rule, expected),
     .infer_shape = infer_shape_from,
     .specialize = specialize_shape_from,
 };
@@ -215,9 +211,7 @@ static weft_status specialize_range(weft_rewrite_context *context) {
 
 static const weft_op range_op = {
     .name = "range",
-    .min_inputs = BOUNDS,
-    .max_inputs = BOUNDS,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(BOUNDS),
     .infer_shape = infer_range,
     .specialize = specialize_range,
 };
@@ -271,10 +265,8 @@ static weft_status slice_by_gradient(weft_gradient_context *context) {
 
 static const weft_op slice_by_op = {
     .name = "slice_by",
-    .min_inputs = 1 + BOUNDS,
-    .max_inputs = 1 + BOUNDS,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}},
+    WF_ONE_OUTPUT_FROM(1 + BOUNDS),
+    .attributes = WF_ATTRIBUTES(wf_axis_attributes, axis),
     .infer_shape = infer_slice_by,
     .gradient = slice_by_gradient,
     .specialize = specialize_slice_by,
@@ -345,10 +337,8 @@ static weft_status move_axes_gradient(weft_gradient_context *context) {
 
 static const weft_op move_axes_op = {
     .name = "move_axes",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(move_axes_attributes, back), {0}},
+    WF_ONE_OUTPUT_FROM(2),
+    .attributes = WF_ATTRIBUTES(move_axes_attributes, back),
     .infer_shape = infer_move_axes,
     .gradient = move_axes_gradient,
     .specialize = specialize_move_axes,

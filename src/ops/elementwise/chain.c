@@ -12,22 +12,14 @@ typedef struct chain_attributes {
     double alphas[WF_CHAIN_LINKS], betas[WF_CHAIN_LINKS];
 } chain_attributes;
 
-#define LINK_FIELDS(i)                                                                             \
-    WEFT_ATTRIBUTE(chain_attributes, alphas[i]), WEFT_ATTRIBUTE(chain_attributes, betas[i])
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): these are names of fields */
+#define EACH_LINK(list) list[0], list[1], list[2], list[3], list[4], list[5], list[6], list[7]
 
-static const weft_attribute fields[] = {WEFT_ATTRIBUTE(chain_attributes, functions),
-                                        WEFT_ATTRIBUTE(chain_attributes, operands[0]),
-                                        WEFT_ATTRIBUTE(chain_attributes, operands[1]),
-                                        WEFT_ATTRIBUTE(chain_attributes, operands[2]),
-                                        LINK_FIELDS(0),
-                                        LINK_FIELDS(1),
-                                        LINK_FIELDS(2),
-                                        LINK_FIELDS(3),
-                                        LINK_FIELDS(4),
-                                        LINK_FIELDS(5),
-                                        LINK_FIELDS(6),
-                                        LINK_FIELDS(7),
-                                        {0}};
+static const weft_attribute fields[] = {
+    WF_FIELDS(chain_attributes, functions, operands[0], operands[1], operands[2]),
+    WF_FIELDS(chain_attributes, EACH_LINK(alphas)),
+    WF_FIELDS(chain_attributes, EACH_LINK(betas)),
+    {0}};
 
 static chain_attributes attributes_of(const wf_chain *chain) {
     chain_attributes a = {.functions.count = chain->link_count};

@@ -197,9 +197,7 @@ const wf_function_row wf_function_rows[WF_FUNCTION_COUNT] = {
 static const weft_op ops[WF_FUNCTION_COUNT] = {
 #define FUNCTION(id, text, operands, parameters, traits, ...)                                      \
     {.name = #text,                                                                                \
-     .min_inputs = (operands),                                                                     \
-     .max_inputs = (operands),                                                                     \
-     .output_count = 1,                                                                            \
+     WF_ONE_OUTPUT_FROM(operands),                                                                 \
      .flags = WF_OP_STORED | (WF_NEEDS_F32 & (traits) ? WF_OP_NEEDS_F32 : WF_OP_ONE_FLOAT_TYPE),   \
      .attributes = WF_FN_##id == WF_FN_CAST ? cast_attributes : PARAMETER_FIELDS(parameters),      \
      .user_data = (void *)&wf_function_rows[WF_FN_##id],                                           \

@@ -222,16 +222,16 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes,
 
 #define READ_OP(op_name, traits)                                                                   \
     {                                                                                              \
-        .name = (op_name), .min_inputs = 2, .max_inputs = 2, .output_count = 1, .flags = (traits), \
-        .attributes = index_fields, .infer_shape = infer_read, .gradient = read_gradient,          \
-        .compute = compute_read, .specialize = keep_channels_last,                                 \
+        .name = (op_name), WF_ONE_OUTPUT_FROM(2), .flags = (traits), .attributes = index_fields,   \
+        .infer_shape = infer_read, .gradient = read_gradient, .compute = compute_read,             \
+        .specialize = keep_channels_last,                                                          \
     }
 
 #define WRITE_OP(op_name, op_gradient, op_specialize)                                              \
     {                                                                                              \
-        .name = (op_name), .min_inputs = 3, .max_inputs = 3, .output_count = 1,                    \
-        .flags = WF_OP_ONE_FLOAT_TYPE, .attributes = index_fields, .infer_shape = infer_write,     \
-        .gradient = (op_gradient), .compute = compute_write, .specialize = (op_specialize),        \
+        .name = (op_name), WF_ONE_OUTPUT_FROM(3), .flags = WF_OP_ONE_FLOAT_TYPE,                   \
+        .attributes = index_fields, .infer_shape = infer_write, .gradient = (op_gradient),         \
+        .compute = compute_write, .specialize = (op_specialize),                                   \
         .internals = WF_INTERNALS(.cpu_memory = write_memory),                                     \
     }
 

@@ -78,12 +78,8 @@ static weft_status specialize_positions(weft_rewrite_context *context) {
 
 const weft_op wf_positions_op = {
     .name = "positions",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(positions_attributes, axis),
-                                           WEFT_ATTRIBUTE(positions_attributes, dtype),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(positions_attributes, axis, dtype),
     .infer_shape = infer_positions,
     .specialize = specialize_positions,
 };

@@ -132,13 +132,8 @@ const weft_op wf_resize_table_op = {
     .min_inputs = 1,
     .max_inputs = 1,
     .output_count = TABLE_COUNT,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(resize_attributes, axis),
-                                           WEFT_ATTRIBUTE(resize_attributes, mode),
-                                           WEFT_ATTRIBUTE(resize_attributes, coordinates),
-                                           WEFT_ATTRIBUTE(resize_attributes, rounding),
-                                           WEFT_ATTRIBUTE(resize_attributes, length),
-                                           WEFT_ATTRIBUTE(resize_attributes, scale),
-                                           {0}},
+    .attributes =
+        WF_ATTRIBUTES(resize_attributes, axis, mode, coordinates, rounding, length, scale),
     .infer_shape = infer_resize_table,
     .specialize = specialize_resize_table,
 };

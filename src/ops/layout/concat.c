@@ -113,7 +113,7 @@ const weft_op wf_concat_op = {
     .max_inputs = WEFT_UNLIMITED,
     .output_count = 1,
     .flags = WF_OP_ANY_DEVICE | WF_OP_MOVES_ELEMENTS | WF_OP_ONE_FLOAT_TYPE,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}},
+    .attributes = WF_ATTRIBUTES(wf_axis_attributes, axis),
     .infer_shape = infer_concat,
     .gradient = concat_gradient,
     .compute = compute_concat,
@@ -182,12 +182,8 @@ static weft_status specialize_roll(weft_rewrite_context *context) {
 
 const weft_op wf_roll_op = {
     .name = "roll",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(roll_attributes, axis),
-                                           WEFT_ATTRIBUTE(roll_attributes, shift),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(roll_attributes, axis, shift),
     .infer_shape = infer_roll,
     .gradient = roll_gradient,
     .specialize = specialize_roll,

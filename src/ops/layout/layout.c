@@ -113,13 +113,8 @@ weft_status wf_reshape_gradient(weft_gradient_context *context) {
 
 const weft_op wf_reshape_op = {
     .name = "reshape",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(reshape_attributes, begin),
-                                           WEFT_ATTRIBUTE(reshape_attributes, end),
-                                           WEFT_ATTRIBUTE(reshape_attributes, lengths),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(reshape_attributes, begin, end, lengths),
     .infer_shape = infer_reshape,
     .gradient = wf_reshape_gradient,
     .specialize = drop_if_shape_stays,
@@ -186,9 +181,7 @@ static weft_status specialize_reshape_like(weft_rewrite_context *context) {
 
 const weft_op wf_reshape_like_op = {
     .name = "reshape_like",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(2),
     .infer_shape = infer_reshape_like,
     .gradient = wf_reshape_gradient,
     .specialize = specialize_reshape_like,
@@ -261,11 +254,9 @@ static weft_status expand_gradient(weft_gradient_context *context) {
 
 static const weft_op expand_op = {
     .name = "expand",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(expand_attributes, lengths), {0}},
+    .attributes = WF_ATTRIBUTES(expand_attributes, lengths),
     .infer_shape = infer_expand,
     .gradient = expand_gradient,
     .specialize = drop_if_shape_stays,
@@ -293,9 +284,7 @@ static weft_status specialize_expand_like(weft_rewrite_context *context) {
 
 static const weft_op expand_like_op = {
     .name = "expand_like",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_MOVES_ELEMENTS,
     .infer_shape = infer_expand_like,
     .gradient = expand_gradient,

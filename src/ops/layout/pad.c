@@ -87,13 +87,9 @@ static weft_status specialize_pad(weft_rewrite_context *context) {
 
 const weft_op wf_pad_op = {
     .name = "pad",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(pad_attributes, before),
-                                           WEFT_ATTRIBUTE(pad_attributes, after),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(pad_attributes, before, after),
     .infer_shape = infer_pad,
     .gradient = pad_gradient,
     .compute = compute_pad,
@@ -158,14 +154,8 @@ static weft_status specialize_pad_indices(weft_rewrite_context *context) {
 
 const weft_op wf_pad_indices_op = {
     .name = "pad_indices",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(pad_indices_attributes, axis),
-                                           WEFT_ATTRIBUTE(pad_indices_attributes, mode),
-                                           WEFT_ATTRIBUTE(pad_indices_attributes, before),
-                                           WEFT_ATTRIBUTE(pad_indices_attributes, after),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(pad_indices_attributes, axis, mode, before, after),
     .infer_shape = infer_pad_indices,
     .specialize = specialize_pad_indices,
 };

@@ -11,10 +11,7 @@ typedef struct slice_attributes {
     int64_t axis, start, stop, step;
 } slice_attributes;
 
-static const weft_attribute slice_fields[] = {WEFT_ATTRIBUTE(slice_attributes, axis),
-                                              WEFT_ATTRIBUTE(slice_attributes, start),
-                                              WEFT_ATTRIBUTE(slice_attributes, stop),
-                                              WEFT_ATTRIBUTE(slice_attributes, step),
+static const weft_attribute slice_fields[] = {WF_FIELDS(slice_attributes, axis, start, stop, step),
                                               {0}};
 
 static weft_status resolve_slice(const slice_attributes *a, const weft_shape *shape,
@@ -50,9 +47,7 @@ static weft_status slice_gradient(weft_gradient_context *context) {
 
 const weft_op wf_slice_op = {
     .name = "slice",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = slice_fields,
     .infer_shape = infer_slice,
@@ -166,9 +161,7 @@ static weft_status join_neighbours(weft_rewrite_context *context) {
 
 const weft_op wf_slice_backward_op = {
     .name = "slice_backward",
-    .min_inputs = 3,
-    .max_inputs = 3,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(3),
     .flags = WF_OP_ANY_DEVICE,
     .attributes = slice_fields,
     .infer_shape = infer_slice_backward,
@@ -209,13 +202,9 @@ static weft_status decompose_select(weft_rewrite_context *context) {
 
 const weft_op wf_select_op = {
     .name = "select",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(select_attributes, axis),
-                                           WEFT_ATTRIBUTE(select_attributes, index),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(select_attributes, axis, index),
     .infer_shape = infer_select,
     .decompose = decompose_select,
 };

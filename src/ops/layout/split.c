@@ -82,10 +82,7 @@ const weft_op wf_split_op = {
     .max_inputs = 1 + WF_MAX_OUTPUTS,
     .output_count = WF_MAX_OUTPUTS,
     .flags = WF_OP_MOVES_ELEMENTS,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(split_attributes, axis),
-                                           WEFT_ATTRIBUTE(split_attributes, lengths),
-                                           WEFT_ATTRIBUTE(split_attributes, shares),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(split_attributes, axis, lengths, shares),
     .infer_shape = infer_split,
     .gradient = split_gradient,
 };

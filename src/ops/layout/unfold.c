@@ -11,10 +11,7 @@
 
 static const weft_op unfold_op, backward_op;
 
-static const weft_attribute fields[] = {WEFT_ATTRIBUTE(wf_unfold_attributes, axis),
-                                        WEFT_ATTRIBUTE(wf_unfold_attributes, size),
-                                        WEFT_ATTRIBUTE(wf_unfold_attributes, step),
-                                        {0}};
+static const weft_attribute fields[] = {WF_FIELDS(wf_unfold_attributes, axis, size, step), {0}};
 
 /* ---- The view ---- */
 
@@ -65,9 +62,7 @@ static weft_status unfold_gradient(weft_gradient_context *context) {
 
 static const weft_op unfold_op = {
     .name = "unfold",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_STORED | WF_OP_MOVES_ELEMENTS,
     .attributes = fields,
     .infer_shape = infer_unfold,
@@ -171,9 +166,7 @@ static weft_status backward_gradient(weft_gradient_context *context) {
 
 static const weft_op backward_op = {
     .name = "unfold_backward",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_STORED,
     .attributes = fields,
     .infer_shape = infer_backward,

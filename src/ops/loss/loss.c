@@ -182,11 +182,8 @@ static weft_status decompose_cross_entropy_backward(weft_rewrite_context *contex
     return wf_replace_with(context, weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES])));
 }
 
-static const weft_attribute fields[] = {WEFT_ATTRIBUTE(wf_class_loss_attributes, class_axis),
-                                        WEFT_ATTRIBUTE(wf_class_loss_attributes, reduction),
-                                        WEFT_ATTRIBUTE(wf_class_loss_attributes, ignore_index),
-                                        WEFT_ATTRIBUTE(wf_class_loss_attributes, label_smoothing),
-                                        {0}};
+static const weft_attribute fields[] = {
+    WF_FIELDS(wf_class_loss_attributes, class_axis, reduction, ignore_index, label_smoothing), {0}};
 
 #define LOSS_OP(op_name, inputs, outputs, ...)                                                     \
     {                                                                                              \

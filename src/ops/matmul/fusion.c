@@ -90,11 +90,7 @@ const weft_op wf_fused_matmul_op = {
     .min_inputs = 2,
     .max_inputs = INPUTS,
     .output_count = OUTPUTS,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(fused_attributes, form),
-                                           WEFT_ATTRIBUTE(fused_attributes, function),
-                                           WEFT_ATTRIBUTE(fused_attributes, alpha),
-                                           WEFT_ATTRIBUTE(fused_attributes, beta),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(fused_attributes, form, function, alpha, beta),
     .infer_shape = infer_fused,
     .compute = compute_fused,
     .decompose = decompose_fused,
@@ -116,9 +112,7 @@ static weft_status compute_pack(weft_compute_context *context) {
 }
 
 const weft_op wf_matmul_pack_op = {.name = "matmul_pack",
-                                   .min_inputs = 1,
-                                   .max_inputs = 1,
-                                   .output_count = 1,
+                                   WF_ONE_OUTPUT_FROM(1),
                                    .flags = WF_OP_PACKS,
                                    .infer_shape = infer_pack,
                                    .compute = compute_pack};

@@ -185,14 +185,12 @@ static weft_status compute_matmul(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute matmul_attributes[] = {WEFT_ATTRIBUTE(wf_matmul_attributes, form), {0}};
-
 const weft_op wf_matmul_op = {.name = "matmul",
                               .min_inputs = 2,
                               .max_inputs = 3,
                               .output_count = 1,
                               .flags = WF_OP_RUNS_IN_HALF,
-                              .attributes = matmul_attributes,
+                              .attributes = WF_ATTRIBUTES(wf_matmul_attributes, form),
                               .infer_shape = wf_infer_product,
                               .gradient = differentiate_matmul,
                               .compute = compute_matmul,

@@ -39,9 +39,7 @@ static weft_status infer_view(weft_infer_context *context) {
 }
 
 const weft_op wf_norm_view_op = {.name = "norm_view",
-                                 .min_inputs = 2,
-                                 .max_inputs = 2,
-                                 .output_count = 1,
+                                 WF_ONE_OUTPUT_FROM(2),
                                  .attributes = view_fields,
                                  .infer_shape = infer_view,
                                  .gradient = wf_reshape_gradient};
@@ -68,9 +66,7 @@ static weft_status specialize_gate(weft_rewrite_context *context) {
 }
 
 const weft_op wf_norm_gate_op = {.name = "norm_gate",
-                                 .min_inputs = 1,
-                                 .max_inputs = 1,
-                                 .output_count = 1,
+                                 WF_ONE_OUTPUT_FROM(1),
                                  .attributes = wf_norm_attribute_fields,
                                  .infer_shape = infer_gate,
                                  .gradient = differentiate_gate,

@@ -8,11 +8,8 @@
 
 /* The fields of a wf_norm_attributes that begins an op's attributes. */
 #define WF_NORM_ATTRIBUTES                                                                         \
-    WEFT_ATTRIBUTE(wf_norm_attributes, kind), WEFT_ATTRIBUTE(wf_norm_attributes, axes),            \
-        WEFT_ATTRIBUTE(wf_norm_attributes, groups),                                                \
-        WEFT_ATTRIBUTE(wf_norm_attributes, channels_last),                                         \
-        WEFT_ATTRIBUTE(wf_norm_attributes, rectified), WEFT_ATTRIBUTE(wf_norm_attributes, fixed),  \
-        WEFT_ATTRIBUTE(wf_norm_attributes, epsilon), WEFT_ATTRIBUTE(wf_norm_attributes, momentum)
+    WF_FIELDS(wf_norm_attributes, kind, axes, groups, channels_last, rectified, fixed, epsilon,    \
+              momentum)
 
 extern const weft_attribute wf_norm_attribute_fields[];
 

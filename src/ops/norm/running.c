@@ -30,9 +30,7 @@ static weft_status compute_statistics(weft_compute_context *context) {
 }
 
 const weft_op wf_norm_statistics_op = {.name = "norm_statistics",
-                                       .min_inputs = WF_MOMENTS_VARIANCE + 1,
-                                       .max_inputs = WF_MOMENTS_VARIANCE + 1,
-                                       .output_count = 1,
+                                       WF_ONE_OUTPUT_FROM(WF_MOMENTS_VARIANCE + 1),
                                        .attributes = wf_norm_attribute_fields,
                                        .infer_shape = infer_statistics,
                                        .compute = compute_statistics};

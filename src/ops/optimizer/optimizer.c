@@ -120,31 +120,15 @@ static weft_status compute_step(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-#define FIELD(name) WEFT_ATTRIBUTE(wf_step_attributes, name)
-
-static const weft_attribute step_fields[] = {FIELD(algorithm),
-                                             FIELD(beta1),
-                                             FIELD(beta2),
-                                             FIELD(dampening),
-                                             FIELD(epsilon),
-                                             FIELD(learning_rate_decay),
-                                             FIELD(nesterov),
-                                             FIELD(max_gradient_norm),
-                                             FIELD(accumulation_steps),
-                                             FIELD(growth_factor),
-                                             FIELD(backoff_factor),
-                                             FIELD(growth_interval),
-                                             FIELD(schedule),
-                                             FIELD(maximize),
-                                             FIELD(warmup_steps),
-                                             FIELD(total_steps),
-                                             FIELD(period),
-                                             FIELD(patience),
-                                             FIELD(cooldown),
-                                             FIELD(gamma),
-                                             FIELD(min_factor),
-                                             FIELD(threshold),
-                                             {0}};
+static const weft_attribute step_fields[] = {
+    WF_FIELDS(wf_step_attributes, algorithm, beta1, beta2, dampening, epsilon, learning_rate_decay,
+              nesterov),
+    WF_FIELDS(wf_step_attributes, max_gradient_norm, accumulation_steps, growth_factor,
+              backoff_factor, growth_interval),
+    WF_FIELDS(wf_step_attributes, schedule, maximize, warmup_steps, total_steps, period, patience,
+              cooldown),
+    WF_FIELDS(wf_step_attributes, gamma, min_factor, threshold),
+    {0}};
 
 const weft_op wf_optimizer_step_op = {
     .name = "optimizer_step",

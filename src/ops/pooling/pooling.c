@@ -125,11 +125,10 @@ static weft_status compute(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute fields[] = {WF_WINDOW_ATTRIBUTES,
-                                        WEFT_ATTRIBUTE(wf_pooling_attributes, kernel),
-                                        WEFT_ATTRIBUTE(wf_pooling_attributes, ceil_mode),
-                                        WEFT_ATTRIBUTE(wf_pooling_attributes, count_include_pad),
-                                        {0}};
+static const weft_attribute fields[] = {
+    WF_WINDOW_ATTRIBUTES,
+    WF_FIELDS(wf_pooling_attributes, kernel, ceil_mode, count_include_pad),
+    {0}};
 
 #define POOLING_OP(op_name, inputs, outputs)                                                       \
     {                                                                                              \

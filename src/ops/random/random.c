@@ -97,18 +97,12 @@ static weft_status compute_dropout(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute dropout_fields[] = {WEFT_ATTRIBUTE(wf_dropout_attributes, stream),
-                                                WEFT_ATTRIBUTE(wf_dropout_attributes, probability),
-                                                {0}};
-
 /* Both ops are pure functions of their inputs and attributes, so neither is WEFT_OP_RANDOM: they
  * can be recomputed, and nodes on different streams are never taken for equal. */
 const weft_op wf_dropout_op = {
     .name = "dropout",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
-    .attributes = dropout_fields,
+    WF_ONE_OUTPUT_FROM(2),
+    .attributes = WF_ATTRIBUTES(wf_dropout_attributes, stream, probability),
     .infer_shape = infer_dropout,
     .gradient = dropout_gradient,
     .compute = compute_dropout,
@@ -155,19 +149,10 @@ static weft_status compute_random(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-static const weft_attribute random_fields[] = {WEFT_ATTRIBUTE(wf_random_attributes, stream),
-                                               WEFT_ATTRIBUTE(wf_random_attributes, distribution),
-                                               WEFT_ATTRIBUTE(wf_random_attributes, offset),
-                                               WEFT_ATTRIBUTE(wf_random_attributes, scale),
-                                               WEFT_ATTRIBUTE(wf_random_attributes, largest),
-                                               {0}};
-
 static const weft_op random_op = {
     .name = "random",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
-    .attributes = random_fields,
+    WF_ONE_OUTPUT_FROM(2),
+    .attributes = WF_ATTRIBUTES(wf_random_attributes, stream, distribution, offset, scale, largest),
     .infer_shape = infer_random,
     .compute = compute_random,
     .specialize = specialize_random,

@@ -35,13 +35,9 @@ static weft_status compute_cumsum(weft_compute_context *context) {
 
 const weft_op wf_cumsum_op = {
     .name = "cumsum",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_NEEDS_F32,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_cumsum_attributes, axis),
-                                           WEFT_ATTRIBUTE(wf_cumsum_attributes, reverse),
-                                           {0}},
+    .attributes = WF_ATTRIBUTES(wf_cumsum_attributes, axis, reverse),
     .infer_shape = infer_cumsum,
     .gradient = cumsum_gradient,
     .compute = compute_cumsum,
@@ -80,14 +76,8 @@ static weft_status compute_topk(weft_compute_context *context) {
 
 const weft_op wf_topk_indices_op = {
     .name = "topk_indices",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(wf_topk_attributes, axis),
-                                           WEFT_ATTRIBUTE(wf_topk_attributes, count),
-                                           WEFT_ATTRIBUTE(wf_topk_attributes, smallest),
-                                           WEFT_ATTRIBUTE(wf_topk_attributes, nan_first),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(wf_topk_attributes, axis, count, smallest, nan_first),
     .infer_shape = infer_topk,
     .compute = compute_topk,
 };

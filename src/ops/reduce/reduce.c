@@ -294,16 +294,15 @@ static weft_status prod_gradient(weft_gradient_context *context) {
     return wf_pass_back(context, weft_cast(graph, weft_mul(graph, dy, others), dtype));
 }
 
-static const weft_attribute reduce_fields[] = {WEFT_ATTRIBUTE(wf_reduce_attributes, axes),
-                                               WEFT_ATTRIBUTE(wf_reduce_attributes, keep_dims),
+static const weft_attribute reduce_fields[] = {WF_FIELDS(wf_reduce_attributes, axes, keep_dims),
                                                {0}};
 
 #define REDUCE_OP(op_name, reduction, traits, op_gradient)                                         \
     {                                                                                              \
-        .name = (op_name), .min_inputs = 1, .max_inputs = 1, .output_count = 1, .flags = (traits), \
-        .attributes = reduce_fields, .user_data = (void *)&reductions[reduction],                  \
-        .infer_shape = infer_reduce, .gradient = (op_gradient), .compute = compute_reduce,         \
-        .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
+        .name = (op_name), WF_ONE_OUTPUT_FROM(1), .flags = (traits), .attributes = reduce_fields,  \
+        .user_data = (void *)&reductions[reduction], .infer_shape = infer_reduce,                  \
+        .gradient = (op_gradient), .compute = compute_reduce, .specialize = specialize_reduce,     \
+        .internals = WF_INTERNALS(.cpu_memory = reduce_memory),                                    \
     }
 
 const weft_op wf_sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
@@ -372,9 +371,7 @@ static weft_status specialize_sum_like(weft_rewrite_context *context) {
 
 static const weft_op sum_like_op = {
     .name = "sum_like",
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .output_count = 1,
+    WF_ONE_OUTPUT_FROM(2),
     .infer_shape = infer_sum_like,
     .gradient = sum_like_gradient,
     .specialize = specialize_sum_like,
@@ -409,12 +406,8 @@ static weft_status specialize_count(weft_rewrite_context *context) {
 
 static const weft_op count_op = {
     .name = "count",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WEFT_ATTRIBUTE(count_attributes, axes),
-                                           WEFT_ATTRIBUTE(count_attributes, dtype),
-                                           {0}},
+    WF_ONE_OUTPUT_FROM(1),
+    .attributes = WF_ATTRIBUTES(count_attributes, axes, dtype),
     .infer_shape = infer_count,
     .specialize = specialize_count,
 };

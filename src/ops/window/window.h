@@ -110,11 +110,8 @@ typedef struct wf_window_attributes {
 
 /* For an attribute struct whose first field is a wf_window_attributes. */
 #define WF_WINDOW_ATTRIBUTES                                                                       \
-    WEFT_ATTRIBUTE(wf_window_attributes, stride), WEFT_ATTRIBUTE(wf_window_attributes, padding),   \
-        WEFT_ATTRIBUTE(wf_window_attributes, padding_end),                                         \
-        WEFT_ATTRIBUTE(wf_window_attributes, dilation),                                            \
-        WEFT_ATTRIBUTE(wf_window_attributes, padding_rule),                                        \
-        WEFT_ATTRIBUTE(wf_window_attributes, channels_last)
+    WF_FIELDS(wf_window_attributes, stride, padding, padding_end, dilation, padding_rule,          \
+              channels_last)
 
 WF_INLINE int64_t wf_channel_axis(const wf_window_attributes *window) {
     return window->channels_last ? window->stride.count + 1 : 1;
