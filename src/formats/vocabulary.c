@@ -33,6 +33,7 @@ typedef struct wf_vocabulary_row {
 
 #define WINDOW "stride", "padding", "padding_end", "dilation", "padding_rule", "channels_last"
 #define NORM "kind", "axes", "groups", "channels_last", "rectified", "held", "epsilon", "momentum"
+/* When a norm's statistics are fixed. Files call that attribute "held". */
 #define FIXINGS VALUES(WF_FIXED_NEVER, WF_FIXED_WHEN_CACHED, WF_FIXED_IN_INFERENCE, WF_FIXED_ALWAYS)
 
 /* A file lists these ten controls, and then these seven slots for each parameter. */

@@ -43,15 +43,18 @@ enum {
     /* Saved graphs may hold it, under its own name and those of its attributes. Those names, and
      * the order of its inputs, are then fixed for good, unless formats/vocabulary.c translates
      * them. */
-    WF_OP_STORED = 1 << 23,
+    WF_OP_STORED = 1 << 20,
 
-    /* These three tell mixed precision how to cast the op's float inputs. */
-    /* It is a product, whose first three inputs get the 16-bit type and the others f32. */
-    WF_OP_RUNS_IN_HALF = 1 << 20,
-    /* They become f32, since its results easily leave f16's range or need more bits than bf16's. */
-    WF_OP_NEEDS_F32 = 1 << 21,
-    /* They must have one type, so they become f32 if they differ. */
-    WF_OP_ONE_FLOAT_TYPE = 1 << 22
+    /* The rest tell mixed precision how to cast the op's float inputs. With none of them, it casts
+     * nothing. */
+
+    /* The op is a product. Its first three inputs get the 16-bit type, and any others f32. */
+    WF_OP_RUNS_IN_HALF = 1 << 21,
+    /* The inputs become f32, because the op's results easily leave f16's range or need more bits
+     * than bf16 has. */
+    WF_OP_NEEDS_F32 = 1 << 22,
+    /* The inputs must have one type, so they become f32 if they differ. */
+    WF_OP_ONE_FLOAT_TYPE = 1 << 23
 };
 
 /* The attributes of an op that has only an axis. The op says whether it may be negative. */

@@ -89,7 +89,7 @@ static weft_status check_wiring(const wf_norm_attributes *attributes, weft_value
     const bool always_fixed = attributes->fixed == WF_FIXED_ALWAYS;
     const bool has_both_or_neither = (mean != NULL) == (inputs[WF_NORM_RUNNING_VARIANCE] != NULL);
     if (given_statistics != always_fixed)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "takes statistics only if it always holds them");
+        return wf_fail(WEFT_ERROR_ARGUMENT, "takes statistics only if they are always fixed");
     if (!has_both_or_neither || (mean && !can_track) ||
         (count && (wf_dtype_of(count) != WEFT_I64 || wf_count(wf_shape_of(count)) != 1)))
         return wf_fail(WEFT_ERROR_ARGUMENT, "cannot keep these running statistics");

@@ -59,7 +59,7 @@ weft_status wf_check_norm(const wf_norm_attributes *attributes, const weft_value
     if (attributes->kind < WEFT_LAYER_NORM || attributes->kind > WEFT_BATCH_NORM)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%" PRId64 " is no kind of norm", attributes->kind);
     if ((uint64_t)attributes->fixed > WF_FIXED_ALWAYS)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the norm's rule for holding statistics is unknown");
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the norm's rule for fixing its statistics is unknown");
     if (!(attributes->epsilon > 0) || isinf(attributes->epsilon))
         return wf_fail(WEFT_ERROR_ARGUMENT, "epsilon must be finite and positive, not %g",
                        attributes->epsilon);
