@@ -7,8 +7,6 @@
 
 namespace wf {
 
-/* x is the side that the window slides over, and y the side with one pixel per window. */
-
 /* The number of the pixel of x under a tap of the window of y's pixel `at`, or -1 in the padding.
  */
 WF_DEVICE int64_t pixel_under(const wf_window &window, wf_pixel at, int64_t down, int64_t across) {

@@ -20,9 +20,8 @@
 
 #include "base/shape.h"
 
+/* The inputs. The attributes are a wf_axis_attributes, whose axis is not negative. */
 enum { WF_INDEX_X, WF_INDEX_INDICES, WF_INDEX_SOURCE };
-
-/* The ops have wf_axis_attributes, whose axis is not negative. */
 
 /* Three views of one shape. At each position, the item belongs with the element of the table that
  * lies index * step beyond the one which the view `table` has there. */

@@ -5,6 +5,8 @@
  *
  * The forward ops take x. Their "_backward" ops take the forward output y, and then dy.
  *
+ * The attributes are a wf_axis_attributes, whose axis may be negative.
+ *
  *     softmax.c       the four ops, their builders, and their decompositions for f64
  *     cpu.c, simd.c   the CPU's kernels
  *     simd_line.h     the passes along a line, which the cross-entropy uses too */
@@ -12,8 +14,6 @@
 #define WF_OPS_SOFTMAX_SOFTMAX_H
 
 #include "graph/op.h"
-
-/* The ops have wf_axis_attributes, whose axis may be negative. */
 
 /* One call of a kernel, on dense tensors seen as [outer, length, inner]. */
 typedef struct wf_softmax {
