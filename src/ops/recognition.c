@@ -198,22 +198,26 @@ static const weft_value *under_dividing_root(const wf_recogniser *r, const weft_
     return v ? v : base_of(r, base_of(r, factor, -1), 0.5);
 }
 
-/* x, if d is x - mean(x) over that many axes. The pattern reads d `reads` times. Only a gradient
- * would be wrong if something else read d too. A plan, whose counts of readers may be too high,
- * does not ask, and at worst computes d as well. */
+/* x, if d is x - mean(x) over that many axes. The pattern reads d `reads` times. `twin` is the
+ * pattern's other copy of that difference, which may share the mean, or is d if there is none. Only
+ * a gradient would be wrong if something else read d too. A plan, whose counts of readers may be
+ * too high, does not ask, and at worst computes d as well. */
 static weft_value *before_centring(const wf_recogniser *r, const weft_value *d, int32_t reads,
-                                   int64_t axes) {
-    if (!wf_applies(d->node, WF_FN_SUB))
+                                   const weft_value *twin, int64_t axes) {
+    if (!wf_applies(d->node, WF_FN_SUB) || !wf_applies(twin->node, WF_FN_SUB))
         return NULL;
     const weft_value *mean = d->node->inputs[1];
-    if (r->purpose == WF_FOR_GRADIENTS && !(may_absorb(r, d, reads) && may_absorb(r, mean, 1)))
+    const int32_t mean_reads = twin != d && twin->node->inputs[1] == mean ? 2 : 1;
+    if (r->purpose == WF_FOR_GRADIENTS &&
+        !(may_absorb(r, d, reads) && may_absorb(r, mean, mean_reads)))
         return NULL;
     int64_t averaged;
     weft_value *x = reduced_at_end(mean->node, &wf_mean_op, &averaged);
     return x == d->node->inputs[0] && averaged == axes ? x : NULL;
 }
 
-/* The quotient alone is an RMSNorm of d, and a LayerNorm of x if d is x - mean(x). */
+/* The quotient alone is an RMSNorm of d, and a LayerNorm of x if d is x - mean(x). A LayerNorm
+ * may compute that difference twice, for the variance and for the numerator. */
 static bool match_quotient(const wf_recogniser *r, const weft_value *value, int side,
                            norm_match *norm) {
     /* An imported norm follows WEFT_INFER_CACHED, as one from weft_layer_norm() does. */
@@ -223,10 +227,13 @@ static bool match_quotient(const wf_recogniser *r, const weft_value *value, int 
         with_number(r, under_dividing_root(r, value, side), WF_FN_ADD, &a.epsilon);
     const weft_value *squares = reduced_at_end(maker_of(r, variance), &wf_mean_op, &a.axes);
     weft_value *d = base_of(r, squares, 2);
-    if (!d || d != value->node->inputs[!side] || !(a.epsilon > 0) || isinf(a.epsilon) ||
-        wf_count(wf_shape_of(d)) == 0)
+    if (!d || !(a.epsilon > 0) || isinf(a.epsilon) || wf_count(wf_shape_of(d)) == 0)
         return false;
-    weft_value *x = before_centring(r, d, wf_applies(squares->node, WF_FN_MUL) ? 3 : 2, a.axes);
+    const weft_value *numerator = value->node->inputs[!side];
+    const int32_t reads = (wf_applies(squares->node, WF_FN_MUL) ? 2 : 1) + (numerator == d);
+    weft_value *x = before_centring(r, d, reads, numerator, a.axes);
+    if (numerator != d && (!x || x != before_centring(r, numerator, 1, d, a.axes)))
+        return false;
     a.kind = x ? WEFT_LAYER_NORM : WEFT_RMS_NORM;
     *norm = (norm_match){a, {x ? x : d}};
     return true;

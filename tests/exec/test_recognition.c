@@ -51,6 +51,25 @@ static void layer_norm(model *m) {
     m->y = weft_add(g, weight(m, "bias", WEFT_SHAPE(WIDTH)), y);
 }
 
+/* The variance has its own copy of x - mean(x), which is `inner`. */
+static void centre_twice(model *m, weft_value *mean, weft_value *numerator) {
+    weft_graph *g = m->g;
+    m->inner = weft_sub(g, m->x, mean);
+    weft_value *variance = weft_mean(g, weft_square(g, m->inner), WEFT_AXES_KEPT(-1));
+    m->y = weft_div(g, numerator, weft_sqrt(g, weft_add_scalar(g, variance, 1e-3)));
+    m->y = weft_mul(g, m->y, weight(m, "scale", WEFT_SHAPE(WIDTH)));
+}
+
+static void layer_norm_centred_twice(model *m) {
+    weft_value *mean = weft_mean(m->g, m->x, WEFT_AXES_KEPT(-1));
+    centre_twice(m, mean, weft_sub(m->g, m->x, mean));
+}
+
+static void layer_norm_averaged_twice(model *m) {
+    centre_twice(m, weft_mean(m->g, m->x, WEFT_AXES_KEPT(-1)),
+                 weft_sub(m->g, m->x, weft_mean(m->g, m->x, WEFT_AXES_KEPT(-1))));
+}
+
 static void rms_norm(model *m) {
     m->y = weft_mul(m->g, weight(m, "scale", WEFT_SHAPE(WIDTH)),
                     written_norm(m->g, m->x, false, 0.01));
@@ -149,7 +168,9 @@ static const struct {
                 {gelu, {"gelu", "gelu_backward", "erf"}},
                 {gelu_tanh, {"gelu_tanh", "gelu_tanh_backward", "tanh"}},
                 {self_attention, {"attention", "attention_backward", "softmax"}},
-                {attention_of_parts, {"attention", "attention_backward", "softmax"}}};
+                {attention_of_parts, {"attention", "attention_backward", "softmax"}},
+                {layer_norm_centred_twice, {"norm", "norm_backward", "mean"}},
+                {layer_norm_averaged_twice, {"norm", "norm_backward", "mean"}}};
 enum { PATTERNS = WF_LENGTH(patterns) };
 
 #define BOTH_TYPES(write, batch)                                                                   \
@@ -251,6 +272,41 @@ static void twisted_norm(model *m) {
     weft_value *scale = twist == SCALED_BY_X ? m->x : weight(m, "scale", shape);
     m->y = weft_mul(g, weft_div(g, d, root), scale);
     m->y = weft_add(g, m->y, twist == CENTRED_READ_AGAIN ? d : scale);
+}
+
+enum {
+    NUMERATOR_NOT_CENTRED,
+    NUMERATOR_OF_ANOTHER_VALUE,
+    NUMERATOR_CENTRED_ELSEWHERE,
+    NUMERATOR_READ_AGAIN,
+    OTHER_COPY_READ_AGAIN,
+    SHARED_MEAN_READ_AGAIN,
+    OWN_MEAN_READ_AGAIN,
+    CENTRING_TWISTS
+};
+
+static void twisted_centring(model *m) {
+    weft_graph *g = m->g;
+    const int twist = m->twist;
+    weft_value *from = twist == NUMERATOR_OF_ANOTHER_VALUE ? weft_sin(g, m->x) : m->x;
+    weft_value *mean =
+        weft_mean(g, from, WEFT_AXES_KEPT(twist == NUMERATOR_CENTRED_ELSEWHERE ? -2 : -1));
+    weft_value *numerator = twist == NUMERATOR_NOT_CENTRED ? from : weft_sub(g, from, mean);
+    centre_twice(m, twist == SHARED_MEAN_READ_AGAIN ? mean : weft_mean(g, m->x, WEFT_AXES_KEPT(-1)),
+                 numerator);
+    weft_value *read_again[CENTRING_TWISTS] = {[NUMERATOR_READ_AGAIN] = numerator,
+                                               [OTHER_COPY_READ_AGAIN] = m->inner,
+                                               [SHARED_MEAN_READ_AGAIN] = mean,
+                                               [OWN_MEAN_READ_AGAIN] = mean};
+    if (read_again[twist])
+        m->y = weft_add(g, m->y, read_again[twist]);
+}
+
+REPEATED_TEST(two_centrings_must_agree_and_have_no_other_reader, CENTRING_TWISTS) {
+    model pair[] = {start(twisted_centring, _i, WEFT_F32, 2),
+                    start(twisted_centring, _i, WEFT_F64, 2)};
+    differentiate_both(pair);
+    ck_assert_int_eq(compare(pair, 2, patterns[0].ops).calls[1], 0);
 }
 
 enum {
