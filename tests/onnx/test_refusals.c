@@ -86,7 +86,7 @@ static const struct {
     {17, WEFT_ERROR_FORMAT, "y = LayerNormalization x [1.0]@2x1x3", "does not broadcast"},
     {30, WEFT_ERROR_UNSUPPORTED, "y = PRelu x x", "PRelu after opset 29"},
     {17, WEFT_ERROR_FORMAT, "y = Einsum [1.0]@2x3 equation=ii->i", "differ in length"},
-    {17, WEFT_ERROR_SHAPE, "y = Einsum [1.0]@2x3 [1.0]@3x2 equation=ij,ij->", "cannot broadcast"},
+    {17, WEFT_ERROR_SHAPE, "y = Einsum [1.0]@2x3 [1.0]@3x2 equation=ij,ij->", "i has length 2"},
     {17, WEFT_ERROR_FORMAT, "y = EyeLike [1.0]@2x2x2", "must be a matrix"},
     {17, WEFT_ERROR_FORMAT, "y = ScatterND x [0]@1x1 [1.0]@1x2", "do not fit its data"},
     {18, WEFT_ERROR_FORMAT, "y = CenterCropPad x [2]", "a length for every axis"},

@@ -1,5 +1,6 @@
 /* weft_einsum(), in terms of other builders. Each operand first sums out the labels that only it
  * has. The operands are then multiplied from left to right, by one matrix product a pair. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -72,6 +73,22 @@ static weft_status read_operand(const char *text, size_t index, term *t) {
     return WEFT_OK;
 }
 
+/* The known lengths of a label must agree, except that a length of 1 broadcasts. */
+static weft_status check_lengths(const term *terms, size_t first, size_t second) {
+    const term *a = &terms[first], *b = &terms[second];
+    for (const char *label = a->labels; *label; label++) {
+        const int64_t axis = axis_of(b, *label), in_a = wf_length_of(a->value, label - a->labels);
+        const int64_t in_b = axis < 0 ? 1 : wf_length_of(b->value, axis);
+        if (in_a != 1 && in_b != 1 && !wf_dims_match(in_a, in_b))
+            return wf_fail(WEFT_ERROR_SHAPE,
+                           "%s has length %" PRId64 " in operand %zu, but %" PRId64
+                           " in operand %zu",
+                           is_letter(*label) ? (char[]){*label, 0} : "an axis of the ellipsis",
+                           in_a, first, in_b, second);
+    }
+    return WEFT_OK;
+}
+
 /* Without an arrow the result has the ellipsis, and then the labels that appear once, in order. */
 static weft_status imply_result(const char *equation, int64_t hidden, term *result) {
     char text[64] = "...";
@@ -91,6 +108,8 @@ static weft_status read_equation(const char *equation, term *terms, size_t count
             return wf_fail(WEFT_ERROR_ARGUMENT, "the equation has too few terms for %zu operands",
                            count);
         WF_TRY(read_operand(text, i, &terms[i]));
+        for (size_t earlier = 0; earlier < i; earlier++)
+            WF_TRY(check_lengths(terms, earlier, i));
         while (axis_of(&terms[i], (char)('0' + hidden)) >= 0)
             hidden++;
     }

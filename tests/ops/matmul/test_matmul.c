@@ -92,3 +92,18 @@ TEST(einsum_says_what_is_wrong_with_an_equation) {
         weft_graph_free(g);
     }
 }
+
+TEST(einsum_names_a_label_whose_lengths_differ) {
+    static const char *const cases[][2] = {
+        {"ij,jk", "einsum \"ij,jk\": j has length 4 in operand 0, but 5 in operand 1"},
+        {"ij,ik->ijk", "i has length 3 in operand 0, but 5 in operand 1"},
+        {"...j,...k", "an axis of the ellipsis has length 3 in operand 0, but 5 in operand 1"}};
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *a = weft_input(g, "a", WEFT_F32, WEFT_SHAPE(3, 4));
+        weft_value *b = weft_input(g, "b", WEFT_F32, WEFT_SHAPE(5, 2));
+        ck_assert_ptr_null(weft_einsum(g, cases[i][0], WEFT_VALUES(a, b)));
+        ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_SHAPE, cases[i][1]);
+        weft_graph_free(g);
+    }
+}
