@@ -13,9 +13,14 @@ static void print_ports(const char *title, weft_values values, const char *const
         printf("  ");
         print_text(stdout, names[i]);
         printf("  %s [", weft_dtype_name(weft_value_dtype(values.items[i])));
-        for (int64_t axis = 0; axis < shape.rank; axis++)
-            printf(shape.dims[axis] == WEFT_ANY ? "%s?" : "%s%" PRId64, axis ? ", " : "",
-                   shape.dims[axis]);
+        for (int64_t axis = 0; axis < shape.rank; axis++) {
+            const char *name = weft_value_dimension_name(values.items[i], axis);
+            printf("%s", axis ? ", " : "");
+            if (shape.dims[axis] == WEFT_ANY)
+                print_text(stdout, *name ? name : "?");
+            else
+                printf("%" PRId64, shape.dims[axis]);
+        }
         printf("]\n");
     }
 }
@@ -99,7 +104,7 @@ static bool print_memory_plan(const arguments *given, const session *s) {
     }
     printf("\nMemory plan for %s", loss ? "an AdamW step" : "inference");
     if (guessed)
-        printf(", with each ? as %" PRId64, given->batch);
+        printf(", with each dynamic dimension as %" PRId64, given->batch);
     printf("\n  variables      %12" PRIu64 " bytes\n", report.variable_bytes);
     printf("  feeds          %12" PRIu64 " bytes\n", report.feed_bytes);
     printf("  arena          %12" PRIu64 " bytes\n", report.arena_bytes);

@@ -142,6 +142,17 @@ TEST(inspect_tells_what_an_onnx_model_will_train) {
     ASSERT_HAS(weft("inspect m.onnx --tie w").err, "needs KEPT=TWIN");
 }
 
+TEST(inspect_shows_the_names_of_dynamic_dimensions) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    add_nodes(file, "y = Relu x");
+    add_output(file, "y");
+    test_write_file("m.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    ASSERT_HAS(succeed("inspect m.onnx"), "  x  f32 [batch, 2]\n");
+    succeed("convert m.onnx m.safetensors");
+    ASSERT_HAS(succeed("inspect m.safetensors"), "  x  f32 [batch, 2]\n");
+}
+
 TEST(run_feeds_an_input_that_has_a_default) {
     write_onnx_model();
     write_tensor("x", "x", TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 2), 1));
@@ -181,7 +192,8 @@ TEST(inspect_shows_ports_parameters_memory_and_the_graph) {
     const char *out = succeed("inspect model --batch 5");
     ASSERT_HAS(out, "Inputs\n  x  f32 [?, 2]\n  shift  i64 [1]\nOutputs\n  y  f32 [?, 2]\n");
     ASSERT_HAS(out, "\nw ");
-    ASSERT_HAS(out, "for inference, with each ? as 5\n  variables                 8 bytes\n");
+    ASSERT_HAS(out, "for inference, with each dynamic dimension as 5\n"
+                    "  variables                 8 bytes\n");
     ASSERT_HAS(succeed("inspect model --inputs in --train-on y"), "for an AdamW step\n");
     ck_assert_int_eq(strncmp(succeed("inspect model --dot -"), "digraph", 7), 0);
 }
