@@ -98,6 +98,28 @@ TEST(models_share_a_graph_through_scopes_and_names) {
     weft_graph_free(g);
 }
 
+/* One file is cut short. The other fails at its last node, after its weights were added. */
+REPEATED_TEST(building_goes_on_after_an_attempt_to_import_a_damaged_file, 2) {
+    model_file *damaged = new_file(17);
+    add_input(damaged, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3));
+    add_initializer(damaged, "fc1.weight", test_zeros(WEFT_F32, WEFT_SHAPE(3, 3)));
+    add_nodes(damaged, "hidden = MatMul x fc1.weight\ny = Einsum hidden equation=ijk");
+    add_output(damaged, "y");
+    const message *bad = file_bytes(damaged), *good = file_bytes(classifier());
+    weft_graph *g = weft_graph_new();
+    weft_value *offset = weft_input(g, "offset", WEFT_F32, WEFT_SHAPE(1, 2));
+    weft_attempt_begin(g);
+    ck_assert(!weft_import_onnx_from_memory(g, bad->bytes, _i ? bad->size : bad->size / 2, NULL));
+    ASSERT_FAILS(weft_attempt_end(g), WEFT_ERROR_FORMAT, _i ? "does not fit" : "truncated");
+    ck_assert(weft_graph_inputs(g).count == 1 && weft_graph_variables(g).count == 0);
+    ck_assert_ptr_null(weft_find(g, "hidden"));
+
+    ASSERT_BUILT(weft_import_onnx_from_memory(g, good->bytes, good->size, NULL));
+    const test_feed *feeds = FEEDS({weft_find(g, "x"), ones(1)}, {offset, ones(1)});
+    ASSERT_ELEMENTS(test_evaluate(g, weft_add(g, weft_find(g, "y"), offset), feeds), 0, 38);
+    weft_graph_free(g);
+}
+
 TEST(only_weights_are_trained) {
     model_file *file = new_file(17);
     add_input(file, "x", WEFT_F32, WEFT_SHAPE(2));
