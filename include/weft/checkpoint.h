@@ -26,10 +26,12 @@ typedef struct weft_save_options {
     int32_t statistics; /* 1 includes the statistics that norms have saved */
     const weft_metadata *metadata;
     size_t metadata_count;
-    /* With NULL items, all of the graph's variables are saved. Otherwise only these are, such as
-     * the list from weft_parameters_in(), and `training_state` still applies to them. An empty list
-     * is an error. Load such a file with `allow_missing`. A saved graph needs all its variables, so
-     * it refuses a list. */
+    /* With NULL items, all of the graph's variables are saved. Otherwise only these are. A
+     * parameter does not bring its optimizer state with it: that is saved only if it is listed too,
+     * and `training_state` is 1. The list from weft_parameters_in() has no buffers, such as
+     * BatchNorm's running statistics; weft_graph_variables() has them. An empty list is an error.
+     * Load such a file with `allow_missing`. A saved graph needs all its variables, so it refuses a
+     * list. */
     weft_values variables;
 } weft_save_options;
 
