@@ -41,11 +41,12 @@ weft_executor *weft_executor_new(const weft_graph *graph, const weft_executor_op
     weft_executor *executor = wf_allocate(&allocator, sizeof *executor);
     if (!executor)
         return NULL;
-    *executor = (weft_executor){.graph = graph,
-                                .allocator = allocator,
-                                .seed = options.seed,
-                                .watcher = {wf_drop_undone_state, executor},
-                                .state = {.region = {.allocator = &executor->allocator}}};
+    *executor =
+        (weft_executor){.graph = graph,
+                        .allocator = allocator,
+                        .seed = options.seed,
+                        .watcher = {.after_undo = wf_drop_undone_state, .executor = executor},
+                        .state = {.region = {.allocator = &executor->allocator}}};
     if (start(executor, &options)) {
         weft_executor_free(executor);
         return NULL;

@@ -60,7 +60,7 @@ static bool is_sum_of_powers(const weft_value *x) {
         if (wf_applies(x->node, WF_FN_MUL) || wf_applies(x->node, WF_FN_DIV) ||
             wf_applies(x->node, WF_FN_CAST))
             x = x->node->inputs[0];
-    if (!wf_made_by(x, &wf_sum_op) && !wf_made_by(x, &wf_mean_op))
+    if (!x || (!wf_made_by(x, &wf_sum_op) && !wf_made_by(x, &wf_mean_op)))
         return false;
     const weft_value *terms = x->node->inputs[0];
     return wf_applies(terms->node, WF_FN_SQUARE) ||

@@ -49,7 +49,7 @@ static weft_value *build(weft_graph *g, dice *d, weft_value *outputs[RESULTS + 1
     weft_value *values[LAYERS + 1] = {
         weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, SIDE, SIDE, SIDE))};
     for (int i = 1; i <= LAYERS; i++) {
-        char name[16];
+        char name[32];
         (void)snprintf(name, sizeof name, "layer%d", i);
         values[i] = random_layer(g, d, name, values[i - 1], values[roll(d, i)]);
     }

@@ -8,7 +8,7 @@ TEST(a_list_of_variables_outlasts_later_builders) {
     weft_value *first = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(0));
     const weft_values before = weft_graph_variables(g);
     for (int i = 0; i < 100; i++) {
-        char name[16];
+        char name[32];
         (void)snprintf(name, sizeof name, "shadow%d", i);
         weft_variable(g, name, WEFT_BUFFER, WEFT_F32, WEFT_SHAPE(1), weft_init_fill(0));
         ck_assert_ptr_eq(before.items[0], first);
