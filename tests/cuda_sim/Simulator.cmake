@@ -108,3 +108,6 @@ foreach(folder exec ops nn io formats data)
     endforeach()
   endforeach()
 endforeach()
+# The longest starts first, so that the others run beside it.
+list(TRANSFORM WEFT_SIM_SEEDS PREPEND cuda/ops/table/ OUTPUT_VARIABLE tables)
+set_tests_properties(${tables} PROPERTIES COST 200)
