@@ -78,10 +78,11 @@ WF_ALWAYS_INLINE void write_row(weft_dtype dtype, store_mode mode, bool backward
     }
     for (int64_t at = whole.begin; at < whole.end; at += LANES)
         write_whole(dtype, mode, out, at, result_at(dtype, backward, row, at, LANES));
-    for (int64_t at = whole.end, count = 0; at < length; at += count) {
-        count = edge_lanes(mode, length - at);
-        vec_store_as(dtype, out->to, at, result_at(dtype, backward, row, at, (int)count),
-                     (int)count);
+    for (int64_t at = whole.end; at < length; at += LANES) {
+        const int count = (int)edge_lanes(mode, length - at);
+        vec_store_as(dtype, out->to, at, result_at(dtype, backward, row, at, count), count);
+        if (mode != STREAMED) /* Saying that there is no more saves the compiler a loop. */
+            break;
     }
 }
 
