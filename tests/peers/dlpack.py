@@ -63,7 +63,7 @@ def check_round_trips(weft: Graph, kind: bytes) -> None:
             assert back.data_ptr() == tensor.data_ptr() and torch.equal(back, tensor), name
         if name == "bfloat16":
             continue
-        for array in (tensor.numpy()[::-1], tensor.numpy()[0, 0, ...], tensor.numpy()[:0]):
+        for array in (tensor.numpy()[::2], tensor.numpy()[0, 0, ...], tensor.numpy()[:0]):
             holders = sys.getrefcount(array)
             with Borrowed(weft, array, kind) as view:
                 again = np.from_dlpack(Lent(weft, view, kind))
@@ -102,10 +102,23 @@ def check_a_refusal(weft: Graph) -> None:
         assert "code 5 with 64 bits" in str(error)
 
 
+def check_negative_strides(weft: Graph, kind: bytes) -> None:
+    """Weft borrows them, but does not lend them, since PyTorch would abort."""
+    array = np.arange(4, dtype=np.float32)[::-1]
+    with Borrowed(weft, array, kind) as view:
+        assert view.data == array.ctypes.data and view.strides[0] == -1
+        try:
+            torch.from_dlpack(Lent(weft, view, kind))
+            raise AssertionError("a negative stride was lent")
+        except WeftError as error:
+            assert "axis 0 has a negative stride" in str(error)
+
+
 def main() -> None:
     with Graph(c.CDLL(sys.argv[1])) as weft:
-        check_round_trips(weft, VERSIONED)
-        check_round_trips(weft, LEGACY)
+        for kind in (VERSIONED, LEGACY):
+            check_round_trips(weft, kind)
+            check_negative_strides(weft, kind)
         check_a_run(weft)
         check_a_refusal(weft)
     print(f"DLPack agrees with NumPy {np.__version__} and PyTorch {torch.__version__}")
