@@ -203,6 +203,8 @@ REPEATED_TEST(the_modes_of_a_capture_and_of_a_thread_decide_what_it_may_call, 18
     ck_assert_int_eq(waited, refused ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
     ck_assert_int_eq(cudaStreamEndCapture(arena.first, &graph),
                      refused ? cudaErrorStreamCaptureInvalidated : cudaSuccess);
+    if (!refused)
+        ck_assert_int_eq(cudaGraphDestroy(graph), cudaSuccess);
 }
 
 TEST(failures_can_be_injected) {
