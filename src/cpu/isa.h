@@ -10,8 +10,9 @@
 
 #include "platform/processor.h"
 
-/* On AArch64 the baseline is NEON. */
-typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512 } wf_isa;
+/* A row of the table of instruction sets in isa.c, which gives the features that each needs. They
+ * go from the narrowest to the widest. On AArch64 the baseline is NEON. */
+typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512, WF_ISA_COUNT } wf_isa;
 
 #ifdef __x86_64__
 #define WF_DECLARE_KERNELS(type, name) extern const type name##_baseline, name##_avx2, name##_avx512
@@ -24,8 +25,8 @@ typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512 } wf_isa;
 #define WF_KERNELS(cpu, name) ((void)(cpu), &name##_baseline)
 #endif
 
-/* The widest instruction set whose features the processor has. */
-wf_isa wf_best_isa(wf_processor has);
+/* The widest instruction set that needs only these features. */
+wf_isa wf_best_isa(wf_features has);
 
 /* The named instruction set if the processor has it; for NULL, WEFT_ISA or else the best one. */
 weft_status wf_choose_isa(const char *name, wf_isa *isa);

@@ -9,21 +9,23 @@ static bool has_f16c(void) {
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-wf_processor wf_this_processor(void) {
-    __builtin_cpu_init();
-    wf_processor found = {
-        .avx2 = __builtin_cpu_supports("avx2"),
-        .fma = __builtin_cpu_supports("fma"),
-        .f16c = has_f16c(),
-        .avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")};
+static bool has_avx512(void) {
 #ifdef WF_EMULATE_AVX512
-    found.avx512 = true;
+    return true;
+#else
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
 #endif
-    return found;
+}
+
+wf_features wf_processor_features(void) {
+    __builtin_cpu_init();
+    return (__builtin_cpu_supports("avx2") ? WF_HAS_AVX2 : 0) |
+           (__builtin_cpu_supports("fma") ? WF_HAS_FMA : 0) | (has_f16c() ? WF_HAS_F16C : 0) |
+           (has_avx512() ? WF_HAS_AVX512 : 0);
 }
 #else
-wf_processor wf_this_processor(void) {
-    return (wf_processor){0};
+wf_features wf_processor_features(void) {
+    return 0;
 }
 #endif
