@@ -74,6 +74,7 @@
 #include <weft/random.h>
 #include <weft/reduce.h>
 #include <weft/softmax.h>
+#include <weft/state.h>
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>
 

@@ -1,5 +1,6 @@
 /* Giving values their addresses before a run. In a steady state this only confirms them. */
 #include "exec/program.h"
+#include "exec/state.h"
 #include "graph/leaf.h"
 
 static void place_in_arena(const wf_program *program, char *arena) {
@@ -78,14 +79,11 @@ static weft_status prepare_state(weft_executor *executor, const wf_external *sta
                            (size_t)wf_tensor_bytes(&state->value->tensor), true);
 }
 
-static weft_status prepare_persistent(wf_device *device, wf_slot *slot, const weft_tensor *wanted) {
-    if (wf_slot_holds(slot, wanted))
+static weft_status prepare_persistent(const weft_plan *plan, const wf_external *kept) {
+    if (wf_slot_holds(kept->slot, &kept->value->tensor))
         return WEFT_OK;
-    const size_t bytes = (size_t)wf_tensor_bytes(wanted);
-    WF_TRY(wf_reserve_slot(device, slot, bytes, true));
-    WF_TRY(device->functions->copy(device, slot->tensor.data, NULL, bytes));
-    wf_note_written(device, slot, wanted);
-    return WEFT_OK;
+    WF_TRY(wf_check_state_is_blank(plan, kept->slot, kept->value));
+    return wf_clear_slot_as(plan->executor->device, kept->slot, &kept->value->tensor);
 }
 
 static weft_status prepare(const wf_program *program, const wf_external *external) {
@@ -94,7 +92,7 @@ static weft_status prepare(const wf_program *program, const wf_external *externa
     if (external->kind == WF_STATE)
         return prepare_state(executor, external);
     if (external->kind == WF_PERSISTENT)
-        return prepare_persistent(executor->device, external->slot, &external->value->tensor);
+        return prepare_persistent(program->plan, external);
     if (external->kind == WF_FED)
         return WEFT_OK;
     const weft_value *result = program->results[port - program->plan->ports];

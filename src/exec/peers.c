@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "graph/signature.h"
+#include "graph/state.h"
 
 static weft_status list_variables(weft_plan *plan) {
     const wf_subgraph *subgraph = &plan->subgraph;
@@ -20,7 +21,7 @@ weft_status wf_find_peers(weft_plan *plan) {
     bool updates = false;
     for (size_t i = 0; i < plan->subgraph.node_count; i++) {
         const weft_op *op = plan->subgraph.nodes[i]->op, *known = plan->collective;
-        updates |= plan->subgraph.nodes[i]->is_commit;
+        updates |= wf_updates_variables(plan->subgraph.nodes[i]);
         const wf_op_internals internals = wf_internals_of(op);
         if (!internals.agree || (internals.is_local_in_inference && plan->mode != WEFT_TRAIN))
             continue;

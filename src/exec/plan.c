@@ -6,8 +6,10 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "exec/peers.h"
+#include "exec/state.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
+#include "graph/state.h"
 #include "graph/subgraph.h"
 
 static weft_status check_request(const weft_executor *executor, weft_mode mode, weft_values outputs,
@@ -68,7 +70,7 @@ static weft_status add_ports(weft_plan *plan, weft_values outputs) {
 
 static bool trains(const weft_plan *plan) {
     for (size_t i = 0; i < plan->subgraph.node_count; i++)
-        if (plan->subgraph.nodes[i]->is_commit)
+        if (wf_updates_variables(plan->subgraph.nodes[i]))
             return true;
     return plan->mode == WEFT_TRAIN;
 }
@@ -142,6 +144,7 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     WF_TRY(wf_find_subgraph(executor->graph, outputs, &plan->region, &plan->subgraph));
     WF_TRY(wf_check_updates(plan->subgraph.nodes, plan->subgraph.node_count, &executor->allocator));
     WF_TRY(add_ports(plan, outputs));
+    WF_TRY(wf_find_states(plan));
     WF_TRY(wf_find_peers(plan));
     if (plan->collective)
         WF_TRY(hash_structure(plan));

@@ -56,6 +56,9 @@ struct weft_plan {
      * fail for lack of it once it has updated variables. */
     void *guard_image;
     wf_slots state;
+    weft_values states;                 /* that it carries between runs: see state.c */
+    struct wf_state_slots *state_slots; /* for each of those */
+    bool has_advanced_state;            /* a run has succeeded since they were last reset */
     wf_cpu cpu;
     wf_queue *queue;
 

@@ -278,6 +278,7 @@ static weft_status conclude(weft_plan *plan, weft_status enqueued) {
     WF_TRY(enqueued);
     WF_TRY(check_fault(program, &fault));
     note_writes(program);
+    plan->has_advanced_state = true;
     return plan->options.guard_buffers ? wf_check_guards(program) : WEFT_OK;
 }
 

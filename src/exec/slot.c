@@ -31,6 +31,14 @@ void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like) 
     slot->has_value = true;
 }
 
+weft_status wf_clear_slot_as(wf_device *device, wf_slot *slot, const weft_tensor *like) {
+    const size_t bytes = (size_t)wf_tensor_bytes(like);
+    WF_TRY(wf_reserve_slot(device, slot, bytes, true));
+    WF_TRY(device->functions->copy(device, slot->tensor.data, NULL, bytes));
+    wf_note_written(device, slot, like);
+    return WEFT_OK;
+}
+
 wf_slot *wf_slot_named(wf_slots *slots, const char *name, weft_role role) {
     const weft_allocator *allocator = slots->region.allocator;
     wf_slot *slot = wf_name_map_get(&slots->by_name, name);

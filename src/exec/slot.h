@@ -17,6 +17,7 @@ typedef struct wf_slot {
     uint64_t version; /* goes up with each write */
     bool in_a_plan;   /* a plan has been compiled that uses it */
     bool skipped;     /* a load left out this training state */
+    bool was_given;   /* the caller has written this state of a plan's since its last reset */
     /* How many nodes the graph had when the executor made the slot, or 0. An undo that leaves
      * fewer may drop the slot. */
     size_t nodes_at_birth;
@@ -31,6 +32,9 @@ weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool
 
 /* Notes that the slot now holds a tensor of this type and shape. */
 void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like);
+
+/* Gives the slot this type and shape, and fills it with zeros. */
+weft_status wf_clear_slot_as(wf_device *device, wf_slot *slot, const weft_tensor *like);
 
 bool wf_slot_holds(const wf_slot *slot, const weft_tensor *like);
 

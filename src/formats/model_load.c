@@ -62,15 +62,40 @@ static weft_status index_nodes(loader *l) {
     return WEFT_OK;
 }
 
-/* A node reads only earlier ones, so one pass from the end finds all that the marked nodes need. */
-static void mark_producers(const wf_saved_graph *saved) {
-    for (size_t i = saved->node_count; i-- > 0;) {
-        const json_t *inputs = json_object_get(saved->nodes[i].json, "inputs");
-        for (size_t k = 0; saved->nodes[i].is_needed && k < json_array_size(inputs); k++) {
-            wf_saved_node *producer = wf_saved_producer(saved, i, json_array_get(inputs, k));
-            if (producer)
-                producer->is_needed = true;
-        }
+/* No node reads the one that advances a state, but a model that reads the state needs it. */
+static void link_states(const wf_saved_graph *saved) {
+    for (size_t i = 0; i < saved->node_count; i++) {
+        const json_t *json = saved->nodes[i].json;
+        const char *op = json_string_value(json_object_get(json, "op"));
+        if (!op || strcmp(op, "state_next") != 0 || json_object_get(json, "registered"))
+            continue;
+        wf_saved_node *state =
+            wf_saved_producer(saved, i, json_array_get(json_object_get(json, "inputs"), 0));
+        if (state)
+            state->next_state = &saved->nodes[i];
+    }
+}
+
+static void mark(wf_saved_node *node, wf_saved_node **waiting) {
+    if (!node || node->is_needed)
+        return;
+    node->is_needed = true;
+    node->waiting = *waiting;
+    *waiting = node;
+}
+
+/* Marks a node, and all that it needs. */
+static void mark_with_producers(const wf_saved_graph *saved, wf_saved_node *output) {
+    wf_saved_node *waiting = NULL;
+    mark(output, &waiting);
+    while (waiting) {
+        const wf_saved_node *node = waiting;
+        waiting = node->waiting;
+        const size_t index = (size_t)(node - saved->nodes);
+        const json_t *inputs = json_object_get(node->json, "inputs");
+        for (size_t k = 0; k < json_array_size(inputs); k++)
+            mark(wf_saved_producer(saved, index, json_array_get(inputs, k)), &waiting);
+        mark(node->next_state, &waiting);
     }
 }
 
@@ -97,11 +122,10 @@ static weft_status choose_outputs(const loader *l) {
         wf_saved_node *node = node_named(l, name);
         if (!node || !(names[i] = keep_name(l, name)))
             return weft_last_status();
-        node->is_needed = true;
+        mark_with_producers(&l->saved, node);
     }
     l->model->output_names = names;
     l->model->outputs.count = count;
-    mark_producers(&l->saved);
     return WEFT_OK;
 }
 
@@ -232,6 +256,7 @@ static weft_status add_model(loader *l) {
     l->model->size = sizeof *l->model;
     WF_TRY(parse(l));
     WF_TRY(index_nodes(l));
+    link_states(&l->saved);
     WF_TRY(choose_outputs(l));
     WF_TRY(choose_inputs(l));
     WF_TRY(find_ops(&l->saved));

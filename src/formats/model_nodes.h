@@ -8,6 +8,8 @@ typedef struct wf_saved_node {
     json_t *json;
     const weft_op *op;
     bool is_needed;
+    struct wf_saved_node *next_state;    /* of a state: the later node that advances it */
+    struct wf_saved_node *waiting;       /* the next in a list of nodes to look at */
     weft_value *outputs[WF_MAX_OUTPUTS]; /* once it has been added */
 } wf_saved_node;
 

@@ -102,7 +102,7 @@ weft_status wf_rewrite_keep(weft_rewrite_context *context, weft_value *update) {
     *kept = (wf_kept){update, binding->kept};
     binding->kept = kept;
     for (int i = 0; i < update->node->input_count; i++)
-        if (update->node->uses[i] & WEFT_USE_UPDATE)
+        if ((update->node->uses[i] & WEFT_USE_UPDATE) && update->node->inputs[i]->node->leaf)
             update->node->inputs[i]->node->leaf->has_kept_update = true;
     return WEFT_OK;
 }

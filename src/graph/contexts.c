@@ -4,6 +4,7 @@
 #include "graph/bind.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "graph/state.h"
 
 static bool is_within(int index, int count) {
     return index >= 0 && index < count;
@@ -99,14 +100,17 @@ void wf_infer_view(weft_infer_context *context, int output, int input, const int
         view->tensor.strides[axis] = strides[axis];
 }
 
+const char *wf_persistent_name(wf_region *region, const wf_node *source, int output) {
+    return wf_region_format(region, "%d.%d", source->id, output);
+}
+
 void wf_infer_persistent(weft_infer_context *context, int output) {
     weft_value *value = declared_output(context, output);
     if (!value || !context->bound)
         return;
     /* The name must be the same for every shape, however often a node is inferred for one. */
     weft_graph *graph = context->node->graph;
-    value->persistent_name =
-        wf_region_format(&graph->region, "%d.%d", graph->binding->source->id, output);
+    value->persistent_name = wf_persistent_name(&graph->region, graph->binding->source, output);
     if (!value->persistent_name)
         context->status = WEFT_ERROR_MEMORY;
 }

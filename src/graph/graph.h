@@ -80,6 +80,7 @@ struct wf_node {
     bool is_gradient;       /* autodiff built it, or what it was made from */
     int32_t refreshed_in;   /* the last rewrite pass that changed its outputs' layout */
     wf_leaf *leaf;
+    const wf_node *next_state; /* of a state in the user's graph: the node that advances it */
     /* Optional, set by infer_shape: how recomputation builds the node again on equal `inputs`,
      * which it may change. It sets every output that the node has, and may reuse the node's own. */
     void (*repeat)(const wf_node *node, weft_value **inputs, weft_value **outputs);

@@ -13,6 +13,7 @@
 
 #include "graph/bind.h"
 #include "graph/names.h"
+#include "graph/state.h"
 #include "graph/structural.h"
 
 static size_t field_bytes(const weft_attribute *field) {
@@ -150,7 +151,7 @@ static weft_status check_declarations(wf_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         if (!(node->uses[i] & WEFT_USE_UPDATE))
             continue;
-        if (!weft_value_role(node->inputs[i]))
+        if (!weft_value_role(node->inputs[i]) && !(node->op->flags & WF_OP_ADVANCES_STATE))
             return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is updated, but is no variable", i);
         node->is_commit = true;
     }
@@ -297,7 +298,7 @@ bool wf_has_refreshed_input(const wf_node *node) {
 
 static bool needs_decomposing(const wf_node *node) {
     const wf_binding *binding = node->graph->binding;
-    if (wf_is_view_node(node) || node->op == &wf_group_op)
+    if (wf_is_view_node(node) || wf_is_state_node(node) || node->op == &wf_group_op)
         return false;
     const bool can_run_on_host = node->op->compute && !node->op->decompose;
     return !can_run_on_host && !binding->has_kernel(binding->device, node);

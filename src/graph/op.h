@@ -44,6 +44,9 @@ enum {
      * the order of its inputs, are then fixed for good, unless formats/vocabulary.c translates
      * them. */
     WF_OP_STORED = 1 << 20,
+    /* The op declares state that a plan carries between runs, or updates it: see state.h. */
+    WF_OP_STATE = 1 << 28,
+    WF_OP_ADVANCES_STATE = 1 << 29,
 
     /* The rest tell mixed precision how to cast the op's float inputs. With none of them, it casts
      * nothing. */

@@ -100,9 +100,55 @@ static void move_up_to_inputs(const wf_node **nodes, size_t place) {
     nodes[place] = node;
 }
 
+static bool advances_state(const wf_subgraph *subgraph) {
+    for (size_t i = 0; i < subgraph->node_count; i++)
+        if (subgraph->nodes[i]->next_state)
+            return true;
+    return false;
+}
+
+static weft_status reach(const weft_allocator *allocator, weft_value *value, bool *reached,
+                         wf_value_list *values) {
+    if (!value || reached[value->node->id])
+        return WEFT_OK;
+    reached[value->node->id] = true;
+    return WF_APPEND(allocator, values, value);
+}
+
+/* Lists an output of every node that `outputs` need, in this run or through state in a later one.
+ * The node that advances a state is newer than the state, so this search needs a table. */
+static weft_status follow_states(const weft_allocator *allocator, weft_values outputs,
+                                 bool *reached, wf_value_list *values) {
+    for (size_t i = 0; i < outputs.count; i++)
+        WF_TRY(reach(allocator, outputs.items[i], reached, values));
+    for (size_t at = 0; at < values->count; at++) {
+        const wf_node *node = values->items[at]->node;
+        for (int i = 0; i < node->input_count; i++)
+            WF_TRY(reach(allocator, node->inputs[i], reached, values));
+        if (node->next_state)
+            WF_TRY(reach(allocator, node->next_state->outputs[0], reached, values));
+    }
+    return WEFT_OK;
+}
+
+static weft_status find_with_next_states(const weft_graph *graph, weft_values outputs,
+                                         wf_region *region, wf_subgraph *subgraph) {
+    bool *reached = wf_allocate_zeroed(region->allocator, graph->nodes.count, sizeof *reached);
+    wf_value_list all = {0};
+    weft_status status =
+        reached ? follow_states(region->allocator, outputs, reached, &all) : WEFT_ERROR_MEMORY;
+    if (status == WEFT_OK)
+        status = wf_find_ancestors(graph, (weft_values){all.items, all.count}, 0, region, subgraph);
+    wf_release(region->allocator, all.items);
+    wf_release(region->allocator, reached);
+    return status;
+}
+
 weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
                              wf_subgraph *subgraph) {
     WF_TRY(wf_find_ancestors(graph, outputs, 0, region, subgraph));
+    if (advances_state(subgraph))
+        WF_TRY(find_with_next_states(graph, outputs, region, subgraph));
     for (size_t i = 0; i < subgraph->node_count; i++)
         if (wf_internals_of(subgraph->nodes[i]->op).is_eager)
             move_up_to_inputs(subgraph->nodes, i);

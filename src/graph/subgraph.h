@@ -18,7 +18,9 @@ typedef struct wf_subgraph {
 weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int32_t first_node,
                               wf_region *region, wf_subgraph *subgraph);
 
-/* All those nodes in the order that a plan takes them: an eager one follows its last input. */
+/* All those nodes, and those that advance any state among them, in the order that a plan takes
+ * them: an eager one follows its last input. With state, this takes a byte for each node of the
+ * graph. */
 weft_status wf_find_subgraph(const weft_graph *graph, weft_values outputs, wf_region *region,
                              wf_subgraph *subgraph);
 
