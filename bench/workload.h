@@ -27,5 +27,6 @@ weft_tensor random_tensor(workload *w, weft_dtype dtype, weft_shape shape, int64
 /* Each returns false if the name is not one of its own. A failure leaves w->plan NULL. */
 bool set_up_training(workload *w, const char *name);
 bool set_up_norm(workload *w, const char *name);
+bool set_up_stream_conv(workload *w, const char *name);
 
 #endif

@@ -19,7 +19,11 @@ typedef enum weft_padding_rule {
     /* As much as gives ceil(input / stride) outputs, split evenly. An odd one goes at the end, as
      * for PyTorch's "same" and ONNX's SAME_UPPER, or at the start, as for SAME_LOWER. */
     WEFT_PADDING_SAME = 1,
-    WEFT_PADDING_SAME_LOWER = 2
+    WEFT_PADDING_SAME_LOWER = 2,
+    /* A causal convolution over a stream, for one spatial axis and a stride of 1. The padding is
+     * all at the start, and holds the end of the x of earlier runs: it is a delay line of the
+     * plan's (see weft/state.h), which a layer names "name.history". The result is as long as x. */
+    WEFT_PADDING_STREAM = 3
 } weft_padding_rule;
 
 typedef struct weft_conv_options {

@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "nn/layer.h"
+#include "ops/state/conv.h"
 
 /* The weight's shape: [out, in / groups, kernel...], or [in, out / groups, kernel...]. */
 static weft_status weight_shape(const weft_shape *x, int64_t out_channels, const weft_shape *kernel,
@@ -54,8 +55,13 @@ static weft_value *layer(weft_graph *graph, const char *name, weft_value *x, int
     weft_value *bias = options.bias
                            ? weft_parameter(graph, "bias", dtype, WEFT_SHAPE(out_channels), uniform)
                            : NULL;
-    weft_value *y =
-        (transposed ? weft_conv_transpose : weft_conv)(graph, x, weight, bias, &options);
+    weft_value *y = NULL;
+    if (transposed)
+        y = weft_conv_transpose(graph, x, weight, bias, &options);
+    else if (options.padding_rule == WEFT_PADDING_STREAM)
+        y = wf_stream_conv(graph, wf_state_name(graph, "history"), x, weight, bias, &options);
+    else
+        y = weft_conv(graph, x, weight, bias, &options);
     return weft_scope_end(graph) ? NULL : y;
 }
 

@@ -71,7 +71,8 @@ weft_status wf_fuse_elementwise(weft_rewrite_context *context) {
     } rules[] = {{WEFT_REWRITE_RECOGNITION, take_in_number},
                  {WEFT_REWRITE_RECOGNITION, wf_recognise_in_plan},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_matmul},
-                 {WEFT_REWRITE_EPILOGUES, wf_fuse_into_conv}};
+                 {WEFT_REWRITE_EPILOGUES, wf_fuse_into_conv},
+                 {WEFT_REWRITE_EPILOGUES, wf_fuse_into_ring_conv}};
     for (size_t i = 0; i < WF_LENGTH(rules) && !context->outputs[0]; i++)
         if (wf_rewrite_enabled(context, rules[i].rewrite))
             rules[i].attempt(context);

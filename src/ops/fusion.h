@@ -58,6 +58,10 @@ extern const weft_op wf_fused_conv_op;
 void wf_fuse_into_conv(weft_rewrite_context *context);      /* for an elementwise node */
 void wf_fold_norm_into_conv(weft_rewrite_context *context); /* for a norm */
 
+/* ---- state/cpu_conv.c ---- */
+
+void wf_fuse_into_ring_conv(weft_rewrite_context *context); /* for an elementwise node */
+
 /* ---- recognition.c ---- */
 
 /* Builds the fused op that `recogniser->last` ends, and returns its result. NULL if there is none.

@@ -5,7 +5,7 @@
 
 #include "exec/plan.h"
 #include "graph/leaf.h"
-#include "graph/op.h"
+#include "graph/state.h"
 #include "support/op_trial.h"
 
 static const char *row_name;
@@ -63,6 +63,12 @@ static void save_alone(const wf_node *node, const char *path) {
     weft_graph_free(g);
 }
 
+/* An op that reads or advances state takes only the state itself, and no stand-in. */
+static bool can_stand_alone(const wf_node *node) {
+    const weft_value *first = node->input_count ? node->inputs[0] : NULL;
+    return !node->leaf && !(first && wf_is_state_node(first->node));
+}
+
 /* Each op gets a few files, from different rows. */
 static void save_seeds(const weft_graph *graph, const char *folder) {
     static unsigned row;
@@ -71,7 +77,8 @@ static void save_seeds(const weft_graph *graph, const char *folder) {
         const wf_node *node = graph->nodes.items[i];
         char path[4096];
         (void)snprintf(path, sizeof path, "%s/%s-%u", folder, node->op->name, row % 8);
-        if (!node->leaf && !weft_find_op(graph, node->op->name) && access(path, F_OK) != 0)
+        if (can_stand_alone(node) && !weft_find_op(graph, node->op->name) &&
+            access(path, F_OK) != 0)
             save_alone(node, path);
     }
 }

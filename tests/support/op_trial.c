@@ -269,6 +269,7 @@ static weft_status run(const trial *t, op_results *results) {
         t->variant->inspect(t->build.graph, t->plan);
         return WEFT_OK;
     }
+    WF_TRY(weft_reset_state(t->plan)); /* the sweeps use one plan many times */
     WF_TRY(test_run(t->plan, NULL));
     for (int slot = 0; slot < OP_SLOTS; slot++)
         if (t->slots[slot] && !t->slots[slot]->is_update)

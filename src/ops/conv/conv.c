@@ -8,6 +8,7 @@
 #include "ops/conv/cpu.h"
 #include "ops/fusion.h"
 #include "ops/registry.h"
+#include "ops/state/conv.h"
 
 static wf_conv_pass pass_of(const wf_node *node) {
     if (node->op == &wf_conv_weight_gradient_op)
@@ -220,6 +221,8 @@ static weft_value *build(weft_graph *graph, const weft_op *op, weft_value *x, we
     weft_conv_options options = WEFT_CONV_DEFAULTS;
     if (weft_graph_status(graph) || WF_READ_OPTIONS(&options, given))
         return wf_graph_failed(graph);
+    if (op == &wf_conv_op && options.padding_rule == WEFT_PADDING_STREAM)
+        return wf_stream_conv(graph, NULL, x, weight, bias, &options);
     const int64_t axes = weft_value_shape(x).rank - 2;
     const wf_conv_attributes attributes = {
         {wf_per_axis(axes, options.stride, 0, NULL), wf_per_axis(axes, options.padding, 0, NULL),

@@ -7,6 +7,7 @@
 #include <weft/elementwise.h>
 #include <weft/state.h>
 
+#include "graph/names.h"
 #include "ops/layout/layout.h"
 #include "ops/registry.h"
 
@@ -20,6 +21,15 @@ weft_value *wf_declare_state(weft_graph *graph, weft_value *state, const char *n
                              "input",
                              graph->owner->op->name);
     return state && name ? weft_name(graph, state, name) : state;
+}
+
+const char *wf_state_name(weft_graph *graph, const char *name) {
+    if (weft_graph_status(graph) || !graph->sharing)
+        return name;
+    const char *full = wf_full_name(graph, name);
+    if (!full)
+        wf_graph_failed(graph);
+    return weft_find(graph, full) ? NULL : name;
 }
 
 weft_status wf_infer_state(weft_infer_context *context, int output, weft_dtype dtype,

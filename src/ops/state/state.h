@@ -40,6 +40,10 @@ typedef struct wf_ring {
  * or NULL with the graph failed. */
 weft_value *wf_declare_state(weft_graph *graph, weft_value *state, const char *name);
 
+/* For a layer: `name`, or NULL if the current scope has it already. A layer that is applied again
+ * to share its parameters needs state of its own, which then goes without a name. */
+const char *wf_state_name(weft_graph *graph, const char *name);
+
 /* For infer_shape: makes an output the plan's own memory. */
 weft_status wf_infer_state(weft_infer_context *context, int output, weft_dtype dtype,
                            weft_shape shape);

@@ -43,6 +43,9 @@ weft_status wf_check_window(const wf_window_attributes *window, const weft_value
     WF_TRY(check_list("padding", &window->padding, axes, 0));
     WF_TRY(check_list("padding_end", &window->padding_end, axes, 0));
     WF_TRY(check_list("dilation", &window->dilation, axes, 1));
+    if (window->padding_rule == WEFT_PADDING_STREAM)
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "only weft_conv and its layer take WEFT_PADDING_STREAM");
     if (window->padding_rule < WEFT_PADDING_EXPLICIT ||
         window->padding_rule > WEFT_PADDING_SAME_LOWER)
         return wf_fail(WEFT_ERROR_ARGUMENT, "padding rule %" PRId64 " is unknown",
