@@ -31,6 +31,7 @@
 #include <weft/optim.h>
 #include <weft/pooling.h>
 #include <weft/reduce.h>
+#include <weft/signal.h>
 #include <weft/tokenizer.h>
 
 WEFT_API weft_status weft_adagrad_defaults(weft_adagrad_options *options, size_t size);
@@ -59,6 +60,7 @@ WEFT_API weft_status weft_load_defaults(weft_load_options *options, size_t size)
 WEFT_API weft_status weft_load_model_defaults(weft_load_model_options *options, size_t size);
 WEFT_API weft_status weft_loss_defaults(weft_loss_options *options, size_t size);
 WEFT_API weft_status weft_loss_scaling_defaults(weft_loss_scaling *options, size_t size);
+WEFT_API weft_status weft_mel_defaults(weft_mel_options *options, size_t size);
 WEFT_API weft_status weft_metrics_defaults(weft_metrics_options *options, size_t size);
 WEFT_API weft_status weft_model_defaults(weft_model *options, size_t size);
 WEFT_API weft_status weft_multihead_defaults(weft_multihead_options *options, size_t size);
@@ -79,6 +81,7 @@ WEFT_API weft_status weft_save_defaults(weft_save_options *options, size_t size)
 WEFT_API weft_status weft_schedule_defaults(weft_schedule *options, size_t size);
 WEFT_API weft_status weft_sgd_defaults(weft_sgd_options *options, size_t size);
 WEFT_API weft_status weft_tensor_file_defaults(weft_tensor_file_options *options, size_t size);
+WEFT_API weft_status weft_stft_defaults(weft_stft_options *options, size_t size);
 WEFT_API weft_status weft_tokenizer_defaults(weft_tokenizer_options *options, size_t size);
 WEFT_API weft_status weft_topk_defaults(weft_topk_options *options, size_t size);
 WEFT_API weft_status weft_training_defaults(weft_training_options *options, size_t size);

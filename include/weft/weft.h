@@ -73,6 +73,7 @@
 #include <weft/precision.h>
 #include <weft/random.h>
 #include <weft/reduce.h>
+#include <weft/signal.h>
 #include <weft/softmax.h>
 #include <weft/state.h>
 #include <weft/tensor.h>

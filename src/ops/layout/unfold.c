@@ -174,4 +174,9 @@ static const weft_op backward_op = {
     .compute = compute_backward,
 };
 
+weft_value *wf_unfold_backward(weft_graph *graph, weft_value *dy, weft_value *x,
+                               wf_unfold_attributes attributes) {
+    return wf_apply(graph, &backward_op, WEFT_VALUES(dy, x), &attributes, NULL);
+}
+
 const weft_op *const wf_unfold_ops[] = {&unfold_op, &backward_op, NULL};

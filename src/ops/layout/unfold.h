@@ -12,6 +12,10 @@ typedef struct wf_unfold_attributes {
     int64_t axis, size, step;
 } wf_unfold_attributes;
 
+/* A builder of "unfold_backward". Only the shape of x matters. */
+weft_value *wf_unfold_backward(weft_graph *graph, weft_value *dy, weft_value *x,
+                               wf_unfold_attributes attributes);
+
 /* unfold_backward on dense tensors, with the axes before the unfolded one merged into rows and
  * those after it merged into it. A window is then a contiguous run of `span` elements, and the next
  * one starts `hop` elements later:

@@ -1,0 +1,253 @@
+/* The formulas of signal.h on vectors, for the type `real` of the including file.
+ *
+ * A vector holds one number from each of NUMBERS lines. So a group of lines is copied to scratch,
+ * goes through the passes with the arithmetic of a single line, and is copied out in order. No lane
+ * depends on another, so results do not depend on how lines are grouped or shared among threads. */
+#ifndef WF_OPS_SIGNAL_SIMD_KERNELS_H
+#define WF_OPS_SIGNAL_SIMD_KERNELS_H
+
+#include "base/require.h"
+#include "ops/signal/cpu.h"
+#include "ops/signal/simd_complex.h"
+
+enum { NUMBERS_WORTH_A_THREAD = 8192 };
+
+/* ---- Butterflies: v[k] = the sum of v[j] * unit[j * k % radix] over j ---- */
+
+WF_ALWAYS_INLINE void butterfly_2(numbers *v) {
+    const numbers difference = v[0] - v[1];
+    v[0] += v[1];
+    v[1] = difference;
+}
+
+/* unit[1] is i or -i. */
+WF_ALWAYS_INLINE void butterfly_4(numbers *v, const number *unit) {
+    const numbers even_sum = v[0] + v[2], even_difference = v[0] - v[2], odd_sum = v[1] + v[3];
+    const numbers turned = swap_parts(v[1] - v[3]) *
+                           blend_parts(-unit[1].im - (numbers){0}, unit[1].im - (numbers){0});
+    v[0] = even_sum + odd_sum;
+    v[1] = even_difference + turned;
+    v[2] = even_sum - odd_sum;
+    v[3] = even_difference - turned;
+}
+
+/* Terms j and radix - j have the same cosine and opposite sines, which halves the work. */
+WF_ALWAYS_INLINE void butterfly_odd(numbers *v, const number *unit, int radix) {
+    numbers sums[WF_FFT_LARGEST_RADIX / 2 + 1], differences[WF_FFT_LARGEST_RADIX / 2 + 1];
+    const numbers first = v[0];
+#pragma GCC unroll 2
+    for (int j = 1; j <= radix / 2; j++) {
+        sums[j] = v[j] + v[radix - j];
+        differences[j] = v[j] - v[radix - j];
+        v[0] += sums[j];
+    }
+#pragma GCC unroll 2
+    for (int k = 1; k <= radix / 2; k++) {
+        numbers cosines = first + sums[1] * unit[k].re, sines = differences[1] * unit[k].im;
+        for (int j = 2, power = k; j <= radix / 2; j++) {
+            power += power + k < radix ? k : k - radix;
+            cosines += sums[j] * unit[power].re;
+            sines += differences[j] * unit[power].im;
+        }
+        v[k] = add_times_i(cosines, sines);
+        v[radix - k] = add_times_i(cosines, -sines);
+    }
+}
+
+/* ---- Passes ---- */
+
+/* With a constant radix of up to 5, this unrolls and keeps a butterfly in registers. */
+#define FOR_EACH_LEG(j, first, radix)                                                              \
+    _Pragma("GCC unroll 5") for (int j = (first); j < (radix); j++)
+
+WF_ALWAYS_INLINE void pass(numbers *line, const number *roots, int64_t length, int64_t span,
+                           int radix) {
+    const int64_t m = span / radix, blocks = length / span;
+    number unit[WF_FFT_LARGEST_RADIX];
+    numbers v[WF_FFT_LARGEST_RADIX];
+    FOR_EACH_LEG(j, 0, radix) {
+        unit[j] = roots[j * m * blocks];
+    }
+    for (numbers *block = line; block < line + length; block += span) {
+        for (int64_t p = 0; p < m; p++) {
+            FOR_EACH_LEG(j, 0, radix) {
+                v[j] = block[p + j * m];
+            }
+            if (radix == 2)
+                butterfly_2(v);
+            else if (radix == 4)
+                butterfly_4(v, unit);
+            else
+                butterfly_odd(v, unit, radix);
+            if (p > 0)
+                FOR_EACH_LEG(k, 1, radix) {
+                    v[k] = times_number(v[k], roots[p * k * blocks]);
+                }
+            FOR_EACH_LEG(k, 0, radix) {
+                block[p + k * m] = v[k];
+            }
+        }
+    }
+}
+
+static void run_passes(numbers *line, const number *roots, int length) {
+    for (int span = length, radix; span > 1; span /= radix) {
+        radix = wf_fft_radix(span);
+        WF_REQUIRE(radix <= WF_FFT_LARGEST_RADIX);
+        if (radix == 4)
+            pass(line, roots, length, span, 4);
+        else if (radix == 2)
+            pass(line, roots, length, span, 2);
+        else if (radix == 3)
+            pass(line, roots, length, span, 3);
+        else if (radix == 5)
+            pass(line, roots, length, span, 5);
+        else
+            pass(line, roots, length, span, radix);
+    }
+}
+
+/* ---- Groups of lines ---- */
+
+/* Number j of line i of a group is `first + i * line_stride + j * stride` numbers into its tensor.
+ * One of the two strides is 1. */
+typedef struct group {
+    int64_t first, count, line_stride, stride;
+} group;
+
+static void read_group(const wf_fft_lines *lines, group g, numbers *line) {
+    const number *x = (const number *)lines->x + g.first;
+    const int64_t length = lines->length;
+    const real scale = (real)lines->scale;
+    int64_t j = 0;
+    for (; g.count == NUMBERS && g.line_stride == 1 && j < length; j++)
+        line[j] = load(x + j * g.stride) * scale;
+    for (numbers square[NUMBERS]; g.count == NUMBERS && j + NUMBERS <= length; j += NUMBERS) {
+#pragma GCC unroll 8
+        for (int i = 0; i < NUMBERS; i++)
+            square[i] = load(x + i * g.line_stride + j);
+        transpose(square);
+#pragma GCC unroll 8
+        for (int i = 0; i < NUMBERS; i++)
+            line[j + i] = square[i] * scale;
+    }
+    memset(line + j, 0, (size_t)(length - j) * sizeof *line);
+    for (int64_t i = 0; i < g.count; i++) {
+        for (int64_t rest = j; rest < length; rest++) {
+            const number z = x[i * g.line_stride + rest * g.stride];
+            line[rest][2 * i] = z.re * scale;
+            line[rest][2 * i + 1] = z.im * scale;
+        }
+    }
+}
+
+static void write_group(const wf_fft_lines *lines, group g, const numbers *line) {
+    number *y = (number *)lines->y + g.first;
+    const int64_t length = lines->length;
+    const int32_t *places = lines->places;
+    int64_t k = 0;
+    for (; g.count == NUMBERS && g.line_stride == 1 && k < length; k++)
+        store(y + k * g.stride, line[places[k]]);
+    for (numbers square[NUMBERS]; g.count == NUMBERS && k + NUMBERS <= length; k += NUMBERS) {
+#pragma GCC unroll 8
+        for (int i = 0; i < NUMBERS; i++)
+            square[i] = line[places[k + i]];
+        transpose(square);
+#pragma GCC unroll 8
+        for (int i = 0; i < NUMBERS; i++)
+            store(y + i * g.line_stride + k, square[i]);
+    }
+    for (int64_t i = 0; i < g.count; i++)
+        for (int64_t rest = k; rest < length; rest++)
+            y[i * g.line_stride + rest * g.stride] =
+                (number){line[places[rest]][2 * i], line[places[rest]][2 * i + 1]};
+}
+
+/* Groups are taken from a run of lines that are equally far apart: the columns of one matrix, or
+ * all the lines if they are rows. */
+static int64_t lines_in_a_run(const wf_fft_lines *lines) {
+    return lines->inner == 1 ? lines->outer : lines->inner;
+}
+
+static void transform_groups(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const wf_fft_lines *lines = argument;
+    const int64_t length = lines->length, run = lines_in_a_run(lines);
+    const int64_t groups_in_a_run = wf_divide_up(run, NUMBERS);
+    WF_REQUIRE(worker->scratch_bytes >= (size_t)length * sizeof(numbers));
+    numbers *line = (numbers *)worker->scratch;
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t start = index / groups_in_a_run * run * length;
+        const int64_t i = index % groups_in_a_run * NUMBERS, count = wf_min(run - i, NUMBERS);
+        const group rows = {start + i * length, count, length, 1};
+        const group columns = {start + i, count, 1, run};
+        read_group(lines, lines->inner == 1 ? rows : columns, line);
+        run_passes(line, lines->roots, (int)length);
+        write_group(lines, lines->inner == 1 || lines->transposes ? rows : columns, line);
+    }
+}
+
+static void transform_lines(const wf_cpu *cpu, wf_fft_lines *lines) {
+    const int64_t run = lines_in_a_run(lines), runs = lines->outer * lines->inner / run;
+    wf_parallel_for(cpu, runs * wf_divide_up(run, NUMBERS),
+                    wf_divide_up(NUMBERS_WORTH_A_THREAD, NUMBERS * lines->length), transform_groups,
+                    lines);
+}
+
+/* ---- Weighing. The vector and the scalar loops round alike. ---- */
+
+static number product(number a, number b) {
+    return (number){a.re * b.re - a.im * b.im, a.im * b.re + a.re * b.im};
+}
+
+static void multiply_part(number *y, const number *x, const number *table, int64_t k, int64_t end) {
+    for (; k + NUMBERS <= end; k += NUMBERS)
+        store(y + k, times(load(x + k), load(table + k)));
+    for (; k < end; k++)
+        y[k] = product(x[k], table[k]);
+}
+
+static void mirror_part(const wf_fft_weigh *weigh, number *y, const number *x, int64_t k,
+                        int64_t end) {
+    const number *table = weigh->table;
+    const int64_t h = weigh->table_length;
+    const real weight = (real)weigh->end_weight;
+    if (k == 0 && weigh->weighing == WF_FFT_UNPACK) {
+        y[0] = (number){(x[0].re + x[0].im) * weight, 0};
+        y[h] = (number){(x[0].re - x[0].im) * weight, 0};
+    } else if (k == 0) {
+        y[0] = (number){(x[0].re + x[h].re) * weight / 2, (x[0].re - x[h].re) * weight / 2};
+    }
+    for (k = wf_max(k, 1); k + NUMBERS <= end; k += NUMBERS) {
+        const numbers c = mirror(load(x + h - k - (NUMBERS - 1)));
+        store(y + k, c + times(load(x + k) - c, load(table + k)));
+    }
+    for (; k < end; k++) {
+        const number c = {x[h - k].re, -x[h - k].im};
+        const number term = product((number){x[k].re - c.re, x[k].im - c.im}, table[k]);
+        y[k] = (number){c.re + term.re, c.im + term.im};
+    }
+}
+
+/* Items [begin, end) of [rows, table_length], which may begin and end in the middle of a row. */
+static void weigh_items(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_fft_weigh *weigh = argument;
+    const int64_t length = weigh->table_length;
+    for (int64_t row = begin / length; row * length < end; row++) {
+        const number *x = (const number *)weigh->x + row * weigh->x_length;
+        number *y = (number *)weigh->y + row * weigh->y_length;
+        const int64_t first = wf_max(begin - row * length, 0);
+        const int64_t stop = wf_min(end - row * length, length);
+        if (weigh->weighing == WF_FFT_MULTIPLY)
+            multiply_part(y, x, weigh->table, first, stop);
+        else
+            mirror_part(weigh, y, x, first, stop);
+    }
+}
+
+static void weigh_rows(const wf_cpu *cpu, wf_fft_weigh *weigh) {
+    wf_parallel_for(cpu, weigh->rows * weigh->table_length, NUMBERS_WORTH_A_THREAD, weigh_items,
+                    weigh);
+}
+
+#endif
