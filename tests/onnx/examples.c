@@ -15,6 +15,7 @@
 #define WHOLE "i = Cast x to=7\n"
 #define STEPS "t = Transpose x\nm = Mul t 0.25\nsteps = Unsqueeze m [2]\n"
 #define VOLUME "v = Unsqueeze x [0,1,4]\n"
+#define SIGNAL "signal = Unsqueeze x [2]\n"
 #define IMAGE "image = Unsqueeze x [0,1]\n"
 
 /* clang-format off */
@@ -193,6 +194,23 @@ const example examples[] = {
     {11, "y = OneHot [2,-3] 3 [-1.0,5.0] axis=0", SHAPE(3, 2), {-1, 5, -1, -1, 5, -1}},
     {14, "a = EyeLike x k=1\nb = Trilu x upper=0\ny = Sub b a", SHAPE(2, 3), {1, -1, 0, 4, 5, -1}},
     {10, "y = ReverseSequence x [3,2] batch_axis=0 time_axis=1", SHAPE(2, 3), {3, 2, 1, 5, 4, 6}},
+
+    /* Signals */
+    {17, SIGNAL "y = DFT signal 2", SHAPE(2, 2, 2), {3, 0, -1, 0, 9, 0, -1, 0}},
+    {20, SIGNAL "y = DFT signal 4 onesided=1", SHAPE(2, 3, 2),
+     {6, 0, -2, -2, 2, 0, 15, 0, -2, -5, 5, 0}},
+    {20, SIGNAL ROWS "axis = Sub rows [2]\ny = DFT signal - axis inverse=1", SHAPE(2, 3, 2),
+     {2.5, 0, 3.5, 0, 4.5, 0, -1.5, 0, -1.5, 0, -1.5, 0}},
+    {20, SIGNAL "z = DFT signal onesided=1\ny = DFT z 3 inverse=1 onesided=1", SHAPE(2, 3, 1),
+     {1, 2, 3, 4, 5, 6}},
+    {17, SIGNAL "y = STFT signal 2 [1.0,2.0]", SHAPE(2, 1, 2, 2), {5, 0, -3, 0, 14, 0, -6, 0}},
+    {17, SIGNAL ROWS "y = STFT signal rows - rows onesided=0", SHAPE(2, 1, 2, 2),
+     {3, 0, -1, 0, 9, 0, -1, 0}},
+    {17, "a = HannWindow 3\nb = HammingWindow 3 periodic=0\nc = BlackmanWindow 3\n"
+         "y = Concat a b c axis=0", SHAPE(9),
+     {0, 0.75, 0.75, 0.0869565, 1, 0.0869565, 0, 0.63, 0.63}},
+    {17, "y = MelWeightMatrix 2 10 4000 0.0 2000.0", SHAPE(6, 2),
+     {1, 0, 0, 1, 0, 0.5, 0, 0, 0, 0, 0, 0}},
 
     /* Products and reductions */
     {13, "y = Gemm x x [1.0,2.0] transB=1", SHAPE(2, 2), {15, 34, 33, 79}},
