@@ -7,6 +7,7 @@
 
 #include "ops/layout/layout.h"
 #include "ops/registry.h"
+#include "ops/window/window.h"
 
 typedef struct stream_attributes {
     int64_t dilation, groups, channels_last;
@@ -24,9 +25,8 @@ static weft_status check_shapes(const weft_value *x, const weft_value *weight,
                        "a stream needs one spatial axis and a weight of a known shape, but x is %s "
                        "and the weight %s",
                        WF_SHAPE_TEXT(wf_shape_of(x)), WF_SHAPE_TEXT(wf_shape_of(weight)));
-    if (a->dilation < 1 || a->dilation > WF_MAX_LENGTH / dims[2])
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the dilation %" PRId64 " is out of range",
-                       a->dilation);
+    WF_TRY(wf_check_window_number("dilation", a->dilation, 1));
+    WF_TRY(wf_check_window_number("the number of taps", dims[2], 1));
     if (a->groups < 1 || dims[0] % a->groups ||
         !wf_dims_match(wf_length_of(x, 3 - time_axis(a)), dims[1] * a->groups))
         return wf_fail(WEFT_ERROR_SHAPE,

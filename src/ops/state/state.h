@@ -4,6 +4,9 @@
  *     ring.c          "delay_line", a ring of the latest rows of a stream, with "ring_push", which
  *                     adds a block to it, and "ring_read", which copies old rows out of it
  *     delay.c         "delay", which reads a ring at one lag
+ *     conv.c          "stream_conv", a causal convolution whose padding is a ring
+ *     cpu_conv.c      "ring_conv", the CPU's way to compute that for a small block; simd.c has its
+ *                     kernel
  *
  * A ring is [length, ...], and its rows are the stream's positions in time. Its position is in the
  * device's memory, so a recorded run can be replayed. Age 0 is its oldest row:
