@@ -18,7 +18,8 @@ def main() -> None:
         source = entry["file"]
         if Path(source).is_relative_to(origin.parent.resolve()):
             continue  # generated
-        if source.endswith(".c") and (source not in chosen or "WF_LANES=4" in entry["command"]):
+        is_baseline = "-DWF_SIMD_NAME=baseline" in entry["command"].split()
+        if source.endswith(".c") and (source not in chosen or is_baseline):
             chosen[source] = entry
     target.write_text(json.dumps(list(chosen.values())))
     print(*sorted(chosen, key=lambda source: -Path(source).stat().st_size), sep="\n")

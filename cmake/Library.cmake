@@ -65,19 +65,34 @@ foreach(core weft_core weft_exported_core)
 endforeach()
 target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 
-# One vector source, compiled once per instruction set.
+# One vector source, compiled once per instruction set. Those that are written in terms of wf_scalar
+# are compiled again for f64: see src/cpu/scalar.h.
+set(f64_simd_sources ${simd_sources})
+list(FILTER f64_simd_sources INCLUDE REGEX
+     "/src/ops/((elementwise|loss|optimizer|reduce|softmax)/simd|norm/simd_[a-z]+)\\.c$")
 set(kernel_objects "")
-macro(weft_add_instruction_set name lanes)
-  weft_add_objects(weft_${name} ${simd_sources})
+macro(weft_add_kernels name lanes source_list)
+  weft_add_objects(weft_${name} ${${source_list}})
   target_compile_definitions(weft_${name} PRIVATE WF_SIMD_NAME=${name} WF_LANES=${lanes})
   target_compile_options(weft_${name} PRIVATE -Wno-psabi ${ARGN})
   list(APPEND kernel_objects $<TARGET_OBJECTS:weft_${name}>)
 endmacro()
+macro(weft_add_instruction_set name lanes)
+  weft_add_kernels(${name} ${lanes} simd_sources ${ARGN})
+endmacro()
+macro(weft_add_f64_kernels name lanes)
+  weft_add_kernels(${name}_f64 ${lanes} f64_simd_sources ${ARGN})
+  target_compile_definitions(weft_${name}_f64 PRIVATE WF_F64)
+endmacro()
 
 weft_add_instruction_set(baseline 4)
+weft_add_f64_kernels(baseline 2)
+# These two drive the norms' kernels. They depend on the type, and not on the instruction set.
+target_sources(weft_baseline_f64 PRIVATE src/ops/norm/cpu_job.c src/ops/norm/cpu_columns.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   set(avx2_flags -mavx2 -mfma -mf16c)
   weft_add_instruction_set(avx2 8 ${avx2_flags})
+  weft_add_f64_kernels(avx2 4 ${avx2_flags})
   if(WEFT_EMULATE_AVX512)
     weft_add_instruction_set(avx512 16 ${avx2_flags})
   else()

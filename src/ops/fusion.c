@@ -18,10 +18,13 @@ bool wf_is_plain_sum(const wf_node *node) {
     return wf_shapes_equal(&a->shape, &b->shape) && wf_is_dense(a) && wf_is_dense(b);
 }
 
-bool wf_is_f32_function(const wf_node *node) {
-    bool fits = wf_is_elementwise(node) && wf_dtype_of(node->outputs[0]) == WEFT_F32;
+bool wf_is_fusible_function(const wf_node *node) {
+    if (!wf_is_elementwise(node))
+        return false;
+    const weft_dtype dtype = wf_dtype_of(node->outputs[0]);
+    bool fits = dtype == WEFT_F32 || dtype == WEFT_F64;
     for (int i = 0; fits && i < node->input_count; i++)
-        fits = wf_dtype_of(node->inputs[i]) == WEFT_F32;
+        fits = wf_dtype_of(node->inputs[i]) == dtype;
     return fits;
 }
 
@@ -76,6 +79,7 @@ weft_status wf_fuse_elementwise(weft_rewrite_context *context) {
     for (size_t i = 0; i < WF_LENGTH(rules) && !context->outputs[0]; i++)
         if (wf_rewrite_enabled(context, rules[i].rewrite))
             rules[i].attempt(context);
-    return !context->outputs[0] && wf_is_f32_function(context->node) ? wf_lengthen_chain(context)
-                                                                     : WEFT_OK;
+    return !context->outputs[0] && wf_is_fusible_function(context->node)
+               ? wf_lengthen_chain(context)
+               : WEFT_OK;
 }

@@ -14,8 +14,8 @@
 /* Whether the node, which may be NULL, is that elementwise function. */
 bool wf_applies(const wf_node *node, wf_function function);
 
-/* Whether the node is elementwise, with f32 operands and an f32 result. */
-bool wf_is_f32_function(const wf_node *node);
+/* Whether the node is elementwise, with operands and a result that are all f32 or all f64. */
+bool wf_is_fusible_function(const wf_node *node);
 
 /* Whether the node, which may be NULL, adds two dense values of one shape. */
 bool wf_is_plain_sum(const wf_node *node);

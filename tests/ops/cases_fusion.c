@@ -67,12 +67,16 @@ static void block_reference(op_reference *r) {
 
 static const op_excuse product_excuses[] = {OP_PRODUCT_EXCUSES, {0}};
 
-#define F32_ONLY .dtypes = OP_TYPE(WEFT_F32)
-#define PRODUCT F32_ONLY, .excuses = product_excuses
+#define FUSED_TYPES .dtypes = (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64))
+#define PRODUCT FUSED_TYPES, .excuses = product_excuses
 #define SERVING PRODUCT, .mode = WEFT_INFER, .flags = OP_NO_GRADIENT
 
 static const op_case rows[] = {
-    {"chain", build_chain, chain_reference, {{DIMS(5, 7, 33)}, {DIMS(33)}, {DIMS(7, 1)}}, F32_ONLY},
+    {"chain",
+     build_chain,
+     chain_reference,
+     {{DIMS(5, 7, 33)}, {DIMS(33)}, {DIMS(7, 1)}},
+     FUSED_TYPES},
     {"epilogue", build_layer, layer_reference, {{DIMS(53, 7)}, {DIMS(19, 7)}, {DIMS(19)}}, PRODUCT},
     {"epilogue_one_row",
      build_layer,

@@ -1,30 +1,34 @@
 /* Exponentials, logarithms and the activations made of them.
  *
  * Each is within 4 ulp unless it says otherwise, passes NaN on, and gives its limit at infinity.
- * Subnormal arguments and results may be taken as zero.
- *
- * The coefficients minimise the largest relative error on the stated interval. They were fitted by
- * Lawson's reweighted least squares to 30-digit values at Chebyshev points, rounding one
- * coefficient at a time to float and refitting the rest. */
+ * Subnormal arguments and results may be taken as zero. Where float and double need different
+ * limits, a comment gives those of float, and those of double in brackets. */
 #ifndef WF_CPU_SIMD_MATH_H
 #define WF_CPU_SIMD_MATH_H
 
 #include <math.h>
 
+#include "base/constants.h"
+#include "cpu/simd/coefficients.h"
 #include "cpu/simd/gelu_pieces.h"
 #include "cpu/simd/vector.h"
 
-#define WF_LOG2_E 1.44269504F
-/* The first part has 9 bits, so its product with an exponent is exact. */
-#define WF_LN2_HIGH 0.693359375F
-#define WF_LN2_LOW (-2.12194440e-4F)
+#define WF_LOG2_E ((wf_scalar)M_LOG2E)
+/* The first part has 9 bits [32], so its product with an exponent is exact. */
+#define WF_LN2_HIGH WF_BY_TYPE(0.693359375F, 0x1.62e42feep-1)
+#define WF_LN2_LOW WF_BY_TYPE(-2.12194440e-4F, 0x1.a39ef35793c76p-33)
 
-/* Adding this rounds a number below 2^22 to an integer, and leaves that in the low bits. */
-#define WF_ROUNDER 0x1.8p23F
+enum { WF_FRACTION_BITS = WF_BY_TYPE(23, 52), WF_EXPONENT_BIAS = WF_BY_TYPE(127, 1023) };
 
-WF_ALWAYS_INLINE vec vec_horner(vec x, const float *coefficients, int count) {
+/* Adding this rounds a number below 2^22 [2^51] to an integer, and leaves that in the low bits. */
+#define WF_ROUNDER WF_BY_TYPE(0x1.8p23F, 0x1.8p52)
+
+/* The first whole number whose exponential is infinite. */
+#define WF_EXP_OVERFLOWS WF_BY_TYPE(89, 710)
+
+WF_ALWAYS_INLINE vec vec_horner(vec x, const wf_scalar *coefficients, int count) {
     vec sum = vec_splat(coefficients[count - 1]);
-#pragma GCC unroll 16
+#pragma GCC unroll 24
     for (int i = count - 2; i >= 0; i--)
         sum = vec_fma(sum, x, vec_splat(coefficients[i]));
     return sum;
@@ -32,15 +36,23 @@ WF_ALWAYS_INLINE vec vec_horner(vec x, const float *coefficients, int count) {
 
 /* VEC_POLYNOMIAL(x, a, b, c) is a + b x + c x^2. */
 #define VEC_POLYNOMIAL(x, ...)                                                                     \
-    vec_horner((x), (const float[]){__VA_ARGS__}, (int)WEFT_COUNT_OF(float, __VA_ARGS__))
+    vec_horner((x), (const wf_scalar[]){__VA_ARGS__}, (int)WEFT_COUNT_OF(wf_scalar, __VA_ARGS__))
+
+/* The same with one of the arrays of coefficients.h. */
+#define VEC_FITTED(x, coefficients) vec_horner((x), (coefficients), (int)WF_LENGTH(coefficients))
 
 /* NaN stays NaN. */
-WF_ALWAYS_INLINE vec vec_clamp(vec x, float low, float high) {
+WF_ALWAYS_INLINE vec vec_clamp(vec x, wf_scalar low, wf_scalar high) {
     return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
 WF_ALWAYS_INLINE vec vec_copy_sign(vec magnitude, vec sign) {
-    return (vec)(((ivec)magnitude & INT32_MAX) | ((ivec)sign & INT32_MIN));
+    return (vec)(((ivec)magnitude & WF_MAGNITUDE_BITS) | ((ivec)sign & ~WF_MAGNITUDE_BITS));
+}
+
+/* y, for a function that takes -0 to -0 by a formula that would not. Only double pays for this. */
+WF_ALWAYS_INLINE vec vec_with_signed_zero(vec y, vec x) {
+    return WF_SCALAR_DTYPE == WEFT_F64 ? vec_select(x == 0, x, y) : y;
 }
 
 WF_ALWAYS_INLINE ivec vec_is_nan(vec x) {
@@ -48,16 +60,16 @@ WF_ALWAYS_INLINE ivec vec_is_nan(vec x) {
 }
 
 /* The integer nearest to x * factor, which must be below 2^22 in size. */
-WF_ALWAYS_INLINE vec vec_nearest_multiple(vec x, float factor) {
+WF_ALWAYS_INLINE vec vec_nearest_multiple(vec x, wf_scalar factor) {
     return vec_fma(x, vec_splat(factor), vec_splat(WF_ROUNDER)) - WF_ROUNDER;
 }
 
-/* x * 2^n, for a whole n from -127 to 127. At -127 the result may be zero. */
+/* x * 2^n, for a whole n from -127 to 127 [1023]. At the lowest the result may be zero. */
 WF_ALWAYS_INLINE vec vec_scale(vec x, vec n) {
 #if defined(WF_AVX512)
     return _mm512_scalef_ps(x, n);
 #else
-    return x * (vec)((uvec)(n + (WF_ROUNDER + 127)) << 23);
+    return x * (vec)((uvec)(n + (WF_ROUNDER + WF_EXPONENT_BIAS)) << WF_FRACTION_BITS);
 #endif
 }
 
@@ -65,7 +77,7 @@ WF_ALWAYS_INLINE vec vec_scale(vec x, vec n) {
 #if defined(WF_AVX512)
 #define WF_VANISHING_EXPONENT (-152.0F)
 #else
-#define WF_VANISHING_EXPONENT (-127.0F)
+#define WF_VANISHING_EXPONENT (-(wf_scalar)WF_EXPONENT_BIAS)
 #endif
 
 /* e^x = 2^n (1 + r slope), where r = x - n ln 2 is within ln 2 / 2 of zero. */
@@ -76,12 +88,10 @@ typedef struct vec_exp_parts {
 WF_ALWAYS_INLINE vec_exp_parts vec_split_exp(vec x) {
     const vec n = vec_nearest_multiple(x, WF_LOG2_E);
     const vec r = vec_fma(n, vec_splat(-WF_LN2_LOW), vec_fma(n, vec_splat(-WF_LN2_HIGH), x));
-    return (vec_exp_parts){
-        n, r,
-        VEC_POLYNOMIAL(r, 1, 0.49999997F, 0.16666546F, 0.041667435F, 0.008366259F, 0.0013870646F)};
+    return (vec_exp_parts){n, r, VEC_FITTED(r, wf_exp_slope)};
 }
 
-/* Cheaper than vec_exp(), for x <= 88, as after subtracting a maximum. Within 2 ulp. */
+/* Cheaper than vec_exp(), for x <= 88 [709], as after subtracting a maximum. Within 2 ulp. */
 WF_ALWAYS_INLINE vec vec_exp_bounded(vec x) {
     const vec_exp_parts e = vec_split_exp(vec_max(vec_splat(WF_VANISHING_EXPONENT / WF_LOG2_E), x));
     return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), e.n);
@@ -90,16 +100,17 @@ WF_ALWAYS_INLINE vec vec_exp_bounded(vec x) {
 /* Within 2 ulp. */
 WF_ALWAYS_INLINE vec vec_exp(vec x) {
 #if defined(WF_AVX512)
-    return vec_exp_bounded(vec_min(vec_splat(89), x));
+    return vec_exp_bounded(vec_min(vec_splat(WF_EXP_OVERFLOWS), x));
 #else
-    const vec_exp_parts e = vec_split_exp(vec_clamp(x, WF_VANISHING_EXPONENT / WF_LOG2_E, 89));
-    /* 2^128 is no float, so its last doubling is a step of its own. */
-    const vec n = vec_min(vec_splat(127), e.n);
+    const vec_exp_parts e =
+        vec_split_exp(vec_clamp(x, WF_VANISHING_EXPONENT / WF_LOG2_E, WF_EXP_OVERFLOWS));
+    /* 2^128 [2^1024] is out of range, so its last doubling is a step of its own. */
+    const vec n = vec_min(vec_splat(WF_EXPONENT_BIAS), e.n);
     return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), n) * (e.n - n + 1);
 #endif
 }
 
-/* For x from -87 to 88. */
+/* For x from -87 to 88 [-708 to 709]. */
 WF_ALWAYS_INLINE vec vec_expm1_bounded(vec x) {
     const vec_exp_parts e = vec_split_exp(x);
     const vec power = vec_scale(vec_splat(1), e.n);
@@ -118,24 +129,38 @@ typedef struct vec_log_parts {
 } vec_log_parts;
 
 WF_ALWAYS_INLINE vec_log_parts vec_split_log(vec x) {
+#ifdef WF_F64
+    /* AVX2 can neither shift nor convert a signed 64-bit integer, so the exponent keeps its bias,
+     * and becomes a number as the low bits of WF_ROUNDER. */
+    const uvec one = (uvec)vec_splat(1);
+    const uvec biased = ((uvec)x + (one - (uvec)vec_splat(M_SQRT1_2))) >> WF_FRACTION_BITS;
+    const vec n = (vec)(biased | (uvec)vec_splat(WF_ROUNDER)) - (WF_ROUNDER + WF_EXPONENT_BIAS);
+    return (vec_log_parts){n, (vec)((uvec)x + one - (biased << WF_FRACTION_BITS)) - 1};
+#else
     const ivec exponent = (ivec)((uvec)x - 0x3f3504f3) >> 23;
     return (vec_log_parts){__builtin_convertvector(exponent, vec),
                            (vec)((uvec)x - ((uvec)exponent << 23)) - 1};
+#endif
 }
 
 /* For positive, normal, finite x. Within 2 ulp. */
 WF_ALWAYS_INLINE vec vec_log_normal(vec x) {
     const vec_log_parts parts = vec_split_log(x);
     const vec n = parts.n, f = parts.f;
-    const vec curve = VEC_POLYNOMIAL(f, -0.5F, 0.3333333F, -0.2500082F, 0.20001242F, -0.16623409F,
-                                     0.1420158F, -0.1315961F, 0.12762217F, -0.07636439F);
-    return vec_fma(n, vec_splat(WF_LN2_HIGH), vec_fma(f * f, curve, n * WF_LN2_LOW) + f);
+#ifdef WF_F64
+    /* log(1 + f) = 2 atanh s, whose series is a third as long. And 2 s = f - s f. */
+    const vec s = f / (2 + f), z = s * s;
+    const vec rest = vec_fma(s, vec_fma(z, VEC_FITTED(z, wf_log_curve), -f), n * WF_LN2_LOW);
+#else
+    const vec rest = vec_fma(f * f, VEC_FITTED(f, wf_log_curve), n * WF_LN2_LOW);
+#endif
+    return vec_fma(n, vec_splat(WF_LN2_HIGH), rest + f);
 }
 
 /* `result` where the logarithm's argument x is ordinary, and otherwise its limit or NaN. */
 WF_ALWAYS_INLINE vec vec_with_log_limits(vec result, vec x) {
     const vec low = vec_select(x < 0, vec_splat(NAN), vec_splat(-INFINITY));
-    return vec_select(x < 0x1p-126F, low, vec_select(x < INFINITY, result, x));
+    return vec_select(x < WF_SCALAR_MIN, low, vec_select(x < INFINITY, result, x));
 }
 
 WF_ALWAYS_INLINE vec vec_log(vec x) {
@@ -152,9 +177,9 @@ WF_ALWAYS_INLINE vec vec_log1p(vec x) {
     return vec_with_log_limits(vec_copy_sign(vec_log1p_bounded(x), x), 1 + x);
 }
 
-/* tanh |x| = g / (g + 2), where g = e^(2 |x|) - 1. From 10 on that rounds to 1. */
+/* tanh |x| = g / (g + 2), where g = e^(2 |x|) - 1. From 10 [20] on that rounds to 1. */
 WF_ALWAYS_INLINE vec vec_tanh(vec x) {
-    const vec grown = vec_expm1_bounded(2 * vec_min(vec_splat(10), vec_abs(x)));
+    const vec grown = vec_expm1_bounded(2 * vec_min(vec_splat(WF_BY_TYPE(10, 20)), vec_abs(x)));
     return vec_copy_sign(grown / (grown + 2), x);
 }
 
@@ -175,25 +200,28 @@ typedef struct vec_normal_tail {
 } vec_normal_tail;
 
 /* Rounding t^2 already puts an error of up to t^2 / 2 ulp in the bell. The ratio need not be better
- * than that, so its fit on [0, 14.5] is weighted by 1 / (1 + t^2 / 4), which saves terms. */
+ * than that, so its fit is weighted by 1 / (1 + t^2 / 4), which saves terms. */
 WF_ALWAYS_INLINE vec_normal_tail vec_split_normal_tail(vec x) {
-    const float ln_4 = 2 / WF_LOG2_E;
-    const vec t = vec_min(vec_splat(__builtin_sqrtf(-WF_VANISHING_EXPONENT * ln_4)), vec_abs(x));
+    const wf_scalar ln_4 = 2 / WF_LOG2_E;
+    const vec t =
+        vec_min(vec_splat(WF_BY_TYPE(sqrtf, sqrt)(-WF_VANISHING_EXPONENT * ln_4)), vec_abs(x));
+#ifdef WF_F64
+    const vec bell = vec_exp_bounded(t * t * -0.5);
+#else
     const vec square = t * t, n = vec_nearest_multiple(square, -WF_LOG2_E / 2);
     const vec r = vec_fma(n, vec_splat(1.38629436F), square);
-    const vec bell = VEC_POLYNOMIAL(r, 1, -0.49999985F, 0.12499787F, -0.020834563F, 0.0026186348F,
-                                    -0.00025904636F);
-    const vec above = VEC_POLYNOMIAL(t, 0.5F, 0.3449454F, 0.10977914F, 0.014746885F);
-    const vec below = VEC_POLYNOMIAL(t, 1, 1.4877717F, 0.90667003F, 0.27482092F, 0.03697525F);
-    return (vec_normal_tail){t, vec_scale(bell, n), above / below};
+    const vec bell = vec_scale(VEC_POLYNOMIAL(r, 1, -0.49999985F, 0.12499787F, -0.020834563F,
+                                              0.0026186348F, -0.00025904636F),
+                               n);
+#endif
+    return (vec_normal_tail){t, bell, VEC_FITTED(t, wf_tail_above) / VEC_FITTED(t, wf_tail_below)};
 }
 
 /* A polynomial for |x| < 1. Beyond that, erf |x| is 1 less twice the normal tail above |x| sqrt 2.
  */
 WF_ALWAYS_INLINE vec vec_erf(vec x) {
-    const vec slope = VEC_POLYNOMIAL(x * x, 1.12837917F, -0.37612626F, 0.11283579F, -0.026853347F,
-                                     0.005187162F, -0.0007997853F, 7.806903e-05F);
-    const vec_normal_tail tail = vec_split_normal_tail(x * 1.41421356F);
+    const vec slope = VEC_FITTED(x * x, wf_erf_slope);
+    const vec_normal_tail tail = vec_split_normal_tail(x * (wf_scalar)(2 * M_SQRT1_2));
     const vec far = vec_fma(-2 * tail.bell, tail.ratio, vec_splat(1));
     return vec_select(vec_abs(x) < 1, x * slope, vec_copy_sign(far, x));
 }
@@ -207,7 +235,8 @@ WF_ALWAYS_INLINE vec vec_gelu_from_tail(vec x) {
 /* The slope at -t is Phi(-t) - t phi(t), and the slope at t is 1 less that. */
 WF_ALWAYS_INLINE vec vec_gelu_derivative_from_tail(vec x) {
     const vec_normal_tail tail = vec_split_normal_tail(x);
-    const vec at_minus_t = tail.bell * vec_fma(tail.t, vec_splat(-0.39894228F), tail.ratio);
+    const vec at_minus_t =
+        tail.bell * vec_fma(tail.t, vec_splat((wf_scalar)-0.39894228040143268), tail.ratio);
     return vec_select(x > 0, 1 - at_minus_t, at_minus_t);
 }
 
@@ -226,7 +255,7 @@ WF_ALWAYS_INLINE vec vec_gelu(vec x) {
 #endif
 }
 
-/* The derivatives are within 4e-7 absolutely, since each crosses zero. */
+/* The derivatives are within 4e-7 [8e-16] absolutely, since each crosses zero. */
 WF_ALWAYS_INLINE vec vec_gelu_derivative(vec x) {
 #if defined(WF_AVX512)
     const vec at_minus_t =
@@ -243,36 +272,38 @@ WF_ALWAYS_INLINE vec vec_gelu_derivative(vec x) {
 }
 
 /* The tanh form of GELU is x sigmoid(x (LINEAR + CUBIC x^2)). */
-#define WF_GELU_LINEAR 1.59576912F
-#define WF_GELU_CUBIC 0.0713548163F
+#define WF_GELU_LINEAR ((wf_scalar)1.5957691216057307)
+#define WF_GELU_CUBIC ((wf_scalar)0.071354816272600249)
 
 /* Within 8 ulp, and below zero 8 + 3 x^2. */
 WF_ALWAYS_INLINE vec vec_gelu_tanh(vec x) {
-    x = vec_max(vec_splat(-20), x);
+    x = vec_max(vec_splat(WF_BY_TYPE(-20, -30)), x);
     return x / (1 + vec_exp(x * VEC_POLYNOMIAL(x * x, -WF_GELU_LINEAR, -WF_GELU_CUBIC)));
 }
 
-/* The derivative of x sigmoid(u(x)), given u >= -88 and x u'(x). */
+/* The derivative of x sigmoid(u(x)), given u >= -88 [-709] and x u'(x). */
 WF_ALWAYS_INLINE vec vec_gated_derivative(vec u, vec x_times_slope) {
     const vec odds_against = vec_exp_bounded(-u), gate = 1 / (1 + odds_against);
     const vec derivative = vec_fma(x_times_slope * gate, odds_against * gate, gate);
-    return vec_select(u < -86, vec_splat(0), derivative);
+    return vec_select(u < WF_BY_TYPE(-86, -708), vec_splat(0), derivative);
 }
 
 WF_ALWAYS_INLINE vec vec_gelu_tanh_derivative(vec x) {
-    x = vec_clamp(x, -10, 10);
+    const wf_scalar far = WF_BY_TYPE(10, 21.15);
+    x = vec_clamp(x, -far, far);
     return vec_gated_derivative(x * VEC_POLYNOMIAL(x * x, WF_GELU_LINEAR, WF_GELU_CUBIC),
                                 x * VEC_POLYNOMIAL(x * x, WF_GELU_LINEAR, 3 * WF_GELU_CUBIC));
 }
 
 /* x sigmoid(x) */
 WF_ALWAYS_INLINE vec vec_silu(vec x) {
-    x = vec_max(vec_splat(-89), x);
+    x = vec_max(vec_splat(-WF_EXP_OVERFLOWS), x);
     return x / (1 + vec_exp(-x));
 }
 
 WF_ALWAYS_INLINE vec vec_silu_derivative(vec x) {
-    x = vec_clamp(x, -87, 87);
+    const wf_scalar far = WF_BY_TYPE(87, 709);
+    x = vec_clamp(x, -far, far);
     return vec_gated_derivative(x, x);
 }
 

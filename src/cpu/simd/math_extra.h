@@ -1,5 +1,5 @@
 /* Rounding, powers, and the trigonometric and hyperbolic functions. What cpu/simd/math.h says of
- * accuracy and fitting holds here too. */
+ * accuracy and limits holds here too. */
 #ifndef WF_CPU_SIMD_MATH_EXTRA_H
 #define WF_CPU_SIMD_MATH_EXTRA_H
 
@@ -8,23 +8,17 @@
 #include "base/constants.h"
 #include "cpu/simd/math.h"
 
-#define WF_PI 3.14159265F
-
-/* As many lanes as a vec, for the steps that need more than a float's precision. */
-typedef double wide_vec __attribute__((vector_size(8 * WF_LANES)));
-typedef uint64_t wide_uvec __attribute__((vector_size(8 * WF_LANES)));
-
-#define WF_WIDE_ROUNDER 0x1.8p52
+#define WF_PI ((wf_scalar)M_PI)
 
 WF_ALWAYS_INLINE bool vec_any(ivec condition) {
 #if defined(WF_AVX512)
     return _mm512_movepi32_mask((__m512i)condition) != 0;
 #elif defined(WF_AVX2)
-    return _mm256_movemask_ps((vec)condition) != 0;
+    return X86(_mm256_movemask)((vec)condition) != 0;
 #elif defined(WF_SSE2)
-    return _mm_movemask_ps((vec)condition) != 0;
+    return X86(_mm_movemask)((vec)condition) != 0;
 #else
-    int32_t any = 0;
+    lane_int any = 0;
     for (int lane = 0; lane < LANES; lane++)
         any |= condition[lane];
     return any != 0;
@@ -35,7 +29,7 @@ WF_ALWAYS_INLINE bool vec_any(ivec condition) {
  * rarely true. With AVX-512, GCC turns a comparison into a vector by a masked load of ones. While
  * the mask is always empty the page of those ones is never mapped, and each such load then takes a
  * few hundred cycles. */
-WF_ALWAYS_INLINE bool vec_any_beyond(vec x, float limit) {
+WF_ALWAYS_INLINE bool vec_any_beyond(vec x, wf_scalar limit) {
 #if defined(WF_AVX512)
     return _mm512_cmp_ps_mask(x, vec_splat(limit), _CMP_NLE_UQ) != 0;
 #else
@@ -43,10 +37,11 @@ WF_ALWAYS_INLINE bool vec_any_beyond(vec x, float limit) {
 #endif
 }
 
-/* Halves go to the even neighbour. From 2^23 on every float is whole. */
+/* Halves go to the even neighbour. From 2^23 [2^52] on every number is whole. */
 WF_ALWAYS_INLINE vec vec_round(vec x) {
+    const wf_scalar whole = WF_BY_TYPE(0x1p23F, 0x1p52);
     const vec size = vec_abs(x);
-    return vec_copy_sign(vec_select(size < 0x1p23F, (size + 0x1p23F) - 0x1p23F, size), x);
+    return vec_copy_sign(vec_select(size < whole, (size + whole) - whole, size), x);
 }
 
 WF_ALWAYS_INLINE vec vec_floor(vec x) {
@@ -61,6 +56,29 @@ WF_ALWAYS_INLINE vec vec_ceil(vec x) {
 WF_ALWAYS_INLINE vec vec_trunc(vec x) {
     return vec_copy_sign(vec_floor(vec_abs(x)), x);
 }
+
+/* For a function that has no vector form, such as an exact remainder, whose loop runs for a number
+ * of steps that depends on the operands. */
+WF_ALWAYS_INLINE vec lane_by_lane(double (*function)(double, double), vec a, vec b) {
+    for (int lane = 0; lane < LANES; lane++)
+        a[lane] = (wf_scalar)function(a[lane], b[lane]);
+    return a;
+}
+
+#ifdef WF_F64
+
+/* An error in y log x is magnified up to 700 times, and no vector has the precision for that. */
+WF_ALWAYS_INLINE vec vec_pow(vec x, vec y) {
+    return lane_by_lane(pow, x, y);
+}
+
+#else
+
+/* As many lanes as a vec, for the steps that need more than a float's precision. */
+typedef double wide_vec __attribute__((vector_size(8 * WF_LANES)));
+typedef uint64_t wide_uvec __attribute__((vector_size(8 * WF_LANES)));
+
+#define WF_WIDE_ROUNDER 0x1.8p52
 
 /* x^y for positive, normal, finite x and finite y. An error in y log x is magnified up to a
  * hundredfold, so this works in double, with plain Taylor series. Within 1 ulp. */
@@ -96,6 +114,8 @@ WF_ALWAYS_INLINE vec vec_pow(vec x, vec y) {
     return result;
 }
 
+#endif
+
 typedef struct vec_sine_and_cosine {
     vec sine, cosine;
 } vec_sine_and_cosine;
@@ -103,44 +123,68 @@ typedef struct vec_sine_and_cosine {
 /* Below this the count of quarter turns has 20 bits, and its product with 33 of pi's is exact. */
 #define WF_MODERATE_ANGLE 1e6F
 
-/* For |x| <= WF_MODERATE_ANGLE. Within 2 ulp. */
-WF_ALWAYS_INLINE vec_sine_and_cosine vec_sincos_bounded(vec x) {
+/* An angle is r plus a number of quarter turns, with |r| <= pi / 4. */
+typedef struct vec_angle_parts {
+    vec r;
+    uvec quarters; /* only the low bits are meaningful */
+} vec_angle_parts;
+
+/* For |x| <= WF_MODERATE_ANGLE. Near a multiple of pi / 2 most of x cancels, so pi / 2 is taken off
+ * in pieces of 33 bits. */
+WF_ALWAYS_INLINE vec_angle_parts vec_split_angle(vec x) {
+#ifdef WF_F64
+    const vec shifted = vec_fma(x, vec_splat(M_2_PI), vec_splat(WF_ROUNDER)),
+              n = shifted - WF_ROUNDER;
+    const vec rough = vec_fma(n, vec_splat(-0x1.921fb544p0), x), second = n * 0x1.0b4611a6p-34;
+    const vec r = rough - second, lost = (rough - r) - second;
+    const vec closer = r + vec_fma(n, vec_splat(-0x1.3198a2ep-69), lost);
+    return (vec_angle_parts){vec_fma(n, vec_splat(-0x1.b839a252049c1p-104), closer), (uvec)shifted};
+#else
     const wide_vec angle = __builtin_convertvector(x, wide_vec);
     const wide_vec shifted = angle * M_2_PI + WF_WIDE_ROUNDER, n = shifted - WF_WIDE_ROUNDER;
-    const vec r =
-        __builtin_convertvector(angle - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34, vec);
-    const uvec quadrant = __builtin_convertvector((wide_uvec)shifted, uvec);
-    /* Fitted on [0, 0.79]. */
-    const vec z = r * r;
-    const vec sine =
-        vec_fma(r * z, VEC_POLYNOMIAL(z, -0.16666654F, 0.008332106F, -0.00019507846F), r);
-    const vec cosine = VEC_POLYNOMIAL(z, 1, -0.5F, 0.041666646F, -0.0013887304F, 2.4431201e-05F);
-    const ivec swapped = (quadrant & 1) != 0;
+    const wide_vec r = angle - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34;
+    return (vec_angle_parts){__builtin_convertvector(r, vec),
+                             __builtin_convertvector((wide_uvec)shifted, uvec)};
+#endif
+}
+
+/* x, negated in the lanes where bit 1 of `quarters` is set. */
+WF_ALWAYS_INLINE vec vec_half_turned(vec x, uvec quarters) {
+    return (vec)((uvec)x ^ ((quarters & 2) << (8 * sizeof(wf_scalar) - 2)));
+}
+
+/* For |x| <= WF_MODERATE_ANGLE. Within 2 ulp. */
+WF_ALWAYS_INLINE vec_sine_and_cosine vec_sincos_bounded(vec x) {
+    const vec_angle_parts angle = vec_split_angle(x);
+    const vec r = angle.r, z = r * r;
+    const vec sine = vec_with_signed_zero(vec_fma(r * z, VEC_FITTED(z, wf_sine_curve), r), x);
+    const vec cosine = VEC_FITTED(z, wf_cosine);
+    const ivec swapped = WF_BY_TYPE((angle.quarters & 1) != 0, -(ivec)(angle.quarters & 1));
     return (vec_sine_and_cosine){
-        (vec)((uvec)vec_select(swapped, cosine, sine) ^ ((quadrant & 2) << 30)),
-        (vec)((uvec)vec_select(swapped, sine, cosine) ^ (((quadrant + 1) & 2) << 30))};
+        vec_half_turned(vec_select(swapped, cosine, sine), angle.quarters),
+        vec_half_turned(vec_select(swapped, sine, cosine), angle.quarters + 1)};
 }
 
 /* Recomputes the lanes whose angle is beyond vec_sincos_bounded(). */
-WF_ALWAYS_INLINE vec vec_with_large_angles(vec result, vec x, float (*function)(float)) {
+WF_ALWAYS_INLINE vec vec_with_large_angles(vec result, vec x, wf_scalar (*function)(wf_scalar)) {
     if (vec_any_beyond(vec_abs(x), WF_MODERATE_ANGLE))
         for (int lane = 0; lane < LANES; lane++)
-            if (fabsf(x[lane]) > WF_MODERATE_ANGLE)
+            if (WF_BY_TYPE(fabsf, fabs)(x[lane]) > WF_MODERATE_ANGLE)
                 result[lane] = function(x[lane]);
     return result;
 }
 
 WF_ALWAYS_INLINE vec vec_sin(vec x) {
-    return vec_with_large_angles(vec_sincos_bounded(x).sine, x, sinf);
+    return vec_with_large_angles(vec_sincos_bounded(x).sine, x, WF_BY_TYPE(sinf, sin));
 }
 
 WF_ALWAYS_INLINE vec vec_cos(vec x) {
-    return vec_with_large_angles(vec_sincos_bounded(x).cosine, x, cosf);
+    return vec_with_large_angles(vec_sincos_bounded(x).cosine, x, WF_BY_TYPE(cosf, cos));
 }
 
 WF_ALWAYS_INLINE vec vec_tan(vec x) {
     const vec_sine_and_cosine both = vec_sincos_bounded(x);
-    return vec_with_large_angles(both.sine / both.cosine, x, tanf);
+    return vec_with_large_angles(both.sine / both.cosine, x, WF_BY_TYPE(tanf, tan));
 }
 
 /* Finds the angle in the first octant, from the smaller side over the larger, and then reflects it.
@@ -151,10 +195,7 @@ WF_ALWAYS_INLINE vec vec_atan2(vec y, vec x) {
     const vec ratio = vec_select(steep, run, rise) / vec_select(steep, rise, run);
     /* Equal sides include the cases 0 / 0 and infinity / infinity. */
     const vec t = vec_select(rise == run, vec_select(rise == 0, rise, vec_splat(1)), ratio);
-    const vec z = t * t; /* fitted for t in [0, 1] */
-    const vec curve = VEC_POLYNOMIAL(z, -0.33333153F, 0.19993769F, -0.14211024F, 0.10665893F,
-                                     -0.075519934F, 0.043209426F, -0.01636652F, 0.0029203598F);
-    const vec octant = vec_fma(t * z, curve, t);
+    const vec z = t * t, octant = vec_fma(t * z, VEC_FITTED(z, wf_atan_curve), t);
     const vec quadrant = vec_select(steep, WF_PI / 2 - octant, octant);
     return vec_copy_sign(vec_select((ivec)x < 0, WF_PI - quadrant, quadrant), y);
 }
@@ -169,7 +210,7 @@ WF_ALWAYS_INLINE vec vec_acos(vec x) {
 
 /* e^x / 2, also where e^x itself overflows. For x >= 0. */
 WF_ALWAYS_INLINE vec vec_half_exp(vec x) {
-    const vec_exp_parts e = vec_split_exp(vec_min(vec_splat(89.5F), x));
+    const vec_exp_parts e = vec_split_exp(vec_min(vec_splat(WF_BY_TYPE(89.5F, 710.6)), x));
     return vec_scale(vec_fma(e.r, e.slope, vec_splat(1)), e.n - 2) * 2;
 }
 
@@ -184,8 +225,8 @@ WF_ALWAYS_INLINE vec vec_cosh(vec x) {
     return half + 0.25F / half;
 }
 
-/* Beyond this, asinh x and acosh x are log 2x to a float's precision, and x^2 may overflow. */
-#define WF_LARGE_HYPERBOLIC 1e4F
+/* Beyond this, asinh x and acosh x are log 2x to the last bit, and x^2 may overflow. */
+#define WF_LARGE_HYPERBOLIC WF_BY_TYPE(1e4F, 1e9)
 
 WF_ALWAYS_INLINE vec vec_asinh(vec x) {
     const vec size = vec_abs(x), square = x * x;

@@ -1,9 +1,23 @@
-/* Loading and storing vectors of f32, f16 or bf16. With a constant dtype the choice costs nothing.
- */
+/* Loading and storing vectors. Those of float come from f32, f16 or bf16, and with a constant dtype
+ * the choice costs nothing. Those of double come from f64 alone. */
 #ifndef WF_CPU_SIMD_STORAGE_H
 #define WF_CPU_SIMD_STORAGE_H
 
 #include "cpu/simd/vector.h"
+
+#ifdef WF_F64
+
+WF_ALWAYS_INLINE vec vec_load_as(weft_dtype dtype, const void *data, int64_t index, int count) {
+    (void)dtype;
+    return vec_load_first((const double *)data + index, count);
+}
+
+WF_ALWAYS_INLINE void vec_store_as(weft_dtype dtype, void *data, int64_t index, vec v, int count) {
+    (void)dtype;
+    vec_store_first((double *)data + index, v, count);
+}
+
+#else
 
 typedef uint16_t half_vec __attribute__((vector_size(2 * WF_LANES)));
 
@@ -115,5 +129,7 @@ WF_ALWAYS_INLINE void vec_store_as(weft_dtype dtype, void *data, int64_t index, 
     memcpy(to, &bits, (size_t)count * sizeof *to);
 #endif
 }
+
+#endif /* WF_F64 */
 
 #endif

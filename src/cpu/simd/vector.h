@@ -1,6 +1,6 @@
 /* The vector type of the instruction set being compiled, and what GCC's and Clang's vector
  * extensions lack. Arithmetic, comparison and bit operators work on `vec` and `ivec` as written,
- * and are never contracted: a fused multiply-add is spelled vec_fma. */
+ * and are never contracted: a fused multiply-add is spelled vec_fma. A lane is a wf_scalar. */
 #ifndef WF_CPU_SIMD_VECTOR_H
 #define WF_CPU_SIMD_VECTOR_H
 
@@ -9,19 +9,22 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
+#include "cpu/scalar.h"
 
 /* The build defines WF_SIMD_NAME and WF_LANES. */
 #define WF_JOIN_EXPANDED(name, isa) name##_##isa
 #define WF_JOIN(name, isa) WF_JOIN_EXPANDED(name, isa)
 #define WF_FOR_THIS_ISA(name) WF_JOIN(name, WF_SIMD_NAME)
 
+#define WF_VECTOR_BYTES (WF_LANES * WF_BY_TYPE(4, 8))
+
 #if defined(__AVX512F__) && WF_LANES == 16
-#define WF_AVX512 1
-#elif defined(__AVX2__) && WF_LANES == 8
+#define WF_AVX512 1 /* only for float */
+#elif defined(__AVX2__) && WF_VECTOR_BYTES == 32
 #define WF_AVX2 1
-#elif defined(__SSE2__) && WF_LANES == 4
+#elif defined(__SSE2__) && WF_VECTOR_BYTES == 16
 #define WF_SSE2 1
-#elif defined(__aarch64__) && WF_LANES == 4
+#elif defined(__aarch64__) && WF_VECTOR_BYTES == 16
 #define WF_NEON 1
 #endif
 
@@ -33,18 +36,29 @@
 #include <arm_neon.h>
 #endif
 
+/* An intrinsic's name, with the ending that the lanes' type gives it. */
+#define X86(name) WF_BY_TYPE(name##_ps, name##_pd)
+#define NEON(name) WF_BY_TYPE(name##_f32, name##_f64)
+
 enum { LANES = WF_LANES };
 
-typedef float vec __attribute__((vector_size(4 * WF_LANES)));
-typedef int32_t ivec __attribute__((vector_size(4 * WF_LANES))); /* also a comparison's result */
-typedef uint32_t uvec __attribute__((vector_size(4 * WF_LANES)));
+/* Integers of a lane's size. */
+typedef WF_BY_TYPE(int32_t, int64_t) lane_int;
+typedef WF_BY_TYPE(uint32_t, uint64_t) lane_bits;
 
-WF_ALWAYS_INLINE vec vec_splat(float x) {
+/* Every bit of a lane but its sign. */
+#define WF_MAGNITUDE_BITS WF_BY_TYPE(INT32_MAX, INT64_MAX)
+
+typedef wf_scalar vec __attribute__((vector_size(WF_VECTOR_BYTES)));
+typedef lane_int ivec __attribute__((vector_size(WF_VECTOR_BYTES))); /* what comparisons give */
+typedef lane_bits uvec __attribute__((vector_size(WF_VECTOR_BYTES)));
+
+WF_ALWAYS_INLINE vec vec_splat(wf_scalar x) {
     return x - (vec){0}; /* unlike adding zero, this keeps -0 and compiles to nothing */
 }
 
 WF_ALWAYS_INLINE ivec vec_lane_numbers(void) {
-    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    static const lane_int numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     ivec lanes;
     memcpy(&lanes, numbers, sizeof lanes);
     return lanes;
@@ -56,27 +70,32 @@ WF_ALWAYS_INLINE ivec vec_first_lanes(int count) {
 }
 
 WF_ALWAYS_INLINE vec vec_select(ivec condition, vec if_true, vec if_false) {
+#if defined(WF_SSE2) && defined(WF_F64)
+    /* Given integer operators, GCC would choose lane by lane, since SSE2 cannot compare int64_t. */
+    return _mm_or_pd(_mm_and_pd((vec)condition, if_true), _mm_andnot_pd((vec)condition, if_false));
+#else
     return (vec)((condition & (ivec)if_true) | (~condition & (ivec)if_false));
+#endif
 }
 
-WF_ALWAYS_INLINE vec vec_load(const float *from) {
+WF_ALWAYS_INLINE vec vec_load(const wf_scalar *from) {
     vec v;
     memcpy(&v, from, sizeof v);
     return v;
 }
 
-WF_ALWAYS_INLINE void vec_store(float *to, vec v) {
+WF_ALWAYS_INLINE void vec_store(wf_scalar *to, vec v) {
     memcpy(to, &v, sizeof v);
 }
 
-/* Touches only `count` floats, from 0 to LANES. The other lanes are zero. */
-WF_ALWAYS_INLINE vec vec_load_first(const float *from, int count) {
+/* Touches only `count` elements, from 0 to LANES. The other lanes are zero. */
+WF_ALWAYS_INLINE vec vec_load_first(const wf_scalar *from, int count) {
     if (__builtin_constant_p(count) && count == LANES)
         return vec_load(from);
 #if defined(WF_AVX512)
     return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
 #elif defined(WF_AVX2)
-    return _mm256_maskload_ps(from, (__m256i)vec_first_lanes(count));
+    return X86(_mm256_maskload)(from, (__m256i)vec_first_lanes(count));
 #else
     if (count == LANES)
         return vec_load(from);
@@ -88,7 +107,7 @@ WF_ALWAYS_INLINE vec vec_load_first(const float *from, int count) {
 #endif
 }
 
-WF_ALWAYS_INLINE void vec_store_first(float *to, vec v, int count) {
+WF_ALWAYS_INLINE void vec_store_first(wf_scalar *to, vec v, int count) {
 #if defined(WF_AVX512)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
 #else
@@ -97,7 +116,7 @@ WF_ALWAYS_INLINE void vec_store_first(float *to, vec v, int count) {
         return;
     }
 #if defined(WF_AVX2)
-    _mm256_maskstore_ps(to, (__m256i)vec_first_lanes(count), v);
+    X86(_mm256_maskstore)(to, (__m256i)vec_first_lanes(count), v);
 #else
     for (int lane = 0; lane < LANES - 1; lane++)
         if (lane < count)
@@ -107,13 +126,13 @@ WF_ALWAYS_INLINE void vec_store_first(float *to, vec v, int count) {
 }
 
 /* A store that bypasses the cache. `to` is aligned to a whole vector. End with vec_end_streams. */
-WF_ALWAYS_INLINE void vec_stream(float *to, vec v) {
+WF_ALWAYS_INLINE void vec_stream(wf_scalar *to, vec v) {
 #if defined(WF_AVX512)
     _mm512_stream_ps(to, v);
 #elif defined(WF_AVX2)
-    _mm256_stream_ps(to, v);
+    X86(_mm256_stream)(to, v);
 #elif defined(WF_SSE2)
-    _mm_stream_ps(to, v);
+    X86(_mm_stream)(to, v);
 #else
     vec_store(to, v);
 #endif
@@ -130,9 +149,9 @@ WF_ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c) {
 #if defined(WF_AVX512)
     return _mm512_fmadd_ps(a, b, c);
 #elif defined(WF_AVX2)
-    return _mm256_fmadd_ps(a, b, c);
+    return X86(_mm256_fmadd)(a, b, c);
 #elif defined(WF_NEON)
-    return vfmaq_f32(c, a, b);
+    return NEON(vfmaq)(c, a, b);
 #else
     return a * b + c;
 #endif
@@ -143,9 +162,9 @@ WF_ALWAYS_INLINE vec vec_max(vec a, vec b) {
 #if defined(WF_AVX512)
     return _mm512_max_ps(a, b);
 #elif defined(WF_AVX2)
-    return _mm256_max_ps(a, b);
+    return X86(_mm256_max)(a, b);
 #elif defined(WF_SSE2)
-    return _mm_max_ps(a, b);
+    return X86(_mm_max)(a, b);
 #else
     return vec_select(a > b, a, b);
 #endif
@@ -156,30 +175,30 @@ WF_ALWAYS_INLINE vec vec_min(vec a, vec b) {
 #if defined(WF_AVX512)
     return _mm512_min_ps(a, b);
 #elif defined(WF_AVX2)
-    return _mm256_min_ps(a, b);
+    return X86(_mm256_min)(a, b);
 #elif defined(WF_SSE2)
-    return _mm_min_ps(a, b);
+    return X86(_mm_min)(a, b);
 #else
     return vec_select(a < b, a, b);
 #endif
 }
 
 WF_ALWAYS_INLINE vec vec_abs(vec x) {
-    return (vec)((ivec)x & INT32_MAX);
+    return (vec)((ivec)x & WF_MAGNITUDE_BITS);
 }
 
 WF_ALWAYS_INLINE vec vec_sqrt(vec x) {
 #if defined(WF_AVX512)
     return _mm512_sqrt_ps(x);
 #elif defined(WF_AVX2)
-    return _mm256_sqrt_ps(x);
+    return X86(_mm256_sqrt)(x);
 #elif defined(WF_SSE2)
-    return _mm_sqrt_ps(x);
+    return X86(_mm_sqrt)(x);
 #elif defined(WF_NEON)
-    return vsqrtq_f32(x);
+    return NEON(vsqrtq)(x);
 #else
     for (int lane = 0; lane < LANES; lane++)
-        x[lane] = __builtin_sqrtf(x[lane]);
+        x[lane] = WF_BY_TYPE(__builtin_sqrtf, __builtin_sqrt)(x[lane]);
     return x;
 #endif
 }

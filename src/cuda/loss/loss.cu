@@ -78,6 +78,10 @@ static WF_DEVICE void each_piece(const Row &row, bool aligned, Visit visit) {
         [&](int64_t i) { visit(std::integral_constant<int, 1>(), i < head ? i : i + body.width); });
 }
 
+static WF_DEVICE float *statistics_of(const wf_class_loss &loss, int64_t sample) {
+    return (float *)loss.statistics + 2 * sample;
+}
+
 static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index) {
     return loss.weights ? ((const float *)loss.weights)[class_index] : 1;
 }
@@ -119,8 +123,8 @@ WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligne
         }
         if (!row.leads)
             return;
-        loss.statistics[2 * row.number] = largest;
-        loss.statistics[2 * row.number + 1] = log_sum;
+        statistics_of(loss, row.number)[0] = largest;
+        statistics_of(loss, row.number)[1] = log_sum;
         const int64_t label = wf_label_of(&loss, row.number);
         double result = 0;
         if (is_counted(loss, label))
@@ -145,8 +149,8 @@ WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals 
         const float total = own + upstream * smoothing * mean_weight;
         const float spread = upstream * smoothing / (float)loss.classes;
         const bool has_gradient = counted && (own != 0 || spread != 0);
-        const float largest = loss.statistics[2 * row.number];
-        const float log_sum = loss.statistics[2 * row.number + 1];
+        const float largest = statistics_of(loss, row.number)[0];
+        const float log_sum = statistics_of(loss, row.number)[1];
         each_piece<T>(row, aligned, [&](auto size, int64_t at) {
             constexpr int N = decltype(size)::value;
             const auto logits = load_pack<N>((const T *)loss.scores, row.start + at);
@@ -267,9 +271,13 @@ static size_t totals_bytes(const wf_node *) {
     return sizeof(Totals);
 }
 
+static bool is_f32_or_half(const wf_node *node) {
+    return wf_dtype_of(node->inputs[WF_LOSS_SCORES]) != WEFT_F64;
+}
+
 extern "C" const wf_cuda_kernel wf_cuda_loss_kernels[] = {
-    {"cross_entropy", launch_forward<true>, nullptr, wf_losses_bytes},
-    {"cross_entropy_backward", launch_backward<true>, nullptr, totals_bytes},
+    {"cross_entropy", launch_forward<true>, is_f32_or_half, wf_losses_bytes},
+    {"cross_entropy_backward", launch_backward<true>, is_f32_or_half, totals_bytes},
     {"nll_loss", launch_forward<false>, nullptr, wf_losses_bytes},
     {"nll_loss_backward", launch_backward<false>, nullptr, totals_bytes},
     {}};

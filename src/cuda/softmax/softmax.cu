@@ -168,9 +168,13 @@ template <bool LOGARITHMIC> static weft_status launch_softmax(weft_compute_conte
                             [&](auto zero) { return launch_as<decltype(zero)>(context, softmax); });
 }
 
+static bool is_f32_or_half(const wf_node *node) {
+    return wf_dtype_of(node->inputs[0]) != WEFT_F64;
+}
+
 extern "C" const wf_cuda_kernel wf_cuda_softmax_kernels[] = {
-    {"softmax", launch_softmax<false>},
-    {"softmax_backward", launch_softmax<false>},
-    {"log_softmax", launch_softmax<true>},
-    {"log_softmax_backward", launch_softmax<true>},
+    {"softmax", launch_softmax<false>, is_f32_or_half},
+    {"softmax_backward", launch_softmax<false>, is_f32_or_half},
+    {"log_softmax", launch_softmax<true>, is_f32_or_half},
+    {"log_softmax_backward", launch_softmax<true>, is_f32_or_half},
     {}};

@@ -93,7 +93,7 @@ void wf_fuse_into_conv(weft_rewrite_context *context) {
     const wf_formula formula = wf_formula_of(context->node);
     const bool clamps = formula.function == WF_FN_CLAMP;
     draft d;
-    if (!wf_is_f32_function(context->node))
+    if (!wf_is_fusible_function(context->node) || wf_dtype_of(context->inputs[0]) != WEFT_F32)
         return;
     if ((clamps || formula.function == WF_FN_RELU) && start_draft(context->inputs[0], &d)) {
         d.attributes.low = clamps ? formula.alpha : 0;

@@ -62,7 +62,7 @@ static weft_status infer(weft_infer_context *context) {
     weft_shape shape = WEFT_SCALAR_SHAPE;
     for (int i = 0; i < WF_CHAIN_INPUTS && context->inputs[i]; i++)
         WF_TRY(wf_broadcast_shapes(&shape, wf_shape_of(context->inputs[i]), &shape));
-    WF_TRY(weft_infer_output(context, 0, WEFT_F32, shape));
+    WF_TRY(weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shape));
     for (int i = 0; i < WF_CHAIN_INPUTS; i++) {
         weft_infer_use(context, i, WEFT_USE_STRIDED);
         weft_infer_in_place(context, 0, i);
@@ -150,7 +150,7 @@ static bool can_take_in(const wf_node *node, const weft_value *input) {
     int reads = 0;
     for (int i = 0; i < node->input_count; i++)
         reads += node->inputs[i] == input;
-    return (input->node->op == &wf_elementwise_chain_op || wf_is_f32_function(input->node)) &&
+    return (input->node->op == &wf_elementwise_chain_op || wf_is_fusible_function(input->node)) &&
            input->readers == reads &&
            wf_count(wf_shape_of(input)) == wf_count(wf_shape_of(node->outputs[0]));
 }

@@ -18,16 +18,17 @@
 
 enum {
     TILE_ELEMENTS = 1024,
+    LINK_BYTES = TILE_ELEMENTS * 4, /* so a chain of f64 has tiles of half the elements */
     BUFFER_BYTES = TILE_ELEMENTS * 8 + WF_GATHER_OVERRUN,
     /* Threads get whole units, so that they share no cache line of the result. */
     UNIT = 64,
-    /* The fewest elements worth a thread. */
+    /* The fewest elements worth a thread: of f32, and then of integers. */
     CHEAP_GRAIN = 16384,
     COSTLY_GRAIN = 8192,
     SCALAR_GRAIN = 2048
 };
 
-_Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * TILE_ELEMENTS * 4 <=
+_Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * LINK_BYTES <=
                    WF_LEAST_SCRATCH_BYTES,
                "the scratch is too small");
 
@@ -38,7 +39,7 @@ typedef struct job {
     const weft_tensor *const *operands;
     int operand_count; /* at least 1 */
     weft_dtype working;
-    int64_t count;
+    int64_t count, tile_elements;
     const wf_loop *loop;   /* over the operands */
     const wf_chain *chain; /* in place of the formula, or NULL */
 } job;
@@ -64,11 +65,8 @@ static weft_dtype working_type(const job *work) {
 }
 
 static void widen(const job *work, void *to, const void *from, weft_dtype dtype, int64_t count) {
-    if (work->working == WEFT_F32)
+    if (work->working != WEFT_I64)
         work->kernels->widen(to, from, dtype, count);
-    else if (work->working == WEFT_F64)
-        for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i] = wf_load_double(from, dtype, i);
     else if (dtype == WEFT_I32)
         for (int64_t i = 0; i < count; i++)
             ((int64_t *)to)[i] = ((const int32_t *)from)[i];
@@ -78,11 +76,8 @@ static void widen(const job *work, void *to, const void *from, weft_dtype dtype,
 }
 
 static void narrow(const job *work, void *to, weft_dtype dtype, const void *from, int64_t count) {
-    if (work->working == WEFT_F32)
+    if (work->working != WEFT_I64)
         work->kernels->narrow(to, dtype, from, count);
-    else if (work->working == WEFT_F64)
-        for (int64_t i = 0; i < count; i++)
-            wf_store_double(to, dtype, i, ((const double *)from)[i]);
     else if (dtype == WEFT_I32)
         for (int64_t i = 0; i < count; i++)
             ((int32_t *)to)[i] = (int32_t)((const int64_t *)from)[i];
@@ -95,24 +90,14 @@ static void narrow(const job *work, void *to, weft_dtype dtype, const void *from
 
 /* result[i] = formula(as[i], bs[i], cs[i]) for i < count. Each function gets its own loop, so that
  * the switch runs once and not for every element. */
-#define FOR_EACH_ELEMENT(type, formula)                                                            \
+#define FOR_EACH_ELEMENT(formula)                                                                  \
     for (int64_t i = 0; i < count; i++) {                                                          \
-        const type a = as[i], b = bs[i], c = cs[i];                                                \
+        const int64_t a = as[i], b = bs[i], c = cs[i];                                             \
         (void)a, (void)b, (void)c;                                                                 \
-        result[i] = (type)(formula);                                                               \
+        result[i] = (int64_t)(formula);                                                            \
     }
 
 /* NOLINTBEGIN(readability-function-size, bugprone-branch-clone) */
-
-static void apply_to_doubles(wf_formula formula, double *result, const double *as, const double *bs,
-                             const double *cs, int64_t count) {
-    const double alpha = formula.alpha, beta = formula.beta;
-    switch ((int)formula.function) {
-#define FUNCTION WF_FUNCTION_CASE
-#define REAL(formula) FOR_EACH_ELEMENT(double, formula)
-#include "ops/elementwise/table.h"
-    }
-}
 
 static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *as,
                               const int64_t *bs, const int64_t *cs, int64_t count) {
@@ -120,7 +105,7 @@ static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t
     const int64_t beta = wf_integer_parameter(formula.beta);
     switch ((int)formula.function) {
 #define FUNCTION WF_FUNCTION_CASE
-#define INTEGER(formula) FOR_EACH_ELEMENT(int64_t, formula)
+#define INTEGER(formula) FOR_EACH_ELEMENT(formula)
 #include "ops/elementwise/table.h"
     }
 }
@@ -132,10 +117,8 @@ static void apply(const job *work, void *result, const void *const runs[], int64
     const void *a = runs[0];
     const void *b = work->operand_count > 1 ? runs[1] : a;
     const void *c = work->operand_count > 2 ? runs[2] : a;
-    if (work->working == WEFT_F32)
+    if (work->working != WEFT_I64)
         work->kernels->apply(work->formula, result, a, b, c, count);
-    else if (work->working == WEFT_F64)
-        apply_to_doubles(*work->formula, result, a, b, c, count);
     else
         apply_to_integers(*work->formula, result, a, b, c, count);
 }
@@ -208,15 +191,16 @@ static void write_tile(const job *work, int64_t position, const void *const runs
 
 /* Runs each link on one tile. Every link but the last writes its own tile of `between`. */
 static void write_chain(const job *work, int64_t position, const void *const runs[], int64_t count,
-                        float *between) {
+                        char *between) {
     const wf_chain *chain = work->chain;
-    const float *values[WF_CHAIN_INPUTS + WF_CHAIN_LINKS];
+    const void *values[WF_CHAIN_INPUTS + WF_CHAIN_LINKS];
     for (int i = 0; i < WF_CHAIN_INPUTS; i++)
         values[i] = runs[i];
-    for (int i = 0; i < chain->link_count; i++, between += TILE_ELEMENTS) {
+    for (int i = 0; i < chain->link_count; i++, between += LINK_BYTES) {
         const int *operands = chain->links[i].operands;
-        float *result =
-            i + 1 < chain->link_count ? between : (float *)work->result->data + position;
+        void *result = i + 1 < chain->link_count
+                           ? between
+                           : wf_element(work->result->data, work->working, position);
         work->kernels->apply(&chain->links[i].formula, result, values[operands[0]],
                              values[operands[1]], values[operands[2]], count);
         values[WF_CHAIN_INPUTS + i] = result;
@@ -224,11 +208,11 @@ static void write_chain(const job *work, int64_t position, const void *const run
 }
 
 /* A tile is part of a long row, or several short rows. */
-static int64_t rows_of_tile(const wf_loop *loop, const wf_run *run) {
+static int64_t rows_of_tile(const wf_loop *loop, const wf_run *run, int64_t most) {
     const int last = loop->rank - 1;
-    if (last == 0 || run->length < loop->dims[last] || run->length > TILE_ELEMENTS)
+    if (last == 0 || run->length < loop->dims[last] || run->length > most)
         return 1;
-    return wf_min(wf_min(TILE_ELEMENTS, run->remaining) / run->length,
+    return wf_min(wf_min(most, run->remaining) / run->length,
                   loop->dims[last - 1] - run->position[last - 1]);
 }
 
@@ -244,7 +228,8 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
     const int64_t stop = wf_min(end * UNIT, work->count);
     for (int64_t position = begin * UNIT; position < stop;) {
         const wf_run run = wf_first_run(loop, position, stop);
-        const int64_t rows = rows_of_tile(loop, &run), columns = wf_min(run.length, TILE_ELEMENTS);
+        const int64_t rows = rows_of_tile(loop, &run, work->tile_elements);
+        const int64_t columns = wf_min(run.length, work->tile_elements);
         const void *runs[WF_LOOP_OPERANDS] = {0};
         int i = 0;
         do {
@@ -255,7 +240,7 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
             runs[i] = read_tile(work, operand->dtype, &tile, &buffers[i], spare);
         } while (++i < work->operand_count);
         if (work->chain)
-            write_chain(work, position, runs, rows * columns, (float *)cpu.scratch);
+            write_chain(work, position, runs, rows * columns, cpu.scratch);
         else
             write_tile(work, position, runs, rows * columns, spare);
         position += rows * columns;
@@ -264,27 +249,33 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
 
 /* ---- Entry points ---- */
 
+/* The fewest elements worth a thread. */
+static int64_t grain_of(weft_dtype working, bool costly) {
+    if (working == WEFT_I64)
+        return SCALAR_GRAIN;
+    return (costly ? COSTLY_GRAIN : CHEAP_GRAIN) / (working == WEFT_F64 ? 2 : 1);
+}
+
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
                         const weft_tensor *const operands[]) {
     const wf_function_row *row = &wf_function_rows[formula->function];
-    job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
-                .formula = formula,
+    job work = {.formula = formula,
                 .result = result,
                 .operands = operands,
                 .operand_count = row->operands,
-                .count = wf_count(&result->shape)};
+                .count = wf_count(&result->shape),
+                .tile_elements = TILE_ELEMENTS};
     if (work.count == 0)
         return;
     WF_REQUIRE(wf_is_dense(result));
     work.working = working_type(&work);
+    work.kernels = WF_TYPED_KERNELS(cpu, work.working, wf_elementwise);
     bool ready = result->dtype == work.working;
     for (int i = 0; i < row->operands; i++)
         ready = ready && is_ready(&work, operands[i]);
 
     const int64_t units = wf_divide_up(work.count, UNIT);
-    const int64_t grain = work.working != WEFT_F32  ? SCALAR_GRAIN
-                          : row->traits & WF_COSTLY ? COSTLY_GRAIN
-                                                    : CHEAP_GRAIN;
+    const int64_t grain = grain_of(work.working, row->traits & WF_COSTLY);
     if (ready) {
         wf_parallel_for(cpu, units, grain / UNIT, run_directly, &work);
         return;
@@ -298,17 +289,19 @@ _Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold 
 
 void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *result,
                   const weft_tensor *const inputs[]) {
-    WF_REQUIRE(result->dtype == WEFT_F32 && wf_is_dense(result));
+    WF_REQUIRE((result->dtype == WEFT_F32 || result->dtype == WEFT_F64) && wf_is_dense(result));
     const wf_loop loop = wf_loop_over(&result->shape, inputs, chain->input_count);
-    job work = {.kernels = WF_KERNELS(cpu, wf_elementwise),
+    job work = {.kernels = WF_TYPED_KERNELS(cpu, result->dtype, wf_elementwise),
                 .result = result,
                 .operands = inputs,
                 .operand_count = chain->input_count,
-                .working = WEFT_F32,
+                .working = result->dtype,
                 .count = loop.count,
+                .tile_elements = LINK_BYTES / (result->dtype == WEFT_F64 ? 8 : 4),
                 .loop = &loop,
                 .chain = chain};
-    wf_parallel_for(cpu, wf_divide_up(work.count, UNIT), COSTLY_GRAIN / UNIT, run_in_tiles, &work);
+    wf_parallel_for(cpu, wf_divide_up(work.count, UNIT), grain_of(work.working, true) / UNIT,
+                    run_in_tiles, &work);
 }
 
 int64_t wf_cpu_find_zero(const weft_tensor *integers) {
@@ -323,6 +316,12 @@ int64_t wf_cpu_find_zero(const weft_tensor *integers) {
 
 void wf_cpu_apply_block(const wf_cpu *cpu, const wf_formula *formula, float *result, const float *a,
                         const float *b, const float *c, int64_t count) {
+    wf_cpu_apply_block_as(cpu, WEFT_F32, formula, result, a, b, c, count);
+}
+
+void wf_cpu_apply_block_as(const wf_cpu *cpu, weft_dtype dtype, const wf_formula *formula,
+                           void *result, const void *a, const void *b, const void *c,
+                           int64_t count) {
     WF_REQUIRE(wf_function_rows[formula->function].traits & WF_ON_FLOATS);
-    WF_KERNELS(cpu, wf_elementwise)->apply(formula, result, a, b, c, count);
+    WF_TYPED_KERNELS(cpu, dtype, wf_elementwise)->apply(formula, result, a, b, c, count);
 }

@@ -21,18 +21,20 @@ WF_ALWAYS_INLINE vec hardsigmoid(vec x) {
 
 /* x / (1 + |x|). The clamp keeps an infinite x from giving NaN. */
 WF_ALWAYS_INLINE vec softsign(vec x) {
-    x = vec_clamp(x, -0x1p30F, 0x1p30F);
+    const wf_scalar far = WF_BY_TYPE(0x1p30F, 0x1p60);
+    x = vec_clamp(x, -far, far);
     return x / (1 + vec_abs(x));
 }
 
 WF_ALWAYS_INLINE vec elu(vec x, vec alpha) {
-    return vec_select(x > 0, x, alpha * vec_expm1_bounded(vec_clamp(x, -80, 0)));
+    return vec_select(x > 0, x,
+                      alpha * vec_with_signed_zero(vec_expm1_bounded(vec_clamp(x, -80, 0)), x));
 }
 
 /* With e = e^x, tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2). */
 WF_ALWAYS_INLINE vec mish(vec x) {
     const vec e = vec_exp_bounded(vec_min(vec_splat(20), x)), grown = e * (e + 2);
-    return vec_max(vec_splat(-200), x) * (grown / (grown + 2));
+    return vec_max(vec_splat(WF_BY_TYPE(-200, -1000)), x) * (grown / (grown + 2));
 }
 
 WF_ALWAYS_INLINE vec scaled_tanh_derivative(vec x, vec k) {
@@ -47,7 +49,7 @@ static __attribute__((noinline)) vec power(vec base, vec exponent) {
 
 /* As wf_real_pow_scalar(). Every lane has the same exponent. */
 WF_ALWAYS_INLINE vec pow_scalar(vec x, vec exponent) {
-    if (fabsf(exponent[0]) != 0.5F)
+    if (vec_abs(exponent)[0] != 0.5F)
         return exponent[0] == 3 ? x * x * x : power(x, exponent);
     const vec root = vec_sqrt(vec_select((x == 0) | (x == -INFINITY), vec_abs(x), x));
     return exponent[0] > 0 ? root : 1 / root;
@@ -59,27 +61,19 @@ WF_ALWAYS_INLINE vec leaky_relu(vec x, vec slope) {
     return vec_select(x > 0, x, vec_max(lowest, x) * slope);
 }
 
-/* For a function that has no vector form, such as an exact remainder, whose loop runs for a number
- * of steps that depends on the operands. */
-WF_ALWAYS_INLINE vec lane_by_lane(double (*function)(double, double), vec a, vec b) {
-    for (int lane = 0; lane < LANES; lane++)
-        a[lane] = (float)function(a[lane], b[lane]);
-    return a;
-}
-
 /* ---- A kernel for each function ---- */
 
 /* result[i] = f(as[i], bs[i], cs[i]) for i < count, which is a multiple of LANES. The compiler
  * drops the loads that a formula has no use for. */
-typedef void kernel(const wf_formula *formula, float *result, const float *as, const float *bs,
-                    const float *cs, int64_t count);
+typedef void kernel(const wf_formula *formula, wf_scalar *result, const wf_scalar *as,
+                    const wf_scalar *bs, const wf_scalar *cs, int64_t count);
 
 #define VECTOR(formula) y = (formula);
 #define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
-    static void kernel_##id(const wf_formula *formula, float *result, const float *as,             \
-                            const float *bs, const float *cs, int64_t count) {                     \
-        const vec alpha = vec_splat((float)formula->alpha);                                        \
-        const vec beta = vec_splat((float)formula->beta);                                          \
+    static void kernel_##id(const wf_formula *formula, wf_scalar *result, const wf_scalar *as,     \
+                            const wf_scalar *bs, const wf_scalar *cs, int64_t count) {             \
+        const vec alpha = vec_splat((wf_scalar)formula->alpha);                                    \
+        const vec beta = vec_splat((wf_scalar)formula->beta);                                      \
         for (int64_t i = 0; i < count; i += LANES) {                                               \
             const vec a = vec_load(as + i), b = vec_load(bs + i), c = vec_load(cs + i);            \
             vec y = a;                                                                             \
@@ -96,16 +90,16 @@ static kernel *const kernels[WF_FUNCTION_COUNT] = {
 };
 
 /* The last few elements go through the same kernel, so that each formula is compiled once. */
-static void apply(const wf_formula *formula, float *result, const float *a, const float *b,
-                  const float *c, int64_t count) {
+static void apply(const wf_formula *formula, void *results, const void *as, const void *bs,
+                  const void *cs, int64_t count) {
     kernel *const run = kernels[formula->function];
-    b = b ? b : a;
-    c = c ? c : a;
+    const wf_scalar *a = as, *b = bs ? bs : as, *c = cs ? cs : as;
+    wf_scalar *result = results;
     const int rest = (int)(count % LANES);
     const int64_t whole = count - rest;
     run(formula, result, a, b, c, whole);
     if (rest) {
-        float last[WF_MAX_OPERANDS][LANES];
+        wf_scalar last[WF_MAX_OPERANDS][LANES];
         vec_store(last[0], vec_load_first(a + whole, rest));
         vec_store(last[1], vec_load_first(b + whole, rest));
         vec_store(last[2], vec_load_first(c + whole, rest));
@@ -121,8 +115,8 @@ WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64
                                  size_t size) {
     if (step == 1) {
         memcpy(to, from, (size_t)count * size);
-    } else if (step == 0 && size <= sizeof(uint32_t)) {
-        uint32_t word;
+    } else if (step == 0 && size <= sizeof(lane_bits)) {
+        lane_bits word;
         for (size_t at = 0; at < sizeof word; at += size)
             memcpy((char *)&word + at, from, size < sizeof word ? size : sizeof word);
         const uvec repeated = word + (uvec){0};
@@ -152,6 +146,54 @@ static void gather(void *to, const wf_operand_tile *tile, int64_t element_bytes)
         gather_rows(to, *tile, 8);
 }
 
+/* ---- Converting ---- */
+
+/* to[i] = from[i] for i < count, as C converts. The compiler vectorises loops of a fixed length
+ * better than it converts vectors of another width. */
+#define CONVERSION(name, to_type, from_type)                                                       \
+    WF_ALWAYS_INLINE void name##_group(to_type to[restrict], const from_type from[restrict],       \
+                                       int64_t count) {                                            \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            to[i] = (to_type)from[i];                                                              \
+    }                                                                                              \
+    WF_ALWAYS_INLINE void name(to_type to[], const from_type from[], int64_t count) {              \
+        enum { GROUP = 64 };                                                                       \
+        int64_t i = 0;                                                                             \
+        for (; i + GROUP <= count; i += GROUP)                                                     \
+            name##_group(to + i, from + i, GROUP);                                                 \
+        name##_group(to + i, from + i, count - i);                                                 \
+    }
+
+CONVERSION(widen_bytes, wf_scalar, uint8_t)
+CONVERSION(narrow_to_bool, bool, wf_scalar)
+
+#ifdef WF_F64
+
+CONVERSION(widen_floats, double, float)
+CONVERSION(narrow_to_floats, float, double)
+
+static void widen(void *to, const void *from, weft_dtype dtype, int64_t count) {
+    if (dtype == WEFT_F32)
+        widen_floats(to, from, count);
+    else if (wf_dtype_bytes(dtype) == 1)
+        widen_bytes(to, from, count);
+    else
+        for (int64_t i = 0; i < count; i++)
+            ((double *)to)[i] = wf_load_double(from, dtype, i);
+}
+
+static void narrow(void *to, weft_dtype dtype, const void *from, int64_t count) {
+    if (dtype == WEFT_F32)
+        narrow_to_floats(to, from, count);
+    else if (dtype == WEFT_BOOL)
+        narrow_to_bool(to, from, count);
+    else
+        for (int64_t i = 0; i < count; i++)
+            wf_store_double(to, dtype, i, ((const double *)from)[i]);
+}
+
+#else
+
 WF_ALWAYS_INLINE void widen_halves(float *to, const void *from, weft_dtype dtype, int64_t count) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
@@ -168,45 +210,24 @@ WF_ALWAYS_INLINE void narrow_halves(void *to, weft_dtype dtype, const float *fro
         vec_store_as(dtype, to, i, vec_load_first(from + i, (int)(count - i)), (int)(count - i));
 }
 
-/* The compiler vectorises loops of this fixed length better than it converts vectors of bytes. */
-enum { BYTE_GROUP = 64 };
-
-WF_ALWAYS_INLINE void widen_bytes(float *restrict to, const uint8_t *restrict from, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] = from[i];
-}
-
-WF_ALWAYS_INLINE void narrow_to_bool(uint8_t *restrict to, const float *restrict from,
-                                     int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] = from[i] != 0;
-}
-
-static void widen(float *to, const void *from, weft_dtype dtype, int64_t count) {
-    if (dtype == WEFT_F16) {
+static void widen(void *to, const void *from, weft_dtype dtype, int64_t count) {
+    if (dtype == WEFT_F16)
         widen_halves(to, from, WEFT_F16, count);
-    } else if (dtype == WEFT_BF16) {
+    else if (dtype == WEFT_BF16)
         widen_halves(to, from, WEFT_BF16, count);
-    } else {
-        const uint8_t *bytes = from;
-        int64_t i = 0;
-        for (; i + BYTE_GROUP <= count; i += BYTE_GROUP)
-            widen_bytes(to + i, bytes + i, BYTE_GROUP);
-        widen_bytes(to + i, bytes + i, count - i);
-    }
+    else
+        widen_bytes(to, from, count);
 }
 
-static void narrow(void *to, weft_dtype dtype, const float *from, int64_t count) {
-    if (dtype == WEFT_F16) {
+static void narrow(void *to, weft_dtype dtype, const void *from, int64_t count) {
+    if (dtype == WEFT_F16)
         narrow_halves(to, WEFT_F16, from, count);
-    } else if (dtype == WEFT_BF16) {
+    else if (dtype == WEFT_BF16)
         narrow_halves(to, WEFT_BF16, from, count);
-    } else {
-        int64_t i = 0;
-        for (; i + BYTE_GROUP <= count; i += BYTE_GROUP)
-            narrow_to_bool((uint8_t *)to + i, from + i, BYTE_GROUP);
-        narrow_to_bool((uint8_t *)to + i, from + i, count - i);
-    }
+    else
+        narrow_to_bool(to, from, count);
 }
+
+#endif
 
 const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {apply, gather, widen, narrow};

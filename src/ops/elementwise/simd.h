@@ -2,7 +2,7 @@
 #ifndef WF_OPS_ELEMENTWISE_SIMD_H
 #define WF_OPS_ELEMENTWISE_SIMD_H
 
-#include "cpu/isa.h"
+#include "cpu/scalar.h"
 #include "ops/elementwise/functions.h"
 
 /* Rows of an operand. Steps are in elements. */
@@ -15,18 +15,19 @@ typedef struct wf_operand_tile {
 /* gather() may write this many bytes past its last element. */
 enum { WF_GATHER_OVERRUN = 64 };
 
+/* The runs that these compute on are of f32, or in the kernels for f64, of that. */
 typedef struct wf_elementwise_kernels {
     /* As wf_cpu_apply_block(). */
-    void (*apply)(const wf_formula *formula, float *result, const float *a, const float *b,
-                  const float *c, int64_t count);
+    void (*apply)(const wf_formula *formula, void *result, const void *a, const void *b,
+                  const void *c, int64_t count);
     /* Copies a tile's elements into one contiguous run. */
     void (*gather)(void *to, const wf_operand_tile *tile, int64_t element_bytes);
-    /* From f16, bf16, u8 or bool. */
-    void (*widen)(float *to, const void *from, weft_dtype dtype, int64_t count);
-    /* To f16, bf16 or bool. */
-    void (*narrow)(void *to, weft_dtype dtype, const float *from, int64_t count);
+    /* To f32 from f16, bf16, u8 or bool. To f64 from any type. */
+    void (*widen)(void *to, const void *from, weft_dtype dtype, int64_t count);
+    /* From f32 to f16, bf16 or bool. From f64 to any type. */
+    void (*narrow)(void *to, weft_dtype dtype, const void *from, int64_t count);
 } wf_elementwise_kernels;
 
-WF_DECLARE_KERNELS(wf_elementwise_kernels, wf_elementwise);
+WF_DECLARE_TYPED_KERNELS(wf_elementwise_kernels, wf_elementwise);
 
 #endif

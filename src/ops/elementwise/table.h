@@ -13,10 +13,10 @@
  * The formulas are C expressions, each inside a label. They call the operands a, b and c. They call
  * the parameters, which are numbers fixed when the node is built, alpha and beta.
  *
- *     REAL      The value for one float: f64 on the CPU, and every float type on CUDA. It may use
- *               <math.h> and formulas.h. Write a constant as WF_REAL(0.1), so that f32 stays f32.
- *     VECTOR    The value for a vector of floats: f32, f16 and bf16 on the CPU. It may use
- *               cpu/simd/math*.h and the helpers in simd.c.
+ *     REAL      The value for one number, of any float type, on CUDA. It may use <math.h> and
+ *               formulas.h. Write a constant as WF_REAL(0.1), so that f32 stays f32.
+ *     VECTOR    The value for a vector on the CPU, whose lanes are float or double. It may use
+ *               cpu/simd/math*.h and the helpers in simd.c. Write a constant as (wf_scalar)0.1.
  *     INTEGER   The value for one int64_t. Only for a function that takes integers or bool.
  *     GRADIENT  Builds an operand's gradient in the graph g, from the result y and the gradient dy
  *               that arrives there. `by_a` says that the operand is a, and not b. It may use any
@@ -364,7 +364,7 @@ WITH_NUMBER(CELU, celu, WF_TRANSCENDENTAL,
 
 UNARY(SELU, selu, WF_TRANSCENDENTAL,
     REAL(WF_REAL(WF_SELU_SCALE) * (a > 0 ? a : WF_REAL(WF_SELU_ALPHA) * expm1(a)))
-    VECTOR((float)WF_SELU_SCALE * elu(a, vec_splat((float)WF_SELU_ALPHA)))
+    VECTOR((wf_scalar)WF_SELU_SCALE * elu(a, vec_splat((wf_scalar)WF_SELU_ALPHA)))
     GRADIENT(weft_mul(g, dy, elu_slope(g, f, WF_SELU_SCALE, WF_SELU_SCALE * WF_SELU_ALPHA, 1))))
 
 UNARY(SOFTPLUS, softplus, WF_TRANSCENDENTAL,

@@ -117,7 +117,7 @@ static weft_value *class_loss(weft_graph *graph, bool of_logits, weft_value *sco
 
     const bool of_labels = !wf_is_float(wf_dtype_of(targets));
     const bool classes_last = options.class_axis == wf_shape_of(scores)->rank - 1;
-    if (of_logits && of_labels && classes_last && wf_dtype_of(scores) != WEFT_F64)
+    if (of_logits && of_labels && classes_last)
         return wf_loss_of_labels(graph, true, scores, targets, &options);
     weft_value *log_p = wf_widened(graph, scores);
     if (of_logits)

@@ -29,7 +29,7 @@ double wf_sum_of_losses(const wf_class_loss *loss, double scale) {
 }
 
 static void for_samples(const wf_cpu *cpu, const wf_class_loss *loss, wf_task *task) {
-    WF_REQUIRE(!loss->statistics || (loss->inner == 1 && loss->dtype != WEFT_F64));
+    WF_REQUIRE(!loss->statistics || loss->inner == 1);
     const int64_t grain = ELEMENTS_PER_THREAD / (loss->classes + ROW_OVERHEAD);
     wf_parallel_for(cpu, loss->samples, grain, task, (void *)loss);
 }
@@ -83,12 +83,14 @@ static void nll_backward_task(void *argument, int64_t begin, int64_t end, const 
 }
 
 void wf_cpu_class_loss(const wf_cpu *cpu, const wf_class_loss *loss) {
-    const wf_cross_entropy_kernels *kernels = WF_KERNELS(cpu, wf_cross_entropy_kernels);
+    const wf_cross_entropy_kernels *kernels =
+        WF_TYPED_KERNELS(cpu, loss->dtype, wf_cross_entropy_kernels);
     for_samples(cpu, loss, loss->statistics ? kernels->forward : nll_task);
 }
 
 void wf_cpu_class_loss_backward(const wf_cpu *cpu, const wf_class_loss *loss) {
-    const wf_cross_entropy_kernels *kernels = WF_KERNELS(cpu, wf_cross_entropy_kernels);
+    const wf_cross_entropy_kernels *kernels =
+        WF_TYPED_KERNELS(cpu, loss->dtype, wf_cross_entropy_kernels);
     if (!loss->statistics)
         memset(loss->gradient, 0,
                (size_t)(loss->samples * loss->classes * wf_dtype_bytes(loss->dtype)));

@@ -3,6 +3,7 @@
 #define WF_OPS_LOSS_CPU_H
 
 #include "cpu/cpu.h"
+#include "cpu/scalar.h"
 #include "ops/loss/loss.h"
 
 /* Returns the first sample whose label is bad. If none is, returns -1 and sets `total_weight` to
@@ -13,7 +14,7 @@ int64_t wf_check_labels(const wf_class_loss *loss, double *total_weight);
 double wf_sum_of_losses(const wf_class_loss *loss, double scale);
 
 /* The formula of loss.h for each sample. A loss with `statistics` is a cross-entropy, and requires
- * f32, f16 or bf16 logits with `inner` 1. One without is an NLL, of f32 or f64 log-probabilities.
+ * logits with `inner` 1. One without is an NLL, of f32 or f64 log-probabilities.
  */
 void wf_cpu_class_loss(const wf_cpu *cpu, const wf_class_loss *loss);
 
@@ -24,6 +25,6 @@ typedef struct wf_cross_entropy_kernels {
     wf_task *forward, *backward; /* over samples */
 } wf_cross_entropy_kernels;
 
-WF_DECLARE_KERNELS(wf_cross_entropy_kernels, wf_cross_entropy_kernels);
+WF_DECLARE_TYPED_KERNELS(wf_cross_entropy_kernels, wf_cross_entropy_kernels);
 
 #endif

@@ -20,7 +20,7 @@ static weft_status check_scores(const weft_infer_context *context) {
     const weft_dtype dtype = wf_dtype_of(scores);
     const int64_t rank = wf_shape_of(scores)->rank;
     const bool fits = takes_logits(context->node)
-                          ? wf_compute_dtype(dtype) == WEFT_F32 && axis == rank - 1
+                          ? wf_is_float(dtype) && axis == rank - 1
                           : wf_is_float(dtype) && !wf_is_half(dtype) && axis < rank;
     if (axis < 0 || !fits)
         return wf_fail(WEFT_ERROR_ARGUMENT, "cannot take %s %s with the classes on axis %lld",
@@ -73,7 +73,7 @@ static weft_shape statistics_shape(const weft_infer_context *context) {
 static weft_status infer(weft_infer_context *context) {
     WF_TRY(check_forward_inputs(context));
     if (takes_logits(context->node))
-        WF_TRY(weft_infer_output(context, 1, WEFT_F32, statistics_shape(context)));
+        WF_TRY(weft_infer_output(context, 1, loss_dtype(context), statistics_shape(context)));
     return weft_infer_output(context, 0, loss_dtype(context), loss_shape(context));
 }
 
@@ -168,11 +168,31 @@ static weft_status nll_backward_gradient(weft_gradient_context *context) {
     return weft_graph_status(context->graph);
 }
 
+static weft_value *widened_logits(const weft_rewrite_context *context) {
+    weft_value *logits = context->inputs[WF_LOSS_SCORES];
+    return weft_cast(context->graph, logits, wf_compute_dtype(wf_dtype_of(logits)));
+}
+
+/* For a device that has no kernel for the type. It has none for the backward op either, so nothing
+ * reads the statistics. */
+static weft_status decompose_cross_entropy(weft_rewrite_context *context) {
+    weft_graph *g = context->graph;
+    weft_value *const *in = context->inputs;
+    const weft_value *statistics = context->node->outputs[1];
+    weft_value *log_p = weft_log_softmax(g, widened_logits(context), -1);
+    context->outputs[0] =
+        wf_apply(g, &nll_op, WEFT_VALUES(log_p, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS]),
+                 context->attributes, NULL);
+    context->outputs[1] =
+        weft_expand(g, weft_scalar(g, wf_dtype_of(statistics), 0), *wf_shape_of(statistics));
+    return weft_graph_status(g);
+}
+
 /* The NLL's gradient, taken back through log-softmax. */
 static weft_status decompose_cross_entropy_backward(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
     weft_value *const *in = context->inputs;
-    weft_value *logits = weft_cast(g, in[WF_LOSS_SCORES], WEFT_F32);
+    weft_value *logits = widened_logits(context);
     weft_value *dy =
         wf_apply(g, &nll_backward_op,
                  WEFT_VALUES(logits, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS], in[WF_LOSS_UPSTREAM]),
@@ -191,9 +211,9 @@ static const weft_attribute fields[] = {
         .attributes = fields, __VA_ARGS__                                                          \
     }
 
-static const weft_op cross_entropy_op =
-    LOSS_OP("cross_entropy", 3, 2, .infer_shape = infer, .compute = compute, .gradient = gradient,
-            .internals = WF_INTERNALS(.cpu_memory = cpu_memory));
+static const weft_op cross_entropy_op = LOSS_OP(
+    "cross_entropy", 3, 2, .infer_shape = infer, .compute = compute, .gradient = gradient,
+    .decompose = decompose_cross_entropy, .internals = WF_INTERNALS(.cpu_memory = cpu_memory));
 static const weft_op cross_entropy_backward_op =
     LOSS_OP("cross_entropy_backward", 5, 1, .infer_shape = infer_backward,
             .compute = compute_backward, .decompose = decompose_cross_entropy_backward);

@@ -5,7 +5,7 @@
  * A term whose factor is 0 is left out, since its log p may be -infinity or NaN. Factors are
  * applied before terms are added, so that a sum overflows only if its result does.
  *
- * "cross_entropy" takes f32, f16 or bf16 logits with the classes last, where p = softmax(logits).
+ * "cross_entropy" takes logits of any float type with the classes last, where p = softmax(logits).
  * It has the statistics as a second output. "nll_loss" takes f32 or f64 log p with the classes on
  * any axis.
  *
@@ -28,7 +28,7 @@ typedef struct wf_class_loss {
     const void *scores, *labels;
     const void *weights; /* NULL, or of the type that `dtype` is computed in, as are the losses */
     /* Cross-entropy alone: for each sample its largest logit m, and log(sum(exp(logit - m))). */
-    float *statistics;
+    void *statistics; /* of the same type as the losses */
 
     void *losses; /* forward: one per sample */
 

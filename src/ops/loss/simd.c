@@ -8,15 +8,19 @@
 
 #include "ops/softmax/simd_line.h"
 
-WF_ALWAYS_INLINE vec weights_at(const float *weights, int64_t first_class, int count) {
+WF_ALWAYS_INLINE wf_scalar *statistics_of(const wf_class_loss *loss, int64_t sample) {
+    return (wf_scalar *)loss->statistics + 2 * sample;
+}
+
+WF_ALWAYS_INLINE vec weights_at(const wf_scalar *weights, int64_t first_class, int count) {
     return weights ? vec_load_first(weights + first_class, count) : vec_splat(1);
 }
 
 /* -smoothing / classes * sum(w[c] * log p[c]) */
-static float loss_of_all_classes(const wf_class_loss *loss, int64_t sample) {
+static wf_scalar loss_of_all_classes(const wf_class_loss *loss, int64_t sample) {
     const line row = row_at(sample * loss->classes, loss->classes);
-    const float *statistics = loss->statistics + 2 * sample;
-    const float share = (float)(loss->smoothing / (double)loss->classes);
+    const wf_scalar *statistics = statistics_of(loss, sample);
+    const wf_scalar share = (wf_scalar)(loss->smoothing / (double)loss->classes);
     line_sum sum = {0};
     FOR_EACH_VECTOR(row, {
         const vec shifted = vec_load_as(loss->dtype, loss->scores, at, count) - statistics[0];
@@ -26,23 +30,24 @@ static float loss_of_all_classes(const wf_class_loss *loss, int64_t sample) {
     return line_total(row, &sum)[0];
 }
 
-WF_ALWAYS_INLINE float logit_of(weft_dtype dtype, const wf_class_loss *loss, int64_t sample,
-                                int64_t label) {
+WF_ALWAYS_INLINE wf_scalar logit_of(weft_dtype dtype, const wf_class_loss *loss, int64_t sample,
+                                    int64_t label) {
     const int64_t at = sample * loss->classes + label;
-    return dtype == WEFT_F32 ? ((const float *)loss->scores)[at]
-                             : vec_load_as(dtype, loss->scores, at, 1)[0];
+    return wf_holds_scalars(dtype) ? ((const wf_scalar *)loss->scores)[at]
+                                   : vec_load_as(dtype, loss->scores, at, 1)[0];
 }
 
 /* The formula of loss.h, from the sample's statistics. */
-WF_ALWAYS_INLINE float loss_of_sample(weft_dtype dtype, const wf_class_loss *loss, int64_t sample) {
+WF_ALWAYS_INLINE wf_scalar loss_of_sample(weft_dtype dtype, const wf_class_loss *loss,
+                                          int64_t sample) {
     const int64_t label = wf_label_of(loss, sample);
     if (label == loss->ignore_index)
         return 0;
-    const float *statistics = loss->statistics + 2 * sample;
-    const float logit = logit_of(dtype, loss, sample, label);
+    const wf_scalar *statistics = statistics_of(loss, sample);
+    const wf_scalar logit = logit_of(dtype, loss, sample, label);
     const double own =
         wf_loss_term(wf_label_factor(loss, label), statistics[1] - ((double)logit - statistics[0]));
-    return (float)(loss->smoothing == 0 ? own : own + loss_of_all_classes(loss, sample));
+    return (wf_scalar)(loss->smoothing == 0 ? own : own + loss_of_all_classes(loss, sample));
 }
 
 /* The statistics and losses of up to LANES samples, whose logarithms are taken as one vector. Each
@@ -52,7 +57,7 @@ WF_ALWAYS_INLINE void forward_block(weft_dtype dtype, const wf_class_loss *loss,
                                     int samples) {
     const int64_t classes = loss->classes;
     const void *logits = loss->scores;
-    float largest[LANES], sums[LANES] = {0};
+    wf_scalar largest[LANES], sums[LANES] = {0};
     for (int i = 0; i < samples; i++)
         largest[i] = line_max(row_at((first + i) * classes, classes), dtype, logits)[0];
     for (int i = 0; i < samples; i++)
@@ -60,9 +65,9 @@ WF_ALWAYS_INLINE void forward_block(weft_dtype dtype, const wf_class_loss *loss,
                                            vec_splat(largest[i]))[0];
     vec_store(sums, vec_log1p(vec_load(sums)));
     for (int i = 0; i < samples; i++) {
-        loss->statistics[2 * (first + i)] = largest[i];
-        loss->statistics[2 * (first + i) + 1] = sums[i];
-        ((float *)loss->losses)[first + i] = loss_of_sample(dtype, loss, first + i);
+        statistics_of(loss, first + i)[0] = largest[i];
+        statistics_of(loss, first + i)[1] = sums[i];
+        ((wf_scalar *)loss->losses)[first + i] = loss_of_sample(dtype, loss, first + i);
     }
 }
 
@@ -73,16 +78,16 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
     const int64_t block = loss.classes <= 512 ? LANES : 1;
     for (int64_t first = begin; first < end; first += block) {
         const int samples = (int)wf_min(block, end - first);
-        if (loss.dtype == WEFT_F32)
-            forward_block(WEFT_F32, &loss, first, samples);
+        if (wf_holds_scalars(loss.dtype))
+            forward_block(WF_SCALAR_DTYPE, &loss, first, samples);
         else
             forward_block(loss.dtype, &loss, first, samples);
     }
 }
 
 /* Where -log p of the label is below this, p - 1 would lose most of its digits to rounding. It is
- * computed from the series of exp(-log_sum) - 1 instead. */
-#define NEARLY_CERTAIN 0x1p-7F
+ * computed as exp(-log_sum) - 1 instead, for which float needs only three terms of the series. */
+#define NEARLY_CERTAIN WF_BY_TYPE(0x1p-7F, 0x1p-4)
 
 /* With t the weighted and smoothed target, the gradient is upstream * (p * sum(t) - t). */
 WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, int64_t sample,
@@ -96,9 +101,10 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
         FOR_EACH_VECTOR(row, vec_store_as(dtype, loss->gradient, at, (vec){0}, count));
         return;
     }
-    const vec total = vec_splat((float)(own + upstream * loss->smoothing * mean_weight));
-    const float spread = (float)(upstream * (loss->smoothing / (double)loss->classes));
-    const float largest = loss->statistics[2 * sample], log_sum = loss->statistics[2 * sample + 1];
+    const vec total = vec_splat((wf_scalar)(own + upstream * loss->smoothing * mean_weight));
+    const wf_scalar spread = (wf_scalar)(upstream * (loss->smoothing / (double)loss->classes));
+    const wf_scalar largest = statistics_of(loss, sample)[0],
+                    log_sum = statistics_of(loss, sample)[1];
     const bool nearly_certain = log_sum < NEARLY_CERTAIN && loss->smoothing == 0 &&
                                 logit_of(dtype, loss, sample, label) == largest;
     FOR_EACH_VECTOR(row, {
@@ -106,12 +112,14 @@ WF_ALWAYS_INLINE void backward_row(weft_dtype dtype, const wf_class_loss *loss, 
         const vec p =
             vec_exp_bounded((vec_load_as(dtype, loss->scores, at, count) - largest) - log_sum);
         const int lane = (int)wf_max(-1, wf_min(label - first_class, LANES));
-        const vec target = vec_select(vec_lane_numbers() == lane, vec_splat((float)own), (vec){0}) +
-                           spread * weights_at(loss->weights, first_class, count);
+        const vec target =
+            vec_select(vec_lane_numbers() == lane, vec_splat((wf_scalar)own), (vec){0}) +
+            spread * weights_at(loss->weights, first_class, count);
         vec_store_as(dtype, loss->gradient, at, vec_fma(p, total, -target), count);
     });
     if (nearly_certain) {
-        const float p_less_one = -log_sum * (1 - log_sum * (0.5F - log_sum * (1.0F / 6)));
+        const wf_scalar p_less_one =
+            WF_BY_TYPE(-log_sum * (1 - log_sum * (0.5F - log_sum * (1.0F / 6))), expm1(-log_sum));
         vec_store_as(dtype, loss->gradient, row.start + label, total * p_less_one, 1);
     }
 }
@@ -130,8 +138,8 @@ static void backward(void *argument, int64_t begin, int64_t end, const wf_cpu *w
     const wf_class_loss loss = *(const wf_class_loss *)argument;
     const double mean_weight = mean_class_weight(&loss);
     for (int64_t sample = begin; sample < end; sample++) {
-        if (loss.dtype == WEFT_F32)
-            backward_row(WEFT_F32, &loss, sample, mean_weight);
+        if (wf_holds_scalars(loss.dtype))
+            backward_row(WF_SCALAR_DTYPE, &loss, sample, mean_weight);
         else
             backward_row(loss.dtype, &loss, sample, mean_weight);
     }

@@ -1,5 +1,5 @@
-/* The op "fused_matmul", a single f32 product that may read packed weights and may apply a function
- * to each block of its result while that is in cache; and the rewrites that make one. */
+/* The op "fused_matmul", a single f32 or f64 product that may read packed weights and may apply a
+ * function to each block of its result while that is in cache; and the rewrites that make one. */
 #include <string.h>
 
 #include <weft/layout.h>
@@ -31,7 +31,7 @@ static weft_status infer_fused(weft_infer_context *context) {
     WF_TRY(wf_infer_product(context));
     if (context->inputs[PACKED])
         weft_infer_use(context, WF_MATMUL_B, WEFT_USE_SHAPE_ONLY);
-    WF_TRY(weft_infer_output(context, PRODUCT, WEFT_F32,
+    WF_TRY(weft_infer_output(context, PRODUCT, wf_dtype_of(context->node->outputs[RESULT]),
                              *wf_shape_of(context->node->outputs[RESULT])));
     weft_infer_skippable(context, PRODUCT);
     return WEFT_OK;
@@ -39,8 +39,9 @@ static weft_status infer_fused(weft_infer_context *context) {
 
 typedef struct epilogue {
     wf_formula formula;
-    const float *product, *operand;
-    float *result;
+    weft_dtype dtype;
+    const char *product, *operand;
+    char *result;
     int64_t width;
 } epilogue;
 
@@ -49,9 +50,10 @@ static void finish_block(void *argument, wf_block block, const wf_cpu *worker) {
     const epilogue *e = argument;
     const int64_t rows_at_once = block.columns == e->width ? block.rows : 1;
     for (int64_t row = block.row; row < block.row + block.rows; row += rows_at_once) {
-        const int64_t at = row * e->width + block.column;
-        wf_cpu_apply_block(worker, &e->formula, e->result + at, e->product + at,
-                           e->operand ? e->operand + at : NULL, NULL, rows_at_once * block.columns);
+        const int64_t at = (row * e->width + block.column) * wf_dtype_bytes(e->dtype);
+        wf_cpu_apply_block_as(worker, e->dtype, &e->formula, e->result + at, e->product + at,
+                              e->operand ? e->operand + at : NULL, NULL,
+                              rows_at_once * block.columns);
     }
 }
 
@@ -61,8 +63,9 @@ static weft_status compute_fused(weft_compute_context *context) {
     wf_product product = wf_product_of(context);
     if (context->outputs[PRODUCT])
         product.c = context->outputs[PRODUCT]->data;
-    epilogue e = {formula_of(attributes), product.c, operand ? operand->data : NULL,
-                  context->outputs[RESULT]->data, product.n};
+    epilogue e = {
+        formula_of(attributes),         product.c_dtype, product.c, operand ? operand->data : NULL,
+        context->outputs[RESULT]->data, product.n};
     product.packed_b = packed ? packed->data : NULL;
     product.epilogue = attributes->function == NO_FUNCTION ? NULL : finish_block;
     product.epilogue_argument = &e;
@@ -133,7 +136,8 @@ static bool start_draft(const wf_node *node, draft *d) {
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_matmul_op)
         d->attributes = *(const fused_attributes *)node->attributes;
-    return wf_dtype_of(node->outputs[RESULT]) == WEFT_F32 &&
+    const weft_dtype dtype = wf_dtype_of(node->outputs[RESULT]);
+    return (dtype == WEFT_F32 || dtype == WEFT_F64) &&
            wf_matmul_merges_rows(wf_form_of(node->attributes),
                                  wf_shape_of(d->inputs[WF_MATMUL_B])->rank);
 }
@@ -184,7 +188,7 @@ void wf_fuse_into_matmul(weft_rewrite_context *context) {
         weft_value *product = context->inputs[i], *operand = weft_rewrite_input(context, 1 - i);
         if (formula.function == WF_FN_ADD)
             context->outputs[0] = with_bias(product, operand);
-        if (!context->outputs[0] && wf_is_f32_function(context->node))
+        if (!context->outputs[0] && wf_is_fusible_function(context->node))
             context->outputs[0] = with_function(product, formula, operand);
     }
 }
@@ -205,9 +209,9 @@ static bool gains_from_packing(const weft_rewrite_context *context, const draft 
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
                               &context->node->outputs[RESULT]->tensor);
-    return context->mode != WEFT_TRAIN && d->attributes.form != WF_OUTER_SUM && maker->leaf &&
-           maker->op != &wf_input_op && wf_packing_gains(sizes.m, sizes.n, sizes.k) &&
-           is_small_model(context->graph->source);
+    return context->mode != WEFT_TRAIN && wf_dtype_of(b) == WEFT_F32 &&
+           d->attributes.form != WF_OUTER_SUM && maker->leaf && maker->op != &wf_input_op &&
+           wf_packing_gains(sizes.m, sizes.n, sizes.k) && is_small_model(context->graph->source);
 }
 
 /* Constant folding then runs the packing only when the weights change. It waits for the last round

@@ -36,9 +36,9 @@ typedef struct sweep {
     const wf_norm_column_kernels *kernels;
     matrix matrix;
     int64_t sample;
-    double *totals; /* [2][pitch] */
-    float *terms;   /* [WF_TERMS][pitch] */
-    float *sums;    /* [chunks][2][pitch] */
+    double *totals;   /* [2][pitch] */
+    wf_scalar *terms; /* [WF_TERMS][pitch] */
+    wf_scalar *sums;  /* [chunks][2][pitch] */
     wf_norm_strip_kernel *kernel;
     bool summing;
 } sweep;
@@ -46,7 +46,7 @@ typedef struct sweep {
 size_t wf_norm_columns_spare_bytes(const wf_norm_layout *layout) {
     const matrix m = matrix_of(layout);
     return (size_t)m.pitch *
-           (2 * sizeof(double) + (size_t)(WF_TERMS + 2 * m.chunks) * sizeof(float));
+           (2 * sizeof(double) + (size_t)(WF_TERMS + 2 * m.chunks) * sizeof(wf_scalar));
 }
 
 /* Runs the sweep's kernel on each chunk: on its whole rows, and then on a short last one. */
@@ -64,7 +64,7 @@ static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu 
                                .sums = s->sums + 2 * chunk * m->pitch,
                                .pitch = m->pitch};
         if (s->summing)
-            memset(strip.sums, 0, 2 * (size_t)m->pitch * sizeof(float));
+            memset(strip.sums, 0, 2 * (size_t)m->pitch * sizeof(wf_scalar));
         s->kernel(s->job, &strip);
         strip.first += strip.rows * m->width;
         strip.rows = 1;
@@ -78,7 +78,7 @@ static void run_chunks(void *argument, int64_t begin, int64_t end, const wf_cpu 
 static void spread_terms(const sweep *s, int count) {
     const matrix *m = &s->matrix;
     const int64_t inner = s->job->norm.layout.inner;
-    for (float *term = s->terms; term < s->terms + count * m->pitch; term += m->pitch) {
+    for (wf_scalar *term = s->terms; term < s->terms + count * m->pitch; term += m->pitch) {
         for (int64_t first = 0; first < m->period && inner > 1; first += inner)
             for (int64_t i = 1; i < inner; i++)
                 term[first + i] = term[first];
@@ -114,7 +114,7 @@ static void total_of(const sweep *s, int64_t first, int64_t columns, double sums
     }
 }
 
-static void set_centre(const sweep *s, int64_t first, int64_t columns, float centre) {
+static void set_centre(const sweep *s, int64_t first, int64_t columns, wf_scalar centre) {
     for (int64_t column = first; column < first + columns; column++)
         s->terms[WF_TERM_MEAN * s->matrix.pitch + column] = centre;
 }
@@ -127,16 +127,18 @@ static void measure(const wf_cpu *cpu, sweep *s) {
     const int64_t first_set = s->sample * groups;
     for (int64_t group = 0; group < groups; group++)
         set_centre(s, group * columns, columns, wf_norm_guess_centre(job, first_set + group));
+    const double share = 1 / (double)job->set_size;
     bool accepted = false;
     for (int attempt = 1; !accepted; attempt++) {
         sum_columns(cpu, s, s->kernels->sum_moments, WF_TERM_MEAN + 1);
         accepted = true;
         for (int64_t group = 0; group < groups; group++) {
-            float centre = s->terms[WF_TERM_MEAN * s->matrix.pitch + group * columns];
+            double centre = s->terms[WF_TERM_MEAN * s->matrix.pitch + group * columns];
             double sums[2];
             total_of(s, group * columns, columns, sums);
-            if (!wf_norm_accept_sums(job, first_set + group, sums, &centre, attempt)) {
-                set_centre(s, group * columns, columns, centre);
+            const double means[2] = {sums[0] * share, sums[1] * share};
+            if (!wf_norm_accept_means(&job->norm, first_set + group, means, &centre, attempt)) {
+                set_centre(s, group * columns, columns, (wf_scalar)centre);
                 accepted = false;
             }
         }
@@ -189,10 +191,10 @@ static void backward_sample(const wf_cpu *cpu, sweep *s) {
 static void run_samples(const wf_cpu *cpu, const wf_norm_job *job, int64_t begin, int64_t end,
                         void *room) {
     sweep s = {.job = job,
-               .kernels = WF_KERNELS(cpu, wf_norm_column_kernels),
+               .kernels = WF_NORM_KERNELS(cpu, wf_norm_column_kernels),
                .matrix = matrix_of(&job->norm.layout),
                .totals = room};
-    s.terms = (float *)(s.totals + 2 * s.matrix.pitch);
+    s.terms = (wf_scalar *)(s.totals + 2 * s.matrix.pitch);
     s.sums = s.terms + WF_TERMS * s.matrix.pitch;
     for (s.sample = begin; s.sample < end; s.sample++)
         (job->norm.y ? forward_sample : backward_sample)(cpu, &s);

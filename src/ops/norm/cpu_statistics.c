@@ -81,34 +81,36 @@ void wf_norm_measure_exactly(const wf_norm *norm, int64_t set) {
                      1 / hypot(deviation, sqrt(norm->epsilon)));
 }
 
-float wf_norm_probe_centre(const wf_norm_job *job, int64_t set) {
+double wf_norm_probe_centre(const wf_norm *norm, int64_t set) {
     enum { PROBES = 7 };
-    const void *x = job->norm.sum ? job->norm.sum : job->norm.x;
-    const wf_norm_layout *layout = &job->norm.layout;
-    const int64_t run = job->group_size * layout->inner;
-    const int64_t channel = set % layout->groups * job->group_size;
+    const void *x = norm->sum ? norm->sum : norm->x;
+    const wf_norm_layout *layout = &norm->layout;
+    const int64_t group_size = wf_norm_group_size(layout), run = group_size * layout->inner;
+    const int64_t channel = set % layout->groups * group_size;
     double sum = 0;
     for (int probe = 1; probe <= PROBES; probe++) {
-        const int64_t place = job->set_size / (PROBES + 2) * probe;
+        const int64_t place = layout->outer * run / (PROBES + 2) * probe;
         const int64_t first = wf_norm_index(layout, set / layout->groups, place / run, channel);
-        sum += wf_load_double(x, job->norm.dtype, first + place % run);
+        sum += wf_load_double(x, norm->dtype, first + place % run);
     }
-    return (float)(sum / PROBES);
+    return sum / PROBES;
 }
 
-bool wf_norm_accept_sums(const wf_norm_job *job, int64_t set, const double sums[2], float *centre,
-                         int attempt) {
-    const double share = 1 / (double)job->set_size, offset = sums[0] * share;
-    const double variance = sums[1] * share - offset * offset;
-    const double padded = variance + job->norm.epsilon;
+bool wf_norm_accept_means(const wf_norm *norm, int64_t set, const double means[2], double *centre,
+                          int attempt) {
+    const double offset = means[0], variance = means[1] - offset * offset;
+    const double padded = variance + norm->epsilon;
     const bool near = offset * offset <= WF_NORM_MOST_OFFSET * variance;
-    if (near && padded >= WF_NORM_LEAST_VARIANCE && padded <= FLT_MAX) {
-        store_statistics(&job->norm, set, *centre, offset, variance, 1 / sqrt(padded));
+    const bool in_range = norm->dtype == WEFT_F64
+                              ? padded >= WF_NORM_LEAST_F64_VARIANCE && padded <= DBL_MAX
+                              : padded >= WF_NORM_LEAST_F32_VARIANCE && padded <= FLT_MAX;
+    if (near && in_range) {
+        store_statistics(norm, set, *centre, offset, variance, 1 / sqrt(padded));
     } else if (!near && attempt < WF_NORM_ATTEMPTS) {
-        *centre = (float)(*centre + offset);
+        *centre += offset;
         return false;
     } else {
-        wf_norm_measure_exactly(&job->norm, set);
+        wf_norm_measure_exactly(norm, set);
     }
     return true;
 }

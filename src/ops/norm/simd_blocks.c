@@ -2,8 +2,6 @@
 #include "ops/norm/simd_blocks.h"
 #include "base/require.h"
 
-#include <float.h>
-
 /* How many elements of a run are summed without compensation. */
 enum { SEGMENT = 64 * LANES };
 
@@ -104,22 +102,22 @@ WF_ALWAYS_INLINE bool all_of_first(ivec condition, int count) {
 #if defined(WF_AVX512)
     return !_mm512_test_epi32_mask((__m512i)failed, (__m512i)failed);
 #else
-    int32_t any = 0;
+    lane_int any = 0;
     for (int lane = 0; lane < LANES; lane++)
         any |= failed[lane];
     return !any;
 #endif
 }
 
-/* wf_norm_accept_sums() for a block of sets. */
+/* wf_norm_accept_means() for a block of sets. */
 static bool accept_block(const wf_norm_job *job, int64_t first, int count, const pair *totals,
-                         float centres[LANES], int attempt) {
+                         wf_scalar centres[LANES], int attempt) {
     const vec offset = job->norm.centred ? totals->plain * job->share : (vec){0};
     const vec centre = vec_load(centres), mean = centre + offset;
     const vec variance = totals->product * job->share - offset * offset;
-    const vec padded = variance + (float)job->norm.epsilon;
+    const vec padded = variance + (wf_scalar)job->norm.epsilon;
     const ivec near = offset * offset <= WF_NORM_MOST_OFFSET * variance;
-    const ivec sound = near & (padded >= WF_NORM_LEAST_VARIANCE) & (padded <= FLT_MAX);
+    const ivec sound = near & (padded >= WF_NORM_LEAST_VARIANCE) & (padded <= WF_SCALAR_MAX);
     const bool all_sound = all_of_first(sound, count);
     if (!all_sound && attempt < WF_NORM_ATTEMPTS) {
         vec_store(centres, vec_select(near, centre, mean));
@@ -136,7 +134,7 @@ static bool accept_block(const wf_norm_job *job, int64_t first, int count, const
 }
 
 void measure_block(const wf_norm_job *job, int64_t first, int count) {
-    float centres[LANES] = {0};
+    wf_scalar centres[LANES] = {0};
     for (int i = 0; i < count && job->set_size > WF_NORM_SMALL_SET; i++)
         centres[i] = wf_norm_guess_centre(job, first + i);
     const block sets = block_of(first, count, job->group_size * job->norm.layout.inner, centres);

@@ -14,11 +14,11 @@ typedef struct block {
     int64_t first, stride, begin, length;
     int64_t origin; /* where run 0 starts at this step along the layout's outer axis */
     int count;
-    const float *terms; /* for the summer: what it needs to know of each run */
-    float *partial;
+    const wf_scalar *terms; /* for the summer: what it needs to know of each run */
+    wf_scalar *partial;
 } block;
 
-WF_ALWAYS_INLINE block block_of(int64_t first, int count, int64_t length, const float *terms) {
+WF_ALWAYS_INLINE block block_of(int64_t first, int count, int64_t length, const wf_scalar *terms) {
     return (block){
         .first = first, .stride = length, .length = length, .count = count, .terms = terms};
 }

@@ -53,7 +53,7 @@ WF_ALWAYS_INLINE void sum_down(weft_dtype dtype, bool backward, const tensors *t
             add_moments(&sums, dtype, run->x, term_at(COLUMNS, run, WF_TERM_MEAN, i, count), i,
                         count);
     }
-    float *plain = band->sums + i, *product = plain + band->pitch;
+    wf_scalar *plain = band->sums + i, *product = plain + band->pitch;
     vec_store(plain, vec_load(plain) + sums.plain);
     vec_store(product, vec_load(product) + sums.product);
 }
@@ -77,12 +77,12 @@ static void sum_gradients(const wf_norm_job *job, const wf_norm_strip *strip) {
     WITH_DTYPE(job->norm.dtype, sum_as, true, job, *strip);
 }
 
-/* As many bytes as a vec, and the floats that convert to it. */
+/* Half the lanes of a vec, as doubles and as they are. */
 typedef double wide_vec __attribute__((vector_size(4 * WF_LANES)));
-typedef float narrow_vec __attribute__((vector_size(2 * WF_LANES)));
+typedef wf_scalar narrow_vec __attribute__((vector_size(WF_VECTOR_BYTES / 2)));
 
 /* One vector's width of a matrix's column totals. */
-WF_ALWAYS_INLINE void total_columns(wide_vec totals[2], const float *top, int64_t rows,
+WF_ALWAYS_INLINE void total_columns(wide_vec totals[2], const wf_scalar *top, int64_t rows,
                                     int64_t stride) {
     wide_vec low = {0}, high = {0};
     for (int64_t row = 0; row < rows; row++) {
@@ -97,7 +97,7 @@ WF_ALWAYS_INLINE void total_columns(wide_vec totals[2], const float *top, int64_
 }
 
 /* totals[j] = the sum of matrix[i][j] over the rows, in f64. */
-static void add_rows(double *totals, const float *matrix, int64_t rows, int64_t width) {
+static void add_rows(double *totals, const wf_scalar *matrix, int64_t rows, int64_t width) {
     WF_REQUIRE(width % WF_NORM_LINE == 0);
     for (int64_t i = 0; i < width; i += LANES) {
         wide_vec found[2];
@@ -106,7 +106,7 @@ static void add_rows(double *totals, const float *matrix, int64_t rows, int64_t 
     }
 }
 
-WF_ALWAYS_INLINE vec total_of(const float *top, int64_t rows, int64_t stride) {
+WF_ALWAYS_INLINE vec total_of(const wf_scalar *top, int64_t rows, int64_t stride) {
     if (rows == 1)
         return vec_load(top);
     wide_vec totals[2];
@@ -129,7 +129,7 @@ static void add_partials(const wf_norm_job *job, int64_t begin, int64_t end) {
                 (int)wf_min(end - i, LANES));
 }
 
-static void widen(float *to, wf_norm_array from, int64_t count) {
+static void widen(wf_scalar *to, wf_norm_array from, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         vec_store(to + i, vec_load_as(from.dtype, from.data, i, (int)wf_min(count - i, LANES)));
 }

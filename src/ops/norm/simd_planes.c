@@ -97,7 +97,7 @@ typedef struct sweep {
     const wf_norm_job *job;
     int64_t first_set, end_plane;
     double g_sums[LANES][2]; /* each set's sums of g and of g * xhat */
-    float terms[LANES][WF_TERMS];
+    wf_scalar terms[LANES][WF_TERMS];
 } sweep;
 
 typedef enum pass { WRITE_Y, SUM_GRADIENTS, WRITE_DX } pass;
@@ -158,7 +158,7 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
     run_sets(argument, begin, end, false);
 }
 
-static void backward(const wf_norm_job *job, int64_t begin, int64_t end, float *partial) {
+static void backward(const wf_norm_job *job, int64_t begin, int64_t end, wf_scalar *partial) {
     (void)partial;
     run_sets(job, begin, end, true);
 }

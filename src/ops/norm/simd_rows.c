@@ -6,8 +6,8 @@
 /* What stays the same along a row. */
 typedef struct row_view {
     const void *x, *dy, *addend;
-    const float *scale, *bias;
-    float *dbias, *dscale; /* NULL if not wanted */
+    const wf_scalar *scale, *bias;
+    wf_scalar *dbias, *dscale; /* NULL if not wanted */
     int64_t ahead;
     vec mean, inverse, shift, level, slope;
 } row_view;
@@ -16,7 +16,7 @@ typedef struct row_view {
  * copies, so the compiler knows that no store changes them. */
 typedef struct row_source {
     const void *x, *dy, *addend;
-    const float *means, *remainders, *inverses, *scale, *bias;
+    const wf_scalar *means, *remainders, *inverses, *scale, *bias;
     int64_t width;
 } row_source;
 
@@ -165,8 +165,8 @@ WF_ALWAYS_INLINE void sum_gradients_as(weft_dtype dtype, const wf_norm_job *job,
                                        pair sums[LANES]) {
     const row_source from = source_of(dtype, true, job, &rows);
     const int64_t ahead = distance_to_fetch(job);
-    float *dbias = rows.partial ? rows.partial + rows.begin : NULL;
-    float *dscale = dbias ? dbias + job->pitch : NULL;
+    wf_scalar *dbias = rows.partial ? rows.partial + rows.begin : NULL;
+    wf_scalar *dscale = dbias ? dbias + job->pitch : NULL;
     for (int i = 0; i < rows.count; i++) {
         row_view row = view_row(dtype, true, &from, i);
         row.ahead = ahead;
@@ -204,7 +204,7 @@ OUT_OF_LINE void write_dx(const wf_norm_job *job, const block *rows, const pair 
 }
 
 /* For each block of rows [begin, end): sums the gradients, and then writes dx. */
-static void backward(const wf_norm_job *job, int64_t begin, int64_t end, float *partial) {
+static void backward(const wf_norm_job *job, int64_t begin, int64_t end, wf_scalar *partial) {
     const int most = sets_per_block(job);
     for (int64_t first = begin; first < end; first += most) {
         block rows = block_of(first, (int)wf_min(most, end - first), job->set_size, NULL);

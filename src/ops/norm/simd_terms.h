@@ -11,7 +11,7 @@ typedef enum form { PLANE, COLUMNS } form;
 typedef struct run_view {
     const void *x, *dy;
     bool rectified, fixed;
-    const float *columns; /* the terms, `pitch` apart */
+    const wf_scalar *columns; /* the terms, `pitch` apart */
     int64_t pitch;
     vec plane[WF_TERMS];
 } run_view;

@@ -6,10 +6,14 @@
 #include "ops/norm/cpu_job.h"
 
 /* Calls `function` with the job's type as a constant first argument. */
+#ifdef WF_F64
+#define WITH_DTYPE(dtype, function, ...) function(WEFT_F64, __VA_ARGS__)
+#else
 #define WITH_DTYPE(dtype, function, ...)                                                           \
     ((dtype) == WEFT_F32   ? function(WEFT_F32, __VA_ARGS__)                                       \
      : (dtype) == WEFT_F16 ? function(WEFT_F16, __VA_ARGS__)                                       \
                            : function(WEFT_BF16, __VA_ARGS__))
+#endif
 
 /* How a pass that writes a result uses the cache. */
 typedef enum store_mode {
@@ -18,8 +22,8 @@ typedef enum store_mode {
     STREAMED   /* the output bypasses the cache, and the inputs are prefetched */
 } store_mode;
 
-/* With four lanes, SCATTERED and STREAMED gain too little to be worth their code. */
-enum { ALWAYS_CACHED = LANES == 4 };
+/* With 16-byte vectors, SCATTERED and STREAMED gain too little to be worth their code. */
+enum { ALWAYS_CACHED = WF_VECTOR_BYTES == 16 };
 
 /* As WITH_DTYPE, and with STREAMED or CACHED as a constant second argument. */
 #define WITH_DTYPE_AND_STORE_MODE(job, function, ...)                                              \
@@ -102,11 +106,11 @@ typedef struct destination {
 
 /* Stores a whole vector past the cache. Its address must be aligned to its size. */
 WF_ALWAYS_INLINE void stream_as(weft_dtype dtype, void *data, int64_t i, vec v) {
-    if (dtype == WEFT_F32) {
-        vec_stream((float *)data + i, v);
+    if (wf_holds_scalars(dtype)) {
+        vec_stream((wf_scalar *)data + i, v);
         return;
     }
-#if defined(WF_AVX512) || defined(WF_AVX2)
+#if (defined(WF_AVX512) || defined(WF_AVX2)) && !defined(WF_F64)
     const half_vec bits = dtype == WEFT_F16 ? vec_to_f16(v) : vec_to_bf16(v);
 #if defined(WF_AVX512)
     _mm256_stream_si256(wf_element(data, dtype, i), (__m256i)bits);

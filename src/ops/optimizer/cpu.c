@@ -5,12 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-typedef double real, real_scalar;
-#define real_sqrt sqrt
-#define real_max(a, b) ((a) > (b) ? (a) : (b))
-#define WF_FORMULA static inline
 #include "base/require.h"
-#include "ops/optimizer/formulas.h"
 
 enum {
     ELEMENTS_PER_THREAD = 16384,
@@ -37,15 +32,8 @@ static void *address(const weft_tensor *tensor, int64_t index) {
 /* sum((zoom * x)^2) */
 static double sum_of_squares(const wf_cpu *cpu, weft_dtype dtype, const void *data, int64_t count,
                              double zoom) {
-    if (dtype != WEFT_F64)
-        return WF_KERNELS(cpu, wf_optimizer_kernels)
-            ->sum_of_squares(dtype, data, count, (float)zoom);
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const double x = zoom * ((const double *)data)[i];
-        sum += x * x;
-    }
-    return sum;
+    return WF_TYPED_KERNELS(cpu, dtype, wf_optimizer_kernels)
+        ->sum_of_squares(dtype, data, count, zoom);
 }
 
 /* sqrt(sum(x * x)). If the squares overflow, or are so small that some may have been lost, a second
@@ -59,28 +47,6 @@ static double norm_of(const wf_cpu *cpu, weft_dtype dtype, const void *data, int
 }
 
 /* ---- Updating a range of one parameter ---- */
-
-/* The step of formulas.h for a span of f64, or LAMB's first pass if the span has `directions`. */
-static void update_f64(const wf_update_rule *rule, const wf_update_span *span) {
-    const coefficients c =
-        coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
-    double *weights = span->weights;
-    const double *gradients = span->gradients;
-    for (int64_t at = 0; at < span->count; at++) {
-        element e = {weights[at], {0}};
-        for (int i = 0; i < WF_MOMENTS; i++)
-            if (span->moments[i])
-                e.moments[i] = ((double *)span->moments[i])[at];
-        if (span->directions)
-            ((double *)span->directions)[at] = next_direction(WF_LAMB, &c, &e, gradients[at]);
-        else
-            take_step(rule->algorithm, &c, &e, gradients[at]);
-        weights[at] = e.weight;
-        for (int i = 0; i < WF_MOMENTS; i++)
-            if (span->moments[i])
-                ((double *)span->moments[i])[at] = e.moments[i];
-    }
-}
 
 /* Updates the f32 master of a half-precision span, and rounds it into the parameter. */
 static void update_through_master(const wf_optimizer_kernels *kernels, const wf_update_rule *rule,
@@ -119,10 +85,10 @@ static void measure_span(const wf_cpu *cpu, const weft_tensor *const *slots, int
 /* Updates elements [begin, end) of parameter `index`. With `norms`, this is LAMB's first pass. */
 static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                          int64_t end, double *norms) {
-    const wf_optimizer_kernels *kernels = WF_KERNELS(cpu, wf_optimizer_kernels);
     const weft_tensor *const *slots = slots_of(job->parameters, index);
     const wf_parameter_setting *setting = &job->parameters->settings[index];
     const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
+    const wf_optimizer_kernels *kernels = WF_TYPED_KERNELS(cpu, dtype, wf_optimizer_kernels);
     const int64_t block = wf_is_half(dtype) || norms ? BLOCK : end - begin;
     union {
         float f32[BLOCK];
@@ -140,12 +106,10 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
         for (int i = 0; i < WF_MOMENTS; i++)
             if (slots[WF_SLOT_MOMENTS + i])
                 span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
-        if (dtype == WEFT_F32)
-            kernels->update(job->rule, &span);
-        else if (dtype == WEFT_F64)
-            update_f64(job->rule, &span);
-        else
+        if (wf_is_half(dtype))
             update_through_master(kernels, job->rule, slots, at, span);
+        else
+            kernels->update(job->rule, &span);
         if (norms)
             measure_span(cpu, slots, at, &span, norms);
     }

@@ -4,6 +4,7 @@
 
 #include "base/tensor.h"
 #include "cpu/cpu.h"
+#include "cpu/scalar.h"
 #include "ops/optimizer/optimizer.h"
 
 typedef struct wf_parameter_list {
@@ -40,14 +41,15 @@ typedef struct wf_update_span {
 
 typedef struct wf_optimizer_kernels {
     void (*update)(const wf_update_rule *rule, const wf_update_span *span);
+    /* sum((zoom * x)^2) */
+    double (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, double zoom);
     /* Converts f16 or bf16 to f32, and `narrow` converts back. With `keep_matching`, an element of
-     * `to` that already rounds to the one in `from` is kept: see WF_SLOT_MASTER. */
+     * `to` that already rounds to the one in `from` is kept: see WF_SLOT_MASTER. The kernels for
+     * f64 have neither. */
     void (*widen)(float *to, weft_dtype dtype, const void *from, int64_t count, bool keep_matching);
     void (*narrow)(weft_dtype dtype, void *to, const float *from, int64_t count);
-    /* sum((zoom * x)^2) */
-    float (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, float zoom);
 } wf_optimizer_kernels;
 
-WF_DECLARE_KERNELS(wf_optimizer_kernels, wf_optimizer_kernels);
+WF_DECLARE_TYPED_KERNELS(wf_optimizer_kernels, wf_optimizer_kernels);
 
 #endif

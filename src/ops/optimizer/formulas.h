@@ -1,4 +1,4 @@
-/* What each optimizer does to one element, written once for doubles, vectors and GPU threads.
+/* What each optimizer does to one element, written once for vectors and GPU threads.
  * Before including this, define the types `real` (a number or a vector of them) and `real_scalar`,
  * the functions real_sqrt() and real_max(), and WF_FORMULA as the functions' specifiers. */
 #ifndef WF_OPS_OPTIMIZER_FORMULAS_H

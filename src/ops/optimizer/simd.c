@@ -1,10 +1,10 @@
-/* The optimizers' formulas on vectors of f32, and the conversions and norms that go with them. */
+/* The optimizers' formulas on vectors, and the conversions and norms that go with them. */
 #include "ops/optimizer/cpu.h"
 
 #include "cpu/simd/storage.h"
 
 typedef vec real;
-typedef float real_scalar;
+typedef wf_scalar real_scalar;
 #define real_sqrt vec_sqrt
 #define real_max vec_max
 #define WF_FORMULA WF_ALWAYS_INLINE
@@ -13,11 +13,11 @@ typedef float real_scalar;
 
 WF_ALWAYS_INLINE element load_element(const coefficients *c, const wf_update_span *span, int64_t at,
                                       int count) {
-    element e = {vec_load_as(WEFT_F32, span->weights, at, count), {{0}}};
+    element e = {vec_load_as(WF_SCALAR_DTYPE, span->weights, at, count), {{0}}};
 #pragma GCC unroll 3
     for (int i = 0; i < WF_MOMENTS; i++)
         if (c->has_moment[i])
-            e.moments[i] = vec_load_as(WEFT_F32, span->moments[i], at, count);
+            e.moments[i] = vec_load_as(WF_SCALAR_DTYPE, span->moments[i], at, count);
     return e;
 }
 
@@ -26,14 +26,14 @@ WF_ALWAYS_INLINE void store_moments(const coefficients *c, const wf_update_span 
 #pragma GCC unroll 3
     for (int i = 0; i < WF_MOMENTS; i++)
         if (c->has_moment[i])
-            vec_store_as(WEFT_F32, span->moments[i], at, e->moments[i], count);
+            vec_store_as(WF_SCALAR_DTYPE, span->moments[i], at, e->moments[i], count);
 }
 
 WF_ALWAYS_INLINE void update_vector(wf_algorithm algorithm, const coefficients *c,
                                     const wf_update_span *span, int64_t at, int count) {
     element e = load_element(c, span, at, count);
-    take_step(algorithm, c, &e, vec_load_as(WEFT_F32, span->gradients, at, count));
-    vec_store_as(WEFT_F32, span->weights, at, e.weight, count);
+    take_step(algorithm, c, &e, vec_load_as(WF_SCALAR_DTYPE, span->gradients, at, count));
+    vec_store_as(WF_SCALAR_DTYPE, span->weights, at, e.weight, count);
     if (algorithm != WF_LAMB)
         store_moments(c, span, at, &e, count);
 }
@@ -52,10 +52,10 @@ static void find_lamb_directions(coefficients c, wf_update_span span) {
     for (int64_t at = 0; at < span.count; at += LANES) {
         const int count = (int)wf_min(LANES, span.count - at);
         element e = load_element(&c, &span, at, count);
-        const vec direction =
-            next_direction(WF_LAMB, &c, &e, vec_load_as(WEFT_F32, span.gradients, at, count));
+        const vec direction = next_direction(
+            WF_LAMB, &c, &e, vec_load_as(WF_SCALAR_DTYPE, span.gradients, at, count));
         store_moments(&c, &span, at, &e, count);
-        vec_store_as(WEFT_F32, span.directions, at, direction, count);
+        vec_store_as(WF_SCALAR_DTYPE, span.directions, at, direction, count);
     }
 }
 
@@ -71,6 +71,8 @@ static void update(const wf_update_rule *rule, const wf_update_span *span) {
         update_span(rule->algorithm, c, *span);
     }
 }
+
+#ifndef WF_F64
 
 WF_ALWAYS_INLINE void widen_vector(float *to, weft_dtype dtype, const void *from, int64_t at,
                                    int count, bool keep_matching) {
@@ -101,24 +103,33 @@ static void narrow(weft_dtype dtype, void *to, const float *from, int64_t count)
     vec_store_as(dtype, to, at, vec_load_first(from + at, rest), rest);
 }
 
+#endif
+
 /* sum((zoom * x)^2), in four chains to hide the latency of the additions. */
-static float sum_of_squares(weft_dtype dtype, const void *data, int64_t count, float zoom) {
+static double sum_of_squares(weft_dtype dtype, const void *data, int64_t count, double zoom) {
     enum { CHAINS = 4, STRIDE = CHAINS * LANES };
     vec sums[CHAINS] = {{0}};
     int64_t at = 0;
     for (; at + STRIDE <= count; at += STRIDE) {
 #pragma GCC unroll 4
         for (int64_t chain = 0; chain < CHAINS; chain++) {
-            const vec x = zoom * vec_load_as(dtype, data, at + chain * LANES, LANES);
+            const vec x = (wf_scalar)zoom * vec_load_as(dtype, data, at + chain * LANES, LANES);
             sums[chain] = vec_fma(x, x, sums[chain]);
         }
     }
     for (; at < count; at += LANES) {
-        const vec x = zoom * vec_load_as(dtype, data, at, (int)wf_min(LANES, count - at));
+        const vec x =
+            (wf_scalar)zoom * vec_load_as(dtype, data, at, (int)wf_min(LANES, count - at));
         sums[0] = vec_fma(x, x, sums[0]);
     }
     return vec_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
 }
 
-const wf_optimizer_kernels WF_FOR_THIS_ISA(wf_optimizer_kernels) = {update, widen, narrow,
-                                                                    sum_of_squares};
+const wf_optimizer_kernels WF_FOR_THIS_ISA(wf_optimizer_kernels) = {
+    .update = update,
+    .sum_of_squares = sum_of_squares,
+#ifndef WF_F64
+    .widen = widen,
+    .narrow = narrow,
+#endif
+};

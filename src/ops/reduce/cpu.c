@@ -1,7 +1,7 @@
 /* Sums, means, products, maxima and minima of lines.
  *
- * 1. f32, f16 and bf16 are reduced by vectors in f32, a tile of up to WF_REDUCE_TILE lines at a
- *    time. f64 and integers are reduced an element at a time.
+ * 1. Floats are reduced by vectors, a tile of up to WF_REDUCE_TILE lines at a time, and f16 and
+ *    bf16 in f32. Integers are reduced an element at a time.
  * 2. Floats are combined pairwise, so rounding error grows with the logarithm of the length.
  * 3. A few long lines are cut into parts for the threads. The shape alone decides the parts, so
  *    threads do not change the result.
@@ -9,7 +9,6 @@
  *    have suffered from that is called doubtful, and is computed again by total_formulas.h. */
 #include "ops/reduce/cpu.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdatomic.h>
 
@@ -23,7 +22,7 @@ typedef double real;
 
 /* Where a shape has fewer tiles than ENOUGH_TILES, its lines are cut into parts of at least
  * PART_ELEMENTS a tile, which threads reduce separately. */
-enum { GRAIN_ELEMENTS = 32768, PART_ELEMENTS = 16384, ENOUGH_TILES = 64, PLAIN_LEAF = 32 };
+enum { GRAIN_ELEMENTS = 32768, PART_ELEMENTS = 16384, ENOUGH_TILES = 64 };
 
 typedef struct reduce_job {
     wf_reduction reduction;
@@ -32,13 +31,9 @@ typedef struct reduce_job {
     const void *x;
     void *y; /* [parts, outer, inner] */
     int64_t part_length, parts;
-    float divisor;
+    double divisor;
     atomic_bool *has_doubts; /* set if a result needs the slow path */
 } reduce_job;
-
-static bool has_vector_kernels(weft_dtype dtype) {
-    return wf_compute_dtype(dtype) == WEFT_F32;
-}
 
 /* ---- The slow path, for lines whose partial results may have left the type's range ---- */
 
@@ -88,34 +83,7 @@ static void redo_doubtful_lines(void *argument, int64_t begin, int64_t end, cons
     }
 }
 
-/* ---- f64 and integers ---- */
-
-static double combine_doubles(wf_reduction reduction, double a, double b) {
-    switch (reduction) {
-    case WF_REDUCE_MAX:
-        return a > b || isnan(a) ? a : b;
-    case WF_REDUCE_MIN:
-        return a < b || isnan(a) ? a : b;
-    case WF_REDUCE_PROD:
-        return a * b;
-    default:
-        return a + b;
-    }
-}
-
-/* Pairwise. The length is at least 1. */
-static double reduce_doubles(wf_reduction reduction, const double *x, int64_t length,
-                             int64_t step) {
-    if (length > PLAIN_LEAF) {
-        const int64_t half = length / 2;
-        return combine_doubles(reduction, reduce_doubles(reduction, x, half, step),
-                               reduce_doubles(reduction, x + half * step, length - half, step));
-    }
-    double result = x[0];
-    for (int64_t i = 1; i < length; i++)
-        result = combine_doubles(reduction, result, x[i * step]);
-    return result;
-}
+/* ---- Integers ---- */
 
 static int64_t combine_integers(wf_reduction reduction, int64_t a, int64_t b) {
     switch (reduction) {
@@ -130,21 +98,13 @@ static int64_t combine_integers(wf_reduction reduction, int64_t a, int64_t b) {
     }
 }
 
-/* Lines [begin, end) of f64 or integers. Integers wrap on overflow. */
-static void reduce_plainly(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+/* Lines [begin, end) of integers, which wrap on overflow. */
+static void reduce_integers(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const reduce_job *job = argument;
     const int64_t length = job->lines.length, inner = job->lines.inner;
     for (int64_t line = begin; line < end; line++) {
         const void *x = wf_element(job->x, job->dtype, wf_line_start(job->lines, line));
-        if (job->dtype == WEFT_F64) {
-            const double result = reduce_doubles(job->reduction, x, length, inner);
-            ((double *)job->y)[line] =
-                job->reduction == WF_REDUCE_MEAN ? result / (double)length : result;
-            if (is_doubtful(job->reduction, result))
-                *job->has_doubts = true;
-            continue;
-        }
         int64_t result = wf_load_integer(x, job->dtype, 0);
         for (int64_t i = 1; i < length; i++)
             result =
@@ -164,7 +124,12 @@ static void reduce_nothing(wf_reduction reduction, weft_dtype dtype, void *y, in
         wf_store_double(y, dtype, i, results[reduction]);
 }
 
-/* ---- f32, f16 and bf16 ---- */
+/* ---- Floats ---- */
+
+typedef union tile_results {
+    float f32[WF_REDUCE_TILE];
+    double f64[WF_REDUCE_TILE];
+} tile_results;
 
 static int64_t tiles_across(wf_lines lines) {
     return wf_divide_up(lines.inner, WF_REDUCE_TILE);
@@ -180,19 +145,20 @@ static int64_t choose_part_length(wf_lines lines) {
 }
 
 size_t wf_cpu_reduce_workspace(weft_dtype dtype, wf_lines lines) {
-    if (!has_vector_kernels(dtype) || lines.outer * lines.length * lines.inner == 0)
+    if (!wf_is_float(dtype) || lines.outer * lines.length * lines.inner == 0)
         return 0;
     const int64_t parts = wf_divide_up(lines.length, choose_part_length(lines));
-    return parts > 1 ? (size_t)(parts * lines.outer * lines.inner) * sizeof(float) : 0;
+    const int64_t results = parts > 1 ? parts * lines.outer * lines.inner : 0;
+    return (size_t)(results * wf_dtype_bytes(wf_compute_dtype(dtype)));
 }
 
 /* y[place + i] = results[i] / divisor. Notes whether any result is doubtful. */
 static void store_results(const reduce_job *job, const wf_reduce_kernels *kernels, int64_t place,
-                          const float *results, int64_t count) {
+                          const void *results, int64_t count) {
     kernels->store(job->result_dtype, wf_element(job->y, job->result_dtype, place), results, count,
                    job->divisor);
-    const float least = is_doubtful(job->reduction, 0) ? FLT_MIN : 0;
-    if (is_doubtful(job->reduction, INFINITY) && !kernels->are_in_range(results, count, least))
+    if (is_doubtful(job->reduction, INFINITY) &&
+        !kernels->are_in_range(results, count, is_doubtful(job->reduction, 0)))
         *job->has_doubts = true;
 }
 
@@ -200,10 +166,10 @@ static void store_results(const reduce_job *job, const wf_reduce_kernels *kernel
  * so that a thread's range of items is a range of memory. */
 static void reduce_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const reduce_job *job = argument;
-    const wf_reduce_kernels *kernels = WF_KERNELS(worker, wf_reduce);
+    const wf_reduce_kernels *kernels = WF_TYPED_KERNELS(worker, job->dtype, wf_reduce);
     const wf_lines lines = job->lines;
     const int64_t across = tiles_across(lines);
-    _Alignas(64) float results[WF_REDUCE_TILE];
+    _Alignas(64) tile_results results;
     for (int64_t item = begin; item < end; item++) {
         const int64_t column = item % across * WF_REDUCE_TILE;
         const int64_t part = item / across % job->parts, outer = item / across / job->parts;
@@ -215,18 +181,18 @@ static void reduce_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
             wf_min(WF_REDUCE_TILE, lines.inner - column),
             wf_min(job->part_length, lines.length - first),
             lines.inner};
-        (lines.inner == 1 ? kernels->rows : kernels->columns)(&block, results);
+        (lines.inner == 1 ? kernels->rows : kernels->columns)(&block, &results);
         const int64_t place = (part * lines.outer + outer) * lines.inner + column;
-        store_results(job, kernels, place, results, block.count);
+        store_results(job, kernels, place, &results, block.count);
     }
 }
 
 /* The same for uncut rows, many to a call. */
 static void reduce_whole_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const reduce_job *job = argument;
-    const wf_reduce_kernels *kernels = WF_KERNELS(worker, wf_reduce);
+    const wf_reduce_kernels *kernels = WF_TYPED_KERNELS(worker, job->dtype, wf_reduce);
     const int64_t length = job->lines.length;
-    _Alignas(64) float results[WF_REDUCE_TILE];
+    _Alignas(64) tile_results results;
     for (int64_t row = begin; row < end; row += WF_REDUCE_TILE) {
         const wf_reduce_block block = {job->reduction,
                                        job->dtype,
@@ -234,8 +200,8 @@ static void reduce_whole_rows(void *argument, int64_t begin, int64_t end, const 
                                        wf_min(WF_REDUCE_TILE, end - row),
                                        length,
                                        length};
-        kernels->rows(&block, results);
-        store_results(job, kernels, row, results, block.count);
+        kernels->rows(&block, &results);
+        store_results(job, kernels, row, &results, block.count);
     }
 }
 
@@ -252,13 +218,13 @@ static void reduce_by_vectors(const wf_cpu *cpu, reduce_job job, void *workspace
     const int64_t part_length = choose_part_length(job.lines);
     if (part_length < job.lines.length) {
         reduce_job first = job;
-        first.result_dtype = WEFT_F32;
+        first.result_dtype = wf_compute_dtype(job.dtype);
         first.y = workspace;
         first.part_length = part_length;
         first.parts = wf_divide_up(job.lines.length, part_length);
         first.divisor = 1;
         run_vector_job(cpu, &first);
-        job.dtype = WEFT_F32;
+        job.dtype = first.result_dtype;
         job.lines = (wf_lines){1, first.parts, job.lines.outer * job.lines.inner};
         job.x = workspace;
         job.part_length = first.parts;
@@ -274,14 +240,14 @@ void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, 
         reduce_nothing(reduction, dtype, y, count);
         return;
     }
-    const float divisor = reduction == WF_REDUCE_MEAN ? (float)lines.length : 1;
+    const double divisor = reduction == WF_REDUCE_MEAN ? (double)lines.length : 1;
     const int64_t grain = wf_divide_up(GRAIN_ELEMENTS, lines.length);
     atomic_bool has_doubts = false;
     reduce_job job = {reduction, dtype, dtype, lines, x, y, lines.length, 1, divisor, &has_doubts};
-    if (has_vector_kernels(dtype))
+    if (wf_is_float(dtype))
         reduce_by_vectors(cpu, job, workspace);
     else
-        wf_parallel_for(cpu, count, grain, reduce_plainly, &job);
+        wf_parallel_for(cpu, count, grain, reduce_integers, &job);
     if (has_doubts)
         wf_parallel_for(cpu, count, grain, redo_doubtful_lines, &job);
 }

@@ -94,7 +94,7 @@ static void rank_lines(void *argument, int64_t begin, int64_t end, const wf_cpu 
 /* The fast path for a count of 1, which is argmax and argmin. */
 static void find_extremes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const rank_job *job = argument;
-    const wf_reduce_kernels *kernels = WF_KERNELS(worker, wf_reduce);
+    const wf_reduce_kernels *kernels = WF_TYPED_KERNELS(worker, job->dtype, wf_reduce);
     const wf_lines lines = job->lines;
     const bool rows = lines.inner == 1;
     wf_reduce_block block = {.reduction = job->ranking.smallest ? WF_REDUCE_MIN : WF_REDUCE_MAX,
@@ -112,8 +112,8 @@ void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking
                  const void *x, int64_t *positions) {
     WF_REQUIRE(ranking.count >= 1 && ranking.count <= lines.length);
     rank_job job = {dtype, lines, ranking, x, positions};
-    const bool vectors = ranking.count == 1 && ranking.nan_first &&
-                         wf_compute_dtype(dtype) == WEFT_F32 && lines.length <= INT32_MAX;
+    const bool vectors =
+        ranking.count == 1 && ranking.nan_first && wf_is_float(dtype) && lines.length <= INT32_MAX;
     wf_parallel_for(cpu, lines.outer * lines.inner, wf_divide_up(GRAIN_ELEMENTS, lines.length),
                     vectors ? find_extremes : rank_lines, &job);
 }

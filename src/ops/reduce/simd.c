@@ -3,7 +3,6 @@
  * length. */
 #include "ops/reduce/simd.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "base/require.h"
@@ -33,18 +32,18 @@ WF_ALWAYS_INLINE vec combine(wf_reduction reduction, vec a, vec b) {
     }
 }
 
-WF_ALWAYS_INLINE float combine_lanes(wf_reduction reduction, vec v) {
+WF_ALWAYS_INLINE wf_scalar combine_lanes(wf_reduction reduction, vec v) {
 #pragma GCC unroll 4
     for (int distance = LANES / 2; distance > 0; distance /= 2)
         v = combine(reduction, v, vec_swap_lanes(v, distance));
     return v[0];
 }
 
-/* Calls `kernel` with a constant reduction, and a constant dtype if that is f32. The two half
- * types share code, and choose at each load. */
+/* Calls `kernel` with a constant reduction, and a constant dtype if that is f32 or f64. The two
+ * half types share code, and choose at each load. */
 #define FOR_DTYPE(kernel, reduction, block, ...)                                                   \
-    ((block)->dtype == WEFT_F32                                                                    \
-         ? kernel(reduction, WEFT_F32, block, __VA_ARGS__)                                         \
+    (wf_holds_scalars((block)->dtype)                                                              \
+         ? kernel(reduction, WF_SCALAR_DTYPE, block, __VA_ARGS__)                                  \
          : kernel(reduction, (block)->dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, block,             \
                   __VA_ARGS__))
 #define SPECIALIZED(kernel, block, ...)                                                            \
@@ -57,7 +56,7 @@ WF_ALWAYS_INLINE float combine_lanes(wf_reduction reduction, vec v) {
 /* results[row] = the reduction of x[row * stride + i] over i < length. Four accumulators hide the
  * latency of each step. */
 WF_ALWAYS_INLINE void row_leaves(wf_reduction reduction, weft_dtype dtype,
-                                 const wf_reduce_block *block, float *results) {
+                                 const wf_reduce_block *block, wf_scalar *results) {
     const int64_t length = block->length;
     for (int64_t row = 0; row < block->count; row++) {
         const void *x = wf_element(block->x, dtype, row * block->stride);
@@ -85,9 +84,9 @@ WF_ALWAYS_INLINE void row_leaves(wf_reduction reduction, weft_dtype dtype,
  * memory in long runs. */
 WF_ALWAYS_INLINE void add_rows(wf_reduction reduction, weft_dtype dtype, const void *x,
                                int64_t stride, int rows, int64_t column, int count,
-                               float *results) {
+                               wf_scalar *results) {
     vec partial = vec_load_as(dtype, x, column, count);
-    if (dtype == WEFT_F32 && rows == ROWS_AT_ONCE) {
+    if (wf_holds_scalars(dtype) && rows == ROWS_AT_ONCE) {
 #pragma GCC unroll 8
         for (int row = 1; row < ROWS_AT_ONCE; row++)
             partial =
@@ -102,7 +101,7 @@ WF_ALWAYS_INLINE void add_rows(wf_reduction reduction, weft_dtype dtype, const v
 
 /* results[column] = the reduction of x[i * stride + column] over i < length. */
 WF_ALWAYS_INLINE void column_leaves(wf_reduction reduction, weft_dtype dtype,
-                                    const wf_reduce_block *block, float *results) {
+                                    const wf_reduce_block *block, wf_scalar *results) {
     const int64_t width = block->count, stride = block->stride;
     for (int64_t column = 0; column < width; column += LANES)
         vec_store(results + column, identity(reduction));
@@ -117,7 +116,8 @@ WF_ALWAYS_INLINE void column_leaves(wf_reduction reduction, weft_dtype dtype,
     }
 }
 
-static void combine_into(const wf_reduce_block *block, float *results, const float *others) {
+static void combine_into(const wf_reduce_block *block, wf_scalar *results,
+                         const wf_scalar *others) {
     for (int64_t i = 0; i < block->count; i += LANES) {
         const int count = (int)wf_min(LANES, block->count - i);
         const vec a = vec_load_first(results + i, count), b = vec_load_first(others + i, count);
@@ -125,23 +125,23 @@ static void combine_into(const wf_reduce_block *block, float *results, const flo
     }
 }
 
-typedef void reducer(const wf_reduce_block *block, float *results);
+typedef void reducer(const wf_reduce_block *block, void *results);
 
 /* Reduces each half of the lines, and combines the two. `step` is the distance between the elements
  * of a line. */
 static void reduce_halves(reducer *reduce, const wf_reduce_block *block, int64_t leaf, int64_t step,
-                          float *results) {
+                          wf_scalar *results) {
     wf_reduce_block first = *block, second = *block;
     first.length = wf_round_up(block->length / 2, leaf / 2);
     second.length -= first.length;
     second.x = wf_element(block->x, block->dtype, first.length * step);
-    float others[WF_REDUCE_TILE];
+    wf_scalar others[WF_REDUCE_TILE];
     reduce(&first, results);
     reduce(&second, others);
     combine_into(block, results, others);
 }
 
-static void reduce_rows(const wf_reduce_block *block, float *results) {
+static void reduce_rows(const wf_reduce_block *block, void *results) {
     WF_REQUIRE(block->count <= WF_REDUCE_TILE);
     if (block->length <= ROW_LEAF) {
         SPECIALIZED(row_leaves, block, results);
@@ -151,29 +151,30 @@ static void reduce_rows(const wf_reduce_block *block, float *results) {
     one.count = 1;
     for (int64_t row = 0; row < block->count; row++) {
         one.x = wf_element(block->x, block->dtype, row * block->stride);
-        reduce_halves(reduce_rows, &one, ROW_LEAF, 1, results + row);
+        reduce_halves(reduce_rows, &one, ROW_LEAF, 1, (wf_scalar *)results + row);
     }
 }
 
 static reducer reduce_columns;
 
 /* Rows narrower than a vector fill whole ones when LANES of them are read as a single row. */
-static void reduce_narrow_columns(const wf_reduce_block *block, float *results) {
+static void reduce_narrow_columns(const wf_reduce_block *block, wf_scalar *results) {
     const int64_t width = block->count, wide_rows = block->length / LANES;
-    float partials[WF_REDUCE_TILE];
+    wf_scalar partials[WF_REDUCE_TILE];
     wf_reduce_block wide = *block, rest = *block;
     wide.count = wide.stride = width * LANES;
     wide.length = wide_rows;
     reduce_columns(&wide, partials);
-    reduce_columns(&(wf_reduce_block){block->reduction, WEFT_F32, partials, width, LANES, width},
-                   results);
+    reduce_columns(
+        &(wf_reduce_block){block->reduction, WF_SCALAR_DTYPE, partials, width, LANES, width},
+        results);
     rest.x = wf_element(block->x, block->dtype, wide_rows * wide.stride);
     rest.length %= LANES;
     reduce_columns(&rest, partials);
     combine_into(block, results, partials);
 }
 
-static void reduce_columns(const wf_reduce_block *block, float *results) {
+static void reduce_columns(const wf_reduce_block *block, void *results) {
     if (block->length <= COLUMN_LEAF)
         SPECIALIZED(column_leaves, block, results);
     else if (block->stride < LANES)
@@ -182,20 +183,21 @@ static void reduce_columns(const wf_reduce_block *block, float *results) {
         reduce_halves(reduce_columns, block, COLUMN_LEAF, block->stride, results);
 }
 
-static void store(weft_dtype dtype, void *y, const float *results, int64_t count, float divisor) {
+static void store(weft_dtype dtype, void *y, const void *results, int64_t count, double divisor) {
     for (int64_t i = 0; i < count; i += LANES) {
         const int lanes = (int)wf_min(LANES, count - i);
-        const vec v = vec_load_first(results + i, lanes);
-        vec_store_as(dtype, y, i, divisor == 1 ? v : v / divisor, lanes);
+        const vec v = vec_load_as(WF_SCALAR_DTYPE, results, i, lanes);
+        vec_store_as(dtype, y, i, divisor == 1 ? v : v / (wf_scalar)divisor, lanes);
     }
 }
 
-static bool are_in_range(const float *results, int64_t count, float least) {
+static bool are_in_range(const void *results, int64_t count, bool zero_is_out) {
+    const wf_scalar least = zero_is_out ? WF_SCALAR_MIN : 0;
     ivec outside = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         const int lanes = (int)wf_min(LANES, count - i);
-        const vec size = vec_abs(vec_load_first(results + i, lanes));
-        outside |= ~((size >= least) & (size <= FLT_MAX)) & vec_first_lanes(lanes);
+        const vec size = vec_abs(vec_load_as(WF_SCALAR_DTYPE, results, i, lanes));
+        outside |= ~((size >= least) & (size <= WF_SCALAR_MAX)) & vec_first_lanes(lanes);
     }
     return vec_max_lanes(vec_select(outside, vec_splat(1), (vec){0}))[0] == 0;
 }
@@ -218,7 +220,7 @@ WF_ALWAYS_INLINE void challenge(leaders *best, vec value, ivec position, ivec va
 /* positions[row] = argmax or argmin of the row. Each lane finds its own leader, and the earliest of
  * the lanes that tie for the best wins. */
 static void find_in_rows(const wf_reduce_block *block, int64_t *positions) {
-    const float sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
+    const wf_scalar sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
     for (int64_t row = 0; row < block->count; row++) {
         const int64_t start = row * block->stride;
         leaders best = {vec_splat(-INFINITY), {0}};
@@ -242,7 +244,7 @@ static void find_in_rows(const wf_reduce_block *block, int64_t *positions) {
 
 /* positions[column] = argmax or argmin of the column. Each lane is a column. */
 static void find_in_columns(const wf_reduce_block *block, int64_t *positions) {
-    const float sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
+    const wf_scalar sign = block->reduction == WF_REDUCE_MIN ? -1.0F : 1.0F;
     for (int64_t column = 0; column < block->count; column += LANES) {
         const int count = (int)wf_min(LANES, block->count - column);
         leaders best = {vec_splat(-INFINITY), {0}};

@@ -1,7 +1,9 @@
-/* Vector reductions of f32, f16 and bf16, in f32. A mean is given as its sum. */
+/* Vector reductions of floats. A mean is given as its sum. The results are f64 for f64, and
+ * otherwise f32. */
 #ifndef WF_OPS_REDUCE_SIMD_H
 #define WF_OPS_REDUCE_SIMD_H
 
+#include "cpu/scalar.h"
 #include "ops/reduce/cpu.h"
 
 /* The most results that one call gives. */
@@ -18,18 +20,18 @@ typedef struct wf_reduce_block {
 
 typedef struct wf_reduce_kernels {
     /* `results` has room for WF_REDUCE_TILE. */
-    void (*rows)(const wf_reduce_block *block, float *results);
-    void (*columns)(const wf_reduce_block *block, float *results);
+    void (*rows)(const wf_reduce_block *block, void *results);
+    void (*columns)(const wf_reduce_block *block, void *results);
     /* y[i] = results[i] / divisor */
-    void (*store)(weft_dtype dtype, void *y, const float *results, int64_t count, float divisor);
-    /* Whether all are finite, and of at least that size. */
-    bool (*are_in_range)(const float *results, int64_t count, float least);
+    void (*store)(weft_dtype dtype, void *y, const void *results, int64_t count, double divisor);
+    /* Whether all are finite, and if `zero_is_out`, none has underflowed. */
+    bool (*are_in_range)(const void *results, int64_t count, bool zero_is_out);
     /* The position of each line's first NaN, or else its first maximum or minimum. The length is
      * from 1 to INT32_MAX, and the count is not limited. */
     void (*find_in_rows)(const wf_reduce_block *block, int64_t *positions);
     void (*find_in_columns)(const wf_reduce_block *block, int64_t *positions);
 } wf_reduce_kernels;
 
-WF_DECLARE_KERNELS(wf_reduce_kernels, wf_reduce);
+WF_DECLARE_TYPED_KERNELS(wf_reduce_kernels, wf_reduce);
 
 #endif

@@ -1,8 +1,9 @@
-/* Softmax and log-softmax of f32, f16 or bf16, along the middle axis of [outer, length, inner]. */
+/* Softmax and log-softmax along the middle axis of [outer, length, inner]. */
 #ifndef WF_OPS_SOFTMAX_CPU_H
 #define WF_OPS_SOFTMAX_CPU_H
 
 #include "cpu/cpu.h"
+#include "cpu/scalar.h"
 #include "ops/softmax/softmax.h"
 
 /* Computes the formulas of softmax.h: dx if there is an `upstream`, and otherwise y. */
@@ -14,6 +15,6 @@ typedef struct wf_softmax_kernels {
     wf_task *forward, *backward;
 } wf_softmax_kernels;
 
-WF_DECLARE_KERNELS(wf_softmax_kernels, wf_softmax_kernels);
+WF_DECLARE_TYPED_KERNELS(wf_softmax_kernels, wf_softmax_kernels);
 
 #endif

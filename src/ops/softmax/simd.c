@@ -16,20 +16,20 @@ WF_ALWAYS_INLINE void log_softmax_line(line along, weft_dtype dtype, const void 
 
 /* y = exp(x - max(x)) / sum(exp(x - max(x)))
  *
- * f32 keeps the exponentials in the output between the passes. Half precision would round them
- * twice that way, so it computes them again. */
+ * f32 and f64 keep the exponentials in the output between the passes. Half precision would round
+ * them twice that way, so it computes them again. */
 WF_ALWAYS_INLINE void softmax_line(line along, weft_dtype dtype, const void *x, void *y) {
     const vec largest = line_max(along, dtype, x);
     line_sum sum = {0};
     FOR_EACH_VECTOR(along, {
         const vec power = vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest);
-        if (dtype == WEFT_F32)
+        if (wf_holds_scalars(dtype))
             vec_store_as(dtype, y, at, power, count);
         add_term(&sum, power, count);
     });
     const vec scale = 1 / line_total(along, &sum);
     FOR_EACH_VECTOR(along, {
-        const vec power = dtype == WEFT_F32
+        const vec power = wf_holds_scalars(dtype)
                               ? vec_load_as(dtype, y, at, count)
                               : vec_exp_bounded(vec_load_as(dtype, x, at, count) - largest);
         vec_store_as(dtype, y, at, power * scale, count);
@@ -72,7 +72,7 @@ WF_ALWAYS_INLINE void backward_line(bool logarithmic, line along, weft_dtype dty
         peak = vec_max(first_lanes_or(own, count, -INFINITY), peak);
     });
     const vec total = line_total(along, &sum), highest = vec_max_lanes(peak);
-    const float dominant = logarithmic ? logf(WF_SOFTMAX_DOMINANT) : WF_SOFTMAX_DOMINANT;
+    const wf_scalar dominant = logarithmic ? logf(WF_SOFTMAX_DOMINANT) : WF_SOFTMAX_DOMINANT;
     vec error = {0};
     if (highest[0] > dominant)
         error = rounding_error(logarithmic, along, dtype, y, dy, total,
@@ -111,8 +111,8 @@ WF_ALWAYS_INLINE void run_as(weft_dtype dtype, bool backward, wf_softmax softmax
 static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_softmax *softmax = argument;
-    if (softmax->dtype == WEFT_F32)
-        run_as(WEFT_F32, false, *softmax, begin, end);
+    if (wf_holds_scalars(softmax->dtype))
+        run_as(WF_SCALAR_DTYPE, false, *softmax, begin, end);
     else
         run_as(softmax->dtype, false, *softmax, begin, end);
 }
@@ -120,8 +120,8 @@ static void forward(void *argument, int64_t begin, int64_t end, const wf_cpu *wo
 static void backward(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_softmax *softmax = argument;
-    if (softmax->dtype == WEFT_F32)
-        run_as(WEFT_F32, true, *softmax, begin, end);
+    if (wf_holds_scalars(softmax->dtype))
+        run_as(WF_SCALAR_DTYPE, true, *softmax, begin, end);
     else
         run_as(softmax->dtype, true, *softmax, begin, end);
 }

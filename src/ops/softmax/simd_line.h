@@ -39,7 +39,7 @@ WF_ALWAYS_INLINE line strip_at(int64_t start, int64_t length, int64_t step, int 
         }                                                                                          \
     } while (0)
 
-WF_ALWAYS_INLINE vec first_lanes_or(vec v, int count, float others) {
+WF_ALWAYS_INLINE vec first_lanes_or(vec v, int count, wf_scalar others) {
     return count == LANES ? v : vec_select(vec_first_lanes(count), v, vec_splat(others));
 }
 

@@ -93,7 +93,7 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_axis_attributes, a
 #define SOFTMAX_OP(op_name, inputs, ...)                                                           \
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(inputs), .attributes = attributes,                   \
-        .compute = compute, .specialize = wf_decompose_f64, __VA_ARGS__                            \
+        .compute = compute, __VA_ARGS__                                                            \
     }
 #define FORWARD_OP(op_name, traits)                                                                \
     SOFTMAX_OP(op_name, 1, .flags = (traits), .infer_shape = infer, .gradient = gradient,          \

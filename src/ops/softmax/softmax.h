@@ -7,7 +7,7 @@
  *
  * The attributes are a wf_axis_attributes, whose axis may be negative.
  *
- *     softmax.c       the four ops, their builders, and their decompositions for f64
+ *     softmax.c       the four ops, their builders, and their decompositions
  *     cpu.c, simd.c   the CPU's kernels
  *     simd_line.h     the passes along a line, which the cross-entropy uses too */
 #ifndef WF_OPS_SOFTMAX_SOFTMAX_H

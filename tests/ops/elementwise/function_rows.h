@@ -40,7 +40,7 @@ enum { HIGH = 3 }; /* a clamp's upper bound */
 /* y is the second operand, or else the function's parameter. NULL for a function that has none. */
 extern parts (*const closed_forms[WF_FUNCTION_COUNT])(real x, real y);
 
-/* ---- Accuracy in f32 ---- */
+/* ---- Accuracy in f32 and f64 ---- */
 
 /* An error may be `ulps + growth * x^2` units in the last place, or `absolute`. */
 typedef struct error_bound {
