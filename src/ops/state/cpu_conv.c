@@ -119,7 +119,7 @@ weft_value *wf_ring_conv(const weft_rewrite_context *context, weft_value *x, int
 void wf_fuse_into_ring_conv(weft_rewrite_context *context) {
     const weft_value *operand = context->inputs[0], *y = wf_root_of(operand);
     if (y->node->op != &ring_conv_op || context->input_count != 1 ||
-        !wf_is_f32_function(context->node) || y->readers != 1 || operand->readers != 1 ||
+        !wf_is_fusible_function(context->node) || y->readers != 1 || operand->readers != 1 ||
         !wf_is_dense(&operand->tensor) ||
         wf_count(wf_shape_of(operand)) != wf_count(wf_shape_of(y)))
         return;
