@@ -67,5 +67,5 @@ static weft_status launch_read(weft_compute_context *context) {
     });
 }
 
-extern "C" const wf_cuda_kernel wf_cuda_state_state_kernels[] = {
+extern "C" const wf_cuda_kernel wf_cuda_state_kernels[] = {
     {"state_next", launch_next}, {"ring_push", launch_push}, {"ring_read", launch_read}, {}};
