@@ -28,7 +28,8 @@ typedef weft_value *weft_checked_function(weft_graph *graph, weft_values inputs,
 /* Calls `function` once, and checks its gradient at the `count` host tensors, on the CPU: with
  * respect to each float tensor, and to each parameter that the function creates. Floats must be
  * f64, which is much the sharper test, or f32. At a kink, any slope between the two sides' passes.
- * Every run has guard bytes, so an op that writes outside its outputs fails too.
+ * Every run has guard bytes, so an op that writes outside its outputs fails too. Any state
+ * (see weft/state.h) starts each run as zeros.
  *
  * A wrong gradient gives WEFT_ERROR_DATA, and a message with the element and both figures. Other
  * failures are those of building and running the function. Nothing is kept after the call, and

@@ -19,8 +19,6 @@ typedef struct wf_state_slots {
 } wf_state_slots;
 
 static weft_status find_slot(weft_plan *plan, const wf_node *node, int output, wf_slot **slot) {
-    if (output >= node->op->output_count)
-        return WEFT_OK;
     const char *name = wf_persistent_name(&plan->region, node, output);
     *slot = name ? wf_slot_named(&plan->state, name, WEFT_NOT_A_VARIABLE) : NULL;
     return *slot ? WEFT_OK : WEFT_ERROR_MEMORY;
@@ -45,7 +43,8 @@ weft_status wf_find_states(weft_plan *plan) {
         wf_state_slots *slots = &plan->state_slots[plan->states.count];
         states[plan->states.count++] = node->outputs[WF_STATE_ELEMENTS];
         WF_TRY(find_slot(plan, node, WF_STATE_ELEMENTS, &slots->elements));
-        WF_TRY(find_slot(plan, node, WF_STATE_POSITION, &slots->position));
+        if (wf_is_ring_node(node))
+            WF_TRY(find_slot(plan, node, WF_STATE_POSITION, &slots->position));
     }
     return WEFT_OK;
 }

@@ -16,6 +16,10 @@ WF_INLINE bool wf_is_state_node(const wf_node *node) {
     return node->op->flags & WF_OP_STATE;
 }
 
+WF_INLINE bool wf_is_ring_node(const wf_node *node) {
+    return wf_is_state_node(node) && node->op->output_count > WF_STATE_POSITION;
+}
+
 /* What a plan calls the memory of an output that wf_infer_persistent() declared, for the user's
  * node. NULL if there is no memory. */
 const char *wf_persistent_name(wf_region *region, const wf_node *source, int output);

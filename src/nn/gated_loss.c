@@ -9,7 +9,7 @@
 #include <weft/autodiff.h>
 #include <weft/elementwise.h>
 
-#include "graph/op.h"
+#include "graph/state.h"
 #include "graph/subgraph.h"
 
 enum { MAX_TAIL_INPUTS = 3 };
@@ -30,10 +30,11 @@ static value_state *state_of(const tail *t, const weft_value *value) {
 
 static bool is_in_tail(const tail *t, const wf_node *node) {
     if (node->leaf || node->op->output_count != 1 || node->input_count > MAX_TAIL_INPUTS ||
-        (node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS)))
+        (node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS | WF_OP_STATE)))
         return false;
     for (int i = 0; i < node->input_count; i++)
-        if (!node->inputs[i] || wf_count(wf_shape_of(node->inputs[i])) != 1)
+        if (!node->inputs[i] || wf_count(wf_shape_of(node->inputs[i])) != 1 ||
+            wf_is_ring_node(node->inputs[i]->node))
             return false;
     return node->outputs[0] && state_of(t, node->outputs[0])->feeds_tail;
 }

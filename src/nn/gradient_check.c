@@ -11,6 +11,7 @@
 
 #include <weft/autodiff.h>
 #include <weft/gradient_check.h>
+#include <weft/state.h>
 
 #include "base/options.h"
 #include "base/random.h"
@@ -71,6 +72,7 @@ static weft_status run(checker *c) {
     for (const source *s = c->sources; s < c->sources + c->source_count; s++)
         WF_TRY(weft_value_role(s->value) ? weft_write_variable(c->executor, s->value, s->elements)
                                          : weft_feed(c->plan, s->value, s->elements));
+    WF_TRY(weft_reset_state(c->plan));
     return weft_run(c->plan);
 }
 

@@ -242,3 +242,38 @@ REPEATED_TEST(training_on_windows_equals_a_model_that_is_cut_by_hand, 2) {
     weft_graph_free(carried.g);
     weft_graph_free(cut.g);
 }
+
+static weft_value *echo(weft_graph *g, weft_values inputs, void *user_data) {
+    (void)user_data;
+    const weft_conv_options options = stream_options(2);
+    weft_value *h =
+        weft_tanh(g, weft_nn_conv(g, "conv", inputs.items[0], 2, WEFT_SHAPE(2), &options));
+    return weft_mul(g, h, weft_delay(g, NULL, h, 2, 1));
+}
+
+TEST(the_gradient_checker_starts_each_run_afresh) {
+    const weft_tensor x = test_random(WEFT_F64, WEFT_SHAPE(1, 2, 5), -1, 1, 1);
+    ASSERT_OK(weft_check_gradients(echo, NULL, &x, 1, NULL));
+}
+
+/* With a batch weight an optimizer builds the scalar end of the loss again, but not its state. */
+TEST(a_weighted_loss_reads_the_same_state) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(0));
+    weft_value *count = weft_state(g, "count", WEFT_F32, WEFT_SHAPE(WEFT_ANY), w);
+    weft_state_next(g, count, weft_add_scalar(g, count, 1));
+    weft_value *slope = weft_add(g, count, weft_delay(g, NULL, count, 0, 1));
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.batch_weight = weft_scalar(g, WEFT_F32, 1);
+    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
+    sgd.learning_rate = 1;
+    sgd.training = &training;
+    weft_value *update = weft_sgd(g, weft_sum(g, weft_mul(g, w, slope), NULL), &sgd);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL);
+    for (int run = 0; run < 3; run++)
+        ASSERT_OK(weft_run(plan));
+    ASSERT_ELEMENTS(test_variable(executor, w), 0, -(0 + 1 + 3));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
