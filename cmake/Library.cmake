@@ -70,6 +70,8 @@ target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 set(f64_simd_sources ${simd_sources})
 list(FILTER f64_simd_sources INCLUDE REGEX
      "/src/ops/((elementwise|loss|optimizer|reduce|softmax)/simd|norm/simd_[a-z]+)\\.c$")
+file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
+list(APPEND f64_simd_sources ${gemm_sources})
 set(kernel_objects "")
 macro(weft_add_kernels name lanes source_list)
   weft_add_objects(weft_${name} ${${source_list}})

@@ -39,7 +39,7 @@ typedef struct wf_product {
     const void *column_bias; /* n elements of c's type: element j is added to column j */
     const void *row_bias;    /* m elements of c's type: element i is added to row i */
     bool accumulate;         /* add to what c holds */
-    const float *packed_b;   /* from wf_pack_matrix(), read in place of b; c must be f32 */
+    const void *packed_b;    /* from wf_pack_matrix(), read in place of b; c is f32 or f64 */
     wf_gemm_epilogue *epilogue;
     void *epilogue_argument;
 } wf_product;
@@ -53,11 +53,12 @@ size_t wf_gemm_scratch_bytes(const wf_product *product);
 /* As wf_gemm(), for a dense c. Some shapes are cut along k, into slices that are summed apart so
  * that each thread reads memory of its own. That takes `spare` bytes, which depend on no pointer.
  */
-void wf_sliced_gemm(const wf_cpu *cpu, const wf_product *product, float *spare);
+void wf_sliced_gemm(const wf_cpu *cpu, const wf_product *product, void *spare);
 size_t wf_gemm_spare_bytes(const wf_product *product);
 
-/* A k by n matrix in the order that this instruction set reads it, for use in many products. */
-void wf_pack_matrix(const wf_cpu *cpu, float *packed, wf_matrix b, int64_t k, int64_t n);
+/* A k by n matrix in the order that this instruction set reads it, for use in many products.
+ * It takes wf_packed_count() doubles if b is f64, and otherwise as many floats. */
+void wf_pack_matrix(const wf_cpu *cpu, void *packed, wf_matrix b, int64_t k, int64_t n);
 int64_t wf_packed_count(int64_t k, int64_t n);
 bool wf_packing_gains(int64_t m, int64_t n, int64_t k);
 

@@ -1,4 +1,4 @@
-/* The matrix product in the types that have no vector kernel. */
+/* The matrix product of integers, which have no vector kernel. */
 #include "cpu/gemm_part.h"
 
 /* Neighbouring columns are summed together, so that b is read by cache lines in either layout. */
@@ -27,7 +27,6 @@ enum { STRIP = 8 };
                    (row_bias ? row_bias[row] : 0) + (product->accumulate ? c[j] : 0);              \
     }
 
-DEFINE_STRIP(multiply_f64, double)
 DEFINE_STRIP(multiply_i32, uint32_t)
 DEFINE_STRIP(multiply_i64, uint64_t)
 
@@ -36,9 +35,7 @@ void wf_multiply_plainly(const wf_product *product, wf_block block) {
     for (int64_t column = block.column; column < end; column += STRIP) {
         const int64_t width = wf_min(STRIP, end - column);
         for (int64_t row = block.row; row < block.row + block.rows; row++) {
-            if (product->c_dtype == WEFT_F64)
-                multiply_f64(product, row, column, width);
-            else if (product->c_dtype == WEFT_I32)
+            if (product->c_dtype == WEFT_I32)
                 multiply_i32(product, row, column, width);
             else
                 multiply_i64(product, row, column, width);

@@ -1,6 +1,7 @@
 /* Seeded random products, in every layout and type, against sums in f64. */
 #include "base/random.h"
 #include "cpu/gemm.h"
+#include "cpu/gemm_slabs.h"
 #include "cpu/pool.h"
 
 #include "base/dtype.h"
@@ -82,7 +83,10 @@ static weft_tensor run_product(const wf_cpu *cpu, wf_product p, weft_tensor befo
     ASSERT_OK(weft_tensor_copy(c, before));
     p.c = c.data;
     p.epilogue_argument = &visits;
-    wf_gemm(cpu, &p);
+    if (p.c_row_stride == p.n)
+        wf_sliced_gemm(cpu, &p, test_allocate(wf_gemm_spare_bytes(&p), 1));
+    else
+        wf_gemm(cpu, &p);
     if (p.epilogue) {
         const double *finished = widened((wf_matrix){p.c, p.c_dtype, p.c_row_stride, 1}, p.m, p.n);
         ASSERT_CLOSE(reported, WEFT_TENSOR(finished, p.m, p.n), 0);
@@ -92,7 +96,7 @@ static weft_tensor run_product(const wf_cpu *cpu, wf_product p, weft_tensor befo
 
 static wf_product random_product(dice *rolls, int64_t m, int64_t n, int64_t k) {
     static const weft_dtype types[] = {WEFT_F32,  WEFT_F32, WEFT_F32, WEFT_F32, WEFT_F16,
-                                       WEFT_BF16, WEFT_F64, WEFT_I32, WEFT_I64};
+                                       WEFT_BF16, WEFT_F64, WEFT_F64, WEFT_I32, WEFT_I64};
     const weft_dtype dtype = types[roll(rolls, WF_LENGTH(types))];
     const bool mixes = wf_compute_dtype(dtype) == WEFT_F32;
     wf_product p = {.m = m, .n = n, .k = k, .c_dtype = dtype};
@@ -116,21 +120,37 @@ static void check_in_least_scratch(wf_cpu cpu, wf_product p, weft_tensor before,
     free(cpu.scratch);
 }
 
-static void check_product(const wf_cpu *threaded, wf_product p) {
-    const int64_t m = p.m, k = p.k;
-    const weft_tensor before = test_random(p.c_dtype, WEFT_SHAPE(m, p.c_row_stride), -2, 2, 1);
-    const weft_tensor expected = expected_of(&p, before);
+/* b is packed for the instruction set, and is then not read. */
+static wf_product with_packed_b(const wf_cpu *cpu, wf_product p) {
+    void *packed = test_allocate((size_t)wf_packed_count(p.k, p.n), weft_dtype_size(p.c_dtype));
+    wf_pack_matrix(cpu, packed, p.b, p.k, p.n);
+    p.packed_b = packed;
+    p.b.data = NULL;
+    return p;
+}
+
+static void check_on_any_threads(wf_cpu cpu, wf_product p, weft_tensor before,
+                                 weft_tensor expected) {
     /* Terms of about 1 leave sums of about sqrt(k), and a result near 0 keeps their rounding. */
-    const double growth = wf_is_half(p.c_dtype) ? 1 : wf_max(1, (int64_t)sqrt((double)k) / 4);
+    const double growth = wf_is_half(p.c_dtype) ? 1 : wf_max(1, (int64_t)sqrt((double)p.k) / 4);
+    const weft_tensor c = run_product(&cpu, p, before);
+    ASSERT_CLOSE(c, expected, test_tolerance(p.c_dtype) * growth);
+    cpu.threads = 1;
+    cpu.pool = NULL;
+    ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
+    check_in_least_scratch(cpu, p, before, c);
+}
+
+static void check_product(const wf_cpu *threaded, wf_product p) {
+    const weft_tensor before = test_random(p.c_dtype, WEFT_SHAPE(p.m, p.c_row_stride), -2, 2, 1);
+    const weft_tensor expected = expected_of(&p, before);
+    const bool can_pack = (p.c_dtype == WEFT_F32 || p.c_dtype == WEFT_F64) && p.k > 0;
     for (int isa = WF_ISA_BASELINE; isa <= (int)threaded->isa; isa++) {
         wf_cpu cpu = *threaded;
         cpu.isa = (wf_isa)isa;
-        const weft_tensor c = run_product(&cpu, p, before);
-        ASSERT_CLOSE(c, expected, test_tolerance(p.c_dtype) * growth);
-        cpu.threads = 1;
-        cpu.pool = NULL;
-        ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
-        check_in_least_scratch(cpu, p, before, c);
+        check_on_any_threads(cpu, p, before, expected);
+        if (can_pack)
+            check_on_any_threads(cpu, with_packed_b(&cpu, p), before, expected);
     }
 }
 
@@ -174,16 +194,62 @@ REPEATED_TEST(blocks_and_threads, WF_LENGTH(large_sizes)) {
     stop_cpu(&cpu, &allocator);
 }
 
-/* It takes a path of its own, but only with f32 weights in a linear layer's layout. */
-REPEATED_TEST(a_short_batch_through_a_large_layer, 4) {
+/* It takes a path of its own, but only with f32 or f64 weights in a linear layer's layout. */
+REPEATED_TEST(a_short_batch_through_a_large_layer, 6) {
     weft_allocator allocator;
     const wf_cpu cpu = start_cpu(&allocator);
     dice rolls = {(uint64_t)_i, 0};
-    const int64_t m = (const int64_t[]){15, 16, 29, 32}[_i], n = 333, k = 261;
+    const int64_t m = (const int64_t[]){15, 16, 29, 32, 8, 23}[_i], n = 333, k = 261;
+    const weft_dtype dtype = _i < 4 ? WEFT_F32 : WEFT_F64;
     wf_product p = random_product(&rolls, m, n, k);
-    while (wf_compute_dtype(p.c_dtype) != WEFT_F32)
+    while (wf_compute_dtype(p.c_dtype) != dtype)
         p = random_product(&rolls, m, n, k);
-    p.b = (wf_matrix){random_elements(&rolls, WEFT_F32, k * n), WEFT_F32, 1, k};
+    p.b = (wf_matrix){random_elements(&rolls, dtype, k * n), dtype, 1, k};
     check_product(&cpu, p);
+    stop_cpu(&cpu, &allocator);
+}
+
+/* Stands for a thread that finishes its own part while the owner is at its `at`-th block. */
+typedef struct intruder {
+    wf_cpu cpu;
+    wf_product product;
+    wf_leftovers leftovers;
+    int at, blocks;
+    int64_t own_elements;
+} intruder;
+
+static void intrude(void *argument, wf_block block, const wf_cpu *worker) {
+    intruder *other = argument;
+    const wf_product *p = &other->product;
+    (void)worker;
+    other->own_elements += block.rows * block.columns;
+    if (other->blocks++ == other->at)
+        wf_multiply_leftovers(&other->cpu, p, (wf_block){0, 0, p->m, p->n}, &other->leftovers);
+}
+
+/* The first shape has rows to give away. The second has columns, in any second-level cache. */
+REPEATED_TEST(leftovers_are_computed_once_and_to_the_same_bits, 2) {
+    weft_allocator allocator;
+    const wf_cpu cpu = start_cpu(&allocator);
+    dice rolls = {7, 0};
+    const int64_t m = _i ? 9 : 200, n = _i ? 900 : 40, k = _i ? 500 : 600;
+    const weft_tensor before = test_random(WEFT_F32, WEFT_SHAPE(m, n), -2, 2, 1);
+    wf_product p = {m, n, k, .c_dtype = WEFT_F32, .c_row_stride = n, .accumulate = true};
+    p.a = (wf_matrix){random_elements(&rolls, WEFT_F32, m * k), WEFT_F32, k, 1};
+    p.b = (wf_matrix){random_elements(&rolls, WEFT_F32, k * n), WEFT_F32, n, 1};
+    const weft_tensor alone = run_product(&cpu, p, before);
+    for (int at = 0; at < 2; at++) {
+        const weft_tensor c = test_random(WEFT_F32, WEFT_SHAPE(m, n), -2, 2, 1);
+        p.c = c.data;
+        intruder other = {cpu, p, .at = at};
+        other.cpu.scratch += WF_GEMM_SCRATCH_BYTES;
+        other.cpu.scratch_bytes -= WF_GEMM_SCRATCH_BYTES;
+        wf_product own = p;
+        own.epilogue = intrude;
+        own.epilogue_argument = &other;
+        wf_multiply_in_slabs(&cpu, &own, (wf_block){0, 0, m, n}, &other.leftovers);
+        ASSERT_SAME_BITS(c, alone);
+        ck_assert_int_lt(other.own_elements, m * n);
+    }
     stop_cpu(&cpu, &allocator);
 }

@@ -252,7 +252,7 @@ TEST(packed_weights_serve_every_shape_and_follow_training) {
     weft_graph_free(g);
 }
 
-TEST(weights_are_packed_for_batches_and_again_when_they_change) {
+TEST(small_weights_are_packed_for_any_batch_and_again_when_they_change) {
     model m = model_new(WEFT_INFER, WEFT_SHAPE(WEFT_ANY, 3));
     weft_value *weight = parameter(&m, "weight", WEFT_SHAPE(40, 3)),
                *y = weft_linear(m.g, m.x, weight, NULL);
@@ -264,7 +264,7 @@ TEST(weights_are_packed_for_batches_and_again_when_they_change) {
             weft_write_variable(executor, weight, TENSOR_OF(WEFT_F32, WEFT_SHAPE(40, 3), round)));
         ASSERT_OK(test_run(plan, FEEDS({m.x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(rows, 3), 1, 2, 3)})));
         ASSERT_ELEMENTS(test_fetch(plan, y), 0, 6 * round);
-        ck_assert_int_eq(packing_steps(plan), rows > 1);
+        ck_assert_int_eq(packing_steps(plan), 1);
     }
     weft_executor_free(executor);
     weft_graph_free(m.g);

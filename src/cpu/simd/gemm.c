@@ -1,8 +1,11 @@
 /* The innermost loops of the matrix product. A tile is a few rows by a few vectors of c, whose
- * sums stay in registers. A panel is the columns of b that the widest tile covers.
+ * sums stay in registers. A panel is the columns of b that a wide tile covers.
  *
- * Every element is summed in the same order in any tile, so how c is cut never shows in the
- * result. */
+ * 1. Every element is summed in the same order in any tile, so how c is cut never shows in the
+ *    result.
+ * 2. There is a general tile of every size, which takes any strides. With AVX2, the common layouts
+ *    also have unrolled ones. A step of a wide tile is only 12 multiply-adds there, so each
+ *    instruction that moves a pointer counts, above all on a core that runs two threads. */
 #include "cpu/simd/gemm.h"
 
 #include "cpu/simd/vector.h"
@@ -14,10 +17,32 @@
 #define PANEL_VECTORS 2
 #endif
 
-enum { PANEL_WIDTH = PANEL_VECTORS * LANES, NARROW_TILE_ROWS = 8 };
+#ifdef WF_AVX2
+enum { UNROLLS = true };
+#else
+enum { UNROLLS = false };
+#endif
 
+/* It takes this many independent sums to hide the latency of a multiply-add. So a tile that is
+ * narrower than a panel has more rows, and one of a single row covers several panels. */
+enum { LEAST_SUMS = 8 };
+enum { PANEL_WIDTH = PANEL_VECTORS * LANES, WIDE_ROWS = WF_WIDE_TILE_ROWS };
+
+typedef vec tile_sums[LEAST_SUMS][LEAST_SUMS];
+
+/* `rows` and `vectors` are constants in each kernel, so these loops unroll. */
 #define FOR_EACH_ROW(i) _Pragma("GCC unroll 8") for (int i = 0; (i) < rows; (i)++)
-#define FOR_EACH_VECTOR(j) _Pragma("GCC unroll 4") for (int j = 0; (j) < vectors; (j)++)
+#define FOR_EACH_VECTOR(j) _Pragma("GCC unroll 8") for (int j = 0; (j) < vectors; (j)++)
+
+/* sum + a * b. Left to itself, GCC often puts the result in a factor's register and copies it. */
+WF_ALWAYS_INLINE vec add_product(vec sum, vec a, vec b) {
+#ifdef WF_AVX2
+    __asm__("vfmadd231p" WF_BY_TYPE("s", "d") " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
 
 WF_ALWAYS_INLINE void prefetch_turn(wf_upcoming *memory) {
     for (int64_t left = memory->lines_per_turn; left > 0 && memory->runs > 0; left--) {
@@ -31,50 +56,31 @@ WF_ALWAYS_INLINE void prefetch_turn(wf_upcoming *memory) {
     }
 }
 
-/* For the `rows` rows i from `row` on, and the first `vectors` vectors of columns j of a panel:
- *
- *     c[i, j] = sum over p of a[i, p] * b[p, j], plus the biases, plus c[i, j] if it accumulates
- *
- * `rows` and `vectors` are constants in each caller, so the loops over them unroll. */
-WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, int64_t row, int64_t panel, int rows,
-                                    int vectors) {
-    const int64_t a_row_stride = tiles->a_row_stride, a_column_stride = tiles->a_column_stride;
-    const int64_t b_row_stride = tiles->b_row_stride, c_row_stride = tiles->c_row_stride;
-    const float *a = tiles->a + row * a_row_stride, *b = tiles->b + panel * tiles->b_panel_stride;
-    vec sums[NARROW_TILE_ROWS][PANEL_VECTORS];
-    FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] = (vec){0};
+/* Starts a turn when `left` steps remain, and returns how many will remain at its end. */
+WF_ALWAYS_INLINE int64_t start_turn(const wf_tiles *tiles, int64_t left) {
+    if (!tiles->upcoming)
+        return 0;
+    prefetch_turn(&tiles->upcoming[0]);
+    prefetch_turn(&tiles->upcoming[1]);
+    return wf_max(left - tiles->turn_steps, 0);
+}
 
-    wf_upcoming *upcoming = vectors == PANEL_VECTORS ? tiles->upcoming : NULL;
-    for (int64_t left = tiles->depth; left > 0;) {
-        const int64_t stop = upcoming ? wf_max(left - WF_TURN_STEPS, 0) : 0;
-        if (upcoming) {
-            prefetch_turn(&upcoming[0]);
-            prefetch_turn(&upcoming[1]);
-        }
-        do {
-            vec b_row[PANEL_VECTORS];
-            FOR_EACH_VECTOR(j) b_row[j] = vec_load(b + j * LANES);
-            FOR_EACH_ROW(i) {
-                const vec factor = vec_splat(a[i * a_row_stride]);
-                FOR_EACH_VECTOR(j) sums[i][j] = vec_fma(factor, b_row[j], sums[i][j]);
-            }
-            a += a_column_stride;
-            b += b_row_stride;
-        } while (--left > stop);
-    }
-
-    const int64_t column = panel * PANEL_WIDTH;
-    const int last_lanes = (int)wf_min(LANES, tiles->columns - column - (vectors - 1) * LANES);
-    float *c = tiles->c + row * c_row_stride + column;
+/* c[i, j] = sums[i, j], plus the biases, plus c[i, j] if it accumulates. Of the last vector, only
+ * `last_lanes` are in c. */
+WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, int64_t row, int64_t column,
+                                 int rows, int vectors, int last_lanes) {
+    const wf_scalar *column_bias = tiles->column_bias, *row_bias = tiles->row_bias;
+    const int64_t c_row_stride = tiles->c_row_stride;
+    wf_scalar *c = (wf_scalar *)tiles->c + row * c_row_stride + column;
 #define LANES_OF(j) ((j) == vectors - 1 ? last_lanes : LANES)
-    if (tiles->column_bias) {
+    if (column_bias) {
         FOR_EACH_VECTOR(j) {
-            const vec bias = vec_load_first(tiles->column_bias + column + j * LANES, LANES_OF(j));
+            const vec bias = vec_load_first(column_bias + column + j * LANES, LANES_OF(j));
             FOR_EACH_ROW(i) sums[i][j] += bias;
         }
     }
-    if (tiles->row_bias) {
-        FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] += tiles->row_bias[row + i];
+    if (row_bias) {
+        FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] += row_bias[row + i];
     }
     if (tiles->accumulate) {
         FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) {
@@ -87,47 +93,244 @@ WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, int64_t row, int64_t 
 #undef LANES_OF
 }
 
-typedef void tile_kernel(const wf_tiles *tiles, int64_t row, int64_t panel);
+/* The rows of a that one tile reads. */
+typedef struct tile_rows {
+    int64_t first;
+    const wf_scalar *a;
+    int64_t row_stride, column_stride;
+} tile_rows;
+
+/* ---- General tiles ---- */
+
+/* For `rows` rows i, and `vectors` vectors of columns j from the start of a panel on:
+ *
+ *     c[i, j] = sum over p of a[i, p] * b[p, j], plus the biases, plus c[i, j] if it accumulates */
+WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, const tile_rows *from, int64_t panel,
+                                    int rows, int vectors) {
+    const int64_t a_row_stride = from->row_stride, a_column_stride = from->column_stride;
+    const int64_t b_row_stride = tiles->b_row_stride, b_panel_stride = tiles->b_panel_stride;
+    const wf_scalar *a = from->a, *b = (const wf_scalar *)tiles->b + panel * b_panel_stride;
+    tile_sums sums;
+    FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] = (vec){0};
+
+    for (int64_t left = tiles->depth; left > 0;) {
+        const int64_t stop = vectors == PANEL_VECTORS ? start_turn(tiles, left) : 0;
+        do {
+            vec b_row[LEAST_SUMS];
+            FOR_EACH_VECTOR(j) {
+                b_row[j] =
+                    vec_load(b + j / PANEL_VECTORS * b_panel_stride + j % PANEL_VECTORS * LANES);
+            }
+            FOR_EACH_ROW(i) {
+                const vec factor = vec_splat(a[i * a_row_stride]);
+                FOR_EACH_VECTOR(j) sums[i][j] = vec_fma(factor, b_row[j], sums[i][j]);
+            }
+            a += a_column_stride;
+            b += b_row_stride;
+        } while (--left > stop);
+    }
+    const int64_t column = panel * PANEL_WIDTH;
+    store_tile(tiles, sums, from->first, column, rows, vectors,
+               (int)wf_min(LANES, tiles->columns - column - (vectors - 1) * LANES));
+}
+
+typedef void tile_kernel(const wf_tiles *tiles, const tile_rows *from, int64_t panel);
 
 /* clang-format off */
 #define WIDE_TILES(X, vectors)                                                                     \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define NARROW_TILES(X, vectors) WIDE_TILES(X, vectors) X(7, vectors) X(8, vectors)
 #if PANEL_VECTORS == 4
-#define EVERY_TILE(X) NARROW_TILES(X, 1) NARROW_TILES(X, 2) NARROW_TILES(X, 3) WIDE_TILES(X, 4)
+#define EVERY_TILE(X)                                                                              \
+    NARROW_TILES(X, 1) NARROW_TILES(X, 2) NARROW_TILES(X, 3) WIDE_TILES(X, 4) X(1, 8)
 #else
-#define EVERY_TILE(X) NARROW_TILES(X, 1) WIDE_TILES(X, 2)
+#define EVERY_TILE(X) NARROW_TILES(X, 1) WIDE_TILES(X, 2) X(1, 4) X(2, 4) X(1, 8)
 #endif
 /* clang-format on */
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##_by_##vectors(const wf_tiles *tiles, int64_t row, int64_t panel) {    \
-        multiply_tile(tiles, row, panel, rows, vectors);                                           \
+    static void tile_##rows##_by_##vectors(const wf_tiles *tiles, const tile_rows *from,           \
+                                           int64_t panel) {                                        \
+        multiply_tile(tiles, from, panel, rows, vectors);                                          \
     }
 EVERY_TILE(DEFINE_TILE)
 
 #define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_by_##vectors,
-static tile_kernel *const tile_kernels[NARROW_TILE_ROWS][PANEL_VECTORS] = {EVERY_TILE(LIST_TILE)};
+static tile_kernel *const tile_kernels[LEAST_SUMS][LEAST_SUMS] = {EVERY_TILE(LIST_TILE)};
 
-/* The last two tiles share the remaining rows evenly. A tile of one or two rows has too few
- * independent sums to hide the latency of a multiply-add. */
-static int64_t next_tile_rows(int64_t left, int64_t most) {
+/* ---- Unrolled tiles ---- */
+
+enum { UNROLLED_STEPS = 4 };
+
+/* Where an unrolled tile has got to. It reaches its upper three rows of a from one pointer and its
+ * lower three from another, so that every address is one operand of an instruction. */
+typedef struct tile_cursor {
+    const char *upper_rows, *lower_rows;
+    int64_t row_bytes, two_rows_bytes;
+    const wf_scalar *b;
+    int64_t b_row_stride;
+} tile_cursor;
+
+/* sums[i, j] += a[i, p] * b[p, j] for the next `steps` values of p. */
+WF_ALWAYS_INLINE void take_steps(tile_sums sums, tile_cursor *at, bool in_strips, int steps) {
+    const int rows = WIDE_ROWS, vectors = PANEL_VECTORS, a_step = in_strips ? rows : 1;
+#pragma GCC unroll 4
+    for (int p = 0; p < steps; p++, at->b += at->b_row_stride) {
+        /* This hides the values from the compiler, which would otherwise keep a register for each
+         * row and step, and run out of them. */
+        if (!in_strips)
+            __asm__(""
+                    : "+r"(at->upper_rows), "+r"(at->lower_rows), "+r"(at->row_bytes),
+                      "+r"(at->two_rows_bytes));
+        vec b_row[PANEL_VECTORS];
+        FOR_EACH_VECTOR(j) b_row[j] = vec_load(at->b + j * LANES);
+        FOR_EACH_ROW(i) {
+            const int64_t offsets[] = {0, at->row_bytes, at->two_rows_bytes};
+            const wf_scalar *a =
+                in_strips ? (const wf_scalar *)at->upper_rows + i
+                          : (const wf_scalar *)((i < 3 ? at->upper_rows : at->lower_rows) +
+                                                offsets[i % 3]);
+            const vec factor = vec_splat(a[p * a_step]);
+            FOR_EACH_VECTOR(j) sums[i][j] = add_product(sums[i][j], factor, b_row[j]);
+        }
+    }
+    at->upper_rows += steps * a_step * sizeof(wf_scalar);
+    at->lower_rows += steps * a_step * sizeof(wf_scalar);
+}
+
+/* As multiply_tile(), for a wide tile that lies wholly in c. a is in strips or has dense rows. */
+WF_ALWAYS_INLINE void multiply_unrolled(const wf_tiles *tiles, const tile_rows *from, int64_t panel,
+                                        bool in_strips, int64_t b_row_stride) {
+    const int rows = WIDE_ROWS, vectors = PANEL_VECTORS;
+    const int64_t row_bytes = from->row_stride * (int64_t)sizeof(wf_scalar);
+    const int64_t column = panel * PANEL_WIDTH;
+    tile_cursor at = {.upper_rows = (const char *)from->a,
+                      .lower_rows = (const char *)from->a + 3 * row_bytes,
+                      .row_bytes = row_bytes,
+                      .two_rows_bytes = 2 * row_bytes,
+                      .b = (const wf_scalar *)tiles->b + panel * tiles->b_panel_stride,
+                      .b_row_stride = b_row_stride};
+    tile_sums sums;
+    FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] = (vec){0};
+    if (tiles->upcoming) {
+        const wf_scalar *c = (wf_scalar *)tiles->c + from->first * tiles->c_row_stride + column;
+        FOR_EACH_ROW(i) __builtin_prefetch(c + i * tiles->c_row_stride + PANEL_WIDTH - 1, 1);
+    }
+
+    int64_t left = tiles->depth;
+    for (; left % UNROLLED_STEPS; left--)
+        take_steps(sums, &at, in_strips, 1);
+    while (left > 0) {
+        const int64_t stop = start_turn(tiles, left);
+        do {
+            take_steps(sums, &at, in_strips, UNROLLED_STEPS);
+            left -= UNROLLED_STEPS;
+        } while (left > stop);
+    }
+    store_tile(tiles, sums, from->first, column, rows, vectors, LANES);
+}
+
+static void strip_by_packed(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
+    multiply_unrolled(tiles, from, panel, true, PANEL_WIDTH);
+}
+
+static void rows_by_packed(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
+    multiply_unrolled(tiles, from, panel, false, PANEL_WIDTH);
+}
+
+static void rows_by_rows(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
+    multiply_unrolled(tiles, from, panel, false, tiles->b_row_stride);
+}
+
+/* The fastest kernel for a wide tile that lies wholly in c. */
+static tile_kernel *whole_tile_kernel(const wf_tiles *tiles) {
+    const bool is_b_packed = tiles->b_row_stride == PANEL_WIDTH;
+    if (UNROLLS && tiles->a_in_strips && is_b_packed)
+        return strip_by_packed;
+    if (UNROLLS && !tiles->a_in_strips && tiles->a_column_stride == 1)
+        return is_b_packed ? rows_by_packed : rows_by_rows;
+    return tile_kernels[WIDE_ROWS - 1][PANEL_VECTORS - 1];
+}
+
+/* ---- Covering c with tiles ---- */
+
+/* The height of the tile that starts at `row`. The last two tiles share the remaining rows evenly,
+ * so that neither has too few sums. */
+static int64_t tile_height(const wf_tiles *tiles, int64_t row) {
+    const int64_t most = tiles->columns > PANEL_WIDTH - LANES ? WIDE_ROWS : LEAST_SUMS;
+    const int64_t left = tiles->rows - row;
     if (left <= most)
         return left;
     return left < 2 * most ? (left + 1) / 2 : most;
 }
 
+static int64_t strip_offset(const wf_tiles *tiles, int64_t row) {
+    return row * (tiles->depth + WF_STRIP_PADDING);
+}
+
+/* The columns of `rows` rows from `panel` on, with tiles that are as wide as possible. */
+WF_ALWAYS_INLINE void multiply_rows(const wf_tiles *tiles, const tile_rows *from, int64_t rows,
+                                    int64_t panel) {
+    int64_t left = wf_divide_up(tiles->columns, LANES) - panel * PANEL_VECTORS;
+    const int widest = rows == 1 ? LEAST_SUMS : rows == 2 ? LEAST_SUMS / 2 : PANEL_VECTORS;
+    for (int vectors = widest; vectors >= PANEL_VECTORS; vectors /= 2)
+        for (; left >= vectors; left -= vectors, panel += vectors / PANEL_VECTORS)
+            tile_kernels[rows - 1][vectors - 1](tiles, from, panel);
+    if (left > 0)
+        tile_kernels[rows - 1][left - 1](tiles, from, panel);
+}
+
 static void multiply(const wf_tiles *tiles) {
-    const int64_t vectors = wf_divide_up(tiles->columns, LANES);
-    const int64_t whole_panels = vectors / PANEL_VECTORS, last_vectors = vectors % PANEL_VECTORS;
-    const int64_t most_rows = whole_panels ? WF_WIDE_TILE_ROWS : NARROW_TILE_ROWS;
+    const wf_scalar *a = tiles->a;
+    tile_kernel *const whole_tile = whole_tile_kernel(tiles);
     for (int64_t row = 0, rows = 0; row < tiles->rows; row += rows) {
-        rows = next_tile_rows(tiles->rows - row, most_rows);
+        rows = tile_height(tiles, row);
+        const tile_rows from = tiles->a_in_strips
+                                   ? (tile_rows){row, a + strip_offset(tiles, row), 1, rows}
+                                   : (tile_rows){row, a + row * tiles->a_row_stride,
+                                                 tiles->a_row_stride, tiles->a_column_stride};
+        const int64_t whole_panels = rows == WIDE_ROWS ? tiles->columns / PANEL_WIDTH : 0;
         for (int64_t panel = 0; panel < whole_panels; panel++)
-            tile_kernels[rows - 1][PANEL_VECTORS - 1](tiles, row, panel);
-        if (last_vectors)
-            tile_kernels[rows - 1][last_vectors - 1](tiles, row, whole_panels);
+            whole_tile(tiles, &from, panel);
+        multiply_rows(tiles, &from, rows, whole_panels);
     }
 }
 
-const wf_gemm_kernels WF_FOR_THIS_ISA(wf_gemm_kernels) = {LANES, PANEL_WIDTH, multiply};
+/* strip[p, i] = a[i, p] for `rows` rows i and `steps` steps p. Whole vectors are stored, and what
+ * passes the end of a step is overwritten by the next, or falls in the padding. */
+WF_ALWAYS_INLINE void copy_to_strip(wf_scalar *strip, const wf_scalar *a, int64_t a_column_stride,
+                                    int64_t rows, int64_t steps) {
+    const int first_lanes = (int)wf_min(rows, LANES);
+#pragma GCC unroll 4
+    for (int64_t p = 0; p < steps; p++, strip += rows, a += a_column_stride) {
+        vec_store(strip, vec_load_first(a, first_lanes));
+        if (WF_LANES < 8 && rows > LANES)
+            vec_store(strip + LANES, vec_load_first(a + LANES, (int)rows - LANES));
+    }
+}
+
+/* A few steps of all the strips are copied at a time, so that each line of a is read once. */
+static void pack_strips(void *strips, const wf_tiles *tiles) {
+    enum { STEPS = 8 };
+    const int64_t stride = tiles->a_column_stride;
+    for (int64_t p = 0; p < tiles->depth; p += STEPS) {
+        for (int64_t row = 0, rows = 0; row < tiles->rows; row += rows) {
+            rows = tile_height(tiles, row);
+            wf_scalar *strip = (wf_scalar *)strips + strip_offset(tiles, row) + p * rows;
+            const wf_scalar *a = (const wf_scalar *)tiles->a + p * stride + row;
+            if (rows == WIDE_ROWS && p + STEPS <= tiles->depth)
+                copy_to_strip(strip, a, stride, WIDE_ROWS, STEPS);
+            else
+                copy_to_strip(strip, a, stride, rows, wf_min(STEPS, tiles->depth - p));
+        }
+    }
+}
+
+const wf_gemm_kernels WF_FOR_THIS_ISA(wf_gemm_kernels) = {.lanes = LANES,
+                                                          .panel_width = PANEL_WIDTH,
+                                                          .longest_turn = UNROLLS ? 128 : 16,
+                                                          .prefers_packed = UNROLLS,
+                                                          .shares_leftovers = UNROLLS,
+                                                          .multiply = multiply,
+                                                          .pack_strips = UNROLLS ? pack_strips
+                                                                                 : NULL};

@@ -9,7 +9,7 @@ enum { STREAMS = 8 };
 #define FOR_EACH_STREAM(s) _Pragma("GCC unroll 8") for (int s = 0; (s) < streams; (s)++)
 
 /* sums[s] += a . (column s of b), for columns that are dense. */
-WF_ALWAYS_INLINE void add_dots(weft_dtype dtype, float *sums, const float *a, const void *b,
+WF_ALWAYS_INLINE void add_dots(weft_dtype dtype, wf_scalar *sums, const wf_scalar *a, const void *b,
                                int64_t b_stride, int64_t depth, int streams) {
     vec dots[STREAMS];
     FOR_EACH_STREAM(s) dots[s] = (vec){0};
@@ -29,7 +29,7 @@ WF_ALWAYS_INLINE void add_dots(weft_dtype dtype, float *sums, const float *a, co
     FOR_EACH_STREAM(s) sums[s] += vec_sum_lanes(dots[s])[0];
 }
 
-WF_ALWAYS_INLINE void add_scaled_vectors(weft_dtype dtype, float *sums, const vec *factors,
+WF_ALWAYS_INLINE void add_scaled_vectors(weft_dtype dtype, wf_scalar *sums, const vec *factors,
                                          const void *b, int64_t b_stride, int64_t column,
                                          int streams, int count) {
     vec sum = {0};
@@ -40,8 +40,9 @@ WF_ALWAYS_INLINE void add_scaled_vectors(weft_dtype dtype, float *sums, const ve
 }
 
 /* sums += a[s] * (row s of b), for rows that are dense. */
-WF_ALWAYS_INLINE void add_scaled_rows(weft_dtype dtype, float *sums, const float *a, const void *b,
-                                      int64_t b_stride, int64_t columns, int streams) {
+WF_ALWAYS_INLINE void add_scaled_rows(weft_dtype dtype, wf_scalar *sums, const wf_scalar *a,
+                                      const void *b, int64_t b_stride, int64_t columns,
+                                      int streams) {
     vec factors[STREAMS];
     FOR_EACH_STREAM(s) factors[s] = vec_splat(a[s]);
     int64_t j = 0;
@@ -56,8 +57,8 @@ WF_ALWAYS_INLINE void add_runs(weft_dtype dtype, const wf_few_rows *product, int
                                int streams) {
     const wf_matrix *b = &product->b;
     for (int64_t i = 0; i < product->rows; i++) {
-        float *sums = product->sums + i * product->sums_stride;
-        const float *a = product->a + i * product->a_row_stride;
+        wf_scalar *sums = (wf_scalar *)product->sums + i * product->sums_stride;
+        const wf_scalar *a = (const wf_scalar *)product->a + i * product->a_row_stride;
         if (b->column_stride == 1)
             add_scaled_rows(dtype, sums, a + first,
                             wf_element(b->data, dtype, first * b->row_stride), b->row_stride,
@@ -78,8 +79,8 @@ WF_ALWAYS_INLINE void multiply_as(weft_dtype dtype, const wf_few_rows *product) 
 }
 
 static void multiply(const wf_few_rows *product) {
-    if (product->b.dtype == WEFT_F32)
-        multiply_as(WEFT_F32, product);
+    if (wf_holds_scalars(product->b.dtype))
+        multiply_as(WF_SCALAR_DTYPE, product);
     else if (product->b.dtype == WEFT_F16)
         multiply_as(WEFT_F16, product);
     else

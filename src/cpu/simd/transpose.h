@@ -1,4 +1,4 @@
-/* Transposing a square of LANES by LANES floats in registers. */
+/* Transposing a square of LANES by LANES scalars in registers. */
 #ifndef WF_CPU_SIMD_TRANSPOSE_H
 #define WF_CPU_SIMD_TRANSPOSE_H
 
@@ -6,7 +6,9 @@
 
 /* A quad is four neighbouring lanes. ZIP interleaves the low or the high halves of each quad of a
  * and b. QUADS gives the even or the odd quads of a, then those of b. */
-#if defined(WF_AVX512)
+#if defined(WF_F64)
+/* Doubles need none of these. */
+#elif defined(WF_AVX512)
 #define ZIP_LOW(a, b) _mm512_unpacklo_ps(a, b)
 #define ZIP_HIGH(a, b) _mm512_unpackhi_ps(a, b)
 #define EVEN_QUADS(a, b) _mm512_shuffle_f32x4(a, b, 0x88)
@@ -25,7 +27,16 @@
 #endif
 
 WF_ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
-#ifdef ZIP_LOW
+#if defined(WF_F64) && defined(WF_AVX2)
+    const vec upper_even = _mm256_unpacklo_pd(rows[0], rows[1]);
+    const vec upper_odd = _mm256_unpackhi_pd(rows[0], rows[1]);
+    const vec lower_even = _mm256_unpacklo_pd(rows[2], rows[3]);
+    const vec lower_odd = _mm256_unpackhi_pd(rows[2], rows[3]);
+    rows[0] = _mm256_permute2f128_pd(upper_even, lower_even, 0x20);
+    rows[1] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x20);
+    rows[2] = _mm256_permute2f128_pd(upper_even, lower_even, 0x31);
+    rows[3] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x31);
+#elif defined(ZIP_LOW)
 #pragma GCC unroll 4
     for (int i = 0; i < LANES; i += 4) {
         const vec even_low = ZIP_LOW(rows[i], rows[i + 2]);
@@ -40,7 +51,7 @@ WF_ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
 #else
     for (int i = 0; i < LANES; i++) {
         for (int j = 0; j < i; j++) {
-            const float below = rows[i][j];
+            const wf_scalar below = rows[i][j];
             rows[i][j] = rows[j][i];
             rows[j][i] = below;
         }

@@ -100,6 +100,8 @@ WF_INLINE wf_kv_cache_geometry wf_kv_cache_geometry_of(const wf_kv_cache_attribu
 
 extern const weft_op wf_rotate_pairs_op, wf_kv_cache_op;
 
+bool wf_has_kv_cache(const weft_graph *graph);
+
 /* The two ops in primitives, with every score in memory. They set the context's outputs, except
  * for the statistics, and read neither those nor the result. */
 weft_status wf_decompose_attention(weft_rewrite_context *context);

@@ -50,6 +50,13 @@ const weft_op wf_kv_cache_op = {.name = "kv_cache",
                                 .infer_shape = infer_cache,
                                 .compute = compute_cache};
 
+bool wf_has_kv_cache(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.items[i]->op == &wf_kv_cache_op)
+            return true;
+    return false;
+}
+
 weft_value *weft_kv_cache(weft_graph *graph, weft_value *x, int64_t axis, int64_t capacity,
                           weft_value *position) {
     return wf_apply(graph, &wf_kv_cache_op, WEFT_VALUES(x, position),

@@ -6,6 +6,7 @@
 
 #include "graph/leaf.h"
 #include "graph/structural.h"
+#include "ops/attention/attention.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
 #include "ops/matmul/parts.h"
@@ -103,7 +104,8 @@ const weft_op wf_fused_matmul_op = {
 static weft_status infer_pack(weft_infer_context *context) {
     const int64_t *dims = wf_shape_of(context->inputs[0])->dims;
     weft_infer_use(context, 0, WEFT_USE_STRIDED);
-    return weft_infer_output(context, 0, WEFT_F32, WEFT_SHAPE(wf_packed_count(dims[0], dims[1])));
+    return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]),
+                             WEFT_SHAPE(wf_packed_count(dims[0], dims[1])));
 }
 
 static weft_status compute_pack(weft_compute_context *context) {
@@ -193,7 +195,6 @@ void wf_fuse_into_matmul(weft_rewrite_context *context) {
     }
 }
 
-/* Packing keeps a second copy of the weights, which a large model cannot spare. */
 static bool is_small_model(const weft_graph *source) {
     enum { MOST_BYTES = 160 << 20 };
     int64_t bytes = 0;
@@ -203,15 +204,21 @@ static bool is_small_model(const weft_graph *source) {
     return bytes <= MOST_BYTES;
 }
 
+/* Packing keeps a second copy of the weights. A model that generates text multiplies many rows only
+ * for its prompt, which does not repay the copy of a large model. */
+static bool can_spare_a_copy(const weft_graph *source) {
+    return is_small_model(source) || !wf_has_kv_cache(source);
+}
+
 static bool gains_from_packing(const weft_rewrite_context *context, const draft *d) {
     const weft_value *b = d->inputs[WF_MATMUL_B];
     const wf_node *maker = wf_root_of(b)->node;
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
                               &context->node->outputs[RESULT]->tensor);
-    return context->mode != WEFT_TRAIN && wf_dtype_of(b) == WEFT_F32 &&
-           d->attributes.form != WF_OUTER_SUM && maker->leaf && maker->op != &wf_input_op &&
-           wf_packing_gains(sizes.m, sizes.n, sizes.k) && is_small_model(context->graph->source);
+    return context->mode != WEFT_TRAIN && d->attributes.form != WF_OUTER_SUM && maker->leaf &&
+           maker->op != &wf_input_op && wf_packing_gains(sizes.m, sizes.n, sizes.k) &&
+           can_spare_a_copy(context->graph->source);
 }
 
 /* Constant folding then runs the packing only when the weights change. It waits for the last round
