@@ -35,6 +35,16 @@ IMAGE_SHAPES = ("64x32x14x14", "128x64x64x64")
 COPY = "memcpy-65536x1024"
 DTYPES = ("", "-f16", "-bf16")
 
+# Rows, inputs and outputs of the linear layers of `mlp` and `gpt`, without their narrow heads.
+LAYERS = (
+    (128, 784, 256),
+    (128, 256, 256),
+    (768, 128, 384),
+    (768, 128, 128),
+    (768, 128, 512),
+    (768, 512, 128),
+)
+
 Times = dict[str, dict[str, list[float]]]  # milliseconds by workload and runner, a round each
 
 
@@ -210,10 +220,38 @@ def compare_cached(runners: Runners) -> str:
     return table(["Forward, ms", "`WEFT_INFER`", "`WEFT_INFER_CACHED`", "Saved"], rows)
 
 
+def product_names(layout: str, dtype: str) -> list[str]:
+    """A layer's forward product is nt, its input's gradient nn and its weights' gradient tn. No
+    layer needs tt, which gets the shapes of the forward products."""
+    order = {"nt": (0, 2, 1), "nn": (0, 1, 2), "tn": (2, 1, 0), "tt": (0, 2, 1)}[layout]
+    shapes = ("x".join(str(layer[axis]) for axis in order) for layer in LAYERS)
+    return [f"product-{layout}-{shape}{dtype}" for shape in shapes]
+
+
+def compare_products(runners: Runners) -> str:
+    """Each layout has its rounds to itself, so that Weft and its peer run close in time."""
+    rows = []
+    for label, dtype in (("f32", ""), ("f64", "-f64")):
+        row, everything = [label], []
+        for layout in ("nt", "nn", "tn", "tt"):
+            names = product_names(layout, dtype)
+            times = runners.alternate({"Weft": names, PEERS[0]: names})
+            speedups = [
+                statistics.median(ratios(times[name][PEERS[0]], times[name]["Weft"]))
+                for name in names
+            ]
+            row.append(f"{statistics.geometric_mean(speedups):.2f}")
+            everything += speedups
+        mean = statistics.geometric_mean(everything)
+        rows.append([*row, f"**{mean:.2f}**", f"{min(everything):.2f}"])
+    return table(["Times `torch.mm`", "`nt`", "`nn`", "`tn`", "`tt`", "All", "Worst"], rows)
+
+
 PARTS: dict[str, Callable[[Runners], str]] = {
     "workloads": compare_workloads,
     "norms": compare_norms,
     "cached": compare_cached,
+    "products": compare_products,
     "earlier": compare_earlier,
 }
 

@@ -146,6 +146,28 @@ def norm_step(workload: str, compiled: bool, device: str) -> Callable[[], object
     return step
 
 
+def product_step(workload: str, compiled: bool, device: str) -> Callable[[], object]:
+    """product-LAYOUT-MxNxK[-f64], as bench/products.c describes."""
+    _, layout, dims, *words = workload.split("-")
+    m, n, k = (int(dim) for dim in dims.split("x"))
+    dtype = torch.float64 if "f64" in words else torch.float32
+
+    def operand(rows: int, columns: int, letter: str) -> Tensor:
+        if letter == "t":
+            return torch.randn(columns, rows, dtype=dtype, device=device).T
+        return torch.randn(rows, columns, dtype=dtype, device=device)
+
+    a, b, c = operand(m, k, layout[0]), operand(k, n, layout[1]), operand(m, n, "n")
+    multiply = torch.compile(torch.mm) if compiled else torch.mm
+
+    def step() -> None:
+        multiply(a, b, out=c)
+        if device != "cpu":
+            torch.cuda.synchronize()
+
+    return step
+
+
 def median_ms(step: Callable[[], object], seconds: float) -> float:
     for _ in range(5):
         step()
@@ -160,7 +182,7 @@ def median_ms(step: Callable[[], object], seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="+", help="tiny, mlp, cnn, gpt or a norm")
+    parser.add_argument("workloads", nargs="+", help="tiny, mlp, cnn, gpt, a norm or a product")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--device", default="cpu")
@@ -170,7 +192,8 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)
     for workload in args.workloads:
-        make_step = training_step if workload in MODELS else norm_step
+        single_op = product_step if workload.startswith("product-") else norm_step
+        make_step = training_step if workload in MODELS else single_op
         step = make_step(workload, args.compile, args.device)
         print(
             json.dumps(

@@ -28,5 +28,6 @@ weft_tensor random_tensor(workload *w, weft_dtype dtype, weft_shape shape, int64
 bool set_up_training(workload *w, const char *name);
 bool set_up_norm(workload *w, const char *name);
 bool set_up_stream_conv(workload *w, const char *name);
+bool set_up_product(workload *w, const char *name);
 
 #endif
