@@ -33,7 +33,7 @@ function(weft_add_objects name)
 endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/ops/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/ops/*/*.c)
 file(GLOB system_sources CONFIGURE_DEPENDS ${weft_system}/*.c)
 # The rest of src is compiled as ISO C, so that a call to the system there does not compile.
 set_source_files_properties(${system_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)

@@ -14,6 +14,7 @@
 #include <weft/attention.h>
 #include <weft/base.h>
 #include <weft/checkpoint.h>
+#include <weft/control.h>
 #include <weft/conv.h>
 #include <weft/data.h>
 #include <weft/dlpack.h>
@@ -58,6 +59,7 @@ WEFT_API weft_status weft_lamb_defaults(weft_lamb_options *options, size_t size)
 WEFT_API weft_status weft_linear_defaults(weft_linear_options *options, size_t size);
 WEFT_API weft_status weft_load_defaults(weft_load_options *options, size_t size);
 WEFT_API weft_status weft_load_model_defaults(weft_load_model_options *options, size_t size);
+WEFT_API weft_status weft_loop_defaults(weft_loop_options *options, size_t size);
 WEFT_API weft_status weft_loss_defaults(weft_loss_options *options, size_t size);
 WEFT_API weft_status weft_loss_scaling_defaults(weft_loss_scaling *options, size_t size);
 WEFT_API weft_status weft_mel_defaults(weft_mel_options *options, size_t size);

@@ -119,7 +119,7 @@ typedef struct weft_recurrent_options {
 #define WEFT_RECURRENT_DEFAULTS                                                                    \
     { sizeof(weft_recurrent_options), 1, 0, 0, 1, 0, 0, NULL, NULL, NULL }
 
-/* torch.nn.LSTM and GRU, unrolled: x is [steps, batch, features], where only the batch may be
+/* torch.nn.LSTM and GRU: x is [steps, batch, features], where the steps and the batch may be
  * WEFT_ANY, and the result [steps, batch, directions * width]. Unless they are NULL, `hidden` and
  * `cell` receive the final states, in the shape of the initial ones, or NULL on failure. They own
  * NAME.weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0, weight_ih_l0_reverse and so on. */

@@ -48,6 +48,7 @@
 #include <weft/autodiff.h>
 #include <weft/base.h>
 #include <weft/checkpoint.h>
+#include <weft/control.h>
 #include <weft/conv.h>
 #include <weft/data.h>
 #include <weft/defaults.h>

@@ -17,8 +17,9 @@ enum {
     WF_MAX_INPUTS = 1 << 20, /* of one node; also the parts of a split */
     WF_MAX_OUTPUTS = 8,      /* of one node */
     WF_MAX_REWRITE_DEPTH = 64,
-    WF_MAX_RECURRENT_LAYERS = 4096,
-    WF_MAX_UNROLLED_STEPS = 1 << 18 /* of one recurrent network, in all layers and directions */
+    WF_MAX_LOOP_DEPTH = 32, /* of loops and branches together */
+    WF_MAX_LOOP_CARRIES = 1024,
+    WF_MAX_RECURRENT_LAYERS = 4096
 };
 
 #endif

@@ -11,20 +11,35 @@
  *    it must still be there after the run.
  * 4. An output takes over an input's buffer only if the op allows that, their elements have the
  *    same addresses, and every other step that uses the buffer is sure to have ended.
- * 5. A kernel's workspace is a buffer that only its own step uses. */
+ * 5. A kernel's workspace is a buffer that only its own step uses.
+ * 6. A buffer that is filled before a loop's first trip, and used in its trips, is in use until the
+ *    loop's exit. */
 #include "exec/program.h"
 #include "graph/node.h"
+
+/* The step up to which a use by `step` keeps the value's memory: see invariant 6. */
+static int32_t end_of_use(const wf_program *program, int32_t step, const weft_value *value) {
+    const int32_t filled = wf_place_of(program, value)->step;
+    for (const wf_loop_steps *loop = program->steps[step].within;
+         loop && filled < loop->first_repeated; loop = loop->outer)
+        step = loop->exit;
+    return step;
+}
 
 /* Fills `uses`, by value id, with the last steps that touch each value's memory. */
 static void find_last_uses(const wf_program *program, wf_clock *uses) {
     for (int32_t step = 0; step < program->step_count; step++) {
         const wf_node *node = program->steps[step].context.node;
-        for (int i = 0; node && i < node->input_count; i++)
-            if (wf_reads_input(node, i))
-                wf_clock_add(&uses[wf_root_of(node->inputs[i])->id], program, step);
+        for (int i = 0; node && i < node->input_count; i++) {
+            const weft_value *read = wf_reads_input(node, i) ? wf_root_of(node->inputs[i]) : NULL;
+            if (read)
+                wf_clock_add(&uses[read->id], program, end_of_use(program, step, read));
+        }
+        const bool lasts = node && wf_internals_of(node->op).before_trips;
+        const int32_t last_write = lasts ? program->steps[step].within->exit : step;
         for (int i = 0; node && i < node->op->output_count; i++)
             if (node->outputs[i])
-                wf_clock_add(&uses[node->outputs[i]->id], program, step);
+                wf_clock_add(&uses[node->outputs[i]->id], program, last_write);
     }
     const wf_clock folding = {{program->folded_steps}};
     for (int32_t id = 0; id < program->graph->value_count; id++) {
@@ -89,7 +104,8 @@ static void give_buffers(wf_program *program, int32_t index, const wf_clock *use
     const wf_node *node = step->context.node;
     for (int i = 0; i < node->op->output_count; i++) {
         const weft_value *output = node->outputs[i];
-        if (!wf_is_computed(program, output) || wf_place_of(program, output)->is_external)
+        if (!wf_is_computed(program, output) || wf_place_of(program, output)->is_external ||
+            wf_place_of(program, output)->buffer != WF_NONE) /* a collector has two steps */
             continue;
         const size_t bytes = (size_t)wf_tensor_bytes(&output->tensor);
         int32_t buffer =

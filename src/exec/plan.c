@@ -27,6 +27,8 @@ static weft_status check_request(const weft_executor *executor, weft_mode mode, 
         if (!outputs.items[i] || outputs.items[i]->node->graph != executor->graph)
             return wf_fail(WEFT_ERROR_ARGUMENT, "output %zu %s", i,
                            outputs.items[i] ? "belongs to another graph" : "is NULL");
+    for (size_t i = 0; i < outputs.count; i++)
+        WF_TRY(wf_check_outside_loops(outputs.items[i], "an output"));
     return WEFT_OK;
 }
 

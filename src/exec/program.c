@@ -117,6 +117,7 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     WF_TRY(wf_optimize(binding, rounds, program->results, plan->port_count));
     if (plan->options.recompute)
         WF_TRY(wf_recompute(binding, program->results, plan->port_count));
+    WF_TRY(wf_order_loops(binding, program->results, plan->port_count));
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));
@@ -132,7 +133,8 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
 static uint64_t disabled_rewrites(const weft_plan_options *options) {
     const uint64_t joining = WEFT_REWRITE_ADD_INTO_NORM | WEFT_REWRITE_EPILOGUES |
                              WEFT_REWRITE_ELEMENTWISE_CHAINS | WEFT_REWRITE_NORM_ACTIVATION |
-                             WEFT_REWRITE_NORM_INTO_CONV | WEFT_REWRITE_RECOGNITION;
+                             WEFT_REWRITE_NORM_INTO_CONV | WEFT_REWRITE_RECOGNITION |
+                             WEFT_REWRITE_LOOPS;
     return options->disabled_rewrites | (options->check_finite ? joining : 0);
 }
 

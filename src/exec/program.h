@@ -8,6 +8,7 @@
 #define WF_EXEC_PROGRAM_H
 
 #include "exec/plan.h"
+#include "graph/loops/body.h"
 
 enum { WF_NONE = -1, WF_FOREVER = INT32_MAX };
 
@@ -32,6 +33,18 @@ static inline void wf_clock_merge(wf_clock *clock, const wf_clock *other) {
         clock->streams[stream] = (int32_t)wf_max(clock->streams[stream], other->streams[stream]);
 }
 
+/* The steps of a loop, which follow each other on stream 0:
+ *
+ *     entry   first values   [ the condition's steps   the rest, and the end's ]   exit
+ *                              first_repeated          first_after_test
+ *
+ * The entry waits for all earlier steps, and the exit does nothing but stand for the results. */
+typedef struct wf_loop_steps {
+    wf_body *body;
+    const struct wf_loop_steps *outer;
+    int32_t entry, first_repeated, first_after_test, exit;
+} wf_loop_steps;
+
 typedef struct wf_step {
     weft_compute_context context; /* with no node, the step only forks or joins the streams */
     wf_kernel kernel;
@@ -39,6 +52,8 @@ typedef struct wf_step {
     int32_t event;                 /* to record afterwards, or WF_NONE */
     wf_clock after;                /* the steps that are sure to have ended when this one starts */
     int32_t workspace;             /* a buffer, or WF_NONE */
+    const wf_loop_steps *enters;   /* set in a loop's entry, whose node is the begin */
+    const wf_loop_steps *within;   /* the innermost loop whose entry and exit it lies between */
 } wf_step;
 
 /* A piece of the arena. Values that overwrite each other in place share one. */
@@ -135,6 +150,15 @@ size_t wf_constant_bytes(const wf_program *program);
 /* Gives every value its address for the next run, allocating whatever is missing. */
 weft_status wf_place_values(wf_program *program);
 
+/* Runs the steps after a loop's entry and before its exit, with `run_range` for each stretch. */
+typedef weft_status wf_range_runner(const wf_program *program, wf_queue *queue, int32_t begin,
+                                    int32_t end);
+weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loop_steps *loop,
+                        wf_range_runner *run_range);
+
+/* A recording holds every trip's steps, so the trips must be known and not too many. */
+bool wf_loop_can_be_recorded(const wf_loop_steps *loop);
+
 /* The option check_finite. Call it once the step and all before it have ended. If the step made a
  * NaN or an infinity that was not intended, this is WEFT_ERROR_DATA and names the node. */
 weft_status wf_check_finite(const wf_program *program, const weft_compute_context *step);
@@ -150,6 +174,11 @@ static inline void *wf_program_allocate(const wf_program *program, size_t count,
 
 static inline wf_place *wf_place_of(const wf_program *program, const weft_value *value) {
     return &program->places[value->id];
+}
+
+/* The step that a run comes to once this one, and any loop that it enters, is done. */
+static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
+    return program->steps[step].enters ? program->steps[step].enters->exit : step + 1;
 }
 
 static inline bool wf_reuses_buffers(const wf_program *program) {

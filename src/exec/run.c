@@ -73,6 +73,9 @@ static weft_status launch(wf_step *step) {
     return status ? wf_callback_outcome(step->context.node, status, failures) : WEFT_OK;
 }
 
+static wf_range_runner start_range;
+
+// NOLINTNEXTLINE(misc-no-recursion): once for each level of loops, which is bounded
 static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int32_t begin,
                                  int32_t end) {
     const wf_device_functions *device = queue->device->functions;
@@ -81,8 +84,12 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
         for (int other = 0; program->event_count && other < WF_MAX_STREAMS; other++)
             if (step->waits[other] != WF_NONE)
                 WF_TRY(device->wait(queue, stream, step->waits[other]));
-        if (step->context.node)
+        if (step->enters) {
+            WF_TRY(wf_run_loop(program, queue, step->enters, start_range));
+            step = program->steps + step->enters->exit - 1;
+        } else if (step->context.node) {
             WF_TRY(launch(step));
+        }
         if (step->event != WF_NONE)
             WF_TRY(device->record(queue, stream, step->event));
     }
@@ -111,14 +118,15 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
     const wf_device_functions *device = queue->device->functions;
     wf_fault fault;
     WF_TRY(device->finish(queue, &fault));
-    for (int32_t step = begin; step < end; step++) {
+    for (int32_t step = begin; step < end; step = wf_next_step(program, step)) {
         const int64_t start = wf_nanoseconds_now();
         WF_TRY(enqueue_range(program, queue, step, step + 1));
         WF_TRY(device->finish(queue, &fault));
         const weft_compute_context *context = &program->steps[step].context;
         if (context->node && program->timings)
             wf_note_time(&program->timings[step], start);
-        if (context->node && program->plan->options.check_finite)
+        if (context->node && program->plan->options.check_finite &&
+            wf_loop_role_of(context->node) != WF_LOOP_COLLECTOR) /* which is not yet full */
             WF_TRY(check_step(program, queue, context));
     }
     return WEFT_OK;
@@ -195,7 +203,7 @@ static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
     weft_status status = device->begin(queue);
     status = status ? status : enqueue_folded_steps(program, queue);
     int32_t step = program->folded_steps;
-    for (; !status && step < program->first_commit_step; step++)
+    for (; !status && step < program->first_commit_step; step = wf_next_step(program, step))
         status = start_range(program, queue, step, step + 1);
     status = status ? status : device->end(queue);
     wf_fault fault;

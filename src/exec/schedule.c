@@ -18,7 +18,9 @@
  *    no variable is written while a main step may be reading it.
  * 5. Steps with side effects run in the order of their numbers.
  * 6. In a plan with collective nodes, those have the last stream to themselves, so that no other
- *    work queues up behind a wait for other processes. */
+ *    work queues up behind a wait for other processes.
+ * 7. A step between a loop's entry and its exit neither waits for an event nor records one, so it
+ *    can be repeated or skipped. */
 #include "exec/program.h"
 #include "graph/node.h"
 
@@ -29,6 +31,7 @@ typedef struct scheduler {
     wf_device *device;
     wf_clock newest;          /* the last step on each stream */
     int32_t last_side_effect; /* a step, or WF_NONE */
+    wf_loop_steps *loop;      /* the innermost that is being scheduled, or NULL */
 } scheduler;
 
 static bool has_work(const wf_program *program, const wf_node *node) {
@@ -84,7 +87,10 @@ static void follow(const wf_program *program, wf_step *step, int32_t earlier) {
 static wf_step *add_step(scheduler *s, int stream, const wf_clock *needs) {
     wf_program *program = s->program;
     wf_step *step = &program->steps[program->step_count++];
-    *step = (wf_step){.context = {.stream_index = stream}, .event = WF_NONE, .workspace = WF_NONE};
+    *step = (wf_step){.context = {.stream_index = stream},
+                      .event = WF_NONE,
+                      .workspace = WF_NONE,
+                      .within = s->loop};
     const int32_t previous = s->newest.streams[stream] - 1;
     if (previous != WF_NONE)
         follow(program, step, previous);
@@ -155,6 +161,87 @@ static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_bra
     return WEFT_OK;
 }
 
+/* ---- Loops ---- */
+
+static weft_status schedule_nodes(scheduler *s, int32_t first, int32_t last, phase wanted,
+                                  bool may_branch);
+
+static weft_status schedule_first_values(scheduler *s, const wf_body *body) {
+    wf_program *program = s->program;
+    for (int32_t id = body->begin->id; id <= body->last->id; id++) {
+        const wf_node *node = program->graph->nodes.items[id];
+        if (node->body != body || !wf_internals_of(node->op).before_trips ||
+            !has_work(program, node))
+            continue;
+        WF_TRY(schedule_node(s, node, false));
+        program->steps[program->step_count - 1].kernel.launch = node->op->internals->before_trips;
+    }
+    return WEFT_OK;
+}
+
+/* Whoever reads a result must wait for the whole loop. */
+static void leave_results_at_exit(scheduler *s, const wf_loop_steps *loop) {
+    for (int32_t id = loop->body->begin->id; id <= loop->body->last->id; id++) {
+        const wf_node *node = s->program->graph->nodes.items[id];
+        if (node->body == loop->body && node->outputs_body != loop->body)
+            wf_place_of(s->program, node->outputs[0])->step = loop->exit;
+    }
+    if (s->last_side_effect > loop->entry)
+        s->last_side_effect = loop->exit;
+}
+
+/* The end comes last although collectors follow it in the graph, since it overwrites the carries
+ * that they may read. */
+// NOLINTNEXTLINE(misc-no-recursion): once for each level of nesting, which is bounded
+static weft_status schedule_loop(scheduler *s, wf_body *body, phase wanted) {
+    wf_program *program = s->program;
+    wf_loop_steps *loop = wf_program_allocate(program, 1, sizeof *loop), *outer = s->loop;
+    if (!loop)
+        return WEFT_ERROR_MEMORY;
+    *loop = (wf_loop_steps){body, outer, .entry = program->step_count};
+    const wf_clock everything = s->newest;
+    wf_step *entry = add_step(s, 0, &everything);
+    entry->enters = loop;
+    WF_TRY(fill_context(program, body->begin, &entry->context));
+
+    s->loop = loop;
+    WF_TRY(schedule_first_values(s, body));
+    loop->first_repeated = loop->first_after_test = program->step_count;
+    WF_TRY(schedule_nodes(s, body->begin->id + 1, body->last->id, wanted, false));
+    WF_TRY(schedule_node(s, body->end, false));
+    s->loop = outer;
+
+    const weft_value *condition = body->end->inputs[WF_END_CONDITION];
+    if (condition)
+        loop->first_after_test = (int32_t)wf_max(
+            loop->first_repeated, wf_place_of(program, wf_root_of(condition))->step + 1);
+    loop->exit = program->step_count;
+    add_step(s, 0, &everything);
+    leave_results_at_exit(s, loop);
+    entry->kernel.cannot_capture = !wf_loop_can_be_recorded(loop);
+    return WEFT_OK;
+}
+
+/* ---- Phases ---- */
+
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status schedule_nodes(scheduler *s, int32_t first, int32_t last, phase wanted,
+                                  bool may_branch) {
+    for (int32_t id = first; id <= last; id++) {
+        const wf_node *node = s->program->graph->nodes.items[id];
+        const wf_loop_role role = wf_loop_role_of(node);
+        if (phase_of(s->program, node) != wanted)
+            continue;
+        if (role == WF_LOOP_BEGIN) {
+            WF_TRY(schedule_loop(s, node->body, wanted));
+            id = node->body->last->id;
+        } else if (role != WF_LOOP_CARRY && has_work(s->program, node)) {
+            WF_TRY(schedule_node(s, node, may_branch));
+        }
+    }
+    return WEFT_OK;
+}
+
 static weft_status schedule_phase(scheduler *s, phase wanted) {
     const weft_graph *graph = s->program->graph;
     if (wanted != FOLDED && s->device->stream_count > 1) { /* the fork, or the join */
@@ -164,18 +251,18 @@ static weft_status schedule_phase(scheduler *s, phase wanted) {
     /* The option `recompute` repeats nodes just before their values are needed. On a stream of
      * their own they could start early, and so would save no memory. */
     const bool may_branch = wanted == MAIN && !s->program->plan->options.recompute;
-    for (size_t id = 0; id < graph->nodes.count; id++) {
-        const wf_node *node = graph->nodes.items[id];
-        if (phase_of(s->program, node) == wanted && has_work(s->program, node))
-            WF_TRY(schedule_node(s, node, may_branch));
-    }
-    return WEFT_OK;
+    return schedule_nodes(s, 0, (int32_t)graph->nodes.count - 1, wanted, may_branch);
+}
+
+/* A begin has its loop's entry and exit, an end one step, and a collector two. */
+static size_t most_steps_of(const wf_program *program, const wf_node *node) {
+    return wf_loop_role_of(node) == WF_NO_LOOP_ROLE ? has_work(program, node) : 2;
 }
 
 weft_status wf_schedule(wf_program *program) {
     size_t count = 2; /* the fork and the join */
     for (size_t id = 0; id < program->graph->nodes.count; id++)
-        count += has_work(program, program->graph->nodes.items[id]);
+        count += most_steps_of(program, program->graph->nodes.items[id]);
     program->steps = wf_program_allocate(program, count, sizeof *program->steps);
     if (!program->steps)
         return WEFT_ERROR_MEMORY;

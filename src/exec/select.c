@@ -18,6 +18,15 @@ static bool waits_for_update(const wf_node *node) {
     return false;
 }
 
+/* A loop runs in one phase. So if any of its nodes must follow an update, all of them do. */
+static void mark_whole_loop(const weft_graph *graph, const wf_body *body) {
+    bool follows_update = false;
+    for (int32_t id = body->begin->id; id <= body->last->id; id++)
+        follows_update |= graph->nodes.items[id]->follows_update;
+    for (int32_t id = body->begin->id; follows_update && id <= body->last->id; id++)
+        graph->nodes.items[id]->follows_update |= !wf_is_view_node(graph->nodes.items[id]);
+}
+
 static void mark_nodes_after_updates(const weft_graph *graph) {
     for (size_t id = 0; id < graph->nodes.count; id++) {
         wf_node *node = graph->nodes.items[id];
@@ -25,6 +34,8 @@ static void mark_nodes_after_updates(const weft_graph *graph) {
         for (int i = 0; i < node->input_count; i++)
             node->follows_update |=
                 wf_reads_input(node, i) && node->inputs[i]->node->follows_update;
+        for (const wf_body *body = node->body; body && body->last == node; body = body->outer)
+            mark_whole_loop(graph, body);
     }
 }
 
@@ -160,6 +171,8 @@ static bool can_fold(const wf_program *program, const wf_node *node) {
             return false;
         written += node->outputs[i] ? wf_tensor_bytes(&node->outputs[i]->tensor) : 0;
     }
+    if (node->body && may_fail(node)) /* its loop may never come to it */
+        return false;
     /* A user's op may read what it likes through its user data. */
     return wf_is_pure(node) && !(node->op->flags & WF_OP_FROM_USER) &&
            written <= MOST_GROWTH * read + ALWAYS_WORTH_KEEPING;

@@ -14,6 +14,7 @@
 #include "graph/bind.h"
 
 #include "graph/leaf.h"
+#include "graph/loops/body.h"
 #include "graph/node.h"
 
 static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
@@ -47,6 +48,30 @@ static weft_status check_output(const wf_node *source, int index, const weft_val
     return wf_fail_at(source);
 }
 
+/* The list has the newest first, but the updates must be built again in their own order. So it is
+ * turned round as far back as the loop's begin, and then turned again. */
+static weft_status move_updates_out(wf_binding *binding, const wf_body *body) {
+    wf_kept *oldest = NULL;
+    while (binding->kept && binding->kept->update->node->id > body->begin->id) {
+        wf_kept *kept = binding->kept;
+        binding->kept = kept->earlier;
+        kept->earlier = oldest;
+        oldest = kept;
+    }
+    while (oldest) {
+        wf_kept *kept = oldest;
+        oldest = kept->earlier;
+        kept->earlier = binding->kept;
+        binding->kept = kept;
+        const wf_node *update = kept->update->node;
+        binding->graph->owner = update->owner;
+        if (update->body == body)
+            kept->update = wf_internals_of(update->op).leave_loop(update);
+        WF_TRY(weft_graph_status(binding->graph));
+    }
+    return WEFT_OK;
+}
+
 static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     weft_graph *graph = binding->graph;
     binding->source = source;
@@ -71,6 +96,8 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
             binding->bound[wf_value_number(binding->subgraph, source->outputs[i])] = outputs[i];
         }
     }
+    if (wf_loop_role_of(source) == WF_LOOP_END)
+        return move_updates_out(binding, outputs[0]->node->body);
     return WEFT_OK;
 }
 

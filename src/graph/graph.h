@@ -33,6 +33,7 @@ struct weft_value {
     /* A view shares the memory of `base`, which is no view, from element `offset` on. */
     weft_value *base;
     int64_t offset;
+    weft_value *recalled;   /* what stands for it in the newest loop that differentiates its own */
     weft_value *dense_copy; /* made at most once, for readers that cannot follow strides */
 
     /* For rewrite passes: the live nodes and results that read it, and how many of those nodes the
@@ -79,6 +80,10 @@ struct wf_node {
     bool follows_update;    /* in a program: it reads a weft_after(), or what is made from one */
     bool is_gradient;       /* autodiff built it, or what it was made from */
     int32_t refreshed_in;   /* the last rewrite pass that changed its outputs' layout */
+    /* The innermost loop that it runs in, and the one that its outputs are in; or NULL. They differ
+     * for a node that carries values out of a loop. See loops/body.h. */
+    struct wf_body *body, *outputs_body;
+    bool varies; /* its outputs may differ from one trip of `outputs_body` to the next */
     wf_leaf *leaf;
     const wf_node *next_state; /* of a state in the user's graph: the node that advances it */
     /* Optional, set by infer_shape: how recomputation builds the node again on equal `inputs`,
@@ -124,6 +129,11 @@ struct weft_graph {
     bool has_used_f16;
     bool scales_loss; /* an optimizer scales the loss, so gradients may overflow */
     int32_t pass;     /* counts rewrite passes from 1 */
+    /* Loops: the innermost that is being built, and what prepares each new node while one is. */
+    bool has_loops;
+    struct weft_loop *open_loop;
+    weft_status (*admit_to_loop)(wf_node *node);
+    struct wf_body *rewritten_body; /* of the node that is being specialized or decomposed */
     /* Attempts, which attempt.c explains. */
     struct wf_attempt *attempt; /* the innermost open one, or NULL */
     struct wf_change *changes;  /* the newest first */

@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "graph/bind.h"
+#include "graph/loops/body.h"
 #include "graph/names.h"
 #include "graph/state.h"
 #include "graph/structural.h"
@@ -151,6 +151,8 @@ static weft_status check_declarations(wf_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         if (!(node->uses[i] & WEFT_USE_UPDATE))
             continue;
+        if (wf_body_of(node->inputs[i]))
+            return wf_fail_update_in_loop();
         if (!weft_value_role(node->inputs[i]) && !(node->op->flags & WF_OP_ADVANCES_STATE))
             return wf_fail(WEFT_ERROR_ARGUMENT, "input %d is updated, but is no variable", i);
         node->is_commit = true;
@@ -169,12 +171,16 @@ static weft_status run_infer_shape(wf_node *node) {
     memset(node->uses, 0, (size_t)node->input_count);
     for (int i = 0; i < node->op->output_count; i++)
         node->outputs[i] = NULL;
+    const bool has_loop_role = wf_loop_role_of(node) != WF_NO_LOOP_ROLE;
+    if (has_loop_role)
+        WF_TRY(wf_place_loop_node(node));
     weft_infer_context context = {
         node,   node->attributes, node->input_count, node->inputs, node->graph->binding != NULL,
         WEFT_OK};
     WF_TRY(node->op->infer_shape(&context));
     WF_TRY(context.status);
-    return check_declarations(node);
+    WF_TRY(check_declarations(node));
+    return node->graph->has_loops && !has_loop_role ? wf_place_ordinary_node(node) : WEFT_OK;
 }
 
 static weft_status infer(wf_node *node) {
@@ -218,11 +224,14 @@ static weft_status rewrite(const wf_node *node, weft_status (*callback)(weft_rew
     weft_rewrite_context context = {graph, node, node->attributes, node->input_count, inputs,
                                     {0},   mode};
     const uint64_t failures = wf_failure_count();
+    wf_body *earlier_body = graph->rewritten_body;
+    graph->rewritten_body = graph->binding ? node->body : NULL;
     graph->nesting++;
     weft_status status = graph->nesting <= WF_MAX_REWRITE_DEPTH
                              ? callback(&context)
                              : wf_fail(WEFT_ERROR_UNSUPPORTED, "its rewrites never end");
     graph->nesting--;
+    graph->rewritten_body = earlier_body;
     if (!status && !graph->status && (!mode || wf_sets_any_output(&context)))
         status = wf_check_replacements(node, context.outputs);
     for (int i = 0; i < node->op->output_count; i++)
@@ -314,6 +323,8 @@ static weft_status mix_precision(wf_node *node) {
 
 static weft_status add_node(wf_node *node, bool specializes, weft_value **outputs) {
     const weft_op *op = node->op;
+    if (node->graph->open_loop)
+        WF_TRY(node->graph->admit_to_loop(node));
     WF_TRY(mix_precision(node));
     WF_TRY(infer(node));
     if (node->graph->binding) {

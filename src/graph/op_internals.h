@@ -30,8 +30,21 @@ typedef struct wf_cpu_memory {
     size_t scratch_bytes;
 } wf_cpu_memory;
 
+/* The part that an op plays in a loop. graph/loops/body.h has the picture. */
+typedef enum wf_loop_role {
+    WF_NO_LOOP_ROLE,
+    WF_LOOP_BEGIN,
+    WF_LOOP_CARRY,
+    WF_LOOP_SLICE,
+    WF_LOOP_CAPTURE,
+    WF_LOOP_END,
+    WF_LOOP_FINAL,    /* a result that is computed after the loop */
+    WF_LOOP_COLLECTOR /* a result that every trip adds to */
+} wf_loop_role;
+
 struct wf_node;
 struct wf_recogniser;
+struct wf_sweep;
 
 typedef struct weft_op_internals {
     /* The memory that `compute` needs beside its tensors. It is asked only where the CPU's kernel
@@ -55,6 +68,15 @@ typedef struct weft_op_internals {
     /* Goes with `agree`. A GPU calls it over and over while it waits for a run with such nodes. It
      * fails if a link to a peer has, and then sets `is_stuck` if the nodes may never end. */
     weft_status (*check_links)(void *user_data, bool *is_stuck);
+    wf_loop_role loop_role;
+    /* For a loop's carries and collectors: a kernel for every device, which gives the output its
+     * first value. That output then lasts through all the trips. */
+    weft_status (*before_trips)(weft_compute_context *context);
+    /* For a loop's end, in place of `gradient`: see graph/autodiff/sweep.h. */
+    weft_status (*differentiate_loop)(struct wf_sweep *sweep, const struct wf_node *end);
+    /* For an update that `specialize` may add inside a loop. Once the loop has ended, this builds
+     * an update outside it that does the work of all the trips. */
+    weft_value *(*leave_loop)(const struct wf_node *update);
     /* The node counts as built right after the last of its inputs, so it starts early. */
     bool is_eager;
     /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `agree` is not called. */

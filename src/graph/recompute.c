@@ -2,7 +2,8 @@
  * kept. The others are dropped, and are computed again from the kept ones just before the first
  * backward node that reads them. The backward pass thus holds the kept values and one segment.
  *
- * 1. Only the outputs of pure nodes are dropped, so computing one again changes nothing else.
+ * 1. Only the outputs of pure nodes outside loops are dropped, so computing one again changes
+ * nothing else.
  * 2. Results, the inputs of updates and the last segment are never dropped.
  * 3. A dropped value is computed again at most once, whatever number of nodes read it.
  * 4. A view is dropped or kept with the value whose memory it shares. */
@@ -74,7 +75,7 @@ static void survey(recomputer *r, const wf_node *node) {
 
 static bool can_drop(const recomputer *r, const weft_value *value) {
     return value && !value->base && !memory_of(r, value)->is_pinned && wf_is_pure(value->node) &&
-           wf_count(wf_shape_of(value)) > LARGEST_ALWAYS_KEPT;
+           !value->node->body && wf_count(wf_shape_of(value)) > LARGEST_ALWAYS_KEPT;
 }
 
 /* Fills in `saved` and `crossing` for each position, and returns the sum of `saved`. */

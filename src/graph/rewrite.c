@@ -14,11 +14,14 @@
  * 5. A node stays only if a result, a kept update or a node that stays reads one of its outputs.
  *    One that loses its last reader during a pass is dropped by the next, or when the plan selects
  *    nodes.
- * 6. A node that is added has the same `owner` as the node that is being visited. */
+ * 6. A node that is added has the same `owner` as the node that is being visited.
+ * 7. A reader in a loop counts twice for a value from outside it, since it reads in every trip. So
+ *    no fusion draws the value's node into the loop. */
 #include "graph/rewrite.h"
 
 #include <string.h>
 
+#include "graph/loops/body.h"
 #include "graph/node.h"
 #include "graph/signature.h"
 
@@ -60,7 +63,7 @@ bool wf_apply_fused(weft_graph *graph, const weft_op *op, weft_values inputs,
 
 void wf_replace_later_reads(weft_value *value, weft_value *with) {
     with = latest(with);
-    if (value == with)
+    if (value == with || !wf_encloses(wf_body_of(with), wf_body_of(value)))
         return;
     value->replacement = with;
     with->readers += value->readers - value->readers_so_far;
@@ -77,6 +80,10 @@ weft_value *wf_other_operand(const wf_node *reader, const weft_value *value) {
     const weft_graph *graph = reader->graph;
     const size_t id = (size_t)other->node->id;
     return id < graph->nodes.count && graph->nodes.items[id] == other->node ? other : NULL;
+}
+
+static void count_read(const wf_node *reader, weft_value *input) {
+    input->readers += wf_encloses(reader->body, wf_body_of(input)) ? 1 : 2;
 }
 
 /* Counts the readers of each value afresh, and sets to NULL the `nodes` that nothing needs. */
@@ -104,7 +111,7 @@ static void count_readers(const wf_binding *binding, wf_node **nodes, size_t nod
             is_live = is_live || (node->outputs[i] && node->outputs[i]->readers);
         for (int i = 0; is_live && i < node->input_count; i++) {
             if (wf_reads_input(node, i)) {
-                node->inputs[i]->readers++;
+                count_read(node, node->inputs[i]);
                 node->inputs[i]->reader = node;
             }
         }
@@ -151,7 +158,7 @@ static void count_new_reads(const weft_graph *graph, size_t first) {
         note_reads(node);
         for (int i = 0; i < node->input_count; i++)
             if (wf_reads_input(node, i))
-                node->inputs[i]->readers++;
+                count_read(node, node->inputs[i]);
     }
 }
 
@@ -177,6 +184,9 @@ static weft_status rewrite_node(pass *p, wf_node *node) {
         return WEFT_OK;
     if (update_inputs(node) || wf_has_refreshed_input(node))
         WF_TRY(refresh(node));
+    else if (node->body && wf_loop_role_of(node) == WF_NO_LOOP_ROLE)
+        WF_TRY(wf_place_ordinary_node(node)); /* its inputs may have left the loop */
+    graph->rewritten_body = node->body;
     weft_rewrite_context context = {graph,        node, node->attributes, node->input_count,
                                     node->inputs, {0},  p->binding->mode};
     const size_t first_new = graph->nodes.count;
@@ -232,6 +242,7 @@ static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
     const weft_value *view = context->node->outputs[0];
     if (context->node->op->output_count == 1 && view->base && view->offset == 0 &&
         wf_layouts_equal(&view->tensor, &view->base->tensor) &&
+        wf_body_of(view) == wf_body_of(view->base) &&
         wf_rewrite_enabled(context, WEFT_REWRITE_COMMON_SUBEXPRESSIONS)) {
         context->outputs[0] = view->base;
         return WEFT_OK;

@@ -1,9 +1,11 @@
 #include "nn/recurrence.h"
 
+#include <weft/control.h>
 #include <weft/elementwise.h>
 #include <weft/indexing.h>
 #include <weft/layout.h>
 #include <weft/matmul.h>
+#include <weft/reduce.h>
 
 /* In each step function, `input` is the step's x times the input weight, plus the input bias. */
 
@@ -16,7 +18,7 @@ static weft_value *lstm_gate(weft_graph *g, weft_value *sum, weft_value *peephol
     return weft_sigmoid(g, peephole ? weft_add(g, sum, weft_mul(g, peephole, cell)) : sum);
 }
 
-/* i, f, g, o = the four parts of input + hidden W^T + b, each [1, batch, width]
+/* i, f, g, o = the four parts of input + hidden W^T + b, each [batch, width]
  * cell'      = sigmoid(f + p_f cell) cell + sigmoid(i + p_i cell) tanh(g)
  * hidden'    = sigmoid(o + p_o cell') tanh(cell')
  *
@@ -76,44 +78,30 @@ static wf_recurrent_state step(weft_graph *g, const wf_recurrence *layer, weft_v
                                 NULL};
 }
 
-/* Moves `state` on to `next` for the sequences that reach step t, and returns the step's output. */
-static weft_value *advance(weft_graph *g, weft_value *lengths, int64_t t, wf_recurrent_state next,
-                           wf_recurrent_state *state) {
-    if (!lengths) {
-        *state = next;
+/* The steps past a sequence's end leave its state as it is, and give zeros. */
+static weft_value *advance(weft_loop *loop, weft_graph *g, weft_value *active,
+                           wf_recurrent_state state, wf_recurrent_state next) {
+    weft_loop_next(loop, state.hidden,
+                   active ? weft_where(g, active, next.hidden, state.hidden) : next.hidden);
+    if (state.cell)
+        weft_loop_next(loop, state.cell,
+                       active ? weft_where(g, active, next.cell, state.cell) : next.cell);
+    if (!active)
         return next.hidden;
-    }
-    weft_value *beyond = weft_greater(g, lengths, weft_scalar(g, wf_dtype_of(lengths), (double)t));
-    weft_value *active = weft_unsqueeze(g, beyond, 1);
-    state->hidden = weft_where(g, active, next.hidden, state->hidden);
-    if (next.cell)
-        state->cell = weft_where(g, active, next.cell, state->cell);
     return weft_where(g, active, next.hidden, weft_scalar(g, weft_value_dtype(next.hidden), 0));
 }
 
-/* The steps past a sequence's end are computed and then dropped. Their gradient is 0, but 0 times a
- * NaN in the padding would still spoil the weights' gradients. */
-static weft_value *with_zeros_as_padding(weft_graph *g, weft_value *x, weft_value *lengths) {
+/* [steps, batch, 1]: whether each sequence reaches each step. */
+static weft_value *active_steps(weft_graph *g, weft_value *x, weft_value *lengths) {
     weft_value *steps = weft_unsqueeze(g, weft_positions(g, x, 0, wf_dtype_of(lengths)), 1);
-    weft_value *active = weft_unsqueeze(g, weft_less(g, steps, lengths), 2);
-    return weft_where(g, active, x, weft_scalar(g, wf_dtype_of(x), 0));
-}
-
-weft_status wf_check_unrolled_steps(int64_t steps) {
-    if (steps > WF_MAX_UNROLLED_STEPS)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "unrolls at most %d steps in all layers and directions, not %lld",
-                       WF_MAX_UNROLLED_STEPS, (long long)steps);
-    return WEFT_OK;
+    return weft_unsqueeze(g, weft_less(g, steps, lengths), 2);
 }
 
 static weft_status check_sequences(const weft_value *x, const weft_value *lengths) {
     const weft_shape *shape = wf_shape_of(x);
-    if (shape->rank != 3 || shape->dims[0] < 1)
-        return wf_fail(WEFT_ERROR_SHAPE,
-                       "takes [steps, batch, features] with known steps, at least one, not %s",
+    if (shape->rank != 3)
+        return wf_fail(WEFT_ERROR_SHAPE, "takes [steps, batch, features], not %s",
                        WF_SHAPE_TEXT(shape));
-    WF_TRY(wf_check_unrolled_steps(shape->dims[0]));
     if (!lengths)
         return WEFT_OK;
     if (wf_dtype_of(lengths) != WEFT_I32 && wf_dtype_of(lengths) != WEFT_I64)
@@ -126,6 +114,29 @@ static weft_status check_sequences(const weft_value *x, const weft_value *length
     return WEFT_OK;
 }
 
+/* Carries a state of [1, batch, width] as [batch, width]. NULL stands for `zeros`. */
+static weft_value *first_state(weft_graph *g, weft_value *given, weft_value *zeros) {
+    return given ? weft_squeeze(g, given, 0) : zeros;
+}
+
+/* `inputs` is [steps, batch, gates * width], and `active` may be NULL. */
+static weft_value *scan(weft_graph *g, const wf_recurrence *layer, weft_value *inputs,
+                        weft_value *active, wf_recurrent_state *state) {
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.reverse = layer->reverse;
+    weft_loop *loop = weft_loop_begin(g, &options);
+    const wf_recurrent_state carried = {weft_loop_carry(loop, state->hidden),
+                                        state->cell ? weft_loop_carry(loop, state->cell) : NULL};
+    const wf_recurrent_state next = step(g, layer, weft_loop_slice(loop, inputs, 0), carried);
+    weft_value *output =
+        advance(loop, g, active ? weft_loop_slice(loop, active, 0) : NULL, carried, next);
+    weft_loop_end(loop);
+    state->hidden = weft_unsqueeze(g, weft_loop_final(loop, carried.hidden), 0);
+    if (state->cell)
+        state->cell = weft_unsqueeze(g, weft_loop_final(loop, carried.cell), 0);
+    return weft_loop_stacked(loop, output, 0);
+}
+
 weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
                      wf_recurrent_state *state) {
     if (!wf_graph_accepts(g, x, "x of a recurrent layer") ||
@@ -136,25 +147,18 @@ weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
             wf_fail_within("%s (recurrent)", wf_graph_scope(g));
         return wf_graph_failed(g);
     }
-    const int64_t steps = wf_shape_of(x)->dims[0];
+    /* The steps past a sequence's end are computed and then dropped. Their gradient is 0, but 0
+     * times a NaN in the padding would still spoil the weights' gradients. */
+    weft_value *active = layer->lengths ? active_steps(g, x, layer->lengths) : NULL;
+    if (active)
+        x = weft_where(g, active, x, weft_scalar(g, wf_dtype_of(x), 0));
+    /* The inputs do not depend on the state, so one matrix product computes them for all steps. */
+    weft_value *inputs = weft_linear(g, x, layer->input_weight, layer->input_bias);
     const int64_t width = wf_shape_of(layer->hidden_weight)->dims[1];
-    /* rows[t] holds step t's input until the step is built, and then its output. The inputs do not
-     * depend on the state, so one matrix product computes them for all steps. */
-    weft_value **rows = wf_region_allocate(&g->region, (size_t)steps, sizeof(weft_value *));
-    if (!rows)
-        return wf_graph_failed(g);
-    if (layer->lengths)
-        x = with_zeros_as_padding(g, x, layer->lengths);
-    weft_split(g, weft_linear(g, x, layer->input_weight, layer->input_bias), 0, (size_t)steps, NULL,
-               rows);
-    weft_value *zeros = weft_zeros_like(g, weft_slice(g, rows[0], -1, 0, width, 1));
-    if (!state->hidden)
-        state->hidden = zeros;
-    if (!state->cell && layer->kind == WF_LSTM_CELL)
-        state->cell = zeros;
-    for (int64_t i = 0; i < steps && weft_graph_status(g) == WEFT_OK; i++) {
-        const int64_t t = layer->reverse ? steps - 1 - i : i;
-        rows[t] = advance(g, layer->lengths, t, step(g, layer, rows[t], *state), state);
-    }
-    return weft_concat(g, (weft_values){rows, (size_t)steps}, 0);
+    /* Only the sum's shape is used. Unlike a first step, it exists when there are no steps. */
+    weft_value *like_state = weft_sum(g, weft_slice(g, inputs, -1, 0, width, 1), WEFT_AXES(0));
+    weft_value *zeros = weft_zeros_like(g, weft_cast(g, like_state, weft_value_dtype(inputs)));
+    state->hidden = first_state(g, state->hidden, zeros);
+    state->cell = layer->kind == WF_LSTM_CELL ? first_state(g, state->cell, zeros) : NULL;
+    return scan(g, layer, inputs, active, state);
 }

@@ -1,4 +1,4 @@
-/* One layer of a recurrent network in one direction, unrolled, on given weights. */
+/* One layer of a recurrent network in one direction, on given weights. */
 #ifndef WF_NN_RECURRENCE_H
 #define WF_NN_RECURRENCE_H
 
@@ -34,10 +34,7 @@ typedef struct wf_recurrent_state {
     weft_value *hidden, *cell;
 } wf_recurrent_state;
 
-/* Refuses more steps than WF_MAX_UNROLLED_STEPS. */
-weft_status wf_check_unrolled_steps(int64_t steps);
-
-/* A builder. x is [steps, batch, features], with known steps, and the result is each step's hidden
+/* A builder. x is [steps, batch, features], and the result is each step's hidden
  * state, [steps, batch, width]. `state` goes from the initial one, where NULL is zeros, to the
  * final one. */
 weft_value *wf_recur(weft_graph *graph, const wf_recurrence *layer, weft_value *x,

@@ -29,8 +29,8 @@ static weft_status check_state(const weft_value *state, const weft_shape *expect
 static weft_status check_network(const network *n, const weft_shape *x) {
     const weft_recurrent_options *options = &n->options;
     WF_TRY(wf_check_reserved(options->reserved));
-    if (x->rank != 3 || x->dims[options->batch_first != 0] < 1 || x->dims[2] < 1)
-        return wf_fail(WEFT_ERROR_SHAPE, "takes %s with known, positive steps and features, not %s",
+    if (x->rank != 3 || x->dims[2] < 1)
+        return wf_fail(WEFT_ERROR_SHAPE, "takes %s with known, positive features, not %s",
                        options->batch_first ? "[batch, steps, features]"
                                             : "[steps, batch, features] (or set batch_first)",
                        WF_SHAPE_TEXT(x));
@@ -41,8 +41,6 @@ static weft_status check_network(const network *n, const weft_shape *x) {
     if (options->layers > WF_MAX_RECURRENT_LAYERS)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "has at most %d layers, not %" PRId64,
                        WF_MAX_RECURRENT_LAYERS, options->layers);
-    WF_TRY(wf_check_unrolled_steps(x->dims[options->batch_first != 0] * options->layers *
-                                   n->directions));
     if (!(options->dropout >= 0 && options->dropout <= 1))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the dropout probability must be from 0 to 1, not %g",
                        options->dropout);

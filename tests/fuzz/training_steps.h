@@ -109,7 +109,7 @@ static weft_value *recurrent_layer(builder *b) {
         is_lstm ? optional(b, weft_value_dtype(x), WEFT_SHAPE(layers, batch, width)) : NULL;
     options.lengths = optional(b, WEFT_I64, WEFT_SHAPE(batch));
     const double steps = (double)length_of(x, options.batch_first != 0) * (double)options.layers;
-    if (steps > 8 && steps <= WF_MAX_UNROLLED_STEPS) /* valid, but slow */
+    if (steps > 8 && options.layers <= WF_MAX_RECURRENT_LAYERS) /* valid, but slow */
         return NULL;
     const char *name = layer_name(b);
     weft_value *y = is_lstm ? weft_nn_lstm(b->g, name, x, width, &hidden, &cell, &options)

@@ -125,19 +125,12 @@ REPEATED_TEST(inputs_and_parts, 4) {
     assert_refused_cheaply(g, WEFT_ERROR_UNSUPPORTED, "at most 1048576");
 }
 
-REPEATED_TEST(unrolled_steps_and_layers, 4) {
-    static const struct {
-        int64_t steps, layers;
-        const char *message;
-    } rows[] = {{WF_MAX_UNROLLED_STEPS / 2 + 1, 1, "at most 262144 steps"},
-                {1024, 129, "at most 262144 steps"},
-                {INT64_C(1) << 45, WF_MAX_RECURRENT_LAYERS, "at most 262144 steps"},
-                {1, WF_MAX_RECURRENT_LAYERS + 1, "at most 4096 layers"}};
+TEST(recurrent_layers) {
     weft_graph *g = counted_graph();
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
-    options.layers = rows[_i].layers;
+    options.layers = WF_MAX_RECURRENT_LAYERS + 1;
     options.bidirectional = 1;
-    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(rows[_i].steps, 1, 1));
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 1, 1));
     ck_assert_ptr_null(weft_nn_lstm(g, "lstm", x, 1, NULL, NULL, &options));
-    assert_refused_cheaply(g, WEFT_ERROR_UNSUPPORTED, rows[_i].message);
+    assert_refused_cheaply(g, WEFT_ERROR_UNSUPPORTED, "at most 4096 layers");
 }

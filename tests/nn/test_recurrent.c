@@ -150,7 +150,7 @@ REPEATED_TEST(mistakes_are_named, 4) {
         "an initial state must have shape [1, 3, 5], not [3, 5]", "only an LSTM has a cell state",
         "the lengths must be i32 or i64, not f32"};
     weft_graph *g = weft_graph_new();
-    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(_i ? 4 : WEFT_ANY, 3, 2));
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, 3, _i ? 2 : WEFT_ANY));
     weft_value *wrong = weft_input(g, "wrong", WEFT_F32, WEFT_SHAPE(3, 5)), *hidden = x;
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
     options.initial_hidden = _i == 1 ? wrong : NULL;

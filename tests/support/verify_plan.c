@@ -56,18 +56,39 @@ static bool writes(const wf_step *step, const weft_tensor *memory) {
     return wf_tensors_overlap(&workspace, memory);
 }
 
+/* A loop's collector is first written before the loop's first trip. */
+static int32_t first_writer(const wf_program *program, const weft_value *root) {
+    for (int32_t step = 0; root->node->body && step < program->step_count; step++)
+        if (program->steps[step].context.node == root->node)
+            return step;
+    return wf_place_of(program, root)->step;
+}
+
+/* A later trip reads a value again, unless each trip computes it anew. */
+static int32_t last_read(const wf_program *program, int32_t writer, int32_t reader) {
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (step->enters && writer < step->enters->first_repeated &&
+            step->enters->first_repeated <= reader && reader < step->enters->exit)
+            return step->enters->exit;
+    return reader;
+}
+
 /* `reader` is step_count for a result. */
 static const char *check_read(const order *o, const weft_value *value, int32_t reader) {
     const wf_program *program = o->program;
-    const int32_t producer = wf_place_of(program, wf_root_of(value))->step;
+    const weft_value *root = wf_root_of(value);
+    if (wf_loop_role_of(root->node) == WF_LOOP_END) /* a token, which only names its loop */
+        return NULL;
+    const int32_t producer = first_writer(program, root);
+    reader = last_read(program, producer, reader);
     const bool is_result = reader == program->step_count;
     if (producer != WF_NONE && !is_result && !precedes(o, producer, reader))
         return "a value may be read before it is written";
     const bool is_kept = is_result || (producer != WF_NONE && producer < program->folded_steps &&
                                        reader >= program->folded_steps);
     for (int32_t other = 0; other < program->step_count; other++) {
-        if (other == producer || (other == reader && !is_kept) ||
-            !writes(&program->steps[other], &value->tensor))
+        if (other == producer || program->steps[other].context.node == root->node ||
+            (other == reader && !is_kept) || !writes(&program->steps[other], &value->tensor))
             continue;
         if (!(producer != WF_NONE && precedes(o, other, producer)) &&
             (is_kept || !precedes(o, reader, other)))
@@ -87,9 +108,11 @@ static const char *check_step(const order *o, int32_t index) {
     const wf_step *step = &o->program->steps[index];
     const wf_node *node = step->context.node;
     const weft_tensor workspace = workspace_of(step);
+    const bool is_first_value = step->within && index < step->within->first_repeated &&
+                                wf_loop_role_of(node) == WF_LOOP_COLLECTOR; /* it reads a zero */
     const char *defect = check_write(o, &workspace, index);
     for (int i = 0; node && !defect && i < node->input_count; i++)
-        if (wf_reads_input(node, i) && !(node->uses[i] & WEFT_USE_UPDATE) &&
+        if (wf_reads_input(node, i) && !is_first_value && !(node->uses[i] & WEFT_USE_UPDATE) &&
             !(node->op == &wf_after_op && i == 1)) /* which is meant to see the updates */
             defect = check_read(o, node->inputs[i], index);
     for (int i = 0; node && !defect && i < node->op->output_count; i++)

@@ -119,13 +119,10 @@ static weft_status backward_of_nothing(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-/* running = (1 - weight) * running + weight * this batch's, for each group's mean and unbiased
- * variance. It runs as one block, so that every thread has read the count of batches before it
- * changes. */
-WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Floats statistics,
-          wf_norm_layout layout, double weight, const wf_fault *fault) {
-    if (run_has_failed(fault))
-        return;
+/* One batch of track(), whose statistics start at element `first`. */
+static __device__ void track_batch(Floats means, Floats variances, int64_t *count,
+                                   Floats statistics, int64_t first, const wf_norm_layout &layout,
+                                   double weight) {
     if (count) {
         const int64_t batches = *count + (*count < INT64_MAX);
         if (weight == WEFT_NORM_AVERAGE)
@@ -133,6 +130,7 @@ WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Fl
         __syncthreads();
         if (threadIdx.x == 0)
             *count = batches;
+        __syncthreads();
     }
     const int64_t sets = wf_norm_sets(&layout);
     const double size = (double)wf_norm_set_size(&layout), samples = (double)layout.samples;
@@ -140,9 +138,9 @@ WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Fl
         double mean = 0, variance = 0;
 #pragma unroll 1
         for (int64_t set = group; set < sets; set += layout.groups) {
-            mean += statistics.get<double>(WF_NORM_MEAN * sets + set) +
-                    statistics.get<double>(WF_NORM_REMAINDER * sets + set);
-            variance += statistics.get<double>(WF_NORM_VARIANCE * sets + set);
+            mean += statistics.get<double>(first + WF_NORM_MEAN * sets + set) +
+                    statistics.get<double>(first + WF_NORM_REMAINDER * sets + set);
+            variance += statistics.get<double>(first + WF_NORM_VARIANCE * sets + set);
         }
         const double unbiased = variance / samples * size / (size - 1);
         means.set(group, (1 - weight) * means.get<double>(group) + weight * (mean / samples));
@@ -150,13 +148,29 @@ WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Fl
     }
 }
 
+/* running = (1 - weight) * running + weight * this batch's, for each group's mean and unbiased
+ * variance. It runs as one block, so that every thread has read the count of batches before it
+ * changes. */
+WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Floats statistics,
+          const uint8_t *made, int64_t trips, wf_norm_layout layout, double weight,
+          const wf_fault *fault) {
+    if (run_has_failed(fault))
+        return;
+    for (int64_t trip = 0; trip < trips; trip++)
+        if (!made || made[trip])
+            track_batch(means, variances, count, statistics,
+                        trip * WF_NORM_PARTS * wf_norm_sets(&layout), layout, weight);
+}
+
 static weft_status launch_track(weft_compute_context *context) {
     const wf_norm_layout layout = layout_of(context->node);
     const auto threads = (unsigned)wf_min(wf_round_up(layout.groups, WARP), ROW_THREADS);
+    const weft_tensor *made = input(context, WF_TRACK_TRIPS);
     return launch(context, track, {1, threads}, floats_of(context->inputs[WF_MOMENTS_MEAN]),
                   floats_of(context->inputs[WF_MOMENTS_VARIANCE]),
                   elements<int64_t>(input(context, WF_TRACK_COUNT)),
-                  floats_of(context->inputs[WF_TRACK_STATISTICS]), layout,
+                  floats_of(context->inputs[WF_TRACK_STATISTICS]), elements<uint8_t>(made),
+                  made ? wf_count(&made->shape) : 1, layout,
                   attributes<wf_norm_attributes>(context).momentum, context->fault);
 }
 

@@ -72,6 +72,9 @@ static bool is_resolved(const wf_norm_attributes *attributes) {
 /* The node's attributes, with `fixed` decided for the plan's mode. */
 static wf_norm_attributes resolved(const weft_rewrite_context *context) {
     wf_norm_attributes attributes = *(const wf_norm_attributes *)context->attributes;
+    /* A norm in a loop saves no statistics, since each trip has other rows. */
+    if (context->node->body && attributes.fixed == WF_FIXED_WHEN_CACHED)
+        attributes.fixed = WF_FIXED_NEVER;
     attributes.fixed = wf_norm_statistics_are_fixed(attributes.fixed, context->mode)
                            ? WF_FIXED_ALWAYS
                            : WF_FIXED_NEVER;

@@ -111,7 +111,16 @@ enum { WF_NORM_DX, WF_NORM_DSCALE, WF_NORM_DBIAS, WF_NORM_GRADIENTS };
 /* norm_statistics makes statistics for x from a mean and a variance, each per set or per channel.
  * norm_track updates running ones, and the optional i64 count, from the statistics. Neither reads
  * the elements of x. */
-enum { WF_MOMENTS_X, WF_MOMENTS_MEAN, WF_MOMENTS_VARIANCE, WF_TRACK_STATISTICS, WF_TRACK_COUNT };
+enum {
+    WF_MOMENTS_X,
+    WF_MOMENTS_MEAN,
+    WF_MOMENTS_VARIANCE,
+    WF_TRACK_STATISTICS,
+    WF_TRACK_COUNT,
+    /* For a norm in a loop: a bool for each trip, true if it was made. The statistics are then
+     * those of all the trips, in their order. */
+    WF_TRACK_TRIPS
+};
 
 WF_INLINE bool wf_norm_has_channels(const wf_norm_attributes *attributes) {
     return attributes->kind != WEFT_LAYER_NORM && attributes->kind != WEFT_RMS_NORM;

@@ -1,4 +1,9 @@
 /* The nodes between a norm's private statistics and a plain mean and variance. */
+#include <string.h>
+
+#include <weft/layout.h>
+
+#include "ops/loop/loop.h"
 #include "ops/norm/parts.h"
 
 static weft_status infer_statistics(weft_infer_context *context) {
@@ -46,7 +51,7 @@ static weft_status infer_track(weft_infer_context *context) {
     return wf_infer_update(context);
 }
 
-static weft_status compute_track(weft_compute_context *context) {
+static void track_batch(const weft_compute_context *context, void *statistics) {
     const wf_norm_attributes *attributes = context->attributes;
     const weft_tensor *const *inputs = context->inputs;
     double weight = attributes->momentum;
@@ -57,16 +62,45 @@ static weft_status compute_track(weft_compute_context *context) {
             weight = 1 / (double)wf_max(*count, 1);
     }
     wf_norm norm = wf_describe_norm(attributes, inputs[WF_MOMENTS_X]);
-    norm.statistics = inputs[WF_TRACK_STATISTICS]->data;
+    norm.statistics = statistics;
     wf_norm_track_statistics(&norm, wf_norm_array_of(inputs[WF_MOMENTS_MEAN]),
                              wf_norm_array_of(inputs[WF_MOMENTS_VARIANCE]), weight);
+}
+
+static weft_status compute_track(weft_compute_context *context) {
+    const weft_tensor *all = context->inputs[WF_TRACK_STATISTICS];
+    const weft_tensor *made = context->inputs[WF_TRACK_TRIPS];
+    const int64_t trips = made ? wf_count(&made->shape) : 1;
+    for (int64_t trip = 0; trip < trips; trip++)
+        if (!made || ((const uint8_t *)made->data)[trip])
+            track_batch(context,
+                        wf_element(all->data, all->dtype, trip * (wf_count(&all->shape) / trips)));
     return WEFT_OK;
+}
+
+static weft_value *of_all_trips(weft_graph *graph, const wf_body *body, weft_value *value) {
+    weft_value *stacked = wf_loop_stacked(graph, body, value);
+    return body->is_reversed ? weft_flip(graph, stacked, 0) : stacked;
+}
+
+/* Each trip counts as one batch, as it would if the loop were written out. */
+static weft_value *track_after_loop(const wf_node *track) {
+    weft_graph *graph = track->graph;
+    weft_value *inputs[WF_TRACK_TRIPS + 1];
+    memcpy(inputs, track->inputs, sizeof inputs);
+    if (!inputs[WF_TRACK_TRIPS])
+        inputs[WF_TRACK_TRIPS] = weft_scalar(graph, WEFT_BOOL, 1);
+    inputs[WF_TRACK_STATISTICS] = of_all_trips(graph, track->body, inputs[WF_TRACK_STATISTICS]);
+    inputs[WF_TRACK_TRIPS] = of_all_trips(graph, track->body, inputs[WF_TRACK_TRIPS]);
+    return wf_apply(graph, track->op, (weft_values){inputs, WF_LENGTH(inputs)}, track->attributes,
+                    NULL);
 }
 
 const weft_op wf_norm_track_op = {.name = "norm_track",
                                   .min_inputs = WF_TRACK_STATISTICS + 1,
-                                  .max_inputs = WF_TRACK_COUNT + 1,
+                                  .max_inputs = WF_TRACK_TRIPS + 1,
                                   .output_count = 1,
                                   .attributes = wf_norm_attribute_fields,
                                   .infer_shape = infer_track,
-                                  .compute = compute_track};
+                                  .compute = compute_track,
+                                  .internals = WF_INTERNALS(.leave_loop = track_after_loop)};

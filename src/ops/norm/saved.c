@@ -40,6 +40,8 @@ weft_status wf_save_statistics(weft_rewrite_context *context, weft_value *statis
     const bool is_asked_for = context->graph->binding->options->save_statistics;
     if (context->mode != WEFT_TRAIN && !(context->mode == WEFT_INFER && is_asked_for))
         return WEFT_OK;
+    if (context->node->body) /* each trip has other rows, so there is nothing to reuse */
+        return WEFT_OK;
     weft_value *saved =
         wf_saved_statistics(context, wf_dtype_of(statistics), *wf_shape_of(statistics));
     return wf_rewrite_keep(context, weft_assign(context->graph, saved, statistics));

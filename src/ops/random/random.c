@@ -8,6 +8,7 @@
 #include <weft/random.h>
 
 #include "graph/op.h"
+#include "ops/loop/loop.h"
 #include "ops/random/cpu.h"
 #include "ops/registry.h"
 
@@ -25,13 +26,13 @@ weft_value *wf_random_state(weft_graph *graph) {
                              "the op its random values as an input");
     weft_value *state = weft_find(graph, name);
     if (weft_value_role(state) == WEFT_TRAINING_STATE)
-        return state;
+        return wf_random_state_of_trip(graph, state);
     wf_scope *scope = graph->scope;
     graph->scope = &graph->outermost;
     state = weft_variable(graph, name, WEFT_TRAINING_STATE, WEFT_I64, WEFT_SCALAR_SHAPE,
                           (weft_initializer){.kind = WEFT_INIT_UNIFORM, .b = 0x1p53});
     graph->scope = scope;
-    return state;
+    return wf_random_state_of_trip(graph, state);
 }
 
 int64_t wf_new_random_stream(const weft_graph *graph) {
@@ -39,6 +40,9 @@ int64_t wf_new_random_stream(const weft_graph *graph) {
 }
 
 weft_status wf_advance_random_state(weft_rewrite_context *context, weft_value *state) {
+    while (wf_loop_role_of(state->node) != WF_NO_LOOP_ROLE && state->node->inputs[WF_LOOP_VALUE])
+        state =
+            state->node->inputs[WF_LOOP_VALUE]; /* to the variable that a trip's state is from */
     if (state->node->leaf && state->node->leaf->has_kept_update)
         return WEFT_OK;
     weft_graph *graph = context->graph;

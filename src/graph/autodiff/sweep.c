@@ -3,7 +3,7 @@
  * sweep backwards asks each op for the gradients of its inputs.
  *
  * 1. Both sweeps follow the order in which nodes were added, so nothing recurses over the graph.
- *    Only an op with no `gradient` recurses, once, to differentiate its decomposition.
+ *    Only a loop recurses, once for its body, and an op with no `gradient`, for its decomposition.
  * 2. A value depends on a source only if it is a float, and the path to it has no input that is
  *    declared WEFT_USE_NO_GRADIENT or WEFT_USE_SHAPE_ONLY. An input that does is called wanted.
  * 3. A node's readers are all newer than it, so its outputs' gradients are complete when the
@@ -13,66 +13,52 @@
  * 5. The new nodes have `is_gradient` set, and the `owner` of the node that they differentiate. */
 #include "graph/autodiff.h"
 
+#include "graph/autodiff/sweep.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/recogniser.h"
 #include "graph/structural.h"
-#include "graph/subgraph.h"
-
-typedef struct value_state {
-    bool depends;
-    bool is_endpoint; /* a source or an output of the sweep */
-    bool is_operand;  /* of the pattern that is being differentiated */
-    int32_t readers;  /* how many inputs of the covered nodes read its elements */
-    weft_value *gradient;
-} value_state;
-
-/* A sweep covers what the outputs depend on, from the oldest source on: nothing older can depend
- * on a source. */
-typedef struct sweep {
-    weft_graph *graph;
-    wf_region region;
-    wf_subgraph covered;
-    value_state *values; /* by their numbers in `covered` */
-} sweep;
 
 static weft_status differentiate(weft_graph *graph, weft_values outputs,
                                  weft_value *const *upstream, weft_values sources,
                                  weft_value **gradients);
 
-/* NULL for a value that the sweep does not cover. */
-static value_state *state_of(const sweep *s, const weft_value *value) {
+wf_swept_value *wf_swept(const wf_sweep *s, const weft_value *value) {
     const int32_t number = value ? wf_value_number(&s->covered, value) : -1;
     return number < 0 ? NULL : &s->values[number];
 }
 
-static value_state *dependent(const sweep *s, const weft_value *value) {
-    value_state *state = state_of(s, value);
+wf_swept_value *wf_dependent(const wf_sweep *s, const weft_value *value) {
+    wf_swept_value *state = wf_swept(s, value);
     return state && state->depends ? state : NULL;
 }
 
-static void mark_dependent(const sweep *s, const weft_value *value) {
-    value_state *state = state_of(s, value);
+static void mark_dependent(const wf_sweep *s, const weft_value *value) {
+    wf_swept_value *state = wf_swept(s, value);
     if (state)
         state->depends = true;
 }
 
-static bool is_wanted(const sweep *s, const wf_node *node, int input) {
+bool wf_is_wanted(const wf_sweep *s, const wf_node *node, int input) {
     return !(node->uses[input] & (WEFT_USE_NO_GRADIENT | WEFT_USE_SHAPE_ONLY)) &&
-           dependent(s, node->inputs[input]);
+           wf_dependent(s, node->inputs[input]);
 }
 
-static bool has_wanted_input(const sweep *s, const wf_node *node) {
+static bool has_wanted_input(const wf_sweep *s, const wf_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (is_wanted(s, node, i))
+        if (wf_is_wanted(s, node, i))
             return true;
     return false;
 }
 
-static void mark_dependents(const sweep *s) {
+static void mark_dependents(const wf_sweep *s) {
     for (size_t at = 0; at < s->covered.node_count; at++) {
         const wf_node *node = s->covered.nodes[at];
-        if (!has_wanted_input(s, node))
+        const wf_node *carry =
+            wf_loop_role_of(node) == WF_LOOP_END ? wf_mark_dependent_carries(s, node) : NULL;
+        while (carry && s->covered.nodes[at] != carry) /* the marking goes on from there */
+            at--;
+        if (carry || !has_wanted_input(s, node))
             continue;
         for (int i = 0; i < node->op->output_count; i++)
             if (node->outputs[i] && wf_is_float(wf_dtype_of(node->outputs[i])))
@@ -80,11 +66,13 @@ static void mark_dependents(const sweep *s) {
     }
 }
 
-static void add_gradient(const sweep *s, const weft_value *value, weft_value *gradient) {
-    value_state *state = dependent(s, value);
-    if (state && gradient)
-        state->gradient =
-            state->gradient ? wf_accumulate(s->graph, state->gradient, gradient) : gradient;
+void wf_add_gradient(wf_sweep *s, const weft_value *value, weft_value *gradient) {
+    wf_swept_value *state = wf_dependent(s, value);
+    if (!state || !gradient)
+        return;
+    wf_capture_if_outer(s, value);
+    state->gradient =
+        state->gradient ? wf_accumulate(s->graph, state->gradient, gradient) : gradient;
 }
 
 static weft_status check_gradients(const weft_gradient_context *context) {
@@ -121,7 +109,7 @@ static weft_status call_gradient(weft_gradient_context *context) {
  * inner sweep. So that sweep covers only the decomposition's nodes, and a value that is given as
  * two inputs gets a separate gradient for each. */
 // NOLINTNEXTLINE(misc-no-recursion): once per level of decomposition, which is bounded
-static weft_status differentiate_decomposition(sweep *s, weft_gradient_context *context) {
+static weft_status differentiate_decomposition(wf_sweep *s, weft_gradient_context *context) {
     const size_t count = (size_t)context->input_count;
     weft_value **inputs = wf_region_allocate(&s->region, 2 * count, sizeof(weft_value *));
     if (!inputs)
@@ -143,12 +131,12 @@ static weft_status differentiate_decomposition(sweep *s, weft_gradient_context *
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as above
-static weft_status propagate(sweep *s, const wf_node *node) {
+static weft_status propagate(wf_sweep *s, const wf_node *node) {
     weft_gradient_context context = {s->graph,          node,         node->attributes,
                                      node->input_count, node->inputs, .outputs = node->outputs};
     bool reached = false;
     for (int i = 0; i < node->op->output_count; i++) {
-        const value_state *state = dependent(s, node->outputs[i]);
+        const wf_swept_value *state = wf_dependent(s, node->outputs[i]);
         context.upstream[i] = state ? state->gradient : NULL;
         reached = reached || context.upstream[i];
     }
@@ -161,7 +149,7 @@ static weft_status propagate(sweep *s, const wf_node *node) {
     if (!wanted || !context.gradients)
         return WEFT_ERROR_MEMORY;
     for (int i = 0; i < node->input_count; i++)
-        wanted[i] = is_wanted(s, node, i);
+        wanted[i] = wf_is_wanted(s, node, i);
     context.wanted = wanted;
 
     s->graph->owner = node->owner;
@@ -169,7 +157,7 @@ static weft_status propagate(sweep *s, const wf_node *node) {
                                                       : call_gradient(&context));
     for (int i = 0; i < node->input_count; i++)
         if (wanted[i])
-            add_gradient(s, node->inputs[i], context.gradients[i]);
+            wf_add_gradient(s, node->inputs[i], context.gradients[i]);
     return weft_graph_status(s->graph);
 }
 
@@ -180,34 +168,37 @@ static weft_status propagate(sweep *s, const wf_node *node) {
  * outside it, so the two agree. The user's own nodes stay as they are. */
 
 typedef struct pattern {
-    sweep *sweep;
-    size_t count; /* of the distinct operands that need a gradient */
+    wf_sweep *sweep;
+    const wf_body *body; /* that it lies in */
+    size_t count;        /* of the distinct operands that need a gradient */
     weft_value *operands[WF_MOST_PATTERN_OPERANDS], *stand_ins[WF_MOST_PATTERN_OPERANDS];
 } pattern;
 
-static void count_readers(const sweep *s, const wf_node *node) {
+static void count_readers(const wf_sweep *s, const wf_node *node) {
     for (int i = 0; i < node->input_count; i++) {
-        value_state *state = dependent(s, node->inputs[i]);
+        wf_swept_value *state = wf_dependent(s, node->inputs[i]);
         if (state && wf_reads_input(node, i))
             state->readers++;
     }
 }
 
-static void mark_endpoints(const sweep *s, weft_values values) {
+static void mark_endpoints(const wf_sweep *s, weft_values values) {
     for (size_t i = 0; i < values.count; i++)
-        if (dependent(s, values.items[i]))
-            dependent(s, values.items[i])->is_endpoint = true;
+        if (wf_dependent(s, values.items[i]))
+            wf_dependent(s, values.items[i])->is_endpoint = true;
 }
 
 static bool may_absorb(void *argument, const weft_value *value, int32_t reads) {
-    const value_state *state = dependent(((pattern *)argument)->sweep, value);
-    return !state || (!state->is_endpoint && state->readers <= reads);
+    const pattern *p = argument;
+    const wf_swept_value *state = wf_dependent(p->sweep, value);
+    return !state ||
+           (!state->is_endpoint && state->readers <= reads && wf_body_of(value) == p->body);
 }
 
 /* As for a decomposition, stand-ins keep the inner sweep to the fused op's nodes. */
 static weft_value *stand_in_for(void *argument, weft_value *operand) {
     pattern *p = argument;
-    if (!dependent(p->sweep, operand))
+    if (!wf_dependent(p->sweep, operand))
         return operand;
     for (size_t i = 0; i < p->count; i++)
         if (p->operands[i] == operand)
@@ -219,10 +210,10 @@ static weft_value *stand_in_for(void *argument, weft_value *operand) {
 /* Propagates through a pattern's nodes as far as its operands, each after all of its readers. The
  * gradients inside are then cleared, so that the main sweep passes over those nodes. */
 // NOLINTNEXTLINE(misc-no-recursion): a pattern has a bounded number of nodes
-static weft_status propagate_to_operands(sweep *s, const wf_node *node) {
+static weft_status propagate_to_operands(wf_sweep *s, const wf_node *node) {
     WF_TRY(propagate(s, node));
     for (int i = 0; i < node->input_count; i++) {
-        value_state *state = dependent(s, node->inputs[i]);
+        wf_swept_value *state = wf_dependent(s, node->inputs[i]);
         if (state && !state->is_operand && --state->readers == 0) {
             WF_TRY(propagate_to_operands(s, node->inputs[i]->node));
             state->gradient = NULL;
@@ -234,12 +225,13 @@ static weft_status propagate_to_operands(sweep *s, const wf_node *node) {
 // NOLINTNEXTLINE(misc-no-recursion): the inner sweep meets only nodes that are not recognised
 static weft_status differentiate_both_ways(const pattern *p, const weft_value *last,
                                            weft_value *fused_last) {
-    sweep *s = p->sweep;
+    wf_sweep *s = p->sweep;
     weft_value *earlier[WF_MOST_PATTERN_OPERANDS], *fused[WF_MOST_PATTERN_OPERANDS];
-    WF_TRY(differentiate(s->graph, WEFT_VALUES(fused_last), &state_of(s, last)->gradient,
+    WF_TRY(differentiate(s->graph, WEFT_VALUES(fused_last), &wf_swept(s, last)->gradient,
                          (weft_values){p->stand_ins, p->count}, fused));
     for (size_t i = 0; i < p->count; i++) {
-        value_state *state = state_of(s, p->operands[i]);
+        wf_swept_value *state = wf_swept(s, p->operands[i]);
+        wf_capture_if_outer(s, p->operands[i]);
         earlier[i] = state->gradient;
         state->gradient = NULL;
         state->is_operand = true;
@@ -247,25 +239,25 @@ static weft_status differentiate_both_ways(const pattern *p, const weft_value *l
     WF_TRY(propagate_to_operands(s, last->node));
     s->graph->owner = last->node->owner;
     for (size_t i = 0; i < p->count; i++) {
-        value_state *state = state_of(s, p->operands[i]);
+        wf_swept_value *state = wf_swept(s, p->operands[i]);
         weft_value *either = wf_apply(s->graph, &wf_plain_or_fused_op,
                                       WEFT_VALUES(state->gradient, fused[i]), NULL, NULL);
         state->gradient = earlier[i];
         state->is_operand = false;
-        add_gradient(s, p->operands[i], either);
+        wf_add_gradient(s, p->operands[i], either);
     }
     return weft_graph_status(s->graph);
 }
 
 /* Only what a user built is looked at, and not the formulas of gradients and decompositions. */
 // NOLINTNEXTLINE(misc-no-recursion): as above
-static weft_status recognise_and_propagate(sweep *s, const wf_node *node) {
+static weft_status recognise_and_propagate(wf_sweep *s, const wf_node *node) {
     const wf_op_internals internals = wf_internals_of(node->op);
-    const value_state *state = internals.recognise ? dependent(s, node->outputs[0]) : NULL;
+    const wf_swept_value *state = internals.recognise ? wf_dependent(s, node->outputs[0]) : NULL;
     if (!state || !state->gradient || node->is_gradient || s->graph->nesting ||
         !has_wanted_input(s, node))
         return propagate(s, node);
-    pattern p = {.sweep = s};
+    pattern p = {.sweep = s, .body = node->body};
     s->graph->owner = node->owner;
     weft_value *fused = internals.recognise(&(wf_recogniser){
         WF_FOR_GRADIENTS, node->outputs[0], INT32_MAX, may_absorb, stand_in_for, &p});
@@ -273,14 +265,25 @@ static weft_status recognise_and_propagate(sweep *s, const wf_node *node) {
     return fused ? differentiate_both_ways(&p, node->outputs[0], fused) : propagate(s, node);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as above
+weft_status wf_sweep_node(wf_sweep *s, const wf_node *node) {
+    return wf_loop_role_of(node) == WF_LOOP_END
+               ? wf_internals_of(node->op).differentiate_loop(s, node)
+               : recognise_and_propagate(s, node);
+}
+
 /* ---- Whole sweeps ---- */
 
-static weft_status begin_sweep(sweep *s, weft_values outputs, weft_values sources) {
+static weft_status begin_sweep(wf_sweep *s, weft_values outputs, weft_values sources) {
     int32_t first_node = INT32_MAX;
     for (size_t i = 0; i < sources.count; i++)
         if (sources.items[i] && sources.items[i]->node->id < first_node)
             first_node = sources.items[i]->node->id;
-    WF_TRY(wf_find_ancestors(s->graph, outputs, first_node, &s->region, &s->covered));
+    for (int32_t covered_from = -1; first_node != covered_from;) {
+        covered_from = first_node;
+        WF_TRY(wf_find_ancestors(s->graph, outputs, first_node, &s->region, &s->covered));
+        first_node = wf_first_node_of_loops(s, first_node);
+    }
     s->values = wf_region_allocate(&s->region, s->covered.value_count, sizeof *s->values);
     if (!s->values)
         return WEFT_ERROR_MEMORY;
@@ -294,22 +297,29 @@ static weft_status begin_sweep(sweep *s, weft_values outputs, weft_values source
     return WEFT_OK;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status sweep_backwards(wf_sweep *s) {
+    for (size_t at = s->covered.node_count; at-- > 0;)
+        WF_TRY(wf_sweep_node(s, s->covered.nodes[at]));
+    return WEFT_OK;
+}
+
 /* Any of the outputs, upstream gradients and sources may be NULL. */
 // NOLINTNEXTLINE(misc-no-recursion): as above
 static weft_status differentiate(weft_graph *graph, weft_values outputs,
                                  weft_value *const *upstream, weft_values sources,
                                  weft_value **gradients) {
-    sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
+    wf_sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
     const wf_node *owner = graph->owner;
     const bool built_gradient = graph->builds_gradient;
     graph->builds_gradient = true;
     weft_status status = begin_sweep(&s, outputs, sources);
     for (size_t i = 0; !status && i < outputs.count; i++)
-        add_gradient(&s, outputs.items[i], upstream[i]);
-    for (size_t at = s.covered.node_count; !status && at-- > 0;)
-        status = recognise_and_propagate(&s, s.covered.nodes[at]);
+        wf_add_gradient(&s, outputs.items[i], upstream[i]);
+    if (!status)
+        status = graph->has_loops ? wf_sweep_with_loops(&s, outputs, sources) : sweep_backwards(&s);
     for (size_t i = 0; !status && i < sources.count; i++) {
-        const value_state *state = dependent(&s, sources.items[i]);
+        const wf_swept_value *state = wf_dependent(&s, sources.items[i]);
         gradients[i] = state ? state->gradient : NULL;
     }
     graph->owner = owner;

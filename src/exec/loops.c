@@ -1,0 +1,63 @@
+/* Running a loop: its range of steps is repeated, with the trip counted on the host. Unless the
+ * loop has a count or a condition, which only the device knows, the host waits for nothing. */
+#include "exec/program.h"
+
+/* Reads a single element once the steps that were queued have ended. If one of them has found bad
+ * data, the run will fail and the element may be anything, so it reads as 0. */
+static weft_status read_element(wf_queue *queue, const weft_value *value, double *number) {
+    wf_device *device = queue->device;
+    const weft_tensor *tensor = &value->tensor;
+    if (wf_is_host(device)) {
+        *number = wf_load_double(tensor->data, tensor->dtype, 0);
+        return WEFT_OK;
+    }
+    wf_fault fault;
+    WF_TRY(device->functions->end(queue));
+    WF_TRY(device->functions->finish(queue, &fault));
+    int64_t element = 0;
+    const weft_tensor on_host = weft_tensor_view(&element, tensor->dtype, WEFT_SCALAR_SHAPE, 0);
+    if (fault.kind == WF_NO_FAULT)
+        WF_TRY(wf_copy_out(device, &on_host, tensor->data));
+    *number = wf_load_double(&element, tensor->dtype, 0);
+    return WEFT_OK;
+}
+
+static weft_status count_trips(wf_queue *queue, const wf_body *body, int64_t *trips) {
+    *trips = body->most_trips;
+    if (!body->begin->inputs[WF_BEGIN_COUNT])
+        return WEFT_OK;
+    double count = 0;
+    WF_TRY(read_element(queue, body->begin->inputs[WF_BEGIN_COUNT], &count));
+    if (!(count >= (double)*trips))
+        *trips = count > 0 ? (int64_t)count : 0;
+    return WEFT_OK;
+}
+
+weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loop_steps *loop,
+                        wf_range_runner *run_range) {
+    wf_body *body = loop->body;
+    const weft_value *condition = body->end->inputs[WF_END_CONDITION];
+    int64_t trips = 0;
+    WF_TRY(count_trips(queue, body, &trips));
+    WF_TRY(run_range(program, queue, loop->entry + 1, loop->first_repeated));
+    for (int64_t trip = 0; trip < trips; trip++) {
+        body->row = body->is_reversed ? trips - 1 - trip : trip;
+        if (condition) {
+            double goes_on = 0;
+            WF_TRY(run_range(program, queue, loop->first_repeated, loop->first_after_test));
+            WF_TRY(read_element(queue, condition, &goes_on));
+            if (goes_on == 0)
+                break;
+        }
+        WF_TRY(run_range(program, queue, loop->first_after_test, loop->exit));
+    }
+    return WEFT_OK;
+}
+
+bool wf_loop_can_be_recorded(const wf_loop_steps *loop) {
+    enum { MOST_RECORDED_STEPS = 1 << 14 };
+    double steps = loop->exit - loop->first_repeated;
+    for (const wf_body *body = loop->body; body; body = body->outer)
+        steps *= (double)body->most_trips;
+    return !wf_may_stop_early(loop->body) && steps <= MOST_RECORDED_STEPS;
+}
