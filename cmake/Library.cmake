@@ -72,6 +72,9 @@ list(FILTER f64_simd_sources INCLUDE REGEX
      "/src/ops/((elementwise|loss|optimizer|reduce|softmax)/simd|norm/simd_[a-z]+)\\.c$")
 file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
 list(APPEND f64_simd_sources ${gemm_sources})
+# The CTC loss computes in f64 whatever its type.
+list(FILTER simd_sources EXCLUDE REGEX "/src/ops/loss/simd_ctc\\.c$")
+list(APPEND f64_simd_sources ${PROJECT_SOURCE_DIR}/src/ops/loss/simd_ctc.c)
 set(kernel_objects "")
 macro(weft_add_kernels name lanes source_list)
   weft_add_objects(weft_${name} ${${source_list}})

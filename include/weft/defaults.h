@@ -48,6 +48,7 @@ WEFT_API weft_status weft_bce_with_logits_defaults(weft_bce_with_logits_options 
 WEFT_API weft_status weft_conv_defaults(weft_conv_options *options, size_t size);
 WEFT_API weft_status weft_cross_entropy_defaults(weft_cross_entropy_options *options, size_t size);
 WEFT_API weft_status weft_csv_defaults(weft_csv_options *options, size_t size);
+WEFT_API weft_status weft_ctc_loss_defaults(weft_ctc_loss_options *options, size_t size);
 WEFT_API weft_status weft_dlpack_defaults(weft_dlpack_options *options, size_t size);
 WEFT_API weft_status weft_embedding_defaults(weft_embedding_options *options, size_t size);
 WEFT_API weft_status weft_executor_defaults(weft_executor_options *options, size_t size);

@@ -42,6 +42,33 @@ WEFT_API weft_value *weft_cross_entropy(weft_graph *graph, weft_value *logits, w
 WEFT_API weft_value *weft_nll_loss(weft_graph *graph, weft_value *log_probabilities,
                                    weft_value *targets, const weft_cross_entropy_options *options);
 
+/* ---- Over sequences ---- */
+
+typedef struct weft_ctc_loss_options {
+    size_t size;
+    /* The mean divides each sequence's loss by its target length, or by 1 if that is 0, and then
+     * averages over the batch. WEFT_LOSS_NONE gives [batch]. */
+    weft_loss_reduction reduction;
+    int32_t zero_infinity; /* 1 counts an infinite loss as 0 */
+    int64_t blank;         /* the class that stands for no label */
+} weft_ctc_loss_options;
+
+#define WEFT_CTC_LOSS_DEFAULTS                                                                     \
+    { sizeof(weft_ctc_loss_options), WEFT_LOSS_MEAN, 0, 0 }
+
+/* Connectionist temporal classification: -log of the total probability of all the ways to spell a
+ * sequence's labels over its frames. `log_probabilities` is [time, batch, classes] and `targets` is
+ * [batch, labels]. The lengths are [batch], or NULL for the whole axis, and what lies past them is
+ * never read. Targets and lengths are i32 or i64.
+ *
+ * A length or label that is out of range, or a label that is the blank, fails the run with
+ * WEFT_ERROR_DATA. A target that cannot be spelled has an infinite loss and a gradient of 0. There
+ * is no second derivative. */
+WEFT_API weft_value *weft_ctc_loss(weft_graph *graph, weft_value *log_probabilities,
+                                   weft_value *targets, weft_value *input_lengths,
+                                   weft_value *target_lengths,
+                                   const weft_ctc_loss_options *options);
+
 /* ---- Element by element ----
  *
  * The prediction and the target have one float type and one shape. They do not broadcast: [n, 1]

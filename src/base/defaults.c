@@ -23,6 +23,7 @@ DEFINE(weft_communicator_defaults, weft_communicator_options, WEFT_COMMUNICATOR_
 DEFINE(weft_conv_defaults, weft_conv_options, WEFT_CONV_DEFAULTS)
 DEFINE(weft_cross_entropy_defaults, weft_cross_entropy_options, WEFT_CROSS_ENTROPY_DEFAULTS)
 DEFINE(weft_csv_defaults, weft_csv_options, WEFT_CSV_DEFAULTS)
+DEFINE(weft_ctc_loss_defaults, weft_ctc_loss_options, WEFT_CTC_LOSS_DEFAULTS)
 DEFINE(weft_dlpack_defaults, weft_dlpack_options, WEFT_DLPACK_DEFAULTS)
 DEFINE(weft_embedding_defaults, weft_embedding_options, WEFT_EMBEDDING_DEFAULTS)
 DEFINE(weft_executor_defaults, weft_executor_options, WEFT_EXECUTOR_DEFAULTS)

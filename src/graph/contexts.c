@@ -229,12 +229,19 @@ weft_status wf_describe_fault(const wf_fault *fault) {
     if (fault->kind == WF_ZERO_DIVISOR)
         return wf_fail(WEFT_ERROR_DATA, "integer division by zero at position %" PRId64,
                        fault->position);
-    if (fault->kind != WF_BAD_LABEL && fault->kind != WF_BAD_INDEX)
+    if (fault->kind == WF_BLANK_LABEL)
+        return wf_fail(WEFT_ERROR_DATA, "label %" PRId64 " at position %" PRId64 " is the blank",
+                       fault->value, fault->position);
+    const char *what = fault->kind == WF_BAD_LABEL           ? "label"
+                       : fault->kind == WF_BAD_INDEX         ? "index"
+                       : fault->kind == WF_BAD_INPUT_LENGTH  ? "input length"
+                       : fault->kind == WF_BAD_TARGET_LENGTH ? "target length"
+                                                             : NULL;
+    if (!what)
         return wf_fail(WEFT_ERROR_DATA, "the op failed on its input");
     return wf_fail(WEFT_ERROR_DATA,
-                   "%s %" PRId64 " at position %" PRId64 " is outside [0, %" PRId64 ")",
-                   fault->kind == WF_BAD_LABEL ? "label" : "index", fault->value, fault->position,
-                   fault->limit);
+                   "%s %" PRId64 " at position %" PRId64 " is outside [0, %" PRId64 ")", what,
+                   fault->value, fault->position, fault->limit);
 }
 
 /* ---- decompose and specialize ---- */

@@ -144,6 +144,9 @@ typedef enum wf_fault_kind {
     WF_NO_FAULT,
     WF_BAD_LABEL,
     WF_BAD_INDEX,
+    WF_BLANK_LABEL,
+    WF_BAD_INPUT_LENGTH,
+    WF_BAD_TARGET_LENGTH,
     WF_ZERO_DIVISOR
 } wf_fault_kind;
 

@@ -19,9 +19,14 @@ static bool accepts_pair(weft_graph *graph, const weft_value *prediction,
            wf_graph_accepts(graph, target, "the target of a loss");
 }
 
-static weft_status check_prediction(const weft_value *prediction, weft_loss_reduction reduction) {
+weft_status wf_check_reduction(weft_loss_reduction reduction) {
     if (reduction != WEFT_LOSS_MEAN && reduction != WEFT_LOSS_SUM && reduction != WEFT_LOSS_NONE)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the reduction %d is unknown", (int)reduction);
+    return WEFT_OK;
+}
+
+static weft_status check_prediction(const weft_value *prediction, weft_loss_reduction reduction) {
+    WF_TRY(wf_check_reduction(reduction));
     if (!wf_is_float(wf_dtype_of(prediction)))
         return wf_fail(WEFT_ERROR_DTYPE, "the prediction must be a float, not %s",
                        weft_dtype_name(wf_dtype_of(prediction)));
@@ -55,7 +60,7 @@ static weft_value *weights_for(weft_graph *graph, weft_value *weights,
     return wf_dtype_of(weights) == wf_dtype_of(prediction) ? wf_widened(graph, weights) : weights;
 }
 
-static weft_value *reduced(weft_graph *graph, weft_value *losses, weft_loss_reduction reduction) {
+weft_value *wf_reduce_losses(weft_graph *graph, weft_value *losses, weft_loss_reduction reduction) {
     if (reduction == WEFT_LOSS_NONE)
         return losses;
     return reduction == WEFT_LOSS_SUM ? weft_sum(graph, losses, NULL)
@@ -100,7 +105,7 @@ static weft_value *loss_of_probabilities(weft_graph *g, weft_value *log_p, weft_
     }
     weft_value *losses =
         weft_neg(g, weft_sum(g, wf_masked_product(g, targets, log_p), WEFT_AXES(axis)));
-    return reduced(g, losses, options->reduction);
+    return wf_reduce_losses(g, losses, options->reduction);
 }
 
 static weft_value *class_loss(weft_graph *graph, bool of_logits, weft_value *scores,
@@ -164,7 +169,7 @@ static weft_value *distance_loss(weft_graph *graph, const char *name,
     weft_value *d = difference(graph, prediction, target);
     if (distance == weft_square && options.reduction == WEFT_LOSS_MEAN)
         return wf_mean_square(graph, d);
-    return reduced(graph, distance(graph, d), options.reduction);
+    return wf_reduce_losses(graph, distance(graph, d), options.reduction);
 }
 
 weft_value *weft_mse_loss(weft_graph *graph, weft_value *prediction, weft_value *target,
@@ -193,7 +198,7 @@ weft_value *weft_huber_loss(weft_graph *graph, weft_value *prediction, weft_valu
     weft_value *d = difference(graph, prediction, target);
     weft_value *slope = weft_clamp(graph, d, -options.delta, options.delta);
     weft_value *run = weft_sub(graph, d, weft_mul_scalar(graph, slope, 0.5));
-    return reduced(graph, weft_mul(graph, slope, run), options.reduction);
+    return wf_reduce_losses(graph, weft_mul(graph, slope, run), options.reduction);
 }
 
 static weft_value *weighted(weft_graph *graph, weft_value *x, weft_value *weights) {
@@ -221,5 +226,6 @@ weft_value *weft_bce_with_logits(weft_graph *g, weft_value *logits, weft_value *
                                            weft_softplus(g, weft_neg(g, logits)));
     weft_value *complement = weft_add_scalar(g, weft_neg(g, targets), 1);
     weft_value *if_zero = wf_masked_product(g, complement, weft_softplus(g, logits));
-    return reduced(g, weighted(g, weft_add(g, if_one, if_zero), weights), options.reduction);
+    return wf_reduce_losses(g, weighted(g, weft_add(g, if_one, if_zero), weights),
+                            options.reduction);
 }

@@ -117,6 +117,9 @@ WF_INLINE double wf_reduction_scale(int64_t reduction, double total_weight) {
 weft_value *wf_loss_of_labels(weft_graph *graph, bool of_logits, weft_value *scores,
                               weft_value *labels, const weft_cross_entropy_options *options);
 
+weft_status wf_check_reduction(weft_loss_reduction reduction);
+weft_value *wf_reduce_losses(weft_graph *graph, weft_value *losses, weft_loss_reduction reduction);
+
 /* The workspace of a forward kernel: one loss per sample, in the type of the result. */
 WF_INLINE size_t wf_losses_bytes(const wf_node *node) {
     const int64_t samples = wf_count(wf_shape_of(node->inputs[WF_LOSS_LABELS]));
