@@ -29,5 +29,6 @@ bool set_up_training(workload *w, const char *name);
 bool set_up_norm(workload *w, const char *name);
 bool set_up_stream_conv(workload *w, const char *name);
 bool set_up_product(workload *w, const char *name);
+bool set_up_embedding(workload *w, const char *name, double seconds);
 
 #endif

@@ -88,7 +88,8 @@ typedef enum weft_rewrite {
     WEFT_REWRITE_NORM_ACTIVATION = 64,
     WEFT_REWRITE_NORM_INTO_CONV = 128, /* a BatchNorm with running statistics */
     WEFT_REWRITE_CHANNELS_LAST = 256,  /* ops keep the layout that a convolution chose */
-    WEFT_REWRITE_LOOPS = 512           /* work moves out of loops, and small bodies are fused */
+    WEFT_REWRITE_LOOPS = 512,          /* work moves out of loops, and small bodies are fused */
+    WEFT_REWRITE_SPARSE_UPDATES = 1024 /* only the rows of a variable that change are written */
 } weft_rewrite;
 
 #define WEFT_ALL_REWRITES UINT64_MAX

@@ -28,10 +28,13 @@ typedef struct weft_embedding_options {
     const weft_initializer *weight_initializer; /* NULL: standard normal */
     weft_dtype dtype;
     int32_t reserved; /* zero */
+    /* NULL, or the index of a row that gets no gradient from this layer. It starts as zeros, unless
+     * the initializer copies a tensor. A negative one counts from the end. */
+    const int64_t *padding_idx;
 } weft_embedding_options;
 
 #define WEFT_EMBEDDING_DEFAULTS                                                                    \
-    { sizeof(weft_embedding_options), NULL, WEFT_F32, 0 }
+    { sizeof(weft_embedding_options), NULL, WEFT_F32, 0, NULL }
 
 /* Owns NAME.weight, [vocabulary, width], and looks up `indices` in it as weft_embedding() does. */
 WEFT_API weft_value *weft_nn_embedding(weft_graph *graph, const char *name, weft_value *indices,

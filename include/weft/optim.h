@@ -140,14 +140,18 @@ typedef struct weft_adam_options {
     double beta1, beta2, epsilon;
     int32_t amsgrad;  /* 1 divides by the largest second moment so far */
     int32_t reserved; /* zero */
+    /* With 1, a step leaves alone the rows of an embedding that it did not read, and their moments,
+     * as PyTorch's SparseAdam does. Other parameters are trained as usual. It needs a parameter
+     * that is read only by rows, and no accumulation. */
+    int64_t lazy;
 } weft_adam_options;
 
 typedef weft_adam_options weft_adamw_options;
 
 #define WEFT_ADAM_DEFAULTS                                                                         \
-    { sizeof(weft_adam_options), NULL, 1e-3, 0, 0.9, 0.999, 1e-8, 0, 0 }
+    { sizeof(weft_adam_options), NULL, 1e-3, 0, 0.9, 0.999, 1e-8, 0, 0, 0 }
 #define WEFT_ADAMW_DEFAULTS                                                                        \
-    { sizeof(weft_adamw_options), NULL, 1e-3, 0.01, 0.9, 0.999, 1e-8, 0, 0 }
+    { sizeof(weft_adamw_options), NULL, 1e-3, 0.01, 0.9, 0.999, 1e-8, 0, 0, 0 }
 
 /* Adam adds the weight decay to the gradient. AdamW takes it off the weights directly. */
 WEFT_API weft_value *weft_adam(weft_graph *graph, weft_value *loss,
@@ -160,10 +164,11 @@ typedef struct weft_adagrad_options {
     const weft_training_options *training;
     double learning_rate, weight_decay;
     double learning_rate_decay, initial_accumulator, epsilon;
+    int64_t lazy; /* as Adam's */
 } weft_adagrad_options;
 
 #define WEFT_ADAGRAD_DEFAULTS                                                                      \
-    { sizeof(weft_adagrad_options), NULL, 1e-2, 0, 0, 0, 1e-10 }
+    { sizeof(weft_adagrad_options), NULL, 1e-2, 0, 0, 0, 1e-10, 0 }
 
 WEFT_API weft_value *weft_adagrad(weft_graph *graph, weft_value *loss,
                                   const weft_adagrad_options *options);

@@ -77,9 +77,15 @@ static weft_status add_variable(wf_saved_graph *saved, const json_t *json, const
         WF_TRY(initializer.tensor ? wf_elements_from_json(listed, initializer.tensor)
                                   : WEFT_ERROR_MEMORY);
     }
+    const json_t *zero_row = json_object_get(json, "zero_row");
+    const int64_t row = json_is_integer(zero_row) ? json_integer_value(zero_row) : -1;
+    if (zero_row && (row < 0 || layout->shape.rank == 0 || row >= layout->shape.dims[0]))
+        return lacks("zero_row among its rows");
     *value = wf_variable_to_load(saved->graph, name, (weft_role)role, layout->dtype, layout->shape,
                                  initializer);
     WF_TRY(weft_graph_status(saved->graph));
+    if (zero_row)
+        WF_TRY(WF_SET_UNDOABLY(saved->graph, (*value)->node->leaf->zeroed_row, row + 1));
     return WF_APPEND(saved->region.allocator, &saved->variables, *value);
 }
 

@@ -86,6 +86,8 @@ static weft_status describe_variable(describer *d, const wf_node *node, json_t *
     WF_TRY(put(json, "initializer", json_string(wf_initializer_words[initializer->kind])));
     WF_TRY(put(json, "a", wf_real_to_json(initializer->a)));
     WF_TRY(put(json, "b", wf_real_to_json(initializer->b)));
+    if (node->leaf->zeroed_row)
+        WF_TRY(put(json, "zero_row", json_integer(node->leaf->zeroed_row - 1)));
     if (node->leaf->role == WEFT_TRAINING_STATE &&
         initializer->tensor) /* Options may omit its tensor. */
         WF_TRY(put(json, "elements", wf_elements_to_json(initializer->tensor)));

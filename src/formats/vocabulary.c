@@ -37,7 +37,7 @@ typedef struct wf_vocabulary_row {
 #define FIXINGS VALUES(WF_FIXED_NEVER, WF_FIXED_WHEN_CACHED, WF_FIXED_IN_INFERENCE, WF_FIXED_ALWAYS)
 
 /* A file lists these ten controls, and then these seven slots for each parameter. */
-static size_t optimizer_input_at(size_t position) {
+static size_t step_input_at(size_t position, bool has_rows) {
     static const size_t controls[] = {WF_STEP_LEARNING_RATE,    WF_STEP_COUNT,
                                       WF_STEP_SETTINGS,         WF_STEP_GRADIENT_NORM,
                                       WF_STEP_PLATEAU,          WF_STEP_LOSS_SCALE,
@@ -45,13 +45,31 @@ static size_t optimizer_input_at(size_t position) {
                                       WF_STEP_ACCUMULATED_RUNS, WF_STEP_ACCUMULATED_WEIGHT};
     static const size_t slots[] = {WF_SLOT_PARAMETER,   WF_SLOT_GRADIENT, WF_SLOT_MASTER,
                                    WF_SLOT_ACCUMULATOR, WF_SLOT_MOMENTS,  WF_SLOT_MOMENTS + 1,
-                                   WF_SLOT_MOMENTS + 2};
+                                   WF_SLOT_MOMENTS + 2, WF_SLOT_ROWS};
+    const size_t stored_slots = has_rows ? 8 : 7;
     _Static_assert(WF_SLOT_PARAMETER == 0, "the position after the last must give the count");
     if (position < WF_LENGTH(controls))
         return controls[position];
     const size_t slot = position - WF_LENGTH(controls);
-    return WF_STEP_CONTROLS + slot / WF_LENGTH(slots) * WF_SLOTS + slots[slot % WF_LENGTH(slots)];
+    return WF_STEP_CONTROLS + slot / stored_slots * WF_SLOTS + slots[slot % stored_slots];
 }
+
+static size_t optimizer_input_at(size_t position) {
+    return step_input_at(position, false);
+}
+
+static size_t lazy_optimizer_input_at(size_t position) {
+    return step_input_at(position, true);
+}
+
+#define OPTIMIZER_WORDS                                                                            \
+    ATTRIBUTES("algorithm", "beta1", "beta2", "dampening", "epsilon", "learning_rate_decay",       \
+               "nesterov", "max_gradient_norm", "accumulation_steps", "growth_factor",             \
+               "backoff_factor", "growth_interval", "schedule", "maximize", "warmup_steps",        \
+               "total_steps", "period", "patience", "cooldown", "gamma", "min_factor",             \
+               "threshold"),                                                                       \
+        TRANSLATE({"algorithm", "algorithm",                                                       \
+                   VALUES(WF_SGD, WF_ADAM, WF_ADAMW, WF_ADAGRAD, WF_RMSPROP, WF_LAMB)})
 
 static const wf_vocabulary_row rows[] = {
     {OPS("input", "constant", "variable", "identity", "stop_gradient", "zeros_like", "accumulate",
@@ -103,15 +121,8 @@ static const wf_vocabulary_row rows[] = {
     {OPS("random"), ATTRIBUTES("stream", "distribution", "offset", "scale", "largest")},
     {OPS("cross_entropy", "cross_entropy_backward", "nll_loss", "nll_loss_backward"),
      ATTRIBUTES("class_axis", "reduction", "ignore_index", "label_smoothing")},
-    {OPS("optimizer_step"),
-     ATTRIBUTES("algorithm", "beta1", "beta2", "dampening", "epsilon", "learning_rate_decay",
-                "nesterov", "max_gradient_norm", "accumulation_steps", "growth_factor",
-                "backoff_factor", "growth_interval", "schedule", "maximize", "warmup_steps",
-                "total_steps", "period", "patience", "cooldown", "gamma", "min_factor",
-                "threshold"),
-     TRANSLATE({"algorithm", "algorithm",
-                VALUES(WF_SGD, WF_ADAM, WF_ADAMW, WF_ADAGRAD, WF_RMSPROP, WF_LAMB)}),
-     .input_at = optimizer_input_at},
+    {OPS("optimizer_step"), OPTIMIZER_WORDS, .input_at = optimizer_input_at},
+    {OPS("lazy_optimizer_step"), OPTIMIZER_WORDS, .input_at = lazy_optimizer_input_at},
 };
 
 /* The ops of src/graph belong to no family, so the registry does not list them. */

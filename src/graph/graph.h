@@ -52,6 +52,7 @@ typedef struct wf_alias {
 typedef struct wf_leaf {
     weft_role role;
     weft_initializer initializer; /* a constant's elements are its dense `tensor` too */
+    int64_t zeroed_row;           /* counting from 1: a row that starts as zeros. 0 for none */
     wf_alias *aliases;            /* a tied variable's further names */
     wf_alias *last_alias;
     const char **dimension_names; /* of an input: NULL, or for each axis a name or NULL */

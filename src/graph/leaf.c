@@ -240,4 +240,8 @@ void wf_initialize_variable(const weft_value *variable, uint64_t seed, void *dat
         const double number = draw(initializer, key, (uint64_t)i);
         wf_store_double(data, dtype, i, wf_is_float(dtype) ? number : floor(number));
     }
+    const int64_t row = variable->node->leaf->zeroed_row;
+    const int64_t width = row ? count / wf_length_of(variable, 0) : 0;
+    for (int64_t i = (row - 1) * width; i < row * width; i++)
+        wf_store_double(data, dtype, i, 0);
 }

@@ -56,6 +56,8 @@ typedef struct weft_op_internals {
     /* As specialize, but called when the whole plan is known, and again after each round of
      * rewrites that changed it. Ops merge with the nodes before them here. */
     weft_status (*fuse)(weft_rewrite_context *context);
+    /* As `fuse`, but the context is that of a weft_assign() of this op's result. */
+    weft_status (*fuse_assignment)(weft_rewrite_context *context);
     /* For an op that can end a fused op written out in primitives. Builds the fused op and returns
      * its result, or returns NULL: see recogniser.h. */
     weft_value *(*recognise)(const struct wf_recogniser *recogniser);

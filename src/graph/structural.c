@@ -176,11 +176,22 @@ static weft_status compute_assign(weft_compute_context *context) {
     return context->primitives->copy(context, context->inputs[0], context->inputs[1]);
 }
 
+/* The op that computes the value may know how to change the variable in place. Where binding has
+ * turned it into several nodes, the last of them still has it as its owner. */
+static weft_status fuse_assign(weft_rewrite_context *context) {
+    const wf_node *maker = context->inputs[1]->node;
+    wf_op_internals internals = wf_internals_of(maker->op);
+    if (!internals.fuse_assignment)
+        internals = wf_internals_of(maker->owner->op);
+    return internals.fuse_assignment ? internals.fuse_assignment(context) : WEFT_OK;
+}
+
 const weft_op wf_assign_op = {.name = "assign",
                               WF_ONE_OUTPUT_FROM(2),
                               .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
                               .infer_shape = infer_assign,
-                              .compute = compute_assign};
+                              .compute = compute_assign,
+                              .internals = WF_FUSED_BY(fuse_assign)};
 
 weft_value *weft_assign(weft_graph *graph, weft_value *variable, weft_value *value) {
     return wf_apply(graph, &wf_assign_op, WEFT_VALUES(variable, value), NULL, NULL);

@@ -43,6 +43,7 @@ static weft_status describe_like_adam(wf_algorithm algorithm, weft_adam_options 
                        .beta2 = options.beta2,
                        .epsilon = options.epsilon},
         .moment_names = {"exp_avg", "exp_avg_sq", options.amsgrad ? "max_exp_avg_sq" : NULL},
+        .is_lazy = options.lazy != 0,
     };
     return WEFT_OK;
 }
@@ -79,6 +80,7 @@ static weft_status describe_adagrad(const void *given, wf_optimizer *optimizer) 
                        .learning_rate_decay = options.learning_rate_decay},
         .moment_names = {NULL, "sum"},
         .initial_second_moment = options.initial_accumulator,
+        .is_lazy = options.lazy != 0,
     };
     return WEFT_OK;
 }

@@ -14,6 +14,7 @@
 #include "graph/structural.h"
 #include "nn/gated_loss.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/indexing/sparse.h"
 
 typedef struct builder {
     weft_graph *graph;
@@ -23,6 +24,7 @@ typedef struct builder {
     double initial_loss_scale;
     const char *name;
     wf_trained trained;
+    bool has_sparse_gradient;
     weft_value *controls[WF_STEP_CONTROLS];
 } builder;
 
@@ -53,6 +55,9 @@ static weft_status read_options(builder *b) {
     WF_TRY(WF_READ_OPTIONS(&b->training, optimizer->training));
     WF_TRY(WF_CHECK_NOT_NEGATIVE(b->training, max_gradient_norm));
     WF_TRY(WF_CHECK_AT_LEAST_ONE(b->training, accumulation_steps));
+    if (optimizer->is_lazy && b->training.accumulation_steps > 1)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "lazy cannot go with accumulation, whose sums are dense");
     optimizer->attributes.max_gradient_norm = b->training.max_gradient_norm;
     optimizer->attributes.accumulation_steps = b->training.accumulation_steps;
     WF_TRY(wf_read_schedule(b->training.schedule, &optimizer->attributes));
@@ -237,6 +242,17 @@ static void accumulate(builder *b, weft_value **slots) {
     slots[WF_SLOT_GRADIENT] = weft_add(g, slots[WF_SLOT_ACCUMULATOR], term);
 }
 
+static weft_status make_lazy(builder *b, weft_value **slots) {
+    wf_sparse_gradient sparse;
+    WF_TRY(wf_make_sparse(slots[WF_SLOT_GRADIENT], INT64_MAX / 2, &sparse));
+    if (sparse.rows) {
+        slots[WF_SLOT_ROWS] = sparse.rows;
+        slots[WF_SLOT_GRADIENT] = sparse.values;
+        b->has_sparse_gradient = true;
+    }
+    return WEFT_OK;
+}
+
 static weft_status fill_slots(builder *b, size_t index, weft_value **slots) {
     const wf_optimizer *optimizer = b->optimizer;
     weft_value *parameter = b->trained.parameters[index];
@@ -247,6 +263,8 @@ static weft_status fill_slots(builder *b, size_t index, weft_value **slots) {
         slots[WF_SLOT_MASTER] = add_parameter_state(b, parameter, "master", 0);
     if (optimizer->attributes.accumulation_steps > 1)
         accumulate(b, slots);
+    if (optimizer->is_lazy)
+        WF_TRY(make_lazy(b, slots));
     for (int i = 0; i < WF_MOMENTS; i++)
         if (optimizer->moment_names[i])
             slots[WF_SLOT_MOMENTS + i] =
@@ -265,6 +283,10 @@ static weft_status add_update(builder *b, weft_value **update) {
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < trained->count; i++)
         WF_TRY(fill_slots(b, i, inputs + WF_STEP_CONTROLS + i * WF_SLOTS));
+    if (b->optimizer->is_lazy && !b->has_sparse_gradient)
+        return wf_fail(
+            WEFT_ERROR_ARGUMENT,
+            "lazy needs a parameter whose gradient comes from lookups of its rows alone");
     for (int i = 0; i < WF_STEP_CONTROLS; i++)
         inputs[i] = b->controls[i];
     inputs[WF_STEP_SETTINGS] =
@@ -273,8 +295,8 @@ static weft_status add_update(builder *b, weft_value **update) {
     if (b->training.max_gradient_norm > 0 || b->training.loss_scaling)
         inputs[WF_STEP_GRADIENT_NORM] =
             weft_global_norm(g, (weft_values){trained->gradients, trained->count});
-    *update = wf_apply(g, &wf_optimizer_step_op, (weft_values){inputs, count},
-                       &b->optimizer->attributes, NULL);
+    const weft_op *op = b->optimizer->is_lazy ? &wf_lazy_optimizer_step_op : &wf_optimizer_step_op;
+    *update = wf_apply(g, op, (weft_values){inputs, count}, &b->optimizer->attributes, NULL);
     return weft_graph_status(g);
 }
 

@@ -12,6 +12,7 @@ typedef struct wf_optimizer {
     wf_step_attributes attributes;        /* the algorithm's own; the rest are filled in */
     const char *moment_names[WF_MOMENTS]; /* NULL for those that it does not keep */
     double initial_second_moment;
+    bool is_lazy;
 } wf_optimizer;
 
 weft_status wf_build_optimizer(weft_graph *graph, weft_value *loss, wf_optimizer *optimizer,

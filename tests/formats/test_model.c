@@ -479,3 +479,21 @@ TEST(a_loaded_optimizer_that_scales_its_loss_may_overflow_under_check_finite) {
     weft_graph_free(other);
     weft_graph_free(g);
 }
+
+TEST(a_padding_row_starts_at_zero_in_a_loaded_graph_too) {
+    net saved = empty_net(NULL);
+    const net loaded = empty_net(NULL);
+    weft_embedding_options options = WEFT_EMBEDDING_DEFAULTS;
+    options.padding_idx = &(const int64_t){1};
+    weft_value *indices = weft_input(saved.g, "indices", WEFT_I64, WEFT_SHAPE(2));
+    weft_value *y = weft_nn_embedding(saved.g, "words", indices, 3, 1, &options);
+    saved.model.outputs = (weft_values){&y, 1};
+    ASSERT_OK(weft_save_model(saved.executor, &saved.model, test_path("model"), NULL));
+    ASSERT_BUILT(weft_load_model(loaded.g, loaded.executor, test_path("model"), NULL));
+    weft_executor *fresh = test_executor(loaded.g, NULL);
+    const weft_tensor table = test_variable(fresh, weft_find(loaded.g, "words.weight"));
+    ck_assert(test_at(table, 0) != 0 && test_at(table, 1) == 0 && test_at(table, 2) != 0);
+    weft_executor_free(fresh);
+    net_free(&saved);
+    net_free(&loaded);
+}

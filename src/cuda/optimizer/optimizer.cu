@@ -137,7 +137,8 @@ struct Decision {
 struct Parameter {
     void *slots[WF_SLOTS];
     const wf_parameter_setting *setting;
-    int64_t count;
+    int64_t count;          /* of the gradient */
+    int64_t rows, width;    /* of the parameter, if its gradient is sparse */
     bool has_wide_gradient; /* of the type that the parameter is computed in */
 };
 
@@ -181,11 +182,24 @@ template <typename T> struct Update {
                 wide(WF_SLOT_MOMENTS + i)[at] = e.moments[i];
     }
 
+    /* The element of the parameter that this one of the gradient is for, or -1. */
+    WF_DEVICE int64_t place_of(int64_t item) const {
+        const int64_t *rows = static_cast<const int64_t *>(parameter.slots[WF_SLOT_ROWS]);
+        if (!rows)
+            return item;
+        const int64_t row = rows[item / parameter.width];
+        return row >= 0 && row < parameter.rows ? row * parameter.width + item % parameter.width
+                                                : -1;
+    }
+
     WF_DEVICE void move(wf_algorithm algorithm, int64_t chunk) const {
 #pragma unroll 1
-        FOR_OWN_ELEMENTS(at, chunk, parameter.count) {
+        FOR_OWN_ELEMENTS(item, chunk, parameter.count) {
+            const int64_t at = place_of(item);
+            if (at < 0)
+                continue;
             typename F::element e = read(at);
-            F::take_step(algorithm, &c, &e, gradient(at));
+            F::take_step(algorithm, &c, &e, gradient(item));
             write_moments(at, e);
             store(static_cast<T *>(parameter.slots[WF_SLOT_PARAMETER]), at, e.weight);
             if (is_half<T>)
@@ -241,12 +255,13 @@ WF_KERNEL(sweep_parameters, BLOCK, Batch<Parameter> batch, Pass pass, const Deci
           double *norms, const wf_fault *fault) {
     if (run_has_failed(fault))
         return;
-    const wf_update_rule rule = decision->rule;
     const wf_step_action action = decision->action;
     FOR_OWN_CHUNKS(chunk, batch) {
         const int item = batch.item_with(chunk);
         const int64_t first = batch.first_chunks[item];
         const Parameter parameter = batch.items[item];
+        const wf_update_rule rule =
+            parameter.slots[WF_SLOT_ROWS] ? wf_rule_for_rows(decision->rule) : decision->rule;
         double rate = rule.learning_rate * parameter.setting->learning_rate_factor;
         if (action == WF_APPLY && rule.algorithm == WF_LAMB && pass == MOVE)
             rate *= norms[2 * first];
@@ -291,8 +306,14 @@ size_t step_workspace(const wf_node *node) {
 
 Parameter parameter_of(const weft_tensor *const *slots, const wf_parameter_setting *setting) {
     const weft_tensor &weights = *slots[WF_SLOT_PARAMETER];
-    Parameter parameter = {
-        {}, setting, wf_count(&weights.shape), slots[WF_SLOT_GRADIENT]->dtype != weights.dtype};
+    const weft_tensor &gradient = *slots[WF_SLOT_GRADIENT];
+    const int64_t width = wf_count_between(&weights.shape, 1, weights.shape.rank);
+    Parameter parameter = {{},
+                           setting,
+                           wf_count(&gradient.shape),
+                           weights.shape.dims[0],
+                           width,
+                           gradient.dtype != weights.dtype};
     for (int slot = 0; slot < WF_SLOTS; slot++)
         parameter.slots[slot] = elements<void>(slots[slot]);
     return parameter;
@@ -316,7 +337,7 @@ template <typename T> weft_status sweep_all(const weft_compute_context *context,
     for (int first = WF_STEP_CONTROLS; first < context->input_count; first += WF_SLOTS, setting++) {
         const weft_tensor *const *slots = context->inputs + first;
         if (slots[WF_SLOT_PARAMETER]->dtype == dtype)
-            WF_TRY(batcher.add(parameter_of(slots, setting), chunks_of(*slots[WF_SLOT_PARAMETER])));
+            WF_TRY(batcher.add(parameter_of(slots, setting), chunks_of(*slots[WF_SLOT_GRADIENT])));
     }
     return batcher.flush();
 }
@@ -390,5 +411,6 @@ static weft_status launch_norm(weft_compute_context *context) {
 
 extern "C" const wf_cuda_kernel wf_cuda_optimizer_kernels[] = {
     {"optimizer_step", launch_step, nullptr, step_workspace},
+    {"lazy_optimizer_step", launch_step, nullptr, step_workspace},
     {"global_norm", launch_norm, nullptr, norm_workspace},
     {}};

@@ -39,7 +39,7 @@ static bool is_row(const span *s) {
 int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit) {
     const int64_t count = wf_count(&indices->shape);
     for (int64_t i = 0; i < count; i++)
-        if ((uint64_t)index_at(indices->data, indices->dtype == WEFT_I64, i) >= (uint64_t)limit)
+        if ((uint64_t)wf_index_at(indices, i) >= (uint64_t)limit)
             return i;
     return -1;
 }
@@ -121,7 +121,38 @@ static void gather_range(void *argument, int64_t begin, int64_t end, const wf_cp
     visit(argument, GATHER, begin, end);
 }
 
+/* items[i] = table[indices[i]], for rows [begin, end). A large table's rows come from memory in no
+ * order that the processor could foresee, so their starts are requested ahead. */
+static void gather_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    enum { ROWS_AHEAD = 12, LINE_BYTES = 64, MOST_PREFETCHED_BYTES = 4 * LINE_BYTES };
+    const wf_indexed *x = argument;
+    const int64_t bytes = x->step * wf_dtype_bytes(x->items.dtype);
+    const char *table = x->table.data;
+    for (int64_t i = begin; i < end; i++) {
+        const char *later =
+            table + wf_index_at(&x->indices, wf_min(i + ROWS_AHEAD, end - 1)) * bytes;
+        for (int64_t at = 0; at < wf_min(bytes, MOST_PREFETCHED_BYTES); at += LINE_BYTES)
+            __builtin_prefetch(later + at);
+        memcpy((char *)x->items.data + i * bytes, table + wf_index_at(&x->indices, i) * bytes,
+               (size_t)bytes);
+    }
+}
+
+/* Whether the views are [1, index count, row length], with one index for each row. */
+static bool takes_rows(const wf_indexed *x) {
+    const weft_shape *shape = &x->items.shape;
+    return shape->rank == 3 && x->axis == 1 && shape->dims[0] == 1 && shape->dims[2] > 1 &&
+           x->indices.strides[2] == 0;
+}
+
 void wf_cpu_gather(const wf_cpu *cpu, const wf_indexed *indexed) {
+    /* A row that is longer than a thread's share is better cut. */
+    if (takes_rows(indexed) && indexed->step <= GRAIN_ELEMENTS) {
+        wf_parallel_for(cpu, indexed->items.shape.dims[1], GRAIN_ELEMENTS / indexed->step,
+                        gather_rows, (void *)indexed);
+        return;
+    }
     wf_parallel_for(cpu, wf_count(&indexed->items.shape), GRAIN_ELEMENTS, gather_range,
                     (void *)indexed);
 }
@@ -181,6 +212,13 @@ typedef struct slice_job {
 WF_ALWAYS_INLINE void add_strip(const slice_job *job, float *row, const float *items, int64_t item,
                                 int columns) {
     const int64_t inner = job->indexed->step;
+    if (job->next[item] == NO_ITEM) { /* One addition in f32 rounds as it would through f64. */
+        float terms[STRIP_COLUMNS];
+        memcpy(terms, items + item * inner, (size_t)columns * sizeof *terms);
+        for (int j = 0; j < columns; j++)
+            row[j] += terms[j];
+        return;
+    }
     double sums[STRIP_COLUMNS];
     for (int j = 0; j < columns; j++)
         sums[j] = row[j];
@@ -221,8 +259,7 @@ void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t
     for (int64_t index = 0; index < indexed->limit; index++)
         job.first[index] = NO_ITEM;
     for (int64_t item = shape->dims[1] - 1; item >= 0; item--) {
-        const int64_t index =
-            index_at(indexed->indices.data, indexed->indices.dtype == WEFT_I64, item);
+        const int64_t index = wf_index_at(&indexed->indices, item);
         job.next[item] = job.first[index];
         job.first[index] = item;
     }

@@ -5,6 +5,12 @@
 #include "cpu/cpu.h"
 #include "ops/indexing/indexing.h"
 
+/* Element i of dense indices. */
+static inline int64_t wf_index_at(const weft_tensor *indices, int64_t i) {
+    return indices->dtype == WEFT_I64 ? ((const int64_t *)indices->data)[i]
+                                      : ((const int32_t *)indices->data)[i];
+}
+
 /* The position of the first of the dense indices that lies outside [0, limit), or -1. The other
  * functions trust their indices. */
 int64_t wf_cpu_find_bad_index(const weft_tensor *indices, int64_t limit);

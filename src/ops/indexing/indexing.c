@@ -8,18 +8,19 @@
 #include "cpu/copy.h"
 #include "graph/permute.h"
 #include "ops/indexing/cpu.h"
+#include "ops/indexing/sparse.h"
 #include "ops/indexing/support.h"
 #include "ops/reduce/support.h"
 #include "ops/registry.h"
 
-static const weft_op index_select_op, index_add_op, gather_op, scatter_op, scatter_add_op;
+static const weft_op index_select_op, gather_op, scatter_op, scatter_add_op;
 
 static bool takes_slices(const wf_node *node) {
-    return node->op == &index_select_op || node->op == &index_add_op;
+    return node->op == &index_select_op || node->op == &wf_index_add_op;
 }
 
 static bool adds_f32_slices(const wf_node *node) {
-    return node->op == &index_add_op && wf_dtype_of(node->inputs[WF_INDEX_X]) == WEFT_F32;
+    return node->op == &wf_index_add_op && wf_dtype_of(node->inputs[WF_INDEX_X]) == WEFT_F32;
 }
 
 /* ---- Shapes ---- */
@@ -177,7 +178,7 @@ static weft_status specialize_add(weft_rewrite_context *context) {
 
 static weft_status read_gradient(weft_gradient_context *context) {
     weft_value *zeros = weft_zeros_like(context->graph, context->inputs[WF_INDEX_X]);
-    const weft_op *add = takes_slices(context->node) ? &index_add_op : &scatter_add_op;
+    const weft_op *add = takes_slices(context->node) ? &wf_index_add_op : &scatter_add_op;
     return wf_pass_back(context, apply(context->graph, add, zeros, wf_axis_of(context->node),
                                        context->inputs[WF_INDEX_INDICES], context->upstream[0]));
 }
@@ -232,12 +233,12 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes,
         .name = (op_name), WF_ONE_OUTPUT_FROM(3), .flags = WF_OP_ONE_FLOAT_TYPE,                   \
         .attributes = index_fields, .infer_shape = infer_write, .gradient = (op_gradient),         \
         .compute = compute_write, .specialize = (op_specialize),                                   \
-        .internals = WF_INTERNALS(.cpu_memory = write_memory),                                     \
+        .internals = WF_INTERNALS(.cpu_memory = write_memory, .fuse_assignment = wf_add_in_place), \
     }
 
 static const weft_op index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);
 static const weft_op gather_op = READ_OP("gather", 0);
-static const weft_op index_add_op = WRITE_OP("index_add", add_gradient, specialize_add);
+const weft_op wf_index_add_op = WRITE_OP("index_add", add_gradient, specialize_add);
 static const weft_op scatter_add_op = WRITE_OP("scatter_add", add_gradient, specialize_add);
 static const weft_op scatter_op = WRITE_OP("scatter", scatter_gradient, NULL);
 
@@ -257,7 +258,7 @@ weft_value *weft_embedding(weft_graph *graph, weft_value *table, weft_value *ind
 
 weft_value *weft_index_add(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices,
                            weft_value *source) {
-    return apply(graph, &index_add_op, x, axis, indices, source);
+    return apply(graph, &wf_index_add_op, x, axis, indices, source);
 }
 
 weft_value *weft_gather(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices) {
@@ -275,5 +276,5 @@ weft_value *weft_scatter_add(weft_graph *graph, weft_value *x, int64_t axis, wef
 }
 
 const weft_op *const wf_indexing_ops[] = {
-    &index_select_op, &index_add_op,    &gather_op,          &scatter_op,
+    &index_select_op, &wf_index_add_op, &gather_op,          &scatter_op,
     &scatter_add_op,  &wf_positions_op, &wf_resize_table_op, NULL};

@@ -11,6 +11,7 @@
  * Kernels call the tensor that is indexed the table, and the elements read or written the items.
  *
  *     indexing.c    these five ops and their builders
+ *     sparse.c      updates that touch only the slices that indices name
  *     positions.c   arange, positions, one_hot, tril and triu
  *     resize.c      resizing, by selecting through tables of positions
  *     resample.c    resizing through wider filters, such as the cubic one

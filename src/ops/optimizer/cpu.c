@@ -19,8 +19,9 @@ static const weft_tensor *const *slots_of(const wf_parameter_list *parameters, i
     return parameters->slots + index * WF_SLOTS;
 }
 
+/* How many elements the step has a gradient for. */
 static int64_t length_of(const wf_parameter_list *parameters, int64_t index) {
-    return wf_count(&slots_of(parameters, index)[WF_SLOT_PARAMETER]->shape);
+    return wf_count(&slots_of(parameters, index)[WF_SLOT_GRADIENT]->shape);
 }
 
 static void *address(const weft_tensor *tensor, int64_t index) {
@@ -82,11 +83,30 @@ static void measure_span(const wf_cpu *cpu, const weft_tensor *const *slots, int
     norms[1] = hypot(norms[1], norm_of(cpu, weights->dtype, span->directions, span->count));
 }
 
-/* Updates elements [begin, end) of parameter `index`. With `norms`, this is LAMB's first pass. */
-static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
-                         int64_t end, double *norms) {
+/* `count` elements of parameter `index` from `at` on, with their gradients from `gradient_at` on.
+ */
+static wf_update_span span_of(const update_job *job, int64_t index, int64_t at, int64_t gradient_at,
+                              int64_t count) {
     const weft_tensor *const *slots = slots_of(job->parameters, index);
     const wf_parameter_setting *setting = &job->parameters->settings[index];
+    wf_update_span span = {
+        .count = count,
+        .weights = address(slots[WF_SLOT_PARAMETER], at),
+        .gradients = address(slots[WF_SLOT_GRADIENT], gradient_at),
+        .learning_rate = job->rule->learning_rate * setting->learning_rate_factor,
+        .weight_decay = setting->weight_decay,
+    };
+    for (int i = 0; i < WF_MOMENTS; i++)
+        if (slots[WF_SLOT_MOMENTS + i])
+            span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
+    return span;
+}
+
+/* Updates elements [begin, end) of parameter `index`, whose gradients start at `first_gradient`.
+ * With `norms`, this is LAMB's first pass. */
+static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
+                         int64_t end, int64_t first_gradient, double *norms) {
+    const weft_tensor *const *slots = slots_of(job->parameters, index);
     const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
     const wf_optimizer_kernels *kernels = WF_TYPED_KERNELS(cpu, dtype, wf_optimizer_kernels);
     const int64_t block = wf_is_half(dtype) || norms ? BLOCK : end - begin;
@@ -95,17 +115,9 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
         double f64[BLOCK];
     } directions;
     for (int64_t at = begin; at < end; at += block) {
-        wf_update_span span = {
-            .count = wf_min(block, end - at),
-            .weights = address(slots[WF_SLOT_PARAMETER], at),
-            .gradients = address(slots[WF_SLOT_GRADIENT], at),
-            .learning_rate = job->rule->learning_rate * setting->learning_rate_factor,
-            .weight_decay = setting->weight_decay,
-            .directions = norms ? &directions : NULL,
-        };
-        for (int i = 0; i < WF_MOMENTS; i++)
-            if (slots[WF_SLOT_MOMENTS + i])
-                span.moments[i] = address(slots[WF_SLOT_MOMENTS + i], at);
+        wf_update_span span =
+            span_of(job, index, at, first_gradient + at - begin, wf_min(block, end - at));
+        span.directions = norms ? &directions : NULL;
         if (wf_is_half(dtype))
             update_through_master(kernels, job->rule, slots, at, span);
         else
@@ -113,6 +125,29 @@ static void update_range(const wf_cpu *cpu, const update_job *job, int64_t index
         if (norms)
             measure_span(cpu, slots, at, &span, norms);
     }
+}
+
+/* Updates the rows whose sparse gradients start among the elements [begin, end). */
+static void update_rows(const wf_cpu *cpu, const update_job *dense, int64_t index, int64_t begin,
+                        int64_t end) {
+    const wf_update_rule rule = wf_rule_for_rows(*dense->rule);
+    const update_job job = {dense->parameters, &rule, false};
+    const weft_tensor *const *slots = slots_of(job.parameters, index);
+    const weft_shape *shape = &slots[WF_SLOT_PARAMETER]->shape;
+    const int64_t width = wf_count_between(shape, 1, shape->rank),
+                  first = wf_divide_up(begin, width);
+    const wf_row_list list = {address(slots[WF_SLOT_ROWS], first), wf_divide_up(end, width) - first,
+                              shape->dims[0]};
+    const weft_dtype dtype = slots[WF_SLOT_PARAMETER]->dtype;
+    if (!wf_is_half(dtype)) {
+        const wf_update_span span = span_of(&job, index, 0, first * width, width);
+        WF_TYPED_KERNELS(cpu, dtype, wf_optimizer_kernels)->update_rows(&rule, &span, list);
+        return;
+    }
+    for (int64_t i = 0; i < list.count; i++)
+        if ((uint64_t)list.rows[i] < (uint64_t)list.limit)
+            update_range(cpu, &job, index, list.rows[i] * width, (list.rows[i] + 1) * width,
+                         (first + i) * width, NULL);
 }
 
 /* ---- One parallel region over all parameters ---- */
@@ -161,7 +196,10 @@ static void sweep_parameters(const wf_cpu *cpu, range_function *function, update
 
 static void update_piece(const wf_cpu *cpu, const update_job *job, int64_t index, int64_t begin,
                          int64_t end) {
-    update_range(cpu, job, index, begin, end, NULL);
+    if (slots_of(job->parameters, index)[WF_SLOT_ROWS])
+        update_rows(cpu, job, index, begin, end);
+    else
+        update_range(cpu, job, index, begin, end, begin, NULL);
 }
 
 /* ---- LAMB, which needs two norms of each parameter before it can move it ---- */
@@ -175,10 +213,12 @@ typedef struct lamb_job {
 
 static void lamb_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     lamb_job *job = argument;
-    for (int64_t chunk = begin; chunk < end; chunk++)
-        update_range(worker, &job->update, job->index, piece_start(job->length, chunk, job->chunks),
-                     piece_start(job->length, chunk + 1, job->chunks),
+    for (int64_t chunk = begin; chunk < end; chunk++) {
+        const int64_t start = piece_start(job->length, chunk, job->chunks);
+        update_range(worker, &job->update, job->index, start,
+                     piece_start(job->length, chunk + 1, job->chunks), start,
                      job->measuring ? job->norms[chunk] : NULL);
+    }
 }
 
 /* weight -= rate * trust * direction, where trust = norm(weight) / norm(direction), or 1 if either

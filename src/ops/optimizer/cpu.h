@@ -14,7 +14,8 @@ typedef struct wf_parameter_list {
 } wf_parameter_list;
 
 /* Applies take_step() of formulas.h to each element of each parameter. A parameter's tensors must
- * all be dense and of one shape, and a half-precision parameter must have a master. */
+ * all be dense and, but for a sparse gradient, of one shape, and a half-precision parameter must
+ * have a master. */
 void wf_cpu_update_parameters(const wf_cpu *cpu, const wf_parameter_list *parameters,
                               const wf_update_rule *rule);
 
@@ -39,8 +40,16 @@ typedef struct wf_update_span {
     void *directions;
 } wf_update_span;
 
+/* Some entries of a sparse gradient. */
+typedef struct wf_row_list {
+    const int64_t *rows;
+    int64_t count, limit;
+} wf_row_list;
+
 typedef struct wf_optimizer_kernels {
     void (*update)(const wf_update_rule *rule, const wf_update_span *span);
+    /* The span is the parameter's row 0, with the gradient of the list's first entry. */
+    void (*update_rows)(const wf_update_rule *rule, const wf_update_span *span, wf_row_list list);
     /* sum((zoom * x)^2) */
     double (*sum_of_squares)(weft_dtype dtype, const void *data, int64_t count, double zoom);
     /* Converts f16 or bf16 to f32, and `narrow` converts back. With `keep_matching`, an element of

@@ -1,8 +1,13 @@
-/* The ops "optimizer_step" and "global_norm". Most of this checks what a saved graph may get
- * wrong. */
-#include "graph/op.h"
+/* The ops of optimizer.h. Much of this checks what a saved graph may get wrong. */
+#include <string.h>
+
+#include "graph/leaf.h"
+#include "ops/fusion.h"
+#include "ops/indexing/sparse.h"
 #include "ops/optimizer/cpu.h"
 #include "ops/registry.h"
+
+static const weft_op global_norm_op;
 
 /* ---- optimizer_step ---- */
 
@@ -59,6 +64,22 @@ weft_status wf_check_parameter_gradient(const weft_value *parameter, const weft_
     return WEFT_OK;
 }
 
+static weft_status check_sparse_gradient(weft_infer_context *context, int first) {
+    weft_value *const *slots = context->inputs + first;
+    const wf_step_attributes *attributes = context->attributes;
+    const weft_dtype dtype = wf_dtype_of(slots[WF_SLOT_PARAMETER]);
+    weft_shape shape = *wf_shape_of(slots[WF_SLOT_PARAMETER]);
+    if (shape.rank == 0 || wf_count(&shape) == 0 || attributes->algorithm == WF_LAMB ||
+        slots[WF_SLOT_ACCUMULATOR])
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the parameter at input %d cannot be updated by rows",
+                       first);
+    shape.dims[0] = wf_length_of(slots[WF_SLOT_ROWS], 0);
+    WF_TRY(check_input(context, first + WF_SLOT_ROWS, WEFT_I64, WEFT_SHAPE(shape.dims[0]), false));
+    const bool is_wide = wf_dtype_of(slots[WF_SLOT_GRADIENT]) != dtype;
+    return check_input(context, first + WF_SLOT_GRADIENT, is_wide ? wf_compute_dtype(dtype) : dtype,
+                       shape, false);
+}
+
 static weft_status check_parameter(weft_infer_context *context, int first) {
     weft_value *const *slots = context->inputs + first;
     const weft_value *parameter = slots[WF_SLOT_PARAMETER], *gradient = slots[WF_SLOT_GRADIENT];
@@ -68,12 +89,13 @@ static weft_status check_parameter(weft_infer_context *context, int first) {
     if (!wf_is_float(dtype) || !gradient || has_master != wf_is_half(dtype) ||
         has_accumulator != accumulates)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the inputs from %d on are no parameter's", first);
-    WF_TRY(wf_check_parameter_gradient(parameter, gradient));
+    WF_TRY(slots[WF_SLOT_ROWS] ? check_sparse_gradient(context, first)
+                               : wf_check_parameter_gradient(parameter, gradient));
     if (accumulates)
         WF_TRY(
             check_input(context, first + WF_SLOT_GRADIENT, wide, *wf_shape_of(parameter), false));
     weft_infer_use(context, first + WF_SLOT_PARAMETER, WEFT_USE_UPDATE);
-    for (int slot = WF_SLOT_MASTER; slot < WF_SLOTS; slot++)
+    for (int slot = WF_SLOT_MASTER; slot < WF_SLOT_MOMENTS + WF_MOMENTS; slot++)
         WF_TRY(check_input(context, first + slot, wide, *wf_shape_of(parameter), true));
     return WEFT_OK;
 }
@@ -120,6 +142,81 @@ static weft_status compute_step(weft_compute_context *context) {
     return WEFT_OK;
 }
 
+/* Whether a step leaves the weights and moments of parameter `index` as they are wherever its
+ * gradient is zero. */
+static bool rests_without_gradient(const wf_node *step, int index) {
+    const int64_t algorithm = ((const wf_step_attributes *)step->attributes)->algorithm;
+    const wf_node *settings = step->inputs[WF_STEP_SETTINGS]->node;
+    weft_value *const *slots = step->inputs + WF_STEP_CONTROLS + (ptrdiff_t)index * WF_SLOTS;
+    if ((algorithm != WF_SGD && algorithm != WF_ADAGRAD) || slots[WF_SLOT_MOMENTS] ||
+        slots[WF_SLOT_MOMENTS + 2] || slots[WF_SLOT_ACCUMULATOR] || settings->op != &wf_constant_op)
+        return false;
+    const wf_parameter_setting *setting = settings->leaf->initializer.tensor->data;
+    return setting[index].weight_decay == 0;
+}
+
+/* Whether the step's norm, if it has one, is that of its own gradients, in their order. */
+static bool measures_own_gradients(const wf_node *step, int parameters) {
+    const weft_value *norm = step->inputs[WF_STEP_GRADIENT_NORM];
+    if (!norm)
+        return true;
+    bool is_own = norm->node->op == &global_norm_op && norm->node->input_count == parameters;
+    for (int i = 0; is_own && i < parameters; i++)
+        is_own = norm->node->inputs[i] ==
+                 step->inputs[WF_STEP_CONTROLS + i * WF_SLOTS + WF_SLOT_GRADIENT];
+    return is_own;
+}
+
+/* Gives a sparse gradient to each parameter that can take one. `inputs` is a copy of the step's,
+ * and `gradients` gets every parameter's gradient. */
+static weft_status make_gradients_sparse(const wf_node *step, int parameters, weft_value **inputs,
+                                         weft_value **gradients, bool *changed) {
+    weft_value **slots = inputs + WF_STEP_CONTROLS;
+    for (int i = 0; i < parameters; i++, slots += WF_SLOTS) {
+        wf_sparse_gradient sparse = {0};
+        wf_build_for(slots[WF_SLOT_GRADIENT]->node);
+        if (!slots[WF_SLOT_ROWS] && rests_without_gradient(step, i))
+            WF_TRY(wf_make_sparse(slots[WF_SLOT_GRADIENT],
+                                  wf_length_of(slots[WF_SLOT_PARAMETER], 0) - 1, &sparse));
+        if (sparse.rows) {
+            slots[WF_SLOT_ROWS] = sparse.rows;
+            slots[WF_SLOT_GRADIENT] = sparse.values;
+            *changed = true;
+        }
+        gradients[i] = slots[WF_SLOT_GRADIENT];
+    }
+    wf_build_for(step);
+    return WEFT_OK;
+}
+
+/* A sparse gradient has the norm of the dense one, so clipping and loss scaling stay sparse too. */
+static weft_status fuse_step(weft_rewrite_context *context) {
+    weft_graph *g = context->graph;
+    const wf_node *step = context->node;
+    const size_t count = (size_t)step->input_count;
+    const int parameters = (step->input_count - WF_STEP_CONTROLS) / WF_SLOTS;
+    if (!wf_rewrite_enabled(context, WEFT_REWRITE_SPARSE_UPDATES) ||
+        !measures_own_gradients(step, parameters))
+        return WEFT_OK;
+    weft_value **inputs =
+        wf_allocate_zeroed(&g->allocator, count + (size_t)parameters, sizeof(weft_value *));
+    if (!inputs)
+        return WEFT_ERROR_MEMORY;
+    memcpy(inputs, step->inputs, count * sizeof(weft_value *));
+    bool changed = false;
+    const weft_status status =
+        make_gradients_sparse(step, parameters, inputs, inputs + count, &changed);
+    if (status == WEFT_OK && changed) {
+        if (inputs[WF_STEP_GRADIENT_NORM])
+            inputs[WF_STEP_GRADIENT_NORM] =
+                weft_global_norm(g, (weft_values){inputs + count, (size_t)parameters});
+        context->outputs[0] =
+            wf_apply(g, step->op, (weft_values){inputs, count}, step->attributes, NULL);
+    }
+    wf_release(&g->allocator, inputs);
+    return status;
+}
+
 static const weft_attribute step_fields[] = {
     WF_FIELDS(wf_step_attributes, algorithm, beta1, beta2, dampening, epsilon, learning_rate_decay,
               nesterov),
@@ -130,15 +227,15 @@ static const weft_attribute step_fields[] = {
     WF_FIELDS(wf_step_attributes, gamma, min_factor, threshold),
     {0}};
 
-const weft_op wf_optimizer_step_op = {
-    .name = "optimizer_step",
-    .min_inputs = WF_STEP_SETTINGS + 1,
-    .max_inputs = WEFT_UNLIMITED,
-    .output_count = 1,
-    .attributes = step_fields,
-    .infer_shape = infer_step,
-    .compute = compute_step,
-};
+#define STEP_OP(op_name)                                                                           \
+    {                                                                                              \
+        .name = (op_name), .min_inputs = WF_STEP_SETTINGS + 1, .max_inputs = WEFT_UNLIMITED,       \
+        .output_count = 1, .attributes = step_fields, .infer_shape = infer_step,                   \
+        .compute = compute_step, .internals = WF_FUSED_BY(fuse_step),                              \
+    }
+
+const weft_op wf_optimizer_step_op = STEP_OP("optimizer_step");
+const weft_op wf_lazy_optimizer_step_op = STEP_OP("lazy_optimizer_step");
 
 /* ---- global_norm ---- */
 
@@ -181,4 +278,5 @@ weft_value *weft_global_norm(weft_graph *graph, weft_values values) {
     return wf_apply(graph, &global_norm_op, values, NULL, NULL);
 }
 
-const weft_op *const wf_optimizer_ops[] = {&wf_optimizer_step_op, &global_norm_op, NULL};
+const weft_op *const wf_optimizer_ops[] = {&wf_optimizer_step_op, &wf_lazy_optimizer_step_op,
+                                           &global_norm_op, NULL};

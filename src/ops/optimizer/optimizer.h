@@ -7,11 +7,15 @@
  * in device memory, so a kernel calls wf_decide_step(), goes over the parameters, and then calls
  * wf_finish_step().
  *
+ * A parameter may have a sparse gradient, and then only the rows that it lists take the step. A
+ * rewrite arranges that where the other rows would not move. "lazy_optimizer_step" is the same op
+ * with sparse gradients from the start, which only its stored form has room for.
+ *
  * "global_norm" takes any number of floats, and gives the root of the sum of all their squares, as
  * an f64 scalar.
  *
  *     formulas.h      each algorithm's direction, for every device
- *     optimizer.c     the two ops; src/nn has the public optimizers that build them
+ *     optimizer.c     the ops; src/nn has the public optimizers that build them
  *     cpu.c, simd.c   the CPU's kernels */
 #ifndef WF_OPS_OPTIMIZER_OPTIMIZER_H
 #define WF_OPS_OPTIMIZER_OPTIMIZER_H
@@ -64,7 +68,10 @@ enum {
     WF_SLOT_MASTER,
     WF_SLOT_ACCUMULATOR,
     WF_SLOT_MOMENTS, /* WF_MOMENTS of them */
-    WF_SLOTS = WF_SLOT_MOMENTS + WF_MOMENTS
+    /* With these i64 [n], the gradient is [n, ...], and its row i is that of the parameter's row
+     * rows[i]. No row is listed twice, and an entry that is no row is passed over. */
+    WF_SLOT_ROWS = WF_SLOT_MOMENTS + WF_MOMENTS,
+    WF_SLOTS
 };
 
 /* What may differ from one parameter to the next. */
@@ -165,6 +172,13 @@ WF_INLINE wf_update_rule wf_rule_after(const wf_step_attributes *a, int64_t step
     return rule;
 }
 
+/* The rule for a sparse gradient. PyTorch's SparseAdam, unlike its Adam, adds epsilon to the root
+ * before correcting it. */
+WF_INLINE wf_update_rule wf_rule_for_rows(wf_update_rule rule) {
+    rule.epsilon *= rule.correction[1];
+    return rule;
+}
+
 /* The total weight of the batches whose gradients are in the gradient slots. */
 WF_INLINE double wf_total_batch_weight(const wf_step_controls *controls) {
     const float *batch = (const float *)controls->data[WF_STEP_BATCH_WEIGHT];
@@ -236,7 +250,7 @@ WF_INLINE void wf_finish_step(const wf_step_attributes *a, const wf_step_control
     *steps += action == WF_APPLY && *steps < INT64_MAX;
 }
 
-extern const weft_op wf_optimizer_step_op;
+extern const weft_op wf_optimizer_step_op, wf_lazy_optimizer_step_op;
 
 weft_status wf_check_parameter_gradient(const weft_value *parameter, const weft_value *gradient);
 

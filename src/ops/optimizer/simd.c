@@ -72,6 +72,34 @@ static void update(const wf_update_rule *rule, const wf_update_span *span) {
     }
 }
 
+WF_ALWAYS_INLINE void update_each_row(wf_algorithm algorithm, coefficients c, wf_update_span first,
+                                      wf_row_list list) {
+    for (int64_t i = 0; i < list.count; i++) {
+        if ((uint64_t)list.rows[i] >= (uint64_t)list.limit)
+            continue;
+        const int64_t start = list.rows[i] * first.count;
+        wf_update_span row = first;
+        row.weights = (real_scalar *)first.weights + start;
+        row.gradients = (const real_scalar *)first.gradients + i * first.count;
+#pragma GCC unroll 3
+        for (int m = 0; m < WF_MOMENTS; m++)
+            if (c.has_moment[m])
+                row.moments[m] = (real_scalar *)first.moments[m] + start;
+        update_span(algorithm, c, row);
+    }
+}
+
+static void update_rows(const wf_update_rule *rule, const wf_update_span *span, wf_row_list list) {
+    coefficients c = coefficients_of(rule, span->learning_rate, span->weight_decay, span->moments);
+    if (rule->algorithm == WF_SGD && !c.has_moment[0]) {
+        /* Plain SGD gets a loop with its branches decided. */
+        c.has_moment[0] = c.has_moment[1] = c.has_moment[2] = false;
+        update_each_row(WF_SGD, c, *span, list);
+    } else {
+        update_each_row(rule->algorithm, c, *span, list);
+    }
+}
+
 #ifndef WF_F64
 
 WF_ALWAYS_INLINE void widen_vector(float *to, weft_dtype dtype, const void *from, int64_t at,
@@ -127,6 +155,7 @@ static double sum_of_squares(weft_dtype dtype, const void *data, int64_t count, 
 
 const wf_optimizer_kernels WF_FOR_THIS_ISA(wf_optimizer_kernels) = {
     .update = update,
+    .update_rows = update_rows,
     .sum_of_squares = sum_of_squares,
 #ifndef WF_F64
     .widen = widen,
