@@ -31,7 +31,7 @@ struct Sequence {
         return workspace + index * states;
     }
     WF_DEVICE int64_t class_of(int64_t state) const {
-        return state % 2 ? wf_ctc_label(&ctc, number, state / 2) : ctc.blank;
+        return state % 2 ? wf_ctc_label(&ctc, number, state / 2) : ctc.options.blank;
     }
     WF_DEVICE int64_t place_of(int64_t frame, int64_t state) const {
         return wf_ctc_frame_start(&ctc, number, frame) + class_of(state);
@@ -138,8 +138,8 @@ struct Sequence {
             return;
         const double loss = find_alpha(ctc.upstream ? frames + 1 : 2);
         if (!ctc.upstream && threadIdx.x == 0)
-            wf_ctc_store(&ctc, number, loss);
-        if (ctc.upstream && loss != INFINITY)
+            wf_store_ctc_loss(&ctc, number, loss);
+        if (ctc.upstream && !wf_is_infinite_ctc_loss(&ctc, loss))
             find_gradient(loss != loss ? loss : upstream);
     }
 };

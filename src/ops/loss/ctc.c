@@ -1,6 +1,5 @@
 /* The CTC loss: its two ops, and the builder that reduces their result. */
 #include <inttypes.h>
-#include <math.h>
 
 #include <weft/reduce.h>
 
@@ -126,7 +125,8 @@ static weft_status gradient(weft_gradient_context *context) {
 #define CTC_OP(op_name, inputs, op_gradient)                                                       \
     {                                                                                              \
         .name = (op_name), .min_inputs = 2, .max_inputs = (inputs), .output_count = 1,             \
-        .flags = WF_OP_STORED, .attributes = WF_ATTRIBUTES(wf_ctc_attributes, blank),              \
+        .flags = WF_OP_STORED,                                                                     \
+        .attributes = WF_ATTRIBUTES(wf_ctc_attributes, blank, zero_infinity),                      \
         .infer_shape = infer, .gradient = (op_gradient), .compute = compute,                       \
         .internals = WF_INTERNALS(.cpu_memory = cpu_memory),                                       \
     }
@@ -159,13 +159,7 @@ weft_value *weft_ctc_loss(weft_graph *g, weft_value *log_probabilities, weft_val
     weft_value *scores = wf_widened(g, log_probabilities);
     weft_value *losses =
         wf_apply(g, &ctc_op, WEFT_VALUES(scores, targets, input_lengths, target_lengths),
-                 &(wf_ctc_attributes){options.blank}, NULL);
-    if (!losses)
-        return NULL;
-    if (options.zero_infinity) {
-        weft_value *infinity = weft_scalar(g, wf_dtype_of(losses), INFINITY);
-        losses = weft_where(g, weft_equal(g, losses, infinity), wf_zero_for(g, losses), losses);
-    }
+                 &(wf_ctc_attributes){options.blank, options.zero_infinity != 0}, NULL);
     if (options.reduction == WEFT_LOSS_MEAN)
         losses = per_label(g, losses, targets, target_lengths);
     return wf_reduce_losses(g, losses, options.reduction);

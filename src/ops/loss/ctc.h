@@ -18,6 +18,8 @@
 #ifndef WF_OPS_LOSS_CTC_H
 #define WF_OPS_LOSS_CTC_H
 
+#include <math.h>
+
 #include "base/dtype.h"
 #include "graph/op.h"
 
@@ -31,7 +33,7 @@ enum {
 };
 
 typedef struct wf_ctc_attributes {
-    int64_t blank;
+    int64_t blank, zero_infinity;
 } wf_ctc_attributes;
 
 typedef struct wf_ctc_integers {
@@ -41,7 +43,8 @@ typedef struct wf_ctc_integers {
 
 typedef struct wf_ctc {
     weft_dtype dtype;
-    int64_t frames, batch, classes, labels, blank;
+    int64_t frames, batch, classes, labels;
+    wf_ctc_attributes options;
     const void *scores;      /* log p, [frames, batch, classes] */
     wf_ctc_integers targets; /* [batch, labels] */
     wf_ctc_integers input_lengths, target_lengths;
@@ -83,6 +86,16 @@ WF_INLINE void wf_ctc_store(const wf_ctc *ctc, int64_t index, double number) {
         ((float *)ctc->output)[index] = (float)number;
 }
 
+/* Whether a loss is infinite once it is stored. It then has no gradient. */
+WF_INLINE bool wf_is_infinite_ctc_loss(const wf_ctc *ctc, double loss) {
+    return (ctc->dtype == WEFT_F64 ? loss : (float)loss) == INFINITY;
+}
+
+WF_INLINE void wf_store_ctc_loss(const wf_ctc *ctc, int64_t sequence, double loss) {
+    const bool is_dropped = ctc->options.zero_infinity && wf_is_infinite_ctc_loss(ctc, loss);
+    wf_ctc_store(ctc, sequence, is_dropped ? 0 : loss);
+}
+
 WF_INLINE wf_fault wf_ctc_fault(wf_fault_kind kind, int64_t position, int64_t value,
                                 int64_t limit) {
     const wf_fault fault = {kind, 0, position, value, limit};
@@ -98,8 +111,8 @@ WF_INLINE wf_fault wf_check_ctc_sequence(const wf_ctc *ctc, int64_t sequence) {
         return wf_ctc_fault(WF_BAD_TARGET_LENGTH, sequence, labels, ctc->labels + 1);
     for (int64_t place = 0; place < labels; place++) {
         const int64_t label = wf_ctc_label(ctc, sequence, place);
-        if (label < 0 || label >= ctc->classes || label == ctc->blank)
-            return wf_ctc_fault(label == ctc->blank ? WF_BLANK_LABEL : WF_BAD_LABEL,
+        if (label < 0 || label >= ctc->classes || label == ctc->options.blank)
+            return wf_ctc_fault(label == ctc->options.blank ? WF_BLANK_LABEL : WF_BAD_LABEL,
                                 sequence * ctc->labels + place, label, ctc->classes);
     }
     return wf_ctc_fault(WF_NO_FAULT, 0, 0, 0);
@@ -123,7 +136,7 @@ WF_INLINE wf_ctc wf_describe_ctc(const weft_compute_context *context) {
                         dims[1],
                         dims[2],
                         in[WF_CTC_TARGETS]->shape.dims[1],
-                        ((const wf_ctc_attributes *)context->attributes)->blank,
+                        *(const wf_ctc_attributes *)context->attributes,
                         in[WF_CTC_SCORES]->data,
                         wf_ctc_integers_of(in[WF_CTC_TARGETS]),
                         wf_ctc_integers_of(in[WF_CTC_INPUT_LENGTHS]),

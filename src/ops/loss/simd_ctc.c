@@ -127,7 +127,7 @@ static void advance(const sequence *s, row from, row to) {
 static void emit(sequence *s, int64_t frame, row r) {
     const wf_ctc ctc = *s->ctc;
     const int64_t start = wf_ctc_frame_start(&ctc, s->number, frame), labels = s->labels;
-    const double blank_score = wf_ctc_element(&ctc, ctc.scores, start + ctc.blank);
+    const double blank_score = wf_ctc_element(&ctc, ctc.scores, start + ctc.options.blank);
     for (int64_t j = 0; j < labels; j++)
         s->scores[j] = wf_ctc_element(&ctc, ctc.scores, start + s->classes[j]);
     const probabilities blank = exponential(vec_splat(blank_score));
@@ -201,7 +201,7 @@ static void store_frame_gradient(const sequence *s, int64_t frame, row beta, row
     const double blanks = scale_states(s, products.blanks, top);
     const double factor = -upstream / (blanks + scale_states(s, products.labels, top));
     const int64_t start = wf_ctc_frame_start(&ctc, s->number, frame);
-    wf_ctc_store(&ctc, start + ctc.blank, factor * blanks);
+    wf_ctc_store(&ctc, start + ctc.options.blank, factor * blanks);
     for (int64_t j = 0; j < s->labels; j++) {
         const int64_t at = start + s->classes[j];
         wf_ctc_store(&ctc, at,
@@ -218,7 +218,7 @@ static void find_gradient(sequence *s) {
     if (upstream == 0)
         return;
     const double loss = find_alpha(s, s->frames + 2);
-    if (loss == INFINITY)
+    if (wf_is_infinite_ctc_loss(ctc, loss))
         return;
     /* Only rows 1 to `frames` hold an alpha that is still needed. */
     row later = row_at(s, 0), beta = row_at(s, s->frames + 1);
@@ -243,7 +243,7 @@ static void compute_sequence(const wf_ctc *ctc, int64_t number, double *workspac
     if (ctc->upstream)
         find_gradient(&s);
     else
-        wf_ctc_store(ctc, number, find_alpha(&s, 2));
+        wf_store_ctc_loss(ctc, number, find_alpha(&s, 2));
 }
 
 const wf_ctc_kernels WF_FOR_THIS_ISA(wf_ctc_kernels) = {compute_sequence};

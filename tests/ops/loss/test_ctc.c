@@ -99,6 +99,28 @@ TEST(a_long_sequence_in_f32_is_as_accurate_as_a_short_one) {
     ck_assert_double_eq_tol(test_at(found[1], 1), -2 * n / (t + n), 1e-7);
 }
 
+/* The first target is too long, and the second's loss is too large for f32. */
+TEST(zero_infinity_leaves_nothing_for_check_finite_to_find) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x =
+        weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2, 2), -1, -1, -3e38, -3e38));
+    weft_ctc_loss_options options = WEFT_CTC_LOSS_DEFAULTS;
+    options.zero_infinity = 1;
+    weft_value *loss = weft_ctc_loss(g, x, weft_constant(g, INTEGERS(WEFT_SHAPE(2, 2), 1)), NULL,
+                                     weft_constant(g, INTEGERS(WEFT_SHAPE(2), 2, 1)), &options);
+    weft_value *gradient;
+    ASSERT_OK(weft_gradients(g, loss, WEFT_VALUES(x), &gradient));
+    weft_plan_options checking = WEFT_PLAN_DEFAULTS;
+    checking.check_finite = 1;
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(loss, gradient), &checking);
+    ASSERT_OK(weft_run(plan));
+    ASSERT_ELEMENTS(test_fetch(plan, loss), 0, 0);
+    ASSERT_ELEMENTS(test_fetch(plan, gradient), 0, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 TEST(threads_do_not_change_the_bits) {
     const int64_t batch = test_device_is_cpu() ? 37 : 2;
     const problem p = new_problem(WEFT_F32);
