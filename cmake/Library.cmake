@@ -33,7 +33,7 @@ function(weft_add_objects name)
 endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/ops/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/exec/*/*.c src/ops/*/*.c)
 file(GLOB system_sources CONFIGURE_DEPENDS ${weft_system}/*.c)
 # The rest of src is compiled as ISO C, so that a call to the system there does not compile.
 set_source_files_properties(${system_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
@@ -110,7 +110,8 @@ add_library(weft_static STATIC $<TARGET_OBJECTS:weft_core> ${kernel_objects})
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION}
                                       SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(weft_static PROPERTIES OUTPUT_NAME weft)
-target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions)
+# Symbols are bound when the library is loaded, so that no real-time run calls the dynamic linker.
+target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,now)
 foreach(library weft weft_static)
   target_link_libraries(${library} PRIVATE ${weft_dependencies})
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

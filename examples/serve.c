@@ -67,7 +67,7 @@ static bool serve(service *s, worker *workers, int64_t count) {
 
 static bool prepare(service *s, weft_executor *executor, bool folds, worker *workers,
                     int64_t count) {
-    /* Folding is faster, but leaves packed weights in the arena of every plan. */
+    /* Folding is faster, but the executor then holds the weights a second time, packed. */
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.disabled_rewrites = folds ? 0 : WEFT_REWRITE_CONSTANT_FOLDING;
     weft_report report = WEFT_REPORT_DEFAULTS;
@@ -104,7 +104,7 @@ int main(int argc, char **argv) {
                          {"data", "the folder of the IDX files", .text = &folder},
                          {"images", "how many to classify; 0 is all", .count = &s.count},
                          {"workers", "threads that take requests", .count = &count},
-                         {"fold", "spend memory on packed weights per plan", .present = &folds},
+                         {"fold", "spend memory on packed weights", .present = &folds},
                          {0}});
     if (count < 1 || count > MOST_WORKERS) {
         (void)fprintf(stderr, "--workers is from 1 to %d\n", MOST_WORKERS);

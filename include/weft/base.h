@@ -64,7 +64,8 @@ typedef enum weft_status {
     WEFT_ERROR_IO = 8,           /* a file cannot be opened, read or written */
     WEFT_ERROR_FORMAT = 9,       /* a file is damaged, or does not match the model */
     WEFT_ERROR_UNSUPPORTED = 10, /* a valid request that this build or op cannot serve */
-    WEFT_ERROR_DEVICE = 11       /* the device is missing or has faulted */
+    WEFT_ERROR_DEVICE = 11,      /* the device is missing or has faulted */
+    WEFT_ERROR_CANCELLED = 12    /* weft_cancel() stopped the run */
 } weft_status;
 
 /* The version of the library that is running, as "major.minor.patch". Static text. */

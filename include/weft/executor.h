@@ -3,7 +3,8 @@
  * Any number of threads may use an executor, and one at a time each of its plans. Plans that write
  * no executor state may run at the same time. If a writer (a training run, a load, a variable
  * write) and another user of that state would overlap, the later call fails with WEFT_ERROR_BUSY
- * and changes nothing. Plans may be compiled and freed while others run.
+ * and changes nothing. Plans may be compiled and freed while others run. A plan that is prepared
+ * for real time stands apart from this: see weft_prepare().
  *
  * A call that takes a tensor gives WEFT_ERROR_DTYPE or WEFT_ERROR_SHAPE if that does not suit the
  * value. A strided tensor on a GPU can be bound, but copying it is WEFT_ERROR_UNSUPPORTED. Any call
@@ -79,7 +80,8 @@ typedef enum weft_mode {
 typedef enum weft_rewrite {
     WEFT_REWRITE_COMMON_SUBEXPRESSIONS = 1,
     /* Computes once what follows from constants and from variables that the plan only reads, packed
-     * weights included, and again when one of those changes. The plan holds the results. */
+     * weights included, and again when one of those changes. On the CPU, an executor's plans share
+     * what is made from weights. */
     WEFT_REWRITE_CONSTANT_FOLDING = 2,
     WEFT_REWRITE_RECOGNITION = 4,         /* of fused ops that were written out in primitives */
     WEFT_REWRITE_ADD_INTO_NORM = 8,       /* a residual add */
@@ -164,6 +166,16 @@ WEFT_API weft_status weft_start(weft_plan *plan, weft_run_callback *callback, vo
  * the child's executor can only be freed. */
 WEFT_API weft_status weft_wait(weft_plan *plan);
 
+/* Stops the plan's run at its next step, or a loop's next trip. Any thread or signal handler may
+ * call it while the plan exists, and it neither waits nor sets the last error.
+ *
+ * If it returns 1, the run fails and changes no variable and no state. Its status is
+ * WEFT_ERROR_CANCELLED, unless it has failed for another reason. If it returns 0 it has done
+ * nothing, to this run or a later one: no run had begun, or the run had come to its updates or its
+ * end. A GPU's run comes to that point when its steps have been queued. With peers, the run fails
+ * in every process. */
+WEFT_API int weft_cancel(weft_plan *plan);
+
 /* On a GPU, orders each later run within the caller's cudaStream_t: after the work that is in it
  * when the run starts, and before the work that is added later. Borrows the stream.
  * WEFT_ERROR_DEVICE on the CPU. A run is WEFT_ERROR_STATE while the stream is being captured, and
@@ -177,6 +189,27 @@ WEFT_API weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_
 /* Sets `view` to an output of the last run: dense, read-only, on the executor's device, and valid
  * until this plan's next run. */
 WEFT_API weft_status weft_result(weft_plan *plan, const weft_value *output, weft_tensor *view);
+
+/* Prepares a plan on the CPU for real time, on blocks of any size up to `most`, which is at most
+ * 65,536. From then on weft_feed(), weft_bind(), weft_run(), weft_fetch() and weft_result() do not
+ * compile, allocate, lock or call the system, and a run uses the calling thread alone. A larger
+ * block is WEFT_ERROR_SHAPE. It may be called again. The last run's results expire, and feeds and
+ * state stay. docs/real-time.md has the details.
+ *
+ * If `dimension` is NULL, every WEFT_ANY dimension of the inputs has the block's size. Otherwise
+ * those with that name have (see weft_name_dimension()), and the rest keep the lengths that they
+ * were last fed. Outputs that will be bound must be bound first.
+ *
+ * The plan then reads published weights, so no writer of the executor's variables makes it fail or
+ * wait. If it needs a variable that has not been published, this calls weft_publish(). A plan that
+ * updates variables or reads saved statistics goes on using the executor's own. */
+WEFT_API weft_status weft_prepare(weft_plan *plan, const char *dimension, int64_t most);
+
+/* Gives the executor's prepared plans the present values of its variables. Each run reads the
+ * weights of one such call: the last before it began. The calling thread does all the copying,
+ * packing and freeing, and waits for no run. It reads the executor's state, and a failure publishes
+ * nothing. */
+WEFT_API weft_status weft_publish(weft_executor *executor);
 
 /* Replaces an input's feed by a shape alone: enough for weft_plan_report(), not for a run. */
 WEFT_API weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, weft_shape shape);
@@ -195,13 +228,17 @@ typedef struct weft_report {
     /* All the memory that the plan needs, once it has run on these shapes: the above, what it keeps
      * for earlier shapes, and its own tables. On the CPU, device_bytes is 0. */
     uint64_t host_bytes, device_bytes;
+    /* The part of those two that the executor holds once for all plans that use it: variables,
+     * packed and published weights, and its threads' scratch. */
+    uint64_t shared_bytes;
 } weft_report;
 
 #define WEFT_REPORT_DEFAULTS                                                                       \
-    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(weft_report), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
- * with no WEFT_ANY dimension needs no feed for this. Shapes fail as they do in weft_run(). */
+ * with no WEFT_ANY dimension needs no feed for this. Shapes fail as they do in weft_run(). A
+ * prepared plan reports its memory for all sizes, and the steps of the size that it last ran. */
 WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
 
 /* The profile of a plan that has the option `profile`, for the shapes of its last run, which must

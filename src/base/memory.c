@@ -63,6 +63,12 @@ enum { GAP_BYTES = 1 };
 enum { GAP_BYTES = 0 };
 #endif
 
+void wf_make_addressable(const void *memory, size_t bytes) {
+    (void)memory;
+    (void)bytes;
+    ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
+}
+
 struct wf_region_block {
     struct wf_region_block *older;
     size_t capacity;

@@ -37,6 +37,9 @@ void wf_region_rewind(wf_region *region, const void *piece);
 void wf_region_release(wf_region *region);
 size_t wf_region_bytes(const wf_region *region); /* that it holds of the allocator's memory */
 
+/* Lets AddressSanitizer accept reads of memory that holds a region's blocks, gaps and all. */
+void wf_make_addressable(const void *memory, size_t bytes);
+
 /* A growing array. Start from zeros, and wf_release() the items. */
 #define WF_LIST(type)                                                                              \
     struct {                                                                                       \

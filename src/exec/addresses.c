@@ -1,5 +1,6 @@
 /* Giving values their addresses before a run. In a steady state this only confirms them. */
-#include "exec/program.h"
+#include "exec/serving/derived.h"
+#include "exec/serving/published.h"
 #include "exec/state.h"
 #include "graph/leaf.h"
 
@@ -91,6 +92,8 @@ static weft_status prepare(const wf_program *program, const wf_external *externa
     const wf_port *port = external->port;
     if (external->kind == WF_STATE)
         return prepare_state(executor, external);
+    if (external->kind == WF_DERIVED)
+        return wf_refresh_derived(program->plan, wf_derived_of(external->slot));
     if (external->kind == WF_PERSISTENT)
         return prepare_persistent(program->plan, external);
     if (external->kind == WF_FED)
@@ -99,10 +102,23 @@ static weft_status prepare(const wf_program *program, const wf_external *externa
     return wf_check_fits(&port->tensor, &result->tensor) ? wf_fail_at(port->value->node) : WEFT_OK;
 }
 
+weft_status wf_reserve_own_state(const wf_program *program) {
+    for (size_t i = 0; i < program->externals.count; i++)
+        if (program->externals.items[i].kind == WF_PERSISTENT)
+            WF_TRY(prepare(program, &program->externals.items[i]));
+    return WEFT_OK;
+}
+
 static weft_status place_externals(wf_program *program) {
-    program->versions = 0;
+    wf_subscriber *subscriber = program->plan->subscriber;
+    if (subscriber)
+        wf_place_published(program, subscriber);
+    else
+        program->versions = 0;
     for (size_t i = 0; i < program->externals.count; i++) {
         const wf_external *external = &program->externals.items[i];
+        if (subscriber && wf_is_weight(external))
+            continue;
         WF_TRY(prepare(program, external));
         if (wf_place_of(program, external->value)->is_fixed)
             program->versions += external->slot->version;

@@ -150,7 +150,7 @@ static weft_status finish_inherited_run(weft_plan *plan, bool is_wanted) {
     /* The fork may have come just after the run let go of the executor's state. */
     const bool writes = plan->current->writes_state;
     const int users = plan->executor->users;
-    if (writes ? users != WF_WRITING_RUN : users <= 0)
+    if (!plan->subscriber && (writes ? users != WF_WRITING_RUN : users <= 0))
         WF_TRY(wf_acquire_state_as(plan->executor, writes ? WF_WRITING_RUN : 0));
     return wf_finish_run(plan, compute_inherited_run(plan, is_wanted));
 }

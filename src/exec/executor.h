@@ -29,6 +29,13 @@ struct weft_executor {
     wf_slots state;
     weft_plan *plans;
     wf_watcher watcher;
+
+    /* Guards derived and published weights: see the folder serving. It is taken before `mutex`. */
+    wf_mutex weights_mutex;
+    wf_name_map derived;
+    wf_slot recipe_workspace;
+    struct wf_subscriber *subscribers;
+    _Atomic(struct wf_edition *) latest_edition;
 };
 
 weft_status wf_open_device(weft_executor *executor, const weft_executor_options *options);

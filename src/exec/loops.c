@@ -41,6 +41,7 @@ weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loo
     WF_TRY(count_trips(queue, body, &trips));
     WF_TRY(run_range(program, queue, loop->entry + 1, loop->first_repeated));
     for (int64_t trip = 0; trip < trips; trip++) {
+        WF_TRY(wf_check_cancelled(program->plan));
         body->row = body->is_reversed ? trips - 1 - trip : trip;
         if (condition) {
             double goes_on = 0;

@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "exec/peers.h"
+#include "exec/serving/prepare.h"
 #include "exec/state.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
@@ -209,6 +210,16 @@ weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values out
     return plan;
 }
 
+void wf_drop_programs(weft_plan *plan) {
+    while (plan->programs) {
+        wf_program *program = plan->programs;
+        plan->programs = program->next;
+        wf_program_free(program);
+    }
+    wf_drop_preparation(plan);
+    plan->current = plan->finished = NULL;
+}
+
 void weft_plan_free(weft_plan *plan) {
     if (!plan)
         return;
@@ -216,11 +227,7 @@ void weft_plan_free(weft_plan *plan) {
     const weft_allocator *allocator = &plan->executor->allocator;
     wf_stop_runner(plan);
     unlink_plan(plan);
-    while (plan->programs) {
-        wf_program *program = plan->programs;
-        plan->programs = program->next;
-        wf_program_free(program);
-    }
+    wf_drop_programs(plan);
     if (plan->queue)
         device->functions->close_queue(plan->queue);
     for (size_t i = 0; i < plan->port_count; i++)
@@ -241,9 +248,13 @@ weft_status wf_check_idle(const weft_plan *plan) {
     return WEFT_OK;
 }
 
-weft_status wf_reserve_scratch(weft_plan *plan, size_t asked) {
+size_t wf_granted_scratch(size_t asked) {
     const int64_t wanted = wf_min((int64_t)asked, WF_SCRATCH_BYTES);
-    const size_t bytes = wf_allocated_bytes((size_t)wf_max(wanted, WF_LEAST_SCRATCH_BYTES));
+    return wf_allocated_bytes((size_t)wf_max(wanted, WF_LEAST_SCRATCH_BYTES));
+}
+
+weft_status wf_reserve_scratch(weft_plan *plan, size_t asked) {
+    const size_t bytes = wf_granted_scratch(asked);
     if (bytes <= plan->cpu.scratch_bytes)
         return WEFT_OK;
     char *grown = wf_allocate(&plan->executor->allocator, bytes);
@@ -281,6 +292,18 @@ static void trim_cache(weft_plan *plan) {
     }
 }
 
+static weft_status choose_from_cache(weft_plan *plan) {
+    wf_program *program = take_fitting_program(plan);
+    if (!program)
+        program = wf_program_new(plan, &plan->executor->allocator);
+    if (!program)
+        return weft_last_status();
+    program->next = plan->programs;
+    plan->programs = plan->current = program;
+    trim_cache(plan);
+    return WEFT_OK;
+}
+
 static weft_status check_shapes_known(const weft_plan *plan) {
     const wf_port *missing = input_without_shape(plan);
     return missing ? wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", missing->value->name)
@@ -294,16 +317,9 @@ weft_status wf_choose_program(weft_plan *plan) {
     for (size_t i = 0; i < plan->port_count; i++)
         if (plan->ports[i].decides_shapes)
             WF_TRY(wf_read_key_elements(plan, &plan->ports[i]));
-    wf_program *program = take_fitting_program(plan);
-    if (!program)
-        program = wf_program_new(plan);
-    if (!program)
-        return weft_last_status();
-    program->next = plan->programs;
-    plan->programs = plan->current = program;
+    WF_TRY(plan->preparation ? wf_choose_prepared_program(plan) : choose_from_cache(plan));
     /* The elements of a bound input may change without a call, so they are read for each run. */
     plan->layouts_changed = plan->elements_decide_shapes;
-    trim_cache(plan);
     return WEFT_OK;
 }
 

@@ -25,6 +25,16 @@ typedef struct wf_program wf_program;
 /* How far a run on the CPU has come, which tells a child of fork() what it has inherited. */
 typedef enum wf_progress { WF_COMPUTING, WF_UPDATING, WF_ALL_COMPUTED } wf_progress;
 
+/* Whether weft_cancel() can stop a run now, or has. */
+typedef enum wf_cancellation { WF_NOT_CANCELLABLE, WF_CANCELLABLE, WF_CANCELLED } wf_cancellation;
+
+/* Which fixed values a new program hands to the executor, beside packed weights. */
+typedef enum wf_sharing {
+    WF_SHARE_WEIGHTS, /* large ones that are made from variables */
+    WF_SHARE_EVERYTHING,
+    WF_SHARE_WHAT_EXISTS /* those that the executor already has */
+} wf_sharing;
+
 struct weft_plan {
     weft_executor *executor;
     weft_plan *previous, *next;
@@ -50,6 +60,9 @@ struct weft_plan {
     wf_program *current;
     const wf_program *prepared; /* whose folded values are in the arena, or NULL */
     wf_program *finished;       /* whose results can be fetched, or NULL */
+    wf_sharing sharing;
+    struct wf_preparation *preparation; /* for real time, or NULL */
+    struct wf_subscriber *subscriber;   /* set if the plan reads published weights */
 
     wf_slot arena; /* shared by the programs */
     /* Room on the host for a guarded run's arena. It is allocated before the run, which must not
@@ -68,11 +81,15 @@ struct weft_plan {
 
     atomic_bool running; /* between weft_start() and that run's end */
     _Atomic wf_progress progress;
+    _Atomic wf_cancellation cancellation;
     struct wf_runner *runner;
 };
 
 /* NULL unless `value`, which is of the plan's graph, is one of its inputs or outputs. */
 wf_port *wf_port_of(const weft_plan *plan, const weft_value *value);
+
+/* What a CPU kernel that asks for this many bytes of scratch is given. */
+size_t wf_granted_scratch(size_t asked);
 
 /* Makes the plan's scratch enough for a CPU kernel that has asked for this many bytes. */
 weft_status wf_reserve_scratch(weft_plan *plan, size_t asked);
@@ -86,6 +103,9 @@ weft_status wf_check_bound_outputs_apart(weft_plan *plan);
 /* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
 weft_status wf_choose_program(weft_plan *plan);
 
+/* Frees every program, those of weft_prepare() too. */
+void wf_drop_programs(weft_plan *plan);
+
 /* Computes a value on the host while a graph is bound. It is wf_binding's `evaluate`. */
 weft_status wf_evaluate_early(void *opaque, weft_value *value);
 
@@ -98,6 +118,15 @@ weft_status wf_read_key_elements(weft_plan *plan, wf_port *port);
 weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread);
 weft_status wf_enqueue_run(weft_plan *plan);
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued);
+
+weft_status wf_fail_cancelled(void);
+
+/* For a run to call between steps, and in each trip of a loop. */
+static inline weft_status wf_check_cancelled(const weft_plan *plan) {
+    return atomic_load_explicit(&plan->cancellation, memory_order_relaxed) == WF_CANCELLED
+               ? wf_fail_cancelled()
+               : WEFT_OK;
+}
 
 /* Waits for a run that was started, and ends the thread that serves such runs. */
 void wf_stop_runner(weft_plan *plan);

@@ -1,6 +1,7 @@
 /* Getting tensors into a plan and results out of it. */
 #include "base/address_range.h"
 #include "exec/peers.h"
+#include "exec/serving/prepare.h"
 #include "graph/leaf.h"
 
 static weft_status check_call(const weft_plan *plan, const weft_value *value) {
@@ -47,7 +48,10 @@ static weft_status feed(weft_plan *plan, const weft_value *input, const weft_ten
     wf_port *port = wf_port_of(plan, input);
     if (!port)
         return WEFT_OK;
-    WF_TRY(wf_reserve_slot(device, &port->feed, (size_t)wf_tensor_bytes(from), true));
+    const size_t bytes = (size_t)wf_tensor_bytes(from);
+    if (plan->preparation && bytes > port->feed.capacity)
+        return wf_fail_unprepared(plan, from);
+    WF_TRY(wf_reserve_slot(device, &port->feed, bytes, true));
     if (!port->is_bound)
         port->tensor.data = port->feed.tensor.data; /* the earlier feed may have moved */
     WF_TRY(wf_copy_in(device, plan->queue, port->feed.tensor.data, from));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "exec/profile.h"
+#include "exec/serving/derived.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 #include "graph/subgraph.h"
@@ -107,7 +108,7 @@ static const uint64_t rounds[] = {WEFT_REWRITE_ELEMENTWISE_CHAINS | WEFT_REWRITE
 
 static weft_status compile(wf_program *program, wf_binding *binding) {
     const weft_plan *plan = program->plan;
-    const weft_status status = wf_bind(&plan->subgraph, &plan->executor->allocator, binding);
+    const weft_status status = wf_bind(&plan->subgraph, program->allocator, binding);
     program->graph = binding->graph;
     WF_TRY(status);
     if (binding->kept) /* the user's own updates were checked when the plan was made */
@@ -138,13 +139,14 @@ static uint64_t disabled_rewrites(const weft_plan_options *options) {
     return options->disabled_rewrites | (options->check_finite ? joining : 0);
 }
 
-wf_program *wf_program_new(weft_plan *plan) {
+wf_program *wf_program_new(weft_plan *plan, const weft_allocator *allocator) {
     if (wf_check_no_attempt(plan->executor->graph))
         return NULL;
-    wf_program *program = wf_allocate_zeroed(&plan->executor->allocator, 1, sizeof *program);
+    wf_program *program = wf_allocate_zeroed(allocator, 1, sizeof *program);
     if (!program)
         return NULL;
     program->plan = plan;
+    program->allocator = allocator;
     wf_binding binding = {.mode = plan->mode,
                           .options = &plan->options,
                           .disabled_rewrites = disabled_rewrites(&plan->options),
@@ -161,13 +163,14 @@ wf_program *wf_program_new(weft_plan *plan) {
 }
 
 void wf_program_free(wf_program *program) {
-    const weft_allocator *allocator = &program->plan->executor->allocator;
+    const weft_allocator *allocator = program->allocator;
     wf_device *device = program->plan->executor->device;
     if (program->plan->prepared == program)
         program->plan->prepared = NULL;
     if (program->recording)
         device->functions->release_recording(device, program->recording);
     device->functions->release(device, program->constants.tensor.data);
+    wf_release_derived_of(program);
     wf_release(allocator, program->externals.items);
     wf_release(allocator, program->views.items);
     weft_graph_free(program->graph);

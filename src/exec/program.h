@@ -67,6 +67,7 @@ typedef enum wf_external_kind {
     WF_FED,       /* an input */
     WF_BOUND,     /* an output in the caller's memory */
     WF_STATE,     /* of the executor */
+    WF_DERIVED,   /* from weights, by the executor: see serving/derived.h */
     WF_PERSISTENT /* of the plan */
 } wf_external_kind;
 
@@ -89,13 +90,13 @@ typedef struct wf_place {
     int32_t results;  /* how many results lie in its memory */
     int32_t step;     /* that computes it, or WF_NONE */
     int32_t buffer;   /* or WF_NONE */
-    wf_slot *packed;  /* if it is packed weights that the plan's programs share */
 } wf_place;
 
 struct wf_program {
     weft_plan *plan;
     wf_program *next;
-    weft_graph *graph; /* bound, and private; its region holds the arrays below */
+    const weft_allocator *allocator; /* of all that the program keeps on the host */
+    weft_graph *graph;               /* bound, and private; its region holds the arrays below */
 
     uint64_t key; /* wf_hash_inputs() from 0, which tells most programs apart quickly */
     /* Per port: an input's shape and strides, and its elements if it decides shapes. */
@@ -110,7 +111,8 @@ struct wf_program {
     /* The first steps compute fixed values, and run only when those are out of date. */
     int32_t folded_steps;
     int32_t first_commit_step;
-    /* The sum of the versions of the variables that they read: now, and when they last ran. */
+    /* The sum of the versions of the variables that they read: now, and when they last ran. With
+     * published weights it is the number of their edition. */
     uint64_t versions, folded_versions;
     wf_buffer *buffers;
     int32_t buffer_count;
@@ -129,7 +131,7 @@ struct wf_program {
     int64_t last_start;        /* of the last profiled run, in nanoseconds */
 };
 
-wf_program *wf_program_new(weft_plan *plan);
+wf_program *wf_program_new(weft_plan *plan, const weft_allocator *allocator);
 void wf_program_free(wf_program *program);
 
 /* Whether the program is for the plan's present input layouts and output bindings. */
@@ -144,11 +146,17 @@ weft_status wf_schedule(wf_program *program);
 weft_status wf_plan_buffers(wf_program *program);
 weft_status wf_pack_buffers(wf_program *program);
 
+/* Lists a value whose memory is outside the arena. With no port and no slot, memory has run out. */
+weft_status wf_add_external(wf_program *program, wf_external external);
+
 /* What the program's constants take in a GPU's memory. */
 size_t wf_constant_bytes(const wf_program *program);
 
 /* Gives every value its address for the next run, allocating whatever is missing. */
 weft_status wf_place_values(wf_program *program);
+
+/* The part of that which makes the memory that the plan keeps from run to run. */
+weft_status wf_reserve_own_state(const wf_program *program);
 
 /* Runs the steps after a loop's entry and before its exit, with `run_range` for each stretch. */
 typedef weft_status wf_range_runner(const wf_program *program, wf_queue *queue, int32_t begin,
@@ -179,6 +187,11 @@ static inline wf_place *wf_place_of(const wf_program *program, const weft_value 
 /* The step that a run comes to once this one, and any loop that it enters, is done. */
 static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
     return program->steps[step].enters ? program->steps[step].enters->exit : step + 1;
+}
+
+/* Whether its memory is the executor's, or else published. */
+static inline bool wf_is_weight(const wf_external *external) {
+    return external->kind == WF_STATE || external->kind == WF_DERIVED;
 }
 
 static inline bool wf_reuses_buffers(const wf_program *program) {

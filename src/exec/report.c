@@ -1,7 +1,8 @@
 /* A plan's report. Its totals are what the plan holds already, and what the first run on the
  * present shapes will add. Tests compare them with what the allocators hand out. */
 #include "base/options.h"
-#include "exec/program.h"
+#include "exec/serving/derived.h"
+#include "exec/serving/prepare.h"
 
 /* Memory of the plan's device, which on the CPU comes from the allocator. */
 static void count_block(const weft_plan *plan, size_t bytes, weft_report *report) {
@@ -49,13 +50,10 @@ static void count_allocated(const weft_plan *plan, weft_report *report) {
 static void count_external(const weft_plan *plan, const wf_external *external,
                            weft_report *report) {
     const size_t bytes = (size_t)wf_tensor_bytes(&external->value->tensor);
-    if (external->kind == WF_STATE) {
-        report->variable_bytes += bytes;
-        count_block(plan, bytes, report);
-    } else if (external->kind == WF_PERSISTENT) {
+    if (external->kind == WF_PERSISTENT) {
         report->variable_bytes += bytes;
         count_growth(plan, external->slot, bytes, report);
-    } else if (!external->port->is_bound) {
+    } else if (external->port && !external->port->is_bound) {
         report->feed_bytes += bytes;
         count_growth(plan, &external->port->feed, bytes, report);
     }
@@ -73,9 +71,94 @@ static void count_next_run(const wf_program *program, weft_report *report) {
         report->host_bytes += wf_allocated_bytes(program->arena_bytes);
 }
 
+/* ---- What the executor holds for all its plans ---- */
+
+static void count_weight(const weft_plan *plan, size_t bytes, weft_report *shared) {
+    shared->variable_bytes += bytes;
+    count_block(plan, bytes, shared);
+}
+
+/* Counts each that is not marked yet, and marks it. Returns the largest workspace among them. */
+static size_t count_derived(const wf_program *program, size_t workspace_bytes,
+                            weft_report *shared) {
+    for (size_t i = 0; i < program->externals.count; i++) {
+        const wf_external *external = &program->externals.items[i];
+        wf_derived *derived = external->kind == WF_DERIVED ? wf_derived_of(external->slot) : NULL;
+        if (!derived || derived->is_counted)
+            continue;
+        derived->is_counted = true;
+        shared->host_bytes += wf_derived_bytes(derived);
+        if (program != program->plan->current && !derived->slot.tensor.data)
+            continue;
+        count_weight(program->plan, (size_t)wf_tensor_bytes(&external->value->tensor), shared);
+        const size_t bytes = wf_allocated_bytes(derived->recipe.workspace_bytes);
+        workspace_bytes = bytes > workspace_bytes ? bytes : workspace_bytes;
+    }
+    return workspace_bytes;
+}
+
+static void clear_marks(const wf_program *program) {
+    for (size_t i = 0; i < program->externals.count; i++)
+        if (program->externals.items[i].kind == WF_DERIVED)
+            wf_derived_of(program->externals.items[i].slot)->is_counted = false;
+}
+
+/* The variables of the present program, and the derived weights of all that are cached. */
+static void count_executor_state(const weft_plan *plan, weft_report *shared) {
+    const wf_program *current = plan->current;
+    for (size_t i = 0; i < current->externals.count; i++)
+        if (current->externals.items[i].kind == WF_STATE)
+            count_weight(plan, (size_t)wf_tensor_bytes(&current->externals.items[i].value->tensor),
+                         shared);
+    wf_lock(&plan->executor->weights_mutex);
+    size_t workspace_bytes = 0;
+    for (const wf_program *program = current; program; program = program->next)
+        workspace_bytes = count_derived(program, workspace_bytes, shared);
+    for (const wf_program *program = current; program; program = program->next)
+        clear_marks(program);
+    if (workspace_bytes)
+        shared->host_bytes += workspace_bytes + wf_name_map_bytes(&plan->executor->derived);
+    wf_unlock(&plan->executor->weights_mutex);
+}
+
+/* A variable is there twice: as the executor's own, and as it was published. */
+static void count_published_weights(const weft_plan *plan, weft_report *shared) {
+    const wf_weights *weights = &plan->subscriber->weights;
+    for (const wf_weight *each = weights->items; each < weights->items + weights->count; each++) {
+        count_weight(plan, wf_weight_bytes(each), shared);
+        if (each->variable)
+            count_weight(plan, wf_weight_bytes(each), shared);
+        else
+            shared->host_bytes += wf_derived_bytes(wf_derived_of(each->slot));
+    }
+}
+
+static void count_shared(const weft_plan *plan, weft_report *report) {
+    const uint64_t workers = plan->cpu.pool ? (uint64_t)plan->cpu.threads - 1 : 0;
+    weft_report shared = {.host_bytes = workers * WF_SCRATCH_BYTES};
+    report->scratch_bytes += shared.host_bytes;
+    if (plan->subscriber)
+        count_published_weights(plan, &shared);
+    else
+        count_executor_state(plan, &shared);
+    report->variable_bytes += shared.variable_bytes;
+    report->host_bytes += shared.host_bytes;
+    report->device_bytes += shared.device_bytes;
+    report->shared_bytes = shared.host_bytes + shared.device_bytes;
+}
+
+static void count_preparation(const wf_preparation *preparation, weft_report *report) {
+    report->arena_bytes = preparation->arena_bytes;
+    report->host_bytes +=
+        wf_allocated_bytes(sizeof *preparation) + wf_variants_bytes(&preparation->programs) +
+        WF_LIST_BYTES(&preparation->axes) + WF_LIST_BYTES(&preparation->statistics) +
+        WF_LIST_BYTES(&preparation->subscriber.weights);
+}
+
 weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
     WF_TRY(wf_check_idle(plan));
-    WF_TRY(wf_choose_program(plan));
+    if (!plan->preparation) /* where a change of program would lose the last run's results */
+        WF_TRY(wf_choose_program(plan));
     const wf_program *program = plan->current;
     weft_report report = WEFT_REPORT_DEFAULTS;
     report.arena_bytes = program->arena_bytes;
@@ -87,8 +170,10 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
         report.steps += step->context.node != NULL;
         report.host_steps += step->kernel.on_host;
     }
-    const uint64_t workers = plan->cpu.pool ? (uint64_t)plan->cpu.threads - 1 : 0;
-    report.host_bytes = report.scratch_bytes = plan->cpu.scratch_bytes + workers * WF_SCRATCH_BYTES;
+    report.host_bytes = report.scratch_bytes = plan->cpu.scratch_bytes;
+    count_shared(plan, &report);
+    if (plan->preparation)
+        count_preparation(plan->preparation, &report);
     count_allocated(plan, &report);
     count_next_run(program, &report);
     return wf_write_sized(given, &report, sizeof report);

@@ -11,7 +11,8 @@
  * Invariants:
  *
  * 1. The run has the executor's state, to read or to write, from a prepare that succeeds until
- *    finish. So finish must follow every such prepare, whatever enqueue returned.
+ *    finish. So finish must follow every such prepare, whatever enqueue returned. A plan that reads
+ *    published weights does without that state.
  * 2. Prepare allocates the memory of all values. A repeated run with the same shapes allocates
  *    nothing.
  * 3. Folded steps are skipped if the arena still holds this program's fixed values, and no variable
@@ -21,11 +22,39 @@
  * 5. Every step reads the variables as they were before the run, unless it follows weft_after().
  * 6. With peers, every process computes every collective step even after a failure, so that none
  *    waits in vain. The commit steps run only once all agree that none has failed.
- * 7. Results can be fetched from a finish that succeeds until the next run is prepared. */
+ * 7. Results can be fetched from a finish that succeeds until the next run is prepared.
+ * 8. weft_cancel() works from the start of prepare until just before the commit steps. One
+ *    compare-and-swap ends that time, so either the cancel or the run wins, and both know which. */
 #include "exec/peers.h"
 #include "exec/profile.h"
 #include "graph/node.h"
 #include "platform/float_state.h"
+
+int weft_cancel(weft_plan *plan) {
+    wf_cancellation found = WF_CANCELLABLE;
+    return plan && (atomic_compare_exchange_strong(&plan->cancellation, &found, WF_CANCELLED) ||
+                    found == WF_CANCELLED);
+}
+
+weft_status wf_fail_cancelled(void) {
+    return wf_fail(WEFT_ERROR_CANCELLED, "the run was cancelled");
+}
+
+static void set_cancellation(weft_plan *plan, wf_cancellation cancellation) {
+    atomic_store_explicit(&plan->cancellation, cancellation, memory_order_release);
+}
+
+/* Fails if the run has been cancelled. Otherwise it cannot be from here on. */
+static weft_status refuse_later_cancels(weft_plan *plan) {
+    wf_cancellation found = WF_CANCELLABLE;
+    atomic_compare_exchange_strong(&plan->cancellation, &found, WF_NOT_CANCELLABLE);
+    return found == WF_CANCELLED ? wf_fail_cancelled() : WEFT_OK;
+}
+
+static void release_state(const weft_plan *plan) {
+    if (!plan->subscriber)
+        wf_release_state(plan->executor, plan->current->writes_state);
+}
 
 static weft_status prepare_memory(weft_plan *plan) {
     wf_program *program = plan->current;
@@ -38,6 +67,8 @@ static weft_status prepare_memory(weft_plan *plan) {
 static weft_status admit(weft_plan *plan) {
     WF_TRY(wf_check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
+    if (plan->subscriber)
+        return WEFT_OK;
     return wf_acquire_state_as(plan->executor, plan->current->writes_state ? WF_WRITING_RUN : 0);
 }
 
@@ -49,28 +80,38 @@ static weft_status prepare(weft_plan *plan) {
     WF_TRY(admitted);
     const weft_status status = prepare_memory(plan);
     if (status)
-        wf_release_state(plan->executor, plan->current->writes_state);
+        release_state(plan);
     return status;
 }
 
-weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
-    WF_TRY(wf_check_idle(plan));
-    if (!plan->collective)
-        return prepare(plan);
+static weft_status prepare_with_peers(weft_plan *plan, bool moves_to_thread) {
     if (!plan->has_joined)
         WF_TRY(wf_agree(plan, WF_AGREE_TO_JOIN, WEFT_OK, false));
     plan->has_joined = true;
     const weft_status own = prepare(plan);
     const weft_status status = wf_agree(plan, WF_AGREE_TO_START, own, moves_to_thread);
     if (status && !own)
-        wf_release_state(plan->executor, plan->current->writes_state);
+        release_state(plan);
     return status;
 }
 
+weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
+    WF_TRY(wf_check_idle(plan));
+    set_cancellation(plan, WF_CANCELLABLE);
+    const weft_status status =
+        plan->collective ? prepare_with_peers(plan, moves_to_thread) : prepare(plan);
+    if (status)
+        set_cancellation(plan, WF_NOT_CANCELLABLE);
+    return status;
+}
+
+/* Only a user's op can fail without a message. The count of failures is thread-local, and in a
+ * library that was loaded by dlopen() a thread's first use of such a variable allocates. */
 static weft_status launch(wf_step *step) {
-    const uint64_t failures = wf_failure_count();
+    const wf_node *node = step->context.node;
+    const uint64_t failures = node->op->flags & WF_OP_FROM_USER ? wf_failure_count() : UINT64_MAX;
     const weft_status status = step->kernel.launch(&step->context);
-    return status ? wf_callback_outcome(step->context.node, status, failures) : WEFT_OK;
+    return status ? wf_callback_outcome(node, status, failures) : WEFT_OK;
 }
 
 static wf_range_runner start_range;
@@ -90,6 +131,7 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
         } else if (step->context.node) {
             WF_TRY(launch(step));
         }
+        WF_TRY(wf_check_cancelled(program->plan));
         if (step->event != WF_NONE)
             WF_TRY(device->record(queue, stream, step->event));
     }
@@ -142,19 +184,8 @@ static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *que
 
 static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
     WF_TRY(start_range(program, queue, program->folded_steps, program->first_commit_step));
+    WF_TRY(refuse_later_cancels(program->plan));
     return enqueue_commit_steps(program, queue);
-}
-
-/* Packed weights are shared by the plan's programs, so another may have packed them already. */
-static weft_status enqueue_folded_step(const wf_program *program, wf_queue *queue, int32_t step) {
-    const weft_value *output = program->steps[step].context.node->outputs[0];
-    wf_slot *packed = output ? wf_place_of(program, output)->packed : NULL;
-    if (packed && packed->packed_at == packed->source->version + 1)
-        return WEFT_OK;
-    WF_TRY(start_range(program, queue, step, step + 1));
-    if (packed)
-        packed->packed_at = packed->source->version + 1;
-    return WEFT_OK;
 }
 
 static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
@@ -162,9 +193,7 @@ static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
     const bool are_current = plan->prepared == program && !plan->options.guard_buffers &&
                              program->folded_versions == program->versions;
     program->folded_versions = program->versions;
-    for (int32_t step = 0; !are_current && step < program->folded_steps; step++)
-        WF_TRY(enqueue_folded_step(program, queue, step));
-    return WEFT_OK;
+    return are_current ? WEFT_OK : start_range(program, queue, 0, program->folded_steps);
 }
 
 static bool can_record(const wf_program *program, const wf_device *device) {
@@ -220,7 +249,8 @@ static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
 
 static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
     queue->collective = program->plan->collective;
-    const weft_status own = run_up_to_commit(program, queue);
+    weft_status own = run_up_to_commit(program, queue);
+    own = own ? own : refuse_later_cancels(program->plan);
     queue->collective = NULL;
     WF_TRY(wf_agree(program->plan, WF_AGREE_TO_COMMIT, own, false));
     WF_TRY(enqueue_commit_steps(program, queue));
@@ -246,6 +276,8 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
         return enqueue_with_peers(program, queue);
     WF_TRY(device->functions->begin(queue));
     WF_TRY(enqueue_folded_steps(program, queue));
+    if (program->recording)
+        WF_TRY(refuse_later_cancels(program->plan));
     WF_TRY(program->recording ? device->functions->replay(queue, program->recording)
                               : enqueue_steps(program, queue));
     return device->functions->end(queue);
@@ -292,7 +324,8 @@ static weft_status conclude(weft_plan *plan, weft_status enqueued) {
 
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
     const weft_status status = conclude(plan, enqueued);
-    wf_release_state(plan->executor, plan->current->writes_state);
+    set_cancellation(plan, WF_NOT_CANCELLABLE);
+    release_state(plan);
     plan->prepared = plan->finished = status ? NULL : plan->current;
     return status;
 }

@@ -1,10 +1,7 @@
 /* Choosing the nodes of the bound graph that run, and finding the values that are fixed or live
  * outside the arena. Copies are added where a result, or an input of an update, would otherwise lie
  * in memory that is about to change. */
-#include <inttypes.h>
-#include <string.h>
-
-#include "exec/program.h"
+#include "exec/serving/derived.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/signature.h"
@@ -190,37 +187,11 @@ static void mark_fixed_values(const wf_program *program) {
     }
 }
 
-static weft_status add_external(wf_program *program, wf_external external) {
+weft_status wf_add_external(wf_program *program, wf_external external) {
     if (!external.port && !external.slot)
         return WEFT_ERROR_MEMORY;
     wf_place_of(program, external.value)->is_external = true;
-    return WF_APPEND(&program->plan->executor->allocator, &program->externals, external);
-}
-
-static bool is_shared_packing(const wf_program *program, const weft_value *value) {
-    const wf_node *node = value->node;
-    return (node->op->flags & WF_OP_PACKS) && wf_place_of(program, value)->is_fixed &&
-           wf_root_of(node->inputs[0])->node->op == &wf_variable_op &&
-           !program->plan->options.guard_buffers;
-}
-
-/* Puts packed weights in a slot of the plan's, named after their variable and its layout. In the
- * arena they would have to be packed again whenever the plan turned to another shape. */
-static weft_status share_packing(wf_program *program, weft_value *value) {
-    weft_plan *plan = program->plan;
-    const weft_value *view = value->node->inputs[0], *variable = wf_root_of(view);
-    weft_shape strides = view->tensor.shape;
-    memcpy(strides.dims, view->tensor.strides, sizeof strides.dims);
-    const char *name = wf_region_format(&program->graph->region, "%s %s %s %" PRId64 " %s",
-                                        value->node->op->name, WF_SHAPE_TEXT(wf_shape_of(view)),
-                                        WF_SHAPE_TEXT(&strides), view->offset, variable->name);
-    wf_slot *slot = name ? wf_slot_named(&plan->state, name, WEFT_NOT_A_VARIABLE) : NULL;
-    if (!slot)
-        return WEFT_ERROR_MEMORY;
-    slot->source = wf_state_slot(plan->executor, variable->name, variable->node->leaf->role);
-    wf_place_of(program, value)->packed = slot;
-    return slot->source ? add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot})
-                        : WEFT_ERROR_MEMORY;
+    return WF_APPEND(program->allocator, &program->externals, external);
 }
 
 static weft_status classify(wf_program *program, weft_value *value) {
@@ -228,15 +199,13 @@ static weft_status classify(wf_program *program, weft_value *value) {
     const wf_node *node = value->node;
     value->tensor.device = plan->executor->device->id;
     if (value->base)
-        return WF_APPEND(&plan->executor->allocator, &program->views, value);
+        return WF_APPEND(program->allocator, &program->views, value);
     if (node->op == &wf_input_op)
-        return add_external(
+        return wf_add_external(
             program, (wf_external){WF_FED, value, .port = wf_port_of(plan, node->leaf->origin)});
-    if (is_shared_packing(program, value))
-        return share_packing(program, value);
     if (value->persistent_name) {
         wf_slot *slot = wf_slot_named(&plan->state, value->persistent_name, WEFT_NOT_A_VARIABLE);
-        return add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot});
+        return wf_add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot});
     }
     if (node->op != &wf_variable_op)
         return WEFT_OK;
@@ -246,7 +215,7 @@ static weft_status classify(wf_program *program, weft_value *value) {
     if (slot && slot->role != node->leaf->role)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the name %s is used for two kinds of state",
                        slot->name);
-    return add_external(program, (wf_external){WF_STATE, value, NULL, slot, is_written});
+    return wf_add_external(program, (wf_external){WF_STATE, value, NULL, slot, is_written});
 }
 
 static weft_status find_externals(wf_program *program) {
@@ -258,8 +227,8 @@ static weft_status find_externals(wf_program *program) {
     }
     for (size_t i = 0; i < program->plan->port_count; i++)
         if (program->bound[i])
-            WF_TRY(add_external(program, (wf_external){WF_BOUND, wf_root_of(program->results[i]),
-                                                       .port = &program->plan->ports[i]}));
+            WF_TRY(wf_add_external(program, (wf_external){WF_BOUND, wf_root_of(program->results[i]),
+                                                          .port = &program->plan->ports[i]}));
     return WEFT_OK;
 }
 
@@ -278,7 +247,9 @@ weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
     mark_live_nodes(program);
     WF_TRY(separate_results(program));
     WF_TRY(prepare_commit_phase(program));
-    if (!(plan->options.disabled_rewrites & WEFT_REWRITE_CONSTANT_FOLDING))
+    if (!(plan->options.disabled_rewrites & WEFT_REWRITE_CONSTANT_FOLDING)) {
         mark_fixed_values(program);
+        WF_TRY(wf_share_fixed_values(program));
+    }
     return find_externals(program);
 }

@@ -21,10 +21,6 @@ typedef struct wf_slot {
     /* How many nodes the graph had when the executor made the slot, or 0. An undo that leaves
      * fewer may drop the slot. */
     size_t nodes_at_birth;
-
-    /* Of packed weights: their variable, and one more than its version when they were packed. */
-    const struct wf_slot *source;
-    uint64_t packed_at;
 } wf_slot;
 
 /* Makes room for `bytes`. If the memory moves, its contents follow when `keeps` is set. */

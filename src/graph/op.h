@@ -34,8 +34,8 @@ enum {
     WF_OP_ANY_DEVICE = 1 << 16,
     /* Set by weft_register_op(). */
     WF_OP_FROM_USER = 1 << 17,
-    /* The op has no attributes, and rearranges its one input. Where that is a variable and the node
-     * is folded, a plan keeps one result for all its shapes. */
+    /* The op rearranges weights for a kernel. Where the node is folded, an executor on the CPU
+     * keeps one result for all its plans and their shapes, however small that is. */
     WF_OP_PACKS = 1 << 18,
     /* Each element of its outputs is a copy of an element of input 0, or of any input if the op
      * takes an unlimited number. Which element it is does not depend on their values. */

@@ -83,6 +83,9 @@ typedef struct weft_op_internals {
     bool is_eager;
     /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `agree` is not called. */
     bool is_local_in_inference;
+    /* An input that it takes for its shape alone decides the outputs' shapes, but not their
+     * elements. So a fixed result can serve other shapes of that input. */
+    bool has_shape_free_result;
 } wf_op_internals;
 
 /* For a descriptor: `.internals = WF_INTERNALS(.fuse = fuse, .cpu_memory = cpu_memory)`. */

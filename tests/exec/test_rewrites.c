@@ -220,11 +220,14 @@ TEST(near_misses_are_not_recognised) {
     weft_graph_free(g);
 }
 
-static int packing_steps(const weft_plan *plan) {
-    int steps = 0;
-    for (int32_t i = 0; i < plan->finished->folded_steps; i++)
-        steps += strcmp(plan->finished->steps[i].context.node->op->name, "matmul_pack") == 0;
-    return steps;
+static int packed_weights(const weft_plan *plan) {
+    int count = 0;
+    for (size_t i = 0; i < plan->finished->externals.count; i++) {
+        const wf_external *external = &plan->finished->externals.items[i];
+        count += external->kind == WF_DERIVED &&
+                 strcmp(external->value->node->op->name, "matmul_pack") == 0;
+    }
+    return count;
 }
 
 TEST(packed_weights_serve_every_shape_and_follow_training) {
@@ -244,7 +247,7 @@ TEST(packed_weights_serve_every_shape_and_follow_training) {
         ASSERT_OK(test_run(plan, FEEDS({m.x, x})));
         ASSERT_OK(test_run(reference, FEEDS({m.x, x})));
         ASSERT_CLOSE(test_fetch(plan, y), test_fetch(reference, y), 1e-5);
-        ck_assert_uint_eq(plan->state.all.count, 2); /* the weights, and their transpose */
+        ck_assert_uint_eq(executor->derived.count, 2); /* the weights, and their transpose */
         if (round % 3 == 2)
             ASSERT_OK(weft_run(training));
     }
@@ -264,7 +267,7 @@ TEST(small_weights_are_packed_for_any_batch_and_again_when_they_change) {
             weft_write_variable(executor, weight, TENSOR_OF(WEFT_F32, WEFT_SHAPE(40, 3), round)));
         ASSERT_OK(test_run(plan, FEEDS({m.x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(rows, 3), 1, 2, 3)})));
         ASSERT_ELEMENTS(test_fetch(plan, y), 0, 6 * round);
-        ck_assert_int_eq(packing_steps(plan), 1);
+        ck_assert_int_eq(packed_weights(plan), 1);
     }
     weft_executor_free(executor);
     weft_graph_free(m.g);

@@ -12,6 +12,8 @@ set(pieces wf_region_allocate wf_region_format wf_reserve wf_name_map_put)
 weft_wrap(test_faults ${pieces} pthread_create stat faccessat readlink open fchown fchmod write
           fsync linkat close rename unlink strcmp strcspn)
 
+weft_wrap(test_threads pthread_mutex_lock) # to count locks
+
 # This suite needs the op table's rows.
 target_sources(test_ops PRIVATE faults/pieces.c faults/ops/test_failing_rows.c)
 weft_wrap(test_ops ${pieces})
@@ -27,4 +29,5 @@ endif()
 
 if(WEFT_SANITIZE)
   target_compile_definitions(test_faults PRIVATE WF_TEST_SANITIZED)
+  target_compile_definitions(test_threads PRIVATE WF_TEST_SANITIZED)
 endif()

@@ -104,6 +104,21 @@ static void serve_more_shapes_than_are_cached(const stage *s) {
     test_observe(&signature, sizeof signature);
 }
 
+/* Only the CPU can prepare a plan, so on a GPU this publishes to nobody. */
+static void stream_and_publish(const stage *s) {
+    weft_plan *plan = compile(s->executor, WEFT_INFER, WEFT_VALUES(s->model.logits), NULL);
+    const float bias[SMALL_MODEL_CLASSES] = {1, 2};
+    for (int64_t most = 1; most <= 2; most++) {
+        if (test_device_is_cpu())
+            RETRIED(weft_prepare(plan, NULL, most));
+        step(s, plan, most, s->model.logits);
+    }
+    RETRIED(weft_write_variable(s->executor, weft_find(s->model.graph, "head.bias"),
+                                WEFT_TENSOR(bias, SMALL_MODEL_CLASSES)));
+    RETRIED(weft_publish(s->executor));
+    step(s, plan, 1, s->model.logits);
+}
+
 static weft_status start_and_wait(weft_plan *plan) {
     const weft_status status = weft_start(plan, NULL, NULL);
     return status ? status : weft_wait(plan);
@@ -214,7 +229,8 @@ long sweep_story(int story, unsigned points, void (*before_each)(void)) {
                                                                 run_on_other_threads,
                                                                 profile_and_recompute,
                                                                 save_and_resume,
-                                                                save_and_load_a_graph};
+                                                                save_and_load_a_graph,
+                                                                stream_and_publish};
     script chosen = {small_model_new(NULL), stories[story], before_each};
     ASSERT_BUILT(chosen.model.update);
     const long count = test_sweep(points, tell, &chosen);

@@ -1,6 +1,7 @@
 /* Running out of memory or threads on the host. */
 #include "faults/c_library.h"
 #include "faults/stories.h"
+#include "graph/graph.h"
 
 REPEATED_TEST(any_allocation_may_fail_once, STORY_COUNT) {
     ck_assert_int_gt(sweep_story(_i, TEST_ALLOCATOR | TEST_JANSSON | TEST_MALLOC, NULL), 10);
@@ -19,6 +20,42 @@ TEST(a_thread_may_be_refused) {
     for (int story = 0; story < STORY_COUNT; story++)
         points += sweep_story(story, TEST_THREAD, NULL);
     ck_assert_int_eq(points, 3); /* two workers, and a started run's */
+}
+
+/* The small model is too small to have packed weights. A norm folds into these. */
+static weft_status share_packed_weights(const weft_allocator *allocator, void *output) {
+    weft_value *y = output;
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.allocator = allocator;
+    options.threads = 1;
+    const weft_graph *g = y->node->graph;
+    weft_executor *executor;
+    weft_plan *plan;
+    float x[2] = {1, 2}, result[2];
+    RETRIED(made(executor = weft_executor_new(g, &options)));
+    RETRIED(made(plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL)));
+    RETRIED(weft_feed(plan, weft_find(g, "x"), WEFT_TENSOR(x, 1, 2, 1)));
+    for (int stage = 0; stage < 3; stage++) {
+        if (stage == 1)
+            RETRIED(weft_prepare(plan, NULL, 1));
+        RETRIED(weft_write_variable(executor, weft_find(g, "norm.weight"), WEFT_TENSOR(x, 2)));
+        RETRIED(weft_publish(executor));
+        RETRIED(weft_run(plan));
+        RETRIED(weft_fetch(plan, y, WEFT_TENSOR(result, 1, 2, 1)));
+        test_observe(result, sizeof result);
+        x[0]++;
+    }
+    weft_executor_free(executor);
+    return WEFT_OK;
+}
+
+TEST(sharing_and_publishing_packed_weights_may_run_out_of_memory) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 2, 1));
+    weft_value *y =
+        weft_nn_batch_norm(g, "norm", weft_nn_conv(g, "conv", x, 2, WEFT_SHAPE(1), NULL), NULL);
+    ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, share_packed_weights, y), 50);
+    weft_graph_free(g);
 }
 
 #if TEST_HOOKS_MALLOC
@@ -48,6 +85,8 @@ TEST(a_repeated_run_never_calls_malloc_however_much_is_rebound) {
     weft_executor *executor = weft_executor_new(g, NULL);
     f->plan = weft_compile(executor, WEFT_INFER, (weft_values){f->outputs, OUTPUTS}, NULL);
     ASSERT_OK(weft_feed(f->plan, x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 5)));
+    ck_assert_int_eq(test_sweep(TEST_MALLOC, rebind_and_run, f), 0);
+    ASSERT_OK(weft_prepare(f->plan, NULL, 1));
     ck_assert_int_eq(test_sweep(TEST_MALLOC, rebind_and_run, f), 0);
     ck_assert(f->results[0] == -5 && f->results[7] == 5);
     weft_executor_free(executor);

@@ -206,6 +206,7 @@ const weft_op wf_conv_pack_op = {.name = "conv_pack",
                                  WF_ONE_OUTPUT_FROM(1),
                                  .attributes =
                                      WF_ATTRIBUTES(wf_conv_pack_attributes, groups, pass, winograd),
+                                 .flags = WF_OP_PACKS,
                                  .infer_shape = wf_infer_conv_pack,
                                  .compute = compute_pack,
                                  .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)};

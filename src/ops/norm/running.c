@@ -38,7 +38,8 @@ const weft_op wf_norm_statistics_op = {.name = "norm_statistics",
                                        WF_ONE_OUTPUT_FROM(WF_MOMENTS_VARIANCE + 1),
                                        .attributes = wf_norm_attribute_fields,
                                        .infer_shape = infer_statistics,
-                                       .compute = compute_statistics};
+                                       .compute = compute_statistics,
+                                       .internals = WF_INTERNALS(.has_shape_free_result = true)};
 
 /* Only a norm builds this, and it has checked the operands. */
 static weft_status infer_track(weft_infer_context *context) {

@@ -1,3 +1,6 @@
+#include <pthread.h>
+#include <sched.h>
+
 #include "dist/model.h"
 #include "dist/ranks/ranks.h"
 #include "exec/peers.h"
@@ -227,6 +230,34 @@ REPEATED_TEST(a_failure_on_one_rank_fails_all_and_changes_nothing, MISHAPS) {
                  expected[_i].status, expected[_i].message);
     if (!is_struck && _i < ANOTHER_CALL)
         ASSERT_MESSAGE(rank_count() == 2 ? "rank 1: " : "rank 2: ");
+    assert_same_variables(&m, &spared, 0);
+    train(&m, 1, 2);
+    train(&spared, 1, 2);
+    assert_same_variables(&m, &spared, 0);
+    free_model(&spared);
+    free_model(&m);
+}
+
+static void *cancel_once_running(void *plan) {
+    while (!weft_cancel(plan))
+        sched_yield();
+    return NULL;
+}
+
+TEST(a_cancel_on_one_rank_fails_all_and_changes_nothing) {
+    const model m = new_model(all_ranks(), (recipe){0});
+    const model spared = new_model(all_ranks(), (recipe){0});
+    train(&m, 0, 1);
+    train(&spared, 0, 1);
+    pthread_t thread = pthread_self();
+    if (own_rank() == 1)
+        ck_assert_int_eq(pthread_create(&thread, NULL, cancel_once_running, m.plan), 0);
+    weft_status status;
+    while ((status = run_shard(&m, images_of(1), labels_of(1), false)) == WEFT_OK)
+        train(&spared, 1, 2);
+    ASSERT_FAILS(status, WEFT_ERROR_CANCELLED, own_rank() == 1 ? "cancelled" : "rank 1: ");
+    if (own_rank() == 1)
+        ck_assert_int_eq(pthread_join(thread, NULL), 0);
     assert_same_variables(&m, &spared, 0);
     train(&m, 1, 2);
     train(&spared, 1, 2);
