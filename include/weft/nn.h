@@ -117,10 +117,13 @@ typedef struct weft_recurrent_options {
      * are not checked: one above the number of steps counts as that number, and one below 0 as 0.
      */
     weft_value *lengths;
+    /* 1: each run starts from the final states of the run before, which the plan carries as
+     * NAME.hidden and NAME.cell: see weft/state.h. Not with `bidirectional` or initial states. */
+    int64_t stateful;
 } weft_recurrent_options;
 
 #define WEFT_RECURRENT_DEFAULTS                                                                    \
-    { sizeof(weft_recurrent_options), 1, 0, 0, 1, 0, 0, NULL, NULL, NULL }
+    { sizeof(weft_recurrent_options), 1, 0, 0, 1, 0, 0, NULL, NULL, NULL, 0 }
 
 /* torch.nn.LSTM and GRU: x is [steps, batch, features], where the steps and the batch may be
  * WEFT_ANY, and the result [steps, batch, directions * width]. Unless they are NULL, `hidden` and

@@ -27,8 +27,8 @@ WEFT_API weft_value *weft_state(weft_graph *graph, const char *name, weft_dtype 
 
 /* Declares what the next run starts from: a value of the state's type and shape. Call it at most
  * once for a state, and before compiling. A state with no such value changes only when it is reset
- * or written. Neither may be inside a loop's body: give the state to weft_loop_carry(), and
- * weft_loop_final() to this. */
+ * or written. State cannot be declared or advanced in the body of a loop or branch: give it to
+ * weft_loop_carry(), and the result of weft_loop_final() to this. */
 WEFT_API weft_status weft_state_next(weft_graph *graph, weft_value *state, weft_value *next);
 
 /* A delay line: y[t] = x[t - length] along `axis`, where x continues the x of earlier runs. A run

@@ -7,10 +7,12 @@
 #include <weft/layout.h>
 #include <weft/nn.h>
 #include <weft/random.h>
+#include <weft/state.h>
 
 #include "base/options.h"
 #include "nn/layer.h"
 #include "nn/recurrence.h"
+#include "ops/state/state.h"
 
 typedef struct network {
     wf_cell_kind kind;
@@ -46,6 +48,10 @@ static weft_status check_network(const network *n, const weft_shape *x) {
                        options->dropout);
     if (options->initial_cell && n->kind != WF_LSTM_CELL)
         return wf_fail(WEFT_ERROR_ARGUMENT, "only an LSTM has a cell state");
+    if (options->stateful &&
+        (options->bidirectional || options->initial_hidden || options->initial_cell))
+        return wf_fail(WEFT_ERROR_ARGUMENT,
+                       "a stateful layer cannot be bidirectional, or be given initial states");
     const weft_shape state =
         WEFT_SHAPE(options->layers * n->directions, x->dims[!options->batch_first], n->width);
     WF_TRY(check_state(options->initial_hidden, &state));
@@ -93,6 +99,13 @@ static weft_value *all_layers(weft_graph *g, const network *n, weft_value *x) {
     return n->options.batch_first ? weft_transpose(g, x, 0, 1) : x;
 }
 
+/* State of the plan's, in the shape of an initial state. */
+static weft_value *carried(weft_graph *g, const network *n, const char *name, weft_value *x) {
+    weft_value *batch_second = n->options.batch_first ? weft_transpose(g, x, 0, 1) : x;
+    return weft_state(g, wf_state_name(g, name), wf_master_dtype(x),
+                      WEFT_SHAPE(n->options.layers, WEFT_ANY, n->width), batch_second);
+}
+
 static weft_value *build(weft_graph *g, const char *name, wf_cell_kind kind, weft_value *x,
                          int64_t width, const weft_recurrent_options *given,
                          wf_recurrent_state *last) {
@@ -109,6 +122,10 @@ static weft_value *build(weft_graph *g, const char *name, wf_cell_kind kind, wef
     if (!n.hidden)
         return wf_graph_failed(g);
     n.cell = n.hidden + count;
+    if (n.options.stateful) {
+        n.options.initial_hidden = carried(g, &n, "hidden", x);
+        n.options.initial_cell = kind == WF_LSTM_CELL ? carried(g, &n, "cell", x) : NULL;
+    }
     if (n.options.initial_hidden)
         weft_split(g, n.options.initial_hidden, 0, count, NULL, n.hidden);
     if (n.options.initial_cell)
@@ -116,6 +133,10 @@ static weft_value *build(weft_graph *g, const char *name, wf_cell_kind kind, wef
     weft_value *y = all_layers(g, &n, x);
     weft_value *hidden = weft_concat(g, (weft_values){n.hidden, count}, 0);
     weft_value *cell = n.cell[0] ? weft_concat(g, (weft_values){n.cell, count}, 0) : NULL;
+    if (n.options.stateful)
+        weft_state_next(g, n.options.initial_hidden, hidden);
+    if (n.options.stateful && cell)
+        weft_state_next(g, n.options.initial_cell, cell);
     if (weft_scope_end(g))
         return NULL;
     *last = (wf_recurrent_state){hidden, cell};

@@ -177,6 +177,34 @@ TEST(builders_refuse_by_name) {
     weft_graph_free(g);
 }
 
+TEST(state_passes_through_a_loop_but_cannot_belong_to_it) {
+    static const char *const message = "cannot be declared or advanced in the body of a loop";
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1));
+    weft_value *total = weft_state(g, "total", WEFT_F32, WEFT_SHAPE(1), NULL);
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *sum = weft_loop_carry(loop, total), *row = weft_loop_slice(loop, x, 0);
+    ASSERT_REFUSED(g, weft_state(g, "h", WEFT_F32, WEFT_SHAPE(1), NULL), WEFT_ERROR_UNSUPPORTED,
+                   message);
+    ASSERT_REFUSED(g, weft_delay(g, NULL, row, 0, 1), WEFT_ERROR_UNSUPPORTED, message);
+    ASSERT_REFUSED(g, weft_state_next(g, total, row), WEFT_ERROR_UNSUPPORTED, message);
+    /* The body reads the state too, as it was before the run. */
+    weft_loop_next(loop, sum, weft_add(g, sum, weft_add(g, row, total)));
+    weft_loop_end(loop);
+    ASSERT_REFUSED(g, weft_state_next(g, total, row), WEFT_ERROR_UNSUPPORTED, message);
+    weft_value *last = weft_loop_final(loop, sum);
+    ASSERT_OK(weft_state_next(g, total, last));
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(last), NULL);
+    const double sums[] = {3, 12, 39, 120};
+    for (int run = 0; run < 4; run++) {
+        ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 1), 1, 2)})));
+        ASSERT_ELEMENTS(test_fetch(plan, last), 0, sums[run]);
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 static weft_status stream_with(const weft_allocator *allocator, void *argument) {
     (void)argument;
     summer s = build_summer(allocator);

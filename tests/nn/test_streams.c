@@ -174,11 +174,58 @@ REPEATED_TEST(what_cannot_stream_is_refused, 4) {
     weft_graph_free(g);
 }
 
+/* ---- Recurrent layers ---- */
+
+static weft_value *recurrent(weft_graph *g, weft_value *x, bool is_lstm,
+                             const weft_recurrent_options *options) {
+    return is_lstm ? weft_nn_lstm(g, "cell", x, 5, NULL, NULL, options)
+                   : weft_nn_gru(g, "cell", x, 5, NULL, options);
+}
+
+/* The same layer is applied twice, with and without state. The last cases have mixed precision. */
+REPEATED_TEST(recurrent_layers_in_random_blocks_equal_one_pass, test_device_is_cpu() ? 10 : 2) {
+    weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
+    options.batch_first = _i / 2 % 2;
+    options.layers = 1 + _i / 4 % 2;
+    const weft_shape shape = options.batch_first ? WEFT_SHAPE(2, 30, 3) : WEFT_SHAPE(30, 1, 3);
+    const weft_tensor signal = test_random(WEFT_F32, shape, -1, 1, (uint64_t)_i);
+    const weft_dtype precision = _i < 8 ? WEFT_F32 : WEFT_BF16;
+    weft_graph *g = weft_graph_new();
+    if (precision != WEFT_F32)
+        weft_mixed_precision(g, precision);
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 3));
+    weft_sharing_begin(g);
+    const weft_tensor expected =
+        test_evaluate(g, recurrent(g, x, _i % 2, &options), FEEDS({x, signal}));
+    options.stateful = 1;
+    weft_value *y = recurrent(g, x, _i % 2, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_BUILT(plan);
+    ck_assert_uint_eq(weft_plan_states(plan).count, 1 + _i % 2);
+    ck_assert_ptr_eq(weft_plan_states(plan).items[0], weft_find(g, "cell.hidden"));
+    assert_blocks_give(plan, x, y, signal, options.batch_first, expected, (uint64_t)_i,
+                       test_tolerance(precision));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+REPEATED_TEST(a_stateful_layer_has_one_direction_and_its_own_start, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
+    options.stateful = 1;
+    options.bidirectional = _i;
+    options.initial_hidden = _i ? NULL : weft_input(g, "h", WEFT_F32, WEFT_SHAPE(1, 1, 5));
+    recurrent(g, weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, 1, 3)), false, &options);
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, "cell (gru): a stateful layer cannot");
+    weft_graph_free(g);
+}
+
 /* ---- Training on windows ---- */
 
 enum { BATCH = 2, WIDTH = 3, DILATION = 3, SPAN = 2 * DILATION };
 
-/* linear -> convolution -> a level that is carried. A model that is cut by hand is fed its past,
+/* linear -> convolution -> GRU. A model that is cut by hand is fed its past,
  * and gives the next past as results. */
 typedef struct trainee {
     weft_graph *g;
@@ -199,14 +246,13 @@ static trainee trainee_new(bool by_hand, bool recomputes) {
         h = weft_concat(g, WEFT_VALUES(t.past[0], h), 1);
         t.next[0] = weft_slice(g, h, 1, -SPAN, WEFT_END, 1);
     }
-    const weft_shape level = WEFT_SHAPE(BATCH, 1, WIDTH);
-    t.past[1] = by_hand ? weft_input(g, "level", WEFT_F32, level)
-                        : weft_state(g, "level", WEFT_F32, level, NULL);
+    weft_recurrent_options gru = WEFT_RECURRENT_DEFAULTS;
+    gru.batch_first = 1;
+    gru.stateful = !by_hand;
+    if (by_hand)
+        t.past[1] = gru.initial_hidden = weft_input(g, "h", WEFT_F32, WEFT_SHAPE(1, BATCH, WIDTH));
     h = weft_tanh(g, weft_nn_conv(g, "conv", h, WIDTH, WEFT_SHAPE(3), &options));
-    h = weft_tanh(g, weft_add(g, h, t.past[1]));
-    t.next[1] = weft_slice(g, h, 1, -1, WEFT_END, 1);
-    if (!by_hand)
-        weft_state_next(g, t.past[1], t.next[1]);
+    h = weft_nn_gru(g, "gru", h, WIDTH, &t.next[1], &gru);
     t.loss = weft_mean(g, weft_square(g, weft_add_scalar(g, h, -0.5)), NULL);
     weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
     sgd.learning_rate = 0.5;
@@ -222,7 +268,7 @@ static trainee trainee_new(bool by_hand, bool recomputes) {
 REPEATED_TEST(training_on_windows_equals_a_model_that_is_cut_by_hand, 2) {
     const trainee carried = trainee_new(false, _i), cut = trainee_new(true, false);
     weft_tensor past[] = {test_zeros(WEFT_F32, WEFT_SHAPE(BATCH, SPAN, WIDTH)),
-                          test_zeros(WEFT_F32, WEFT_SHAPE(BATCH, 1, WIDTH))};
+                          test_zeros(WEFT_F32, WEFT_SHAPE(1, BATCH, WIDTH))};
     const int64_t windows[] = {8, 2, 2, 2, 8, 2};
     for (size_t i = 0; i < WF_LENGTH(windows); i++) {
         const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(BATCH, windows[i], 2), -1, 1, i);
@@ -233,7 +279,7 @@ REPEATED_TEST(training_on_windows_equals_a_model_that_is_cut_by_hand, 2) {
         for (int k = 0; k < 2; k++)
             past[k] = test_fetch(cut.plan, cut.next[k]);
     }
-    const char *const names[] = {"in.weight", "in.bias", "conv.weight", "conv.bias"};
+    const char *const names[] = {"in.weight", "in.bias", "conv.weight", "gru.weight_hh_l0"};
     for (size_t i = 0; i < WF_LENGTH(names); i++)
         ASSERT_CLOSE(test_variable(carried.executor, weft_find(carried.g, names[i])),
                      test_variable(cut.executor, weft_find(cut.g, names[i])), 1e-5);

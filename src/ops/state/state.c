@@ -7,11 +7,24 @@
 #include <weft/elementwise.h>
 #include <weft/state.h>
 
+#include "graph/loops/body.h"
 #include "graph/names.h"
 #include "ops/layout/layout.h"
 #include "ops/registry.h"
 
 /* ---- What every kind of state shares ---- */
+
+/* State advances once in a run, so it cannot belong to a body, which runs any number of times. */
+static weft_status check_outside_loops(const weft_infer_context *context) {
+    bool is_inside = context->node->graph->open_loop;
+    for (int i = 0; !context->bound && i < context->input_count; i++)
+        is_inside |= context->inputs[i] && wf_body_of(context->inputs[i]);
+    if (is_inside)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "a plan's state cannot be declared or advanced in the body of a loop or "
+                       "branch: do that outside, and pass it through the loop as a carry");
+    return WEFT_OK;
+}
 
 weft_value *wf_declare_state(weft_graph *graph, weft_value *state, const char *name) {
     /* A plan knows its state by the user's node, which a rewrite's nodes do not have. */
@@ -34,6 +47,7 @@ const char *wf_state_name(weft_graph *graph, const char *name) {
 
 weft_status wf_infer_state(weft_infer_context *context, int output, weft_dtype dtype,
                            weft_shape shape) {
+    WF_TRY(check_outside_loops(context));
     WF_TRY(weft_infer_output(context, output, dtype, shape));
     wf_infer_persistent(context, output);
     return WEFT_OK;
@@ -93,6 +107,7 @@ enum { STATE, NEXT };
 static weft_status infer_next(weft_infer_context *context) {
     const weft_value *state = context->inputs[STATE];
     wf_node *declaration = state->node;
+    WF_TRY(check_outside_loops(context));
     if (declaration->op != &state_op)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%s is not a value that weft_state gave",
                        wf_node_label(declaration).text);
