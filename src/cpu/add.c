@@ -8,7 +8,7 @@ enum { UNIT = 64, GRAIN = 16384 };
 
 static void add_units(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const wf_addition *addition = argument;
-    const wf_add_kernel add = *WF_KERNELS(worker, wf_add_kernel);
+    const wf_add_kernel add = *WF_TYPED_KERNELS(worker, addition->dtype, wf_add_kernel);
     add(addition, begin * UNIT, wf_min(end * UNIT, addition->count));
 }
 

@@ -165,6 +165,21 @@ TEST(a_chain_runs_in_one_pass_with_the_same_bits) {
     weft_graph_free(g);
 }
 
+TEST(f64_has_epilogues_and_chains_too) {
+    model m = model_new(WEFT_INFER, WEFT_SHAPE(37, 5));
+    weft_graph *g = m.g;
+    weft_value *y = weft_nn_linear(g, "a", weft_cast(g, m.x, WEFT_F64), 601, NULL);
+    y = weft_tanh(g, y);
+    weft_value *row = weft_cast(g, parameter(&m, "row", WEFT_SHAPE(601)), WEFT_F64);
+    finish(&m, weft_mul(g, weft_sigmoid(g, weft_mul(g, y, row)), y));
+    weft_tensor plain, fused;
+    ck_assert_int_eq(run(&m, HIDING, "tanh", &plain), 1);
+    ck_assert_int_eq(run(&m, 0, "tanh", &fused), 0);
+    ck_assert_int_eq(run(&m, 0, "elementwise_chain", &fused), 1);
+    ASSERT_CLOSE(fused, plain, 1e-14);
+    weft_graph_free(g);
+}
+
 TEST(gradients_of_neighbouring_slices_are_joined) {
     model m = model_new(WEFT_TRAIN, WEFT_SHAPE(3, 4, 5));
     weft_graph *g = m.g;

@@ -17,15 +17,12 @@ WF_ALWAYS_INLINE void add_vectors(weft_dtype dtype, wf_addition job, int64_t i, 
 }
 
 static void add(const wf_addition *job, int64_t begin, int64_t end) {
-    if (job->dtype == WEFT_F32)
-        add_vectors(WEFT_F32, *job, begin, end);
+    if (wf_holds_scalars(job->dtype))
+        add_vectors(WF_SCALAR_DTYPE, *job, begin, end);
     else if (job->dtype == WEFT_F16)
         add_vectors(WEFT_F16, *job, begin, end);
-    else if (job->dtype == WEFT_BF16)
-        add_vectors(WEFT_BF16, *job, begin, end);
     else
-        for (int64_t i = begin; i < end; i++)
-            ((double *)job->sum)[i] = ((const double *)job->a)[i] + ((const double *)job->b)[i];
+        add_vectors(WEFT_BF16, *job, begin, end);
 }
 
 const wf_add_kernel WF_FOR_THIS_ISA(wf_add_kernel) = add;
