@@ -50,6 +50,9 @@ bool set_up_stream_conv(workload *w, const char *name) {
         w->inputs[i] = random_tensor(w, WEFT_F32, WEFT_SHAPE(1, block, CHANNELS), 0);
     w->targets[0] = random_tensor(w, WEFT_F32, WEFT_SHAPE(1, block, CHANNELS), 0);
     w->plan = weft_compile(w->executor, WEFT_INFER, WEFT_VALUES(w->result), &w->plan_options);
+    const bool is_on_cpu = weft_executor_device(w->executor).kind == WEFT_DEVICE_CPU;
+    if (is_on_cpu && !w->plan_options.profile && weft_prepare(w->plan, NULL, block))
+        w->plan = NULL;
     w->step = stream_step;
     return true;
 }

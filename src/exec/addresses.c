@@ -80,10 +80,11 @@ static weft_status prepare_state(weft_executor *executor, const wf_external *sta
                            (size_t)wf_tensor_bytes(&state->value->tensor), true);
 }
 
-static weft_status prepare_persistent(const weft_plan *plan, const wf_external *kept) {
+static weft_status prepare_persistent(weft_plan *plan, const wf_external *kept) {
     if (wf_slot_holds(kept->slot, &kept->value->tensor))
         return WEFT_OK;
     WF_TRY(wf_check_state_is_blank(plan, kept->slot, kept->value));
+    plan->is_state_placed = false;
     return wf_clear_slot_as(plan->executor->device, kept->slot, &kept->value->tensor);
 }
 
@@ -117,7 +118,8 @@ static weft_status place_externals(wf_program *program) {
         program->versions = 0;
     for (size_t i = 0; i < program->externals.count; i++) {
         const wf_external *external = &program->externals.items[i];
-        if (subscriber && wf_is_weight(external))
+        if ((subscriber && wf_is_weight(external)) ||
+            (external->kind == WF_PERSISTENT && program->plan->is_state_placed))
             continue;
         WF_TRY(prepare(program, external));
         if (wf_place_of(program, external->value)->is_fixed)
@@ -166,6 +168,7 @@ weft_status wf_place_values(wf_program *program) {
         place_in_arena(program, plan->arena.tensor.data);
     }
     WF_TRY(place_externals(program));
+    plan->is_state_placed = true;
     for (size_t i = 0; program->steady_runs == 0 && i < program->views.count; i++) {
         weft_value *view = program->views.items[i];
         view->tensor.data = wf_element(view->base->tensor.data, wf_dtype_of(view), view->offset);

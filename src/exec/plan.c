@@ -313,6 +313,7 @@ static weft_status check_shapes_known(const weft_plan *plan) {
 weft_status wf_choose_program(weft_plan *plan) {
     if (!plan->layouts_changed)
         return WEFT_OK;
+    plan->is_state_placed = false;
     WF_TRY(check_shapes_known(plan));
     for (size_t i = 0; i < plan->port_count; i++)
         if (plan->ports[i].decides_shapes)

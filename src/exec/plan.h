@@ -71,6 +71,7 @@ struct weft_plan {
     wf_slots state;
     weft_values states;                 /* that it carries between runs: see state.c */
     struct wf_state_slots *state_slots; /* for each of those */
+    bool is_state_placed;               /* in `current`, and no slot of it has moved since */
     bool has_advanced_state;            /* a run has succeeded since they were last reset */
     wf_cpu cpu;
     wf_queue *queue;

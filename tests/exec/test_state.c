@@ -95,6 +95,18 @@ REPEATED_TEST(a_write_is_what_the_next_run_starts_from, 2) {
     summer_free(&s);
 }
 
+/* The feeds stay as they are, so only the write tells the plan that the state has moved. */
+TEST(a_write_of_another_shape_is_noticed_between_equal_runs) {
+    const summer s = summer_new();
+    ASSERT_OK(give(&s, ROW(1)));
+    ASSERT_OK(weft_write_state(s.plan, s.total, test_zeros(WEFT_F32, WEFT_SHAPE(500, 1))));
+    ASSERT_FAILS(weft_run(s.plan), WEFT_ERROR_SHAPE, "the plan carries [500, 1]");
+    ASSERT_OK(weft_write_state(s.plan, s.total, ROW(5)));
+    ASSERT_OK(weft_run(s.plan));
+    ASSERT_ELEMENTS(test_fetch(s.plan, s.y), 0, 6);
+    summer_free(&s);
+}
+
 TEST(a_failed_run_changes_no_state) {
     const summer s = summer_new();
     const weft_tensor two_rows = TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 1);

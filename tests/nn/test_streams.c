@@ -84,6 +84,7 @@ REPEATED_TEST(convolutions_in_random_blocks_equal_one_pass, test_device_is_cpu()
     shape.dims[0] = shape.dims[axis] = WEFT_ANY;
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_input(g, "x", signal.dtype, shape);
+    weft_name_dimension(g, x, axis, "time");
     weft_value *y = random_network(g, x, axis, seed, true);
     const weft_tensor expected =
         test_evaluate(g, random_network(g, x, axis, seed, false), FEEDS({x, signal}));
@@ -91,6 +92,10 @@ REPEATED_TEST(convolutions_in_random_blocks_equal_one_pass, test_device_is_cpu()
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.guard_buffers = _i % 4 == 3;
     weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), &options);
+    if (_i % 4 == 2 && test_device_is_cpu()) { /* as for a real-time callback */
+        ASSERT_OK(weft_feed(plan, x, signal));
+        ASSERT_OK(weft_prepare(plan, "time", 19));
+    }
     assert_blocks_give(plan, x, y, signal, axis, expected, seed, test_tolerance(signal.dtype));
     weft_executor_free(executor);
     weft_graph_free(g);
