@@ -69,7 +69,7 @@ target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 # are compiled again for f64: see src/cpu/scalar.h.
 set(f64_simd_sources ${simd_sources})
 list(FILTER f64_simd_sources INCLUDE REGEX
-     "/((elementwise|loss|optimizer|reduce|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
+     "/((elementwise|loss|optimizer|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
 file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
 list(APPEND f64_simd_sources ${gemm_sources})
 # The CTC loss computes in f64 whatever its type.

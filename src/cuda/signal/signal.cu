@@ -1,4 +1,5 @@
-/* The two kernels that every Fourier transform is made of. ops/signal/signal.h has the formulas. */
+/* The two kernels that every Fourier transform is made of, and magnitudes. ops/signal/signal.h has
+ * the formulas. */
 #include "cuda/any_element.cuh"
 #include "cuda/launch.cuh"
 #include "ops/signal/signal.h"
@@ -110,5 +111,30 @@ static weft_status launch_weigh(weft_compute_context *context) {
     });
 }
 
+template <typename T> WF_KERNEL(magnitudes, BLOCK, wf_magnitude m) {
+    WF_GRID_LOOP(i, m.count) {
+        const Complex<T> z = static_cast<const Complex<T> *>(m.z)[i];
+        if (!m.dy) {
+            static_cast<T *>(m.result)[i] = hypot(z.re, z.im);
+            continue;
+        }
+        const T y = static_cast<const T *>(m.y)[i], dy = static_cast<const T *>(m.dy)[i];
+        static_cast<Complex<T> *>(m.result)[i] =
+            y == 0 ? Complex<T>{0, 0} : Complex<T>{z.re / y * dy, z.im / y * dy};
+    }
+}
+
+static weft_status launch_magnitudes(weft_compute_context *context) {
+    const wf_magnitude magnitude = wf_magnitude_of(context);
+    return with_real(context->outputs[0]->dtype, [&](auto zero) {
+        return launch(context, magnitudes<decltype(zero)>, grid_for(context, magnitude.count),
+                      magnitude);
+    });
+}
+
 extern "C" const wf_cuda_kernel wf_cuda_signal_kernels[] = {
-    {"fft_lines", launch_lines}, {"fft_weigh", launch_weigh}, {}};
+    {"fft_lines", launch_lines},
+    {"fft_weigh", launch_weigh},
+    {"magnitude", launch_magnitudes},
+    {"magnitude_backward", launch_magnitudes},
+    {}};

@@ -7,6 +7,8 @@
  * 4. Rows are never mixed, so a loud row cannot add noise to a quiet one. */
 #include <math.h>
 
+#include <weft/elementwise.h>
+
 #include "base/constants.h"
 #include "ops/signal/fft.h"
 
@@ -67,11 +69,10 @@ static complex_number first_bin_weight(const table *t, int64_t k) {
     return (complex_number){k == 0 ? t->end_weight : 1, 0};
 }
 
-/* A constant [length, 2] of the type of x. */
-static weft_value *tabulate(weft_graph *graph, const weft_value *x, int64_t length, table t) {
+/* A constant [length, 2]. */
+static weft_value *tabulate(weft_graph *graph, weft_dtype dtype, int64_t length, table t) {
     if (weft_graph_status(graph))
         return NULL;
-    const weft_dtype dtype = wf_dtype_of(x);
     void *data = wf_allocate(&graph->allocator, (size_t)(2 * length * wf_dtype_bytes(dtype)));
     if (!data)
         return wf_graph_failed(graph);
@@ -105,7 +106,8 @@ static weft_value *transform_lines(weft_graph *graph, weft_value *x, weft_shape 
                                    wf_fft_lines_attributes attributes) {
     const int64_t n = shape.dims[1];
     weft_value *lines = weft_reshape(graph, x, shape);
-    weft_value *roots = tabulate(graph, x, n, (table){power_of_root, sign, .n = n});
+    weft_value *roots =
+        tabulate(graph, weft_value_dtype(x), n, (table){power_of_root, sign, .n = n});
     weft_value *places = lines ? wf_tabulate(graph, WEFT_I32, n, place_of_bin, &n) : NULL;
     return wf_apply(graph, &wf_fft_lines_op, WEFT_VALUES(lines, roots, places), &attributes, NULL);
 }
@@ -149,16 +151,18 @@ static int64_t fast_length(int64_t least) {
 
 /* Bluestein's algorithm. Since 2 j k = j^2 + k^2 - (k - j)^2, the transform is a convolution with a
  * chirp, which transforms of any length from 2n - 1 up can compute. The chirp's own transform is
- * constant, so a plan computes it once. */
+ * constant, so a plan computes it once, in f64. */
 static weft_value *transform_by_convolution(weft_graph *graph, weft_value *x, int sign,
                                             double scale) {
     const int64_t n = wf_length_of(x, 1), m = fast_length(2 * n - 1);
-    weft_value *chirps = tabulate(graph, x, n, (table){chirp, sign, .n = n});
-    weft_value *filter = tabulate(graph, x, m, (table){circular_chirp, -sign, n, .width = m});
+    weft_value *chirps = tabulate(graph, weft_value_dtype(x), n, (table){chirp, sign, .n = n});
+    weft_value *filter =
+        tabulate(graph, WEFT_F64, m, (table){circular_chirp, -sign, n, .width = m});
     filter = wf_fft_complex(graph, weft_unsqueeze(graph, filter, 0), -1, 1 / (double)m);
+    filter = weft_cast(graph, weft_squeeze(graph, filter, 0), wf_dtype_of(x));
     weft_value *y =
         wf_fft_complex(graph, pad_rows_to(graph, multiply(graph, x, chirps), m), -1, scale);
-    y = wf_fft_complex(graph, multiply(graph, y, weft_squeeze(graph, filter, 0)), 1, 1);
+    y = wf_fft_complex(graph, multiply(graph, y, filter), 1, 1);
     return multiply(graph, y, chirps);
 }
 
@@ -178,7 +182,8 @@ static weft_value *transform_as_matrix(weft_graph *graph, weft_value *x, int sig
     weft_value *y = transform_lines(graph, x, WEFT_SHAPE(rows, n1, n2, 2), sign,
                                     (wf_fft_lines_attributes){true, scale});
     y = weft_reshape(graph, y, WEFT_SHAPE(rows, n, 2));
-    y = multiply(graph, y, tabulate(graph, x, n, (table){twiddle, sign, n, .width = n1}));
+    y = multiply(graph, y,
+                 tabulate(graph, weft_value_dtype(x), n, (table){twiddle, sign, n, .width = n1}));
     const weft_shape matrix = WEFT_SHAPE(rows, n2, n1, 2);
     if (n2 <= WF_FFT_LONGEST_LINE)
         return transform_lines(graph, y, matrix, sign, (wf_fft_lines_attributes){false, 1});
@@ -212,11 +217,12 @@ weft_value *wf_fft_from_real(weft_graph *graph, weft_value *x, double scale, dou
         weft_value *z = weft_stack(graph, WEFT_VALUES(x, weft_zeros_like(graph, x)), -1);
         const table weights = {first_bin_weight, .end_weight = end_weight};
         z = wf_fft_complex(graph, z, -1, scale);
-        return multiply(graph, z, tabulate(graph, x, n / 2 + 1, weights));
+        return multiply(graph, z, tabulate(graph, weft_value_dtype(x), n / 2 + 1, weights));
     }
     weft_value *z =
         wf_fft_complex(graph, weft_reshape(graph, x, WEFT_SHAPE(rows, n / 2, 2)), -1, scale);
-    return weigh(graph, z, tabulate(graph, x, n / 2, (table){packing_weight, -1, .n = n}),
+    return weigh(graph, z,
+                 tabulate(graph, weft_value_dtype(x), n / 2, (table){packing_weight, -1, .n = n}),
                  WF_FFT_UNPACK, end_weight);
 }
 
@@ -225,11 +231,13 @@ weft_value *wf_fft_to_real(weft_graph *graph, weft_value *bins, int64_t n, doubl
     if (n % 2) {
         /* A bin and its mirror image add up to twice the real part of the bin's term. */
         const table weights = {first_bin_weight, .end_weight = end_weight / 2};
-        weft_value *z = multiply(graph, bins, tabulate(graph, bins, n / 2 + 1, weights));
+        weft_value *z =
+            multiply(graph, bins, tabulate(graph, weft_value_dtype(bins), n / 2 + 1, weights));
         return weft_select(graph, wf_fft_complex(graph, pad_rows_to(graph, z, n), 1, 2 * scale), -1,
                            0);
     }
-    weft_value *weights = tabulate(graph, bins, n / 2, (table){packing_weight, 1, .n = n});
+    weft_value *weights =
+        tabulate(graph, weft_value_dtype(bins), n / 2, (table){packing_weight, 1, .n = n});
     weft_value *z = weigh(graph, bins, weights, WF_FFT_PACK, end_weight);
     return weft_flatten(graph, wf_fft_complex(graph, z, 1, 2 * scale), 1, 2);
 }

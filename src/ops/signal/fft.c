@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#include <weft/reduce.h>
-
 #include "ops/widened.h"
 
 /* Each transform is a linear map. Its gradient is the transposed map, whose gradient is the
@@ -35,6 +33,13 @@ static weft_status check_signal(const weft_value *x, int64_t rank, bool is_compl
         return wf_fail(WEFT_ERROR_SHAPE, "takes a rank of at least %" PRId64 ", not %s",
                        rank + is_complex, WF_SHAPE_TEXT(wf_shape_of(x)));
     return WEFT_OK;
+}
+
+weft_status wf_check_wide_signal(const weft_value *x, int64_t rank, bool is_complex) {
+    if (wf_dtype_of(x) != WEFT_F32 && wf_dtype_of(x) != WEFT_F64)
+        return wf_fail(WEFT_ERROR_DTYPE, "takes f32 or f64, not %s",
+                       weft_dtype_name(wf_dtype_of(x)));
+    return check_signal(x, rank, is_complex);
 }
 
 bool wf_accept_signal(weft_graph *graph, const weft_value *x, const char *name, int64_t rank,
@@ -76,10 +81,7 @@ static weft_status infer_fft(weft_infer_context *context) {
     const weft_value *x = context->inputs[0];
     if ((uint64_t)a->kind > WF_IRFFT || (uint64_t)a->transposed > 1)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the kind of transform is unknown");
-    WF_TRY(check_signal(x, 1, !takes_real(a)));
-    if (wf_compute_dtype(wf_dtype_of(x)) != wf_dtype_of(x))
-        return wf_fail(WEFT_ERROR_DTYPE, "takes f32 or f64, not %s",
-                       weft_dtype_name(wf_dtype_of(x)));
+    WF_TRY(wf_check_wide_signal(x, 1, !takes_real(a)));
     int64_t n;
     WF_TRY(find_length(a, x, context->inputs[1], &n));
     weft_shape shape = *wf_shape_of(x);
@@ -182,15 +184,4 @@ weft_value *weft_irfft(weft_graph *graph, weft_value *z, int64_t axis, int64_t l
     weft_value *like =
         length ? weft_expand(graph, weft_scalar(graph, WEFT_BOOL, 0), WEFT_SHAPE(length)) : NULL;
     return wf_fft_along(graph, WF_IRFFT, z, axis, like);
-}
-
-/* The root's slope is infinite at 0, so there it is given a 1 and its result is dropped. */
-weft_value *weft_magnitude(weft_graph *graph, weft_value *z) {
-    if (!wf_accept_signal(graph, z, "magnitude", 0, true))
-        return NULL;
-    weft_value *power = weft_sum(graph, weft_square(graph, wf_widened(graph, z)), WEFT_AXES(-1));
-    weft_value *zero = wf_zero_for(graph, power), *is_zero = weft_equal(graph, power, zero);
-    weft_value *one = weft_scalar(graph, weft_value_dtype(power), 1);
-    weft_value *root = weft_sqrt(graph, weft_where(graph, is_zero, one, power));
-    return weft_cast(graph, weft_where(graph, is_zero, zero, root), wf_master_dtype(z));
 }

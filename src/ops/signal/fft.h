@@ -23,6 +23,9 @@ weft_value *wf_fft_along(weft_graph *graph, wf_fft_kind kind, weft_value *x, int
 bool wf_accept_signal(weft_graph *graph, const weft_value *x, const char *name, int64_t rank,
                       bool is_complex);
 
+/* The same check for an op, which takes only f32 and f64. */
+weft_status wf_check_wide_signal(const weft_value *x, int64_t rank, bool is_complex);
+
 /* ---- factor.c: transforms of the rows of a bound value, as nodes that have kernels ---- */
 
 /* y[k] = scale * the sum of x[j] * exp(sign * 2 pi i j k / n), for x and y [rows, n, 2]. */

@@ -1,15 +1,11 @@
-/* The descriptors of the two ops of signal.h. Only factor.c builds them and no file can hold them,
- * so their operands need no checks. They appear after differentiation, and so have no gradients. */
+/* The descriptors of "fft_lines" and "fft_weigh". Only factor.c builds them and no file can hold
+ * them, so their operands need no checks. They appear after differentiation, and so have no
+ * gradients. */
 #include <math.h>
 
 #include "base/require.h"
 #include "ops/signal/cpu.h"
 #include "ops/signal/fft.h"
-
-static const wf_fft_kernels *kernels_for(const weft_compute_context *context) {
-    return context->outputs[0]->dtype == WEFT_F32 ? WF_KERNELS(context->cpu, wf_fft_f32_kernels)
-                                                  : WF_KERNELS(context->cpu, wf_fft_f64_kernels);
-}
 
 static weft_status infer_lines(weft_infer_context *context) {
     const wf_fft_lines_attributes *a = context->attributes;
@@ -28,7 +24,7 @@ static wf_cpu_memory lines_memory(const wf_node *node) {
 
 static weft_status compute_lines(weft_compute_context *context) {
     wf_fft_lines lines = wf_fft_lines_of(context);
-    kernels_for(context)->lines(context->cpu, &lines);
+    wf_signal_kernels_for(context)->lines(context->cpu, &lines);
     return WEFT_OK;
 }
 
@@ -56,7 +52,7 @@ static weft_status infer_weigh(weft_infer_context *context) {
 
 static weft_status compute_weigh(weft_compute_context *context) {
     wf_fft_weigh weigh = wf_fft_weigh_of(context);
-    kernels_for(context)->weigh(context->cpu, &weigh);
+    wf_signal_kernels_for(context)->weigh(context->cpu, &weigh);
     return WEFT_OK;
 }
 

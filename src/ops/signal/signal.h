@@ -1,8 +1,8 @@
 /* Fourier transforms, for every device. A complex number is two neighbouring floats.
  *
  * Graphs hold the op "fft". When a plan binds it, factor.c replaces it by constant tables and by
- * nodes of the two ops below, which are all that a device needs kernels for. Their tensors are
- * dense, and f32 or f64. */
+ * nodes of "fft_lines" and "fft_weigh", which are all that a device needs for a transform of any
+ * length. The tensors of every op here are dense, and f32 or f64. */
 #ifndef WF_OPS_SIGNAL_SIGNAL_H
 #define WF_OPS_SIGNAL_SIGNAL_H
 
@@ -53,11 +53,14 @@ WF_INLINE wf_fft_lines wf_fft_lines_of(const weft_compute_context *context) {
     return lines;
 }
 
-/* 4 if that divides the span, and otherwise its least prime factor. The span is at least 2. */
+/* The radix for a span of at least 2. Odd primes come first, and then 4 and 2. In this order the
+ * middle bin meets no inexact root, and so is exactly real if the line is. */
 WF_INLINE int wf_fft_radix(int span) {
-    int radix = span % 4 == 0 ? 4 : 2;
+    if ((span & (span - 1)) == 0)
+        return span == 2 ? 2 : 4;
+    int radix = 3;
     while (span % radix)
-        radix++;
+        radix += 2;
     return radix;
 }
 
@@ -101,6 +104,24 @@ WF_INLINE wf_fft_weigh wf_fft_weigh_of(const weft_compute_context *context) {
                                 (wf_fft_weighing)a->weighing,
                                 a->end_weight};
     return weigh;
+}
+
+/* ---- "magnitude" takes z [count, 2], and "magnitude_backward" z, y and dy ----
+ *
+ *     y = sqrt(re^2 + im^2)        dz = z / y * dy, or 0 where y is 0 */
+typedef struct wf_magnitude {
+    const void *z, *y, *dy; /* the last two are NULL in the forward op */
+    void *result;
+    int64_t count;
+} wf_magnitude;
+
+WF_INLINE wf_magnitude wf_magnitude_of(const weft_compute_context *context) {
+    const weft_tensor *const *in = context->inputs;
+    const bool is_backward = context->input_count > 1;
+    const wf_magnitude magnitude = {in[0]->data, is_backward ? in[1]->data : NULL,
+                                    is_backward ? in[2]->data : NULL, context->outputs[0]->data,
+                                    wf_count(&in[0]->shape) / 2};
+    return magnitude;
 }
 
 #endif

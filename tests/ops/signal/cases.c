@@ -194,9 +194,6 @@ static const op_excuse stft_excuses[] = {SUM_EXCUSES,
 static const op_excuse istft_excuses[] = {
     SUM_EXCUSES, {"The window's squares overflow.", OP_AT_HUGE, .inputs = OP_INPUT(1)}, {0}};
 
-static const op_excuse magnitude_excuses[] = {
-    {"The squares overflow or underflow.", OP_AT_TINY | OP_AT_HUGE | OP_AT_LARGEST}, {0}};
-
 #define F32_AND_F64 (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64))
 #define TRANSFORM(name, kind, axis, length, input, ...)                                            \
     {                                                                                              \
@@ -244,12 +241,7 @@ static const op_case rows[] = {
      .ints = {4, 5, 0},
      .dtypes = F32_AND_F64,
      .excuses = istft_excuses},
-    {"magnitude",
-     build_magnitude,
-     magnitude_reference,
-     {{DIMS(3, 7, 2)}},
-     TWICE,
-     .excuses = magnitude_excuses},
+    {"magnitude", build_magnitude, magnitude_reference, {{DIMS(3, 7, 2)}}, TWICE},
     {"windows", build_windows, windows_reference, .ints = {9}, .flags = OP_NO_GRADIENT},
     {"windows_of_one", build_windows, windows_reference, .ints = {1}, .flags = OP_NO_GRADIENT},
     /* 700 + f doubles from edge to edge. */

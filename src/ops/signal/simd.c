@@ -1,11 +1,8 @@
-/* The formulas of signal.h on vectors, for the type `real` of the including file.
+/* The formulas of signal.h on vectors.
  *
  * A vector holds one number from each of NUMBERS lines. So a group of lines is copied to scratch,
  * goes through the passes with the arithmetic of a single line, and is copied out in order. No lane
  * depends on another, so results do not depend on how lines are grouped or shared among threads. */
-#ifndef WF_OPS_SIGNAL_SIMD_KERNELS_H
-#define WF_OPS_SIGNAL_SIMD_KERNELS_H
-
 #include "base/require.h"
 #include "ops/signal/cpu.h"
 #include "ops/signal/simd_complex.h"
@@ -14,17 +11,17 @@ enum { NUMBERS_WORTH_A_THREAD = 8192 };
 
 /* ---- Butterflies: v[k] = the sum of v[j] * unit[j * k % radix] over j ---- */
 
-WF_ALWAYS_INLINE void butterfly_2(numbers *v) {
-    const numbers difference = v[0] - v[1];
+WF_ALWAYS_INLINE void butterfly_2(vec *v) {
+    const vec difference = v[0] - v[1];
     v[0] += v[1];
     v[1] = difference;
 }
 
 /* unit[1] is i or -i. */
-WF_ALWAYS_INLINE void butterfly_4(numbers *v, const number *unit) {
-    const numbers even_sum = v[0] + v[2], even_difference = v[0] - v[2], odd_sum = v[1] + v[3];
-    const numbers turned = swap_parts(v[1] - v[3]) *
-                           blend_parts(-unit[1].im - (numbers){0}, unit[1].im - (numbers){0});
+WF_ALWAYS_INLINE void butterfly_4(vec *v, const number *unit) {
+    const vec even_sum = v[0] + v[2], even_difference = v[0] - v[2], odd_sum = v[1] + v[3];
+    const vec turned =
+        swap_parts(v[1] - v[3]) * blend_parts(vec_splat(-unit[1].im), vec_splat(unit[1].im));
     v[0] = even_sum + odd_sum;
     v[1] = even_difference + turned;
     v[2] = even_sum - odd_sum;
@@ -32,9 +29,9 @@ WF_ALWAYS_INLINE void butterfly_4(numbers *v, const number *unit) {
 }
 
 /* Terms j and radix - j have the same cosine and opposite sines, which halves the work. */
-WF_ALWAYS_INLINE void butterfly_odd(numbers *v, const number *unit, int radix) {
-    numbers sums[WF_FFT_LARGEST_RADIX / 2 + 1], differences[WF_FFT_LARGEST_RADIX / 2 + 1];
-    const numbers first = v[0];
+WF_ALWAYS_INLINE void butterfly_odd(vec *v, const number *unit, int radix) {
+    vec sums[WF_FFT_LARGEST_RADIX / 2 + 1], differences[WF_FFT_LARGEST_RADIX / 2 + 1];
+    const vec first = v[0];
 #pragma GCC unroll 2
     for (int j = 1; j <= radix / 2; j++) {
         sums[j] = v[j] + v[radix - j];
@@ -43,7 +40,7 @@ WF_ALWAYS_INLINE void butterfly_odd(numbers *v, const number *unit, int radix) {
     }
 #pragma GCC unroll 2
     for (int k = 1; k <= radix / 2; k++) {
-        numbers cosines = first + sums[1] * unit[k].re, sines = differences[1] * unit[k].im;
+        vec cosines = first + sums[1] * unit[k].re, sines = differences[1] * unit[k].im;
         for (int j = 2, power = k; j <= radix / 2; j++) {
             power += power + k < radix ? k : k - radix;
             cosines += sums[j] * unit[power].re;
@@ -60,15 +57,15 @@ WF_ALWAYS_INLINE void butterfly_odd(numbers *v, const number *unit, int radix) {
 #define FOR_EACH_LEG(j, first, radix)                                                              \
     _Pragma("GCC unroll 5") for (int j = (first); j < (radix); j++)
 
-WF_ALWAYS_INLINE void pass(numbers *line, const number *roots, int64_t length, int64_t span,
+WF_ALWAYS_INLINE void pass(vec *line, const number *roots, int64_t length, int64_t span,
                            int radix) {
     const int64_t m = span / radix, blocks = length / span;
     number unit[WF_FFT_LARGEST_RADIX];
-    numbers v[WF_FFT_LARGEST_RADIX];
+    vec v[WF_FFT_LARGEST_RADIX];
     FOR_EACH_LEG(j, 0, radix) {
         unit[j] = roots[j * m * blocks];
     }
-    for (numbers *block = line; block < line + length; block += span) {
+    for (vec *block = line; block < line + length; block += span) {
         for (int64_t p = 0; p < m; p++) {
             FOR_EACH_LEG(j, 0, radix) {
                 v[j] = block[p + j * m];
@@ -90,7 +87,7 @@ WF_ALWAYS_INLINE void pass(numbers *line, const number *roots, int64_t length, i
     }
 }
 
-static void run_passes(numbers *line, const number *roots, int length) {
+static void run_passes(vec *line, const number *roots, int length) {
     for (int span = length, radix; span > 1; span /= radix) {
         radix = wf_fft_radix(span);
         WF_REQUIRE(radix <= WF_FFT_LARGEST_RADIX);
@@ -115,14 +112,14 @@ typedef struct group {
     int64_t first, count, line_stride, stride;
 } group;
 
-static void read_group(const wf_fft_lines *lines, group g, numbers *line) {
+static void read_group(const wf_fft_lines *lines, group g, vec *line) {
     const number *x = (const number *)lines->x + g.first;
     const int64_t length = lines->length;
-    const real scale = (real)lines->scale;
+    const wf_scalar scale = (wf_scalar)lines->scale;
     int64_t j = 0;
     for (; g.count == NUMBERS && g.line_stride == 1 && j < length; j++)
         line[j] = load(x + j * g.stride) * scale;
-    for (numbers square[NUMBERS]; g.count == NUMBERS && j + NUMBERS <= length; j += NUMBERS) {
+    for (vec square[NUMBERS]; g.count == NUMBERS && j + NUMBERS <= length; j += NUMBERS) {
 #pragma GCC unroll 8
         for (int i = 0; i < NUMBERS; i++)
             square[i] = load(x + i * g.line_stride + j);
@@ -141,14 +138,14 @@ static void read_group(const wf_fft_lines *lines, group g, numbers *line) {
     }
 }
 
-static void write_group(const wf_fft_lines *lines, group g, const numbers *line) {
+static void write_group(const wf_fft_lines *lines, group g, const vec *line) {
     number *y = (number *)lines->y + g.first;
     const int64_t length = lines->length;
     const int32_t *places = lines->places;
     int64_t k = 0;
     for (; g.count == NUMBERS && g.line_stride == 1 && k < length; k++)
         store(y + k * g.stride, line[places[k]]);
-    for (numbers square[NUMBERS]; g.count == NUMBERS && k + NUMBERS <= length; k += NUMBERS) {
+    for (vec square[NUMBERS]; g.count == NUMBERS && k + NUMBERS <= length; k += NUMBERS) {
 #pragma GCC unroll 8
         for (int i = 0; i < NUMBERS; i++)
             square[i] = line[places[k + i]];
@@ -173,8 +170,8 @@ static void transform_groups(void *argument, int64_t begin, int64_t end, const w
     const wf_fft_lines *lines = argument;
     const int64_t length = lines->length, run = lines_in_a_run(lines);
     const int64_t groups_in_a_run = wf_divide_up(run, NUMBERS);
-    WF_REQUIRE(worker->scratch_bytes >= (size_t)length * sizeof(numbers));
-    numbers *line = (numbers *)worker->scratch;
+    WF_REQUIRE(worker->scratch_bytes >= (size_t)length * sizeof(vec));
+    vec *line = (vec *)worker->scratch;
     for (int64_t index = begin; index < end; index++) {
         const int64_t start = index / groups_in_a_run * run * length;
         const int64_t i = index % groups_in_a_run * NUMBERS, count = wf_min(run - i, NUMBERS);
@@ -210,7 +207,7 @@ static void mirror_part(const wf_fft_weigh *weigh, number *y, const number *x, i
                         int64_t end) {
     const number *table = weigh->table;
     const int64_t h = weigh->table_length;
-    const real weight = (real)weigh->end_weight;
+    const wf_scalar weight = (wf_scalar)weigh->end_weight;
     if (k == 0 && weigh->weighing == WF_FFT_UNPACK) {
         y[0] = (number){(x[0].re + x[0].im) * weight, 0};
         y[h] = (number){(x[0].re - x[0].im) * weight, 0};
@@ -218,7 +215,7 @@ static void mirror_part(const wf_fft_weigh *weigh, number *y, const number *x, i
         y[0] = (number){(x[0].re + x[h].re) * weight / 2, (x[0].re - x[h].re) * weight / 2};
     }
     for (k = wf_max(k, 1); k + NUMBERS <= end; k += NUMBERS) {
-        const numbers c = mirror(load(x + h - k - (NUMBERS - 1)));
+        const vec c = mirror(load(x + h - k - (NUMBERS - 1)));
         store(y + k, c + times(load(x + k) - c, load(table + k)));
     }
     for (; k < end; k++) {
@@ -250,4 +247,52 @@ static void weigh_rows(const wf_cpu *cpu, wf_fft_weigh *weigh) {
                     weigh);
 }
 
-#endif
+/* ---- Magnitudes ---- */
+
+/* Very large and very small numbers are scaled by a power of two, so that their squares fit. */
+WF_ALWAYS_INLINE vec vec_hypot(vec a, vec b) {
+    const wf_scalar limit = WF_BY_TYPE(0x1p50F, 0x1p450), factor = WF_BY_TYPE(0x1p90F, 0x1p700);
+    const vec size = vec_abs(a) + vec_abs(b);
+    const vec scale = vec_select(size > limit, vec_splat(1 / factor),
+                                 vec_select(size < 1 / limit, vec_splat(factor), vec_splat(1)));
+    a *= scale;
+    b *= scale;
+    return vec_sqrt(a * a + b * b) / scale;
+}
+
+/* Numbers [i, i + count), where the count is at most LANES. They fill two vectors. */
+WF_ALWAYS_INLINE void magnitude_step(const wf_magnitude *m, int64_t i, int count) {
+    const int low_lanes = (int)wf_min(2 * (int64_t)count, LANES),
+              high_lanes = 2 * count - low_lanes;
+    const wf_scalar *z = (const wf_scalar *)m->z + 2 * i;
+    const vec low = vec_load_first(z, low_lanes), high = vec_load_first(z + low_lanes, high_lanes);
+    const ivec lanes = vec_lane_numbers();
+    const vec re = shuffle(low, high, 2 * lanes), im = shuffle(low, high, 2 * lanes + 1);
+    if (!m->dy) {
+        vec_store_first((wf_scalar *)m->result + i, vec_hypot(re, im), count);
+        return;
+    }
+    const vec y = vec_load_first((const wf_scalar *)m->y + i, count);
+    const vec dy = vec_load_first((const wf_scalar *)m->dy + i, count);
+    const vec d_re = vec_select(y == 0, y, re / y * dy), d_im = vec_select(y == 0, y, im / y * dy);
+    const ivec alternating = (lanes >> 1) + (lanes & 1) * LANES;
+    wf_scalar *dz = (wf_scalar *)m->result + 2 * i;
+    vec_store_first(dz, shuffle(d_re, d_im, alternating), low_lanes);
+    vec_store_first(dz + low_lanes, shuffle(d_re, d_im, alternating + NUMBERS), high_lanes);
+}
+
+static void magnitude_items(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const wf_magnitude m = *(const wf_magnitude *)argument;
+    for (; begin + LANES <= end; begin += LANES)
+        magnitude_step(&m, begin, LANES);
+    if (begin < end)
+        magnitude_step(&m, begin, (int)(end - begin));
+}
+
+static void magnitudes(const wf_cpu *cpu, wf_magnitude *magnitude) {
+    wf_parallel_for(cpu, magnitude->count, NUMBERS_WORTH_A_THREAD, magnitude_items, magnitude);
+}
+
+const wf_signal_kernels WF_FOR_THIS_ISA(wf_signal_kernels) = {transform_lines, weigh_rows,
+                                                              magnitudes};
