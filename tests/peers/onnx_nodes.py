@@ -35,6 +35,10 @@ DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "Weft and ONNX Runtime agree with each other, against the expected value"
     ),
+    **dict.fromkeys(
+        ("test_dft_inverse", "test_dft_inverse_opset19"),
+        "the expected value has a rounding error of 2e-7 where Weft gives the exact 0",
+    ),
 }
 # These expect the mask that NumPy drew. They are refused unless training_mode is stored.
 RANDOM = ("test_training_dropout", "test_training_dropout_default")
