@@ -55,6 +55,8 @@ struct weft_plan {
     bool layouts_changed;        /* since `current` was chosen */
     bool bindings_changed;       /* since they were last checked for overlaps */
     bool elements_decide_shapes; /* those of any port */
+    bool is_state_placed;        /* `current` has the addresses of the plan's own state */
+    bool has_advanced_state;     /* a run has succeeded since the state was last reset */
 
     wf_program *programs; /* most recently used first */
     wf_program *current;
@@ -71,8 +73,6 @@ struct weft_plan {
     wf_slots state;
     weft_values states;                 /* that it carries between runs: see state.c */
     struct wf_state_slots *state_slots; /* for each of those */
-    bool is_state_placed;               /* in `current`, and no slot of it has moved since */
-    bool has_advanced_state;            /* a run has succeeded since they were last reset */
     wf_cpu cpu;
     wf_queue *queue;
 
