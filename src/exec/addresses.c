@@ -1,7 +1,6 @@
 /* Giving values their addresses before a run. In a steady state this only confirms them. */
 #include "exec/serving/derived.h"
 #include "exec/serving/published.h"
-#include "exec/state.h"
 #include "graph/leaf.h"
 
 static void place_in_arena(const wf_program *program, char *arena) {

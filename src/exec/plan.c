@@ -7,7 +7,6 @@
 #include "base/random.h"
 #include "exec/peers.h"
 #include "exec/serving/prepare.h"
-#include "exec/state.h"
 #include "graph/leaf.h"
 #include "graph/signature.h"
 #include "graph/state.h"

@@ -95,6 +95,14 @@ size_t wf_granted_scratch(size_t asked);
 /* Makes the plan's scratch enough for a CPU kernel that has asked for this many bytes. */
 weft_status wf_reserve_scratch(weft_plan *plan, size_t asked);
 
+/* Fills plan->states from the subgraph, and gives each its slots. */
+weft_status wf_find_states(weft_plan *plan);
+
+/* Before a run for which the slot of a bound value must change its shape: refuses if the value is
+ * state whose elements that would lose. */
+weft_status wf_check_state_is_blank(const weft_plan *plan, const wf_slot *slot,
+                                    const weft_value *value);
+
 /* Refuses NULL, and a plan whose run is in progress. */
 weft_status wf_check_idle(const weft_plan *plan);
 

@@ -7,11 +7,10 @@
  * 3. A run changes the shape of blank state only. So a run that fails has changed no element.
  * 4. A ring's position is less than its length, and is 0 after a reset or a write. Callers see the
  *    rows from the oldest to the newest. */
-#include "exec/state.h"
-
 #include <weft/state.h>
 
 #include "base/narrow.h"
+#include "exec/plan.h"
 #include "graph/state.h"
 
 typedef struct wf_state_slots {
