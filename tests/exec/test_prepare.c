@@ -235,6 +235,19 @@ TEST(a_prepared_plan_may_train_the_executors_own_variables) {
     free_rig(&r);
 }
 
+/* The product that merges the two matrices has an output that its kernel must be told to skip. */
+TEST(a_product_of_weights_is_shared) {
+    rig r = new_rig(WEFT_SHAPE(WEFT_ANY, 48));
+    weft_value *a = weft_parameter(r.g, "a", WEFT_F32, WEFT_SHAPE(48, 48), weft_init_fill(0.5));
+    weft_value *b = weft_parameter(r.g, "b", WEFT_F32, WEFT_SHAPE(48, 48), weft_init_fill(0.25));
+    r.y = weft_matmul(r.g, r.x, weft_matmul(r.g, a, b));
+    weft_plan *plan = plan_of(&r);
+    ASSERT_OK(test_run(plan, FEEDS({r.x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 48), 1)})));
+    ck_assert_int_eq(plan->current->folded_steps, 0);
+    ASSERT_ELEMENTS(test_fetch(plan, r.y), 0, 48 * 6);
+    free_rig(&r);
+}
+
 /* Packed weights, of a convolution alone and with a norm folded in. */
 TEST(ordinary_plans_share_what_is_made_from_weights) {
     enum { CHANNELS = 256, WEIGHT_BYTES = 2 * sizeof(float[CHANNELS][CHANNELS][3]) };

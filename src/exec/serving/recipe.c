@@ -113,11 +113,22 @@ static wf_ingredient *add_ingredient(copier *c, const weft_value *original) {
     return added;
 }
 
+/* Has the kernel write this output, and gives it memory unless it is the result. */
+static void compute_output(const copier *c, wf_ingredient *output) {
+    *output->argument = &output->value.tensor;
+    output->is_temporary = output->original != c->result;
+    if (output->is_temporary)
+        output->offset = take_workspace(c->recipe, (size_t)wf_tensor_bytes(&output->value.tensor));
+}
+
+/* For a reader of the value. As in a program, a skippable output is computed only if it has one. */
 static weft_value *find_copy(const copier *c, const weft_value *original) {
-    for (wf_ingredient *each = c->recipe->first; each; each = each->next)
-        if (each->original == original)
-            return &each->value;
-    return NULL;
+    wf_ingredient *found = c->recipe->first;
+    while (found && found->original != original)
+        found = found->next;
+    if (found && found->argument && !*found->argument)
+        compute_output(c, found);
+    return found ? &found->value : NULL;
 }
 
 static weft_value *copy_leaf(copier *c, const weft_value *original) {
@@ -155,11 +166,10 @@ static wf_ingredient *add_outputs(copier *c, wf_node *node, const wf_node *origi
         last = add_ingredient(c, output);
         if (!last)
             return NULL;
-        last->is_temporary = output != c->result;
-        if (last->is_temporary)
-            last->offset = take_workspace(c->recipe, (size_t)wf_tensor_bytes(&output->tensor));
         node->outputs[i] = &last->value;
-        tensors[count + (size_t)i] = &last->value.tensor;
+        last->argument = &tensors[count + (size_t)i];
+        if (!output->skippable)
+            compute_output(c, last);
         has_elements |= wf_count(wf_shape_of(output)) > 0;
     }
     if (last && has_elements) {

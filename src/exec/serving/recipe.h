@@ -9,8 +9,9 @@
 /* A value that a recipe reads or computes. */
 typedef struct wf_ingredient {
     weft_value value;
-    const weft_value *variable; /* the user's, if it is one */
-    wf_slot *slot;              /* that variable's */
+    const weft_value *variable;   /* the user's, if it is one */
+    wf_slot *slot;                /* that variable's */
+    const weft_tensor **argument; /* of an output: where its kernel finds it, or finds NULL */
     bool is_temporary;
     size_t offset;              /* of a temporary, in the workspace */
     weft_compute_context step;  /* has a node if this is the last output of that node */
