@@ -26,6 +26,9 @@ if(WEFT_TESTS)
   if(NOT CMAKE_CROSSCOMPILING)
     add_test(NAME examples/char_gpt
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_char_gpt $<TARGET_FILE:char_gpt>)
+    add_test(NAME examples/audio_effect
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_audio_effect
+                     $<TARGET_FILE:audio_effect>)
     add_test(NAME examples/tabular
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_tabular $<TARGET_FILE:tabular>)
   endif()

@@ -27,13 +27,18 @@ static bool starts_with(const char *text, size_t size, const char *mark) {
     return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
 }
 
-char *read_text_file(const char *path, size_t *size) {
+char *read_file(const char *path, size_t *size) {
     FILE *file = fopen(path, "rb");
     char *text = file ? read_all(file, size) : NULL;
     if (!text)
         perror(path);
     if (file)
         (void)fclose(file);
+    return text;
+}
+
+char *read_text_file(const char *path, size_t *size) {
+    char *text = read_file(path, size);
     if (!text)
         return NULL;
     if (starts_with(text, *size, "\xff\xfe") || starts_with(text, *size, "\xfe\xff")) {
