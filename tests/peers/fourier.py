@@ -16,7 +16,7 @@ from binding import ANY, DTYPES, TRAIN, Graph, Handle, sized
 
 TOLERANCES = {"float32": 2e-6, "float64": 1e-14}
 LENGTHS = (*range(1, 40), 400, 441, 1009, 1024, 2048, 4096, 44100, 65537)
-LONGEST = 3 * 2**21  # its matrix has columns that are too long for a line
+LONGEST = 13**5  # its matrix has columns that are too long for a line
 WINDOWS = (torch.hann_window, torch.hamming_window, torch.blackman_window)
 REFLECT = c.c_int32(1)
 
