@@ -34,6 +34,14 @@ typedef vec tile_sums[LEAST_SUMS][LEAST_SUMS];
 #define FOR_EACH_ROW(i) _Pragma("GCC unroll 8") for (int i = 0; (i) < rows; (i)++)
 #define FOR_EACH_VECTOR(j) _Pragma("GCC unroll 8") for (int j = 0; (j) < vectors; (j)++)
 
+/* Keeps the compiler from knowing a value, at no cost. GCC would otherwise compute the address of
+ * each row and step ahead of time, and run out of registers. */
+#ifdef WF_AVX2
+#define HIDE(variable) __asm__("" : "+r"(variable))
+#else
+#define HIDE(variable) ((void)0)
+#endif
+
 /* sum + a * b. Left to itself, GCC often puts the result in a factor's register and copies it. */
 WF_ALWAYS_INLINE vec add_product(vec sum, vec a, vec b) {
 #ifdef WF_AVX2
@@ -65,13 +73,21 @@ WF_ALWAYS_INLINE int64_t start_turn(const wf_tiles *tiles, int64_t left) {
     return wf_max(left - tiles->turn_steps, 0);
 }
 
+/* The rows that a tile covers, and where they start in a and c. */
+typedef struct tile_rows {
+    int64_t first;
+    const wf_scalar *a;
+    int64_t row_stride, column_stride; /* of a */
+    wf_scalar *c;
+} tile_rows;
+
 /* c[i, j] = sums[i, j], plus the biases, plus c[i, j] if it accumulates. Of the last vector, only
  * `last_lanes` are in c. */
-WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, int64_t row, int64_t column,
+WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, const tile_rows *from, int64_t column,
                                  int rows, int vectors, int last_lanes) {
     const wf_scalar *column_bias = tiles->column_bias, *row_bias = tiles->row_bias;
     const int64_t c_row_stride = tiles->c_row_stride;
-    wf_scalar *c = (wf_scalar *)tiles->c + row * c_row_stride + column;
+    wf_scalar *c = from->c + column;
 #define LANES_OF(j) ((j) == vectors - 1 ? last_lanes : LANES)
     if (column_bias) {
         FOR_EACH_VECTOR(j) {
@@ -80,25 +96,23 @@ WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, int64_t 
         }
     }
     if (row_bias) {
-        FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] += row_bias[row + i];
+        FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] += row_bias[from->first + i];
     }
     if (tiles->accumulate) {
-        FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) {
-            sums[i][j] += vec_load_first(c + i * c_row_stride + j * LANES, LANES_OF(j));
+        const wf_scalar *old = c;
+        FOR_EACH_ROW(i) {
+            FOR_EACH_VECTOR(j) sums[i][j] += vec_load_first(old + j * LANES, LANES_OF(j));
+            old += c_row_stride;
+            HIDE(old);
         }
     }
-    FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) {
-        vec_store_first(c + i * c_row_stride + j * LANES, sums[i][j], LANES_OF(j));
+    FOR_EACH_ROW(i) {
+        FOR_EACH_VECTOR(j) vec_store_first(c + j * LANES, sums[i][j], LANES_OF(j));
+        c += c_row_stride;
+        HIDE(c);
     }
 #undef LANES_OF
 }
-
-/* The rows of a that one tile reads. */
-typedef struct tile_rows {
-    int64_t first;
-    const wf_scalar *a;
-    int64_t row_stride, column_stride;
-} tile_rows;
 
 /* ---- General tiles ---- */
 
@@ -130,7 +144,7 @@ WF_ALWAYS_INLINE void multiply_tile(const wf_tiles *tiles, const tile_rows *from
         } while (--left > stop);
     }
     const int64_t column = panel * PANEL_WIDTH;
-    store_tile(tiles, sums, from->first, column, rows, vectors,
+    store_tile(tiles, sums, from, column, rows, vectors,
                (int)wf_min(LANES, tiles->columns - column - (vectors - 1) * LANES));
 }
 
@@ -162,94 +176,109 @@ static tile_kernel *const tile_kernels[LEAST_SUMS][LEAST_SUMS] = {EVERY_TILE(LIS
 
 enum { UNROLLED_STEPS = 4 };
 
-/* Where an unrolled tile has got to. It reaches its upper three rows of a from one pointer and its
- * lower three from another, so that every address is one operand of an instruction. */
+/* Where an unrolled tile has got to. If a has dense rows, the upper three are reached from one
+ * pointer and the lower three from another, so that each address is one operand of a load. */
 typedef struct tile_cursor {
-    const char *upper_rows, *lower_rows;
+    const char *a, *lower_rows;
     int64_t row_bytes, two_rows_bytes;
     const wf_scalar *b;
-    int64_t b_row_stride;
 } tile_cursor;
 
+/* What is known of the operands. Where a field is a constant, the addresses need no arithmetic. */
+typedef struct tile_layout {
+    bool a_has_dense_rows; /* or else dense columns */
+    int64_t a_column_stride, b_row_stride;
+} tile_layout;
+
+WF_ALWAYS_INLINE const wf_scalar *row_of_a(const tile_cursor *at, tile_layout layout, int i) {
+    const int64_t offsets[] = {0, at->row_bytes, at->two_rows_bytes};
+    if (!layout.a_has_dense_rows)
+        return (const wf_scalar *)at->a + i;
+    return (const wf_scalar *)((i < 3 ? at->a : at->lower_rows) + offsets[i % 3]);
+}
+
 /* sums[i, j] += a[i, p] * b[p, j] for the next `steps` values of p. */
-WF_ALWAYS_INLINE void take_steps(tile_sums sums, tile_cursor *at, bool in_strips, int steps) {
-    const int rows = WIDE_ROWS, vectors = PANEL_VECTORS, a_step = in_strips ? rows : 1;
+WF_ALWAYS_INLINE void take_steps(tile_sums sums, tile_cursor *at, tile_layout layout, int steps) {
+    const int rows = WIDE_ROWS, vectors = PANEL_VECTORS;
 #pragma GCC unroll 4
-    for (int p = 0; p < steps; p++, at->b += at->b_row_stride) {
-        /* This hides the values from the compiler, which would otherwise keep a register for each
-         * row and step, and run out of them. */
-        if (!in_strips)
-            __asm__(""
-                    : "+r"(at->upper_rows), "+r"(at->lower_rows), "+r"(at->row_bytes),
-                      "+r"(at->two_rows_bytes));
+    for (int p = 0; p < steps; p++, at->b += layout.b_row_stride) {
+        if (layout.a_has_dense_rows) {
+            HIDE(at->a);
+            HIDE(at->lower_rows);
+            HIDE(at->row_bytes);
+            HIDE(at->two_rows_bytes);
+        }
         vec b_row[PANEL_VECTORS];
         FOR_EACH_VECTOR(j) b_row[j] = vec_load(at->b + j * LANES);
         FOR_EACH_ROW(i) {
-            const int64_t offsets[] = {0, at->row_bytes, at->two_rows_bytes};
-            const wf_scalar *a =
-                in_strips ? (const wf_scalar *)at->upper_rows + i
-                          : (const wf_scalar *)((i < 3 ? at->upper_rows : at->lower_rows) +
-                                                offsets[i % 3]);
-            const vec factor = vec_splat(a[p * a_step]);
+            const vec factor = vec_splat(row_of_a(at, layout, i)[p * layout.a_column_stride]);
             FOR_EACH_VECTOR(j) sums[i][j] = add_product(sums[i][j], factor, b_row[j]);
         }
     }
-    at->upper_rows += steps * a_step * sizeof(wf_scalar);
-    at->lower_rows += steps * a_step * sizeof(wf_scalar);
+    at->a += steps * layout.a_column_stride * (int64_t)sizeof(wf_scalar);
+    at->lower_rows += steps * sizeof(wf_scalar);
+    HIDE(at->a);
+    HIDE(at->b);
 }
 
-/* As multiply_tile(), for a wide tile that lies wholly in c. a is in strips or has dense rows. */
+/* As multiply_tile(), for a wide tile that lies wholly in c. */
 WF_ALWAYS_INLINE void multiply_unrolled(const wf_tiles *tiles, const tile_rows *from, int64_t panel,
-                                        bool in_strips, int64_t b_row_stride) {
+                                        tile_layout layout) {
     const int rows = WIDE_ROWS, vectors = PANEL_VECTORS;
     const int64_t row_bytes = from->row_stride * (int64_t)sizeof(wf_scalar);
-    const int64_t column = panel * PANEL_WIDTH;
-    tile_cursor at = {.upper_rows = (const char *)from->a,
+    tile_cursor at = {.a = (const char *)from->a,
                       .lower_rows = (const char *)from->a + 3 * row_bytes,
                       .row_bytes = row_bytes,
                       .two_rows_bytes = 2 * row_bytes,
-                      .b = (const wf_scalar *)tiles->b + panel * tiles->b_panel_stride,
-                      .b_row_stride = b_row_stride};
+                      .b = (const wf_scalar *)tiles->b + panel * tiles->b_panel_stride};
     tile_sums sums;
     FOR_EACH_ROW(i) FOR_EACH_VECTOR(j) sums[i][j] = (vec){0};
     if (tiles->upcoming) {
-        const wf_scalar *c = (wf_scalar *)tiles->c + from->first * tiles->c_row_stride + column;
-        FOR_EACH_ROW(i) __builtin_prefetch(c + i * tiles->c_row_stride + PANEL_WIDTH - 1, 1);
+        const wf_scalar *c = from->c + (panel + 1) * PANEL_WIDTH - 1;
+        FOR_EACH_ROW(i) {
+            __builtin_prefetch(c, 1);
+            c += tiles->c_row_stride;
+            HIDE(c);
+        }
     }
 
     int64_t left = tiles->depth;
     for (; left % UNROLLED_STEPS; left--)
-        take_steps(sums, &at, in_strips, 1);
+        take_steps(sums, &at, layout, 1);
     while (left > 0) {
         const int64_t stop = start_turn(tiles, left);
         do {
-            take_steps(sums, &at, in_strips, UNROLLED_STEPS);
+            take_steps(sums, &at, layout, UNROLLED_STEPS);
             left -= UNROLLED_STEPS;
+            HIDE(left);
         } while (left > stop);
     }
-    store_tile(tiles, sums, from->first, column, rows, vectors, LANES);
+    store_tile(tiles, sums, from, panel * PANEL_WIDTH, rows, vectors, LANES);
 }
 
-static void strip_by_packed(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
-    multiply_unrolled(tiles, from, panel, true, PANEL_WIDTH);
-}
+/* Each computes WIDE_ROWS rows of the first `panels` panels. */
+typedef void panels_kernel(const wf_tiles *tiles, const tile_rows *from, int64_t panels);
 
-static void rows_by_packed(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
-    multiply_unrolled(tiles, from, panel, false, PANEL_WIDTH);
-}
+#define DEFINE_UNROLLED(name, ...)                                                                 \
+    static void name(const wf_tiles *tiles, const tile_rows *from, int64_t panels) {               \
+        for (int64_t panel = 0; panel < panels; panel++)                                           \
+            multiply_unrolled(tiles, from, panel, (tile_layout){__VA_ARGS__});                     \
+    }
+DEFINE_UNROLLED(rows_by_packed, true, 1, PANEL_WIDTH)
+DEFINE_UNROLLED(rows_by_rows, true, 1, tiles->b_row_stride)
+DEFINE_UNROLLED(strip_by_packed, false, WIDE_ROWS, PANEL_WIDTH)
+DEFINE_UNROLLED(columns_by_rows, false, from->column_stride, tiles->b_row_stride)
 
-static void rows_by_rows(const wf_tiles *tiles, const tile_rows *from, int64_t panel) {
-    multiply_unrolled(tiles, from, panel, false, tiles->b_row_stride);
-}
-
-/* The fastest kernel for a wide tile that lies wholly in c. */
-static tile_kernel *whole_tile_kernel(const wf_tiles *tiles) {
+/* NULL if there is none for these operands. */
+static panels_kernel *unrolled_kernel(const wf_tiles *tiles) {
     const bool is_b_packed = tiles->b_row_stride == PANEL_WIDTH;
-    if (UNROLLS && tiles->a_in_strips && is_b_packed)
-        return strip_by_packed;
-    if (UNROLLS && !tiles->a_in_strips && tiles->a_column_stride == 1)
+    if (!UNROLLS)
+        return NULL;
+    if (tiles->a_in_strips)
+        return is_b_packed ? strip_by_packed : columns_by_rows;
+    if (tiles->a_column_stride == 1)
         return is_b_packed ? rows_by_packed : rows_by_rows;
-    return tile_kernels[WIDE_ROWS - 1][PANEL_VECTORS - 1];
+    return tiles->a_row_stride == 1 ? columns_by_rows : NULL;
 }
 
 /* ---- Covering c with tiles ---- */
@@ -261,6 +290,8 @@ static int64_t tile_height(const wf_tiles *tiles, int64_t row) {
     const int64_t left = tiles->rows - row;
     if (left <= most)
         return left;
+    if (UNROLLS && most == WIDE_ROWS && left - most >= LEAST_SUMS / PANEL_VECTORS)
+        return most; /* which has an unrolled kernel */
     return left < 2 * most ? (left + 1) / 2 : most;
 }
 
@@ -282,17 +313,19 @@ WF_ALWAYS_INLINE void multiply_rows(const wf_tiles *tiles, const tile_rows *from
 
 static void multiply(const wf_tiles *tiles) {
     const wf_scalar *a = tiles->a;
-    tile_kernel *const whole_tile = whole_tile_kernel(tiles);
+    panels_kernel *const unrolled = unrolled_kernel(tiles);
     for (int64_t row = 0, rows = 0; row < tiles->rows; row += rows) {
         rows = tile_height(tiles, row);
+        wf_scalar *c = (wf_scalar *)tiles->c + row * tiles->c_row_stride;
         const tile_rows from = tiles->a_in_strips
-                                   ? (tile_rows){row, a + strip_offset(tiles, row), 1, rows}
+                                   ? (tile_rows){row, a + strip_offset(tiles, row), 1, rows, c}
                                    : (tile_rows){row, a + row * tiles->a_row_stride,
-                                                 tiles->a_row_stride, tiles->a_column_stride};
-        const int64_t whole_panels = rows == WIDE_ROWS ? tiles->columns / PANEL_WIDTH : 0;
-        for (int64_t panel = 0; panel < whole_panels; panel++)
-            whole_tile(tiles, &from, panel);
-        multiply_rows(tiles, &from, rows, whole_panels);
+                                                 tiles->a_row_stride, tiles->a_column_stride, c};
+        const int64_t done = unrolled && rows == WIDE_ROWS ? tiles->columns / PANEL_WIDTH : 0;
+        if (done > 0)
+            unrolled(tiles, &from, done);
+        if (done * PANEL_WIDTH < tiles->columns)
+            multiply_rows(tiles, &from, rows, done);
     }
 }
 
