@@ -73,9 +73,12 @@ static void sum_transposed(const wf_cpu *cpu, const wf_product *product, const s
 
 /* For at most WF_FEW_ROWS rows, or for a k of zero. */
 static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const staging *into) {
+    enum { CACHED_BYTES = 256 << 10 };
     const wf_block block = into->block;
     const int64_t size = wf_sum_bytes(product), span = FEW_ROWS_ROW_BYTES / size;
     char *packed = ((wf_gemm_scratch *)cpu->scratch)->b_block;
+    const bool spreads = product->n * product->k * size > CACHED_BYTES &&
+                         WF_TYPED_KERNELS(cpu, product->c_dtype, wf_gemm_kernels)->spreads_streams;
     memset(into->sums, 0, (size_t)(block.rows * into->stride * size));
     for (int64_t start = 0; start < product->k; start += span) {
         const int64_t depth = wf_min(span, product->k - start);
@@ -87,7 +90,8 @@ static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const sta
                                    .a_row_stride = wf_round_up(depth, 16),
                                    .b = wf_matrix_from(product->b, start, block.column),
                                    .sums = into->sums,
-                                   .sums_stride = into->stride};
+                                   .sums_stride = into->stride,
+                                   .spreads_streams = spreads};
         packing_for(cpu, product)->pack(packed, piece.a_row_stride, &a, block.rows, depth);
         WF_TYPED_KERNELS(cpu, product->c_dtype, wf_few_rows_kernels)->multiply(&piece);
     }

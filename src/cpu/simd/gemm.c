@@ -73,6 +73,24 @@ WF_ALWAYS_INLINE int64_t start_turn(const wf_tiles *tiles, int64_t left) {
     return wf_max(left - tiles->turn_steps, 0);
 }
 
+#ifdef WF_SSE2
+/* SSE2 has no masks, and a partial vector takes too much code to repeat for each row of each tile.
+ */
+static __attribute__((noinline)) vec load_partly(const wf_scalar *from, int count) {
+    return vec_load_first(from, count);
+}
+
+static __attribute__((noinline)) void store_partly(wf_scalar *to, vec v, int count) {
+    vec_store_first(to, v, count);
+}
+
+#define load_lanes(from, count) ((count) == LANES ? vec_load(from) : load_partly(from, count))
+#define store_lanes(to, v, count) ((count) == LANES ? vec_store(to, v) : store_partly(to, v, count))
+#else
+#define load_lanes vec_load_first
+#define store_lanes vec_store_first
+#endif
+
 /* The rows that a tile covers, and where they start in a and c. */
 typedef struct tile_rows {
     int64_t first;
@@ -83,15 +101,15 @@ typedef struct tile_rows {
 
 /* c[i, j] = sums[i, j], plus the biases, plus c[i, j] if it accumulates. Of the last vector, only
  * `last_lanes` are in c. */
-WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, const tile_rows *from, int64_t column,
-                                 int rows, int vectors, int last_lanes) {
+WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, const tile_rows *from,
+                                 int64_t column, int rows, int vectors, int last_lanes) {
     const wf_scalar *column_bias = tiles->column_bias, *row_bias = tiles->row_bias;
     const int64_t c_row_stride = tiles->c_row_stride;
     wf_scalar *c = from->c + column;
 #define LANES_OF(j) ((j) == vectors - 1 ? last_lanes : LANES)
     if (column_bias) {
         FOR_EACH_VECTOR(j) {
-            const vec bias = vec_load_first(column_bias + column + j * LANES, LANES_OF(j));
+            const vec bias = load_lanes(column_bias + column + j * LANES, LANES_OF(j));
             FOR_EACH_ROW(i) sums[i][j] += bias;
         }
     }
@@ -101,13 +119,13 @@ WF_ALWAYS_INLINE void store_tile(const wf_tiles *tiles, tile_sums sums, const ti
     if (tiles->accumulate) {
         const wf_scalar *old = c;
         FOR_EACH_ROW(i) {
-            FOR_EACH_VECTOR(j) sums[i][j] += vec_load_first(old + j * LANES, LANES_OF(j));
+            FOR_EACH_VECTOR(j) sums[i][j] += load_lanes(old + j * LANES, LANES_OF(j));
             old += c_row_stride;
             HIDE(old);
         }
     }
     FOR_EACH_ROW(i) {
-        FOR_EACH_VECTOR(j) vec_store_first(c + j * LANES, sums[i][j], LANES_OF(j));
+        FOR_EACH_VECTOR(j) store_lanes(c + j * LANES, sums[i][j], LANES_OF(j));
         c += c_row_stride;
         HIDE(c);
     }
@@ -364,6 +382,7 @@ const wf_gemm_kernels WF_FOR_THIS_ISA(wf_gemm_kernels) = {.lanes = LANES,
                                                           .longest_turn = UNROLLS ? 128 : 16,
                                                           .prefers_packed = UNROLLS,
                                                           .shares_leftovers = UNROLLS,
+                                                          .spreads_streams = UNROLLS,
                                                           .multiply = multiply,
                                                           .pack_strips = UNROLLS ? pack_strips
                                                                                  : NULL};
