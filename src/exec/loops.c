@@ -33,16 +33,31 @@ static weft_status count_trips(wf_queue *queue, const wf_body *body, int64_t *tr
     return WEFT_OK;
 }
 
+/* The rows that a replay must run in this trip of the loop round it. There are none unless that has
+ * just come to another stretch. */
+static void find_rows_to_replay(const wf_body *replay, int64_t *first, int64_t *count) {
+    const wf_body *backward = replay->outer;
+    *first = backward->row - backward->row % replay->stretch;
+    *count = wf_min(replay->stretch, backward->trips - *first);
+    if (backward->row != (backward->is_reversed ? *first + *count - 1 : *first))
+        *count = 0;
+}
+
 weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loop_steps *loop,
                         wf_range_runner *run_range) {
     wf_body *body = loop->body;
     const weft_value *condition = body->end->inputs[WF_END_CONDITION];
-    int64_t trips = 0;
+    int64_t first_row = 0, trips = 0;
     WF_TRY(count_trips(queue, body, &trips));
+    body->trips = trips;
+    if (body->stretch)
+        find_rows_to_replay(body, &first_row, &trips);
+    if (body->stretch && trips == 0)
+        return WEFT_OK;
     WF_TRY(run_range(program, queue, loop->entry + 1, loop->first_repeated));
     for (int64_t trip = 0; trip < trips; trip++) {
         WF_TRY(wf_check_cancelled(program->plan));
-        body->row = body->is_reversed ? trips - 1 - trip : trip;
+        body->row = first_row + (body->is_reversed ? trips - 1 - trip : trip);
         if (condition) {
             double goes_on = 0;
             WF_TRY(run_range(program, queue, loop->first_repeated, loop->first_after_test));

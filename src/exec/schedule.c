@@ -166,11 +166,17 @@ static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_bra
 static weft_status schedule_nodes(scheduler *s, int32_t first, int32_t last, phase wanted,
                                   bool may_branch);
 
+/* The loop through whose trips the output of a carry or a collector must last. */
+static const wf_body *lasts_through(const wf_node *node) {
+    const bool is_result_of_replay = node->body->stretch && node->outputs_body != node->body;
+    return is_result_of_replay ? node->body->outer : node->body;
+}
+
 static weft_status schedule_first_values(scheduler *s, const wf_body *body) {
     wf_program *program = s->program;
     for (int32_t id = body->begin->id; id <= body->last->id; id++) {
         const wf_node *node = program->graph->nodes.items[id];
-        if (node->body != body || !wf_internals_of(node->op).before_trips ||
+        if (!wf_internals_of(node->op).before_trips || lasts_through(node) != body ||
             !has_work(program, node))
             continue;
         WF_TRY(schedule_node(s, node, false));

@@ -34,6 +34,7 @@ struct weft_value {
     weft_value *base;
     int64_t offset;
     weft_value *recalled;   /* what stands for it in the newest loop that differentiates its own */
+    weft_value *copied;     /* its newest copy, where a rewrite builds a body again */
     weft_value *dense_copy; /* made at most once, for readers that cannot follow strides */
 
     /* For rewrite passes: the live nodes and results that read it, and how many of those nodes the

@@ -76,6 +76,9 @@ typedef struct weft_op_internals {
     weft_status (*before_trips)(weft_compute_context *context);
     /* For a loop's end, in place of `gradient`: see graph/autodiff/sweep.h. */
     weft_status (*differentiate_loop)(struct wf_sweep *sweep, const struct wf_node *end);
+    /* As `fuse`, but called once, under the option `recompute`, for ops that have their own way of
+     * trading time for memory. */
+    weft_status (*recompute)(weft_rewrite_context *context);
     /* For an update that `specialize` may add inside a loop. Once the loop has ended, this builds
      * an update outside it that does the work of all the trips. */
     weft_value *(*leave_loop)(const struct wf_node *update);

@@ -262,8 +262,16 @@ static weft_status rewrite(recomputer *r, wf_binding *binding, weft_value **resu
     return wf_rewrite_pass(binding, results, count, redirect, r);
 }
 
+static weft_status offer_to_op(weft_rewrite_context *context, void *argument) {
+    (void)argument;
+    const wf_op_internals internals = wf_internals_of(context->node->op);
+    return internals.recompute ? internals.recompute(context) : WEFT_OK;
+}
+
 weft_status wf_recompute(wf_binding *binding, weft_value **results, size_t count) {
     weft_graph *graph = binding->graph;
+    if (graph->has_loops)
+        WF_TRY(wf_rewrite_pass(binding, results, count, offer_to_op, NULL));
     const weft_allocator *allocator = &graph->allocator;
     recomputer r = {graph, .value_count = graph->value_count};
     r.activations = wf_allocate_zeroed(allocator, (size_t)r.value_count, sizeof *r.activations);

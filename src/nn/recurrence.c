@@ -119,15 +119,25 @@ static weft_value *first_state(weft_graph *g, weft_value *given, weft_value *zer
     return given ? weft_squeeze(g, given, 0) : zeros;
 }
 
-/* `inputs` is [steps, batch, gates * width], and `active` may be NULL. */
-static weft_value *scan(weft_graph *g, const wf_recurrence *layer, weft_value *inputs,
+/* Zeros of [batch, width], in the type that the products give. Nothing but the shape of the product
+ * here is used. It takes a sum over the steps, since there may be no first step. */
+static weft_value *zero_state(weft_graph *g, const wf_recurrence *layer, weft_value *x) {
+    const int64_t width = wf_shape_of(layer->hidden_weight)->dims[1];
+    weft_value *gates = weft_linear(g, weft_sum(g, x, WEFT_AXES(0)), layer->input_weight, NULL);
+    return weft_zeros_like(g, weft_slice(g, gates, -1, 0, width, 1));
+}
+
+/* `active` may be NULL. A plan moves the product of x out of the loop, as it would a user's. */
+static weft_value *scan(weft_graph *g, const wf_recurrence *layer, weft_value *x,
                         weft_value *active, wf_recurrent_state *state) {
     weft_loop_options options = WEFT_LOOP_DEFAULTS;
     options.reverse = layer->reverse;
     weft_loop *loop = weft_loop_begin(g, &options);
     const wf_recurrent_state carried = {weft_loop_carry(loop, state->hidden),
                                         state->cell ? weft_loop_carry(loop, state->cell) : NULL};
-    const wf_recurrent_state next = step(g, layer, weft_loop_slice(loop, inputs, 0), carried);
+    weft_value *input =
+        weft_linear(g, weft_loop_slice(loop, x, 0), layer->input_weight, layer->input_bias);
+    const wf_recurrent_state next = step(g, layer, input, carried);
     weft_value *output =
         advance(loop, g, active ? weft_loop_slice(loop, active, 0) : NULL, carried, next);
     weft_loop_end(loop);
@@ -152,13 +162,8 @@ weft_value *wf_recur(weft_graph *g, const wf_recurrence *layer, weft_value *x,
     weft_value *active = layer->lengths ? active_steps(g, x, layer->lengths) : NULL;
     if (active)
         x = weft_where(g, active, x, weft_scalar(g, wf_dtype_of(x), 0));
-    /* The inputs do not depend on the state, so one matrix product computes them for all steps. */
-    weft_value *inputs = weft_linear(g, x, layer->input_weight, layer->input_bias);
-    const int64_t width = wf_shape_of(layer->hidden_weight)->dims[1];
-    /* Only the sum's shape is used. Unlike a first step, it exists when there are no steps. */
-    weft_value *like_state = weft_sum(g, weft_slice(g, inputs, -1, 0, width, 1), WEFT_AXES(0));
-    weft_value *zeros = weft_zeros_like(g, weft_cast(g, like_state, weft_value_dtype(inputs)));
+    weft_value *zeros = zero_state(g, layer, x);
     state->hidden = first_state(g, state->hidden, zeros);
     state->cell = layer->kind == WF_LSTM_CELL ? first_state(g, state->cell, zeros) : NULL;
-    return scan(g, layer, inputs, active, state);
+    return scan(g, layer, x, active, state);
 }

@@ -310,6 +310,41 @@ TEST(a_longer_sequence_takes_no_more_steps_to_describe) {
     weft_graph_free(g);
 }
 
+static weft_report report_on_lstm(int64_t steps, bool recomputes, char *profile, size_t capacity) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(steps, 4, 1)), *last;
+    weft_nn_lstm(g, "lstm", x, 16, &last, NULL, NULL);
+    weft_value *step = weft_sgd(g, weft_sum(g, last, NULL), NULL);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.recompute = recomputes;
+    options.profile = profile != NULL;
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(step), &options);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    ASSERT_OK(weft_plan_report(plan, &report));
+    if (profile) {
+        ASSERT_OK(test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(steps, 4, 1))})));
+        ck_assert_int_gt(weft_profile_table(plan, profile, capacity), 0);
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return report;
+}
+
+TEST(recompute_keeps_memory_near_the_square_root_of_the_length) {
+    const uint64_t plain = report_on_lstm(40000, false, NULL, 0).arena_bytes;
+    const uint64_t brief = report_on_lstm(400, true, NULL, 0).arena_bytes;
+    const uint64_t lengthy = report_on_lstm(40000, true, NULL, 0).arena_bytes;
+    ck_assert_uint_le(lengthy, 10 * brief);
+    ck_assert_uint_le(lengthy, plain / 100);
+}
+
+TEST(a_profile_covers_the_nodes_of_a_body) {
+    static char profile[1 << 15];
+    report_on_lstm(12, false, profile, sizeof profile);
+    ck_assert_ptr_nonnull(strstr(profile, "loop_begin"));
+}
+
 /* ---- Mistakes ---- */
 
 typedef struct mistake {

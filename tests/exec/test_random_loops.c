@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "support/fixtures.h"
 
-enum { BATCH = 2, WIDTH = 3, MOST_TRIPS = 5, POOL = 64, SOURCES = 4, RESULTS = 1 + 2 * SOURCES };
+enum { BATCH = 2, WIDTH = 3, MOST_TRIPS = 11, POOL = 64, SOURCES = 4, RESULTS = 1 + 2 * SOURCES };
 
 /* It is passed by value, so that a body that is written out makes the same choices in every trip.
  * Every value in the pool is [BATCH, WIDTH]. */

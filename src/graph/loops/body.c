@@ -2,8 +2,11 @@
  * invariant of body.h is checked here and not in the builders. */
 #include "graph/loops/body.h"
 
+#include <inttypes.h>
+
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "graph/signature.h"
 
 static int32_t depth_of(const wf_body *body) {
     return body ? body->depth : 0;
@@ -29,6 +32,15 @@ weft_status wf_check_outside_loops(const weft_value *value, const char *what) {
 weft_status wf_fail_update_in_loop(void) {
     return wf_fail(WEFT_ERROR_UNSUPPORTED, "a variable cannot be updated in the body of a loop or "
                                            "branch: assign the result after the end");
+}
+
+weft_status wf_check_slice_length(const wf_node *slice) {
+    const int64_t length = wf_length_of(slice->inputs[WF_LOOP_VALUE], 0);
+    if (length == slice->body->most_trips)
+        return WEFT_OK;
+    return wf_fail(WEFT_ERROR_SHAPE,
+                   "the sequence has length %" PRId64 ", but the loop makes %" PRId64 " trips",
+                   length, slice->body->most_trips);
 }
 
 static weft_status check_visible(const weft_value *value, const wf_body *body) {
@@ -81,6 +93,9 @@ weft_status wf_place_ordinary_node(wf_node *node) {
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "an op that processes run together cannot be in a loop or branch");
     node->varies = differs_between_trips(node);
+    for (; node->graph->binding && body && !node->is_commit && !wf_is_pure(node);
+         body = body->outer)
+        body->has_side_effects = true;
     return WEFT_OK;
 }
 

@@ -32,7 +32,18 @@ typedef struct wf_body {
     const wf_node *last;
     int64_t most_trips; /* set by the end; it may be WEFT_ANY in the user's graph */
     bool is_reversed;
-    int64_t row; /* during a run: the place in the sequences that this trip has */
+    bool has_side_effects; /* a node in it, or in an inner loop, cannot be computed twice */
+
+    /* Under the option `recompute`, a backward loop may hold a replay: a copy of the forward loop,
+     * which runs `stretch` of its trips whenever the backward loop comes to another such stretch.
+     * Its results last until the backward loop's end. */
+    struct wf_body *replay;         /* of the backward loop */
+    const struct wf_body *replayed; /* of the replay: the forward loop */
+    int64_t stretch;                /* of the replay; 0 in any other loop */
+
+    /* During a run: the most trips that the loop makes this time, and the place in the sequences
+     * that this trip has. */
+    int64_t trips, row;
 } wf_body;
 
 /* The inputs of `begin`, both optional. The count is a number of trips that only a run knows. A
@@ -70,6 +81,9 @@ weft_status wf_place_ordinary_node(wf_node *node);
 
 /* Refuses a value that is in a loop. `what` names it: "an output of a plan". */
 weft_status wf_check_outside_loops(const weft_value *value, const char *what);
+
+/* Once the loop has ended in a bound graph: refuses a slice of a sequence of another length. */
+weft_status wf_check_slice_length(const wf_node *slice);
 
 /* The error for an update of a variable in a body. */
 weft_status wf_fail_update_in_loop(void);

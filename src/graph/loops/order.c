@@ -3,8 +3,6 @@
  * The graph and each body are sorted by themselves. There a unit is either a node or a whole inner
  * loop, for which its `begin` node stands. Units keep their order, in which a loop has the place of
  * its end, but one that is needed sooner is moved up. */
-#include <inttypes.h>
-
 #include "graph/loops/body.h"
 #include "graph/node.h"
 #include "graph/rewrite.h"
@@ -45,20 +43,11 @@ static weft_status separate_next_values(wf_node *end) {
     return weft_graph_status(end->graph);
 }
 
-static weft_status check_length(const wf_node *slice) {
-    const int64_t length = wf_length_of(slice->inputs[WF_LOOP_VALUE], 0);
-    if (length == slice->body->most_trips)
-        return WEFT_OK;
-    return wf_fail(WEFT_ERROR_SHAPE,
-                   "the sequence has length %" PRId64 ", but the loop makes %" PRId64 " trips",
-                   length, slice->body->most_trips);
-}
-
 static weft_status prepare_node(weft_rewrite_context *context, void *argument) {
     (void)argument;
     wf_node *node = (wf_node *)context->node;
     if (wf_loop_role_of(node) == WF_LOOP_SLICE)
-        return check_length(node);
+        return wf_check_slice_length(node);
     if (wf_loop_role_of(node) != WF_LOOP_END)
         return WEFT_OK;
     node->body->end = node;

@@ -13,10 +13,10 @@
 #include "ops/reduce/support.h"
 #include "ops/registry.h"
 
-static const weft_op index_select_op, gather_op, scatter_op, scatter_add_op;
+static const weft_op gather_op, scatter_op, scatter_add_op;
 
 static bool takes_slices(const wf_node *node) {
-    return node->op == &index_select_op || node->op == &wf_index_add_op;
+    return node->op == &wf_index_select_op || node->op == &wf_index_add_op;
 }
 
 static bool adds_f32_slices(const wf_node *node) {
@@ -184,7 +184,7 @@ static weft_status read_gradient(weft_gradient_context *context) {
 }
 
 static weft_status add_gradient(weft_gradient_context *context) {
-    const weft_op *read = takes_slices(context->node) ? &index_select_op : &gather_op;
+    const weft_op *read = takes_slices(context->node) ? &wf_index_select_op : &gather_op;
     if (context->wanted[WF_INDEX_SOURCE])
         context->gradients[WF_INDEX_SOURCE] =
             apply(context->graph, read, context->upstream[0], wf_axis_of(context->node),
@@ -236,14 +236,14 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes,
         .internals = WF_INTERNALS(.cpu_memory = write_memory, .fuse_assignment = wf_add_in_place), \
     }
 
-static const weft_op index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);
+const weft_op wf_index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);
 static const weft_op gather_op = READ_OP("gather", 0);
 const weft_op wf_index_add_op = WRITE_OP("index_add", add_gradient, specialize_add);
 static const weft_op scatter_add_op = WRITE_OP("scatter_add", add_gradient, specialize_add);
 static const weft_op scatter_op = WRITE_OP("scatter", scatter_gradient, NULL);
 
 weft_value *weft_index_select(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices) {
-    return apply(graph, &index_select_op, x, axis, indices, NULL);
+    return apply(graph, &wf_index_select_op, x, axis, indices, NULL);
 }
 
 weft_value *weft_embedding(weft_graph *graph, weft_value *table, weft_value *indices) {
@@ -276,5 +276,5 @@ weft_value *weft_scatter_add(weft_graph *graph, weft_value *x, int64_t axis, wef
 }
 
 const weft_op *const wf_indexing_ops[] = {
-    &index_select_op, &wf_index_add_op, &gather_op,          &scatter_op,
-    &scatter_add_op,  &wf_positions_op, &wf_resize_table_op, NULL};
+    &wf_index_select_op, &wf_index_add_op, &gather_op,          &scatter_op,
+    &scatter_add_op,     &wf_positions_op, &wf_resize_table_op, NULL};

@@ -2,8 +2,8 @@
  * device. The executor repeats them, and keeps the trip's row in the loop's wf_body. */
 #include <inttypes.h>
 
-#include "graph/rewrite.h"
 #include "ops/loop/open_loop.h"
+#include "ops/loop/rewrites.h"
 #include "ops/registry.h"
 
 enum { ZERO = WF_LOOP_TOKEN + 1 }; /* the last input of loop_stacked and loop_sum */
@@ -20,7 +20,7 @@ static weft_status infer_like_value(weft_infer_context *context) {
     return weft_infer_output(context, 0, wf_dtype_of(value), *wf_shape_of(value));
 }
 
-static weft_status compute_nothing(weft_compute_context *context) {
+weft_status wf_compute_nothing(weft_compute_context *context) {
     (void)context;
     return WEFT_OK;
 }
@@ -30,10 +30,9 @@ static weft_status copy_value(weft_compute_context *context) {
     return context->primitives->copy(context, to, from);
 }
 
-/* sequence[row], for the row of this trip. */
-static weft_tensor row_of(const weft_tensor *sequence, const weft_compute_context *context) {
+weft_tensor wf_row_of(const weft_tensor *sequence, int64_t index) {
     weft_tensor row = *sequence;
-    row.data = wf_element(row.data, row.dtype, context->node->body->row * row.strides[0]);
+    row.data = wf_element(row.data, row.dtype, index * row.strides[0]);
     row.shape.rank--;
     for (int64_t axis = 0; axis < row.shape.rank; axis++) {
         row.shape.dims[axis] = sequence->shape.dims[axis + 1];
@@ -72,7 +71,7 @@ const weft_op wf_loop_begin_op = {.name = "loop_begin",
                                   .attributes =
                                       WF_ATTRIBUTES(wf_loop_attributes, most_trips, reverse),
                                   .infer_shape = infer_begin,
-                                  .compute = compute_nothing,
+                                  .compute = wf_compute_nothing,
                                   .internals = WF_INTERNALS(.loop_role = WF_LOOP_BEGIN)};
 
 /* A whole loop is differentiated at its end, so only a gradient taken inside the body gets here. */
@@ -95,10 +94,10 @@ const weft_op wf_loop_carry_op = {
     .flags = EVERYWHERE | UNIQUE,
     .infer_shape = infer_carry,
     .gradient = refuse_gradient,
-    .compute = compute_nothing,
+    .compute = wf_compute_nothing,
     .internals = WF_INTERNALS(.loop_role = WF_LOOP_CARRY, .before_trips = copy_value)};
 
-static weft_status infer_slice(weft_infer_context *context) {
+weft_status wf_infer_row(weft_infer_context *context) {
     const weft_value *sequence = context->inputs[WF_LOOP_VALUE];
     weft_shape shape = *wf_shape_of(sequence);
     if (shape.rank-- == 0)
@@ -110,17 +109,18 @@ static weft_status infer_slice(weft_infer_context *context) {
 }
 
 static weft_status compute_slice(weft_compute_context *context) {
-    const weft_tensor row = row_of(context->inputs[WF_LOOP_VALUE], context);
+    const weft_tensor row = wf_row_of(context->inputs[WF_LOOP_VALUE], context->node->body->row);
     return context->primitives->copy(context, context->outputs[0], &row);
 }
 
-const weft_op wf_loop_slice_op = {.name = "loop_slice",
-                                  WF_ONE_OUTPUT_FROM(2),
-                                  .flags = EVERYWHERE,
-                                  .infer_shape = infer_slice,
-                                  .gradient = refuse_gradient,
-                                  .compute = compute_slice,
-                                  .internals = WF_INTERNALS(.loop_role = WF_LOOP_SLICE)};
+const weft_op wf_loop_slice_op = {
+    .name = "loop_slice",
+    WF_ONE_OUTPUT_FROM(2),
+    .flags = EVERYWHERE,
+    .infer_shape = wf_infer_row,
+    .gradient = refuse_gradient,
+    .compute = compute_slice,
+    .internals = WF_INTERNALS(.loop_role = WF_LOOP_SLICE, .recompute = wf_replay_stack)};
 
 /* The token is not read, so a shape inside the body may still depend on a captured value. */
 static weft_status infer_capture(weft_infer_context *context) {
@@ -141,15 +141,8 @@ static weft_status drop_capture(weft_rewrite_context *context) {
     const wf_body *body = context->node->body;
     const bool is_sure_to_run = body->end && body->most_trips > 0 && !wf_may_stop_early(body);
     if (is_sure_to_run && !((const wf_capture_attributes *)context->attributes)->every_trip &&
-        wf_rewrite_enabled(context, WEFT_REWRITE_LOOPS)) {
-        weft_value *value = context->inputs[WF_LOOP_VALUE];
-        /* It must still stay inside any outer loop, which may not be so sure to run. */
-        context->outputs[0] = wf_encloses(body->outer, wf_body_of(value))
-                                  ? value
-                                  : wf_apply(context->graph, &wf_loop_capture_op,
-                                             WEFT_VALUES(value, body->outer->begin->outputs[0]),
-                                             context->attributes, NULL);
-    }
+        wf_rewrite_enabled(context, WEFT_REWRITE_LOOPS))
+        context->outputs[0] = wf_beside_loop(body, context->inputs[WF_LOOP_VALUE]);
     return weft_graph_status(context->graph);
 }
 
@@ -224,6 +217,17 @@ const weft_op wf_loop_end_op = {
 
 /* ---- Out of the body ---- */
 
+static weft_status rewrite_result(weft_rewrite_context *context) {
+    if (!wf_rewrite_enabled(context, WEFT_REWRITE_LOOPS))
+        return WEFT_OK;
+    wf_write_out_single_trip(context);
+    if (!context->outputs[0] && context->node->op == &wf_loop_stacked_op)
+        wf_sink_stacked(context);
+    if (!context->outputs[0] && context->node->op == &wf_loop_sum_op)
+        wf_sink_sum(context);
+    return weft_graph_status(context->graph);
+}
+
 static weft_status infer_final(weft_infer_context *context) {
     WF_TRY(infer_like_value(context));
     weft_infer_in_place(context, 0, WF_LOOP_VALUE);
@@ -235,12 +239,13 @@ static weft_status compute_final(weft_compute_context *context) {
     return is_in_place ? WEFT_OK : copy_value(context);
 }
 
-const weft_op wf_loop_final_op = {.name = "loop_final",
-                                  WF_ONE_OUTPUT_FROM(2),
-                                  .flags = EVERYWHERE,
-                                  .infer_shape = infer_final,
-                                  .compute = compute_final,
-                                  .internals = WF_INTERNALS(.loop_role = WF_LOOP_FINAL)};
+const weft_op wf_loop_final_op = {
+    .name = "loop_final",
+    WF_ONE_OUTPUT_FROM(2),
+    .flags = EVERYWHERE,
+    .infer_shape = infer_final,
+    .compute = compute_final,
+    .internals = WF_INTERNALS(.loop_role = WF_LOOP_FINAL, .fuse = rewrite_result)};
 
 static weft_status declare_zero(weft_infer_context *context) {
     const weft_value *zero = context->inputs[ZERO];
@@ -255,18 +260,22 @@ static weft_status fill_with_zeros(weft_compute_context *context) {
     return context->primitives->copy(context, context->outputs[0], context->inputs[ZERO]);
 }
 
-static weft_status infer_stacked(weft_infer_context *context) {
+weft_status wf_infer_stack(weft_infer_context *context, int64_t rows) {
     const weft_value *value = context->inputs[WF_LOOP_VALUE];
     const weft_shape *row = wf_shape_of(value);
     if (row->rank == WEFT_MAX_RANK)
         return wf_fail(WEFT_ERROR_SHAPE, "cannot stack %s: a tensor has at most %d axes",
                        WF_SHAPE_TEXT(row), WEFT_MAX_RANK);
-    weft_shape shape = {row->rank + 1, {context->node->body->most_trips}};
+    weft_shape shape = {row->rank + 1, {rows}};
     for (int64_t axis = 0; axis < row->rank; axis++)
         shape.dims[axis + 1] = row->dims[axis];
-    WF_TRY(declare_zero(context));
     weft_infer_use(context, WF_LOOP_VALUE, WEFT_USE_STRIDED);
     return weft_infer_output(context, 0, wf_dtype_of(value), shape);
+}
+
+static weft_status infer_stacked(weft_infer_context *context) {
+    WF_TRY(declare_zero(context));
+    return wf_infer_stack(context, context->node->body->most_trips);
 }
 
 static weft_status clear_unsure_rows(weft_compute_context *context) {
@@ -274,17 +283,18 @@ static weft_status clear_unsure_rows(weft_compute_context *context) {
 }
 
 static weft_status compute_stacked(weft_compute_context *context) {
-    const weft_tensor row = row_of(context->outputs[0], context);
+    const weft_tensor row = wf_row_of(context->outputs[0], context->node->body->row);
     return context->primitives->copy(context, &row, context->inputs[WF_LOOP_VALUE]);
 }
 
-const weft_op wf_loop_stacked_op = {
-    .name = "loop_stacked",
-    WF_ONE_OUTPUT_FROM(3),
-    .flags = EVERYWHERE,
-    .infer_shape = infer_stacked,
-    .compute = compute_stacked,
-    .internals = WF_INTERNALS(.loop_role = WF_LOOP_COLLECTOR, .before_trips = clear_unsure_rows)};
+const weft_op wf_loop_stacked_op = {.name = "loop_stacked",
+                                    WF_ONE_OUTPUT_FROM(3),
+                                    .flags = EVERYWHERE,
+                                    .infer_shape = infer_stacked,
+                                    .compute = compute_stacked,
+                                    .internals = WF_INTERNALS(.loop_role = WF_LOOP_COLLECTOR,
+                                                              .fuse = rewrite_result,
+                                                              .before_trips = clear_unsure_rows)};
 
 static weft_status infer_sum(weft_infer_context *context) {
     if (!wf_is_float(wf_dtype_of(context->inputs[WF_LOOP_VALUE])))
@@ -298,13 +308,14 @@ static weft_status compute_sum(weft_compute_context *context) {
     return context->primitives->add(context, sum, sum, context->inputs[WF_LOOP_VALUE]);
 }
 
-const weft_op wf_loop_sum_op = {
-    .name = "loop_sum",
-    WF_ONE_OUTPUT_FROM(3),
-    .flags = EVERYWHERE,
-    .infer_shape = infer_sum,
-    .compute = compute_sum,
-    .internals = WF_INTERNALS(.loop_role = WF_LOOP_COLLECTOR, .before_trips = fill_with_zeros)};
+const weft_op wf_loop_sum_op = {.name = "loop_sum",
+                                WF_ONE_OUTPUT_FROM(3),
+                                .flags = EVERYWHERE,
+                                .infer_shape = infer_sum,
+                                .compute = compute_sum,
+                                .internals = WF_INTERNALS(.loop_role = WF_LOOP_COLLECTOR,
+                                                          .fuse = rewrite_result,
+                                                          .before_trips = fill_with_zeros)};
 
 const weft_op *const wf_loop_ops[] = {&wf_loop_begin_op,   &wf_loop_carry_op, &wf_loop_slice_op,
                                       &wf_loop_capture_op, &wf_loop_end_op,   &wf_loop_final_op,

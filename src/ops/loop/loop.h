@@ -27,6 +27,12 @@ typedef struct wf_capture_attributes {
 extern const weft_op wf_loop_begin_op, wf_loop_carry_op, wf_loop_slice_op, wf_loop_capture_op,
     wf_loop_end_op, wf_loop_final_op, wf_loop_stacked_op, wf_loop_sum_op;
 
+/* What the ops share. The two shapes are those of a slice, and of a stack of that many rows. */
+weft_tensor wf_row_of(const weft_tensor *sequence, int64_t index);
+weft_status wf_infer_row(weft_infer_context *context);
+weft_status wf_infer_stack(weft_infer_context *context, int64_t rows);
+weft_status wf_compute_nothing(weft_compute_context *context);
+
 /* Builders of single nodes, for a loop that `body` names. They slice and stack along axis 0. */
 weft_value *wf_loop_carry(weft_graph *graph, const wf_body *body, weft_value *first);
 weft_value *wf_loop_slice(weft_graph *graph, const wf_body *body, weft_value *sequence);

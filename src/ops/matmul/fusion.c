@@ -9,6 +9,7 @@
 #include "ops/attention/attention.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
+#include "ops/loop/rewrites.h"
 #include "ops/matmul/parts.h"
 
 /* Its inputs begin with those of "matmul". The function's operands are the product and, if it has
@@ -216,9 +217,12 @@ static bool gains_from_packing(const weft_rewrite_context *context, const draft 
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
                               &context->node->outputs[RESULT]->tensor);
-    return context->mode != WEFT_TRAIN && d->attributes.form != WF_OUTER_SUM && maker->leaf &&
-           maker->op != &wf_input_op && wf_packing_gains(sizes.m, sizes.n, sizes.k) &&
-           can_spare_a_copy(context->graph->source);
+    const wf_body *loop = context->node->body;
+    const bool serves_many_trips = loop && loop->most_trips > 1 && wf_body_of(b) != loop;
+    const bool serves_many_runs =
+        context->mode != WEFT_TRAIN && maker->leaf && maker->op != &wf_input_op;
+    return (serves_many_trips || serves_many_runs) && d->attributes.form != WF_OUTER_SUM &&
+           wf_packing_gains(sizes.m, sizes.n, sizes.k) && can_spare_a_copy(context->graph->source);
 }
 
 /* Constant folding then runs the packing only when the weights change. It waits for the last round
@@ -254,6 +258,8 @@ static bool fuse_gradient_sum(weft_rewrite_context *context) {
 weft_status wf_fuse_matmul(weft_rewrite_context *context) {
     if (wf_rewrite_enabled(context, WEFT_REWRITE_RECOGNITION))
         wf_recognise_in_plan(context);
+    if (!context->outputs[0] && wf_rewrite_enabled(context, WEFT_REWRITE_LOOPS))
+        wf_hoist_product(context);
     if (context->outputs[0] ||
         (wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) && fuse_gradient_sum(context)))
         return WEFT_OK;
