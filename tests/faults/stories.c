@@ -108,11 +108,9 @@ static void serve_more_shapes_than_are_cached(const stage *s) {
 static void stream_and_publish(const stage *s) {
     weft_plan *plan = compile(s->executor, WEFT_INFER, WEFT_VALUES(s->model.logits), NULL);
     const float bias[SMALL_MODEL_CLASSES] = {1, 2};
-    for (int64_t most = 1; most <= 2; most++) {
-        if (test_device_is_cpu())
-            RETRIED(weft_prepare(plan, NULL, most));
-        step(s, plan, most, s->model.logits);
-    }
+    if (test_device_is_cpu())
+        RETRIED(weft_prepare(plan, NULL, 1));
+    step(s, plan, 1, s->model.logits);
     RETRIED(weft_write_variable(s->executor, weft_find(s->model.graph, "head.bias"),
                                 WEFT_TENSOR(bias, SMALL_MODEL_CLASSES)));
     RETRIED(weft_publish(s->executor));

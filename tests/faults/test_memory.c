@@ -36,7 +36,7 @@ static weft_status share_packed_weights(const weft_allocator *allocator, void *o
     RETRIED(made(plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL)));
     RETRIED(weft_feed(plan, weft_find(g, "x"), WEFT_TENSOR(x, 1, 2, 1)));
     for (int stage = 0; stage < 3; stage++) {
-        if (stage == 1)
+        if (stage > 0)
             RETRIED(weft_prepare(plan, NULL, 1));
         RETRIED(weft_write_variable(executor, weft_find(g, "norm.weight"), WEFT_TENSOR(x, 2)));
         RETRIED(weft_publish(executor));
