@@ -14,7 +14,7 @@
 #include "faults/wrap.h"
 #include "threads/together.h"
 
-enum { STREAMS = 2, MOST = 96, LENGTH = 400, WIDTH = 64, EDITIONS = 12 };
+enum { STREAMS = 2, MOST = 96, LENGTH = 400, WIDTH = 128, EDITIONS = 12 };
 
 /* A sanitizer's runtime makes system calls and page faults of its own. */
 #ifdef WF_TEST_SANITIZED
@@ -127,7 +127,8 @@ static weft_value *add_effect(weft_graph *g, weft_value *x) {
 }
 
 /* In edition e every element of the three variables is e, and so is every element of the probe. A
- * mix of editions, packed weights included, would leave a fraction. */
+ * mix of editions, packed weights included, would leave a fraction. Its product is large enough for
+ * an ordinary plan to wake the workers. */
 static void add_probe(studio *s) {
     weft_graph *g = s->g;
     const weft_initializer zeros = weft_init_fill(0);
@@ -227,7 +228,7 @@ static void wait_for_a_stream(const studio *s, int edition) {
 
 /* Each edition is a training step, and every other one then goes through a checkpoint. */
 static void train_and_publish(studio *s) {
-    enum { CAPACITY = 1 << 16 };
+    enum { CAPACITY = 1 << 19 };
     char *file = test_allocate(CAPACITY, 1);
     weft_plan *trainer = weft_compile(s->executor, WEFT_TRAIN, WEFT_VALUES(s->update), NULL);
     for (int edition = 1; edition <= EDITIONS; edition++) {
