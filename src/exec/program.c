@@ -5,6 +5,7 @@
 
 #include "exec/profile.h"
 #include "exec/serving/derived.h"
+#include "graph/loops/gates.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 #include "graph/subgraph.h"
@@ -37,6 +38,8 @@ static weft_status record_ports(wf_program *program, const wf_binding *binding) 
             port->is_input ? wf_bound_value(binding, port->value)->tensor.data : NULL;
         program->bound[i] = is_bound_output(port);
         program->results[i] = port->is_output ? wf_bound_value(binding, port->value) : NULL;
+        if (port->is_output && !program->results[i])
+            return wf_fail_not_taken(port->value->node);
     }
     program->key = wf_hash_inputs(0, plan);
     return WEFT_OK;

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "graph/leaf.h"
+#include "graph/loops/gates.h"
 #include "graph/structural.h"
 #include "ops/dynamic/dynamic.h"
 #include "ops/matmul/matmul.h"
@@ -74,7 +75,8 @@ static size_t lazy_optimizer_input_at(size_t position) {
 static const wf_vocabulary_row rows[] = {
     {OPS("input", "constant", "variable", "identity", "stop_gradient", "zeros_like", "accumulate",
          "copy", "assign", "group", "after", "dimensions", "range", "reshape_like", "expand_like",
-         "sum_like", "global_norm", "plain_or_fused")},
+         "sum_like", "global_norm", "plain_or_fused", "either")},
+    {OPS("gate"), ATTRIBUTES("when")},
     {OPS("concat", "slice_by", "index_select", "index_add", "gather", "scatter", "scatter_add",
          "softmax", "log_softmax", "softmax_backward", "log_softmax_backward"),
      ATTRIBUTES("axis")},
@@ -129,7 +131,8 @@ static const wf_vocabulary_row rows[] = {
 static const weft_op *const graph_ops[] = {
     &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
     &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
-    &wf_assign_op,        &wf_group_op,      &wf_after_op,      &wf_plain_or_fused_op};
+    &wf_assign_op,        &wf_group_op,      &wf_after_op,      &wf_plain_or_fused_op,
+    &wf_gate_op,          &wf_either_op};
 
 static wf_word translate(const wf_vocabulary_row *row, const char *stored) {
     for (const wf_word *word = row->translations; word && word->stored; word++)

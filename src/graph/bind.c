@@ -10,11 +10,13 @@
  * 5. Every bound node's `owner` is a node of the user's graph, so messages name what the user
  *    built.
  * 6. An update that an op adds while it is specialized, and that the user's outputs therefore do
- *    not lead to, is listed in `kept`. Later stages treat those as results. */
+ *    not lead to, is listed in `kept`. Later stages treat those as results.
+ * 7. A value that lies behind a closed gate is bound as NULL: see loops/gates.h. */
 #include "graph/bind.h"
 
 #include "graph/leaf.h"
 #include "graph/loops/body.h"
+#include "graph/loops/gates.h"
 #include "graph/node.h"
 
 static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
@@ -72,6 +74,18 @@ static weft_status move_updates_out(wf_binding *binding, const wf_body *body) {
     return WEFT_OK;
 }
 
+/* An update cannot be left out, nor the end of a loop that has one to move out. */
+static weft_status leave_out(const wf_binding *binding, const wf_node *source) {
+    bool has_update = source->is_commit;
+    const weft_value *token = wf_loop_role_of(source) == WF_LOOP_END
+                                  ? wf_bound_value(binding, source->inputs[WF_END_TOKEN])
+                                  : NULL;
+    for (const wf_kept *kept = binding->kept;
+         token && kept && kept->update->node->id > token->node->id; kept = kept->earlier)
+        has_update = has_update || kept->update->node->body == token->node->body;
+    return has_update ? wf_fail_not_taken(source) : WEFT_OK;
+}
+
 static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     weft_graph *graph = binding->graph;
     binding->source = source;
@@ -85,6 +99,11 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
         inputs[i] = source->inputs[i] ? wf_bound_value(binding, source->inputs[i]) : NULL;
+    if (wf_is_behind_closed_gate(source, inputs))
+        return leave_out(binding, source);
+    if (source->op == &wf_gate_op || source->op == &wf_either_op)
+        return wf_settle(source, inputs,
+                         &binding->bound[wf_value_number(binding->subgraph, source->outputs[0])]);
     if (source->leaf)
         outputs[0] = bind_leaf(binding, source);
     else
