@@ -23,7 +23,7 @@ typedef struct arguments {
     weft_executor_options executor;
     double seconds;
     int64_t batch;
-    bool profile;
+    bool profile, train_constants;
 } arguments;
 
 /* A model of either kind, with its weights in the executor. */

@@ -6,7 +6,7 @@
 
 bool says_what_trains(const arguments *given) {
     return given->trained.count || given->frozen.count || given->separate.count ||
-           given->ties.count;
+           given->ties.count || given->train_constants;
 }
 
 /* A copy of `item` up to its first '=', for the caller to free. */
@@ -137,6 +137,7 @@ bool import_onnx(const arguments *given, session *s) {
     options.frozen_count = given->frozen.count;
     options.separate = given->separate.items;
     options.separate_count = given->separate.count;
+    options.train_constants = given->train_constants;
     options.ties = ties;
     while (options.tie_count < given->ties.count &&
            read_tie(given->ties.items[options.tie_count], &ties[options.tie_count]))

@@ -28,6 +28,7 @@ static const flag flags[] = {
     {'F', "frozen", "NAMES", "do not train these weights"},
     {'S', "separate", "NAMES", "give each reader of these weights its own copy"},
     {'K', "tie", "KEPT=TWIN", "read KEPT, or its transpose, in place of TWIN"},
+    {'C', "constants", NULL, "train the weights in an ONNX file's Constant nodes too"},
     {'d', "device", "NAME", "cpu (the default), cuda:N or auto"},
     {'t', "threads", "N", "0, the default, is one per CPU"},
     {'h', "help", NULL, "show this"}};
@@ -41,12 +42,13 @@ typedef struct command {
 
 static const command commands[] = {
     {"devices", "", "List the devices that can be used.", "h", 0, NULL},
-    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDTFSKdth", 1,
-     inspect_model},
-    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKdth", 1, run_model},
-    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKdth", 1,
+    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDTFSKCdth",
+     1, inspect_model},
+    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKCdth", 1,
+     run_model},
+    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCdth", 1,
      bench_model},
-    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKh", 2,
+    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKCh", 2,
      convert_model}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -115,6 +117,9 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return read_count(f, text, &given->batch);
     case 't':
         return read_count(f, text, &given->executor.threads);
+    case 'C':
+        given->train_constants = true;
+        break;
     case 'p':
         given->profile = true;
         break;

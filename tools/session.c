@@ -58,7 +58,8 @@ bool open_session(const arguments *given, session *s) {
     if (!is_saved_graph(given->model))
         return import_onnx(given, s);
     if (says_what_trains(given))
-        return refuse("--trained, --frozen, --separate and --tie are only for ONNX files");
+        return refuse(
+            "--trained, --frozen, --separate, --tie and --constants are only for ONNX files");
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
     if (model)
         s->model = *model;

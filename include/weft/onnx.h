@@ -61,18 +61,23 @@ typedef struct weft_onnx_options {
     /* These two are optional, and get `user_data`. Their text lasts until they return. They must
      * not use the graph.
      *
-     * Called at the end of the import for each parameter that may need `separate` or `ties`. */
+     * Called at the end of the import for each parameter that may need `separate` or `ties`,
+     * and during it for each side of an If that is left out because its shapes cannot fit. */
     void (*report_warning)(void *user_data, const char *text);
     /* Called for each tensor that has external data, whether or not the import needs it, with the
      * file's real path. A file that is missing or would be refused is left out. */
     void (*report_data_file)(void *user_data, const char *path);
     void *user_data;
+
+    /* Non-zero reads the floats of Constant nodes as initializers, each with the name of its node's
+     * output, so that weights that an exporter stored in that way can be trained. */
+    int64_t train_constants;
 } weft_onnx_options;
 
 #define WEFT_ONNX_DEFAULTS                                                                         \
     {                                                                                              \
         sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL, NULL, 0, NULL, 0, NULL, 0, NULL, 0, NULL,  \
-            NULL, NULL                                                                             \
+            NULL, NULL, 0                                                                          \
     }
 
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if

@@ -1,4 +1,4 @@
-/* Building the surveyed model, node by node. */
+/* An import from start to end, and the inputs and outputs of the model that it gives. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,18 +6,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "graph/names.h"
-#include "onnx/ops.h"
-#include "ops/fusion.h"
-
-/* Gives the symbol its value, and the value its name, unless the graph has that name already. */
-static weft_status bind_symbol(wf_onnx_importer *importer, wf_onnx_symbol *symbol,
-                               weft_value *value) {
-    weft_value *holder;
-    WF_TRY(weft_graph_status(importer->graph));
-    WF_TRY(wf_onnx_find_in_scope(importer->graph, symbol->name, &holder));
-    symbol->value = value;
-    return holder ? WEFT_OK : wf_add_name(importer->graph, value, symbol->name);
-}
+#include "onnx/build.h"
 
 static weft_shape declared_shape(const WfOnnx__Shape *declared) {
     weft_shape shape = {(int64_t)declared->n_dims, {0}};
@@ -44,131 +33,6 @@ static weft_status build_input(wf_onnx_importer *importer, wf_onnx_symbol *symbo
                        weft_dtype_name(wf_dtype_of(given)), WF_SHAPE_TEXT(wf_shape_of(given)));
     return weft_graph_status(importer->graph);
 }
-
-/* An initializer is built when it is first read. */
-static weft_status build_once(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
-    if (symbol->value)
-        return WEFT_OK;
-    return bind_symbol(importer, symbol,
-                       wf_onnx_build_initializer(importer, symbol, symbol->initializer));
-}
-
-static weft_status ensure_built(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
-    if (symbol->tied_to)
-        WF_TRY(build_once(importer, symbol->tied_to));
-    return build_once(importer, symbol);
-}
-
-/* ---- Nodes ---- */
-
-/* In the row's letters, a capital is a required input and a last * allows any number. */
-static weft_status check_arity(const wf_onnx_node *node) {
-    const char *letters = node->op->inputs;
-    const size_t listed = strcspn(letters, "*");
-    if (!letters[listed] && node->in_count > listed)
-        return wf_fail(WEFT_ERROR_FORMAT, "it has %zu inputs, but the op takes at most %zu",
-                       node->in_count, listed);
-    for (size_t i = 0; i < listed || i < node->in_count; i++)
-        if (!node->in[i] && (i >= listed || letters[i] < 'a'))
-            return wf_fail(WEFT_ERROR_FORMAT, "its input %zu is missing", i);
-    return WEFT_OK;
-}
-
-/* Runtimes disagree on what these mean when they are neither 0 nor 1. */
-static bool is_strict_flag(const char *name) {
-    return strcmp(name, "keepdims") == 0 || strcmp(name, "ceil_mode") == 0;
-}
-
-static weft_status check_attributes(const WfOnnx__Node *proto) {
-    for (size_t i = 0; i < proto->n_attributes; i++) {
-        const WfOnnx__Attribute *given = proto->attributes[i];
-        if (is_strict_flag(given->name) && given->integer != 0 && given->integer != 1)
-            return wf_fail(WEFT_ERROR_FORMAT, "its %s must be 0 or 1", given->name);
-        for (size_t earlier = 0; earlier < i; earlier++)
-            if (strcmp(given->name, proto->attributes[earlier]->name) == 0)
-                return wf_fail(WEFT_ERROR_FORMAT, "it has the attribute %s twice", given->name);
-    }
-    return WEFT_OK;
-}
-
-static weft_status prepare(wf_onnx_importer *importer, const WfOnnx__Node *proto,
-                           wf_onnx_node *node) {
-    const size_t slots = proto->n_inputs + WF_MOST_LISTED_INPUTS;
-    weft_value **values = wf_region_allocate(
-        &importer->region, slots + proto->n_outputs + WF_MAX_OUTPUTS, sizeof(weft_value *));
-    if (!values)
-        return WEFT_ERROR_MEMORY;
-    *node = (wf_onnx_node){importer, importer->graph, proto,          wf_onnx_find_op(proto),
-                           values,   proto->n_inputs, values + slots, proto->n_outputs};
-    for (size_t i = 0; i < proto->n_inputs; i++) {
-        wf_onnx_symbol *input = wf_onnx_symbol_named(importer, proto->inputs[i]);
-        if (input) {
-            WF_TRY(ensure_built(importer, input));
-            node->in[i] = input->value;
-        }
-    }
-    return WEFT_OK;
-}
-
-/* Exporters write norms, activations and attention out in primitives. This gives the fused op if
- * `value` ends one, and otherwise `value`. The primitives stay in the graph, where they cost
- * nothing unless something else reads them. */
-static weft_value *fused_form(wf_onnx_importer *importer, weft_value *value) {
-    /* A value that has a name was an earlier node's result, and has been looked at. */
-    if (!value || value->name)
-        return value;
-    weft_value *fused = wf_onnx_group_norm_of(importer, value);
-    if (!fused)
-        fused = wf_recognise(
-            &(wf_recogniser){WF_FOR_IMPORT, value, .oldest_norm = importer->first_value});
-    return fused ? fused : value;
-}
-
-static weft_status translate(wf_onnx_node *node) {
-    const wf_onnx_op *op = node->op;
-    weft_graph *graph = node->graph;
-    WF_TRY(check_arity(node));
-    WF_TRY(check_attributes(node->proto));
-    WF_TRY(wf_onnx_check_room(node, (int64_t)(node->in_count + node->out_count)));
-    weft_value *result = op->build    ? op->build(node)
-                         : op->binary ? op->binary(graph, node->in[0], node->in[1])
-                                      : op->unary(graph, node->in[0]);
-    node->out[0] = fused_form(node->importer, result);
-    for (size_t i = 0; i < node->out_count; i++)
-        if (wf_onnx_wants(node, i))
-            node->out[i] = wf_onnx_fold(node->importer, node->out[i]);
-    return wf_onnx_check_room(node, 0);
-}
-
-/* Puts the node's name and op before the last error. A builder's message already begins with its
- * scope, which is the node's name, and then only the op is added. */
-static weft_status fail_in_node(const wf_onnx_node *node) {
-    const char *scope = wf_graph_scope(node->graph);
-    const char *message = weft_last_error();
-    if (scope && strncmp(message, scope, strlen(scope)) == 0 && message[strlen(scope)] == ' ')
-        return wf_fail_within("%s", node->proto->op);
-    return wf_fail_within("%s (%s)", wf_onnx_node_name(node->proto), node->proto->op);
-}
-
-static weft_status build_node(wf_onnx_importer *importer, const WfOnnx__Node *proto) {
-    wf_onnx_node node;
-    WF_TRY(prepare(importer, proto, &node));
-    /* So that the messages of a later run name the node too. */
-    const bool scoped = wf_check_name(wf_onnx_node_name(proto)) == WEFT_OK;
-    if (scoped)
-        WF_TRY(weft_scope_begin(importer->graph, wf_onnx_node_name(proto)));
-    if (translate(&node))
-        return fail_in_node(&node);
-    if (scoped)
-        WF_TRY(weft_scope_end(importer->graph));
-    for (size_t i = 0; i < node.out_count; i++)
-        if (wf_onnx_wants(&node, i))
-            WF_TRY(bind_symbol(importer, wf_onnx_symbol_named(importer, proto->outputs[i]),
-                               node.out[i]));
-    return WEFT_OK;
-}
-
-/* ---- The model ---- */
 
 /* A new head needs the width of its features, and the weights of the old one tell it. */
 static weft_value *with_known_width(wf_onnx_importer *importer, const wf_onnx_symbol *symbol) {
@@ -255,7 +119,6 @@ static weft_status list_outputs(wf_onnx_importer *importer, weft_model *result) 
     WF_TRY(start_listing(graph, importer->outputs.count, &outputs));
     for (size_t i = 0; i < importer->outputs.count; i++) {
         wf_onnx_symbol *symbol = importer->outputs.items[i];
-        WF_TRY(ensure_built(importer, symbol));
         WF_TRY(check_declared_type(symbol));
         WF_TRY(wf_add_name(graph, symbol->value, symbol->name));
         WF_TRY(add_to(graph, &outputs, with_known_width(importer, symbol), symbol->name));
@@ -286,15 +149,14 @@ static weft_status build_model(wf_onnx_importer *importer, const wf_source *sour
     WF_TRY(WF_READ_OPTIONS(&importer->options, options));
     WF_TRY(choose_data_folder(importer, source));
     WF_TRY(wf_onnx_parse(importer, source));
+    WF_TRY(wf_onnx_gather_subgraphs(importer));
     wf_onnx_report_data_files(importer);
     WF_TRY(wf_onnx_survey(importer));
     WF_TRY(wf_onnx_check_support(importer));
     WF_TRY(wf_onnx_read_roles(importer));
     result->size = sizeof *result;
     WF_TRY(build_inputs(importer, result));
-    for (size_t i = 0; i < importer->model->n_nodes; i++)
-        if (wf_onnx_is_needed(importer, importer->model->nodes[i]))
-            WF_TRY(build_node(importer, importer->model->nodes[i]));
+    WF_TRY(wf_onnx_build_main(importer));
     WF_TRY(list_outputs(importer, result));
     return wf_onnx_warn_of_weights(importer);
 }
@@ -316,6 +178,9 @@ static const weft_model *import(weft_graph *graph, wf_source *source, weft_statu
         result = NULL;
     }
     wf_source_close(source);
+    wf_release(&graph->allocator, importer.subgraphs.items);
+    wf_release(&graph->allocator, importer.nodes.items);
+    wf_release(&graph->allocator, importer.initializers.items);
     wf_release(&graph->allocator, importer.facts.items);
     wf_release(&graph->allocator, importer.outputs.items);
     wf_release(&graph->allocator, importer.copies.items);

@@ -10,6 +10,12 @@ enum {
     WF_ONNX_MAX_NODES = 1 << 20,
     WF_ONNX_MAX_ENTRIES = 256, /* a node's attributes, or the keys of a tensor's external data */
 
+    WF_ONNX_MAX_NESTING = 16, /* of subgraphs */
+    /* Of subgraphs and forks together, and how often over the import may go through the model to
+     * build the sides of forks: see branches.c. */
+    WF_ONNX_MAX_DEPTH = 48,
+    WF_ONNX_MAX_PASSES = 256,
+
     /* The parser joins the lists of a message that is given in several parts by copying them, so a
      * small file could take memory that grows with its square. */
     WF_ONNX_PARSER_BYTES = 1 << 20,
@@ -19,7 +25,7 @@ enum {
     WF_ONNX_TENSOR_BYTES = 1 << 24,
     WF_ONNX_TENSOR_BYTES_PER_BYTE = 16,
 
-    /* One of the file's nodes may unroll into many of the graph's. These two each grow by
+    /* One of the file's nodes may become many of the graph's. These two each grow by
      * WF_ONNX_PER_NODE for each node of the file. */
     WF_ONNX_BUILT_NODES = 1 << 20,
     WF_ONNX_FOLDED_NODES = 1 << 14, /* no refusal: the plan computes the rest */

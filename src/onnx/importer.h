@@ -1,10 +1,11 @@
-/* The state of one import, which goes in four steps:
+/* The state of one import, which goes in five steps:
  *
  *     parse.c      turns the file's bytes into messages.
+ *     subgraphs.c  parses the subgraphs, and lists their nodes with the main graph's.
  *     survey.c     gives each of the file's names a symbol, applies the options (choices.c), and
  *                  marks how the outputs use each symbol.
  *     refusals.c   lists all that the outputs need and Weft lacks.
- *     import.c     builds the needed nodes in order, each by its row in a table of ops_*.c.
+ *     build.c      builds the needed nodes in order, each by its row in a table of ops_*.c.
  *
  * 1. Nothing is added to the graph before the last step.
  * 2. A symbol whose `uses` is 0 is not built, and its node is not checked for support.
@@ -47,7 +48,8 @@ typedef enum wf_onnx_choice_flag {
     WF_CHOSEN_KEPT = 8 /* a tie keeps it in place of a twin */
 } wf_onnx_choice_flag;
 
-/* What is behind one of the file's names. At most one of the first three is set. */
+/* What is behind one of the file's names. At most one of the first three is set, and none for an
+ * input of a subgraph. */
 typedef struct wf_onnx_symbol {
     const WfOnnx__Tensor *initializer;
     const WfOnnx__Declaration *input;
@@ -64,29 +66,54 @@ typedef struct wf_onnx_symbol {
     struct wf_onnx_symbol *tied_to; /* the initializer that is read in its place, or NULL */
     const WfOnnx__Node *layer;      /* the nearest layer with weights that leads to it, or NULL */
     const WfOnnx__Node *head;       /* the dropped layer that read it, or NULL */
-    weft_value *value;              /* once it is built */
+    bool is_in_subgraph;
+    bool is_from_constant; /* an initializer that the option `train_constants` made */
+    weft_value *value;     /* while it is built: see build.h */
 } wf_onnx_symbol;
+
+/* What a value's elements follow from. Binding can compute those of the first two kinds. */
+typedef enum wf_onnx_basis {
+    WF_FROM_SHAPES,      /* constants, shapes, and small feeds of integers or bools */
+    WF_FROM_FLOAT_FEEDS, /* small feeds of floats too, which are likely to differ in every run */
+    WF_FROM_DATA
+} wf_onnx_basis;
 
 /* What known.c has found out about a value. */
 typedef struct wf_onnx_facts {
     const struct wf_known *known;
     bool has_bounds;
     double least, most;
+    wf_onnx_basis basis;
 } wf_onnx_facts;
 
 typedef struct wf_onnx_importer {
     weft_graph *graph;
     weft_onnx_options options;
-    wf_region region;        /* all that lasts as long as the import, the parsed file included */
-    const char *data_folder; /* or NULL */
-    const char *real_folder; /* the one that holds the model's file, after links; or NULL */
-    const WfOnnx__Graph *model;
+    wf_region region;           /* all that lasts as long as the import, the parsed file included */
+    const char *data_folder;    /* or NULL */
+    const char *real_folder;    /* the one that holds the model's file, after links; or NULL */
+    const WfOnnx__Graph *main;  /* as the file has it */
+    const WfOnnx__Graph *model; /* the same, with the nodes and initializers of its subgraphs */
     bool is_from_pytorch;
     int64_t opset;
     wf_name_map symbols;
     WF_LIST(wf_onnx_symbol *) outputs;
     size_t first_node; /* the graph's nodes and values before these are the caller's */
     int32_t first_value;
+
+    /* See parse.c. */
+    uint64_t parser_bytes_left;
+
+    /* See subgraphs.c. The last `constant_count` initializers were Constant nodes. */
+    WfOnnx__Graph whole;
+    WF_LIST(WfOnnx__Graph *) subgraphs;
+    WF_LIST(WfOnnx__Node *) nodes;
+    WF_LIST(WfOnnx__Tensor *) initializers;
+    size_t constant_count;
+
+    /* See build.c and branches.c. */
+    int depth, nodes_in_message;
+    uint64_t names_visited, most_names_visited;
 
     /* See initializers.c. */
     bool lists_roles;
@@ -116,8 +143,17 @@ static inline wf_onnx_symbol *wf_onnx_symbol_named(const wf_onnx_importer *impor
 /* Whether the domain is that of ONNX's own ops. */
 bool wf_onnx_is_standard(const char *domain);
 
-/* parse.c: sets the model and the opset. */
+/* parse.c: sets the main graph and the opset. */
 weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source);
+weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Attribute *attribute,
+                                   WfOnnx__Graph **graph);
+
+/* subgraphs.c: sets the model. */
+weft_status wf_onnx_gather_subgraphs(wf_onnx_importer *importer);
+
+/* The subgraph that this attribute of the node holds, or NULL. */
+WfOnnx__Graph *wf_onnx_subgraph_in(const wf_onnx_importer *importer, const WfOnnx__Node *node,
+                                   const WfOnnx__Attribute *attribute);
 
 /* survey.c: sets the symbols, their uses and the outputs. */
 weft_status wf_onnx_survey(wf_onnx_importer *importer);
@@ -127,6 +163,9 @@ bool wf_onnx_is_needed(const wf_onnx_importer *importer, const WfOnnx__Node *nod
 
 /* Adds a symbol. Fails if its name is empty, too long or taken. */
 weft_status wf_onnx_define(wf_onnx_importer *importer, wf_onnx_symbol definition);
+
+/* The error for an input of the node that nothing before it defines. */
+weft_status wf_onnx_fail_undefined(const WfOnnx__Node *node, size_t input);
 
 /* False if the node only passes that input on, or takes its shape or type. */
 bool wf_onnx_reads_elements(const WfOnnx__Node *node, size_t input);
@@ -186,6 +225,9 @@ bool wf_onnx_is_frozen(const wf_onnx_importer *importer, const wf_onnx_symbol *s
 /* A builder of the weight that `twin` is tied to, or of its transpose: whichever has `elements`. */
 weft_value *wf_onnx_build_twin(wf_onnx_importer *importer, const wf_onnx_symbol *twin,
                                const weft_tensor *elements);
+
+/* Calls the options' `report_warning`, if there is one. */
+WF_PRINTF(2) void wf_onnx_warn(const wf_onnx_importer *importer, const char *format, ...);
 
 /* Warns, through the options, of parameters that are shared, and of those that have a twin. */
 weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer);

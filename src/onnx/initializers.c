@@ -99,7 +99,8 @@ static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_sym
         return WEFT_PARAMETER;
     const bool is_filler = wf_count(&tensor->shape) <= 1 ||
                            (symbol->uses == WF_AS_AFFINE && wf_onnx_is_uniform(tensor));
-    const bool generated = importer->lists_roles || has_generated_name(symbol->name);
+    const bool generated =
+        importer->lists_roles || symbol->is_from_constant || has_generated_name(symbol->name);
     return (generated && is_filler) || is_mask(tensor) ? WEFT_NOT_A_VARIABLE : WEFT_PARAMETER;
 }
 

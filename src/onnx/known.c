@@ -14,16 +14,24 @@
 #include <weft/layout.h>
 
 #include "graph/leaf.h"
+#include "graph/loops/gates.h"
 #include "graph/node.h"
 #include "graph/signature.h"
 #include "ops/dynamic/dynamic.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/layout/layout.h"
+#include "ops/loop/loop.h"
 
-enum { MOST_INPUTS = 16, MOST_ARENA_BYTES = 1 << 20 };
+enum { MOST_INPUTS = 16, MOST_ARENA_BYTES = 1 << 20, MOST_BOUND_ELEMENTS = 1 << 12 };
 
 bool wf_made_by(const weft_value *value, const weft_op *op) {
     return value && value->node->op == op;
+}
+
+const weft_value *wf_onnx_outer_form(const weft_value *value) {
+    while (wf_made_by(value, &wf_gate_op) || wf_made_by(value, &wf_loop_capture_op))
+        value = value->node->inputs[wf_made_by(value, &wf_gate_op) ? WF_GATED : WF_LOOP_VALUE];
+    return value;
 }
 
 /* NULL for a value of the caller's. */
@@ -92,7 +100,8 @@ static bool moves_input(const wf_node *node, int input) {
 
 /* Whether running the node alone is cheap, and can tell anything about its results. */
 static bool can_run(const wf_onnx_importer *importer, const wf_node *node) {
-    if (!wf_is_pure(node) || node->input_count > MOST_INPUTS)
+    if (!wf_is_pure(node) || node->input_count > MOST_INPUTS ||
+        wf_loop_role_of(node) != WF_NO_LOOP_ROLE || node->op == &wf_either_op)
         return false;
     for (int i = 0; i < node->op->output_count; i++)
         if (node->outputs[i] && !is_small(node->outputs[i]))
@@ -226,13 +235,14 @@ static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
         for (int64_t axis = 0; axis < count; axis++) {
             const int64_t length = wf_shape_of(node->inputs[0])->dims[axis];
             elements[axis] = (wf_known_element){length != WEFT_ANY, length, (double)length,
-                                                node->inputs[0], axis};
+                                                wf_onnx_outer_form(node->inputs[0]), axis};
         }
         return record(importer, result, elements);
     }
-    if (wf_made_by(result, &wf_reshape_op)) {
-        importer->facts.items[result->id - importer->first_value].known =
-            recorded(importer, node->inputs[0]);
+    const weft_value *alike =
+        wf_made_by(result, &wf_reshape_op) ? node->inputs[0] : wf_onnx_outer_form(result);
+    if (alike != result) {
+        importer->facts.items[result->id - importer->first_value].known = recorded(importer, alike);
         return WEFT_OK;
     }
     if (importer->runs >= WF_ONNX_FOLDED_NODES + WF_ONNX_PER_NODE * importer->model->n_nodes ||
@@ -242,13 +252,50 @@ static weft_status fold_node(wf_onnx_importer *importer, const wf_node *node) {
     return run_alone(importer, node);
 }
 
+static wf_onnx_basis basis_of(const wf_onnx_importer *importer, const weft_value *value) {
+    if (wf_made_by(value, &wf_constant_op))
+        return WF_FROM_SHAPES;
+    if (wf_made_by(value, &wf_input_op) && is_small(value))
+        return wf_is_float(wf_dtype_of(value)) ? WF_FROM_FLOAT_FEEDS : WF_FROM_SHAPES;
+    const wf_onnx_facts *facts = facts_of(importer, value);
+    return facts ? facts->basis : WF_FROM_DATA;
+}
+
+static void find_basis(const wf_onnx_importer *importer, const wf_node *node) {
+    const wf_loop_role role = wf_loop_role_of(node);
+    const bool is_computable =
+        !node->leaf && wf_is_pure(node) && (role == WF_NO_LOOP_ROLE || role == WF_LOOP_CAPTURE);
+    wf_onnx_basis basis = is_computable ? WF_FROM_SHAPES : WF_FROM_DATA;
+    for (int i = 0; i < node->input_count; i++)
+        if (wf_reads_input(node, i) && basis_of(importer, node->inputs[i]) > basis)
+            basis = basis_of(importer, node->inputs[i]);
+    for (int i = 0; i < node->op->output_count; i++) {
+        wf_onnx_facts *facts = facts_of(importer, node->outputs[i]);
+        const int64_t count = facts ? wf_count(wf_shape_of(node->outputs[i])) : 0;
+        if (facts)
+            facts->basis = count >= 0 && count <= MOST_BOUND_ELEMENTS ? basis : WF_FROM_DATA;
+    }
+}
+
 static weft_status fold_new_nodes(wf_onnx_importer *importer) {
     const weft_graph *graph = importer->graph;
     while (importer->facts.count < (size_t)(graph->value_count - importer->first_value))
         WF_TRY(WF_APPEND(&graph->allocator, &importer->facts, (wf_onnx_facts){0}));
-    while (importer->folded_nodes < graph->nodes.count)
-        WF_TRY(fold_node(importer, graph->nodes.items[importer->folded_nodes++]));
+    while (importer->folded_nodes < graph->nodes.count) {
+        const wf_node *node = graph->nodes.items[importer->folded_nodes++];
+        find_basis(importer, node);
+        WF_TRY(fold_node(importer, node));
+    }
     return WEFT_OK;
+}
+
+void wf_onnx_forget_undone(wf_onnx_importer *importer) {
+    const weft_graph *graph = importer->graph;
+    const size_t values = (size_t)(graph->value_count - importer->first_value);
+    if (importer->facts.count > values)
+        importer->facts.count = values;
+    if (importer->folded_nodes > graph->nodes.count)
+        importer->folded_nodes = graph->nodes.count;
 }
 
 /* ---- Asking ---- */
@@ -260,6 +307,10 @@ const wf_known *wf_onnx_known(wf_onnx_importer *importer, const weft_value *valu
         return recorded(importer, value);
     wf_graph_failed(importer->graph);
     return NULL;
+}
+
+wf_onnx_basis wf_onnx_basis_of(wf_onnx_importer *importer, const weft_value *value) {
+    return is_complete(wf_onnx_known(importer, value)) ? WF_FROM_SHAPES : basis_of(importer, value);
 }
 
 bool wf_onnx_known_real(wf_onnx_importer *importer, const weft_value *value, double *real) {
@@ -290,7 +341,7 @@ bool wf_onnx_known_ints(wf_onnx_importer *importer, const weft_value *value, wef
 
 /* A NaN makes both bounds NaN. */
 static void find_bounds(const weft_tensor *tensor, wf_onnx_facts *facts) {
-    *facts = (wf_onnx_facts){facts->known, true, INFINITY, -INFINITY};
+    *facts = (wf_onnx_facts){facts->known, true, INFINITY, -INFINITY, facts->basis};
     for (int64_t i = wf_count(&tensor->shape); i-- > 0 && !isnan(facts->least);) {
         const double number = wf_load_double(tensor->data, tensor->dtype, i);
         facts->least = number > facts->least ? facts->least : number;

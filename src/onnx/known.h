@@ -39,6 +39,15 @@ bool wf_onnx_is_within(wf_onnx_importer *importer, const weft_value *value, doub
 /* Builds a constant in place of `value` if every element is known, and otherwise returns it. */
 weft_value *wf_onnx_fold(wf_onnx_importer *importer, weft_value *value);
 
+/* What the value's elements follow from. WF_FROM_DATA for NULL. */
+wf_onnx_basis wf_onnx_basis_of(wf_onnx_importer *importer, const weft_value *value);
+
+/* The value as it was before it entered any loops and branches. */
+const weft_value *wf_onnx_outer_form(const weft_value *value);
+
+/* Forgets the values that the end of a failed attempt has taken out of the graph. */
+void wf_onnx_forget_undone(wf_onnx_importer *importer);
+
 /* Whether the value, which may be NULL, is a result of that op. */
 bool wf_made_by(const weft_value *value, const weft_op *op);
 

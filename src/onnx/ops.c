@@ -5,9 +5,19 @@
 #include <string.h>
 
 const wf_onnx_op *const wf_onnx_families[] = {
-    wf_onnx_layout_ops,    wf_onnx_elementwise_ops, wf_onnx_indexing_ops, wf_onnx_product_ops,
-    wf_onnx_reduce_ops,    wf_onnx_norm_ops,        wf_onnx_window_ops,   wf_onnx_resize_ops,
-    wf_onnx_attention_ops, wf_onnx_recurrent_ops,   wf_onnx_signal_ops,   NULL,
+    wf_onnx_layout_ops,
+    wf_onnx_elementwise_ops,
+    wf_onnx_indexing_ops,
+    wf_onnx_product_ops,
+    wf_onnx_reduce_ops,
+    wf_onnx_norm_ops,
+    wf_onnx_window_ops,
+    wf_onnx_resize_ops,
+    wf_onnx_attention_ops,
+    wf_onnx_recurrent_ops,
+    wf_onnx_signal_ops,
+    wf_onnx_control_ops,
+    NULL,
 };
 
 const wf_onnx_op *wf_onnx_find_op(const WfOnnx__Node *node) {
@@ -127,7 +137,7 @@ weft_status wf_onnx_check_room(const wf_onnx_node *node, int64_t more) {
     const int64_t most = WF_ONNX_BUILT_NODES + WF_ONNX_PER_NODE * (int64_t)importer->model->n_nodes;
     if ((int64_t)(node->graph->nodes.count - importer->first_node) + more > most)
         (void)wf_graph_fail(node->graph, WEFT_ERROR_UNSUPPORTED,
-                            "the model unrolls into more than its limit of %" PRId64 " nodes",
+                            "the model expands into more than its limit of %" PRId64 " nodes",
                             most);
     return weft_graph_status(node->graph);
 }

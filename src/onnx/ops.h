@@ -24,6 +24,7 @@ typedef struct wf_onnx_node {
     size_t in_count;
     weft_value **out; /* for a builder to set the wanted outputs after the first */
     size_t out_count;
+    const struct wf_onnx_sides *fork; /* what an If sets in place of outputs: see branches.c */
 } wf_onnx_node;
 
 typedef struct wf_onnx_op {
@@ -50,9 +51,10 @@ typedef struct wf_onnx_op {
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 /* Each ends with a row that has no name. */
-extern const wf_onnx_op wf_onnx_attention_ops[], wf_onnx_elementwise_ops[], wf_onnx_indexing_ops[],
-    wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[], wf_onnx_recurrent_ops[],
-    wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_signal_ops[], wf_onnx_window_ops[];
+extern const wf_onnx_op wf_onnx_attention_ops[], wf_onnx_control_ops[], wf_onnx_elementwise_ops[],
+    wf_onnx_indexing_ops[], wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[],
+    wf_onnx_recurrent_ops[], wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_signal_ops[],
+    wf_onnx_window_ops[];
 
 /* All of those, and then NULL. */
 extern const wf_onnx_op *const wf_onnx_families[];
@@ -67,6 +69,7 @@ typedef enum wf_onnx_kind {
     WF_ONNX_INTEGER = 2,
     WF_ONNX_TEXT = 3,
     WF_ONNX_TENSOR = 4,
+    WF_ONNX_GRAPH = 5,
     WF_ONNX_REALS = 6,
     WF_ONNX_INTEGERS = 7,
     WF_ONNX_TEXTS = 8
@@ -155,6 +158,11 @@ weft_value *wf_onnx_restore_axes(const wf_onnx_node *node, weft_value *y, weft_v
 /* Makes indices that count from the end of an axis of x count from its start. */
 weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
                          int64_t axis);
+
+/* ---- ops_control.c ---- */
+
+/* Whether an If, Loop or Scan needs that output of its subgraph. */
+bool wf_onnx_needs_result(const wf_onnx_node *node, const WfOnnx__Graph *subgraph, size_t index);
 
 /* ---- ops_reduce.c and ops_norm.c ---- */
 

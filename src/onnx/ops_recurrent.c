@@ -1,4 +1,4 @@
-/* LSTM, GRU and RNN, unrolled. */
+/* LSTM, GRU and RNN. */
 #include <string.h>
 
 #include "base/text.h"
@@ -53,11 +53,6 @@ static weft_value *first_state(const wf_onnx_node *node, size_t input, int64_t d
                       1);
 }
 
-/* An upper bound on the nodes that one step unrolls into. */
-static int64_t nodes_per_step(const wf_onnx_node *node) {
-    return 20 + (node->in[LENGTHS] ? 8 : 0) + (node->in[PEEPHOLES] ? 8 : 0);
-}
-
 static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
     weft_graph *g = node->graph;
     const int way = wf_onnx_choice(node, "direction", "forward reverse bidirectional");
@@ -70,11 +65,6 @@ static weft_value *recur(wf_onnx_node *node, wf_cell_kind kind) {
         width != wf_onnx_int(node, "hidden_size", width) ||
         wf_length_of(node->in[HIDDEN_WEIGHT], 0) != (int64_t)count)
         return wf_onnx_invalid(node, "its weights do not fit its hidden_size and direction");
-    if (wf_length_of(x, 0) == WEFT_ANY)
-        return wf_onnx_refuse(node, "a dynamic number of steps: export the model, or declare its "
-                                    "input, with a fixed length");
-    if (wf_onnx_check_room(node, wf_length_of(x, 0) * (int64_t)count * nodes_per_step(node)))
-        return NULL;
     for (size_t i = 0; i < count; i++) {
         wf_recurrence layer = read_layer(node, kind, (int64_t)i);
         layer.reverse = way == REVERSE || i == 1;

@@ -72,7 +72,7 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
     if (model->graph->n_nodes > WF_ONNX_MAX_NODES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %zu nodes, over the limit of %d",
                        model->graph->n_nodes, WF_ONNX_MAX_NODES);
-    importer->model = model->graph;
+    importer->main = model->graph;
     importer->is_from_pytorch = strcmp(model->producer, "pytorch") == 0;
     for (size_t i = 0; i < model->n_opsets; i++)
         if (wf_onnx_is_standard(model->opsets[i]->domain))
@@ -84,19 +84,41 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
     return WEFT_OK;
 }
 
-static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
-    parser_memory memory = {.region = &importer->region,
-                            .allowed = (uint64_t)size * WF_ONNX_PARSER_BYTES_PER_BYTE +
-                                       WF_ONNX_PARSER_BYTES};
+/* Sets `message` to NULL if the bytes are not one of that kind. */
+static weft_status unpack(wf_onnx_importer *importer, const ProtobufCMessageDescriptor *kind,
+                          ProtobufCBinaryData bytes, ProtobufCMessage **message) {
+    parser_memory memory = {.region = &importer->region, .allowed = importer->parser_bytes_left};
     ProtobufCAllocator allocator = {allocate, leave_to_the_region, &memory};
-    const WfOnnx__Model *model = wf_onnx__model__unpack(&allocator, size, bytes);
+    *message = protobuf_c_message_unpack(kind, &allocator, bytes.len, bytes.data);
     if (memory.ran_out)
         return WEFT_ERROR_MEMORY;
     if (memory.asked > memory.allowed)
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "reading it would take over the limit of %d times its size in memory",
                        WF_ONNX_PARSER_BYTES_PER_BYTE);
-    return model ? take_model(importer, model) : explain_failure(bytes, size);
+    importer->parser_bytes_left -= memory.asked;
+    return WEFT_OK;
+}
+
+static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
+    importer->parser_bytes_left =
+        (uint64_t)size * WF_ONNX_PARSER_BYTES_PER_BYTE + WF_ONNX_PARSER_BYTES;
+    ProtobufCMessage *model;
+    WF_TRY(unpack(importer, &wf_onnx__model__descriptor,
+                  (ProtobufCBinaryData){size, (uint8_t *)bytes}, &model));
+    return model ? take_model(importer, (WfOnnx__Model *)model) : explain_failure(bytes, size);
+}
+
+weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Attribute *attribute,
+                                   WfOnnx__Graph **graph) {
+    ProtobufCMessage *message;
+    WF_TRY(unpack(importer, &wf_onnx__graph__descriptor, attribute->graph, &message));
+    *graph = (WfOnnx__Graph *)message;
+    return message
+               ? WEFT_OK
+               : wf_fail(WEFT_ERROR_FORMAT,
+                         "it is damaged: the bytes of the subgraph %s are no valid protocol buffer",
+                         attribute->name);
 }
 
 weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source) {

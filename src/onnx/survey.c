@@ -35,14 +35,18 @@ weft_status wf_onnx_define(wf_onnx_importer *importer, wf_onnx_symbol definition
     return wf_name_map_put(&importer->symbols, &importer->graph->allocator, symbol->name, symbol);
 }
 
+weft_status wf_onnx_fail_undefined(const WfOnnx__Node *node, size_t input) {
+    return wf_fail(WEFT_ERROR_FORMAT, "%s (%s): nothing before it defines its input \"%s\"",
+                   wf_onnx_node_name(node), node->op, node->inputs[input]);
+}
+
 static weft_status define_outputs_of(wf_onnx_importer *importer, const WfOnnx__Node *node) {
     if (node->n_attributes > WF_ONNX_MAX_ENTRIES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s (%s): its attributes are over the limit of %d",
                        wf_onnx_node_name(node), node->op, WF_ONNX_MAX_ENTRIES);
     for (size_t i = 0; i < node->n_inputs; i++)
         if (node->inputs[i][0] && !wf_onnx_symbol_named(importer, node->inputs[i]))
-            return wf_fail(WEFT_ERROR_FORMAT, "%s (%s): nothing before it defines its input \"%s\"",
-                           wf_onnx_node_name(node), node->op, node->inputs[i]);
+            return wf_onnx_fail_undefined(node, i);
     for (size_t i = 0; i < node->n_outputs; i++)
         if (node->outputs[i][0])
             WF_TRY(wf_onnx_define(importer,
@@ -73,19 +77,40 @@ static weft_status define_input(wf_onnx_importer *importer, const WfOnnx__Declar
     return WEFT_OK;
 }
 
+static weft_status define_inputs_of(wf_onnx_importer *importer, const WfOnnx__Graph *subgraph) {
+    for (size_t i = 0; i < subgraph->n_inputs; i++)
+        WF_TRY(wf_onnx_define(
+            importer, (wf_onnx_symbol){.name = subgraph->inputs[i]->name, .is_in_subgraph = true}));
+    return WEFT_OK;
+}
+
+static void mark_as_inner(const wf_onnx_importer *importer, const WfOnnx__Graph *subgraph) {
+    for (size_t n = 0; n < subgraph->n_nodes; n++)
+        for (size_t i = 0; i < subgraph->nodes[n]->n_outputs; i++)
+            if (subgraph->nodes[n]->outputs[i][0])
+                wf_onnx_symbol_named(importer, subgraph->nodes[n]->outputs[i])->is_in_subgraph =
+                    true;
+}
+
 static weft_status define_symbols(wf_onnx_importer *importer) {
     const WfOnnx__Graph *model = importer->model;
     if (model->n_sparse_initializers)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "Weft does not support sparse initializers");
     for (size_t i = 0; i < model->n_initializers; i++) {
         const WfOnnx__Tensor *stored = model->initializers[i];
-        WF_TRY(wf_onnx_define(importer,
-                              (wf_onnx_symbol){.initializer = stored, .name = stored->name}));
+        const bool is_from_constant = model->n_initializers - i <= importer->constant_count;
+        WF_TRY(wf_onnx_define(importer, (wf_onnx_symbol){.initializer = stored,
+                                                         .name = stored->name,
+                                                         .is_from_constant = is_from_constant}));
     }
+    for (size_t i = 0; i < importer->subgraphs.count; i++)
+        WF_TRY(define_inputs_of(importer, importer->subgraphs.items[i]));
     for (size_t i = 0; i < model->n_inputs; i++)
         WF_TRY(define_input(importer, model->inputs[i]));
     for (size_t i = 0; i < model->n_nodes; i++)
         WF_TRY(define_outputs_of(importer, model->nodes[i]));
+    for (size_t i = 0; i < importer->subgraphs.count; i++)
+        mark_as_inner(importer, importer->subgraphs.items[i]);
     attach(importer, model->others, model->n_others);
     attach(importer, model->outputs, model->n_outputs);
     return WEFT_OK;
@@ -126,7 +151,7 @@ static wf_onnx_symbol *step_back(const wf_onnx_importer *importer, const WfOnnx_
  * back along a chain of nodes. */
 static void trace(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
     const wf_onnx_symbol *copied = is_op(node, "Identity") ? input_of(importer, node, 0) : NULL;
-    const wf_onnx_symbol *earlier = step_back(importer, node);
+    const wf_onnx_symbol *earlier = is_op(node, "If") ? NULL : step_back(importer, node);
     const WfOnnx__Node *layer = is_layer(importer, node) ? node : earlier ? earlier->layer : NULL;
     for (size_t i = 0; i < node->n_outputs; i++) {
         wf_onnx_symbol *output = wf_onnx_symbol_named(importer, node->outputs[i]);
@@ -163,6 +188,8 @@ static weft_status choose_outputs(wf_onnx_importer *importer) {
         wf_onnx_symbol *output = name ? wf_onnx_symbol_named(importer, name) : NULL;
         if (!output)
             return wf_fail(failure, "nothing defines the output \"%s\"", name ? name : "");
+        if (output->is_in_subgraph)
+            return wf_fail(failure, "the output \"%s\" lies inside a subgraph", name);
         if (options->drop_head)
             WF_TRY(drop_head(importer, &output));
         output->uses |= WF_AS_OPERAND;
@@ -240,18 +267,40 @@ static void count_statistic_uses(const wf_onnx_importer *importer, const WfOnnx_
     }
 }
 
-static void mark_inputs(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+static void add_use(wf_onnx_symbol *symbol, unsigned use) {
+    symbol->uses |= use;
+    if (symbol->tied_to)
+        symbol->tied_to->uses |= symbol->uses;
+}
+
+/* A result that nothing needs loses its name, so that it is not built. */
+static void mark_results(wf_onnx_importer *importer, const WfOnnx__Node *node,
+                         const WfOnnx__Graph *subgraph) {
+    const wf_onnx_node owner = {importer, importer->graph, node, .out_count = node->n_outputs};
+    for (size_t i = 0; i < subgraph->n_outputs; i++) {
+        char **name = &subgraph->outputs[i]->name;
+        if (wf_onnx_needs_result(&owner, subgraph, i))
+            add_use(wf_onnx_symbol_named(importer, *name), WF_AS_OPERAND);
+        else
+            *name += strlen(*name);
+    }
+}
+
+static void mark_inputs(wf_onnx_importer *importer, const WfOnnx__Node *node) {
     const wf_onnx_op *op = wf_onnx_find_op(node);
     const unsigned passed_on = is_op(node, "Identity") ? uses_of_outputs(importer, node) : 0;
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = input_of(importer, node, i);
         if (!input)
             continue;
-        input->uses |= passed_on ? passed_on : use_of_input(op, i);
-        if (input->tied_to)
-            input->tied_to->uses |= input->uses;
+        add_use(input, passed_on ? passed_on : use_of_input(op, i));
         if (input->origin && wf_onnx_reads_elements(node, i))
             input->origin->readers++;
+    }
+    for (size_t i = 0; i < node->n_attributes; i++) {
+        const WfOnnx__Graph *subgraph = wf_onnx_subgraph_in(importer, node, node->attributes[i]);
+        if (subgraph)
+            mark_results(importer, node, subgraph);
     }
 }
 

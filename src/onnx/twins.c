@@ -66,7 +66,9 @@ weft_value *wf_onnx_build_twin(wf_onnx_importer *importer, const wf_onnx_symbol 
 
 /* ---- Warnings ---- */
 
-WF_PRINTF(2) static void warn(const wf_onnx_importer *importer, const char *format, ...) {
+void wf_onnx_warn(const wf_onnx_importer *importer, const char *format, ...) {
+    if (!importer->options.report_warning)
+        return;
     char text[WF_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
@@ -103,10 +105,11 @@ static weft_status warn_of_twin(wf_onnx_importer *importer, wf_onnx_symbol *symb
     const bool either_trains = weft_value_role(earlier->value) == WEFT_PARAMETER ||
                                weft_value_role(symbol->value) == WEFT_PARAMETER;
     if (found != UNLIKE && either_trains)
-        warn(importer,
-             "\"%s\" holds the %s of \"%s\", but they will train apart. If they were one tied "
-             "weight, tie them",
-             symbol->name, found == EQUAL ? "same elements as those" : "transpose", earlier->name);
+        wf_onnx_warn(
+            importer,
+            "\"%s\" holds the %s of \"%s\", but they will train apart. If they were one tied "
+            "weight, tie them",
+            symbol->name, found == EQUAL ? "same elements as those" : "transpose", earlier->name);
     return WEFT_OK;
 }
 
@@ -119,10 +122,11 @@ weft_status wf_onnx_warn_of_weights(wf_onnx_importer *importer) {
         if (!symbol->initializer || symbol->tied_to || !weft_value_role(symbol->value))
             continue;
         if (weft_value_role(symbol->value) == WEFT_PARAMETER && symbol->readers > 1)
-            warn(importer,
-                 "\"%s\" is read in %d places, which will train it as one weight. If the exporter "
-                 "merged weights that were only equal, separate them",
-                 symbol->name, symbol->readers);
+            wf_onnx_warn(
+                importer,
+                "\"%s\" is read in %d places, which will train it as one weight. If the exporter "
+                "merged weights that were only equal, separate them",
+                symbol->name, symbol->readers);
         WF_TRY(warn_of_twin(importer, symbol));
     }
     return WEFT_OK;

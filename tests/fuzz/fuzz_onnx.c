@@ -57,13 +57,16 @@ static double work_of(const wf_program *program) {
     double work = 0;
     for (size_t n = 0; n < program->graph->nodes.count; n++) {
         const wf_node *node = program->graph->nodes.items[n];
-        work += 100 + node->flops / 16;
+        double trips = 1, of_node = 100 + node->flops / 16;
+        for (const wf_body *body = node->body; body; body = body->outer)
+            trips *= (double)wf_max(body->most_trips, 1);
         for (int i = 0; i < node->op->output_count; i++) {
             double count = node->outputs[i] != NULL; /* as if no axis were empty */
             for (int64_t axis = 0; count > 0 && axis < wf_shape_of(node->outputs[i])->rank; axis++)
                 count *= (double)wf_max(wf_shape_of(node->outputs[i])->dims[axis], 1);
-            work += count;
+            of_node += count;
         }
+        work += trips * of_node;
     }
     return work;
 }
@@ -172,6 +175,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
     options.drop_head = (t.flags & DROPS_HEAD) != 0;
     options.freeze_statistics = (t.flags & FREEZES) != 0;
+    options.train_constants = (t.flags & TRAINS) != 0;
     options.outputs = t.flags & CHOOSES_OUTPUT ? (const char *[]){"a"} : NULL;
     options.output_count = options.outputs != NULL;
 

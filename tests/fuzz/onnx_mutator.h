@@ -42,7 +42,7 @@ static const uint8_t contents[][16] = {
     [MODEL] = {[7] = GRAPH, [8] = OPSET},
     [GRAPH] = {[1] = NODE, [5] = TENSOR, [GRAPH_INPUT] = DECLARATION, [12] = DECLARATION},
     [NODE] = {[1] = NAME, [2] = NAME, [5] = ATTRIBUTE},
-    [ATTRIBUTE] = {[5] = TENSOR},
+    [ATTRIBUTE] = {[5] = TENSOR, [6] = GRAPH},
     [TENSOR] = {[8] = NAME, [9] = ELEMENTS},
     [DECLARATION] = {[1] = NAME, [2] = TYPE},
     [TYPE] = {[1] = TENSOR_TYPE},

@@ -17,6 +17,9 @@
 #define VOLUME "v = Unsqueeze x [0,1,4]\n"
 #define SIGNAL "signal = Unsqueeze x [2]\n"
 #define IMAGE "image = Unsqueeze x [0,1]\n"
+#define SIDES "graph a\nr = Neg x\nend r\ngraph b\nr = Mul x x\nend r\n"
+#define BRANCHES "then_branch=%a else_branch=%b"
+#define RUNNING_SUM "graph f h v\nn = Add h v\nend n n\n"
 
 /* clang-format off */
 const example examples[] = {
@@ -295,6 +298,30 @@ const example examples[] = {
          "nearest_mode=floor", SHAPE(2, 4), {1, 2, 2, 3, 4, 5, 5, 6}},
     {19, "y = Resize x - - [3,4] keep_aspect_ratio_policy=not_larger",
      SHAPE(3, 4), {1, 2, 2, 3, 4, 5, 5, 6, 4, 5, 5, 6}},
+
+    /* Control flow */
+    {16, ROWS SIDES "c = Equal rows [2]\ny = If c " BRANCHES, SHAPE(2, 3), {-1, -2, -3, -4, -5, -6}},
+    {11, SIDES "m = ReduceMax x\nc = Less m 0.0\ny = If c " BRANCHES,
+     SHAPE(2, 3), {1, 4, 9, 16, 25, 36}},
+    {13, ROWS "graph a\nr = Reshape x [7]\nend r\ngraph b\nr = Reshape x [6]\nend r\n"
+         "c = Greater rows [2]\ny = If c " BRANCHES, SHAPE(6), {1, 2, 3, 4, 5, 6}},
+    {13, ROWS "graph a\nr = Squeeze x [0]\nend r\ngraph b\nend x\nc = Equal rows [1]\n"
+         "z = If c " BRANCHES "\nt = Mul z 2.0\ny = ReduceSum t keepdims=0", {0}, {42}},
+    {13, ROWS "graph f i c h\nv = Gather x i\nn = Add h v\nend c n n\n"
+         "a y = Loop rows - [10.0]@3 body=%f", SHAPE(2, 3), {11, 12, 13, 15, 17, 19}},
+    {13, "graph f i c\nj = Add i 1\na = Unsqueeze i [0]\nb = Unsqueeze j [0]\n"
+         "v = Slice x a b [1]\nend c v\ngo = Cast 1 to=9\ny = Loop 3 go body=%f",
+     SHAPE(3, 2, 1), {1, 4, 2, 5, 3, 6}},
+    {16, "graph f i c h\nn = Add h h\nm = ReduceMax n\nd = Less m 40.0\nend d n\n"
+         "go = Cast 1 to=9\ny = Loop - go x body=%f", SHAPE(2, 3), {8, 16, 24, 32, 40, 48}},
+    {16, "graph f i c h\nn = Add h 1.0\nend c n\nm = ReduceMax x\nk = Cast m to=7\n"
+         "y = Loop k - x body=%f", SHAPE(2, 3), {7, 8, 9, 10, 11, 12}},
+    {16, RUNNING_SUM "y b = Scan [0.0]@3 x body=%f num_scan_inputs=1", SHAPE(3), {5, 7, 9}},
+    {11, RUNNING_SUM "a y = Scan [0.0]@2 x body=%f num_scan_inputs=1 scan_input_axes=[-1] "
+         "scan_input_directions=[1] scan_output_axes=[1] scan_output_directions=[1]",
+     SHAPE(2, 3), {6, 5, 3, 15, 11, 6}},
+    {8, RUNNING_SUM "a y = Scan [3,2] [10.0,20.0] x body=%f num_scan_inputs=1",
+     SHAPE(2, 3), {11, 13, 16, 24, 29, 0}},
 
     /* Sequences */
     {22, STEPS "y = RNN steps [0.5]@1x1x1 [-0.3]@1x1x1 [0.1,0.0]@1x2 hidden_size=1",

@@ -148,7 +148,39 @@ static weft_tensor read_literal(const char *word) {
     return test_tensor(strchr(word, '.') ? WEFT_F32 : WEFT_I64, shape, numbers, count);
 }
 
-enum { KIND = 20, REAL = 1, INTEGER = 2, TEXT = 3, TENSOR = 4, REALS = 6, INTEGERS = 7, TEXTS = 8 };
+enum { REAL = 1, INTEGER, TEXT, TENSOR, GRAPH, REALS, INTEGERS, TEXTS, KIND = 20 };
+
+typedef struct subgraph {
+    const char *name;
+    message graph; /* while it is open, the one around it */
+    struct subgraph *earlier;
+} subgraph;
+
+static void declare_all(model_file *file, unsigned field, char **rest) {
+    for (const char *word; (word = strtok_r(NULL, " ", rest));) {
+        message declaration = {0};
+        put_text(&declaration, 1, word);
+        put_message(&file->graph, field, &declaration);
+    }
+}
+
+static void begin_subgraph(model_file *file, char **rest) {
+    subgraph *begun = test_allocate(1, sizeof *begun);
+    *begun = (subgraph){strtok_r(NULL, " ", rest), file->graph, file->open};
+    file->open = begun;
+    file->graph = (message){0};
+    declare_all(file, 11, rest);
+}
+
+static void end_subgraph(model_file *file, char **rest) {
+    declare_all(file, 12, rest);
+    subgraph *ended = file->open;
+    const subgraph open = *ended;
+    *ended = (subgraph){open.name, file->graph, file->ended};
+    file->graph = open.graph;
+    file->open = open.earlier;
+    file->ended = ended;
+}
 
 /* The field of each kind has the next number. */
 static int put_numbers(message *attribute, weft_tensor numbers) {
@@ -165,10 +197,16 @@ static int put_numbers(message *attribute, weft_tensor numbers) {
     return kind;
 }
 
-static void put_attribute(message *node, const char *name, char *value) {
+static void put_attribute(const model_file *file, message *node, const char *name, char *value) {
     message attribute = {0};
     put_text(&attribute, 1, name);
-    if (strchr(value, '@')) {
+    if (value[0] == '%') {
+        const subgraph *named = file->ended;
+        while (strcmp(named->name, value + 1) != 0)
+            named = named->earlier;
+        put_message(&attribute, GRAPH + 1, &named->graph);
+        put_integer(&attribute, KIND, GRAPH);
+    } else if (strchr(value, '@')) {
         put_tensor(&attribute, TENSOR + 1, "", read_literal(value));
         put_integer(&attribute, KIND, TENSOR);
     } else if (is_literal(value)) {
@@ -198,6 +236,10 @@ static void put_input(model_file *file, message *node, const char *word) {
 static void add_node(model_file *file, char *line) {
     message node = {0};
     char *rest, *word = strtok_r(line, " ", &rest);
+    if (strcmp(word, "graph") == 0 || strcmp(word, "end") == 0) {
+        (word[0] == 'g' ? begin_subgraph : end_subgraph)(file, &rest);
+        return;
+    }
     for (; strcmp(word, "=") != 0; word = strtok_r(NULL, " ", &rest))
         put_text(&node, 2, strcmp(word, "-") == 0 ? "" : word);
     put_text(&node, 4, strtok_r(NULL, " ", &rest));
@@ -205,7 +247,7 @@ static void add_node(model_file *file, char *line) {
         char *equals = strchr(word, '=');
         if (equals) {
             *equals = 0;
-            put_attribute(&node, word, equals + 1);
+            put_attribute(file, &node, word, equals + 1);
         } else {
             put_input(file, &node, word);
         }

@@ -22,6 +22,7 @@ typedef struct model_file {
     int opset, literals;
     const char *producer; /* or NULL */
     message graph;
+    struct subgraph *open, *ended; /* each the newest of a list */
 } model_file;
 
 /* These last until the test ends. */
@@ -40,7 +41,10 @@ void add_property(model_file *file, const char *key, const char *value);
 
 /* A node a line: "y = Gemm x w b transB=1 alpha=0.5". A - is an absent value. An input such as 2,
  * 0.5 or [0,-1] becomes an initializer, of i64 or f32, and [1,2]@3x2 repeats to fill that shape. An
- * attribute may be any of those, a word, or words such as {Tanh,Relu}. */
+ * attribute may be any of those, a word, or words such as {Tanh,Relu}.
+ *
+ * The lines from "graph NAME INPUT..." to "end OUTPUT..." are a subgraph, which a later attribute
+ * gives as %NAME. They may nest. */
 void add_nodes(model_file *file, const char *lines);
 
 /* Into a new graph that the caller frees. It must succeed, or must fail with that message. */

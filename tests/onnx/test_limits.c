@@ -90,6 +90,16 @@ static void *import_on_thread(void *argument) {
     return imported ? argument : NULL;
 }
 
+static bool imports_on_a_small_stack(const model_file *file) {
+    pthread_attr_t small;
+    pthread_t thread;
+    void *imported;
+    ck_assert(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
+    ck_assert(!pthread_create(&thread, &small, import_on_thread, (void *)file_bytes(file)));
+    ck_assert(!pthread_join(thread, &imported) && !pthread_attr_destroy(&small));
+    return imported != NULL;
+}
+
 /* Puts `m` within those fields, innermost first, 1,000 times over. */
 static message nested(message m, const unsigned *fields, size_t count) {
     for (size_t level = 0; level < 1000 * count; level++) {
@@ -111,14 +121,53 @@ TEST(deep_nesting_takes_no_stack) {
     const message node =
         nested((message){0}, (unsigned[]){GRAPH_NODE, ATTRIBUTE_GRAPH, NODE_ATTRIBUTE}, 3);
     put_message(&file->graph, GRAPH_NODE, &node);
+    ck_assert(imports_on_a_small_stack(file));
+}
 
-    pthread_attr_t small;
-    pthread_t thread;
-    void *imported;
-    ck_assert(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
-    ck_assert(!pthread_create(&thread, &small, import_on_thread, (void *)file_bytes(file)));
-    ck_assert(!pthread_join(thread, &imported) && !pthread_attr_destroy(&small));
-    ck_assert_ptr_nonnull(imported);
+/* Ifs on the number of rows, each inside the last one's first side. */
+static model_file *nested_ifs(int depth) {
+    model_file *file = example_file(17, "s = Shape x end=1\nc = Equal s [2]", WEFT_SHAPE(WEFT_ANY));
+    for (int i = 0; i < depth; i++)
+        add_nodes(file, "graph a");
+    add_nodes(file, "y = Neg x");
+    for (int i = 0; i < depth; i++)
+        add_nodes(file, "end y\ngraph b\nend x\ny = If c then_branch=%a else_branch=%b");
+    return file;
+}
+
+TEST(subgraphs_nest_up_to_their_limit) {
+    ck_assert(imports_on_a_small_stack(nested_ifs(WF_ONNX_MAX_NESTING)));
+    const char *cause = "its subgraphs nest over the limit of 16 deep";
+    ASSERT_FAILS(import_cheaply(nested_ifs(WF_ONNX_MAX_NESTING + 1)), WEFT_ERROR_UNSUPPORTED,
+                 cause);
+    ASSERT_FAILS(import_cheaply(nested_ifs(300)), WEFT_ERROR_UNSUPPORTED, cause);
+}
+
+/* Each If gives a rank of 1 or 2. `reader` makes `sum` of its result `z`. */
+static model_file *forks(int count, const char *reader) {
+    model_file *file = example_file(17,
+                                    "s = Shape x end=1\nc = Equal s [2]\nv0 = Identity x\n"
+                                    "graph a\nr = Unsqueeze x [0]\nend r\ngraph b\nend x",
+                                    WEFT_SHAPE(WEFT_ANY));
+    char lines[200];
+    for (int i = 1; i <= count; i++) {
+        (void)snprintf(lines, sizeof lines,
+                       "z%d = If c then_branch=%%a else_branch=%%b\n"
+                       "t%d = ReduceSum z%d %s keepdims=0\nv%d = Add v%d t%d",
+                       i, i, i, reader, i, i - 1, i);
+        add_nodes(file, lines);
+    }
+    (void)snprintf(lines, sizeof lines, "y = Identity v%d", count);
+    add_nodes(file, lines);
+    return file;
+}
+
+TEST(forks_have_a_limit_on_depth_and_on_work) {
+    /* A sum over two axes rules out one side of each. */
+    ck_assert(imports_on_a_small_stack(forks(WF_ONNX_MAX_DEPTH, "[0,1]")));
+    assert_refused(forks(WF_ONNX_MAX_DEPTH + 1, "[0,1]"), WEFT_ERROR_UNSUPPORTED,
+                   "nest over the limit of 48 deep");
+    assert_refused(forks(40, ""), WEFT_ERROR_UNSUPPORTED, "over the limit of 256 passes");
 }
 
 /* Each has a huge result, window or workspace. */
@@ -138,10 +187,9 @@ REPEATED_TEST(huge_values_are_left_to_the_plan, WF_LENGTH(huge_values)) {
     ASSERT_OK(import_cheaply(file_of(huge_values[_i])));
 }
 
-TEST(unrolling_is_refused_before_it_starts) {
+TEST(a_long_recurrent_layer_imports_cheaply) {
     const char *nodes = "y = LSTM x [1.0]@1x4x1 [1.0]@1x4x1";
-    ASSERT_FAILS(import_cheaply(example_file(17, nodes, WEFT_SHAPE(70000, 1, 1))),
-                 WEFT_ERROR_UNSUPPORTED, "y (LSTM): the model unrolls into more than its limit");
+    ASSERT_OK(import_cheaply(example_file(17, nodes, WEFT_SHAPE(70000, 1, 1))));
 }
 
 TEST(a_split_into_too_many_parts_is_refused) {
@@ -154,7 +202,7 @@ TEST(a_split_into_too_many_parts_is_refused) {
     stpcpy(at, "y = Split x axis=6");
     add_nodes(file, line);
     add_output(file, "y");
-    assert_refused(file, WEFT_ERROR_UNSUPPORTED, "unrolls into more than its limit of 1048592");
+    assert_refused(file, WEFT_ERROR_UNSUPPORTED, "expands into more than its limit of 1048592");
 }
 
 TEST(folding_stops_and_the_plan_does_the_rest) {

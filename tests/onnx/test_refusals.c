@@ -54,8 +54,6 @@ static const struct {
     {17, WEFT_ERROR_FORMAT, "a = Unsqueeze x [0]\ny = MaxPool a kernel_shape=[1] strides=[0]",
      "0 is out of range for its strides"},
     {26, WEFT_ERROR_UNSUPPORTED, "y = CumProd x 0", "CumProd along a dynamic axis"},
-    {17, WEFT_ERROR_UNSUPPORTED, "a = Unsqueeze x [2]\ny = RNN a [1.0]@1x1x1 [1.0]@1x1x1",
-     "a dynamic number of steps"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = RNN x x x activations={Tanhh}", "other than Tanh or Relu"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = LSTM x x x input_forget=1", "input_forget"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = GRU x x x activations={Relu}", "other than the default"},

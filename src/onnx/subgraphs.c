@@ -1,0 +1,210 @@
+/* Gathering the nodes and initializers of every subgraph into one list, so that the survey, the
+ * options and the refusals treat them like any others.
+ *
+ * 1. A subgraph's nodes come before the node that has it, so readers still follow what they read.
+ * 2. No two values have one name afterwards. The main graph's names stay. A subgraph's name stays
+ *    unless the main graph or an earlier subgraph has it, and then becomes "NAME@2", "NAME@3"...
+ * 3. Each name that is read was defined earlier, in the reader's graph or in one around it.
+ * 4. Each level of nesting is parsed by itself, after its depth has been checked. */
+#include <string.h>
+
+#include "base/text.h"
+#include "onnx/ops.h"
+
+/* What one of the file's names stands for at this point of the walk. */
+typedef struct meaning {
+    char *unique; /* NULL if no graph around this point has defined it */
+    int depth;    /* of the graph that has */
+    int renamed;  /* how many numbers it has been given */
+} meaning;
+
+typedef struct hidden_meaning {
+    meaning *place, before;
+} hidden_meaning;
+
+typedef struct gatherer {
+    wf_onnx_importer *importer;
+    const weft_allocator *allocator;
+    wf_name_map meanings;
+    WF_LIST(hidden_meaning) hidden; /* to put back when a subgraph ends */
+    WF_LIST(WfOnnx__Tensor *) constants;
+    int depth;
+} gatherer;
+
+static bool holds_subgraph(const WfOnnx__Node *node, const WfOnnx__Attribute *attribute) {
+    return attribute->kind == WF_ONNX_GRAPH && wf_onnx_is_standard(node->domain) &&
+           wf_onnx_find_word("If Loop Scan", node->op) >= 0;
+}
+
+WfOnnx__Graph *wf_onnx_subgraph_in(const wf_onnx_importer *importer, const WfOnnx__Node *node,
+                                   const WfOnnx__Attribute *attribute) {
+    return holds_subgraph(node, attribute) ? importer->subgraphs.items[attribute->integer] : NULL;
+}
+
+/* ---- Names ---- */
+
+static weft_status find_or_add(gatherer *g, const char *name, meaning **found) {
+    *found = wf_name_map_get(&g->meanings, name);
+    if (*found)
+        return WEFT_OK;
+    *found = wf_region_allocate(&g->importer->region, 1, sizeof **found);
+    return *found ? wf_name_map_put(&g->meanings, g->allocator, name, *found) : WEFT_ERROR_MEMORY;
+}
+
+static weft_status reserve_main_names(gatherer *g, const WfOnnx__Graph *graph) {
+    meaning *unused;
+    for (size_t i = 0; i < graph->n_initializers; i++)
+        WF_TRY(find_or_add(g, graph->initializers[i]->name, &unused));
+    for (size_t i = 0; i < graph->n_inputs; i++)
+        WF_TRY(find_or_add(g, graph->inputs[i]->name, &unused));
+    for (size_t n = 0; n < graph->n_nodes; n++)
+        for (size_t i = 0; i < graph->nodes[n]->n_outputs; i++)
+            WF_TRY(find_or_add(g, graph->nodes[n]->outputs[i], &unused));
+    return WEFT_OK;
+}
+
+static weft_status number_name(gatherer *g, meaning *shared, char **name) {
+    const char *given = *name;
+    do {
+        *name = wf_region_format(&g->importer->region, "%s@%d", given, ++shared->renamed + 1);
+        if (!*name)
+            return WEFT_ERROR_MEMORY;
+    } while (wf_name_map_get(&g->meanings, *name));
+    meaning *unused;
+    return find_or_add(g, *name, &unused);
+}
+
+/* The survey checks the main graph's definitions. */
+static weft_status define(gatherer *g, char **name) {
+    if (!**name)
+        return WEFT_OK;
+    const bool is_taken = wf_name_map_get(&g->meanings, *name) != NULL;
+    meaning *m;
+    WF_TRY(find_or_add(g, *name, &m));
+    if (g->depth > 0 && m->unique && m->depth == g->depth)
+        return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is defined twice", *name);
+    WF_TRY(WF_APPEND(g->allocator, &g->hidden, ((hidden_meaning){m, *m})));
+    if (g->depth > 0 && is_taken)
+        WF_TRY(number_name(g, m, name));
+    m->unique = *name;
+    m->depth = g->depth;
+    return WEFT_OK;
+}
+
+static bool resolve(const gatherer *g, char **name) {
+    const meaning *m = wf_name_map_get(&g->meanings, *name);
+    if (m && m->unique)
+        *name = m->unique;
+    return m && m->unique;
+}
+
+/* ---- The walk ---- */
+
+/* The tensor of a Constant node that the option `train_constants` makes an initializer, or NULL. */
+static WfOnnx__Tensor *weight_in(const gatherer *g, const WfOnnx__Node *node) {
+    if (!g->importer->options.train_constants || strcmp(node->op, "Constant") != 0 ||
+        !wf_onnx_is_standard(node->domain) || node->n_attributes != 1 || node->n_outputs != 1 ||
+        !node->outputs[0][0] || strcmp(node->attributes[0]->name, "value") != 0)
+        return NULL;
+    WfOnnx__Tensor *tensor = node->attributes[0]->tensor;
+    return tensor && wf_is_float(wf_onnx_dtype(tensor->type)) ? tensor : NULL;
+}
+
+static weft_status gather_graph(gatherer *g, const WfOnnx__Graph *graph);
+
+/* The attribute's `integer` then holds the subgraph's place in the importer's list. */
+// NOLINTNEXTLINE(misc-no-recursion): once for each level of nesting, which is bounded
+static weft_status gather_subgraph(gatherer *g, WfOnnx__Attribute *attribute) {
+    if (g->depth == WF_ONNX_MAX_NESTING)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "its subgraphs nest over the limit of %d deep",
+                       WF_ONNX_MAX_NESTING);
+    WfOnnx__Graph *graph;
+    WF_TRY(wf_onnx_parse_subgraph(g->importer, attribute, &graph));
+    attribute->integer = (int64_t)g->importer->subgraphs.count;
+    WF_TRY(WF_APPEND(g->allocator, &g->importer->subgraphs, graph));
+    const size_t outer_names = g->hidden.count;
+    g->depth++;
+    WF_TRY(gather_graph(g, graph));
+    for (size_t i = 0; i < graph->n_outputs; i++)
+        if (!resolve(g, &graph->outputs[i]->name))
+            return wf_fail(WEFT_ERROR_FORMAT,
+                           "nothing defines the output \"%s\" of the subgraph %s",
+                           graph->outputs[i]->name, attribute->name);
+    g->depth--;
+    while (g->hidden.count > outer_names) {
+        const hidden_meaning *hidden = &g->hidden.items[--g->hidden.count];
+        hidden->place->unique = hidden->before.unique;
+        hidden->place->depth = hidden->before.depth;
+    }
+    return WEFT_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status gather_node(gatherer *g, WfOnnx__Node *node) {
+    for (size_t i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i][0] && !resolve(g, &node->inputs[i]))
+            return wf_onnx_fail_undefined(node, i);
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (holds_subgraph(node, node->attributes[i]))
+            WF_TRY(gather_subgraph(g, node->attributes[i]));
+    for (size_t i = 0; i < node->n_outputs; i++)
+        WF_TRY(define(g, &node->outputs[i]));
+    WfOnnx__Tensor *weight = weight_in(g, node);
+    if (weight) {
+        weight->name = node->outputs[0];
+        return WF_APPEND(g->allocator, &g->constants, weight);
+    }
+    if (g->importer->nodes.count == WF_ONNX_MAX_NODES)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "with its subgraphs, its nodes are over the limit of %d", WF_ONNX_MAX_NODES);
+    return WF_APPEND(g->allocator, &g->importer->nodes, node);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as above
+static weft_status gather_graph(gatherer *g, const WfOnnx__Graph *graph) {
+    g->importer->whole.n_sparse_initializers += graph->n_sparse_initializers;
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        WF_TRY(define(g, &graph->initializers[i]->name));
+        WF_TRY(WF_APPEND(g->allocator, &g->importer->initializers, graph->initializers[i]));
+    }
+    for (size_t i = 0; i < graph->n_inputs; i++)
+        WF_TRY(define(g, &graph->inputs[i]->name));
+    for (size_t n = 0; n < graph->n_nodes; n++)
+        WF_TRY(gather_node(g, graph->nodes[n]));
+    return WEFT_OK;
+}
+
+static weft_status gather_all(gatherer *g) {
+    wf_onnx_importer *importer = g->importer;
+    WF_TRY(reserve_main_names(g, importer->main));
+    WF_TRY(gather_graph(g, importer->main));
+    importer->constant_count = g->constants.count;
+    for (size_t i = 0; i < g->constants.count; i++)
+        WF_TRY(WF_APPEND(g->allocator, &importer->initializers, g->constants.items[i]));
+    importer->whole.nodes = importer->nodes.items;
+    importer->whole.n_nodes = importer->nodes.count;
+    importer->whole.initializers = importer->initializers.items;
+    importer->whole.n_initializers = importer->initializers.count;
+    return WEFT_OK;
+}
+
+static bool has_subgraphs(const WfOnnx__Graph *graph) {
+    for (size_t n = 0; n < graph->n_nodes; n++)
+        for (size_t i = 0; i < graph->nodes[n]->n_attributes; i++)
+            if (holds_subgraph(graph->nodes[n], graph->nodes[n]->attributes[i]))
+                return true;
+    return false;
+}
+
+weft_status wf_onnx_gather_subgraphs(wf_onnx_importer *importer) {
+    importer->whole = *importer->main;
+    importer->model = &importer->whole;
+    if (!importer->options.train_constants && !has_subgraphs(importer->main))
+        return WEFT_OK;
+    gatherer g = {.importer = importer, .allocator = &importer->graph->allocator};
+    const weft_status status = gather_all(&g);
+    wf_name_map_release(&g.meanings, g.allocator);
+    wf_release(g.allocator, g.hidden.items);
+    wf_release(g.allocator, g.constants.items);
+    return status;
+}
