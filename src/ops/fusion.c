@@ -5,6 +5,7 @@
 #include <weft/layout.h>
 
 #include "graph/leaf.h"
+#include "graph/loops/body.h"
 #include "graph/structural.h"
 
 bool wf_applies(const wf_node *node, wf_function function) {
@@ -36,6 +37,16 @@ bool wf_read_number(const weft_value *value, double *number) {
     *number =
         wf_load_double(maker->leaf->initializer.tensor->data, wf_dtype_of(value), value->offset);
     return true;
+}
+
+bool wf_is_zeros(const weft_value *value) {
+    while (value->node->op == &wf_copy_op || wf_applies(value->node, WF_FN_CAST) ||
+           wf_loop_role_of(value->node) == WF_LOOP_CAPTURE)
+        value = value->node->inputs[0];
+    const bool repeats_input = value->node->op == &wf_zeros_like_op;
+    double number;
+    return wf_read_number(repeats_input ? value->node->inputs[1] : wf_root_of(value), &number) &&
+           number == 0;
 }
 
 weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length) {

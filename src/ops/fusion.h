@@ -30,6 +30,9 @@ static inline wf_function wf_with_scalar(wf_function function) {
 /* Whether the value is a float constant with one element, which `number` then gets. */
 bool wf_read_number(const weft_value *value, double *number);
 
+/* Whether the value is known to be all zeros when the graph is built. */
+bool wf_is_zeros(const weft_value *value);
+
 /* A dense vector of the value's elements, if it varies along no axis but its last, which has this
  * length; otherwise NULL. */
 weft_value *wf_as_row(weft_graph *graph, weft_value *value, int64_t length);

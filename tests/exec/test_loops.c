@@ -1,4 +1,5 @@
 /* Loops and branches, case by case. test_random_loops.c compares many more with unrolled graphs. */
+#include "exec/program.h"
 #include "support/fixtures.h"
 
 static weft_loop *begin_trips(weft_graph *g, int64_t most_trips) {
@@ -343,6 +344,63 @@ TEST(a_profile_covers_the_nodes_of_a_body) {
     static char profile[1 << 15];
     report_on_lstm(12, false, profile, sizeof profile);
     ck_assert_ptr_nonnull(strstr(profile, "loop_begin"));
+}
+
+TEST(a_drawing_has_a_box_round_each_body) {
+    weft_graph *g = weft_graph_new();
+    weft_loop *outer = begin_trips(g, 2), *inner = begin_trips(g, 2);
+    ASSERT_OK(weft_loop_end(inner) || weft_loop_end(outer));
+    char text[1024];
+    ck_assert_int_gt(weft_graph_to_dot(g, text, sizeof text), 0);
+    ck_assert_ptr_nonnull(strstr(
+        text, "subgraph cluster_0 { style=rounded; subgraph cluster_1 { style=rounded; n2 ["));
+    weft_graph_free(g);
+}
+
+static int products_in_loops(const weft_plan *plan) {
+    int count = 0;
+    for (int32_t i = 0; i < plan->current->step_count; i++) {
+        const wf_step *step = &plan->current->steps[i];
+        count += step->within && step->context.node && step->context.node->flops > 0;
+    }
+    return count;
+}
+
+/* h = tanh(h W + table[id] U) and y = sigmoid(h V), with the gradients of all their weights. */
+TEST(only_the_products_that_need_a_carry_stay_in_a_loop) {
+    weft_graph *g = weft_graph_new();
+    weft_value *ids = weft_input(g, "ids", WEFT_I32, WEFT_SHAPE(6, 2));
+    weft_value *first = weft_constant(g, test_zeros(WEFT_F64, WEFT_SHAPE(2, 4)));
+    weft_value *table =
+        weft_parameter(g, "table", WEFT_F64, WEFT_SHAPE(9, 3), weft_init_normal(0, 1));
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *h = weft_loop_carry(loop, first);
+    weft_value *x = weft_embedding(g, table, weft_loop_slice(loop, ids, 0));
+    weft_value *next = weft_tanh(
+        g, weft_add(g, weft_nn_linear(g, "u", x, 4, NULL), weft_nn_linear(g, "w", h, 4, NULL)));
+    weft_value *y = weft_sigmoid(g, weft_nn_linear(g, "v", next, 2, NULL));
+    weft_loop_next(loop, h, next);
+    weft_loop_end(loop);
+    const weft_values weights = weft_graph_variables(g);
+    weft_value *gradients[7];
+    ck_assert_uint_eq(weights.count, 7);
+    ASSERT_OK(
+        weft_gradients(g, weft_sum(g, weft_loop_stacked(loop, y, 0), NULL), weights, gradients));
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plans[2];
+    for (int rewrites = 0; rewrites < 2; rewrites++) {
+        weft_plan_options options = WEFT_PLAN_DEFAULTS;
+        options.disabled_rewrites = rewrites ? 0 : WEFT_REWRITE_LOOPS;
+        plans[rewrites] = weft_compile(executor, WEFT_TRAIN, (weft_values){gradients, 7}, &options);
+        ASSERT_OK(test_run(plans[rewrites],
+                           FEEDS({ids, test_random(WEFT_I32, WEFT_SHAPE(6, 2), 0, 9, 1)})));
+    }
+    for (int i = 0; i < 7; i++)
+        ASSERT_CLOSE(test_fetch(plans[1], gradients[i]), test_fetch(plans[0], gradients[i]), 1e-12);
+    ck_assert_int_eq(products_in_loops(plans[0]), 9);
+    ck_assert_int_eq(products_in_loops(plans[1]), 2);
+    weft_executor_free(executor);
+    weft_graph_free(g);
 }
 
 /* ---- Mistakes ---- */

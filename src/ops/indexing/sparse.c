@@ -180,14 +180,6 @@ typedef struct term_search {
     bool is_dense;
 } term_search;
 
-static bool is_zeros(const weft_value *value) {
-    while (value->node->op == &wf_copy_op || wf_applies(value->node, WF_FN_CAST))
-        value = value->node->inputs[0];
-    double number;
-    return value->node->op == &wf_zeros_like_op ||
-           (wf_read_number(wf_root_of(value), &number) && number == 0);
-}
-
 static weft_status search_later(term_search *search, weft_value *term) {
     return WF_APPEND(search->allocator, &search->waiting, term);
 }
@@ -201,7 +193,7 @@ static weft_status search_term(term_search *search, const weft_value *term) {
         return search_later(search, node->inputs[0]);
     }
     if (!add || wf_axis_of(add) != 0 || !wf_shape_is_known(wf_shape_of(term))) {
-        search->is_dense = !is_zeros(term);
+        search->is_dense = !wf_is_zeros(term);
         return WEFT_OK;
     }
     search->indices += wf_max(0, wf_count(wf_shape_of(add->inputs[WF_INDEX_INDICES])));

@@ -211,14 +211,6 @@ void wf_sink_stacked(weft_rewrite_context *context) {
 
 /* ---- Sums over the trips ---- */
 
-static bool is_zeros(const weft_value *value) {
-    while (value->node->op == &wf_copy_op || value->node->op == &wf_loop_capture_op)
-        value = value->node->inputs[0];
-    double number = 1;
-    return value->node->op == &wf_zeros_like_op &&
-           wf_read_number(value->node->inputs[1], &number) && number == 0;
-}
-
 /* Whether the node sums over its inputs' leading axes, and so can sum over the trips as well: the
  * gradient of a weight, a bias or a table. */
 static bool sums_rows(const wf_body *body, const wf_node *node) {
@@ -229,7 +221,7 @@ static bool sums_rows(const wf_body *body, const wf_node *node) {
     if (node->op == &wf_matmul_op)
         return wf_form_of(node->attributes) == WF_OUTER_SUM && !node->inputs[WF_MATMUL_BIAS];
     if (node->op == &wf_index_add_op)
-        return wf_axis_of(node) == 0 && is_zeros(node->inputs[WF_INDEX_X]) &&
+        return wf_axis_of(node) == 0 && wf_is_zeros(node->inputs[WF_INDEX_X]) &&
                !is_inside(body, node->inputs[WF_INDEX_X]);
     return node->op == &wf_sum_op;
 }
