@@ -3,3 +3,10 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-bench ${sources})
 target_include_directories(weft-bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(weft-bench PRIVATE example_common weft::distributed)
+
+# The hand-written baselines get every advantage that their author's compiler would give them.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-march=native WEFT_HAS_MARCH_NATIVE)
+set_source_files_properties(
+  by_hand_cells.c PROPERTIES COMPILE_OPTIONS
+  "-O3;-ffast-math;-ffp-contract=fast;$<$<BOOL:${WEFT_HAS_MARCH_NATIVE}>:-march=native>")

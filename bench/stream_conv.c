@@ -7,9 +7,6 @@
 
 enum { LAYERS = 8, CHANNELS = 16, TAPS = 3 };
 
-/* One call is too short for the clock, so a step is always this many samples. */
-enum { SAMPLES_A_STEP = 4096 };
-
 static weft_value *build_network(weft_graph *g, weft_value *x) {
     weft_conv_options options = WEFT_CONV_DEFAULTS;
     options.padding_rule = WEFT_PADDING_STREAM;
@@ -23,17 +20,24 @@ static weft_value *build_network(weft_graph *g, weft_value *x) {
     return x;
 }
 
-/* As an audio callback would: feed a block, run, and fetch the result. */
-static weft_status stream_step(workload *w, int64_t index) {
+weft_status stream_step(workload *w, int64_t index) {
     (void)index;
-    const int64_t block = w->inputs[0].shape.dims[1];
     weft_status status = WEFT_OK;
-    for (int64_t call = 0; !status && call < SAMPLES_A_STEP / block; call++) {
+    for (int64_t call = 0; !status && call < SAMPLES_A_STEP / w->block; call++) {
         status = weft_feed(w->plan, w->input, w->inputs[call % BATCHES]);
         status = status ? status : weft_run(w->plan);
         status = status ? status : weft_fetch(w->plan, w->result, w->targets[0]);
     }
     return status;
+}
+
+void start_stream(workload *w, int64_t block) {
+    w->plan = weft_compile(w->executor, WEFT_INFER, WEFT_VALUES(w->result), &w->plan_options);
+    const bool is_on_cpu = weft_executor_device(w->executor).kind == WEFT_DEVICE_CPU;
+    if (is_on_cpu && !w->plan_options.profile && weft_prepare(w->plan, NULL, block))
+        w->plan = NULL;
+    w->block = block;
+    w->step = stream_step;
 }
 
 bool set_up_stream_conv(workload *w, const char *name) {
@@ -49,10 +53,6 @@ bool set_up_stream_conv(workload *w, const char *name) {
     for (int i = 0; i < BATCHES; i++)
         w->inputs[i] = random_tensor(w, WEFT_F32, WEFT_SHAPE(1, block, CHANNELS), 0);
     w->targets[0] = random_tensor(w, WEFT_F32, WEFT_SHAPE(1, block, CHANNELS), 0);
-    w->plan = weft_compile(w->executor, WEFT_INFER, WEFT_VALUES(w->result), &w->plan_options);
-    const bool is_on_cpu = weft_executor_device(w->executor).kind == WEFT_DEVICE_CPU;
-    if (is_on_cpu && !w->plan_options.profile && weft_prepare(w->plan, NULL, block))
-        w->plan = NULL;
-    w->step = stream_step;
+    start_stream(w, block);
     return true;
 }

@@ -103,6 +103,29 @@ def training_step(workload: str, compiled: bool, device: str) -> Callable[[], ob
     return step
 
 
+def recurrent_step(workload: str, compiled: bool, device: str) -> Callable[[], object]:
+    """train-lstm-WIDTH or train-gru-WIDTH, on 8 sequences of 2,048 samples."""
+    _, kind, width = workload.split("-")
+    cell = {"lstm": nn.LSTM, "gru": nn.GRU}[kind](1, int(width)).to(device)
+    head = nn.Linear(int(width), 1).to(device)
+    optimizer = torch.optim.AdamW([*cell.parameters(), *head.parameters()], lr=1e-3, fused=True)
+    x, target = torch.randn(2, 2048, 8, 1, device=device)
+
+    def loss_of() -> Tensor:
+        return F.mse_loss(head(cell(x)[0]), target)
+
+    forward = torch.compile(loss_of) if compiled else loss_of
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = forward()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
 Norm = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -182,7 +205,7 @@ def median_ms(step: Callable[[], object], seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="+", help="tiny, mlp, cnn, gpt, a norm or a product")
+    parser.add_argument("workloads", nargs="+", help="a model, a norm or a product")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--device", default="cpu")
@@ -194,6 +217,8 @@ def main() -> None:
     for workload in args.workloads:
         single_op = product_step if workload.startswith("product-") else norm_step
         make_step = training_step if workload in MODELS else single_op
+        if workload.startswith("train-"):
+            make_step = recurrent_step
         step = make_step(workload, args.compile, args.device)
         print(
             json.dumps(

@@ -36,7 +36,7 @@ static const model models[] = {
     {"gpt", gpt, WEFT_I64, {2, {12, 64}}, 768, 65},
 };
 
-static weft_status step(workload *w, int64_t index) {
+weft_status training_step(workload *w, int64_t index) {
     float loss = 0;
     const bool failed = weft_feed(w->plan, w->input, w->inputs[index % BATCHES]) ||
                         weft_feed(w->plan, w->labels, w->targets[index % BATCHES]) ||
@@ -62,7 +62,7 @@ static void set_up(workload *w, const model *m) {
     }
     w->plan =
         weft_compile(w->executor, WEFT_TRAIN, WEFT_VALUES(w->result, update), &w->plan_options);
-    w->step = step;
+    w->step = training_step;
 }
 
 bool set_up_training(workload *w, const char *name) {

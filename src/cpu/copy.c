@@ -199,8 +199,14 @@ static void choose_rows(copy_job *job) {
 
 void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *from) {
     WF_REQUIRE(to->dtype == from->dtype);
-    if (wf_count(&to->shape) == 0 || to->data == from->data)
+    const int64_t count = wf_count(&to->shape), bytes = count * wf_dtype_bytes(to->dtype);
+    if (count == 0 || to->data == from->data)
         return;
+    if (bytes <= GRAIN_BYTES && wf_count(&from->shape) == count && wf_is_dense(from) &&
+        wf_is_dense(to)) {
+        memcpy(to->data, from->data, (size_t)bytes);
+        return;
+    }
     copy_job job = {.to = to->data,
                     .from = from->data,
                     .element_bytes = (int64_t)weft_dtype_size(to->dtype),

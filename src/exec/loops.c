@@ -43,6 +43,21 @@ static void find_rows_to_replay(const wf_body *replay, int64_t *first, int64_t *
         *count = 0;
 }
 
+/* A routine makes a limited number of trips at a time, so that a run can be cancelled. */
+static weft_status run_as_routine(const wf_program *program, const wf_loop_steps *loop,
+                                  int64_t first_row, int64_t trips) {
+    enum { TRIPS_AT_ONCE = 256 };
+    const bool is_reversed = loop->body->is_reversed;
+    for (int64_t done = 0; done < trips; done += TRIPS_AT_ONCE) {
+        WF_TRY(wf_check_cancelled(program->plan));
+        const wf_trips next = {first_row + (is_reversed ? trips - 1 - done : done),
+                               is_reversed ? -1 : 1, wf_min(trips - done, TRIPS_AT_ONCE)};
+        program->graph->routines->run(program->steps[loop->entry].routine, &program->plan->cpu,
+                                      &next);
+    }
+    return WEFT_OK;
+}
+
 weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loop_steps *loop,
                         wf_range_runner *run_range) {
     wf_body *body = loop->body;
@@ -55,6 +70,8 @@ weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loo
     if (body->stretch && trips == 0)
         return WEFT_OK;
     WF_TRY(run_range(program, queue, loop->entry + 1, loop->first_repeated));
+    if (program->steps[loop->entry].routine)
+        return run_as_routine(program, loop, first_row, trips);
     for (int64_t trip = 0; trip < trips; trip++) {
         WF_TRY(wf_check_cancelled(program->plan));
         body->row = first_row + (body->is_reversed ? trips - 1 - trip : trip);

@@ -1,4 +1,6 @@
 /* Getting tensors into a plan and results out of it. */
+#include <string.h>
+
 #include "base/address_range.h"
 #include "exec/peers.h"
 #include "exec/serving/prepare.h"
@@ -40,12 +42,42 @@ static void set_input(weft_plan *plan, wf_port *port, const weft_tensor *tensor,
     port->is_bound = is_bound;
 }
 
+/* A stream passes tensors of one layout in call after call, and they are often so small that the
+ * checks would take longer than the run. So this returns the size in bytes of a tensor that is on
+ * the host and just like `own`, a dense one of the plan's. It returns 0 for any other. */
+static size_t bytes_if_alike(const weft_tensor *given, const weft_tensor *own, uint32_t flags) {
+    if (given->dtype != own->dtype || given->shape.rank != own->shape.rank || !given->data ||
+        given->device.kind != WEFT_DEVICE_CPU || own->device.kind != WEFT_DEVICE_CPU ||
+        (given->flags & ~flags) || given->reserved[0] || given->reserved[1])
+        return 0;
+    int64_t count = 1;
+    for (int64_t axis = own->shape.rank - 1; axis >= 0; axis--) {
+        if (given->shape.dims[axis] != own->shape.dims[axis] || given->strides[axis] != count)
+            return 0;
+        count *= own->shape.dims[axis];
+    }
+    const int64_t element_bytes = wf_dtype_bytes(own->dtype);
+    return (uintptr_t)given->data & (uintptr_t)(element_bytes - 1)
+               ? 0
+               : (size_t)(count * element_bytes);
+}
+
+static bool feed_again(wf_port *port, const weft_tensor *from) {
+    const bool was_fed = port && port->is_input && port->has_data && !port->is_bound;
+    const size_t bytes = was_fed ? bytes_if_alike(from, &port->tensor, WEFT_TENSOR_READ_ONLY) : 0;
+    if (bytes)
+        memmove(port->tensor.data, from->data, bytes);
+    return bytes > 0;
+}
+
 static weft_status feed(weft_plan *plan, const weft_value *input, const weft_tensor *from) {
     wf_device *device = plan->executor->device;
+    wf_port *port = wf_port_of(plan, input);
+    if (feed_again(port, from))
+        return WEFT_OK;
     WF_TRY(check_input(input));
     WF_TRY(wf_check_transfer(plan->executor, from));
     WF_TRY(wf_check_fits(from, &input->tensor));
-    wf_port *port = wf_port_of(plan, input);
     if (!port)
         return WEFT_OK;
     const size_t bytes = (size_t)wf_tensor_bytes(from);
@@ -193,6 +225,11 @@ static weft_status find_result(const weft_plan *plan, const weft_value *output,
 static weft_status fetch(const weft_plan *plan, const weft_value *output, const weft_tensor *to) {
     const weft_tensor *result;
     WF_TRY(find_result(plan, output, &result));
+    const size_t bytes = bytes_if_alike(to, result, 0);
+    if (bytes && to->data != result->data) {
+        memmove(to->data, result->data, bytes);
+        return WEFT_OK;
+    }
     WF_TRY(wf_check_transfer(plan->executor, to));
     WF_TRY(wf_check_fits(to, result));
     return wf_copy_out(plan->executor->device, to, result->data);

@@ -13,6 +13,7 @@ enum { OP_COLUMNS = 24, NODE_COLUMNS = 32, MOST_TENSORS_SHOWN = 4 };
 
 typedef struct cost {
     const wf_node *node; /* the first, where several are added up */
+    const char *op_name;
     int64_t steps;
     double nanoseconds, flops, bytes;
 } cost;
@@ -47,9 +48,32 @@ static double bytes_moved(const weft_compute_context *context) {
     return bytes;
 }
 
+/* A routine has one row, that of its first step or of its loop's entry. */
+static bool has_row(const wf_step *step) {
+    return step->context.node && !step->is_joined;
+}
+
+static const char *op_name_of(const wf_step *step) {
+    if (!step->routine)
+        return step->context.node->op->name;
+    return step->enters ? "loop_routine" : "routine";
+}
+
+static double flops_of(const wf_program *program, int32_t step) {
+    const wf_step *first = &program->steps[step];
+    double flops = first->context.node->flops;
+    for (int32_t other = step + 1; other < wf_next_step(program, step); other++)
+        flops += first->routine ? program->steps[other].context.node->flops : 0;
+    return first->enters ? flops * (double)first->enters->body->most_trips : flops;
+}
+
 static cost cost_of(const wf_program *program, int32_t step) {
     const weft_compute_context *context = &program->steps[step].context;
-    return (cost){context->node, 1, (double)median_of(program->timings[step]), context->node->flops,
+    return (cost){context->node,
+                  op_name_of(&program->steps[step]),
+                  1,
+                  (double)median_of(program->timings[step]),
+                  flops_of(program, step),
                   bytes_moved(context)};
 }
 
@@ -137,11 +161,11 @@ static void write_nodes(wf_writer *out, const wf_program *program, const cost *w
     write_heading(out);
     wf_write(out, "%-9s%-*s shapes\n", "phase", NODE_COLUMNS, "node");
     for (int32_t step = 0; step < program->step_count; step++) {
-        if (!program->steps[step].context.node)
+        if (!has_row(&program->steps[step]))
             continue;
         const cost part = cost_of(program, step);
         write_cost(out, &part, step < program->folded_steps ? &(cost){0} : whole);
-        write_name(out, part.node->op->name, OP_COLUMNS);
+        write_name(out, part.op_name, OP_COLUMNS);
         wf_write(out, " %-9s", phase_of(program, step));
         write_name(out, wf_node_label(part.node).text, NODE_COLUMNS);
         wf_write(out, " ");
@@ -160,14 +184,14 @@ static int dearest_first(const void *first, const void *second) {
 static size_t add_up_by_op(const wf_program *program, cost *ops, cost *whole) {
     size_t count = 0;
     for (int32_t step = program->folded_steps; step < program->step_count; step++) {
-        if (!program->steps[step].context.node)
+        if (!has_row(&program->steps[step]))
             continue;
         const cost part = cost_of(program, step);
         size_t i = 0;
-        while (i < count && ops[i].node->op != part.node->op)
+        while (i < count && strcmp(ops[i].op_name, part.op_name) != 0)
             i++;
         if (i == count)
-            ops[count++].node = part.node;
+            ops[count++] = (cost){.node = part.node, .op_name = part.op_name};
         add_cost(&ops[i], &part);
         add_cost(whole, &part);
     }
@@ -201,7 +225,7 @@ int64_t weft_profile_table(weft_plan *plan, char *text, size_t capacity) {
     for (size_t i = 0; i <= op_count; i++) {
         const cost *row = i < op_count ? &ops[i] : &whole;
         write_cost(&out, row, &whole);
-        write_name(&out, row->node ? row->node->op->name : "(total)", OP_COLUMNS);
+        write_name(&out, row->node ? row->op_name : "(total)", OP_COLUMNS);
         wf_write(&out, " %" PRId64 "\n", row->steps);
     }
     wf_release(allocator, ops);
@@ -214,7 +238,7 @@ static void write_event(wf_writer *out, const wf_program *program, int32_t step)
     const int64_t start = timing->last_start - program->last_start;
     const int64_t duration = timing->durations[(timing->runs - 1) % WF_PROFILED_RUNS];
     wf_write(out, "{\"name\": \"");
-    write_name(out, context->node->op->name, 0);
+    write_name(out, op_name_of(&program->steps[step]), 0);
     wf_write(out,
              "\", \"cat\": \"%s\", \"ph\": \"X\", \"pid\": 0, \"tid\": %d, \"ts\": %" PRId64
              ".%03d, \"dur\": %" PRId64 ".%03d, \"args\": {\"node\": \"",

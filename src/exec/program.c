@@ -125,6 +125,7 @@ static weft_status compile(wf_program *program, wf_binding *binding) {
     WF_TRY(wf_select_nodes(program, binding));
     program->graph->binding = NULL;
     WF_TRY(wf_schedule(program));
+    WF_TRY(wf_find_routines(program, binding));
     WF_TRY(reserve_scratch(program));
     if (plan->options.profile)
         WF_TRY(allocate_timings(program));

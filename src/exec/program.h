@@ -8,7 +8,7 @@
 #define WF_EXEC_PROGRAM_H
 
 #include "exec/plan.h"
-#include "graph/loops/body.h"
+#include "graph/loops/routine.h"
 
 enum { WF_NONE = -1, WF_FOREVER = INT32_MAX };
 
@@ -54,6 +54,10 @@ typedef struct wf_step {
     int32_t workspace;             /* a buffer, or WF_NONE */
     const wf_loop_steps *enters;   /* set in a loop's entry, whose node is the begin */
     const wf_loop_steps *within;   /* the innermost loop whose entry and exit it lies between */
+    /* A routine runs in place of this step and its followers, or of the trips that it enters. */
+    const wf_routine *routine;
+    int32_t followers;
+    bool is_joined; /* to the routine of an earlier step */
 } wf_step;
 
 /* A piece of the arena. Values that overwrite each other in place share one. */
@@ -143,6 +147,7 @@ uint64_t wf_hash_inputs(uint64_t hash, const weft_plan *plan);
 /* The stages of compiling, in order. */
 weft_status wf_select_nodes(wf_program *program, const wf_binding *binding);
 weft_status wf_schedule(wf_program *program);
+weft_status wf_find_routines(wf_program *program, const wf_binding *binding);
 weft_status wf_plan_buffers(wf_program *program);
 weft_status wf_pack_buffers(wf_program *program);
 
@@ -184,9 +189,10 @@ static inline wf_place *wf_place_of(const wf_program *program, const weft_value 
     return &program->places[value->id];
 }
 
-/* The step that a run comes to once this one, and any loop that it enters, is done. */
+/* The step that a run comes to once this one is done, with any loop that it enters. */
 static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
-    return program->steps[step].enters ? program->steps[step].enters->exit : step + 1;
+    const wf_step *done = &program->steps[step];
+    return done->enters ? done->enters->exit : step + 1 + done->followers;
 }
 
 /* Whether its memory is the executor's, or else published. */

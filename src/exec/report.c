@@ -167,7 +167,7 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
     report.streams = (uint64_t)program->stream_count;
     for (const wf_step *step = program->steps; step < program->steps + program->step_count;
          step++) {
-        report.steps += step->context.node != NULL;
+        report.steps += step->context.node && !step->is_joined;
         report.host_steps += step->kernel.on_host;
     }
     report.host_bytes = report.scratch_bytes = plan->cpu.scratch_bytes;

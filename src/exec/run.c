@@ -128,6 +128,9 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
         if (step->enters) {
             WF_TRY(wf_run_loop(program, queue, step->enters, start_range));
             step = program->steps + step->enters->exit - 1;
+        } else if (step->routine) {
+            program->graph->routines->run(step->routine, queue->cpu, &(wf_trips){.count = 1});
+            step += step->followers;
         } else if (step->context.node) {
             WF_TRY(launch(step));
         }

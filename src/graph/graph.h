@@ -136,6 +136,7 @@ struct weft_graph {
     struct weft_loop *open_loop;
     weft_status (*admit_to_loop)(wf_node *node);
     struct wf_body *rewritten_body; /* of the node that is being specialized or decomposed */
+    const struct wf_routine_functions *routines; /* set with the first loop; see loops/routine.h */
     /* Attempts, which attempt.c explains. */
     struct wf_attempt *attempt; /* the innermost open one, or NULL */
     struct wf_change *changes;  /* the newest first */

@@ -340,10 +340,10 @@ TEST(recompute_keeps_memory_near_the_square_root_of_the_length) {
     ck_assert_uint_le(lengthy, plain / 100);
 }
 
-TEST(a_profile_covers_the_nodes_of_a_body) {
+TEST(a_profile_covers_a_loop) {
     static char profile[1 << 15];
     report_on_lstm(12, false, profile, sizeof profile);
-    ck_assert_ptr_nonnull(strstr(profile, "loop_begin"));
+    ck_assert_ptr_nonnull(strstr(profile, test_device_is_cpu() ? "loop_routine" : "loop_begin"));
 }
 
 TEST(a_drawing_has_a_box_round_each_body) {

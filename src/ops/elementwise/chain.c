@@ -34,8 +34,7 @@ static chain_attributes attributes_of(const wf_chain *chain) {
     return a;
 }
 
-/* The chain that a node computes. An elementwise node is a chain of one link. */
-static wf_chain chain_of(const wf_node *node) {
+wf_chain wf_chain_of(const wf_node *node) {
     wf_chain chain = {.link_count = 1};
     while (chain.input_count < node->input_count && node->inputs[chain.input_count])
         chain.input_count++;
@@ -71,13 +70,13 @@ static weft_status infer(weft_infer_context *context) {
 }
 
 static weft_status compute(weft_compute_context *context) {
-    const wf_chain chain = chain_of(context->node);
+    const wf_chain chain = wf_chain_of(context->node);
     wf_cpu_chain(context->cpu, &chain, context->outputs[0], context->inputs);
     return WEFT_OK;
 }
 
 static weft_status decompose(weft_rewrite_context *context) {
-    const wf_chain chain = chain_of(context->node);
+    const wf_chain chain = wf_chain_of(context->node);
     weft_value *values[CHAIN_VALUES] = {0};
     for (int i = 0; i < chain.input_count; i++)
         values[i] = context->inputs[i];
@@ -124,7 +123,7 @@ static int add_input(draft *d, weft_value *value) {
 
 /* Appends a node's links. Where it reads `inner`, they read the draft's last link instead. */
 static bool add_node(draft *d, const wf_node *node, const weft_value *inner) {
-    const wf_chain own = chain_of(node);
+    const wf_chain own = wf_chain_of(node);
     const int first = WF_CHAIN_INPUTS + d->chain.link_count;
     int operands[CHAIN_VALUES] = {0};
     if (d->chain.link_count + own.link_count > WF_CHAIN_LINKS)

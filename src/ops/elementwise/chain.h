@@ -19,4 +19,9 @@ typedef struct wf_chain {
     wf_link links[WF_CHAIN_LINKS];
 } wf_chain;
 
+struct wf_node;
+
+/* The chain that a node computes. An elementwise node is a chain of one link. */
+wf_chain wf_chain_of(const struct wf_node *node);
+
 #endif

@@ -63,11 +63,7 @@ WF_ALWAYS_INLINE vec leaky_relu(vec x, vec slope) {
 
 /* ---- A kernel for each function ---- */
 
-/* result[i] = f(as[i], bs[i], cs[i]) for i < count, which is a multiple of LANES. The compiler
- * drops the loads that a formula has no use for. */
-typedef void kernel(const wf_formula *formula, wf_scalar *result, const wf_scalar *as,
-                    const wf_scalar *bs, const wf_scalar *cs, int64_t count);
-
+/* The compiler drops the loads that a formula has no use for. */
 #define VECTOR(formula) y = (formula);
 #define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
     static void kernel_##id(const wf_formula *formula, wf_scalar *result, const wf_scalar *as,     \
@@ -84,7 +80,7 @@ typedef void kernel(const wf_formula *formula, wf_scalar *result, const wf_scala
     }
 #include "ops/elementwise/table.h"
 
-static kernel *const kernels[WF_FUNCTION_COUNT] = {
+static wf_function_kernel *const kernels[WF_FUNCTION_COUNT] = {
 #define FUNCTION(id, ...) kernel_##id,
 #include "ops/elementwise/table.h"
 };
@@ -92,7 +88,7 @@ static kernel *const kernels[WF_FUNCTION_COUNT] = {
 /* The last few elements go through the same kernel, so that each formula is compiled once. */
 static void apply(const wf_formula *formula, void *results, const void *as, const void *bs,
                   const void *cs, int64_t count) {
-    kernel *const run = kernels[formula->function];
+    wf_function_kernel *const run = kernels[formula->function];
     const wf_scalar *a = as, *b = bs ? bs : as, *c = cs ? cs : as;
     wf_scalar *result = results;
     const int rest = (int)(count % LANES);
@@ -230,4 +226,5 @@ static void narrow(void *to, weft_dtype dtype, const void *from, int64_t count) 
 
 #endif
 
-const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {apply, gather, widen, narrow};
+const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {kernels, apply, gather, widen,
+                                                                narrow};

@@ -15,8 +15,13 @@ typedef struct wf_operand_tile {
 /* gather() may write this many bytes past its last element. */
 enum { WF_GATHER_OVERRUN = 64 };
 
+/* result[i] = f(as[i], bs[i], cs[i]) for i < count, and on to the end of the last vector. */
+typedef void wf_function_kernel(const wf_formula *formula, wf_scalar *result, const wf_scalar *as,
+                                const wf_scalar *bs, const wf_scalar *cs, int64_t count);
+
 /* The runs that these compute on are of f32, or in the kernels for f64, of that. */
 typedef struct wf_elementwise_kernels {
+    wf_function_kernel *const *functions; /* by wf_function */
     /* As wf_cpu_apply_block(). */
     void (*apply)(const wf_formula *formula, void *result, const void *a, const void *b,
                   const void *c, int64_t count);

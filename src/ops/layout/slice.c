@@ -64,8 +64,7 @@ weft_value *weft_flip(weft_graph *graph, weft_value *x, int64_t axis) {
     return weft_slice(graph, x, axis, -1, WEFT_BEFORE_START, -1);
 }
 
-/* slice_backward puts PART where the slice of WHOLE came from, and the scalar FILL elsewhere. */
-enum { PART, WHOLE, FILL };
+enum { PART = WF_SLICE_PART, WHOLE = WF_SLICE_WHOLE, FILL = WF_SLICE_FILL };
 
 static weft_status infer_slice_backward(weft_infer_context *context) {
     const weft_value *part = context->inputs[PART];
@@ -98,7 +97,7 @@ static weft_status compute_slice_backward(weft_compute_context *context) {
     return wf_copy_into(context, &part, context->inputs[PART]);
 }
 
-static wf_axis_range range_of(const wf_node *node) {
+wf_axis_range wf_range_of_slice_backward(const wf_node *node) {
     wf_axis_range taken;
     (void)resolve_slice(node->attributes, wf_shape_of(node->inputs[WHOLE]),
                         &taken); /* inferred before */
@@ -110,7 +109,7 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     if (!wf_choose_channels_last(context, &order))
         return WEFT_OK;
     slice_attributes attributes = *(const slice_attributes *)context->attributes;
-    attributes.axis = wf_place_in_order(&order, range_of(context->node).axis);
+    attributes.axis = wf_place_in_order(&order, wf_range_of_slice_backward(context->node).axis);
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
@@ -126,7 +125,7 @@ static weft_status specialize_slice_backward(weft_rewrite_context *context) {
 
 static bool puts_a_run_among_zeros(const wf_node *node) {
     double fill;
-    return node->op == &wf_slice_backward_op && range_of(node).step == 1 &&
+    return node->op == &wf_slice_backward_op && wf_range_of_slice_backward(node).step == 1 &&
            wf_read_number(node->inputs[FILL], &fill) && fill == 0;
 }
 
@@ -141,11 +140,12 @@ static weft_status join_neighbours(weft_rewrite_context *context) {
         !puts_a_run_among_zeros(other->node))
         return WEFT_OK;
     const wf_node *second = other->node;
-    if (range_of(second).first < range_of(first).first) {
+    if (wf_range_of_slice_backward(second).first < wf_range_of_slice_backward(first).first) {
         second = first;
         first = other->node;
     }
-    const wf_axis_range a = range_of(first), b = range_of(second);
+    const wf_axis_range a = wf_range_of_slice_backward(first),
+                        b = wf_range_of_slice_backward(second);
     if (a.axis != b.axis || a.first + a.length != b.first)
         return WEFT_OK;
     weft_graph *graph = context->graph;

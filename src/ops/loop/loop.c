@@ -5,6 +5,7 @@
 #include "ops/loop/open_loop.h"
 #include "ops/loop/rewrites.h"
 #include "ops/registry.h"
+#include "ops/routine/routine.h"
 
 enum { ZERO = WF_LOOP_TOKEN + 1 }; /* the last input of loop_stacked and loop_sum */
 
@@ -60,6 +61,7 @@ static weft_status infer_begin(weft_infer_context *context) {
     if (context->inputs[WF_BEGIN_COUNT])
         WF_TRY(check_one_element(context->inputs[WF_BEGIN_COUNT], "condition"));
     weft_infer_use(context, WF_BEGIN_COUNT, WEFT_USE_NO_GRADIENT);
+    context->node->graph->routines = &wf_cpu_routines;
     context->node->body->is_reversed = attributes->reverse != 0;
     return infer_token(context);
 }

@@ -75,6 +75,16 @@ static weft_status compute_fused(weft_compute_context *context) {
     return WEFT_OK;
 }
 
+wf_product_extras wf_product_extras_of(const weft_compute_context *context) {
+    const wf_node *node = context->node;
+    if (node->op != &wf_fused_matmul_op)
+        return (wf_product_extras){0};
+    const fused_attributes *attributes = node->attributes;
+    return (wf_product_extras){attributes->function != NO_FUNCTION, formula_of(attributes),
+                               node->inputs[OPERAND], node->inputs[PACKED],
+                               context->outputs[PRODUCT] ? node->outputs[PRODUCT] : NULL};
+}
+
 static weft_status decompose_fused(weft_rewrite_context *context) {
     const fused_attributes *attributes = context->attributes;
     weft_value *product =

@@ -4,12 +4,23 @@
 
 #include "cpu/gemm.h"
 #include "graph/op.h"
+#include "ops/elementwise/functions.h"
 #include "ops/matmul/matmul.h"
 
 /* For an op whose attributes and inputs begin as those of "matmul". Output 0 is the product. */
 weft_status wf_infer_product(weft_infer_context *context);
 wf_product wf_product_of(const weft_compute_context *context);
 wf_cpu_memory wf_product_cpu_memory(const wf_node *node);
+
+/* What a step of "fused_matmul" does beside the product. All zeros for a plain one. */
+typedef struct wf_product_extras {
+    bool has_function;
+    wf_formula formula;                 /* of the product and `operand` */
+    const weft_value *operand, *packed; /* inputs, or NULL */
+    const weft_value *product;          /* the output from before the function, if it is needed */
+} wf_product_extras;
+
+wf_product_extras wf_product_extras_of(const weft_compute_context *context);
 
 /* Whether the node, which may be NULL, is a times b, with no bias. */
 bool wf_is_plain_product(const wf_node *node);

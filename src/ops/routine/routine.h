@@ -1,0 +1,100 @@
+/* A routine is a list of instructions on small matrices of floats. translate.c turns a stretch of
+ * steps into a draft, draft.c lays that out, and simd.c follows the instructions.
+ *
+ *     before the trips   load carries, sums, and what cannot be read where it lies
+ *     in each trip       the steps' own work; slices are read in place, and stacks written
+ *     after the trips    store carries, sums, and the values that later steps read
+ *
+ * Invariants:
+ *
+ * 1. An operand lies in the scratch or in a window, which is part of one of the program's tensors.
+ *    Only copies write to a window. Bools are 0 and 1 in the scratch.
+ * 2. Copies touch exactly their elements. Other instructions work in whole vectors, and so read and
+ *    write past the end of a row. Each matrix in the scratch is dense with room after it, and rows
+ *    are written in order, so what spills into a row is overwritten. A window is read in vectors
+ *    only if its rows are whole vectors.
+ * 3. An instruction's result shares no memory with its operands.
+ * 4. Outside a loop, nothing is stored until everything has been read, since the memory planner may
+ *    have put a result where an input was.
+ * 5. If no row depends on another, blocks of rows make their trips apart, on any thread. An
+ *    element's bits do not depend on its block. */
+#ifndef WF_OPS_ROUTINE_ROUTINE_H
+#define WF_OPS_ROUTINE_ROUTINE_H
+
+#include "cpu/cpu.h"
+#include "graph/loops/routine.h"
+#include "ops/elementwise/functions.h"
+
+enum { WF_MOST_WINDOWS = 96, WF_IN_SCRATCH = 0, WF_NO_OPERAND = -1 };
+
+/* In a trip's row t, and for the block that starts at row r, it begins at byte
+ * offset + t * trip_stride + r * row_stride of the tensor. */
+typedef struct wf_window {
+    const weft_tensor *tensor;
+    int64_t offset, trip_stride, row_stride;
+} wf_window;
+
+/* Element (i, j) is at offset + i * row_stride + j * column_stride. */
+typedef struct wf_operand {
+    int16_t window; /* or WF_IN_SCRATCH, or WF_NO_OPERAND */
+    int16_t local;  /* in a draft: the matrix of the scratch that `offset` counts from */
+    int32_t offset, row_stride, column_stride;
+} wf_operand;
+
+typedef enum wf_instruction_kind {
+    WF_COPY,       /* result = a */
+    WF_LOAD_BOOLS, /* likewise, from bools */
+    WF_STORE_BOOLS,
+    WF_APPLY, /* result = formula(a, b, c) */
+    /* The same for the functions that gates are made of, without a call. */
+    WF_ADD,
+    WF_MUL,
+    WF_SIGMOID,
+    WF_TANH,
+    /* result = a b + c + d, where c and d are optional. Column j of b starts at element j + (j >>
+       panel_bits) * panel_gap. Its rows can be read up to a whole pair of vectors, and their stride
+       is not 0. */
+    WF_MULTIPLY,
+    /* The same, where a's rows and b's columns are dense. It reads c and d by the element. */
+    WF_DOT
+} wf_instruction_kind;
+
+typedef enum wf_routine_part {
+    WF_BEFORE_TRIPS,
+    WF_EACH_TRIP,
+    WF_AFTER_TRIPS,
+    WF_ROUTINE_PARTS
+} wf_routine_part;
+
+enum { WF_RESULT, WF_A, WF_B, WF_C, WF_D, WF_INSTRUCTION_OPERANDS };
+
+typedef struct wf_instruction {
+    wf_instruction_kind kind;
+    wf_routine_part part;
+    bool is_flat; /* every operand is dense, so the rows can be taken as one */
+    int32_t rows, columns;
+    int32_t depth, panel_bits, panel_gap; /* of a product */
+    wf_operand operands[WF_INSTRUCTION_OPERANDS];
+    wf_formula formula;
+} wf_instruction;
+
+struct wf_routine {
+    const wf_instruction *parts[WF_ROUTINE_PARTS + 1]; /* each ends where the next begins */
+    const wf_window *windows;                          /* from 1 on */
+    int32_t window_count;
+    int32_t rows, block_rows; /* both 0 unless it is cut into blocks */
+    int64_t block_work;       /* in a trip, counted in multiply-adds */
+};
+
+typedef struct wf_routine_kernels {
+    int lanes;
+    /* Makes the trips for one block. With `rows` 0, each instruction keeps its own. */
+    void (*run_block)(const wf_routine *routine, const wf_trips *trips, int64_t first_row,
+                      int64_t rows, float *scratch);
+} wf_routine_kernels;
+
+WF_DECLARE_KERNELS(wf_routine_kernels, wf_routine_kernels);
+
+extern const wf_routine_functions wf_cpu_routines;
+
+#endif
