@@ -1,12 +1,14 @@
-"""Times models that Weft was not tuned for, beside PyTorch and ONNX Runtime, in alternating runs.
+"""Times imported models beside PyTorch, ONNX Runtime and OpenVINO, in alternating rounds.
 
-Usage: python bench/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx]
+Usage: python bench/onnx_speed.py BUILD FOLDER [--minilm MODEL.onnx] [--only PATTERN] [--rounds N]
 
-Models are exported to FOLDER. It prints the tables of docs/performance.md.
+Models are exported to FOLDER. It prints the tables of docs/performance.md. Install OpenVINO with
+`pip install --no-deps openvino`, which leaves out its telemetry.
 """
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -20,14 +22,17 @@ from pathlib import Path
 # The networks are those whose results the tests check.
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "peers"))
 import onnx_networks as networks
+import onnx_well_known as well_known
 import onnxruntime
+import openvino
 import torch
-from onnx_models import CASES, Case, create, export, images
+from onnx_models import CASES, Array, Case, create, export, images
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-THREADS, ROUNDS, SECONDS = 2, 3, 0.3
+THREADS, SECONDS = 2, 0.3
 Timer = Callable[[], float]  # milliseconds
+Figures = list[float]  # milliseconds of Weft and of each peer, and then a ratio
 
 
 def mlp(*widths: int) -> Case:
@@ -56,6 +61,22 @@ TRAINED = {
 }
 
 
+def tokens(length: int) -> Callable[[int], Tensor]:
+    return lambda batch: torch.randint(1000, 20000, (batch, length))
+
+
+WELL_KNOWN = {
+    "resnet18": CASES["resnet18"],
+    "resnet18_224": Case(networks.ResNet18, images(224)),
+    "mobilenet_v3_small": Case(
+        partial(well_known.mobilenet_v3, well_known.MOBILENET_SMALL, 1024), images(224)
+    ),
+    "mobilenet_v3_large": Case(
+        partial(well_known.mobilenet_v3, well_known.MOBILENET_LARGE, 1280), images(224)
+    ),
+}
+
+
 def median_ms(step: Callable[[], object]) -> float:
     times: list[float] = []
     while len(times) < 8 or sum(times) < SECONDS:
@@ -65,19 +86,20 @@ def median_ms(step: Callable[[], object]) -> float:
     return 1e3 * statistics.median(times[3:])
 
 
-def alternate(ours: Timer, theirs: Timer) -> tuple[float, float, float]:
-    """The two medians, and the median of the second over the first."""
-    pairs = []
-    for _ in range(ROUNDS):
-        time.sleep(0.3)  # for the peer's idle threads to stop spinning
-        pairs.append((ours(), theirs()))
-    first, second = (statistics.median(each) for each in zip(*pairs, strict=True))
-    return first, second, statistics.median(b / a for a, b in pairs)
-
-
 class Bench:
-    def __init__(self, build: Path, folder: Path) -> None:
-        self.build, self.folder = build, folder
+    def __init__(self, build: Path, folder: Path, rounds: int) -> None:
+        self.build, self.folder, self.rounds = build, folder, rounds
+
+    def alternate(self, *timers: Timer) -> Figures:
+        """Each timer's median, and the median of the fastest of the others over the first."""
+
+        def after_a_rest(timer: Timer) -> float:
+            time.sleep(0.2)  # for the last one's idle threads to stop spinning
+            return timer()
+
+        rounds = [[after_a_rest(timer) for timer in timers] for _ in range(self.rounds)]
+        ratio = statistics.median(min(others) / first for first, *others in rounds)
+        return [*(statistics.median(each) for each in zip(*rounds, strict=True)), ratio]
 
     def exported(self, name: str, case: Case) -> Path:
         path = self.folder / f"{name}_torchscript.onnx"
@@ -95,7 +117,7 @@ class Bench:
     def trainer(self, name: str, case: Case, x: Tensor) -> Timer:
         return partial(self.weft, self.exported(name, case), {"x": x}, "--train-on", "y")
 
-    def training(self, name: str, case: Case, batch: int) -> tuple[float, float, float]:
+    def training(self, name: str, case: Case, batch: int) -> Figures:
         x, network = case.sample(batch), create(case)
         ours = self.trainer(name, case, x)
         if x.ndim == 4:  # PyTorch's faster layout
@@ -110,18 +132,93 @@ class Bench:
             optimizer.step()
             return loss.item()
 
-        return alternate(ours, partial(median_ms, step))
+        return self.alternate(ours, partial(median_ms, step))
 
-    def inference(self, model: Path, inputs: dict[str, Tensor]) -> tuple[float, float, float]:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = THREADS
-        session = onnxruntime.InferenceSession(model, options)
-        run = partial(session.run, None, {name: each.numpy() for name, each in inputs.items()})
-        return alternate(partial(self.weft, model, inputs), partial(median_ms, run))
+    def inference(self, model: Path, inputs: dict[str, Tensor]) -> Figures:
+        arrays = {name: each.numpy() for name, each in inputs.items()}
+        peers = (partial(median_ms, peer(model, arrays)) for peer in (on_runtime, on_openvino))
+        return self.alternate(partial(self.weft, model, inputs), *peers)
+
+    def case_inference(self, name: str, case: Case, batch: int) -> Figures:
+        if case.training:
+            name, case = f"{name}_inference", Case(case.build, case.sample)
+        return self.inference(self.exported(name, case), {"x": case.sample(batch)})
+
+    def minilm(self, model: Path, length: int) -> Figures:
+        ids = tokens(length)(1)
+        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        return self.inference(model, inputs)
+
+    def growth(self, batch: int, depth: int) -> Figures:
+        """A larger MLP's training step beside that of 4 layers at batch 128."""
+        usual, larger = mlp(*[256] * 5), mlp(*[256] * (depth + 1))
+        return self.alternate(
+            self.trainer("mlp_4", usual, usual.sample(128)),
+            self.trainer(f"mlp_{depth}", larger, larger.sample(batch)),
+        )
 
 
-def row(name: str, figures: tuple[float, float, float]) -> None:
-    print(f"| {name} | {figures[0]:.3g} | {figures[1]:.3g} | {figures[2]:.2f} |", flush=True)
+def on_runtime(model: Path, arrays: dict[str, Array]) -> Callable[[], object]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return partial(onnxruntime.InferenceSession(model, options).run, None, arrays)
+
+
+def on_openvino(model: Path, arrays: dict[str, Array]) -> Callable[[], object]:
+    """With the shapes fixed and no copies of inputs or outputs, which is its fastest way."""
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape({name: list(each.shape) for name, each in arrays.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return partial(request.infer, arrays, share_inputs=True, share_outputs=True)
+
+
+Table = dict[str, Callable[[], Figures]]
+
+
+def tables(bench: Bench, minilm: Path | None) -> dict[str, Table]:
+    """Each table's rows, under its heading."""
+    training: Table = {}
+    small: Table = {}
+    for name, (case, batch) in TRAINED.items():
+        training[f"`{name}`, batch {batch}"] = partial(bench.training, name, case, batch)
+        small[f"`{name}`, batch 1"] = partial(bench.case_inference, name, case, 1)
+    known: Table = {
+        f"`{name}`": partial(bench.case_inference, name, case, 1)
+        for name, case in WELL_KNOWN.items()
+    }
+    for length in (16, 128):
+        if minilm:
+            known[f"`minilm`, {length} tokens"] = partial(bench.minilm, minilm, length)
+        case = Case(well_known.DistilBert, tokens(length))
+        known[f"`distilbert`, {length} tokens"] = partial(
+            bench.case_inference, "distilbert", case, 1
+        )
+    return {
+        "Training, ms | Weft | PyTorch eager": training,
+        "Small models, ms | Weft | ONNX Runtime | OpenVINO": small,
+        "Well-known models, ms | Weft | ONNX Runtime | OpenVINO": known,
+        "Growth, ms | Usual | Larger": {
+            "Ten times the batch": partial(bench.growth, 1280, 4),
+            "Ten times the depth": partial(bench.growth, 128, 40),
+        },
+    }
+
+
+def print_table(heading: str, rows: Table) -> None:
+    gaps = heading.count("|")
+    print(f"| {heading} | Ratio |\n|{'---|' * (gaps + 2)}")
+    ratios = []
+    for name, measure in rows.items():
+        *times, ratio = measure()
+        ratios.append(ratio)
+        print(f"| {name} | {' | '.join(f'{t:.3g}' for t in times)} | {ratio:.2f} |", flush=True)
+    print(f"| Geometric mean |{' |' * gaps} {statistics.geometric_mean(ratios):.2f} |\n")
 
 
 def main() -> None:
@@ -129,37 +226,19 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
+    parser.add_argument("--only", default="", help="a pattern for a table's heading and a row")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(THREADS)
     torch.set_flush_denormal(True)
     args.folder.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.build, args.folder)
-
-    ratios = []
-    for name, (case, batch) in TRAINED.items():
-        figures = bench.training(name, case, batch)
-        ratios.append(figures[2])
-        row(f"`{name}`, batch {batch}", figures)
-    print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.2f} |\n")
-
-    resnet = bench.exported("resnet18", CASES["resnet18"])
-    resnet224 = bench.exported("resnet18_224", Case(networks.ResNet18, images(224)))
-    row("ResNet-18, 64x64", bench.inference(resnet, {"x": images(64)(1)}))
-    row("ResNet-18, 224x224", bench.inference(resnet224, {"x": images(224)(1)}))
-    for length in (16, 128) if args.minilm else ():
-        ids = torch.randint(1000, 20000, (1, length))
-        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        row(f"MiniLM, {length} tokens", bench.inference(args.minilm, inputs))
-
-    print()
-    shallow, deep = mlp(*[256] * 5), mlp(*[256] * 41)
-    usual = bench.trainer("mlp_4", shallow, shallow.sample(128))
-    row(
-        "Ten times the batch",
-        alternate(usual, bench.trainer("mlp_4", shallow, shallow.sample(1280))),
-    )
-    row("Ten times the depth", alternate(usual, bench.trainer("mlp_40", deep, deep.sample(128))))
+    for heading, rows in tables(Bench(args.build, args.folder, args.rounds), args.minilm).items():
+        chosen = {
+            name: row for name, row in rows.items() if re.search(args.only, f"{heading} {name}")
+        }
+        if chosen:
+            print_table(heading, chosen)
 
 
 if __name__ == "__main__":
