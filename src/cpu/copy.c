@@ -108,11 +108,11 @@ static void transpose_tile(char *to, const char *from, plane tile, int64_t eleme
         for (int64_t column = 0; column < columns; column += 4)
             transpose_4x4(to + row * to_step + column * 4, to_step,
                           from + column * from_step + row * 4, from_step);
-    plane right = tile, bottom = tile;
-    right.rows = rows;
-    right.columns -= columns;
+    /* The last few columns are copied as rows, so that the inner loop is the long one. */
+    const plane right = {tile.columns - columns, rows, {4, from_step}, {to_step, 4}};
+    plane bottom = tile;
     bottom.rows -= rows;
-    if (right.columns)
+    if (right.rows)
         copy_rows(to + columns * 4, from + columns * from_step, &right, 4);
     if (bottom.rows)
         copy_rows(to + rows * to_step, from + rows * 4, &bottom, 4);

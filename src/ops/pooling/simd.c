@@ -116,10 +116,41 @@ WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p,
     }
 }
 
+/* The same for an f32 maximum that needs no choices, as in inference. It takes two vectors of
+ * channels at a time, and goes through the image in order. */
+static void maximum_run(const wf_pooling *job, patch p, int64_t pixel, int64_t count) {
+    const int64_t channels = job->window.channels, step = job->window.columns.stride * channels;
+    const float *x = job->x;
+    float *y = job->y;
+    for (int64_t n = 0; n < count; n++) {
+        for (int64_t channel = 0; channel < channels; channel += 2 * (int64_t)LANES) {
+            const int64_t from = p.first + n * step + channel,
+                          to = (pixel + n) * channels + channel;
+            vec low = vec_splat(-INFINITY), high = low, sum = {0};
+            for (int64_t i = 0; i < p.rows; i++) {
+                for (int64_t j = 0; j < p.columns; j++) {
+                    const float *tap = x + (from + i * p.row_step + j * p.column_step);
+                    const vec first = vec_load(tap), second = vec_load(tap + LANES);
+                    low = vec_max(first, low);
+                    high = vec_max(second, high);
+                    sum += first + second;
+                }
+            }
+            vec_store(y + to, low);
+            vec_store(y + to + LANES, high);
+            if (__builtin_expect(vec_any_beyond(sum, INFINITY), 0))
+                choose_nans(job, p, from, to, 2 * LANES);
+        }
+    }
+}
+
 static __attribute__((noinline)) void pool_windows(const wf_pooling *job, const patch *p,
                                                    int64_t pixel, int64_t count, float divisor) {
     if (job->dtype != WEFT_F32) {
         pool_run(job->dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, job, *p, pixel, count, divisor);
+    } else if (job->kind == WF_POOL_MAX && !job->choices &&
+               job->window.channels % (2 * (int64_t)LANES) == 0) {
+        maximum_run(job, *p, pixel, count);
     } else if (p->rows == 2 && p->columns == 2) {
         patch unrolled = *p; /* with so few taps, the loops over them would cost the most */
         unrolled.rows = unrolled.columns = 2;
