@@ -129,6 +129,20 @@ REPEATED_TEST(a_convolution_takes_in_its_norm_residual_and_relu, 2) {
     weft_graph_free(m.g);
 }
 
+/* Depthwise with and without its own kernel, and then one pixel whose channels threads share. */
+REPEATED_TEST(a_convolution_takes_in_its_residual_and_any_activation, 3) {
+    const int64_t channels = (int64_t[]){24, 7, 200}[_i], size = _i < 2 ? 11 : 1;
+    model m = model_new(WEFT_INFER, WEFT_SHAPE(1, size, size, channels));
+    weft_conv_options options = WEFT_CONV_DEFAULTS;
+    options.channels_last = options.padding[0] = options.padding[1] = 1;
+    options.groups = _i < 2 ? channels : 1;
+    weft_value *y = weft_nn_conv(m.g, "a", m.x, channels, WEFT_SHAPE(3, 3), &options);
+    finish(&m, weft_hardswish(m.g, weft_add(m.g, y, m.x)));
+    expect(&m, WEFT_REWRITE_EPILOGUES, WEFT_REWRITE_ELEMENTWISE_CHAINS, "hardswish", 0, 1);
+    expect(&m, WEFT_REWRITE_EPILOGUES, WEFT_REWRITE_ELEMENTWISE_CHAINS, "add", 0, 1);
+    weft_graph_free(m.g);
+}
+
 TEST(a_norm_takes_in_the_residual_and_its_gradient) {
     model m = model_new(WEFT_TRAIN, WEFT_SHAPE(5, 19));
     weft_value *stream = weft_add(m.g, m.x, parameter(&m, "a.weight", WEFT_SHAPE(5, 19)));

@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "graph/leaf.h"
 #include "ops/conv/cpu.h"
 #include "ops/fusion.h"
 #include "ops/registry.h"
@@ -106,11 +107,20 @@ static weft_value *with_channels_last(const weft_rewrite_context *context, weft_
 static weft_value *with_packed_weights(const weft_rewrite_context *context, weft_value **inputs) {
     const wf_conv_attributes *attributes = context->attributes;
     const wf_conv_pass pass = pass_of(context->node);
+    const wf_conv conv = wf_conv_of_node(context->node, pass);
+    const bool is_served = pass == WF_CONV_FORWARD && context->mode != WEFT_TRAIN &&
+                           wf_rewrite_enabled(context, WEFT_REWRITE_CONSTANT_FOLDING) &&
+                           wf_root_of(inputs[WF_CONV_WEIGHT])->node->op != &wf_input_op;
     const wf_conv_pack_attributes packing = {attributes->groups, pass,
-                                             wf_conv_of_node(context->node, pass).winograd};
+                                             wf_choose_winograd(&conv, is_served)};
     inputs[WF_CONV_PACKED] = wf_apply(context->graph, &wf_conv_pack_op,
                                       WEFT_VALUES(inputs[WF_CONV_WEIGHT]), &packing, NULL);
     return reapply(context, inputs, attributes);
+}
+
+static bool suits_patches(const wf_node *node) {
+    const wf_conv conv = wf_conv_of_node(node, pass_of(node));
+    return wf_dtype_of(node->outputs[0]) == WEFT_F64 || wf_conv_suits_patches(&conv, pass_of(node));
 }
 
 static weft_status specialize(weft_rewrite_context *context) {
@@ -126,8 +136,8 @@ static weft_status specialize(weft_rewrite_context *context) {
         context->outputs[0] = with_channels_last(context, inputs);
     else if (wf_is_half(dtype))
         context->outputs[0] = in_f32(context, inputs);
-    else if (dtype == WEFT_F32 && pass_of(context->node) != WF_CONV_WEIGHTS &&
-             !inputs[WF_CONV_PACKED])
+    else if (pass_of(context->node) != WF_CONV_WEIGHTS && !inputs[WF_CONV_PACKED] &&
+             !suits_patches(context->node))
         context->outputs[0] = with_packed_weights(context, inputs);
     return weft_graph_status(context->graph);
 }
@@ -136,24 +146,29 @@ static weft_status specialize(weft_rewrite_context *context) {
 
 wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
     wf_cpu_memory memory = {.scratch_bytes = WF_SCRATCH_BYTES};
-    if (node->op == &wf_conv_pack_op || wf_dtype_of(node->outputs[0]) != WEFT_F32)
+    if (node->op == &wf_conv_pack_op)
         return memory;
-    const wf_conv conv = wf_conv_of_node(node, pass_of(node));
-    memory.workspace_bytes = wf_conv_workspace_bytes(&conv, pass_of(node));
+    const wf_conv conv = wf_cpu_conv_of_node(node, pass_of(node));
+    memory.workspace_bytes = suits_patches(node)
+                                 ? wf_patches_workspace_bytes(&conv, wf_dtype_of(node->outputs[0]))
+                                 : wf_conv_workspace_bytes(&conv, pass_of(node));
     return memory;
 }
 
 weft_status wf_compute_conv_image(const weft_compute_context *context,
                                   const wf_conv_finish *finish) {
     const wf_conv_pass pass = pass_of(context->node);
-    const wf_conv conv = wf_conv_of_node(context->node, pass);
+    const wf_conv conv = wf_cpu_conv_of_node(context->node, pass);
     const weft_tensor *const *inputs = context->inputs;
     void *source = inputs[WF_CONV_SOURCE]->data, *result = context->outputs[0]->data;
     const void *bias = inputs[WF_CONV_BIAS] ? inputs[WF_CONV_BIAS]->data : NULL;
-    if (context->outputs[0]->dtype == WEFT_F64)
-        wf_cpu_conv_f64(context->cpu, &conv, pass, pass == WF_CONV_FORWARD ? source : result,
-                        pass == WF_CONV_FORWARD ? result : source, inputs[WF_CONV_WEIGHT]->data,
-                        bias);
+    const bool forward = pass == WF_CONV_FORWARD;
+    if (suits_patches(context->node))
+        wf_cpu_conv_by_patches(
+            context->cpu, &conv, pass,
+            &(wf_conv_tensors){context->outputs[0]->dtype, forward ? source : result,
+                               forward ? result : source, inputs[WF_CONV_WEIGHT]->data, bias},
+            context->workspace);
     else
         wf_cpu_conv(context->cpu, &conv, pass,
                     &(wf_conv_operands){result, source, inputs[WF_CONV_PACKED]->data, bias, finish},
@@ -168,9 +183,12 @@ static weft_status compute_image(weft_compute_context *context) {
 static weft_status compute_weight(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_CONV_SOURCE], *y = context->inputs[WF_CONV_Y];
     const weft_tensor *weight = context->outputs[0];
-    const wf_conv conv = wf_conv_of_node(context->node, pass_of(context->node));
-    if (weight->dtype == WEFT_F64)
-        wf_cpu_conv_f64(context->cpu, &conv, WF_CONV_WEIGHTS, x->data, y->data, weight->data, NULL);
+    const wf_conv conv = wf_cpu_conv_of_node(context->node, pass_of(context->node));
+    if (suits_patches(context->node))
+        wf_cpu_conv_by_patches(
+            context->cpu, &conv, WF_CONV_WEIGHTS,
+            &(wf_conv_tensors){weight->dtype, x->data, y->data, weight->data, NULL},
+            context->workspace);
     else
         wf_cpu_conv_weights(context->cpu, &conv, weight->data, x->data, y->data,
                             context->workspace);

@@ -6,16 +6,17 @@
  * over the taps t and the channels c of o's group. "conv" computes y, "conv_transpose" x, and
  * "conv_weight_gradient" the weights, each from the other two. They are one another's gradients.
  *
- * In a bound graph they are channels-last and f32 or f64. There the first two read f32 weights only
+ * In a bound graph they are channels-last and f32 or f64. There the first two read most f32 weights
  * through a "conv_pack" node, whose format is private to the device.
  *
  *     conv.c, shapes.c   the ops and their builders; shape inference
- *     fusion.c           fusing a residual, a clamp or a BatchNorm
+ *     fusion.c           fusing a residual, an activation or a BatchNorm
  *     volume.c           three spatial axes, built from two
  *     cpu.c, simd.c      f32, as matrix products that read the image in place
  *     cpu_sweep.c        the tables of offsets for those products
  *     *_winograd.c       f32 with a 3x3 kernel
- *     cpu_f64.c          f64, by the definition: the easiest to read first */
+ *     simd_depthwise.c   f32, depthwise and forward, with a kernel 3 or 5 wide
+ *     cpu_patches.c      f64, and f32 with few channels: the easiest to read first */
 #ifndef WF_OPS_CONV_CONV_H
 #define WF_OPS_CONV_CONV_H
 
@@ -25,26 +26,8 @@
 typedef struct wf_conv {
     wf_window window;
     int64_t y_channels, groups;
-    bool winograd; /* for f32; only where wf_conv_suits_winograd() */
+    int64_t winograd; /* for f32: 0, or the side of Winograd's tiles of results, which is 2 or 4 */
 } wf_conv;
-
-enum { WF_WINOGRAD_MAX_CHANNELS = 512 };
-
-WF_INLINE bool wf_axis_suits_winograd(const wf_window_axis *axis) {
-    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1 && axis->output >= 2 &&
-           axis->input >= 2;
-}
-
-/* Whether there are enough channels to repay transforming the images, and enough pixels to repay
- * transforming the weights. */
-WF_INLINE bool wf_conv_suits_winograd(const wf_conv *conv) {
-    const wf_window *window = &conv->window;
-    return conv->groups == 1 && wf_axis_suits_winograd(&window->rows) &&
-           wf_axis_suits_winograd(&window->columns) &&
-           wf_min(window->channels, conv->y_channels) >= 16 &&
-           wf_max(window->channels, conv->y_channels) <= WF_WINOGRAD_MAX_CHANNELS &&
-           window->batch * (window->rows.output / 2) * (window->columns.output / 2) >= 32;
-}
 
 /* A pass is named by what it computes from the other two: y, x or the weights. */
 typedef enum wf_conv_pass { WF_CONV_FORWARD, WF_CONV_TRANSPOSE, WF_CONV_WEIGHTS } wf_conv_pass;
@@ -77,7 +60,7 @@ enum {
     WF_CONV_INPUTS
 };
 
-/* The sizes of a bound node whose output has been inferred. */
+/* The sizes of a bound node whose output has been inferred, with no `winograd` chosen. */
 WF_INLINE wf_conv wf_conv_of_node(const wf_node *node, wf_conv_pass pass) {
     const wf_conv_attributes *attributes = (const wf_conv_attributes *)node->attributes;
     const weft_value *source = node->inputs[WF_CONV_SOURCE];
@@ -85,9 +68,8 @@ WF_INLINE wf_conv wf_conv_of_node(const wf_node *node, wf_conv_pass pass) {
     const weft_shape *x = wf_shape_of(pass == WF_CONV_TRANSPOSE ? other : source);
     const weft_shape *y = wf_shape_of(pass == WF_CONV_TRANSPOSE ? source : other);
     const int64_t *weight = wf_shape_of(node->inputs[WF_CONV_WEIGHT])->dims;
-    wf_conv conv = {wf_window_of(&attributes->window, weight + 2, x, y), weight[0],
-                    attributes->groups, false};
-    conv.winograd = wf_conv_suits_winograd(&conv);
+    const wf_conv conv = {wf_window_of(&attributes->window, weight + 2, x, y), weight[0],
+                          attributes->groups, 0};
     return conv;
 }
 
@@ -99,7 +81,7 @@ WF_INLINE wf_conv wf_conv_of_weight(const weft_shape *weight,
     const wf_conv conv = {{1, weight->dims[1] * attributes->groups, rows, columns},
                           weight->dims[0],
                           attributes->groups,
-                          attributes->winograd != 0};
+                          attributes->winograd};
     return conv;
 }
 

@@ -15,6 +15,8 @@
 #include "base/require.h"
 #include "ops/conv/cpu_sweep.h"
 #include "ops/conv/cpu_winograd.h"
+#include "ops/conv/simd_depthwise.h"
+#include "ops/elementwise/cpu.h"
 
 enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK };
 
@@ -44,6 +46,18 @@ static int64_t packed_count(const wf_conv_matrix *matrix) {
 int64_t wf_conv_packed_count(const wf_conv *conv, wf_conv_pass pass) {
     const wf_conv_matrix matrix = wf_conv_matrix_of(conv, pass);
     return conv->winograd ? wf_winograd_packed_count(conv, pass) : packed_count(&matrix);
+}
+
+/* The three forms of the same weights all differ in size. */
+wf_conv wf_cpu_conv_of_node(const wf_node *node, wf_conv_pass pass) {
+    wf_conv conv = wf_conv_of_node(node, pass);
+    const weft_value *packed =
+        node->input_count > WF_CONV_PACKED ? node->inputs[WF_CONV_PACKED] : NULL;
+    const int64_t usual = wf_choose_winograd(&conv, false);
+    conv.winograd = wf_choose_winograd(&conv, pass == WF_CONV_FORWARD);
+    if (!packed || wf_count(wf_shape_of(packed)) != wf_conv_packed_count(&conv, pass))
+        conv.winograd = usual;
+    return conv;
 }
 
 /* Packs or unpacks panels [begin, end) whose columns are y's channels. Such a panel is the
@@ -135,6 +149,26 @@ typedef struct convolution {
     const wf_conv_finish *finish;
 } convolution;
 
+/* Applies the finish's function, if there is one, to `count` results. */
+static void activate(const wf_conv_finish *finish, float *results, int64_t count,
+                     const wf_cpu *worker) {
+    if (finish && finish->function)
+        wf_cpu_apply_block(worker, finish->function, results, results, NULL, NULL, count);
+}
+
+/* The same for a range of column blocks of consecutive pixels. */
+static void activate_block(const convolution *job, const wf_sweep_block *block, wf_span columns,
+                           const wf_cpu *worker) {
+    const wf_conv_matrix *m = &job->sweep.matrix;
+    const column_block last = column_block_at(m, columns.end - 1);
+    const int64_t first = column_block_at(m, columns.begin).result;
+    const int64_t width = last.result + last.width - first;
+    const int64_t rows_at_once = width == m->groups * m->width ? block->count : 1;
+    for (int64_t row = 0; row < block->count; row += rows_at_once)
+        activate(job->finish, job->result + block->pixels[row].matrix + first, rows_at_once * width,
+                 worker);
+}
+
 /* result[pixel, column] = bias[column] + sum over taps of source[pixel + tap] * packed[tap,
  * column], for a range of pixels and a range of column blocks. */
 static void convolve(const convolution *job, wf_span pixels, wf_span columns,
@@ -156,11 +190,14 @@ static void convolve(const convolution *job, wf_span pixels, wf_span columns,
                                                .b_panel = sweep->matrix.panel_floats,
                                                .c_panel = PANEL,
                                                .b_next = BLOCK / PANEL * sweep->matrix.panel_floats,
-                                               .depthwise = sweep->matrix.depthwise};
+                                               .depthwise = sweep->matrix.depthwise,
+                                               .consecutive = sweep->matrix.taps == 1,
+                                               .finish = job->finish,
+                                               .c_start = part.result};
             WF_KERNELS(worker, wf_conv_simd)->product(&product);
-            if (job->finish)
-                WF_KERNELS(worker, wf_conv_simd)->finish(&product, job->finish, part.result);
         }
+        if (job->finish && job->finish->function)
+            activate_block(job, &block, columns, worker);
         pixels.begin += block.count;
     }
 }
@@ -183,8 +220,10 @@ static void share_convolution(const wf_cpu *cpu, convolution *job) {
     const wf_conv_matrix *m = &sweep->matrix;
     const int64_t blocks = column_block_count(m), per_result = sweep->tap_count + 4;
     const bool divides_well = blocks % cpu->threads == 0 || blocks >= 4 * (int64_t)cpu->threads;
-    if (divides_well && packed_count(m) > sweep->pixels * sweep->channels)
-        wf_parallel_for(cpu, blocks, grain_for(GRAIN_PRODUCTS, sweep->pixels * BLOCK * per_result),
+    /* Reading a weight takes as long as multiplying several pixels by it. */
+    const int64_t pixel_cost = wf_max(sweep->pixels, 8);
+    if ((divides_well || sweep->pixels < 8) && packed_count(m) > sweep->pixels * sweep->channels)
+        wf_parallel_for(cpu, blocks, grain_for(GRAIN_PRODUCTS, pixel_cost * BLOCK * per_result),
                         convolve_columns, job);
     else
         wf_parallel_for(cpu, sweep->pixels,
@@ -192,11 +231,47 @@ static void share_convolution(const wf_cpu *cpu, convolution *job) {
                         convolve_pixels, job);
 }
 
+typedef struct depthwise {
+    const wf_window *window;
+    const wf_conv_operands *operands;
+    int64_t row_tiles;
+} depthwise;
+
+/* Tiles [begin, end) of a depthwise convolution, in pieces that stay in cache for the function. */
+static void convolve_depthwise(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    const depthwise *job = argument;
+    const int64_t channels = job->window->channels, width = job->window->columns.output;
+    const int64_t most = grain_for(GRAIN_FLOATS, WF_DEPTHWISE_TILE * channels);
+    for (int64_t tile = begin, count = 0; tile < end; tile += count) {
+        const int64_t row = tile / job->row_tiles, first = tile % job->row_tiles;
+        count = wf_min(most, wf_min(end - tile, job->row_tiles - first));
+        const wf_span columns = {first * WF_DEPTHWISE_TILE,
+                                 wf_min(width, (first + count) * WF_DEPTHWISE_TILE)};
+        (*WF_KERNELS(worker, wf_depthwise_row))(job->window, job->operands, row, columns);
+        activate(job->operands->finish,
+                 job->operands->result + (row * width + columns.begin) * channels,
+                 (columns.end - columns.begin) * channels, worker);
+    }
+}
+
+static void share_depthwise(const wf_cpu *cpu, const wf_window *window,
+                            const wf_conv_operands *operands) {
+    depthwise job = {window, operands, wf_divide_up(window->columns.output, WF_DEPTHWISE_TILE)};
+    const int64_t per_tile =
+        WF_DEPTHWISE_TILE * window->channels * (window->rows.kernel * window->columns.kernel + 8);
+    wf_parallel_for(cpu, window->batch * window->rows.output * job.row_tiles,
+                    grain_for(GRAIN_PRODUCTS, per_tile), convolve_depthwise, &job);
+}
+
 void wf_cpu_conv(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
                  const wf_conv_operands *operands, void *workspace) {
     WF_REQUIRE(pass != WF_CONV_WEIGHTS && conv->y_channels % conv->groups == 0);
     if (conv->winograd) {
         wf_winograd(cpu, conv, pass, operands, workspace);
+        return;
+    }
+    if (pass == WF_CONV_FORWARD && wf_suits_depthwise_rows(conv)) {
+        share_depthwise(cpu, &conv->window, operands);
         return;
     }
     for (int64_t phase = 0; phase < wf_sweep_phases(conv, pass); phase++) {
@@ -320,6 +395,8 @@ void wf_cpu_conv_weights(const wf_cpu *cpu, const wf_conv *conv, float *weight, 
 size_t wf_conv_workspace_bytes(const wf_conv *conv, wf_conv_pass pass) {
     if (conv->winograd)
         return wf_winograd_workspace_bytes(conv, pass);
+    if (pass == WF_CONV_FORWARD && wf_suits_depthwise_rows(conv))
+        return 0;
     size_t most = 0;
     for (int64_t phase = 0; phase < wf_sweep_phases(conv, pass); phase++) {
         const wf_sweep sweep = wf_sweep_of(conv, pass, phase);

@@ -154,17 +154,17 @@ wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
     return sweep;
 }
 
-/* Makes each window cover two neighbouring results, with one more tap. */
-static void pair_windows(wf_sweep_axis *axis) {
-    axis->count = wf_divide_up(axis->count, 2);
-    axis->step = axis->result_step = 2;
-    axis->taps++;
+/* Makes each window cover `side` neighbouring results. */
+static void join_windows(wf_sweep_axis *axis, int64_t side) {
+    axis->count = wf_divide_up(axis->count, side);
+    axis->step = axis->result_step = side;
+    axis->taps += side - 1;
 }
 
 wf_sweep wf_sweep_of_tiles(const wf_conv *conv, wf_conv_pass pass) {
     wf_sweep sweep = axes_of(conv, pass, 0);
-    pair_windows(&sweep.rows);
-    pair_windows(&sweep.columns);
+    join_windows(&sweep.rows, conv->winograd);
+    join_windows(&sweep.columns, conv->winograd);
     choose_frame(&sweep);
     return sweep;
 }

@@ -64,8 +64,8 @@ typedef struct wf_sweep {
 int64_t wf_sweep_phases(const wf_conv *conv, wf_conv_pass pass);
 wf_sweep wf_sweep_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase);
 
-/* For a 3x3 kernel at stride 1: a window is the 4x4 patch under a 2x2 tile of results. Its taps are
- * not listed. */
+/* For Winograd's form: a window is the patch under a square tile of results. Its taps are not
+ * listed. */
 wf_sweep wf_sweep_of_tiles(const wf_conv *conv, wf_conv_pass pass);
 
 size_t wf_sweep_workspace_bytes(const wf_sweep *sweep);

@@ -1,7 +1,7 @@
 /* 3x3 convolution at stride 1, by the transforms of simd_winograd.h. For each batch of tiles:
- * 1. Each tile's 4x4 patch of the source is transformed into 16 points, in scratch.
+ * 1. Each tile's patch of the source is transformed into 16 or 36 points, in scratch.
  * 2. Each point is a matrix product, [tiles, depth] by [depth, width], with the weights' points.
- * 3. Each tile's 16 products are transformed into its 2x2 results.
+ * 3. Each tile's products are transformed into its 2x2 or 4x4 results.
  *
  * For the weights' gradient, y's tiles are transformed into points as well, and each product sums
  * over the tiles. The last transform is then applied once, when the gradient is unpacked. */
@@ -13,15 +13,50 @@
 #include "ops/conv/cpu_sweep.h"
 #include "ops/conv/simd_winograd.h"
 
-enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK, TAPS = 9 };
+enum { PANEL = WF_CONV_PANEL, BLOCK = WF_CONV_BLOCK, TAPS = 9, MAX_CHANNELS = 512 };
 
 /* A batch is the tiles that are transformed together. */
-enum { MAX_BATCH = 56, SOURCE_POINT_FLOATS = 264 << 10 };
+enum { MAX_BATCH = 56, MAX_LARGE_BATCH = 30, POINT_FLOATS = 320 << 10 };
 
-/* Packed weights are [panels, WF_POINTS, depth + 1, PANEL]. Rows whose stride is a multiple of the
+/* ---- Choosing the tiles ---- */
+
+static bool axis_suits(const wf_window_axis *axis) {
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1 && axis->output >= 2 &&
+           axis->input >= 2;
+}
+
+/* Estimates a forward pass's time for each weight of one tap, in multiply-adds. A side of 1 stands
+ * for the plain method. Fetching a weight from memory costs about as much as using it 10 times. */
+static double served_cost(const wf_conv *conv, int64_t side) {
+    const wf_window *window = &conv->window;
+    const double tiles = (double)window->batch * (double)wf_divide_up(window->rows.output, side) *
+                         (double)wf_divide_up(window->columns.output, side);
+    const double transform = side == 4 ? 20 : side == 2 ? 12 : 0;
+    const double transforms =
+        transform / (double)window->channels + transform / (double)conv->y_channels;
+    return (double)((side + 2) * (side + 2)) * (tiles * (1 + transforms) + 10);
+}
+
+/* It takes enough channels to repay transforming the images. Unless the weights are served, it also
+ * takes enough pixels to repay transforming those. */
+int64_t wf_choose_winograd(const wf_conv *conv, bool is_served) {
+    const wf_window *window = &conv->window;
+    if (conv->groups != 1 || !axis_suits(&window->rows) || !axis_suits(&window->columns) ||
+        wf_min(window->channels, conv->y_channels) < 16 ||
+        wf_max(window->channels, conv->y_channels) > MAX_CHANNELS)
+        return 0;
+    if (window->batch * (window->rows.output / 2) * (window->columns.output / 2) < 32)
+        return is_served && served_cost(conv, 2) < 0.9 * served_cost(conv, 1) ? 2 : 0;
+    return is_served && served_cost(conv, 4) < 0.9 * served_cost(conv, 2) ? 4 : 2;
+}
+
+/* ---- The weights' layout ---- */
+
+/* Packed weights are [panels, points, depth + 1, PANEL]. Rows whose stride is a multiple of the
  * cache's way size would compete for a few of its sets. The extra row prevents that, as does the
  * spare panel after each tile's points. */
 typedef struct layout {
+    int64_t side, points; /* of a tile */
     int64_t depth, width, panels;
     int64_t point_floats, panel_floats, floats;
 } layout;
@@ -29,8 +64,14 @@ typedef struct layout {
 static layout layout_of(const wf_conv *conv, wf_conv_pass pass) {
     const wf_conv_matrix m = wf_conv_matrix_of(conv, pass);
     const int64_t point = (m.depth + 1) * PANEL;
-    return (layout){m.depth, m.width,           m.panels,
-                    point,   WF_POINTS * point, m.panels * WF_POINTS * point};
+    const int64_t side = conv->winograd, points = (side + 2) * (side + 2);
+    return (layout){side,     points, m.depth,        m.width,
+                    m.panels, point,  points * point, m.panels * points * point};
+}
+
+static const wf_winograd_kernels *transforms_for(const layout *l, const wf_cpu *cpu) {
+    return l->side == 4 ? WF_KERNELS(cpu, wf_large_winograd_simd)
+                        : WF_KERNELS(cpu, wf_winograd_simd);
 }
 
 int64_t wf_winograd_packed_count(const wf_conv *conv, wf_conv_pass pass) {
@@ -55,7 +96,7 @@ static void convert_pieces(void *argument, int64_t begin, int64_t end, const wf_
     const packing *job = argument;
     const layout *l = &job->layout;
     const wf_conv_kernels *panels = WF_KERNELS(worker, wf_conv_simd);
-    const wf_winograd_kernels *transforms = WF_KERNELS(worker, wf_winograd_simd);
+    const wf_winograd_kernels *transforms = transforms_for(l, worker);
     const bool transposed = job->pass == WF_CONV_TRANSPOSE;
     const int64_t pieces = wf_divide_up(l->depth, PIECE_DEPTH), row = l->depth * TAPS;
     float *kernels = (float *)worker->scratch;
@@ -99,7 +140,7 @@ typedef struct winograd {
     wf_sweep sweep;
     layout layout;
     wf_conv_pass pass;
-    float *tiled;  /* the image that is cut into 2x2 tiles: the result, or y */
+    float *tiled;  /* the image that is cut into tiles: the result, or y */
     float *packed; /* the weights, or a copy of their gradient per slice of the tiles */
     const float *bias;
     const wf_conv_finish *finish;
@@ -112,38 +153,41 @@ typedef struct batch {
     int64_t capacity;
     int64_t unit; /* the height of the products' register tiles: sizes are best a multiple of it */
     wf_sweep_block stretch; /* the patches not yet used, which may outlast a batch */
-    wf_offsets at[MAX_BATCH], tiles[MAX_BATCH], channels[WF_WINOGRAD_MAX_CHANNELS];
-    uint8_t parts[MAX_BATCH];
+    wf_offsets at[MAX_BATCH], tiles[MAX_BATCH], channels[MAX_CHANNELS];
+    wf_tile_size sizes[MAX_BATCH];
 } batch;
 
-_Static_assert(sizeof(batch) + WF_SWEEP_SCRATCH_BYTES +
-                       sizeof(float) *
-                           (SOURCE_POINT_FLOATS + MAX_BATCH * (WF_POINTS * BLOCK + 2 * PANEL)) <=
+_Static_assert(sizeof(batch) + WF_SWEEP_SCRATCH_BYTES + sizeof(float) * POINT_FLOATS <=
                    WF_SCRATCH_BYTES,
                "a batch and a block must fit in scratch");
 
-static wf_tiles points_for(wf_cpu *cpu, int64_t channels, int64_t capacity) {
-    wf_tiles tiles = {.channels = channels, .point_step = wf_round_up(channels, PANEL)};
-    tiles.tile_step = WF_POINTS * tiles.point_step + PANEL;
+static int64_t floats_per_tile(const layout *l, int64_t channels) {
+    return l->points * wf_round_up(channels, PANEL) + PANEL;
+}
+
+static wf_tiles points_for(wf_cpu *cpu, const layout *l, int64_t channels, int64_t capacity) {
+    wf_tiles tiles = {.channels = channels,
+                      .tile_step = floats_per_tile(l, channels),
+                      .point_step = wf_round_up(channels, PANEL)};
     tiles.points = wf_take_scratch(cpu, (size_t)(capacity * tiles.tile_step) * sizeof(float));
     return tiles;
 }
 
 static batch *new_batch(wf_cpu *cpu, const winograd *job) {
-    WF_REQUIRE(job->layout.depth <= WF_WINOGRAD_MAX_CHANNELS);
+    WF_REQUIRE(job->layout.depth <= MAX_CHANNELS);
     const layout *l = &job->layout;
     batch *b = wf_take_scratch(cpu, sizeof *b);
-    b->unit = l->width <= PANEL ? 9 : l->width < BLOCK ? 8 : 6;
-    b->capacity =
-        wf_min(MAX_BATCH, SOURCE_POINT_FLOATS / (WF_POINTS * wf_round_up(l->depth, PANEL) + PANEL));
-    b->patches = points_for(cpu, l->depth, b->capacity);
+    b->unit = cpu->isa == WF_ISA_AVX2 || l->width >= BLOCK ? 6 : l->width <= PANEL ? 9 : 8;
+    b->capacity = wf_min(l->side == 4 ? MAX_LARGE_BATCH : MAX_BATCH,
+                         POINT_FLOATS / (floats_per_tile(l, l->depth) + floats_per_tile(l, BLOCK)));
+    b->patches = points_for(cpu, l, l->depth, b->capacity);
     b->patches.column_step = job->sweep.pitch;
     b->patches.row_step = job->sweep.columns.frame * job->sweep.pitch;
-    b->results = points_for(cpu, wf_min(BLOCK, l->width), b->capacity);
+    b->results = points_for(cpu, l, wf_min(BLOCK, l->width), b->capacity);
     b->results.column_step = l->width;
     b->results.row_step = job->sweep.columns.result_size * l->width;
     b->results.at = b->at;
-    b->results.parts = b->parts;
+    b->results.sizes = b->sizes;
     b->stretch.count = 0;
     for (int64_t i = 0; i < b->capacity; i++)
         b->tiles[i] = (wf_offsets){i * b->patches.tile_step, i * b->results.tile_step};
@@ -153,16 +197,16 @@ static batch *new_batch(wf_cpu *cpu, const winograd *job) {
 }
 
 /* Makes the points of the next `count` patches, from tile `first` on. */
-static void load_patches(batch *b, const wf_sweep *sweep, int64_t first, int64_t count, int64_t end,
+static void load_patches(batch *b, const winograd *job, int64_t first, int64_t count, int64_t end,
                          const wf_cpu *cpu) {
     wf_tiles piece = b->patches;
     for (int64_t done = 0; done < count; done += piece.count) {
         if (b->stretch.count == 0)
-            b->stretch = wf_sweep_block_at(cpu, sweep, first + done, end);
+            b->stretch = wf_sweep_block_at(cpu, &job->sweep, first + done, end);
         piece.at = b->stretch.pixels;
         piece.count = wf_min(count - done, b->stretch.count);
         piece.points = b->patches.points + done * piece.tile_step;
-        WF_KERNELS(cpu, wf_winograd_simd)->from_patches(&piece, b->stretch.image);
+        transforms_for(&job->layout, cpu)->from_patches(&piece, b->stretch.image);
         memcpy(b->at + done, piece.at, (size_t)piece.count * sizeof *piece.at);
         b->stretch.pixels += piece.count;
         b->stretch.count -= piece.count;
@@ -170,13 +214,14 @@ static void load_patches(batch *b, const wf_sweep *sweep, int64_t first, int64_t
     b->patches.count = b->results.count = count;
 }
 
-/* Notes which of its four results each tile has. */
+/* Notes how many results each tile has. */
 static void mark_edges(batch *b, const wf_sweep *sweep, int64_t first, int64_t count) {
     const wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
+    const int64_t side = rows->result_step;
     int64_t row = first / columns->count % rows->count, column = first % columns->count;
     for (int64_t i = 0; i < count; i++) {
-        b->parts[i] = (2 * column + 1 < columns->result_size ? WF_TILE_HAS_RIGHT : 0) |
-                      (2 * row + 1 < rows->result_size ? WF_TILE_HAS_BELOW : 0);
+        b->sizes[i] = (wf_tile_size){(uint8_t)wf_min(side, rows->result_size - row * side),
+                                     (uint8_t)wf_min(side, columns->result_size - column * side)};
         if (++column == columns->count) {
             column = 0;
             row = row + 1 == rows->count ? 0 : row + 1;
@@ -184,14 +229,15 @@ static void mark_edges(batch *b, const wf_sweep *sweep, int64_t first, int64_t c
     }
 }
 
-/* The 16 products of a batch, for one block of columns whose weights start at `packed`:
+/* The products of a batch, one for each point, for one block of columns whose weights start at
+ * `packed`:
  *
  *     results[tile, j] = sum over c of patches[tile, c] * weights[c, j]
  *     weights[c, j]    = sum over tiles of patches[tile, c] * results[tile, j]    (the gradient) */
 static void multiply_points(const winograd *job, const batch *b, float *packed, bool accumulate,
                             const wf_cpu *worker) {
     const layout *l = &job->layout;
-    for (int64_t point = 0; point < WF_POINTS; point++) {
+    for (int64_t point = 0; point < l->points; point++) {
         float *weights = packed + point * l->point_floats;
         float *results = b->results.points + point * b->results.point_step;
         wf_gather_product p = {.a = b->patches.points + point * b->patches.point_step,
@@ -204,7 +250,8 @@ static void multiply_points(const winograd *job, const batch *b, float *packed, 
                                .columns = b->results.channels,
                                .b_panel = l->panel_floats,
                                .c_panel = PANEL,
-                               .b_next = l->point_floats};
+                               .b_next = l->point_floats,
+                               .consecutive = true};
         if (job->pass == WF_CONV_WEIGHTS)
             p = (wf_gather_product){.a = p.a,
                                     .b = results,
@@ -231,11 +278,11 @@ static int64_t next_batch_size(const batch *b, int64_t left) {
 /* Runs a range of tiles through the three steps, for a range of column blocks. */
 static void sweep_tiles(const winograd *job, float *packed, wf_span tiles, wf_span blocks,
                         const wf_cpu *worker) {
-    const wf_winograd_kernels *transforms = WF_KERNELS(worker, wf_winograd_simd);
+    const wf_winograd_kernels *transforms = transforms_for(&job->layout, worker);
     wf_cpu cpu = *worker;
     batch *b = new_batch(&cpu, job);
     for (int64_t tile = tiles.begin; tile < tiles.end; tile += b->results.count) {
-        load_patches(b, &job->sweep, tile, next_batch_size(b, tiles.end - tile), tiles.end, &cpu);
+        load_patches(b, job, tile, next_batch_size(b, tiles.end - tile), tiles.end, &cpu);
         mark_edges(b, &job->sweep, tile, b->results.count);
         for (int64_t column = blocks.begin * BLOCK; column < blocks.end * BLOCK; column += BLOCK) {
             b->results.channels = wf_min(BLOCK, job->layout.width - column);
@@ -283,7 +330,8 @@ void wf_winograd(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
                     1};
     const int64_t blocks = block_count(&job.layout);
     wf_sweep_begin(cpu, &job.sweep, operands->source, workspace);
-    if (blocks % cpu->threads == 0 && job.sweep.pixels < MAX_BATCH * (int64_t)cpu->threads)
+    const int64_t few_tiles = job.layout.side == 4 ? MAX_LARGE_BATCH / 2 : MAX_BATCH;
+    if (blocks % cpu->threads == 0 && job.sweep.pixels < few_tiles * cpu->threads)
         wf_parallel_for(cpu, blocks, 1, share_blocks, &job);
     else
         wf_parallel_for(cpu, job.sweep.pixels, wf_max(6, (1 << 17) / job.layout.floats),

@@ -1,5 +1,5 @@
-/* The op "fused_conv", an f32 convolution that adds a residual and clamps as it stores, and the
- * rewrites that move work into a convolution. */
+/* The op "fused_conv", an f32 convolution that adds a residual and applies an activation to
+ * its results while they are in cache, and the rewrites that move work into a convolution. */
 #include <math.h>
 #include <string.h>
 
@@ -12,11 +12,19 @@
 
 /* Its inputs are those of "conv", and an optional addend of the result's shape. */
 enum { ADDEND = WF_CONV_INPUTS, INPUTS };
+enum { NO_FUNCTION = -1 };
 
+/* The activation is a clamp, or else any function of one operand. */
 typedef struct fused_attributes {
     wf_conv_attributes conv;
     double low, high;
+    int64_t function;
+    double alpha, beta;
 } fused_attributes;
+
+static wf_formula formula_of(const fused_attributes *a) {
+    return (wf_formula){(wf_function)a->function, a->alpha, a->beta};
+}
 
 /* ---- The op. Only the rewrite below builds it, from nodes that were checked. ---- */
 
@@ -27,8 +35,10 @@ static weft_status infer(weft_infer_context *context) {
 static weft_status compute(weft_compute_context *context) {
     const fused_attributes *attributes = context->attributes;
     const weft_tensor *addend = context->inputs[ADDEND];
+    const wf_formula formula = formula_of(attributes);
     const wf_conv_finish finish = {addend ? addend->data : NULL, (float)attributes->low,
-                                   (float)attributes->high};
+                                   (float)attributes->high,
+                                   attributes->function == NO_FUNCTION ? NULL : &formula};
     return wf_compute_conv_image(context, &finish);
 }
 
@@ -39,7 +49,10 @@ static weft_status decompose(weft_rewrite_context *context) {
                  &attributes->conv, NULL);
     if (context->inputs[ADDEND])
         y = weft_add(context->graph, y, context->inputs[ADDEND]);
-    context->outputs[0] = weft_clamp(context->graph, y, attributes->low, attributes->high);
+    context->outputs[0] =
+        attributes->function == NO_FUNCTION
+            ? weft_clamp(context->graph, y, attributes->low, attributes->high)
+            : wf_apply_formula(context->graph, formula_of(attributes), WEFT_VALUES(y));
     return WEFT_OK;
 }
 
@@ -49,13 +62,14 @@ const weft_op wf_fused_conv_op = {
     .max_inputs = INPUTS,
     .output_count = 1,
     .attributes =
-        (const weft_attribute[]){WF_CONV_ATTRIBUTES, WF_FIELDS(fused_attributes, low, high), {0}},
+        (const weft_attribute[]){
+            WF_CONV_ATTRIBUTES, WF_FIELDS(fused_attributes, low, high, function, alpha, beta), {0}},
     .infer_shape = infer,
     .compute = compute,
     .decompose = decompose,
     .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)};
 
-/* ---- A residual, and then a ReLU or a clamp ---- */
+/* ---- A residual, and then an activation ---- */
 
 /* A fused node that is being put together. `origin` is the node that it replaces. */
 typedef struct draft {
@@ -64,17 +78,21 @@ typedef struct draft {
     const wf_node *origin;
 } draft;
 
-/* False unless `y` is read once, and comes from a convolution that does not clamp yet. */
+/* False unless `y` is read once, and comes from a convolution with packed weights and no
+ * activation yet. */
 static bool start_draft(const weft_value *y, draft *d) {
     const wf_node *node = y->node;
-    if ((node->op != &wf_conv_op && node->op != &wf_fused_conv_op) || y->readers != 1)
+    if ((node->op != &wf_conv_op && node->op != &wf_fused_conv_op) || y->readers != 1 ||
+        node->input_count <= WF_CONV_PACKED || !node->inputs[WF_CONV_PACKED])
         return false;
-    *d = (draft){.attributes = {*(const wf_conv_attributes *)node->attributes, -INFINITY, INFINITY},
+    *d = (draft){.attributes = {*(const wf_conv_attributes *)node->attributes, -INFINITY, INFINITY,
+                                .function = NO_FUNCTION},
                  .origin = node};
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_conv_op)
         d->attributes = *(const fused_attributes *)node->attributes;
-    return d->attributes.low == -INFINITY && d->attributes.high == INFINITY;
+    return d->attributes.low == -INFINITY && d->attributes.high == INFINITY &&
+           d->attributes.function == NO_FUNCTION;
 }
 
 /* Starts a draft from whichever operand of an addition is a convolution, with the other as its
@@ -89,18 +107,28 @@ static bool fuse_addend(weft_value *const *operands, draft *d) {
     return false;
 }
 
-void wf_fuse_into_conv(weft_rewrite_context *context) {
+static bool fuse_activation(const weft_rewrite_context *context, draft *d) {
     const wf_formula formula = wf_formula_of(context->node);
-    const bool clamps = formula.function == WF_FN_CLAMP;
+    if (context->input_count != 1 || !start_draft(context->inputs[0], d))
+        return false;
+    if (formula.function == WF_FN_CLAMP || formula.function == WF_FN_RELU) {
+        d->attributes.low = formula.function == WF_FN_CLAMP ? formula.alpha : 0;
+        d->attributes.high = formula.function == WF_FN_CLAMP ? formula.beta : INFINITY;
+        return true;
+    }
+    d->attributes.function = formula.function;
+    d->attributes.alpha = formula.alpha;
+    d->attributes.beta = formula.beta;
+    return !wf_cpu_conv_of_node(d->origin, WF_CONV_FORWARD).winograd;
+}
+
+void wf_fuse_into_conv(weft_rewrite_context *context) {
     draft d;
     if (!wf_is_fusible_function(context->node) || wf_dtype_of(context->inputs[0]) != WEFT_F32)
         return;
-    if ((clamps || formula.function == WF_FN_RELU) && start_draft(context->inputs[0], &d)) {
-        d.attributes.low = clamps ? formula.alpha : 0;
-        d.attributes.high = clamps ? formula.beta : INFINITY;
-    } else if (!wf_is_plain_sum(context->node) || !fuse_addend(context->inputs, &d)) {
+    if (wf_is_plain_sum(context->node) ? !fuse_addend(context->inputs, &d)
+                                       : !fuse_activation(context, &d))
         return;
-    }
     weft_value *y;
     wf_build_for(d.origin);
     if (wf_apply_fused(context->graph, &wf_fused_conv_op, (weft_values){d.inputs, INPUTS},

@@ -140,7 +140,8 @@ static weft_status check_bound_sizes(weft_infer_context *context, const wf_conv 
                        "the product of the strides may be at most %d, not %" PRId64, MAX_PHASES,
                        phases);
     const weft_value *packed = pass == WF_CONV_WEIGHTS ? NULL : context->inputs[WF_CONV_PACKED];
-    if (packed && (wf_dtype_of(packed) != WEFT_F32 ||
+    if (packed && (wf_dtype_of(packed) != WEFT_F32 || wf_conv_suits_patches(conv, pass) ||
+                   wf_dtype_of(context->inputs[WF_CONV_SOURCE]) == WEFT_F64 ||
                    wf_count(wf_shape_of(packed)) != wf_conv_packed_count(conv, pass)))
         return wf_fail(WEFT_ERROR_SHAPE, "the packed weights are for another convolution");
     return WEFT_OK;
@@ -171,7 +172,7 @@ weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass) {
                              pass == WF_CONV_WEIGHTS ? *weight : other));
     if (!context->bound || source->rank == 2 + WEFT_MAX_SPATIAL_AXES) /* see volume.c */
         return WEFT_OK;
-    const wf_conv conv = wf_conv_of_node(context->node, pass);
+    const wf_conv conv = wf_cpu_conv_of_node(context->node, pass);
     const int64_t per_element = wf_count_between(weight, 1, weight->rank);
     weft_infer_flops(context,
                      2 * (double)wf_count(transposed ? source : &other) * (double)per_element);

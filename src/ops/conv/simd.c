@@ -16,8 +16,17 @@ enum { MAX_VECTORS = 2, ROWS_BY_ONE = 8, ROWS_BY_TWO = 5 };
 enum { ROWS_BY_THREE = 8, ROWS_BY_FOUR = 6, MAX_ROWS = 9 };
 enum { PANEL = WF_CONV_PANEL, TILE_COLUMNS = MAX_VECTORS * LANES };
 
+/* A step of AVX2's widest tile is only 12 multiply-adds, so every other instruction counts. */
+#ifdef WF_AVX2
+enum { UNROLLS = true };
+#else
+enum { UNROLLS = false };
+#endif
+enum { UNROLLED_STEPS = 4, LINE_BYTES = 64 };
+
 /* Steps are summed this many at a time, so that their rows of b stay near for the next tile. */
 enum { CHUNK_STEPS = 288 };
+enum { SHALLOW_STEPS = 40, BAND_ROWS = 36 };
 
 /* Where a column is in a row whose panels lie `panel_stride` apart. */
 WF_ALWAYS_INLINE int64_t column_offset(int64_t column, int64_t panel_stride) {
@@ -29,23 +38,97 @@ WF_ALWAYS_INLINE int lanes_of(const wf_gather_product *p, int index, int vectors
     return index == vectors - 1 ? (int)p->columns - index * LANES : LANES;
 }
 
+/* Stores sums that are finished, or that are added to what c holds. */
 WF_ALWAYS_INLINE void store_tile(const wf_gather_product *p, const wf_offsets *rows, int used,
-                                 int height, int vectors, vec sums[][MAX_VECTORS], bool add) {
+                                 int height, int vectors, vec sums[][MAX_VECTORS], int last_lanes) {
     float *c = p->c;
     const int64_t c_panel = p->c_panel;
-    const int last_lanes = lanes_of(p, vectors - 1, vectors);
+#define FOR_EACH_SUM(statement)                                                                    \
+    _Pragma("GCC unroll 16") for (int m = 0; m < height; m++) {                                    \
+        if (m >= used)                                                                             \
+            break;                                                                                 \
+        const int64_t row = rows[m].matrix;                                                        \
+        _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {                               \
+            const int64_t at = row + column_offset(v * LANES, c_panel);                            \
+            const int lanes = v == vectors - 1 ? last_lanes : LANES;                               \
+            statement;                                                                             \
+        }                                                                                          \
+    }
+    if (p->accumulate)
+        FOR_EACH_SUM(sums[m][v] += vec_load_first(c + at, lanes))
+    if (p->finish && p->finish->addend)
+        FOR_EACH_SUM(sums[m][v] += vec_load_first(p->finish->addend + p->c_start + at, lanes))
+    if (p->finish) {
+        const vec_finish ending = vec_finish_of(p->finish);
+#pragma GCC unroll 36
+        for (int i = 0; i < height * vectors; i++)
+            sums[i / vectors][i % vectors] = vec_clamped(&ending, sums[i / vectors][i % vectors]);
+    }
+    FOR_EACH_SUM(vec_store_first(c + at, sums[m][v], lanes))
+#undef FOR_EACH_SUM
+}
+
+/* sum + a * b. Left to itself, GCC often puts the result in a factor's register and copies it. */
+WF_ALWAYS_INLINE vec add_product(vec sum, vec a, vec b) {
+#ifdef WF_AVX2
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
+/* sums[m][j] += a[m][image] * b[j] */
+WF_ALWAYS_INLINE void take_step(const wf_gather_product *p, vec sums[][MAX_VECTORS],
+                                const float *const *a, int64_t image, const float *b, int height,
+                                int vectors, bool depthwise) {
+    vec right[MAX_VECTORS];
+#pragma GCC unroll 16
+    for (int v = 0; v < vectors; v++)
+        right[v] = vec_load(b + column_offset(v * LANES, p->b_panel));
 #pragma GCC unroll 16
     for (int m = 0; m < height; m++) {
-        if (m >= used)
-            break;
-        float *row = c + rows[m].matrix;
+        const vec left =
+            depthwise ? vec_load_first(a[m] + image, (int)p->columns) : vec_splat(a[m][image]);
 #pragma GCC unroll 16
-        for (int v = 0; v < vectors; v++) {
-            float *to = row + column_offset(v * LANES, c_panel);
-            const int lanes = v == vectors - 1 ? last_lanes : LANES;
-            vec_store_first(to, add ? sums[m][v] + vec_load_first(to, lanes) : sums[m][v], lanes);
-        }
+        for (int v = 0; v < vectors; v++)
+            sums[m][v] = add_product(sums[m][v], left, right[v]);
     }
+}
+
+/* Takes the steps UNROLLED_STEPS at a time, and returns how many it took. For each such group it
+ * prefetches a line, from `ahead` bytes beyond the first step's row of b on. */
+WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sums[][MAX_VECTORS],
+                                             const float *const *a, int64_t ahead) {
+    const int64_t count = p->step_count / UNROLLED_STEPS * UNROLLED_STEPS;
+    const wf_offsets *steps = p->steps;
+    const float *b = p->b;
+    if (count == 0)
+        return 0;
+    const char *upcoming = (const char *)(b + steps->matrix) + ahead;
+    if (p->consecutive) {
+        b += steps->matrix;
+        for (int64_t image = steps->image, end = image + count; image < end;
+             image += UNROLLED_STEPS, b += UNROLLED_STEPS * PANEL, upcoming += LINE_BYTES) {
+            __builtin_prefetch(upcoming, 0, 2);
+#pragma GCC unroll 4
+            for (int i = 0; i < UNROLLED_STEPS; i++) {
+                /* This hides the value from the compiler, which would otherwise keep a pointer for
+                 * each row and step, and run out of registers. */
+                __asm__("" : "+r"(image));
+                take_step(p, sums, a, image + i, b + i * PANEL, ROWS_BY_TWO, 2, false);
+            }
+        }
+        return count;
+    }
+    for (const wf_offsets *end = steps + count; steps < end;
+         steps += UNROLLED_STEPS, upcoming += LINE_BYTES) {
+        __builtin_prefetch(upcoming, 0, 2);
+#pragma GCC unroll 4
+        for (int i = 0; i < UNROLLED_STEPS; i++)
+            take_step(p, sums, a, steps[i].image, b + steps[i].matrix, ROWS_BY_TWO, 2, false);
+    }
+    return count;
 }
 
 /* sums[m][j] = bias[j] + sum over the steps of a[rows[m].image + step.image] * b[step.matrix + j]
@@ -71,39 +154,39 @@ WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, i
         for (int m = 0; m < height; m++)
             sums[m][v] = first;
     }
-    for (const wf_offsets *step = p->steps; step < p->steps + p->step_count; step++) {
+    const bool unrolls = UNROLLS && vectors == 2 && height == ROWS_BY_TWO;
+    const wf_offsets *step = p->steps + (unrolls ? take_unrolled_steps(p, sums, a, ahead) : 0);
+    for (; step < p->steps + p->step_count; step++) {
         const float *b = p->b + step->matrix;
-        vec right[MAX_VECTORS];
-#pragma GCC unroll 16
-        for (int v = 0; v < vectors; v++)
-            right[v] = vec_load(b + column_offset(v * LANES, p->b_panel));
         if (vectors == 4)
             __builtin_prefetch((const char *)b + ahead, 0, 2);
-#pragma GCC unroll 16
-        for (int m = 0; m < height; m++) {
-            const vec left = depthwise ? vec_load_first(a[m] + step->image, (int)p->columns)
-                                       : vec_splat(a[m][step->image]);
-#pragma GCC unroll 16
-            for (int v = 0; v < vectors; v++)
-                sums[m][v] = vec_fma(left, right[v], sums[m][v]);
-        }
+        else if (UNROLLS && height < ROWS_BY_TWO) /* it may be the only tile to read b */
+            __builtin_prefetch((const char *)b + 32 * LINE_BYTES, 0, 3);
+        take_step(p, sums, a, step->image, b, height, vectors, depthwise);
     }
-    if (p->accumulate)
-        store_tile(p, rows, used, height, vectors, sums, true);
+    const int last_lanes = lanes_of(p, vectors - 1, vectors);
+    if (unrolls && last_lanes == LANES)
+        store_tile(p, rows, used, height, vectors, sums, LANES);
     else
-        store_tile(p, rows, used, height, vectors, sums, false);
+        store_tile(p, rows, used, height, vectors, sums, last_lanes);
 }
 
-/* Runs tile() down all the rows, for columns that fit one tile. At batch 1 the weights come from
- * memory and are used only briefly. So each of the first tiles prefetches one panel of the weights
- * that are needed next, which start `next` floats on in b. */
+/* At batch 1 the weights come from memory and are used only briefly. So the first tiles prefetch
+ * those that are needed next, which start `next` floats on in b. Each takes one panel, or if it is
+ * unrolled a part of the one panel. Returns the floats from b to the part of tile `index`. */
+WF_ALWAYS_INLINE int64_t prefetched_by(const wf_gather_product *p, int64_t index, int64_t next) {
+    if (UNROLLS)
+        return index < UNROLLED_STEPS ? next + index * (p->step_count / UNROLLED_STEPS) * PANEL : 0;
+    return index < TILE_COLUMNS / PANEL ? next + index * p->b_panel : 0;
+}
+
+/* Runs tile() down all the rows, for columns that fit one tile. */
 WF_ALWAYS_INLINE void tiles(const wf_gather_product *p, int height, int vectors, int64_t next) {
     const int short_height = (height + 1) / 2;
     int64_t row = 0;
-    for (int64_t panel = 0; row + height <= p->row_count; row += height, panel++) {
-        const int64_t ahead = panel < TILE_COLUMNS / PANEL ? next + panel * p->b_panel : 0;
-        tile(p, p->rows + row, height, height, vectors, false, ahead * (int64_t)sizeof(float));
-    }
+    for (int64_t index = 0; row + height <= p->row_count; row += height, index++)
+        tile(p, p->rows + row, height, height, vectors, false,
+             prefetched_by(p, index, next) * (int64_t)sizeof(float));
     for (; row < p->row_count; row += short_height)
         tile(p, p->rows + row, (int)wf_min(short_height, p->row_count - row), short_height, vectors,
              false, 0);
@@ -128,6 +211,7 @@ WF_ALWAYS_INLINE void select_columns(wf_gather_product *part, const wf_gather_pr
     part->c = whole->c + column_offset(first, whole->c_panel);
     part->bias = whole->bias && !whole->accumulate ? whole->bias + first : NULL;
     part->accumulate = whole->accumulate;
+    part->c_start = whole->c_start + first;
 }
 
 /* As product(), except that column j reads channel j of the image. Memory limits its speed, so it
@@ -148,23 +232,23 @@ static void depthwise_product(const wf_gather_product *whole) {
 }
 
 /* Cuts the product into strips of TILE_COLUMNS columns, and each strip's steps into chunks. */
-static void product(const wf_gather_product *whole) {
-    if (whole->depthwise) {
-        depthwise_product(whole);
-        return;
-    }
+static void product_in_strips(const wf_gather_product *whole) {
     const int64_t chunks = wf_max(1, wf_divide_up(whole->step_count, CHUNK_STEPS));
     const int64_t chunk_steps = wf_divide_up(whole->step_count, chunks);
     wf_gather_product part = *whole;
     for (int64_t column = 0; column < whole->columns; column += TILE_COLUMNS) {
         select_columns(&part, whole, column, TILE_COLUMNS);
+        const int64_t next_strip = column + TILE_COLUMNS < whole->columns
+                                       ? column_offset(TILE_COLUMNS, whole->b_panel)
+                                       : whole->b_next - column_offset(column, whole->b_panel);
         for (int64_t chunk = 0; chunk < chunks; chunk++) {
             part.steps = whole->steps + chunk * chunk_steps;
             part.step_count = wf_min(chunk_steps, whole->step_count - chunk * chunk_steps);
             const int64_t here = chunk > 0 ? part.steps->matrix - whole->steps->matrix : 0;
             const int64_t next = chunk + 1 < chunks
                                      ? part.steps[chunk_steps].matrix - part.steps->matrix
-                                     : whole->b_next - here;
+                                     : next_strip - here;
+            part.finish = chunk + 1 == chunks ? whole->finish : NULL;
             narrow_product(&part, next);
             part.bias = NULL;
             part.accumulate = true;
@@ -172,24 +256,25 @@ static void product(const wf_gather_product *whole) {
     }
 }
 
-WF_ALWAYS_INLINE int lanes_left(int64_t count) {
-    return (int)wf_max(0, wf_min(LANES, count));
+static void product(const wf_gather_product *whole) {
+    if (whole->depthwise) {
+        depthwise_product(whole);
+    } else if (MAX_VECTORS == 2 && whole->columns > TILE_COLUMNS &&
+               whole->step_count <= SHALLOW_STEPS) {
+        /* Storing takes much of the time here, and is faster if it goes through c in order. */
+        wf_gather_product band = *whole;
+        for (int64_t row = 0; row < whole->row_count; row += BAND_ROWS) {
+            band.rows = whole->rows + row;
+            band.row_count = wf_min(BAND_ROWS, whole->row_count - row);
+            product_in_strips(&band);
+        }
+    } else {
+        product_in_strips(whole);
+    }
 }
 
-/* c = clamp(c + addend, low, high), over the product's rows and columns. */
-static void finish_rows(const wf_gather_product *p, const wf_conv_finish *finish, int64_t channel) {
-    const vec_finish ending = vec_finish_of(finish);
-    float *c = p->c;
-    const int64_t columns = p->columns;
-    for (int64_t row = 0; row < p->row_count; row++) {
-        const int64_t first = p->rows[row].matrix;
-        for (int64_t i = 0; i < columns; i += LANES) {
-            const int lanes = lanes_left(columns - i);
-            const vec sum = vec_load_first(c + first + i, lanes);
-            vec_store_first(c + first + i, vec_finished(&ending, sum, channel + first + i, lanes),
-                            lanes);
-        }
-    }
+WF_ALWAYS_INLINE int lanes_left(int64_t count) {
+    return (int)wf_max(0, wf_min(LANES, count));
 }
 
 static void copy_rows(float *to, int64_t to_stride, int64_t to_width, const float *from,
@@ -260,5 +345,4 @@ static void from_panels(float *to, int64_t stride, int64_t width, int64_t length
     }
 }
 
-const wf_conv_kernels WF_FOR_THIS_ISA(wf_conv_simd) = {product, finish_rows, copy_rows, to_panel,
-                                                       from_panels};
+const wf_conv_kernels WF_FOR_THIS_ISA(wf_conv_simd) = {product, copy_rows, to_panel, from_panels};

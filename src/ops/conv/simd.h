@@ -32,12 +32,15 @@ typedef struct wf_gather_product {
     int64_t b_next;           /* from b to what the next product will read, for prefetching */
     bool depthwise;           /* column j reads a[... + j] */
     bool accumulate;          /* add to c, in place of the bias */
+    bool consecutive;         /* step i is {i, i * WF_CONV_PANEL} */
+    /* NULL, or its addend and clamp are applied. c then has dense columns, and starts at element
+     * `c_start` of the result. */
+    const wf_conv_finish *finish;
+    int64_t c_start;
 } wf_gather_product;
 
 typedef struct wf_conv_kernels {
     void (*product)(const wf_gather_product *product);
-    /* Finishes a product whose c has dense columns, and starts at that channel of the result. */
-    void (*finish)(const wf_gather_product *product, const wf_conv_finish *finish, int64_t channel);
     /* Copies `rows` rows of `width` floats, each followed by zeros up to `to_width`. */
     void (*copy_rows)(float *to, int64_t to_stride, int64_t to_width, const float *from,
                       int64_t from_stride, int64_t width, int64_t rows);

@@ -1,4 +1,4 @@
-/* The transforms of simd_winograd.h. Each multiplies the rows of a small matrix, and then its
+/* The transforms of F(2x2, 3x3). Each multiplies the rows of a small matrix, and then its
  * columns, by one of these or by its transpose:
  *
  *          1  0 -1  0             1    0    0
@@ -9,7 +9,7 @@
 
 #include "ops/conv/simd_finish.h"
 
-enum { PANEL = WF_CONV_PANEL };
+enum { PANEL = WF_CONV_PANEL, POINTS = 16 };
 
 typedef struct line {
     vec at[4];
@@ -63,20 +63,20 @@ WF_ALWAYS_INLINE square transposed(square s) {
 WF_ALWAYS_INLINE square load_points(const float *from, int64_t step) {
     square s;
 #pragma GCC unroll 16
-    for (int i = 0; i < WF_POINTS; i++)
+    for (int i = 0; i < POINTS; i++)
         s.rows[i / 4].at[i % 4] = vec_load(from + i * step);
     return s;
 }
 
 WF_ALWAYS_INLINE void store_points(float *to, int64_t step, square s) {
 #pragma GCC unroll 16
-    for (int i = 0; i < WF_POINTS; i++)
+    for (int i = 0; i < POINTS; i++)
         vec_store(to + i * step, s.rows[i / 4].at[i % 4]);
 }
 
-/* Whether a tile has its result at row i / 2 and column i % 2: the flags are the bits of i. */
-WF_ALWAYS_INLINE bool has_result(int parts, int i) {
-    return (parts & i) == i;
+/* Whether a tile has its result at row i / 2 and column i % 2. */
+WF_ALWAYS_INLINE bool has_result(wf_tile_size size, int i) {
+    return (i / 2 == 0 || size.rows > 1) && (i % 2 == 0 || size.columns > 1);
 }
 
 /* points = B' d B, for each tile's 4x4 patch d. */
@@ -103,7 +103,7 @@ static void to_results(const wf_tiles *shared, float *image, int64_t first, cons
     const vec_finish ending = vec_finish_of(finish);
     const wf_tiles t = *shared;
     for (int64_t tile = 0; tile < t.count; tile++) {
-        const int parts = t.parts[tile];
+        const wf_tile_size size = t.sizes[tile];
         for (int64_t c = 0; c < t.channels; c += LANES) {
             const int64_t corner = t.at[tile].matrix + first + c;
             const int lanes = (int)wf_min(LANES, t.channels - c);
@@ -112,7 +112,7 @@ static void to_results(const wf_tiles *shared, float *image, int64_t first, cons
             TRANSFORM(times_a, s);
 #pragma GCC unroll 4
             for (int i = 0; i < 4; i++) {
-                if (!has_result(parts, i))
+                if (!has_result(size, i))
                     continue;
                 const int64_t at = corner + i / 2 * t.row_step + i % 2 * t.column_step;
                 const vec sum = s.rows[i / 2].at[i % 2] + offset;
@@ -127,14 +127,14 @@ static void to_results(const wf_tiles *shared, float *image, int64_t first, cons
 static void from_results(const wf_tiles *shared, const float *image) {
     const wf_tiles t = *shared;
     for (int64_t tile = 0; tile < t.count; tile++) {
-        const int parts = t.parts[tile];
+        const wf_tile_size size = t.sizes[tile];
         for (int64_t c = 0; c < t.channels; c += LANES) {
             const float *from = image + t.at[tile].matrix + c;
             const int lanes = (int)wf_min(LANES, t.channels - c);
             square s = {0};
 #pragma GCC unroll 4
             for (int i = 0; i < 4; i++)
-                if (has_result(parts, i))
+                if (has_result(size, i))
                     s.rows[i / 2].at[i % 2] =
                         vec_load_first(from + i / 2 * t.row_step + i % 2 * t.column_step, lanes);
             TRANSFORM(times_a_transposed, s);

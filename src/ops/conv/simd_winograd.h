@@ -3,29 +3,29 @@
  *
  *     y = A' [(G g G') * (B' d B)] A
  *
- * The 16 positions of the elementwise product are called points. All is vectorised over channels.
- */
+ * The 16 positions of the elementwise product are called points. F(4x4, 3x3) is the same with a 6x6
+ * patch, and takes 36 multiplications in place of 144. All is vectorised over channels. */
 #ifndef WF_OPS_CONV_SIMD_WINOGRAD_H
 #define WF_OPS_CONV_SIMD_WINOGRAD_H
 
 #include "ops/conv/simd.h"
 
-enum { WF_POINTS = 16 };
+/* The results that a tile has, which are fewer at the image's right and bottom edges. */
+typedef struct wf_tile_size {
+    uint8_t rows, columns;
+} wf_tile_size;
 
-/* On an image of odd size, the last tiles lack their second column or row. */
-enum { WF_TILE_HAS_RIGHT = 1, WF_TILE_HAS_BELOW = 2 };
-
-/* Some tiles of an image, and their points: [count, WF_POINTS, channels in whole panels]. */
+/* Some tiles of an image, and their points: [count, points, channels in whole panels]. */
 typedef struct wf_tiles {
-    const wf_offsets *at; /* patches are at `image`, and results at `matrix` */
-    const uint8_t *parts; /* WF_TILE_ flags, for results */
+    const wf_offsets *at;      /* patches are at `image`, and results at `matrix` */
+    const wf_tile_size *sizes; /* for results */
     int64_t count, channels;
     int64_t row_step, column_step; /* in the image */
     float *points;
     int64_t tile_step, point_step;
 } wf_tiles;
 
-/* Kernels are [depth, 9, WF_CONV_PANEL], and their points [WF_POINTS, depth, WF_CONV_PANEL]. */
+/* Kernels are [depth, 9, WF_CONV_PANEL], and their points [points, depth, WF_CONV_PANEL]. */
 typedef struct wf_winograd_kernels {
     void (*from_patches)(const wf_tiles *tiles, const float *image);
     /* For the channels from `first` on. `bias` and `finish` may be NULL. */
@@ -42,5 +42,8 @@ typedef struct wf_winograd_kernels {
 } wf_winograd_kernels;
 
 WF_DECLARE_KERNELS(wf_winograd_kernels, wf_winograd_simd);
+
+/* F(4x4, 3x3) is only for the forward pass: it does not flip, and lacks the last two kernels. */
+WF_DECLARE_KERNELS(wf_winograd_kernels, wf_large_winograd_simd);
 
 #endif

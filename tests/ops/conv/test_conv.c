@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "ops/conv/reference.h"
 #include "support/fixtures.h"
 
@@ -13,9 +15,9 @@ static weft_tensor converted(weft_tensor from, weft_dtype dtype) {
 static void run_passes(const conv_setup *setup, const weft_tensor given[3],
                        const weft_executor_options *options, weft_tensor results[3]) {
     weft_graph *g = weft_graph_new();
-    weft_value *x = weft_input(g, "x", WEFT_F32, given[0].shape);
-    weft_value *w = weft_input(g, "w", WEFT_F32, given[1].shape);
-    weft_value *dy = weft_input(g, "dy", WEFT_F32, given[2].shape);
+    weft_value *x = weft_input(g, "x", given[0].dtype, given[0].shape);
+    weft_value *w = weft_input(g, "w", given[0].dtype, given[1].shape);
+    weft_value *dy = weft_input(g, "dy", given[0].dtype, given[2].shape);
     weft_value *outputs[3] = {NULL, NULL, conv_build(g, setup, x, w, NULL)};
     ASSERT_OK(weft_gradients_from(g, WEFT_VALUES(outputs[2]), WEFT_VALUES(dy), WEFT_VALUES(x, w),
                                   outputs));
@@ -32,7 +34,7 @@ static void run_passes(const conv_setup *setup, const weft_tensor given[3],
 }
 
 static void check_passes(const conv_setup *setup, weft_shape source, weft_shape weight,
-                         uint64_t seed) {
+                         weft_dtype dtype, uint64_t seed) {
     const conv_problem problem = conv_problem_of(setup, source, weight);
     const weft_shape shapes[] = {source, weight,
                                  image_shape(setup->transposed ? &problem.wide : &problem.narrow)};
@@ -41,7 +43,7 @@ static void check_passes(const conv_setup *setup, weft_shape source, weft_shape 
     weft_tensor given[3], results[3];
     double *operands[3];
     for (int i = 0; i < 3; i++) {
-        given[i] = converted(test_random(WEFT_I32, shapes[i], -4, 5, seed + (uint64_t)i), WEFT_F32);
+        given[i] = converted(test_random(WEFT_I32, shapes[i], -4, 5, seed + (uint64_t)i), dtype);
         operands[roles[i]] = converted(given[i], WEFT_F64).data;
     }
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
@@ -86,12 +88,32 @@ static void check_random_problem(uint64_t seed) {
         const int64_t least = s.transposed ? 2 - spare : spare;
         source.size[i] = (least > 1 ? least : 1) + pick(&state, 0, 5);
     }
-    check_passes(&s, image_shape(&source), image_shape(&weight), seed);
+    check_passes(&s, image_shape(&source), image_shape(&weight), seed % 5 ? WEFT_F32 : WEFT_F64,
+                 seed);
 }
 
 TEST(random_problems_match_the_definition) {
     for (uint64_t seed = 0; seed < 150; seed++)
         check_random_problem(seed);
+}
+
+/* These have a kernel of their own, which skips the padding at either end of a tile. */
+TEST(random_depthwise_problems_match_the_definition) {
+    for (uint64_t seed = 0; seed < 24; seed++) {
+        uint64_t state = seed;
+        conv_setup s = {.groups = 8 * pick(&state, 1, 3), .channels_last = true};
+        int64_t kernel[2], size[2];
+        for (int i = 0; i < 2; i++) {
+            kernel[i] = i ? 3 + 2 * pick(&state, 0, 1) : pick(&state, 1, 3);
+            s.stride[i] = pick(&state, 1, 2);
+            s.dilation[i] = i ? 1 : pick(&state, 1, 2);
+            s.before[i] = pick(&state, 0, 6);
+            s.after[i] = pick(&state, 0, 3);
+            size[i] = pick(&state, 5, i ? 20 : 6);
+        }
+        check_passes(&s, WEFT_SHAPE(2, size[0], size[1], s.groups),
+                     WEFT_SHAPE(s.groups, 1, kernel[0], kernel[1]), WEFT_F32, seed);
+    }
 }
 
 #define PADDED .before = {1, 1}, .after = {1, 1}, .channels_last = true
@@ -123,13 +145,19 @@ static const struct {
     /* One window reaches further than scratch memory. */
     {{.before = {700}, .after = {700}, .dilation = {700}}, {3, {2, 100, 900}}, {3, {2, 100, 3}}},
     {{PADDED}, {4, {1, 2, 1750, 16}}, {4, {16, 16, 3, 3}}},
+    /* Through patches: long runs in several chunks, groups of few channels, and a long stride. */
+    {{.before = {40}, .after = {7}, .stride = {48}}, {3, {2, 1, 9000}}, {3, {5, 1, 200}}},
+    {{.before = {39}}, {3, {2, 1, 1000}}, {3, {1, 1, 40}}},
+    {{PADDED, .groups = 2, .dilation = {1, 2}}, {4, {2, 30, 20, 4}}, {4, {32, 2, 3, 3}}},
+    {{.stride = {4, 4}, .channels_last = true}, {4, {1, 22, 23, 6}}, {4, {64, 6, 3, 5}}},
     /* Every tap is in the padding. */
     {{.before = {2}, .after = {2}, .dilation = {4}}, {3, {2, 3, 1}}, {3, {2, 3, 2}}},
 };
 /* clang-format on */
 
 REPEATED_TEST(large_problems_match_the_definition, sizeof large / sizeof *large) {
-    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, 1);
+    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F32, 1);
+    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F64, 2);
 }
 
 REPEATED_TEST(threads_do_not_change_the_bits, sizeof large / sizeof *large) {
@@ -146,6 +174,61 @@ REPEATED_TEST(threads_do_not_change_the_bits, sizeof large / sizeof *large) {
     }
     for (int i = 0; i < 3; i++)
         ASSERT_SAME_BITS(results[0][i], results[1][i]);
+}
+
+/* ---- Weights that are packed once, which take Winograd's form in more cases ---- */
+
+/* clang-format off */
+static const struct {
+    conv_setup setup;
+    weft_shape source, weight;
+} served[] = {
+    /* Tiles of 4x4: ragged in every way, in several batches, and in two blocks of columns. */
+    {{PADDED}, {4, {2, 21, 23, 19}}, {4, {21, 19, 3, 3}}},
+    {{.before = {3, 0}, .after = {0, 1}}, {4, {1, 32, 19, 21}}, {4, {128, 32, 3, 3}}},
+    /* Tiles of 2x2 on a small image. */
+    {{PADDED}, {4, {1, 7, 7, 128}}, {4, {128, 128, 3, 3}}},
+};
+/* clang-format on */
+
+static weft_tensor serve(const conv_setup *setup, weft_tensor source, weft_tensor weight,
+                         int threads, const char *isa) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, source.shape);
+    weft_value *y = conv_build(g, setup, x, weft_constant(g, weight), NULL);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = threads;
+    options.isa = isa;
+    weft_executor *executor = test_executor(g, &options);
+    weft_plan_options guarded = WEFT_PLAN_DEFAULTS;
+    guarded.guard_buffers = 1;
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), &guarded);
+    ASSERT_OK(test_run(plan, FEEDS({x, source})));
+    const weft_tensor result = test_fetch(plan, y);
+    weft_plan_free(plan);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return result;
+}
+
+/* The results are at most about 4. */
+REPEATED_TEST(served_weights_match_the_definition_at_any_thread_count,
+              sizeof served / sizeof *served) {
+    const conv_setup *setup = &served[_i].setup;
+    const conv_problem problem = conv_problem_of(setup, served[_i].source, served[_i].weight);
+    const double most = 1 / sqrt((double)served[_i].weight.dims[1]);
+    const weft_tensor x = test_random(WEFT_F32, served[_i].source, -1, 1, 1);
+    const weft_tensor w = test_random(WEFT_F32, served[_i].weight, -most, most, 2);
+    const weft_tensor expected = test_zeros(WEFT_F64, image_shape(&problem.narrow));
+    conv_accumulate(
+        &problem,
+        (double *[]){converted(x, WEFT_F64).data, expected.data, converted(w, WEFT_F64).data},
+        CONV_NARROW);
+    const weft_tensor alone = serve(setup, x, w, 1, NULL);
+    ASSERT_CLOSE(alone, expected, 2e-5);
+    ASSERT_CLOSE(serve(setup, x, w, 2, "baseline"), expected, 2e-5);
+    ASSERT_SAME_BITS(serve(setup, x, w, 2, NULL), alone);
+    ASSERT_SAME_BITS(serve(setup, x, w, 3, NULL), alone);
 }
 
 /* ---- Shapes and errors ---- */
@@ -215,14 +298,14 @@ TEST(mixed_types_are_refused) {
     weft_graph_free(g);
 }
 
-/* Trying each tap in each phase would take 2^40 steps. */
+/* Trying each tap in each phase would take 2^40 steps. With one channel there are no phases. */
 TEST(a_huge_kernel_and_stride_compile_at_once_and_a_longer_stride_is_refused) {
     for (int64_t stride = 1 << 16; test_device_is_cpu() && stride <= (1 << 16) + 1; stride++) {
         weft_graph *g = weft_graph_new();
         weft_conv_options options = WEFT_CONV_DEFAULTS;
         options.stride[0] = stride;
         weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(1, 1, 2));
-        weft_value *w = weft_input(g, "w", WEFT_F32, WEFT_SHAPE(1, 1, 1 << 24));
+        weft_value *w = weft_input(g, "w", WEFT_F32, WEFT_SHAPE(1, 2, 1 << 24));
         weft_value *y = weft_conv_transpose(g, x, w, NULL, &options);
         weft_executor *executor = test_executor(g, NULL);
         const weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
