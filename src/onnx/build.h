@@ -7,6 +7,8 @@
 #ifndef WF_ONNX_BUILD_H
 #define WF_ONNX_BUILD_H
 
+#include <weft/control.h>
+
 #include "onnx/ops.h"
 
 /* The nodes of a graph, from `first` to its end. Its results are that graph's outputs. */
@@ -49,6 +51,24 @@ weft_status wf_onnx_leave_node(const wf_onnx_node *node);
 
 /* Fails the graph, and returns NULL, if the node lacks that subgraph. */
 const WfOnnx__Graph *wf_onnx_subgraph(const wf_onnx_node *node, const char *attribute);
+
+/* ---- trips.c ---- */
+
+typedef struct wf_onnx_trips {
+    weft_loop *loop;
+    weft_value *count;     /* an i64 scalar */
+    weft_value *condition; /* of the first trip, or NULL if conditions are ignored */
+    /* A plan is compiled for each value of the feeds that settle a count. So floats settle one only
+     * if the length of a stack depends on it. */
+    wf_onnx_basis settles;
+} wf_onnx_trips;
+
+/* Opens the loop of a Loop node with these optional inputs, and scan outputs if it `stacks`. */
+wf_onnx_trips wf_onnx_begin_trips(const wf_onnx_node *node, weft_value *count,
+                                  weft_value *condition, bool stacks);
+
+/* Ends it, given the body's condition. Returns whether binding knows how many trips it makes. */
+bool wf_onnx_end_trips(const wf_onnx_node *node, const wf_onnx_trips *t, weft_value *next);
 
 /* ---- branches.c ---- */
 

@@ -366,3 +366,34 @@ weft_value *wf_onnx_fold(wf_onnx_importer *importer, weft_value *value) {
         return value;
     return constant_of(importer->graph, value, known);
 }
+
+/* ---- Following single numbers ---- */
+
+static bool passes_element_on(const weft_value *value) {
+    const weft_op *op = value->node->op;
+    const bool moves = op == &wf_reshape_op ||
+                       ((op->flags & WF_OP_MOVES_ELEMENTS) && op->max_inputs != WEFT_UNLIMITED);
+    return moves && wf_count(wf_shape_of(value->node->inputs[0])) == 1;
+}
+
+const weft_value *wf_onnx_origin_of(const weft_value *value) {
+    enum { MOST_STEPS = 16 }; /* many nodes could ask about one long chain */
+    value = wf_onnx_outer_form(value);
+    for (int step = 0; step < MOST_STEPS && passes_element_on(value); step++)
+        value = wf_onnx_outer_form(value->node->inputs[0]);
+    return value;
+}
+
+bool wf_onnx_is_offset(wf_onnx_importer *importer, const weft_value *value, const weft_value *base,
+                       int64_t *offset) {
+    value = wf_onnx_origin_of(value);
+    base = wf_onnx_origin_of(base);
+    *offset = 0;
+    const wf_node *sum = value->node;
+    const bool adds = wf_is_elementwise(sum) && wf_formula_of(sum).function == WF_FN_ADD;
+    for (int i = 0; adds && i < 2; i++)
+        if (wf_onnx_origin_of(sum->inputs[i]) == base &&
+            wf_onnx_known_integer(importer, sum->inputs[1 - i], offset))
+            return true;
+    return value == base;
+}

@@ -45,6 +45,13 @@ wf_onnx_basis wf_onnx_basis_of(wf_onnx_importer *importer, const weft_value *val
 /* The value as it was before it entered any loops and branches. */
 const weft_value *wf_onnx_outer_form(const weft_value *value);
 
+/* For a value of one element: the same, and before it was reshaped or sliced. */
+const weft_value *wf_onnx_origin_of(const weft_value *value);
+
+/* For values of one element: whether `value` was computed as `base` plus a known integer. */
+bool wf_onnx_is_offset(wf_onnx_importer *importer, const weft_value *value, const weft_value *base,
+                       int64_t *offset);
+
 /* Forgets the values that the end of a failed attempt has taken out of the graph. */
 void wf_onnx_forget_undone(wf_onnx_importer *importer);
 

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "onnx/ops.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/indexing/support.h"
 
 weft_value *wf_onnx_integer(weft_graph *graph, int64_t number) {
@@ -113,34 +112,6 @@ static weft_value *start_within(const wf_onnx_node *node, weft_value *x, int64_t
     return weft_maximum(graph, start, weft_neg(graph, wf_onnx_length(node, x, axis)));
 }
 
-/* For a value of one element: whether its node only passes on that of its first input. */
-static bool passes_element_on(const weft_value *value) {
-    const weft_op *op = value->node->op;
-    const bool moves = op == &wf_reshape_op ||
-                       ((op->flags & WF_OP_MOVES_ELEMENTS) && op->max_inputs != WEFT_UNLIMITED);
-    return moves && wf_count(wf_shape_of(value->node->inputs[0])) == 1;
-}
-
-static const weft_value *before_views(const weft_value *value) {
-    value = wf_onnx_outer_form(value);
-    while (passes_element_on(value))
-        value = wf_onnx_outer_form(value->node->inputs[0]);
-    return value;
-}
-
-/* Whether `stop` was computed as `start` plus a known number, which `width` is then set to. */
-static bool is_window(wf_onnx_importer *importer, const weft_value *start, const weft_value *stop,
-                      int64_t *width) {
-    const wf_node *sum = before_views(stop)->node;
-    if (!wf_is_elementwise(sum) || wf_formula_of(sum).function != WF_FN_ADD)
-        return false;
-    for (int i = 0; i < 2; i++)
-        if (before_views(sum->inputs[i]) == before_views(start) &&
-            wf_onnx_known_integer(importer, sum->inputs[1 - i], width))
-            return *width >= 0;
-    return false;
-}
-
 weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis, weft_value *start,
                           weft_value *stop, weft_value *step) {
     wf_onnx_importer *importer = node->importer;
@@ -155,7 +126,7 @@ weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis,
     int64_t width;
     if (start && stop && wf_onnx_basis_of(importer, start) == WF_FROM_DATA &&
         (!step || (wf_onnx_known_integer(importer, step, &stride) && stride == 1)) &&
-        is_window(importer, start, stop, &width)) {
+        wf_onnx_is_offset(importer, stop, start, &width) && width >= 0) {
         weft_value *places = wf_onnx_count_to(node, wf_onnx_integer(graph, width));
         return weft_index_select(graph, x, axis, weft_add(graph, places, start));
     }

@@ -11,7 +11,6 @@ bool wf_onnx_needs_result(const wf_onnx_node *node, const WfOnnx__Graph *subgrap
     return index + sequences < subgraph->n_inputs || wf_onnx_wants(node, index);
 }
 
-/* Takes `count` carries into the open loop, or through it once the body has been built. */
 static void start_carries(weft_loop *loop, weft_value *const *firsts, size_t count,
                           weft_value **carries) {
     for (size_t i = 0; i < count; i++)
@@ -34,49 +33,6 @@ static void advance_carries(const wf_onnx_node *node, weft_loop *loop, weft_valu
 /* Of the node and of its body. The body's outputs are the condition, and then the node's. */
 enum { TRIPS, CONDITION, CARRIES };
 
-/* The longest that an axis can be. No run lasts for so many trips. */
-#define ENDLESS_LENGTH (WF_MAX_BYTES / 8)
-
-typedef struct trips {
-    weft_value *count;     /* an i64 scalar, or NULL for no bound */
-    weft_value *condition; /* of the first trip, or NULL if conditions are ignored */
-    bool is_settled;       /* binding can compute the count */
-    bool covers_condition; /* the first condition is true, or else the count is 0 */
-} trips;
-
-/* A plan is compiled for each value of the feeds that settle a count. So floats settle one only if
- * the length of a stack depends on it. */
-static trips find_trips(const wf_onnx_node *node, bool stacks) {
-    weft_graph *g = node->graph;
-    const wf_onnx_basis most = stacks ? WF_FROM_FLOAT_FEEDS : WF_FROM_SHAPES;
-    trips t = {as_scalar(g, node->in[TRIPS]), as_scalar(g, node->in[CONDITION])};
-    t.count = t.count ? weft_relu(g, weft_cast(g, t.count, WEFT_I64)) : NULL;
-    t.is_settled = wf_onnx_basis_of(node->importer, t.count) <= most;
-    int64_t is_true;
-    if (wf_onnx_known_integer(node->importer, t.condition, &is_true) && is_true) {
-        t.covers_condition = true;
-    } else if (t.is_settled && wf_onnx_basis_of(node->importer, t.condition) <= most) {
-        t.count = weft_where(g, t.condition, t.count, wf_onnx_integer(g, 0));
-        t.covers_condition = true;
-    }
-    return t;
-}
-
-static weft_loop *begin_trips(const wf_onnx_node *node, const trips *t) {
-    weft_graph *g = node->graph;
-    wf_loop_attributes attributes = {.most_trips = INT64_MAX};
-    if (wf_onnx_known_integer(node->importer, t->count, &attributes.most_trips))
-        return wf_open_loop(g, &attributes, NULL);
-    if (!t->is_settled)
-        return wf_open_loop(g, &attributes, t->count);
-    /* A loop takes a length that only binding knows from a sequence. */
-    weft_value *length = weft_minimum(g, t->count, wf_onnx_integer(g, ENDLESS_LENGTH));
-    weft_value *sequence =
-        wf_onnx_expand(node, weft_scalar(g, WEFT_BOOL, 0), weft_unsqueeze(g, length, 0));
-    weft_loop *loop = weft_loop_begin(g, NULL);
-    return loop && weft_loop_slice(loop, sequence, 0) ? loop : NULL;
-}
-
 /* A body may declare its trip number and its condition as vectors of one element. */
 static weft_value *as_declared(weft_graph *g, weft_value *scalar,
                                const WfOnnx__Declaration *input) {
@@ -87,23 +43,8 @@ static weft_value *as_declared(weft_graph *g, weft_value *scalar,
 
 static weft_value *trip_number(weft_graph *g, weft_loop *loop) {
     weft_value *number = weft_loop_carry(loop, wf_onnx_integer(g, 0));
-    weft_loop_next(loop, number, weft_add_scalar(g, number, 1));
+    weft_loop_next(loop, number, weft_add(g, number, wf_onnx_integer(g, 1)));
     return number;
-}
-
-/* Makes it a while-loop, unless its count already tells how many trips it makes. Returns whether
- * it did so. */
-static bool test_condition(const wf_onnx_node *node, weft_loop *loop, const trips *t,
-                           weft_value *next) {
-    int64_t is_true;
-    const bool stays_true = (wf_onnx_known_integer(node->importer, next, &is_true) && is_true) ||
-                            wf_onnx_outer_form(next) == wf_onnx_outer_form(node->in[CONDITION]);
-    if (!t->condition || (stays_true && t->covers_condition))
-        return false;
-    weft_value *goes_on = weft_loop_carry(loop, t->condition);
-    weft_loop_next(loop, goes_on, as_scalar(node->graph, next));
-    weft_loop_while(loop, goes_on);
-    return true;
 }
 
 static weft_value *loop(wf_onnx_node *node) {
@@ -118,9 +59,9 @@ static weft_value *loop(wf_onnx_node *node) {
     bool stacks = false;
     for (size_t i = carried; i < node->out_count; i++)
         stacks = stacks || wf_onnx_wants(node, i);
-    const trips t = find_trips(node, stacks);
     weft_value **inputs = wf_onnx_new_values(node->importer, body->n_inputs);
-    weft_loop *open = begin_trips(node, &t);
+    const wf_onnx_trips t = wf_onnx_begin_trips(node, node->in[TRIPS], node->in[CONDITION], stacks);
+    weft_loop *open = t.loop;
     if (!open)
         return NULL;
 
@@ -133,10 +74,11 @@ static weft_value *loop(wf_onnx_node *node) {
     if (!results)
         return NULL;
     advance_carries(node, open, inputs + CARRIES, carried, results + 1);
-    if ((test_condition(node, open, &t, results[0]) || !t.is_settled) && stacks)
+    if (weft_value_dtype(results[0]) != WEFT_BOOL && t.condition)
+        return wf_onnx_invalid(node, "its body's condition must be a bool");
+    if (!wf_onnx_end_trips(node, &t, results[0]) && stacks)
         return wf_onnx_refuse(node,
                               "a Loop with scan outputs whose length depends on computed data");
-    weft_loop_end(open);
 
     for (size_t i = 0; i < node->out_count; i++)
         if (wf_onnx_wants(node, i))

@@ -58,7 +58,22 @@ static const char *const twins[][2] = {
     {W "graph f p v\nu = Mul p w\ns = Add u v\nh = Tanh s\nend h h\n"
        "k y = Scan [0.3]@3 x body=%f num_scan_inputs=1",
      W TWO_STEPS STACKED},
-    /* A while-loop, with a bound. */
+    /* While-loops that count: by a carry, up to a length that the body measures, and by two. */
+    {W "graph f i c j p\n" STEP(
+         "h", "p", "j") "n = Add j 1\n" ROWS "d = Less n rows\n"
+                        "end d n h h\ngo = Cast 1 to=9\nlast k y = Loop - go 0 [0.3]@3 body=%f",
+     W TWO_STEPS STACKED},
+    {W ROWS "graph f i c j p\n" STEP(
+         "h", "p",
+         "i") "n = Add 1 j\ne = Greater 9 j\n"
+              "m = Add i 1\nb = Less m rows\nd = And e b\nend d n h h\ngo = Greater rows [0]\n"
+              "last k y = Loop 7 go 5 [0.3]@3 body=%f",
+     W TWO_STEPS STACKED},
+    /* One that a run must test, with a bound. */
+    {W "graph f i c p\n" STEP("h", "p", "i") "d = Equal i 0\nend d h\n"
+                                             "go = Cast 1 to=9\ny = Loop 9 go [0.3]@3 body=%f",
+     W TWO_STEPS "y = Identity k"},
+    /* One that counts by the trip's number. */
     {W "graph f i c p\n" STEP("h", "p", "i") "d = Less i 1\nend d h\n"
                                              "go = Cast 1 to=9\ny = Loop 9 go [0.3]@3 body=%f",
      W TWO_STEPS "y = Identity k"},
