@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import platform
 import re
 import statistics
 import subprocess
@@ -44,6 +45,16 @@ LAYERS = (
     (768, 128, 512),
     (768, 512, 128),
 )
+
+# Each library has its own switch. ONNX Runtime has none.
+HELD_TO_AVX2 = {
+    "WEFT_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",  # PyTorch's own kernels, and what torch.compile generates
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # in PyTorch and in OpenVINO
+    "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2".strip(),
+}
 
 Times = dict[str, dict[str, list[float]]]  # milliseconds by workload and runner, a round each
 
@@ -128,6 +139,55 @@ def chart(speedups: dict[str, float]) -> str:
         "</svg>\n",
     ]
     return "\n".join(parts)
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", text, flags=re.M))
+    if len(fields) < 3:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def multiply_add_peak(args: argparse.Namespace) -> str:
+    """One process for each thread, all at once, since two threads may share a core's units."""
+    command = [f"{args.build}/bench/weft-bench", "peak", "--threads", "1", "--seconds", "1"]
+    running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(args.threads)]
+    lines = [json.loads(each.communicate()[0]) for each in running]
+    total = sum(100 / line["ms_per_step"] for line in lines)
+    return f"{total:.0f} GFLOP/s in f32 on {args.threads} threads, with {lines[0]['peer']}"
+
+
+def describe_machine(runners: Runners) -> str:
+    """A peer whose product is far below the peak has taken a slow path."""
+    args = runners.args
+    command = [args.torch, f"{BENCH}/torch_paths.py", str(args.threads)]
+    paths = subprocess.check_output(command, env=runners.environment(PEERS[0]), text=True)
+    rows = {"Processor": processor_name(), "Multiply-add peak": multiply_add_peak(args)}
+    rows.update(json.loads(paths))
+    if args.avx2:
+        rows["Held to AVX2"] = "All but ONNX Runtime, which has no such setting"
+    return table(["Machine", "Has"], [list(row) for row in rows.items()])
+
+
+def compare_inference(runners: Runners) -> str:
+    """Imported models beside ONNX Runtime and OpenVINO, both in f32."""
+    return imported_models(runners, "^(Small|Well-known) models")
+
+
+def compare_imported(runners: Runners) -> str:
+    return imported_models(runners, "^Training")
+
+
+def imported_models(runners: Runners, pattern: str) -> str:
+    args = runners.args
+    if (args.device, args.threads) != ("cpu", 2):
+        sys.exit("Imported models are compared on two threads of the CPU.")
+    command = [args.torch, f"{BENCH}/onnx_speed.py", args.build, f"{args.build}/peers/models"]
+    command += ["--only", pattern, "--rounds", str(args.rounds)]
+    command += ["--minilm", args.minilm] if args.minilm else []
+    return subprocess.check_output(command, env=runners.environment(PEERS[0]), text=True).strip()
 
 
 def compare_workloads(runners: Runners) -> str:
@@ -252,6 +312,8 @@ PARTS: dict[str, Callable[[Runners], str]] = {
     "norms": compare_norms,
     "cached": compare_cached,
     "products": compare_products,
+    "inference": compare_inference,
+    "imported": compare_imported,
     "earlier": compare_earlier,
 }
 
@@ -268,13 +330,15 @@ def write_table(part: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=PARTS, default=["workloads", "norms", "cached"]
+        "--parts", nargs="+", choices=PARTS, default=["workloads", "norms", "cached", "inference"]
     )
     parser.add_argument("--build", default="build", help="Weft's CMake build folder")
     parser.add_argument("--earlier", help="another build folder, for the part named earlier")
     parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--jax", help="a Python that has JAX and Optax; without it JAX is left out")
     parser.add_argument("--eager-only", action="store_true", help="no peer that must compile")
+    parser.add_argument("--minilm", help="MiniLM's ONNX file, for the part named inference")
+    parser.add_argument("--avx2", action="store_true", help="hold Weft and its peers to AVX2")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -283,6 +347,10 @@ def main() -> None:
     args = parser.parse_args()
     if args.device == "cpu":  # JAX has no thread count, so all are held to the same CPUs
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+    if args.avx2:
+        os.environ.update(HELD_TO_AVX2)
+    if args.device == "cpu" and args.parts != ["earlier"]:
+        print(f"{describe_machine(Runners(args))}\n", flush=True)
     for part in args.parts:
         text = PARTS[part](Runners(args))
         print(f"{text}\n", flush=True)
