@@ -3,10 +3,10 @@
 Usage: python tests/peers/onnx_nodes.py BUILD/libweft.so [--inputs FORM] [--verbose] [PATTERN]
 
 Each test must pass, or be refused at import for an op, attribute or type that Weft lacks, and never
-for its opset. Those of normalisation, softmax and the losses must pass, and so must FEWEST_PASSES
-in all. Each test runs in three forms, which take different paths through the importer: `fed` gives
-every input in a fixed shape, `stored` turns the inputs into initializers, and `dynamic` hides the
-dimensions of those that are floats.
+for its opset. Those of normalisation, softmax, the losses and control flow on tensors must pass,
+and so must FEWEST_PASSES in all. Each test runs in three forms, which take different paths through
+the importer: `fed` gives every input in a fixed shape, `stored` turns the inputs into initializers,
+and `dynamic` hides the dimensions of those that are floats.
 """
 
 import argparse
@@ -27,8 +27,8 @@ from onnx_driver import UNSUPPORTED, Model
 import onnx
 from onnx import numpy_helper
 
-FEWEST_PASSES = {"fed": 1500, "stored": 1500, "dynamic": 1480}
-REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn")
+FEWEST_PASSES = {"fed": 1600, "stored": 1600, "dynamic": 1580}
+REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn|_if$|_loop11$|^test_scan")
 
 # These run, but their expected values are not held against Weft.
 DISPUTED = {
