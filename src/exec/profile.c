@@ -18,8 +18,26 @@ typedef struct cost {
     double nanoseconds, flops, bytes;
 } cost;
 
-void wf_note_time(wf_timing *timing, int64_t start) {
-    timing->durations[timing->runs++ % WF_PROFILED_RUNS] = wf_nanoseconds_now() - start;
+static void start_duration(wf_timing *timing) {
+    timing->durations[timing->runs++ % WF_PROFILED_RUNS] = 0;
+    timing->calls = 0;
+}
+
+/* A step in a loop may not be called at all, and has then taken no time in this run. */
+void wf_note_run(wf_program *program) {
+    for (int32_t step = 0; step < program->step_count; step++)
+        if (program->steps[step].within)
+            start_duration(&program->timings[step]);
+    program->last_start = wf_nanoseconds_now();
+}
+
+void wf_note_time(const wf_program *program, int32_t step, int64_t start) {
+    const int64_t duration = wf_nanoseconds_now() - start;
+    wf_timing *timing = &program->timings[step];
+    if (!program->steps[step].within)
+        start_duration(timing);
+    timing->durations[(timing->runs - 1) % WF_PROFILED_RUNS] += duration;
+    timing->calls++;
     timing->last_start = start;
 }
 
@@ -37,6 +55,10 @@ static int64_t median_of(wf_timing timing) {
 /* A broadcast counts as what it repeats, and a variable that is updated counts twice. */
 static double bytes_moved(const weft_compute_context *context) {
     const wf_node *node = context->node;
+    if (wf_loop_role_of(node) == WF_LOOP_SLICE) /* these two touch one row of their sequence */
+        return 2 * (double)wf_tensor_bytes(context->outputs[0]);
+    if (wf_loop_role_of(node) == WF_LOOP_COLLECTOR)
+        return 2 * (double)wf_tensor_bytes(context->inputs[WF_LOOP_VALUE]);
     double bytes = 0;
     for (int i = 0; i < node->input_count; i++)
         if (wf_reads_input(node, i))
@@ -48,9 +70,10 @@ static double bytes_moved(const weft_compute_context *context) {
     return bytes;
 }
 
-/* A routine has one row, that of its first step or of its loop's entry. */
+/* A routine has one row, that of its first step or of its loop's entry. Any other loop's time
+ * is in the rows of its steps. */
 static bool has_row(const wf_step *step) {
-    return step->context.node && !step->is_joined;
+    return step->context.node && !step->is_joined && (!step->enters || step->routine);
 }
 
 static const char *op_name_of(const wf_step *step) {
@@ -69,12 +92,13 @@ static double flops_of(const wf_program *program, int32_t step) {
 
 static cost cost_of(const wf_program *program, int32_t step) {
     const weft_compute_context *context = &program->steps[step].context;
+    const double calls = program->steps[step].within ? (double)program->timings[step].calls : 1;
     return (cost){context->node,
                   op_name_of(&program->steps[step]),
                   1,
                   (double)median_of(program->timings[step]),
-                  flops_of(program, step),
-                  bytes_moved(context)};
+                  calls * flops_of(program, step),
+                  calls * bytes_moved(context)};
 }
 
 static void add_cost(cost *sum, const cost *part) {
@@ -264,7 +288,8 @@ int64_t weft_profile_trace(weft_plan *plan, char *text, size_t capacity) {
     wf_write(&out, "{\"displayTimeUnit\": \"ns\", \"traceEvents\": [");
     for (int32_t step = 0, written = 0; step < program->step_count; step++) {
         const wf_timing *timing = &program->timings[step];
-        if (!timing->runs || timing->last_start < program->last_start)
+        if (program->steps[step].within || !timing->runs ||
+            timing->last_start < program->last_start)
             continue;
         wf_write(&out, "%s\n", written++ ? "," : "");
         write_event(&out, program, step);

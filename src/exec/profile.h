@@ -11,9 +11,11 @@ typedef struct wf_timing {
     int64_t durations[WF_PROFILED_RUNS]; /* a ring */
     int64_t runs;
     int64_t last_start;
+    int64_t calls; /* in the last run. A step in a loop has one duration for all its calls */
 } wf_timing;
 
-/* Notes that a step, begun at `start`, has just ended. */
-void wf_note_time(wf_timing *timing, int64_t start);
+/* Notes that a run starts, and that a step, begun at `start`, has just ended. */
+void wf_note_run(wf_program *program);
+void wf_note_time(const wf_program *program, int32_t step, int64_t start);
 
 #endif

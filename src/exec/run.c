@@ -169,7 +169,7 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
         WF_TRY(device->finish(queue, &fault));
         const weft_compute_context *context = &program->steps[step].context;
         if (context->node && program->timings)
-            wf_note_time(&program->timings[step], start);
+            wf_note_time(program, step, start);
         if (context->node && program->plan->options.check_finite &&
             wf_loop_role_of(context->node) != WF_LOOP_COLLECTOR) /* which is not yet full */
             WF_TRY(check_step(program, queue, context));
@@ -274,7 +274,7 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
         WF_TRY(record_steps(program, queue));
     program->steady_runs += runs <= LAST_TRY;
     if (program->timings)
-        program->last_start = wf_nanoseconds_now();
+        wf_note_run(program);
     if (program->plan->collective)
         return enqueue_with_peers(program, queue);
     WF_TRY(device->functions->begin(queue));

@@ -116,3 +116,23 @@ TEST(a_profile_needs_the_option_and_a_run) {
     release(&on);
     release(&off);
 }
+
+TEST(a_loop_has_a_row_for_each_node_and_one_event) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(5, 8), -1, 1, 1));
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *sums = weft_cumsum(g, weft_loop_slice(loop, x, 0), 0);
+    weft_loop_end(loop);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.profile = 1;
+    weft_plan *plan =
+        weft_compile(executor, WEFT_INFER, WEFT_VALUES(weft_loop_stacked(loop, sums, 0)), &options);
+    ASSERT_OK(weft_run(plan) || weft_run(plan));
+    const char *table = text_of(weft_profile_table, plan),
+               *trace = text_of(weft_profile_trace, plan);
+    ck_assert(strstr(table, "cumsum") && !strstr(table, "loop_begin"));
+    ck_assert(strstr(trace, "\"name\": \"loop_begin\"") && !strstr(trace, "cumsum"));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
