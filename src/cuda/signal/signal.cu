@@ -65,7 +65,7 @@ template <typename T> WF_KERNEL(transform_lines, BLOCK, wf_fft_lines lines) {
         }
         for (int k = thread; k < length; k += threads)
             y[lines.transposes ? index * length + k : start + k * lines.inner] =
-                line[lines.places[k]];
+                line[(int)lines.places[k]];
         __syncthreads();
     }
 }

@@ -108,7 +108,7 @@ static weft_value *transform_lines(weft_graph *graph, weft_value *x, weft_shape 
     weft_value *lines = weft_reshape(graph, x, shape);
     weft_value *roots =
         tabulate(graph, weft_value_dtype(x), n, (table){power_of_root, sign, .n = n});
-    weft_value *places = lines ? wf_tabulate(graph, WEFT_I32, n, place_of_bin, &n) : NULL;
+    weft_value *places = lines ? wf_tabulate(graph, WEFT_F32, n, place_of_bin, &n) : NULL;
     return wf_apply(graph, &wf_fft_lines_op, WEFT_VALUES(lines, roots, places), &attributes, NULL);
 }
 

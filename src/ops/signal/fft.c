@@ -119,6 +119,9 @@ static weft_status specialize_fft(weft_rewrite_context *context) {
     WF_TRY(find_length(a, x, context->inputs[1], &n));
     const int64_t axis = wf_rank_of(x) - (takes_real(a) ? 1 : 2);
     const int64_t rows = wf_count_between(wf_shape_of(x), 0, axis);
+    const weft_shape shape = *wf_shape_of(context->node->outputs[0]);
+    if (rows == 0) /* The tables would cost as much as for any other number of rows. */
+        return wf_replace_with(context, weft_expand(graph, wf_zero_for(graph, x), shape));
     const bool is_inverse = a->kind == WF_IFFT || a->kind == WF_IRFFT;
     const double scale = is_inverse ? 1 / (double)n : 1, inner_weight = a->transposed ? 2 : 1;
     x = weft_reshape(
@@ -130,8 +133,7 @@ static weft_status specialize_fft(weft_rewrite_context *context) {
         y = wf_fft_to_real(graph, x, n, scale / inner_weight, inner_weight);
     else
         y = wf_fft_complex(graph, x, is_inverse == a->transposed ? -1 : 1, scale);
-    return wf_replace_with(context,
-                           weft_reshape(graph, y, *wf_shape_of(context->node->outputs[0])));
+    return wf_replace_with(context, weft_reshape(graph, y, shape));
 }
 
 static const weft_op fft_op = {

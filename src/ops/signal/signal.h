@@ -20,7 +20,8 @@
  *
  *     block[p + k * m] = w(p * k / span) * the sum of block[p + j * m] * w(j * k / radix) over j
  *
- * where w(f) is roots[f * length]. The last pass leaves bin k at places[k]. */
+ * where w(f) is roots[f * length]. The last pass leaves bin k at places[k]. Those are f32, because
+ * a plan assumes that an op which reads integers can fail, and refuses it after weft_after(). */
 enum { WF_FFT_LONGEST_LINE = 2048, WF_FFT_LARGEST_RADIX = 31 };
 enum { WF_FFT_X, WF_FFT_ROOTS, WF_FFT_PLACES };
 
@@ -31,7 +32,7 @@ typedef struct wf_fft_lines_attributes {
 
 typedef struct wf_fft_lines {
     const void *x, *roots;
-    const int32_t *places;
+    const float *places;
     void *y;
     int64_t outer, length, inner;
     bool transposes;
@@ -43,7 +44,7 @@ WF_INLINE wf_fft_lines wf_fft_lines_of(const weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_FFT_X];
     const wf_fft_lines lines = {x->data,
                                 context->inputs[WF_FFT_ROOTS]->data,
-                                (const int32_t *)context->inputs[WF_FFT_PLACES]->data,
+                                (const float *)context->inputs[WF_FFT_PLACES]->data,
                                 context->outputs[0]->data,
                                 x->shape.dims[0],
                                 x->shape.dims[1],

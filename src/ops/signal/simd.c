@@ -141,23 +141,25 @@ static void read_group(const wf_fft_lines *lines, group g, vec *line) {
 static void write_group(const wf_fft_lines *lines, group g, const vec *line) {
     number *y = (number *)lines->y + g.first;
     const int64_t length = lines->length;
-    const int32_t *places = lines->places;
+    const float *places = lines->places;
     int64_t k = 0;
     for (; g.count == NUMBERS && g.line_stride == 1 && k < length; k++)
-        store(y + k * g.stride, line[places[k]]);
+        store(y + k * g.stride, line[(int)places[k]]);
     for (vec square[NUMBERS]; g.count == NUMBERS && k + NUMBERS <= length; k += NUMBERS) {
 #pragma GCC unroll 8
         for (int i = 0; i < NUMBERS; i++)
-            square[i] = line[places[k + i]];
+            square[i] = line[(int)places[k + i]];
         transpose(square);
 #pragma GCC unroll 8
         for (int i = 0; i < NUMBERS; i++)
             store(y + i * g.line_stride + k, square[i]);
     }
-    for (int64_t i = 0; i < g.count; i++)
-        for (int64_t rest = k; rest < length; rest++)
-            y[i * g.line_stride + rest * g.stride] =
-                (number){line[places[rest]][2 * i], line[places[rest]][2 * i + 1]};
+    for (int64_t i = 0; i < g.count; i++) {
+        for (int64_t rest = k; rest < length; rest++) {
+            const vec *bin = &line[(int)places[rest]];
+            y[i * g.line_stride + rest * g.stride] = (number){(*bin)[2 * i], (*bin)[2 * i + 1]};
+        }
+    }
 }
 
 /* Groups are taken from a run of lines that are equally far apart: the columns of one matrix, or
@@ -190,17 +192,17 @@ static void transform_lines(const wf_cpu *cpu, wf_fft_lines *lines) {
                     lines);
 }
 
-/* ---- Weighing. The vector and the scalar loops round alike. ---- */
-
-static number product(number a, number b) {
-    return (number){a.re * b.re - a.im * b.im, a.im * b.re + a.re * b.im};
-}
+/* ---- Weighing ----
+ *
+ * Where a part ends depends on the threads, so its last few numbers must round as the others do.
+ * They go through vectors too, because GCC fuses the operations of a scalar complex product even
+ * when it is told not to. */
 
 static void multiply_part(number *y, const number *x, const number *table, int64_t k, int64_t end) {
     for (; k + NUMBERS <= end; k += NUMBERS)
         store(y + k, times(load(x + k), load(table + k)));
     for (; k < end; k++)
-        y[k] = product(x[k], table[k]);
+        y[k] = first_of(times(alone(x[k]), alone(table[k])));
 }
 
 static void mirror_part(const wf_fft_weigh *weigh, number *y, const number *x, int64_t k,
@@ -219,9 +221,8 @@ static void mirror_part(const wf_fft_weigh *weigh, number *y, const number *x, i
         store(y + k, c + times(load(x + k) - c, load(table + k)));
     }
     for (; k < end; k++) {
-        const number c = {x[h - k].re, -x[h - k].im};
-        const number term = product((number){x[k].re - c.re, x[k].im - c.im}, table[k]);
-        y[k] = (number){c.re + term.re, c.im + term.im};
+        const vec c = alone((number){x[h - k].re, -x[h - k].im});
+        y[k] = first_of(c + times(alone(x[k]) - c, alone(table[k])));
     }
 }
 

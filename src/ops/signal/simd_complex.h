@@ -33,6 +33,15 @@ WF_ALWAYS_INLINE void store(number *to, vec v) {
     memcpy(to, &v, sizeof v);
 }
 
+/* A vector that holds z, and then zeros. */
+WF_ALWAYS_INLINE vec alone(number z) {
+    return (vec){z.re, z.im};
+}
+
+WF_ALWAYS_INLINE number first_of(vec v) {
+    return (number){v[0], v[1]};
+}
+
 /* The real parts of a, with the imaginary parts of b. */
 WF_ALWAYS_INLINE vec blend_parts(vec a, vec b) {
     return shuffle(a, b, vec_lane_numbers() + (vec_lane_numbers() & 1) * LANES);

@@ -111,6 +111,10 @@ static weft_value *overlap_and_add(weft_graph *graph, const framing *f, weft_val
 /* Where a length is not known yet, "unfold_backward" makes the same check when it is. */
 static weft_status check_like(const framing *f, const weft_value *z, const weft_value *like) {
     const int64_t samples = wf_length_of(like, -1), frames = wf_length_of(z, -3);
+    if (like && wf_rank_of(like) == 0)
+        return wf_fail(WEFT_ERROR_SHAPE, "like is a scalar, and so has no length to give");
+    if (frames == 0)
+        return wf_fail(WEFT_ERROR_SHAPE, "%s has no frames", WF_SHAPE_TEXT(wf_shape_of(z)));
     if (samples == WEFT_ANY || frames == WEFT_ANY)
         return WEFT_OK;
     const int64_t expected = wf_max((samples + 2 * f->margin - f->length + f->hop) / f->hop, 0);

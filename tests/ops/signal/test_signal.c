@@ -52,6 +52,45 @@ TEST(a_row_spoils_no_other) {
     weft_graph_free(g);
 }
 
+/* Three threads cut the rows of these products at places that are no multiple of a vector. */
+REPEATED_TEST(threads_do_not_change_the_bits, 2) {
+    const weft_dtype dtype = _i ? WEFT_F64 : WEFT_F32;
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(dtype, WEFT_SHAPE(449, 2 * 37), -1, 1, 1));
+    weft_value *y = weft_irfft(g, weft_rfft(g, x, 1), 1, 0);
+    weft_tensor results[2];
+    for (int i = 0; i < 2; i++) {
+        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+        options.threads = 1 + 2 * i;
+        weft_executor *executor = weft_executor_new(g, &options);
+        weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+        ASSERT_OK(weft_run(plan));
+        results[i] = test_fetch(plan, y);
+        weft_executor_free(executor);
+    }
+    ASSERT_SAME_BITS(results[0], results[1]);
+    weft_graph_free(g);
+}
+
+TEST(a_transform_may_follow_an_update) {
+    weft_graph *g = weft_graph_new();
+    weft_value *v = weft_parameter(g, "v", WEFT_F32, WEFT_SHAPE(2), (weft_initializer){.a = 1});
+    weft_value *doubled = weft_after(g, weft_assign(g, v, weft_add(g, v, v)), v);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_rfft(g, doubled, 0), NULL), 0, 4, 0, 0, 0);
+    weft_graph_free(g);
+}
+
+TEST(a_transform_of_no_rows_builds_no_tables) {
+    test_allocator *counter = test_allocator_new();
+    weft_graph *g =
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), &counter->allocator});
+    const weft_tensor nothing = test_zeros(WEFT_F32, WEFT_SHAPE(0, 10000019));
+    const weft_tensor bins = test_evaluate(g, weft_rfft(g, weft_constant(g, nothing), 1), NULL);
+    ck_assert_int_eq(bins.shape.dims[1], 5000010);
+    ck_assert_uint_lt(counter->largest, 10000019);
+    weft_graph_free(g);
+}
+
 /* The lengths are unknown until the run, and the hop does not divide the signal's. */
 TEST(the_inverse_stft_restores_a_signal_of_any_length) {
     weft_graph *g = weft_graph_new();
@@ -105,6 +144,10 @@ TEST(bad_arguments_are_named) {
     ASSERT_REFUSED(weft_stft(g, x, window, 0, NULL), WEFT_ERROR_ARGUMENT, "the hop");
     ASSERT_REFUSED(weft_stft(g, x, window, 2, &too_short), WEFT_ERROR_ARGUMENT, "does not fit");
     ASSERT_REFUSED(weft_istft(g, z, window, 2, x, NULL), WEFT_ERROR_SHAPE, "gives 7 frames, not 3");
+    ASSERT_REFUSED(weft_istft(g, z, window, 2, weft_sum(g, x, NULL), NULL), WEFT_ERROR_SHAPE,
+                   "like is a scalar");
+    ASSERT_REFUSED(weft_istft(g, weft_slice(g, z, 0, 0, 0, 1), window, 2, NULL, NULL),
+                   WEFT_ERROR_SHAPE, "has no frames");
     ASSERT_REFUSED(weft_window(g, WEFT_WINDOW_HANN, WEFT_F32, 0, true), WEFT_ERROR_ARGUMENT,
                    "length");
     ASSERT_REFUSED(weft_mel_filters(g, WEFT_F32, 64, 8, 16000, &too_high), WEFT_ERROR_ARGUMENT,
