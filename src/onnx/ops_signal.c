@@ -1,5 +1,6 @@
 /* Fourier transforms, windows and mel filters. An ONNX signal has a last axis of 1 if it is real,
  * and of 2 if it is complex. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/constants.h"
@@ -102,6 +103,16 @@ static weft_value *frames_of(const wf_onnx_node *node, weft_value *x, weft_value
         g, x, 1, weft_add(g, weft_unsqueeze(g, starts, 1), wf_onnx_count_to(node, length)));
 }
 
+/* The lengths are compared first, because a window of 1 would be broadcast over any frame. */
+static weft_value *apply_window(const wf_onnx_node *node, weft_value *frames, weft_value *window) {
+    weft_graph *g = node->graph;
+    const int64_t width = wf_length_of(window, 0), length = wf_length_of(frames, 2);
+    if (width != length && width != WEFT_ANY && length != WEFT_ANY)
+        return wf_onnx_invalid(node, "a window of %" PRId64 " does not fit frames of %" PRId64,
+                               width, length);
+    return weft_mul(g, frames, wf_onnx_within_shape(node, weft_unsqueeze(g, window, 1), frames));
+}
+
 static weft_value *stft(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *window = node->in[2], *length = integer_input(node, 3);
@@ -114,8 +125,7 @@ static weft_value *stft(wf_onnx_node *node) {
         length = window ? wf_onnx_length(node, window, 0) : wf_onnx_length(node, x, 1);
     weft_value *frames = frames_of(node, x, length, integer_input(node, 1));
     if (window)
-        frames =
-            weft_mul(g, frames, wf_onnx_within_shape(node, weft_unsqueeze(g, window, 1), frames));
+        frames = apply_window(node, frames, window);
     return forward(node, frames, 2, wf_onnx_int(node, "onesided", 1));
 }
 

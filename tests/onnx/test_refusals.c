@@ -53,6 +53,7 @@ static const struct {
     {17, WEFT_ERROR_UNSUPPORTED, "y = MaxPool x kernel_shape=[1]", "MaxPool over 0 axes"},
     {17, WEFT_ERROR_FORMAT, "a = Unsqueeze x [0]\ny = MaxPool a kernel_shape=[1] strides=[0]",
      "0 is out of range for its strides"},
+    {17, WEFT_ERROR_FORMAT, "y = STFT x 1 [1.0] 2", "a window of 1 does not fit frames of 2"},
     {26, WEFT_ERROR_UNSUPPORTED, "y = CumProd x 0", "CumProd along a dynamic axis"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = RNN x x x activations={Tanhh}", "other than Tanh or Relu"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = LSTM x x x input_forget=1", "input_forget"},
