@@ -35,17 +35,22 @@ DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "Weft and ONNX Runtime agree with each other, against the expected value"
     ),
-    **dict.fromkeys(
-        ("test_dft_inverse", "test_dft_inverse_opset19"),
-        "the expected value has a rounding error of 2e-7 where Weft gives the exact 0",
-    ),
 }
+# Their expected values were computed in f32, and have 2e-7 where the answer is 0. That is outside
+# ONNX's own tolerance, so these are compared with the same transform in f64.
+INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
 # These expect the mask that NumPy drew. They are refused unless training_mode is stored.
 RANDOM = ("test_training_dropout", "test_training_dropout_default")
 
 
 def as_array(given: Any) -> Array:
     return numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else np.array(given)
+
+
+def inverse_dft(signal: Array) -> Array:
+    """Along axis 1."""
+    exact = np.fft.ifft(signal.astype(float) @ [1, 1j], axis=1)
+    return np.stack([exact.real, exact.imag], axis=-1).astype(signal.dtype)
 
 
 def compare(case: TestCase, actual: Array, expected: Array) -> None:
@@ -84,6 +89,8 @@ def run(library: c.CDLL, case: TestCase, form: str) -> tuple[str, str]:
     assert case.model
     assert case.data_sets
     ((inputs, outputs),) = case.data_sets
+    if case.name in INVERSE_DFTS:
+        outputs = [inverse_dft(as_array(inputs[0]))]
     try:
         model = Model(library, reform(case.model, list(inputs), form))
     except WeftError as error:
