@@ -157,7 +157,8 @@ WF_ALWAYS_INLINE vec vec_half_turned(vec x, uvec quarters) {
 WF_ALWAYS_INLINE vec_sine_and_cosine vec_sincos_bounded(vec x) {
     const vec_angle_parts angle = vec_split_angle(x);
     const vec r = angle.r, z = r * r;
-    const vec sine = vec_with_signed_zero(vec_fma(r * z, VEC_FITTED(z, wf_sine_curve), r), x);
+    /* The series would take -0 to 0. */
+    const vec sine = vec_select(x == 0, x, vec_fma(r * z, VEC_FITTED(z, wf_sine_curve), r));
     const vec cosine = VEC_FITTED(z, wf_cosine);
     const ivec swapped = WF_BY_TYPE((angle.quarters & 1) != 0, -(ivec)(angle.quarters & 1));
     return (vec_sine_and_cosine){

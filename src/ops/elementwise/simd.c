@@ -26,9 +26,9 @@ WF_ALWAYS_INLINE vec softsign(vec x) {
     return x / (1 + vec_abs(x));
 }
 
+/* A zero counts as positive, and so keeps its sign. */
 WF_ALWAYS_INLINE vec elu(vec x, vec alpha) {
-    return vec_select(x > 0, x,
-                      alpha * vec_with_signed_zero(vec_expm1_bounded(vec_clamp(x, -80, 0)), x));
+    return vec_select(x >= 0, x, alpha * vec_expm1_bounded(vec_clamp(x, -80, 0)));
 }
 
 /* With e = e^x, tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2). */

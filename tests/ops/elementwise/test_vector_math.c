@@ -51,6 +51,8 @@ static float sample(int operand, int i) {
 static bool is_within(const error_bound *limit, double x, float actual, double exact) {
     if (isnan(exact) || isinf((float)exact))
         return isnan(exact) ? isnan(actual) : actual == (float)exact;
+    if (x == 0 && exact == 0 && actual == 0)
+        return !signbit(actual) == !signbit(exact);
     const double error = fabs(actual - exact);
     const double ulp = exact == 0 ? 0 : ldexp(1, ilogb(exact) - (FLT_MANT_DIG - 1));
     const double ulps = limit->ulps + (x < 0 ? limit->growth * fmin(x * x, 200) : 0);
