@@ -77,8 +77,7 @@ static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const sta
     const wf_block block = into->block;
     const int64_t size = wf_sum_bytes(product), span = FEW_ROWS_ROW_BYTES / size;
     char *packed = ((wf_gemm_scratch *)cpu->scratch)->b_block;
-    const bool spreads = product->n * product->k * size > CACHED_BYTES &&
-                         WF_TYPED_KERNELS(cpu, product->c_dtype, wf_gemm_kernels)->spreads_streams;
+    const bool is_large = product->n * product->k * size > CACHED_BYTES;
     memset(into->sums, 0, (size_t)(block.rows * into->stride * size));
     for (int64_t start = 0; start < product->k; start += span) {
         const int64_t depth = wf_min(span, product->k - start);
@@ -91,7 +90,7 @@ static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const sta
                                    .b = wf_matrix_from(product->b, start, block.column),
                                    .sums = into->sums,
                                    .sums_stride = into->stride,
-                                   .spreads_streams = spreads};
+                                   .is_large = is_large};
         packing_for(cpu, product)->pack(packed, piece.a_row_stride, &a, block.rows, depth);
         WF_TYPED_KERNELS(cpu, product->c_dtype, wf_few_rows_kernels)->multiply(&piece);
     }

@@ -382,7 +382,6 @@ const wf_gemm_kernels WF_FOR_THIS_ISA(wf_gemm_kernels) = {.lanes = LANES,
                                                           .longest_turn = UNROLLS ? 128 : 16,
                                                           .prefers_packed = UNROLLS,
                                                           .shares_leftovers = UNROLLS,
-                                                          .spreads_streams = UNROLLS,
                                                           .multiply = multiply,
                                                           .pack_strips = UNROLLS ? pack_strips
                                                                                  : NULL};

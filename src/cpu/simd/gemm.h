@@ -37,13 +37,12 @@ typedef struct wf_tiles {
 } wf_tiles;
 
 /* The microkernels of one instruction set and type, and how products are best cut up for them. Each
- * of the three choices is on only where it has been measured to gain, which is with AVX2. */
+ * of the two choices is on only where it has been measured to gain, which is with AVX2. */
 typedef struct wf_gemm_kernels {
     int lanes, panel_width;
     int longest_turn;      /* in steps */
     bool prefers_packed;   /* operands are packed even if they would stay in the cache */
     bool shares_leftovers; /* a thread that has finished takes work from the others */
-    bool spreads_streams;  /* few rows read a large b as a few long stretches */
     void (*multiply)(const wf_tiles *tiles);
     /* For an a whose columns are dense. The rows of each tile become a strip of their own, a dense
      * [depth, tile's rows]. They take rows * (depth + WF_STRIP_PADDING) elements in all. It is
@@ -79,7 +78,7 @@ typedef struct wf_few_rows {
     wf_matrix b;
     void *sums;
     int64_t sums_stride;
-    bool spreads_streams; /* for a b that is not in the cache; it changes the order of the sums */
+    bool is_large; /* the whole of b is too large for the cache; this changes the order of sums */
 } wf_few_rows;
 
 typedef struct wf_few_rows_kernels {

@@ -6,6 +6,13 @@
 
 enum { STREAMS = 8 };
 
+/* Only AVX2 has been measured to gain from add_stretches(). */
+#ifdef WF_AVX2
+enum { READS_STRETCHES = true };
+#else
+enum { READS_STRETCHES = false };
+#endif
+
 #define FOR_EACH_STREAM(s) _Pragma("GCC unroll 8") for (int s = 0; (s) < streams; (s)++)
 
 static __attribute__((noinline, unused)) vec load_last_halves(weft_dtype dtype, const void *b,
@@ -84,22 +91,23 @@ WF_ALWAYS_INLINE void add_runs(weft_dtype dtype, const wf_few_rows *product, int
     }
 }
 
-/* How many runs apart the streams are. The hardware's prefetching takes a while to pick up each new
- * stream, so a b that comes from memory is read as STREAMS long stretches. An odd gap keeps them
- * out of each other's cache sets. */
-static int64_t gap_between_streams(const wf_few_rows *product, int64_t runs) {
-    return product->spreads_streams ? (runs / STREAMS - 1) | 1 : 1;
+/* The hardware's prefetching takes a while to pick up each new stream, so a b that comes from
+ * memory is read as STREAMS long stretches. An odd gap keeps them out of each other's cache sets.
+ * Returns how many runs it took in. */
+WF_ALWAYS_INLINE int64_t add_stretches(weft_dtype dtype, const wf_few_rows *product, int64_t runs) {
+    const int64_t gap = (runs / STREAMS - 1) | 1;
+    for (int64_t first = 0; first < gap; first++)
+        add_runs(dtype, product, first, STREAMS, gap);
+    return gap * STREAMS;
 }
 
 WF_ALWAYS_INLINE void multiply_as(weft_dtype dtype, const wf_few_rows *product) {
     const int64_t runs = product->b.column_stride == 1 ? product->depth : product->columns;
     int64_t run = 0;
-    while (run + STREAMS <= runs) {
-        const int64_t gap = gap_between_streams(product, runs - run);
-        for (int64_t first = run; first < run + gap; first++)
-            add_runs(dtype, product, first, STREAMS, gap);
-        run += gap * STREAMS;
-    }
+    if (READS_STRETCHES && product->is_large && runs >= STREAMS)
+        run = add_stretches(dtype, product, runs);
+    for (; run + STREAMS <= runs; run += STREAMS)
+        add_runs(dtype, product, run, STREAMS, 1);
     for (; run < runs; run++)
         add_runs(dtype, product, run, 1, 1);
 }
