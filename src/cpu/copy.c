@@ -197,16 +197,8 @@ static void choose_rows(copy_job *job) {
     job->bands = wf_divide_up(p->rows, job->band_rows);
 }
 
-void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *from) {
-    WF_REQUIRE(to->dtype == from->dtype);
-    const int64_t count = wf_count(&to->shape), bytes = count * wf_dtype_bytes(to->dtype);
-    if (count == 0 || to->data == from->data)
-        return;
-    if (bytes <= GRAIN_BYTES && wf_count(&from->shape) == count && wf_is_dense(from) &&
-        wf_is_dense(to)) {
-        memcpy(to->data, from->data, (size_t)bytes);
-        return;
-    }
+static __attribute__((noinline)) void copy_in_bands(const wf_cpu *cpu, const weft_tensor *to,
+                                                    const weft_tensor *from) {
     copy_job job = {.to = to->data,
                     .from = from->data,
                     .element_bytes = (int64_t)weft_dtype_size(to->dtype),
@@ -221,4 +213,28 @@ void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *fr
     choose_rows(&job);
     wf_parallel_for(cpu, job.outer.count * job.bands,
                     wf_divide_up(grain, job.band_rows * job.plane.columns), copy_bands, &job);
+}
+
+/* The number of elements if both are dense and have one shape, and otherwise -1. */
+static int64_t count_if_alike(const weft_tensor *to, const weft_tensor *from) {
+    int64_t count = to->shape.rank == from->shape.rank ? 1 : -1;
+    for (int64_t axis = to->shape.rank - 1; count > 0 && axis >= 0; axis--) {
+        const int64_t length = to->shape.dims[axis];
+        if (length != 1 && (from->shape.dims[axis] != length || from->strides[axis] != count ||
+                            to->strides[axis] != count))
+            return -1;
+        count *= length;
+    }
+    return count;
+}
+
+void wf_cpu_copy(const wf_cpu *cpu, const weft_tensor *to, const weft_tensor *from) {
+    WF_REQUIRE(to->dtype == from->dtype);
+    if (to->data == from->data)
+        return;
+    const int64_t bytes = count_if_alike(to, from) * wf_dtype_bytes(to->dtype);
+    if (bytes > 0 && bytes <= GRAIN_BYTES)
+        memcpy(to->data, from->data, (size_t)bytes);
+    else if (wf_count(&to->shape) > 0)
+        copy_in_bands(cpu, to, from);
 }

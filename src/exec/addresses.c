@@ -109,19 +109,28 @@ weft_status wf_reserve_own_state(const wf_program *program) {
     return WEFT_OK;
 }
 
+/* Whether nothing but the program's own runs has had the state to write, since it last placed the
+ * weights that it reads. They can then neither have changed nor moved. */
+static bool are_weights_placed(const wf_program *program) {
+    const uint64_t writers = program->plan->executor->writers;
+    return program->placed_at && program->placed_at + program->writes_state == writers + 1;
+}
+
 static weft_status place_externals(wf_program *program) {
     wf_subscriber *subscriber = program->plan->subscriber;
+    const bool places_weights = !subscriber && !are_weights_placed(program);
     if (subscriber)
         wf_place_published(program, subscriber);
-    else
+    if (places_weights)
         program->versions = 0;
-    for (size_t i = 0; i < program->externals.count; i++) {
+    const size_t count = places_weights ? program->externals.count : program->first_read_weight;
+    for (size_t i = 0; i < count; i++) {
         const wf_external *external = &program->externals.items[i];
         if ((subscriber && wf_is_weight(external)) ||
             (external->kind == WF_PERSISTENT && program->plan->is_state_placed))
             continue;
         WF_TRY(prepare(program, external));
-        if (wf_place_of(program, external->value)->is_fixed)
+        if (places_weights && wf_place_of(program, external->value)->is_fixed)
             program->versions += external->slot->version;
         void *data = external->slot ? external->slot->tensor.data : external->port->tensor.data;
         if (!data) /* a caller's empty tensor */
@@ -131,6 +140,8 @@ static weft_status place_externals(wf_program *program) {
             program->steady_runs = 0;
         }
     }
+    if (!subscriber)
+        program->placed_at = program->plan->executor->writers + 1;
     return WEFT_OK;
 }
 
@@ -147,7 +158,7 @@ static weft_status grow_arena(weft_plan *plan, size_t bytes) {
 }
 
 static weft_status check_fed(const wf_program *program) {
-    for (size_t i = 0; i < program->externals.count; i++) {
+    for (size_t i = 0; i < program->first_read_weight; i++) {
         const wf_external *external = &program->externals.items[i];
         if (external->kind == WF_FED && !external->port->has_data)
             return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", external->value->name);

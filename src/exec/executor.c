@@ -106,6 +106,8 @@ weft_status wf_acquire_state_as(weft_executor *executor, int writer) {
             return wf_fail(WEFT_ERROR_BUSY, "the executor is busy: another call is %s its state",
                            users < 0 ? "writing" : "reading");
     } while (!atomic_compare_exchange_weak(&executor->users, &users, writer ? writer : users + 1));
+    if (writer)
+        executor->writers++;
     return WEFT_OK;
 }
 
@@ -115,7 +117,7 @@ weft_status wf_acquire_state(weft_executor *executor, bool writes) {
 
 void wf_release_state(weft_executor *executor, bool writes) {
     if (writes)
-        atomic_store(&executor->users, 0);
+        atomic_store_explicit(&executor->users, 0, memory_order_release);
     else
         atomic_fetch_sub(&executor->users, 1);
 }

@@ -21,6 +21,7 @@ struct weft_executor {
     wf_pool *pool;
 
     atomic_int users; /* of the state: a count of readers, or one of the writers above */
+    uint64_t writers; /* how many have had the state so far */
     atomic_bool faulted;
     atomic_bool is_half_updated; /* this process was forked in the middle of a run's updates */
     bool records_runs;           /* on a device that can replay them */

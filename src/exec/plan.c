@@ -33,6 +33,10 @@ static weft_status check_request(const weft_executor *executor, weft_mode mode, 
 }
 
 wf_port *wf_port_of(const weft_plan *plan, const weft_value *value) {
+    enum { FEW = 8 }; /* which are quicker to look through than the subgraph is to search */
+    for (size_t i = 0; plan->port_count <= FEW && i < plan->port_count; i++)
+        if (plan->ports[i].value == value)
+            return &plan->ports[i];
     const int32_t number = wf_value_number(&plan->subgraph, value);
     return number < 0 ? NULL : plan->port_by_value[number];
 }

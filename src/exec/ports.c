@@ -187,8 +187,10 @@ static void sort_by_address(const wf_port **ports, size_t count) {
 }
 
 weft_status wf_check_bound_outputs_apart(weft_plan *plan) {
+    if (!plan->bindings_changed)
+        return WEFT_OK;
     size_t count = 0;
-    for (size_t i = 0; plan->bindings_changed && i < plan->port_count; i++)
+    for (size_t i = 0; i < plan->port_count; i++)
         if (plan->ports[i].is_bound && wf_count(&plan->ports[i].tensor.shape) > 0)
             plan->by_address[count++] = &plan->ports[i];
     sort_by_address(plan->by_address, count);

@@ -123,6 +123,8 @@ struct wf_program {
     size_t arena_bytes, peak_live_bytes, unshared_bytes;
 
     WF_LIST(wf_external) externals;
+    size_t first_read_weight; /* the externals from here on are the weights that it only reads */
+    uint64_t placed_at;       /* one more than executor->writers when those were placed, or 0 */
     wf_value_list views;
     bool writes_state;
 

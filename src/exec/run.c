@@ -300,7 +300,7 @@ weft_status wf_enqueue_run(weft_plan *plan) {
 
 /* After a run that succeeded, gives each variable that it wrote a new version. */
 static void note_writes(const wf_program *program) {
-    for (size_t i = 0; i < program->externals.count; i++) {
+    for (size_t i = 0; i < program->first_read_weight; i++) {
         const wf_external *state = &program->externals.items[i];
         if (state->is_written && state->slot->role == WEFT_STATISTICS)
             wf_note_written(program->plan->executor->device, state->slot, &state->value->tensor);

@@ -218,6 +218,18 @@ static weft_status classify(wf_program *program, weft_value *value) {
     return wf_add_external(program, (wf_external){WF_STATE, value, NULL, slot, is_written});
 }
 
+/* The other externals keep their order. */
+static void put_read_weights_last(wf_program *program) {
+    wf_external *externals = program->externals.items;
+    for (size_t i = 0; i < program->externals.count; i++) {
+        const wf_external external = externals[i];
+        if (wf_is_weight(&external) && !external.is_written)
+            continue;
+        externals[i] = externals[program->first_read_weight];
+        externals[program->first_read_weight++] = external;
+    }
+}
+
 static weft_status find_externals(wf_program *program) {
     for (size_t id = 0; id < program->graph->nodes.count; id++) {
         const wf_node *node = program->graph->nodes.items[id];
@@ -229,6 +241,7 @@ static weft_status find_externals(wf_program *program) {
         if (program->bound[i])
             WF_TRY(wf_add_external(program, (wf_external){WF_BOUND, wf_root_of(program->results[i]),
                                                           .port = &program->plan->ports[i]}));
+    put_read_weights_last(program);
     return WEFT_OK;
 }
 

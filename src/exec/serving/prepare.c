@@ -294,7 +294,7 @@ static void show_program(weft_plan *plan, int64_t size) {
         return;
     plan->current = plan->preparation->shown;
     plan->current->arena = NULL; /* so that every address is worked out again */
-    plan->current->versions = 0;
+    plan->current->versions = plan->current->placed_at = 0;
     plan->prepared = plan->finished = NULL;
 }
 
