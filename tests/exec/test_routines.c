@@ -174,3 +174,39 @@ REPEATED_TEST(long_loops_match_their_steps, 4) {
     const maker m = {.seed = (uint64_t)_i + 100, .trips = 300, .rows = 13, .width = 21};
     compare(m, _i % 2 ? WEFT_TRAIN : WEFT_INFER);
 }
+
+/* A routine has a sigmoid and a tanh of its own, which must be as accurate as the ops'. Adding the
+ * carry, which is 0, keeps them in the loop. */
+REPEATED_TEST(activations_are_within_4_ulp, 2) {
+    enum { TRIPS = 2000, WIDTH = 50 };
+    static const float edges[] = {0, INFINITY, -INFINITY, NAN, 1e-30F, -88, -200, 1e30F};
+    const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(TRIPS, WIDTH), -1, 1, 1);
+    float *arguments = x.data;
+    for (int i = 0; i < TRIPS * WIDTH; i++)
+        arguments[i] = i < (int)WF_LENGTH(edges) ? edges[i] : ldexpf(arguments[i], 7 - i % 12);
+    weft_graph *g = weft_graph_new();
+    weft_value *sequence =
+        weft_variable(g, "x", WEFT_PARAMETER, WEFT_F32, x.shape, weft_init_copy(&x));
+    weft_value *zero = weft_scalar(g, WEFT_F32, 0);
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *carry = weft_loop_carry(loop, zero);
+    weft_value *sum = weft_add(g, weft_loop_slice(loop, sequence, 0), carry);
+    weft_value *y = _i ? weft_tanh(g, sum) : weft_sigmoid(g, sum);
+    weft_loop_next(loop, carry, weft_square(g, carry));
+    weft_loop_end(loop);
+    y = weft_loop_stacked(loop, y, 0);
+    wf_isa best;
+    ASSERT_OK(wf_choose_isa(NULL, &best));
+    for (int isa = WF_ISA_BASELINE; isa <= (int)best; isa++) {
+        const outcome made = run(g, WEFT_INFER, WEFT_VALUES(y), (wf_isa)isa, 1, 0);
+        ck_assert_int_gt(made.routines, 0);
+        for (int i = 0; i < TRIPS * WIDTH; i++) {
+            const double a = arguments[i], exact = _i ? tanh(a) : 1 / (1 + exp(-a));
+            const double actual = test_at(made.results[0], i);
+            const double ulp = fabs(exact) < 0x1p-126 ? 0x1p-128 : ldexp(1, ilogb(exact) - 23);
+            if (isnan(a) ? !isnan(actual) : !(fabs(actual - exact) <= 4 * ulp && fabs(actual) <= 1))
+                ck_abort_msg("f(%.9g) is %.9g, not %.9g", a, actual, exact);
+        }
+    }
+    weft_graph_free(g);
+}

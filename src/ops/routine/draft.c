@@ -45,7 +45,7 @@ wf_operand wf_add_window(wf_draft *draft, const weft_tensor *tensor, int64_t off
         return (wf_operand){0};
     const int64_t bytes = wf_dtype_bytes(tensor->dtype);
     draft->windows[draft->size.windows] =
-        (wf_window){tensor, offset * bytes, trip_stride * bytes, 0};
+        (wf_window){tensor, offset * bytes, trip_stride * bytes, 0, 0};
     return (wf_operand){.window = (int16_t)draft->size.windows++};
 }
 
@@ -69,6 +69,8 @@ void wf_add_instruction(wf_draft *draft, const wf_instruction *instruction) {
     added->is_flat = true;
     for (int i = 0; i < operand_count(added); i++) {
         const wf_operand operand = added->operands[i];
+        if (operand.window == WF_NO_OPERAND)
+            continue;
         added->is_flat &= is_dense(operand, added->rows, added->columns);
         if (operand.window != WF_IN_SCRATCH)
             continue;
@@ -76,6 +78,21 @@ void wf_add_instruction(wf_draft *draft, const wf_instruction *instruction) {
         draft->locals[operand.local].lasts |= added->part != WF_EACH_TRIP;
     }
     draft->size.instructions++;
+}
+
+bool wf_extend_gate(wf_draft *draft, wf_function function, wf_operand operand) {
+    if (draft->has_failed)
+        return false;
+    wf_instruction gate = draft->instructions[draft->size.instructions - 1];
+    const int place = function == WF_FN_MUL ? WF_B : WF_C;
+    if ((function != WF_FN_MUL && function != WF_FN_ADD) || gate.kind < WF_PLAIN_GATE ||
+        gate.kind > WF_TANH_GATE || gate.operands[place].window != WF_NO_OPERAND ||
+        gate.operands[WF_C].window != WF_NO_OPERAND)
+        return false;
+    gate.operands[place] = operand;
+    draft->size.instructions--;
+    wf_add_instruction(draft, &gate);
+    return true;
 }
 
 static bool holds_bools(const wf_draft *draft, wf_operand operand) {
@@ -191,6 +208,22 @@ static int64_t work_of_block(const wf_draft *draft, int32_t block_rows) {
     return work;
 }
 
+/* Of the windows on one sequence, the first prefetches for all. */
+static void choose_prefetches(wf_draft *draft, wf_routine *routine) {
+    enum { LEAST_SEQUENCE_BYTES = 256 << 10, MOST_BYTES = 4096 };
+    for (int w = 1; w < draft->size.windows; w++) {
+        wf_window *window = &draft->windows[w];
+        bool is_wanted = window->trip_stride && wf_is_dense(window->tensor) &&
+                         wf_tensor_bytes(window->tensor) >= LEAST_SEQUENCE_BYTES;
+        for (int earlier = 1; earlier < w; earlier++)
+            is_wanted &= draft->windows[earlier].tensor != window->tensor;
+        const int64_t bytes =
+            routine->block_rows ? routine->block_rows * window->row_stride : window->trip_stride;
+        window->prefetched_bytes = is_wanted ? wf_min(bytes, MOST_BYTES) : 0;
+        routine->prefetches |= is_wanted;
+    }
+}
+
 /* ---- The scratch ---- */
 
 /* A product may read two vectors past the end. */
@@ -246,6 +279,7 @@ weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *regio
     wf_routine made = {.window_count = draft->size.windows};
     if (may_cut_rows)
         cut_into_blocks(draft, &made);
+    choose_prefetches(draft, &made);
     made.block_work = work_of_block(draft, made.block_rows);
     if (made.block_work > MOST_BLOCK_WORK ||
         place_locals(draft) * (int64_t)sizeof(float) > WF_LEAST_SCRATCH_BYTES)

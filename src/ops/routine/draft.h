@@ -48,6 +48,10 @@ wf_operand wf_add_window(wf_draft *draft, const weft_tensor *tensor, int64_t off
                          int64_t trip_stride);
 
 void wf_add_instruction(wf_draft *draft, const wf_instruction *instruction);
+
+/* Tries to make the last instruction give function(result, operand) in place of its result. */
+bool wf_extend_gate(wf_draft *draft, wf_function function, wf_operand operand);
+
 void wf_add_copy(wf_draft *draft, wf_routine_part part, wf_piece to, wf_operand from);
 
 /* A copy in a new local. It is made before the trips if they cannot change it. */

@@ -32,6 +32,7 @@ enum { WF_MOST_WINDOWS = 96, WF_IN_SCRATCH = 0, WF_NO_OPERAND = -1 };
 typedef struct wf_window {
     const weft_tensor *tensor;
     int64_t offset, trip_stride, row_stride;
+    int64_t prefetched_bytes;
 } wf_window;
 
 /* Element (i, j) is at offset + i * row_stride + j * column_stride. */
@@ -46,17 +47,16 @@ typedef enum wf_instruction_kind {
     WF_LOAD_BOOLS, /* likewise, from bools */
     WF_STORE_BOOLS,
     WF_APPLY, /* result = formula(a, b, c) */
-    /* The same for the functions that gates are made of, without a call. */
-    WF_ADD,
-    WF_MUL,
-    WF_SIGMOID,
-    WF_TANH,
-    /* result = a b + c + d, where c and d are optional. Column j of b starts at element j + (j >>
-       panel_bits) * panel_gap. Its rows can be read up to a whole pair of vectors, and their stride
-       is not 0. */
+    /* result = f(a) * b + c, where b and c are optional. Gates are made of these, so they take no
+     * call, and their steps pass through no memory. */
+    WF_PLAIN_GATE,
+    WF_SIGMOID_GATE,
+    WF_TANH_GATE,
+    /* The product result = a b + c + d, where c and d are optional. The rows of b are dense, and
+     * can be read up to a whole pair of vectors. */
     WF_MULTIPLY,
-    /* The same, where a's rows and b's columns are dense. It reads c and d by the element. */
-    WF_DOT
+    WF_MULTIPLY_PACKED, /* b is from wf_pack_matrix(), and a's rows are dense */
+    WF_DOT /* a's rows and b's columns are dense, and c and d are read by the element */
 } wf_instruction_kind;
 
 typedef enum wf_routine_part {
@@ -73,7 +73,7 @@ typedef struct wf_instruction {
     wf_routine_part part;
     bool is_flat; /* every operand is dense, so the rows can be taken as one */
     int32_t rows, columns;
-    int32_t depth, panel_bits, panel_gap; /* of a product */
+    int32_t depth; /* of a product */
     wf_operand operands[WF_INSTRUCTION_OPERANDS];
     wf_formula formula;
 } wf_instruction;
@@ -82,12 +82,13 @@ struct wf_routine {
     const wf_instruction *parts[WF_ROUTINE_PARTS + 1]; /* each ends where the next begins */
     const wf_window *windows;                          /* from 1 on */
     int32_t window_count;
+    bool prefetches;
     int32_t rows, block_rows; /* both 0 unless it is cut into blocks */
     int64_t block_work;       /* in a trip, counted in multiply-adds */
 };
 
 typedef struct wf_routine_kernels {
-    int lanes;
+    int lanes, panel_width;
     /* Makes the trips for one block. With `rows` 0, each instruction keeps its own. */
     void (*run_block)(const wf_routine *routine, const wf_trips *trips, int64_t first_row,
                       int64_t rows, float *scratch);

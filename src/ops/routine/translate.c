@@ -128,19 +128,19 @@ static wf_piece local_like(translator *t, const weft_value *value) {
 
 /* ---- Elementwise functions and copies ---- */
 
-static wf_instruction_kind kind_for(wf_function function) {
-    switch (function) {
-    case WF_FN_ADD:
-        return WF_ADD;
-    case WF_FN_MUL:
-        return WF_MUL;
-    case WF_FN_SIGMOID:
-        return WF_SIGMOID;
-    case WF_FN_TANH:
-        return WF_TANH;
-    default:
-        return WF_APPLY;
-    }
+static const wf_operand no_operand = {.window = WF_NO_OPERAND};
+
+static void use_gate_if_possible(wf_instruction *instruction) {
+    const wf_function function = instruction->formula.function;
+    const wf_operand second = instruction->operands[WF_B];
+    if (function == WF_FN_ADD || function == WF_FN_MUL)
+        instruction->kind = WF_PLAIN_GATE;
+    else if (function == WF_FN_SIGMOID || function == WF_FN_TANH)
+        instruction->kind = function == WF_FN_TANH ? WF_TANH_GATE : WF_SIGMOID_GATE;
+    else
+        return;
+    instruction->operands[WF_B] = function == WF_FN_MUL ? second : no_operand;
+    instruction->operands[WF_C] = function == WF_FN_ADD ? second : no_operand;
 }
 
 /* The operands have the shape of `like`, and can be read in vectors. */
@@ -148,14 +148,31 @@ static wf_piece apply(translator *t, wf_formula formula, const wf_operand *opera
                       const weft_value *like) {
     const wf_function_row *row = &wf_function_rows[formula.function];
     const wf_piece result = local_like(t, like);
-    wf_instruction instruction = {kind_for(formula.function), WF_EACH_TRIP,
-                                  .rows = result.rows,        .columns = result.columns,
-                                  .operands = {result.at},    .formula = formula};
+    wf_instruction instruction = {WF_APPLY,
+                                  WF_EACH_TRIP,
+                                  .rows = result.rows,
+                                  .columns = result.columns,
+                                  .operands = {result.at},
+                                  .formula = formula};
     for (int i = 0; i < WF_MAX_OPERANDS; i++)
         instruction.operands[WF_A + i] = operands[i < row->operands ? i : 0];
+    use_gate_if_possible(&instruction);
     wf_draft_needs(&t->draft, row->traits & WF_ON_FLOATS);
     wf_add_instruction(&t->draft, &instruction);
     return result;
+}
+
+/* If the link is the only reader of the one before it, and has one other operand, that operand's
+ * place among its own. Otherwise -1. */
+static int other_operand_of(const wf_chain *chain, int link) {
+    const int previous = WF_CHAIN_INPUTS + link - 1, *own = chain->links[link].operands;
+    int reads = 0;
+    for (int i = link; link > 0 && i < chain->link_count; i++)
+        for (int k = 0; k < WF_MAX_OPERANDS; k++)
+            reads += chain->links[i].operands[k] == previous;
+    if (reads != 1 || (own[0] != previous && own[1] != previous))
+        return -1;
+    return own[0] == previous;
 }
 
 static wf_operand operand_for(translator *t, const weft_value *value, const weft_value *result) {
@@ -175,7 +192,9 @@ static void translate_chain(translator *t, const wf_node *node, const wf_chain *
             operands[k] = values[link->operands[k]];
         if (link->formula.function == WF_FN_CAST) /* to bool, it would leave more than 0 and 1 */
             wf_draft_needs(&t->draft, wf_dtype_of(output) == WEFT_F32);
-        result = apply(t, link->formula, operands, output);
+        const int other = other_operand_of(chain, i);
+        if (other < 0 || !wf_extend_gate(&t->draft, link->formula.function, operands[other]))
+            result = apply(t, link->formula, operands, output);
         values[WF_CHAIN_INPUTS + i] = result.at;
     }
     settle(t, output, result, NULL);
@@ -227,17 +246,20 @@ static void choose_weights(translator *t, const weft_compute_context *step,
                            wf_instruction *instruction) {
     const int32_t pair = 2 * t->draft.lanes;
     if (packed) {
-        const int32_t width = WF_KERNELS(step->cpu, wf_gemm_kernels)->panel_width;
-        instruction->panel_bits = __builtin_ctz((unsigned)width);
-        instruction->panel_gap = width * (instruction->depth - 1);
-        instruction->operands[WF_B] = with_strides(t, start_of(t, packed), width, 1);
+        wf_draft_needs(&t->draft, WF_KERNELS(step->cpu, wf_gemm_kernels)->panel_width ==
+                                      WF_KERNELS(step->cpu, wf_routine_kernels)->panel_width);
+        const wf_piece a = {instruction->operands[WF_A], instruction->rows, instruction->depth};
+        if (a.at.column_stride != 1 && a.columns > 1)
+            instruction->operands[WF_A] = wf_load(&t->draft, a).at;
+        instruction->kind = WF_MULTIPLY_PACKED;
+        instruction->operands[WF_B] = start_of(t, packed);
         return;
     }
     wf_piece b = {with_strides(t, start_of(t, step->node->inputs[WF_MATMUL_B]),
                                product->b.row_stride, product->b.column_stride),
                   instruction->depth, instruction->columns};
-    const bool has_panels = b.at.column_stride == 1 && b.at.row_stride != 0 &&
-                            (b.at.window == WF_IN_SCRATCH || b.columns % pair == 0);
+    const bool has_panels =
+        b.at.column_stride == 1 && (b.at.window == WF_IN_SCRATCH || b.columns % pair == 0);
     const bool suits_dots =
         b.at.row_stride == 1 && product->a.column_stride == 1 && b.rows >= t->draft.lanes;
     if (!has_panels && suits_dots)
@@ -250,7 +272,7 @@ static void choose_weights(translator *t, const weft_compute_context *step,
 static wf_operand addend_for(translator *t, const weft_value *addend, const weft_value *result,
                              wf_instruction_kind kind) {
     if (!addend)
-        return (wf_operand){.window = WF_NO_OPERAND};
+        return no_operand;
     return kind == WF_DOT ? read_as(t, addend, wf_shape_of(result)).at
                           : operand_for(t, addend, result);
 }
