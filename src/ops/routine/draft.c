@@ -131,6 +131,14 @@ wf_operand wf_in_vectors(wf_draft *draft, wf_piece piece) {
     return has_dense_rows && (can_overrun || fills_vectors) ? piece.at : wf_load(draft, piece).at;
 }
 
+static bool is_computed_after_reads_of(const wf_draft *draft, int local, const wf_local *carry) {
+    const int first_use = draft->locals[local].first_use;
+    const wf_instruction *maker = &draft->instructions[first_use];
+    const bool can_work_in_place = maker->kind >= WF_APPLY && maker->kind <= WF_TANH_GATE &&
+                                   maker->is_flat && maker->operands[WF_RESULT].local == local;
+    return first_use > carry->last_use || (first_use == carry->last_use && can_work_in_place);
+}
+
 /* The copy would lie on the path that each trip waits for. It is not needed if the next value is
  * computed after the last read of the carry, and so can be put in its place. */
 void wf_advance_carry(wf_draft *draft, wf_piece carry, wf_operand next) {
@@ -139,7 +147,7 @@ void wf_advance_carry(wf_draft *draft, wf_piece carry, wf_operand next) {
     wf_local *local = next.window == WF_IN_SCRATCH ? &draft->locals[next.local] : NULL;
     if (local && !local->lasts && local->shares_with < 0 && local->rows == carry.rows &&
         local->columns == carry.columns && is_dense(next, carry.rows, carry.columns) &&
-        local->first_use > draft->locals[carry.at.local].last_use)
+        is_computed_after_reads_of(draft, next.local, &draft->locals[carry.at.local]))
         local->shares_with = carry.at.local;
     else
         wf_add_copy(draft, WF_EACH_TRIP, carry, next);

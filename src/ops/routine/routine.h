@@ -13,7 +13,8 @@
  *    write past the end of a row. Each matrix in the scratch is dense with room after it, and rows
  *    are written in order, so what spills into a row is overwritten. A window is read in vectors
  *    only if its rows are whole vectors.
- * 3. An instruction's result shares no memory with its operands.
+ * 3. An instruction's result shares no memory with its operands, unless it is a function whose
+ *    operands are all dense.
  * 4. Outside a loop, nothing is stored until everything has been read, since the memory planner may
  *    have put a result where an input was.
  * 5. If no row depends on another, blocks of rows make their trips apart, on any thread. An

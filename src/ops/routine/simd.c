@@ -394,7 +394,7 @@ static void follow(const wf_instruction *in, const wf_instruction *end, starts w
 
 /* Asks for the block's part of a later trip, in each long sequence. There are too many of those,
  * with too many gaps, for the processor to guess. */
-OUT_OF_LINE void prefetch(const wf_routine *routine, starts windows, int64_t trips_ahead) {
+WF_ALWAYS_INLINE void prefetch(const wf_routine *routine, starts windows, int64_t trips_ahead) {
     for (int w = 1; w < routine->window_count; w++) {
         const wf_window *window = &routine->windows[w];
         const char *later = windows[w] + trips_ahead * window->trip_stride;
@@ -409,8 +409,9 @@ static void run_block(const wf_routine *routine, const wf_trips *trips, int64_t 
     windows[WF_IN_SCRATCH] = (char *)scratch;
     for (int w = 1; w < routine->window_count; w++) {
         const wf_window *window = &routine->windows[w];
-        windows[w] = (char *)window->tensor->data + window->offset +
-                     trips->first_row * window->trip_stride + first_row * window->row_stride;
+        windows[w] = (char *)window->tensor->data + window->offset;
+        if (trips->first_row | first_row)
+            windows[w] += trips->first_row * window->trip_stride + first_row * window->row_stride;
     }
     const wf_instruction *const *parts = routine->parts;
     if (trips->count == 1) {
