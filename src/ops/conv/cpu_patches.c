@@ -16,6 +16,7 @@
 #include "base/dtype.h"
 #include "base/require.h"
 #include "cpu/add.h"
+#include "cpu/copy.h"
 #include "cpu/gemm.h"
 
 enum { CHUNK_BYTES = 256 << 10, GRAIN_ELEMENTS = 1 << 13, LONG_RUN = 16 };
@@ -165,6 +166,49 @@ static void add_patches(void *argument, int64_t begin, int64_t end, const wf_cpu
                  true, worker);
 }
 
+/* ---- Depthwise in f64, where a group's products would be too small to repay a call ---- */
+
+typedef struct depthwise {
+    const wf_window *window;
+    wf_conv_pass pass;
+    const wf_conv_tensors *tensors;
+} depthwise;
+
+/* Adds the product of two of x[c], y[c] and weight[c * taps] to the third. */
+static void visit_tap(wf_conv_pass pass, double *x, double *y, double *weight, int64_t taps,
+                      wf_span channels) {
+    for (int64_t c = channels.begin; pass == WF_CONV_FORWARD && c < channels.end; c++)
+        y[c] += x[c] * weight[c * taps];
+    for (int64_t c = channels.begin; pass == WF_CONV_TRANSPOSE && c < channels.end; c++)
+        x[c] += y[c] * weight[c * taps];
+    for (int64_t c = channels.begin; pass == WF_CONV_WEIGHTS && c < channels.end; c++)
+        weight[c * taps] += x[c] * y[c];
+}
+
+/* Visits every tap of every window, for channels [begin, end). */
+static void visit_channels(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const depthwise *job = argument;
+    const wf_window *window = job->window;
+    const wf_window_axis *rows = &window->rows, *columns = &window->columns;
+    double *x = job->tensors->x, *y = job->tensors->y, *weight = job->tensors->weight;
+    for (wf_pixel at = {0}; at.image < window->batch; step_to_next_window(window, &at)) {
+        const wf_span down = wf_taps_inside(rows, at.row),
+                      across = wf_taps_inside(columns, at.column);
+        for (int64_t i = down.begin; i < down.end; i++) {
+            const int64_t line = at.image * rows->input + wf_window_position(rows, at.row, i);
+            for (int64_t j = across.begin; j < across.end; j++) {
+                const int64_t pixel =
+                    line * columns->input + wf_window_position(columns, at.column, j);
+                visit_tap(job->pass, x + pixel * window->channels, y,
+                          weight + i * columns->kernel + j, rows->kernel * columns->kernel,
+                          (wf_span){begin, end});
+            }
+        }
+        y += window->channels;
+    }
+}
+
 /* ---- The passes ---- */
 
 static wf_product product_of(const chunk *job, wf_conv_pass pass) {
@@ -186,16 +230,21 @@ static wf_product product_of(const chunk *job, wf_conv_pass pass) {
         t->dtype,   channels, .column_bias = bias};
 }
 
-/* x[pixel, c] = bias[c], or 0, for pixels [begin, end). */
-static void start_x(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    (void)worker;
-    const chunk *job = argument;
-    const wf_conv_tensors *t = job->tensors;
-    const int64_t bytes = job->conv->window.channels * wf_dtype_bytes(t->dtype);
-    if (!t->bias)
-        memset((char *)t->x + begin * bytes, 0, (size_t)((end - begin) * bytes));
-    for (int64_t pixel = begin; t->bias && pixel < end; pixel++)
-        memcpy((char *)t->x + pixel * bytes, t->bias, (size_t)bytes);
+/* Sets the result to its bias, or to 0, for a method that adds to it. */
+static void start_result(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                         const wf_conv_tensors *t) {
+    static const double zero;
+    const weft_shape shapes[] = {
+        [WF_CONV_FORWARD] = WEFT_SHAPE(window_count(&conv->window), conv->y_channels),
+        [WF_CONV_TRANSPOSE] = WEFT_SHAPE(x_pixel_count(&conv->window), conv->window.channels),
+        [WF_CONV_WEIGHTS] = WEFT_SHAPE(conv->y_channels, patch_length(conv))};
+    void *data = pass == WF_CONV_FORWARD ? t->y : pass == WF_CONV_TRANSPOSE ? t->x : t->weight;
+    const weft_tensor result = weft_tensor_view(data, t->dtype, shapes[pass], 0);
+    weft_tensor start = result;
+    start.data = (void *)(t->bias ? t->bias : &zero);
+    start.strides[0] = 0;
+    start.strides[1] = t->bias != NULL;
+    wf_cpu_copy(cpu, &result, &start);
 }
 
 void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
@@ -205,13 +254,16 @@ void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass
                  .length = patch_length(conv), .patches = workspace};
     const int64_t windows = window_count(&conv->window), most = chunk_windows(conv, tensors->dtype);
     const int64_t grain = wf_divide_up(GRAIN_ELEMENTS, job.length);
-    if (pass == WF_CONV_TRANSPOSE)
-        wf_parallel_for(cpu, x_pixel_count(&conv->window),
-                        wf_divide_up(4 * (int64_t)GRAIN_ELEMENTS, conv->window.channels), start_x,
-                        &job);
-    if (pass == WF_CONV_WEIGHTS && windows == 0)
-        memset(tensors->weight, 0,
-               (size_t)(conv->y_channels * job.length * wf_dtype_bytes(tensors->dtype)));
+    const bool is_depthwise = tensors->dtype == WEFT_F64 && job.depth == 1 &&
+                              conv->y_channels == conv->groups &&
+                              !wf_conv_suits_patches(conv, pass);
+    if (is_depthwise || pass == WF_CONV_TRANSPOSE || windows == 0)
+        start_result(cpu, conv, pass, tensors);
+    if (is_depthwise) {
+        wf_parallel_for(cpu, conv->groups, 16, visit_channels,
+                        &(depthwise){&conv->window, pass, tensors});
+        return;
+    }
     for (; job.first < windows; job.first += most) {
         job.count = wf_min(most, windows - job.first);
         for (job.group = 0; job.group < conv->groups; job.group++) {
