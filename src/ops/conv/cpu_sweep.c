@@ -106,7 +106,8 @@ static wf_sweep axes_of(const wf_conv *conv, wf_conv_pass pass, int64_t phase) {
     const wf_window *window = &conv->window;
     wf_sweep sweep = {.matrix = wf_conv_matrix_of(conv, pass),
                       .batch = window->batch,
-                      .kernel_columns = window->columns.kernel};
+                      .kernel_columns = window->columns.kernel,
+                      .in_frame_order = pass == WF_CONV_WEIGHTS};
     if (pass == WF_CONV_TRANSPOSE) {
         sweep.rows = transposed_axis(&window->rows, phase / phases_of(&window->columns));
         sweep.columns = transposed_axis(&window->columns, phase % phases_of(&window->columns));
@@ -233,20 +234,19 @@ static void fill_whole_frame(void *argument, int64_t begin, int64_t end, const w
  * weights. */
 static void list_taps(const wf_sweep *sweep, wf_offsets *taps) {
     const wf_sweep_axis *rows = &sweep->rows, *columns = &sweep->columns;
-    int64_t count = 0;
+    const int64_t depth = sweep->matrix.depth, channel_floats = sweep->matrix.taps * WF_CONV_PANEL;
+    const int64_t tap_step = sweep->in_frame_order ? depth : 1;
+    const int64_t channel_step = sweep->in_frame_order ? 1 : rows->taps * columns->taps;
     for (int64_t i = 0; i < rows->taps; i++) {
-        for (int64_t j = 0; j < columns->taps; j++) {
+        for (int64_t j = 0; j < columns->taps; j++, taps += tap_step) {
             const int64_t pixel = i * rows->dilation * columns->frame + j * columns->dilation;
             const int64_t tap = (rows->first_tap + i * rows->tap_step) * sweep->kernel_columns +
                                 columns->first_tap + j * columns->tap_step;
-            taps[count++] = (wf_offsets){pixel * sweep->pitch, tap * WF_CONV_PANEL};
+            wf_offsets at = {pixel * sweep->pitch, tap * WF_CONV_PANEL};
+            for (int64_t c = 0; c < depth; c++, at.image++, at.matrix += channel_floats)
+                taps[c * channel_step] = at;
         }
     }
-    const int64_t channel_floats = sweep->matrix.taps * WF_CONV_PANEL;
-    for (int64_t channel = 1; channel < sweep->matrix.depth; channel++)
-        for (int64_t i = 0; i < count; i++)
-            taps[channel * count + i] =
-                (wf_offsets){taps[i].image + channel, taps[i].matrix + channel * channel_floats};
 }
 
 void wf_sweep_begin(const wf_cpu *cpu, wf_sweep *sweep, const float *source, void *workspace) {

@@ -53,6 +53,9 @@ typedef struct wf_sweep {
     int64_t pixels; /* windows in all */
     int64_t tap_count;
     bool padded; /* the frame is not the source */
+    /* Taps are listed in the order of the frame, and not of the packed weights. That is faster for
+     * the weights' gradient, where a register tile reads neighbouring taps of each pixel. */
+    bool in_frame_order;
 
     /* Set by wf_sweep_begin(). */
     const float *source;
