@@ -149,9 +149,10 @@ wf_cpu_memory wf_conv_cpu_memory(const wf_node *node) {
     if (node->op == &wf_conv_pack_op)
         return memory;
     const wf_conv conv = wf_cpu_conv_of_node(node, pass_of(node));
-    memory.workspace_bytes = suits_patches(node)
-                                 ? wf_patches_workspace_bytes(&conv, wf_dtype_of(node->outputs[0]))
-                                 : wf_conv_workspace_bytes(&conv, pass_of(node));
+    memory.workspace_bytes =
+        suits_patches(node)
+            ? wf_patches_workspace_bytes(&conv, pass_of(node), wf_dtype_of(node->outputs[0]))
+            : wf_conv_workspace_bytes(&conv, pass_of(node));
     return memory;
 }
 

@@ -69,7 +69,7 @@ typedef struct wf_conv_tensors {
 /* Any pass. Of x, y and weight it writes the one that the pass names. */
 void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
                             const wf_conv_tensors *tensors, void *workspace);
-size_t wf_patches_workspace_bytes(const wf_conv *conv, weft_dtype dtype);
+size_t wf_patches_workspace_bytes(const wf_conv *conv, wf_conv_pass pass, weft_dtype dtype);
 
 /* Whether that is the faster way for f32. */
 bool wf_conv_suits_patches(const wf_conv *conv, wf_conv_pass pass);

@@ -8,7 +8,9 @@
  *
  * 1. The shape alone decides the chunks, and wf_gemm()'s bits do not depend on the threads.
  * 2. Windows overlap, so threads that add patches share out the pixels of x and not the windows.
- *    Each element of x receives its terms in the order of the windows. */
+ *    Each element of x receives its terms in the order of the windows.
+ * 3. With one channel of y, patches would be long and each used once. So x and y change places. At
+ *    stride 1 that is again a convolution, with the taps in reverse: its mirror image. */
 #include "ops/conv/cpu.h"
 
 #include <string.h>
@@ -27,6 +29,7 @@ typedef struct chunk {
     int64_t group, depth, length; /* a group's channels of x, and the elements of a patch */
     int64_t first, count;         /* of the windows */
     void *patches;
+    bool reversed; /* the order of the taps in a patch */
 } chunk;
 
 static int64_t window_count(const wf_window *window) {
@@ -50,8 +53,30 @@ static int64_t chunk_windows(const wf_conv *conv, weft_dtype dtype) {
     return wf_min(window_count(&conv->window), wf_max(in_cache, repaying));
 }
 
-size_t wf_patches_workspace_bytes(const wf_conv *conv, weft_dtype dtype) {
-    return (size_t)(chunk_windows(conv, dtype) * patch_length(conv) * wf_dtype_bytes(dtype));
+static bool suits_mirror(const wf_conv *conv, wf_conv_pass pass) {
+    const wf_window *window = &conv->window;
+    return pass != WF_CONV_TRANSPOSE && conv->y_channels == 1 && window->channels >= 16 &&
+           window->rows.stride == 1 && window->columns.stride == 1 &&
+           window->rows.kernel * window->columns.kernel >= 3;
+}
+
+static wf_window_axis mirrored_axis(const wf_window_axis *axis) {
+    const int64_t reach = wf_window_extent(axis) - 1;
+    return (wf_window_axis){axis->output,   axis->input,          axis->kernel,       1,
+                            axis->dilation, reach - axis->before, reach - axis->after};
+}
+
+static wf_conv mirrored(const wf_conv *conv) {
+    const wf_window *window = &conv->window;
+    return (wf_conv){
+        {window->batch, 1, mirrored_axis(&window->rows), mirrored_axis(&window->columns)},
+        .y_channels = window->channels,
+        .groups = 1};
+}
+
+size_t wf_patches_workspace_bytes(const wf_conv *conv, wf_conv_pass pass, weft_dtype dtype) {
+    const wf_conv used = suits_mirror(conv, pass) ? mirrored(conv) : *conv;
+    return (size_t)(chunk_windows(&used, dtype) * patch_length(&used) * wf_dtype_bytes(dtype));
 }
 
 bool wf_conv_suits_patches(const wf_conv *conv, wf_conv_pass pass) {
@@ -62,7 +87,7 @@ bool wf_conv_suits_patches(const wf_conv *conv, wf_conv_pass pass) {
     if (conv->window.channels == 1 && columns->dilation == 1 && columns->kernel >= 2 * LONG_RUN)
         return pass == WF_CONV_TRANSPOSE || y_channels == 1;
     if (pass != WF_CONV_TRANSPOSE || patch_length(conv) < 8)
-        return false;
+        return suits_mirror(conv, pass);
     /* They also make a pass over y and the weights for each position within a stride. */
     return (x_channels <= 4 && y_channels >= 8 * x_channels) ||
            (conv->window.rows.stride * columns->stride >= 16 && y_channels >= 64);
@@ -73,8 +98,9 @@ bool wf_conv_suits_patches(const wf_conv *conv, wf_conv_pass pass) {
 /* The taps of one row of a window, in x and in its patch. */
 typedef struct run {
     void *x, *patch;
-    int64_t taps, tap_step;      /* the step is in x, where channels are dense */
-    int64_t depth, channel_step; /* and this one in the patch, where taps are */
+    int64_t taps, depth;
+    int64_t tap_step;                /* in x, where channels are dense */
+    int64_t channel_step, direction; /* in the patch, where the next tap is 1 or -1 further on */
 } run;
 
 /* patch[c, t] = x[t, c], or x[t, c] += patch[c, t]. */
@@ -83,16 +109,18 @@ typedef struct run {
         for (int64_t t = 0; t < r.taps; t++) {                                                     \
             const int64_t first = t * r.tap_step;                                                  \
             for (int64_t c = 0; adds && c < r.depth; c++)                                          \
-                ((type *)r.x)[first + c] += ((type *)r.patch)[c * r.channel_step + t];             \
+                ((type *)r.x)[first + c] +=                                                        \
+                    ((type *)r.patch)[c * r.channel_step + t * r.direction];                       \
             for (int64_t c = 0; !adds && c < r.depth; c++)                                         \
-                ((type *)r.patch)[c * r.channel_step + t] = ((type *)r.x)[first + c];              \
+                ((type *)r.patch)[c * r.channel_step + t * r.direction] =                          \
+                    ((type *)r.x)[first + c];                                                      \
         }                                                                                          \
     }
 DEFINE_MOVE_RUN(move_floats, float)
 DEFINE_MOVE_RUN(move_doubles, double)
 
 WF_ALWAYS_INLINE void move_run(run r, weft_dtype dtype, bool adds, const wf_cpu *worker) {
-    const bool is_dense = r.tap_step == 1 && r.taps >= LONG_RUN;
+    const bool is_dense = r.tap_step == 1 && r.direction == 1 && r.taps >= LONG_RUN;
     if (is_dense && adds)
         wf_cpu_add(worker, (wf_addition){dtype, r.taps, r.x, r.x, r.patch});
     else if (is_dense)
@@ -139,10 +167,14 @@ WF_ALWAYS_INLINE void move_patches(const chunk *job, wf_span windows, wf_span pi
             if (across.begin >= across.end)
                 continue;
             const int64_t pixel = line + wf_window_position(columns, at.column, across.begin);
-            move_run((run){x + pixel * window.channels * size,
-                           patch + (i * columns->kernel + across.begin) * size,
-                           across.end - across.begin, columns->dilation * window.channels,
-                           job->depth, taps},
+            const int64_t tap = i * columns->kernel + across.begin;
+            move_run((run){.x = x + pixel * window.channels * size,
+                           .patch = patch + (job->reversed ? taps - 1 - tap : tap) * size,
+                           .taps = across.end - across.begin,
+                           .depth = job->depth,
+                           .tap_step = columns->dilation * window.channels,
+                           .channel_step = taps,
+                           .direction = job->reversed ? -1 : 1},
                      dtype, adds, worker);
         }
     }
@@ -247,23 +279,18 @@ static void start_result(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pa
     wf_cpu_copy(cpu, &result, &start);
 }
 
-void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
-                            const wf_conv_tensors *tensors, void *workspace) {
-    WF_REQUIRE(conv->window.channels % conv->groups == 0 && conv->y_channels % conv->groups == 0);
-    chunk job = {conv, tensors, .depth = conv->window.channels / conv->groups,
-                 .length = patch_length(conv), .patches = workspace};
+static void multiply_chunks(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                            const wf_conv_tensors *tensors, void *workspace, bool reversed) {
+    chunk job = {conv,
+                 tensors,
+                 .depth = conv->window.channels / conv->groups,
+                 .length = patch_length(conv),
+                 .patches = workspace,
+                 .reversed = reversed};
     const int64_t windows = window_count(&conv->window), most = chunk_windows(conv, tensors->dtype);
     const int64_t grain = wf_divide_up(GRAIN_ELEMENTS, job.length);
-    const bool is_depthwise = tensors->dtype == WEFT_F64 && job.depth == 1 &&
-                              conv->y_channels == conv->groups &&
-                              !wf_conv_suits_patches(conv, pass);
-    if (is_depthwise || pass == WF_CONV_TRANSPOSE || windows == 0)
+    if (pass == WF_CONV_TRANSPOSE || windows == 0)
         start_result(cpu, conv, pass, tensors);
-    if (is_depthwise) {
-        wf_parallel_for(cpu, conv->groups, 16, visit_channels,
-                        &(depthwise){&conv->window, pass, tensors});
-        return;
-    }
     for (; job.first < windows; job.first += most) {
         job.count = wf_min(most, windows - job.first);
         for (job.group = 0; job.group < conv->groups; job.group++) {
@@ -274,5 +301,25 @@ void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass
             if (pass == WF_CONV_TRANSPOSE)
                 wf_parallel_for(cpu, job.count, grain, add_patches, &job);
         }
+    }
+}
+
+void wf_cpu_conv_by_patches(const wf_cpu *cpu, const wf_conv *conv, wf_conv_pass pass,
+                            const wf_conv_tensors *tensors, void *workspace) {
+    WF_REQUIRE(conv->window.channels % conv->groups == 0 && conv->y_channels % conv->groups == 0);
+    const bool is_depthwise =
+        conv->window.channels == conv->groups && conv->y_channels == conv->groups;
+    if (suits_mirror(conv, pass)) {
+        const wf_conv mirror = mirrored(conv);
+        multiply_chunks(cpu, &mirror, pass == WF_CONV_FORWARD ? WF_CONV_TRANSPOSE : pass,
+                        &(wf_conv_tensors){tensors->dtype, tensors->y, tensors->x, tensors->weight,
+                                           tensors->bias},
+                        workspace, true);
+    } else if (is_depthwise && tensors->dtype == WEFT_F64 && !wf_conv_suits_patches(conv, pass)) {
+        start_result(cpu, conv, pass, tensors);
+        wf_parallel_for(cpu, conv->groups, 16, visit_channels,
+                        &(depthwise){&conv->window, pass, tensors});
+    } else {
+        multiply_chunks(cpu, conv, pass, tensors, workspace, false);
     }
 }

@@ -26,7 +26,7 @@ enum { UNROLLED_STEPS = 4, LINE_BYTES = 64 };
 
 /* Steps are summed this many at a time, so that their rows of b stay near for the next tile. */
 enum { CHUNK_STEPS = 288 };
-enum { SHALLOW_STEPS = 40, BAND_ROWS = 36 };
+enum { SHALLOW_STEPS = 40, BAND_ROWS = 18 };
 
 /* Where a column is in a row whose panels lie `panel_stride` apart. */
 WF_ALWAYS_INLINE int64_t column_offset(int64_t column, int64_t panel_stride) {
@@ -266,6 +266,11 @@ static void product(const wf_gather_product *whole) {
         for (int64_t row = 0; row < whole->row_count; row += BAND_ROWS) {
             band.rows = whole->rows + row;
             band.row_count = wf_min(BAND_ROWS, whole->row_count - row);
+            for (int64_t i = row + BAND_ROWS;
+                 i < wf_min(whole->row_count, row + 2 * (int64_t)BAND_ROWS); i++)
+                for (int64_t j = 0; j < whole->columns; j += PANEL)
+                    __builtin_prefetch(
+                        whole->c + whole->rows[i].matrix + column_offset(j, whole->c_panel), 1, 2);
             product_in_strips(&band);
         }
     } else {

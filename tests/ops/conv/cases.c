@@ -50,6 +50,8 @@ static const op_case rows[] = {
      SETUP(.stride = {2}, .rule = WEFT_PADDING_SAME_LOWER)},
     {"causal_1d", CONV, {{DIMS(2, 9, 3)}, {DIMS(5, 3, 3)}, {DIMS(5)}},
      SETUP(.dilation = {2}, .before = {4}, .channels_last = true), TWICE},
+    {"into_one_channel", CONV, {{DIMS(2, 6, 16)}, {DIMS(1, 16, 3)}, {DIMS(1)}},
+     SETUP(.before = {2}, .channels_last = true)},
     {"one_pixel", CONV, {{DIMS(3, 5, 1, 1)}, {DIMS(2, 5, 3, 3)}},
      SETUP(.before = {1, 1}, .after = {1, 1})},
     {"empty_batch", CONV, {{DIMS(0, 2, 4, 4)}, {DIMS(3, 2, 3, 3)}, {DIMS(3)}},

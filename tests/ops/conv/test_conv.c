@@ -150,6 +150,8 @@ static const struct {
     {{.before = {39}}, {3, {2, 1, 1000}}, {3, {1, 1, 40}}},
     {{PADDED, .groups = 2, .dilation = {1, 2}}, {4, {2, 30, 20, 4}}, {4, {32, 2, 3, 3}}},
     {{.stride = {4, 4}, .channels_last = true}, {4, {1, 22, 23, 6}}, {4, {64, 6, 3, 5}}},
+    /* Into one channel, where x and y change places. Some padding is wider than the kernel. */
+    {{.before = {4, 1}, .after = {0, 3}, .dilation = {1, 2}}, {4, {2, 16, 50, 90}}, {4, {1, 16, 3, 3}}},
     /* Every tap is in the padding. */
     {{.before = {2}, .after = {2}, .dilation = {4}}, {3, {2, 3, 1}}, {3, {2, 3, 2}}},
 };
