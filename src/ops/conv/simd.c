@@ -26,19 +26,23 @@ enum { UNROLLED_STEPS = 4, LINE_BYTES = 64 };
 
 /* Steps are summed this many at a time, so that their rows of b stay near for the next tile. */
 enum { CHUNK_STEPS = 288 };
-enum { SHALLOW_STEPS = 40, BAND_ROWS = 18 };
 
 /* Where a column is in a row whose panels lie `panel_stride` apart. */
 WF_ALWAYS_INLINE int64_t column_offset(int64_t column, int64_t panel_stride) {
     return (int64_t)((uint64_t)column / PANEL) * panel_stride + (int64_t)((uint64_t)column % PANEL);
 }
 
-/* The lanes of vector `index` that are in use. */
-WF_ALWAYS_INLINE int lanes_of(const wf_gather_product *p, int index, int vectors) {
-    return index == vectors - 1 ? (int)p->columns - index * LANES : LANES;
+/* The lanes of a tile's last vector that are in use. */
+WF_ALWAYS_INLINE int last_lanes_of(const wf_gather_product *p, int vectors) {
+    return (int)p->columns - (vectors - 1) * LANES;
 }
 
-/* Stores sums that are finished, or that are added to what c holds. */
+/* What a tile prefetches, in bytes: from how far beyond b, and how much in UNROLLED_STEPS. */
+typedef struct prefetching {
+    int64_t ahead, pace;
+} prefetching;
+
+/* c = clamp(sums + c + addend), with only those parts that the product asks for. */
 WF_ALWAYS_INLINE void store_tile(const wf_gather_product *p, const wf_offsets *rows, int used,
                                  int height, int vectors, vec sums[][MAX_VECTORS], int last_lanes) {
     float *c = p->c;
@@ -96,21 +100,26 @@ WF_ALWAYS_INLINE void take_step(const wf_gather_product *p, vec sums[][MAX_VECTO
     }
 }
 
-/* Takes the steps UNROLLED_STEPS at a time, and returns how many it took. For each such group it
- * prefetches a line, from `ahead` bytes beyond the first step's row of b on. */
+WF_ALWAYS_INLINE void prefetch_two_lines(const char **upcoming, int64_t pace) {
+    __builtin_prefetch(*upcoming, 0, 2);
+    __builtin_prefetch(*upcoming + (pace >> 1), 0, 2);
+    *upcoming += pace;
+}
+
+/* Takes the steps UNROLLED_STEPS at a time, and returns how many it took. */
 WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sums[][MAX_VECTORS],
-                                             const float *const *a, int64_t ahead) {
+                                             const float *const *a, prefetching fetch) {
     const int64_t count = p->step_count / UNROLLED_STEPS * UNROLLED_STEPS;
     const wf_offsets *steps = p->steps;
     const float *b = p->b;
     if (count == 0)
         return 0;
-    const char *upcoming = (const char *)(b + steps->matrix) + ahead;
+    const char *upcoming = (const char *)(b + steps->matrix) + fetch.ahead;
     if (p->consecutive) {
         b += steps->matrix;
         for (int64_t image = steps->image, end = image + count; image < end;
-             image += UNROLLED_STEPS, b += UNROLLED_STEPS * PANEL, upcoming += LINE_BYTES) {
-            __builtin_prefetch(upcoming, 0, 2);
+             image += UNROLLED_STEPS, b += UNROLLED_STEPS * PANEL) {
+            prefetch_two_lines(&upcoming, fetch.pace);
 #pragma GCC unroll 4
             for (int i = 0; i < UNROLLED_STEPS; i++) {
                 /* This hides the value from the compiler, which would otherwise keep a pointer for
@@ -121,9 +130,8 @@ WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sum
         }
         return count;
     }
-    for (const wf_offsets *end = steps + count; steps < end;
-         steps += UNROLLED_STEPS, upcoming += LINE_BYTES) {
-        __builtin_prefetch(upcoming, 0, 2);
+    for (const wf_offsets *end = steps + count; steps < end; steps += UNROLLED_STEPS) {
+        prefetch_two_lines(&upcoming, fetch.pace);
 #pragma GCC unroll 4
         for (int i = 0; i < UNROLLED_STEPS; i++)
             take_step(p, sums, a, steps[i].image, b + steps[i].matrix, ROWS_BY_TWO, 2, false);
@@ -134,9 +142,9 @@ WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sum
 /* sums[m][j] = bias[j] + sum over the steps of a[rows[m].image + step.image] * b[step.matrix + j]
  *
  * The sums are `height` rows of `vectors` vectors, and stay in registers until they are stored in
- * c. Only `used` of the rows exist. `ahead` is how far beyond b to prefetch, in bytes. */
+ * c. Only `used` of the rows exist. */
 WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, int used, int height,
-                           int vectors, bool depthwise, int64_t ahead) {
+                           int vectors, int last_lanes, bool depthwise, prefetching fetch) {
     const float *a[MAX_ROWS];
     vec sums[MAX_ROWS][MAX_VECTORS];
 #pragma GCC unroll 16
@@ -149,47 +157,54 @@ WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, i
 #pragma GCC unroll 16
     for (int v = 0; v < vectors; v++) {
         const vec first =
-            p->bias ? vec_load_first(p->bias + v * LANES, lanes_of(p, v, vectors)) : (vec){0};
+            p->bias ? vec_load_first(p->bias + v * LANES, v == vectors - 1 ? last_lanes : LANES)
+                    : (vec){0};
 #pragma GCC unroll 16
         for (int m = 0; m < height; m++)
             sums[m][v] = first;
     }
     const bool unrolls = UNROLLS && vectors == 2 && height == ROWS_BY_TWO;
-    const wf_offsets *step = p->steps + (unrolls ? take_unrolled_steps(p, sums, a, ahead) : 0);
+    const wf_offsets *step = p->steps + (unrolls ? take_unrolled_steps(p, sums, a, fetch) : 0);
     for (; step < p->steps + p->step_count; step++) {
         const float *b = p->b + step->matrix;
         if (vectors == 4)
-            __builtin_prefetch((const char *)b + ahead, 0, 2);
+            __builtin_prefetch((const char *)b + fetch.ahead, 0, 2);
         else if (UNROLLS && height < ROWS_BY_TWO) /* it may be the only tile to read b */
             __builtin_prefetch((const char *)b + 32 * LINE_BYTES, 0, 3);
         take_step(p, sums, a, step->image, b, height, vectors, depthwise);
     }
-    const int last_lanes = lanes_of(p, vectors - 1, vectors);
-    if (unrolls && last_lanes == LANES)
-        store_tile(p, rows, used, height, vectors, sums, LANES);
-    else
-        store_tile(p, rows, used, height, vectors, sums, last_lanes);
+    store_tile(p, rows, used, height, vectors, sums, last_lanes);
 }
 
-/* At batch 1 the weights come from memory and are used only briefly. So the first tiles prefetch
- * those that are needed next, which start `next` floats on in b. Each takes one panel, or if it is
- * unrolled a part of the one panel. Returns the floats from b to the part of tile `index`. */
-WF_ALWAYS_INLINE int64_t prefetched_by(const wf_gather_product *p, int64_t index, int64_t next) {
+/* At batch 1 the weights come from memory and are used only briefly. So the tiles prefetch those
+ * that are needed next, which start `next` floats on in b. Unrolled tiles take an equal part each.
+ * Of the others, each of the first takes one panel. */
+WF_ALWAYS_INLINE prefetching prefetching_of(const wf_gather_product *p, int64_t index, int64_t next,
+                                            int64_t pace) {
+    const int64_t size = sizeof(float);
     if (UNROLLS)
-        return index < UNROLLED_STEPS ? next + index * (p->step_count / UNROLLED_STEPS) * PANEL : 0;
-    return index < TILE_COLUMNS / PANEL ? next + index * p->b_panel : 0;
+        return (prefetching){next * size + index * pace * (p->step_count / UNROLLED_STEPS), pace};
+    return (prefetching){index < TILE_COLUMNS / PANEL ? (next + index * p->b_panel) * size : 0, 0};
 }
 
 /* Runs tile() down all the rows, for columns that fit one tile. */
 WF_ALWAYS_INLINE void tiles(const wf_gather_product *p, int height, int vectors, int64_t next) {
-    const int short_height = (height + 1) / 2;
-    int64_t row = 0;
-    for (int64_t index = 0; row + height <= p->row_count; row += height, index++)
-        tile(p, p->rows + row, height, height, vectors, false,
-             prefetched_by(p, index, next) * (int64_t)sizeof(float));
-    for (; row < p->row_count; row += short_height)
-        tile(p, p->rows + row, (int)wf_min(short_height, p->row_count - row), short_height, vectors,
-             false, 0);
+    const int short_height = (height + 1) / 2, last_lanes = last_lanes_of(p, vectors);
+    const bool unrolls = UNROLLS && vectors == 2;
+    const int64_t count = p->row_count;
+    const int64_t pace = unrolls ? (int64_t)UNROLLED_STEPS * LINE_BYTES /
+                                       wf_max(1, (count + short_height - 1) / height)
+                                 : 0;
+    int64_t row = 0, index = 0;
+    for (; row + height <= count && (!unrolls || last_lanes == LANES); row += height, index++)
+        tile(p, p->rows + row, height, height, vectors, unrolls ? LANES : last_lanes, false,
+             prefetching_of(p, index, next, pace));
+    for (; unrolls && row + short_height < count; row += height, index++)
+        tile(p, p->rows + row, (int)wf_min(height, count - row), height, vectors, last_lanes, false,
+             prefetching_of(p, index, next, pace));
+    for (; row < count; row += short_height)
+        tile(p, p->rows + row, (int)wf_min(short_height, count - row), short_height, vectors,
+             last_lanes, false, (prefetching){0});
 }
 
 /* Chooses the shape of tile for at most TILE_COLUMNS columns. */
@@ -224,15 +239,21 @@ static void depthwise_product(const wf_gather_product *whole) {
             select_columns(&part, whole, column, LANES);
             part.a = whole->a + column;
             if (used == ROWS_BY_ONE && part.columns == LANES)
-                tile(&part, whole->rows + row, ROWS_BY_ONE, ROWS_BY_ONE, 1, true, 0);
+                tile(&part, whole->rows + row, ROWS_BY_ONE, ROWS_BY_ONE, 1, LANES, true,
+                     (prefetching){0});
             else
-                tile(&part, whole->rows + row, used, ROWS_BY_ONE, 1, true, 0);
+                tile(&part, whole->rows + row, used, ROWS_BY_ONE, 1, (int)part.columns, true,
+                     (prefetching){0});
         }
     }
 }
 
 /* Cuts the product into strips of TILE_COLUMNS columns, and each strip's steps into chunks. */
-static void product_in_strips(const wf_gather_product *whole) {
+static void product(const wf_gather_product *whole) {
+    if (whole->depthwise) {
+        depthwise_product(whole);
+        return;
+    }
     const int64_t chunks = wf_max(1, wf_divide_up(whole->step_count, CHUNK_STEPS));
     const int64_t chunk_steps = wf_divide_up(whole->step_count, chunks);
     wf_gather_product part = *whole;
@@ -253,28 +274,6 @@ static void product_in_strips(const wf_gather_product *whole) {
             part.bias = NULL;
             part.accumulate = true;
         }
-    }
-}
-
-static void product(const wf_gather_product *whole) {
-    if (whole->depthwise) {
-        depthwise_product(whole);
-    } else if (MAX_VECTORS == 2 && whole->columns > TILE_COLUMNS &&
-               whole->step_count <= SHALLOW_STEPS) {
-        /* Storing takes much of the time here, and is faster if it goes through c in order. */
-        wf_gather_product band = *whole;
-        for (int64_t row = 0; row < whole->row_count; row += BAND_ROWS) {
-            band.rows = whole->rows + row;
-            band.row_count = wf_min(BAND_ROWS, whole->row_count - row);
-            for (int64_t i = row + BAND_ROWS;
-                 i < wf_min(whole->row_count, row + 2 * (int64_t)BAND_ROWS); i++)
-                for (int64_t j = 0; j < whole->columns; j += PANEL)
-                    __builtin_prefetch(
-                        whole->c + whole->rows[i].matrix + column_offset(j, whole->c_panel), 1, 2);
-            product_in_strips(&band);
-        }
-    } else {
-        product_in_strips(whole);
     }
 }
 
