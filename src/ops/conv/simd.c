@@ -37,7 +37,7 @@ WF_ALWAYS_INLINE int last_lanes_of(const wf_gather_product *p, int vectors) {
     return (int)p->columns - (vectors - 1) * LANES;
 }
 
-/* What a tile prefetches, in bytes: from how far beyond b, and how much in UNROLLED_STEPS. */
+/* What a tile prefetches, in bytes: from how far beyond b, and how fast it advances. */
 typedef struct prefetching {
     int64_t ahead, pace;
 } prefetching;
@@ -100,9 +100,11 @@ WF_ALWAYS_INLINE void take_step(const wf_gather_product *p, vec sums[][MAX_VECTO
     }
 }
 
-WF_ALWAYS_INLINE void prefetch_two_lines(const char **upcoming, int64_t pace) {
-    __builtin_prefetch(*upcoming, 0, 2);
-    __builtin_prefetch(*upcoming + (pace >> 1), 0, 2);
+/* Memory delivers several streams faster than one, so a chunk is fetched in parts side by side. */
+WF_ALWAYS_INLINE void prefetch_streams(const char **upcoming, int64_t stream_bytes, int64_t pace) {
+#pragma GCC unroll 4
+    for (int i = 0; i < UNROLLED_STEPS; i++)
+        __builtin_prefetch(*upcoming + i * stream_bytes, 0, 2);
     *upcoming += pace;
 }
 
@@ -115,11 +117,12 @@ WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sum
     if (count == 0)
         return 0;
     const char *upcoming = (const char *)(b + steps->matrix) + fetch.ahead;
+    const int64_t stream_bytes = count / UNROLLED_STEPS * LINE_BYTES;
     if (p->consecutive) {
         b += steps->matrix;
         for (int64_t image = steps->image, end = image + count; image < end;
              image += UNROLLED_STEPS, b += UNROLLED_STEPS * PANEL) {
-            prefetch_two_lines(&upcoming, fetch.pace);
+            prefetch_streams(&upcoming, stream_bytes, fetch.pace);
 #pragma GCC unroll 4
             for (int i = 0; i < UNROLLED_STEPS; i++) {
                 /* This hides the value from the compiler, which would otherwise keep a pointer for
@@ -131,7 +134,7 @@ WF_ALWAYS_INLINE int64_t take_unrolled_steps(const wf_gather_product *p, vec sum
         return count;
     }
     for (const wf_offsets *end = steps + count; steps < end; steps += UNROLLED_STEPS) {
-        prefetch_two_lines(&upcoming, fetch.pace);
+        prefetch_streams(&upcoming, stream_bytes, fetch.pace);
 #pragma GCC unroll 4
         for (int i = 0; i < UNROLLED_STEPS; i++)
             take_step(p, sums, a, steps[i].image, b + steps[i].matrix, ROWS_BY_TWO, 2, false);
@@ -169,8 +172,6 @@ WF_ALWAYS_INLINE void tile(const wf_gather_product *p, const wf_offsets *rows, i
         const float *b = p->b + step->matrix;
         if (vectors == 4)
             __builtin_prefetch((const char *)b + fetch.ahead, 0, 2);
-        else if (UNROLLS && height < ROWS_BY_TWO) /* it may be the only tile to read b */
-            __builtin_prefetch((const char *)b + 32 * LINE_BYTES, 0, 3);
         take_step(p, sums, a, step->image, b, height, vectors, depthwise);
     }
     store_tile(p, rows, used, height, vectors, sums, last_lanes);
@@ -192,14 +193,13 @@ WF_ALWAYS_INLINE void tiles(const wf_gather_product *p, int height, int vectors,
     const int short_height = (height + 1) / 2, last_lanes = last_lanes_of(p, vectors);
     const bool unrolls = UNROLLS && vectors == 2;
     const int64_t count = p->row_count;
-    const int64_t pace = unrolls ? (int64_t)UNROLLED_STEPS * LINE_BYTES /
-                                       wf_max(1, (count + short_height - 1) / height)
-                                 : 0;
+    const int64_t pace = unrolls ? LINE_BYTES / wf_max(1, (count + short_height - 1) / height) : 0;
     int64_t row = 0, index = 0;
     for (; row + height <= count && (!unrolls || last_lanes == LANES); row += height, index++)
         tile(p, p->rows + row, height, height, vectors, unrolls ? LANES : last_lanes, false,
              prefetching_of(p, index, next, pace));
-    for (; unrolls && row + short_height < count; row += height, index++)
+    /* A tile that is the only one is limited by memory, so it must be one that prefetches. */
+    for (; unrolls && row + (row ? short_height : 0) < count; row += height, index++)
         tile(p, p->rows + row, (int)wf_min(height, count - row), height, vectors, last_lanes, false,
              prefetching_of(p, index, next, pace));
     for (; row < count; row += short_height)
