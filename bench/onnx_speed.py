@@ -26,13 +26,14 @@ import onnx_well_known as well_known
 import onnxruntime
 import openvino
 import torch
-from onnx_models import CASES, Array, Case, create, export, images
+from onnx_models import CASES, Case, create, export, images
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 THREADS, SECONDS = 2, 0.3
 Timer = Callable[[], float]  # milliseconds
 Figures = list[float]  # milliseconds of Weft and of each peer, and then a ratio
+Arrays = dict[str, object]  # NumPy arrays, by name
 
 
 def mlp(*widths: int) -> Case:
@@ -135,7 +136,7 @@ class Bench:
         return self.alternate(ours, partial(median_ms, step))
 
     def inference(self, model: Path, inputs: dict[str, Tensor]) -> Figures:
-        arrays = {name: each.numpy() for name, each in inputs.items()}
+        arrays: Arrays = {name: each.numpy() for name, each in inputs.items()}
         peers = (partial(median_ms, peer(model, arrays)) for peer in (on_runtime, on_openvino))
         return self.alternate(partial(self.weft, model, inputs), *peers)
 
@@ -158,13 +159,13 @@ class Bench:
         )
 
 
-def on_runtime(model: Path, arrays: dict[str, Array]) -> Callable[[], object]:
+def on_runtime(model: Path, arrays: Arrays) -> Callable[[], object]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     return partial(onnxruntime.InferenceSession(model, options).run, None, arrays)
 
 
-def on_openvino(model: Path, arrays: dict[str, Array]) -> Callable[[], object]:
+def on_openvino(model: Path, arrays: Arrays) -> Callable[[], object]:
     """With the shapes fixed and no copies of inputs or outputs, which is its fastest way."""
     core = openvino.Core()
     network = core.read_model(model)

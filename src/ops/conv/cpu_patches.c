@@ -48,7 +48,7 @@ static int64_t patch_length(const wf_conv *conv) {
 /* Each product reads all of a group's weights. Where those are large, it takes more windows than
  * the cache holds to repay that, but the patches are then no larger than the weights. */
 static int64_t chunk_windows(const wf_conv *conv, weft_dtype dtype) {
-    const int64_t in_cache = CHUNK_BYTES / (patch_length(conv) * wf_dtype_bytes(dtype));
+    const int64_t in_cache = CHUNK_BYTES / wf_max(1, patch_length(conv) * wf_dtype_bytes(dtype));
     const int64_t repaying = wf_min(384, conv->y_channels / conv->groups);
     return wf_min(window_count(&conv->window), wf_max(in_cache, repaying));
 }

@@ -159,7 +159,8 @@ static const struct {
 
 REPEATED_TEST(large_problems_match_the_definition, sizeof large / sizeof *large) {
     check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F32, 1);
-    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F64, 2);
+    if (test_device_is_cpu()) /* where f64 has kernels of its own */
+        check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F64, 2);
 }
 
 REPEATED_TEST(threads_do_not_change_the_bits, sizeof large / sizeof *large) {
