@@ -3,7 +3,7 @@
 #ifndef WF_OPS_ROUTINE_DRAFT_H
 #define WF_OPS_ROUTINE_DRAFT_H
 
-#include "ops/routine/routine.h"
+#include "ops/routine/instructions.h"
 
 enum { WF_MOST_INSTRUCTIONS = 192 };
 

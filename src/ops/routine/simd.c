@@ -1,6 +1,6 @@
 /* Following a routine's instructions. */
 #include "ops/elementwise/simd.h"
-#include "ops/routine/routine.h"
+#include "ops/routine/instructions.h"
 #include "ops/routine/simd_activations.h"
 
 /* So that follow() has registers to spare for the instructions that it carries out itself. */
@@ -199,8 +199,10 @@ WF_ALWAYS_INLINE void add_steps(tile_sums sums, tile_shape shape, const float *a
         for (int i = 0; i < shape.rows; i++)
 #pragma GCC unroll 12
             for (int v = 0; v < 2 * shape.pairs; v++)
+                // NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): it loses `shape`
                 sums[i][v] = vec_fma(vec_splat(a[i * a_row + s]),
                                      vec_load(bs[v / 2] + s * b_row + v % 2 * LANES), sums[i][v]);
+                // NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult)
 #pragma GCC unroll 6
     for (int p = 0; p < shape.pairs; p++)
         bs[p] += steps * b_row;

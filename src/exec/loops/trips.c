@@ -89,8 +89,10 @@ weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loo
 
 bool wf_loop_can_be_recorded(const wf_loop_steps *loop) {
     enum { MOST_RECORDED_STEPS = 1 << 14 };
+    if (wf_may_stop_early(loop->body))
+        return false;
     double steps = loop->exit - loop->first_repeated;
     for (const wf_body *body = loop->body; body; body = body->outer)
         steps *= (double)body->most_trips;
-    return !wf_may_stop_early(loop->body) && steps <= MOST_RECORDED_STEPS;
+    return steps <= MOST_RECORDED_STEPS;
 }

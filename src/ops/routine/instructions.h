@@ -19,8 +19,8 @@
  *    have put a result where an input was.
  * 5. If no row depends on another, blocks of rows make their trips apart, on any thread. An
  *    element's bits do not depend on its block. */
-#ifndef WF_OPS_ROUTINE_ROUTINE_H
-#define WF_OPS_ROUTINE_ROUTINE_H
+#ifndef WF_OPS_ROUTINE_INSTRUCTIONS_H
+#define WF_OPS_ROUTINE_INSTRUCTIONS_H
 
 #include "cpu/cpu.h"
 #include "graph/loops/routine.h"
