@@ -34,28 +34,33 @@ static void run_passes(const conv_setup *setup, const weft_tensor given[3],
 }
 
 static void check_passes(const conv_setup *setup, weft_shape source, weft_shape weight,
-                         weft_dtype dtype, uint64_t seed) {
+                         uint64_t seed) {
     const conv_problem problem = conv_problem_of(setup, source, weight);
     const weft_shape shapes[] = {source, weight,
                                  image_shape(setup->transposed ? &problem.wide : &problem.narrow)};
     const conv_operand roles[] = {setup->transposed ? CONV_NARROW : CONV_WIDE, CONV_WEIGHT,
                                   setup->transposed ? CONV_WIDE : CONV_NARROW};
-    weft_tensor given[3], results[3];
+    weft_tensor given[3], doubles[3], results[3], f64_results[3];
     double *operands[3];
     for (int i = 0; i < 3; i++) {
-        given[i] = converted(test_random(WEFT_I32, shapes[i], -4, 5, seed + (uint64_t)i), dtype);
-        operands[roles[i]] = converted(given[i], WEFT_F64).data;
+        given[i] = converted(test_random(WEFT_I32, shapes[i], -4, 5, seed + (uint64_t)i), WEFT_F32);
+        doubles[i] = converted(given[i], WEFT_F64);
+        operands[roles[i]] = doubles[i].data;
     }
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.threads = (int64_t)(seed % 3) + 1;
     options.isa = seed % 4 == 3 ? "baseline" : NULL;
     run_passes(setup, given, &options, results);
+    if (test_device_is_cpu()) /* where f64 has kernels of its own */
+        run_passes(setup, doubles, &options, f64_results);
     for (int i = 0; i < 3; i++) {
         const weft_tensor expected = test_zeros(WEFT_F64, shapes[i]);
         double *with_result[] = {operands[0], operands[1], operands[2]};
         with_result[roles[i]] = expected.data;
         conv_accumulate(&problem, with_result, roles[i]);
         ASSERT_CLOSE(results[i], expected, 0);
+        if (test_device_is_cpu())
+            ASSERT_CLOSE(f64_results[i], expected, 0);
     }
 }
 
@@ -88,8 +93,7 @@ static void check_random_problem(uint64_t seed) {
         const int64_t least = s.transposed ? 2 - spare : spare;
         source.size[i] = (least > 1 ? least : 1) + pick(&state, 0, 5);
     }
-    check_passes(&s, image_shape(&source), image_shape(&weight), seed % 5 ? WEFT_F32 : WEFT_F64,
-                 seed);
+    check_passes(&s, image_shape(&source), image_shape(&weight), seed);
 }
 
 TEST(random_problems_match_the_definition) {
@@ -112,7 +116,7 @@ TEST(random_depthwise_problems_match_the_definition) {
             size[i] = pick(&state, 5, i ? 20 : 6);
         }
         check_passes(&s, WEFT_SHAPE(2, size[0], size[1], s.groups),
-                     WEFT_SHAPE(s.groups, 1, kernel[0], kernel[1]), WEFT_F32, seed);
+                     WEFT_SHAPE(s.groups, 1, kernel[0], kernel[1]), seed);
     }
 }
 
@@ -158,9 +162,7 @@ static const struct {
 /* clang-format on */
 
 REPEATED_TEST(large_problems_match_the_definition, sizeof large / sizeof *large) {
-    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F32, 1);
-    if (test_device_is_cpu()) /* where f64 has kernels of its own */
-        check_passes(&large[_i].setup, large[_i].source, large[_i].weight, WEFT_F64, 2);
+    check_passes(&large[_i].setup, large[_i].source, large[_i].weight, 1);
 }
 
 REPEATED_TEST(threads_do_not_change_the_bits, sizeof large / sizeof *large) {
