@@ -27,7 +27,7 @@ typedef WF_BY_TYPE(float, double) wf_scalar;
 /* Whether data of this type is made of wf_scalar. No other data reaches the kernels for double, so
  * there this is a constant, and the code for half precision drops out. */
 WF_ALWAYS_INLINE bool wf_holds_scalars(weft_dtype dtype) {
-    return WF_SCALAR_DTYPE == WEFT_F64 || dtype == WEFT_F32;
+    return WF_BY_TYPE(false, true) || dtype == WEFT_F32;
 }
 
 /* As WF_DECLARE_KERNELS and WF_KERNELS, for a table that is compiled for both types. A processor

@@ -50,11 +50,6 @@ WF_ALWAYS_INLINE vec vec_copy_sign(vec magnitude, vec sign) {
     return (vec)(((ivec)magnitude & WF_MAGNITUDE_BITS) | ((ivec)sign & ~WF_MAGNITUDE_BITS));
 }
 
-/* y, for a function that takes -0 to -0 by a formula that would not. Only double pays for this. */
-WF_ALWAYS_INLINE vec vec_with_signed_zero(vec y, vec x) {
-    return WF_SCALAR_DTYPE == WEFT_F64 ? vec_select(x == 0, x, y) : y;
-}
-
 WF_ALWAYS_INLINE ivec vec_is_nan(vec x) {
     return x != x; /* NOLINT(misc-redundant-expression) */
 }
