@@ -243,12 +243,26 @@ static void sweep_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
     op_close_kept_trials();
 }
 
+/* The short form of f64's checks, for emulators. The checks of a row's other types have already run
+ * its gradients in f64. AVX-512 has no kernels for f64, so only the baseline needs this. */
+static void check_f64_kernels(const op_case *row) {
+    if (op_best_isa() != WF_ISA_BASELINE)
+        return;
+    checker c = {op_make_problem(row, WEFT_F64), row};
+    op_expect_outputs(&c.problem.reference, &c.expected);
+    check(&c, &(op_variant){"guard bytes", .guarded = true});
+}
+
 static void check_each_dtype(const op_case *row) {
     ck_assert_msg(row->build && !row->reference != !row->verify,
                   "a row needs a builder, and either a reference or verify");
     bool is_first = true;
     for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
-        if (op_row_has_dtype(row, (weft_dtype)dtype) && !(dtype == WEFT_F64 && op_kernels_only())) {
+        if (!op_row_has_dtype(row, (weft_dtype)dtype))
+            continue;
+        if (dtype == WEFT_F64 && op_kernels_only()) {
+            check_f64_kernels(row);
+        } else {
             check_dtype(row, (weft_dtype)dtype, is_first);
             sweep_dtype(row, (weft_dtype)dtype, is_first);
             is_first = false;
