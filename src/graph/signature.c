@@ -9,13 +9,19 @@
 
 enum { LARGEST_CONSTANT_TO_MERGE = 256 };
 
+/* Every rewrite pass hashes each node's attributes. The words are mixed with their places and
+ * added up, so that the processor can work on several at once. */
 static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
-    for (size_t at = 0; at < count; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)bytes + at, (size_t)wf_min(sizeof word, (int64_t)(count - at)));
-        hash = wf_random_bits(hash, word);
+    uint64_t sum = 0, word;
+    size_t at = 0;
+    for (; at + sizeof word <= count; at += sizeof word) {
+        memcpy(&word, (const char *)bytes + at, sizeof word);
+        sum += wf_scramble(word + (at + 1) * UINT64_C(0x9e3779b97f4a7c15));
     }
-    return hash;
+    word = 0;
+    if (at < count)
+        memcpy(&word, (const char *)bytes + at, count - at);
+    return wf_random_bits(hash ^ sum, word);
 }
 
 uint64_t wf_hash_type(uint64_t hash, const weft_tensor *tensor) {

@@ -52,6 +52,11 @@ static bool has_op(const wf_node *node, const weft_op *op) {
     return node && node->op == op;
 }
 
+/* Most values that a matcher is asked about are not, so those with many cases ask this first. */
+static bool is_elementwise(const weft_value *value) {
+    return value && wf_is_elementwise(value->node);
+}
+
 /* That input of the value's node, if the node is that elementwise function. */
 static weft_value *input_of(const wf_recogniser *r, const weft_value *value, wf_function function,
                             int index) {
@@ -82,6 +87,8 @@ static weft_value *beside_constant(const wf_recogniser *r, const weft_value *val
 /* x, if the value is x + number, x * number or x ^ number, however the number is given. */
 static weft_value *with_number(const wf_recogniser *r, const weft_value *value,
                                wf_function function, double *number) {
+    if (!is_elementwise(value))
+        return NULL;
     weft_value *x = input_of(r, value, wf_with_scalar(function), 0);
     if (x)
         *number = wf_formula_of(value->node).alpha;
@@ -123,6 +130,8 @@ static weft_value *base_of(const wf_recogniser *r, const weft_value *value, doub
         double exponent;
     } powers[] = {
         {WF_FN_SQUARE, 2}, {WF_FN_SQRT, 0.5}, {WF_FN_RSQRT, -0.5}, {WF_FN_RECIPROCAL, -1}};
+    if (!is_elementwise(value))
+        return NULL;
     for (size_t i = 0; i < WF_LENGTH(powers); i++)
         if (exponent == powers[i].exponent && input_of(r, value, powers[i].function, 0))
             return value->node->inputs[0];
