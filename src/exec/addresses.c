@@ -152,7 +152,7 @@ static weft_status grow_arena(weft_plan *plan, size_t bytes) {
         device->functions->release(device, plan->arena.tensor.data);
         plan->arena.tensor.data = NULL;
         plan->arena.capacity = 0;
-        plan->prepared = NULL;
+        plan->last_folded = NULL;
     }
     return wf_reserve_slot(device, &plan->arena, bytes, false);
 }

@@ -142,7 +142,7 @@ static weft_status compute_inherited_run(weft_plan *plan, bool is_wanted) {
         return WEFT_ERROR_STATE;
     if (plan->collective)
         return wf_fail(WEFT_ERROR_STATE, "a forked process cannot finish a collective run");
-    plan->prepared = NULL; /* the folded steps may have been cut short */
+    plan->last_folded = NULL; /* the folded steps may have been cut short */
     return wf_enqueue_run(plan);
 }
 

@@ -60,8 +60,8 @@ struct weft_plan {
 
     wf_program *programs; /* most recently used first */
     wf_program *current;
-    const wf_program *prepared; /* whose folded values are in the arena, or NULL */
-    wf_program *finished;       /* whose results can be fetched, or NULL */
+    const wf_program *last_folded; /* whose folded values are in the arena, or NULL */
+    wf_program *finished;          /* whose results can be fetched, or NULL */
     wf_sharing sharing;
     struct wf_preparation *preparation; /* for real time, or NULL */
     struct wf_subscriber *subscriber;   /* set if the plan reads published weights */

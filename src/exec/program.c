@@ -169,8 +169,8 @@ wf_program *wf_program_new(weft_plan *plan, const weft_allocator *allocator) {
 void wf_program_free(wf_program *program) {
     const weft_allocator *allocator = program->allocator;
     wf_device *device = program->plan->executor->device;
-    if (program->plan->prepared == program)
-        program->plan->prepared = NULL;
+    if (program->plan->last_folded == program)
+        program->plan->last_folded = NULL;
     if (program->recording)
         device->functions->release_recording(device, program->recording);
     device->functions->release(device, program->constants.tensor.data);

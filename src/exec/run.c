@@ -67,8 +67,8 @@ static weft_status prepare_memory(weft_plan *plan) {
 static weft_status admit(weft_plan *plan) {
     WF_TRY(wf_check_bound_outputs_apart(plan));
     WF_TRY(wf_choose_program(plan));
-    if (plan->subscriber)
-        return WEFT_OK;
+    if (plan->subscriber) /* whose own state may be what a fork left half written */
+        return plan->executor->is_half_updated ? wf_fail_half_updated() : WEFT_OK;
     return wf_acquire_state_as(plan->executor, plan->current->writes_state ? WF_WRITING_RUN : 0);
 }
 
@@ -193,7 +193,7 @@ static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
 
 static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
     weft_plan *plan = program->plan;
-    const bool are_current = plan->prepared == program && !plan->options.guard_buffers &&
+    const bool are_current = plan->last_folded == program && !plan->options.guard_buffers &&
                              program->folded_versions == program->versions;
     program->folded_versions = program->versions;
     return are_current ? WEFT_OK : start_range(program, queue, 0, program->folded_steps);
@@ -329,7 +329,7 @@ weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
     const weft_status status = conclude(plan, enqueued);
     set_cancellation(plan, WF_NOT_CANCELLABLE);
     release_state(plan);
-    plan->prepared = plan->finished = status ? NULL : plan->current;
+    plan->last_folded = plan->finished = status ? NULL : plan->current;
     return status;
 }
 

@@ -235,6 +235,56 @@ TEST(a_prepared_plan_may_train_the_executors_own_variables) {
     free_rig(&r);
 }
 
+TEST(a_prepared_plan_refuses_to_go_on_from_state_that_a_fork_left_half_written) {
+    rig r = new_rig(WEFT_SHAPE(WEFT_ANY));
+    r.y = weft_delay(r.g, NULL, r.x, 0, 3);
+    weft_plan *plan = prepared_plan(&r, 2);
+    result_of(&r, plan, 2);
+    r.executor->is_half_updated = true; /* as weft_wait() sets it in such a child */
+    ASSERT_FAILS(weft_run(plan), WEFT_ERROR_STATE, "was forked");
+    free_rig(&r);
+}
+
+/* A new executor, loaded with the same variables, has no packed weights that could be stale. */
+static void assert_current(const rig *r, weft_plan *ordinary, weft_plan *prepared) {
+    enum { CAPACITY = 1 << 17 };
+    char *file = test_allocate(CAPACITY, 1);
+    size_t size;
+    ASSERT_OK(weft_save_to_memory(r->executor, file, CAPACITY, &size, NULL));
+    rig fresh = *r;
+    fresh.executor = weft_executor_new(r->g, NULL);
+    ASSERT_OK(weft_load_from_memory(fresh.executor, file, size, NULL));
+    const weft_tensor expected = result_of(&fresh, plan_of(&fresh), 5);
+    weft_executor_free(fresh.executor);
+    ASSERT_SAME_BITS(result_of(r, ordinary, 5), expected);
+    ASSERT_OK(weft_publish(r->executor));
+    ASSERT_SAME_BITS(result_of(r, prepared, 5), expected);
+}
+
+TEST(shared_weights_follow_training_loading_and_an_undone_attempt) {
+    rig r = new_rig(WEFT_SHAPE(1, 4, WEFT_ANY));
+    add_convolutions(&r, 8);
+    weft_value *step = weft_sgd(r.g, weft_sum(r.g, weft_sin(r.g, r.y), NULL), NULL);
+    weft_plan *trainer = weft_compile(r.executor, WEFT_TRAIN, WEFT_VALUES(r.y, step), NULL);
+    weft_plan *ordinary = plan_of(&r), *prepared = prepared_plan(&r, 5);
+    assert_current(&r, ordinary, prepared);
+    ASSERT_OK(weft_save(r.executor, test_path("first"), NULL));
+    result_of(&r, trainer, 7);
+    assert_current(&r, ordinary, prepared);
+    ASSERT_OK(weft_load(r.executor, test_path("first"), NULL));
+    assert_current(&r, ordinary, prepared);
+
+    ASSERT_OK(weft_attempt_begin(r.g));
+    weft_nn_linear(r.g, "undone", weft_sum(r.g, r.y, WEFT_AXES(2)), 3, NULL);
+    write_random(&r, "undone.weight", 1);
+    write_random(&r, "conv.weight", 2);
+    weft_add(r.g, r.y, NULL); /* which fails the attempt */
+    ck_assert_int_ne(weft_attempt_end(r.g), WEFT_OK);
+    ck_assert_ptr_null(weft_find(r.g, "undone.weight"));
+    assert_current(&r, ordinary, prepared);
+    free_rig(&r);
+}
+
 /* The product that merges the two matrices has an output that its kernel must be told to skip. */
 TEST(a_product_of_weights_is_shared) {
     rig r = new_rig(WEFT_SHAPE(WEFT_ANY, 48));

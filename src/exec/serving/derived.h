@@ -32,8 +32,8 @@ void wf_release_derived_of(const wf_program *program);
 /* The caller has the executor's weights_mutex. It is freed with its last user. */
 void wf_release_derived(weft_executor *executor, wf_derived *derived);
 
-/* Computes it again if one of its variables has been written. The caller has the executor's state.
- */
+/* Computes it again if one of its variables has been written. The caller has acquired the
+ * executor's state. */
 weft_status wf_refresh_derived(weft_plan *plan, wf_derived *derived);
 
 /* What it holds of the allocator's memory, less its slot's. */

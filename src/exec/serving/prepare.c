@@ -283,7 +283,7 @@ static weft_status build(weft_plan *plan, wf_preparation *p, const char *dimensi
     WF_TRY(find_block_axes(plan, p, dimension));
     p->most = p->axes.count ? most : 0;
     WF_TRY(compile_and_reserve_feeds(plan, p));
-    plan->prepared = plan->finished = NULL; /* since the arena may move */
+    plan->last_folded = plan->finished = NULL; /* since the arena may move */
     WF_TRY(wf_reserve_slot(plan->executor->device, &plan->arena, p->arena_bytes, false));
     return p->uses_executor_state ? make_executor_state(plan, p)
                                   : wf_subscribe(plan->executor, &p->subscriber);
@@ -295,7 +295,7 @@ static void show_program(weft_plan *plan, int64_t size) {
     plan->current = plan->preparation->shown;
     plan->current->arena = NULL; /* so that every address is worked out again */
     plan->current->versions = plan->current->placed_at = 0;
-    plan->prepared = plan->finished = NULL;
+    plan->last_folded = plan->finished = NULL;
 }
 
 weft_status weft_prepare(weft_plan *plan, const char *dimension, int64_t most) {

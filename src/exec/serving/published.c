@@ -199,8 +199,8 @@ static weft_status add_weights(const publisher *p, bool are_variables) {
     return WEFT_OK;
 }
 
-/* The executor's state is held only while the variables are copied, and not while they are packed.
- */
+/* The executor's state is held only while the variables are copied. Packing reads the copies, so a
+ * writer may go on meanwhile. */
 static weft_status fill_edition(const publisher *p) {
     if (p->reads_variables)
         WF_TRY(wf_acquire_state(p->executor, false));
