@@ -1,12 +1,13 @@
 /* weft_cancel(), called from inside a user op so that each test knows where the run is. */
 #include <pthread.h>
 #include <sched.h>
+#include <time.h>
 
 #include "support/fixtures.h"
 
 typedef struct rig {
     weft_graph *g;
-    weft_value *x, *count, *total, *y;
+    weft_value *x, *count, *total, *y, *update;
     weft_executor *executor;
     weft_plan *plan;
     int cancel_at, calls, answer;
@@ -30,9 +31,9 @@ static void finish_rig(rig *r) {
     r->total = weft_state(g, "total", WEFT_F32, WEFT_SHAPE(1), NULL);
     weft_value *sum = weft_add(g, r->total, r->y);
     ASSERT_OK(weft_state_next(g, r->total, sum));
-    weft_value *update = weft_assign(g, r->count, weft_add(g, r->count, r->y));
+    r->update = weft_assign(g, r->count, weft_add(g, r->count, r->y));
     r->executor = test_executor(g, NULL);
-    r->plan = weft_compile(r->executor, WEFT_INFER, WEFT_VALUES(sum, update), NULL);
+    r->plan = weft_compile(r->executor, WEFT_INFER, WEFT_VALUES(sum, r->update), NULL);
     ASSERT_OK(weft_feed(r->plan, r->x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 1)));
 }
 
@@ -99,11 +100,27 @@ static void *cancel_once_running(void *plan) {
     return NULL;
 }
 
+/* Has the plan also run a loop among its updates, where no cancel may take effect. */
+static void add_loop_after_update(rig *r) {
+    weft_value *updated = weft_after(r->g, r->update, r->count);
+    weft_loop_options three = WEFT_LOOP_DEFAULTS;
+    three.most_trips = 3;
+    weft_loop *loop = weft_loop_begin(r->g, &three);
+    weft_value *h = weft_loop_carry(loop, updated);
+    weft_loop_next(loop, h, weft_sin(r->g, h));
+    weft_loop_end(loop);
+    weft_value *last = weft_loop_final(loop, h);
+    r->plan = weft_compile(r->executor, WEFT_INFER, WEFT_VALUES(r->total, last), NULL);
+    ASSERT_OK(weft_feed(r->plan, r->x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 1)));
+}
+
 /* Whenever the cancel lands, the one run that it reports is the one run that fails. */
-TEST(the_answer_tells_which_side_won_a_race) {
+REPEATED_TEST(the_answer_tells_which_side_won_a_race, 2) {
     rig r;
     start_rig(&r);
     finish_rig(&r);
+    if (_i)
+        add_loop_after_update(&r);
     int successes = 0;
     for (int round = 0; round < 10; round++) {
         pthread_t thread;
@@ -140,5 +157,36 @@ REPEATED_TEST(an_endless_loop_stops, 2) {
     ASSERT_OK(weft_feed(r.plan, r.x, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), -3)));
     ASSERT_OK(run(r.plan, _i));
     assert_sums(&r, -3);
+    tear_down(&r);
+}
+
+/* The pause makes it likely that the run is past its first steps. */
+static void *cancel_in_a_while(void *plan) {
+    nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    return cancel_once_running(plan);
+}
+
+/* With no condition, the CPU makes the trips in one kernel. */
+REPEATED_TEST(a_long_loop_of_small_steps_stops, 2) {
+    if (!test_device_is_cpu())
+        return; /* a GPU's run would be cancelled only while its steps are queued */
+    rig r;
+    start_rig(&r);
+    weft_loop_options endless = WEFT_LOOP_DEFAULTS;
+    endless.most_trips = INT64_C(1) << 40;
+    weft_loop *loop = weft_loop_begin(r.g, &endless);
+    weft_value *h = weft_loop_carry(loop, r.x);
+    weft_loop_next(loop, h, weft_tanh(r.g, weft_add(r.g, h, r.x)));
+    weft_loop_end(loop);
+    r.y = weft_loop_final(loop, h);
+    finish_rig(&r);
+    if (_i)
+        ASSERT_OK(weft_prepare(r.plan, NULL, 1));
+
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, cancel_in_a_while, r.plan), 0);
+    ASSERT_FAILS(weft_run(r.plan), WEFT_ERROR_CANCELLED, "cancelled");
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    assert_sums(&r, 0);
     tear_down(&r);
 }
