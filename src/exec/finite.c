@@ -112,7 +112,21 @@ static weft_status explain(const wf_program *program, const weft_value *output, 
     return wf_fail_at(node);
 }
 
-weft_status wf_check_finite(const wf_program *program, const weft_compute_context *step) {
+/* Notes that the elements of `from` are now in `to` as well. Of a feed's or a variable's, only
+ * minus infinity can be intended, as in explain(). */
+static weft_status pass_on(const wf_program *program, const weft_value *from,
+                           const weft_value *to) {
+    const wf_node *source = wf_root_of(from)->node;
+    int kinds = *findings_of(program, from);
+    if (source->leaf)
+        WF_TRY(scan(program, &from->tensor, &kinds));
+    if (source->leaf && source->op != &wf_constant_op)
+        kinds &= HAS_MINUS_INFINITY;
+    *findings_of(program, to) |= (uint8_t)kinds;
+    return WEFT_OK;
+}
+
+static weft_status check_outputs(const wf_program *program, const weft_compute_context *step) {
     const wf_node *node = step->node;
     /* Once variables have changed, it is too late to fail. */
     const bool is_excused = may_overflow(program, node) || node->follows_update;
@@ -127,4 +141,22 @@ weft_status wf_check_finite(const wf_program *program, const weft_compute_contex
             WF_TRY(explain(program, node->outputs[i], kinds));
     }
     return WEFT_OK;
+}
+
+/* A loop's stack is not full until its last trip, and packed weights have gaps. So these are not
+ * scanned, and get the findings of what is put into them. So do the carries at the end of a trip.
+ */
+weft_status wf_check_finite(const wf_program *program, int32_t index) {
+    const wf_step *step = &program->steps[index];
+    const wf_node *node = step->context.node;
+    const wf_loop_role role = wf_loop_role_of(node);
+    for (int i = WF_END_CARRIES; role == WF_LOOP_END && i < node->input_count; i += 2)
+        WF_TRY(pass_on(program, node->inputs[i + 1], node->inputs[i]));
+    const bool packs = node->op->flags & WF_OP_PACKS;
+    if (!packs && role != WF_LOOP_COLLECTOR)
+        return check_outputs(program, &step->context);
+    const bool is_before_trips = !packs && index < step->within->first_repeated;
+    if (packs || is_before_trips)
+        *findings_of(program, node->outputs[0]) = 0;
+    return is_before_trips ? WEFT_OK : pass_on(program, node->inputs[0], node->outputs[0]);
 }

@@ -176,7 +176,7 @@ bool wf_loop_can_be_recorded(const wf_loop_steps *loop);
 
 /* The option check_finite. Call it once the step and all before it have ended. If the step made a
  * NaN or an infinity that was not intended, this is WEFT_ERROR_DATA and names the node. */
-weft_status wf_check_finite(const wf_program *program, const weft_compute_context *step);
+weft_status wf_check_finite(const wf_program *program, int32_t index);
 
 /* The test option guard_buffers. */
 enum { WF_GUARD_BYTES = 256 };

@@ -142,8 +142,7 @@ static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int
 }
 
 /* After a fault, outputs hold anything, and the fault is what the run reports. */
-static weft_status check_step(const wf_program *program, wf_queue *queue,
-                              const weft_compute_context *step) {
+static weft_status check_step(const wf_program *program, wf_queue *queue, int32_t step) {
     wf_fault fault;
     WF_TRY(queue->device->functions->end(queue));
     WF_TRY(queue->device->functions->finish(queue, &fault));
@@ -170,9 +169,8 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
         const weft_compute_context *context = &program->steps[step].context;
         if (context->node && program->timings)
             wf_note_time(program, step, start);
-        if (context->node && program->plan->options.check_finite &&
-            wf_loop_role_of(context->node) != WF_LOOP_COLLECTOR) /* which is not yet full */
-            WF_TRY(check_step(program, queue, context));
+        if (context->node && program->plan->options.check_finite)
+            WF_TRY(check_step(program, queue, step));
     }
     return WEFT_OK;
 }

@@ -168,7 +168,8 @@ static bool can_fold(const wf_program *program, const wf_node *node) {
             return false;
         written += node->outputs[i] ? wf_tensor_bytes(&node->outputs[i]->tensor) : 0;
     }
-    if (node->body && may_fail(node)) /* its loop may never come to it */
+    /* Its loop may never come to it, and then it must not fail the run. */
+    if (node->body && (may_fail(node) || program->plan->options.check_finite))
         return false;
     /* A user's op may read what it likes through its user data. */
     return wf_is_pure(node) && !(node->op->flags & WF_OP_FROM_USER) &&
