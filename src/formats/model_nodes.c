@@ -7,6 +7,7 @@
 #include "graph/leaf.h"
 #include "graph/names.h"
 #include "graph/node.h"
+#include "ops/loop/loop.h"
 
 enum { MAX_ORDINAL = 1 << 28 };
 
@@ -133,6 +134,13 @@ wf_saved_node *wf_saved_producer(const wf_saved_graph *saved, size_t reader, con
     return earlier_node(saved, reader, json_array_get(input, 0));
 }
 
+/* In an open body, a loaded graph's random ops must draw anew in each trip. */
+static bool is_random_state(const wf_saved_node *node) {
+    const json_t *output = json_array_get(json_object_get(node->json, "outputs"), 0);
+    const char *name = json_string_value(json_array_get(json_object_get(output, "names"), 0));
+    return node->op == &wf_variable_op && name && strcmp(name, "random_state") == 0;
+}
+
 static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values *inputs) {
     const json_t *listed = json_object_get(saved->nodes[index].json, "inputs");
     if (!json_is_array(listed))
@@ -153,9 +161,11 @@ static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values 
             *value = producer->outputs[json_integer_value(output)];
         if (!*value && !json_is_null(input))
             return wf_fail(WEFT_ERROR_FORMAT, "input %zu is no output of an earlier node", i);
+        if (*value && saved->graph->open_loop && is_random_state(producer))
+            *value = wf_random_state_of_trip(saved->graph, *value);
     }
     *inputs = (weft_values){values, count};
-    return WEFT_OK;
+    return weft_graph_status(saved->graph);
 }
 
 /* NULL if the node stands for itself, or its owner is not being loaded. */

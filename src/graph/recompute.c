@@ -3,7 +3,7 @@
  * backward node that reads them. The backward pass thus holds the kept values and one segment.
  *
  * 1. Only the outputs of pure nodes outside loops are dropped, so computing one again changes
- * nothing else.
+ *    nothing else.
  * 2. Results, the inputs of updates and the last segment are never dropped.
  * 3. A dropped value is computed again at most once, whatever number of nodes read it.
  * 4. A view is dropped or kept with the value whose memory it shares. */

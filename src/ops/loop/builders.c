@@ -206,7 +206,7 @@ static weft_value *take_out(const weft_loop *side, weft_value *value) {
     weft_graph *graph = side->graph;
     if (!wf_graph_accepts(graph, value, "a result of a branch") || wf_body_of(value) != side->body)
         return value;
-    return weft_squeeze(graph, wf_loop_stacked(graph, side->body, value), 0);
+    return wf_loop_sum(graph, side->body, value);
 }
 
 weft_value *weft_if_result(weft_if *branch, weft_value *if_true, weft_value *if_false) {

@@ -5,11 +5,10 @@
 #include "graph/node.h"
 #include "ops/loop/rewrites.h"
 
-static weft_value *capture(const wf_body *body, weft_value *value, const void *attributes) {
-    if (!body || !value)
-        return value;
-    return wf_apply(value->node->graph, &wf_loop_capture_op,
-                    WEFT_VALUES(value, body->begin->outputs[0]), attributes, NULL);
+static weft_value *capture(const wf_body *body, weft_value *value,
+                           const wf_capture_attributes *attributes) {
+    return body && value ? wf_loop_capture(value->node->graph, body, value, attributes->every_trip)
+                         : value;
 }
 
 weft_value *wf_beside_loop(const wf_body *body, weft_value *value) {

@@ -298,8 +298,10 @@ const weft_op wf_loop_stacked_op = {.name = "loop_stacked",
                                                               .fuse = rewrite_result,
                                                               .before_trips = clear_unsure_rows)};
 
+/* The sum over at most one trip is a copy, so it takes any type. */
 static weft_status infer_sum(weft_infer_context *context) {
-    if (!wf_is_float(wf_dtype_of(context->inputs[WF_LOOP_VALUE])))
+    if (!wf_is_float(wf_dtype_of(context->inputs[WF_LOOP_VALUE])) &&
+        context->node->body->most_trips != 1)
         return wf_fail(WEFT_ERROR_DTYPE, "only floats can be summed over a loop's trips");
     WF_TRY(declare_zero(context));
     return infer_like_value(context);
@@ -307,6 +309,8 @@ static weft_status infer_sum(weft_infer_context *context) {
 
 static weft_status compute_sum(weft_compute_context *context) {
     const weft_tensor *sum = context->outputs[0];
+    if (context->node->body->most_trips == 1)
+        return copy_value(context);
     return context->primitives->add(context, sum, sum, context->inputs[WF_LOOP_VALUE]);
 }
 
@@ -336,6 +340,12 @@ weft_value *wf_loop_carry(weft_graph *graph, const wf_body *body, weft_value *fi
 
 weft_value *wf_loop_slice(weft_graph *graph, const wf_body *body, weft_value *sequence) {
     return enter(graph, &wf_loop_slice_op, body, sequence);
+}
+
+weft_value *wf_loop_capture(weft_graph *graph, const wf_body *body, weft_value *value,
+                            bool every_trip) {
+    return wf_apply(graph, &wf_loop_capture_op, WEFT_VALUES(value, body->begin->outputs[0]),
+                    &(wf_capture_attributes){every_trip}, NULL);
 }
 
 weft_value *wf_loop_final(weft_graph *graph, const wf_body *body, weft_value *carry) {

@@ -36,6 +36,8 @@ weft_status wf_compute_nothing(weft_compute_context *context);
 /* Builders of single nodes, for a loop that `body` names. They slice and stack along axis 0. */
 weft_value *wf_loop_carry(weft_graph *graph, const wf_body *body, weft_value *first);
 weft_value *wf_loop_slice(weft_graph *graph, const wf_body *body, weft_value *sequence);
+weft_value *wf_loop_capture(weft_graph *graph, const wf_body *body, weft_value *value,
+                            bool every_trip);
 weft_value *wf_loop_final(weft_graph *graph, const wf_body *body, weft_value *carry);
 weft_value *wf_loop_stacked(weft_graph *graph, const wf_body *body, weft_value *value);
 weft_value *wf_loop_sum(weft_graph *graph, const wf_body *body, weft_value *value);

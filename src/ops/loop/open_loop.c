@@ -10,7 +10,9 @@
 
 /* ---- Recalling forward values ----
  *
- * The general way is to stack the value in the forward loop, and to slice that stack here. */
+ * The general way is to stack the value in the forward loop, and to slice that stack here. The
+ * value of a single trip leaves as a sum, which adds no axis, however deeply branches are nested.
+ */
 
 /* A view costs nothing to build again. A value that is the same in every trip, such as a weight
  * that was cast, would fill a stack with copies, and a shape may depend on it. A branch has but one
@@ -19,7 +21,8 @@ static bool is_better_built_again(const weft_loop *loop, const weft_value *value
     const wf_node *node = value->node;
     if (wf_loop_role_of(node) != WF_NO_LOOP_ROLE || loop->copying_depth == WF_MAX_REWRITE_DEPTH)
         return false;
-    const bool has_no_kernel = !node->op->compute && !node->op->decompose;
+    const bool has_no_kernel =
+        !node->op->compute && !node->op->decompose && !(node->op->flags & WF_OP_FROM_USER);
     const bool is_cheap_to_keep = node->body->most_trips == 1 && wf_is_float(wf_dtype_of(value));
     return has_no_kernel || (!node->varies && !is_cheap_to_keep);
 }
@@ -44,6 +47,9 @@ static weft_value *recall_in(weft_loop *loop, weft_value *value) {
         return wf_recall(graph, value->node->inputs[WF_LOOP_VALUE]);
     if (is_better_built_again(loop, value))
         return build_again(loop, value);
+    if (role != WF_LOOP_SLICE && loop->forward->most_trips == 1)
+        return wf_loop_capture(graph, loop->body,
+                               wf_recall(graph, wf_loop_sum(graph, loop->forward, value)), false);
     weft_value *sequence = role == WF_LOOP_SLICE ? value->node->inputs[WF_LOOP_VALUE]
                                                  : wf_loop_stacked(graph, loop->forward, value);
     return wf_loop_slice(graph, loop->body, wf_recall(graph, sequence));
@@ -68,20 +74,40 @@ weft_value *wf_recall(weft_graph *graph, weft_value *value) {
 
 /* ---- Keeping nodes inside ---- */
 
+/* A saved graph that is being loaded may have loops of its own within the open one. */
+static bool is_within(const wf_body *body, const weft_value *value) {
+    return value && wf_encloses(body, wf_body_of(value));
+}
+
+/* A node that takes only a shape from the body, as zeros_like does, leaves it in a bound graph. */
+static bool stays_within(const wf_body *body, const weft_value *value) {
+    if (!is_within(body, value))
+        return false;
+    const wf_node *node = value->node;
+    bool stays = wf_loop_role_of(node) != WF_NO_LOOP_ROLE;
+    for (int i = 0; !stays && i < node->input_count; i++)
+        stays = wf_reads_input(node, i) && is_within(body, node->inputs[i]);
+    return stays;
+}
+
 static bool reads_body(const wf_node *node, const wf_body *body) {
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && wf_body_of(node->inputs[i]) == body)
+        if (stays_within(body, node->inputs[i]))
             return true;
     return false;
 }
 
-/* Ops may need to see that an input is a constant or a variable, so any other is preferred. A node
- * of constants alone may as well stay outside. Returns -1 for none. */
+/* Ops may need to see that an input is a constant or a variable, so any other is captured first. */
+static bool is_computed_or_fed(const weft_value *value) {
+    return value && value->node->op != &wf_constant_op && value->node->op != &wf_variable_op;
+}
+
+/* A node of constants alone may as well stay outside. Returns -1 for none. */
 static int input_to_capture(const wf_node *node, bool takes_constants) {
     int leaf = -1;
     for (int i = 0; i < node->input_count; i++) {
         const weft_op *source = node->inputs[i] ? node->inputs[i]->node->op : NULL;
-        if (source && source != &wf_constant_op && source != &wf_variable_op)
+        if (is_computed_or_fed(node->inputs[i]))
             return i;
         if (leaf < 0 && source && (takes_constants || source == &wf_variable_op))
             leaf = i;
@@ -89,15 +115,28 @@ static int input_to_capture(const wf_node *node, bool takes_constants) {
     return leaf;
 }
 
+/* The nodes that replace a user's op may each read only some of its inputs. */
+static void capture_for_replacements(wf_node *node, const wf_body *body, bool every_trip) {
+    if (!(node->op->flags & WF_OP_FROM_USER) || !(node->op->decompose || node->op->specialize))
+        return;
+    for (int i = 0; i < node->input_count; i++)
+        if (is_computed_or_fed(node->inputs[i]) && !stays_within(body, node->inputs[i]))
+            node->inputs[i] = wf_loop_capture(node->graph, body, node->inputs[i], every_trip);
+}
+
 static weft_status admit(wf_node *node) {
     weft_graph *graph = node->graph;
+    const wf_body *body = graph->open_loop->body;
+    if (node->op == &wf_loop_begin_op && !node->inputs[WF_BEGIN_OUTER_TOKEN] && !graph->binding)
+        node->inputs[WF_BEGIN_OUTER_TOKEN] = body->begin->outputs[0]; /* it is being loaded */
     if (wf_loop_role_of(node) != WF_NO_LOOP_ROLE)
         return WEFT_OK;
     for (int i = 0; i < node->input_count; i++)
         node->inputs[i] = wf_recall(graph, node->inputs[i]);
     WF_TRY(weft_graph_status(graph));
-    const wf_body *body = graph->open_loop->body;
     const bool every_trip = node->op->flags & (WEFT_OP_RANDOM | WEFT_OP_SIDE_EFFECTS);
+    capture_for_replacements(node, body, every_trip);
+    WF_TRY(weft_graph_status(graph));
     if (!every_trip && reads_body(node, body))
         return WEFT_OK;
     const int index = input_to_capture(node, every_trip);
@@ -107,9 +146,7 @@ static weft_status admit(wf_node *node) {
         return wf_fail_at(node);
     }
     if (index >= 0)
-        node->inputs[index] = wf_apply(graph, &wf_loop_capture_op,
-                                       WEFT_VALUES(node->inputs[index], body->begin->outputs[0]),
-                                       &(wf_capture_attributes){every_trip}, NULL);
+        node->inputs[index] = wf_loop_capture(graph, body, node->inputs[index], every_trip);
     return weft_graph_status(graph);
 }
 
@@ -177,8 +214,13 @@ weft_status wf_close_loop(weft_loop *loop) {
  * trip, so that no two trips of any runs or loops are likely to draw from the same state. */
 // NOLINTNEXTLINE(misc-no-recursion): once for each level of nesting, which is bounded
 static weft_value *random_state_in(weft_loop *loop, weft_value *state) {
-    if (!loop || loop->random_state)
-        return loop ? loop->random_state : state;
+    if (!loop)
+        return state;
+    const weft_value *source = loop->random_state; /* a loaded graph has a state of its own */
+    while (source && source->node->op == &wf_loop_carry_op)
+        source = source->node->inputs[WF_LOOP_VALUE];
+    if (source == state)
+        return loop->random_state;
     weft_graph *graph = loop->graph;
     weft_value *carry = wf_loop_carry(graph, loop->body, random_state_in(loop->outer, state));
     const int64_t step = (int64_t)(wf_random_bits(0, (uint64_t)loop->body->begin->id) | 1);

@@ -40,9 +40,9 @@ int64_t wf_new_random_stream(const weft_graph *graph) {
 }
 
 weft_status wf_advance_random_state(weft_rewrite_context *context, weft_value *state) {
+    /* A trip's state leads back to the variable through the loop's own nodes. */
     while (wf_loop_role_of(state->node) != WF_NO_LOOP_ROLE && state->node->inputs[WF_LOOP_VALUE])
-        state =
-            state->node->inputs[WF_LOOP_VALUE]; /* to the variable that a trip's state is from */
+        state = state->node->inputs[WF_LOOP_VALUE];
     if (state->node->leaf && state->node->leaf->has_kept_update)
         return WEFT_OK;
     weft_graph *graph = context->graph;

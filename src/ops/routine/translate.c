@@ -333,7 +333,9 @@ static void translate_sum(translator *t, const wf_node *node) {
     const wf_operand terms[] = {sum.at, operand_for(t, node->inputs[WF_LOOP_VALUE], output),
                                 sum.at};
     wf_advance_carry(&t->draft, sum,
-                     apply(t, (wf_formula){.function = WF_FN_ADD}, terms, output).at);
+                     node->body->most_trips == 1
+                         ? read_whole(t, node->inputs[WF_LOOP_VALUE]).at
+                         : apply(t, (wf_formula){.function = WF_FN_ADD}, terms, output).at);
     wf_add_copy(&t->draft, WF_AFTER_TRIPS, tensor_of(t, output), sum.at);
 }
 

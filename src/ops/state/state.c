@@ -102,8 +102,7 @@ weft_value *weft_state(weft_graph *graph, const char *name, weft_dtype dtype, we
 
 enum { STATE, NEXT };
 
-/* In the user's graph this also links the state to the node, whether a builder or a load adds it.
- */
+/* In the user's graph this also links the state to the node, whether it is built or loaded. */
 static weft_status infer_next(weft_infer_context *context) {
     const weft_value *state = context->inputs[STATE];
     wf_node *declaration = state->node;
@@ -129,8 +128,7 @@ static weft_status keep_next(weft_rewrite_context *context) {
     return wf_rewrite_keep(context, context->outputs[0]);
 }
 
-/* state = next. A plan gives this node a copy of any state that it reads, so they do not overlap.
- */
+/* state = next. A plan gives this node a copy of any state that it reads, so they never overlap. */
 static weft_status compute_next(weft_compute_context *context) {
     const weft_tensor *state = context->inputs[STATE];
     memcpy(state->data, context->inputs[NEXT]->data, (size_t)wf_tensor_bytes(state));
