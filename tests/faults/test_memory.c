@@ -58,6 +58,53 @@ TEST(sharing_and_publishing_packed_weights_may_run_out_of_memory) {
     weft_graph_free(g);
 }
 
+/* Nine trips, so that the option `recompute` replays them. Each has dropout and a branch. */
+static weft_status build_nested_loops(weft_graph **graph, weft_value **gradient,
+                                      const weft_allocator *allocator) {
+    weft_graph_free(*graph);
+    weft_graph *g = *graph =
+        weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+    if (!g)
+        return weft_last_status();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(2, 2), weft_init_uniform(0, 1));
+    weft_loop *loop = weft_loop_begin(g, &(weft_loop_options){sizeof(weft_loop_options), 9, 0});
+    weft_value *h = weft_loop_carry(loop, w);
+    weft_if *branch =
+        weft_if_begin(g, weft_less(g, weft_sum(g, h, NULL), weft_scalar(g, WEFT_F32, 3)));
+    weft_value *product = weft_matmul(g, h, w);
+    weft_if_end(branch);
+    weft_loop_next(loop, h, weft_dropout(g, weft_if_result(branch, product, h), 0.125));
+    weft_loop_end(loop);
+    return weft_gradients(g, weft_sum(g, weft_loop_final(loop, h), NULL), WEFT_VALUES(w), gradient);
+}
+
+static weft_status differentiate_nested_loops(const weft_allocator *allocator, void *recomputes) {
+    weft_graph *g = NULL;
+    weft_value *gradient;
+    weft_executor *executor;
+    weft_plan *plan;
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 1;
+    weft_plan_options plan_options = WEFT_PLAN_DEFAULTS;
+    plan_options.recompute = *(const int *)recomputes;
+    float result[4];
+    RETRIED(build_nested_loops(&g, &gradient, allocator));
+    RETRIED(made(executor = weft_executor_new(g, &options)));
+    RETRIED(made(plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(gradient), &plan_options)));
+    RETRIED(weft_run(plan));
+    RETRIED(weft_fetch(plan, gradient, WEFT_TENSOR(result, 2, 2)));
+    test_observe(result, sizeof result);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return WEFT_OK;
+}
+
+REPEATED_TEST(nested_loops_and_their_gradients_may_run_out_of_memory, 2) {
+    int recomputes = _i;
+    ck_assert_int_gt(
+        test_sweep(TEST_ALLOCATOR | TEST_PIECE, differentiate_nested_loops, &recomputes), 200);
+}
+
 #if TEST_HOOKS_MALLOC
 enum { OUTPUTS = 1000 };
 

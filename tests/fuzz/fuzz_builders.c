@@ -1,6 +1,7 @@
 /* Calls public builders, one for each STEP_BYTES of the input, and runs the graph that they make.
  * A builder that fails spoils its graph, so the graph is then built again without that step. */
 #include "op_steps.h"
+#include "sequence_steps.h"
 #include "training_steps.h"
 
 enum { STEP_BYTES = 24, MOST_STEPS = 16, MOST_OUTPUTS = 6 };
@@ -63,7 +64,18 @@ static step *const steps[] = {unary,
                               assignment,
                               naming,
                               precision,
-                              user_op};
+                              user_op,
+                              scan_or_while,
+                              scan_or_while,
+                              branch,
+                              state,
+                              delay,
+                              spectrum,
+                              ctc_loss};
+
+static weft_value *any_step(builder *b) {
+    return ONE_OF(b->c, steps)(b);
+}
 
 typedef struct script {
     const uint8_t *bytes;
@@ -87,7 +99,7 @@ static bool build(script *s, builder *b) {
         choices c = choices_from(s->bytes + i * STEP_BYTES, STEP_BYTES);
         c.is_wild = c.bytes[0] >= 3 * WF_LENGTH(steps);
         b->c = &c;
-        const weft_value *result = keep(b, ONE_OF(&c, steps)(b));
+        const weft_value *result = keep(b, any_step(b));
         b->c = NULL;
         if (weft_graph_status(b->g)) {
             REQUIRE(!result);

@@ -80,16 +80,24 @@ static inline double extent_of(const weft_tensor *tensor) {
     return extent;
 }
 
+static inline double work_of(const wf_node *node) {
+    double work = 1 + node->flops;
+    for (int k = 0; k < node->input_count; k++)
+        work += node->inputs[k] ? 8 * extent_of(&node->inputs[k]->tensor) : 0;
+    for (int k = 0; k < node->op->output_count; k++)
+        work += node->outputs[k] ? 8 * extent_of(&node->outputs[k]->tensor) : 0;
+    return work;
+}
+
 /* A valid graph may ask for any amount of time. */
 static inline bool is_quick(const wf_program *program) {
     double work = (double)program->arena_bytes;
-    for (int32_t i = 0; i < program->step_count; i++) {
-        const wf_node *node = program->steps[i].context.node;
-        for (int k = 0; node && k < node->input_count; k++)
-            work += node->inputs[k] ? 8 * extent_of(&node->inputs[k]->tensor) : 0;
-        for (int k = 0; node && k < node->op->output_count; k++)
-            work += node->outputs[k] ? 8 * extent_of(&node->outputs[k]->tensor) : 0;
-        work += node ? node->flops : 0;
+    for (const wf_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        double times = 1;
+        for (const wf_loop_steps *loop = step->within; loop; loop = loop->outer)
+            times *= (double)loop->body->most_trips;
+        work += step->context.node ? times * work_of(step->context.node) : 0;
     }
     return work <= MOST_WORK;
 }
@@ -154,7 +162,7 @@ static inline trial choose_trial(choices *c, const weft_graph *graph, weft_value
                .options = WEFT_PLAN_DEFAULTS};
     t.options.guard_buffers = 1;
     t.options.cached_shapes = 2;
-    t.options.disabled_rewrites = one_in(c, 4) ? (uint64_t)below(c, 512) : 0;
+    t.options.disabled_rewrites = one_in(c, 4) ? (uint64_t)below(c, 2048) : 0;
     t.options.save_statistics = one_in(c, 4);
     t.options.recompute = one_in(c, 4);
     t.options.profile = one_in(c, 16);

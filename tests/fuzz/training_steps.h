@@ -25,7 +25,7 @@ static weft_value *dense_layer(builder *b) {
     const weft_initializer initializer = scaled_initializer(b);
     const int64_t width = integer(b->c, 1, 8);
     if (one_in(b->c, 4)) {
-        weft_embedding_options options = {sizeof options, &initializer, a_dtype(b), 0};
+        weft_embedding_options options = {sizeof options, &initializer, a_dtype(b), 0, NULL};
         const weft_embedding_options *chosen = given(b, &options);
         weft_value *tokens = indices(b, a_shape(b, 0, 2));
         const int64_t vocabulary = integer(b->c, 1, 8);
@@ -168,7 +168,7 @@ static weft_value *some_optimizer(builder *b, weft_value *loss,
     if (kind == 1)
         return weft_adagrad(b->g, loss,
                             &(weft_adagrad_options){sizeof(weft_adagrad_options), training, rate,
-                                                    decay, beta, beta, epsilon});
+                                                    decay, beta, beta, epsilon, variant});
     if (kind == 2)
         return weft_rmsprop(b->g, loss,
                             &(weft_rmsprop_options){sizeof(weft_rmsprop_options), training, rate,
@@ -177,8 +177,8 @@ static weft_value *some_optimizer(builder *b, weft_value *loss,
         return weft_lamb(b->g, loss,
                          &(weft_lamb_options){sizeof(weft_lamb_options), training, rate, decay,
                                               beta, 0.9, epsilon});
-    weft_adam_options options = {sizeof options, training, rate, decay, beta, 0.9,
-                                 epsilon,        variant,  0};
+    weft_adam_options options = {sizeof options, training, rate, decay,     beta, 0.9,
+                                 epsilon,        variant,  0,    rate > 0.5};
     return (kind == 4 ? weft_adam : weft_adamw)(b->g, loss, given(b, &options));
 }
 
