@@ -219,3 +219,100 @@ REPEATED_TEST(an_impure_op_runs_once_in_each_trip, 2) {
     weft_executor_free(executor);
     weft_graph_free(g);
 }
+
+/* ---- The option `recompute` ---- */
+
+/* The while-loop adds up four of nine rows. Its gradient is a stack that the scan's gradient
+ * reads, so that one's trips must not be taken for those of a replay. */
+TEST(a_loop_is_not_replayed_for_one_that_makes_other_trips) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F64, WEFT_SHAPE(9)),
+               *zero = weft_scalar(g, WEFT_F64, 0);
+    weft_loop *scan =
+        weft_loop_begin(g, &(weft_loop_options){sizeof(weft_loop_options), WEFT_ANY, 1});
+    weft_value *negated = weft_neg(g, weft_loop_slice(scan, x, 0));
+    weft_loop_end(scan);
+    weft_value *rows = weft_loop_stacked(scan, negated, 0);
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *sum = weft_loop_carry(loop, zero);
+    weft_loop_while(loop, weft_greater(g, sum, weft_scalar(g, WEFT_F64, -4)));
+    weft_loop_next(loop, sum, weft_add(g, sum, weft_loop_slice(loop, rows, 0)));
+    weft_loop_end(loop);
+    weft_value *dx = gradient_of(g, weft_loop_final(loop, sum), x);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.recompute = 1;
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(dx), &options);
+    ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_F64, WEFT_SHAPE(9), 1)})));
+    ASSERT_ELEMENTS(test_fetch(plan, dx), 0, -1, -1, -1, -1, 0, 0, 0, 0, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* ---- State and bound outputs ---- */
+
+static weft_status cancel_if_negative(weft_compute_context *context) {
+    const double x = *(const double *)weft_compute_input(context, 0)->data;
+    *(double *)weft_compute_output(context, 0)->data = x;
+    if (x < 0)
+        weft_cancel(*(weft_plan **)weft_compute_user_data(context));
+    return WEFT_OK;
+}
+
+TEST(a_run_that_is_cancelled_in_a_trip_advances_no_state) {
+    weft_graph *g = weft_graph_new();
+    weft_plan *plan = NULL;
+    const weft_op *cancel = weft_register_op(
+        g, &(weft_op){sizeof(weft_op), "cancel", 1, 1, 1, .user_data = (void *)&plan,
+                      .infer_shape = infer_like_first, .compute = cancel_if_negative});
+    weft_value *x = weft_input(g, "x", WEFT_F64, WEFT_SHAPE(2));
+    weft_value *total = weft_state(g, "total", WEFT_F64, WEFT_SCALAR_SHAPE, NULL);
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *sum = weft_loop_carry(loop, total), *item = weft_loop_slice(loop, x, 0);
+    weft_loop_next(loop, sum,
+                   weft_add(g, sum, weft_apply(g, cancel, WEFT_VALUES(item), NULL, NULL)));
+    weft_loop_end(loop);
+    weft_value *last = weft_loop_final(loop, sum), *sums = weft_loop_stacked(loop, sum, 0);
+    weft_value *late = weft_delay(g, NULL, x, 0, 1);
+    weft_state_next(g, total, last);
+    weft_executor *executor = weft_executor_new(g, NULL);
+    plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(last, sums, late), NULL);
+    const weft_tensor bound_last = test_zeros(WEFT_F64, WEFT_SCALAR_SHAPE), bound_sums = F64(0, 0);
+    ASSERT_OK(weft_bind(plan, last, bound_last) || weft_bind(plan, sums, bound_sums));
+    ASSERT_OK(test_run(plan, FEEDS({x, F64(1, 2)})));
+    ASSERT_FAILS(test_run(plan, FEEDS({x, F64(50, -9)})), WEFT_ERROR_CANCELLED, "cancelled");
+    ASSERT_OK(test_run(plan, FEEDS({x, F64(4, 8)})));
+    ASSERT_ELEMENTS(bound_last, 0, 15);
+    ASSERT_ELEMENTS(bound_sums, 0, 3, 7);
+    ASSERT_ELEMENTS(test_fetch(plan, late), 0, 2, 4);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* One step on two rows, or a step that is accumulated from each in turn. */
+static weft_tensor train_lstm(int32_t parts) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F64, WEFT_SHAPE(WEFT_ANY, 3, 1));
+    weft_recurrent_options recurrent = WEFT_RECURRENT_DEFAULTS;
+    recurrent.batch_first = 1;
+    weft_value *y = weft_nn_lstm(g, "lstm", x, 2, NULL, NULL, &recurrent);
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.accumulation_steps = parts;
+    weft_sgd_options options = WEFT_SGD_DEFAULTS;
+    options.training = &training;
+    weft_value *step = weft_sgd(g, weft_mean(g, y, NULL), &options);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(step), NULL);
+    const double rows[] = {1, 2, 3, -1, 0, 2};
+    for (size_t part = 0; part < (size_t)parts; part++)
+        ASSERT_OK(test_run(plan, FEEDS({x, test_tensor(WEFT_F64, WEFT_SHAPE(2 / parts, 3, 1),
+                                                       rows + 3 * part, 6 / (size_t)parts)})));
+    const weft_tensor weight = test_variable(executor, weft_find(g, "lstm.weight_hh_l0"));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return weight;
+}
+
+TEST(gradients_through_a_loop_can_be_accumulated) {
+    ASSERT_CLOSE(train_lstm(2), train_lstm(1), 1e-13);
+}

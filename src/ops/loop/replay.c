@@ -105,9 +105,19 @@ static wf_body *build_replay(weft_graph *graph, const wf_body *forward, const wf
                                                                                       : NULL;
 }
 
+/* Whether the two are sure to stop early alike, as a loop and its gradient do. */
+static bool make_same_trips(const wf_body *forward, const wf_body *backward) {
+    const weft_value *count = backward->begin->inputs[WF_BEGIN_COUNT];
+    if (forward->most_trips != backward->most_trips || backward->end->inputs[WF_END_CONDITION])
+        return false;
+    if (forward->end->inputs[WF_END_CONDITION])
+        return count && count->node->op == &wf_loop_sum_op && count->node->body == forward;
+    return count == forward->begin->inputs[WF_BEGIN_COUNT];
+}
+
 static bool can_replay(const wf_body *forward, const wf_body *backward) {
     return forward->outer == backward->outer && forward->is_reversed != backward->is_reversed &&
-           forward->most_trips == backward->most_trips && forward->most_trips >= FEWEST_TRIPS &&
+           make_same_trips(forward, backward) && forward->most_trips >= FEWEST_TRIPS &&
            !forward->has_side_effects && !forward->replay && backward->begin->is_gradient &&
            (!backward->replay || backward->replay->replayed == forward);
 }
