@@ -69,12 +69,18 @@ target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 # are compiled again for f64: see src/cpu/scalar.h.
 set(f64_simd_sources ${simd_sources})
 list(FILTER f64_simd_sources INCLUDE REGEX
-     "/((elementwise|loss|optimizer|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
+     "/((elementwise|loss|optimizer|pooling|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
 file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
 list(APPEND f64_simd_sources ${gemm_sources})
-# The CTC loss computes in f64 whatever its type.
-list(FILTER simd_sources EXCLUDE REGEX "/src/ops/loss/simd_ctc\\.c$")
-list(APPEND f64_simd_sources ${PROJECT_SOURCE_DIR}/src/ops/loss/simd_ctc.c)
+# These are compiled only beside the f64 kernels: the CTC loss, which computes in f64 whatever its
+# type, and the loops of src/cpu/simd/plain_loop.h.
+set(compiled_once "/(loss/simd_ctc|[a-z]+_integers|simd/convert)\\.c$")
+set(once_sources ${simd_sources})
+list(FILTER once_sources INCLUDE REGEX ${compiled_once})
+list(FILTER simd_sources EXCLUDE REGEX ${compiled_once})
+list(APPEND f64_simd_sources ${once_sources})
+# Without this the compiler keeps a conversion that might overflow behind a branch.
+set_source_files_properties(src/cpu/simd/convert.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set(kernel_objects "")
 macro(weft_add_kernels name lanes source_list)
   weft_add_objects(weft_${name} ${${source_list}})

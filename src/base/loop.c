@@ -56,3 +56,11 @@ void wf_next_run(const wf_loop *loop, wf_run *run) {
             break;
     }
 }
+
+int64_t wf_whole_runs(const wf_loop *loop, const wf_run *run, int64_t most) {
+    const int last = loop->rank - 1;
+    if (last == 0 || run->length < loop->dims[last] || run->length > most)
+        return 1;
+    return wf_min(wf_min(most, run->remaining) / run->length,
+                  loop->dims[last - 1] - run->position[last - 1]);
+}

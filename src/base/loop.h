@@ -32,6 +32,10 @@ typedef struct wf_run {
 wf_run wf_first_run(const wf_loop *loop, int64_t begin, int64_t end);
 void wf_next_run(const wf_loop *loop, wf_run *run);
 
+/* How many runs, from this one on, are whole and evenly spaced along the next axis out, and have at
+ * most `most` elements together. It is 1 if there is no such run. */
+int64_t wf_whole_runs(const wf_loop *loop, const wf_run *run, int64_t most);
+
 WF_INLINE int64_t wf_run_stride(const wf_loop *loop, int operand) {
     return loop->strides[operand][loop->rank - 1];
 }

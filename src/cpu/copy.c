@@ -15,6 +15,7 @@ enum { GRAIN_BYTES = 64 << 10, TILE = 32 };
 
 /* Sixteen bytes, which every supported processor moves and shuffles at once. */
 typedef uint32_t quad __attribute__((vector_size(16)));
+typedef uint16_t octet __attribute__((vector_size(16)));
 
 /* Rows of elements in both tensors, with steps in bytes. */
 typedef struct plane {
@@ -45,35 +46,87 @@ WF_ALWAYS_INLINE void fill(char *to, const char *from, int64_t count, size_t siz
         memcpy(to + at, pattern, size);
 }
 
+/* The elements of 16 bytes, in the opposite order. */
+WF_ALWAYS_INLINE quad reversed(quad q, size_t size) {
+    if (size == 8)
+        return (quad){q[2], q[3], q[0], q[1]};
+    q = (quad){q[3], q[2], q[1], q[0]};
+    if (size < 4)
+        q = q << 16 | q >> 16;
+    if (size < 2)
+        q = (quad)((octet)q << 8 | (octet)q >> 8);
+    return q;
+}
+
+/* to[i] = from[-i] for i < count. */
+WF_ALWAYS_INLINE void copy_backwards(char *to, const char *from, int64_t count, size_t size) {
+    const size_t bytes = (size_t)count * size;
+    size_t at = 0;
+    for (; at + sizeof(quad) <= bytes; at += sizeof(quad)) {
+        quad q;
+        memcpy(&q, from - at + size - sizeof q, sizeof q);
+        q = reversed(q, size);
+        memcpy(to + at, &q, sizeof q);
+    }
+    for (; at < bytes; at += size)
+        memcpy(to + at, from - at, size);
+}
+
+WF_ALWAYS_INLINE void copy_strided(char *to, int64_t to_step, const char *from, int64_t from_step,
+                                   int64_t count, size_t size) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, size);
+}
+
 WF_ALWAYS_INLINE void copy_rows_of(char *to, const char *from, plane p, size_t size) {
     const int64_t to_step = p.column_step[TO], from_step = p.column_step[FROM];
-    const bool dense = to_step == (int64_t)size && p.columns >= 8;
+    const bool dense = to_step == (int64_t)size;
     for (int64_t row = 0; row < p.rows; row++) {
         char *to_row = to + row * p.row_step[TO];
         const char *from_row = from + row * p.row_step[FROM];
-        if (dense && from_step == to_step)
-            memcpy(to_row, from_row, (size_t)p.columns * size);
-        else if (dense && from_step == 0)
+        if (dense && from_step == 0 && p.columns >= 8)
             fill(to_row, from_row, p.columns, size);
+        else if (dense && from_step == -to_step)
+            copy_backwards(to_row, from_row, p.columns, size);
         else
-            for (int64_t i = 0; i < p.columns; i++)
-                memcpy(to_row + i * to_step, from_row + i * from_step, size);
+            copy_strided(to_row, to_step, from_row, from_step, p.columns, size);
     }
 }
 
-static void copy_rows(char *to, const char *from, const plane *p, int64_t element_bytes) {
+/* For rows that are dense in both tensors. */
+static void copy_whole_rows(char *to, const char *from, plane p, size_t row_bytes) {
+    if (row_bytes == 16) {
+        copy_strided(to, p.row_step[TO], from, p.row_step[FROM], p.rows, 16);
+        return;
+    }
+    for (int64_t row = 0; row < p.rows; row++)
+        wf_copy_bytes(to + row * p.row_step[TO], from + row * p.row_step[FROM], row_bytes);
+}
+
+static void copy_rows(char *to, const char *from, const plane *given, int64_t element_bytes) {
+    plane p = *given;
+    if (p.column_step[TO] == element_bytes && p.column_step[FROM] == element_bytes) {
+        element_bytes *= p.columns;
+        if (element_bytes != 2 && element_bytes != 4 && element_bytes != 8) {
+            copy_whole_rows(to, from, p, (size_t)element_bytes);
+            return;
+        }
+        /* Such a row moves as one element. */
+        p = (plane){1, p.rows, {0, 0}, {p.row_step[TO], p.row_step[FROM]}};
+    }
     switch (element_bytes) {
     case 1:
-        copy_rows_of(to, from, *p, 1);
+        copy_rows_of(to, from, p, 1);
         break;
     case 2:
-        copy_rows_of(to, from, *p, 2);
+        copy_rows_of(to, from, p, 2);
         break;
     case 4:
-        copy_rows_of(to, from, *p, 4);
+        copy_rows_of(to, from, p, 4);
         break;
     default:
-        copy_rows_of(to, from, *p, 8);
+        copy_rows_of(to, from, p, 8);
     }
 }
 

@@ -79,6 +79,10 @@ static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const sta
     char *packed = ((wf_gemm_scratch *)cpu->scratch)->b_block;
     const bool is_large = product->n * product->k * size > CACHED_BYTES;
     memset(into->sums, 0, (size_t)(block.rows * into->stride * size));
+    /* A single dense column must be read along its length, and not as rows of one element. */
+    wf_matrix b = product->b;
+    if (product->n == 1 && b.row_stride == 1)
+        b.column_stride = 0;
     for (int64_t start = 0; start < product->k; start += span) {
         const int64_t depth = wf_min(span, product->k - start);
         const wf_matrix a = wf_matrix_from(product->a, block.row, start);
@@ -87,7 +91,7 @@ static void sum_few_rows(const wf_cpu *cpu, const wf_product *product, const sta
                                    .depth = depth,
                                    .a = packed,
                                    .a_row_stride = wf_round_up(depth, 16),
-                                   .b = wf_matrix_from(product->b, start, block.column),
+                                   .b = wf_matrix_from(b, start, block.column),
                                    .sums = into->sums,
                                    .sums_stride = into->stride,
                                    .is_large = is_large};
@@ -159,7 +163,7 @@ static void multiply_staged(const wf_cpu *cpu, const wf_product *product, wf_blo
 void wf_multiply_part(const wf_cpu *cpu, const wf_product *product, wf_block part,
                       wf_leftovers *leftovers) {
     if (!wf_is_float(product->c_dtype)) {
-        wf_multiply_plainly(product, part);
+        (*WF_F64_KERNELS(cpu, wf_multiply_integers))(product, part);
         wf_finish_block(cpu, product, part);
     } else if (!product->packed_b && (wf_is_half(product->c_dtype) || has_few_rows(product) ||
                                       is_short(product) || product->k == 0)) {

@@ -3,6 +3,7 @@
 #define WF_CPU_GEMM_PART_H
 
 #include "cpu/gemm.h"
+#include "cpu/scalar.h"
 
 struct wf_leftovers;
 
@@ -13,7 +14,8 @@ void wf_multiply_part(const wf_cpu *cpu, const wf_product *product, wf_block par
 /* The scratch that is enough for any part of the product. */
 size_t wf_part_scratch_bytes(const wf_product *product);
 
-/* For i32 and i64, which have no vector kernels. It does not call the epilogue. */
-void wf_multiply_plainly(const wf_product *product, wf_block block);
+/* The kernel for i32 and i64. It does not call the epilogue. */
+typedef void (*wf_integer_product)(const wf_product *product, wf_block block);
+WF_DECLARE_TYPED_KERNELS(wf_integer_product, wf_multiply_integers);
 
 #endif

@@ -29,8 +29,14 @@ WF_ALWAYS_INLINE uvec widen_bits(half_vec bits) {
 #endif
 }
 
+/* Each lane is below 2^16. */
 WF_ALWAYS_INLINE half_vec narrow_bits(uvec bits) {
+#if defined(WF_AVX2)
+    return (half_vec)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                      _mm256_extracti128_si256((__m256i)bits, 1));
+#else
     return __builtin_convertvector(bits, half_vec);
+#endif
 }
 
 #if defined(WF_AVX512)
@@ -59,8 +65,13 @@ WF_ALWAYS_INLINE half_vec vec_to_bf16(vec x) {
     const uvec bits = (uvec)x;
     const uvec nearest_even = bits + 0x7fff + ((bits >> 16) & 1);
     const uvec quiet_nan = bits | 0x400000;
+#if defined(WF_AVX2)
+    const vec is_nan = _mm256_cmp_ps(x, x, _CMP_UNORD_Q);
+    return narrow_bits((uvec)_mm256_blendv_ps((vec)nearest_even, (vec)quiet_nan, is_nan) >> 16);
+#else
     const ivec is_nan = (ivec)vec_abs(x) > 0x7f800000;
     return narrow_bits((uvec)vec_select(is_nan, (vec)quiet_nan, (vec)nearest_even) >> 16);
+#endif
 }
 #endif
 
@@ -102,6 +113,20 @@ WF_ALWAYS_INLINE half_vec vec_to_f16(vec x) {
 #endif
 }
 
+/* These are the rare case, and would take much room if each use had a copy. */
+static __attribute__((noinline, unused)) half_vec load_first_halves(const uint16_t *from,
+                                                                    int count) {
+    half_vec bits = {0};
+    for (int lane = 0; lane < count; lane++)
+        bits |= (half_vec)(narrow_bits((uvec)vec_lane_numbers()) == (uint16_t)lane) & from[lane];
+    return bits;
+}
+
+static __attribute__((noinline, unused)) void store_first_halves(uint16_t *to, half_vec bits,
+                                                                 int count) {
+    memcpy(to, &bits, (size_t)count * sizeof *to);
+}
+
 /* Elements [index, index + count) of `data`, with count at most LANES. Other lanes are zero. */
 WF_ALWAYS_INLINE vec vec_load_as(weft_dtype dtype, const void *data, int64_t index, int count) {
     if (dtype == WEFT_F32)
@@ -111,7 +136,10 @@ WF_ALWAYS_INLINE vec vec_load_as(weft_dtype dtype, const void *data, int64_t ind
 #if defined(WF_AVX512)
     bits = (half_vec)_mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from);
 #else
-    memcpy(&bits, from, (size_t)count * sizeof *from);
+    if (count == LANES) /* A copy of an unknown length would be a call. */
+        memcpy(&bits, from, sizeof bits);
+    else
+        bits = load_first_halves(from, count);
 #endif
     return dtype == WEFT_F16 ? vec_from_f16(bits) : vec_from_bf16(bits);
 }
@@ -126,7 +154,10 @@ WF_ALWAYS_INLINE void vec_store_as(weft_dtype dtype, void *data, int64_t index, 
 #if defined(WF_AVX512)
     _mm256_mask_storeu_epi16(to, (__mmask16)((1U << count) - 1), (__m256i)bits);
 #else
-    memcpy(to, &bits, (size_t)count * sizeof *to);
+    if (count == LANES)
+        memcpy(to, &bits, sizeof bits);
+    else
+        store_first_halves(to, bits, count);
 #endif
 }
 

@@ -1,8 +1,8 @@
 /* result[i] = f(a[i], b[i], c[i]), where the result is dense and the operands may be strided,
  * broadcast or of another type.
  *
- * 1. A formula only ever sees contiguous runs of one working type: f32, f64 or i64. So the code for
- *    layouts, for types and for functions is separate, and is not compiled for each combination.
+ * 1. A formula only ever sees contiguous runs of one working type. So the code for layouts, for
+ *    types and for functions is separate, and is not compiled for each combination.
  * 2. An operand that is not such a run is gathered and converted one tile at a time. A tile has at
  *    most TILE_ELEMENTS, so that the buffers stay in the first-level cache.
  * 3. A tile of every operand is read before that tile of the result is written, so the result may
@@ -10,10 +10,12 @@
  * 4. An element's result does not depend on its place in a tile, so nor does it on the threads. */
 #include "ops/elementwise/cpu.h"
 
+#include <string.h>
+
 #include "base/loop.h"
 #include "base/require.h"
 #include "base/tensor.h"
-#include "ops/elementwise/formulas.h"
+#include "cpu/convert.h"
 #include "ops/elementwise/simd.h"
 
 enum {
@@ -22,10 +24,10 @@ enum {
     BUFFER_BYTES = TILE_ELEMENTS * 8 + WF_GATHER_OVERRUN,
     /* Threads get whole units, so that they share no cache line of the result. */
     UNIT = 64,
-    /* The fewest elements worth a thread: of f32, and then of integers. */
+    /* The fewest elements of 4 bytes that are worth a thread. */
     CHEAP_GRAIN = 16384,
     COSTLY_GRAIN = 8192,
-    SCALAR_GRAIN = 2048
+    SCALAR_GRAIN = 2048 /* of any size, for a function that has no vector form */
 };
 
 _Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * LINK_BYTES <=
@@ -33,12 +35,14 @@ _Static_assert((WF_LOOP_OPERANDS + 1) * BUFFER_BYTES + (WF_CHAIN_LINKS - 1) * LI
                "the scratch is too small");
 
 typedef struct job {
+    const wf_cpu *cpu; /* only for its instruction set */
     const wf_elementwise_kernels *kernels;
+    wf_integer_kernel *on_integers; /* in place of those, or NULL */
     const wf_formula *formula;
     const weft_tensor *result;
     const weft_tensor *const *operands;
-    int operand_count; /* at least 1 */
-    weft_dtype working;
+    int operand_count;            /* at least 1 */
+    weft_dtype working, produced; /* what the formula takes and gives */
     int64_t count, tile_elements;
     const wf_loop *loop;   /* over the operands */
     const wf_chain *chain; /* in place of the formula, or NULL */
@@ -46,87 +50,55 @@ typedef struct job {
 
 /* ---- The working type ---- */
 
-static bool widens_to_f32(weft_dtype dtype) {
-    return dtype != WEFT_F64 && dtype != WEFT_I32 && dtype != WEFT_I64;
-}
-
-/* f32 where that holds every operand and the result exactly; otherwise f64, or i64 if no float
- * takes part. */
-static weft_dtype working_type(const job *work) {
-    const weft_dtype result = work->result->dtype;
-    const int traits = wf_function_rows[work->formula->function].traits;
-    bool fits_f32 = (traits & WF_ON_FLOATS) && widens_to_f32(result) && result != WEFT_U8;
-    bool has_floats = wf_is_float(result);
-    for (int i = 0; i < work->operand_count; i++) {
-        fits_f32 = fits_f32 && widens_to_f32(work->operands[i]->dtype);
-        has_floats = has_floats || wf_is_float(work->operands[i]->dtype);
+/* The last operand has the type of the data, since only a condition comes before that. A cast works
+ * in the type of its operand, and converts as it writes. */
+static void choose_working_type(job *work) {
+    const wf_function function = work->formula->function;
+    const weft_dtype data = work->operands[work->operand_count - 1]->dtype;
+    work->working = function == WF_FN_CAST ? data : wf_compute_dtype(data);
+    work->produced = function == WF_FN_CAST ? work->result->dtype : work->working;
+    /* Only the kernels for f64 repeat an element of 8 bytes by vectors. */
+    const weft_dtype lanes = wf_dtype_bytes(data) == 8 ? WEFT_F64 : WEFT_F32;
+    work->kernels = WF_TYPED_KERNELS(work->cpu, lanes, wf_elementwise);
+    const wf_integer_kernels *integers = WF_F64_KERNELS(work->cpu, wf_integer_kernels);
+    if (function == WF_FN_WHERE) {
+        work->working = work->produced = data;
+        work->on_integers = integers->where[__builtin_ctzll(weft_dtype_size(data))];
+        return;
     }
-    return fits_f32 ? WEFT_F32 : has_floats ? WEFT_F64 : WEFT_I64;
-}
-
-static void widen(const job *work, void *to, const void *from, weft_dtype dtype, int64_t count) {
-    if (work->working != WEFT_I64)
-        work->kernels->widen(to, from, dtype, count);
-    else if (dtype == WEFT_I32)
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)to)[i] = ((const int32_t *)from)[i];
-    else
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)to)[i] = wf_load_integer(from, dtype, i);
-}
-
-static void narrow(const job *work, void *to, weft_dtype dtype, const void *from, int64_t count) {
-    if (work->working != WEFT_I64)
-        work->kernels->narrow(to, dtype, from, count);
-    else if (dtype == WEFT_I32)
-        for (int64_t i = 0; i < count; i++)
-            ((int32_t *)to)[i] = (int32_t)((const int64_t *)from)[i];
-    else
-        for (int64_t i = 0; i < count; i++)
-            wf_store_integer(to, dtype, i, ((const int64_t *)from)[i]);
-}
-
-/* ---- Applying a function to contiguous runs ---- */
-
-/* result[i] = formula(as[i], bs[i], cs[i]) for i < count. Each function gets its own loop, so that
- * the switch runs once and not for every element. */
-#define FOR_EACH_ELEMENT(formula)                                                                  \
-    for (int64_t i = 0; i < count; i++) {                                                          \
-        const int64_t a = as[i], b = bs[i], c = cs[i];                                             \
-        (void)a, (void)b, (void)c;                                                                 \
-        result[i] = (int64_t)(formula);                                                            \
+    if (wf_is_half(data) && (function == WF_FN_NEG || function == WF_FN_ABS)) {
+        work->working = work->produced = data;
+        work->on_integers = function == WF_FN_NEG ? integers->neg_half : integers->abs_half;
     }
-
-/* NOLINTBEGIN(readability-function-size, bugprone-branch-clone) */
-
-static void apply_to_integers(wf_formula formula, int64_t *result, const int64_t *as,
-                              const int64_t *bs, const int64_t *cs, int64_t count) {
-    const int64_t alpha = wf_integer_parameter(formula.alpha);
-    const int64_t beta = wf_integer_parameter(formula.beta);
-    switch ((int)formula.function) {
-#define FUNCTION WF_FUNCTION_CASE
-#define INTEGER(formula) FOR_EACH_ELEMENT(formula)
-#include "ops/elementwise/table.h"
-    }
+    if (wf_is_float(data))
+        return;
+    const int width = data == WEFT_I64 ? 2 : data == WEFT_I32 ? 1 : 0;
+    work->on_integers = integers->functions[function][width];
+    if (wf_function_rows[function].traits & WF_GIVES_BOOL)
+        work->produced = WEFT_BOOL;
 }
 
-/* NOLINTEND(readability-function-size, bugprone-branch-clone) */
+static bool needs_widening(const job *work, weft_dtype dtype) {
+    return wf_is_half(dtype) && dtype != work->working;
+}
 
 /* `runs` has one entry per operand. */
 static void apply(const job *work, void *result, const void *const runs[], int64_t count) {
     const void *a = runs[0];
     const void *b = work->operand_count > 1 ? runs[1] : a;
     const void *c = work->operand_count > 2 ? runs[2] : a;
-    if (work->working != WEFT_I64)
-        work->kernels->apply(work->formula, result, a, b, c, count);
+    if (work->formula->function == WF_FN_CAST)
+        wf_cpu_convert(work->cpu, result, work->produced, a, work->working, count);
+    else if (work->on_integers)
+        work->on_integers(work->formula, result, a, b, c, count);
     else
-        apply_to_integers(*work->formula, result, a, b, c, count);
+        work->kernels->apply(work->formula, result, a, b, c, count);
 }
 
 /* ---- Operands that are ready as they stand ---- */
 
 static bool is_ready(const job *work, const weft_tensor *tensor) {
-    return tensor->dtype == work->working && wf_count(&tensor->shape) == work->count &&
+    return !needs_widening(work, tensor->dtype) && wf_count(&tensor->shape) == work->count &&
            wf_is_dense(tensor);
 }
 
@@ -137,9 +109,9 @@ static void run_directly(void *argument, int64_t begin, int64_t end, const wf_cp
     const void *runs[WF_MAX_OPERANDS] = {0};
     int i = 0;
     do
-        runs[i] = wf_element(work->operands[i]->data, work->working, first);
+        runs[i] = wf_element(work->operands[i]->data, work->operands[i]->dtype, first);
     while (++i < work->operand_count);
-    apply(work, wf_element(work->result->data, work->working, first), runs, count);
+    apply(work, wf_element(work->result->data, work->produced, first), runs, count);
 }
 
 /* ---- Tiles ---- */
@@ -161,17 +133,18 @@ static const void *read_tile(const job *work, weft_dtype dtype, const wf_operand
                              tile_buffer *buffer, void *spare) {
     const bool contiguous =
         tile->column_step == 1 && (tile->rows == 1 || tile->row_step == tile->columns);
-    if (contiguous && dtype == work->working)
+    const bool widens = needs_widening(work, dtype);
+    if (contiguous && !widens)
         return tile->first;
     if (holds(buffer, tile))
         return buffer->elements;
     buffer->source = *tile;
-    void *gathered = dtype == work->working ? buffer->elements : spare;
+    void *gathered = widens ? spare : buffer->elements;
     if (!contiguous)
         work->kernels->gather(gathered, tile, wf_dtype_bytes(dtype));
-    if (dtype != work->working)
-        widen(work, buffer->elements, contiguous ? tile->first : gathered, dtype,
-              tile->rows * tile->columns);
+    if (widens)
+        wf_cpu_convert(work->cpu, buffer->elements, work->working,
+                       contiguous ? tile->first : gathered, dtype, tile->rows * tile->columns);
     return buffer->elements;
 }
 
@@ -179,13 +152,11 @@ static void write_tile(const job *work, int64_t position, const void *const runs
                        void *spare) {
     const weft_dtype dtype = work->result->dtype;
     void *result = wf_element(work->result->data, dtype, position);
-    if (dtype == work->working) {
+    if (dtype == work->produced) {
         apply(work, result, runs, count);
-    } else if (work->formula->function == WF_FN_CAST) {
-        narrow(work, result, dtype, runs[0], count);
     } else {
         apply(work, spare, runs, count);
-        narrow(work, result, dtype, spare, count);
+        wf_cpu_convert(work->cpu, result, dtype, spare, work->produced, count);
     }
 }
 
@@ -207,15 +178,6 @@ static void write_chain(const job *work, int64_t position, const void *const run
     }
 }
 
-/* A tile is part of a long row, or several short rows. */
-static int64_t rows_of_tile(const wf_loop *loop, const wf_run *run, int64_t most) {
-    const int last = loop->rank - 1;
-    if (last == 0 || run->length < loop->dims[last] || run->length > most)
-        return 1;
-    return wf_min(wf_min(most, run->remaining) / run->length,
-                  loop->dims[last - 1] - run->position[last - 1]);
-}
-
 static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const job *work = argument;
     const wf_loop *loop = work->loop;
@@ -228,7 +190,8 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
     const int64_t stop = wf_min(end * UNIT, work->count);
     for (int64_t position = begin * UNIT; position < stop;) {
         const wf_run run = wf_first_run(loop, position, stop);
-        const int64_t rows = rows_of_tile(loop, &run, work->tile_elements);
+        /* A tile is part of a long row, or several short rows. */
+        const int64_t rows = wf_whole_runs(loop, &run, work->tile_elements);
         const int64_t columns = wf_min(run.length, work->tile_elements);
         const void *runs[WF_LOOP_OPERANDS] = {0};
         int i = 0;
@@ -251,15 +214,14 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
 
 /* The fewest elements worth a thread. */
 static int64_t grain_of(weft_dtype working, bool costly) {
-    if (working == WEFT_I64)
-        return SCALAR_GRAIN;
-    return (costly ? COSTLY_GRAIN : CHEAP_GRAIN) / (working == WEFT_F64 ? 2 : 1);
+    return (costly ? COSTLY_GRAIN : CHEAP_GRAIN) * 4 / wf_dtype_bytes(working);
 }
 
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
                         const weft_tensor *const operands[]) {
     const wf_function_row *row = &wf_function_rows[formula->function];
-    job work = {.formula = formula,
+    job work = {.cpu = cpu,
+                .formula = formula,
                 .result = result,
                 .operands = operands,
                 .operand_count = row->operands,
@@ -268,14 +230,17 @@ void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft
     if (work.count == 0)
         return;
     WF_REQUIRE(wf_is_dense(result));
-    work.working = working_type(&work);
-    work.kernels = WF_TYPED_KERNELS(cpu, work.working, wf_elementwise);
-    bool ready = result->dtype == work.working;
+    choose_working_type(&work);
+    if (wf_dtype_bytes(work.working) == 1)
+        work.tile_elements *= 4;
+    bool ready = result->dtype == work.produced;
     for (int i = 0; i < row->operands; i++)
         ready = ready && is_ready(&work, operands[i]);
 
     const int64_t units = wf_divide_up(work.count, UNIT);
-    const int64_t grain = grain_of(work.working, row->traits & WF_COSTLY);
+    const int64_t grain = work.on_integers && (row->traits & (WF_COSTLY | WF_DIVIDES))
+                              ? SCALAR_GRAIN
+                              : grain_of(work.working, row->traits & WF_COSTLY);
     if (ready) {
         wf_parallel_for(cpu, units, grain / UNIT, run_directly, &work);
         return;
@@ -291,7 +256,8 @@ void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *r
                   const weft_tensor *const inputs[]) {
     WF_REQUIRE((result->dtype == WEFT_F32 || result->dtype == WEFT_F64) && wf_is_dense(result));
     const wf_loop loop = wf_loop_over(&result->shape, inputs, chain->input_count);
-    job work = {.kernels = WF_TYPED_KERNELS(cpu, result->dtype, wf_elementwise),
+    job work = {.cpu = cpu,
+                .kernels = WF_TYPED_KERNELS(cpu, result->dtype, wf_elementwise),
                 .result = result,
                 .operands = inputs,
                 .operand_count = chain->input_count,
@@ -304,13 +270,27 @@ void wf_cpu_chain(const wf_cpu *cpu, const wf_chain *chain, const weft_tensor *r
                     run_in_tiles, &work);
 }
 
+/* The first i below `count` for which element i * step is zero, or `count`. */
+WF_ALWAYS_INLINE int64_t find_zero_in(const char *first, int64_t step, int64_t count, size_t size) {
+    const int64_t zero = 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+        if (memcmp(first + i * step * (int64_t)size, &zero, size) == 0)
+            return i;
+    return count;
+}
+
 int64_t wf_cpu_find_zero(const weft_tensor *integers) {
     const wf_loop loop = wf_loop_over(&integers->shape, &integers, 1);
-    const int64_t step = wf_run_stride(&loop, 0);
-    for (wf_run run = wf_first_run(&loop, 0, loop.count); run.length; wf_next_run(&loop, &run))
-        for (int64_t i = 0; i < run.length; i++)
-            if (wf_load_integer(integers->data, integers->dtype, run.offsets[0] + i * step) == 0)
-                return loop.count - run.remaining + i;
+    const int64_t step = wf_run_stride(&loop, 0), size = wf_dtype_bytes(integers->dtype);
+    for (wf_run run = wf_first_run(&loop, 0, loop.count); run.length; wf_next_run(&loop, &run)) {
+        const char *first = wf_element(integers->data, integers->dtype, run.offsets[0]);
+        const int64_t i = size == 8   ? find_zero_in(first, step, run.length, 8)
+                          : size == 4 ? find_zero_in(first, step, run.length, 4)
+                                      : find_zero_in(first, step, run.length, 1);
+        if (i < run.length)
+            return loop.count - run.remaining + i;
+    }
     return -1;
 }
 

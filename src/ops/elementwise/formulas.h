@@ -100,8 +100,24 @@ WF_INLINE int64_t wf_integer_rest(int64_t a, int64_t b) {
     return b == 0 || b == -1 ? 0 : a % b;
 }
 
-WF_INLINE bool wf_truncation_rounds_up(int64_t a, int64_t b) {
-    return wf_integer_rest(a, b) != 0 && (a < 0) != (b < 0);
+WF_INLINE int64_t wf_integer_floor_divide(int64_t a, int64_t b) {
+    if (b == 0 || b == -1)
+        return wf_integer_divide(a, b);
+    return a / b - (int64_t)((a % b != 0) & ((a ^ b) < 0));
+}
+
+WF_INLINE int64_t wf_integer_remainder(int64_t a, int64_t b) {
+    const int64_t rest = wf_integer_rest(a, b);
+    return rest + (b & -(int64_t)((rest != 0) & ((a ^ b) < 0)));
+}
+
+/* x86 cannot shift each byte of a vector by a count of its own, so this goes by the count's bits.
+ */
+WF_INLINE uint8_t wf_byte_shifted_right(uint8_t x, uint8_t count) {
+    x = count & 1 ? (uint8_t)(x >> 1) : x;
+    x = count & 2 ? (uint8_t)(x >> 2) : x;
+    x = count & 4 ? (uint8_t)(x >> 4) : x;
+    return count < 8 ? x : 0;
 }
 
 /* By repeated squaring. A negative exponent gives 1 / base^-exponent, truncated. */

@@ -1,7 +1,7 @@
 #include "ops/elementwise/simd.h"
 
+#include "cpu/copy.h"
 #include "cpu/simd/math_extra.h"
-#include "cpu/simd/storage.h"
 #include "ops/elementwise/formulas.h"
 
 /* ---- Helpers for the VECTOR formulas of ops/elementwise/table.h ---- */
@@ -53,6 +53,39 @@ WF_ALWAYS_INLINE vec pow_scalar(vec x, vec exponent) {
         return exponent[0] == 3 ? x * x * x : power(x, exponent);
     const vec root = vec_sqrt(vec_select((x == 0) | (x == -INFINITY), vec_abs(x), x));
     return exponent[0] > 0 ? root : 1 / root;
+}
+
+/* Whether vec_fmod() is exact in every lane. It needs a fused multiply-add, a quotient that is far
+ * from using all digits, and a remainder that cannot be subnormal. */
+WF_ALWAYS_INLINE bool has_exact_rest(vec a, vec b) {
+#if defined(WF_AVX512) || defined(WF_AVX2) || defined(WF_NEON)
+    const wf_scalar most = WF_BY_TYPE(0x1p20F, 0x1p48), least = WF_SCALAR_MIN * most * most;
+    const vec size = vec_abs(b);
+    return !vec_any(~((vec_abs(a) < most * size) & (size >= least) & (size <= WF_SCALAR_MAX)));
+#else
+    return (void)a, (void)b, false;
+#endif
+}
+
+/* Rounding can make the quotient one too large, which leaves a negative rest. */
+WF_ALWAYS_INLINE vec vec_fmod(vec a, vec b) {
+    const vec size = vec_abs(b), rest = vec_fma(-vec_floor(vec_abs(a) / size), size, vec_abs(a));
+    return vec_copy_sign(rest + only_where(rest < 0, size), a);
+}
+
+WF_ALWAYS_INLINE ivec truncation_rounds_up(vec rest, vec b) {
+    return (rest != 0) & ((rest < 0) ^ (b < 0));
+}
+
+/* As wf_real_remainder() and wf_real_floor_divide(). */
+WF_ALWAYS_INLINE vec vec_remainder(vec a, vec b) {
+    const vec rest = vec_fmod(a, b);
+    return vec_select(truncation_rounds_up(rest, b), rest + b, rest);
+}
+
+WF_ALWAYS_INLINE vec vec_floor_divide(vec a, vec b) {
+    const vec rest = vec_fmod(a, b);
+    return vec_round((a - rest) / b) - truth(truncation_rounds_up(rest, b));
 }
 
 /* For a slope of 0, raising x to -1 changes no product but that of -infinity. */
@@ -110,7 +143,7 @@ static void apply(const wf_formula *formula, void *results, const void *as, cons
 WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64_t count,
                                  size_t size) {
     if (step == 1) {
-        memcpy(to, from, (size_t)count * size);
+        wf_copy_bytes(to, from, (size_t)count * size);
     } else if (step == 0 && size <= sizeof(lane_bits)) {
         lane_bits word;
         for (size_t at = 0; at < sizeof word; at += size)
@@ -119,6 +152,7 @@ WF_ALWAYS_INLINE void gather_row(char *to, const char *from, int64_t step, int64
         for (size_t at = 0; at < (size_t)count * size; at += sizeof repeated)
             memcpy(to + at, &repeated, sizeof repeated);
     } else {
+#pragma GCC unroll 4
         for (int64_t i = 0; i < count; i++)
             memcpy(to + i * (int64_t)size, from + i * step * (int64_t)size, size);
     }
@@ -142,89 +176,4 @@ static void gather(void *to, const wf_operand_tile *tile, int64_t element_bytes)
         gather_rows(to, *tile, 8);
 }
 
-/* ---- Converting ---- */
-
-/* to[i] = from[i] for i < count, as C converts. The compiler vectorises loops of a fixed length
- * better than it converts vectors of another width. */
-#define CONVERSION(name, to_type, from_type)                                                       \
-    WF_ALWAYS_INLINE void name##_group(to_type to[restrict], const from_type from[restrict],       \
-                                       int64_t count) {                                            \
-        for (int64_t i = 0; i < count; i++)                                                        \
-            to[i] = (to_type)from[i];                                                              \
-    }                                                                                              \
-    WF_ALWAYS_INLINE void name(to_type to[], const from_type from[], int64_t count) {              \
-        enum { GROUP = 64 };                                                                       \
-        int64_t i = 0;                                                                             \
-        for (; i + GROUP <= count; i += GROUP)                                                     \
-            name##_group(to + i, from + i, GROUP);                                                 \
-        name##_group(to + i, from + i, count - i);                                                 \
-    }
-
-CONVERSION(widen_bytes, wf_scalar, uint8_t)
-CONVERSION(narrow_to_bool, bool, wf_scalar)
-
-#ifdef WF_F64
-
-CONVERSION(widen_floats, double, float)
-CONVERSION(narrow_to_floats, float, double)
-
-static void widen(void *to, const void *from, weft_dtype dtype, int64_t count) {
-    if (dtype == WEFT_F32)
-        widen_floats(to, from, count);
-    else if (wf_dtype_bytes(dtype) == 1)
-        widen_bytes(to, from, count);
-    else
-        for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i] = wf_load_double(from, dtype, i);
-}
-
-static void narrow(void *to, weft_dtype dtype, const void *from, int64_t count) {
-    if (dtype == WEFT_F32)
-        narrow_to_floats(to, from, count);
-    else if (dtype == WEFT_BOOL)
-        narrow_to_bool(to, from, count);
-    else
-        for (int64_t i = 0; i < count; i++)
-            wf_store_double(to, dtype, i, ((const double *)from)[i]);
-}
-
-#else
-
-WF_ALWAYS_INLINE void widen_halves(float *to, const void *from, weft_dtype dtype, int64_t count) {
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        vec_store(to + i, vec_load_as(dtype, from, i, LANES));
-    if (i < count)
-        vec_store_first(to + i, vec_load_as(dtype, from, i, (int)(count - i)), (int)(count - i));
-}
-
-WF_ALWAYS_INLINE void narrow_halves(void *to, weft_dtype dtype, const float *from, int64_t count) {
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        vec_store_as(dtype, to, i, vec_load(from + i), LANES);
-    if (i < count)
-        vec_store_as(dtype, to, i, vec_load_first(from + i, (int)(count - i)), (int)(count - i));
-}
-
-static void widen(void *to, const void *from, weft_dtype dtype, int64_t count) {
-    if (dtype == WEFT_F16)
-        widen_halves(to, from, WEFT_F16, count);
-    else if (dtype == WEFT_BF16)
-        widen_halves(to, from, WEFT_BF16, count);
-    else
-        widen_bytes(to, from, count);
-}
-
-static void narrow(void *to, weft_dtype dtype, const void *from, int64_t count) {
-    if (dtype == WEFT_F16)
-        narrow_halves(to, WEFT_F16, from, count);
-    else if (dtype == WEFT_BF16)
-        narrow_halves(to, WEFT_BF16, from, count);
-    else
-        narrow_to_bool(to, from, count);
-}
-
-#endif
-
-const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {kernels, apply, gather, widen,
-                                                                narrow};
+const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {kernels, apply, gather};

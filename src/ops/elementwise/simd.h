@@ -27,12 +27,21 @@ typedef struct wf_elementwise_kernels {
                   const void *c, int64_t count);
     /* Copies a tile's elements into one contiguous run. */
     void (*gather)(void *to, const wf_operand_tile *tile, int64_t element_bytes);
-    /* To f32 from f16, bf16, u8 or bool. To f64 from any type. */
-    void (*widen)(void *to, const void *from, weft_dtype dtype, int64_t count);
-    /* From f32 to f16, bf16 or bool. From f64 to any type. */
-    void (*narrow)(void *to, weft_dtype dtype, const void *from, int64_t count);
 } wf_elementwise_kernels;
 
 WF_DECLARE_TYPED_KERNELS(wf_elementwise_kernels, wf_elementwise);
+
+/* result[i] = f(a[i], b[i], c[i]) for i < count. The result of a test is bool. */
+typedef void wf_integer_kernel(const wf_formula *formula, void *result, const void *a,
+                               const void *b, const void *c, int64_t count);
+
+typedef struct wf_integer_kernels {
+    wf_integer_kernel *neg_half, *abs_half;
+    wf_integer_kernel *where[4]; /* for elements of 1, 2, 4 and 8 bytes; its operand a is bool */
+    /* Each function's kernels for u8, which serve bool too, for i32 and for i64. */
+    wf_integer_kernel *functions[WF_FUNCTION_COUNT][3];
+} wf_integer_kernels;
+
+WF_DECLARE_TYPED_KERNELS(wf_integer_kernels, wf_integer_kernels);
 
 #endif

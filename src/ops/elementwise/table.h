@@ -17,7 +17,8 @@
  *               formulas.h. Write a constant as WF_REAL(0.1), so that f32 stays f32.
  *     VECTOR    The value for a vector on the CPU, whose lanes are float or double. It may use
  *               cpu/simd/math*.h and the helpers in simd.c. Write a constant as (wf_scalar)0.1.
- *     INTEGER   The value for one int64_t. Only for a function that takes integers or bool.
+ *     INTEGER   The value for one integer, which the CPU holds in its own type and CUDA as an
+ *               int64_t. Only for a function that takes integers or bool.
  *     GRADIENT  Builds an operand's gradient in the graph g, from the result y and the gradient dy
  *               that arrives there. `by_a` says that the operand is a, and not b. It may use any
  *               builder, and the helpers in gradient.c, which take the whole call as f. A
@@ -89,19 +90,19 @@ BINARY(DIV, div, WF_ON_NUMBERS | WF_DIVIDES,
 
 BINARY(FMOD, fmod, WF_ON_NUMBERS | WF_DIVIDES,
     REAL(fmod(a, b))
-    VECTOR(lane_by_lane(fmod, a, b))
+    VECTOR(has_exact_rest(a, b) ? vec_fmod(a, b) : lane_by_lane(fmod, a, b))
     INTEGER(wf_integer_rest(a, b))
     GRADIENT(remainder_rule(g, f)))
 
 BINARY(FLOOR_DIVIDE, floor_divide, WF_ON_NUMBERS | WF_DIVIDES | WF_STEPWISE,
     REAL(wf_real_floor_divide(a, b))
-    VECTOR(lane_by_lane(wf_real_floor_divide, a, b))
-    INTEGER(wf_integer_divide(a, b) - (wf_truncation_rounds_up(a, b) ? 1 : 0)))
+    VECTOR(has_exact_rest(a, b) ? vec_floor_divide(a, b) : lane_by_lane(wf_real_floor_divide, a, b))
+    INTEGER(wf_integer_floor_divide(a, b)))
 
 BINARY(REMAINDER, remainder, WF_ON_NUMBERS | WF_DIVIDES,
     REAL(wf_real_remainder(a, b))
-    VECTOR(lane_by_lane(wf_real_remainder, a, b))
-    INTEGER(wf_integer_rest(a, b) + (wf_truncation_rounds_up(a, b) ? b : 0))
+    VECTOR(has_exact_rest(a, b) ? vec_remainder(a, b) : lane_by_lane(wf_real_remainder, a, b))
+    INTEGER(wf_integer_remainder(a, b))
     GRADIENT(remainder_rule(g, f)))
 
 BINARY(POW, pow, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32,
@@ -113,13 +114,13 @@ BINARY(POW, pow, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32,
 BINARY(MAXIMUM, maximum, WF_ON_ANY | WF_DIRECT_GRADIENT,
     REAL(a > b || isnan(a) ? a : b)
     VECTOR(vec_select(vec_is_nan(a), a, vec_max(a, b)))
-    INTEGER(wf_max(a, b))
+    INTEGER(a > b ? a : b)
     GRADIENT(extremum_rule(g, f)))
 
 BINARY(MINIMUM, minimum, WF_ON_ANY | WF_DIRECT_GRADIENT,
     REAL(a < b || isnan(a) ? a : b)
     VECTOR(vec_select(vec_is_nan(a), a, vec_min(a, b)))
-    INTEGER(wf_min(a, b))
+    INTEGER(a < b ? a : b)
     GRADIENT(extremum_rule(g, f)))
 
 WITH_NUMBER(ADD_SCALAR, add_scalar, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
@@ -143,7 +144,7 @@ WITH_NUMBER(POW_SCALAR, pow_scalar, WF_ON_NUMBERS | WF_COSTLY | WF_NEEDS_F32,
 FUNCTION(CLAMP, clamp, 1, 2, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
     REAL(wf_real_clamp(a, alpha, beta))
     VECTOR(vec_min(beta, vec_max(alpha, a)))
-    INTEGER(wf_min(wf_max(a, alpha), beta))
+    INTEGER((a > alpha ? a : alpha) < beta ? (a > alpha ? a : alpha) : beta)
     GRADIENT(fused(g, f, WF_FN_CLAMP_BACKWARD, a)))
 
 UNARY(NEG, neg, WF_ON_NUMBERS | WF_DIRECT_GRADIENT,
@@ -447,12 +448,12 @@ UNARY(LOGICAL_NOT, logical_not, WF_PREDICATE,
 BINARY(LOGICAL_AND, logical_and, WF_PREDICATE,
     REAL(a != 0 && b != 0)
     VECTOR(truth((a != 0) & (b != 0)))
-    INTEGER(a != 0 && b != 0))
+    INTEGER((a != 0) & (b != 0)))
 
 BINARY(LOGICAL_OR, logical_or, WF_PREDICATE,
     REAL(a != 0 || b != 0)
     VECTOR(truth((a != 0) | (b != 0)))
-    INTEGER(a != 0 || b != 0))
+    INTEGER((a | b) != 0))
 
 BINARY(LOGICAL_XOR, logical_xor, WF_PREDICATE,
     REAL((a != 0) != (b != 0))
@@ -474,10 +475,13 @@ BINARY(BITWISE_XOR, bitwise_xor, WF_ON_BITS | WF_STEPWISE,
     INTEGER(a ^ b))
 
 BINARY(LEFT_SHIFT, bitwise_left_shift, WF_ON_INTEGERS | WF_STEPWISE,
-    INTEGER((uint64_t)b < 64 ? (uint64_t)a << b : 0))
+    INTEGER(sizeof a < 8 ? ((uint32_t)b < 32 ? (uint32_t)a << b : 0)
+                         : ((uint64_t)b < 64 ? (uint64_t)a << b : 0)))
 
 BINARY(RIGHT_SHIFT, bitwise_right_shift, WF_ON_INTEGERS | WF_STEPWISE,
-    INTEGER(a >> ((uint64_t)b < 64 ? b : 63)))
+    INTEGER(sizeof a == 1 ? wf_byte_shifted_right((uint8_t)a, (uint8_t)b)
+            : sizeof a == 4 ? a >> ((uint32_t)b < 32 ? b : 31)
+                            : a >> ((uint64_t)b < 64 ? b : 63)))
 
 /* ---- Backward functions ----
  *

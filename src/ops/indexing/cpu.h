@@ -26,4 +26,8 @@ void wf_cpu_scatter(const wf_cpu *cpu, const wf_indexed *indexed, bool add);
  * in f64 and rounded once. `links` has room for `limit` numbers, and one more for each index. */
 void wf_cpu_add_f32_slices(const wf_cpu *cpu, const wf_indexed *indexed, int64_t *links);
 
+/* The scratch with which that is fastest, for `count` indices into a table [outer, limit, inner].
+ */
+size_t wf_cpu_add_f32_slices_scratch(int64_t limit, int64_t count, int64_t inner);
+
 #endif

@@ -113,9 +113,12 @@ static weft_status compute_read(weft_compute_context *context) {
 static wf_cpu_memory write_memory(const wf_node *node) {
     if (!adds_f32_slices(node) || wf_count(wf_shape_of(node->inputs[WF_INDEX_SOURCE])) == 0)
         return (wf_cpu_memory){0};
-    const int64_t links = wf_shape_of(node->inputs[WF_INDEX_X])->dims[wf_axis_of(node)] +
-                          wf_count(wf_shape_of(node->inputs[WF_INDEX_INDICES]));
-    return (wf_cpu_memory){.workspace_bytes = (size_t)links * sizeof(int64_t)};
+    const weft_shape *x = wf_shape_of(node->inputs[WF_INDEX_X]);
+    const int64_t axis = wf_axis_of(node), inner = wf_count_between(x, axis + 1, x->rank);
+    const int64_t count = wf_count(wf_shape_of(node->inputs[WF_INDEX_INDICES]));
+    return (wf_cpu_memory){.workspace_bytes = (size_t)(x->dims[axis] + count) * sizeof(int64_t),
+                           .scratch_bytes =
+                               wf_cpu_add_f32_slices_scratch(x->dims[axis], count, inner)};
 }
 
 static weft_status compute_write(weft_compute_context *context) {

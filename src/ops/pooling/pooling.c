@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "base/tensor.h"
 #include "ops/layout/layout.h"
 #include "ops/pooling/cpu.h"
 #include "ops/registry.h"
@@ -104,18 +105,39 @@ static weft_status gradient(weft_gradient_context *context) {
     return weft_graph_status(context->graph);
 }
 
+/* The kernels put channels in the lanes of a vector, which a few would leave nearly empty. Every
+ * plane is pooled alike, so the images of a batch can count as more channels of one image. */
+static bool joins_images(const weft_value *source) {
+    enum { FEW_CHANNELS = 4 };
+    const int64_t *dims = wf_shape_of(source)->dims;
+    return dims[0] > 1 && dims[1] > 1 && dims[1] <= FEW_CHANNELS && wf_is_dense(&source->tensor);
+}
+
+static weft_value *with_batch_of(weft_graph *graph, weft_value *x, int64_t images) {
+    if (!x || wf_shape_of(x)->dims[0] == images)
+        return x;
+    weft_shape shape = *wf_shape_of(x);
+    shape.dims[1] = shape.dims[0] * shape.dims[1] / images;
+    shape.dims[0] = images;
+    return weft_reshape(graph, x, shape);
+}
+
 static weft_status specialize(weft_rewrite_context *context) {
     wf_pooling_attributes attributes = *(const wf_pooling_attributes *)context->attributes;
     if (attributes.window.channels_last)
         return WEFT_OK;
     attributes.window.channels_last = 1;
     weft_value *inputs[WF_POOL_INPUTS], *outputs[2] = {0};
+    const int64_t images = wf_shape_of(context->inputs[WF_POOL_SOURCE])->dims[0];
+    const int64_t joined = joins_images(context->inputs[WF_POOL_SOURCE]) ? 1 : images;
     for (int i = 0; i < context->input_count; i++)
-        inputs[i] = wf_to_channels_last(context->graph, context->inputs[i]);
+        inputs[i] = wf_to_channels_last(context->graph,
+                                        with_batch_of(context->graph, context->inputs[i], joined));
     wf_apply(context->graph, context->node->op, (weft_values){inputs, (size_t)context->input_count},
              &attributes, outputs);
     for (int i = 0; i < 2; i++)
-        context->outputs[i] = wf_to_channels_first(context->graph, outputs[i]);
+        context->outputs[i] =
+            with_batch_of(context->graph, wf_to_channels_first(context->graph, outputs[i]), images);
     return weft_graph_status(context->graph);
 }
 

@@ -8,7 +8,7 @@
  *     avg_pool_spread (y, NULL, x)    -> x's gradient, likewise
  *
  * A choice says which tap of its window gave a maximum. pooling.c has the ops and their builders,
- * cpu.c the plain kernels, and simd.c the vector ones. ops/window has the geometry.
+ * cpu.c and simd.c the kernels. ops/window has the geometry.
  * volume.c builds pooling over three axes from these. */
 #ifndef WF_OPS_POOLING_POOLING_H
 #define WF_OPS_POOLING_POOLING_H

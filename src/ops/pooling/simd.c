@@ -6,9 +6,39 @@
 #include "cpu/simd/math_extra.h"
 #include "cpu/simd/storage.h"
 
+#ifdef WF_F64
+
+/* A choice is an int32_t, which is half of a lane. */
+typedef int32_t choice_vec __attribute__((vector_size(4 * WF_LANES)));
+
+WF_ALWAYS_INLINE ivec load_choices(const int32_t *choices, int64_t index, int lanes) {
+    choice_vec loaded = {0};
+    if (lanes == LANES)
+        memcpy(&loaded, choices + index, sizeof loaded);
+    else
+        memcpy(&loaded, choices + index, (size_t)lanes * sizeof *choices);
+    return __builtin_convertvector(loaded, ivec);
+}
+
+WF_ALWAYS_INLINE void store_choices(int32_t *choices, int64_t index, ivec chosen, int lanes) {
+    const choice_vec narrowed = __builtin_convertvector(chosen, choice_vec);
+    if (lanes == LANES)
+        memcpy(choices + index, &narrowed, sizeof narrowed);
+    else
+        memcpy(choices + index, &narrowed, (size_t)lanes * sizeof *choices);
+}
+
+#else
+
 WF_ALWAYS_INLINE ivec load_choices(const int32_t *choices, int64_t index, int lanes) {
     return (ivec)vec_load_first((const float *)choices + index, lanes);
 }
+
+WF_ALWAYS_INLINE void store_choices(int32_t *choices, int64_t index, ivec chosen, int lanes) {
+    vec_store_first((float *)choices + index, (vec)chosen, lanes);
+}
+
+#endif
 
 WF_ALWAYS_INLINE vec where_chosen(ivec choices, int64_t tap, vec value) {
     return (vec)((choices == (int32_t)tap) & (ivec)value);
@@ -74,7 +104,7 @@ static __attribute__((noinline)) void choose_nans(const wf_pooling *job, patch p
 
 /* Averages a window again in f64, where its sum cannot overflow. */
 static __attribute__((noinline)) void average_in_f64(const wf_pooling *job, patch p, int64_t first,
-                                                     int64_t result, int lanes, float divisor) {
+                                                     int64_t result, int lanes, wf_scalar divisor) {
     for (int lane = 0; lane < lanes; lane++) {
         double sum = 0;
         for (int64_t i = 0; i < p.rows; i++)
@@ -88,11 +118,11 @@ static __attribute__((noinline)) void average_in_f64(const wf_pooling *job, patc
 /* y = the maximum or the average, for `count` windows side by side from y's `pixel` on. They all
  * have the same taps on the image, and `p` describes the first. */
 WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p, int64_t pixel,
-                               int64_t count, float divisor) {
+                               int64_t count, wf_scalar divisor) {
     const int64_t channels = job->window.channels, step = job->window.columns.stride * channels;
     const void *x = job->x;
     void *y = job->y;
-    float *choices = (float *)job->choices;
+    int32_t *choices = job->choices;
     for (int64_t channel = 0; channel < channels; channel += LANES) {
         const int lanes = (int)wf_min(LANES, channels - channel);
         const int64_t end = (pixel + count) * channels;
@@ -101,7 +131,7 @@ WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p,
             for (; to < end; to += channels, from += step) {
                 const vec sum = survey_of(dtype, x, &p, from, lanes).sum;
                 vec_store_as(dtype, y, to, sum / divisor, lanes);
-                if (__builtin_expect(vec_any_beyond(vec_abs(sum), FLT_MAX), 0))
+                if (dtype != WEFT_F64 && __builtin_expect(vec_any_beyond(vec_abs(sum), FLT_MAX), 0))
                     average_in_f64(job, p, from, to, lanes, divisor);
             }
         }
@@ -109,19 +139,19 @@ WF_ALWAYS_INLINE void pool_run(weft_dtype dtype, const wf_pooling *job, patch p,
             const survey found = survey_of(dtype, x, &p, from, lanes);
             vec_store_as(dtype, y, to, found.maximum, lanes);
             if (choices)
-                vec_store_first(choices + to, (vec)found.choice, lanes);
+                store_choices(choices, to, found.choice, lanes);
             if (__builtin_expect(vec_any_beyond(found.sum, INFINITY), 0))
                 choose_nans(job, p, from, to, lanes);
         }
     }
 }
 
-/* The same for an f32 maximum that needs no choices, as in inference. It takes two vectors of
- * channels at a time, and goes through the image in order. */
+/* The same for an f32 or f64 maximum that needs no choices, as in inference. It takes two vectors
+ * of channels at a time, and goes through the image in order. */
 static void maximum_run(const wf_pooling *job, patch p, int64_t pixel, int64_t count) {
     const int64_t channels = job->window.channels, step = job->window.columns.stride * channels;
-    const float *x = job->x;
-    float *y = job->y;
+    const wf_scalar *x = job->x;
+    wf_scalar *y = job->y;
     for (int64_t n = 0; n < count; n++) {
         for (int64_t channel = 0; channel < channels; channel += 2 * (int64_t)LANES) {
             const int64_t from = p.first + n * step + channel,
@@ -129,7 +159,7 @@ static void maximum_run(const wf_pooling *job, patch p, int64_t pixel, int64_t c
             vec low = vec_splat(-INFINITY), high = low, sum = {0};
             for (int64_t i = 0; i < p.rows; i++) {
                 for (int64_t j = 0; j < p.columns; j++) {
-                    const float *tap = x + (from + i * p.row_step + j * p.column_step);
+                    const wf_scalar *tap = x + (from + i * p.row_step + j * p.column_step);
                     const vec first = vec_load(tap), second = vec_load(tap + LANES);
                     low = vec_max(first, low);
                     high = vec_max(second, high);
@@ -145,8 +175,9 @@ static void maximum_run(const wf_pooling *job, patch p, int64_t pixel, int64_t c
 }
 
 static __attribute__((noinline)) void pool_windows(const wf_pooling *job, const patch *p,
-                                                   int64_t pixel, int64_t count, float divisor) {
-    if (job->dtype != WEFT_F32) {
+                                                   int64_t pixel, int64_t count,
+                                                   wf_scalar divisor) {
+    if (!wf_holds_scalars(job->dtype)) {
         pool_run(job->dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, job, *p, pixel, count, divisor);
     } else if (job->kind == WF_POOL_MAX && !job->choices &&
                job->window.channels % (2 * (int64_t)LANES) == 0) {
@@ -154,9 +185,9 @@ static __attribute__((noinline)) void pool_windows(const wf_pooling *job, const 
     } else if (p->rows == 2 && p->columns == 2) {
         patch unrolled = *p; /* with so few taps, the loops over them would cost the most */
         unrolled.rows = unrolled.columns = 2;
-        pool_run(WEFT_F32, job, unrolled, pixel, count, divisor);
+        pool_run(WF_SCALAR_DTYPE, job, unrolled, pixel, count, divisor);
     } else {
-        pool_run(WEFT_F32, job, *p, pixel, count, divisor);
+        pool_run(WF_SCALAR_DTYPE, job, *p, pixel, count, divisor);
     }
 }
 
@@ -189,7 +220,7 @@ static void pool(void *argument, int64_t begin, int64_t end, const wf_cpu *worke
             columns->dilation * channels,
             is_empty ? -1 : (int32_t)(down.begin * columns->kernel + across.begin),
             (int32_t)columns->kernel};
-        pool_windows(job, &p, pixel, count, (float)wf_pooling_divisor(job, at.row, at.column));
+        pool_windows(job, &p, pixel, count, (wf_scalar)wf_pooling_divisor(job, at.row, at.column));
         pixel += count;
         at.column += count;
         if (at.column == columns->output)
@@ -215,7 +246,7 @@ WF_ALWAYS_INLINE void unpool_pixel(weft_dtype dtype, const wf_pooling *job, cons
             if (j < 0)
                 continue;
             const bool spreads = job->kind == WF_POOL_SPREAD;
-            const float divisor = spreads ? (float)wf_pooling_divisor(job, row, column) : 1;
+            const wf_scalar divisor = spreads ? (wf_scalar)wf_pooling_divisor(job, row, column) : 1;
             const int64_t source =
                 first + job->window.channels *
                             (column + (at->image * rows->output + row) * columns->output);
@@ -259,8 +290,8 @@ WF_ALWAYS_INLINE void unpool_as(weft_dtype dtype, const wf_pooling *job, int64_t
 static void unpool(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const wf_pooling job = *(const wf_pooling *)argument; /* a copy that no store can alias */
-    if (job.dtype == WEFT_F32)
-        unpool_as(WEFT_F32, &job, begin, end);
+    if (wf_holds_scalars(job.dtype))
+        unpool_as(WF_SCALAR_DTYPE, &job, begin, end);
     else
         unpool_as(job.dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, &job, begin, end);
 }
@@ -280,7 +311,7 @@ WF_ALWAYS_INLINE void unpool_tiles_as(weft_dtype dtype, const wf_pooling *job, i
             vec value = vec_load_as(dtype, job->y, pixel * channels + c, lanes);
             ivec choices = {0};
             if (spreads)
-                value /= (float)(height * width);
+                value /= (wf_scalar)(height * width);
             else
                 choices = load_choices(job->choices, pixel * channels + c, lanes);
             for (int64_t i = 0; i < height; i++)
@@ -300,13 +331,13 @@ static void unpool_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
     (void)worker;
     const wf_pooling job = *(const wf_pooling *)argument;
     const int64_t height = job.window.rows.kernel, width = job.window.columns.kernel;
-    if (job.dtype != WEFT_F32)
+    if (!wf_holds_scalars(job.dtype))
         unpool_tiles_as(job.dtype == WEFT_F16 ? WEFT_F16 : WEFT_BF16, &job, height, width, begin,
                         end);
     else if (height == 2 && width == 2)
-        unpool_tiles_as(WEFT_F32, &job, 2, 2, begin, end);
+        unpool_tiles_as(WF_SCALAR_DTYPE, &job, 2, 2, begin, end);
     else
-        unpool_tiles_as(WEFT_F32, &job, height, width, begin, end);
+        unpool_tiles_as(WF_SCALAR_DTYPE, &job, height, width, begin, end);
 }
 
 const wf_pooling_kernels WF_FOR_THIS_ISA(wf_pooling_simd) = {pool, unpool, unpool_tiles};

@@ -1,7 +1,7 @@
 /* Sums, means, products, maxima and minima of lines.
  *
  * 1. Floats are reduced by vectors, a tile of up to WF_REDUCE_TILE lines at a time, and f16 and
- *    bf16 in f32. Integers are reduced an element at a time.
+ *    bf16 in f32. Integers have kernels of their own.
  * 2. Floats are combined pairwise, so rounding error grows with the logarithm of the length.
  * 3. A few long lines are cut into parts for the threads. The shape alone decides the parts, so
  *    threads do not change the result.
@@ -85,31 +85,17 @@ static void redo_doubtful_lines(void *argument, int64_t begin, int64_t end, cons
 
 /* ---- Integers ---- */
 
-static int64_t combine_integers(wf_reduction reduction, int64_t a, int64_t b) {
-    switch (reduction) {
-    case WF_REDUCE_MAX:
-        return wf_max(a, b);
-    case WF_REDUCE_MIN:
-        return wf_min(a, b);
-    case WF_REDUCE_PROD:
-        return (int64_t)((uint64_t)a * (uint64_t)b);
-    default:
-        return (int64_t)((uint64_t)a + (uint64_t)b);
-    }
-}
-
-/* Lines [begin, end) of integers, which wrap on overflow. */
+/* Lines [begin, end) of integers. */
 static void reduce_integers(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    (void)worker;
     const reduce_job *job = argument;
-    const int64_t length = job->lines.length, inner = job->lines.inner;
-    for (int64_t line = begin; line < end; line++) {
-        const void *x = wf_element(job->x, job->dtype, wf_line_start(job->lines, line));
-        int64_t result = wf_load_integer(x, job->dtype, 0);
-        for (int64_t i = 1; i < length; i++)
-            result =
-                combine_integers(job->reduction, result, wf_load_integer(x, job->dtype, i * inner));
-        wf_store_integer(job->y, job->dtype, line, result);
+    const int width = job->dtype == WEFT_I64 ? 2 : job->dtype == WEFT_I32 ? 1 : 0;
+    wf_integer_reducer *reduce =
+        WF_F64_KERNELS(worker, wf_integer_reducers)->reductions[job->reduction][width];
+    for (int64_t line = begin; line < end;) {
+        const wf_reduce_block block =
+            wf_block_at(job->reduction, job->dtype, job->lines, job->x, line, end);
+        reduce(&block, job->lines.inner == 1, wf_element(job->y, job->dtype, line));
+        line += block.count;
     }
 }
 
@@ -246,8 +232,8 @@ void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, 
     reduce_job job = {reduction, dtype, dtype, lines, x, y, lines.length, 1, divisor, &has_doubts};
     if (wf_is_float(dtype))
         reduce_by_vectors(cpu, job, workspace);
-    else
-        wf_parallel_for(cpu, count, grain, reduce_integers, &job);
+    else /* Threads that shared a cache line of results would write it for every row. */
+        wf_parallel_for(cpu, count, wf_max(grain, wf_min(lines.inner, 64)), reduce_integers, &job);
     if (has_doubts)
         wf_parallel_for(cpu, count, grain, redo_doubtful_lines, &job);
 }

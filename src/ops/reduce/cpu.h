@@ -13,13 +13,14 @@ void wf_cpu_reduce(const wf_cpu *cpu, wf_reduction reduction, weft_dtype dtype, 
 size_t wf_cpu_reduce_workspace(weft_dtype dtype, wf_lines lines);
 
 /* y[o, k, i] = the sum of x[o, 0..k, i], or of x[o, k.., i] if `reverse`. y may be x. The type must
- * not be bool. */
+ * not be bool. For a half type the workspace has an f32 for each element. */
 void wf_cpu_cumsum(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, bool reverse, const void *x,
-                   void *y);
+                   void *y, void *workspace);
 
 /* positions[o, k, i] = where the k-th element of x[o, :, i] in the ranking's order is. `positions`
- * is [outer, count, inner], and the count must be from 1 to the length. */
+ * is [outer, count, inner], and the count must be from 1 to the length. `keys` is a workspace of
+ * the same size. */
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
-                 const void *x, int64_t *positions);
+                 const void *x, int64_t *positions, int64_t *keys);
 
 #endif

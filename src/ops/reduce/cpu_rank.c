@@ -1,81 +1,119 @@
-/* The first few elements of each line in sorted order, by a heap kept in the result itself. */
-#include <math.h>
+/* The first few elements of each line in sorted order, by a heap. Its positions are kept in the
+ * result itself, and their keys in a workspace of the same layout. */
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/require.h"
 #include "ops/reduce/simd.h"
 
-enum { GRAIN_ELEMENTS = 16384 };
+enum { GRAIN_ELEMENTS = 16384, PIECE = 256 };
 
 typedef struct rank_job {
     weft_dtype dtype;
     wf_lines lines;
     wf_ranking ranking;
     const void *x;
-    int64_t *positions;
+    int64_t *positions, *keys;
 } rank_job;
 
-/* Positions in one line, `step` apart as its elements are. The one that ranks last is the root. */
+/* ---- Keys: integers that are larger for elements that come earlier ---- */
+
+/* A float's bits are a sign and a magnitude, which orders them once it is an integer. `bits` has
+ * its sign extended. */
+WF_ALWAYS_INLINE int64_t key_of_float(int64_t bits, int64_t magnitude_bits, int64_t infinity,
+                                      int64_t flip, int64_t nan_key) {
+    const int64_t magnitude = bits & magnitude_bits, sign = bits >> 63;
+    return magnitude > infinity ? nan_key : ((magnitude ^ sign) - sign) ^ flip;
+}
+
+#define READ_KEYS(type, key)                                                                       \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        type x;                                                                                    \
+        memcpy(&x, (const char *)job->x + (at + i * step) * (int64_t)sizeof x, sizeof x);          \
+        keys[i] = (key);                                                                           \
+    }
+
+/* The keys of `count` elements of a line, from element `at` of x on. */
+static void read_keys(const rank_job *job, int64_t at, int64_t count, int64_t *restrict keys) {
+    const int64_t step = job->lines.inner, flip = job->ranking.smallest ? -1 : 0;
+    const int64_t nan_key = job->ranking.nan_first ? INT64_MAX : INT64_MIN;
+    const int64_t half_infinity = job->dtype == WEFT_F16 ? 0x7c00 : 0x7f80;
+    if (job->dtype == WEFT_F32)
+        READ_KEYS(int32_t, key_of_float(x, INT32_MAX, 0x7f800000, flip, nan_key))
+    else if (job->dtype == WEFT_F64)
+        READ_KEYS(int64_t, key_of_float(x, INT64_MAX, INT64_C(0x7ff) << 52, flip, nan_key))
+    else if (wf_is_half(job->dtype))
+        READ_KEYS(int16_t, key_of_float(x, INT16_MAX, half_infinity, flip, nan_key))
+    else if (job->dtype == WEFT_I64)
+        READ_KEYS(int64_t, x ^ flip)
+    else if (job->dtype == WEFT_I32)
+        READ_KEYS(int32_t, x ^ flip)
+    else
+        READ_KEYS(uint8_t, x ^ flip)
+}
+
+/* ---- The heap ---- */
+
+typedef struct entry {
+    int64_t key, position;
+} entry;
+
+/* Its slots are `step` apart, as a line's elements are. The entry that ranks last is the root. */
 typedef struct heap {
-    const rank_job *job;
-    const void *line;
-    int64_t *slots;
+    int64_t *keys, *positions;
     int64_t step;
 } heap;
 
-/* An integer that is larger for an element that comes earlier. */
-static inline int64_t key_of(const heap *h, int64_t position) {
-    const rank_job *job = h->job;
-    const int64_t at = position * h->step;
-    int64_t key;
-    if (wf_is_float(job->dtype)) {
-        const double number = job->dtype == WEFT_F32 ? ((const float *)h->line)[at]
-                                                     : wf_load_double(h->line, job->dtype, at);
-        if (isnan(number))
-            return job->ranking.nan_first ? INT64_MAX : INT64_MIN;
-        memcpy(&key, &number, sizeof key);
-        /* A float's bits are a sign and a magnitude, which orders them once it is an integer. */
-        key = key < 0 ? -(key & INT64_MAX) : key;
-    } else {
-        key = wf_load_integer(h->line, job->dtype, at);
-    }
-    return job->ranking.smallest ? ~key : key;
+WF_ALWAYS_INLINE entry entry_at(heap h, int64_t slot) {
+    return (entry){h.keys[slot * h.step], h.positions[slot * h.step]};
 }
 
-static bool comes_after(const heap *h, int64_t a, int64_t b) {
-    const int64_t key_a = key_of(h, a), key_b = key_of(h, b);
-    return key_a < key_b || (key_a == key_b && a > b);
+WF_ALWAYS_INLINE void put(heap h, int64_t slot, entry e) {
+    h.keys[slot * h.step] = e.key;
+    h.positions[slot * h.step] = e.position;
 }
 
-/* Puts `position` into a heap of `size` whose `slot` is empty, by moving children up until it
- * fits. */
-static void sink(const heap *h, int64_t size, int64_t slot, int64_t position) {
+/* It has no branch, because the processor could not predict one. */
+WF_ALWAYS_INLINE int comes_after(entry a, entry b) {
+    return (a.key < b.key) | ((a.key == b.key) & (a.position > b.position));
+}
+
+/* Puts an entry into a heap of `size` whose `slot` is empty, by moving children up until it fits.
+ */
+WF_ALWAYS_INLINE void sink(heap h, int64_t size, int64_t slot, entry e) {
     for (int64_t child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
-        if (child + 1 < size &&
-            comes_after(h, h->slots[(child + 1) * h->step], h->slots[child * h->step]))
-            child++;
-        if (!comes_after(h, h->slots[child * h->step], position))
+        if (child + 1 < size)
+            child += comes_after(entry_at(h, child + 1), entry_at(h, child));
+        if (!comes_after(entry_at(h, child), e))
             break;
-        h->slots[slot * h->step] = h->slots[child * h->step];
+        put(h, slot, entry_at(h, child));
     }
-    h->slots[slot * h->step] = position;
+    put(h, slot, e);
 }
 
-/* Makes a heap of the first `count` positions, lets each later element that ranks before the root
+/* Makes a heap of the first `count` elements, lets each later one that ranks before the root
  * replace it, and then sorts the heap. */
-static void rank_line(const heap *h, int64_t length, int64_t count) {
-    for (int64_t slot = count - 1; slot >= 0; slot--)
-        sink(h, count, slot, slot);
-    int64_t threshold = key_of(h, h->slots[0]);
-    for (int64_t position = count; position < length; position++)
-        if (key_of(h, position) > threshold) {
-            sink(h, count, 0, position);
-            threshold = key_of(h, h->slots[0]);
-        }
+static void rank_line(const rank_job *job, int64_t start, heap h) {
+    const int64_t length = job->lines.length, count = job->ranking.count;
+    int64_t keys[PIECE];
+    for (int64_t first = 0; first < length; first += PIECE) {
+        const int64_t end = wf_min(first + PIECE, length);
+        read_keys(job, start + first * h.step, end - first, keys);
+        int64_t i = first;
+        for (; i < wf_min(end, count); i++)
+            put(h, i, (entry){keys[i - first], i});
+        if (first < count && count <= end)
+            for (int64_t slot = count / 2 - 1; slot >= 0; slot--)
+                sink(h, count, slot, entry_at(h, slot));
+        for (int64_t threshold = h.keys[0]; i < end; i++)
+            if (keys[i - first] > threshold) {
+                sink(h, count, 0, (entry){keys[i - first], i});
+                threshold = h.keys[0];
+            }
+    }
     for (int64_t size = count - 1; size > 0; size--) {
-        const int64_t displaced = h->slots[size * h->step];
-        h->slots[size * h->step] = h->slots[0];
+        const entry displaced = entry_at(h, size);
+        put(h, size, entry_at(h, 0));
         sink(h, size, 0, displaced);
     }
 }
@@ -83,11 +121,15 @@ static void rank_line(const heap *h, int64_t length, int64_t count) {
 static void rank_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const rank_job *job = argument;
-    const wf_lines results = {job->lines.outer, job->ranking.count, job->lines.inner};
-    for (int64_t line = begin; line < end; line++) {
-        const heap h = {job, wf_element(job->x, job->dtype, wf_line_start(job->lines, line)),
-                        job->positions + wf_line_start(results, line), results.inner};
-        rank_line(&h, job->lines.length, results.length);
+    const int64_t inner = job->lines.inner;
+    for (int64_t line = begin, outer = begin / inner, column = begin % inner; line < end; line++) {
+        const int64_t result = outer * job->ranking.count * inner + column;
+        rank_line(job, outer * job->lines.length * inner + column,
+                  (heap){job->keys + result, job->positions + result, inner});
+        if (++column == inner) {
+            column = 0;
+            outer++;
+        }
     }
 }
 
@@ -95,23 +137,20 @@ static void rank_lines(void *argument, int64_t begin, int64_t end, const wf_cpu 
 static void find_extremes(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     const rank_job *job = argument;
     const wf_reduce_kernels *kernels = WF_TYPED_KERNELS(worker, job->dtype, wf_reduce);
-    const wf_lines lines = job->lines;
-    const bool rows = lines.inner == 1;
-    wf_reduce_block block = {.reduction = job->ranking.smallest ? WF_REDUCE_MIN : WF_REDUCE_MAX,
-                             .dtype = job->dtype,
-                             .length = lines.length,
-                             .stride = rows ? lines.length : lines.inner};
-    for (int64_t line = begin; line < end; line += block.count) {
-        block.x = wf_element(job->x, job->dtype, wf_line_start(lines, line));
-        block.count = rows ? end - line : wf_min(end - line, lines.inner - line % lines.inner);
+    const wf_reduction reduction = job->ranking.smallest ? WF_REDUCE_MIN : WF_REDUCE_MAX;
+    const bool rows = job->lines.inner == 1;
+    for (int64_t line = begin; line < end;) {
+        const wf_reduce_block block =
+            wf_block_at(reduction, job->dtype, job->lines, job->x, line, end);
         (rows ? kernels->find_in_rows : kernels->find_in_columns)(&block, job->positions + line);
+        line += block.count;
     }
 }
 
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
-                 const void *x, int64_t *positions) {
+                 const void *x, int64_t *positions, int64_t *keys) {
     WF_REQUIRE(ranking.count >= 1 && ranking.count <= lines.length);
-    rank_job job = {dtype, lines, ranking, x, positions};
+    rank_job job = {dtype, lines, ranking, x, positions, keys};
     const bool vectors =
         ranking.count == 1 && ranking.nan_first && wf_is_float(dtype) && lines.length <= INT32_MAX;
     wf_parallel_for(cpu, lines.outer * lines.inner, wf_divide_up(GRAIN_ELEMENTS, lines.length),

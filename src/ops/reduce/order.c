@@ -29,8 +29,14 @@ static weft_status compute_cumsum(weft_compute_context *context) {
     const wf_cumsum_attributes *a = context->attributes;
     const weft_tensor *x = context->inputs[0];
     wf_cpu_cumsum(context->cpu, x->dtype, wf_lines_between(&x->shape, a->axis, a->axis + 1),
-                  a->reverse, x->data, context->outputs[0]->data);
+                  a->reverse, x->data, context->outputs[0]->data, context->workspace);
     return WEFT_OK;
+}
+
+static wf_cpu_memory cumsum_memory(const wf_node *node) {
+    const weft_tensor *x = &node->inputs[0]->tensor;
+    const int64_t widened = wf_is_half(x->dtype) ? wf_count(&x->shape) : 0;
+    return (wf_cpu_memory){.workspace_bytes = (size_t)widened * sizeof(float)};
 }
 
 const weft_op wf_cumsum_op = {
@@ -41,6 +47,7 @@ const weft_op wf_cumsum_op = {
     .infer_shape = infer_cumsum,
     .gradient = cumsum_gradient,
     .compute = compute_cumsum,
+    .internals = WF_INTERNALS(.cpu_memory = cumsum_memory),
 };
 
 weft_value *weft_cumsum(weft_graph *graph, weft_value *x, int64_t axis) {
@@ -70,8 +77,13 @@ static weft_status compute_topk(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[0];
     wf_cpu_rank(context->cpu, x->dtype, wf_lines_between(&x->shape, a->axis, a->axis + 1),
                 (wf_ranking){a->count, a->smallest, a->nan_first}, x->data,
-                context->outputs[0]->data);
+                context->outputs[0]->data, context->workspace);
     return WEFT_OK;
+}
+
+static wf_cpu_memory topk_memory(const wf_node *node) {
+    const int64_t keys = wf_count(wf_shape_of(node->outputs[0]));
+    return (wf_cpu_memory){.workspace_bytes = (size_t)keys * sizeof(int64_t)};
 }
 
 const weft_op wf_topk_indices_op = {
@@ -80,6 +92,7 @@ const weft_op wf_topk_indices_op = {
     .attributes = WF_ATTRIBUTES(wf_topk_attributes, axis, count, smallest, nan_first),
     .infer_shape = infer_topk,
     .compute = compute_topk,
+    .internals = WF_INTERNALS(.cpu_memory = topk_memory),
 };
 
 weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, weft_value **indices,

@@ -1,5 +1,5 @@
-/* Vector reductions of floats. A mean is given as its sum. The results are f64 for f64, and
- * otherwise f32. */
+/* Vector reductions. A mean is given as its sum. The results are f64 for f64, and f32 for the other
+ * floats. */
 #ifndef WF_OPS_REDUCE_SIMD_H
 #define WF_OPS_REDUCE_SIMD_H
 
@@ -33,5 +33,29 @@ typedef struct wf_reduce_kernels {
 } wf_reduce_kernels;
 
 WF_DECLARE_TYPED_KERNELS(wf_reduce_kernels, wf_reduce);
+
+/* Reduces rows or columns of integers to results of their own type. The length is at least 1, and
+ * the count is not limited. */
+typedef void wf_integer_reducer(const wf_reduce_block *block, bool rows, void *results);
+
+/* Each reduction's kernels for u8, which serve bool too, for i32 and for i64. */
+typedef struct wf_integer_reducers {
+    wf_integer_reducer *reductions[WF_REDUCE_MIN + 1][3];
+} wf_integer_reducers;
+
+WF_DECLARE_TYPED_KERNELS(wf_integer_reducers, wf_integer_reducers);
+
+/* The longest block that starts at `line` and ends by `end`. It has rows if `inner` is 1. */
+static inline wf_reduce_block wf_block_at(wf_reduction reduction, weft_dtype dtype, wf_lines lines,
+                                          const void *x, int64_t line, int64_t end) {
+    const bool rows = lines.inner == 1;
+    return (wf_reduce_block){reduction,
+                             dtype,
+                             wf_element(x, dtype, wf_line_start(lines, line)),
+                             rows ? end - line
+                                  : wf_min(end - line, lines.inner - line % lines.inner),
+                             lines.length,
+                             rows ? lines.length : lines.inner};
+}
 
 #endif
