@@ -173,19 +173,27 @@ static weft_value *resize(weft_graph *graph, weft_value *x, size_t count, const 
     const weft_dtype dtype = wf_dtype_of(x);
     if (options.mode != WEFT_RESIZE_NEAREST)
         x = weft_cast(graph, x, wf_compute_dtype(dtype));
-    /* The last axis moves single elements, so it goes first, while an enlargement is smallest. */
-    for (int64_t i = (int64_t)count - 1, axis = end - 1; i >= 0; i--, axis--) {
+    resize_attributes axes[WEFT_MAX_RANK];
+    bool shrinks[WEFT_MAX_RANK];
+    for (size_t i = 0; i < count; i++) {
         if (scales && !(scales[i] > 0 && isfinite(scales[i])))
             return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
                                  "resize: a scale must be finite and positive, not %g", scales[i]);
-        const resize_attributes a = {axis,
-                                     options.mode,
-                                     options.coordinates,
-                                     options.rounding,
-                                     lengths ? lengths[i] : 0,
-                                     scales ? scales[i] : 0};
-        x = resize_axis(graph, x, &a);
+        const int64_t axis = end - (int64_t)(count - i);
+        axes[i] = (resize_attributes){axis,
+                                      options.mode,
+                                      options.coordinates,
+                                      options.rounding,
+                                      lengths ? lengths[i] : 0,
+                                      scales ? scales[i] : 0};
+        shrinks[i] = scales ? scales[i] < 1 : lengths[i] < weft_value_shape(x).dims[axis];
     }
+    /* The last axis moves the smallest pieces, so it is resized while the tensor is smallest: after
+     * the axes that shrink, and before those that grow. */
+    for (size_t i = 0; i < count; i++)
+        x = shrinks[i] ? resize_axis(graph, x, &axes[i]) : x;
+    for (size_t i = count; i-- > 0;)
+        x = shrinks[i] ? x : resize_axis(graph, x, &axes[i]);
     return weft_cast(graph, x, dtype);
 }
 

@@ -9,23 +9,33 @@ enum { ELEMENTS_PER_THREAD = 16384, ROW_OVERHEAD = 32 };
 
 int64_t wf_check_labels(const wf_class_loss *loss, double *total_weight) {
     double total = 0;
+    int64_t ignored = 0;
     for (int64_t sample = 0; sample < loss->samples; sample++) {
         const int64_t label = wf_label_of(loss, sample);
         if (label == loss->ignore_index)
-            continue;
-        if (label < 0 || label >= loss->classes)
+            ignored++;
+        else if ((uint64_t)label >= (uint64_t)loss->classes)
             return sample;
-        total += wf_class_weight(loss, label);
+        else if (loss->weights)
+            total += wf_class_weight(loss, label);
     }
-    *total_weight = total;
+    *total_weight = loss->weights ? total : (double)(loss->samples - ignored);
     return -1;
 }
 
+/* Two sums hide half of the latency of an addition. */
 double wf_sum_of_losses(const wf_class_loss *loss, double scale) {
-    double total = 0;
-    for (int64_t sample = 0; sample < loss->samples; sample++)
-        total += wf_loss_term(scale, wf_loss_element(loss, loss->losses, sample));
-    return total;
+    if (scale == 0)
+        return 0;
+    double even = 0, odd = 0;
+    int64_t sample = 0;
+    for (; sample + 1 < loss->samples; sample += 2) {
+        even += scale * wf_loss_element(loss, loss->losses, sample);
+        odd += scale * wf_loss_element(loss, loss->losses, sample + 1);
+    }
+    if (sample < loss->samples)
+        even += scale * wf_loss_element(loss, loss->losses, sample);
+    return even + odd;
 }
 
 static void for_samples(const wf_cpu *cpu, const wf_class_loss *loss, wf_task *task) {
@@ -34,20 +44,31 @@ static void for_samples(const wf_cpu *cpu, const wf_class_loss *loss, wf_task *t
     wf_parallel_for(cpu, loss->samples, grain, task, (void *)loss);
 }
 
-static int64_t score_index(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+static inline int64_t score_index(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+    if (loss->inner == 1) /* which is usual, and needs no division */
+        return sample * loss->classes + class_index;
     return (sample / loss->inner * loss->classes + class_index) * loss->inner +
            sample % loss->inner;
 }
 
-static double score(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
+static inline double score(const wf_class_loss *loss, int64_t sample, int64_t class_index) {
     return wf_loss_element(loss, loss->scores, score_index(loss, sample, class_index));
 }
 
+static inline void store_element(const wf_class_loss *loss, void *data, int64_t index, double x) {
+    if (loss->dtype == WEFT_F64)
+        ((double *)data)[index] = x;
+    else
+        ((float *)data)[index] = (float)x;
+}
+
 /* The formula of loss.h, with the scores as log p. */
-static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
+static inline double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
     const int64_t label = wf_label_of(loss, sample);
     if (label == loss->ignore_index)
         return 0;
+    if (!loss->weights && loss->smoothing == 0)
+        return 0 - score(loss, sample, label);
     double all_classes = 0;
     if (loss->smoothing > 0)
         for (int64_t c = 0; c < loss->classes; c++)
@@ -57,9 +78,9 @@ static double nll_of_sample(const wf_class_loss *loss, int64_t sample) {
 
 static void nll_task(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
-    const wf_class_loss *loss = argument;
+    const wf_class_loss loss = *(const wf_class_loss *)argument; /* which no store can alias */
     for (int64_t sample = begin; sample < end; sample++)
-        wf_store_double(loss->losses, loss->dtype, sample, nll_of_sample(loss, sample));
+        store_element(&loss, loss.losses, sample, nll_of_sample(&loss, sample));
 }
 
 /* gradient[c] = -upstream * w[c] * target[c], where the target is smoothing / classes, plus 1 -
@@ -76,8 +97,8 @@ static void nll_backward_task(void *argument, int64_t begin, int64_t end, const 
         for (int64_t c = smoothed ? 0 : label; c < (smoothed ? loss->classes : label + 1); c++) {
             const double target =
                 loss->smoothing / (double)loss->classes + (c == label ? 1 - loss->smoothing : 0);
-            wf_store_double(loss->gradient, loss->dtype, score_index(loss, sample, c),
-                            -upstream * target * wf_class_weight(loss, c));
+            store_element(loss, loss->gradient, score_index(loss, sample, c),
+                          -upstream * target * wf_class_weight(loss, c));
         }
     }
 }

@@ -233,7 +233,10 @@ static term contract(weft_graph *g, const term *a, const term *b, const char *ke
         matrices[side] = weft_flatten(
             g, wf_broadcast_axes(g, laid[side], laid[!side], rank + 1, rank + 1 + inner), rank + 1,
             -1);
-    term product = {weft_matmul(g, matrices[0], weft_transpose(g, matrices[1], -1, -2)), ""};
+    /* With nothing to sum over, a column times a row is a multiplication that broadcasts. */
+    weft_value *right = weft_transpose(g, matrices[1], -1, -2);
+    const bool multiplies = inner == 0 && wf_is_float(weft_value_dtype(right));
+    term product = {(multiplies ? weft_mul : weft_matmul)(g, matrices[0], right), ""};
     memcpy(product.labels, sorted.batch, (size_t)rank);
     memcpy(product.labels + rank, sorted.matrix, 2);
     sum_out(g, &product, kept);

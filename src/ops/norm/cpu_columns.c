@@ -1,5 +1,6 @@
 /* Norms whose channels interleave. A sample is a matrix, cut into chunks of rows. A pass sums each
  * chunk's columns, those sums are merged per channel, and a second pass writes the result. */
+#include <math.h>
 #include <string.h>
 
 #include "ops/norm/cpu_job.h"
@@ -119,6 +120,17 @@ static void set_centre(const sweep *s, int64_t first, int64_t columns, wf_scalar
         s->terms[WF_TERM_MEAN * s->matrix.pitch + column] = centre;
 }
 
+/* For centres of 0. One whose sum is not finite stays there. */
+static void move_centres_to_means(const wf_cpu *cpu, sweep *s, int64_t columns) {
+    const double share = 1 / (double)s->job->set_size;
+    sum_columns(cpu, s, s->kernels->sum_moments, WF_TERM_MEAN + 1);
+    for (int64_t first = 0; first < s->matrix.period; first += columns) {
+        double sums[2];
+        total_of(s, first, columns, sums);
+        set_centre(s, first, columns, isfinite(sums[0]) ? (wf_scalar)(sums[0] * share) : 0);
+    }
+}
+
 /* Measures all of the sample's sets at once, and again while any is not accepted. An accepted set
  * keeps its centre, so a further pass gives it the same statistics. */
 static void measure(const wf_cpu *cpu, sweep *s) {
@@ -128,6 +140,11 @@ static void measure(const wf_cpu *cpu, sweep *s) {
     for (int64_t group = 0; group < groups; group++)
         set_centre(s, group * columns, columns, wf_norm_guess_centre(job, first_set + group));
     const double share = 1 / (double)job->set_size;
+    /* Among many sets of a few elements, some are sure to have a mean that is far from the guess.
+     * Finding all the means first costs less than finishing every set twice. */
+    enum { FEW_ELEMENTS = 8 };
+    if (job->norm.centred && job->set_size <= FEW_ELEMENTS)
+        move_centres_to_means(cpu, s, columns);
     bool accepted = false;
     for (int attempt = 1; !accepted; attempt++) {
         sum_columns(cpu, s, s->kernels->sum_moments, WF_TERM_MEAN + 1);
