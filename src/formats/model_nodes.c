@@ -161,7 +161,7 @@ static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values 
             *value = producer->outputs[json_integer_value(output)];
         if (!*value && !json_is_null(input))
             return wf_fail(WEFT_ERROR_FORMAT, "input %zu is no output of an earlier node", i);
-        if (*value && saved->graph->open_loop && is_random_state(producer))
+        if (producer && saved->graph->open_loop && is_random_state(producer))
             *value = wf_random_state_of_trip(saved->graph, *value);
     }
     *inputs = (weft_values){values, count};
