@@ -50,6 +50,16 @@ static weft_status check_output(const wf_node *source, int index, const weft_val
     return wf_fail_at(source);
 }
 
+static weft_status move_update_out(weft_graph *graph, wf_kept *kept) {
+    const wf_node *update = kept->update->node;
+    weft_value *(*leave_loop)(const wf_node *) = wf_internals_of(update->op).leave_loop;
+    if (!leave_loop)
+        return wf_fail_update_in_loop();
+    graph->owner = update->owner;
+    kept->update = leave_loop(update);
+    return weft_graph_status(graph);
+}
+
 /* The list has the newest first, but the updates must be built again in their own order. So it is
  * turned round as far back as the loop's begin, and then turned again. */
 static weft_status move_updates_out(wf_binding *binding, const wf_body *body) {
@@ -65,11 +75,8 @@ static weft_status move_updates_out(wf_binding *binding, const wf_body *body) {
         oldest = kept->earlier;
         kept->earlier = binding->kept;
         binding->kept = kept;
-        const wf_node *update = kept->update->node;
-        binding->graph->owner = update->owner;
-        if (update->body == body)
-            kept->update = wf_internals_of(update->op).leave_loop(update);
-        WF_TRY(weft_graph_status(binding->graph));
+        if (kept->update->node->body == body)
+            WF_TRY(move_update_out(binding->graph, kept));
     }
     return WEFT_OK;
 }
