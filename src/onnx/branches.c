@@ -57,17 +57,18 @@ static weft_status pass_through_gate(void *argument, wf_onnx_symbol *symbol) {
     return weft_graph_status(side->graph);
 }
 
-/* Each fork doubles the work on what follows it. The first check measures the model. */
+/* Each fork doubles the work on what follows it. The first check measures the model. The limit on
+ * the graph's nodes does not see those that were undone, so they count here. */
 static weft_status check_work(wf_onnx_importer *importer) {
-    if (!importer->most_names_visited) {
+    if (!importer->most_work) {
         uint64_t names = 1024 + importer->outputs.count;
         for (size_t n = 0; n < importer->model->n_nodes; n++) {
             const WfOnnx__Node *node = importer->model->nodes[n];
             names += 1 + node->n_inputs + node->n_outputs + node->n_attributes;
         }
-        importer->most_names_visited = WF_ONNX_MAX_PASSES * names;
+        importer->most_work = WF_ONNX_MAX_PASSES * names;
     }
-    if (importer->names_visited <= importer->most_names_visited)
+    if (importer->work <= importer->most_work)
         return WEFT_OK;
     return wf_fail(
         WEFT_ERROR_UNSUPPORTED,
@@ -116,9 +117,11 @@ static weft_value **try_side(const wf_onnx_node *node, weft_value *condition, in
         return NULL;
     weft_value **results =
         weft_attempt_begin(node->graph) ? NULL : build_gated(node, condition, which, rest);
+    const size_t nodes_before_undoing = node->graph->nodes.count;
     const weft_status status = weft_attempt_end(node->graph);
     if (status == WEFT_OK)
         return results;
+    importer->work += nodes_before_undoing - node->graph->nodes.count;
     wf_onnx_forget_undone(importer);
     if (is_misfit(status))
         *why = (misfit){status, wf_region_format(&importer->region, "%s", weft_last_error()),

@@ -74,7 +74,7 @@ weft_status wf_onnx_visit_outer_values(wf_onnx_importer *importer, wf_onnx_part 
                                        wf_onnx_visitor *visit, void *argument) {
     for (size_t n = part.first; n < part.graph->n_nodes; n++) {
         const WfOnnx__Node *node = part.graph->nodes[n];
-        importer->names_visited += 1 + node->n_inputs + node->n_outputs + node->n_attributes;
+        importer->work += 1 + node->n_inputs + node->n_outputs + node->n_attributes;
         if (!wf_onnx_is_needed(importer, node))
             continue;
         for (size_t i = 0; i < node->n_inputs; i++)
@@ -83,7 +83,7 @@ weft_status wf_onnx_visit_outer_values(wf_onnx_importer *importer, wf_onnx_part 
         WF_TRY(visit_subgraphs(importer, node, visit, argument));
     }
     const size_t results = wf_onnx_result_count(importer, part.graph);
-    importer->names_visited += 1 + part.graph->n_inputs + results;
+    importer->work += 1 + part.graph->n_inputs + results;
     for (size_t i = 0; i < results; i++)
         WF_TRY(visit_symbol(importer, wf_onnx_result(importer, part.graph, i), visit, argument));
     return WEFT_OK;

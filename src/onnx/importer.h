@@ -112,8 +112,9 @@ typedef struct wf_onnx_importer {
     size_t constant_count;
 
     /* See build.c and branches.c. */
-    int depth, nodes_in_message;
-    uint64_t names_visited, most_names_visited;
+    int depth;                /* of the subgraphs and forks that are being built */
+    int nodes_in_message;     /* how many nodes the last error has passed on its way out */
+    uint64_t work, most_work; /* the file's names visited, plus the graph's nodes undone */
 
     /* See initializers.c. */
     bool lists_roles;

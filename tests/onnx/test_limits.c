@@ -143,8 +143,9 @@ TEST(subgraphs_nest_up_to_their_limit) {
     ASSERT_FAILS(import_cheaply(nested_ifs(300)), WEFT_ERROR_UNSUPPORTED, cause);
 }
 
-/* Each If gives a rank of 1 or 2. `reader` makes `sum` of its result `z`. */
-static model_file *forks(int count, const char *reader) {
+/* Each If gives a rank of 1 or 2. Its result is summed over `axes`, and `last` makes y of the total
+ * `v`. */
+static model_file *forks(int count, const char *axes, const char *last) {
     model_file *file = example_file(17,
                                     "s = Shape x end=1\nc = Equal s [2]\nv0 = Identity x\n"
                                     "graph a\nr = Unsqueeze x [0]\nend r\ngraph b\nend x",
@@ -154,20 +155,27 @@ static model_file *forks(int count, const char *reader) {
         (void)snprintf(lines, sizeof lines,
                        "z%d = If c then_branch=%%a else_branch=%%b\n"
                        "t%d = ReduceSum z%d %s keepdims=0\nv%d = Add v%d t%d",
-                       i, i, i, reader, i, i - 1, i);
+                       i, i, i, axes, i, i - 1, i);
         add_nodes(file, lines);
     }
-    (void)snprintf(lines, sizeof lines, "y = Identity v%d", count);
+    (void)snprintf(lines, sizeof lines, "v = Identity v%d\n%s", count, last);
     add_nodes(file, lines);
     return file;
 }
 
 TEST(forks_have_a_limit_on_depth_and_on_work) {
     /* A sum over two axes rules out one side of each. */
-    ck_assert(imports_on_a_small_stack(forks(WF_ONNX_MAX_DEPTH, "[0,1]")));
-    assert_refused(forks(WF_ONNX_MAX_DEPTH + 1, "[0,1]"), WEFT_ERROR_UNSUPPORTED,
+    ck_assert(imports_on_a_small_stack(forks(WF_ONNX_MAX_DEPTH, "[0,1]", "y = Neg v")));
+    assert_refused(forks(WF_ONNX_MAX_DEPTH + 1, "[0,1]", "y = Neg v"), WEFT_ERROR_UNSUPPORTED,
                    "nest over the limit of 48 deep");
-    assert_refused(forks(40, ""), WEFT_ERROR_UNSUPPORTED, "over the limit of 256 passes");
+    assert_refused(forks(40, "", "y = Neg v"), WEFT_ERROR_UNSUPPORTED,
+                   "over the limit of 256 passes");
+}
+
+/* Each of the 64 ways through the Ifs builds about 24,000 nodes, and then does not fit. */
+TEST(the_undone_nodes_of_forks_count_as_work) {
+    assert_refused(forks(6, "", "u = Unsqueeze v [0]\nn = LRN u size=4096\ny = Flatten n axis=5"),
+                   WEFT_ERROR_UNSUPPORTED, "over the limit of 256 passes");
 }
 
 /* Each has a huge result, window or workspace. */
