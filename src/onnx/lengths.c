@@ -122,9 +122,10 @@ weft_value *wf_onnx_slice(const wf_onnx_node *node, weft_value *x, int64_t axis,
         wf_onnx_known_integer(importer, stop, &end) &&
         (!step || wf_onnx_known_integer(importer, step, &stride)))
         return weft_slice(graph, x, axis, first, end, stride);
-    /* In x[i : i + n], where only a run knows i, as in a loop, the shape is known all the same. */
+    /* In a body, only a run may know the i of x[i : i + n], but the shape is known all the same.
+     * Elsewhere binding reads i, since only then can the slice be shortened at the axis's end. */
     int64_t width;
-    if (start && stop && wf_onnx_basis_of(importer, start) == WF_FROM_DATA &&
+    if (graph->open_loop && start && stop && wf_onnx_basis_of(importer, start) == WF_FROM_DATA &&
         (!step || (wf_onnx_known_integer(importer, step, &stride) && stride == 1)) &&
         wf_onnx_is_offset(importer, stop, start, &width) && width >= 0) {
         weft_value *places = wf_onnx_count_to(node, wf_onnx_integer(graph, width));

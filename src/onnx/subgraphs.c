@@ -74,6 +74,10 @@ static weft_status number_name(gatherer *g, meaning *shared, char **name) {
     return find_or_add(g, *name, &unused);
 }
 
+static bool is_defined_here(const gatherer *g, const meaning *m) {
+    return m && m->unique && m->depth == g->depth;
+}
+
 /* The survey checks the main graph's definitions. */
 static weft_status define(gatherer *g, char **name) {
     if (!**name)
@@ -81,7 +85,7 @@ static weft_status define(gatherer *g, char **name) {
     const bool is_taken = wf_name_map_get(&g->meanings, *name) != NULL;
     meaning *m;
     WF_TRY(find_or_add(g, *name, &m));
-    if (g->depth > 0 && m->unique && m->depth == g->depth)
+    if (g->depth > 0 && is_defined_here(g, m))
         return wf_fail(WEFT_ERROR_FORMAT, "\"%s\" is defined twice", *name);
     WF_TRY(WF_APPEND(g->allocator, &g->hidden, ((hidden_meaning){m, *m})));
     if (g->depth > 0 && is_taken)
@@ -110,7 +114,24 @@ static WfOnnx__Tensor *weight_in(const gatherer *g, const WfOnnx__Node *node) {
     return tensor && wf_is_float(wf_onnx_dtype(tensor->type)) ? tensor : NULL;
 }
 
-static weft_status gather_graph(gatherer *g, const WfOnnx__Graph *graph);
+static weft_status gather_initializers(gatherer *g, const WfOnnx__Graph *graph) {
+    g->importer->whole.n_sparse_initializers += graph->n_sparse_initializers;
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        WF_TRY(define(g, &graph->initializers[i]->name));
+        WF_TRY(WF_APPEND(g->allocator, &g->importer->initializers, graph->initializers[i]));
+    }
+    return WEFT_OK;
+}
+
+/* Before IR version 4, a subgraph lists its initializers among its inputs, after the true ones. */
+static void drop_initialized_inputs(const gatherer *g, WfOnnx__Graph *subgraph) {
+    while (subgraph->n_inputs > 0 &&
+           is_defined_here(
+               g, wf_name_map_get(&g->meanings, subgraph->inputs[subgraph->n_inputs - 1]->name)))
+        subgraph->n_inputs--;
+}
+
+static weft_status gather_inputs_and_nodes(gatherer *g, const WfOnnx__Graph *graph);
 
 /* The attribute's `integer` then holds the subgraph's place in the importer's list. */
 // NOLINTNEXTLINE(misc-no-recursion): once for each level of nesting, which is bounded
@@ -124,7 +145,9 @@ static weft_status gather_subgraph(gatherer *g, WfOnnx__Attribute *attribute) {
     WF_TRY(WF_APPEND(g->allocator, &g->importer->subgraphs, graph));
     const size_t outer_names = g->hidden.count;
     g->depth++;
-    WF_TRY(gather_graph(g, graph));
+    WF_TRY(gather_initializers(g, graph));
+    drop_initialized_inputs(g, graph);
+    WF_TRY(gather_inputs_and_nodes(g, graph));
     for (size_t i = 0; i < graph->n_outputs; i++)
         if (!resolve(g, &graph->outputs[i]->name))
             return wf_fail(WEFT_ERROR_FORMAT,
@@ -161,12 +184,7 @@ static weft_status gather_node(gatherer *g, WfOnnx__Node *node) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as above
-static weft_status gather_graph(gatherer *g, const WfOnnx__Graph *graph) {
-    g->importer->whole.n_sparse_initializers += graph->n_sparse_initializers;
-    for (size_t i = 0; i < graph->n_initializers; i++) {
-        WF_TRY(define(g, &graph->initializers[i]->name));
-        WF_TRY(WF_APPEND(g->allocator, &g->importer->initializers, graph->initializers[i]));
-    }
+static weft_status gather_inputs_and_nodes(gatherer *g, const WfOnnx__Graph *graph) {
     for (size_t i = 0; i < graph->n_inputs; i++)
         WF_TRY(define(g, &graph->inputs[i]->name));
     for (size_t n = 0; n < graph->n_nodes; n++)
@@ -177,7 +195,8 @@ static weft_status gather_graph(gatherer *g, const WfOnnx__Graph *graph) {
 static weft_status gather_all(gatherer *g) {
     wf_onnx_importer *importer = g->importer;
     WF_TRY(reserve_main_names(g, importer->main));
-    WF_TRY(gather_graph(g, importer->main));
+    WF_TRY(gather_initializers(g, importer->main));
+    WF_TRY(gather_inputs_and_nodes(g, importer->main));
     importer->constant_count = g->constants.count;
     for (size_t i = 0; i < g->constants.count; i++)
         WF_TRY(WF_APPEND(g->allocator, &importer->initializers, g->constants.items[i]));

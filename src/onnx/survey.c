@@ -282,7 +282,7 @@ static void mark_results(wf_onnx_importer *importer, const WfOnnx__Node *node,
         if (wf_onnx_needs_result(&owner, subgraph, i))
             add_use(wf_onnx_symbol_named(importer, *name), WF_AS_OPERAND);
         else
-            *name += strlen(*name);
+            *name += strlen(*name); /* the empty string at its end */
     }
 }
 

@@ -14,6 +14,9 @@ static bool is_settled(const wf_onnx_node *node, const wf_onnx_trips *t, const w
 wf_onnx_trips wf_onnx_begin_trips(const wf_onnx_node *node, weft_value *count,
                                   weft_value *condition, bool stacks) {
     weft_graph *g = node->graph;
+    /* ONNX defines a Loop with neither input as endless. ONNX Runtime lets its body end it. */
+    if (!count && !condition)
+        condition = weft_scalar(g, WEFT_BOOL, 1);
     count = as_scalar(g, count);
     wf_onnx_trips t = {.count =
                            count ? weft_cast(g, count, WEFT_I64) : wf_onnx_integer(g, INT64_MAX),

@@ -17,4 +17,5 @@ endif()
 
 if(TARGET weft_cuda_sim)
   weft_add_simulated_test(cuda/onnx/numerics 1 test_onnx numerics)
+  weft_add_simulated_test(cuda/onnx/control 1 test_onnx control)
 endif()

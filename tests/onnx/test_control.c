@@ -77,6 +77,10 @@ static const char *const twins[][2] = {
     {W "graph f i c p\n" STEP("h", "p", "i") "d = Less i 1\nend d h\n"
                                              "go = Cast 1 to=9\ny = Loop 9 go [0.3]@3 body=%f",
      W TWO_STEPS "y = Identity k"},
+    /* One with neither a count nor a first condition. */
+    {W "graph f i c p\n" STEP("h", "p", "i") "d = Less i 1\nend d h\n"
+                                             "y = Loop - - [0.3]@3 body=%f",
+     W TWO_STEPS "y = Identity k"},
     /* A settled If in a loop, and loops in both sides of one. */
     {W ROWS "graph f i c p\ngraph a\n" STEP(
          "h", "p", "i") "end h\ngraph b\nr = Reshape x [3]\n"
@@ -166,6 +170,33 @@ TEST(the_largest_count_can_be_fed_to_a_while_loop) {
     weft_graph_free(g);
 }
 
+TEST(a_gradient_says_that_it_needs_a_count) {
+    weft_graph *g;
+    import_nodes("graph f i c h\nn = Mul h h\nm = ReduceMax n\nd = Greater m 0.1\nend d n\n"
+                 "go = Cast 1 to=9\ny = Loop - go x body=%f",
+                 &g);
+    weft_value *dx = NULL;
+    const weft_status status = weft_gradients(g, weft_sum(g, weft_find(g, "y"), NULL),
+                                              WEFT_VALUES(weft_find(g, "x")), &dx);
+    ASSERT_FAILS(status ? status : test_try(g, dx, feed_rows(g, 2)), WEFT_ERROR_SHAPE,
+                 "needs a modest count");
+    weft_graph_free(g);
+}
+
+TEST(a_slice_outside_a_body_is_shortened_at_the_end) {
+    model_file *file =
+        example_file(17, "a = Gather places [0]\nb = Add a [2]\ny = Slice x a b", WEFT_SHAPE(3));
+    add_input(file, "places", WEFT_I64, WEFT_SHAPE(WEFT_ANY));
+    weft_graph *g;
+    weft_value *y = import_file(file, NULL, &g)->outputs.items[0];
+    ASSERT_CLOSE(
+        test_evaluate(g, y,
+                      FEEDS({weft_find(g, "x"), TENSOR_OF(WEFT_F32, WEFT_SHAPE(3), 5, 6, 7)},
+                            {weft_find(g, "places"), TENSOR_OF(WEFT_I64, WEFT_SHAPE(2), 2, 0)})),
+        TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), 7), 0);
+    weft_graph_free(g);
+}
+
 TEST(a_scan_of_no_steps_keeps_its_state) {
     weft_graph *g;
     import_nodes("graph f h v\nn = Add h v\nend n n\n"
@@ -249,6 +280,19 @@ TEST(weights_in_subgraphs_train_under_their_own_names) {
     ASSERT_ELEMENTS(test_evaluate(g, y, feeds), 0, 32);
     ASSERT_ELEMENTS(test_evaluate(g, gradient_of(g, y, "w"), feeds), 0, 0);
     ASSERT_ELEMENTS(test_evaluate(g, gradient_of(g, y, "w@2"), feeds), 0, 10);
+    weft_graph_free(g);
+}
+
+TEST(an_old_subgraph_may_list_its_initializers_as_inputs) {
+    model_file *file = example_file(9, "u = Identity x", WEFT_SHAPE(2));
+    add_nodes(file, "graph f v w");
+    add_initializer(file, "w", TENSOR_OF(WEFT_F32, WEFT_SCALAR_SHAPE, 3));
+    add_nodes(file, "r = Mul v w\nend r\ny = Scan u body=%f num_scan_inputs=1");
+    weft_graph *g;
+    weft_value *y = import_file(file, NULL, &g)->outputs.items[0];
+    ASSERT_ELEMENTS(
+        test_evaluate(g, y, FEEDS({weft_find(g, "x"), TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 1, 2)})),
+        0, 3, 6);
     weft_graph_free(g);
 }
 

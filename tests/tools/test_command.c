@@ -142,6 +142,18 @@ TEST(inspect_tells_what_an_onnx_model_will_train) {
     ASSERT_HAS(weft("inspect m.onnx --tie w").err, "needs KEPT=TWIN");
 }
 
+TEST(constant_nodes_train_with_a_flag) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(3));
+    add_nodes(file, "w = Constant value=[1.0,2.0,3.0]@3\ny = Mul x w");
+    add_output(file, "y");
+    test_write_file("m.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    ASSERT_HAS(succeed("inspect m.onnx"), "Training will change 0 of these");
+    succeed("convert m.onnx m.safetensors --constants");
+    ASSERT_HAS(succeed("inspect m.safetensors"), "Training will change 1 of these");
+    ASSERT_HAS(weft("inspect m.safetensors --constants").err, "only for ONNX files");
+}
+
 TEST(inspect_shows_the_names_of_dynamic_dimensions) {
     model_file *file = new_file(18);
     add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));

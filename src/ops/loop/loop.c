@@ -277,7 +277,12 @@ weft_status wf_infer_stack(weft_infer_context *context, int64_t rows) {
 
 static weft_status infer_stacked(weft_infer_context *context) {
     WF_TRY(declare_zero(context));
-    return wf_infer_stack(context, context->node->body->most_trips);
+    const int64_t rows = context->node->body->most_trips;
+    if (rows >= WF_MAX_BYTES / 8)
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "a stack or a gradient keeps a value for each trip that the loop may make, "
+                       "so the loop needs a modest count that is known before it runs");
+    return wf_infer_stack(context, rows);
 }
 
 static weft_status clear_unsure_rows(weft_compute_context *context) {
