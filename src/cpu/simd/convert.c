@@ -25,7 +25,8 @@ static int64_t beyond_i64(double x) {
 
 #define FROM_FLOAT(name, type)                                                                     \
     CONVERSION(name##_to_i32, int32_t, type, SATURATED(int32_t, INT32_MIN, INT32_MAX))             \
-    CONVERSION(name##_to_i64, int64_t, type, fabs(x) < 0x1p63 ? (int64_t)x : beyond_i64(x))        \
+    CONVERSION(name##_to_i64, int64_t, type,                                                       \
+               fabs((double)x) < 0x1p63 ? (int64_t)x : beyond_i64(x))                              \
     CONVERSION(name##_to_u8, uint8_t, type, SATURATED(int32_t, 0, UINT8_MAX))                      \
     CONVERSION(name##_to_bool, uint8_t, type, x != 0)
 
@@ -74,7 +75,7 @@ CONVERSION(i32_for_half, float, int32_t, integer_cut_to_odd(x))
 /* Few processors convert i64 by vectors, and the cut should not share a loop with that. */
 static void i64_for_half(void *to, const void *from, int64_t count) {
     enum { PIECE = 128 };
-    double reals[PIECE];
+    double reals[PIECE] = {0};
     for (int64_t i = 0; i < count; i += PIECE) {
         i64_to_f64(reals, (const int64_t *)from + i, wf_min(PIECE, count - i));
         f64_for_half((float *)to + i, reals, wf_min(PIECE, count - i));

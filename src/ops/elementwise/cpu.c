@@ -214,7 +214,7 @@ static void run_in_tiles(void *argument, int64_t begin, int64_t end, const wf_cp
 
 /* The fewest elements worth a thread. */
 static int64_t grain_of(weft_dtype working, bool costly) {
-    return (costly ? COSTLY_GRAIN : CHEAP_GRAIN) * 4 / wf_dtype_bytes(working);
+    return (costly ? COSTLY_GRAIN : CHEAP_GRAIN) * 4 / wf_max(wf_dtype_bytes(working), 1);
 }
 
 void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft_tensor *result,
