@@ -2,6 +2,7 @@
  * set that this processor has. Their gradients make the backward loops. */
 #include "base/random.h"
 #include "exec/program.h"
+#include "ops/routine/instructions.h"
 #include "support/fixtures.h"
 
 enum { POOL = 16, SOURCES = 5, RESULTS = 3 + SOURCES };
@@ -118,6 +119,7 @@ static void build(maker *m, weft_value **results) {
 typedef struct outcome {
     const weft_tensor *results;
     int routines;
+    int64_t trips_at_once; /* of the last routine */
 } outcome;
 
 static outcome run(const weft_graph *g, weft_mode mode, weft_values values, wf_isa isa, int threads,
@@ -128,12 +130,16 @@ static outcome run(const weft_graph *g, weft_mode mode, weft_values values, wf_i
     on.threads = threads;
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.disabled_rewrites = disabled_rewrites;
+    options.guard_buffers = threads > 1;
     weft_executor *executor = weft_executor_new(g, &on);
     weft_plan *plan = weft_compile(executor, mode, values, &options);
     ASSERT_OK(test_run(plan, NULL));
     outcome made = {test_fetch_all(plan, values), 0};
-    for (int32_t step = 0; step < plan->current->step_count; step++)
-        made.routines += plan->current->steps[step].routine != NULL;
+    for (int32_t step = 0; step < plan->current->step_count; step++) {
+        const wf_routine *routine = plan->current->steps[step].routine;
+        made.routines += routine != NULL;
+        made.trips_at_once = routine ? routine->trips_at_once : made.trips_at_once;
+    }
     weft_executor_free(executor);
     return made;
 }
@@ -173,6 +179,31 @@ REPEATED_TEST(random_bodies_match_their_steps, 60) {
 REPEATED_TEST(long_loops_match_their_steps, 4) {
     const maker m = {.seed = (uint64_t)_i + 100, .trips = 300, .rows = 13, .width = 21};
     compare(m, _i % 2 ? WEFT_TRAIN : WEFT_INFER);
+}
+
+/* h = tanh(h w + x[t]) for so many rows that a call must stop short of the last trip, since it
+ * cannot be cancelled. */
+REPEATED_TEST(a_large_batch_makes_fewer_trips_in_a_call, 2) {
+    enum { TRIPS = 70, ROWS = 256, WIDTH = 64 };
+    maker m = {.g = weft_graph_new()};
+    weft_value *x = random_variable(&m, "x", WEFT_SHAPE(TRIPS, WIDTH), 1);
+    weft_value *w = random_variable(&m, "w", WEFT_SHAPE(WIDTH, WIDTH), 0.2);
+    weft_value *first = random_variable(&m, "first", WEFT_SHAPE(ROWS, WIDTH), 1);
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.reverse = _i;
+    weft_loop *loop = weft_loop_begin(m.g, &options);
+    weft_value *h = weft_loop_carry(loop, first), *row = weft_loop_slice(loop, x, 0);
+    weft_loop_next(loop, h, weft_tanh(m.g, weft_add(m.g, weft_matmul(m.g, h, w), row)));
+    weft_loop_end(loop);
+    weft_value *y = weft_loop_stacked(loop, h, 0);
+    wf_isa best;
+    ASSERT_OK(wf_choose_isa(NULL, &best));
+    const outcome joined = run(m.g, WEFT_INFER, WEFT_VALUES(y), best, 2, 0);
+    const outcome stepwise = run(m.g, WEFT_INFER, WEFT_VALUES(y), best, 1, WEFT_REWRITE_LOOPS);
+    ck_assert_int_eq(joined.routines, 1);
+    ck_assert_int_lt(joined.trips_at_once, TRIPS);
+    ASSERT_CLOSE(joined.results[0], stepwise.results[0], test_tolerance(WEFT_F32));
+    weft_graph_free(m.g);
 }
 
 /* A routine has a sigmoid and a tanh of its own, which must be as accurate as the ops'. Adding the

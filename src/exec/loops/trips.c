@@ -43,17 +43,15 @@ static void find_rows_to_replay(const wf_body *replay, int64_t *first, int64_t *
         *count = 0;
 }
 
-/* A routine makes a limited number of trips at a time, so that a run can be cancelled. */
 static weft_status run_as_routine(const wf_program *program, const wf_loop_steps *loop,
                                   int64_t first_row, int64_t trips) {
-    enum { TRIPS_AT_ONCE = 256 };
     const bool is_reversed = loop->body->is_reversed;
-    for (int64_t done = 0; done < trips; done += TRIPS_AT_ONCE) {
+    for (int64_t done = 0; done < trips;) {
         WF_TRY(wf_check_cancelled(program->plan));
-        const wf_trips next = {first_row + (is_reversed ? trips - 1 - done : done),
-                               is_reversed ? -1 : 1, wf_min(trips - done, TRIPS_AT_ONCE)};
-        program->graph->routines->run(program->steps[loop->entry].routine, &program->plan->cpu,
-                                      &next);
+        const wf_trips left = {first_row + (is_reversed ? trips - 1 - done : done),
+                               is_reversed ? -1 : 1, trips - done};
+        done += program->graph->routines->run(program->steps[loop->entry].routine,
+                                              &program->plan->cpu, &left);
     }
     return WEFT_OK;
 }

@@ -27,9 +27,10 @@ typedef struct wf_routine_functions {
     /* Makes a routine in the graph's region, or sets it to NULL if there is none worth making. For
      * a trip it does all the steps. Otherwise it may leave some, and then lowers stretch->end. */
     weft_status (*make)(weft_graph *graph, wf_stretch *stretch, const wf_routine **routine);
-    /* It finds a loop's carries and sums in their tensors, and leaves them there, so the trips can
-     * be made in several calls. Outside a loop it is given one trip. It cannot fail. */
-    void (*run)(const wf_routine *routine, const struct wf_cpu *cpu, const wf_trips *trips);
+    /* Makes the first of the trips, and as many more as take a few milliseconds, so that a run can
+     * be cancelled in between. Returns how many. It finds a loop's carries and sums in their
+     * tensors, and leaves them there. Outside a loop it is given one trip. It cannot fail. */
+    int64_t (*run)(const wf_routine *routine, const struct wf_cpu *cpu, const wf_trips *trips);
 } wf_routine_functions;
 
 #endif

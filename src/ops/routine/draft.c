@@ -216,6 +216,13 @@ static int64_t work_of_block(const wf_draft *draft, int32_t block_rows) {
     return work;
 }
 
+/* A call cannot be cancelled, so a large batch makes fewer trips in one. */
+static int64_t trips_at_once(const wf_routine *routine) {
+    enum { MOST_TRIPS = 256, MOST_WORK = 1 << 26 };
+    const int64_t blocks = routine->rows ? wf_divide_up(routine->rows, routine->block_rows) : 1;
+    return wf_min(wf_divide_up(MOST_WORK, wf_max(blocks * routine->block_work, 1)), MOST_TRIPS);
+}
+
 /* Of the windows on one sequence, the first prefetches for all. */
 static void choose_prefetches(wf_draft *draft, wf_routine *routine) {
     enum { LEAST_SEQUENCE_BYTES = 256 << 10, MOST_BYTES = 4096 };
@@ -289,6 +296,7 @@ weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *regio
         cut_into_blocks(draft, &made);
     choose_prefetches(draft, &made);
     made.block_work = work_of_block(draft, made.block_rows);
+    made.trips_at_once = trips_at_once(&made);
     if (made.block_work > MOST_BLOCK_WORK ||
         place_locals(draft) * (int64_t)sizeof(float) > WF_LEAST_SCRATCH_BYTES)
         return WEFT_OK;

@@ -86,6 +86,7 @@ struct wf_routine {
     bool prefetches;
     int32_t rows, block_rows; /* both 0 unless it is cut into blocks */
     int64_t block_work;       /* in a trip, counted in multiply-adds */
+    int64_t trips_at_once;
 };
 
 typedef struct wf_routine_kernels {

@@ -456,14 +456,17 @@ static void run_blocks(void *argument, int64_t begin, int64_t end, const wf_cpu 
                         wf_min(rows, work->routine->rows - first), (float *)worker->scratch);
 }
 
-static void run(const wf_routine *routine, const wf_cpu *cpu, const wf_trips *trips) {
-    if (!routine->block_rows) {
-        WF_KERNELS(cpu, wf_routine_kernels)->run_block(routine, trips, 0, 0, (float *)cpu->scratch);
-        return;
-    }
-    wf_parallel_for(cpu, wf_divide_up(routine->rows, routine->block_rows),
-                    wf_divide_up(LEAST_THREAD_WORK, routine->block_work * trips->count), run_blocks,
-                    &(job){routine, trips});
+static int64_t run(const wf_routine *routine, const wf_cpu *cpu, const wf_trips *left) {
+    wf_trips trips = *left;
+    trips.count = wf_min(left->count, routine->trips_at_once);
+    if (routine->block_rows)
+        wf_parallel_for(cpu, wf_divide_up(routine->rows, routine->block_rows),
+                        wf_divide_up(LEAST_THREAD_WORK, routine->block_work * trips.count),
+                        run_blocks, &(job){routine, &trips});
+    else
+        WF_KERNELS(cpu, wf_routine_kernels)
+            ->run_block(routine, &trips, 0, 0, (float *)cpu->scratch);
+    return trips.count;
 }
 
 const wf_routine_functions wf_cpu_routines = {make, run};
