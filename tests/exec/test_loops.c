@@ -162,6 +162,21 @@ TEST(the_trip_that_a_condition_stops_is_not_run) {
     weft_graph_free(g);
 }
 
+TEST(a_first_value_and_a_sequence_can_be_built_as_arguments) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = f64_input(g, "x", WEFT_SHAPE(WEFT_ANY));
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *total = weft_loop_carry(loop, weft_zeros_like(g, weft_sum(g, x, NULL)));
+    weft_loop_next(loop, total, weft_add(g, total, weft_loop_slice(loop, weft_square(g, x), 0)));
+    ASSERT_OK(weft_loop_end(loop));
+    weft_value *last = weft_loop_final(loop, total);
+    const weft_tensor *got = test_evaluate_all(
+        g, WEFT_TRAIN, WEFT_VALUES(last, gradient_of(g, last, x)), FEEDS({x, F64(1, 2, 3)}));
+    ASSERT_ELEMENTS(got[0], 0, 14);
+    ASSERT_ELEMENTS(got[1], 0, 2, 4, 6);
+    weft_graph_free(g);
+}
+
 TEST(carries_can_trade_places) {
     weft_graph *g = weft_graph_new();
     weft_value *first = f64_input(g, "first", WEFT_SHAPE(2)), *second = weft_neg(g, first);
@@ -428,8 +443,8 @@ static mistake mistake_in_body(weft_graph *g, weft_loop *loop, weft_value *h, we
         weft_loop_slice(loop, weft_constant(g, F64(1, 2)), 0);
         return (mistake){WEFT_ERROR_SHAPE, "has length 2, but the loop makes 3 trips"};
     case 4:
-        weft_loop_carry(loop, weft_neg(g, x));
-        return (mistake){WEFT_ERROR_ARGUMENT, "must be built before the loop begins"};
+        weft_loop_carry(loop, weft_neg(g, h));
+        return (mistake){WEFT_ERROR_ARGUMENT, "must not follow from this loop's carries"};
     case 5:
         weft_assign(g, v, h);
         return (mistake){WEFT_ERROR_UNSUPPORTED, "assign the result after the end"};

@@ -141,8 +141,10 @@ static weft_status place_entry(wf_node *node) {
     }
     node->varies = true;
     if (wf_body_of(value) == node->body)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "its input, %s, must be built before the loop begins",
-                       wf_node_label(value->node).text);
+        return wf_fail(
+            WEFT_ERROR_ARGUMENT,
+            "its input, %s, must not follow from this loop's carries, slices or random values",
+            wf_node_label(value->node).text);
     return check_visible(value, node->body->outer);
 }
 

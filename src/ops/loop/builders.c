@@ -64,7 +64,7 @@ weft_value *weft_loop_carry(weft_loop *loop, weft_value *first) {
     if (loop->carry_count >= WF_MAX_LOOP_CARRIES)
         return wf_graph_fail(loop->graph, WEFT_ERROR_UNSUPPORTED, "a loop has at most %d carries",
                              WF_MAX_LOOP_CARRIES);
-    weft_value *carry = wf_loop_carry(loop->graph, loop->body, wf_recall(loop->graph, first));
+    weft_value *carry = wf_loop_carry(loop->graph, loop->body, wf_before_begin(loop, first));
     return wf_list_carry(loop, carry, NULL) ? NULL : carry;
 }
 
@@ -110,8 +110,9 @@ weft_value *weft_loop_slice(weft_loop *loop, weft_value *sequence, int64_t axis)
         !wf_graph_accepts(loop->graph, sequence, "the sequence to slice"))
         return NULL;
     weft_graph *graph = loop->graph;
+    sequence = wf_before_begin(loop, sequence);
     graph->open_loop = loop->outer; /* the sequence must stay outside */
-    sequence = move_axis(graph, wf_recall(graph, sequence), axis, 0);
+    sequence = move_axis(graph, sequence, axis, 0);
     graph->open_loop = loop;
     weft_value *slice = wf_loop_slice(graph, loop->body, sequence);
     return outcome(loop, note_sequence(loop, sequence)) ? NULL : slice;

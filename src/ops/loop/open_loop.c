@@ -27,11 +27,13 @@ static bool is_better_built_again(const weft_loop *loop, const weft_value *value
     return has_no_kernel || (!node->varies && !is_cheap_to_keep);
 }
 
-static weft_value *build_again(weft_loop *loop, const weft_value *value) {
+/* The value's node again, on these inputs. */
+static weft_value *build_again(weft_loop *loop, const weft_value *value,
+                               weft_value *const *inputs) {
     const wf_node *node = value->node;
     weft_value *outputs[WF_MAX_OUTPUTS] = {0}, *again = NULL;
     loop->copying_depth++;
-    wf_apply(loop->graph, node->op, (weft_values){node->inputs, (size_t)node->input_count},
+    wf_apply(loop->graph, node->op, (weft_values){inputs, (size_t)node->input_count},
              node->attributes, outputs);
     loop->copying_depth--;
     for (int i = 0; i < node->op->output_count; i++)
@@ -46,7 +48,7 @@ static weft_value *recall_in(weft_loop *loop, weft_value *value) {
     if (role == WF_LOOP_CAPTURE)
         return wf_recall(graph, value->node->inputs[WF_LOOP_VALUE]);
     if (is_better_built_again(loop, value))
-        return build_again(loop, value);
+        return build_again(loop, value, value->node->inputs);
     if (role != WF_LOOP_SLICE && loop->forward->most_trips == 1)
         return wf_loop_capture(graph, loop->body,
                                wf_recall(graph, wf_loop_sum(graph, loop->forward, value)), false);
@@ -70,6 +72,39 @@ weft_value *wf_recall(weft_graph *graph, weft_value *value) {
     weft_value *recalled = recall_in(loop, value);
     graph->open_loop = innermost;
     return WF_SET_UNDOABLY(graph, value->recalled, recalled) ? wf_graph_failed(graph) : recalled;
+}
+
+/* ---- Arguments that belong before the begin ---- */
+
+// NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it
+static weft_value *build_outside(weft_loop *loop, weft_value *value, int depth) {
+    weft_graph *graph = loop->graph;
+    if (!value || wf_body_of(value) != loop->body || value->node->varies || depth == 0)
+        return value;
+    const wf_node *node = value->node;
+    if (wf_loop_role_of(node) == WF_LOOP_CAPTURE)
+        return build_outside(loop, node->inputs[WF_LOOP_VALUE], depth - 1);
+    if (value->recalled)
+        return value->recalled;
+    weft_value **inputs =
+        wf_region_allocate(&graph->region, (size_t)node->input_count, sizeof(weft_value *));
+    if (!inputs)
+        return wf_graph_failed(graph);
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = build_outside(loop, node->inputs[i], depth - 1);
+        if (inputs[i] && wf_body_of(inputs[i]) == loop->body)
+            return value;
+    }
+    weft_value *outside = build_again(loop, value, inputs);
+    return WF_SET_UNDOABLY(graph, value->recalled, outside) ? wf_graph_failed(graph) : outside;
+}
+
+weft_value *wf_before_begin(weft_loop *loop, weft_value *value) {
+    weft_graph *graph = loop->graph;
+    graph->open_loop = loop->outer;
+    value = build_outside(loop, wf_recall(graph, value), WF_MAX_REWRITE_DEPTH);
+    graph->open_loop = loop;
+    return value;
 }
 
 /* ---- Keeping nodes inside ---- */

@@ -39,6 +39,11 @@ weft_status wf_close_loop(weft_loop *loop);
 /* The value as the open loops can read it: see `forward` above. NULL stays NULL. */
 weft_value *wf_recall(weft_graph *graph, weft_value *value);
 
+/* For a first value or a sequence. C builds an argument after the begin, so one such as
+ * weft_zeros_like(g, x) is in the body. If it is the same in every trip, this builds it again
+ * outside. Any other value is returned as it is. */
+weft_value *wf_before_begin(weft_loop *loop, weft_value *value);
+
 struct wf_sweep;
 
 /* Builds the loop that runs backwards, and gives the loop's inputs their gradients. */
