@@ -166,7 +166,14 @@ static weft_status check_fed(const wf_program *program) {
     return WEFT_OK;
 }
 
-weft_status wf_place_values(wf_program *program) {
+/* Whether all but the published weights are where the program's last run had them. A stream's runs
+ * are so short that checking each address would show. */
+static bool has_nothing_moved(const wf_program *program) {
+    const weft_plan *plan = program->plan;
+    return plan->subscriber && plan->is_state_placed && plan->are_ports_placed;
+}
+
+static weft_status place_all_but_views(wf_program *program) {
     weft_plan *plan = program->plan;
     WF_TRY(check_fed(program));
     WF_TRY(grow_arena(plan, program->arena_bytes));
@@ -178,7 +185,15 @@ weft_status wf_place_values(wf_program *program) {
         place_in_arena(program, plan->arena.tensor.data);
     }
     WF_TRY(place_externals(program));
-    plan->is_state_placed = true;
+    plan->is_state_placed = plan->are_ports_placed = true;
+    return WEFT_OK;
+}
+
+weft_status wf_place_values(wf_program *program) {
+    if (has_nothing_moved(program))
+        wf_place_published(program, program->plan->subscriber);
+    else
+        WF_TRY(place_all_but_views(program));
     for (size_t i = 0; program->steady_runs == 0 && i < program->views.count; i++) {
         weft_value *view = program->views.items[i];
         view->tensor.data = wf_element(view->base->tensor.data, wf_dtype_of(view), view->offset);

@@ -56,6 +56,7 @@ struct weft_plan {
     bool bindings_changed;       /* since they were last checked for overlaps */
     bool elements_decide_shapes; /* those of any port */
     bool is_state_placed;        /* `current` has the addresses of the plan's own state */
+    bool are_ports_placed;       /* and those of the feeds and the bound tensors */
     bool has_advanced_state;     /* a run has succeeded since the state was last reset */
 
     wf_program *programs; /* most recently used first */

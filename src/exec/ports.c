@@ -37,6 +37,7 @@ static weft_status check_output(const wf_port *port) {
 static void set_input(weft_plan *plan, wf_port *port, const weft_tensor *tensor, bool is_bound) {
     if (!port->has_shape || !wf_layouts_equal(&port->tensor, tensor))
         plan->layouts_changed = true;
+    plan->are_ports_placed = false;
     port->tensor = *tensor;
     port->has_shape = port->has_data = true;
     port->is_bound = is_bound;
@@ -75,6 +76,7 @@ static weft_status feed(weft_plan *plan, const weft_value *input, const weft_ten
     wf_port *port = wf_port_of(plan, input);
     if (feed_again(port, from))
         return WEFT_OK;
+    plan->are_ports_placed = false;
     WF_TRY(check_input(input));
     WF_TRY(wf_check_transfer(plan->executor, from));
     WF_TRY(wf_check_fits(from, &input->tensor));
@@ -145,6 +147,7 @@ static weft_status bind_value(weft_plan *plan, const weft_value *value, const we
     WF_TRY(wf_check_fits(tensor, &value->tensor));
     wf_port *port = wf_port_of(plan, value);
     plan->bindings_changed = true;
+    plan->are_ports_placed = false;
     if (value->node->op != &wf_input_op)
         return bind_output(plan, port, tensor);
     if (port)

@@ -6,7 +6,9 @@
 wf_float_state wf_enter_kernel_float_state(void) {
     enum { SUBNORMALS_ARE_ZERO = 0x40, NO_TRAPS = 0x1f80, FLUSH_TO_ZERO = 0x8000, FLAGS = 0x3f };
     const unsigned before = _mm_getcsr();
-    _mm_setcsr((before & FLAGS) | SUBNORMALS_ARE_ZERO | NO_TRAPS | FLUSH_TO_ZERO);
+    const unsigned wanted = (before & FLAGS) | SUBNORMALS_ARE_ZERO | NO_TRAPS | FLUSH_TO_ZERO;
+    if (wanted != before) /* an audio host has set it already, and setting it stalls the core */
+        _mm_setcsr(wanted);
     return (wf_float_state){.control = before};
 }
 
