@@ -27,7 +27,8 @@ typedef struct weft_loop weft_loop;
 typedef struct weft_loop_options {
     size_t size;
     /* How many trips the loop makes, unless its condition stops it sooner. WEFT_ANY takes the
-     * length of its slices. Stacked values and gradients take memory in proportion to it. */
+     * length of its slices, and any other number must equal that. A loop with no slices needs a
+     * number. Stacked values and gradients take memory in proportion to it. */
     int64_t most_trips;
     int64_t reverse; /* 1 takes the slices, and stacks values, from the last place to the first */
 } weft_loop_options;

@@ -118,7 +118,8 @@ typedef struct weft_recurrent_options {
      */
     weft_value *lengths;
     /* 1: each run starts from the final states of the run before, which the plan carries as
-     * NAME.hidden and NAME.cell: see weft/state.h. Not with `bidirectional` or initial states. */
+     * NAME.hidden and NAME.cell: see weft/state.h. Not with `bidirectional` or initial states.
+     * A layer that is applied again under sharing has states of its own, with no names. */
     int64_t stateful;
 } weft_recurrent_options;
 
