@@ -18,6 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 # The networks are those whose results the tests check.
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "peers"))
@@ -33,7 +34,7 @@ from torch import Tensor, nn
 THREADS, SECONDS = 2, 0.3
 Timer = Callable[[], float]  # milliseconds
 Figures = list[float]  # milliseconds of Weft and of each peer, and then a ratio
-Arrays = dict[str, object]  # NumPy arrays, by name
+Arrays = dict[str, Any]  # NumPy arrays, by name
 
 
 def mlp(*widths: int) -> Case:

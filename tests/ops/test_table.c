@@ -39,6 +39,10 @@ static void note_ops(const weft_graph *graph, weft_plan *plan) {
     for (size_t i = 0; i < program->graph->nodes.count; i++)
         if (program->live[i] || !program->graph->nodes.items[i]->op->compute)
             note(program->graph->nodes.items[i]->op);
+    /* The executor calls the kernels of packed weights, once for all its plans. */
+    for (size_t i = 0; i < program->externals.count; i++)
+        if (program->externals.items[i].kind == WF_DERIVED)
+            note(program->externals.items[i].value->node->op);
 }
 
 typedef void inspection(const weft_graph *graph, weft_plan *plan);
