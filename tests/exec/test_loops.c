@@ -517,3 +517,17 @@ REPEATED_TEST(sequences_of_unequal_length_are_refused_when_they_are_fed, 2) {
                  WEFT_ERROR_SHAPE, "the sequence has length 2, but the loop makes");
     weft_graph_free(g);
 }
+
+REPEATED_TEST(the_sides_of_a_result_must_be_alike_and_in_order, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = f64_input(g, "x", WEFT_SHAPE(3));
+    weft_if *branch = weft_if_begin(g, weft_input(g, "condition", WEFT_BOOL, WEFT_SCALAR_SHAPE));
+    weft_value *vector = weft_neg(g, x);
+    weft_if_else(branch);
+    weft_value *scalar = weft_sum(g, x, NULL);
+    ASSERT_OK(weft_if_end(branch));
+    ck_assert_ptr_null(_i ? weft_if_result(branch, scalar, vector)
+                          : weft_if_result(branch, vector, scalar));
+    ASSERT_MESSAGE(_i ? "the true side's value first" : "gives f64 [3], but the false side f64 []");
+    weft_graph_free(g);
+}

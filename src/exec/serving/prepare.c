@@ -339,6 +339,12 @@ static weft_status read_block_size(const weft_plan *plan, int64_t *size) {
             (void)wf_fail_unprepared(plan, &port->tensor);
             return wf_fail_at(port->value->node);
         }
+        if (length != *size && i > 0 && port == p->axes.items[0].port)
+            return wf_fail(
+                WEFT_ERROR_SHAPE,
+                "input %s is %s, but each of its WEFT_ANY axes was prepared as the block: "
+                "name one with weft_name_dimension, and prepare for that name",
+                port->value->name, WF_SHAPE_TEXT(&port->tensor.shape));
         if (i > 0 && length != *size)
             return wf_fail(WEFT_ERROR_SHAPE,
                            "input %s has a block of %" PRId64 ", but input %s has one of %" PRId64,

@@ -210,11 +210,26 @@ static weft_value *take_out(const weft_loop *side, weft_value *value) {
     return wf_loop_sum(graph, side->body, value);
 }
 
+static weft_status check_sides(const weft_value *if_true, const weft_value *if_false) {
+    const bool same_dtype = wf_dtype_of(if_true) == wf_dtype_of(if_false);
+    if (same_dtype && wf_shapes_match(wf_shape_of(if_true), wf_shape_of(if_false)))
+        return WEFT_OK;
+    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE,
+                   "weft_if_result: the true side gives %s %s, but the false side %s %s",
+                   weft_dtype_name(wf_dtype_of(if_true)), WF_SHAPE_TEXT(wf_shape_of(if_true)),
+                   weft_dtype_name(wf_dtype_of(if_false)), WF_SHAPE_TEXT(wf_shape_of(if_false)));
+}
+
 weft_value *weft_if_result(weft_if *branch, weft_value *if_true, weft_value *if_false) {
     const weft_loop *last = !branch ? NULL : branch->if_false ? branch->if_false : branch->if_true;
     if (outcome(last, check_ended(last, "weft_if_result")))
         return NULL;
     weft_graph *graph = last->graph;
+    if (branch->if_false && ((if_true && wf_body_of(if_true) == branch->if_false->body) ||
+                             (if_false && wf_body_of(if_false) == branch->if_true->body)))
+        return wf_graph_fail(
+            graph, WEFT_ERROR_ARGUMENT,
+            "weft_if_result takes the true side's value first, and then the false side's");
     if_true = take_out(branch->if_true, if_true);
     if_false = branch->if_false ? take_out(branch->if_false, if_false) : if_false;
     if (graph->precision && if_true && if_false && wf_is_float(wf_dtype_of(if_true)) &&
@@ -222,7 +237,10 @@ weft_value *weft_if_result(weft_if *branch, weft_value *if_true, weft_value *if_
         if_true = weft_cast(graph, if_true, WEFT_F32);
         if_false = weft_cast(graph, if_false, WEFT_F32);
     }
-    /* The identity checks the two against each other, since weft_where() would broadcast them. */
+    if (if_true && if_false && outcome(last, check_sides(if_true, if_false)))
+        return NULL;
+    /* The identity checks the two again once their lengths are known, since weft_where() would
+     * broadcast them. */
     return weft_where(graph, weft_reshape(graph, branch->condition, WEFT_SCALAR_SHAPE), if_true,
                       wf_identity(graph, if_false, if_true));
 }

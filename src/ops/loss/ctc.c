@@ -22,8 +22,10 @@ static weft_status check_integers(const char *what, const weft_value *value, int
                        weft_dtype_name(wf_dtype_of(value)));
     const weft_shape expected = {rank, {*batch, rank > 1 ? WEFT_ANY : 0}};
     if (!wf_shapes_match(wf_shape_of(value), &expected))
-        return wf_fail(WEFT_ERROR_SHAPE, "the %s must be %s, which is %s, not %s", what,
-                       rank > 1 ? "[batch, labels]" : "[batch]", WF_SHAPE_TEXT(&expected),
+        return wf_fail(WEFT_ERROR_SHAPE,
+                       "the %s must be %s, which is %s, not %s. The batch is axis 1 of the "
+                       "log-probabilities, [time, batch, classes]",
+                       what, rank > 1 ? "[batch, labels]" : "[batch]", WF_SHAPE_TEXT(&expected),
                        WF_SHAPE_TEXT(wf_shape_of(value)));
     if (*batch == WEFT_ANY)
         *batch = wf_length_of(value, 0);

@@ -63,6 +63,11 @@ weft_value *weft_stft(weft_graph *graph, weft_value *x, weft_value *window, int6
     if (!wf_accept_signal(graph, x, "stft", 1, false) ||
         !accept_framing(graph, "stft", x, window, hop, options, &f))
         return NULL;
+    if (f.margin && f.pad_mode == WEFT_PAD_REFLECT && wf_length_of(x, -1) == 1)
+        return wf_graph_fail(graph, WEFT_ERROR_SHAPE,
+                             "stft: the last axis is time, and the one sample of %s cannot be "
+                             "reflected: squeeze a last axis of channels",
+                             WF_SHAPE_TEXT(wf_shape_of(x)));
     weft_pad_options padding = WEFT_PAD_DEFAULTS;
     padding.mode = f.pad_mode;
     weft_value *signal = wf_widened(graph, x);

@@ -174,3 +174,12 @@ static weft_status bind_a_prime_length(const weft_allocator *allocator, void *ar
 TEST(each_allocation_may_fail) {
     test_each_allocation_failing(bind_a_prime_length, NULL);
 }
+
+TEST(a_last_axis_of_channels_is_not_taken_for_time) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, 1024, 1));
+    ck_assert_ptr_null(
+        weft_stft(g, x, weft_input(g, "window", WEFT_F32, WEFT_SHAPE(64)), 16, NULL));
+    ASSERT_MESSAGE("the last axis is time");
+    weft_graph_free(g);
+}
