@@ -7,6 +7,7 @@
 #include "ops/loss/cpu.h"
 #include "ops/masking.h"
 #include "ops/registry.h"
+#include "ops/softmax/softmax.h"
 
 static const weft_op cross_entropy_op, cross_entropy_backward_op, nll_op, nll_backward_op;
 
@@ -197,8 +198,9 @@ static weft_status decompose_cross_entropy_backward(weft_rewrite_context *contex
         wf_apply(g, &nll_backward_op,
                  WEFT_VALUES(logits, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS], in[WF_LOSS_UPSTREAM]),
                  context->attributes, NULL);
-    weft_value *total = weft_sum(g, dy, WEFT_AXES_KEPT(-1));
-    weft_value *dx = weft_sub(g, dy, wf_masked_product(g, total, weft_softmax(g, logits, -1)));
+    weft_value *dx =
+        wf_apply(g, &wf_log_softmax_backward_op, WEFT_VALUES(weft_log_softmax(g, logits, -1), dy),
+                 &(wf_axis_attributes){-1}, NULL);
     return wf_replace_with(context, weft_cast(g, dx, wf_dtype_of(in[WF_LOSS_SCORES])));
 }
 

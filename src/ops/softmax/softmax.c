@@ -12,7 +12,7 @@
 #include "ops/registry.h"
 #include "ops/softmax/cpu.h"
 
-static const weft_op log_softmax_op, softmax_backward_op, log_softmax_backward_op;
+static const weft_op log_softmax_op, softmax_backward_op;
 
 static weft_status infer(weft_infer_context *context) {
     const weft_value *x = context->inputs[0];
@@ -34,7 +34,7 @@ static weft_status infer_backward(weft_infer_context *context) {
 
 static weft_status gradient(weft_gradient_context *context) {
     const weft_op *backward =
-        context->node->op == &log_softmax_op ? &log_softmax_backward_op : &softmax_backward_op;
+        context->node->op == &log_softmax_op ? &wf_log_softmax_backward_op : &softmax_backward_op;
     context->gradients[0] =
         wf_apply(context->graph, backward, WEFT_VALUES(context->outputs[0], context->upstream[0]),
                  context->attributes, NULL);
@@ -44,7 +44,7 @@ static weft_status gradient(weft_gradient_context *context) {
 static weft_status compute(weft_compute_context *context) {
     const weft_op *op = context->node->op;
     const wf_softmax softmax =
-        wf_softmax_of(context, op == &log_softmax_op || op == &log_softmax_backward_op);
+        wf_softmax_of(context, op == &log_softmax_op || op == &wf_log_softmax_backward_op);
     wf_cpu_softmax(context->cpu, &softmax);
     return WEFT_OK;
 }
@@ -74,7 +74,7 @@ static weft_status decompose_backward(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
     const weft_reduce_options *along = WEFT_AXES_KEPT(wf_axis_of(context->node));
     weft_value *y = context->inputs[0], *dy = context->inputs[1], *p, *dx;
-    if (context->node->op == &log_softmax_backward_op) {
+    if (context->node->op == &wf_log_softmax_backward_op) {
         weft_value *total = weft_sum(g, dy, along);
         p = probabilities_of(g, y, total);
         dx = weft_sub(g, dy, weft_mul(g, p, total));
@@ -104,10 +104,10 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_axis_attributes, a
 const weft_op wf_softmax_op = FORWARD_OP("softmax", 0);
 static const weft_op log_softmax_op = FORWARD_OP("log_softmax", WF_OP_NEEDS_F32);
 static const weft_op softmax_backward_op = BACKWARD_OP("softmax_backward");
-static const weft_op log_softmax_backward_op = BACKWARD_OP("log_softmax_backward");
+const weft_op wf_log_softmax_backward_op = BACKWARD_OP("log_softmax_backward");
 
 const weft_op *const wf_softmax_ops[] = {&wf_softmax_op, &log_softmax_op, &softmax_backward_op,
-                                         &log_softmax_backward_op, NULL};
+                                         &wf_log_softmax_backward_op, NULL};
 
 weft_value *weft_softmax(weft_graph *graph, weft_value *x, int64_t axis) {
     return wf_apply(graph, &wf_softmax_op, WEFT_VALUES(x), &(wf_axis_attributes){axis}, NULL);

@@ -46,6 +46,6 @@ WF_INLINE wf_softmax wf_softmax_of(const weft_compute_context *context, bool log
     return softmax;
 }
 
-extern const weft_op wf_softmax_op;
+extern const weft_op wf_softmax_op, wf_log_softmax_backward_op;
 
 #endif
