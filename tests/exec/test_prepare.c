@@ -324,3 +324,15 @@ TEST(ordinary_plans_share_what_is_made_from_weights) {
     ASSERT_SAME_BITS(result_of(&r, second, 4), result_of(&r, unshared, 4));
     free_rig(&r);
 }
+
+TEST(two_block_axes_of_one_input_are_explained) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(weft_neg(g, x)), NULL);
+    ASSERT_OK(weft_prepare(plan, NULL, 4));
+    ASSERT_OK(weft_feed(plan, x, test_zeros(WEFT_F32, WEFT_SHAPE(1, 4))));
+    ASSERT_FAILS(weft_run(plan), WEFT_ERROR_SHAPE, "name one with weft_name_dimension");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
