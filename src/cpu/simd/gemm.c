@@ -289,9 +289,9 @@ DEFINE_UNROLLED(columns_by_rows, false, from->column_stride, tiles->b_row_stride
 
 /* NULL if there is none for these operands. */
 static panels_kernel *unrolled_kernel(const wf_tiles *tiles) {
-    const bool is_b_packed = tiles->b_row_stride == PANEL_WIDTH;
     if (!UNROLLS)
         return NULL;
+    const bool is_b_packed = tiles->b_row_stride == PANEL_WIDTH;
     if (tiles->a_in_strips)
         return is_b_packed ? strip_by_packed : columns_by_rows;
     if (tiles->a_column_stride == 1)
@@ -324,6 +324,7 @@ WF_ALWAYS_INLINE void multiply_rows(const wf_tiles *tiles, const tile_rows *from
     const int widest = rows == 1 ? LEAST_SUMS : rows == 2 ? LEAST_SUMS / 2 : PANEL_VECTORS;
     for (int vectors = widest; vectors >= PANEL_VECTORS; vectors /= 2)
         for (; left >= vectors; left -= vectors, panel += vectors / PANEL_VECTORS)
+            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): tile_height() keeps to the table
             tile_kernels[rows - 1][vectors - 1](tiles, from, panel);
     if (left > 0)
         tile_kernels[rows - 1][left - 1](tiles, from, panel);

@@ -1,3 +1,4 @@
+#include "graph/loops/gates.h"
 #include "support/op_case.h"
 
 /* h = tanh(w h + x[t]) for x [steps, width] and w [width], from the first h. It gives every h and
@@ -40,6 +41,13 @@ static weft_value *build_branch(op_build *b) {
     weft_value *if_false = weft_neg(b->graph, b->in[0]);
     weft_if_end(branch);
     return weft_if_result(branch, if_true, if_false);
+}
+
+/* The same, settled when the plan is bound. */
+static weft_value *build_gated(op_build *b) {
+    weft_graph *g = b->graph;
+    weft_value *if_true = weft_abs(g, wf_gate(g, b->in[0], b->in[1], true));
+    return wf_either(g, b->in[1], if_true, weft_neg(g, wf_gate(g, b->in[0], b->in[1], false)));
 }
 
 static void branch_reference(op_reference *r) {
@@ -92,6 +100,12 @@ static const op_case rows[] = {
      .flags = OP_SECOND_DERIVATIVE, .excuses = recurrence},
     {"total", build_total, total_reference, {{DIMS(3, 4)}, {DIMS(3)}}, .dtypes = OP_INTEGERS},
     {"if_taken", build_branch, branch_reference, {{DIMS(2, 5)}, CONDITION(1)}, .flags = OP_EXACT},
+    {"gated",
+     build_gated,
+     branch_reference,
+     {{DIMS(2, 5)}, CONDITION(0)},
+     .dtypes = OP_TYPE(WEFT_F32),
+     .flags = OP_EXACT},
     {"if_not_taken",
      build_branch,
      branch_reference,
