@@ -234,7 +234,7 @@ REPEATED_TEST(activations_are_within_4_ulp, 2) {
         for (int i = 0; i < TRIPS * WIDTH; i++) {
             const double a = arguments[i], exact = _i ? tanh(a) : 1 / (1 + exp(-a));
             const double actual = test_at(made.results[0], i);
-            const double ulp = fabs(exact) < 0x1p-126 ? 0x1p-128 : ldexp(1, ilogb(exact) - 23);
+            const double ulp = fabs(exact) >= 0x1p-126 ? ldexp(1, ilogb(exact) - 23) : 0x1p-128;
             if (isnan(a) ? !isnan(actual) : !(fabs(actual - exact) <= 4 * ulp && fabs(actual) <= 1))
                 ck_abort_msg("f(%.9g) is %.9g, not %.9g", a, actual, exact);
         }

@@ -90,11 +90,19 @@ static void *import_on_thread(void *argument) {
     return imported ? argument : NULL;
 }
 
+/* The manual promises 128 KiB. AddressSanitizer pads each local variable, which makes frames
+ * several times as large, so the other builds are the ones that check that figure. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SMALL_STACK_BYTES = 512 << 10 };
+#else
+enum { SMALL_STACK_BYTES = 128 << 10 };
+#endif
+
 static bool imports_on_a_small_stack(const model_file *file) {
     pthread_attr_t small;
     pthread_t thread;
     void *imported;
-    ck_assert(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
+    ck_assert(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, SMALL_STACK_BYTES));
     ck_assert(!pthread_create(&thread, &small, import_on_thread, (void *)file_bytes(file)));
     ck_assert(!pthread_join(thread, &imported) && !pthread_attr_destroy(&small));
     return imported != NULL;
