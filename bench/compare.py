@@ -18,13 +18,13 @@ BENCH = Path(__file__).resolve().parent
 DOCS = BENCH.parent / "docs"
 
 TARGETS = {
-    "tiny": 12,
+    "tiny": 16,
     "mlp": 1.8,
-    "cnn": 2.2,
+    "cnn": 3.2,
     "gpt": 1.5,
-    "layernorm-1024x128": 2.5,
-    "layernorm-4096x768": 2,
-    "layernorm-32768x1024": 1.5,
+    "layernorm-1024x128": 3,
+    "layernorm-4096x768": 2.5,
+    "layernorm-32768x1024": 2,
 }
 EARLIER = "Earlier Weft"
 PEERS = ("PyTorch eager", "torch.compile", "JAX")
