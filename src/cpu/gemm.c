@@ -189,6 +189,8 @@ static int64_t slice_count(const wf_product *p) {
     /* Memory delivers whole rows of b faster than a part of each. */
     if (p->m <= WF_FEW_ROWS)
         return p->b.column_stride == 1 ? 4 : 1;
+    if (p->n == 1) /* wf_gemm() takes it as one row, which gains far more */
+        return 1;
     /* In the gradient of a layer's weights, k is the batch, and each half of the batch is in the
      * cache of the core that computed it. Slicing lets each core read only its own half. The
      * partial results must then move between cores, so it pays only if they are much smaller

@@ -241,3 +241,19 @@ REPEATED_TEST(activations_are_within_4_ulp, 2) {
     }
     weft_graph_free(g);
 }
+
+/* Its stacks are over 8 MB, so they are written past the cache, and its input product stays inside.
+ */
+TEST(a_very_long_loop_matches_its_steps) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(1025, 5, 1), -1, 1, 1)), *dx;
+    weft_value *y = weft_nn_lstm(g, "lstm", x, 64, NULL, NULL, NULL);
+    ASSERT_OK(weft_gradients(g, weft_sum(g, y, NULL), WEFT_VALUES(x), &dx));
+    wf_isa best;
+    ASSERT_OK(wf_choose_isa(NULL, &best));
+    const outcome joined = run(g, WEFT_TRAIN, WEFT_VALUES(dx), best, 1, 0);
+    const outcome apart = run(g, WEFT_TRAIN, WEFT_VALUES(dx), best, 1, WEFT_REWRITE_LOOPS);
+    ck_assert_int_ge(joined.routines, 2);
+    ASSERT_CLOSE(joined.results[0], apart.results[0], 1e-5);
+    weft_graph_free(g);
+}

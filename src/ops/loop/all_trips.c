@@ -169,10 +169,19 @@ static weft_value *before_loop(const wf_body *body, weft_value *value, int reach
                     : build_on_all_trips(body, value, reach, before_loop);
 }
 
+/* A product of a few terms is computed in less time than a result that has left the cache is read.
+ */
+static bool is_cheaper_in_loop(const wf_body *body, const weft_value *product) {
+    enum { MOST_TERMS = 8, LEAST_BYTES = 4 << 20 };
+    return wf_length_of(product->node->inputs[WF_MATMUL_A], -1) <= MOST_TERMS &&
+           wf_tensor_bytes(&product->tensor) >= LEAST_BYTES / body->most_trips;
+}
+
 void wf_hoist_product(weft_rewrite_context *context) {
     const wf_body *body = context->node->body;
     weft_value *product = context->node->outputs[0];
-    if (may_rewrite(context, body) && follows_from_slices(body, product, REACH))
+    if (may_rewrite(context, body) && follows_from_slices(body, product, REACH) &&
+        !is_cheaper_in_loop(body, product))
         context->outputs[0] =
             wf_loop_slice(context->graph, body, before_loop(body, product, REACH));
 }

@@ -239,6 +239,28 @@ static void choose_prefetches(wf_draft *draft, wf_routine *routine) {
     }
 }
 
+static bool fills_stack(const wf_draft *draft, const wf_instruction *instruction) {
+    return instruction->kind == WF_COPY && instruction->is_flat &&
+           draft->windows[instruction->operands[WF_RESULT].window].trip_stride;
+}
+
+/* Stacks that outgrow the cache are written past it, which saves reading each line first. */
+static void choose_streams(wf_draft *draft, wf_routine *routine) {
+    enum { LEAST_STACKED_BYTES = 8 << 20 };
+    wf_instruction *const end = draft->instructions + draft->size.instructions;
+    int64_t bytes = 0;
+    for (const wf_instruction *copy = draft->instructions; copy < end; copy++)
+        if (fills_stack(draft, copy))
+            bytes += wf_tensor_bytes(draft->windows[copy->operands[WF_RESULT].window].tensor);
+    routine->streams = bytes >= LEAST_STACKED_BYTES;
+    for (wf_instruction *copy = draft->instructions; routine->streams && copy < end; copy++) {
+        if (fills_stack(draft, copy) && copy->columns % LINE_FLOATS == 0) {
+            copy->kind = WF_STREAM;
+            draft->windows[copy->operands[WF_RESULT].window].prefetched_bytes = 0;
+        }
+    }
+}
+
 /* ---- The scratch ---- */
 
 /* A product may read two vectors past the end. */
@@ -295,6 +317,7 @@ weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *regio
     if (may_cut_rows)
         cut_into_blocks(draft, &made);
     choose_prefetches(draft, &made);
+    choose_streams(draft, &made);
     made.block_work = work_of_block(draft, made.block_rows);
     made.trips_at_once = trips_at_once(&made);
     if (made.block_work > MOST_BLOCK_WORK ||

@@ -45,6 +45,7 @@ typedef struct wf_operand {
 
 typedef enum wf_instruction_kind {
     WF_COPY,       /* result = a */
+    WF_STREAM,     /* likewise, between dense operands, and past the cache where it can */
     WF_LOAD_BOOLS, /* likewise, from bools */
     WF_STORE_BOOLS,
     WF_APPLY, /* result = formula(a, b, c) */
@@ -83,7 +84,7 @@ struct wf_routine {
     const wf_instruction *parts[WF_ROUTINE_PARTS + 1]; /* each ends where the next begins */
     const wf_window *windows;                          /* from 1 on */
     int32_t window_count;
-    bool prefetches;
+    bool prefetches, streams;
     int32_t rows, block_rows; /* both 0 unless it is cut into blocks */
     int64_t block_work;       /* in a trip, counted in multiply-adds */
     int64_t trips_at_once;

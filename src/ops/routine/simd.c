@@ -61,6 +61,18 @@ WF_ALWAYS_INLINE void copy(const wf_instruction *in, starts windows, int64_t row
     }
 }
 
+/* The rows are whole cache lines. A stack in the caller's memory may still be unaligned. */
+OUT_OF_LINE void stream(const wf_instruction *in, starts windows, int64_t rows) {
+    float *to = address_of(windows, &in->operands[WF_RESULT]);
+    const float *from = address_of(windows, &in->operands[WF_A]);
+    const int64_t count = rows * in->columns;
+    if ((uintptr_t)to % sizeof(vec))
+        copy_run(to, from, count);
+    else
+        for (int64_t j = 0; j < count; j += LANES)
+            vec_stream(to + j, vec_load(from + j));
+}
+
 OUT_OF_LINE void load_bools(const wf_instruction *in, starts windows, int64_t rows) {
     const wf_operand *result = &in->operands[WF_RESULT], *a = &in->operands[WF_A];
     for (int64_t i = 0; i < rows; i++) {
@@ -363,6 +375,9 @@ static void follow(const wf_instruction *in, const wf_instruction *end, starts w
         case WF_COPY:
             copy(in, windows, rows);
             break;
+        case WF_STREAM:
+            stream(in, windows, rows);
+            break;
         case WF_LOAD_BOOLS:
             load_bools(in, windows, rows);
             break;
@@ -416,7 +431,7 @@ static void run_block(const wf_routine *routine, const wf_trips *trips, int64_t 
             windows[w] += trips->first_row * window->trip_stride + first_row * window->row_stride;
     }
     const wf_instruction *const *parts = routine->parts;
-    if (trips->count == 1) {
+    if (trips->count == 1 && !routine->streams) {
         follow(parts[0], parts[WF_ROUTINE_PARTS], windows, rows);
         return;
     }
@@ -433,6 +448,8 @@ static void run_block(const wf_routine *routine, const wf_trips *trips, int64_t 
         follow(parts[WF_EACH_TRIP], parts[WF_AFTER_TRIPS], windows, rows);
     }
     follow(parts[WF_AFTER_TRIPS], parts[WF_ROUTINE_PARTS], windows, rows);
+    if (routine->streams)
+        vec_end_streams();
 }
 
 const wf_routine_kernels WF_FOR_THIS_ISA(wf_routine_kernels) = {LANES, PANEL_WIDTH, run_block};
