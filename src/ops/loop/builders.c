@@ -205,7 +205,8 @@ weft_status weft_if_end(weft_if *branch) {
 /* The value if the side was taken, and zeros if not. */
 static weft_value *take_out(const weft_loop *side, weft_value *value) {
     weft_graph *graph = side->graph;
-    if (!wf_graph_accepts(graph, value, "a result of a branch") || wf_body_of(value) != side->body)
+    if (!wf_graph_accepts(graph, value, "a result of a branch") || !value ||
+        wf_body_of(value) != side->body)
         return value;
     return wf_loop_sum(graph, side->body, value);
 }
