@@ -75,6 +75,7 @@ static weft_status read_properties(wf_cuda_device *cuda) {
 
 static weft_status start(wf_cuda_device *cuda) {
     WF_TRY(check_present(cuda));
+    WF_TRY(wf_cuda_read_unproven_paths(cuda));
     WF_TRY(wf_cuda_enter(cuda));
     WF_TRY(read_properties(cuda));
     const cudaError_t probed = WF_CUDA_RELAXED(wf_cuda_probe_kernels());
@@ -95,12 +96,12 @@ static weft_status open_device(const wf_library *library, const wf_module_option
     if (!cuda)
         return WEFT_ERROR_MEMORY;
     const weft_device id = {WEFT_DEVICE_CUDA, options->index};
-    *cuda =
-        (wf_cuda_device){.device = {&functions, &primitives, id, WF_MAX_STREAMS, WF_CUDA_ALIGNMENT},
-                         .library = library,
-                         .allocator = options->allocator,
-                         .properties = {.allows_tf32 = options->allows_tf32},
-                         .process = wf_process_id()};
+    *cuda = (wf_cuda_device){
+        .device = {&functions, &primitives, id, WF_MAX_STREAMS, WF_CUDA_ALIGNMENT, WF_NO_ROUTINES},
+        .library = library,
+        .allocator = options->allocator,
+        .properties = {.allows_tf32 = options->allows_tf32},
+        .process = wf_process_id()};
     const weft_status status = start(cuda);
     if (status)
         close_device(&cuda->device);

@@ -161,6 +161,11 @@ weft_status wf_cuda_open_blas(wf_cuda_device *cuda, wf_cuda_blas *blas, cudaStre
 void wf_cuda_close_blas(wf_cuda_device *cuda, wf_cuda_blas *blas);
 void wf_cuda_destroy_spare_blas(wf_cuda_device *cuda);
 
+/* ---- unproven.c ---- */
+
+/* Sets properties.paths from the environment. */
+weft_status wf_cuda_read_unproven_paths(wf_cuda_device *cuda);
+
 /* ---- kernels.c and fallback.c ---- */
 
 bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node);

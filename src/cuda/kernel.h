@@ -10,6 +10,23 @@ extern "C" {
 
 #include "graph/op.h"
 
+/* Paths that are off unless the user asks for them: see unproven.c. */
+typedef enum wf_cuda_path {
+    WF_CUDA_PROVEN = 0,
+    WF_CUDA_EPILOGUES = 1, /* cuBLASLt's */
+    WF_CUDA_TENSOR_ATTENTION = 2,
+    WF_CUDA_TENSOR_CONVOLUTION = 4
+} wf_cuda_path;
+
+typedef struct wf_cuda_properties {
+    int capability; /* 80 for sm_80 */
+    int multiprocessors;
+    int threads_per_multiprocessor;
+    int max_shared_bytes; /* per block, static and dynamic together */
+    bool allows_tf32;
+    unsigned paths; /* the sum of the wf_cuda_path flags that are on */
+} wf_cuda_properties;
+
 /* src/cuda/NAME.cu defines an array of these, wf_cuda_NAME_kernels, that ends with a NULL op. */
 typedef struct wf_cuda_kernel {
     /* The op's name. The module is loaded at run time, so it cannot point to the descriptor. */
@@ -22,15 +39,12 @@ typedef struct wf_cuda_kernel {
     /* Optional: the size of context->workspace. The default is none. */
     size_t (*workspace_bytes)(const wf_node *node);
     bool uses_blas; /* it calls wf_cuda_multiply() */
+    /* An unproven kernel is considered only if its path is on. It is then chosen before any proven
+     * one, which remains for the nodes that it does not accept. */
+    wf_cuda_path path;
+    /* Optional: as `accepts`, for a kernel that needs something of the GPU or of the options. */
+    bool (*accepts_on)(const wf_cuda_properties *gpu, const wf_node *node);
 } wf_cuda_kernel;
-
-typedef struct wf_cuda_properties {
-    int capability; /* 80 for sm_80 */
-    int multiprocessors;
-    int threads_per_multiprocessor;
-    int max_shared_bytes; /* per block, static and dynamic together */
-    bool allows_tf32;
-} wf_cuda_properties;
 
 const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context);
 

@@ -13,15 +13,29 @@ static const wf_cuda_kernel *const families[] = {
 #include "cuda_families.inc"
 };
 
-static const wf_cuda_kernel *find_kernel(const wf_node *node) {
+static bool can_run(const wf_cuda_kernel *kernel, const wf_cuda_properties *gpu,
+                    const wf_node *node) {
+    return strcmp(kernel->op, node->op->name) == 0 && !(kernel->path & ~gpu->paths) &&
+           (!kernel->accepts || kernel->accepts(node)) &&
+           (!kernel->accepts_on || kernel->accepts_on(gpu, node));
+}
+
+/* The first unproven kernel that is on and can run the node, or else the first proven one. */
+static const wf_cuda_kernel *find_kernel(const wf_device *device, const wf_node *node) {
+    const wf_cuda_properties *gpu = &((const wf_cuda_device *)device)->properties;
+    const wf_cuda_kernel *proven = NULL;
     if (node->op->flags & WF_OP_FROM_USER)
         return NULL;
-    for (size_t family = 0; family < WF_LENGTH(families); family++)
-        for (const wf_cuda_kernel *kernel = families[family]; kernel->op; kernel++)
-            if (strcmp(kernel->op, node->op->name) == 0 &&
-                (!kernel->accepts || kernel->accepts(node)))
+    for (size_t family = 0; family < WF_LENGTH(families); family++) {
+        for (const wf_cuda_kernel *kernel = families[family]; kernel->op; kernel++) {
+            if (!can_run(kernel, gpu, node))
+                continue;
+            if (kernel->path != WF_CUDA_PROVEN || !gpu->paths)
                 return kernel;
-    return NULL;
+            proven = proven ? proven : kernel;
+        }
+    }
+    return proven;
 }
 
 const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context) {
@@ -29,9 +43,8 @@ const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *cont
 }
 
 bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node) {
-    (void)device;
     /* A user's compute_cuda counts only beside its compute, as weft/op.h says. */
-    return find_kernel(node) || (node->op->compute && node->op->compute_cuda);
+    return find_kernel(device, node) || (node->op->compute && node->op->compute_cuda);
 }
 
 /* A user's kernel cannot see the status word, so the host looks for it. */
@@ -43,10 +56,9 @@ static weft_status update_unless_failed(weft_compute_context *context) {
 
 weft_status wf_cuda_choose_kernel(wf_device *device, const weft_compute_context *context,
                                   wf_kernel *kernel) {
-    (void)device;
     wf_cuda_queue *queue = (wf_cuda_queue *)context->queue;
     const wf_node *node = context->node;
-    const wf_cuda_kernel *own = find_kernel(node);
+    const wf_cuda_kernel *own = find_kernel(device, node);
     if (own) {
         kernel->launch = own->launch;
         kernel->workspace_bytes = own->workspace_bytes ? own->workspace_bytes(node) : 0;

@@ -136,7 +136,12 @@ wf_device *wf_open_cpu(const weft_allocator *allocator) {
     cpu_device *cpu = wf_allocate(allocator, sizeof *cpu);
     if (!cpu)
         return NULL;
-    *cpu = (cpu_device){{&functions, &wf_cpu_primitives, {WEFT_DEVICE_CPU, 0}, 1, WF_ALIGNMENT},
+    *cpu = (cpu_device){{&functions,
+                         &wf_cpu_primitives,
+                         {WEFT_DEVICE_CPU, 0},
+                         1,
+                         WF_ALIGNMENT,
+                         WF_ROUTINES_ON_HOST},
                         allocator};
     return &cpu->device;
 }

@@ -7,6 +7,8 @@
 enum { WF_MAX_STREAMS = 4 };
 
 typedef struct wf_device wf_device;
+struct wf_routine;
+struct wf_trips;
 
 /* One plan's streams, events and status word. The status word is where a kernel that finds bad data
  * says so. It lives on the device, so that later kernels can see it without waiting for the host.
@@ -89,7 +91,23 @@ typedef struct wf_device_functions {
     weft_status (*end_capture)(wf_queue *queue, weft_status enqueued, void **recording);
     weft_status (*replay)(wf_queue *queue, void *recording);
     void (*release_recording)(wf_device *device, void *recording);
+
+    /* Needed only with WF_ROUTINES_ON_DEVICE. The first copies a routine into new device memory,
+     * which the caller releases, or leaves `loaded` NULL if the device would not gain from it. The
+     * second enqueues all the trips on context->stream. */
+    weft_status (*load_routine)(wf_device *device, const struct wf_routine *routine, void **loaded);
+    weft_status (*launch_routine)(const weft_compute_context *context,
+                                  const struct wf_routine *routine, const void *loaded,
+                                  const struct wf_trips *trips);
 } wf_device_functions;
+
+/* Whether small steps are joined into routines (graph/loops/routine.h), and what runs those. Every
+ * other fusion makes a node, and a device has it if has_kernel accepts that node. */
+typedef enum wf_routine_support {
+    WF_NO_ROUTINES,
+    WF_ROUTINES_ON_HOST,
+    WF_ROUTINES_ON_DEVICE
+} wf_routine_support;
 
 /* A device's own struct starts with this. */
 struct wf_device {
@@ -98,6 +116,7 @@ struct wf_device {
     weft_device id;
     int stream_count;
     size_t alignment; /* of buffers in the arena */
+    wf_routine_support routines;
 };
 
 /* Memory that the host can address, and kernels that have finished when they return. */

@@ -56,6 +56,7 @@ typedef struct wf_step {
     const wf_loop_steps *within;   /* the innermost loop whose entry and exit it lies between */
     /* A routine runs in place of this step and its followers, or of the trips that it enters. */
     const wf_routine *routine;
+    void *loaded_routine; /* its copy on a device that is not the host */
     int32_t followers;
     bool is_joined; /* to the routine of an earlier step */
 } wf_step;

@@ -68,3 +68,17 @@ TEST(no_module) {
     setenv("WEFT_CUDA_MODULE", "libm.so.6", 1);
     assert_refused("cuda:0", "is not the CUDA module");
 }
+
+TEST(names_of_unproven_paths) {
+    const char *const good[] = {"", "all", "attention", "epilogues,convolution",
+                                " epilogues, all,"};
+    for (size_t i = 0; i < sizeof good / sizeof *good; i++) {
+        setenv("WEFT_CUDA_UNPROVEN", good[i], 1);
+        assert_opens("cuda", WEFT_DEVICE_CUDA, 0, NULL);
+    }
+    setenv("WEFT_CUDA_UNPROVEN", "attention,epilogue", 1);
+    ck_assert_int_eq(open_named("cuda", NULL).index, -1);
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_ARGUMENT, "has \"epilogue\"");
+    assert_opens("auto", WEFT_DEVICE_CPU, 0, "WEFT_CUDA_UNPROVEN");
+    ck_assert_int_eq(wf_sim_live_objects(), 0);
+}

@@ -67,11 +67,11 @@ static weft_status join_steps(const finder *f, int32_t begin, int32_t end) {
     return WEFT_OK;
 }
 
-/* Only the CPU has routines. A plan that checks each value needs them all in memory. */
+/* A plan that checks each value needs them all in memory. */
 weft_status wf_find_routines(wf_program *program, const wf_binding *binding) {
     const weft_graph *graph = program->graph;
     if (!graph->routines || (binding->disabled_rewrites & WEFT_REWRITE_LOOPS) ||
-        !wf_is_host(program->plan->executor->device))
+        program->plan->executor->device->routines == WF_NO_ROUTINES)
         return WEFT_OK;
     const finder f = {
         program,

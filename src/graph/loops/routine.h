@@ -1,4 +1,4 @@
-/* A routine is one CPU kernel that does the work of several small steps: all those of a loop's
+/* A routine is one kernel that does the work of several small steps: all those of a loop's
  * trip, or some that follow each other elsewhere. Steps of a few dozen elements would otherwise
  * spend most of their time on being called. This is how the executor, which names no op, reaches
  * src/ops/routine. */
@@ -11,7 +11,7 @@ typedef struct wf_routine wf_routine;
 
 /* Steps `begin` to `end` - 1 of a program. Their tensors have no addresses yet. */
 typedef struct wf_stretch {
-    const struct wf_cpu *cpu;
+    const struct wf_cpu *cpu; /* NULL if a GPU will run the routine */
     const weft_compute_context *const *steps;
     int32_t begin, end;
     const wf_body *body;        /* set if they are a whole trip of this loop */
