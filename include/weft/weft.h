@@ -61,6 +61,7 @@
 #include <weft/init.h>
 #include <weft/kv_cache.h>
 #include <weft/layout.h>
+#include <weft/linalg.h>
 #include <weft/loss.h>
 #include <weft/matmul.h>
 #include <weft/metrics.h>

@@ -232,6 +232,13 @@ weft_status wf_describe_fault(const wf_fault *fault) {
     if (fault->kind == WF_BLANK_LABEL)
         return wf_fail(WEFT_ERROR_DATA, "label %" PRId64 " at position %" PRId64 " is the blank",
                        fault->value, fault->position);
+    if (fault->kind == WF_SINGULAR_MATRIX || fault->kind == WF_INDEFINITE_MATRIX)
+        return wf_fail(WEFT_ERROR_DATA,
+                       "matrix %" PRId64 " of a batch of %" PRId64
+                       " is %s: there is no usable pivot in column %" PRId64,
+                       fault->position, fault->limit,
+                       fault->kind == WF_SINGULAR_MATRIX ? "singular" : "not positive definite",
+                       fault->value);
     const char *what = fault->kind == WF_BAD_LABEL           ? "label"
                        : fault->kind == WF_BAD_INDEX         ? "index"
                        : fault->kind == WF_BAD_INPUT_LENGTH  ? "input length"

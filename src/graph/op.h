@@ -147,7 +147,10 @@ typedef enum wf_fault_kind {
     WF_BLANK_LABEL,
     WF_BAD_INPUT_LENGTH,
     WF_BAD_TARGET_LENGTH,
-    WF_ZERO_DIVISOR
+    WF_ZERO_DIVISOR,
+    /* For these two, the position is the matrix's, of `limit`, and the value is a column. */
+    WF_SINGULAR_MATRIX,
+    WF_INDEFINITE_MATRIX
 } wf_fault_kind;
 
 /* The status word of a run, in device memory. Once it is set, no variable is updated. */
