@@ -44,12 +44,32 @@
 #define WEFT_VERSION_MINOR 1
 #define WEFT_VERSION_PATCH 0
 
-#if defined(WEFT_BUILDING_STATIC_LIBRARY) /* A plug-in that links it then exports none of it. */
-#define WEFT_API extern
-#elif defined(__cplusplus)
-#define WEFT_API extern "C" __attribute__((visibility("default")))
+#if defined(WEFT_BUILDING_STATIC_LIBRARY)
+#define WEFT_EXPORT
+#elif defined(_WIN32) && defined(WEFT_BUILDING_DLL)
+#define WEFT_EXPORT __declspec(dllexport)
+#elif !defined(_WIN32) && defined(__GNUC__)
+#define WEFT_EXPORT __attribute__((visibility("default")))
 #else
-#define WEFT_API extern __attribute__((visibility("default")))
+#define WEFT_EXPORT
+#endif
+
+/* Marks the library's functions. A program defines nothing to choose between the shared library and
+ * the static one, on any system. A plug-in that links the static one exports none of it. */
+#ifdef __cplusplus
+#define WEFT_API extern "C" WEFT_EXPORT
+#else
+#define WEFT_API extern WEFT_EXPORT
+#endif
+
+/* Has the compiler check calls of a function whose argument at `position` is a format of ISO C's
+ * printf. MinGW's GCC would otherwise check for Microsoft's older formats. */
+#if defined(__MINGW32__) && !defined(__clang__)
+#define WEFT_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
+#elif defined(__GNUC__)
+#define WEFT_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#else
+#define WEFT_PRINTF(position)
 #endif
 
 typedef enum weft_status {

@@ -97,8 +97,7 @@ WEFT_API weft_value *weft_apply(weft_graph *graph, const weft_op *op, weft_value
 /* Sets this thread's last error and returns `status`, which must not be WEFT_OK.
  * For any callback: `return weft_op_fail(WEFT_ERROR_SHAPE, "needs rank 2, not %d", rank);`.
  * The library puts the node and the op in front of the message. */
-WEFT_API weft_status weft_op_fail(weft_status status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+WEFT_API weft_status weft_op_fail(weft_status status, const char *format, ...) WEFT_PRINTF(2);
 
 /* ---- infer_shape ---- */
 

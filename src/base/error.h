@@ -6,7 +6,7 @@
 
 #include <weft/base.h>
 
-#define WF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define WF_PRINTF(format_index) WEFT_PRINTF(format_index)
 
 enum { WF_MESSAGE_BYTES = 2048 };
 

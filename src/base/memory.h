@@ -30,8 +30,7 @@ typedef struct wf_region {
 } wf_region;
 
 void *wf_region_allocate(wf_region *region, size_t count, size_t item_size);
-char *wf_region_format(wf_region *region, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+char *wf_region_format(wf_region *region, const char *format, ...) WEFT_PRINTF(2);
 /* Releases `piece`, which the region gave, and every piece that it has given since. */
 void wf_region_rewind(wf_region *region, const void *piece);
 void wf_region_release(wf_region *region);

@@ -11,7 +11,8 @@
 #include "platform/processor.h"
 
 /* A row of the table of instruction sets in isa.c, which gives the features that each needs. They
- * go from the narrowest to the widest. On AArch64 the baseline is NEON. */
+ * go from the narrowest to the widest. On AArch64 the baseline is NEON. On any other processor but
+ * x86-64 it is portable C, in which the compiler turns each vector operation into scalar ones. */
 typedef enum wf_isa { WF_ISA_BASELINE, WF_ISA_AVX2, WF_ISA_AVX512, WF_ISA_COUNT } wf_isa;
 
 #ifdef __x86_64__

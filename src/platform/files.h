@@ -1,4 +1,4 @@
-/* Paths, reading a file, and replacing a file in one step.
+/* Paths, reading a file, and replacing a file in one step. On Windows paths are UTF-8.
  *
  * A function here that can fail returns NULL, or else its problem, such as "cannot open the file".
  * Then errno holds the cause, or is 0 if there is no more to say. */
@@ -16,7 +16,11 @@ typedef enum wf_path_kind { WF_PATH_MISSING, WF_PATH_FOLDER, WF_PATH_FILE } wf_p
 /* Follows links. Whatever is there and is no folder counts as a file. */
 wf_path_kind wf_kind_of_path(const char *path);
 
-/* Gives the absolute path with no links in it. If it cannot, errno holds the cause. */
+/* The length of the folders at the start of a path, with the separator after them. */
+int wf_folder_length(const char *path);
+
+/* Gives the absolute path with no links in it, and with `/` after each folder on every system. If
+ * it cannot, errno holds the cause. */
 bool wf_resolve_path(const char *path, char resolved[WF_PATH_BYTES]);
 
 /* Whether the name fits a shell's pattern, which may have `*`, `?` and `[...]`. */

@@ -1,5 +1,6 @@
 /* The floating-point state that kernels run in: round to nearest, no traps, and subnormal numbers
- * taken as zero, because they slow some processors a hundredfold. */
+ * taken as zero, because they slow some processors a hundredfold. ISO C cannot ask for the last,
+ * so only x86-64 and AArch64 have it. */
 #ifndef WF_PLATFORM_FLOAT_STATE_H
 #define WF_PLATFORM_FLOAT_STATE_H
 

@@ -19,9 +19,9 @@ wf_features wf_processor_features(void);
 
 /* Goes in each turn of a loop that waits for another thread, to spare the core's other work. */
 static inline void wf_pause_in_spin(void) {
-#ifdef __x86_64__
+#if defined(__x86_64__)
     __builtin_ia32_pause();
-#else
+#elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
 }

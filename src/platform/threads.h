@@ -19,9 +19,14 @@ void wf_unlock(wf_mutex *mutex);
 
 /* Lets go of the mutex while it sleeps. It may return early, so the caller checks in a loop. */
 void wf_wait_for(wf_condition *condition, wf_mutex *mutex);
+
+/* The caller holds the mutex that the waiting threads gave. */
 void wf_wake_all(wf_condition *condition);
 
 typedef uintptr_t wf_thread;
+
+/* False in a build without threads, where wf_start_thread() always fails. */
+bool wf_has_threads(void);
 
 /* Returns 0, or the system's number for the error. The thread blocks every signal but those that
  * report its own faults, so that the program's signals reach the program's threads. */

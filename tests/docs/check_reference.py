@@ -14,7 +14,7 @@ from pages import ROOT
 from references import COMMENT, NAME
 
 # Include guards, and what only the build defines.
-NOT_DECLARED = re.compile(r"WEFT_\w+_H|WEFT_BUILDING_STATIC_LIBRARY")
+NOT_DECLARED = re.compile(r"WEFT_\w+_H|WEFT_BUILDING_\w+|WEFT_EXPORT")
 
 
 def letters_of(text: str) -> str:
