@@ -15,6 +15,8 @@ typedef struct weft_infer_context weft_infer_context;
 typedef struct weft_gradient_context weft_gradient_context;
 typedef struct weft_compute_context weft_compute_context;
 typedef struct weft_rewrite_context weft_rewrite_context;
+typedef struct weft_tangent_context weft_tangent_context;
+typedef struct weft_batch_context weft_batch_context;
 
 typedef enum weft_attribute_type {
     WEFT_ATTRIBUTE_INT = 1,   /* int64_t */
@@ -77,6 +79,12 @@ typedef struct weft_op {
      * replayed. Without it a GPU runs `decompose`, or else `compute` on copies in host memory. */
     weft_status (*compute_cuda)(weft_compute_context *context);
     const struct weft_op_internals *internals; /* NULL: only the library's own ops have any */
+    /* Optional, for forward mode: builds the outputs' tangents from those of the inputs. Without
+     * it they are derived from `gradient`, or else from `decompose`. See weft/tangent.h. */
+    weft_status (*tangent)(weft_tangent_context *context);
+    /* Optional, for weft_vmap(): builds the op for a whole batch at once. Without it, the op runs
+     * once for each sample. */
+    weft_status (*batch)(weft_batch_context *context);
 } weft_op;
 
 /* Checks and copies the descriptor. Returns the graph's copy, for weft_apply(), or NULL as a

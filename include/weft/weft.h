@@ -78,6 +78,7 @@
 #include <weft/signal.h>
 #include <weft/softmax.h>
 #include <weft/state.h>
+#include <weft/tangent.h>
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>
 

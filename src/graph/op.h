@@ -47,6 +47,12 @@ enum {
     /* The op declares state that a plan carries between runs, or updates it: see state.h. */
     WF_OP_STATE = 1 << 28,
     WF_OP_ADVANCES_STATE = 1 << 29,
+    /* Its outputs are linear in all the inputs that take a gradient together, as a sum or a
+     * concatenation is. So its tangent is the same op on their tangents. WF_OP_MOVES_ELEMENTS
+     * implies this. */
+    WF_OP_LINEAR = 1 << 14,
+    /* It is a product of inputs 0 and 1, linear in each, to which input 2 may add a bias. */
+    WF_OP_BILINEAR = 1 << 15,
 
     /* The rest tell mixed precision how to cast the op's float inputs. With none of them, it casts
      * nothing. */
