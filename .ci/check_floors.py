@@ -16,7 +16,7 @@ FLOORS = (
     "graph cpu",
     "exec ops",
     "nn cuda io",
-    "formats data text dist",
+    "formats data text dist generate",
     "onnx",
 )
 FLOOR_OF = {folder: floor for floor, names in enumerate(FLOORS) for folder in names.split()}
