@@ -111,8 +111,7 @@ static weft_status check_caller(weft_graph *graph) {
     return weft_graph_status(graph);
 }
 
-weft_status weft_attempt_begin(weft_graph *graph) {
-    WF_TRY(check_caller(graph));
+static weft_status begin_attempt(weft_graph *graph) {
     if (graph->status) {
         graph->late_attempts++;
         return weft_graph_status(graph);
@@ -128,8 +127,7 @@ weft_status weft_attempt_begin(weft_graph *graph) {
     return WEFT_OK;
 }
 
-weft_status weft_attempt_end(weft_graph *graph) {
-    WF_TRY(check_caller(graph));
+static weft_status end_attempt(weft_graph *graph) {
     const weft_status status = weft_graph_status(graph);
     if (graph->late_attempts > 0) {
         graph->late_attempts--;
@@ -148,4 +146,27 @@ weft_status weft_attempt_end(weft_graph *graph) {
     while (!graph->attempt && graph->watchers)
         wf_stop_watching(graph, graph->watchers);
     return status;
+}
+
+weft_status weft_attempt_begin(weft_graph *graph) {
+    WF_TRY(check_caller(graph));
+    return begin_attempt(graph);
+}
+
+weft_status weft_attempt_end(weft_graph *graph) {
+    WF_TRY(check_caller(graph));
+    return end_attempt(graph);
+}
+
+/* Binding changes older values in ways that no attempt records. */
+bool wf_build_or_undo(weft_graph *graph, weft_status (*build)(void *argument), void *argument) {
+    if (graph->status)
+        return false;
+    const bool can_undo = !graph->binding;
+    if ((!can_undo || begin_attempt(graph) == WEFT_OK) && build(argument))
+        wf_graph_failed(graph);
+    const weft_status status = can_undo ? end_attempt(graph) : WEFT_OK;
+    if (status == WEFT_ERROR_MEMORY)
+        wf_graph_failed(graph);
+    return status && !graph->status;
 }

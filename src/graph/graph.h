@@ -173,6 +173,11 @@ weft_status wf_remember_field(weft_graph *graph, void *field, size_t bytes);
 /* Adds a new name to one of the graph's maps, so that an undo can remove it. */
 weft_status wf_put_name(weft_graph *graph, wf_name_map *map, const char *name, void *item);
 
+/* An attempt of the library's own, for a builder that has a second way to try. Calls `build`, and
+ * returns true if that failed and was undone. A lack of memory stays the graph's error, and so does
+ * any failure in a bound graph. */
+bool wf_build_or_undo(weft_graph *graph, weft_status (*build)(void *argument), void *argument);
+
 /* Refuses to compile while an attempt is open. */
 weft_status wf_check_no_attempt(const weft_graph *graph);
 
