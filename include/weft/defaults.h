@@ -34,6 +34,7 @@
 #include <weft/reduce.h>
 #include <weft/signal.h>
 #include <weft/tokenizer.h>
+#include <weft/vmap.h>
 
 WEFT_API weft_status weft_adagrad_defaults(weft_adagrad_options *options, size_t size);
 WEFT_API weft_status weft_adamw_defaults(weft_adamw_options *options, size_t size);
@@ -89,5 +90,6 @@ WEFT_API weft_status weft_tokenizer_defaults(weft_tokenizer_options *options, si
 WEFT_API weft_status weft_topk_defaults(weft_topk_options *options, size_t size);
 WEFT_API weft_status weft_training_defaults(weft_training_options *options, size_t size);
 WEFT_API weft_status weft_transformer_defaults(weft_transformer_options *options, size_t size);
+WEFT_API weft_status weft_vmap_defaults(weft_vmap_options *options, size_t size);
 
 #endif

@@ -81,5 +81,6 @@
 #include <weft/tangent.h>
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>
+#include <weft/vmap.h>
 
 #endif
