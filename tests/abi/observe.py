@@ -140,7 +140,7 @@ def describe_macros(includes: str, structs: dict[str, Node]) -> Iterator[str]:
             yield fact(f"macro {name}", words(f"takes ({re.sub(r'[a-z_]+', '_', parameters[1:])}"))
         elif sized := re.match(r"\{ *sizeof\((\w+)\)", body):
             yield from describe_defaults(name, sized[1], structs[sized[1]])
-        elif re.search(r"[{\"]", body):
+        elif re.search(r"[{\"]|WEFT_EXPORT", body):
             yield fact(f"macro {name}", words("defined"))
         else:
             yield fact(f"macro {name}", f"NUMBER({name})")
