@@ -113,6 +113,7 @@ endif()
 
 include(fuzz/Fuzz.cmake)
 include(cuda_sim/Simulator.cmake)
+include(census/Census.cmake)
 include(golden/Golden.cmake)
 include(manual/Manual.cmake)
 include(faults/Faults.cmake)

@@ -52,8 +52,7 @@ static int64_t median_of(wf_timing timing) {
     return timing.durations[wf_max(count - 1, 0) / 2];
 }
 
-/* A broadcast counts as what it repeats, and a variable that is updated counts twice. */
-static double bytes_moved(const weft_compute_context *context) {
+double wf_least_bytes(const weft_compute_context *context) {
     const wf_node *node = context->node;
     if (wf_loop_role_of(node) == WF_LOOP_SLICE) /* these two touch one row of their sequence */
         return 2 * (double)wf_tensor_bytes(context->outputs[0]);
@@ -98,7 +97,7 @@ static cost cost_of(const wf_program *program, int32_t step) {
                   1,
                   (double)median_of(program->timings[step]),
                   calls * flops_of(program, step),
-                  calls * bytes_moved(context)};
+                  calls * wf_least_bytes(context)};
 }
 
 static void add_cost(cost *sum, const cost *part) {
@@ -272,7 +271,7 @@ static void write_event(wf_writer *out, const wf_program *program, int32_t step)
     wf_write(out, "\", \"shapes\": \"");
     write_shapes(out, context);
     wf_write(out, "\", \"GB/s\": ");
-    write_ratio(out, 0, bytes_moved(context), (double)duration);
+    write_ratio(out, 0, wf_least_bytes(context), (double)duration);
     if (context->node->flops > 0) {
         wf_write(out, ", \"GFLOP/s\": ");
         write_ratio(out, 0, context->node->flops, (double)duration);

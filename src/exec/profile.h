@@ -18,4 +18,8 @@ typedef struct wf_timing {
 void wf_note_run(wf_program *program);
 void wf_note_time(const wf_program *program, int32_t step, int64_t start);
 
+/* What one call of a step must read and write: each input and output once. A broadcast counts as
+ * what it repeats, and a variable that is updated counts twice. */
+double wf_least_bytes(const weft_compute_context *context);
+
 #endif

@@ -98,6 +98,8 @@ template <typename Real> void multiply(const Product &product, int64_t batch) {
     const std::vector<Real> a = gather<Real>(product.a, batch, product.tf32);
     const std::vector<Real> b = gather<Real>(product.b, batch, product.tf32);
     const size_t m = (size_t)c.rows, k = (size_t)product.a.columns;
+    if (product.beta != 0)
+        touch_matrix(c, batch, Access::read);
     touch_matrix(c, batch, Access::write);
     std::vector<Real> sums(m);
     for (size_t column = 0; column < (size_t)c.columns; column++) {

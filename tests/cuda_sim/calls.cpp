@@ -23,7 +23,7 @@ uint64_t seed_from_environment() {
 }
 
 uint64_t seed = seed_from_environment(), draws;
-int device_count = 2;
+int device_count = 2, multiprocessors = 2;
 bool faulted;
 int64_t injected_count;
 std::map<std::string_view, int64_t> call_counts;
@@ -127,6 +127,11 @@ void wf_sim_set_device_count(int count) {
     device_count = count;
 }
 
+void wf_sim_set_multiprocessors(int count) {
+    const auto held = lock();
+    multiprocessors = count;
+}
+
 int64_t wf_sim_live_objects(void) {
     const auto held = lock();
     return live_objects;
@@ -193,11 +198,10 @@ cudaError_t cudaSetDevice(int index) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int index) {
-    /* Few multiprocessors, so that small tests take several turns of a grid-stride loop. */
-    static const std::map<cudaDeviceAttr, int> attributes = {
+    const std::map<cudaDeviceAttr, int> attributes = {
         {cudaDevAttrComputeCapabilityMajor, 8},
         {cudaDevAttrComputeCapabilityMinor, 0},
-        {cudaDevAttrMultiProcessorCount, 2},
+        {cudaDevAttrMultiProcessorCount, multiprocessors},
         {cudaDevAttrMaxThreadsPerMultiProcessor, MAX_BLOCK_THREADS},
         {cudaDevAttrMaxSharedMemoryPerBlockOptin, MAX_SHARED_BYTES}};
     SIM_CALL();

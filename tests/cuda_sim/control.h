@@ -19,6 +19,9 @@ void wf_sim_set_seed(uint64_t seed);
 /* The default is 2. With 0, the machine has no driver. */
 void wf_sim_set_device_count(int count);
 
+/* The default is 2, so that small tests take several turns of a grid-stride loop. */
+void wf_sim_set_multiprocessors(int count);
+
 /* cudaMalloc fails once this much device memory would be in use. */
 void wf_sim_set_memory_limit(size_t bytes);
 size_t wf_sim_memory_in_use(void);
@@ -36,6 +39,24 @@ void wf_sim_set_faulted(bool faulted);
 
 /* How often the function `name` has been called. NULL counts the calls of all. */
 int64_t wf_sim_call_count(const char *name);
+
+/* What some work has done. Bytes are those of device memory, counted as the work runs. */
+typedef struct wf_sim_census {
+    int64_t launches;   /* kernels, and calls of cuBLAS or cuBLASLt */
+    int64_t copies;     /* and fills */
+    int64_t host_waits; /* for work that the host did not yet know to have ended */
+    /* A byte counts once for each launch or copy that reads it, and once for each that writes it.
+     */
+    int64_t moved_bytes;
+    int64_t requested_bytes; /* every load and store counts, however often it repeats */
+} wf_sim_census;
+
+/* Waits from now on are added to `census`. So is the work that is queued or captured from now on,
+ * whenever it runs. NULL stops that. Returns the census that it replaces. */
+wf_sim_census *wf_sim_count_into(wf_sim_census *census);
+
+/* While this is set, launches are counted but do nothing, and so move no bytes. */
+void wf_sim_set_dry(bool is_dry);
 
 /* Work runs only while the host waits for it. This runs all of it, and orders nothing. */
 void wf_sim_drain(void);

@@ -102,6 +102,9 @@ void settle(const Visit &visit) {
         else
             unlink_use(*link);
     }
+    if (running->work.census && line.device != PINNED)
+        running->work.census->moved_bytes += __builtin_popcountll(now.read | now.atomic) +
+                                             __builtin_popcountll(now.written | now.atomic);
     add_use(line, now);
     line.visit = 0;
     pinned_writes += line.device == PINNED && (now.written | now.atomic);
@@ -125,6 +128,8 @@ void touch_line(size_t index, size_t first, size_t count, Access access) {
         visits.push_back({index, {}});
         line.visit = (uint32_t)visits.size();
     }
+    if (running->work.census && line.device != PINNED)
+        running->work.census->requested_bytes += (int64_t)count;
     Bytes &bytes = visits[line.visit - 1].bytes;
     uint64_t &mask = access == Access::read    ? bytes.read
                      : access == Access::write ? bytes.written

@@ -61,6 +61,7 @@ struct Work {
     const void *code; /* the kernel, if it is one */
     std::function<void()> run;
     std::function<bool()> is_stuck = nullptr; /* it cannot run while this holds */
+    wf_sim_census *census = nullptr;          /* set by submit() */
 };
 
 struct Task {
@@ -112,6 +113,13 @@ void end_task();
 
 /* Goes up whenever a task may have written pinned memory. */
 extern uint64_t pinned_writes;
+
+/* ---- census.cpp ---- */
+
+extern wf_sim_census *current_census;
+
+/* Counts work that is about to run. False if it is to be left out. */
+bool count_work(const Work &work);
 
 /* ---- grid.cpp and races.cpp: the threads of one launch ---- */
 

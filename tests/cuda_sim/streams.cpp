@@ -63,7 +63,7 @@ bool run_one_task() {
     std::deque<Task> &tasks = ready[random_below(ready.size())]->tasks;
     const Task task = std::move(tasks.front());
     tasks.pop_front();
-    if (!is_faulted()) {
+    if (!is_faulted() && count_work(task.work)) {
         set_device_memory_open(true);
         begin_task(task);
         task.work.run();
@@ -74,6 +74,8 @@ bool run_one_task() {
 }
 
 void wait_for(const Clock &clock) {
+    if (current_census && !awaited.covers(clock))
+        current_census->host_waits++;
     while (!finished.covers(clock))
         if (!run_one_task())
             report("the host waits for work that can never run");
@@ -165,6 +167,7 @@ cudaError_t catch_up(cudaStream_t stream) {
 
 cudaError_t submit(cudaStream_t stream, Work work) {
     stream = resolve(stream);
+    work.census = current_census;
     if (stream->capture)
         return capture_work(stream, std::move(work));
     SIM_TRY(catch_up(stream));
