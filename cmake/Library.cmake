@@ -44,6 +44,17 @@ list(APPEND sources ${system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
 
+# A source that builds, reads or writes graphs, and holds no kernel, is no part of a run. So a
+# release compiles it for size.
+foreach(source ${sources})
+  if(source MATCHES "/src/(formats|generate|graph|nn|onnx|ops)/" AND NOT source MATCHES "/cpu[^/]*$")
+    file(STRINGS ${source} kernel_lines REGEX "weft_compute_context|wf_cpu ")
+    if(NOT kernel_lines)
+      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+    endif()
+  endif()
+endforeach()
+
 # The registry's list of ops is found in the sources. It is written now too, for tools that read the
 # sources without building them.
 set(op_lists ${PROJECT_BINARY_DIR}/registry/op_lists.inc)
@@ -69,7 +80,7 @@ target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 # are compiled again for f64: see src/cpu/scalar.h.
 set(f64_simd_sources ${simd_sources})
 list(FILTER f64_simd_sources INCLUDE REGEX
-     "/((elementwise|loss|optimizer|pooling|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
+     "/((elementwise|linalg|loss|optimizer|pooling|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
 file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
 list(APPEND f64_simd_sources ${gemm_sources})
 # These are compiled only beside the f64 kernels: the CTC loss, which computes in f64 whatever its
