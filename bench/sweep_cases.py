@@ -674,6 +674,37 @@ def products() -> Iterator[Case]:
     yield from (einsum(*each) for each in EINSUMS)
 
 
+LINEAR_ALGEBRA: dict[str, tuple[Function, tuple[object, ...]]] = {
+    "cholesky": (torch.linalg.cholesky, ()),
+    "inverse": (torch.linalg.inv, ()),
+    "determinant": (torch.linalg.det, ()),
+    "log_determinant": (lambda a: torch.linalg.slogdet(a).logabsdet, (None,)),
+    "solve": (torch.linalg.solve, ()),
+    "solve_triangular": (partial(torch.linalg.solve_triangular, upper=False), (0,)),
+}
+
+
+def on_matrices(op: str, shape: Dims, dtype: str) -> Case:
+    """The matrix is a + a' + the identity, for small a, so that it is positive definite."""
+    function, after = LINEAR_ALGEBRA[op]
+    identity, bound = torch.eye(shape[-1], dtype=TYPES[dtype]), 0.1 / math.sqrt(shape[-1])
+
+    def ours(weft: Graph, a: Handle, *b: Handle) -> Handle:
+        symmetric = weft.build("add", a, weft.build("transpose", a, -2, -1))
+        matrix = weft.build("add", symmetric, weft.constant(identity.numpy()))
+        return weft.build(op, matrix, *b, *after)
+
+    operands = [Operand(shape, low=-bound, high=bound), Operand((*shape[:-1], 16))]
+    operands = operands[: 2 if op.startswith("solve") else 1]
+    sides = ours, lambda a, *b: function(a + a.mT + identity, *b)
+    return Case(op, describe(*operands), dtype, operands, *sides)
+
+
+def linear_algebra() -> Iterator[Case]:
+    shapes = (6, 6), (512, 4, 4), (16, 32, 32), SQUARE
+    yield from (on_matrices(*each) for each in product(LINEAR_ALGEBRA, shapes, FLOATS[:2]))
+
+
 # The input, the weight, the stride and the groups.
 CONVOLUTIONS: tuple[tuple[Dims, Dims, int, int], ...] = (
     ((2, 32, 16, 16), (32, 32, 3, 3), 1, 1),
@@ -932,6 +963,6 @@ FAMILIES: dict[str, Callable[[], Iterator[Case]]] = {
     family.__name__: family
     for family in (
         *(elementwise, reductions, softmax, layout, indexing, losses, norms),
-        *(products, convolutions, pooling, attention, signals, random, optimizers),
+        *(products, linear_algebra, convolutions, pooling, attention, signals, random, optimizers),
     )
 }
