@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "graph/batching/rules.h"
 #include "graph/rewrite.h"
 
 typedef struct permute_attributes {
@@ -38,12 +39,21 @@ static weft_status permute_gradient(weft_gradient_context *context) {
     return WEFT_OK;
 }
 
+static weft_status vmap_permute(weft_batch_context *context) {
+    const weft_ints *of_sample = &((const permute_attributes *)context->attributes)->order;
+    weft_ints order = {of_sample->count + 1, {0}};
+    for (int64_t i = 0; i < of_sample->count; i++)
+        order.items[i + 1] = of_sample->items[i] + (of_sample->items[i] >= 0);
+    return wf_vmap_apply(context, &order);
+}
+
 const weft_op wf_permute_op = {
     .name = "permute",
     WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = WF_ATTRIBUTES(permute_attributes, order),
     .infer_shape = infer_permute,
+    .batch = vmap_permute,
     .gradient = permute_gradient,
 };
 
@@ -56,6 +66,18 @@ weft_value *wf_unpermute(weft_graph *graph, weft_value *x, const weft_ints *orde
     for (int64_t i = 0; i < order->count; i++)
         inverse.items[(order->items[i] + order->count) % order->count] = i;
     return wf_permute(graph, x, &inverse);
+}
+
+weft_value *wf_move_axis(weft_graph *graph, weft_value *x, int64_t from, int64_t to) {
+    const int64_t rank = wf_rank_of(x);
+    if (!x || wf_resolve_axis(from, rank, &from) || wf_resolve_axis(to, rank, &to))
+        return wf_graph_failed(graph);
+    weft_ints order = {.count = rank};
+    for (int64_t place = 0, other = 0; place < rank; place++) {
+        other += other == from;
+        order.items[place] = place == to ? from : other++;
+    }
+    return from == to ? x : wf_permute(graph, x, &order);
 }
 
 /* ---- Keeping a layout ---- */

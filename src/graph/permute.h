@@ -13,6 +13,9 @@ weft_value *wf_permute(weft_graph *graph, weft_value *x, const weft_ints *order)
 /* Undoes wf_permute() with that order. */
 weft_value *wf_unpermute(weft_graph *graph, weft_value *x, const weft_ints *order);
 
+/* The view of x that has its axis `from` at `to`, and the others in their order. */
+weft_value *wf_move_axis(weft_graph *graph, weft_value *x, int64_t from, int64_t to);
+
 /* Where the order puts `axis`. */
 int64_t wf_place_in_order(const weft_ints *order, int64_t axis);
 

@@ -1,7 +1,9 @@
 #include "graph/structural.h"
 
 #include <weft/autodiff.h>
+#include <weft/elementwise.h>
 
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "graph/rewrite.h"
 
@@ -43,6 +45,7 @@ const weft_op wf_identity_op = {.name = "identity",
                                 .max_inputs = 2,
                                 .output_count = 1,
                                 .infer_shape = infer_identity,
+                                .batch = wf_vmap_leading_axes,
                                 .gradient = pass_gradient_on,
                                 .specialize = replace_by_input};
 
@@ -65,6 +68,7 @@ static weft_status choose_plain_or_fused(weft_rewrite_context *context) {
 const weft_op wf_plain_or_fused_op = {.name = "plain_or_fused",
                                       WF_ONE_OUTPUT_FROM(2),
                                       .infer_shape = infer_plain_or_fused,
+                                      .batch = wf_vmap_leading_axes,
                                       .gradient = pass_gradient_on,
                                       .specialize = choose_plain_or_fused};
 
@@ -76,6 +80,7 @@ static weft_status infer_stop_gradient(weft_infer_context *context) {
 const weft_op wf_stop_gradient_op = {.name = "stop_gradient",
                                      WF_ONE_OUTPUT_FROM(1),
                                      .infer_shape = infer_stop_gradient,
+                                     .batch = wf_vmap_leading_axes,
                                      .specialize = replace_by_input};
 
 weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x) {
@@ -127,10 +132,19 @@ static weft_status keep_layout(weft_rewrite_context *context) {
                : WEFT_OK;
 }
 
+/* The kernel would need a copy of a shared term for each sample, which "add" broadcasts. */
+static weft_status vmap_accumulate(weft_batch_context *context) {
+    if (wf_is_batched(context, 0) && wf_is_batched(context, 1))
+        return wf_vmap_apply(context, NULL);
+    context->outputs[0] = weft_add(context->graph, context->inputs[0], context->inputs[1]);
+    return weft_graph_status(context->graph);
+}
+
 const weft_op wf_accumulate_op = {.name = "accumulate",
                                   WF_ONE_OUTPUT_FROM(2),
                                   .flags = WF_OP_ANY_DEVICE,
                                   .infer_shape = infer_accumulate,
+                                  .batch = vmap_accumulate,
                                   .gradient = pass_gradient_on,
                                   .compute = compute_accumulate,
                                   .specialize = keep_layout};
@@ -157,6 +171,7 @@ const weft_op wf_copy_op = {.name = "copy",
                             WF_ONE_OUTPUT_FROM(1),
                             .flags = WF_OP_ANY_DEVICE,
                             .infer_shape = infer_copy,
+                            .batch = wf_vmap_leading_axes,
                             .gradient = pass_gradient_on,
                             .compute = compute_copy,
                             .internals = WF_FUSED_BY(drop_needless_copy)};

@@ -1,5 +1,6 @@
 #include "graph/loops/gates.h"
 
+#include "graph/batching/rules.h"
 #include "graph/node.h"
 #include "graph/structural.h"
 
@@ -19,6 +20,13 @@ static weft_status check_condition(const weft_infer_context *context) {
     if (wf_dtype_of(condition) == WEFT_BOOL && wf_rank_of(condition) == 0)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_ARGUMENT, "the condition must be a bool scalar");
+}
+
+static weft_status vmap_side(weft_batch_context *context) {
+    if (wf_batch_inputs_except(context, 1 << CONDITION))
+        return wf_vmap_apply(context, context->attributes);
+    return wf_fail(WEFT_ERROR_UNSUPPORTED, "this branch is chosen when a plan is compiled, so "
+                                           "weft_vmap cannot let each sample choose its side");
 }
 
 /* ---- gate ---- */
@@ -42,6 +50,7 @@ const weft_op wf_gate_op = {.name = "gate",
                             WF_ONE_OUTPUT_FROM(2),
                             .attributes = WF_ATTRIBUTES(gate_attributes, when),
                             .infer_shape = infer_gate,
+                            .batch = vmap_side,
                             .gradient = gate_gradient};
 
 weft_value *wf_gate(weft_graph *graph, weft_value *x, weft_value *condition, bool when) {
@@ -86,6 +95,7 @@ const weft_op wf_either_op = {.name = "either",
                               .max_inputs = 3,
                               .output_count = 1,
                               .infer_shape = infer_either,
+                              .batch = vmap_side,
                               .gradient = either_gradient};
 
 weft_value *wf_either(weft_graph *graph, weft_value *condition, weft_value *if_true,

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "graph/op.h"
 #include "ops/attention/cpu.h"
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/random/random.h"
 #include "ops/registry.h"
@@ -316,6 +317,7 @@ static const weft_op attention_op = {.name = "attention",
                                      .flags = WF_OP_RUNS_IN_HALF,
                                      .attributes = attribute_list,
                                      .infer_shape = infer_attention,
+                                     .batch = wf_vmap_attention,
                                      .gradient = differentiate_attention,
                                      .compute = compute_attention,
                                      .specialize = specialize_attention,
@@ -327,6 +329,7 @@ static const weft_op backward_op = {.name = "attention_backward",
                                     .output_count = 4,
                                     .attributes = attribute_list,
                                     .infer_shape = infer_backward,
+                                    .batch = wf_vmap_attention,
                                     .compute = compute_backward,
                                     .decompose = wf_decompose_attention_backward,
                                     .specialize = specialize_backward,

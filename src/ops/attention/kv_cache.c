@@ -4,6 +4,7 @@
 
 #include <weft/kv_cache.h>
 
+#include "graph/batching/rules.h"
 #include "graph/op.h"
 #include "ops/attention/attention.h"
 
@@ -48,6 +49,7 @@ const weft_op wf_kv_cache_op = {.name = "kv_cache",
                                 WF_ONE_OUTPUT_FROM(2),
                                 .attributes = WF_ATTRIBUTES(wf_kv_cache_attributes, axis, capacity),
                                 .infer_shape = infer_cache,
+                                .batch = wf_vmap_refuse_state,
                                 .compute = compute_cache};
 
 bool wf_has_kv_cache(const weft_graph *graph) {

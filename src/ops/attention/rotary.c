@@ -7,6 +7,7 @@
 #include "graph/op.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/cpu.h"
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 
 /* The builder gets these right, but a model file may not. */
@@ -88,6 +89,7 @@ const weft_op wf_rotate_pairs_op = {.name = "rotate_pairs",
                                     WF_ONE_OUTPUT_FROM(3),
                                     .attributes = WF_ATTRIBUTES(wf_rotate_attributes, interleaved),
                                     .infer_shape = infer_rotation,
+                                    .batch = wf_vmap_rotation,
                                     .gradient = differentiate_rotation,
                                     .compute = compute_rotation,
                                     .decompose = decompose_rotation,

@@ -6,6 +6,7 @@
 
 #include "base/options.h"
 #include "graph/leaf.h"
+#include "ops/batching.h"
 #include "ops/conv/cpu.h"
 #include "ops/fusion.h"
 #include "ops/registry.h"
@@ -211,7 +212,7 @@ static const weft_attribute conv_fields[] = {WF_CONV_ATTRIBUTES, {0}};
         .name = (op_name), .min_inputs = (least), .max_inputs = (most), .output_count = 1,         \
         .flags = (traits), .attributes = conv_fields, .infer_shape = infer,                        \
         .gradient = (gradient_of), .compute = (kernel), .specialize = specialize,                  \
-        .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)                                \
+        .batch = wf_vmap_conv, .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)         \
     }
 
 const weft_op wf_conv_op =

@@ -5,6 +5,8 @@
 
 #include <weft/indexing.h>
 
+#include "graph/batching/rules.h"
+
 /* Sets `*elements` to those of an i64 input of that rank, or to NULL while they are unknown. */
 static weft_status read_integers(const weft_value *value, int64_t rank, const char *what,
                                  const int64_t **elements) {
@@ -268,6 +270,7 @@ static const weft_op slice_by_op = {
     WF_ONE_OUTPUT_FROM(1 + BOUNDS),
     .attributes = WF_ATTRIBUTES(wf_axis_attributes, axis),
     .infer_shape = infer_slice_by,
+    .batch = wf_vmap_along_axis,
     .gradient = slice_by_gradient,
     .specialize = specialize_slice_by,
 };

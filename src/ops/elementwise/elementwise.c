@@ -6,6 +6,7 @@
 #include <weft/elementwise.h>
 #include <weft/layout.h>
 
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "graph/structural.h"
 #include "ops/elementwise/cpu.h"
@@ -203,6 +204,7 @@ static const weft_op ops[WF_FUNCTION_COUNT] = {
      .user_data = (void *)&wf_function_rows[WF_FN_##id],                                           \
      .infer_shape = infer_shape,                                                                   \
      .gradient = wf_elementwise_gradient,                                                          \
+     .batch = wf_vmap_elementwise,                                                                 \
      .compute = compute,                                                                           \
      .specialize = specialize,                                                                     \
      .internals = WF_INTERNALS(.fuse = wf_fuse_elementwise, .recognise = wf_recognise)},

@@ -7,6 +7,7 @@
 
 #include "cpu/copy.h"
 #include "graph/permute.h"
+#include "ops/batching.h"
 #include "ops/indexing/cpu.h"
 #include "ops/indexing/sparse.h"
 #include "ops/indexing/support.h"
@@ -224,26 +225,29 @@ static weft_status scatter_gradient(weft_gradient_context *context) {
 
 static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}};
 
-#define READ_OP(op_name, traits)                                                                   \
+#define READ_OP(op_name, traits, op_batch)                                                         \
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(2), .flags = (traits), .attributes = index_fields,   \
         .infer_shape = infer_read, .gradient = read_gradient, .compute = compute_read,             \
-        .specialize = keep_channels_last,                                                          \
+        .specialize = keep_channels_last, .batch = (op_batch),                                     \
     }
 
-#define WRITE_OP(op_name, op_gradient, op_specialize)                                              \
+#define WRITE_OP(op_name, op_gradient, op_specialize, op_batch)                                    \
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(3), .flags = WF_OP_ONE_FLOAT_TYPE,                   \
         .attributes = index_fields, .infer_shape = infer_write, .gradient = (op_gradient),         \
-        .compute = compute_write, .specialize = (op_specialize),                                   \
+        .compute = compute_write, .specialize = (op_specialize), .batch = (op_batch),              \
         .internals = WF_INTERNALS(.cpu_memory = write_memory, .fuse_assignment = wf_add_in_place), \
     }
 
-const weft_op wf_index_select_op = READ_OP("index_select", WF_OP_MOVES_ELEMENTS);
-static const weft_op gather_op = READ_OP("gather", 0);
-const weft_op wf_index_add_op = WRITE_OP("index_add", add_gradient, specialize_add);
-static const weft_op scatter_add_op = WRITE_OP("scatter_add", add_gradient, specialize_add);
-static const weft_op scatter_op = WRITE_OP("scatter", scatter_gradient, NULL);
+const weft_op wf_index_select_op =
+    READ_OP("index_select", WF_OP_MOVES_ELEMENTS, wf_vmap_index_select);
+static const weft_op gather_op = READ_OP("gather", 0, wf_vmap_gather);
+const weft_op wf_index_add_op =
+    WRITE_OP("index_add", add_gradient, specialize_add, wf_vmap_index_add);
+static const weft_op scatter_add_op =
+    WRITE_OP("scatter_add", add_gradient, specialize_add, wf_vmap_along_axis);
+static const weft_op scatter_op = WRITE_OP("scatter", scatter_gradient, NULL, wf_vmap_along_axis);
 
 weft_value *weft_index_select(weft_graph *graph, weft_value *x, int64_t axis, weft_value *indices) {
     return apply(graph, &wf_index_select_op, x, axis, indices, NULL);

@@ -1,6 +1,7 @@
 /* Joining values along an axis. */
 #include <inttypes.h>
 
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "ops/layout/layout.h"
 
@@ -115,6 +116,7 @@ const weft_op wf_concat_op = {
     .flags = WF_OP_ANY_DEVICE | WF_OP_MOVES_ELEMENTS | WF_OP_ONE_FLOAT_TYPE,
     .attributes = WF_ATTRIBUTES(wf_axis_attributes, axis),
     .infer_shape = infer_concat,
+    .batch = wf_vmap_along_axis,
     .gradient = concat_gradient,
     .compute = compute_concat,
     .specialize = specialize_concat,
@@ -185,6 +187,7 @@ const weft_op wf_roll_op = {
     WF_ONE_OUTPUT_FROM(1),
     .attributes = WF_ATTRIBUTES(roll_attributes, axis, shift),
     .infer_shape = infer_roll,
+    .batch = wf_vmap_along_axis,
     .gradient = roll_gradient,
     .specialize = specialize_roll,
 };

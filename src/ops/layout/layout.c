@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 
 #include "base/loop.h"
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 
 /* A rank that is out of range is kept as the count, so that wf_check_ints() refuses it later. */
@@ -111,11 +112,19 @@ weft_status wf_reshape_gradient(weft_gradient_context *context) {
         context, weft_reshape_like(context->graph, context->upstream[0], context->inputs[0]));
 }
 
+static weft_status vmap_reshape(weft_batch_context *context) {
+    reshape_attributes attributes = *(const reshape_attributes *)context->attributes;
+    attributes.begin++;
+    attributes.end++;
+    return wf_vmap_apply(context, &attributes);
+}
+
 const weft_op wf_reshape_op = {
     .name = "reshape",
     WF_ONE_OUTPUT_FROM(1),
     .attributes = WF_ATTRIBUTES(reshape_attributes, begin, end, lengths),
     .infer_shape = infer_reshape,
+    .batch = vmap_reshape,
     .gradient = wf_reshape_gradient,
     .specialize = drop_if_shape_stays,
 };
@@ -183,6 +192,7 @@ const weft_op wf_reshape_like_op = {
     .name = "reshape_like",
     WF_ONE_OUTPUT_FROM(2),
     .infer_shape = infer_reshape_like,
+    .batch = wf_vmap_reshaping,
     .gradient = wf_reshape_gradient,
     .specialize = specialize_reshape_like,
 };
@@ -252,12 +262,22 @@ static weft_status expand_gradient(weft_gradient_context *context) {
                         weft_sum_like(context->graph, context->upstream[0], context->inputs[0]));
 }
 
+static weft_status vmap_expand(weft_batch_context *context) {
+    const weft_ints *of_sample = &((const expand_attributes *)context->attributes)->lengths;
+    expand_attributes attributes = {{of_sample->count + 1, {WEFT_KEEP}}};
+    for (int64_t axis = 0; axis < of_sample->count; axis++)
+        attributes.lengths.items[axis + 1] = of_sample->items[axis];
+    context->inputs[0] = wf_raised_input(context, 0, of_sample->count);
+    return wf_vmap_apply(context, &attributes);
+}
+
 static const weft_op expand_op = {
     .name = "expand",
     WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = WF_ATTRIBUTES(expand_attributes, lengths),
     .infer_shape = infer_expand,
+    .batch = vmap_expand,
     .gradient = expand_gradient,
     .specialize = drop_if_shape_stays,
 };
@@ -282,11 +302,17 @@ static weft_status specialize_expand_like(weft_rewrite_context *context) {
         context, weft_expand(context->graph, context->inputs[0], *wf_shape_of(context->inputs[1])));
 }
 
+static weft_status vmap_expand_like(weft_batch_context *context) {
+    context->inputs[0] = wf_raised_input(context, 0, wf_sample_rank(context, 1));
+    return wf_vmap_leading_axes(context);
+}
+
 static const weft_op expand_like_op = {
     .name = "expand_like",
     WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_MOVES_ELEMENTS,
     .infer_shape = infer_expand_like,
+    .batch = vmap_expand_like,
     .gradient = expand_gradient,
     .specialize = specialize_expand_like,
 };

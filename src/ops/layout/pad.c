@@ -4,6 +4,7 @@
 #include <weft/indexing.h>
 
 #include "base/options.h"
+#include "graph/batching/rules.h"
 #include "ops/layout/layout.h"
 
 static weft_status check_amounts(const weft_ints *before, const weft_ints *after, int64_t rank) {
@@ -85,12 +86,18 @@ static weft_status specialize_pad(weft_rewrite_context *context) {
     return wf_replace_with(context, x);
 }
 
+/* The amounts line up with the last axes, so they serve a batch as they are. */
+static weft_status vmap_pad(weft_batch_context *context) {
+    return wf_is_batched(context, 1) ? WEFT_OK : wf_vmap_apply(context, context->attributes);
+}
+
 const weft_op wf_pad_op = {
     .name = "pad",
     WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_ANY_DEVICE | WF_OP_ONE_FLOAT_TYPE,
     .attributes = WF_ATTRIBUTES(pad_attributes, before, after),
     .infer_shape = infer_pad,
+    .batch = vmap_pad,
     .gradient = pad_gradient,
     .compute = compute_pad,
     .specialize = specialize_pad,

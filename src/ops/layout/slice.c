@@ -1,6 +1,7 @@
 /* Views of some of a value's elements: slices, and single positions. */
 #include <inttypes.h>
 
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "ops/fusion.h"
 #include "ops/layout/slice.h"
@@ -51,6 +52,7 @@ const weft_op wf_slice_op = {
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = slice_fields,
     .infer_shape = infer_slice,
+    .batch = wf_vmap_along_axis,
     .gradient = slice_gradient,
 };
 
@@ -165,6 +167,7 @@ const weft_op wf_slice_backward_op = {
     .flags = WF_OP_ANY_DEVICE,
     .attributes = slice_fields,
     .infer_shape = infer_slice_backward,
+    .batch = wf_vmap_along_axis,
     .gradient = slice_backward_gradient,
     .compute = compute_slice_backward,
     .specialize = specialize_slice_backward,
@@ -206,6 +209,7 @@ const weft_op wf_select_op = {
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = WF_ATTRIBUTES(select_attributes, axis, index),
     .infer_shape = infer_select,
+    .batch = wf_vmap_along_axis,
     .decompose = decompose_select,
 };
 

@@ -1,6 +1,7 @@
 /* Cutting a value into parts, which are views. */
 #include <inttypes.h>
 
+#include "graph/batching/rules.h"
 #include "ops/layout/slice.h"
 
 /* One node makes at most WF_MAX_OUTPUTS parts, and further nodes split those again. Part i is as
@@ -84,6 +85,7 @@ const weft_op wf_split_op = {
     .flags = WF_OP_MOVES_ELEMENTS,
     .attributes = WF_ATTRIBUTES(split_attributes, axis, lengths, shares),
     .infer_shape = infer_split,
+    .batch = wf_vmap_along_axis,
     .gradient = split_gradient,
 };
 

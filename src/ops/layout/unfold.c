@@ -6,6 +6,7 @@
 
 #include "base/require.h"
 #include "cpu/cpu.h"
+#include "graph/batching/rules.h"
 #include "ops/layout/layout.h"
 #include "ops/widened.h"
 
@@ -66,6 +67,7 @@ static const weft_op unfold_op = {
     .flags = WF_OP_STORED | WF_OP_MOVES_ELEMENTS,
     .attributes = fields,
     .infer_shape = infer_unfold,
+    .batch = wf_vmap_along_axis,
     .gradient = unfold_gradient,
 };
 
@@ -170,6 +172,7 @@ static const weft_op backward_op = {
     .flags = WF_OP_STORED,
     .attributes = fields,
     .infer_shape = infer_backward,
+    .batch = wf_vmap_along_axis,
     .gradient = backward_gradient,
     .compute = compute_backward,
 };

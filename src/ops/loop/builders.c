@@ -5,6 +5,7 @@
 #include <weft/layout.h>
 
 #include "base/options.h"
+#include "graph/permute.h"
 #include "graph/structural.h"
 #include "ops/loop/open_loop.h"
 
@@ -33,19 +34,6 @@ static weft_status check_ended(const weft_loop *loop, const char *function) {
     WF_TRY(check_usable(loop));
     return loop->body->end ? WEFT_OK
                            : wf_fail(WEFT_ERROR_STATE, "%s must come after the end", function);
-}
-
-/* The view of x that has its axis `from` at `to`, and the others in their order. */
-static weft_value *move_axis(weft_graph *graph, weft_value *x, int64_t from, int64_t to) {
-    const int64_t rank = wf_rank_of(x);
-    if (!x || wf_resolve_axis(from, rank, &from) || wf_resolve_axis(to, rank, &to))
-        return wf_graph_failed(graph);
-    weft_ints order = {.count = rank};
-    for (int64_t place = 0, other = 0; place < rank; place++) {
-        other += other == from;
-        order.items[place] = place == to ? from : other++;
-    }
-    return from == to ? x : weft_permute(graph, x, order);
 }
 
 /* ---- Loops ---- */
@@ -112,7 +100,7 @@ weft_value *weft_loop_slice(weft_loop *loop, weft_value *sequence, int64_t axis)
     weft_graph *graph = loop->graph;
     sequence = wf_before_begin(loop, sequence);
     graph->open_loop = loop->outer; /* the sequence must stay outside */
-    sequence = move_axis(graph, sequence, axis, 0);
+    sequence = wf_move_axis(graph, sequence, axis, 0);
     graph->open_loop = loop;
     weft_value *slice = wf_loop_slice(graph, loop->body, sequence);
     return outcome(loop, note_sequence(loop, sequence)) ? NULL : slice;
@@ -146,7 +134,7 @@ weft_value *weft_loop_final(weft_loop *loop, weft_value *carry) {
 weft_value *weft_loop_stacked(weft_loop *loop, weft_value *value, int64_t axis) {
     if (outcome(loop, check_ended(loop, "weft_loop_stacked")))
         return NULL;
-    return move_axis(loop->graph, wf_loop_stacked(loop->graph, loop->body, value), 0, axis);
+    return wf_move_axis(loop->graph, wf_loop_stacked(loop->graph, loop->body, value), 0, axis);
 }
 
 weft_value *weft_loop_trips(weft_loop *loop) {

@@ -2,6 +2,7 @@
  * device. The executor repeats them, and keeps the trip's row in the loop's wf_body. */
 #include <inttypes.h>
 
+#include "ops/batching.h"
 #include "ops/loop/open_loop.h"
 #include "ops/loop/rewrites.h"
 #include "ops/registry.h"
@@ -213,6 +214,7 @@ const weft_op wf_loop_end_op = {
     .output_count = 1,
     .flags = EVERYWHERE | UNIQUE,
     .infer_shape = infer_end,
+    .batch = wf_vmap_loop,
     .compute = compute_end,
     .internals =
         WF_INTERNALS(.loop_role = WF_LOOP_END, .differentiate_loop = wf_differentiate_loop)};

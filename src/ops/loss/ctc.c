@@ -4,6 +4,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/loss/cpu.h"
 #include "ops/registry.h"
@@ -129,7 +130,7 @@ static weft_status gradient(weft_gradient_context *context) {
         .name = (op_name), .min_inputs = 2, .max_inputs = (inputs), .output_count = 1,             \
         .flags = WF_OP_STORED,                                                                     \
         .attributes = WF_ATTRIBUTES(wf_ctc_attributes, blank, zero_infinity),                      \
-        .infer_shape = infer, .gradient = (op_gradient), .compute = compute,                       \
+        .infer_shape = infer, .gradient = (op_gradient), .compute = compute, .batch = wf_vmap_ctc, \
         .internals = WF_INTERNALS(.cpu_memory = cpu_memory),                                       \
     }
 

@@ -3,6 +3,7 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/loss/cpu.h"
 #include "ops/masking.h"
@@ -210,7 +211,7 @@ static const weft_attribute fields[] = {
 #define LOSS_OP(op_name, inputs, outputs, ...)                                                     \
     {                                                                                              \
         .name = (op_name), .min_inputs = 2, .max_inputs = (inputs), .output_count = (outputs),     \
-        .attributes = fields, __VA_ARGS__                                                          \
+        .attributes = fields, .batch = wf_vmap_class_loss, __VA_ARGS__                             \
     }
 
 static const weft_op cross_entropy_op = LOSS_OP(

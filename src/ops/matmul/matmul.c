@@ -3,6 +3,7 @@
 #include <weft/matmul.h>
 #include <weft/reduce.h>
 
+#include "ops/batching.h"
 #include "ops/fusion.h"
 #include "ops/matmul/parts.h"
 #include "ops/registry.h"
@@ -192,6 +193,7 @@ const weft_op wf_matmul_op = {.name = "matmul",
                               .flags = WF_OP_RUNS_IN_HALF,
                               .attributes = WF_ATTRIBUTES(wf_matmul_attributes, form),
                               .infer_shape = wf_infer_product,
+                              .batch = wf_vmap_matmul,
                               .gradient = differentiate_matmul,
                               .compute = compute_matmul,
                               .internals =

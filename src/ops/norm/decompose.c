@@ -4,6 +4,7 @@
 #include <weft/layout.h>
 #include <weft/reduce.h>
 
+#include "graph/batching/rules.h"
 #include "ops/layout/layout.h"
 #include "ops/norm/parts.h"
 
@@ -42,6 +43,7 @@ const weft_op wf_norm_view_op = {.name = "norm_view",
                                  WF_ONE_OUTPUT_FROM(2),
                                  .attributes = view_fields,
                                  .infer_shape = infer_view,
+                                 .batch = wf_vmap_reshaping,
                                  .gradient = wf_reshape_gradient};
 
 /* ---- norm_gate(value): the value, or zeros in a mode that fixes the statistics ---- */
@@ -69,6 +71,7 @@ const weft_op wf_norm_gate_op = {.name = "norm_gate",
                                  WF_ONE_OUTPUT_FROM(1),
                                  .attributes = wf_norm_attribute_fields,
                                  .infer_shape = infer_gate,
+                                 .batch = wf_vmap_leading_axes,
                                  .gradient = differentiate_gate,
                                  .specialize = specialize_gate};
 

@@ -1,6 +1,7 @@
 /* The forward and the backward node of all five norms. */
 #include <string.h>
 
+#include "ops/batching.h"
 #include "ops/norm/parts.h"
 #include "ops/registry.h"
 
@@ -235,6 +236,7 @@ const weft_op wf_norm_op = {
     .flags = WF_OP_ONE_FLOAT_TYPE,
     .attributes = wf_norm_attribute_fields,
     .infer_shape = infer_forward,
+    .batch = wf_vmap_norm,
     .gradient = differentiate_forward,
     .compute = compute_forward,
     .specialize = specialize_forward,
@@ -294,6 +296,7 @@ const weft_op wf_norm_backward_op = {
     .output_count = WF_NORM_GRADIENTS,
     .attributes = wf_norm_attribute_fields,
     .infer_shape = infer_backward,
+    .batch = wf_vmap_norm_backward,
     .compute = compute_backward,
     .decompose = wf_decompose_norm_backward,
     .specialize = specialize_backward,

@@ -3,6 +3,7 @@
 
 #include <weft/layout.h>
 
+#include "ops/batching.h"
 #include "ops/loop/loop.h"
 #include "ops/norm/parts.h"
 
@@ -38,6 +39,7 @@ const weft_op wf_norm_statistics_op = {.name = "norm_statistics",
                                        WF_ONE_OUTPUT_FROM(WF_MOMENTS_VARIANCE + 1),
                                        .attributes = wf_norm_attribute_fields,
                                        .infer_shape = infer_statistics,
+                                       .batch = wf_vmap_norm_statistics,
                                        .compute = compute_statistics,
                                        .internals = WF_INTERNALS(.has_shape_free_result = true)};
 

@@ -6,6 +6,7 @@
 
 #include "base/options.h"
 #include "base/tensor.h"
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/pooling/cpu.h"
 #include "ops/registry.h"
@@ -156,7 +157,7 @@ static const weft_attribute fields[] = {
     {                                                                                              \
         .name = (op_name), .min_inputs = 1, .max_inputs = (inputs), .output_count = (outputs),     \
         .attributes = fields, .infer_shape = infer, .gradient = gradient, .compute = compute,      \
-        .specialize = specialize                                                                   \
+        .batch = wf_vmap_first_axis, .specialize = specialize                                      \
     }
 
 static const weft_op pooling_ops[] = {[WF_POOL_MAX] = POOLING_OP("max_pool", 1, 2),

@@ -7,6 +7,7 @@
 #include <weft/layout.h>
 #include <weft/random.h>
 
+#include "graph/batching/rules.h"
 #include "graph/op.h"
 #include "ops/loop/loop.h"
 #include "ops/random/cpu.h"
@@ -101,6 +102,22 @@ static weft_status compute_dropout(weft_compute_context *context) {
     return WEFT_OK;
 }
 
+/* All samples get the mask of one. A Jacobian needs that, since each of its rows must go back
+ * through the mask that the forward pass had. */
+static weft_status vmap_dropout(weft_batch_context *context) {
+    weft_graph *g = context->graph;
+    weft_value *x = context->inputs[WF_RANDOM_X];
+    if (wf_is_batched(context, WF_RANDOM_STATE))
+        return WEFT_OK;
+    const weft_dtype dtype = wf_dtype_of(x), wide = wf_compute_dtype(dtype);
+    weft_value *ones = weft_expand_like(g, weft_scalar(g, wide, 1), wf_sample_like(g, x));
+    weft_value *factors =
+        wf_dropout_on_stream(g, context->inputs[WF_RANDOM_STATE], ones, context->attributes);
+    weft_value *kept = weft_where(g, weft_cast(g, factors, WEFT_BOOL), x, weft_scalar(g, dtype, 0));
+    context->outputs[0] = weft_cast(g, weft_mul(g, weft_cast(g, kept, wide), factors), dtype);
+    return weft_graph_status(g);
+}
+
 /* Both ops are pure functions of their inputs and attributes, so neither is WEFT_OP_RANDOM: they
  * can be recomputed, and nodes on different streams are never taken for equal. */
 const weft_op wf_dropout_op = {
@@ -108,6 +125,7 @@ const weft_op wf_dropout_op = {
     WF_ONE_OUTPUT_FROM(2),
     .attributes = WF_ATTRIBUTES(wf_dropout_attributes, stream, probability),
     .infer_shape = infer_dropout,
+    .batch = vmap_dropout,
     .gradient = dropout_gradient,
     .compute = compute_dropout,
     .specialize = specialize_dropout,

@@ -4,6 +4,7 @@
 #include <weft/indexing.h>
 
 #include "base/options.h"
+#include "graph/batching/rules.h"
 #include "ops/reduce/cpu.h"
 #include "ops/reduce/support.h"
 
@@ -45,6 +46,7 @@ const weft_op wf_cumsum_op = {
     .flags = WF_OP_NEEDS_F32,
     .attributes = WF_ATTRIBUTES(wf_cumsum_attributes, axis, reverse),
     .infer_shape = infer_cumsum,
+    .batch = wf_vmap_along_axis,
     .gradient = cumsum_gradient,
     .compute = compute_cumsum,
     .internals = WF_INTERNALS(.cpu_memory = cumsum_memory),
@@ -91,6 +93,7 @@ const weft_op wf_topk_indices_op = {
     WF_ONE_OUTPUT_FROM(1),
     .attributes = WF_ATTRIBUTES(wf_topk_attributes, axis, count, smallest, nan_first),
     .infer_shape = infer_topk,
+    .batch = wf_vmap_along_axis,
     .compute = compute_topk,
     .internals = WF_INTERNALS(.cpu_memory = topk_memory),
 };

@@ -6,6 +6,7 @@
 #include <weft/elementwise.h>
 
 #include "base/options.h"
+#include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "ops/reduce/cpu.h"
 #include "ops/reduce/support.h"
@@ -294,6 +295,13 @@ static weft_status prod_gradient(weft_gradient_context *context) {
     return wf_pass_back(context, weft_cast(graph, weft_mul(graph, dy, others), dtype));
 }
 
+static weft_status vmap_reduce(weft_batch_context *context) {
+    wf_reduce_attributes attributes = *(const wf_reduce_attributes *)context->attributes;
+    for (int64_t i = 0; i < attributes.axes.count; i++)
+        attributes.axes.items[i]++;
+    return wf_vmap_apply(context, &attributes);
+}
+
 static const weft_attribute reduce_fields[] = {WF_FIELDS(wf_reduce_attributes, axes, keep_dims),
                                                {0}};
 
@@ -301,8 +309,8 @@ static const weft_attribute reduce_fields[] = {WF_FIELDS(wf_reduce_attributes, a
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(1), .flags = (traits), .attributes = reduce_fields,  \
         .user_data = (void *)&reductions[reduction], .infer_shape = infer_reduce,                  \
-        .gradient = (op_gradient), .compute = compute_reduce, .specialize = specialize_reduce,     \
-        .internals = WF_INTERNALS(.cpu_memory = reduce_memory),                                    \
+        .batch = vmap_reduce, .gradient = (op_gradient), .compute = compute_reduce,                \
+        .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
     }
 
 const weft_op wf_sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
@@ -369,10 +377,21 @@ static weft_status specialize_sum_like(weft_rewrite_context *context) {
     return wf_replace_with(context, weft_reshape(context->graph, x, *to));
 }
 
+/* The leading axes of a sample are summed to length 1, and then merged into the batch's. */
+static weft_status vmap_sum_like(weft_batch_context *context) {
+    weft_graph *graph = context->graph;
+    const int64_t rank = wf_sample_rank(context, 0), added = rank - wf_sample_rank(context, 1);
+    weft_value *like = wf_raise_samples(graph, weft_batch_input(context, 1), rank);
+    weft_value *sum = weft_sum_like(graph, context->inputs[0], like);
+    context->outputs[0] = added ? weft_flatten(graph, sum, 0, added) : sum;
+    return weft_graph_status(graph);
+}
+
 static const weft_op sum_like_op = {
     .name = "sum_like",
     WF_ONE_OUTPUT_FROM(2),
     .infer_shape = infer_sum_like,
+    .batch = vmap_sum_like,
     .gradient = sum_like_gradient,
     .specialize = specialize_sum_like,
 };

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "graph/batching/rules.h"
 #include "ops/widened.h"
 
 /* Each transform is a linear map. Its gradient is the transposed map, whose gradient is the
@@ -144,6 +145,7 @@ static const weft_op fft_op = {
     .flags = WF_OP_STORED,
     .attributes = WF_ATTRIBUTES(fft_attributes, kind, transposed),
     .infer_shape = infer_fft,
+    .batch = wf_vmap_leading_axes,
     .gradient = fft_gradient,
     .specialize = specialize_fft,
 };

@@ -2,6 +2,7 @@
  * half its time in a composition, whose ops are slow along an axis of 2. See signal.h. */
 #include <math.h>
 
+#include "graph/batching/rules.h"
 #include "ops/signal/cpu.h"
 #include "ops/signal/fft.h"
 #include "ops/widened.h"
@@ -39,6 +40,7 @@ static const weft_op magnitude_op = {
     WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_STORED,
     .infer_shape = infer_magnitude,
+    .batch = wf_vmap_leading_axes,
     .gradient = magnitude_gradient,
     .compute = compute,
 };
@@ -69,6 +71,7 @@ static const weft_op backward_op = {
     WF_ONE_OUTPUT_FROM(3),
     .flags = WF_OP_STORED,
     .infer_shape = infer_backward,
+    .batch = wf_vmap_leading_axes,
     .decompose = decompose_backward,
     .compute = compute,
 };

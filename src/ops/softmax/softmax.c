@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 #include <weft/softmax.h>
 
+#include "graph/batching/rules.h"
 #include "ops/layout/layout.h"
 #include "ops/masking.h"
 #include "ops/reduce/statistics.h"
@@ -93,7 +94,7 @@ static const weft_attribute attributes[] = {WEFT_ATTRIBUTE(wf_axis_attributes, a
 #define SOFTMAX_OP(op_name, inputs, ...)                                                           \
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(inputs), .attributes = attributes,                   \
-        .compute = compute, __VA_ARGS__                                                            \
+        .compute = compute, .batch = wf_vmap_along_axis, __VA_ARGS__                               \
     }
 #define FORWARD_OP(op_name, traits)                                                                \
     SOFTMAX_OP(op_name, 1, .flags = (traits), .infer_shape = infer, .gradient = gradient,          \

@@ -4,6 +4,7 @@
 
 #include <weft/state.h>
 
+#include "graph/batching/rules.h"
 #include "ops/layout/layout.h"
 #include "ops/registry.h"
 #include "ops/state/state.h"
@@ -52,12 +53,18 @@ static weft_status specialize_delay(weft_rewrite_context *context) {
     return wf_replace_with(context, weft_concat(graph, WEFT_VALUES(old, fresh), a->axis));
 }
 
+/* A ring has no axis for the batch. The node of a gradient has no ring. */
+static weft_status vmap_delay(weft_batch_context *context) {
+    return context->inputs[WF_RING] ? WEFT_OK : wf_vmap_along_axis(context);
+}
+
 static const weft_op delay_op = {.name = "delay",
                                  .max_inputs = 3,
                                  .output_count = 1,
                                  .flags = WF_OP_STORED,
                                  .attributes = WF_ATTRIBUTES(delay_attributes, axis, length),
                                  .infer_shape = infer_delay,
+                                 .batch = vmap_delay,
                                  .gradient = delay_gradient,
                                  .specialize = specialize_delay};
 
