@@ -7,14 +7,14 @@
 #include "graph/permute.h"
 #include "graph/rewrite.h"
 
-static weft_status check_alike(const weft_value *given, const weft_value *expected) {
-    const bool same_dtype = wf_dtype_of(given) == wf_dtype_of(expected);
-    if (same_dtype && wf_shapes_match(wf_shape_of(given), wf_shape_of(expected)))
+weft_status wf_check_alike(const char *a_is, const weft_value *a, const char *b_is,
+                           const weft_value *b) {
+    const bool same_dtype = wf_dtype_of(a) == wf_dtype_of(b);
+    if (same_dtype && wf_shapes_match(wf_shape_of(a), wf_shape_of(b)))
         return WEFT_OK;
-    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE,
-                   "expected %s %s, but got %s %s", weft_dtype_name(wf_dtype_of(expected)),
-                   WF_SHAPE_TEXT(wf_shape_of(expected)), weft_dtype_name(wf_dtype_of(given)),
-                   WF_SHAPE_TEXT(wf_shape_of(given)));
+    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE, "%s %s %s, but %s %s %s", a_is,
+                   weft_dtype_name(wf_dtype_of(a)), WF_SHAPE_TEXT(wf_shape_of(a)), b_is,
+                   weft_dtype_name(wf_dtype_of(b)), WF_SHAPE_TEXT(wf_shape_of(b)));
 }
 
 static weft_status infer_like(weft_infer_context *context, const weft_value *like) {
@@ -35,7 +35,7 @@ static weft_status replace_by_input(weft_rewrite_context *context) {
 static weft_status infer_identity(weft_infer_context *context) {
     const weft_value *x = context->inputs[0], *like = context->inputs[1];
     if (like)
-        WF_TRY(check_alike(x, like));
+        WF_TRY(wf_check_alike("expected", like, "got", x));
     weft_infer_use(context, 1, WEFT_USE_SHAPE_ONLY);
     return infer_like(context, like ? like : x);
 }
@@ -55,7 +55,7 @@ weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like) {
 
 /* The inputs are equal, so a further derivative may follow the first alone. */
 static weft_status infer_plain_or_fused(weft_infer_context *context) {
-    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    WF_TRY(wf_check_alike("expected", context->inputs[0], "got", context->inputs[1]));
     weft_infer_use(context, 1, WEFT_USE_NO_GRADIENT);
     return infer_like(context, context->inputs[0]);
 }
@@ -111,7 +111,7 @@ weft_value *weft_zeros_like(weft_graph *graph, weft_value *like) {
 }
 
 static weft_status infer_accumulate(weft_infer_context *context) {
-    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    WF_TRY(wf_check_alike("expected", context->inputs[0], "got", context->inputs[1]));
     if (!wf_is_float(wf_dtype_of(context->inputs[0])))
         return wf_fail(WEFT_ERROR_DTYPE, "gradients are floating-point");
     WF_TRY(infer_like(context, context->inputs[0]));
@@ -181,7 +181,7 @@ weft_value *wf_copy(weft_graph *graph, weft_value *x) {
 }
 
 static weft_status infer_assign(weft_infer_context *context) {
-    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    WF_TRY(wf_check_alike("expected", context->inputs[0], "got", context->inputs[1]));
     weft_infer_use(context, 0, WEFT_USE_UPDATE);
     weft_infer_use(context, 1, WEFT_USE_STRIDED);
     return wf_infer_update(context);

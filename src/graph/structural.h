@@ -11,6 +11,11 @@ extern const weft_op wf_identity_op, wf_stop_gradient_op, wf_zeros_like_op, wf_a
  * them does. A plan keeps the second, unless WEFT_REWRITE_RECOGNITION is off. */
 extern const weft_op wf_plain_or_fused_op;
 
+/* Refuses two values whose types or shapes differ. In the message, each follows its own words:
+ * "expected f32 [2], but got f32 [3]". */
+weft_status wf_check_alike(const char *a_is, const weft_value *a, const char *b_is,
+                           const weft_value *b);
+
 /* A new value with the elements of x. With `like`, a run fails unless x has its shape. */
 weft_value *wf_identity(weft_graph *graph, weft_value *x, weft_value *like);
 

@@ -435,7 +435,7 @@ static mistake mistake_in_body(weft_graph *g, weft_loop *loop, weft_value *h, we
     case 1:
         weft_loop_next(loop, h, weft_concat(g, WEFT_VALUES(h, h), 0));
         weft_loop_end(loop);
-        return (mistake){WEFT_ERROR_SHAPE, "carry 0 is f64 [3], but its next value is f64 [6]"};
+        return (mistake){WEFT_ERROR_SHAPE, "carry 0: it is f64 [3], but its next value is f64 [6]"};
     case 2:
         weft_loop_next(loop, x, h);
         return (mistake){WEFT_ERROR_ARGUMENT, "needs a carry of this loop"};

@@ -199,16 +199,6 @@ static weft_value *take_out(const weft_loop *side, weft_value *value) {
     return wf_loop_sum(graph, side->body, value);
 }
 
-static weft_status check_sides(const weft_value *if_true, const weft_value *if_false) {
-    const bool same_dtype = wf_dtype_of(if_true) == wf_dtype_of(if_false);
-    if (same_dtype && wf_shapes_match(wf_shape_of(if_true), wf_shape_of(if_false)))
-        return WEFT_OK;
-    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE,
-                   "weft_if_result: the true side gives %s %s, but the false side %s %s",
-                   weft_dtype_name(wf_dtype_of(if_true)), WF_SHAPE_TEXT(wf_shape_of(if_true)),
-                   weft_dtype_name(wf_dtype_of(if_false)), WF_SHAPE_TEXT(wf_shape_of(if_false)));
-}
-
 weft_value *weft_if_result(weft_if *branch, weft_value *if_true, weft_value *if_false) {
     const weft_loop *last = !branch ? NULL : branch->if_false ? branch->if_false : branch->if_true;
     if (outcome(last, check_ended(last, "weft_if_result")))
@@ -226,7 +216,9 @@ weft_value *weft_if_result(weft_if *branch, weft_value *if_true, weft_value *if_
         if_true = weft_cast(graph, if_true, WEFT_F32);
         if_false = weft_cast(graph, if_false, WEFT_F32);
     }
-    if (if_true && if_false && outcome(last, check_sides(if_true, if_false)))
+    if (if_true && if_false &&
+        outcome(last, wf_check_alike("weft_if_result: the true side gives", if_true,
+                                     "the false side", if_false)))
         return NULL;
     /* The identity checks the two again once their lengths are known, since weft_where() would
      * broadcast them. */

@@ -2,6 +2,7 @@
  * device. The executor repeats them, and keeps the trip's row in the loop's wf_body. */
 #include <inttypes.h>
 
+#include "graph/structural.h"
 #include "ops/batching.h"
 #include "ops/loop/open_loop.h"
 #include "ops/loop/rewrites.h"
@@ -34,7 +35,8 @@ static weft_status copy_value(weft_compute_context *context) {
 
 weft_tensor wf_row_of(const weft_tensor *sequence, int64_t index) {
     weft_tensor row = *sequence;
-    row.data = wf_element(row.data, row.dtype, index * row.strides[0]);
+    if (index != 0) /* the first row is also asked for before there is an address */
+        row.data = wf_element(row.data, row.dtype, index * row.strides[0]);
     row.shape.rank--;
     for (int64_t axis = 0; axis < row.shape.rank; axis++) {
         row.shape.dims[axis] = sequence->shape.dims[axis + 1];
@@ -169,16 +171,6 @@ static weft_status check_condition(const weft_value *condition, const wf_body *b
     return check_one_element(condition, "condition");
 }
 
-static weft_status check_next(const weft_value *carry, const weft_value *next, int number) {
-    const bool same_dtype = wf_dtype_of(carry) == wf_dtype_of(next);
-    if (same_dtype && wf_shapes_match(wf_shape_of(carry), wf_shape_of(next)))
-        return WEFT_OK;
-    return wf_fail(same_dtype ? WEFT_ERROR_SHAPE : WEFT_ERROR_DTYPE,
-                   "carry %d is %s %s, but its next value is %s %s", number,
-                   weft_dtype_name(wf_dtype_of(carry)), WF_SHAPE_TEXT(wf_shape_of(carry)),
-                   weft_dtype_name(wf_dtype_of(next)), WF_SHAPE_TEXT(wf_shape_of(next)));
-}
-
 static weft_status infer_end(weft_infer_context *context) {
     wf_body *body = context->node->body;
     const weft_value *sequence = context->inputs[WF_END_SEQUENCE];
@@ -190,7 +182,9 @@ static weft_status infer_end(weft_infer_context *context) {
         WF_TRY(check_condition(context->inputs[WF_END_CONDITION], body));
     weft_infer_use(context, WF_END_SEQUENCE, WEFT_USE_SHAPE_ONLY);
     for (int i = WF_END_CARRIES; i < context->input_count; i += 2) {
-        WF_TRY(check_next(context->inputs[i], context->inputs[i + 1], (i - WF_END_CARRIES) / 2));
+        if (wf_check_alike("it is", context->inputs[i], "its next value is",
+                           context->inputs[i + 1]))
+            return wf_fail_within("carry %d", (i - WF_END_CARRIES) / 2);
         weft_infer_use(context, i + 1, WEFT_USE_STRIDED);
     }
     body->most_trips = stated == WEFT_ANY ? wf_length_of(sequence, 0) : stated;

@@ -104,18 +104,9 @@ static wf_piece tensor_of(translator *t, const weft_value *value) {
                      wf_shape_of(value));
 }
 
-static weft_tensor first_row_of(const weft_tensor *sequence) {
-    weft_tensor row = {.dtype = sequence->dtype, .shape.rank = sequence->shape.rank - 1};
-    for (int64_t axis = 0; axis < row.shape.rank; axis++) {
-        row.shape.dims[axis] = sequence->shape.dims[axis + 1];
-        row.strides[axis] = sequence->strides[axis + 1];
-    }
-    return row;
-}
-
 /* sequence[row], for each trip's row. */
 static wf_piece row_of_trip(translator *t, const weft_tensor *sequence) {
-    const weft_tensor row = first_row_of(sequence);
+    const weft_tensor row = wf_row_of(sequence, 0);
     return as_matrix(t, wf_add_window(&t->draft, sequence, 0, sequence->strides[0]), &row,
                      &row.shape);
 }
@@ -315,7 +306,7 @@ static void translate_product(translator *t, const weft_compute_context *step) {
 /* Views of a slice take it to be dense, so only a dense one is read where it lies. */
 static void translate_slice(translator *t, const wf_node *node) {
     const weft_tensor *sequence = &node->inputs[WF_LOOP_VALUE]->tensor,
-                      row = first_row_of(sequence);
+                      row = wf_row_of(sequence, 0);
     if (wf_is_dense(&row))
         settle(t, node->outputs[0], (wf_piece){0}, sequence);
     else
