@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "ops/elementwise/elementwise.h"
 
 /* ---- Recalling forward values ----
  *
@@ -14,9 +15,18 @@
  * value of a single trip leaves as a sum, which adds no axis, however deeply branches are nested.
  */
 
+/* The gradient of a sigmoid or a tanh reads its argument, which is therefore stacked anyway. */
+static bool is_gate(const wf_node *node) {
+    if (!wf_is_elementwise(node))
+        return false;
+    const wf_function function = wf_formula_of(node).function;
+    return function == WF_FN_SIGMOID || function == WF_FN_TANH;
+}
+
 /* A view costs nothing to build again. A value that is the same in every trip, such as a weight
- * that was cast, would fill a stack with copies, and a shape may depend on it. A branch has but one
- * trip, so there only integers are computed again. */
+ * that was cast, would fill a stack with copies, and a shape may depend on it. A gate takes less
+ * time to compute than its stack takes to write and read. A branch has but one trip, so there only
+ * integers are computed again. */
 static bool is_better_built_again(const weft_loop *loop, const weft_value *value) {
     const wf_node *node = value->node;
     if (wf_loop_role_of(node) != WF_NO_LOOP_ROLE || loop->copying_depth == WF_MAX_REWRITE_DEPTH)
@@ -24,7 +34,7 @@ static bool is_better_built_again(const weft_loop *loop, const weft_value *value
     const bool has_no_kernel =
         !node->op->compute && !node->op->decompose && !(node->op->flags & WF_OP_FROM_USER);
     const bool is_cheap_to_keep = node->body->most_trips == 1 && wf_is_float(wf_dtype_of(value));
-    return has_no_kernel || (!node->varies && !is_cheap_to_keep);
+    return has_no_kernel || ((!node->varies || is_gate(node)) && !is_cheap_to_keep);
 }
 
 /* The value's node again, on these inputs. */
