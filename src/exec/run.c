@@ -177,7 +177,10 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
 
 static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *queue) {
     if (program->first_commit_step < program->step_count)
-        program->plan->progress = WF_UPDATING;
+        atomic_store_explicit(&program->plan->progress, WF_UPDATING, memory_order_relaxed);
+    /* Only a forked child reads that. A fork sees this thread's stores in order, as a signal
+     * handler would, so the processor need not wait here. */
+    atomic_signal_fence(memory_order_seq_cst);
     WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
     atomic_store_explicit(&program->plan->progress, WF_ALL_COMPUTED, memory_order_release);
     return WEFT_OK;
