@@ -206,6 +206,52 @@ REPEATED_TEST(a_large_batch_makes_fewer_trips_in_a_call, 2) {
     weft_graph_free(m.g);
 }
 
+static int count_kept_sums(const weft_graph *g, weft_value *y) {
+    weft_executor_options on = WEFT_EXECUTOR_DEFAULTS;
+    on.device = "cpu";
+    weft_executor *executor = weft_executor_new(g, &on);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_OK(test_run(plan, NULL));
+    int count = 0;
+    for (int32_t step = 0; step < plan->current->step_count; step++) {
+        const wf_routine *routine = plan->current->steps[step].routine;
+        for (int i = 0; routine && routine->parts[0] + i < routine->parts[WF_ROUTINE_PARTS]; i++)
+            count += routine->parts[0][i].keeps_sums;
+    }
+    weft_executor_free(executor);
+    return count;
+}
+
+/* h = tanh(sin(h) u + h w + b) for one row. The two products share their registers, tile by tile.
+ * The last reader of sin(h) is the first product, and the sum must not take its room. */
+REPEATED_TEST(a_sum_of_products_matches_its_steps, 6) {
+    static const int64_t widths[] = {17, 40, 64, 100, 131, 203};
+    const int64_t width = widths[_i];
+    const double size = 0.6 / sqrt((double)width);
+    maker m = {.g = weft_graph_new()};
+    weft_graph *g = m.g;
+    weft_value *u = random_variable(&m, "u", WEFT_SHAPE(width, width), size);
+    weft_value *w = random_variable(&m, "w", WEFT_SHAPE(width, width), size);
+    weft_value *bias = random_variable(&m, "bias", WEFT_SHAPE(width), 1);
+    weft_value *first = random_variable(&m, "first", WEFT_SHAPE(1, width), 1);
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.most_trips = 4;
+    weft_loop *loop = weft_loop_begin(g, &options);
+    weft_value *h = weft_loop_carry(loop, first);
+    weft_value *term = weft_linear(g, weft_sin(g, h), u, NULL);
+    weft_loop_next(loop, h, weft_tanh(g, weft_add(g, term, weft_linear(g, h, w, bias))));
+    weft_loop_end(loop);
+    weft_value *y = weft_loop_final(loop, h);
+    ck_assert_int_gt(count_kept_sums(g, y), 0);
+    wf_isa best;
+    ASSERT_OK(wf_choose_isa(NULL, &best));
+    const outcome stepwise = run(g, WEFT_INFER, WEFT_VALUES(y), best, 1, WEFT_REWRITE_LOOPS);
+    for (int isa = WF_ISA_BASELINE; isa <= (int)best; isa++)
+        ASSERT_CLOSE(run(g, WEFT_INFER, WEFT_VALUES(y), (wf_isa)isa, 1, 0).results[0],
+                     stepwise.results[0], test_tolerance(WEFT_F32));
+    weft_graph_free(g);
+}
+
 /* A routine has a sigmoid and a tanh of its own, which must be as accurate as the ops'. Adding the
  * carry, which is 0, keeps them in the loop. */
 REPEATED_TEST(activations_are_within_4_ulp, 2) {

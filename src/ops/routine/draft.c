@@ -17,7 +17,8 @@ enum {
 };
 
 void wf_start_draft(wf_draft *draft, const wf_cpu *cpu) {
-    draft->lanes = WF_KERNELS(cpu, wf_routine_kernels)->lanes;
+    draft->kernels = WF_KERNELS(cpu, wf_routine_kernels);
+    draft->lanes = draft->kernels->lanes;
     draft->has_failed = false;
     draft->size = (wf_draft_size){.windows = WF_IN_SCRATCH + 1};
     draft->windows[WF_IN_SCRATCH] = (wf_window){0};
@@ -45,7 +46,7 @@ wf_operand wf_add_window(wf_draft *draft, const weft_tensor *tensor, int64_t off
         return (wf_operand){0};
     const int64_t bytes = wf_dtype_bytes(tensor->dtype);
     draft->windows[draft->size.windows] =
-        (wf_window){tensor, offset * bytes, trip_stride * bytes, 0, 0};
+        (wf_window){tensor, offset * bytes, trip_stride * bytes, 0};
     return (wf_operand){.window = (int16_t)draft->size.windows++};
 }
 
@@ -223,19 +224,27 @@ static int64_t trips_at_once(const wf_routine *routine) {
     return wf_min(wf_divide_up(MOST_WORK, wf_max(blocks * routine->block_work, 1)), MOST_TRIPS);
 }
 
-/* Of the windows on one sequence, the first prefetches for all. */
+/* Whether the operand is the first on its part of a sequence that is too long for the cache. */
+static bool is_worth_prefetching(const wf_draft *draft, wf_operand operand) {
+    enum { LEAST_SEQUENCE_BYTES = 256 << 10 };
+    const wf_window *window = &draft->windows[operand.window];
+    for (const wf_window *earlier = draft->windows; earlier < window; earlier++)
+        if (earlier->tensor == window->tensor && earlier->offset == window->offset)
+            return false;
+    return window->trip_stride && operand.column_stride == 1 && window->tensor->dtype == WEFT_F32 &&
+           wf_tensor_bytes(window->tensor) >= LEAST_SEQUENCE_BYTES;
+}
+
+/* Each instruction asks for its own operands. All of a trip's requests at once would be more than
+ * the processor can have under way, and it would wait. */
 static void choose_prefetches(wf_draft *draft, wf_routine *routine) {
-    enum { LEAST_SEQUENCE_BYTES = 256 << 10, MOST_BYTES = 4096 };
-    for (int w = 1; w < draft->size.windows; w++) {
-        wf_window *window = &draft->windows[w];
-        bool is_wanted = window->trip_stride && wf_is_dense(window->tensor) &&
-                         wf_tensor_bytes(window->tensor) >= LEAST_SEQUENCE_BYTES;
-        for (int earlier = 1; earlier < w; earlier++)
-            is_wanted &= draft->windows[earlier].tensor != window->tensor;
-        const int64_t bytes =
-            routine->block_rows ? routine->block_rows * window->row_stride : window->trip_stride;
-        window->prefetched_bytes = is_wanted ? wf_min(bytes, MOST_BYTES) : 0;
-        routine->prefetches |= is_wanted;
+    wf_instruction *const end = draft->instructions + draft->size.instructions;
+    for (wf_instruction *in = draft->instructions; in < end; in++) {
+        for (int i = in->kind == WF_STREAM ? WF_A : WF_RESULT; i < operand_count(in); i++)
+            if (in->operands[i].window > WF_IN_SCRATCH && !(in->depth && i == WF_B) &&
+                is_worth_prefetching(draft, in->operands[i]))
+                in->prefetched |= 1U << i;
+        routine->prefetches |= in->prefetched != 0;
     }
 }
 
@@ -253,11 +262,53 @@ static void choose_streams(wf_draft *draft, wf_routine *routine) {
         if (fills_stack(draft, copy))
             bytes += wf_tensor_bytes(draft->windows[copy->operands[WF_RESULT].window].tensor);
     routine->streams = bytes >= LEAST_STACKED_BYTES;
-    for (wf_instruction *copy = draft->instructions; routine->streams && copy < end; copy++) {
-        if (fills_stack(draft, copy) && copy->columns % LINE_FLOATS == 0) {
+    for (wf_instruction *copy = draft->instructions; routine->streams && copy < end; copy++)
+        if (fills_stack(draft, copy) && copy->columns % LINE_FLOATS == 0)
             copy->kind = WF_STREAM;
-            draft->windows[copy->operands[WF_RESULT].window].prefetched_bytes = 0;
-        }
+}
+
+/* ---- Sums of products ---- */
+
+static bool is_packed_row(const wf_instruction *instruction) {
+    return instruction->kind == WF_MULTIPLY_PACKED && instruction->rows == 1;
+}
+
+/* Whether `first` is a product that `next` adds to its own, and that nothing else reads. */
+static bool is_only_added_by(const wf_draft *draft, const wf_instruction *first,
+                             const wf_instruction *next) {
+    if (!is_packed_row(first) || !is_packed_row(next) || next->columns != first->columns)
+        return false;
+    const int16_t made = first->operands[WF_RESULT].local;
+    for (int i = WF_A; i <= WF_D; i++) {
+        const wf_operand read = next->operands[i];
+        if ((read.window == WF_IN_SCRATCH && read.local == made) != (i == WF_D))
+            return false;
+    }
+    const wf_local *local = &draft->locals[made];
+    return local->last_use == next - draft->instructions && !local->lasts &&
+           local->shares_with < 0 && is_dense(next->operands[WF_D], 1, next->columns);
+}
+
+/* In x u + h w, the first product need not pass through memory. */
+static void join_products(wf_draft *draft) {
+    wf_instruction *const end = draft->instructions + draft->size.instructions;
+    for (wf_instruction *first = draft->instructions; first < end; first++) {
+        wf_instruction *next = first + 1;
+        while (next < end && next->part == WF_BEFORE_TRIPS)
+            next++;
+        if (next == end || !is_only_added_by(draft, first, next))
+            continue;
+        wf_local *result = &draft->locals[next->operands[WF_RESULT].local];
+        if (first->operands[WF_D].window != WF_NO_OPERAND || result->shares_with >= 0)
+            continue;
+        /* Some of the result is written while the first product's operands are still being read. */
+        result->first_use = draft->locals[first->operands[WF_RESULT].local].first_use;
+        next->operands[WF_D].window = WF_NO_OPERAND;
+        wf_instruction joined = *first;
+        joined.keeps_sums = true;
+        memmove(first, first + 1, (size_t)(next - 1 - first) * sizeof *first);
+        next[-1] = joined;
+        first = next - 1;
     }
 }
 
@@ -301,11 +352,29 @@ static int64_t place_locals(wf_draft *draft) {
     return used;
 }
 
-static wf_instruction with_offsets(const wf_draft *draft, wf_instruction instruction) {
-    for (int i = 0; i < operand_count(&instruction); i++)
-        if (instruction.operands[i].window == WF_IN_SCRATCH)
-            instruction.operands[i].offset += draft->locals[instruction.operands[i].local].offset;
-    return instruction;
+static void add_offsets_of_locals(wf_draft *draft) {
+    wf_instruction *const end = draft->instructions + draft->size.instructions;
+    for (wf_instruction *in = draft->instructions; in < end; in++)
+        for (int i = 0; i < operand_count(in); i++)
+            if (in->operands[i].window == WF_IN_SCRATCH)
+                in->operands[i].offset += draft->locals[in->operands[i].local].offset;
+}
+
+/* ---- The routine ---- */
+
+/* Writes the instructions of one part with their kernels, and returns how many. With NULL it only
+ * counts. */
+static size_t write_part(const wf_draft *draft, int part, wf_instruction *to) {
+    size_t written = 0;
+    for (int i = 0, count = 1; i < draft->size.instructions; i += count) {
+        const wf_instruction *first = &draft->instructions[i];
+        for (count = 1; first[count - 1].keeps_sums;)
+            count++;
+        if ((int)first->part == part)
+            written +=
+                (size_t)draft->kernels->assign_kernels(first, count, to ? to + written : NULL);
+    }
+    return written;
 }
 
 weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *region,
@@ -316,26 +385,28 @@ weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *regio
     wf_routine made = {.window_count = draft->size.windows};
     if (may_cut_rows)
         cut_into_blocks(draft, &made);
-    choose_prefetches(draft, &made);
+    join_products(draft);
     choose_streams(draft, &made);
+    choose_prefetches(draft, &made);
     made.block_work = work_of_block(draft, made.block_rows);
     made.trips_at_once = trips_at_once(&made);
     if (made.block_work > MOST_BLOCK_WORK ||
         place_locals(draft) * (int64_t)sizeof(float) > WF_LEAST_SCRATCH_BYTES)
         return WEFT_OK;
 
+    add_offsets_of_locals(draft);
+    size_t count = 0;
+    for (int part = 0; part < WF_ROUTINE_PARTS; part++)
+        count += write_part(draft, part, NULL);
     wf_routine *kept = wf_region_allocate(region, 1, sizeof *kept);
     wf_window *windows = wf_region_allocate(region, (size_t)made.window_count, sizeof *windows);
-    wf_instruction *next =
-        wf_region_allocate(region, (size_t)draft->size.instructions, sizeof *next);
+    wf_instruction *next = wf_region_allocate(region, count, sizeof *next);
     if (!kept || !windows || !next)
         return WEFT_ERROR_MEMORY;
     made.windows = memcpy(windows, draft->windows, (size_t)made.window_count * sizeof *windows);
     for (int part = 0; part <= WF_ROUTINE_PARTS; part++) {
         made.parts[part] = next;
-        for (int i = 0; i < draft->size.instructions; i++)
-            if ((int)draft->instructions[i].part == part)
-                *next++ = with_offsets(draft, draft->instructions[i]);
+        next += write_part(draft, part, next);
     }
     *kept = made;
     *routine = kept;

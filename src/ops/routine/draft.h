@@ -22,6 +22,7 @@ typedef struct wf_draft_size {
 } wf_draft_size;
 
 typedef struct wf_draft {
+    const wf_routine_kernels *kernels;
     int lanes;
     bool has_failed;
     wf_draft_size size;

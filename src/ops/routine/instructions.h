@@ -17,8 +17,8 @@
  *    operands are all dense.
  * 4. Outside a loop, nothing is stored until everything has been read, since the memory planner may
  *    have put a result where an input was.
- * 5. If no row depends on another, blocks of rows make their trips apart, on any thread. An
- *    element's bits do not depend on its block. */
+ * 5. If no row depends on another, blocks of rows make their trips apart, on any thread. The blocks
+ * follow from the shapes alone. */
 #ifndef WF_OPS_ROUTINE_INSTRUCTIONS_H
 #define WF_OPS_ROUTINE_INSTRUCTIONS_H
 
@@ -33,7 +33,6 @@ enum { WF_MOST_WINDOWS = 96, WF_IN_SCRATCH = 0, WF_NO_OPERAND = -1 };
 typedef struct wf_window {
     const weft_tensor *tensor;
     int64_t offset, trip_stride, row_stride;
-    int64_t prefetched_bytes;
 } wf_window;
 
 /* Element (i, j) is at offset + i * row_stride + j * column_stride. */
@@ -70,6 +69,19 @@ typedef enum wf_routine_part {
 
 enum { WF_RESULT, WF_A, WF_B, WF_C, WF_D, WF_INSTRUCTION_OPERANDS };
 
+/* Where each window begins, in this trip and block. The first is the scratch. */
+typedef char *const *wf_starts;
+
+WF_ALWAYS_INLINE float *wf_address_of(wf_starts windows, const wf_operand *operand) {
+    return (float *)windows[operand->window] + operand->offset;
+}
+
+struct wf_instruction;
+
+/* Carries out an instruction for its first `rows` rows, and returns the next one to carry out. */
+typedef const struct wf_instruction *wf_instruction_kernel(const struct wf_instruction *instruction,
+                                                           wf_starts windows, int64_t rows);
+
 typedef struct wf_instruction {
     wf_instruction_kind kind;
     wf_routine_part part;
@@ -78,6 +90,12 @@ typedef struct wf_instruction {
     int32_t depth; /* of a product */
     wf_operand operands[WF_INSTRUCTION_OPERANDS];
     wf_formula formula;
+    /* Chosen when the routine is finished, so that a trip has little left to decide. */
+    wf_instruction_kernel *kernel;
+    /* A packed product of one row may leave its sums in registers for the next instruction, which
+     * is another such, and then has no d. */
+    bool keeps_sums;
+    uint8_t prefetched; /* bit i is set if a later trip's operand i is to be asked for */
 } wf_instruction;
 
 struct wf_routine {
@@ -92,6 +110,10 @@ struct wf_routine {
 
 typedef struct wf_routine_kernels {
     int lanes, panel_width;
+    /* Takes one instruction, or `count` of which all but the last keep their sums. Writes them with
+     * their kernels, perhaps cut into several that each do some columns, and returns how many that
+     * makes. With NULL it only counts. */
+    int (*assign_kernels)(const wf_instruction *first, int count, wf_instruction *assigned);
     /* Makes the trips for one block. With `rows` 0, each instruction keeps its own. */
     void (*run_block)(const wf_routine *routine, const wf_trips *trips, int64_t first_row,
                       int64_t rows, float *scratch);

@@ -382,11 +382,33 @@ static void translate_step(translator *t, const weft_compute_context *step) {
     }
 }
 
+/* Fills the stacks of the values that have been given homes from `first_home` on. Stores past the
+ * cache are then spread over the trip, and a carry is free sooner for its next value. */
+static void stack_new_values(translator *t, int first_home) {
+    const int end = t->home_count;
+    for (int32_t step = t->step; step < t->stretch->end && !t->draft.has_failed; step++) {
+        const wf_node *node = t->stretch->steps[step]->node;
+        if (!node || node->op != &wf_loop_stacked_op)
+            continue;
+        for (int i = first_home; i < end; i++)
+            if (t->homes[i].value == wf_root_of(node->inputs[WF_LOOP_VALUE]))
+                translate_loop_node(t, node);
+    }
+}
+
 static void translate_trip(translator *t) {
     load_carries(t, t->stretch->body->end);
-    for (; t->step < t->stretch->end && !t->draft.has_failed; t->step++)
-        if (wf_draft_needs(&t->draft, t->stretch->steps[t->step]->node))
-            translate_step(t, t->stretch->steps[t->step]);
+    stack_new_values(t, 0);
+    for (; t->step < t->stretch->end && !t->draft.has_failed; t->step++) {
+        const wf_node *node = t->stretch->steps[t->step]->node;
+        if (!wf_draft_needs(&t->draft, node) ||
+            (node->op == &wf_loop_stacked_op &&
+             home_of(t, wf_root_of(node->inputs[WF_LOOP_VALUE]))))
+            continue;
+        const int first_home = t->home_count;
+        translate_step(t, t->stretch->steps[t->step]);
+        stack_new_values(t, first_home);
+    }
 }
 
 /* Adds the step, or leaves everything as it was and returns false. */
