@@ -34,7 +34,8 @@ if(WEFT_SANITIZE MATCHES "undefined")
 endif()
 set(kernel_options -O1 -g1 -fno-plt -fPIC -Wno-unknown-pragmas -fno-strict-aliasing
     -fno-sanitize=all -fsanitize=thread,${kernel_checks} -fsanitize-undefined-trap-on-error
-    --param=tsan-instrument-func-entry-exit=0 -include ${CMAKE_CURRENT_LIST_DIR}/device_code.h)
+    --param=tsan-instrument-func-entry-exit=0 -include ${CMAKE_CURRENT_LIST_DIR}/device_code.h
+    -I${CMAKE_CURRENT_LIST_DIR}/toolkit)
 
 # A source has one language in CMake, so each .cu file is included by a generated C++ file.
 function(weft_add_simulated_kernels target)

@@ -23,7 +23,7 @@ uint64_t seed_from_environment() {
 }
 
 uint64_t seed = seed_from_environment(), draws;
-int device_count = 2, multiprocessors = 2;
+int device_count = 2, multiprocessors = 2, capability = 80;
 bool faulted;
 int64_t injected_count;
 std::map<std::string_view, int64_t> call_counts;
@@ -104,6 +104,10 @@ uint64_t random_below(uint64_t limit) {
     return wf_random_bits(seed, draws++) % limit;
 }
 
+int compute_capability() {
+    return capability;
+}
+
 int current_device() {
     return device;
 }
@@ -120,6 +124,11 @@ void wf_sim_set_seed(uint64_t new_seed) {
     const auto held = lock();
     seed = new_seed;
     draws = 0;
+}
+
+void wf_sim_set_capability(int simulated) {
+    const auto held = lock();
+    capability = simulated;
 }
 
 void wf_sim_set_device_count(int count) {
@@ -199,8 +208,8 @@ cudaError_t cudaSetDevice(int index) {
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int index) {
     const std::map<cudaDeviceAttr, int> attributes = {
-        {cudaDevAttrComputeCapabilityMajor, 8},
-        {cudaDevAttrComputeCapabilityMinor, 0},
+        {cudaDevAttrComputeCapabilityMajor, capability / 10},
+        {cudaDevAttrComputeCapabilityMinor, capability % 10},
         {cudaDevAttrMultiProcessorCount, multiprocessors},
         {cudaDevAttrMaxThreadsPerMultiProcessor, MAX_BLOCK_THREADS},
         {cudaDevAttrMaxSharedMemoryPerBlockOptin, MAX_SHARED_BYTES}};

@@ -22,6 +22,9 @@ void wf_sim_set_device_count(int count);
 /* The default is 2, so that small tests take several turns of a grid-stride loop. */
 void wf_sim_set_multiprocessors(int count);
 
+/* The default is 80, for sm_80. */
+void wf_sim_set_capability(int capability);
+
 /* cudaMalloc fails once this much device memory would be in use. */
 void wf_sim_set_memory_limit(size_t bytes);
 size_t wf_sim_memory_in_use(void);
@@ -57,6 +60,9 @@ wf_sim_census *wf_sim_count_into(wf_sim_census *census);
 
 /* While this is set, launches are counted but do nothing, and so move no bytes. */
 void wf_sim_set_dry(bool is_dry);
+
+/* How many times a warp has multiplied fragments on the tensor cores. */
+int64_t wf_sim_fragment_products(void);
 
 /* Work runs only while the host waits for it. This runs all of it, and orders nothing. */
 void wf_sim_drain(void);

@@ -25,6 +25,7 @@ cudaError_t begin_call(const char *name);
 cudaError_t refuse(cudaError_t error); /* sets the thread's last error */
 uint64_t random_below(uint64_t limit);
 int current_device();
+int compute_capability();
 bool is_faulted();
 
 extern int64_t live_objects;
