@@ -27,7 +27,7 @@ ISO_HEADER = re.compile(
     r"|[a-z_]+"  # The headers of C++, for the CUDA kernels, have no suffix.
 )
 COMPILER_HEADER = re.compile(r"\w+intrin\.h|arm_neon\.h|sanitizer/\w+\.h")
-DEPENDENCY_HEADER = re.compile(r"(weft/\w+|jansson|zlib|pcre2|mpi|nccl|cublas\w+|cuda\w+)\.h")
+DEPENDENCY_HEADER = re.compile(r"(weft/\w+|jansson|zlib|pcre2|mpi|nccl|mma|cublas\w+|cuda\w+)\.h")
 CPU_FILE = re.compile(r"src/cpu/.*|src/ops/\w+/(cpu|simd)[^/]*")
 NEUTRAL_HEADER = re.compile(r"src/ops/(\w+)/\1\.h")
 

@@ -1,12 +1,10 @@
 /* The tiles of attention. A block multiplies matrices into a TILE by TILE result, of which each
- * thread keeps a PATCH by PATCH square in registers. The arithmetic is f32 whatever the operands.
- */
+ * thread keeps a PATCH by PATCH square in registers. TileMemory does so with f32 multiply-adds,
+ * whatever the operands. tensor_tiles.cuh has the same three functions on the tensor cores. */
 #ifndef WF_CUDA_ATTENTION_ATTENTION_CUH
 #define WF_CUDA_ATTENTION_ATTENTION_CUH
 
-#include "cuda/floats.cuh"
-#include "cuda/rows.cuh"
-#include "cuda/strided.cuh"
+#include "cuda/attention/heads.cuh"
 
 namespace wf {
 
@@ -15,26 +13,6 @@ constexpr int PATCHES = TILE / PATCH; /* across a tile; their threads are neighb
 constexpr int TILE_THREADS = PATCHES * PATCHES;
 constexpr int SLICE = 32;           /* of the inner axis, in shared memory at a time */
 constexpr int PITCH = TILE + PATCH; /* of rows in shared memory, to spread them over the banks */
-
-/* Elements outside `rows` and `columns` count as zero, and are not read. */
-struct Matrix {
-    Floats floats;
-    int64_t offset, row_stride, column_stride;
-    int64_t rows, columns;
-
-    WF_DEVICE Matrix transposed() const {
-        return {floats, offset, column_stride, row_stride, columns, rows};
-    }
-
-    WF_DEVICE Matrix from(int64_t row, int64_t column) const {
-        return {floats,     index_of(row, column), row_stride, column_stride,
-                rows - row, columns - column};
-    }
-
-    WF_DEVICE int64_t index_of(int64_t row, int64_t column) const {
-        return offset + row * row_stride + column * column_stride;
-    }
-};
 
 struct Patch {
     float items[PATCH][PATCH];
@@ -116,7 +94,7 @@ struct alignas(16) TileMemory {
     }
 
     /* Makes a tile, or its transpose, the left operand of add_weighted(). */
-    WF_DEVICE void set_weights(const Patch &patch, bool transpose) {
+    WF_DEVICE void set_weights(const Patch &patch, bool transpose, weft_dtype) {
         const int row = transpose ? Patch::first_row() : Patch::first_column();
         const int column = transpose ? Patch::first_column() : Patch::first_row();
         for_lanes<PATCH>([&](int i) {
@@ -149,7 +127,8 @@ constexpr int BAND_TILES = 2, BAND = BAND_TILES * TILE;
 struct Band {
     Patch tiles[BAND_TILES];
 
-    WF_DEVICE void add_weighted(TileMemory &memory, int64_t rows, const Matrix &b) {
+    template <typename Memory>
+    WF_DEVICE void add_weighted(Memory &memory, int64_t rows, const Matrix &b) {
         for_lanes<BAND_TILES>([&](int tile) {
             if (tile * TILE < b.columns)
                 memory.add_weighted(tiles[tile], rows, b.from(0, tile * TILE));
