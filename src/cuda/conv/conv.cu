@@ -7,10 +7,9 @@
  *
  *     y = patches weights'        patches = y weights        weights = y' patches */
 #include "cuda/any_element.cuh"
-#include "cuda/launch.cuh"
+#include "cuda/conv/direct.cuh"
 #include "cuda/product.h"
 #include "cuda/window/pixel.cuh"
-#include "ops/conv/conv.h"
 
 using namespace wf;
 
@@ -77,23 +76,6 @@ namespace {
 
 /* ---- Packed weights ---- */
 
-/* A view of `data` in the packed order, with the weights' own shape. */
-weft_tensor packed_view(const weft_tensor &weight, void *data) {
-    const weft_shape &shape = weight.shape;
-    weft_tensor view = weight;
-    view.data = data;
-    view.strides[0] = wf_count_between(&shape, 1, shape.rank);
-    view.strides[1] = 1;
-    for (int64_t axis = 2; axis < shape.rank; axis++)
-        view.strides[axis] = wf_count_between(&shape, axis + 1, shape.rank) * shape.dims[1];
-    return view;
-}
-
-weft_status pack(const weft_compute_context *context, const weft_tensor &weight, void *data) {
-    const weft_tensor packed = packed_view(weight, data);
-    return wf_cuda_copy(context, &packed, &weight);
-}
-
 /* The output is sized for the CPU's format, and check_finite reads all of it. */
 weft_status launch_pack(weft_compute_context *context) {
     const weft_tensor *weight = context->inputs[0], *packed = context->outputs[0];
@@ -103,10 +85,6 @@ weft_status launch_pack(weft_compute_context *context) {
 }
 
 /* ---- Geometry and workspace ---- */
-
-bool maps_pixel_to_pixel(const wf_window_axis &axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output;
-}
 
 /* The workspace holds the patches, and then packed weights unless an input has them. */
 struct Convolution {
@@ -129,12 +107,12 @@ Convolution convolution_of(const wf_node *node, wf_conv_pass pass) {
     c.dtype = wf_dtype_of(node->inputs[WF_CONV_SOURCE]);
     const wf_window &window = c.conv.window;
     c.pixels = window.batch * window.rows.output * window.columns.output;
-    c.x_is_patches = maps_pixel_to_pixel(window.rows) && maps_pixel_to_pixel(window.columns);
+    c.x_is_patches = maps_pixel_to_pixel(window);
     const int64_t patch_bytes = c.patches_from(0).patch_length() * wf_dtype_bytes(c.dtype);
     c.pixels_per_turn = c.x_is_patches ? INT32_MAX : wf_max(1, PATCHES_BYTES / patch_bytes);
     if (!c.x_is_patches)
         c.patches_bytes = wf_round_up(c.patches_from(0).count * patch_bytes, 256);
-    if (node->input_count <= WF_CONV_PACKED || !node->inputs[WF_CONV_PACKED])
+    if (!has_packed_weights(node))
         c.packed_bytes = wf_tensor_bytes(&weight);
     return c;
 }
@@ -222,6 +200,10 @@ weft_status run_turn(const weft_compute_context *context, const Convolution &c, 
 
 /* ---- The ops ---- */
 
+bool suits_products(const wf_node *node) {
+    return !is_depthwise(node);
+}
+
 void *packed_in_workspace(const weft_compute_context *context, const Convolution &c) {
     return static_cast<char *>(context->workspace) + c.patches_bytes;
 }
@@ -261,10 +243,10 @@ weft_status launch_weight_gradient(weft_compute_context *context) {
 } // namespace
 
 extern "C" const wf_cuda_kernel wf_cuda_conv_kernels[] = {
-    {"conv", launch_image<WF_CONV_FORWARD>, nullptr, conv_workspace<WF_CONV_FORWARD>, true},
-    {"conv_transpose", launch_image<WF_CONV_TRANSPOSE>, nullptr, conv_workspace<WF_CONV_TRANSPOSE>,
-     true},
-    {"conv_weight_gradient", launch_weight_gradient, nullptr, conv_workspace<WF_CONV_WEIGHTS>,
-     true},
+    {"conv", launch_image<WF_CONV_FORWARD>, suits_products, conv_workspace<WF_CONV_FORWARD>, true},
+    {"conv_transpose", launch_image<WF_CONV_TRANSPOSE>, suits_products,
+     conv_workspace<WF_CONV_TRANSPOSE>, true},
+    {"conv_weight_gradient", launch_weight_gradient, suits_products,
+     conv_workspace<WF_CONV_WEIGHTS>, true},
     {"conv_pack", launch_pack},
     {}};

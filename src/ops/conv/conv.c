@@ -12,7 +12,11 @@
 #include "ops/registry.h"
 #include "ops/state/conv.h"
 
+static const weft_op half_conv_op;
+
 static wf_conv_pass pass_of(const wf_node *node) {
+    if (node->op == &half_conv_op)
+        return (wf_conv_pass)((const wf_half_conv_attributes *)node->attributes)->pass;
     if (node->op == &wf_conv_weight_gradient_op)
         return WF_CONV_WEIGHTS;
     return node->op == &wf_conv_transpose_op ? WF_CONV_TRANSPOSE : WF_CONV_FORWARD;
@@ -79,7 +83,7 @@ static weft_status weight_gradient_gradient(weft_gradient_context *context) {
     return weft_graph_status(context->graph);
 }
 
-/* ---- Specializing: to channels-last, then to f32, then to packed weights ---- */
+/* ---- Specializing: to channels-last, then out of a half type, then to packed weights ---- */
 
 static weft_value *reapply(const weft_rewrite_context *context, weft_value **inputs,
                            const wf_conv_attributes *attributes) {
@@ -88,10 +92,41 @@ static weft_value *reapply(const weft_rewrite_context *context, weft_value **inp
 }
 
 static weft_value *in_f32(const weft_rewrite_context *context, weft_value **inputs) {
+    static const weft_op *const ops[] = {[WF_CONV_FORWARD] = &wf_conv_op,
+                                         [WF_CONV_TRANSPOSE] = &wf_conv_transpose_op,
+                                         [WF_CONV_WEIGHTS] = &wf_conv_weight_gradient_op};
     const weft_dtype dtype = wf_dtype_of(inputs[WF_CONV_SOURCE]);
     for (int i = 0; i <= WF_CONV_BIAS; i++)
         inputs[i] = inputs[i] ? weft_cast(context->graph, inputs[i], WEFT_F32) : NULL;
-    return weft_cast(context->graph, reapply(context, inputs, context->attributes), dtype);
+    const weft_op *op = ops[pass_of(context->node)];
+    weft_value *result = wf_apply(context->graph, op, (weft_values){inputs, (size_t)op->max_inputs},
+                                  context->attributes, NULL);
+    return weft_cast(context->graph, result, dtype);
+}
+
+static weft_status decompose_half(weft_rewrite_context *context) {
+    weft_value *inputs[WF_CONV_INPUTS] = {0};
+    memcpy(inputs, context->inputs, (size_t)context->input_count * sizeof *inputs);
+    context->outputs[0] = in_f32(context, inputs);
+    return weft_graph_status(context->graph);
+}
+
+/* Only binding builds this op, and no file holds it, so it is not registered. */
+static const weft_op half_conv_op = {
+    .name = "half_conv",
+    .min_inputs = 2,
+    .max_inputs = WF_CONV_INPUTS,
+    .output_count = 1,
+    .attributes =
+        (const weft_attribute[]){WF_CONV_ATTRIBUTES, WF_FIELDS(wf_half_conv_attributes, pass), {0}},
+    .infer_shape = infer,
+    .decompose = decompose_half};
+
+static weft_value *in_half(const weft_rewrite_context *context, weft_value **inputs) {
+    const wf_half_conv_attributes attributes = {*(const wf_conv_attributes *)context->attributes,
+                                                pass_of(context->node)};
+    return wf_apply(context->graph, &half_conv_op,
+                    (weft_values){inputs, (size_t)context->input_count}, &attributes, NULL);
 }
 
 static weft_value *with_channels_last(const weft_rewrite_context *context, weft_value **inputs) {
@@ -136,7 +171,7 @@ static weft_status specialize(weft_rewrite_context *context) {
     else if (!attributes->window.channels_last)
         context->outputs[0] = with_channels_last(context, inputs);
     else if (wf_is_half(dtype))
-        context->outputs[0] = in_f32(context, inputs);
+        context->outputs[0] = in_half(context, inputs);
     else if (pass_of(context->node) != WF_CONV_WEIGHTS && !inputs[WF_CONV_PACKED] &&
              !suits_patches(context->node))
         context->outputs[0] = with_packed_weights(context, inputs);

@@ -7,7 +7,8 @@
  * "conv_weight_gradient" the weights, each from the other two. They are one another's gradients.
  *
  * In a bound graph they are channels-last and f32 or f64. There the first two read most f32 weights
- * through a "conv_pack" node, whose format is private to the device.
+ * through a "conv_pack" node, whose format is private to the device. In f16 and bf16 any of them
+ * becomes "half_conv", which a device either has a kernel for or computes in f32.
  *
  *     conv.c, shapes.c   the ops and their builders; shape inference
  *     fusion.c           fusing a residual, an activation or a BatchNorm
@@ -41,6 +42,11 @@ typedef struct wf_conv_attributes {
 /* For an attribute struct whose first field is a wf_conv_attributes. */
 #define WF_CONV_ATTRIBUTES                                                                         \
     WF_WINDOW_ATTRIBUTES, WF_FIELDS(wf_conv_attributes, output_padding, groups)
+
+typedef struct wf_half_conv_attributes {
+    wf_conv_attributes conv;
+    int64_t pass; /* a wf_conv_pass */
+} wf_half_conv_attributes;
 
 typedef struct wf_conv_pack_attributes {
     int64_t groups;
