@@ -9,7 +9,12 @@ if(CUDAToolkit_FOUND AND TARGET CUDA::cublas)
 endif()
 weft_settle_extra(WEFT_CUDA has_toolkit "CMake 3.18, and CUDA 12 or later with cuBLAS"
                   "The CUDA tests")
-set(WEFT_CUDA_ARCHITECTURES 75 80 90 CACHE STRING
+# RTX 30 and 40 cards run the binary for 80, which a Jetson Orin (87) cannot. RTX 50 cards are 120.
+set(default_architectures 75 80 87 90)
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND default_architectures 120)
+endif()
+set(WEFT_CUDA_ARCHITECTURES ${default_architectures} CACHE STRING
     "Compute capabilities to build for. Each gets a binary, and PTX for any later GPU")
 if(NOT WEFT_CUDA)
   return()
