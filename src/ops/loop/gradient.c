@@ -80,8 +80,9 @@ static void start_carries(wf_sweep *s, const wf_swept_loop *forward, weft_loop *
         wf_swept_value *state = wf_swept(s, carry);
         weft_value *last = wf_recall(s->graph, state->gradient);
         state->gradient = NULL;
-        if (!wf_list_carry(backward, wf_loop_carry(s->graph, backward->body, last), NULL))
-            backward->carries->forward_carry = carry;
+        if (wf_list_carry(backward, wf_loop_carry(s->graph, backward->body, last), NULL))
+            return;
+        backward->carries->forward_carry = carry;
     }
     for (const wf_carried *carried = backward->carries; carried; carried = carried->earlier) {
         const weft_value *next = wf_swept(s, carried->forward_carry)->next;
