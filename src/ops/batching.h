@@ -36,5 +36,6 @@ weft_status wf_vmap_norm(weft_batch_context *context);
 weft_status wf_vmap_norm_backward(weft_batch_context *context);
 weft_status wf_vmap_norm_statistics(weft_batch_context *context);
 weft_status wf_vmap_rotation(weft_batch_context *context);
+weft_status wf_vmap_solve(weft_batch_context *context);
 
 #endif

@@ -4,6 +4,7 @@
 #include <weft/linalg.h>
 #include <weft/reduce.h>
 
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/linalg/cpu.h"
 #include "ops/matmul/matmul.h"
@@ -124,6 +125,7 @@ static const weft_op cholesky_op = {
     WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
     .infer_shape = infer_cholesky,
+    .batch = wf_vmap_leading_axes,
     .gradient = cholesky_gradient,
     .compute = wf_cpu_cholesky,
     .internals = WF_INTERNALS(.cpu_memory = wf_linalg_cpu_memory),
@@ -146,6 +148,7 @@ const weft_op wf_solve_triangular_op = {
     .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
     .attributes = WF_ATTRIBUTES(wf_triangle_attributes, upper, unit_diagonal),
     .infer_shape = infer_solve_triangular,
+    .batch = wf_vmap_solve,
     .gradient = solve_triangular_gradient,
     .compute = wf_cpu_solve_triangular,
     .internals = WF_INTERNALS(.cpu_memory = wf_linalg_cpu_memory),

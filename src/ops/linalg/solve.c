@@ -5,6 +5,7 @@
 #include <weft/matmul.h>
 #include <weft/reduce.h>
 
+#include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/linalg/linalg.h"
 #include "ops/registry.h"
@@ -67,6 +68,7 @@ static const weft_op solve_op = {
     .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
     .attributes = WF_ATTRIBUTES(solve_attributes, transposed),
     .infer_shape = wf_infer_solution,
+    .batch = wf_vmap_solve,
     .gradient = solve_gradient,
     .specialize = specialize_solve,
 };
@@ -146,6 +148,7 @@ static const weft_op determinant_op = {
     .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
     .attributes = WF_ATTRIBUTES(determinant_attributes, logarithm),
     .infer_shape = infer_determinant,
+    .batch = wf_vmap_leading_axes,
     .gradient = determinant_gradient,
     .specialize = specialize_determinant,
 };
