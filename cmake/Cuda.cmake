@@ -25,7 +25,7 @@ file(GLOB weft_cuda_host_sources CONFIGURE_DEPENDS src/cuda/*.c)
 file(GLOB weft_cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*/*.cu)
 # The module cannot call the library, so it has its own copy of this stateless code.
 list(APPEND weft_cuda_host_sources ${PROJECT_SOURCE_DIR}/src/base/loop.c
-     ${weft_system}/threads.c)
+     ${weft_thread_sources})
 
 # Sets `result` to a source's name: "norm" for norm/norm.cu, and "norm_rows" for norm/rows.cu.
 function(weft_name_cuda_source result source)

@@ -24,19 +24,18 @@ set_source_files_properties(src/dist/moments.c PROPERTIES COMPILE_OPTIONS -O3) #
 
 # The shared core exports only its API, so this one has its own copy of some stateless code.
 add_library(weft_distributed SHARED $<TARGET_OBJECTS:weft_distributed_objects>
-            src/dist/shared/error.c src/base/memory.c src/base/options.c)
-foreach(name cores memory modules threads)
-  target_sources(weft_distributed PRIVATE ${weft_system}/${name}.c)
-endforeach()
+            src/dist/shared/error.c src/base/memory.c src/base/options.c src/platform/pages.c
+            ${weft_system_sources})
 if(WEFT_FILE_FORMATS)
-  target_sources(weft_distributed PRIVATE src/io/file.c ${weft_system}/files.c
-                 ${weft_system}/file_access.c ${weft_system}/draft.c)
+  target_sources(weft_distributed PRIVATE src/io/file.c)
 endif()
-target_link_libraries(weft_distributed PUBLIC weft PRIVATE ${weft_mpi} Threads::Threads
-                      ${CMAKE_DL_LIBS})
+if(WIN32)
+  target_compile_definitions(weft_distributed_objects PRIVATE WEFT_BUILDING_DLL)
+endif()
+target_link_libraries(weft_distributed PUBLIC weft PRIVATE ${weft_mpi} ${weft_system_libraries})
 set_target_properties(weft_distributed PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME distributed
-  INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH ${weft_own_folder} INSTALL_RPATH_USE_LINK_PATH ON)
 add_library(weft::distributed ALIAS weft_distributed)
 foreach(target weft_distributed_objects weft_distributed)
   target_include_directories(${target} PRIVATE include src)
@@ -56,7 +55,7 @@ endif()
 if(nccl_version GREATER_EQUAL 21400) # 2.14 brought nonblocking communicators
   function(weft_add_nccl_module target)
     add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/dist/transport/nccl.c
-                ${weft_system}/threads.c)
+                ${weft_thread_sources})
     weft_configure_cuda_module(${target})
     target_include_directories(${target} SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
     target_link_libraries(${target} PRIVATE ${ARGN})

@@ -1,11 +1,11 @@
 # The optional parts, CUDA and MPI, and the list of the tests that a build leaves out.
 
 # Declares the option NAME, which is ON, OFF or AUTO. AUTO uses the part if it is found, and looks
-# again at each configuration, so a part that is installed later is picked up. A parent project or
-# a cross build must ask for one.
+# again at each configuration, so a part that is installed later is picked up. A parent project, a
+# cross build, and a build for another system than Linux must ask for one.
 function(weft_declare_extra name description)
   set(default OFF)
-  if(is_top_level AND NOT CMAKE_CROSSCOMPILING)
+  if(is_top_level AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32 AND NOT APPLE)
     set(default AUTO)
   endif()
   if(NOT DEFINED ${name})
@@ -17,6 +17,11 @@ endfunction()
 macro(weft_settle_extra name found needs tests)
   if(NOT ${name})
     weft_leave_out("${tests}" "${name} is OFF")
+  elseif(NOT WEFT_THREADS AND ${name} STREQUAL AUTO)
+    weft_leave_out("${tests}" "WEFT_THREADS is OFF")
+    set(${name} OFF)
+  elseif(NOT WEFT_THREADS)
+    message(FATAL_ERROR "${name} needs WEFT_THREADS")
   elseif(${found})
     set(${name} ON)
   elseif(${name} STREQUAL AUTO)

@@ -22,6 +22,7 @@ set_target_properties(weft_static PROPERTIES INTERFACE_LINK_LIBRARIES
 
 install(TARGETS weft weft_static EXPORT weft-targets
         LIBRARY COMPONENT library NAMELINK_COMPONENT development
+        RUNTIME COMPONENT library
         ARCHIVE COMPONENT development
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/weft COMPONENT library)
@@ -42,7 +43,8 @@ function(weft_install_pkg_config name component)
 endfunction()
 weft_install_pkg_config(weft development)
 
-install(TARGETS weft_distributed EXPORT distributed-targets LIBRARY COMPONENT distributed)
+install(TARGETS weft_distributed EXPORT distributed-targets LIBRARY COMPONENT distributed
+        RUNTIME COMPONENT distributed ARCHIVE COMPONENT distributed)
 install(EXPORT distributed-targets NAMESPACE weft:: DESTINATION ${package_folder}
         COMPONENT distributed)
 weft_install_pkg_config(weft-distributed distributed)
@@ -56,6 +58,7 @@ endforeach()
 if(TARGET weft_command)
   file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR}
        ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(weft_command PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries_from_programs}")
+  set_target_properties(weft_command PROPERTIES
+                        INSTALL_RPATH "${weft_own_folder}/${libraries_from_programs}")
   install(TARGETS weft_command RUNTIME COMPONENT command)
 endif()

@@ -1,12 +1,5 @@
 # The shared and static libraries, which share the objects of the vector kernels.
-find_package(Threads REQUIRED)
-set(weft_dependencies Threads::Threads m)
-include(CheckFunctionExists)
-check_function_exists(dlopen WEFT_LIBC_HAS_DLOPEN) # glibc has, from 2.34 on
-if(NOT WEFT_LIBC_HAS_DLOPEN)
-  list(APPEND weft_dependencies ${CMAKE_DL_LIBS})
-endif()
-set(weft_system ${PROJECT_SOURCE_DIR}/src/platform/linux) # this system's side of src/platform
+set(weft_dependencies ${weft_system_libraries})
 set(weft_folders platform base cpu graph exec ops nn)
 
 if(WEFT_FILE_FORMATS)
@@ -26,7 +19,9 @@ function(weft_add_objects name)
   target_include_directories(${name} PRIVATE include src)
   target_link_libraries(${name} PRIVATE ${weft_dependencies})
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)
-  target_compile_options(${name} PRIVATE -fno-semantic-interposition)
+  if(NOT WIN32 AND NOT APPLE)
+    target_compile_options(${name} PRIVATE -fno-semantic-interposition)
+  endif()
   if(WEFT_EMULATE_AVX512)
     target_compile_definitions(${name} PRIVATE WF_EMULATE_AVX512)
   endif()
@@ -34,13 +29,7 @@ endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/exec/*/*.c src/ops/*/*.c)
-file(GLOB system_sources CONFIGURE_DEPENDS ${weft_system}/*.c)
-# The rest of src is compiled as ISO C, so that a call to the system there does not compile.
-set_source_files_properties(${system_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
-if(NOT WEFT_FILE_FORMATS)
-  list(FILTER system_sources EXCLUDE REGEX "/(files|file_access|draft)\\.c$")
-endif()
-list(APPEND sources ${system_sources})
+list(APPEND sources ${weft_system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
 
@@ -127,8 +116,13 @@ add_library(weft_static STATIC $<TARGET_OBJECTS:weft_core> ${kernel_objects})
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION}
                                       SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(weft_static PROPERTIES OUTPUT_NAME weft)
-# Symbols are bound when the library is loaded, so that no real-time run calls the dynamic linker.
-target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,now)
+if(WIN32)
+  target_compile_definitions(weft_exported_core PRIVATE WEFT_BUILDING_DLL)
+  target_link_options(weft PRIVATE -static-libgcc) # so that it needs no DLL of the compiler's
+elseif(NOT APPLE)
+  # Symbols are bound when the library is loaded, so that no real-time run calls the dynamic linker.
+  target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,now)
+endif()
 foreach(library weft weft_static)
   target_link_libraries(${library} PRIVATE ${weft_dependencies})
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -2,8 +2,18 @@
 add_compile_definitions(_GNU_SOURCE)
 file(GLOB programs CONFIGURE_DEPENDS *.c)
 file(GLOB shared CONFIGURE_DEPENDS common/*.c)
+if(WIN32)
+  list(FILTER shared EXCLUDE REGEX "/paths\\.c$")
+  # Windows looks for a DLL beside the program.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+  list(FILTER shared EXCLUDE REGEX "_on_windows\\.c$")
+endif()
 add_library(example_common STATIC ${shared})
 target_link_libraries(example_common PUBLIC weft::weft m)
+if(WIN32) # MinGW's pthreads, which also has clock_gettime(), is linked in so that it needs no DLL
+  target_link_libraries(example_common PUBLIC -l:libwinpthread.a)
+endif()
 
 foreach(source ${programs})
   get_filename_component(name ${source} NAME_WE)
@@ -14,7 +24,10 @@ foreach(name fashion_mlp fashion_cnn char_gpt)
   target_link_libraries(${name} PRIVATE weft::distributed)
 endforeach()
 target_link_libraries(gpt2 PRIVATE PkgConfig::jansson) # for config.json
-target_link_libraries(serve PRIVATE Threads::Threads)
+if(NOT WIN32)
+  find_package(Threads REQUIRED)
+  target_link_libraries(serve PRIVATE Threads::Threads)
+endif()
 
 # These check their own results, and need no data.
 if(WEFT_TESTS)

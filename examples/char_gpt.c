@@ -40,9 +40,8 @@ static void ask_to_stop(int signal_number) {
 }
 
 static void on_interruption(void (*handler)(int)) {
-    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    (void)signal(SIGINT, handler);
+    (void)signal(SIGTERM, handler);
 }
 
 /* Random bits that depend on nothing else, so that resuming needs no generator's state. */

@@ -40,7 +40,7 @@ typedef struct session {
 /* With control characters spelt out, since names come from files. */
 void print_text(FILE *file, const char *text);
 
-bool refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool refuse(const char *format, ...) WEFT_PRINTF(1);
 
 /* Passes `succeeded` on, and prints the library's last error if it is false. */
 bool check(bool succeeded);

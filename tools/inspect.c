@@ -62,7 +62,7 @@ static bool write_dot(const weft_graph *graph, const char *path) {
     char *text = text_of(graph, weft_graph_to_dot);
     if (!text)
         return false;
-    FILE *file = strcmp(path, "-") == 0 ? stdout : fopen(path, "w");
+    FILE *file = strcmp(path, "-") == 0 ? stdout : fopen(path, "wb");
     bool written = file && fputs(text, file) >= 0;
     if (file && file != stdout)
         written = fclose(file) == 0 && written;

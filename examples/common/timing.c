@@ -51,7 +51,7 @@ bool report_profile(weft_plan *plan, bool as_table, const char *trace_path) {
         printf("\narena: %.2f MB\n", (double)report.arena_bytes / 1e6);
     if (!trace_path)
         return true;
-    FILE *file = fopen(trace_path, "w");
+    FILE *file = fopen(trace_path, "wb");
     const bool written = file && write_profile(plan, weft_profile_trace, file);
     if (file && fclose(file) == 0 && written)
         return true;

@@ -3,29 +3,38 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char last_message[WF_MESSAGE_BYTES];
-static _Thread_local weft_status last_status;
-static _Thread_local uint64_t failure_count;
+#include "platform/thread_local.h"
+
+typedef struct last_error {
+    char message[WF_MESSAGE_BYTES];
+    weft_status status;
+    uint64_t failure_count;
+} last_error;
+
+static last_error *this_thread(void) {
+    static WF_THREAD_LOCAL last_error error;
+    return wf_this_threads_copy(&error);
+}
 
 const char *weft_last_error(void) {
-    return last_message;
+    return this_thread()->message;
 }
 
 weft_status weft_last_status(void) {
-    return last_status;
+    return this_thread()->status;
 }
 
 uint64_t wf_failure_count(void) {
-    return failure_count;
+    return this_thread()->failure_count;
 }
 
 void wf_set_error_from_list(weft_status status, const char *format, va_list arguments) {
     char message[WF_MESSAGE_BYTES]; /* an argument may be the last message itself */
     if (vsnprintf(message, sizeof message, format, arguments) >= (int)sizeof message)
         memcpy(message + sizeof message - sizeof "...", "...", sizeof "...");
-    memcpy(last_message, message, strlen(message) + 1);
-    last_status = status;
-    failure_count++;
+    memcpy(this_thread()->message, message, strlen(message) + 1);
+    this_thread()->status = status;
+    this_thread()->failure_count++;
 }
 
 void wf_set_error(weft_status status, const char *format, ...) {
@@ -41,10 +50,10 @@ weft_status wf_fail_within(const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
-    return wf_fail(last_status, "%s: %s", context, last_message);
+    return wf_fail(this_thread()->status, "%s: %s", context, this_thread()->message);
 }
 
 void wf_note_null(const char *what) {
-    if (last_status == WEFT_OK)
+    if (this_thread()->status == WEFT_OK)
         wf_set_error(WEFT_ERROR_ARGUMENT, "the %s is NULL", what);
 }

@@ -5,10 +5,12 @@
 
 #include "base/error.h"
 
-#ifdef __aarch64__
+#if defined(__x86_64__)
+#define BASELINE_NAME "baseline"
+#elif defined(__aarch64__)
 #define BASELINE_NAME "neon"
 #else
-#define BASELINE_NAME "baseline"
+#define BASELINE_NAME "portable"
 #endif
 
 /* Each row needs the features whose flags cmake/Library.cmake compiles its kernels with. */

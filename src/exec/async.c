@@ -103,6 +103,8 @@ static void *serve(void *argument) {
 }
 
 static weft_status start_thread(weft_plan *plan) {
+    if (!wf_has_threads())
+        return wf_fail(WEFT_ERROR_UNSUPPORTED, "this build has no threads: use weft_run()");
     if (!plan->runner)
         plan->runner = wf_allocate_zeroed(&plan->executor->allocator, 1, sizeof *plan->runner);
     wf_runner *runner = plan->runner;

@@ -18,6 +18,8 @@ static weft_status choose_threads(int64_t requested, int *threads) {
     if (requested < 0 || requested > WF_MAX_THREADS)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%" PRId64 " threads is outside 0 to %d", requested,
                        WF_MAX_THREADS);
+    if (!wf_has_threads()) /* the results are the same with one */
+        requested = 1;
     *threads = (int)(requested ? requested : wf_min(wf_usable_cpus(), WF_MAX_THREADS));
     return WEFT_OK;
 }

@@ -73,10 +73,9 @@ static weft_status describe_constant(describer *d, const wf_node *node, json_t *
     const weft_tensor *elements = node->leaf->initializer.tensor;
     if (wf_count(&elements->shape) <= WF_MAX_INLINE_ELEMENTS)
         return put(json, "elements", wf_elements_to_json(elements));
-    const weft_named_tensor named = {wf_region_format(&d->region,
-                                                      WF_CONSTANT_PREFIX "%" JSON_INTEGER_FORMAT,
-                                                      d->places[node->id] - 1),
-                                     *elements};
+    const weft_named_tensor named = {
+        wf_region_format(&d->region, WF_CONSTANT_PREFIX "%lld", d->places[node->id] - 1),
+        *elements};
     return named.name ? WF_APPEND(d->region.allocator, &d->constants, named) : WEFT_ERROR_MEMORY;
 }
 

@@ -129,8 +129,7 @@ static weft_status list_outputs(wf_onnx_importer *importer, weft_model *result) 
 }
 
 static const char *folder_of(wf_onnx_importer *importer, const char *path) {
-    const char *slash = strrchr(path, '/');
-    return wf_region_format(&importer->region, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+    return wf_region_format(&importer->region, "%.*s.", wf_folder_length(path), path);
 }
 
 static weft_status choose_data_folder(wf_onnx_importer *importer, const wf_source *source) {

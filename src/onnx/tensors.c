@@ -107,7 +107,9 @@ static bool is_inside(const char *path, const char *folder) {
     char root[WF_PATH_BYTES];
     if (!folder || !wf_resolve_path(folder, root))
         return false;
-    const size_t length = root[1] ? strlen(root) : 0;
+    size_t length = strlen(root);
+    if (root[length - 1] == '/') /* as only the top folder does, "/" or "C:/" */
+        length--;
     return strncmp(path, root, length) == 0 && path[length] == '/';
 }
 
@@ -118,7 +120,7 @@ static weft_status resolve_location(const wf_onnx_importer *importer, const char
     char joined[WF_PATH_BYTES];
     if (!folder)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a model in memory needs the option data_folder");
-    if (location[0] == '/' || has_parent_step(location))
+    if (wf_is_absolute(location) || has_parent_step(location))
         return wf_fail(WEFT_ERROR_FORMAT, "it lies outside the model's folder");
     if (snprintf(joined, sizeof joined, "%s/%s", folder, location) >= WF_PATH_BYTES)
         return wf_fail(WEFT_ERROR_IO, "the path is too long");

@@ -16,6 +16,9 @@ typedef enum wf_path_kind { WF_PATH_MISSING, WF_PATH_FOLDER, WF_PATH_FILE } wf_p
 /* Follows links. Whatever is there and is no folder counts as a file. */
 wf_path_kind wf_kind_of_path(const char *path);
 
+/* Whether the path starts at a top folder, or on Windows names a drive. */
+bool wf_is_absolute(const char *path);
+
 /* The length of the folders at the start of a path, with the separator after them. */
 int wf_folder_length(const char *path);
 
@@ -47,6 +50,7 @@ typedef struct wf_draft {
     uint64_t most_bytes; /* that this process may write to one file; more would end the process */
     bool replaces;       /* the target exists */
     wf_file_access old;  /* the target's, if it exists */
+    bool is_marked;      /* on Windows: the system removes the draft when it is closed */
     char target[WF_PATH_BYTES];
     char temporary[WF_PATH_BYTES]; /* the draft's own path, or "" while it has none */
 } wf_draft;

@@ -31,5 +31,25 @@ void wf_restore_float_state(wf_float_state state) {
 }
 
 #else
-#error "Weft runs on x86-64 and AArch64"
+#include <fenv.h>
+
+_Static_assert(sizeof(fenv_t) <= sizeof(wf_float_state), "wf_float_state must hold an fenv_t");
+
+typedef union saved_state {
+    wf_float_state state;
+    fenv_t environment;
+} saved_state;
+
+wf_float_state wf_enter_kernel_float_state(void) {
+    saved_state before = {{0}};
+    (void)fegetenv(&before.environment);
+    (void)fesetenv(FE_DFL_ENV);
+    return before.state;
+}
+
+void wf_restore_float_state(wf_float_state state) {
+    const saved_state before = {state};
+    (void)fesetenv(&before.environment);
+}
+
 #endif

@@ -11,7 +11,10 @@ void wf_release_to_system(void *unused, void *memory);
 /* Has the system back this memory now, and not at its first use. Its contents stay. */
 void wf_touch_pages(void *memory, size_t bytes);
 
-/* The same for the code and constants of Weft, and of the C and maths libraries. */
+/* The same for memory that cannot be written. */
+void wf_read_pages(const void *memory, size_t bytes);
+
+/* The same for the code and constants of Weft, and on Linux of the C and maths libraries. */
 void wf_touch_code(void);
 
 #endif

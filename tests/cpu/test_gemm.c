@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "platform/memory.h"
 #include "support/fixtures.h"
 
 enum { THREADS = 4 };
@@ -115,9 +116,9 @@ static void check_in_least_scratch(wf_cpu cpu, wf_product p, weft_tensor before,
     if (p.epilogue) /* which uses more */
         return;
     cpu.scratch_bytes = wf_allocated_bytes(wf_gemm_scratch_bytes(&p));
-    ASSERT_BUILT(cpu.scratch = aligned_alloc(WF_ALIGNMENT, cpu.scratch_bytes));
+    ASSERT_BUILT(cpu.scratch = wf_allocate_from_system(NULL, cpu.scratch_bytes, WF_ALIGNMENT));
     ASSERT_SAME_BITS(run_product(&cpu, p, before), c);
-    free(cpu.scratch);
+    wf_release_to_system(NULL, cpu.scratch);
 }
 
 /* b is packed for the instruction set, and is then not read. */

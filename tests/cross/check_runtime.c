@@ -1,11 +1,9 @@
 /* The part of Check's library that the tests call, for cross builds, where only its header is at
- * hand. Each test runs, in a process of its own, as soon as its case joins the suite. */
+ * hand. Each test runs as soon as its case joins the suite. */
 #include <check.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 /* One case at a time is being put together. */
 static struct TCase {
@@ -15,6 +13,48 @@ static struct TCase {
     SFun tear_down;
 } current;
 static int run_count, failure_count;
+
+#ifdef _WIN32 /* It has no fork(), so a failure jumps out of the test, and a crash ends them all.  \
+               */
+#include <setjmp.h>
+
+static jmp_buf end_of_test;
+
+static _Noreturn void abandon_test(void) {
+    longjmp(end_of_test, 1);
+}
+
+static int status_of_test(const TCase *tc, int index) {
+    if (setjmp(end_of_test) != 0) {
+        tc->tear_down();
+        return EXIT_FAILURE;
+    }
+    tc->test->fn(index);
+    tc->tear_down();
+    return EXIT_SUCCESS;
+}
+
+#else /* Each test has a process of its own. */
+#include <sys/wait.h>
+#include <unistd.h>
+
+static _Noreturn void abandon_test(void) {
+    _exit(EXIT_FAILURE);
+}
+
+static int status_of_test(const TCase *tc, int index) {
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(tc->seconds);
+        tc->test->fn(index);
+        tc->tear_down();
+        _exit(EXIT_SUCCESS);
+    }
+    int status = -1;
+    return child < 0 || waitpid(child, &status, 0) < 0 ? -1 : status;
+}
+
+#endif
 
 void _mark_point(const char *file, int line) {}
 
@@ -26,7 +66,7 @@ void _ck_assert_failed(const char *file, int line, const char *expr, const char 
         (void)vfprintf(stderr, msg, arguments);
     va_end(arguments);
     (void)fprintf(stderr, "%s\n", msg ? "" : expr);
-    _exit(EXIT_FAILURE);
+    abandon_test();
 }
 
 TCase *tcase_create(const char *name) {
@@ -51,15 +91,8 @@ void tcase_add_checked_fixture(TCase *tc, SFun setup, SFun teardown) {
 
 void suite_add_tcase(Suite *s, TCase *tc) {
     for (int i = tc->begin; i < tc->end; i++, run_count++) {
-        const pid_t child = fork();
-        if (child == 0) {
-            alarm(tc->seconds);
-            tc->test->fn(i);
-            tc->tear_down();
-            _exit(EXIT_SUCCESS);
-        }
-        int status = -1;
-        if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0) {
+        const int status = status_of_test(tc, i);
+        if (status != 0) {
             (void)fprintf(stderr, "%s:%d failed with status %#x\n", tc->test->name, i, status);
             failure_count++;
         }

@@ -1,15 +1,16 @@
-/* Readers and writers under a host program's locale. The test compiles locales of its own with
- * glibc's localedef, so none need be installed. */
+/* Readers and writers under a host program's locale. */
 #include <ctype.h>
-#include <fcntl.h>
 #include <jansson.h>
 #include <locale.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "support/fixtures.h"
+
+#if defined(__GLIBC__) /* The test compiles locales with localedef, so none need be installed. */
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static const struct {
     const char *symbol, *text;
@@ -55,6 +56,30 @@ static void enter_locale(int mark) {
     ck_assert_str_eq(localeconv()->decimal_point, marks[mark].text);
     ck_assert_int_ne(tolower('I'), 'i');
 }
+
+#elif defined(_WIN32)
+
+static const struct {
+    const char *locale, *text;
+} marks[] = {{"Turkish_Turkey.1254", ","}, {"German_Germany.1252", ","}};
+
+static void enter_locale(int mark) {
+    ck_assert_ptr_nonnull(setlocale(LC_ALL, marks[mark].locale));
+    ck_assert_str_eq(localeconv()->decimal_point, marks[mark].text);
+}
+
+#else
+
+static const struct { const char *text; } marks[2] = {{"."}, {"."}};
+
+/* In musl every locale has a decimal point, so the tests run in the one that it can offer. */
+static void enter_locale(int mark) {
+    if (mark == 0)
+        test_leave_out("reading and writing under a decimal comma", "musl has no such locale");
+    ck_assert_ptr_nonnull(setlocale(LC_ALL, "C.UTF-8"));
+}
+
+#endif
 
 /* The library must have left the locale as it was. */
 static void leave_locale(int mark) {

@@ -195,6 +195,12 @@ TEST(reads_external_data) {
     weft_graph_free(g);
 }
 
+#ifdef _WIN32
+TEST(links_may_lead_into_the_folder_of_the_real_model) {
+    test_leave_out("external data behind symbolic links",
+                   "making one on Windows takes a privilege");
+}
+#else
 static void link_in_snapshot(const char *target, const char *name) {
     test_write_file(name, "", 0); /* which makes its folder */
     ck_assert(unlink(test_path(name)) == 0 && symlink(target, test_path(name)) == 0);
@@ -218,6 +224,7 @@ REPEATED_TEST(links_may_lead_into_the_folder_of_the_real_model, 2) {
         ASSERT_ELEMENTS(test_evaluate(g, weft_find(g, "y"), NULL), 0, 1, 2);
     weft_graph_free(g);
 }
+#endif
 
 TEST(an_input_with_a_default_is_fed_if_it_is_declared) {
     model_file *file = classifier();

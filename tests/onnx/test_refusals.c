@@ -147,10 +147,14 @@ TEST(external_data_stays_inside_the_folder) {
     const float zeros[3] = {0};
     const char *outside = test_write_file("folder2/weights", zeros, sizeof zeros);
     test_write_file("folder/weights", zeros, sizeof zeros);
-    ck_assert_int_eq(symlink(outside, test_path("folder/link")), 0);
     refuse_external("../folder2/weights", "0", WEFT_ERROR_FORMAT, "outside the model's folder");
     refuse_external(outside, "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+#ifdef _WIN32
+    refuse_external("..\\folder2\\weights", "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+#else
+    ck_assert_int_eq(symlink(outside, test_path("folder/link")), 0);
     refuse_external("link", "0", WEFT_ERROR_FORMAT, "outside the model's folder");
+#endif
     refuse_external("absent", "0", WEFT_ERROR_IO, "external data \"absent\": cannot open");
     refuse_external("weights", "4", WEFT_ERROR_FORMAT, "truncated");
     refuse_external("weights", "-4", WEFT_ERROR_FORMAT, "is no number of bytes");

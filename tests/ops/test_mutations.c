@@ -14,6 +14,7 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "ops/elementwise/elementwise.h"
+#include "platform/memory.h"
 #include "support/op_trial.h"
 
 enum { MOST_INPUTS = 32, MOST_ATTRIBUTE_WORDS = 512, MOST_BYTES = 1 << 21, USUAL_MUTATIONS = 4 };
@@ -205,16 +206,11 @@ static size_t build(weft_graph *g, const mutant *m, test_feed *feeds, weft_value
 
 static void *allocate_little(void *context, size_t bytes, size_t alignment) {
     (void)context;
-    return bytes <= MOST_BYTES ? aligned_alloc(alignment, bytes) : NULL;
-}
-
-static void release(void *context, void *memory) {
-    (void)context;
-    free(memory);
+    return bytes <= MOST_BYTES ? wf_allocate_from_system(NULL, bytes, alignment) : NULL;
 }
 
 static void try_mutant(const mutant *m) {
-    const weft_allocator little = {sizeof little, NULL, allocate_little, release};
+    const weft_allocator little = {sizeof little, NULL, allocate_little, wf_release_to_system};
     weft_graph *g = weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), &little});
     test_feed feeds[MOST_INPUTS + 1] = {0};
     weft_value *results[WF_MAX_OUTPUTS + MOST_INPUTS];

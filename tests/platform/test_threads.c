@@ -1,7 +1,4 @@
 /* What platform/threads.h promises, which each system's implementation must keep. */
-#include <pthread.h>
-#include <signal.h>
-
 #include "platform/threads.h"
 #include "support/fixtures.h"
 
@@ -12,14 +9,7 @@ typedef struct rally {
     wf_condition changed;
     int count;
     wf_thread partner;
-    bool blocks_interrupts, blocks_faults;
 } rally;
-
-static bool blocks(int signal) {
-    sigset_t mask;
-    pthread_sigmask(SIG_SETMASK, NULL, &mask);
-    return sigismember(&mask, signal);
-}
 
 static void take_turns(rally *r, int parity) {
     wf_lock(&r->mutex);
@@ -35,8 +25,6 @@ static void take_turns(rally *r, int parity) {
 static void *be_the_partner(void *argument) {
     rally *r = argument;
     r->partner = wf_this_thread();
-    r->blocks_interrupts = blocks(SIGINT);
-    r->blocks_faults = blocks(SIGSEGV);
     take_turns(r, 1);
     return NULL;
 }
@@ -50,34 +38,67 @@ static wf_thread play(rally *r) {
 }
 
 TEST(a_lock_and_a_condition_start_as_zeros) {
-    const pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    const pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
     rally r = {0};
-    ck_assert_mem_eq(&mutex, &r.mutex, sizeof mutex);
-    ck_assert_mem_eq(&condition, &r.changed, sizeof condition);
     const wf_thread thread = play(&r);
     ck_assert_int_eq(r.count, 2 * TURNS);
     ck_assert(r.partner == thread && thread != wf_this_thread());
 }
 
-TEST(a_new_thread_blocks_all_signals_but_its_own_faults) {
-    const bool blocked_before = blocks(SIGINT);
-    rally r = {0};
-    play(&r);
-    ck_assert(r.blocks_interrupts && !r.blocks_faults);
-    ck_assert(blocks(SIGINT) == blocked_before);
+static void *fail_on_another_thread(void *started_clear) {
+    *(bool *)started_clear = weft_last_status() == WEFT_OK && !*weft_last_error();
+    weft_op_fail(WEFT_ERROR_SHAPE, "theirs");
+    return NULL;
 }
 
-TEST(a_signal_mask_can_be_put_back) {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, SIGUSR1);
-    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
-    const wf_signal_mask open = wf_swap_signal_mask(NULL);
-    pthread_sigmask(SIG_BLOCK, &one, NULL);
-    const wf_signal_mask closed = wf_swap_signal_mask(&open);
-    ck_assert(!blocks(SIGUSR1));
-    wf_swap_signal_mask(&closed);
-    ck_assert(blocks(SIGUSR1));
-    wf_swap_signal_mask(&open);
+TEST(each_thread_has_its_own_last_error) {
+    weft_op_fail(WEFT_ERROR_DATA, "%zu of mine", (size_t)1 << 40);
+    wf_thread thread;
+    bool started_clear = false;
+    ck_assert_int_eq(wf_start_thread(&thread, fail_on_another_thread, &started_clear), 0);
+    wf_join_thread(thread);
+    ck_assert(started_clear);
+    ASSERT_FAILS(weft_last_status(), WEFT_ERROR_DATA, "1099511627776 of mine");
+}
+
+static void *fill_a_megabyte_of_stack(void *sum) {
+    volatile char bytes[1 << 20];
+    for (size_t at = sizeof bytes; at > 0; at -= 4096) {
+        bytes[at - 1] = 1;
+        *(int *)sum += bytes[at - 1];
+    }
+    return NULL;
+}
+
+TEST(a_new_thread_has_stack_for_a_users_code) {
+    wf_thread thread;
+    int sum = 0;
+    ck_assert_int_eq(wf_start_thread(&thread, fill_a_megabyte_of_stack, &sum), 0);
+    wf_join_thread(thread);
+    ck_assert_int_eq(sum, 256);
+}
+
+typedef struct waiting_callback {
+    weft_plan *plan;
+    weft_status status_of_wait;
+} waiting_callback;
+
+static void wait_for_own_plan(void *context, weft_status status) {
+    waiting_callback *callback = context;
+    callback->status_of_wait = status ? status : weft_wait(callback->plan);
+}
+
+TEST(a_started_plan_runs_on_a_thread_that_knows_itself) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1 << 18), weft_init_fill(2));
+    weft_value *y = weft_mul_scalar(g, w, 3);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.threads = 3;
+    weft_executor *executor = weft_executor_new(g, &options);
+    waiting_callback callback = {weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL)};
+    ASSERT_OK(weft_start(callback.plan, wait_for_own_plan, &callback));
+    ASSERT_OK(weft_wait(callback.plan));
+    ck_assert_int_eq(callback.status_of_wait, WEFT_ERROR_STATE);
+    ASSERT_ELEMENTS(test_fetch(callback.plan, y), 0, 6);
+    weft_executor_free(executor);
+    weft_graph_free(g);
 }

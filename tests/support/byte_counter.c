@@ -1,12 +1,13 @@
 #include "support/byte_counter.h"
 
 #include "base/memory.h"
+#include "platform/memory.h"
 #include "support/fixtures.h"
 
 /* Each block's size is stored in front of it. */
 static void *allocate(void *user_data, size_t bytes, size_t alignment) {
     byte_counter *counter = user_data;
-    char *block = aligned_alloc(alignment, WF_ALIGNMENT + bytes);
+    char *block = wf_allocate_from_system(NULL, WF_ALIGNMENT + bytes, alignment);
     if (!block)
         return NULL;
     memcpy(block, &bytes, sizeof bytes);
@@ -20,7 +21,7 @@ static void release(void *user_data, void *memory) {
     size_t bytes;
     memcpy(&bytes, block, sizeof bytes);
     ((byte_counter *)user_data)->live -= bytes;
-    free(block);
+    wf_release_to_system(NULL, block);
 }
 
 byte_counter *byte_counter_new(void) {

@@ -6,10 +6,18 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/random.h"
 #include "base/tensor.h"
+#include "platform/memory.h"
 #include "support/sweep.h"
+
+#ifdef _WIN32
+#define TEMPORARY_FOLDER_VARIABLE "TEMP"
+#else
+#define TEMPORARY_FOLDER_VARIABLE "TMPDIR"
+#endif
 
 static struct kept {
     struct kept *older;
@@ -28,8 +36,8 @@ void *test_allocate(size_t count, size_t item_size) {
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
+    (void)status, (void)walk;
+    return kind == FTW_DP ? rmdir(path) : remove(path);
 }
 
 void test_clean_up(void) {
@@ -46,7 +54,7 @@ void test_clean_up(void) {
 
 const char *test_path(const char *name) {
     if (!*folder) {
-        const char *parent = getenv("TMPDIR");
+        const char *parent = getenv(TEMPORARY_FOLDER_VARIABLE);
         (void)snprintf(folder, sizeof folder, "%s/weft-test-XXXXXX", parent ? parent : "/tmp");
         ck_assert_msg(mkdtemp(folder) != NULL, "cannot make %s", folder);
     }
@@ -177,14 +185,14 @@ static void *counting_allocate(void *context, size_t bytes, size_t alignment) {
         counter->largest = bytes;
     if (++counter->calls == counter->failing_call || test_point_fails(TEST_ALLOCATOR))
         return NULL;
-    void *memory = aligned_alloc(alignment, bytes);
+    void *memory = wf_allocate_from_system(NULL, bytes, alignment);
     counter->live += memory != NULL;
     return memory;
 }
 
 static void counting_release(void *context, void *memory) {
     ((test_allocator *)context)->live--;
-    free(memory);
+    wf_release_to_system(NULL, memory);
 }
 
 test_allocator *test_allocator_new(void) {

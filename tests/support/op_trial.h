@@ -125,6 +125,6 @@ void op_check_row(const op_case *row);
 const char *op_find_fault(const op_case *row);
 
 /* Ends the check of a row. */
-_Noreturn void op_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void op_fail(const char *format, ...) WEFT_PRINTF(1);
 
 #endif

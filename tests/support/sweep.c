@@ -6,8 +6,11 @@
 #include "base/error.h"
 #include "base/random.h"
 
-/* Weak, since a build may have no Jansson. */
-__attribute__((weak)) void json_set_alloc_funcs(void *(*allocate)(size_t), void (*release)(void *));
+#ifdef WF_TEST_HAS_JANSSON
+#include <jansson.h>
+#else
+#define json_set_alloc_funcs(allocate, release) ((void)(allocate), (void)(release))
+#endif
 
 static struct trial {
     unsigned points;
@@ -77,9 +80,9 @@ bool test_must_retry(weft_status status, const char *call) {
 
 static _Thread_local bool is_parsing_json;
 
+#ifdef WF_TEST_HAS_JANSSON
 /* The linker sends the library's calls of Jansson's parser here. */
-__attribute__((weak)) void *__real_json_load_callback(void *give, void *argument, size_t flags,
-                                                      void *error);
+void *__real_json_load_callback(void *give, void *argument, size_t flags, void *error);
 void *__wrap_json_load_callback(void *give, void *argument, size_t flags, void *error);
 void *__wrap_json_load_callback(void *give, void *argument, size_t flags, void *error) {
     is_parsing_json = true;
@@ -87,11 +90,22 @@ void *__wrap_json_load_callback(void *give, void *argument, size_t flags, void *
     is_parsing_json = false;
     return json;
 }
+#endif
 
 /* Jansson's parser can crash if it cannot grow the buffer for a token at that token's last byte, as
  * docs/limits.md says. The buffer doubles from 16 bytes, so requests of those sizes never fail. */
 static bool may_grow_token_buffer(size_t bytes) {
     return is_parsing_json && bytes > 16 && (bytes & (bytes - 1)) == 0;
+}
+
+/* TEST_MALLOC, which only Linux has, would count a call of malloc() a second time. */
+static void *allocate_uncounted(size_t bytes) {
+#ifdef __linux__
+    void *memory = NULL;
+    return posix_memalign(&memory, _Alignof(max_align_t), bytes) == 0 ? memory : NULL;
+#else
+    return malloc(bytes);
+#endif
 }
 
 static void *allocate_for_jansson(size_t bytes) {
@@ -100,9 +114,8 @@ static void *allocate_for_jansson(size_t bytes) {
     const bool fails = !may_grow_token_buffer(bytes) && (lasts || test_point_fails(TEST_JANSSON));
     if (fails && is_parsing_json)
         trial.has_failed_in_parser = true;
-    /* Not malloc, which TEST_MALLOC would count again. */
-    void *memory = NULL;
-    if (fails || posix_memalign(&memory, _Alignof(max_align_t), bytes)) {
+    void *memory = fails ? NULL : allocate_uncounted(bytes);
+    if (!memory) {
         errno = ENOMEM;
         return NULL;
     }
@@ -130,8 +143,7 @@ static bool run_trial(unsigned points, long point, test_scenario *scenario, void
 }
 
 long test_sweep(unsigned points, test_scenario *scenario, void *argument) {
-    if (json_set_alloc_funcs)
-        json_set_alloc_funcs(allocate_for_jansson, release_for_jansson);
+    json_set_alloc_funcs(allocate_for_jansson, release_for_jansson);
     run_trial(points, 0, scenario, argument);
     const uint64_t undisturbed = trial.observed;
     long point = 0;
@@ -139,8 +151,7 @@ long test_sweep(unsigned points, test_scenario *scenario, void *argument) {
         if (run_trial(points, ++point, scenario, argument) && trial.observed != undisturbed)
             ck_abort_msg("the results differ after point %ld of kind %u failed", point, points);
     } while (has_failed());
-    if (json_set_alloc_funcs)
-        json_set_alloc_funcs(malloc, free);
+    json_set_alloc_funcs(malloc, free);
     if (getenv("WEFT_TEST_VERBOSE"))
         printf("swept %ld points of kind %u\n", point - 1, points);
     return point - 1;

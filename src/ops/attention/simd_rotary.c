@@ -19,7 +19,7 @@ static void rotate_halves(weft_dtype dtype, void *y, const void *x, const float 
 /* Each of `count` floats twice over. */
 WF_ALWAYS_INLINE vec load_doubled(const float *from, int count) {
     const vec loaded = vec_load_first(from, count);
-    vec doubled;
+    vec doubled = {0};
 #pragma GCC unroll 16
     for (int lane = 0; lane < LANES; lane++)
         doubled[lane] = loaded[lane / 2];

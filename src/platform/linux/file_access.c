@@ -4,7 +4,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "platform/linux/files.h"
+#include "platform/posix/files.h"
 
 /* Linux shows a file's access control list (ACL) as this attribute: a version, then the entries in
  * the order of their tags. The mask limits all entries but the owner's and the others'. */

@@ -2,20 +2,14 @@
  * renamed over the target. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "platform/linux/files.h"
-
-static int folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash - path) + 1 : 0;
-}
+#include "platform/posix/files.h"
 
 static int open_folder_of(const char *path, int flags, mode_t permissions) {
     char folder[WF_PATH_BYTES + 1];
-    (void)snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
+    (void)snprintf(folder, sizeof folder, "%.*s.", wf_folder_length(path), path);
     return open(folder, flags | O_CLOEXEC, permissions);
 }
 
@@ -39,7 +33,7 @@ static const char *follow_links(wf_draft *draft, const char *path) {
         if (length < 0)
             return errno == EINVAL || errno == ENOENT ? NULL : "cannot find the file";
         link[length] = '\0';
-        kept = *link == '/' ? 0 : folder_length(draft->target);
+        kept = *link == '/' ? 0 : wf_folder_length(draft->target);
     }
     return wf_own_problem("the path has too many links");
 }
@@ -49,7 +43,7 @@ static bool name_temporary(wf_draft *draft, int (*take)(wf_draft *draft)) {
     for (int attempt = 0; attempt < 10000; attempt++) {
         errno = ENAMETOOLONG;
         if (snprintf(draft->temporary, WF_PATH_BYTES, "%.*s.weft-%ld-%d.tmp",
-                     folder_length(draft->target), draft->target, (long)getpid(),
+                     wf_folder_length(draft->target), draft->target, (long)getpid(),
                      attempt) < WF_PATH_BYTES &&
             take(draft) >= 0)
             return true;
@@ -70,10 +64,12 @@ static int create_named(wf_draft *draft) {
     return draft->file;
 }
 
-/* Where the file system allows it, the file has no name until it is whole, so that a process that
- * is killed leaves nothing behind. */
+/* Where Linux's file system allows it, the file has no name until it is whole, so that a process
+ * that is killed leaves nothing behind. */
 static const char *create_temporary(wf_draft *draft) {
+#ifdef O_TMPFILE
     draft->file = open_folder_of(draft->target, O_RDWR | O_TMPFILE, first_permissions(draft));
+#endif
     if (draft->file < 0 && !name_temporary(draft, create_named))
         return "cannot create the file";
     return inherit_access(draft);
@@ -97,7 +93,8 @@ const char *wf_open_draft(wf_draft *draft, const char *path) {
 
 const char *wf_write_draft(const wf_draft *draft, const void *bytes, size_t count) {
     for (size_t done = 0; done < count;) {
-        const ssize_t length = write(draft->file, (const char *)bytes + done, count - done);
+        const ssize_t length =
+            write(draft->file, (const char *)bytes + done, wf_piece_of(count - done));
         if (length == 0)
             return wf_own_problem("cannot write the file: it takes no more bytes");
         if (length < 0 && errno != EINTR)
@@ -108,6 +105,10 @@ const char *wf_write_draft(const wf_draft *draft, const void *bytes, size_t coun
 }
 
 static const char *sync_file(int file) {
+#ifdef F_FULLFSYNC /* On macOS, fsync() leaves the data in the drive's cache. */
+    if (fcntl(file, F_FULLFSYNC) == 0)
+        return NULL;
+#endif
     while (fsync(file) != 0 && errno != EINVAL) /* which says that this file system cannot */
         if (errno != EINTR)
             return "cannot write the file";

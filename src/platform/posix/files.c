@@ -1,10 +1,11 @@
 /* Paths, and reading files. */
-#include "platform/linux/files.h"
+#include "platform/posix/files.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 _Static_assert(WF_PATH_BYTES >= PATH_MAX, "realpath() may write PATH_MAX bytes");
@@ -14,6 +15,15 @@ wf_path_kind wf_kind_of_path(const char *path) {
     if (stat(path, &status) != 0)
         return WF_PATH_MISSING;
     return S_ISDIR(status.st_mode) ? WF_PATH_FOLDER : WF_PATH_FILE;
+}
+
+bool wf_is_absolute(const char *path) {
+    return *path == '/';
+}
+
+int wf_folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
 }
 
 bool wf_resolve_path(const char *path, char resolved[WF_PATH_BYTES]) {
@@ -44,7 +54,8 @@ const char *wf_open_file(const char *path, int *file, uint64_t *size) {
 
 const char *wf_read_file(int file, uint64_t offset, void *to, size_t count) {
     for (size_t done = 0; done < count;) {
-        const ssize_t length = pread(file, (char *)to + done, count - done, (off_t)(offset + done));
+        const ssize_t length =
+            pread(file, (char *)to + done, wf_piece_of(count - done), (off_t)(offset + done));
         if (length == 0)
             return wf_own_problem("the file became shorter while it was being read");
         if (length < 0 && errno != EINTR)

@@ -1,11 +1,9 @@
-/* What the sources that work with files on Linux share. */
-#ifndef WF_PLATFORM_LINUX_FILES_H
-#define WF_PLATFORM_LINUX_FILES_H
+/* What every system's implementation of platform/files.h shares. */
+#ifndef WF_PLATFORM_FILE_HELPERS_H
+#define WF_PLATFORM_FILE_HELPERS_H
 
 #include <errno.h>
-#include <sys/stat.h>
-
-#include "platform/files.h"
+#include <stddef.h>
 
 /* Returns from the calling function if `call` has a problem. */
 #define TRY(call)                                                                                  \
@@ -21,11 +19,10 @@ static inline const char *wf_own_problem(const char *problem) {
     return problem;
 }
 
-const char *wf_check_regular(const struct stat *status);
-
-/* Gives an open file, which is private so far, the access of the one that it is to replace. It
- * fails if the old file has an access control list that cannot be kept. The rest is kept as far as
- * the user and the file system allow, and nobody but this user gains any access. */
-const char *wf_inherit_access(int file, const char *old_path, const wf_file_access *old);
+/* The bytes to ask for in one read or write. macOS refuses 2 GB or more, and Windows 4 GB. */
+static inline size_t wf_piece_of(size_t bytes) {
+    enum { MOST_BYTES = 1 << 30 };
+    return bytes < MOST_BYTES ? bytes : MOST_BYTES;
+}
 
 #endif
