@@ -75,7 +75,7 @@ static size_t lazy_optimizer_input_at(size_t position) {
 static const wf_vocabulary_row rows[] = {
     {OPS("input", "constant", "variable", "identity", "stop_gradient", "zeros_like", "accumulate",
          "copy", "assign", "group", "after", "dimensions", "range", "reshape_like", "expand_like",
-         "sum_like", "global_norm", "plain_or_fused", "either")},
+         "sum_like", "global_norm", "plain_or_fused", "either", "with_gradient_of")},
     {OPS("gate"), ATTRIBUTES("when")},
     {OPS("concat", "slice_by", "index_select", "index_add", "gather", "scatter", "scatter_add",
          "softmax", "log_softmax", "softmax_backward", "log_softmax_backward"),
@@ -129,10 +129,10 @@ static const wf_vocabulary_row rows[] = {
 
 /* The ops of src/graph belong to no family, so the registry does not list them. */
 static const weft_op *const graph_ops[] = {
-    &wf_input_op,         &wf_constant_op,   &wf_variable_op,   &wf_identity_op,
-    &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op, &wf_copy_op,
-    &wf_assign_op,        &wf_group_op,      &wf_after_op,      &wf_plain_or_fused_op,
-    &wf_gate_op,          &wf_either_op};
+    &wf_input_op,         &wf_constant_op,   &wf_variable_op,        &wf_identity_op,
+    &wf_stop_gradient_op, &wf_zeros_like_op, &wf_accumulate_op,      &wf_copy_op,
+    &wf_assign_op,        &wf_group_op,      &wf_after_op,           &wf_plain_or_fused_op,
+    &wf_gate_op,          &wf_either_op,     &wf_with_gradient_of_op};
 
 static wf_word translate(const wf_vocabulary_row *row, const char *stored) {
     for (const wf_word *word = row->translations; word && word->stored; word++)

@@ -8,4 +8,9 @@
 weft_status wf_reachable_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
                                    weft_value **gradients);
 
+/* weft_jvp(), but it fails with WEFT_ERROR_UNSUPPORTED where a user op's tangent would take a
+ * backward pass for each element of its output. */
+weft_status wf_quick_jvp(weft_graph *graph, weft_values outputs, weft_values sources,
+                         weft_values directions, weft_value **tangents);
+
 #endif

@@ -3,6 +3,7 @@
 #include <weft/autodiff.h>
 #include <weft/elementwise.h>
 
+#include "graph/autodiff/tangent.h"
 #include "graph/batching/rules.h"
 #include "graph/permute.h"
 #include "graph/rewrite.h"
@@ -44,6 +45,7 @@ const weft_op wf_identity_op = {.name = "identity",
                                 .min_inputs = 1,
                                 .max_inputs = 2,
                                 .output_count = 1,
+                                .flags = WF_OP_LINEAR,
                                 .infer_shape = infer_identity,
                                 .batch = wf_vmap_leading_axes,
                                 .gradient = pass_gradient_on,
@@ -70,6 +72,7 @@ const weft_op wf_plain_or_fused_op = {.name = "plain_or_fused",
                                       .infer_shape = infer_plain_or_fused,
                                       .batch = wf_vmap_leading_axes,
                                       .gradient = pass_gradient_on,
+                                      .tangent = wf_add_incoming,
                                       .specialize = choose_plain_or_fused};
 
 static weft_status infer_stop_gradient(weft_infer_context *context) {
@@ -85,6 +88,29 @@ const weft_op wf_stop_gradient_op = {.name = "stop_gradient",
 
 weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x) {
     return wf_apply(graph, &wf_stop_gradient_op, WEFT_VALUES(x), NULL, NULL);
+}
+
+static weft_status infer_with_gradient_of(weft_infer_context *context) {
+    WF_TRY(check_alike(context->inputs[1], context->inputs[0]));
+    if (!wf_is_float(wf_dtype_of(context->inputs[0])))
+        return wf_fail(WEFT_ERROR_DTYPE, "only floats have gradients, not %s",
+                       weft_dtype_name(wf_dtype_of(context->inputs[0])));
+    weft_infer_use(context, 0, WEFT_USE_NO_GRADIENT);
+    return infer_like(context, context->inputs[0]);
+}
+
+/* Binding drops the node, so the surrogate runs only if its derivatives read it. */
+const weft_op wf_with_gradient_of_op = {.name = "with_gradient_of",
+                                        WF_ONE_OUTPUT_FROM(2),
+                                        .flags = WF_OP_ONE_FLOAT_TYPE,
+                                        .infer_shape = infer_with_gradient_of,
+                                        .batch = wf_vmap_leading_axes,
+                                        .gradient = pass_gradient_on,
+                                        .tangent = wf_add_incoming,
+                                        .specialize = replace_by_input};
+
+weft_value *weft_with_gradient_of(weft_graph *graph, weft_value *value, weft_value *surrogate) {
+    return wf_apply(graph, &wf_with_gradient_of_op, WEFT_VALUES(value, surrogate), NULL, NULL);
 }
 
 /* Every element is a view of the second input, a single zero. */
@@ -146,6 +172,7 @@ const weft_op wf_accumulate_op = {.name = "accumulate",
                                   .infer_shape = infer_accumulate,
                                   .batch = vmap_accumulate,
                                   .gradient = pass_gradient_on,
+                                  .tangent = wf_add_incoming,
                                   .compute = compute_accumulate,
                                   .specialize = keep_layout};
 

@@ -5,7 +5,7 @@
 #include "graph/graph.h"
 
 extern const weft_op wf_identity_op, wf_stop_gradient_op, wf_zeros_like_op, wf_accumulate_op,
-    wf_copy_op, wf_assign_op, wf_group_op, wf_after_op;
+    wf_copy_op, wf_assign_op, wf_group_op, wf_after_op, wf_with_gradient_of_op;
 
 /* Takes one gradient twice: as primitives compute it, and as the fused op that was recognised in
  * them does. A plan keeps the second, unless WEFT_REWRITE_RECOGNITION is off. */

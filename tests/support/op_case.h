@@ -18,9 +18,9 @@
  *     OP_CASES(arithmetic, rows)
  *
  * In each of its dtypes a row's outputs are compared with the reference, and its gradients with
- * finite differences of the reference. That is repeated for each instruction set, with guard
- * bytes, with strided inputs and with WEFT_ANY leading dimensions. One thread against three, and
- * buffer reuse on against off, must give the same bits.
+ * finite differences of the reference, and forward mode with its gradients. That is repeated for
+ * each instruction set, with guard bytes, with strided inputs and with WEFT_ANY leading dimensions.
+ * One thread against three, and buffer reuse on against off, must give the same bits.
  *
  * Then its float inputs are swept over the edges of their type: see op_edge. A row that cannot
  * answer for an edge must have an op_excuse.

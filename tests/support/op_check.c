@@ -23,7 +23,7 @@ op_text op_slot_name(int slot) {
     static const struct {
         int first;
         const char *name;
-    } kinds[] = {{OP_TANGENTS, "the second derivative by the upstream of output"},
+    } kinds[] = {{OP_TANGENTS, "the tangent of output"},
                  {OP_CURVATURES, "the second derivative of input"},
                  {OP_GRADIENTS, "the gradient of input"},
                  {OP_VARIABLES, "variable"},
@@ -157,6 +157,33 @@ static bool is_large(const op_reference *r) {
     return elements > LARGE_INPUT;
 }
 
+typedef struct dot_product {
+    double sum, size; /* the size is the root of the sum of the terms' squares */
+} dot_product;
+
+static dot_product dot(const op_array *a, const op_array *b, int arrays) {
+    dot_product product = {0};
+    for (int k = 0; k < arrays; k++) {
+        for (int64_t i = 0; i < a[k].count; i++) {
+            product.sum += a[k].data[i] * b[k].data[i];
+            product.size = hypot(product.size, a[k].data[i] * b[k].data[i]);
+        }
+    }
+    return product;
+}
+
+/* The gradients vouch for the tangents, since <u, J v> = <J' u, v> for the random u and v. */
+static void check_modes_agree(const checker *c, const op_results *found, double tolerance) {
+    const dot_product forward =
+        dot(c->problem.upstream, found->slots + OP_TANGENTS, OP_MAX_OUTPUTS);
+    const dot_product reverse =
+        dot(c->problem.directions, found->slots + OP_GRADIENTS, OP_MAX_INPUTS);
+    const double allowed = tolerance * (forward.size + reverse.size);
+    if (!(fabs(forward.sum - reverse.sum) <= allowed))
+        op_fail("%s: forward mode gives the slope %.12g, and reverse mode %.12g",
+                weft_dtype_name(c->problem.reference.dtype), forward.sum, reverse.sum);
+}
+
 /* Finite differences vouch for the gradients of the same graph in f64, and those for every element
  * in the type under test. Where there is no such graph, the differences check that type directly.
  */
@@ -165,15 +192,21 @@ static void find_expected_derivatives(checker *c) {
     int64_t samples = is_large(r) ? 4 : 16;
 
     op_results found;
-    double tolerance = DIFFERENCE_TOLERANCE;
-    if (op_run_trial(&c->problem, &(op_variant){.order = 1, .widened = true}, &found) != WEFT_OK) {
-        found = run(c, &(op_variant){"gradients", .order = 1});
+    op_variant variant = {"gradients", .order = 1, .forward_mode = true, .widened = true};
+    if (op_run_trial(&c->problem, &variant, &found) != WEFT_OK) {
+        variant.widened = false;
+        found = run(c, &variant);
         samples *= 3;
     }
+    double tolerance = 0;
     for (int slot = 0; slot < OP_SLOTS; slot++)
         tolerance = fmax(tolerance, test_tolerance(found.slots[slot].dtype));
-    tolerance *= GRADIENT_ALLOWANCE * fmax(c->row->tolerance, 1);
-    op_check_differences(&c->problem, &found, tolerance, samples);
+    const double allowance = GRADIENT_ALLOWANCE * fmax(c->row->tolerance, 1);
+    op_check_differences(&c->problem, &found, allowance * fmax(tolerance, DIFFERENCE_TOLERANCE),
+                         samples);
+    check_modes_agree(c, &found, allowance * tolerance);
+    for (int slot = OP_TANGENTS; slot < OP_TANGENTS + OP_MAX_OUTPUTS; slot++)
+        c->expected.slots[slot] = found.slots[slot];
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
         c->expected.slots[OP_GRADIENTS + i] = found.slots[OP_GRADIENTS + i];
         c->expected.slots[OP_GRADIENTS + i].shape = r->in[i].shape;
@@ -222,8 +255,10 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
     }
     for (int isa = (int)best; isa >= 0; isa--)
         check_instruction_set(&c, wf_isa_name((wf_isa)isa), c.problem.order);
-    check(&c, &(op_variant){"WEFT_ANY", .order = c.problem.order, .any_leading = true});
-    check(&c, &(op_variant){"transposed inputs", .order = order, .layout = OP_TRANSPOSED});
+    check(&c, &(op_variant){"WEFT_ANY", .order = c.problem.order, .any_leading = true,
+                            .forward_mode = true});
+    check(&c, &(op_variant){"transposed inputs", .order = order, .layout = OP_TRANSPOSED,
+                            .forward_mode = true});
     check(&c, &(op_variant){"padded inputs", .order = order, .layout = OP_PADDED});
     if (is_first)
         check(&c, &(op_variant){"spaced and reversed inputs", .order = order, .layout = OP_SPACED});

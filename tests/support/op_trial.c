@@ -16,7 +16,7 @@ typedef struct trial {
     const op_variant *variant;
     op_build build;
     const weft_op *copy_op;
-    fed_input feeds[2 * OP_MAX_INPUTS + OP_MAX_OUTPUTS];
+    fed_input feeds[3 * OP_MAX_INPUTS + OP_MAX_OUTPUTS];
     int feed_count;
     weft_value *slots[OP_SLOTS];
     weft_executor *executor;
@@ -138,6 +138,26 @@ static weft_status differentiate(trial *t, const source_list *outputs, const sou
     return WEFT_OK;
 }
 
+static weft_status add_tangents(trial *t) {
+    source_list outputs = {0}, inputs = {0}, directions = {0};
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        if (t->problem->upstream[i].data)
+            append(&outputs, t->slots[i], OP_TANGENTS + i);
+    for (int i = 0; i < OP_MAX_INPUTS; i++) {
+        if (t->problem->directions[i].data) {
+            append(&inputs, t->build.in[i], 0);
+            append(&directions, add_weights(t, t->build.in[i], &t->problem->directions[i]), 0);
+        }
+    }
+    weft_value *tangents[OP_MAX_OUTPUTS];
+    WF_TRY(weft_jvp(t->build.graph, (weft_values){outputs.values, outputs.count},
+                    (weft_values){inputs.values, inputs.count},
+                    (weft_values){directions.values, directions.count}, tangents));
+    for (size_t i = 0; i < outputs.count; i++)
+        t->slots[outputs.slots[i]] = tangents[i];
+    return WEFT_OK;
+}
+
 static weft_status add_derivatives(trial *t) {
     const op_problem *problem = t->problem;
     source_list outputs = {0}, upstream = {0}, inputs = {0};
@@ -178,7 +198,10 @@ static weft_status build(trial *t) {
         return wf_fail(WEFT_ERROR_ARGUMENT, "the row's builder returned NULL");
     t->build.out[0] = first;
     memcpy(t->slots, t->build.out, sizeof t->build.out);
-    return t->variant->order > 0 ? add_derivatives(t) : WEFT_OK;
+    if (t->variant->order == 0)
+        return WEFT_OK;
+    WF_TRY(add_derivatives(t));
+    return t->variant->forward_mode ? add_tangents(t) : WEFT_OK;
 }
 
 static weft_plan *compile(const trial *t, weft_mode mode, int slot_count) {

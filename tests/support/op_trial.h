@@ -11,7 +11,7 @@ enum {
     OP_VARIABLES = OP_OUTPUTS + OP_MAX_OUTPUTS,   /* per input, after the run */
     OP_GRADIENTS = OP_VARIABLES + OP_MAX_INPUTS,  /* of sum(upstream * outputs), per input */
     OP_CURVATURES = OP_GRADIENTS + OP_MAX_INPUTS, /* of sum(directions * gradients), per input */
-    OP_TANGENTS = OP_CURVATURES + OP_MAX_INPUTS,  /* the same, by each output's upstream */
+    OP_TANGENTS = OP_CURVATURES + OP_MAX_INPUTS,  /* of each output, along the directions */
     OP_SLOTS = OP_TANGENTS + OP_MAX_OUTPUTS
 };
 
@@ -40,6 +40,8 @@ typedef struct op_variant {
     op_layout layout;           /* of the inputs */
     bool guarded, unshared;
     bool any_leading;
+    /* Forward mode gives the tangents. Otherwise order 2 does, by a gradient of the gradients. */
+    bool forward_mode;
     bool temporary_inputs; /* the op reads copies, which the plan is free to overwrite */
     bool widened;          /* every float is f64 */
     bool on_cpu;           /* whatever test_device() is */

@@ -41,7 +41,7 @@ static weft_status reach(wf_sweep *s, const weft_value *value, wf_swept_node **w
     wf_swept_node *added = wf_region_allocate(&s->region, 1, sizeof *added);
     if (!added)
         return WEFT_ERROR_MEMORY;
-    *added = (wf_swept_node){value->node, *waiting};
+    *added = (wf_swept_node){value->node, .older = *waiting};
     *waiting = added;
     return WEFT_OK;
 }
@@ -89,20 +89,27 @@ static weft_status list_node(wf_sweep *s, const wf_node *node, wf_swept_loop *ou
     wf_swept_node *added = wf_region_allocate(&s->region, 1, sizeof *added);
     if (!loop || !added)
         return WEFT_ERROR_MEMORY;
-    *added = (wf_swept_node){node, loop->nodes};
+    *added = (wf_swept_node){node, .older = loop->nodes};
+    *(loop->nodes ? &loop->nodes->newer : &loop->oldest) = added;
     loop->nodes = added;
     loop->body = end ? body : NULL;
     return WEFT_OK;
 }
 
-weft_status wf_sweep_with_loops(wf_sweep *s, weft_values outputs, weft_values sources) {
+weft_status wf_list_loops(wf_sweep *s, weft_values outputs, weft_values sources,
+                          wf_swept_loop *outside) {
     for (size_t i = 0; i < sources.count; i++)
         if (sources.items[i] && state_of_end(s, wf_body_of(sources.items[i])))
             return wf_check_outside_loops(sources.items[i], "a source of a gradient");
     WF_TRY(mark_reached(s, outputs));
-    wf_swept_loop outside = {0};
     for (size_t at = 0; at < s->covered.node_count; at++)
-        WF_TRY(list_node(s, s->covered.nodes[at], &outside));
+        WF_TRY(list_node(s, s->covered.nodes[at], outside));
+    return WEFT_OK;
+}
+
+weft_status wf_sweep_with_loops(wf_sweep *s, weft_values outputs, weft_values sources) {
+    wf_swept_loop outside = {0};
+    WF_TRY(wf_list_loops(s, outputs, sources, &outside));
     for (const wf_swept_node *item = outside.nodes; item; item = item->older)
         WF_TRY(wf_sweep_node(s, item->node));
     return WEFT_OK;

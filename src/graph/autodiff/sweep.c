@@ -19,10 +19,6 @@
 #include "graph/recogniser.h"
 #include "graph/structural.h"
 
-static weft_status differentiate(weft_graph *graph, weft_values outputs,
-                                 weft_value *const *upstream, weft_values sources,
-                                 weft_value **gradients);
-
 wf_swept_value *wf_swept(const wf_sweep *s, const weft_value *value) {
     const int32_t number = value ? wf_value_number(&s->covered, value) : -1;
     return number < 0 ? NULL : &s->values[number];
@@ -75,27 +71,33 @@ void wf_add_gradient(wf_sweep *s, const weft_value *value, weft_value *gradient)
         state->gradient ? wf_accumulate(s->graph, state->gradient, gradient) : gradient;
 }
 
+weft_status wf_check_derivative(const wf_node *node, const char *what, int index, weft_value *value,
+                                weft_value **derivative) {
+    if (wf_dtype_of(*derivative) != wf_dtype_of(value) ||
+        !wf_shapes_match(wf_shape_of(*derivative), wf_shape_of(value)))
+        return wf_fail(WEFT_ERROR_SHAPE, "the %s %d is %s %s, not %s %s", what, index,
+                       weft_dtype_name(wf_dtype_of(*derivative)),
+                       WF_SHAPE_TEXT(wf_shape_of(*derivative)), weft_dtype_name(wf_dtype_of(value)),
+                       WF_SHAPE_TEXT(wf_shape_of(value)));
+    if (node->op->flags & WF_OP_FROM_USER)
+        *derivative = wf_identity(node->graph, *derivative, value);
+    return WEFT_OK;
+}
+
 static weft_status check_gradients(const weft_gradient_context *context) {
     for (int i = 0; i < context->input_count; i++) {
-        const weft_value *input = context->inputs[i], *gradient = context->gradients[i];
+        weft_value **gradient = &context->gradients[i];
         if (!context->wanted[i])
             continue;
-        if (!gradient || gradient->node->graph != context->graph)
+        if (!*gradient || (*gradient)->node->graph != context->graph)
             return wf_fail(WEFT_ERROR_UNSUPPORTED, "the op has no gradient for input %d", i);
-        if (wf_dtype_of(gradient) != wf_dtype_of(input) ||
-            !wf_shapes_match(wf_shape_of(gradient), wf_shape_of(input)))
-            return wf_fail(WEFT_ERROR_SHAPE, "the gradient of input %d is %s %s, not %s %s", i,
-                           weft_dtype_name(wf_dtype_of(gradient)),
-                           WF_SHAPE_TEXT(wf_shape_of(gradient)),
-                           weft_dtype_name(wf_dtype_of(input)), WF_SHAPE_TEXT(wf_shape_of(input)));
-        if (context->node->op->flags & WF_OP_FROM_USER) /* check again once shapes are bound */
-            context->gradients[i] =
-                wf_identity(context->graph, context->gradients[i], context->inputs[i]);
+        WF_TRY(wf_check_derivative(context->node, "gradient of input", i, context->inputs[i],
+                                   gradient));
     }
     return WEFT_OK;
 }
 
-static weft_status call_gradient(weft_gradient_context *context) {
+weft_status wf_call_gradient(weft_gradient_context *context) {
     const weft_op *op = context->node->op;
     const uint64_t failures = wf_failure_count();
     weft_status status = op->gradient ? op->gradient(context)
@@ -105,27 +107,34 @@ static weft_status call_gradient(weft_gradient_context *context) {
     return wf_callback_outcome(context->node, status, failures);
 }
 
-/* Each wanted input is passed through an identity node, its stand-in, which is the source of the
- * inner sweep. So that sweep covers only the decomposition's nodes, and a value that is given as
- * two inputs gets a separate gradient for each. */
+/* A stand-in is an identity node. So the inner sweep covers only the decomposition's nodes, and a
+ * value that is given as two inputs gets a separate derivative for each. */
+weft_status wf_decompose_on_stand_ins(wf_sweep *s, const wf_node *node, weft_value *const *inputs,
+                                      const bool *wanted, weft_value ***stand_ins,
+                                      weft_value **outputs) {
+    const size_t count = (size_t)node->input_count;
+    weft_value **given = wf_region_allocate(&s->region, 2 * count, sizeof(weft_value *));
+    if (!given)
+        return WEFT_ERROR_MEMORY;
+    *stand_ins = given + count;
+    for (size_t i = 0; i < count; i++) {
+        (*stand_ins)[i] = wanted[i] ? wf_identity(s->graph, inputs[i], NULL) : NULL;
+        given[i] = wanted[i] ? (*stand_ins)[i] : inputs[i];
+    }
+    WF_TRY(weft_graph_status(s->graph));
+    return wf_decompose(node, given, outputs);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once per level of decomposition, which is bounded
 static weft_status differentiate_decomposition(wf_sweep *s, weft_gradient_context *context) {
     const size_t count = (size_t)context->input_count;
-    weft_value **inputs = wf_region_allocate(&s->region, 2 * count, sizeof(weft_value *));
-    if (!inputs)
-        return WEFT_ERROR_MEMORY;
-    weft_value **stand_ins = inputs + count, *outputs[WF_MAX_OUTPUTS];
-    for (size_t i = 0; i < count; i++) {
-        if (context->wanted[i])
-            stand_ins[i] = wf_identity(s->graph, context->inputs[i], NULL);
-        inputs[i] = context->wanted[i] ? stand_ins[i] : context->inputs[i];
-    }
-    WF_TRY(weft_graph_status(s->graph));
-    WF_TRY(wf_decompose(context->node, inputs, outputs));
+    weft_value **stand_ins = NULL, *outputs[WF_MAX_OUTPUTS];
+    WF_TRY(wf_decompose_on_stand_ins(s, context->node, context->inputs, context->wanted, &stand_ins,
+                                     outputs));
     s->graph->nesting++;
     const weft_status status =
-        differentiate(s->graph, (weft_values){outputs, (size_t)context->node->op->output_count},
-                      context->upstream, (weft_values){stand_ins, count}, context->gradients);
+        wf_differentiate(s->graph, (weft_values){outputs, (size_t)context->node->op->output_count},
+                         context->upstream, (weft_values){stand_ins, count}, context->gradients);
     s->graph->nesting--;
     return status;
 }
@@ -154,7 +163,7 @@ static weft_status propagate(wf_sweep *s, const wf_node *node) {
 
     s->graph->owner = node->owner;
     WF_TRY(!node->op->gradient && node->op->decompose ? differentiate_decomposition(s, &context)
-                                                      : call_gradient(&context));
+                                                      : wf_call_gradient(&context));
     for (int i = 0; i < node->input_count; i++)
         if (wanted[i])
             wf_add_gradient(s, node->inputs[i], context.gradients[i]);
@@ -227,8 +236,8 @@ static weft_status differentiate_both_ways(const pattern *p, const weft_value *l
                                            weft_value *fused_last) {
     wf_sweep *s = p->sweep;
     weft_value *earlier[WF_MOST_PATTERN_OPERANDS], *fused[WF_MOST_PATTERN_OPERANDS];
-    WF_TRY(differentiate(s->graph, WEFT_VALUES(fused_last), &wf_swept(s, last)->gradient,
-                         (weft_values){p->stand_ins, p->count}, fused));
+    WF_TRY(wf_differentiate(s->graph, WEFT_VALUES(fused_last), &wf_swept(s, last)->gradient,
+                            (weft_values){p->stand_ins, p->count}, fused));
     for (size_t i = 0; i < p->count; i++) {
         wf_swept_value *state = wf_swept(s, p->operands[i]);
         wf_capture_if_outer(s, p->operands[i]);
@@ -274,7 +283,7 @@ weft_status wf_sweep_node(wf_sweep *s, const wf_node *node) {
 
 /* ---- Whole sweeps ---- */
 
-static weft_status begin_sweep(wf_sweep *s, weft_values outputs, weft_values sources) {
+weft_status wf_begin_sweep(wf_sweep *s, weft_values outputs, weft_values sources) {
     int32_t first_node = INT32_MAX;
     for (size_t i = 0; i < sources.count; i++)
         if (sources.items[i] && sources.items[i]->node->id < first_node)
@@ -304,16 +313,14 @@ static weft_status sweep_backwards(wf_sweep *s) {
     return WEFT_OK;
 }
 
-/* Any of the outputs, upstream gradients and sources may be NULL. */
 // NOLINTNEXTLINE(misc-no-recursion): as above
-static weft_status differentiate(weft_graph *graph, weft_values outputs,
-                                 weft_value *const *upstream, weft_values sources,
-                                 weft_value **gradients) {
+weft_status wf_differentiate(weft_graph *graph, weft_values outputs, weft_value *const *upstream,
+                             weft_values sources, weft_value **gradients) {
     wf_sweep s = {.graph = graph, .region = {.allocator = &graph->allocator}};
     const wf_node *owner = graph->owner;
     const bool built_gradient = graph->builds_gradient;
     graph->builds_gradient = true;
-    weft_status status = begin_sweep(&s, outputs, sources);
+    weft_status status = wf_begin_sweep(&s, outputs, sources);
     for (size_t i = 0; !status && i < outputs.count; i++)
         wf_add_gradient(&s, outputs.items[i], upstream[i]);
     if (!status)
@@ -328,7 +335,7 @@ static weft_status differentiate(weft_graph *graph, weft_values outputs,
     return status;
 }
 
-static weft_status check_differentiable(weft_graph *graph, weft_values values, const char *what) {
+weft_status wf_check_differentiable(weft_graph *graph, weft_values values, const char *what) {
     WF_TRY(weft_graph_status(graph));
     for (size_t i = 0; i < values.count; i++) {
         const weft_value *value = values.items ? values.items[i] : NULL;
@@ -342,7 +349,7 @@ static weft_status check_differentiable(weft_graph *graph, weft_values values, c
 }
 
 static weft_status check_sources(weft_graph *graph, weft_values sources, weft_value **gradients) {
-    WF_TRY(check_differentiable(graph, sources, "a source of a gradient"));
+    WF_TRY(wf_check_differentiable(graph, sources, "a source of a gradient"));
     if (sources.count && !gradients)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the array for the gradients is NULL");
     return WEFT_OK;
@@ -350,7 +357,7 @@ static weft_status check_sources(weft_graph *graph, weft_values sources, weft_va
 
 static weft_status from_loss(weft_graph *graph, weft_value *loss, weft_values sources,
                              weft_value **gradients) {
-    WF_TRY(check_differentiable(graph, WEFT_VALUES(loss), "the loss"));
+    WF_TRY(wf_check_differentiable(graph, WEFT_VALUES(loss), "the loss"));
     WF_TRY(check_sources(graph, sources, gradients));
     if (wf_count(wf_shape_of(loss)) != 1)
         return wf_fail(WEFT_ERROR_SHAPE,
@@ -358,52 +365,59 @@ static weft_status from_loss(weft_graph *graph, weft_value *loss, weft_values so
                        wf_node_label(loss->node).text, WF_SHAPE_TEXT(wf_shape_of(loss)));
     weft_value *one = wf_single_element(graph, wf_dtype_of(loss), *wf_shape_of(loss), 1);
     WF_TRY(weft_graph_status(graph));
-    return differentiate(graph, WEFT_VALUES(loss), &one, sources, gradients);
+    return wf_differentiate(graph, WEFT_VALUES(loss), &one, sources, gradients);
+}
+
+weft_value **wf_require_alike(weft_graph *graph, weft_values given, weft_values like,
+                              const char *scope) {
+    weft_value **checked = wf_region_allocate(&graph->region, given.count, sizeof(weft_value *));
+    if (!checked || weft_scope_begin(graph, scope))
+        return NULL;
+    for (size_t i = 0; i < given.count; i++)
+        checked[i] = wf_identity(graph, given.items[i], like.items[i]);
+    return weft_scope_end(graph) ? NULL : checked;
 }
 
 static weft_status from_upstream(weft_graph *graph, weft_values outputs, weft_values upstream,
                                  weft_values sources, weft_value **gradients) {
-    WF_TRY(check_differentiable(graph, outputs, "an output to differentiate"));
-    WF_TRY(check_differentiable(graph, upstream, "an upstream gradient"));
+    WF_TRY(wf_check_differentiable(graph, outputs, "an output to differentiate"));
+    WF_TRY(wf_check_differentiable(graph, upstream, "an upstream gradient"));
     WF_TRY(check_sources(graph, sources, gradients));
     if (upstream.count != outputs.count)
         return wf_fail(WEFT_ERROR_ARGUMENT, "%zu outputs need as many upstream gradients, not %zu",
                        outputs.count, upstream.count);
-    weft_value **checked = wf_region_allocate(&graph->region, outputs.count, sizeof(weft_value *));
-    if (!checked)
-        return WEFT_ERROR_MEMORY;
-    WF_TRY(weft_scope_begin(graph, "upstream gradient")); /* which messages then name */
-    for (size_t i = 0; i < outputs.count; i++)
-        checked[i] = wf_identity(graph, upstream.items[i], outputs.items[i]);
-    WF_TRY(weft_scope_end(graph));
-    return differentiate(graph, outputs, checked, sources, gradients);
+    weft_value **checked = wf_require_alike(graph, upstream, outputs, "upstream gradient");
+    return checked ? wf_differentiate(graph, outputs, checked, sources, gradients)
+                   : weft_last_status();
 }
 
-static weft_status finish(weft_graph *graph, weft_status status, weft_values sources,
-                          weft_value **gradients, bool gives_zeros) {
+weft_status wf_finish_derivatives(weft_graph *graph, weft_status status, weft_values values,
+                                  weft_value **derivatives, bool gives_zeros) {
     if (status)
         wf_graph_failed(graph);
-    for (size_t i = 0; !status && gives_zeros && i < sources.count; i++)
-        if (!gradients[i])
-            gradients[i] = weft_zeros_like(graph, sources.items[i]);
+    for (size_t i = 0; !status && gives_zeros && i < values.count; i++)
+        if (!derivatives[i])
+            derivatives[i] = weft_zeros_like(graph, values.items[i]);
     status = weft_graph_status(graph);
-    for (size_t i = 0; status && gradients && i < sources.count; i++)
-        gradients[i] = NULL;
+    for (size_t i = 0; status && derivatives && i < values.count; i++)
+        derivatives[i] = NULL;
     return status;
 }
 
 weft_status wf_reachable_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
                                    weft_value **gradients) {
-    return finish(graph, from_loss(graph, loss, sources, gradients), sources, gradients, false);
+    return wf_finish_derivatives(graph, from_loss(graph, loss, sources, gradients), sources,
+                                 gradients, false);
 }
 
 weft_status weft_gradients(weft_graph *graph, weft_value *loss, weft_values sources,
                            weft_value **gradients) {
-    return finish(graph, from_loss(graph, loss, sources, gradients), sources, gradients, true);
+    return wf_finish_derivatives(graph, from_loss(graph, loss, sources, gradients), sources,
+                                 gradients, true);
 }
 
 weft_status weft_gradients_from(weft_graph *graph, weft_values outputs, weft_values upstream,
                                 weft_values sources, weft_value **gradients) {
     const weft_status status = from_upstream(graph, outputs, upstream, sources, gradients);
-    return finish(graph, status, sources, gradients, true);
+    return wf_finish_derivatives(graph, status, sources, gradients, true);
 }

@@ -250,10 +250,11 @@ static const weft_attribute conv_fields[] = {WF_CONV_ATTRIBUTES, {0}};
         .batch = wf_vmap_conv, .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)         \
     }
 
-const weft_op wf_conv_op =
-    CONV_OP("conv", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF, image_gradient, compute_image);
+const weft_op wf_conv_op = CONV_OP("conv", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF | WF_OP_BILINEAR,
+                                   image_gradient, compute_image);
 const weft_op wf_conv_transpose_op =
-    CONV_OP("conv_transpose", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF, image_gradient, compute_image);
+    CONV_OP("conv_transpose", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF | WF_OP_BILINEAR,
+            image_gradient, compute_image);
 const weft_op wf_conv_weight_gradient_op =
     CONV_OP("conv_weight_gradient", 3, 3, 0, weight_gradient_gradient, compute_weight);
 

@@ -205,6 +205,7 @@ static const weft_op ops[WF_FUNCTION_COUNT] = {
      .infer_shape = infer_shape,                                                                   \
      .gradient = wf_elementwise_gradient,                                                          \
      .batch = wf_vmap_elementwise,                                                                 \
+     .tangent = wf_elementwise_tangent,                                                            \
      .compute = compute,                                                                           \
      .specialize = specialize,                                                                     \
      .internals = WF_INTERNALS(.fuse = wf_fuse_elementwise, .recognise = wf_recognise)},

@@ -30,7 +30,8 @@ bool wf_is_elementwise(const wf_node *node);
 /* The builder of any function but the cast. */
 weft_value *wf_apply_formula(weft_graph *graph, wf_formula formula, weft_values operands);
 
-/* The callback in ops/elementwise/gradient.c. */
+/* The callbacks in ops/elementwise/gradient.c. */
 weft_status wf_elementwise_gradient(weft_gradient_context *context);
+weft_status wf_elementwise_tangent(weft_tangent_context *context);
 
 #endif

@@ -14,9 +14,11 @@
 
 #include <weft/autodiff.h>
 #include <weft/elementwise.h>
+#include <weft/layout.h>
 #include <weft/reduce.h>
 
 #include "base/constants.h"
+#include "graph/autodiff/tangent.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/widened.h"
@@ -292,6 +294,11 @@ static weft_value *apply_rule(weft_graph *g, const call *f) {
 }
 /* NOLINTEND(readability-function-size, bugprone-branch-clone) */
 
+static bool is_known_alike(const weft_value *x, const weft_value *like) {
+    const weft_shape *shape = wf_shape_of(like);
+    return x && wf_shape_is_known(shape) && wf_shapes_equal(shape, wf_shape_of(x));
+}
+
 static call widened_call(weft_graph *g, call f) {
     weft_value **values[] = {&f.dy, &f.a, &f.b, &f.y};
     for (size_t i = 0; i < WF_LENGTH(values); i++)
@@ -301,35 +308,59 @@ static call widened_call(weft_graph *g, call f) {
 }
 
 static weft_value *undo_broadcast(weft_graph *g, weft_value *gradient, weft_value *operand) {
-    const weft_shape *shape = wf_shape_of(operand);
-    if (gradient && wf_shape_is_known(shape) && wf_shapes_equal(shape, wf_shape_of(gradient)))
-        return gradient;
-    return weft_sum_like(g, gradient, operand);
+    return is_known_alike(gradient, operand) ? gradient : weft_sum_like(g, gradient, operand);
+}
+
+/* dy times the slope by one operand, perhaps in a wider type. `wide` is made from f when a rule
+ * first needs it. */
+static weft_value *times_slope(weft_graph *g, call *f, call *wide, int operand) {
+    const wf_function_row *row = &wf_function_rows[f->formula.function];
+    f->operand = operand;
+    /* A backward function is linear in a, so it is its own rule for that operand. */
+    if ((row->traits & WF_BACKWARD) && operand == 0)
+        return fused(g, f, row->function, f->b);
+    if (row->traits & WF_DIRECT_GRADIENT)
+        return apply_rule(g, f);
+    if (!wide->dy)
+        *wide = widened_call(g, *f);
+    wide->operand = operand;
+    return apply_rule(g, wide);
+}
+
+static call call_of(const wf_node *node, weft_value *const *inputs, weft_value *y, weft_value *dy) {
+    return (call){dy, inputs[0], node->input_count > 1 ? inputs[1] : NULL, y,
+                  .formula = wf_formula_of(node)};
 }
 
 weft_status wf_elementwise_gradient(weft_gradient_context *context) {
     weft_graph *g = context->graph;
-    const wf_function_row *row = wf_function_row_of(context->node);
-    call f = {.dy = weft_gradient_upstream(context, 0),
-              .a = context->inputs[0],
-              .b = row->operands > 1 ? context->inputs[1] : NULL,
-              .y = context->outputs[0],
-              .formula = wf_formula_of(context->node)};
-    call wide = {0}; /* made when a rule first needs it */
-    for (int i = 0; i < row->operands; i++) {
+    call wide = {0}, f = call_of(context->node, context->inputs, context->outputs[0],
+                                 weft_gradient_upstream(context, 0));
+    for (int i = 0; i < context->input_count; i++) {
         if (!context->wanted[i])
             continue;
-        /* A backward function is linear in a, so it is its own rule for that operand. */
-        const bool is_linear = (row->traits & WF_BACKWARD) && i == 0;
-        const bool widens = !is_linear && !(row->traits & WF_DIRECT_GRADIENT);
-        if (widens && !wide.dy)
-            wide = widened_call(g, f);
-        f.operand = wide.operand = i;
-        weft_value *gradient =
-            is_linear ? fused(g, &f, row->function, f.b) : apply_rule(g, widens ? &wide : &f);
-        if (row->operands > 1)
+        weft_value *gradient = times_slope(g, &f, &wide, i);
+        if (context->input_count > 1)
             gradient = undo_broadcast(g, gradient, context->inputs[i]);
         context->gradients[i] = weft_cast(g, gradient, wf_dtype_of(context->inputs[i]));
     }
+    return weft_graph_status(g);
+}
+
+/* An element's slope is the same in both directions, so the rules serve with an operand's tangent
+ * in the place of dy. Only the cast's rule, which goes to the operand's type, does not. */
+weft_status wf_elementwise_tangent(weft_tangent_context *context) {
+    weft_graph *g = context->graph;
+    weft_value *y = context->outputs[0], *sum = NULL;
+    for (int i = 0; i < context->input_count; i++) {
+        if (!context->incoming[i])
+            continue;
+        call wide = {0}, f = call_of(context->node, context->inputs, y, context->incoming[i]);
+        weft_value *term = f.formula.function == WF_FN_CAST ? f.dy : times_slope(g, &f, &wide, i);
+        term = weft_cast(g, term, wf_dtype_of(y));
+        sum = sum ? weft_add(g, sum, term) : term;
+    }
+    const bool is_whole = context->input_count == 1 || is_known_alike(sum, y);
+    context->tangents[0] = is_whole ? sum : weft_expand_like(g, sum, y);
     return weft_graph_status(g);
 }

@@ -122,6 +122,7 @@ static weft_status vmap_reshape(weft_batch_context *context) {
 const weft_op wf_reshape_op = {
     .name = "reshape",
     WF_ONE_OUTPUT_FROM(1),
+    .flags = WF_OP_LINEAR,
     .attributes = WF_ATTRIBUTES(reshape_attributes, begin, end, lengths),
     .infer_shape = infer_reshape,
     .batch = vmap_reshape,
@@ -191,6 +192,7 @@ static weft_status specialize_reshape_like(weft_rewrite_context *context) {
 const weft_op wf_reshape_like_op = {
     .name = "reshape_like",
     WF_ONE_OUTPUT_FROM(2),
+    .flags = WF_OP_LINEAR,
     .infer_shape = infer_reshape_like,
     .batch = wf_vmap_reshaping,
     .gradient = wf_reshape_gradient,

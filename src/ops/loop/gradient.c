@@ -21,13 +21,9 @@ static weft_value *gradient_of(const wf_sweep *s, const weft_value *value) {
     return state ? state->gradient : NULL;
 }
 
-static bool is_result(const wf_node *node) {
-    return wf_loop_role_of(node) == WF_LOOP_FINAL || wf_loop_role_of(node) == WF_LOOP_COLLECTOR;
-}
-
 static bool has_result_with_gradient(const wf_sweep *s, const wf_swept_loop *forward) {
     for (const wf_swept_node *item = forward->nodes; item; item = item->older)
-        if (is_result(item->node) && gradient_of(s, item->node->outputs[0]))
+        if (wf_is_loop_result(item->node) && gradient_of(s, item->node->outputs[0]))
             return true;
     return false;
 }
@@ -56,9 +52,9 @@ static void find_last_gradients(wf_sweep *s, const wf_swept_loop *forward) {
     }
 }
 
-static weft_loop *open_backward_loop(weft_graph *graph, const wf_body *forward) {
+weft_loop *wf_open_recalling_loop(weft_graph *graph, const wf_body *forward, bool reverse) {
     wf_loop_attributes attributes = *(const wf_loop_attributes *)forward->begin->attributes;
-    attributes.reverse = !forward->is_reversed;
+    attributes.reverse = reverse;
     weft_value *count = forward->end->inputs[WF_END_CONDITION]
                             ? wf_count_trips(graph, forward)
                             : forward->begin->inputs[WF_BEGIN_COUNT];
@@ -151,7 +147,7 @@ weft_status wf_differentiate_loop(wf_sweep *s, const wf_node *end) {
         return WEFT_OK;
     graph->owner = end->body->begin->owner;
     find_last_gradients(s, forward);
-    weft_loop *backward = open_backward_loop(graph, end->body);
+    weft_loop *backward = wf_open_recalling_loop(graph, end->body, !end->body->is_reversed);
     if (!backward)
         return graph->status;
     wf_enter_body(s, forward);

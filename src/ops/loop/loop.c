@@ -2,6 +2,7 @@
  * device. The executor repeats them, and keeps the trip's row in the loop's wf_body. */
 #include <inttypes.h>
 
+#include "graph/autodiff/tangent.h"
 #include "graph/structural.h"
 #include "ops/batching.h"
 #include "ops/loop/open_loop.h"
@@ -158,6 +159,7 @@ const weft_op wf_loop_capture_op = {
     .attributes = WF_ATTRIBUTES(wf_capture_attributes, every_trip),
     .infer_shape = infer_capture,
     .gradient = capture_gradient,
+    .tangent = wf_add_incoming,
     .internals = WF_INTERNALS(.loop_role = WF_LOOP_CAPTURE, .fuse = drop_capture)};
 
 /* ---- The end ---- */
@@ -209,6 +211,7 @@ const weft_op wf_loop_end_op = {
     .flags = EVERYWHERE | UNIQUE,
     .infer_shape = infer_end,
     .batch = wf_vmap_loop,
+    .tangent = wf_loop_tangents,
     .compute = compute_end,
     .internals =
         WF_INTERNALS(.loop_role = WF_LOOP_END, .differentiate_loop = wf_differentiate_loop)};

@@ -44,6 +44,16 @@ weft_value *wf_recall(weft_graph *graph, weft_value *value);
  * outside. Any other value is returned as it is. */
 weft_value *wf_before_begin(weft_loop *loop, weft_value *value);
 
+/* Begins a loop that makes the trips of `forward`, which has ended, and can read its values. */
+weft_loop *wf_open_recalling_loop(weft_graph *graph, const wf_body *forward, bool reverse);
+
+WF_INLINE bool wf_is_loop_result(const wf_node *node) {
+    return wf_loop_role_of(node) == WF_LOOP_FINAL || wf_loop_role_of(node) == WF_LOOP_COLLECTOR;
+}
+
+/* The tangent rule of a loop's end, which gives all of the loop's results theirs. */
+weft_status wf_loop_tangents(weft_tangent_context *context);
+
 struct wf_sweep;
 
 /* Builds the loop that runs backwards, and gives the loop's inputs their gradients. */

@@ -4,6 +4,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "graph/autodiff/tangent.h"
 #include "ops/batching.h"
 #include "ops/layout/layout.h"
 #include "ops/loss/cpu.h"
@@ -116,27 +117,42 @@ static weft_status refuse_gradient(weft_gradient_context *context) {
 
 static const weft_op ctc_backward_op;
 
-static weft_status gradient(weft_gradient_context *context) {
-    weft_value *const *in = context->inputs;
+static weft_value *backward(weft_graph *g, weft_value *const *in, const void *attributes,
+                            weft_value *upstream) {
     const weft_values inputs =
         WEFT_VALUES(in[WF_CTC_SCORES], in[WF_CTC_TARGETS], in[WF_CTC_INPUT_LENGTHS],
-                    in[WF_CTC_TARGET_LENGTHS], context->upstream[0]);
-    return wf_pass_back(
-        context, wf_apply(context->graph, &ctc_backward_op, inputs, context->attributes, NULL));
+                    in[WF_CTC_TARGET_LENGTHS], upstream);
+    return wf_apply(g, &ctc_backward_op, inputs, attributes, NULL);
 }
 
-#define CTC_OP(op_name, inputs, op_gradient)                                                       \
+static weft_status gradient(weft_gradient_context *context) {
+    return wf_pass_back(context, backward(context->graph, context->inputs, context->attributes,
+                                          context->upstream[0]));
+}
+
+/* Each loss depends on its own sequence alone, so one backward pass gives the slopes of all. */
+static weft_status tangent(weft_tangent_context *context) {
+    weft_graph *g = context->graph;
+    weft_value *ones = weft_add_scalar(g, weft_zeros_like(g, context->outputs[0]), 1);
+    weft_value *slopes = backward(g, context->inputs, context->attributes, ones);
+    context->tangents[0] =
+        weft_sum(g, weft_mul(g, slopes, context->incoming[WF_CTC_SCORES]), WEFT_AXES(0, 2));
+    return WEFT_OK;
+}
+
+#define CTC_OP(op_name, inputs, op_gradient, op_tangent)                                           \
     {                                                                                              \
         .name = (op_name), .min_inputs = 2, .max_inputs = (inputs), .output_count = 1,             \
         .flags = WF_OP_STORED,                                                                     \
         .attributes = WF_ATTRIBUTES(wf_ctc_attributes, blank, zero_infinity),                      \
-        .infer_shape = infer, .gradient = (op_gradient), .compute = compute, .batch = wf_vmap_ctc, \
+        .infer_shape = infer, .gradient = (op_gradient), .tangent = (op_tangent),                  \
+        .batch = wf_vmap_ctc, .compute = compute,                                                  \
         .internals = WF_INTERNALS(.cpu_memory = cpu_memory),                                       \
     }
 
-static const weft_op ctc_op = CTC_OP("ctc_loss", WF_CTC_UPSTREAM, gradient);
+static const weft_op ctc_op = CTC_OP("ctc_loss", WF_CTC_UPSTREAM, gradient, tangent);
 static const weft_op ctc_backward_op =
-    CTC_OP("ctc_loss_backward", WF_CTC_UPSTREAM + 1, refuse_gradient);
+    CTC_OP("ctc_loss_backward", WF_CTC_UPSTREAM + 1, refuse_gradient, NULL);
 
 const weft_op *const wf_ctc_ops[] = {&ctc_op, &ctc_backward_op, NULL};
 

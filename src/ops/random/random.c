@@ -123,6 +123,7 @@ static weft_status vmap_dropout(weft_batch_context *context) {
 const weft_op wf_dropout_op = {
     .name = "dropout",
     WF_ONE_OUTPUT_FROM(2),
+    .flags = WF_OP_LINEAR,
     .attributes = WF_ATTRIBUTES(wf_dropout_attributes, stream, probability),
     .infer_shape = infer_dropout,
     .batch = vmap_dropout,

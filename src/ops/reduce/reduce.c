@@ -313,8 +313,10 @@ static const weft_attribute reduce_fields[] = {WF_FIELDS(wf_reduce_attributes, a
         .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
     }
 
-const weft_op wf_sum_op = REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32, sum_gradient);
-const weft_op wf_mean_op = REDUCE_OP("mean", WF_REDUCE_MEAN, WF_OP_NEEDS_F32, mean_gradient);
+const weft_op wf_sum_op =
+    REDUCE_OP("sum", WF_REDUCE_SUM, WF_OP_NEEDS_F32 | WF_OP_LINEAR, sum_gradient);
+const weft_op wf_mean_op =
+    REDUCE_OP("mean", WF_REDUCE_MEAN, WF_OP_NEEDS_F32 | WF_OP_LINEAR, mean_gradient);
 static const weft_op prod_op = REDUCE_OP("prod", WF_REDUCE_PROD, WF_OP_NEEDS_F32, prod_gradient);
 const weft_op wf_max_op = REDUCE_OP("max", WF_REDUCE_MAX, 0, extreme_gradient);
 static const weft_op min_op = REDUCE_OP("min", WF_REDUCE_MIN, 0, extreme_gradient);
@@ -390,6 +392,7 @@ static weft_status vmap_sum_like(weft_batch_context *context) {
 static const weft_op sum_like_op = {
     .name = "sum_like",
     WF_ONE_OUTPUT_FROM(2),
+    .flags = WF_OP_LINEAR,
     .infer_shape = infer_sum_like,
     .batch = vmap_sum_like,
     .gradient = sum_like_gradient,
