@@ -31,7 +31,11 @@ typedef weft_value *weft_checked_function(weft_graph *graph, weft_values inputs,
  * Every run has guard bytes, so an op that writes outside its outputs fails too. Any state
  * (see weft/state.h) starts each run as zeros.
  *
- * A wrong gradient gives WEFT_ERROR_DATA, and a message with the element and both figures. Other
+ * Forward mode must then agree with the gradients, along one random direction. That is left out
+ * only where no op has a `tangent` rule of the user's, and some op's gradient cannot be
+ * differentiated.
+ *
+ * A wrong derivative gives WEFT_ERROR_DATA, and a message with the element and both figures. Other
  * failures are those of building and running the function. Nothing is kept after the call, and
  * several threads may check at once. */
 WEFT_API weft_status weft_check_gradients(weft_checked_function *function, void *user_data,

@@ -2,7 +2,10 @@
  *
  * The output may have many elements, so it is reduced to one number, L = sum(weights * output), for
  * random weights. Autodiff gives dL/dx for every input and parameter x. A sample of the elements of
- * each x is then moved a little both ways, and the slope of L must agree with that gradient. */
+ * each x is then moved a little both ways, and the slope of L must agree with that gradient.
+ *
+ * The gradients then vouch for forward mode. Along a random direction v, the slope of L is both
+ * sum(weights * tangent) and the sum of dL/dx * v over every x. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -15,7 +18,8 @@
 
 #include "base/options.h"
 #include "base/random.h"
-#include "graph/graph.h"
+#include "graph/autodiff.h"
+#include "graph/op.h"
 
 /* An input or a parameter. */
 typedef struct source {
@@ -30,6 +34,7 @@ typedef struct checker {
     wf_region region;
     source *sources;
     size_t source_count;
+    weft_values floats; /* the sources that have a gradient */
     weft_value *output;
     weft_tensor weights;               /* of the output's type and shape */
     weft_tensor center, behind, ahead; /* the output at x, at x - step and at x + step */
@@ -126,15 +131,19 @@ static weft_status collect_sources(checker *c, const weft_tensor *tensors, size_
     return WEFT_OK;
 }
 
-/* Each weight has a magnitude from 0.5 to 1.5, so that no element of the output is ignored. */
+/* Each element has a magnitude from 0.5 to 1.5, so that none is ignored. */
+static void randomize(const weft_tensor *tensor, uint64_t seed) {
+    for (int64_t i = 0; i < wf_count(&tensor->shape); i++) {
+        const double unit = 2 * wf_random_unit(seed, (uint64_t)i) - 1;
+        wf_store_double(tensor->data, tensor->dtype, i, unit + copysign(0.5, unit));
+    }
+}
+
 static weft_status choose_weights(checker *c) {
     weft_tensor *const like_output[] = {&c->weights, &c->center, &c->behind, &c->ahead};
     for (size_t i = 0; i < WF_LENGTH(like_output); i++)
         WF_TRY(allocate_like(c, c->output, like_output[i]));
-    for (int64_t i = 0; i < wf_count(&c->weights.shape); i++) {
-        const double unit = 2 * wf_random_unit(c->options.seed, (uint64_t)i) - 1;
-        wf_store_double(c->weights.data, c->weights.dtype, i, unit + copysign(0.5, unit));
-    }
+    randomize(&c->weights, c->options.seed);
     return WEFT_OK;
 }
 
@@ -149,9 +158,10 @@ static weft_status find_gradients(checker *c) {
             floats[count++] = s->value;
     if (count == 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "there is no float tensor or parameter to check");
+    c->floats = (weft_values){floats, count};
     WF_TRY(weft_gradients_from(c->graph, WEFT_VALUES(c->output),
-                               WEFT_VALUES(weft_constant(c->graph, c->weights)),
-                               (weft_values){floats, count}, gradients));
+                               WEFT_VALUES(weft_constant(c->graph, c->weights)), c->floats,
+                               gradients));
     WF_TRY(start_plan(c, (weft_values){gradients, count}));
     WF_TRY(run(c));
     for (const source *s = c->sources; s < c->sources + c->source_count; s++)
@@ -237,6 +247,81 @@ static weft_status check_source(checker *c, const source *s) {
     return WEFT_OK;
 }
 
+/* ---- Forward mode ---- */
+
+typedef struct slope_sum {
+    double slope, size; /* the size is the norm of the terms */
+} slope_sum;
+
+static void add_products(slope_sum *sum, const weft_tensor *a, const weft_tensor *b) {
+    for (int64_t i = 0; i < wf_count(&a->shape); i++) {
+        const double term = element_of(a, i) * element_of(b, i);
+        sum->slope += term;
+        sum->size = hypot(sum->size, term);
+    }
+}
+
+/* Makes a constant for each source of floats, and finds the gradients' slope along them all. */
+static weft_status choose_directions(checker *c, weft_value **directions, slope_sum *reverse) {
+    for (size_t i = 0; i < c->source_count; i++) {
+        const source *s = &c->sources[i];
+        weft_tensor direction;
+        if (!s->gradient.data)
+            continue;
+        WF_TRY(allocate_like(c, s->value, &direction));
+        randomize(&direction, wf_random_bits(c->options.seed, i));
+        add_products(reverse, &s->gradient, &direction);
+        *directions++ = weft_constant(c->graph, direction);
+    }
+    return weft_graph_status(c->graph);
+}
+
+static bool has_users_tangent_rule(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.items[i]->op->tangent &&
+            (graph->nodes.items[i]->op->flags & WF_OP_FROM_USER))
+            return true;
+    return false;
+}
+
+/* Leaves `tangent` NULL if it would be found row by row and no user has written a rule. It would
+ * then take long, and only repeat the gradients that were checked. */
+static weft_status build_tangent(checker *c, weft_values directions, weft_value **tangent) {
+    if (has_users_tangent_rule(c->graph))
+        return weft_jvp(c->graph, WEFT_VALUES(c->output), c->floats, directions, tangent);
+    weft_attempt_begin(c->graph);
+    wf_quick_jvp(c->graph, WEFT_VALUES(c->output), c->floats, directions, tangent);
+    const weft_status status = weft_attempt_end(c->graph);
+    return status == WEFT_ERROR_UNSUPPORTED ? WEFT_OK : status;
+}
+
+static weft_status check_forward_mode(checker *c) {
+    weft_value **directions = wf_region_allocate(&c->region, c->floats.count, sizeof *directions);
+    if (!directions)
+        return WEFT_ERROR_MEMORY;
+    slope_sum forward = {0}, reverse = {0};
+    weft_value *tangent = NULL;
+    WF_TRY(choose_directions(c, directions, &reverse));
+    WF_TRY(build_tangent(c, (weft_values){directions, c->floats.count}, &tangent));
+    if (!tangent || !isfinite(reverse.slope)) /* an element that was not sampled has no slope */
+        return WEFT_OK;
+    WF_TRY(start_plan(c, WEFT_VALUES(tangent)));
+    WF_TRY(run(c));
+    WF_TRY(weft_fetch(c->plan, tangent, c->ahead));
+    add_products(&forward, &c->weights, &c->ahead);
+    const double unseen = c->epsilon / c->options.step; /* as in check_element() */
+    if (fabs(forward.slope - reverse.slope) <=
+            c->options.tolerance * fmax(reverse.size, forward.size) + unseen &&
+        isfinite(forward.slope))
+        return WEFT_OK;
+    return wf_fail(
+        WEFT_ERROR_DATA,
+        "along a random direction, forward mode gives the slope %.9g, but the gradients give %.9g",
+        forward.slope, reverse.slope);
+}
+
+/* ---- The whole check ---- */
+
 static weft_status check_all(checker *c) {
     WF_TRY(choose_weights(c));
     const double usual = c->epsilon == DBL_EPSILON ? 1e-6 : 2e-3;
@@ -247,7 +332,7 @@ static weft_status check_all(checker *c) {
     for (const source *s = c->sources; s < c->sources + c->source_count; s++)
         if (s->gradient.data)
             WF_TRY(check_source(c, s));
-    return WEFT_OK;
+    return check_forward_mode(c);
 }
 
 weft_status weft_check_gradients(weft_checked_function *function, void *argument,

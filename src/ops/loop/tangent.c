@@ -47,10 +47,8 @@ static weft_loop *open_second_loop(const wf_sweep *s, const wf_body *first) {
     weft_value *sequence = readable(s, first->end->inputs[WF_END_SEQUENCE]);
     weft_loop *second = wf_open_loop(s->graph, first->begin->attributes,
                                      readable(s, first->begin->inputs[WF_BEGIN_COUNT]));
-    if (second) {
+    if (second)
         second->sequence = sequence;
-        wf_swept(s, first->begin->outputs[0])->copy = second->body->begin->outputs[0];
-    }
     return second;
 }
 
@@ -80,6 +78,16 @@ static void add_entry(wf_sweep *s, weft_loop *second, const wf_node *entry) {
         state->tangent = enter(second, entry, tangent);
 }
 
+/* A node that reads the tangent will capture it if it must. */
+static void add_capture(wf_sweep *s, const weft_loop *second, const wf_node *capture) {
+    weft_value *outer = capture->inputs[WF_LOOP_VALUE];
+    const wf_capture_attributes *attributes = capture->attributes;
+    if (s->copies_values)
+        wf_swept(s, capture->outputs[0])->copy =
+            wf_loop_capture(s->graph, second->body, readable(s, outer), attributes->every_trip);
+    wf_give_tangent(s, capture->outputs[0], wf_tangent_of(s, outer));
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): as above
 static weft_status build_body(wf_sweep *s, const wf_swept_loop *first, weft_loop *second) {
     for (const wf_swept_node *item = first->oldest; item; item = item->newer) {
@@ -87,6 +95,8 @@ static weft_status build_body(wf_sweep *s, const wf_swept_loop *first, weft_loop
         s->graph->owner = item->node->owner;
         if (role == WF_LOOP_CARRY || role == WF_LOOP_SLICE)
             add_entry(s, second, item->node);
+        else if (role == WF_LOOP_CAPTURE)
+            add_capture(s, second, item->node);
         else if (role != WF_LOOP_BEGIN && !wf_is_loop_result(item->node))
             WF_TRY(wf_forward_node(s, item->node));
     }
