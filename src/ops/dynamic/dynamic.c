@@ -136,20 +136,23 @@ weft_value *wf_shape_from(weft_graph *graph, weft_value *lengths, weft_ints expe
     return wf_apply(graph, &wf_shape_from_op, WEFT_VALUES(lengths, x), &attributes, NULL);
 }
 
-/* The shape of x, with its axes [first, end) replaced by the axes [first, like_end) of `like`. */
+/* The shape of x, with its axes [first, end) replaced by the axes [like_first, like_end) of `like`.
+ */
 static weft_value *spliced_shape(weft_graph *graph, weft_value *x, int64_t first, int64_t end,
-                                 weft_value *like, int64_t like_end, wf_shape_rule rule) {
+                                 weft_value *like, int64_t like_first, int64_t like_end,
+                                 wf_shape_rule rule) {
     if (weft_graph_status(graph))
         return NULL;
-    weft_ints expected = {wf_rank_of(x) + like_end - end, {0}};
+    const int64_t new_end = first + like_end - like_first;
+    weft_ints expected = {wf_rank_of(x) + new_end - end, {0}};
     for (int64_t axis = 0; axis < expected.count; axis++) {
-        const int64_t length = axis < first      ? wf_length_of(x, axis)
-                               : axis < like_end ? wf_length_of(like, axis)
-                                                 : wf_length_of(x, axis - like_end + end);
+        const int64_t length = axis < first     ? wf_length_of(x, axis)
+                               : axis < new_end ? wf_length_of(like, axis - first + like_first)
+                                                : wf_length_of(x, axis - new_end + end);
         expected.items[axis] = length == WEFT_ANY ? WF_UNKNOWN_LENGTH : length;
     }
     weft_value *own = wf_dimensions(graph, x), *before = weft_slice(graph, own, 0, 0, first, 1);
-    weft_value *taken = weft_slice(graph, wf_dimensions(graph, like), 0, first, like_end, 1);
+    weft_value *taken = weft_slice(graph, wf_dimensions(graph, like), 0, like_first, like_end, 1);
     weft_value *after = weft_slice(graph, own, 0, end, WEFT_END, 1);
     return wf_shape_from(graph, weft_concat(graph, WEFT_VALUES(before, taken, after), 0), expected,
                          rule, x);
@@ -160,13 +163,24 @@ weft_value *wf_broadcast_axes(weft_graph *graph, weft_value *x, weft_value *like
     for (int64_t axis = first; axis < end; axis++)
         if (wf_length_of(x, axis) == WEFT_ANY || wf_length_of(x, axis) != wf_length_of(like, axis))
             return weft_expand_like(
-                graph, x, spliced_shape(graph, x, first, end, like, end, WF_SHAPE_BROADCAST));
+                graph, x,
+                spliced_shape(graph, x, first, end, like, first, end, WF_SHAPE_BROADCAST));
     return x;
 }
 
 weft_value *wf_unflatten_like(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like) {
     return weft_reshape_like(
-        graph, x, spliced_shape(graph, x, axis, axis + 1, like, axis + 2, WF_SHAPE_EXACT));
+        graph, x, spliced_shape(graph, x, axis, axis + 1, like, axis, axis + 2, WF_SHAPE_EXACT));
+}
+
+weft_value *wf_unflatten_to(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like) {
+    if (weft_graph_status(graph) || wf_rank_of(like) == 1)
+        return x;
+    if (wf_shape_is_known(wf_shape_of(like)))
+        return weft_unflatten(graph, x, axis, *wf_shape_of(like));
+    return weft_reshape_like(
+        graph, x,
+        spliced_shape(graph, x, axis, axis + 1, like, 0, wf_rank_of(like), WF_SHAPE_EXACT));
 }
 
 /* ---- range ---- */

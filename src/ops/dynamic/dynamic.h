@@ -30,6 +30,9 @@ weft_value *wf_broadcast_axes(weft_graph *graph, weft_value *x, weft_value *like
 /* Parts an axis of x into two, as long as `like` is along that axis and the next. */
 weft_value *wf_unflatten_like(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like);
 
+/* Replaces an axis of x by all the axes of `like`. */
+weft_value *wf_unflatten_to(weft_graph *graph, weft_value *x, int64_t axis, weft_value *like);
+
 /* weft_arange() of three scalars of one type. */
 weft_value *wf_range(weft_graph *graph, weft_value *start, weft_value *stop, weft_value *step);
 
