@@ -1,6 +1,6 @@
 # The shared and static libraries, which share the objects of the vector kernels.
 set(weft_dependencies ${weft_system_libraries})
-set(weft_folders platform base cpu graph exec ops nn)
+set(weft_folders platform base cpu graph exec ops nn generate)
 
 if(WEFT_FILE_FORMATS)
   find_package(ZLIB REQUIRED)
@@ -28,7 +28,8 @@ function(weft_add_objects name)
 endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/exec/*/*.c src/ops/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/exec/*/*.c src/ops/*/*.c
+     src/generate/*/*.c)
 list(APPEND sources ${weft_system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
@@ -51,9 +52,19 @@ set(list_ops ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src/ops -DOUTPUT=$
              -P ${CMAKE_CURRENT_LIST_DIR}/ListOps.cmake)
 execute_process(COMMAND ${list_ops})
 add_custom_command(OUTPUT ${op_lists} COMMAND ${list_ops} DEPENDS ${sources} VERBATIM)
-add_custom_target(weft_op_lists DEPENDS ${op_lists})
-set_source_files_properties(src/ops/registry.c PROPERTIES INCLUDE_DIRECTORIES
-                            ${PROJECT_BINARY_DIR}/registry)
+
+# So are the C generator's templates, whose text may include that of a header.
+set(templates ${PROJECT_BINARY_DIR}/registry/templates.inc)
+set(embed_templates ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${templates}
+                    -P ${CMAKE_CURRENT_LIST_DIR}/EmbedTemplates.cmake)
+file(GLOB template_inputs CONFIGURE_DEPENDS src/generate/*.inc src/generate/*/* src/base/*.h
+     src/ops/*.h src/ops/*/*.h include/weft/*.h)
+execute_process(COMMAND ${embed_templates})
+add_custom_command(OUTPUT ${templates} COMMAND ${embed_templates} DEPENDS ${template_inputs}
+                   VERBATIM)
+add_custom_target(weft_op_lists DEPENDS ${op_lists} ${templates})
+set_source_files_properties(src/ops/registry.c src/generate/embedded.c PROPERTIES
+                            INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/registry)
 
 # A symbol's visibility is fixed when it is compiled, and only the shared library exports the API.
 foreach(core weft_core weft_exported_core)

@@ -16,14 +16,15 @@ typedef struct file_list {
 
 typedef struct arguments {
     const char *model, *destination;
+    const char *source; /* the C file to generate */
     file_list inputs, outputs;
     file_list trained, frozen, separate, ties; /* these hold names of weights */
-    const char *grad_of, *train_on, *dot, *trace;
+    const char *grad_of, *train_on, *optimizer, *dot, *trace;
     weft_mode mode;
     weft_executor_options executor;
-    double seconds;
+    double seconds, rate, clip;
     int64_t batch;
-    bool profile, train_constants;
+    bool profile, train_constants, has_rate, recompute;
 } arguments;
 
 /* A model of either kind, with its weights in the executor. */
@@ -31,6 +32,7 @@ typedef struct session {
     weft_graph *graph;
     weft_executor *executor;
     weft_model model;
+    bool is_saved_graph;
     weft_array **feeds; /* per input; NULL where no file has it */
     char *warnings;     /* the lines that an ONNX import gave, or NULL */
     char *data_files;   /* the terminated paths of an ONNX model's external data, end to end */
@@ -57,7 +59,7 @@ typedef enum output_format { AS_SAFETENSORS, AS_DOT, AS_TRACE } output_format;
 bool check_extension(const char *path, output_format format);
 
 /* Refuses a path that cannot be written, or that leads to the model, its external data or an input.
- * The library writes tensors to a new file that it renames; the command writes text in place. */
+ * The library writes tensors and C to a new file that it renames; the command writes in place. */
 bool check_destination(const arguments *given, const session *s, const char *path,
                        bool holds_tensors);
 
@@ -81,6 +83,10 @@ const char *input_path(const char *item, const session *s);
 bool read_inputs(const file_list *files, session *s);
 weft_status feed_inputs(const session *s, weft_plan *plan);
 
+/* As feed_inputs(). An input that no file has gets `batch` for each unknown dimension, which sets
+ * `guessed`. */
+weft_status feed_shapes(const session *s, weft_plan *plan, int64_t batch, bool *guessed);
+
 /* Writes nothing unless every item of --outputs is in order. */
 bool write_outputs(const arguments *given, const session *s, const weft_named_tensor *tensors,
                    size_t count);
@@ -90,5 +96,6 @@ bool inspect_model(const arguments *given, session *s);
 bool run_model(const arguments *given, session *s);
 bool bench_model(const arguments *given, session *s);
 bool convert_model(const arguments *given, session *s);
+bool generate_code(const arguments *given, session *s);
 
 #endif

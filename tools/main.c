@@ -18,13 +18,17 @@ static const flag flags[] = {
     {'o', "outputs", "OUT", "the same, to write"},
     {'g', "grad-of", "NAME", "also write grad/X, the gradient of that output's sum"},
     {'m', "mode", "MODE", "infer (the default) or train"},
-    {'a', "train-on", "NAME", "time an AdamW step on the mean of that output"},
+    {'a', "train-on", "NAME", "a training step, on the mean of that output"},
+    {'O', "optimizer", "NAME", "adamw (the default) or sgd"},
+    {'R', "rate", "R", "the first learning rate (0.001)"},
+    {'c', "clip", "NORM", "the largest norm of all gradients together"},
+    {'e', "recompute", NULL, "compute activations twice, to train in less memory"},
     {'s', "seconds", "S", "how long to measure (2)"},
     {'p', "profile", NULL, "first print the time of each node and op"},
     {'r', "trace", "FILE", "write the last step as a Chrome trace"},
     {'b', "batch", "N", "the size of dynamic dimensions that no input gives (1)"},
     {'D', "dot", "FILE", "write the graph for Graphviz; - is standard output"},
-    {'T', "trained", "NAMES", "of an ONNX file, train only these weights; * is a wildcard"},
+    {'T', "trained", "NAMES", "train only these weights; * is a wildcard"},
     {'F', "frozen", "NAMES", "do not train these weights"},
     {'S', "separate", "NAMES", "give each reader of these weights its own copy"},
     {'K', "tie", "KEPT=TWIN", "read KEPT, or its transpose, in place of TWIN"},
@@ -49,7 +53,9 @@ static const command commands[] = {
     {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCdth", 1,
      bench_model},
     {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKCh", 2,
-     convert_model}};
+     convert_model},
+    {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
+     "ibaORceTFSKCh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static void print_overview(FILE *file) {
@@ -78,11 +84,11 @@ static bool read_count(const flag *f, const char *text, int64_t *count) {
            refuse("--%s needs a whole number, 0 or more, not \"%s\"", f->name, text);
 }
 
-static bool read_seconds(const char *text, double *seconds) {
+static bool read_number(const flag *f, const char *text, double *number) {
     char *end;
-    *seconds = strtod(text, &end);
-    return (end != text && !*end && isfinite(*seconds) && *seconds >= 0) ||
-           refuse("--seconds needs a number, 0 or more, not \"%s\"", text);
+    *number = strtod(text, &end);
+    return (end != text && !*end && isfinite(*number) && *number >= 0) ||
+           refuse("--%s needs a number, 0 or more, not \"%s\"", f->name, text);
 }
 
 static bool add_file(file_list *files, const char *text) {
@@ -112,7 +118,18 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return given->mode == WEFT_TRAIN || strcmp(text, "infer") == 0 ||
                refuse("--mode is infer or train, not \"%s\"", text);
     case 's':
-        return read_seconds(text, &given->seconds);
+        return read_number(f, text, &given->seconds);
+    case 'R':
+        given->has_rate = true;
+        return read_number(f, text, &given->rate);
+    case 'c':
+        return read_number(f, text, &given->clip);
+    case 'O':
+        given->optimizer = text;
+        break;
+    case 'e':
+        given->recompute = true;
+        break;
     case 'b':
         return read_count(f, text, &given->batch);
     case 't':
@@ -163,7 +180,8 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
     if (argc - optind != c->operands)
         return refuse("the usage is weft %s%s [OPTION...]", c->name, c->usage);
     given->model = c->operands > 0 ? argv[optind] : NULL;
-    given->destination = c->operands > 1 ? argv[optind + 1] : NULL;
+    if (c->operands > 1)
+        *(c->on_model == generate_code ? &given->source : &given->destination) = argv[optind + 1];
     return !given->destination || check_extension(given->destination, AS_SAFETENSORS);
 }
 

@@ -55,9 +55,12 @@ bool open_session(const arguments *given, session *s) {
     s->executor = weft_executor_new(s->graph, &given->executor);
     if (!check(s->executor))
         return false;
-    if (!is_saved_graph(given->model))
+    s->is_saved_graph = is_saved_graph(given->model);
+    if (!s->is_saved_graph)
         return import_onnx(given, s);
-    if (says_what_trains(given))
+    /* Generated code can freeze any model's weights. */
+    const bool changes_graph = given->separate.count || given->ties.count || given->train_constants;
+    if (given->source ? changes_graph : says_what_trains(given))
         return refuse(
             "--trained, --frozen, --separate, --tie and --constants are only for ONNX files");
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);

@@ -97,6 +97,21 @@ weft_status feed_inputs(const session *s, weft_plan *plan) {
     return status;
 }
 
+weft_status feed_shapes(const session *s, weft_plan *plan, int64_t batch, bool *guessed) {
+    weft_status status = feed_inputs(s, plan);
+    for (size_t i = 0; status == WEFT_OK && i < s->model.inputs.count; i++) {
+        weft_shape shape = weft_value_shape(s->model.inputs.items[i]);
+        if (s->feeds[i] || weft_shape_count(shape) >= 0)
+            continue;
+        for (int64_t axis = 0; axis < shape.rank; axis++)
+            if (shape.dims[axis] == WEFT_ANY)
+                shape.dims[axis] = batch;
+        *guessed = true;
+        status = weft_feed_shape(plan, s->model.inputs.items[i], shape);
+    }
+    return status;
+}
+
 typedef struct output_file {
     const char *path;
     const weft_tensor *tensor; /* of a .npy file; NULL for all of them, as safetensors */

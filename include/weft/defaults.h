@@ -19,6 +19,7 @@
 #include <weft/data.h>
 #include <weft/dlpack.h>
 #include <weft/executor.h>
+#include <weft/generate.h>
 #include <weft/gradient_check.h>
 #include <weft/graph.h>
 #include <weft/indexing.h>
@@ -46,6 +47,7 @@ WEFT_API weft_status weft_batcher_defaults(weft_batcher_options *options, size_t
 WEFT_API weft_status weft_batch_defaults(weft_batch *options, size_t size);
 WEFT_API weft_status weft_bce_with_logits_defaults(weft_bce_with_logits_options *options,
                                                    size_t size);
+WEFT_API weft_status weft_code_function_defaults(weft_code_function *options, size_t size);
 WEFT_API weft_status weft_conv_defaults(weft_conv_options *options, size_t size);
 WEFT_API weft_status weft_cross_entropy_defaults(weft_cross_entropy_options *options, size_t size);
 WEFT_API weft_status weft_csv_defaults(weft_csv_options *options, size_t size);

@@ -24,6 +24,12 @@ typedef struct wf_capture_attributes {
     int64_t every_trip;
 } wf_capture_attributes;
 
+/* The attributes of "loop_keep" and "loop_take", which replay.c adds. Row r of the loop has the
+ * place r / rows_per_place % places in a short stack. */
+typedef struct wf_short_stack {
+    int64_t places, rows_per_place;
+} wf_short_stack;
+
 extern const weft_op wf_loop_begin_op, wf_loop_carry_op, wf_loop_slice_op, wf_loop_capture_op,
     wf_loop_end_op, wf_loop_final_op, wf_loop_stacked_op, wf_loop_sum_op;
 

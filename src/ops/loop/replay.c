@@ -15,25 +15,21 @@
 /* With fewer trips, the checkpoints and the window would be about as large as the stack. */
 enum { FEWEST_TRIPS = 9 };
 
-/* ---- Short stacks. Row r of the loop has the place r / rows_per_place % places in one. ---- */
-
-typedef struct short_stack {
-    int64_t places, rows_per_place;
-} short_stack;
+/* ---- Short stacks ---- */
 
 static weft_tensor place_in(const weft_tensor *stack, const weft_compute_context *context) {
-    const short_stack *layout = context->attributes;
+    const wf_short_stack *layout = context->attributes;
     return wf_row_of(stack, context->node->body->row / layout->rows_per_place % layout->places);
 }
 
 static weft_status infer_keep(weft_infer_context *context) {
-    return wf_infer_stack(context, ((const short_stack *)context->attributes)->places);
+    return wf_infer_stack(context, ((const wf_short_stack *)context->attributes)->places);
 }
 
 /* Of the rows that share a place, the one that the loop comes to first is kept. */
 static weft_status compute_keep(weft_compute_context *context) {
     const wf_body *body = context->node->body;
-    const int64_t rows = ((const short_stack *)context->attributes)->rows_per_place;
+    const int64_t rows = ((const wf_short_stack *)context->attributes)->rows_per_place;
     const bool comes_first = body->is_reversed
                                  ? body->row % rows == rows - 1 || body->row == body->trips - 1
                                  : body->row % rows == 0;
@@ -46,7 +42,7 @@ static const weft_op keep_op = {
     .name = "loop_keep",
     WF_ONE_OUTPUT_FROM(2),
     .flags = WF_OP_ANY_DEVICE,
-    .attributes = WF_ATTRIBUTES(short_stack, places, rows_per_place),
+    .attributes = WF_ATTRIBUTES(wf_short_stack, places, rows_per_place),
     .infer_shape = infer_keep,
     .compute = compute_keep,
     .internals = WF_INTERNALS(.loop_role = WF_LOOP_COLLECTOR, .before_trips = wf_compute_nothing)};
@@ -60,13 +56,13 @@ static weft_status compute_take(weft_compute_context *context) {
 static const weft_op take_op = {.name = "loop_take",
                                 WF_ONE_OUTPUT_FROM(2),
                                 .flags = WF_OP_ANY_DEVICE,
-                                .attributes = WF_ATTRIBUTES(short_stack, places, rows_per_place),
+                                .attributes = WF_ATTRIBUTES(wf_short_stack, places, rows_per_place),
                                 .infer_shape = wf_infer_row,
                                 .compute = compute_take};
 
 /* Keeps a value of the loop `from` in a short stack, and gives what `to` reads of that. */
 static weft_value *pass_on(const wf_body *from, const wf_body *to, weft_value *value,
-                           short_stack layout) {
+                           wf_short_stack layout) {
     weft_graph *graph = from->begin->graph;
     weft_value *stack =
         wf_apply(graph, &keep_op, WEFT_VALUES(value, from->end->outputs[0]), &layout, NULL);
@@ -79,8 +75,8 @@ static weft_value *enter_replay(const wf_body_copy *copy, const wf_node *entry) 
     const wf_body *replay = copy->target;
     if (entry->op == &wf_loop_slice_op)
         return wf_loop_slice(entry->graph, replay, entry->inputs[WF_LOOP_VALUE]);
-    const short_stack checkpoints = {wf_divide_up(copy->body->most_trips, replay->stretch),
-                                     replay->stretch};
+    const wf_short_stack checkpoints = {wf_divide_up(copy->body->most_trips, replay->stretch),
+                                        replay->stretch};
     return wf_loop_carry(entry->graph, replay,
                          pass_on(copy->body, replay->outer, entry->outputs[0], checkpoints));
 }
@@ -136,6 +132,6 @@ weft_status wf_replay_stack(weft_rewrite_context *context) {
         return graph->status ? graph->status : WEFT_ERROR_MEMORY;
     weft_value *again = wf_copy_from_body(&(wf_body_copy){stack->body, replay, enter_replay},
                                           stack->inputs[WF_LOOP_VALUE]);
-    context->outputs[0] = pass_on(replay, backward, again, (short_stack){replay->stretch, 1});
+    context->outputs[0] = pass_on(replay, backward, again, (wf_short_stack){replay->stretch, 1});
     return weft_graph_status(graph);
 }

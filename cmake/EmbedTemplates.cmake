@@ -1,0 +1,37 @@
+# A script: cmake -DROOT=FOLDER -DOUTPUT=FILE -P EmbedTemplates.cmake
+#
+# Writes what src/generate/embedded.c includes: the arrays of templates that the sources under
+# src/generate define, and the text of each .inc file there and of each header that those include.
+# An unchanged file is not touched.
+set(definition "^const wf_template (wf_[a-z0-9_]+_templates)\\[\\] =.*")
+file(GLOB sources ${ROOT}/src/generate/*/*.c)
+set(lists "")
+foreach(source ${sources})
+  file(STRINGS ${source} lines REGEX "${definition}")
+  foreach(line ${lines})
+    string(REGEX REPLACE "${definition}" "WF_TEMPLATES(\\1)\n" entry "${line}")
+    string(APPEND lists ${entry})
+  endforeach()
+endforeach()
+
+file(GLOB files ${ROOT}/src/generate/*.inc ${ROOT}/src/generate/*/*.inc)
+foreach(file ${files})
+  file(STRINGS ${file} lines REGEX "^#include (\"|<weft/)")
+  list(TRANSFORM lines REPLACE "^#include \"(.*)\".*" "${ROOT}/src/\\1")
+  list(TRANSFORM lines REPLACE "^#include <(.*)>.*" "${ROOT}/include/\\1")
+  list(APPEND files ${lines})
+endforeach()
+list(REMOVE_DUPLICATES files)
+
+# Bytes, because compilers limit the length of a string. Each file ends with a blank line.
+set(bytes "")
+foreach(file ${files})
+  file(READ ${file} digits HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," listed "${digits}")
+  string(REPLACE "0x0d," "" listed "${listed}")
+  string(REPLACE "0x0a," "0x0a,\n" listed "${listed}")
+  string(APPEND bytes "${listed}0x0a,\n")
+endforeach()
+
+file(WRITE ${OUTPUT}.new "#ifdef WF_TEMPLATES\n${lists}#else\n${bytes}#endif\n")
+configure_file(${OUTPUT}.new ${OUTPUT} COPYONLY)

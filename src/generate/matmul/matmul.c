@@ -1,0 +1,134 @@
+/* Matrix products. A function after one is a step of its own, which works in place on a result that
+ * is still in the cache, so "fused_matmul" has no template. */
+#include "ops/matmul/matmul.h"
+
+#include <inttypes.h>
+
+#include "generate/generator.h"
+#include "ops/loop/loop.h"
+
+/* A tile's sums take eight vectors, which is enough to hide the latency of their additions. */
+enum { TILE_BYTES = 8 * WF_VECTOR_BYTES, TILE_ROWS = 4 };
+
+typedef struct matrix {
+    const weft_tensor *tensor; /* NULL for no bias */
+    int64_t rows, columns, row_stride, column_stride;
+} matrix;
+
+/* The last two axes. The stride of one that is missing, or has a single element, is 0. */
+static matrix matrix_of(const weft_tensor *tensor) {
+    const int64_t rank = tensor ? tensor->shape.rank : 0;
+    const int64_t rows = rank > 1 ? tensor->shape.dims[rank - 2] : 1;
+    const int64_t columns = rank > 0 ? tensor->shape.dims[rank - 1] : 1;
+    return (matrix){tensor, rows, columns, rows > 1 ? tensor->strides[rank - 2] : 0,
+                    columns > 1 ? tensor->strides[rank - 1] : 0};
+}
+
+static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matrix bias) {
+    const weft_dtype dtype = c.tensor->dtype;
+    const int64_t m = c.rows, n = c.columns, k = a.columns;
+    const bool packs = n > 1 && b.column_stride != 1;
+    const bool are_along_k = a.column_stride == 1 && b.row_stride == 1;
+    if (!wf_is_float(dtype)) {
+        WF_CALL(out, "integer_product", c.tensor, a.tensor, b.tensor, bias.tensor, m, n, k,
+                c.row_stride, a.row_stride, a.column_stride, b.row_stride, b.column_stride,
+                bias.row_stride, bias.column_stride);
+    } else if (are_along_k && (m < TILE_ROWS || n < TILE_ROWS)) {
+        WF_CALL(out, "dot_products", c.tensor, a.tensor, b.tensor, bias.tensor, m, n, k,
+                c.row_stride, a.row_stride, b.column_stride, bias.row_stride, bias.column_stride);
+    } else {
+        const int64_t rows = wf_min(m, TILE_ROWS), size = wf_dtype_bytes(dtype);
+        const int64_t widest = TILE_BYTES / size / (rows == 3 || packs ? TILE_ROWS : rows);
+        const int64_t lanes = wf_min(widest, packs ? wf_round_up(n, WF_VECTOR_BYTES / size) : n);
+        WF_CALL(out, "product", c.tensor, a.tensor, b.tensor, bias.tensor,
+                packs ? wf_workspace(out, dtype, k * lanes) : NULL, packs, m, n, k, rows, lanes,
+                c.row_stride, a.row_stride, a.column_stride, b.row_stride, b.column_stride,
+                bias.row_stride, bias.column_stride);
+    }
+}
+
+/* ---- Batches are loops round the call ---- */
+
+/* The tensor without its first axis, which `counter` walks. A broadcast one stays where it is. */
+static const weft_tensor *in_batch(wf_generator *out, const weft_tensor *tensor, int64_t rank,
+                                   const char *counter) {
+    if (tensor->shape.rank < rank)
+        return tensor;
+    const weft_tensor first = wf_row_of(tensor, 0);
+    return wf_moving(out, &first, counter, tensor->shape.dims[0] > 1 ? tensor->strides[0] : 0);
+}
+
+/* Frozen weights are stored with contiguous rows, which the tiles can read directly. A model that
+ * trains would then need them in flash both ways round, so it keeps them as they are. */
+static const weft_tensor *laid_out_by_rows(wf_generator *out, const weft_tensor *b) {
+    const matrix layout = matrix_of(b);
+    weft_tensor elements;
+    if (out->trains || b->shape.rank != 2 || layout.columns < TILE_ROWS || layout.row_stride != 1 ||
+        layout.column_stride < layout.rows || !wf_is_known(out, b, &elements))
+        return b;
+    const char *label = wf_storage_at(out, b->data)->label;
+    const weft_tensor *table = wf_table(out, &elements);
+    if (label && !out->status)
+        wf_storage_at(out, table->data)->label = wf_format(out, "%s, transposed", label);
+    return table;
+}
+
+void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor *a,
+                     const weft_tensor *b, const weft_tensor *bias) {
+    if (out->status || wf_count(&c->shape) == 0)
+        return;
+    if (matrix_of(a).columns == 0) {
+        if (bias)
+            wf_emit_copy(out, c, bias);
+        else
+            wf_emit_fill(out, c, 0);
+        return;
+    }
+    b = laid_out_by_rows(out, b);
+    const int indent = out->indent;
+    for (int64_t rank = c->shape.rank; rank > 2 && !out->status; rank--) {
+        const char **counter = &out->batch_counters[out->indent - indent];
+        if (!*counter)
+            *counter = wf_new_identifier(out, &out->identifiers, "batch");
+        if (c->shape.dims[0] > 1) {
+            wf_start_line(out, "for (long %s = 0; %s < %" PRId64 "; %s++) {\n", *counter, *counter,
+                          c->shape.dims[0], *counter);
+            out->indent++;
+        }
+        a = in_batch(out, a, rank, *counter);
+        b = in_batch(out, b, rank, *counter);
+        c = in_batch(out, c, rank, *counter);
+    }
+    if (!out->status)
+        emit_matrices(out, matrix_of(c), matrix_of(a), matrix_of(b), matrix_of(bias));
+    while (out->indent > indent)
+        wf_close_block(out);
+}
+
+/* ---- The op ---- */
+
+/* A view that has the tensor's batch axes, if the product has any, and then this matrix. */
+static weft_tensor with_matrix(weft_tensor tensor, bool is_batched, matrix last) {
+    const int64_t rank = tensor.shape.rank = is_batched ? tensor.shape.rank : 2;
+    tensor.shape.dims[rank - 2] = last.rows;
+    tensor.shape.dims[rank - 1] = last.columns;
+    tensor.strides[rank - 2] = last.row_stride;
+    tensor.strides[rank - 1] = last.column_stride;
+    return tensor;
+}
+
+static void emit_matmul(wf_generator *out, const weft_compute_context *context) {
+    const weft_tensor *const *in = context->inputs;
+    const wf_matmul_geometry g = wf_matmul_geometry_of(
+        wf_form_of(context->attributes), in[WF_MATMUL_A], in[WF_MATMUL_B], context->outputs[0]);
+    const bool is_batched = g.batch_rank > 0;
+    const weft_tensor a = with_matrix(*in[WF_MATMUL_A], is_batched,
+                                      (matrix){NULL, g.m, g.k, g.a_row_stride, g.a_column_stride});
+    const weft_tensor b = with_matrix(*in[WF_MATMUL_B], is_batched,
+                                      (matrix){NULL, g.k, g.n, g.b_row_stride, g.b_column_stride});
+    const weft_tensor c =
+        with_matrix(*context->outputs[0], is_batched, (matrix){NULL, g.m, g.n, g.n, 1});
+    wf_emit_product(out, &c, &a, &b, in[WF_MATMUL_BIAS]);
+}
+
+const wf_template wf_matmul_templates[] = {{"matmul", emit_matmul, NULL}, {0}};

@@ -1,0 +1,182 @@
+/* `weft generate` */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+/* The parts of DIR/NAME.c, which it owns. */
+typedef struct file_names {
+    char *folder, *name, *header;
+} file_names;
+
+static bool split_destination(const char *path, file_names *names) {
+    const size_t length = strlen(path);
+    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
+    if (strlen(file) < 3 || strcmp(path + length - 2, ".c") != 0)
+        return refuse("%s: the file to generate must be called NAME.c", path);
+    names->folder = slash ? strndup(path, slash == path ? 1 : (size_t)(slash - path)) : strdup(".");
+    names->name = strndup(file, strlen(file) - 2);
+    names->header = strdup(path);
+    if (!names->folder || !names->name || !names->header)
+        return refuse("out of memory");
+    names->header[length - 1] = 'h';
+    return true;
+}
+
+/* ---- Training ---- */
+
+/* In a pattern, * stands for any text. The first place where each part fits is as good as any. */
+static bool matches(const char *pattern, const char *name) {
+    const char *star = NULL, *resume = NULL;
+    while (*name) {
+        if (*pattern == '*') {
+            star = ++pattern;
+            resume = name;
+        } else if (*pattern == *name) {
+            pattern++;
+            name++;
+        } else if (star) {
+            pattern = star;
+            name = ++resume;
+        } else {
+            return false;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+static bool is_listed(const file_list *patterns, const weft_value *variable) {
+    for (size_t i = 0; i < patterns->count; i++)
+        if (matches(patterns->items[i], weft_value_name(variable)))
+            return true;
+    return false;
+}
+
+static bool check_patterns(const file_list *patterns, weft_values variables) {
+    for (size_t i = 0; i < patterns->count; i++) {
+        bool is_found = false;
+        for (size_t k = 0; k < variables.count && !is_found; k++)
+            is_found = matches(patterns->items[i], weft_value_name(variables.items[k]));
+        if (!is_found)
+            return refuse("no weight is called %s; weft inspect lists them", patterns->items[i]);
+    }
+    return true;
+}
+
+/* The import of an ONNX file has applied --trained and --frozen already. */
+static bool list_frozen(const arguments *given, const session *s, weft_value **frozen,
+                        size_t *count) {
+    const weft_values variables = weft_graph_variables(s->graph);
+    for (size_t i = 0; s->is_saved_graph && i < variables.count; i++) {
+        weft_value *variable = variables.items[i];
+        const bool trains = (given->trained.count == 0 || is_listed(&given->trained, variable)) &&
+                            !is_listed(&given->frozen, variable);
+        if (weft_value_role(variable) == WEFT_PARAMETER && !trains)
+            frozen[(*count)++] = variable;
+    }
+    return !s->is_saved_graph || (check_patterns(&given->trained, variables) &&
+                                  check_patterns(&given->frozen, variables));
+}
+
+static weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss,
+                                 weft_values frozen) {
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.frozen = frozen;
+    training.max_gradient_norm = given->clip;
+    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
+    weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;
+    sgd.training = adamw.training = &training;
+    if (given->has_rate)
+        sgd.learning_rate = adamw.learning_rate = given->rate;
+    const bool is_sgd = given->optimizer && strcmp(given->optimizer, "sgd") == 0;
+    return is_sgd ? weft_sgd(s->graph, loss, &sgd) : weft_adamw(s->graph, loss, &adamw);
+}
+
+static weft_plan *compile_training(const arguments *given, const session *s, weft_value **loss) {
+    weft_value *output = find_output(s, given->train_on);
+    weft_value **frozen =
+        (weft_value **)allocate(weft_graph_variables(s->graph).count, sizeof(weft_value *));
+    size_t count = 0;
+    weft_plan *plan = NULL;
+    if (output && frozen && list_frozen(given, s, frozen, &count)) {
+        weft_plan_options options = WEFT_PLAN_DEFAULTS;
+        options.recompute = given->recompute;
+        *loss = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
+        weft_value *update = add_optimizer(given, s, *loss, (weft_values){frozen, count});
+        plan = weft_compile(s->executor, WEFT_TRAIN, WEFT_VALUES(*loss, update), &options);
+        check(plan);
+    }
+    free((void *)frozen);
+    return plan;
+}
+
+/* ---- The files ---- */
+
+static void print_summary(const weft_code *code, const char *path, const char *header,
+                          size_t count) {
+    printf("wrote ");
+    print_text(stdout, path);
+    printf(" and ");
+    print_text(stdout, header);
+    printf("\nflash %" PRIu64 " bytes of constants, beside the machine code\n", code->flash_bytes);
+    printf("RAM %" PRIu64 " bytes, and at most %" PRIu64 " of stack\n", code->ram_bytes,
+           code->stack_bytes);
+    printf("operations %.0f per run\n", code->operations[0]);
+    if (count > 1)
+        printf("operations %.0f per training step\n", code->operations[1]);
+}
+
+static bool generate(const arguments *given, const session *s, const file_names *names) {
+    static const char *const loss_name[] = {"loss"};
+    weft_code_function functions[] = {WEFT_CODE_FUNCTION_DEFAULTS, WEFT_CODE_FUNCTION_DEFAULTS};
+    const size_t count = given->train_on ? 2 : 1;
+    weft_value *loss = NULL;
+    bool guessed = false;
+    functions[0].plan = weft_compile(s->executor, WEFT_INFER, s->model.outputs, NULL);
+    functions[0].outputs = s->model.outputs;
+    functions[0].output_names = s->model.output_names;
+    if (!check(functions[0].plan))
+        return false;
+    if (given->train_on && !(functions[1].plan = compile_training(given, s, &loss)))
+        return false;
+    functions[1].outputs = (weft_values){&loss, 1};
+    functions[1].output_names = loss_name;
+    for (size_t i = 0; i < count; i++) {
+        functions[i].inputs = s->model.inputs;
+        functions[i].input_names = s->model.input_names;
+        if (!check(feed_shapes(s, functions[i].plan, given->batch, &guessed) == WEFT_OK))
+            return false;
+    }
+    weft_code *code = weft_generate(names->name, functions, count);
+    const bool is_saved = check(code && weft_save_code(code, names->folder) == WEFT_OK);
+    if (is_saved && guessed)
+        printf("each dynamic dimension is %" PRId64 "; --inputs or --batch gives others\n",
+               given->batch);
+    if (code && is_saved)
+        print_summary(code, given->source, names->header, count);
+    weft_code_free(code);
+    return is_saved;
+}
+
+static bool check_options(const arguments *given) {
+    const char *optimizer = given->optimizer;
+    if (optimizer && strcmp(optimizer, "sgd") != 0 && strcmp(optimizer, "adamw") != 0)
+        return refuse("--optimizer is sgd or adamw, not \"%s\"", optimizer);
+    const bool is_for_training =
+        optimizer || given->has_rate || given->clip > 0 || given->recompute;
+    return given->train_on || !is_for_training ||
+           refuse("--optimizer, --rate, --clip and --recompute need --train-on");
+}
+
+bool generate_code(const arguments *given, session *s) {
+    file_names names = {0};
+    const bool succeeded = check_options(given) && split_destination(given->source, &names) &&
+                           check_destination(given, s, given->source, true) &&
+                           check_destination(given, s, names.header, true) &&
+                           read_inputs(&given->inputs, s) && generate(given, s, &names);
+    free(names.folder);
+    free(names.name);
+    free(names.header);
+    return succeeded;
+}
