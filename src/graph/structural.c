@@ -91,7 +91,8 @@ weft_value *weft_stop_gradient(weft_graph *graph, weft_value *x) {
 }
 
 static weft_status infer_with_gradient_of(weft_infer_context *context) {
-    WF_TRY(wf_check_alike(context->inputs[1], context->inputs[0]));
+    WF_TRY(
+        wf_check_alike("the value is", context->inputs[0], "the surrogate is", context->inputs[1]));
     if (!wf_is_float(wf_dtype_of(context->inputs[0])))
         return wf_fail(WEFT_ERROR_DTYPE, "only floats have gradients, not %s",
                        weft_dtype_name(wf_dtype_of(context->inputs[0])));
