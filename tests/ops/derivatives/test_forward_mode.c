@@ -222,7 +222,7 @@ TEST(a_surrogate_gives_every_derivative_and_no_value) {
     ASSERT_CLOSE(results[3], VECTOR(36, 6e200), 1e-15);
     ASSERT_FAILS(
         test_try(g, weft_with_gradient_of(g, x, v), FEEDS({x, VECTOR(1, 2)}, {v, VECTOR(1)})),
-        WEFT_ERROR_SHAPE, "expected f64 [2], but got f64 [1]");
+        WEFT_ERROR_SHAPE, "the value is f64 [2], but the surrogate is f64 [1]");
     weft_graph_free(g);
 }
 
