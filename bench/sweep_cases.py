@@ -37,6 +37,8 @@ LAYOUTS = ("transposed", "strided", "broadcast")
 
 # These make a constant while the graph is built, or name memory of a plan's.
 NO_KERNEL = {"window", "mel_filters", "state", "state_next"}
+# These build whole algorithms from ops that have cases of their own.
+NO_KERNEL |= {"lbfgs", "moving_average", "random_categorical"}
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ WEFT_API weft_status weft_gradient_check_defaults(weft_gradient_check_options *o
 WEFT_API weft_status weft_graph_defaults(weft_graph_options *options, size_t size);
 WEFT_API weft_status weft_huber_loss_defaults(weft_huber_loss_options *options, size_t size);
 WEFT_API weft_status weft_lamb_defaults(weft_lamb_options *options, size_t size);
+WEFT_API weft_status weft_lbfgs_defaults(weft_lbfgs_options *options, size_t size);
 WEFT_API weft_status weft_linear_defaults(weft_linear_options *options, size_t size);
 WEFT_API weft_status weft_load_defaults(weft_load_options *options, size_t size);
 WEFT_API weft_status weft_load_model_defaults(weft_load_model_options *options, size_t size);

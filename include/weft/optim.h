@@ -206,6 +206,43 @@ WEFT_API weft_value *weft_lamb(weft_graph *graph, weft_value *loss,
  * is what clipping measures, and a constant to differentiation. */
 WEFT_API weft_value *weft_global_norm(weft_graph *graph, weft_values values);
 
+/* ---- L-BFGS ---- */
+
+typedef struct weft_lbfgs_options {
+    size_t size;
+    const char *name; /* the scope of the state. NULL: "lbfgs" */
+    /* What to train, all f32 or all f64. Empty: every parameter that the loss depends on. */
+    weft_values parameters;
+    int64_t iterations; /* the most in one run */
+    int64_t history;    /* how many iterations are remembered, at two numbers for each element */
+    /* A run ends early once no element of the gradient is above the first, or once an iteration
+     * changes the loss, or every element, by no more than the second. */
+    double gradient_tolerance, change_tolerance;
+} weft_lbfgs_options;
+
+#define WEFT_LBFGS_DEFAULTS                                                                        \
+    { sizeof(weft_lbfgs_options), NULL, {NULL, 0}, 20, 100, 1e-7, 1e-9 }
+
+/* A quasi-Newton method with a strong Wolfe line search, for a smooth loss over all the data. One
+ * run makes several iterations, each of which computes the loss once or more. `loss` itself is the
+ * one before them, and is never raised. There is no learning rate, so the calls under "Between
+ * runs" do not take this update. */
+WEFT_API weft_value *weft_lbfgs(weft_graph *graph, weft_value *loss,
+                                const weft_lbfgs_options *options);
+
+/* ---- Moving averages ---- */
+
+/* An update that carries out `update`, and then moves an average of each parameter and buffer in
+ * the scope `from` towards its new value:
+ *
+ *     average = decay * average + (1 - decay) * variable
+ *
+ * The average of "from.name" is the variable "to.name", which is made if there is none. Both scopes
+ * are given in full, and `from` may be "" for the whole graph. The first run makes copies, as does
+ * every run at a decay of 0, and integers are always copied. `update` may be NULL. */
+WEFT_API weft_value *weft_moving_average(weft_graph *graph, weft_value *update, const char *from,
+                                         const char *to, double decay);
+
 /* ---- Between runs ----
  *
  * `update` is what an optimizer returned. These read or write the executor's variables, and fail as

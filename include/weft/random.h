@@ -28,4 +28,9 @@ WEFT_API weft_value *weft_random_uniform_like(weft_graph *graph, weft_value *lik
 WEFT_API weft_value *weft_random_normal_like(weft_graph *graph, weft_value *like, double mean,
                                              double deviation);
 
+/* For each row along the last axis, a class drawn with the probabilities softmax(logits), as i64.
+ * A class whose logit is -inf is never drawn. A row that has a NaN or +inf, or only -inf, fails the
+ * run with WEFT_ERROR_DATA, and a message that gives its position and the index -1. */
+WEFT_API weft_value *weft_random_categorical(weft_graph *graph, weft_value *logits);
+
 #endif

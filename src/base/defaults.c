@@ -32,6 +32,7 @@ DEFINE(weft_gradient_check_defaults, weft_gradient_check_options, WEFT_GRADIENT_
 DEFINE(weft_graph_defaults, weft_graph_options, WEFT_GRAPH_DEFAULTS)
 DEFINE(weft_huber_loss_defaults, weft_huber_loss_options, WEFT_HUBER_LOSS_DEFAULTS)
 DEFINE(weft_lamb_defaults, weft_lamb_options, WEFT_LAMB_DEFAULTS)
+DEFINE(weft_lbfgs_defaults, weft_lbfgs_options, WEFT_LBFGS_DEFAULTS)
 DEFINE(weft_linear_defaults, weft_linear_options, WEFT_LINEAR_DEFAULTS)
 DEFINE(weft_load_defaults, weft_load_options, WEFT_LOAD_DEFAULTS)
 DEFINE(weft_load_model_defaults, weft_load_model_options, WEFT_LOAD_MODEL_DEFAULTS)

@@ -9,7 +9,6 @@
 #include <weft/elementwise.h>
 
 #include "base/options.h"
-#include "graph/autodiff.h"
 #include "graph/op.h"
 #include "graph/structural.h"
 #include "nn/gated_loss.h"
@@ -133,10 +132,8 @@ static weft_status add_control_variables(builder *b) {
 
 /* ---- Gradients ---- */
 
-/* Parameters that the loss does not depend on are dropped from those to train. */
 static weft_status differentiate(builder *b, weft_value *loss) {
     weft_graph *g = b->graph;
-    wf_trained *trained = &b->trained;
     if (!wf_graph_accepts(g, loss, "the loss of an optimizer"))
         return weft_graph_status(g);
     if (b->training.loss_scaling) {
@@ -144,19 +141,7 @@ static weft_status differentiate(builder *b, weft_value *loss) {
         weft_value *scale = weft_cast(g, b->controls[WF_STEP_LOSS_SCALE], dtype);
         loss = weft_mul(g, weft_cast(g, loss, dtype), scale);
     }
-    WF_TRY(wf_reachable_gradients(g, loss, (weft_values){trained->parameters, trained->count},
-                                  trained->gradients));
-    size_t reached = 0;
-    for (size_t i = 0; i < trained->count; i++) {
-        if (!trained->gradients[i])
-            continue;
-        trained->parameters[reached] = trained->parameters[i];
-        trained->gradients[reached] = trained->gradients[i];
-        trained->settings[reached++] = trained->settings[i];
-    }
-    trained->count = reached;
-    return reached ? WEFT_OK
-                   : wf_fail(WEFT_ERROR_ARGUMENT, "the loss depends on no parameter to train");
+    return wf_differentiate_trained(g, loss, &b->trained);
 }
 
 static weft_status find_gradients(builder *b, weft_value *loss) {

@@ -31,6 +31,9 @@ weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
                                  const weft_training_options *training, double weight_decay,
                                  wf_trained *trained);
 
+/* Fills in the gradients, and drops the parameters that the loss does not depend on. */
+weft_status wf_differentiate_trained(weft_graph *graph, weft_value *loss, wf_trained *trained);
+
 /* Checks the caller's schedule, which may be NULL, and stores it in `attributes`. */
 weft_status wf_read_schedule(const weft_schedule *given, wf_step_attributes *attributes);
 

@@ -1,5 +1,6 @@
 /* Which parameters an optimizer trains, and with what settings. */
 #include "base/options.h"
+#include "graph/autodiff.h"
 #include "nn/optimizer.h"
 
 /* What the options say of one variable. */
@@ -141,4 +142,20 @@ weft_status wf_choose_parameters(weft_graph *graph, wf_region *scratch,
     const weft_status status = choose(graph, &choices, training, weight_decay, trained);
     wf_name_map_release(&choices.by_name, scratch->allocator);
     return status;
+}
+
+weft_status wf_differentiate_trained(weft_graph *graph, weft_value *loss, wf_trained *trained) {
+    WF_TRY(wf_reachable_gradients(graph, loss, (weft_values){trained->parameters, trained->count},
+                                  trained->gradients));
+    size_t reached = 0;
+    for (size_t i = 0; i < trained->count; i++) {
+        if (!trained->gradients[i])
+            continue;
+        trained->parameters[reached] = trained->parameters[i];
+        trained->gradients[reached] = trained->gradients[i];
+        trained->settings[reached++] = trained->settings[i];
+    }
+    trained->count = reached;
+    return reached ? WEFT_OK
+                   : wf_fail(WEFT_ERROR_ARGUMENT, "the loss depends on no parameter to train");
 }

@@ -80,6 +80,32 @@ static void first_step_reference(op_reference *r) {
     }
 }
 
+/* The loss is a bowl round input 1, whose bottom a few iterations find. */
+static weft_value *build_lbfgs(op_build *b) {
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.iterations = options.history = 3;
+    return weft_lbfgs(b->graph, weft_mse_loss(b->graph, b->in[0], b->in[1], NULL), &options);
+}
+
+static weft_value *build_average(op_build *b) {
+    weft_name(b->graph, b->in[0], "model.w");
+    weft_name(b->graph, b->in[1], "average.w");
+    return weft_moving_average(b->graph, NULL, "model", "average", 0.5);
+}
+
+/* The variable ints[0] becomes the other input. */
+static void copy_reference(op_reference *r) {
+    const int to = (int)r->row->ints[0];
+    memcpy(op_updated(r, to), r->in[1 - to].data, (size_t)r->in[to].count * sizeof(double));
+}
+
+static const op_excuse search_excuses[] = {
+    {"A search takes no step where the loss is not finite, or its slope is within the tolerance.",
+     OP_AT_INFINITIES | OP_AT_TINY | OP_AT_HUGE | OP_AT_LARGEST},
+    {"A bottom at zero is missed by a rounding error of the start.", OP_AT_ZEROS,
+     .inputs = OP_INPUT(1)},
+    {0}};
+
 static weft_value *build_norm(op_build *b) {
     return weft_global_norm(b->graph, (weft_values){b->in, 3});
 }
@@ -126,6 +152,12 @@ static const op_case rows[] = {
      .flags = OP_NO_GRADIENT, .excuses = step_excuses},
     {"rmsprop", build_rmsprop, first_step_reference, PAIRS(37, 5), .reals = {0.1, 1e-8},
      .flags = OP_NO_GRADIENT, .excuses = step_excuses},
+    {"lbfgs", build_lbfgs, copy_reference, {{DIMS(5), .flags = IN_VARIABLE}, {DIMS(5)}},
+     .flags = OP_NO_GRADIENT, .dtypes = OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64),
+     .excuses = search_excuses},
+    {"moving_average", build_average, copy_reference,
+     {{DIMS(5), .flags = IN_VARIABLE}, {DIMS(5), .flags = IN_VARIABLE}}, .ints = {1},
+     .flags = OP_NO_GRADIENT},
     {"global_norm", build_norm, norm_reference, {{DIMS(3, 67)}, {DIMS(0)}, {NO_DIMS}},
      .flags = OP_NO_GRADIENT, .dtypes = OP_FLOATS & ~OP_TYPE(WEFT_F64)},
     {"global_norm_f64", build_norm, norm_reference, {{DIMS(9000)}, {DIMS(0)}, {NO_DIMS}},

@@ -63,6 +63,21 @@ static void verify_dropout(const op_reference *r, const op_array *outputs) {
                         5 * sqrt(probability * (1 - probability) / count));
 }
 
+static weft_value *build_categorical(op_build *b) {
+    return weft_random_categorical(b->graph, b->in[0]);
+}
+
+/* The logits are 0, -inf and 0, so the classes 0 and 2 are equally likely. */
+static void verify_categorical(const op_reference *r, const op_array *outputs) {
+    ck_assert_int_eq(outputs->count, r->in[0].count / 3);
+    assert_moments(outputs, 1, 1);
+}
+
+static const op_excuse distributions_only[] = {
+    {"Infinite logits fail the run, and f64 draws other numbers to compare with.",
+     OP_AT_EVERY_EDGE},
+    {0}};
+
 static void identity_reference(op_reference *r) {
     memcpy(op_output(r, 0, r->in[0].shape), r->in[0].data, (size_t)r->in[0].count * sizeof(double));
 }
@@ -86,6 +101,8 @@ static const op_case rows[] = {
      .reals = {-1, 3}, .verify = verify_uniform, .excuses = shape_only},
     {"shaped_normal", build_shaped_normal, NULL, {{DIMS(5001), .flags = IN_FIXED}},
      .reals = {1, 2}, .verify = verify_normal, .excuses = shape_only},
+    {"categorical", build_categorical, NULL, {{DIMS(400, 3), ELEMENTS(0, -INFINITY, 0)}},
+     .verify = verify_categorical, .excuses = distributions_only},
     {"dropout", build_dropout, NULL, {{DIMS(3, 1667), .low = 1, .high = 2}}, .reals = {0.3},
      .verify = verify_dropout},
     {"dropout_threaded", build_dropout, NULL, {{DIMS(50001), .low = 1, .high = 2}}, .reals = {0.9},

@@ -1,0 +1,84 @@
+#include "support/fixtures.h"
+
+static weft_value *point_at(weft_graph *g, const char *name, weft_dtype dtype, double first) {
+    return weft_parameter(g, name, dtype, WEFT_SHAPE(1), weft_init_fill(first));
+}
+
+static weft_value *rosenbrock(weft_graph *g, weft_dtype dtype) {
+    weft_value *x = point_at(g, "x", dtype, -1.2), *y = point_at(g, "y", dtype, 1);
+    weft_value *valley = weft_square(g, weft_sub(g, y, weft_square(g, x)));
+    weft_value *floor = weft_square(g, weft_add_scalar(g, x, -1));
+    return weft_sum(g, weft_add(g, weft_mul_scalar(g, valley, 100), floor), NULL);
+}
+
+/* Returns the loss before the last run. No run may raise it. */
+static double descend(weft_executor *executor, weft_value *loss, weft_value *update, int runs) {
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(loss, update), NULL);
+    double before = INFINITY;
+    for (int run = 0; run < runs; run++) {
+        ASSERT_OK(test_run(plan, NULL));
+        const double now = test_at(test_fetch(plan, loss), 0);
+        ck_assert_double_le(now, before);
+        before = now;
+    }
+    return before;
+}
+
+REPEATED_TEST(it_follows_rosenbrocks_valley, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *loss = rosenbrock(g, _i ? WEFT_F64 : WEFT_F32);
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.history = 4;
+    weft_value *update = weft_lbfgs(g, loss, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    ck_assert_double_lt(descend(executor, loss, update, 4), 1e-9);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "x")), 1e-4, 1);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "y")), 1e-4, 1);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* The first step, of length 1, ends where the logarithm is NaN. */
+TEST(it_backs_away_from_nan) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = point_at(g, "x", WEFT_F64, 0.5);
+    weft_value *loss = weft_sum(g, weft_sub(g, weft_mul_scalar(g, x, 10), weft_log(g, x)), NULL);
+    weft_value *update = weft_lbfgs(g, loss, NULL);
+    weft_executor *executor = test_executor(g, NULL);
+    descend(executor, loss, update, 1);
+    ASSERT_ELEMENTS(test_variable(executor, x), 1e-5, 0.1);
+    ASSERT_OK(weft_write_variable(executor, x, TENSOR_OF(WEFT_F64, WEFT_SHAPE(1), -1)));
+    ASSERT_OK(test_run(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL), NULL));
+    ASSERT_ELEMENTS(test_variable(executor, x), 0, -1);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(the_loss_may_have_loops_and_norms) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(3, 3, 2), -1, 1, 1));
+    weft_value *target = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(3, 3, 3), -1, 1, 2));
+    weft_value *y = weft_nn_gru(g, "gru", weft_nn_batch_norm(g, "norm", x, NULL), 3, NULL, NULL);
+    weft_value *loss = weft_mse_loss(g, y, target, NULL);
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.iterations = options.history = 4;
+    weft_value *update = weft_lbfgs(g, loss, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    const double first = descend(executor, loss, update, 1);
+    ck_assert_double_lt(descend(executor, loss, update, 2), first / 2);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(wrong_options_are_refused) {
+    weft_graph *g = weft_graph_new();
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.history = 0;
+    ck_assert_ptr_null(weft_lbfgs(g, rosenbrock(g, WEFT_F32), &options));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, "history must be");
+    weft_graph_free(g);
+    g = weft_graph_new();
+    ck_assert_ptr_null(weft_lbfgs(g, rosenbrock(g, WEFT_BF16), NULL));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_DTYPE, "\"x\" is bf16");
+    weft_graph_free(g);
+}
