@@ -31,7 +31,7 @@ endif()
 
 # These check their own results, and need no data.
 if(WEFT_TESTS)
-  foreach(name custom_op cached_statistics physics_informed)
+  foreach(name custom_op cached_statistics physics_informed pendulum_mpc pendulum_sac)
     if(TARGET ${name})
       add_test(NAME examples/${name} COMMAND ${name})
     endif()
@@ -42,6 +42,9 @@ if(WEFT_TESTS)
     add_test(NAME examples/audio_effect
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_audio_effect
                      $<TARGET_FILE:audio_effect>)
+    add_test(NAME examples/gaussian_process
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_gaussian_process
+                     $<TARGET_FILE:gaussian_process>)
     add_test(NAME examples/tabular
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_tabular $<TARGET_FILE:tabular>)
   endif()

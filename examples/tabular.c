@@ -159,34 +159,20 @@ int main(int argc, char **argv) {
     job j = {"tabular_metrics.csv",           "tabular_metrics.svg", 50, 32, 64, 3e-3,
              .device = WEFT_EXECUTOR_DEFAULTS};
     dataset_request request = {.task = "auto", .header = "auto", .held_out = 0.2};
-    parse_flags(
-        argc, argv, "Learns to predict one column of a CSV file from the others.",
-        (flag[]){
-            {"csv", "the file", .text = &request.path},
-            {"target", "a column's name, or its number from 1; else the last",
-             .text = &request.target},
-            {"ignore", "columns to leave out, with commas between", .text = &request.ignored},
-            {"task", "classification, regression or auto", .text = &request.task},
-            {"header", "whether the file has one: yes, no or auto", .text = &request.header},
-            {"decimal-mark", ". or , where the numbers leave it open",
-             .text = &request.decimal_mark},
-            {"separator", "the character between cells, if the file leaves it open",
-             .text = &request.separator},
-            {"text-columns", "columns of categories that look like numbers",
-             .text = &request.text_columns},
-            {"missing-marks", "what marks a gap, in place of NA and the like",
-             .text = &request.missing_marks},
-            {"held-out", "the share of rows that is only scored", .number = &request.held_out},
-            {"epochs", "passes over the other rows", .count = &j.epochs},
-            {"batch", "rows in a step", .count = &j.batch_size},
-            {"width", "of the two hidden layers", .count = &j.width},
-            {"learning-rate", "AdamW's first", .number = &j.learning_rate},
-            {"metrics", "the CSV file to write", .text = &j.metrics_path},
-            {"chart", "the SVG file to write", .text = &j.chart_path},
-            {"device", "cpu, cuda:N or auto", .text = &j.device.device},
-            {"threads", "0 is one per CPU", .count = &j.device.threads},
-            {"seed", "for the split, the first weights and the shuffling", .count = &request.seed},
-            {0}});
+    parse_flags(argc, argv, "Learns to predict one column of a CSV file from the others.",
+                (flag[]){DATASET_FLAGS(request),
+                         {"task", "classification, regression or auto", .text = &request.task},
+                         {"epochs", "passes over the other rows", .count = &j.epochs},
+                         {"batch", "rows in a step", .count = &j.batch_size},
+                         {"width", "of the two hidden layers", .count = &j.width},
+                         {"learning-rate", "AdamW's first", .number = &j.learning_rate},
+                         {"metrics", "the CSV file to write", .text = &j.metrics_path},
+                         {"chart", "the SVG file to write", .text = &j.chart_path},
+                         {"device", "cpu, cuda:N or auto", .text = &j.device.device},
+                         {"threads", "0 is one per CPU", .count = &j.device.threads},
+                         {"seed", "for the split, the first weights and the shuffling",
+                          .count = &request.seed},
+                         {0}});
     j.device.seed = (uint64_t)request.seed;
     const bool succeeded =
         check_flags(&j, &request) && load_dataset(&request, &j.data) && train_and_report(&j);
