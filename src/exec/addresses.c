@@ -140,8 +140,6 @@ static weft_status place_externals(wf_program *program) {
             program->steady_runs = 0;
         }
     }
-    if (!subscriber)
-        program->placed_at = program->plan->executor->writers + 1;
     return WEFT_OK;
 }
 
@@ -170,7 +168,9 @@ static weft_status check_fed(const wf_program *program) {
  * are so short that checking each address would show. */
 static bool has_nothing_moved(const wf_program *program) {
     const weft_plan *plan = program->plan;
-    return plan->subscriber && plan->is_state_placed && plan->are_ports_placed;
+    return plan->is_state_placed && plan->are_ports_placed &&
+           (plan->subscriber ||
+            (are_weights_placed(program) && program->arena == plan->arena.tensor.data));
 }
 
 static weft_status place_all_but_views(wf_program *program) {
@@ -190,10 +190,13 @@ static weft_status place_all_but_views(wf_program *program) {
 }
 
 weft_status wf_place_values(wf_program *program) {
-    if (has_nothing_moved(program))
-        wf_place_published(program, program->plan->subscriber);
-    else
+    wf_subscriber *subscriber = program->plan->subscriber;
+    if (!has_nothing_moved(program))
         WF_TRY(place_all_but_views(program));
+    else if (subscriber)
+        wf_place_published(program, subscriber);
+    if (!subscriber)
+        program->placed_at = program->plan->executor->writers + 1;
     for (size_t i = 0; program->steady_runs == 0 && i < program->views.count; i++) {
         weft_value *view = program->views.items[i];
         view->tensor.data = wf_element(view->base->tensor.data, wf_dtype_of(view), view->offset);
