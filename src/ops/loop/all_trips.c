@@ -169,11 +169,23 @@ static weft_value *before_loop(const wf_body *body, weft_value *value, int reach
                     : build_on_all_trips(body, value, reach, before_loop);
 }
 
+/* Whether the product is one row that is only added to something, perhaps by another product. */
+static bool is_added_row(const weft_value *product) {
+    const wf_node *reader = wf_sole_reader(product);
+    if (!reader || wf_count(wf_shape_of(product)) != wf_length_of(product, -1))
+        return false;
+    return reader->op == &wf_fused_matmul_op ||
+           (wf_is_elementwise(reader) && wf_formula_of(reader).function == WF_FN_ADD);
+}
+
 /* A product of a few terms is computed in less time than a result that has left the cache is read.
- */
+ * A routine need not even store a row that it adds to another product. */
 static bool is_cheaper_in_loop(const wf_body *body, const weft_value *product) {
-    enum { MOST_TERMS = 8, LEAST_BYTES = 4 << 20 };
-    return wf_length_of(product->node->inputs[WF_MATMUL_A], -1) <= MOST_TERMS &&
+    enum { MOST_TERMS = 8, MOST_TERMS_OF_ROW = 2, LEAST_BYTES = 4 << 20 };
+    const int64_t terms = wf_length_of(product->node->inputs[WF_MATMUL_A], -1);
+    if (terms <= MOST_TERMS_OF_ROW && is_added_row(product))
+        return true;
+    return terms <= MOST_TERMS &&
            wf_tensor_bytes(&product->tensor) >= LEAST_BYTES / body->most_trips;
 }
 
