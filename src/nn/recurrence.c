@@ -22,7 +22,8 @@ static weft_value *lstm_gate(weft_graph *g, weft_value *sum, weft_value *peephol
  * cell'      = sigmoid(f + p_f cell) cell + sigmoid(i + p_i cell) tanh(g)
  * hidden'    = sigmoid(o + p_o cell') tanh(cell')
  *
- * The peepholes p are optional. */
+ * The peepholes p are optional. A function is fused with its first operand, so that is the one
+ * whose argument is ready last. */
 static wf_recurrent_state lstm_step(weft_graph *g, const wf_recurrence *layer, weft_value *input,
                                     wf_recurrent_state state) {
     weft_value *sums[4] = {0}, *peepholes[3] = {0};
@@ -31,9 +32,9 @@ static wf_recurrent_state lstm_step(weft_graph *g, const wf_recurrence *layer, w
         weft_split(g, layer->peepholes, 0, 3, NULL, peepholes);
     weft_value *input_gate = lstm_gate(g, sums[0], peepholes[0], state.cell);
     weft_value *kept = weft_mul(g, lstm_gate(g, sums[1], peepholes[1], state.cell), state.cell);
-    weft_value *cell = weft_add(g, kept, weft_mul(g, input_gate, weft_tanh(g, sums[2])));
+    weft_value *cell = weft_add(g, weft_mul(g, weft_tanh(g, sums[2]), input_gate), kept);
     weft_value *output_gate = lstm_gate(g, sums[3], peepholes[2], cell);
-    return (wf_recurrent_state){weft_mul(g, output_gate, weft_tanh(g, cell)), cell};
+    return (wf_recurrent_state){weft_mul(g, weft_tanh(g, cell), output_gate), cell};
 }
 
 /* reset     = sigmoid(input_r + hidden W_r^T + b_r)

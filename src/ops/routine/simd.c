@@ -1,7 +1,7 @@
 /* The kernels that carry out a routine's instructions, and the loop over its trips. A kernel has a
  * few vectors to compute, so each test or address that it works out shows in the time. */
 #include "ops/elementwise/simd.h"
-#include "ops/routine/simd_activations.h"
+#include "ops/routine/simd_gates.h"
 #include "ops/routine/simd_products.h"
 
 /* ---- Copies and functions ---- */
@@ -108,65 +108,6 @@ static const wf_instruction *apply(const wf_instruction *in, wf_starts windows, 
     return in + 1;
 }
 
-/* ---- Gates ---- */
-
-WF_ALWAYS_INLINE vec activate(wf_instruction_kind kind, vec x) {
-    return kind == WF_SIGMOID_GATE ? prompt_sigmoid(x) : kind == WF_TANH_GATE ? prompt_tanh(x) : x;
-}
-
-/* result = f(a) * b + c. The first three arguments are constants. */
-WF_ALWAYS_INLINE void gate(wf_instruction_kind kind, bool has_b, bool has_c,
-                           const wf_instruction *in, wf_starts windows, int64_t rows) {
-    const wf_operand *operands = in->operands;
-    float *result = wf_address_of(windows, &operands[WF_RESULT]);
-    const float *a = wf_address_of(windows, &operands[WF_A]);
-    const float *b = has_b ? wf_address_of(windows, &operands[WF_B]) : NULL;
-    const float *c = has_c ? wf_address_of(windows, &operands[WF_C]) : NULL;
-    const int64_t count = in->is_flat ? rows * in->columns : in->columns;
-    for (;;) {
-        int64_t j = 0;
-        do {
-            vec value = activate(kind, vec_load(a + j));
-            value = has_b ? value * vec_load(b + j) : value;
-            value = has_c ? value + vec_load(c + j) : value;
-            vec_store(result + j, value);
-            j += LANES;
-        } while (j < count);
-        if (in->is_flat || --rows == 0)
-            return;
-        result += count;
-        a += operands[WF_A].row_stride;
-        b = has_b ? b + operands[WF_B].row_stride : NULL;
-        c = has_c ? c + operands[WF_C].row_stride : NULL;
-    }
-}
-
-#define GATE(name, kind, has_b, has_c)                                                             \
-    static const wf_instruction *name(const wf_instruction *in, wf_starts windows, int64_t rows) { \
-        gate(kind, has_b, has_c, in, windows, rows);                                               \
-        return in + 1;                                                                             \
-    }
-GATE(a_plus_c, WF_PLAIN_GATE, false, true)
-GATE(a_times_b, WF_PLAIN_GATE, true, false)
-GATE(a_times_b_plus_c, WF_PLAIN_GATE, true, true)
-GATE(sigmoid_alone, WF_SIGMOID_GATE, false, false)
-GATE(sigmoid_plus_c, WF_SIGMOID_GATE, false, true)
-GATE(sigmoid_times_b, WF_SIGMOID_GATE, true, false)
-GATE(sigmoid_times_b_plus_c, WF_SIGMOID_GATE, true, true)
-GATE(tanh_alone, WF_TANH_GATE, false, false)
-GATE(tanh_plus_c, WF_TANH_GATE, false, true)
-GATE(tanh_times_b, WF_TANH_GATE, true, false)
-GATE(tanh_times_b_plus_c, WF_TANH_GATE, true, true)
-
-static wf_instruction_kernel *gate_for(const wf_instruction *in) {
-    static wf_instruction_kernel *const gates[][2][2] = {
-        {{copy_strided, a_plus_c}, {a_times_b, a_times_b_plus_c}},
-        {{sigmoid_alone, sigmoid_plus_c}, {sigmoid_times_b, sigmoid_times_b_plus_c}},
-        {{tanh_alone, tanh_plus_c}, {tanh_times_b, tanh_times_b_plus_c}}};
-    return gates[in->kind - WF_PLAIN_GATE][in->operands[WF_B].window != WF_NO_OPERAND]
-                [in->operands[WF_C].window != WF_NO_OPERAND];
-}
-
 /* ---- The trips ---- */
 
 static wf_instruction_kernel *kernel_for(const wf_instruction *in) {
@@ -188,24 +129,35 @@ static wf_instruction_kernel *kernel_for(const wf_instruction *in) {
     case WF_DOT:
         return in->rows == 1 && in->columns == 1 ? multiply_by_one_dot : multiply_by_dots;
     default:
-        return gate_for(in);
+        return gate_kernel(in->kind, 0);
     }
+}
+
+/* A short row is computed sooner if each of its tiles is an instruction, whose kernel has no loop
+ * over tiles. */
+static bool is_cut_into_tiles(const wf_instruction *in) {
+    const bool is_gate = (in->kind >= WF_PLAIN_GATE && in->kind <= WF_TANH_GATE) ||
+                         (in->kind == WF_COPY && in->is_flat && in->columns % LANES == 0);
+    return in->rows == 1 &&
+           (in->kind == WF_MULTIPLY_PACKED || (is_gate && in->columns <= 4 * GATE_TILE));
+}
+
+/* The whole instruction, or its tile that starts at `column`, with a kernel. */
+static wf_instruction piece_at(const wf_instruction *in, int32_t column) {
+    if (is_cut_into_tiles(in))
+        return in->depth ? row_tile_at(in, 0, column) : gate_tile_at(in, column);
+    wf_instruction whole = *in;
+    whole.kernel = kernel_for(in);
+    return whole;
 }
 
 /* Products that keep their sums are cut alike, and their tiles then alternate. */
 static int assign_kernels(const wf_instruction *in, int count, wf_instruction *assigned) {
-    if (in->kind != WF_MULTIPLY_PACKED || in->rows > 1) {
-        if (assigned) {
-            *assigned = *in;
-            assigned->kernel = kernel_for(in);
-        }
-        return 1;
-    }
     int made = 0;
-    for (int32_t column = 0; column < in->columns; column += row_tile_width(in, column))
+    for (int32_t column = 0; column < in->columns; column += piece_at(in, column).columns)
         for (int i = 0; i < count; i++, made++)
             if (assigned)
-                assigned[made] = row_tile_at(&in[i], 0, column);
+                assigned[made] = piece_at(&in[i], column);
     return made;
 }
 

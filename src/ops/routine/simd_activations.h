@@ -11,38 +11,55 @@
 
 #include "cpu/simd/math.h"
 
-typedef struct power_of_two {
-    vec n, value;
-} power_of_two;
+/* Each function is a long chain of operations that wait for each other. It takes `count` vectors, a
+ * constant, through each operation in turn, so that the processor always has others to start. */
+enum { MOST_SIDE_BY_SIDE = 4 };
+typedef vec vectors[MOST_SIDE_BY_SIDE];
 
-/* For the whole number n that is nearest to x * factor, from -126 to 128. */
-WF_ALWAYS_INLINE power_of_two nearest_power(vec x, float factor) {
+#define EACH(v) _Pragma("GCC unroll 4") for (int v = 0; (v) < count; (v)++)
+
+/* n is the whole number that is nearest to x * factor, from -126 to 128, and power is 2^n. */
+WF_ALWAYS_INLINE void find_powers(vectors n, vectors power, const vectors x, float factor,
+                                  const int count) {
     const float rounder = WF_ROUNDER + WF_EXPONENT_BIAS;
-    const vec biased = vec_fma(x, vec_splat(factor), vec_splat(rounder));
-    return (power_of_two){biased - rounder, (vec)((uvec)biased << WF_FRACTION_BITS)};
+    vectors biased;
+    EACH(v) biased[v] = vec_fma(x[v], vec_splat(factor), vec_splat(rounder));
+    EACH(v) n[v] = biased[v] - rounder;
+    EACH(v) power[v] = (vec)((uvec)biased[v] << WF_FRACTION_BITS);
 }
 
 /* 1 / (1 + e^-x), where -x = n ln 2 - r. So h is -r / 2. */
-WF_ALWAYS_INLINE vec prompt_sigmoid(vec x) {
-    x = vec_clamp(x, -WF_EXP_OVERFLOWS, 80);
-    const power_of_two power = nearest_power(x, -WF_LOG2_E);
-    const vec r =
-        vec_fma(power.n, vec_splat(WF_LN2_LOW), vec_fma(power.n, vec_splat(WF_LN2_HIGH), x));
-    const vec even = VEC_POLYNOMIAL(r * r, 1, 0.1F);
-    const vec slope = VEC_POLYNOMIAL(r * r, 0.5F, 1 / 120.0F);
-    const vec below = vec_fma(r, slope, even), above = vec_fma(-r, slope, even);
-    return below / vec_fma(power.value, above, below);
+WF_ALWAYS_INLINE void prompt_sigmoid(vectors x, const int count) {
+    vectors n, power, r, below, above;
+    EACH(v) x[v] = vec_clamp(x[v], -WF_EXP_OVERFLOWS, 80);
+    find_powers(n, power, x, -WF_LOG2_E, count);
+    EACH(v) r[v] = vec_fma(n[v], vec_splat(WF_LN2_HIGH), x[v]);
+    EACH(v) r[v] = vec_fma(n[v], vec_splat(WF_LN2_LOW), r[v]);
+    EACH(v) {
+        const vec even = VEC_POLYNOMIAL(r[v] * r[v], 1, 0.1F);
+        const vec slope = VEC_POLYNOMIAL(r[v] * r[v], 0.5F, 1 / 120.0F);
+        below[v] = vec_fma(r[v], slope, even);
+        above[v] = vec_fma(-r[v], slope, even);
+    }
+    EACH(v) x[v] = below[v] / vec_fma(power[v], above[v], below[v]);
 }
 
 /* g / (g + 2), where g = e^2|x| - 1 is multiplied out so that nothing cancels near 0. */
-WF_ALWAYS_INLINE vec prompt_tanh(vec x) {
-    const vec size = vec_min(vec_splat(10), vec_abs(x));
-    const power_of_two power = nearest_power(size, 2 * WF_LOG2_E);
-    const vec h = vec_fma(power.n, vec_splat((float)(-M_LN2 / 2)), size);
-    const vec even = VEC_POLYNOMIAL(h * h, 1, 0.4F);
-    const vec odd = vec_fma(h * h, h * (1 / 15.0F), h);
-    const vec grown = vec_fma(odd, power.value + 1, even * (power.value - 1));
-    return vec_copy_sign(grown / vec_fma(even - odd, vec_splat(2), grown), x);
+WF_ALWAYS_INLINE void prompt_tanh(vectors x, const int count) {
+    vectors size, n, power, h, even, odd;
+    ivec sign[MOST_SIDE_BY_SIDE];
+    EACH(v) sign[v] = (ivec)x[v] & ~WF_MAGNITUDE_BITS;
+    EACH(v) size[v] = vec_min(vec_splat(10), (vec)((ivec)x[v] ^ sign[v]));
+    find_powers(n, power, size, 2 * WF_LOG2_E, count);
+    EACH(v) h[v] = vec_fma(n[v], vec_splat((float)(-M_LN2 / 2)), size[v]);
+    EACH(v) {
+        even[v] = VEC_POLYNOMIAL(h[v] * h[v], 1, 0.4F);
+        odd[v] = vec_fma(h[v] * h[v], h[v] * (1 / 15.0F), h[v]);
+    }
+    EACH(v) {
+        const vec grown = vec_fma(odd[v], power[v] + 1, even[v] * (power[v] - 1));
+        x[v] = (vec)((ivec)(grown / vec_fma(even[v] - odd[v], vec_splat(2), grown)) | sign[v]);
+    }
 }
 
 #endif
