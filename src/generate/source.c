@@ -13,6 +13,11 @@ static const char prelude[] =
     "#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)\n"
     "#pragma GCC optimize(\"no-trapping-math\", \"no-math-errno\")\n"
     "#endif\n\n"
+    "#ifdef __TINYC__ /* which does not take -INFINITY for a constant */\n"
+    "#define WF_MINUS_INFINITY (-3e38f * 3e38f)\n"
+    "#else\n"
+    "#define WF_MINUS_INFINITY (-INFINITY)\n"
+    "#endif\n\n"
     "#if defined(__cplusplus) || defined(_MSC_VER)\n"
     "#define restrict __restrict\n"
     "#endif\n\n";

@@ -187,7 +187,10 @@ const char *wf_c_type(weft_dtype dtype) {
 static void print_digits(wf_generator *out, wf_text *text, weft_dtype dtype, double number,
                          int digits) {
     if (!isfinite(number)) {
-        wf_print(out, text, "%s", isnan(number) ? "NAN" : number > 0 ? "INFINITY" : "-INFINITY");
+        wf_print(out, text, "%s",
+                 isnan(number) ? "NAN"
+                 : number > 0  ? "INFINITY"
+                               : "WF_MINUS_INFINITY");
         return;
     }
     char literal[40];

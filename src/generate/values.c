@@ -59,7 +59,7 @@ static void read_variable(wf_generator *out, const weft_value *value, wf_storage
                                       : read_statistics(out->executor, value->name, &copy);
     if (origin || status != WEFT_ERROR_STATE)
         storage->elements = wf_goes_on(out, status) ? copy.data : NULL;
-    else if (storage->kind == WF_IN_FLASH)
+    else if (storage->kind == WF_IN_FLASH && wf_count(&copy.shape) > 0)
         wf_goes_on(out, wf_fail(WEFT_ERROR_STATE,
                                 "%s has no value for these shapes: first run a plan that saves "
                                 "statistics, or generate one beside this",
