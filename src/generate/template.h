@@ -80,6 +80,9 @@ static inline wf_argument wf_list(const int64_t *items, int64_t count) {
     return (wf_argument){WF_A_LIST, (int)count, .list = items};
 }
 
+/* The same for a parameter that is a struct of integers. It lasts to the end of the block. */
+#define WF_LIST_OF(...) wf_list((const int64_t[]){__VA_ARGS__}, WF_COUNT(__VA_ARGS__))
+
 /* Calls a kernel with up to 24 arguments. Each is a pointer to a tensor, which may be NULL; an
  * integer; a double; a wf_list(); or a string with an initialiser in C, such as "{1, 2}". */
 #define WF_CALL(out, kernel, ...)                                                                  \

@@ -5,6 +5,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "graph/bind.h"
 #include "graph/leaf.h"
 #include "ops/batching.h"
 #include "ops/conv/cpu.h"
@@ -159,6 +160,14 @@ static bool suits_patches(const wf_node *node) {
     return wf_dtype_of(node->outputs[0]) == WEFT_F64 || wf_conv_suits_patches(&conv, pass_of(node));
 }
 
+/* The device is asked about a stand-in, so that no node is built in vain. */
+bool wf_device_packs_for(const wf_node *conv) {
+    const wf_binding *binding = conv->graph->binding;
+    wf_node pack = *conv;
+    pack.op = &wf_conv_pack_op;
+    return binding->has_kernel(binding->device, &pack);
+}
+
 static weft_status specialize(weft_rewrite_context *context) {
     const wf_conv_attributes *attributes = context->attributes;
     const weft_dtype dtype = wf_dtype_of(context->inputs[WF_CONV_SOURCE]);
@@ -173,7 +182,7 @@ static weft_status specialize(weft_rewrite_context *context) {
     else if (wf_is_half(dtype))
         context->outputs[0] = in_half(context, inputs);
     else if (pass_of(context->node) != WF_CONV_WEIGHTS && !inputs[WF_CONV_PACKED] &&
-             !suits_patches(context->node))
+             !suits_patches(context->node) && wf_device_packs_for(context->node))
         context->outputs[0] = with_packed_weights(context, inputs);
     return weft_graph_status(context->graph);
 }

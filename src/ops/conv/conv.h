@@ -96,6 +96,9 @@ extern const weft_op wf_conv_op, wf_conv_transpose_op, wf_conv_weight_gradient_o
 weft_status wf_infer_conv(weft_infer_context *context, wf_conv_pass pass);
 weft_status wf_infer_conv_pack(weft_infer_context *context);
 
+/* For a node that is being bound. False in generated C, whose templates arrange the weights. */
+bool wf_device_packs_for(const wf_node *conv);
+
 /* volume.c, for specialize: what a node with three spatial axes computes, from one with two. */
 weft_value *wf_conv_by_planes(const weft_rewrite_context *context, wf_conv_pass pass);
 

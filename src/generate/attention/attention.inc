@@ -1,0 +1,270 @@
+/* Scaled dot-product attention, one query at a time, so that only a row of scores is ever kept.
+ * Queries, keys, values and the result are [batches, sequence, heads, width].
+ *
+ * A key that is hidden has the weight 0, and adds nothing even if it holds an infinity or a NaN. */
+#include "base/random.h"
+#include "base/random_words.h"
+
+/* A row of scores has `pitch` elements, which is the keys rounded up to a multiple of 8. */
+typedef struct attention_sizes {
+    long batches, heads, key_heads, queries, keys, pitch, width, value_width;
+    bool causal;
+} attention_sizes;
+
+/* Of an operand whose rows are dense. */
+typedef struct attention_strides {
+    long batch, row, head;
+} attention_strides;
+
+/* The mask has up to five batch axes, and broadcasts along any axis. */
+typedef struct attention_mask_layout {
+    long rank, dims[5], strides[5], head, query, key;
+} attention_mask_layout;
+
+/* Dropout keeps a weight if its random number is above `last_dropped`. */
+typedef struct attention_dropout {
+    int64_t stream;
+    int32_t last_dropped;
+} attention_dropout;
+
+/* out[j] = sum(factors[k] * rows[k * stride + j] for k < count), for j < lanes, which is up to 32.
+ */
+WF_ALWAYS_INLINE void attention_mix_strip(real *out, const real *factors, const real *rows,
+                                          long count, long stride, long lanes, bool skips_zeros) {
+    real sums[32] = {0};
+    for (long k = 0; k < count; k++) {
+        KEEP_TRIPS_APART;
+        const real factor = factors[k];
+        if (skips_zeros && factor == 0)
+            continue;
+        for (long j = 0; j < lanes; j++)
+            sums[j] += factor * rows[k * stride + j];
+    }
+    for (long j = 0; j < lanes; j++)
+        out[j] = sums[j];
+}
+
+/* out = sum(weights[k] * rows[k] for k < count), for rows of `width`. */
+WF_ALWAYS_INLINE void attention_mix(real *out, const real *weights, const real *rows, long count,
+                                    long stride, long width) {
+    const long whole = width / 32 * 32;
+    for (long j = 0; j < whole; j += 32)
+        attention_mix_strip(out + j, weights, rows + j, count, stride, 32, true);
+    if (whole < width)
+        attention_mix_strip(out + whole, weights, rows + whole, count, stride, width - whole, true);
+}
+
+/* turned [width, pitch] = the transpose of the first `count` rows, and then zeros. */
+WF_ALWAYS_INLINE void attention_turn(real *turned, const real *rows, long count, long stride,
+                                     long width, long pitch) {
+    for (long j = 0; j < width; j++) {
+        for (long k = 0; k < count; k++)
+            turned[j * pitch + k] = rows[k * stride + j];
+        for (long k = count; k < pitch; k++)
+            turned[j * pitch + k] = 0;
+    }
+}
+
+/* dots[k] = vector . rows[k] for k < count. With many queries it pays to have `turned` the rows,
+ * since many dots then fill a vector register. */
+WF_ALWAYS_INLINE void attention_dots(real *dots, const real *vector, const real *rows,
+                                     const real *turned, long count, long stride, long width,
+                                     long pitch) {
+    const long whole = pitch / 32 * 32;
+    if (!turned) {
+        for (long k = 0; k < count; k++)
+            SUM_OVER(real, dots[k], j, width, vector[j] * rows[k * stride + j]);
+        return;
+    }
+    for (long k = 0; k < shorter_of(count, whole); k += 32)
+        attention_mix_strip(dots + k, vector, turned + k, width, pitch, 32, false);
+    if (whole < pitch && whole < count)
+        attention_mix_strip(dots + whole, vector, turned + whole, width, pitch, pitch - whole,
+                            false);
+}
+
+/* Where the mask's row for a query begins. */
+WF_ALWAYS_INLINE long attention_mask_row(const attention_mask_layout *mask, long batch, long head,
+                                         long query) {
+    return place_in_table(batch, mask->rank, mask->dims, mask->strides) + head * mask->head +
+           query * mask->query;
+}
+
+/* scores = scale * scores + mask for the first `count` keys, or -infinity where one is hidden. The
+ * row is then filled to a multiple of 8 with -infinity. Returns its new length. */
+WF_ALWAYS_INLINE long attention_apply_mask(real *scores, const uint8_t *seen, const real *added,
+                                           long first, long step, long count, real scale) {
+    for (long k = 0; k < count; k++) {
+        const real extra = added ? added[first + k * step] : 0;
+        const real score = added ? scores[k] * scale + extra : scores[k] * scale;
+        const bool is_hidden = seen ? !seen[first + k * step] : extra == -INFINITY;
+        scores[k] = is_hidden ? -INFINITY : score;
+    }
+    const long padded = (count + 7) / 8 * 8;
+    for (long k = count; k < padded; k++)
+        scores[k] = -INFINITY;
+    return padded;
+}
+
+/* result = dropout(softmax(scale * query key' + mask)) value
+ *
+ * The mask is `seen` or `added` or absent. With a position, the keys are a cache in which the first
+ * query has that place. `statistics` [batches, heads, queries, 2] gets each row's largest score,
+ * and the reciprocal of the sum of its exponentials. */
+static void attention(const real *query, const real *key, const real *value, const uint8_t *seen,
+                      const real *added, const int64_t *position, const int64_t *state,
+                      real *result, real *statistics, real *scores, real *turned_keys,
+                      attention_sizes s, attention_strides in_query, attention_strides in_key,
+                      attention_strides in_value, attention_mask_layout in_mask, real scale,
+                      attention_dropout drop, real kept_scale) {
+    const long first = position ? (long)*position : 0,
+               filled = position ? first + s.queries : s.keys;
+    const wf_dropout_mask mask = {state ? wf_stream_key(*state, drop.stream) : 0, drop.last_dropped,
+                                  0};
+    for (long number = 0; number < s.batches * s.heads; number++) {
+        const long batch = number / s.heads, head = number % s.heads,
+                   sharing = s.heads / s.key_heads;
+        const real *keys = key + batch * in_key.batch + head / sharing * in_key.head;
+        const real *values = value + batch * in_value.batch + head / sharing * in_value.head;
+        if (turned_keys && head % sharing == 0)
+            attention_turn(turned_keys, keys, filled, in_key.row, s.width, s.pitch);
+        for (long i = 0; i < s.queries; i++) {
+            const long count = s.causal ? shorter_of(first + i + 1, filled) : filled;
+            const long row = number * s.queries + i;
+            attention_dots(scores,
+                           query + batch * in_query.batch + i * in_query.row + head * in_query.head,
+                           keys, turned_keys, count, in_key.row, s.width, s.pitch);
+            const long padded = attention_apply_mask(scores, seen, added,
+                                                     attention_mask_row(&in_mask, batch, head, i),
+                                                     in_mask.key, count, scale);
+            /* From the lowest float, a row that is all hidden gives zeros and not NaN. */
+            real largest = largest_number(scores, padded, 1), sum;
+            largest = largest < -FLT_MAX ? -FLT_MAX : largest;
+            for (long k = 0; k < padded; k++)
+                scores[k] = exp(scores[k] - largest);
+            SUM_OVER(real, sum, k, padded, scores[k]);
+            const real reciprocal = sum == 0 ? 0 : 1 / sum;
+            for (long k = 0; k < padded; k++)
+                scores[k] *= reciprocal;
+            for (long k = 0; state && k < count; k++)
+                scores[k] *= wf_dropout_keeps(&mask, (int64_t)row * s.keys + k) ? kept_scale : 0;
+            attention_mix(result + ((batch * s.queries + i) * s.heads + head) * s.value_width,
+                          scores, values, count, in_value.row, s.value_width);
+            if (statistics) {
+                statistics[2 * row] = largest;
+                statistics[2 * row + 1] = reciprocal;
+            }
+        }
+    }
+}
+
+/* rows[k] += factors[k] * vector for k < count. */
+WF_ALWAYS_INLINE void attention_spread(real *rows, const real *factors, const real *vector,
+                                       long count, long stride, long width) {
+    for (long k = 0; k < count; k++) {
+        const real factor = factors[k];
+        for (long j = 0; factor != 0 && j < width; j++)
+            rows[k * stride + j] += factor * vector[j];
+    }
+}
+
+/* With p = softmax(scores), which is found again from the statistics, and `kept` as dropout's
+ * factor:
+ *
+ *     d_value  = (p * kept)' upstream
+ *     d_scores = p * (kept * (upstream value') - each row's upstream . result), which is d_mask
+ *     d_query  = scale * d_scores key
+ *     d_key    = scale * d_scores' query
+ *
+ * Any gradient may be absent, and all but d_query must start as zeros. `work` has two rows of
+ * scores, then the turned keys and values. */
+static void attention_backward(const real *query, const real *key, const real *value,
+                               const uint8_t *seen, const real *added, const int64_t *position,
+                               const int64_t *state, const real *upstream, const real *result,
+                               const real *statistics, real *d_query, real *d_key, real *d_value,
+                               real *d_mask, real *work, attention_sizes s,
+                               attention_strides in_query, attention_strides in_key,
+                               attention_strides in_value, attention_mask_layout in_mask,
+                               real scale, attention_dropout drop, real kept_scale) {
+    const long first = position ? (long)*position : 0,
+               filled = position ? first + s.queries : s.keys;
+    const wf_dropout_mask mask = {state ? wf_stream_key(*state, drop.stream) : 0, drop.last_dropped,
+                                  0};
+    real *weights = work, *d_scores = work + s.pitch, *turned_keys = work + 2 * s.pitch;
+    real *turned_values = turned_keys + s.width * s.pitch;
+    for (long number = 0; number < s.batches * s.heads; number++) {
+        const long batch = number / s.heads, head = number % s.heads,
+                   sharing = s.heads / s.key_heads;
+        const long first_key = batch * s.keys * s.key_heads + head / sharing;
+        const real *keys = key + batch * in_key.batch + head / sharing * in_key.head;
+        const real *values = value + batch * in_value.batch + head / sharing * in_value.head;
+        if (head % sharing == 0) {
+            attention_turn(turned_keys, keys, filled, in_key.row, s.width, s.pitch);
+            attention_turn(turned_values, values, filled, in_value.row, s.value_width, s.pitch);
+        }
+        for (long i = 0; i < s.queries; i++) {
+            const long count = s.causal ? shorter_of(first + i + 1, filled) : filled;
+            const long row = number * s.queries + i,
+                       place = (batch * s.queries + i) * s.heads + head;
+            const real *own =
+                query + batch * in_query.batch + i * in_query.row + head * in_query.head;
+            const real *dy = upstream + place * s.value_width;
+            real mean;
+            SUM_OVER(real, mean, j, s.value_width, dy[j] * result[place * s.value_width + j]);
+            attention_dots(weights, own, keys, turned_keys, count, in_key.row, s.width, s.pitch);
+            attention_dots(d_scores, dy, values, turned_values, count, in_value.row, s.value_width,
+                           s.pitch);
+            const long padded = attention_apply_mask(weights, seen, added,
+                                                     attention_mask_row(&in_mask, batch, head, i),
+                                                     in_mask.key, count, scale);
+            for (long k = 0; k < padded; k++)
+                weights[k] = exp(weights[k] - statistics[2 * row]);
+            for (long k = 0; k < count; k++) {
+                const bool is_kept = !state || wf_dropout_keeps(&mask, (int64_t)row * s.keys + k);
+                const real p = product_or_zero(weights[k], statistics[2 * row + 1]);
+                const real gradient =
+                    product_or_zero(p, (is_kept ? kept_scale * d_scores[k] : 0) - mean);
+                if (d_mask)
+                    d_mask[row * s.keys + k] = gradient;
+                weights[k] = is_kept ? p * kept_scale : 0;
+                d_scores[k] = gradient * scale;
+            }
+            if (d_query)
+                attention_mix(d_query + place * s.width, d_scores, keys, count, in_key.row,
+                              s.width);
+            if (d_key)
+                attention_spread(d_key + first_key * s.width, d_scores, own, count,
+                                 s.key_heads * s.width, s.width);
+            if (d_value)
+                attention_spread(d_value + first_key * s.value_width, weights, dy, count,
+                                 s.key_heads * s.value_width, s.value_width);
+        }
+    }
+}
+
+/* Turns each pair (a, b) of a row into (a * cos - b * sin, b * cos + a * sin), and copies the rest.
+ * Pair i is elements 2i and 2i + 1 if interleaved, and otherwise i and pairs + i. x is [...,
+ * sequence, heads, width], and the tables [sequence, pairs]. y may be x. */
+static void rotate_pairs(const real *x, const real *cosines, const real *sines, real *y, long rows,
+                         long sequence, long heads, long width, long pairs, bool interleaved) {
+    for (long row = 0; row < rows; row++) {
+        const long angles = row / heads % sequence * pairs;
+        for (long i = 0; i < pairs; i++) {
+            const long at = row * width + (interleaved ? 2 * i : i), gap = interleaved ? 1 : pairs;
+            const real a = x[at], b = x[at + gap];
+            y[at] = a * cosines[angles + i] - b * sines[angles + i];
+            y[at + gap] = b * cosines[angles + i] + a * sines[angles + i];
+        }
+        for (long i = 2 * pairs; i < width; i++)
+            y[row * width + i] = x[row * width + i];
+    }
+}
+
+/* cache[o, position + row, :] = x[o, row, :], for x [outer, rows, inner] and a cache [outer,
+ * capacity, inner]. */
+static void store_in_cache(const item *x, const integer *position, item *cache, long outer,
+                           long rows, long capacity, long inner) {
+    for (long o = 0; o < outer; o++)
+        memcpy(cache + (o * capacity + (long)*position) * inner, x + o * rows * inner,
+               (size_t)(rows * inner) * sizeof(item));
+}
