@@ -2,6 +2,7 @@
  * set that this processor has. Their gradients make the backward loops. */
 #include "base/random.h"
 #include "exec/program.h"
+#include "ops/loop/loop.h"
 #include "ops/routine/instructions.h"
 #include "support/fixtures.h"
 
@@ -118,7 +119,7 @@ static void build(maker *m, weft_value **results) {
 
 typedef struct outcome {
     const weft_tensor *results;
-    int routines;
+    int routines, stacks;
     int64_t trips_at_once; /* of the last routine */
 } outcome;
 
@@ -137,6 +138,8 @@ static outcome run(const weft_graph *g, weft_mode mode, weft_values values, wf_i
     outcome made = {test_fetch_all(plan, values), 0};
     for (int32_t step = 0; step < plan->current->step_count; step++) {
         const wf_routine *routine = plan->current->steps[step].routine;
+        const wf_node *node = plan->current->steps[step].context.node;
+        made.stacks += node && node->op == &wf_loop_stacked_op;
         made.routines += routine != NULL;
         made.trips_at_once = routine ? routine->trips_at_once : made.trips_at_once;
     }
@@ -249,6 +252,24 @@ REPEATED_TEST(a_sum_of_products_matches_its_steps, 6) {
     for (int isa = WF_ISA_BASELINE; isa <= (int)best; isa++)
         ASSERT_CLOSE(run(g, WEFT_INFER, WEFT_VALUES(y), (wf_isa)isa, 1, 0).results[0],
                      stepwise.results[0], test_tolerance(WEFT_F32));
+    weft_graph_free(g);
+}
+
+/* h = sigmoid(h) tanh(h) has a gradient that reads h and both gates, but only h is kept. */
+TEST(a_gradient_keeps_no_stack_of_a_gate) {
+    maker m = {.g = weft_graph_new()};
+    weft_graph *g = m.g;
+    weft_value *first = random_variable(&m, "first", WEFT_SHAPE(2, 8), 1), *gradient;
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.most_trips = 3;
+    weft_loop *loop = weft_loop_begin(g, &options);
+    weft_value *h = weft_loop_carry(loop, first);
+    weft_loop_next(loop, h, weft_mul(g, weft_sigmoid(g, h), weft_tanh(g, h)));
+    weft_loop_end(loop);
+    weft_value *loss = weft_sum(g, weft_loop_final(loop, h), NULL);
+    ASSERT_OK(weft_gradients(g, loss, WEFT_VALUES(first), &gradient));
+    const outcome made = run(g, WEFT_TRAIN, WEFT_VALUES(gradient), WF_ISA_BASELINE, 1, 0);
+    ck_assert_int_eq(made.stacks, 2); /* a stack has a step before the trips, and one in them */
     weft_graph_free(g);
 }
 
