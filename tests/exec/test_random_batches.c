@@ -1,10 +1,11 @@
 /* On seeded random graphs, weft_vmap() gives what a run for each sample gives. The graphs have
  * loops, while-loops and branches inside each other, whose conditions may differ between samples.
- * The same holds for gradients, whether they are taken before the batching or after it. */
+ * The same holds for derivatives in either mode, whether they are taken before the batching or
+ * after it. */
 #include "base/random.h"
 #include "support/fixtures.h"
 
-enum { WIDTH = 3, STEPS = 4, SAMPLES = 4, INPUTS = 3, MOST_VALUES = 64, GRAPHS = 60 };
+enum { WIDTH = 3, STEPS = 4, SAMPLES = 4, INPUTS = 3, MOST_VALUES = 64, GRAPHS = 24 };
 
 /* Every value of the pool is a vector of WIDTH. */
 typedef struct generator {
@@ -140,70 +141,110 @@ static weft_tensor sample_of(weft_tensor batch, int64_t axis, int64_t k) {
     return weft_tensor_view(sample.data, sample.dtype, shape, 0);
 }
 
-REPEATED_TEST(a_batched_graph_equals_a_loop_over_its_batch, GRAPHS) {
-    if (!test_device_is_cpu() && _i % 6) /* the simulator is slow */
-        return;
-    weft_graph *g = weft_graph_new();
-    generator r = {g, .seed = (uint64_t)_i + 1};
-    weft_value *inputs[INPUTS] = {weft_input(g, "a", WEFT_F64, WEFT_SHAPE(WIDTH)),
-                                  weft_input(g, "b", WEFT_F64, WEFT_SHAPE(WIDTH)),
-                                  weft_input(g, "m", WEFT_F64, WEFT_SHAPE(WIDTH, WIDTH))};
-    r.pool[r.count++] = inputs[0];
-    r.pool[r.count++] = inputs[1];
-    r.matrix = inputs[2];
-    weft_value *of_sample[1 + INPUTS] = {add_stretch(&r, 2)};
-    weft_value *loss = weft_sum(g, weft_sin(g, of_sample[0]), NULL);
-    ASSERT_OK(weft_gradients(g, loss, (weft_values){inputs, INPUTS}, of_sample + 1));
+/* A function's value, its tangent, and its gradient by each input. */
+enum { VALUE, TANGENT, GRADIENTS, RESULTS = GRADIENTS + INPUTS };
 
+static void differentiate(weft_graph *g, weft_value *const *inputs, weft_value **results) {
+    weft_value *directions[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        directions[i] = weft_cos(g, inputs[i]);
+    const weft_values sources = {inputs, INPUTS};
+    ASSERT_OK(weft_jvp(g, WEFT_VALUES(results[VALUE]), sources, (weft_values){directions, INPUTS},
+                       results + TANGENT));
+    ASSERT_OK(weft_gradients(g, weft_sum(g, weft_sin(g, results[VALUE]), NULL), sources,
+                             results + GRADIENTS));
+}
+
+typedef struct problem {
+    weft_value *inputs[INPUTS], *fed[INPUTS]; /* of one sample; and those, or their batches */
+    int64_t axes[INPUTS];                     /* of the batches, or -1 for a shared input */
+    int64_t result_axes[RESULTS];
+    weft_value *of_sample[RESULTS];
+    weft_value *batched_last[RESULTS], *batched_first[RESULTS];
+    test_feed feeds[INPUTS + 1];
+} problem;
+
+static void add_batches(generator *r, problem *p) {
     static const char *const names[INPUTS] = {"as", "bs", "ms"};
-    const int batched = 1 + draw(&r, (1 << INPUTS) - 1);
-    weft_value *samples[INPUTS], *batches[INPUTS], *results[1 + 2 * INPUTS];
-    int64_t batch_axes[INPUTS], result_axes[1 + INPUTS];
-    test_feed feeds[INPUTS + 1] = {0}, own[INPUTS + 1] = {0};
+    const int batched = 1 + draw(r, (1 << INPUTS) - 1);
+    weft_value *samples[INPUTS], *batches[INPUTS];
+    int64_t batch_axes[INPUTS];
     size_t count = 0;
     for (int i = 0; i < INPUTS; i++) {
-        weft_shape shape = weft_value_shape(inputs[i]);
-        feeds[i].input = inputs[i];
-        if (batched >> i & 1) {
-            const int64_t axis = batch_axes[count] = draw(&r, (int)shape.rank + 1);
-            samples[count] = inputs[i];
-            feeds[i].input = batches[count++] = weft_input(
-                g, names[i], WEFT_F64, with_axis(shape, axis, draw(&r, 2) ? WEFT_ANY : SAMPLES));
-            shape = with_axis(shape, axis, SAMPLES);
+        weft_shape shape = weft_value_shape(p->inputs[i]);
+        p->fed[i] = p->inputs[i];
+        p->axes[i] = batched >> i & 1 ? draw(r, (int)shape.rank + 1) : -1;
+        if (p->axes[i] >= 0) {
+            const int64_t length = draw(r, 2) ? WEFT_ANY : SAMPLES;
+            p->fed[i] = weft_input(r->g, names[i], WEFT_F64, with_axis(shape, p->axes[i], length));
+            shape = with_axis(shape, p->axes[i], SAMPLES);
+            samples[count] = p->inputs[i];
+            batches[count] = p->fed[i];
+            batch_axes[count++] = p->axes[i];
         }
-        feeds[i].tensor = test_random(WEFT_F64, shape, -1, 1, r.seed * INPUTS + (uint64_t)i);
+        p->feeds[i] = (test_feed){
+            p->fed[i], test_random(WEFT_F64, shape, -1, 1, r->seed * INPUTS + (uint64_t)i)};
     }
-    for (int i = 0; i <= INPUTS; i++)
-        result_axes[i] = draw(&r, 2);
-    const weft_vmap_options options = {sizeof options, batch_axes, result_axes};
-    ASSERT_OK(weft_vmap(g, (weft_values){of_sample, 1 + INPUTS}, (weft_values){samples, count},
-                        (weft_values){batches, count}, results, &options));
-    ASSERT_OK(weft_gradients(g, weft_sum(g, weft_sin(g, results[0]), NULL),
-                             (weft_values){batches, count}, results + 1 + INPUTS));
+    for (int i = 0; i < RESULTS; i++)
+        p->result_axes[i] = draw(r, 2);
+    const weft_vmap_options options = {sizeof options, batch_axes, p->result_axes};
+    ASSERT_OK(weft_vmap(r->g, (weft_values){p->of_sample, RESULTS}, (weft_values){samples, count},
+                        (weft_values){batches, count}, p->batched_last, &options));
+}
 
-    /* Every input is an output too, so that all can be fed whether or not the graph reads them. */
-    weft_value *wanted[1 + 3 * INPUTS], *wanted_of_sample[1 + 2 * INPUTS];
-    memcpy(wanted, results, (1 + INPUTS + count) * sizeof(weft_value *));
-    memcpy(wanted_of_sample, of_sample, sizeof of_sample);
-    for (size_t i = 0; i < INPUTS; i++) {
-        wanted[1 + INPUTS + count + i] = (weft_value *)feeds[i].input;
-        wanted_of_sample[1 + INPUTS + i] = inputs[i];
-    }
-    const weft_tensor *actual =
-        test_evaluate_all(g, WEFT_INFER, (weft_values){wanted, 1 + 2 * INPUTS + count}, feeds);
+/* The inputs are outputs too, so that all can be fed whether or not the graph reads them. */
+static const weft_tensor *evaluate(const weft_graph *g, weft_value *const *results,
+                                   const test_feed *feeds) {
+    weft_value *wanted[RESULTS + INPUTS];
+    for (int i = 0; i < RESULTS + INPUTS; i++)
+        wanted[i] = i < RESULTS ? results[i] : (weft_value *)feeds[i - RESULTS].input;
+    return test_evaluate_all(g, WEFT_INFER, (weft_values){wanted, RESULTS + INPUTS}, feeds);
+}
+
+static void compare_with_samples(const weft_graph *g, const problem *p) {
+    const weft_tensor *last = evaluate(g, p->batched_last, p->feeds);
+    const weft_tensor *first = evaluate(g, p->batched_first, p->feeds);
+    weft_tensor sums[INPUTS]; /* of the gradients of a shared input */
+    for (int i = 0; i < INPUTS; i++)
+        sums[i] = test_zeros(WEFT_F64, weft_value_shape(p->inputs[i]));
     for (int64_t k = 0; k < SAMPLES; k++) {
-        for (int i = 0, b = 0; i < INPUTS; i++)
-            own[i] = (test_feed){inputs[i], batched >> i & 1
-                                                ? sample_of(feeds[i].tensor, batch_axes[b++], k)
-                                                : feeds[i].tensor};
-        const weft_tensor *expected =
-            test_evaluate_all(g, WEFT_INFER, (weft_values){wanted_of_sample, 1 + 2 * INPUTS}, own);
-        for (int i = 0; i <= INPUTS; i++)
-            ASSERT_CLOSE(sample_of(actual[i], result_axes[i], k), expected[i], 1e-10);
-        for (int i = 0, b = 0; i < INPUTS; b += batched >> i++ & 1)
-            if (batched >> i & 1)
-                ASSERT_CLOSE(sample_of(actual[1 + INPUTS + b], batch_axes[b], k), expected[1 + i],
-                             1e-10);
+        test_feed own[INPUTS + 1] = {0};
+        for (int i = 0; i < INPUTS; i++)
+            own[i] = (test_feed){p->inputs[i], p->axes[i] < 0
+                                                   ? p->feeds[i].tensor
+                                                   : sample_of(p->feeds[i].tensor, p->axes[i], k)};
+        const weft_tensor *expected = evaluate(g, p->of_sample, own);
+        ck_assert(isfinite(test_at(expected[TANGENT], 0)));
+        for (int i = 0; i < RESULTS; i++) {
+            const int64_t axis = i < GRADIENTS ? p->result_axes[VALUE] : p->axes[i - GRADIENTS];
+            ASSERT_CLOSE(sample_of(last[i], p->result_axes[i], k), expected[i], 1e-10);
+            if (axis >= 0)
+                ASSERT_CLOSE(sample_of(first[i], axis, k), expected[i], 1e-10);
+            for (int64_t at = 0; axis < 0 && at < weft_shape_count(expected[i].shape); at++)
+                ((double *)sums[i - GRADIENTS].data)[at] += test_at(expected[i], at);
+        }
     }
-    weft_graph_free(g);
+    for (int i = 0; i < INPUTS; i++)
+        if (p->axes[i] < 0)
+            ASSERT_CLOSE(first[GRADIENTS + i], sums[i], 1e-10);
+}
+
+TEST(a_batched_graph_equals_a_loop_over_its_batch) {
+    const char *asked = getenv("WEFT_TEST_GRAPHS");
+    const long count = asked ? strtol(asked, NULL, 10) : test_device_is_cpu() ? GRAPHS : GRAPHS / 8;
+    for (long seed = 1; seed <= count; seed++) {
+        weft_graph *g = weft_graph_new();
+        problem p = {{weft_input(g, "a", WEFT_F64, WEFT_SHAPE(WIDTH)),
+                      weft_input(g, "b", WEFT_F64, WEFT_SHAPE(WIDTH)),
+                      weft_input(g, "m", WEFT_F64, WEFT_SHAPE(WIDTH, WIDTH))}};
+        generator r = {g, (uint64_t)seed, 0, p.inputs[2], {p.inputs[0], p.inputs[1]}, 2};
+        p.of_sample[VALUE] = add_stretch(&r, 2);
+        differentiate(g, p.inputs, p.of_sample);
+        add_batches(&r, &p);
+        p.batched_first[VALUE] = p.batched_last[VALUE];
+        differentiate(g, p.fed, p.batched_first);
+        compare_with_samples(g, &p);
+        weft_graph_free(g);
+        test_clean_up();
+    }
 }

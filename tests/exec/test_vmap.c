@@ -2,6 +2,7 @@
  * loops. tests/ops/test_batched_rows.c checks the built-in ops' rules. */
 #include "exec/plan.h"
 #include "exec/program.h"
+#include "ops/dynamic/dynamic.h"
 #include "support/fixtures.h"
 
 static weft_value *input(weft_graph *g, const char *name, weft_shape shape) {
@@ -18,8 +19,10 @@ static int count_steps(weft_plan *plan, const char *op) {
     weft_report report = WEFT_REPORT_DEFAULTS;
     ASSERT_OK(weft_plan_report(plan, &report));
     int count = 0;
-    for (int32_t i = 0; i < plan->current->step_count; i++)
-        count += strstr(plan->current->steps[i].context.node->op->name, op) != NULL;
+    for (int32_t i = 0; i < plan->current->step_count; i++) {
+        const wf_node *node = plan->current->steps[i].context.node;
+        count += node && strstr(node->op->name, op);
+    }
     return count;
 }
 
@@ -151,6 +154,66 @@ TEST(mixed_precision_adds_no_casts_of_its_own) {
     weft_graph_free(g);
 }
 
+/* Each sample's gradient through a recurrent layer, and through a branch that only some take. */
+static weft_value *recurrent_gradient(weft_graph *g, weft_value *x) {
+    weft_value *h = weft_nn_gru(g, "gru", x, 3, NULL, NULL), *dx;
+    weft_value *first = weft_sum(g, weft_slice(g, x, 0, 0, 1, 1), NULL);
+    weft_if *branch = weft_if_begin(g, weft_greater(g, first, weft_scalar(g, WEFT_F64, 0)));
+    weft_value *scaled = weft_mul(g, h, weft_log(g, first));
+    weft_if_end(branch);
+    weft_gradients(g, weft_sum(g, weft_if_result(branch, scaled, h), NULL), WEFT_VALUES(x), &dx);
+    return dx;
+}
+
+TEST(recomputation_gives_the_same_for_a_batch) {
+    weft_graph *g = weft_graph_new();
+    weft_value *xs = input(g, "xs", WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 1, 2));
+    weft_value *x = weft_select(g, xs, 0, 2), *dx = recurrent_gradient(g, x);
+    weft_value *third = weft_select(g, batched(g, dx, x, xs), 0, 2);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.recompute = 1;
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(third), &options);
+    const test_feed *feeds = FEEDS({xs, test_random(WEFT_F64, WEFT_SHAPE(4, 10, 1, 2), -1, 1, 1)});
+    ASSERT_OK(test_run(plan, feeds));
+    ASSERT_CLOSE(test_fetch(plan, third), test_evaluate(g, dx, feeds), 1e-12);
+    ck_assert_int_gt(count_steps(plan, "loop_keep"), 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+static weft_status infer_like_images(weft_infer_context *context) {
+    return weft_infer_output(context, 0, WEFT_F32, weft_value_shape(weft_infer_input(context, 0)));
+}
+
+static weft_value *convolve(weft_graph *g, weft_value *images) {
+    weft_value *w = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(16, 16, 1), -1, 1, 2));
+    return weft_tanh(g, weft_conv(g, images, w, NULL, NULL));
+}
+
+static weft_status decompose_by_batching(weft_rewrite_context *context) {
+    weft_graph *g = weft_rewrite_graph(context);
+    weft_value *xs = weft_rewrite_input(context, 0), *x = weft_select(g, xs, 0, 0);
+    weft_value *y = weft_squeeze(g, convolve(g, weft_unsqueeze(g, x, 0)), 0);
+    return weft_rewrite_set(context, 0, batched(g, y, x, xs));
+}
+
+TEST(it_works_inside_a_decomposition) {
+    const weft_op op = {sizeof op,
+                        "each",
+                        1,
+                        1,
+                        1,
+                        .infer_shape = infer_like_images,
+                        .decompose = decompose_by_batching};
+    weft_graph *g = weft_graph_new();
+    weft_value *xs = weft_input(g, "xs", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 16, 5));
+    weft_value *ys = weft_apply(g, weft_register_op(g, &op), WEFT_VALUES(xs), NULL, NULL);
+    const test_feed *feeds = FEEDS({xs, test_random(WEFT_F32, WEFT_SHAPE(3, 16, 5), -1, 1, 1)});
+    ASSERT_CLOSE(test_evaluate(g, ys, feeds), test_evaluate(g, convolve(g, xs), feeds), 1e-5);
+    weft_graph_free(g);
+}
+
 /* ---- Costs ---- */
 
 REPEATED_TEST(vectors_times_a_shared_matrix_are_one_product, 2) {
@@ -166,8 +229,10 @@ REPEATED_TEST(vectors_times_a_shared_matrix_are_one_product, 2) {
     ASSERT_OK(weft_feed_shape(plan, xs, WEFT_SHAPE(SAMPLES, N)));
     ASSERT_OK(weft_feed_shape(plan, w, WEFT_SHAPE(N, N)));
     ck_assert_int_eq(count_steps(plan, ""), 2);
-    for (size_t i = 0; i < 2; i++)
-        ck_assert_int_eq(wf_rank_of(plan->current->steps[i].context.node->inputs[1]), 2);
+    for (int32_t i = 0; i < plan->current->step_count; i++) {
+        const wf_node *product = plan->current->steps[i].context.node;
+        ck_assert(!product || wf_rank_of(product->inputs[1]) == 2); /* so it has no batch axes */
+    }
     weft_executor_free(executor);
     weft_graph_free(g);
 }
@@ -364,6 +429,9 @@ TEST(what_has_no_meaning_for_a_batch_is_refused) {
                    unsupported, "(kv_cache): weft_vmap");
     ASSERT_REFUSED(batched(g, side_effect_in_branch(g, x, &(user_state){0}), x, xs), unsupported,
                    "(user): weft_vmap cannot have side effects");
+    weft_value *stop = weft_sum(g, x, NULL), *one = weft_scalar(g, WEFT_F64, 1);
+    ASSERT_REFUSED(batched(g, wf_range(g, one, stop, one), x, xs), unsupported,
+                   "(range): its shape follows from a sample");
     ASSERT_REFUSED(through_open_slice(g, x, xs), unsupported, "still open");
     ASSERT_REFUSED(batched(g, weft_reshape(g, x, WEFT_SHAPE(1, 1, 1, 1, 1, 1, 1, 2)), x, xs),
                    WEFT_ERROR_SHAPE, "(reshape): weft_vmap cannot add an axis");

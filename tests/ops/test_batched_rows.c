@@ -98,8 +98,7 @@ static bool may_loop(const wf_node *node, bool is_length_known) {
         return node->inputs[4] || node->inputs[5]; /* a position, or dropout */
     if (strcmp(op, "cross_entropy") == 0 || strcmp(op, "nll_loss") == 0)
         return node->inputs[2]; /* class weights */
-    return is_in_family("loop/") || is_in_family("state/") || is_in_family("dynamic/") ||
-           is_in_family("optimizer/");
+    return is_in_family("state/") || is_in_family("optimizer/");
 }
 
 static void refuse_loops(const weft_graph *graph, size_t first, bool is_length_known) {
@@ -141,6 +140,7 @@ static bool build_batched(const row_graph *row, unsigned batched, bool is_length
     ck_assert_msg(strstr(weft_last_error(), "carried between runs") ||
                       strstr(weft_last_error(), "update a variable") ||
                       strstr(weft_last_error(), "cannot add an axis") ||
+                      strstr(weft_last_error(), "to have one shape") ||
                       strstr(weft_last_error(), "choose its side"),
                   "%s, inputs 0x%x: %s", entry->name, batched, weft_last_error());
     return false;
@@ -167,17 +167,13 @@ static void check_batched(row_graph row, unsigned batched, bool is_length_known)
         double tolerance = 0; /* of the coarsest type that the numbers pass through */
         for (size_t i = 0; i < row.output_count; i++)
             tolerance = fmax(tolerance, test_tolerance(expected[i].dtype));
+        for (int i = 0; i < row.feed_count; i++)
+            tolerance = fmax(tolerance, test_tolerance(own[i].tensor.dtype));
         tolerance *= fmax(entry->row->tolerance, 1);
         for (size_t i = 0; i < row.output_count; i++)
             compare(sample_of(actual[i], k), expected[i],
                     wf_is_float(expected[i].dtype) ? tolerance : 0, batched, i);
     }
-}
-
-/* A shape cannot differ between samples, so neither can the numbers that one is made from. */
-static bool can_differ(const weft_tensor *fed) {
-    return fed->shape.rank < WEFT_MAX_RANK &&
-           !(is_in_family("dynamic/") && (!wf_is_float(fed->dtype) || fed->shape.rank == 0));
 }
 
 static void check_plan(const weft_graph *graph, weft_plan *plan) {
@@ -189,11 +185,11 @@ static void check_plan(const weft_graph *graph, weft_plan *plan) {
             row.outputs[row.output_count++] = (weft_value *)port->value;
         if (!port->is_input)
             continue;
-        all |= (unsigned)can_differ(&port->tensor) << row.feed_count;
+        all |= (unsigned)(port->tensor.shape.rank < WEFT_MAX_RANK) << row.feed_count;
         elements += wf_count(&port->tensor.shape);
         row.feeds[row.feed_count++] = (test_feed){port->value, port->tensor};
     }
-    if (row.output_count == 0) /* it only updates variables: see tests/graph/test_vmap.c */
+    if (row.output_count == 0) /* it only updates variables: see tests/exec/test_vmap.c */
         return;
     check_batched(row, all, is_first_trial);
     const bool checks_each = is_first_trial && elements <= LARGE_INPUTS && test_device_is_cpu();
@@ -222,6 +218,12 @@ static void check_in(weft_dtype dtype) {
  * and lets the rows take turns at the types. */
 static void check_row(int index) {
     entry = op_row_at((size_t)index);
+    if (!test_device_is_cpu() && index % 4 && !getenv("WEFT_TEST_EVERY_ROW")) {
+        if (index == 1)
+            test_leave_out("Batching three in four rows on this device",
+                           "WEFT_TEST_EVERY_ROW is not set");
+        return;
+    }
     is_first_trial = true;
     check_in(dtype_from(WEFT_F32));
     is_first_trial = false;

@@ -60,8 +60,10 @@ static weft_value *bias_of_images(const weft_batch_context *context) {
 weft_status wf_vmap_conv(weft_batch_context *context) {
     const bool gives_weights = context->node->op == &wf_conv_weight_gradient_op;
     const bool has_own_weights = gives_weights || wf_is_batched(context, WF_CONV_WEIGHT);
-    const uint32_t parameters = 1 << WF_CONV_WEIGHT | 1 << WF_CONV_BIAS;
-    if (!has_own_weights && !wf_is_batched(context, WF_CONV_BIAS))
+    const uint32_t parameters = 1 << WF_CONV_WEIGHT | 1 << WF_CONV_BIAS | 1 << WF_CONV_PACKED;
+    /* Weights are packed only where a user's op batches within its decomposition. */
+    const bool is_packed = !gives_weights && context->inputs[WF_CONV_PACKED];
+    if (is_packed || (!has_own_weights && !wf_is_batched(context, WF_CONV_BIAS)))
         return wf_vmap_first_axis_except(context, parameters);
     /* The number of groups is an attribute, so it cannot wait for a plan. */
     if (has_own_weights && context->batch->length < 1 &&

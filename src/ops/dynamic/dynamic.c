@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include <weft/elementwise.h>
 #include <weft/indexing.h>
 
 #include "graph/batching/rules.h"
@@ -29,6 +30,13 @@ static weft_shape unknown_shape(int64_t rank) {
     for (int64_t axis = 0; axis < rank; axis++)
         shape.dims[axis] = WEFT_ANY;
     return shape;
+}
+
+static weft_status refuse_uneven_shapes(weft_batch_context *context) {
+    (void)context;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                   "its shape follows from a sample's elements, but weft_vmap needs all samples to "
+                   "have one shape");
 }
 
 /* ---- dimensions ---- */
@@ -127,6 +135,7 @@ const weft_op wf_shape_from_op = {
     .output_count = 1,
     .attributes = WF_ATTRIBUTES(shape_from_attributes, rule, expected),
     .infer_shape = infer_shape_from,
+    .batch = refuse_uneven_shapes,
     .specialize = specialize_shape_from,
 };
 
@@ -229,6 +238,7 @@ static const weft_op range_op = {
     .name = "range",
     WF_ONE_OUTPUT_FROM(BOUNDS),
     .infer_shape = infer_range,
+    .batch = refuse_uneven_shapes,
     .specialize = specialize_range,
 };
 
@@ -279,12 +289,19 @@ static weft_status slice_by_gradient(weft_gradient_context *context) {
                                                 context->upstream[0]));
 }
 
+static weft_status vmap_slice_by(weft_batch_context *context) {
+    for (int i = 0; i < BOUNDS; i++)
+        if (wf_is_batched(context, 1 + i))
+            return refuse_uneven_shapes(context);
+    return wf_vmap_along_axis(context);
+}
+
 static const weft_op slice_by_op = {
     .name = "slice_by",
     WF_ONE_OUTPUT_FROM(1 + BOUNDS),
     .attributes = WF_ATTRIBUTES(wf_axis_attributes, axis),
     .infer_shape = infer_slice_by,
-    .batch = wf_vmap_along_axis,
+    .batch = vmap_slice_by,
     .gradient = slice_by_gradient,
     .specialize = specialize_slice_by,
 };
@@ -352,11 +369,22 @@ static weft_status move_axes_gradient(weft_gradient_context *context) {
         context, wf_move_axes(context->graph, context->upstream[0], context->inputs[1], !a->back));
 }
 
+static weft_status vmap_move_axes(weft_batch_context *context) {
+    weft_graph *graph = context->graph;
+    weft_value *axes = context->inputs[1];
+    if (wf_is_batched(context, 1))
+        return refuse_uneven_shapes(context);
+    weft_value *counts_from_end = weft_less(graph, axes, wf_zero_for(graph, axes));
+    context->inputs[1] = weft_where(graph, counts_from_end, axes, weft_add_scalar(graph, axes, 1));
+    return wf_vmap_apply(context, context->attributes);
+}
+
 static const weft_op move_axes_op = {
     .name = "move_axes",
     WF_ONE_OUTPUT_FROM(2),
     .attributes = WF_ATTRIBUTES(move_axes_attributes, back),
     .infer_shape = infer_move_axes,
+    .batch = vmap_move_axes,
     .gradient = move_axes_gradient,
     .specialize = specialize_move_axes,
 };

@@ -165,7 +165,8 @@ static weft_value *if_active(const batched_loop *b, weft_value *value, weft_valu
     return weft_where(b->graph, active, value, otherwise);
 }
 
-/* Leaves each next value with its carry's item, after which the entries are no longer replaced. */
+/* The next values are read as the body saw them. The carries that they go to are each sample's own.
+ */
 static weft_status list_carries(const batched_loop *b) {
     const wf_node *end = b->sample->end;
     const size_t count = (size_t)end->input_count;
