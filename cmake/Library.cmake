@@ -133,6 +133,20 @@ if(WIN32)
 elseif(NOT APPLE)
   # Symbols are bound when the library is loaded, so that no real-time run calls the dynamic linker.
   target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,now)
+  # The ops' descriptors are mostly pointers, whose relocations take 115 KB unless they are packed.
+  # A linker may be able to pack them for a C library that cannot read them, so a program is tried.
+  if(NOT CMAKE_CROSSCOMPILING)
+    include(CheckCSourceRuns)
+    set(CMAKE_REQUIRED_FLAGS -fPIE)
+    set(CMAKE_REQUIRED_LINK_OPTIONS -pie LINKER:--fatal-warnings,-z,pack-relative-relocs)
+    check_c_source_runs("int x, *volatile p = &x; int main(void) { return p != &x; }"
+                        WEFT_PACKS_RELOCATIONS)
+    unset(CMAKE_REQUIRED_FLAGS)
+    unset(CMAKE_REQUIRED_LINK_OPTIONS)
+  endif()
+  if(WEFT_PACKS_RELOCATIONS)
+    target_link_options(weft PRIVATE LINKER:-z,pack-relative-relocs)
+  endif()
 endif()
 foreach(library weft weft_static)
   target_link_libraries(${library} PRIVATE ${weft_dependencies})
