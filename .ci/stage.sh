@@ -32,3 +32,24 @@ compile_tests() {
         sed -nE 's/^(test_\w+|fuzz_\w+|weft_\w+_sim): phony$/\1/p')
     compile "${targets[@]}"
 }
+
+# configure_cross TOOLCHAIN ARCHIVER COMPILER [CMAKE OPTION...]: builds the library's dependencies
+# for another system, and configures $build with them and cmake/TOOLCHAIN.cmake.
+configure_cross() {
+    need dpkg-dev dpkg-source --version
+    install_missing
+    local prefix=$PWD/build-ci/cross/${build##*/}
+    tests/cross/build_dependencies "$prefix" "$2" "$3"
+    export PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig
+    configure "-DCMAKE_TOOLCHAIN_FILE=cmake/$1.cmake" "-DCMAKE_PREFIX_PATH=$prefix" \
+        -DWEFT_WERROR=ON "${@:4}"
+}
+
+# run_cross_tests [CTEST OPTION...]: ends by saying what this system's build and tests left out.
+run_cross_tests() {
+    local notes=$PWD/$build/left_out_of_run.txt
+    : >"$notes"
+    WEFT_TEST_LEFT_OUT=$notes run_tests "$@"
+    echo "Left out:"
+    sort -u "$build/left_out_of_build.txt" "$notes" | sed 's/^/  /'
+}

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <wchar.h>
 #include <windows.h>
 
 #include "io/saving.h"
