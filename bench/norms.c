@@ -27,11 +27,20 @@ static bool parse_shape(const char *text, weft_shape *shape) {
     return false;
 }
 
+/* Cuts the text at its first dash. `*rest` is what follows, or NULL after the last word. */
+static char *take_word(char **rest) {
+    char *word = *rest, *dash = word ? strchr(word, '-') : NULL;
+    if (dash)
+        *dash = '\0';
+    *rest = dash ? dash + 1 : NULL;
+    return word;
+}
+
 static bool parse(char *name, request *r) {
-    *r = (request){strsep(&name, "-"), .dtype = WEFT_F32, .mode = WEFT_TRAIN};
-    if (!parse_shape(strsep(&name, "-"), &r->shape))
+    *r = (request){take_word(&name), .dtype = WEFT_F32, .mode = WEFT_TRAIN};
+    if (!parse_shape(take_word(&name), &r->shape))
         return false;
-    for (const char *word; (word = strsep(&name, "-"));) {
+    for (const char *word; (word = take_word(&name));) {
         if (strcmp(word, "f16") == 0 || strcmp(word, "bf16") == 0)
             r->dtype = *word == 'f' ? WEFT_F16 : WEFT_BF16;
         else if (strcmp(word, "infer") == 0 || strcmp(word, "cached") == 0)

@@ -24,25 +24,36 @@ static bool read_tie(const char *item, weft_onnx_tie *tie) {
     return tie->kept;
 }
 
-/* Where the import's reports are collected. */
+/* The import's reports are collected in the session. */
 typedef struct reports {
-    FILE *warnings, *data_files;
+    session *session;
+    size_t warnings_size;
+    bool lacked_memory;
 } reports;
 
+/* Adds bytes to a growing text, and keeps a zero after them. */
+static void append(reports *r, char **text, size_t *size, const char *bytes, size_t count) {
+    char *longer = realloc(*text, *size + count + 1);
+    if (!longer) {
+        r->lacked_memory = true;
+        return;
+    }
+    memcpy(longer + *size, bytes, count);
+    *size += count;
+    longer[*size] = '\0';
+    *text = longer;
+}
+
 static void note_warning(void *user_data, const char *text) {
-    const reports *streams = user_data;
-    (void)fprintf(streams->warnings, "Warning: %s.\n", text);
+    reports *r = user_data;
+    const char *const parts[] = {"Warning: ", text, ".\n"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        append(r, &r->session->warnings, &r->warnings_size, parts[i], strlen(parts[i]));
 }
 
 static void note_data_file(void *user_data, const char *path) {
-    const reports *streams = user_data;
-    (void)fwrite(path, 1, strlen(path) + 1, streams->data_files);
-}
-
-/* Whether it was opened, and took all that was written. */
-static bool close_stream(FILE *stream) {
-    const bool is_whole = stream && !ferror(stream);
-    return stream && fclose(stream) == 0 && is_whole;
+    reports *r = user_data;
+    append(r, &r->session->data_files, &r->session->data_files_size, path, strlen(path) + 1);
 }
 
 /* ---- Inputs that have a default ---- */
@@ -109,16 +120,13 @@ static bool import_with_defaults_fed(const arguments *given, const weft_onnx_opt
 /* ---- The import ---- */
 
 static bool import_with(const arguments *given, weft_onnx_options options, session *s) {
-    size_t size;
-    FILE *warnings = open_memstream(&s->warnings, &size);
-    FILE *data_files = open_memstream(&s->data_files, &s->data_files_size);
+    reports collected = {.session = s};
+    append(&collected, &s->warnings, &collected.warnings_size, "", 0); /* NULL means not ONNX */
     options.report_warning = note_warning;
     options.report_data_file = note_data_file;
-    options.user_data = &(reports){warnings, data_files};
-    const weft_model *model =
-        warnings && data_files ? weft_import_onnx(s->graph, given->model, &options) : NULL;
-    const bool has_warnings = close_stream(warnings), has_data_files = close_stream(data_files);
-    if (!has_warnings || !has_data_files)
+    options.user_data = &collected;
+    const weft_model *model = weft_import_onnx(s->graph, given->model, &options);
+    if (collected.lacked_memory)
         return refuse("out of memory");
     if (!model)
         return check(false);
