@@ -29,7 +29,7 @@ TEST(paths_are_utf8_whatever_the_code_page) {
     ASSERT_OK(save(path, "new", 3, WEFT_OK));
     expect_text(path, "new");
     ck_assert(DeleteFileW(wide_path(L"poids-\u00e9-\u91cd-\U0001f9f5")));
-    ASSERT_FAILS(save(test_path("latin-\xe9"), "x", 1, WEFT_OK), WEFT_ERROR_IO, "byte sequence");
+    ASSERT_FAILS(save(test_path("latin-\xe9"), "x", 1, WEFT_OK), WEFT_ERROR_IO, "cannot create");
     ck_assert_int_eq(test_file_count(), 0);
 }
 
