@@ -48,6 +48,7 @@ static weft_status open_compiler(wf_generator *out) {
     device->functions = &out->device_functions;
     device->id.kind = (weft_device_kind)(WEFT_DEVICE_CUDA + 1); /* neither the CPU nor a GPU */
     device->alignment = WF_VECTOR_BYTES;
+    device->routines = WF_NO_ROUTINES;
     return WEFT_OK;
 }
 
