@@ -154,11 +154,9 @@ static bool is_watched(const wf_program *program) {
     return program->timings || program->plan->options.check_finite;
 }
 
-/* Enqueues the steps, and if they are watched also waits for each and looks at it. */
-static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,
-                               int32_t end) {
-    if (!is_watched(program))
-        return enqueue_range(program, queue, begin, end);
+/* Enqueues each step, waits for it and looks at it. Inlined, it would slow every other run. */
+static __attribute__((noinline)) weft_status watch_range(const wf_program *program, wf_queue *queue,
+                                                         int32_t begin, int32_t end) {
     const wf_device_functions *device = queue->device->functions;
     wf_fault fault;
     WF_TRY(device->finish(queue, &fault));
@@ -173,6 +171,11 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
             WF_TRY(check_step(program, queue, step));
     }
     return WEFT_OK;
+}
+
+static weft_status start_range(const wf_program *program, wf_queue *queue, int32_t begin,
+                               int32_t end) {
+    return (is_watched(program) ? watch_range : enqueue_range)(program, queue, begin, end);
 }
 
 static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *queue) {
