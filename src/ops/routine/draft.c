@@ -11,6 +11,8 @@ enum {
      * widest instruction is worth a call. */
     ROW_UNIT = 4,
     LEAST_BLOCK_ELEMENTS = 256,
+    /* The processor finds longer runs by itself. */
+    MOST_PREFETCHED_ELEMENTS = 2048,
     /* In multiply-adds: what an elementwise function costs, and what threads should share. */
     FUNCTION_WORK = 8,
     MOST_BLOCK_WORK = 1 << 20
@@ -226,7 +228,7 @@ static int64_t trips_at_once(const wf_routine *routine) {
 
 /* Whether the operand is the first on its part of a sequence that is too long for the cache. */
 static bool is_worth_prefetching(const wf_draft *draft, wf_operand operand) {
-    enum { LEAST_SEQUENCE_BYTES = 256 << 10 };
+    enum { LEAST_SEQUENCE_BYTES = 128 << 10 };
     const wf_window *window = &draft->windows[operand.window];
     for (const wf_window *earlier = draft->windows; earlier < window; earlier++)
         if (earlier->tensor == window->tensor && earlier->offset == window->offset)
@@ -240,6 +242,9 @@ static bool is_worth_prefetching(const wf_draft *draft, wf_operand operand) {
 static void choose_prefetches(wf_draft *draft, wf_routine *routine) {
     wf_instruction *const end = draft->instructions + draft->size.instructions;
     for (wf_instruction *in = draft->instructions; in < end; in++) {
+        const int64_t rows = routine->block_rows ? routine->block_rows : in->rows;
+        if (rows * wf_max(in->columns, in->depth) > MOST_PREFETCHED_ELEMENTS)
+            continue;
         for (int i = in->kind == WF_STREAM ? WF_A : WF_RESULT; i < operand_count(in); i++)
             if (in->operands[i].window > WF_IN_SCRATCH && !(in->depth && i == WF_B) &&
                 is_worth_prefetching(draft, in->operands[i]))

@@ -175,16 +175,19 @@ WF_ALWAYS_INLINE void follow(const wf_instruction *in, const wf_instruction *end
  * sequences, with too many gaps, for the processor to guess. */
 WF_ALWAYS_INLINE void prefetch(const wf_routine *routine, const wf_instruction *in,
                                wf_starts windows, int64_t rows, int64_t trips_ahead) {
-    enum { LINE_FLOATS = 16, MOST_FLOATS = 1024 };
+    enum { LINE_FLOATS = 16 };
     for (uint32_t left = in->prefetched; left; left &= left - 1) {
         const int index = __builtin_ctz(left);
         const wf_operand *operand = &in->operands[index];
         const int64_t ahead = trips_ahead * routine->windows[operand->window].trip_stride;
-        const float *row = wf_address_of(windows, operand) + ahead / (int64_t)sizeof(float);
+        const float *row = (const float *)((const char *)wf_address_of(windows, operand) + ahead);
         const int64_t columns = in->depth && index == WF_A ? in->depth : in->columns;
-        for (int64_t i = 0; i < rows && i * columns < MOST_FLOATS; i++)
-            for (int64_t j = 0; j < wf_min(columns, MOST_FLOATS); j += LINE_FLOATS)
+        for (int64_t i = 0; i < rows; i++) {
+            int64_t j = 0;
+            do
                 __builtin_prefetch(row + i * operand->row_stride + j, 0, 2);
+            while ((j += LINE_FLOATS) < columns);
+        }
     }
 }
 
