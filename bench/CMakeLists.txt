@@ -3,6 +3,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft-bench ${sources})
 target_include_directories(weft-bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(weft-bench PRIVATE example_common weft::distributed)
+if(WIN32) # which looks for a DLL beside the program
+  set_target_properties(weft-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
 
 # The hand-written baselines get every advantage that their author's compiler would give them.
 include(CheckCCompilerFlag)

@@ -4,9 +4,11 @@
 
 #include "workload.h"
 
+/* The sequence that POSIX defines for erand48(), which Windows lacks. */
 static double uniform(void) {
-    static unsigned short state[3] = {1, 2, 3};
-    return erand48(state);
+    static uint64_t state = 0x000300020001;
+    state = (state * 0x5deece66d + 11) & 0xffffffffffff;
+    return (double)state * 0x1p-48;
 }
 
 static float normal(void) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "common/paths.h"
 
 /* The parts of DIR/NAME.c, which it owns. */
 typedef struct file_names {
@@ -12,14 +13,17 @@ typedef struct file_names {
 
 static bool split_destination(const char *path, file_names *names) {
     const size_t length = strlen(path);
-    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
+    const char *file = path + folder_length(path);
     if (strlen(file) < 3 || strcmp(path + length - 2, ".c") != 0)
         return refuse("%s: the file to generate must be called NAME.c", path);
-    names->folder = slash ? strndup(path, slash == path ? 1 : (size_t)(slash - path)) : strdup(".");
-    names->name = strndup(file, strlen(file) - 2);
+    names->folder = strdup(file == path ? "." : path);
+    names->name = strdup(file);
     names->header = strdup(path);
     if (!names->folder || !names->name || !names->header)
         return refuse("out of memory");
+    if (file != path) /* Only the top folder keeps its slash. */
+        names->folder[file - path > 1 ? file - path - 1 : 1] = '\0';
+    names->name[strlen(file) - 2] = '\0';
     names->header[length - 1] = 'h';
     return true;
 }

@@ -13,7 +13,7 @@ typedef struct place {
     char name[PATH_MAX];
 } place;
 
-static size_t folder_length(const char *path) {
+size_t folder_length(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? (size_t)(slash - path) + 1 : 0;
 }

@@ -2,6 +2,10 @@
 #define EXAMPLES_PATHS_H
 
 #include <stdbool.h>
+#include <stddef.h>
+
+/* The length of the folders at the start of a path, with the separator after them. */
+size_t folder_length(const char *path);
 
 /* Whether two paths lead to one file, by any links or spellings, or will once it is written. */
 bool is_same_file(const char *first, const char *second);

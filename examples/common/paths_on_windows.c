@@ -9,6 +9,13 @@
 
 enum { PATH_BYTES = 4096 };
 
+size_t folder_length(const char *path) {
+    size_t length = strlen(path);
+    while (length > 0 && !strchr("/\\:", path[length - 1]))
+        length--;
+    return length;
+}
+
 static bool identify(const char *path, BY_HANDLE_FILE_INFORMATION *found) {
     HANDLE file = CreateFileA(path, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
                               OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
