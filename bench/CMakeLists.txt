@@ -13,3 +13,9 @@ check_c_compiler_flag(-march=native WEFT_HAS_MARCH_NATIVE)
 set_source_files_properties(
   by_hand_cells.c PROPERTIES COMPILE_OPTIONS
   "-O3;-ffast-math;-ffp-contract=fast;$<$<BOOL:${WEFT_HAS_MARCH_NATIVE}>:-march=native>")
+
+if(NOT WIN32) # it compiles and loads the code that it generates
+  add_executable(weft-bench-generated generated/main.c)
+  target_include_directories(weft-bench-generated PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(weft-bench-generated PRIVATE example_common ${CMAKE_DL_LIBS})
+endif()

@@ -72,6 +72,10 @@ if(WEFT_FILE_FORMATS AND WEFT_THREADS AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32
 elseif(WEFT_FILE_FORMATS)
   weft_leave_out("tests/faults, golden and threads" "they need a native Linux build with threads")
 endif()
+if(NOT WEFT_FILE_FORMATS OR CMAKE_CROSSCOMPILING OR WIN32)
+  list(REMOVE_ITEM folders generate)
+  weft_leave_out("tests/generate" "it compiles and loads C files as it runs")
+endif()
 
 # A suite that is for one kind of build says so at the end of its name.
 if(WIN32)
@@ -125,6 +129,10 @@ target_include_directories(test_graph PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(test_nn PRIVATE ${PROJECT_SOURCE_DIR}) # for bench/networks.h
 set_source_files_properties(io/test_samples.c PROPERTIES COMPILE_DEFINITIONS
                             SAMPLE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/io/samples")
+if(TARGET test_generate)
+  target_compile_definitions(test_generate PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")
+  target_link_libraries(test_generate PRIVATE ${CMAKE_DL_LIBS})
+endif()
 if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE COMMAND_PATH="$<TARGET_FILE:weft_command>")
   add_dependencies(test_tools weft_command)

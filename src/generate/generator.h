@@ -54,9 +54,8 @@ typedef struct wf_storage {
     size_t offset;        /* in bytes, in the struct or its arena */
 
     bool is_used;               /* some function has its address */
-    bool is_variable;           /* of the executor. The table lists it if it is a member */
+    weft_role role;             /* of a variable */
     bool is_arena;              /* a member that holds a whole arena */
-    bool is_saved, is_cached;   /* statistics that some function writes, and that one only reads */
     bool is_carried;            /* a member that holds state between runs */
     bool is_learning_rate;      /* a member that NAME_set_learning_rate() sets */
     struct wf_storage *same_as; /* an equal array in flash, which stands for this one */
@@ -66,6 +65,12 @@ typedef struct wf_storage {
     const void *origin;
     const char *motion;
 } wf_storage;
+
+/* Whether a member is in the table of variables. Saved statistics are not, since they are those of
+ * one batch. A checkpoint of the library's leaves them out too. */
+static inline bool wf_is_listed(const wf_storage *member) {
+    return member->role && member->role != WEFT_STATISTICS;
+}
 
 typedef WF_LIST(wf_storage *) wf_storages;
 
@@ -120,8 +125,8 @@ struct wf_generator {
     wf_name_map pieces;       /* by each name that they define */
     wf_name_map instances;    /* of pieces and kernels that have been written */
     wf_name_map written;      /* the names of the variables that some function writes */
-    wf_name_map variables;    /* their storage, by shape and name, and by name alone */
-    wf_name_map tables;       /* storage in flash, by a hash of its elements */
+    wf_name_map variables;    /* their storage, by shape and name */
+    wf_name_map tables; /* storage in flash, by its elements' hash or by what it was made from */
 
     wf_storages storages; /* in the order of their addresses */
     wf_storages members;  /* of the struct, in their order there */

@@ -8,7 +8,7 @@ wf_extras wf_extras_of(const wf_generator *out) {
     wf_extras extras = {0};
     for (size_t i = 0; i < out->members.count; i++) {
         const wf_storage *member = out->members.items[i];
-        extras.variables += member->is_variable;
+        extras.variables += wf_is_listed(member);
         extras.carries_state |= member->is_carried;
         extras.has_learning_rate |= member->is_learning_rate;
     }
@@ -69,24 +69,25 @@ static void declare_table(wf_generator *out, wf_text *text, size_t count) {
     int64_t longest_name = 0, highest_rank = 1;
     for (size_t i = 0; i < out->members.count; i++) {
         const wf_storage *member = out->members.items[i];
-        if (member->is_variable) {
+        if (wf_is_listed(member)) {
             longest_name = wf_max(longest_name, (int64_t)strlen(member->label));
             highest_rank = wf_max(highest_rank, member->tensor.shape.rank);
         }
     }
     const char *name = out->name, *prefix = out->macro_prefix;
-    wf_print(out, text,
-             "/* The variables in the struct: trained weights, statistics and the optimizer's "
-             "state. */\n"
-             "typedef struct %s_tensor {\n"
-             "    char name[%" PRId64 "];\n"
-             "    char type[5]; /* \"f32\", \"i64\" and so on */\n"
-             "    int32_t rank, shape[%" PRId64 "];\n"
-             "    size_t offset, bytes; /* in the struct */\n"
-             "} %s_tensor;\n\n"
-             "#define %s_TENSOR_COUNT %zu\n"
-             "extern const %s_tensor %s_tensors[%s_TENSOR_COUNT];\n\n",
-             name, longest_name + 1, highest_rank, name, prefix, count, name, name, prefix);
+    wf_print(
+        out, text,
+        "/* The variables in the struct: trained weights, running statistics and the optimizer's "
+        "state. */\n"
+        "typedef struct %s_tensor {\n"
+        "    char name[%" PRId64 "];\n"
+        "    char type[5]; /* \"f32\", \"i64\" and so on */\n"
+        "    int32_t rank, shape[%" PRId64 "];\n"
+        "    size_t offset, bytes; /* in the struct */\n"
+        "} %s_tensor;\n\n"
+        "#define %s_TENSOR_COUNT %zu\n"
+        "extern const %s_tensor %s_tensors[%s_TENSOR_COUNT];\n\n",
+        name, longest_name + 1, highest_rank, name, prefix, count, name, name, prefix);
     wf_print(out, text,
              "/* Passes those variables to `put`, a part at a time. On a little-endian processor "
              "the parts\n * make up a safetensors file, which Weft and PyTorch load. */\n"

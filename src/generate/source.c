@@ -8,10 +8,14 @@ static const char prelude[] =
     "#include <math.h>\n"
     "#include <stdint.h>\n"
     "#include <string.h>\n\n"
-    "/* Nothing here reads errno or the floating-point flags. Told so, GCC vectorises more loops. "
-    "*/\n"
-    "#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)\n"
-    "#pragma GCC optimize(\"no-trapping-math\", \"no-math-errno\")\n"
+    "/* Nothing here reads errno or the floating-point flags. Knowing it helps to vectorise. */\n"
+    "#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__cplusplus) && \\\n"
+    "    (defined(__SSE2__) || defined(__aarch64__))\n"
+    "float (sqrtf)(float) __attribute__((const));\n"
+    "double (sqrt)(double) __attribute__((const));\n"
+    "#ifndef __clang__\n"
+    "#pragma GCC optimize(\"no-trapping-math\")\n"
+    "#endif\n"
     "#endif\n\n"
     "#ifdef __TINYC__ /* which does not take -INFINITY for a constant */\n"
     "#define WF_MINUS_INFINITY (-3e38f * 3e38f)\n"
@@ -61,8 +65,10 @@ static void write_first_value(wf_generator *out, wf_text *arrays, wf_text *init,
         wf_print(out, init, "    memcpy(model->%s, %s, %zu);\n", member->name, name,
                  bytes_of(member));
     } else if (memcmp(member->elements, zeros, (size_t)wf_dtype_bytes(dtype)) != 0) {
-        wf_print(out, init, "    for (long i = 0; i < %" PRId64 "; i++)\n        model->%s[i] = ",
-                 wf_count(&member->tensor.shape), member->name);
+        const int64_t count = wf_count(&member->tensor.shape);
+        if (count > 1)
+            wf_print(out, init, "    for (long i = 0; i < %" PRId64 "; i++)\n    ", count);
+        wf_print(out, init, "    model->%s[%s] = ", member->name, count > 1 ? "i" : "0");
         wf_print_element(out, init, member->elements, dtype, 0);
         wf_print(out, init, ";\n");
     }
@@ -101,7 +107,7 @@ static void write_table(wf_generator *out, wf_text *text) {
     for (size_t i = 0; i < out->members.count; i++) {
         const wf_storage *member = out->members.items[i];
         const weft_shape *shape = &member->tensor.shape;
-        if (!member->is_variable)
+        if (!wf_is_listed(member))
             continue;
         wf_print(out, text, "    {\"%s\", \"%s\", %" PRId64 ", {%s", wf_escaped(out, member->label),
                  weft_dtype_name(member->tensor.dtype), shape->rank, shape->rank ? "" : "0");
@@ -111,13 +117,40 @@ static void write_table(wf_generator *out, wf_text *text) {
     wf_print(out, text, "};\n");
 }
 
-static void describe_in_json(wf_generator *out, wf_text *json, const wf_storage *member,
-                             size_t offset) {
-    wf_print(out, json, "%s\"", json->count ? ", " : "{");
-    for (const char *at = member->label; *at; at++)
-        wf_print(out, json,
-                 (unsigned char)*at < ' ' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
-    wf_print(out, json, "\": {\"dtype\": \"%s\", \"shape\": [",
+static void print_json_string(wf_generator *out, wf_text *json, const char *text) {
+    wf_print(out, json, "\"");
+    for (const char *at = text; *at; at++) {
+        const char *format = (unsigned char)*at < ' ' ? "\\u%04x"
+                             : strchr("\"\\", *at)    ? "\\%c"
+                                                      : "%c";
+        wf_print(out, json, format, *at);
+    }
+    wf_print(out, json, "\"");
+}
+
+/* As in a checkpoint of the library's, a note lists the optimizer's and the random state. */
+static void describe_notes(wf_generator *out, wf_text *json) {
+    wf_text names = {0};
+    wf_print(out, &names, "[");
+    for (size_t i = 0; i < out->members.count; i++) {
+        const wf_storage *member = out->members.items[i];
+        if (member->role == WEFT_TRAINING_STATE) {
+            wf_print(out, &names, "%s", names.count > 1 ? ", " : "");
+            print_json_string(out, &names, member->label);
+        }
+    }
+    wf_print(out, &names, "]");
+    wf_print(out, json, "{\"__metadata__\": {\"format\": \"pt\", \"weft.training_state\": ");
+    print_json_string(out, json, wf_characters(&names));
+    wf_print(out, json, "}");
+    wf_release_text(out, &names);
+}
+
+static void describe_tensor(wf_generator *out, wf_text *json, const wf_storage *member,
+                            size_t offset) {
+    wf_print(out, json, ", ");
+    print_json_string(out, json, member->label);
+    wf_print(out, json, ": {\"dtype\": \"%s\", \"shape\": [",
              wf_upper_case(out, weft_dtype_name(member->tensor.dtype)));
     print_dims(out, json, &member->tensor.shape);
     wf_print(out, json, "], \"data_offsets\": [%zu, %zu]}", offset, offset + bytes_of(member));
@@ -128,9 +161,10 @@ static void describe_in_json(wf_generator *out, wf_text *json, const wf_storage 
 static void write_save(wf_generator *out, wf_text *text) {
     enum { LINE = 64 };
     wf_text json = {0};
+    describe_notes(out, &json);
     for (size_t i = 0, offset = 0; i < out->members.count; i++) {
-        if (out->members.items[i]->is_variable) {
-            describe_in_json(out, &json, out->members.items[i], offset);
+        if (wf_is_listed(out->members.items[i])) {
+            describe_tensor(out, &json, out->members.items[i], offset);
             offset += bytes_of(out->members.items[i]);
         }
     }

@@ -120,7 +120,7 @@ static uint64_t hash_elements(const wf_storage *storage) {
 /* Only the arrays that get a name are written. Those that the model does not name are shared
  * wherever they are equal, such as between two functions. */
 static const char *name_in_flash(wf_generator *out, wf_storage *storage) {
-    if (!storage->name && !storage->same_as && !storage->is_variable) {
+    if (!storage->name && !storage->same_as && !storage->role) {
         const char *key = wf_format(out, "%d %zu %" PRIx64, storage->tensor.dtype,
                                     bytes_of(storage), hash_elements(storage));
         wf_storage *earlier = wf_name_map_get(&out->tables, key);

@@ -12,8 +12,11 @@ enum { LONGEST_IDENTIFIER = 48 };
 
 /* Makes room for `count` more characters and the terminator. */
 static bool make_room(wf_generator *out, wf_text *text, size_t count) {
-    return !out->status && wf_goes_on(out, wf_reserve(out->region.allocator, &text->items,
-                                                      &text->capacity, text->count + count + 1, 1));
+    enum { LEAST_BYTES = 1024 }; /* so that most texts never move */
+    const size_t needed = text->count + count + 1;
+    return !out->status &&
+           wf_goes_on(out, wf_reserve(out->region.allocator, &text->items, &text->capacity,
+                                      needed < LEAST_BYTES ? LEAST_BYTES : needed, 1));
 }
 
 void wf_append(wf_generator *out, wf_text *text, const char *characters, size_t count) {
@@ -57,12 +60,16 @@ const char *wf_keep_text(wf_generator *out, wf_text *text) {
 }
 
 const char *wf_format(wf_generator *out, const char *format, ...) {
-    wf_text text = {0};
-    va_list arguments;
+    va_list arguments, again;
     va_start(arguments, format);
-    wf_print_list(out, &text, format, arguments);
+    va_copy(again, arguments);
+    const size_t bytes = (size_t)wf_max(vsnprintf(NULL, 0, format, arguments), 0) + 1;
+    char *text = wf_generator_allocate(out, bytes, 1);
+    if (text)
+        (void)vsnprintf(text, bytes, format, again);
+    va_end(again);
     va_end(arguments);
-    return wf_keep_text(out, &text);
+    return text ? text : "";
 }
 
 /* ---- Names ---- */
@@ -118,7 +125,7 @@ const char *wf_upper_case(wf_generator *out, const char *word) {
 }
 
 /* Each word of the list has a space on both sides. */
-static bool is_listed(const char *list, const char *word) {
+static bool is_among(const char *list, const char *word) {
     const size_t length = strlen(word);
     for (const char *at = list; length && (at = strstr(at, word)); at++)
         if (at[-1] == ' ' && at[length] == ' ')
@@ -127,12 +134,12 @@ static bool is_listed(const char *list, const char *word) {
 }
 
 bool wf_is_math_function(const char *word) {
-    return is_listed(" acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc"
-                     " exp exp2 expm1 fabs fdim floor fma fmax fmin fmod frexp hypot ilogb ldexp"
-                     " lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan"
-                     " nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh"
-                     " tgamma trunc ",
-                     word);
+    return is_among(" acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc"
+                    " exp exp2 expm1 fabs fdim floor fma fmax fmin fmod frexp hypot ilogb ldexp"
+                    " lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan"
+                    " nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh"
+                    " tgamma trunc ",
+                    word);
 }
 
 /* After the keywords come macros of common compilers and systems, and the functions that a public
@@ -140,19 +147,19 @@ bool wf_is_math_function(const char *word) {
 bool wf_is_reserved_word(const char *word) {
     const size_t length = strlen(word);
     return (length > 2 && strcmp(word + length - 2, "_t") == 0) ||
-           is_listed(" alignas alignof and and_eq asm auto bitand bitor bool break case catch char"
-                     " class co_await co_return co_yield compl concept const const_cast consteval"
-                     " constexpr constinit continue decltype default delete do double dynamic_cast"
-                     " else enum explicit export extern false float for friend goto if inline int"
-                     " long mutable namespace new noexcept not not_eq nullptr operator or or_eq"
-                     " private protected public register reinterpret_cast requires restrict return"
-                     " short signed sizeof static static_assert static_cast struct switch template"
-                     " this thread_local throw true try typedef typeid typename typeof"
-                     " typeof_unqual union unsigned using virtual void volatile while xor xor_eq"
-                     " cdecl complex errno far i386 imaginary interface linux math_errhandling mips"
-                     " near noreturn pascal pixel small sparc stderr stdin stdout sun unix vector"
-                     " memcpy memset ",
-                     word);
+           is_among(" alignas alignof and and_eq asm auto bitand bitor bool break case catch char"
+                    " class co_await co_return co_yield compl concept const const_cast consteval"
+                    " constexpr constinit continue decltype default delete do double dynamic_cast"
+                    " else enum explicit export extern false float for friend goto if inline int"
+                    " long mutable namespace new noexcept not not_eq nullptr operator or or_eq"
+                    " private protected public register reinterpret_cast requires restrict return"
+                    " short signed sizeof static static_assert static_cast struct switch template"
+                    " this thread_local throw true try typedef typeid typename typeof"
+                    " typeof_unqual union unsigned using virtual void volatile while xor xor_eq"
+                    " cdecl complex errno far i386 imaginary interface linux math_errhandling mips"
+                    " near noreturn pascal pixel small sparc stderr stdin stdout sun unix vector"
+                    " memcpy memset ",
+                    word);
 }
 
 /* The map holds, for each identifier, the last number that was tried after it. So many equal names

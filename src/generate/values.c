@@ -66,8 +66,8 @@ static void read_variable(wf_generator *out, const weft_value *value, wf_storage
                                 value->name));
 }
 
-/* Two functions may save one norm's statistics for different rows. Then each has its own member,
- * and the table lists the first. */
+/* Two functions may save one norm's statistics for different rows. Each then has its own member.
+ */
 static wf_storage *storage_of_variable(const placer *p, const wf_external *external) {
     wf_generator *out = p->out;
     const weft_value *value = external->value;
@@ -80,10 +80,7 @@ static wf_storage *storage_of_variable(const placer *p, const wf_external *exter
     storage = add_for(p, changes ? WF_IN_STRUCT : WF_IN_FLASH, value, value->name);
     if (!storage)
         return NULL;
-    const char *any_shape = wf_format(out, " %s", value->name);
-    storage->is_variable = !wf_name_map_get(&out->variables, any_shape);
-    if (storage->is_variable)
-        wf_remember(out, &out->variables, any_shape, storage);
+    storage->role = external->slot->role;
     read_variable(out, value, storage);
     wf_remember(out, &out->variables, key, storage);
     return storage;
@@ -93,8 +90,6 @@ static void place_variable(const placer *p, const wf_external *external) {
     wf_storage *storage = p->storages[external->value->id] = storage_of_variable(p, external);
     if (!storage || external->slot->role != WEFT_STATISTICS)
         return;
-    storage->is_saved |= external->is_written;
-    storage->is_cached |= !external->is_written;
     p->entry->saves_statistics |= external->is_written;
     p->entry->needs_statistics |= !external->is_written && !storage->elements;
 }

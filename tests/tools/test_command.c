@@ -314,3 +314,47 @@ TEST(external_data_is_kept_even_if_no_output_needs_it) {
     succeed("run m/model --outputs m/out");
     ASSERT_ELEMENTS(read_tensor("m/out", "y"), 0, -1, -2);
 }
+
+/* ---- generate. tests/generate runs the code itself. ---- */
+
+TEST(generate_writes_a_header_with_the_models_names) {
+    write_model_and_inputs();
+    const char *summary =
+        succeed("generate model net.c --inputs in --train-on y --optimizer sgd --rate 0.25");
+    ASSERT_HAS(summary, "wrote net.c and net.h\nflash ");
+    ASSERT_HAS(summary, "per training step");
+    const char *header = test_read_file(test_path("net.h"), NULL);
+    ASSERT_HAS(header, "void net_init(net *model);");
+    ASSERT_HAS(header, "int net_run(net *model, const float *x, const int64_t *shift, float *y, "
+                       "int64_t *best);");
+    ASSERT_HAS(header, "int net_train(net *model, const float *x, const int64_t *shift, "
+                       "float *loss);");
+    ASSERT_HAS(header, "x: f32 [2, 2]");
+    ASSERT_HAS(header, "float w[2];");
+    ASSERT_HAS(test_read_file(test_path("net.c"), NULL), "learning_rate[0] = 0.25;");
+    ASSERT_HAS(succeed("generate model net.c --batch 7"), "each dynamic dimension is 7");
+    ASSERT_HAS(test_read_file(test_path("net.c"), NULL), "static const float frozen_w[2]");
+}
+
+TEST(generate_writes_nothing_after_a_mistake) {
+    write_model_and_inputs();
+    ck_assert_int_eq(link(test_path("model"), test_path("same.h")), 0);
+    static const char *const mistakes[][2] = {
+        {"generate model same.c", "would replace the model"},
+        {"generate model net.cpp", "must be called NAME.c"},
+        {"generate model while.c", "C or C++ has taken"},
+        {"generate model missing/net.c", "cannot write missing/net.c"},
+        {"generate model net.c --rate 0.1", "need --train-on"},
+        {"generate model net.c --train-on y --rate fast", "--rate needs a number"},
+        {"generate model net.c --train-on y --optimizer lion", "is sgd or adamw"},
+        {"generate model net.c --train-on y --frozen v*", "no weight is called v*"},
+        {"generate model net.c --train-on z", "no output named z"}};
+    succeed("--version"); /* which makes the files of the two streams */
+    const int files = test_file_count();
+    for (size_t i = 0; i < sizeof mistakes / sizeof *mistakes; i++) {
+        const outcome result = weft(mistakes[i][0]);
+        ck_assert_int_eq(result.code, 1);
+        ASSERT_HAS(result.err, mistakes[i][1]);
+        ck_assert_int_eq(test_file_count(), files);
+    }
+}

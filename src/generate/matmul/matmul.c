@@ -7,8 +7,8 @@
 #include "generate/generator.h"
 #include "ops/loop/loop.h"
 
-/* A tile's sums take eight vectors, which is enough to hide the latency of their additions. */
-enum { TILE_BYTES = 8 * WF_VECTOR_BYTES, TILE_ROWS = 4 };
+/* With fewer rows, copying b costs about as much as the product. */
+enum { FEWEST_ROWS_TO_PACK = 4, PANEL_BYTES = 64 };
 
 typedef struct matrix {
     const weft_tensor *tensor; /* NULL for no bias */
@@ -24,27 +24,28 @@ static matrix matrix_of(const weft_tensor *tensor) {
                     columns > 1 ? tensor->strides[rank - 1] : 0};
 }
 
+static bool is_narrower_than_a_panel(matrix b) {
+    return b.columns * wf_dtype_bytes(b.tensor->dtype) < PANEL_BYTES;
+}
+
 static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matrix bias) {
     const weft_dtype dtype = c.tensor->dtype;
     const int64_t m = c.rows, n = c.columns, k = a.columns;
-    const bool packs = n > 1 && b.column_stride != 1;
     const bool are_along_k = a.column_stride == 1 && b.row_stride == 1;
-    if (!wf_is_float(dtype)) {
+    const bool packs = (n > 1 && b.column_stride != 1) ||
+                       (m > FEWEST_ROWS_TO_PACK && k > 1 && is_narrower_than_a_panel(b));
+    if (!wf_is_float(dtype))
         WF_CALL(out, "integer_product", c.tensor, a.tensor, b.tensor, bias.tensor, m, n, k,
                 c.row_stride, a.row_stride, a.column_stride, b.row_stride, b.column_stride,
                 bias.row_stride, bias.column_stride);
-    } else if (are_along_k && (m < TILE_ROWS || n < TILE_ROWS)) {
+    else if (are_along_k && wf_min(m, n) < FEWEST_ROWS_TO_PACK)
         WF_CALL(out, "dot_products", c.tensor, a.tensor, b.tensor, bias.tensor, m, n, k,
                 c.row_stride, a.row_stride, b.column_stride, bias.row_stride, bias.column_stride);
-    } else {
-        const int64_t rows = wf_min(m, TILE_ROWS), size = wf_dtype_bytes(dtype);
-        const int64_t widest = TILE_BYTES / size / (rows == 3 || packs ? TILE_ROWS : rows);
-        const int64_t lanes = wf_min(widest, packs ? wf_round_up(n, WF_VECTOR_BYTES / size) : n);
+    else
         WF_CALL(out, "product", c.tensor, a.tensor, b.tensor, bias.tensor,
-                packs ? wf_workspace(out, dtype, k * lanes) : NULL, packs, m, n, k, rows, lanes,
-                c.row_stride, a.row_stride, a.column_stride, b.row_stride, b.column_stride,
-                bias.row_stride, bias.column_stride);
-    }
+                packs ? wf_workspace(out, dtype, k * PANEL_BYTES / wf_dtype_bytes(dtype)) : NULL,
+                packs, m, n, k, c.row_stride, a.row_stride, a.column_stride, b.row_stride,
+                b.column_stride, bias.row_stride, bias.column_stride);
 }
 
 /* ---- Batches are loops round the call ---- */
@@ -63,11 +64,18 @@ static const weft_tensor *in_batch(wf_generator *out, const weft_tensor *tensor,
 static const weft_tensor *laid_out_by_rows(wf_generator *out, const weft_tensor *b) {
     const matrix layout = matrix_of(b);
     weft_tensor elements;
-    if (out->trains || b->shape.rank != 2 || layout.columns < TILE_ROWS || layout.row_stride != 1 ||
-        layout.column_stride < layout.rows || !wf_is_known(out, b, &elements))
+    if (out->trains || b->shape.rank != 2 || is_narrower_than_a_panel(layout) ||
+        layout.row_stride != 1 || layout.column_stride < layout.rows ||
+        !wf_is_known(out, b, &elements))
         return b;
+    const char *key =
+        wf_format(out, "%p %s %" PRId64, b->data, WF_SHAPE_TEXT(&b->shape), layout.column_stride);
+    const weft_tensor *table = wf_name_map_get(&out->tables, key);
+    if (table)
+        return table;
+    table = wf_table(out, &elements);
+    wf_remember(out, &out->tables, key, (void *)table);
     const char *label = wf_storage_at(out, b->data)->label;
-    const weft_tensor *table = wf_table(out, &elements);
     if (label && !out->status)
         wf_storage_at(out, table->data)->label = wf_format(out, "%s, transposed", label);
     return table;
@@ -85,6 +93,9 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
         return;
     }
     b = laid_out_by_rows(out, b);
+    const weft_tensor *strided_bias = (uint64_t)matrix_of(bias).column_stride > 1 ? bias : NULL;
+    const weft_tensor *whole_c = c;
+    bias = strided_bias ? NULL : bias;
     const int indent = out->indent;
     for (int64_t rank = c->shape.rank; rank > 2 && !out->status; rank--) {
         const char **counter = &out->batch_counters[out->indent - indent];
@@ -103,6 +114,8 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
         emit_matrices(out, matrix_of(c), matrix_of(a), matrix_of(b), matrix_of(bias));
     while (out->indent > indent)
         wf_close_block(out);
+    if (strided_bias)
+        wf_emit_formula(out, (wf_formula){.function = WF_FN_ADD}, whole_c, whole_c, strided_bias);
 }
 
 /* ---- The op ---- */

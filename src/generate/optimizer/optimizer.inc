@@ -5,9 +5,8 @@
 #include "ops/optimizer/formulas.h"
 #include "ops/optimizer/optimizer.h"
 
-/* The argument is never negative. Taking its magnitude shows the compiler that errno stays. */
 static inline real real_sqrt(real x) {
-    return sqrt(fabs(x));
+    return sqrt(x);
 }
 
 static inline real real_max(real a, real b) {
