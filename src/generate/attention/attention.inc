@@ -27,10 +27,11 @@ typedef struct attention_dropout {
     int32_t last_dropped;
 } attention_dropout;
 
-/* out[j] = sum(factors[k] * rows[k * stride + j] for k < count), for j < lanes, which is up to 32.
- */
+/* out[j] = scale * sum(factors[k] * rows[k * stride + j] for k < count), for j < lanes, which is up
+ * to 32. */
 WF_ALWAYS_INLINE void attention_mix_strip(real *out, const real *factors, const real *rows,
-                                          long count, long stride, long lanes, bool skips_zeros) {
+                                          long count, long stride, long lanes, real scale,
+                                          bool skips_zeros) {
     real sums[32] = {0};
     for (long k = 0; k < count; k++) {
         KEEP_TRIPS_APART;
@@ -41,17 +42,18 @@ WF_ALWAYS_INLINE void attention_mix_strip(real *out, const real *factors, const 
             sums[j] += factor * rows[k * stride + j];
     }
     for (long j = 0; j < lanes; j++)
-        out[j] = sums[j];
+        out[j] = sums[j] * scale;
 }
 
-/* out = sum(weights[k] * rows[k] for k < count), for rows of `width`. */
+/* out = scale * sum(weights[k] * rows[k] for k < count), for rows of `width`. */
 WF_ALWAYS_INLINE void attention_mix(real *out, const real *weights, const real *rows, long count,
-                                    long stride, long width) {
+                                    long stride, long width, real scale) {
     const long whole = width / 32 * 32;
     for (long j = 0; j < whole; j += 32)
-        attention_mix_strip(out + j, weights, rows + j, count, stride, 32, true);
+        attention_mix_strip(out + j, weights, rows + j, count, stride, 32, scale, true);
     if (whole < width)
-        attention_mix_strip(out + whole, weights, rows + whole, count, stride, width - whole, true);
+        attention_mix_strip(out + whole, weights, rows + whole, count, stride, width - whole, scale,
+                            true);
 }
 
 /* turned [width, pitch] = the transpose of the first `count` rows, and then zeros. */
@@ -65,22 +67,24 @@ WF_ALWAYS_INLINE void attention_turn(real *turned, const real *rows, long count,
     }
 }
 
-/* dots[k] = vector . rows[k] for k < count. With many queries it pays to have `turned` the rows,
- * since many dots then fill a vector register. */
+/* dots[k] = scale * vector . rows[k] for k < count. With many queries it pays to have `turned` the
+ * rows, since many dots then fill a vector register. */
 WF_ALWAYS_INLINE void attention_dots(real *dots, const real *vector, const real *rows,
                                      const real *turned, long count, long stride, long width,
-                                     long pitch) {
+                                     long pitch, real scale) {
     const long whole = pitch / 32 * 32;
     if (!turned) {
-        for (long k = 0; k < count; k++)
+        for (long k = 0; k < count; k++) {
             SUM_OVER(real, dots[k], j, width, vector[j] * rows[k * stride + j]);
+            dots[k] *= scale;
+        }
         return;
     }
     for (long k = 0; k < shorter_of(count, whole); k += 32)
-        attention_mix_strip(dots + k, vector, turned + k, width, pitch, 32, false);
+        attention_mix_strip(dots + k, vector, turned + k, width, pitch, 32, scale, false);
     if (whole < pitch && whole < count)
         attention_mix_strip(dots + whole, vector, turned + whole, width, pitch, pitch - whole,
-                            false);
+                            scale, false);
 }
 
 /* Where the mask's row for a query begins. */
@@ -90,16 +94,16 @@ WF_ALWAYS_INLINE long attention_mask_row(const attention_mask_layout *mask, long
            query * mask->query;
 }
 
-/* scores = scale * scores + mask for the first `count` keys, or -infinity where one is hidden. The
- * row is then filled to a multiple of 8 with -infinity. Returns its new length. */
+/* scores += mask for the first `count` keys, or -infinity where one is hidden. The row is then
+ * filled to a multiple of 8 with -infinity. Returns its new length. */
 WF_ALWAYS_INLINE long attention_apply_mask(real *scores, const uint8_t *seen, const real *added,
-                                           long first, long step, long count, real scale) {
-    for (long k = 0; k < count; k++) {
-        const real extra = added ? added[first + k * step] : 0;
-        const real score = added ? scores[k] * scale + extra : scores[k] * scale;
-        const bool is_hidden = seen ? !seen[first + k * step] : extra == -INFINITY;
-        scores[k] = is_hidden ? -INFINITY : score;
+                                           long first, long step, long count) {
+    for (long k = 0; added && k < count; k++) {
+        const real extra = added[first + k * step], sum = scores[k] + extra;
+        scores[k] = extra == -INFINITY ? extra : sum;
     }
+    for (long k = 0; seen && k < count; k++)
+        scores[k] = seen[first + k * step] ? scores[k] : -INFINITY;
     const long padded = (count + 7) / 8 * 8;
     for (long k = count; k < padded; k++)
         scores[k] = -INFINITY;
@@ -133,10 +137,10 @@ static void attention(const real *query, const real *key, const real *value, con
             const long row = number * s.queries + i;
             attention_dots(scores,
                            query + batch * in_query.batch + i * in_query.row + head * in_query.head,
-                           keys, turned_keys, count, in_key.row, s.width, s.pitch);
+                           keys, turned_keys, count, in_key.row, s.width, s.pitch, scale);
             const long padded = attention_apply_mask(scores, seen, added,
                                                      attention_mask_row(&in_mask, batch, head, i),
-                                                     in_mask.key, count, scale);
+                                                     in_mask.key, count);
             /* From the lowest float, a row that is all hidden gives zeros and not NaN. */
             real largest = largest_number(scores, padded, 1), sum;
             largest = largest < -FLT_MAX ? -FLT_MAX : largest;
@@ -144,12 +148,10 @@ static void attention(const real *query, const real *key, const real *value, con
                 scores[k] = exp(scores[k] - largest);
             SUM_OVER(real, sum, k, padded, scores[k]);
             const real reciprocal = sum == 0 ? 0 : 1 / sum;
-            for (long k = 0; k < padded; k++)
-                scores[k] *= reciprocal;
             for (long k = 0; state && k < count; k++)
                 scores[k] *= wf_dropout_keeps(&mask, (int64_t)row * s.keys + k) ? kept_scale : 0;
             attention_mix(result + ((batch * s.queries + i) * s.heads + head) * s.value_width,
-                          scores, values, count, in_value.row, s.value_width);
+                          scores, values, count, in_value.row, s.value_width, reciprocal);
             if (statistics) {
                 statistics[2 * row] = largest;
                 statistics[2 * row + 1] = reciprocal;
@@ -158,11 +160,11 @@ static void attention(const real *query, const real *key, const real *value, con
     }
 }
 
-/* rows[k] += factors[k] * vector for k < count. */
+/* rows[k] += scale * factors[k] * vector for k < count. */
 WF_ALWAYS_INLINE void attention_spread(real *rows, const real *factors, const real *vector,
-                                       long count, long stride, long width) {
+                                       long count, long stride, long width, real scale) {
     for (long k = 0; k < count; k++) {
-        const real factor = factors[k];
+        const real factor = factors[k] * scale;
         for (long j = 0; factor != 0 && j < width; j++)
             rows[k * stride + j] += factor * vector[j];
     }
@@ -211,33 +213,33 @@ static void attention_backward(const real *query, const real *key, const real *v
             const real *dy = upstream + place * s.value_width;
             real mean;
             SUM_OVER(real, mean, j, s.value_width, dy[j] * result[place * s.value_width + j]);
-            attention_dots(weights, own, keys, turned_keys, count, in_key.row, s.width, s.pitch);
+            attention_dots(weights, own, keys, turned_keys, count, in_key.row, s.width, s.pitch,
+                           scale);
             attention_dots(d_scores, dy, values, turned_values, count, in_value.row, s.value_width,
-                           s.pitch);
+                           s.pitch, kept_scale);
             const long padded = attention_apply_mask(weights, seen, added,
                                                      attention_mask_row(&in_mask, batch, head, i),
-                                                     in_mask.key, count, scale);
+                                                     in_mask.key, count);
             for (long k = 0; k < padded; k++)
                 weights[k] = exp(weights[k] - statistics[2 * row]);
             for (long k = 0; k < count; k++) {
                 const bool is_kept = !state || wf_dropout_keeps(&mask, (int64_t)row * s.keys + k);
                 const real p = product_or_zero(weights[k], statistics[2 * row + 1]);
-                const real gradient =
-                    product_or_zero(p, (is_kept ? kept_scale * d_scores[k] : 0) - mean);
+                const real gradient = product_or_zero(p, (is_kept ? d_scores[k] : 0) - mean);
                 if (d_mask)
                     d_mask[row * s.keys + k] = gradient;
                 weights[k] = is_kept ? p * kept_scale : 0;
-                d_scores[k] = gradient * scale;
+                d_scores[k] = gradient;
             }
             if (d_query)
-                attention_mix(d_query + place * s.width, d_scores, keys, count, in_key.row,
-                              s.width);
+                attention_mix(d_query + place * s.width, d_scores, keys, count, in_key.row, s.width,
+                              scale);
             if (d_key)
                 attention_spread(d_key + first_key * s.width, d_scores, own, count,
-                                 s.key_heads * s.width, s.width);
+                                 s.key_heads * s.width, s.width, scale);
             if (d_value)
                 attention_spread(d_value + first_key * s.value_width, weights, dy, count,
-                                 s.key_heads * s.value_width, s.value_width);
+                                 s.key_heads * s.value_width, s.value_width, 1);
         }
     }
 }

@@ -52,6 +52,7 @@ WF_ALWAYS_INLINE void conv_multiply(real sums[][64 / sizeof(real)], const real *
 WF_ALWAYS_INLINE void conv_finish(real *result, const real *sums, const real *bias,
                                   const real *addend, long at, long channel, long lanes, real low,
                                   real high) {
+    KEEP_AS_LOOP
     for (long o = 0; o < lanes; o++) {
         real sum = bias ? sums[o] + bias[channel + o] : sums[o];
         sum = addend ? sum + addend[at + o] : sum;

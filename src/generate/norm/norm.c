@@ -37,6 +37,40 @@ static void emit_forward(wf_generator *out, const weft_compute_context *context)
             outputs[WF_NORM_Y], SIZES(layout), a->rectified != 0);
 }
 
+static const weft_tensor *or_workspace(wf_generator *out, const weft_tensor *given,
+                                       weft_dtype dtype, int64_t count) {
+    return given ? given : wf_workspace(out, dtype, count);
+}
+
+/* Has dscale and dbias computed if they are wanted. Returns the means that dx needs, if any. For
+ * BatchNorm those follow from the same two sums. */
+static const weft_tensor *emit_sums(wf_generator *out, const weft_compute_context *context,
+                                    const weft_tensor *bias) {
+    const wf_norm_attributes *a = context->attributes;
+    const weft_tensor *const *in = context->inputs, *x = in[WF_NORM_X], *scale = in[WF_NORM_SCALE];
+    const weft_tensor *dscale = context->outputs[WF_NORM_DSCALE],
+                      *dbias = context->outputs[WF_NORM_DBIAS];
+    const wf_norm_layout layout = layout_of(context);
+    const bool needs_means = context->outputs[WF_NORM_DX] && a->fixed != WF_FIXED_ALWAYS;
+    const weft_tensor *means =
+        needs_means ? wf_workspace(out, x->dtype, 2 * wf_norm_sets(&layout)) : NULL;
+    if (means && a->kind == WEFT_BATCH_NORM) {
+        dscale = or_workspace(out, dscale, x->dtype, layout.channels);
+        dbias = or_workspace(out, dbias, x->dtype, layout.channels);
+    }
+    if (dscale || dbias)
+        WF_CALL(out, "norm_parameter_gradients", x, in[WF_NORM_DY], in[WF_NORM_STATISTICS], scale,
+                bias, dscale, dbias, wf_workspace(out, x->dtype, 2 * layout.channels),
+                SIZES(layout), a->rectified != 0);
+    if (means && a->kind == WEFT_BATCH_NORM)
+        WF_CALL(out, "norm_means_of_channels", dscale, dbias, scale, means, layout.channels,
+                wf_norm_set_size(&layout));
+    else if (means)
+        WF_CALL(out, "norm_gradient_means", x, in[WF_NORM_DY], in[WF_NORM_STATISTICS], scale, bias,
+                means, SIZES(layout), a->rectified != 0, a->kind != WEFT_RMS_NORM);
+    return means;
+}
+
 /* dx comes last, because it may overwrite x or dy. */
 static void emit_backward(wf_generator *out, const weft_compute_context *context) {
     const wf_norm_attributes *a = context->attributes;
@@ -49,14 +83,11 @@ static void emit_backward(wf_generator *out, const weft_compute_context *context
                 wf_emit_fill(out, outputs[i], 0);
         return;
     }
-    if (outputs[WF_NORM_DSCALE] || outputs[WF_NORM_DBIAS])
-        WF_CALL(out, "norm_parameter_gradients", x, in[WF_NORM_DY], in[WF_NORM_STATISTICS],
-                in[WF_NORM_SCALE], bias, outputs[WF_NORM_DSCALE], outputs[WF_NORM_DBIAS],
-                wf_workspace(out, x->dtype, 2 * layout.channels), SIZES(layout), a->rectified != 0);
+    const weft_tensor *means = emit_sums(out, context, bias);
     if (outputs[WF_NORM_DX])
-        WF_CALL(out, "norm_input_gradient", x, in[WF_NORM_DY], in[WF_NORM_STATISTICS],
+        WF_CALL(out, "norm_input_gradient", x, in[WF_NORM_DY], in[WF_NORM_STATISTICS], means,
                 in[WF_NORM_SCALE], bias, in[WF_NORM_ADDEND], outputs[WF_NORM_DX], SIZES(layout),
-                a->rectified != 0, a->kind != WEFT_RMS_NORM, a->fixed == WF_FIXED_ALWAYS);
+                a->rectified != 0);
 }
 
 static void emit_statistics(wf_generator *out, const weft_compute_context *context) {

@@ -162,29 +162,51 @@ WF_ALWAYS_INLINE real norm_term(const real *x, const real *dy, const real *stati
     return times_xhat ? g * xhat : g;
 }
 
-/* dx = (g - mean(g) - xhat * mean(g * xhat)) / sqrt(variance + epsilon) + addend, with g = dy *
- * scale. Fixed statistics leave out both means, and RMSNorm the first. dx may be x or dy. */
-static void norm_input_gradient(const real *x, const real *dy, const real *statistics,
-                                const real *scale, const real *bias, const real *addend, real *dx,
-                                norm_sizes sizes, bool rectified, bool centred, bool fixed) {
+/* means [2, sets] = each set's mean(g * xhat) and then its mean(g), with g = dy * scale. RMSNorm
+ * takes the second as 0. */
+static void norm_gradient_means(const real *x, const real *dy, const real *statistics,
+                                const real *scale, const real *bias, real *means, norm_sizes sizes,
+                                bool rectified, bool centred) {
     const long sets = sizes.samples * sizes.groups, count = norm_set_size(sizes);
     for (long set = 0; set < sets; set++) {
-        real level = 0, slope = 0;
-        if (centred && !fixed)
-            SUM_OVER(real, level, i, count,
+        real products, plain = 0;
+        SUM_OVER(real, products, i, count,
+                 norm_term(x, dy, statistics, scale, bias, sizes, rectified, set, i, true));
+        if (centred)
+            SUM_OVER(real, plain, i, count,
                      norm_term(x, dy, statistics, scale, bias, sizes, rectified, set, i, false));
-        if (!fixed)
-            SUM_OVER(real, slope, i, count,
-                     norm_term(x, dy, statistics, scale, bias, sizes, rectified, set, i, true));
-        level /= (real)count;
-        slope /= (real)count;
-        for (long i = 0; i < count; i++) {
-            const long at = norm_place(sizes, set, i);
-            real g = norm_term(x, dy, statistics, scale, bias, sizes, rectified, set, i, false);
-            if (!fixed)
-                g = g - level - norm_standardise(x[at], statistics, sizes, set) * slope;
-            g *= statistics[WF_NORM_INVERSE * sets + set];
-            dx[at] = addend ? g + addend[at] : g;
-        }
+        means[set] = products / (real)count;
+        means[sets + set] = plain / (real)count;
     }
+}
+
+/* The same means where each set is a whole channel, from the sums that are dscale and dbias. */
+static void norm_means_of_channels(const real *dscale, const real *dbias, const real *scale,
+                                   real *means, long channels, long count) {
+    for (long channel = 0; channel < channels; channel++) {
+        means[channel] = norm_affine(dscale[channel] / (real)count, scale, 0, channel);
+        means[channels + channel] = norm_affine(dbias[channel] / (real)count, scale, 0, channel);
+    }
+}
+
+/* dx = (g - mean(g) - xhat * mean(g * xhat)) / sqrt(variance + epsilon) + addend, with g = dy *
+ * scale. Fixed statistics have no `means`, and leave them out. dx may be x or dy. */
+static void norm_input_gradient(const real *x, const real *dy, const real *statistics,
+                                const real *means, const real *scale, const real *bias,
+                                const real *addend, real *dx, norm_sizes sizes, bool rectified) {
+    const long sets = sizes.samples * sizes.groups;
+    for (long row = 0; row < sizes.samples * sizes.outer; row++)
+        for (long channel = 0; channel < sizes.channels; channel++) {
+            const long set = norm_set_of(sizes, row / sizes.outer, channel);
+            const long first = (row * sizes.channels + channel) * sizes.inner;
+            for (long i = 0; i < sizes.inner; i++) {
+                const real xhat = norm_standardise(x[first + i], statistics, sizes, set);
+                const real passed = norm_gate(dy[first + i], xhat, scale, bias, channel, rectified);
+                real g = norm_affine(passed, scale, 0, channel);
+                if (means)
+                    g = g - means[sets + set] - xhat * means[set];
+                g *= statistics[WF_NORM_INVERSE * sets + set];
+                dx[first + i] = addend ? g + addend[first + i] : g;
+            }
+        }
 }

@@ -45,6 +45,7 @@ static void max_pool(const real *x, real *y, int32_t *choices, long batch, long 
                 for (long j = w.left; j < w.right; j++) {
                     const real *under = x + pool_pixel_under(&rows, &columns, w, i, j) * channels;
                     const int32_t tap = (int32_t)(i * columns.kernel + j);
+                    KEEP_AS_LOOP
                     for (long c = 0; c < channels; c++) {
                         const real next = under[c], best = y[at + c];
                         const int32_t takes = (next > best) | (next != next);
@@ -79,6 +80,7 @@ static void pool_shares(const real *source, const int32_t *choices, real *result
                     const int32_t tap = (int32_t)(i * columns.kernel + j);
                     const real *from = source + (transposed ? at : under);
                     real *to = result + (transposed ? under : at);
+                    KEEP_AS_LOOP
                     for (long c = 0; c < channels; c++) {
                         const real next = from[c];
                         to[c] += !choices ? next * share : choices[at + c] == tap ? next : 0;

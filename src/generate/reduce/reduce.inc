@@ -90,7 +90,7 @@ static void extreme_of_lines(const item *x, item *y, long outer, long length, lo
             for (long i = 0; i < inner; i++) {
                 const item next = rows[row * inner + i];
                 const bool is_better = smallest ? next < best[i] : next > best[i];
-                best[i] = is_better | item_is_nan(next) ? next : best[i];
+                best[i] = (is_better | item_is_nan(next)) ? next : best[i];
             }
     }
 }

@@ -20,10 +20,11 @@ static inline long shorter_of(long a, long b) {
             const long end_ = shorter_of(start_ + block_, whole_);                                 \
             type part_[8] = {0};                                                                   \
             for (long at_ = start_; at_ < end_; at_ += 8)                                          \
-                for (long lane_ = 0; lane_ < 8; lane_++) {                                         \
-                    const long i = at_ + lane_;                                                    \
-                    part_[lane_] += (term);                                                        \
-                }                                                                                  \
+                KEEP_AS_LOOP                                                                       \
+            for (long lane_ = 0; lane_ < 8; lane_++) {                                             \
+                const long i = at_ + lane_;                                                        \
+                part_[lane_] += (term);                                                            \
+            }                                                                                      \
             for (long lane_ = 0; lane_ < 8; lane_++)                                               \
                 sums_[lane_] += part_[lane_];                                                      \
         }                                                                                          \
@@ -39,11 +40,13 @@ WF_ALWAYS_INLINE real largest_number(const real *x, long count, long stride) {
     real lanes[8], largest = -INFINITY;
     for (long lane = 0; lane < 8; lane++)
         lanes[lane] = -INFINITY;
-    for (long at = 0; at < whole; at += 8)
+    for (long at = 0; at < whole; at += 8) {
+        KEEP_AS_LOOP
         for (long lane = 0; lane < 8; lane++) {
             const real next = x[(at + lane) * stride];
             lanes[lane] = next > lanes[lane] ? next : lanes[lane];
         }
+    }
     for (long lane = 0; lane < 8; lane++)
         largest = lanes[lane] > largest ? lanes[lane] : largest;
     for (long i = whole; i < count; i++)
@@ -54,7 +57,7 @@ WF_ALWAYS_INLINE real largest_number(const real *x, long count, long stride) {
 /* a * b, in which a zero hides an infinity or a NaN. */
 static inline real product_or_zero(real a, real b) {
     const real product = a * b;
-    return (a == 0) | (b == 0) ? 0 : product;
+    return ((a == 0) | (b == 0)) ? 0 : product;
 }
 
 WF_ALWAYS_INLINE void clear_numbers(real *x, long count) {
@@ -80,4 +83,11 @@ static inline item add_items(item a, item b) {
 #define KEEP_TRIPS_APART __asm__ __volatile__("" :)
 #else
 #define KEEP_TRIPS_APART (void)0
+#endif
+
+/* Goes before a short loop. GCC would unroll it first, and then fail to vectorise its choices. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define KEEP_AS_LOOP _Pragma("GCC unroll 1")
+#else
+#define KEEP_AS_LOOP
 #endif
