@@ -26,6 +26,7 @@ need_test_tools() {
     need g++ "${CXX:-c++}" --version
     need check pkg-config --exists check
     need python3 python3 --version
+    need tcc tcc -v
 }
 
 need_mpi() {

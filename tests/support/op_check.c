@@ -324,6 +324,39 @@ const char *op_find_fault(const op_case *row) {
     return fault;
 }
 
+/* The row's own checks vouch for the library's derivatives in f64, and for its random numbers. So
+ * those are what a runner must give. */
+static void check_runner(const op_case *row, weft_dtype dtype, op_runner *runner, unsigned edges) {
+    checker c = {op_make_problem(row, dtype), row};
+    c.problem.runner = runner;
+    c.problem.order = edges ? c.problem.order : c.problem.order > 0;
+    const op_variant variant = {"the runner", wf_isa_name(op_best_isa()), .order = c.problem.order,
+                                .runner = runner};
+    op_results found;
+    if (op_run_kept_trial(&c.problem, &variant, &found) != WEFT_OK)
+        op_fail("%s", weft_last_error());
+    const op_variant in_f64 = {.order = c.problem.order, .widened = true};
+    if (row->verify || op_run_kept_trial(&c.problem, &in_f64, &c.expected) != WEFT_OK)
+        c.expected = run(&c, &(op_variant){"the library", .order = c.problem.order});
+    if (row->reference)
+        op_expect_outputs(&c.problem.reference, &c.expected);
+    for (int k = 0; k < OP_MAX_OUTPUTS && row->verify; k++)
+        c.problem.reference.out[k].dtype = c.expected.slots[k].dtype;
+    for (int slot = 0; slot < OP_SLOTS; slot++)
+        if (found.slots[slot].data || c.expected.slots[slot].data)
+            compare(&c, &variant, &found, slot);
+    op_sweep_edges(&c.problem, edges, !is_large(&c.problem.reference));
+}
+
+const char *op_find_fault_of_runner(const op_case *row, weft_dtype dtype, op_runner *runner,
+                                    unsigned edges) {
+    *fault = '\0';
+    if (setjmp(end_of_check) == 0)
+        check_runner(row, dtype, runner, edges);
+    op_close_kept_trials();
+    return fault;
+}
+
 void op_check_row(const op_case *row) {
     ck_assert_msg(*op_find_fault(row) == '\0', "%s", fault);
 }

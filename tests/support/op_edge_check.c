@@ -156,8 +156,9 @@ void op_check_edge(op_problem *problem, const char *name, unsigned kind) {
         problem->order--;
     /* The other types have no vector kernels of their own. */
     const int best = (int)op_best_isa();
-    for (int isa = dtype == WEFT_F32 && !op_kernels_only() ? 0 : best; isa <= best; isa++) {
-        const op_variant variant = {.isa = wf_isa_name((wf_isa)isa)};
+    const bool tries_each = dtype == WEFT_F32 && !op_kernels_only() && !problem->runner;
+    for (int isa = tries_each ? 0 : best; isa <= best; isa++) {
+        const op_variant variant = {.isa = wf_isa_name((wf_isa)isa), .runner = problem->runner};
         const op_results results = run(&j, problem, variant);
         for (int slot = 0; slot < OP_SLOTS; slot++)
             if (results.slots[slot].data)

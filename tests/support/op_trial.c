@@ -21,6 +21,7 @@ typedef struct trial {
     weft_value *slots[OP_SLOTS];
     weft_executor *executor;
     weft_plan *plan;
+    void *kept_by_runner;
 } trial;
 
 static weft_status infer_copy(weft_infer_context *context) {
@@ -283,7 +284,21 @@ static void close_trial(const trial *t) {
     weft_graph_free(t->build.graph);
 }
 
-static weft_status run(const trial *t, op_results *results) {
+static weft_status run_by_runner(trial *t, op_results *results) {
+    weft_value *values[OP_SLOTS];
+    weft_tensor tensors[OP_SLOTS];
+    memcpy(values, t->slots, sizeof values);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (t->build.row->inputs[i].flags & IN_VARIABLE)
+            values[OP_VARIABLES + i] = t->build.in[i];
+    WF_TRY(t->variant->runner(t->plan, values, &t->kept_by_runner, tensors));
+    for (int slot = 0; slot < OP_SLOTS; slot++)
+        if (values[slot] && !values[slot]->is_update)
+            results->slots[slot] = to_array(tensors[slot]);
+    return WEFT_OK;
+}
+
+static weft_status run(trial *t, op_results *results) {
     *results = (op_results){0};
     WF_TRY(feed(t, t->plan, false));
     if (t->variant->inspect) {
@@ -292,6 +307,8 @@ static weft_status run(const trial *t, op_results *results) {
         t->variant->inspect(t->build.graph, t->plan);
         return WEFT_OK;
     }
+    if (t->variant->runner)
+        return run_by_runner(t, results);
     WF_TRY(weft_reset_state(t->plan)); /* the sweeps use one plan many times */
     WF_TRY(test_run(t->plan, NULL));
     for (int slot = 0; slot < OP_SLOTS; slot++)
@@ -343,7 +360,8 @@ static bool depends_only_on_feeds(const op_case *row) {
 }
 
 static bool is_like(const op_variant *a, const op_variant *b) {
-    return a->isa == b->isa && a->order == b->order && a->widened == b->widened;
+    return a->isa == b->isa && a->order == b->order && a->widened == b->widened &&
+           a->runner == b->runner;
 }
 
 weft_status op_run_kept_trial(const op_problem *problem, const op_variant *variant,

@@ -21,12 +21,19 @@ typedef struct op_results {
     double scales[OP_SLOTS];
 } op_results;
 
+/* Does what a run of the plan would, in some other way. `values` has the plan's outputs and the
+ * row's variables by slot, and `results` gets a tensor for each that is not NULL or an update.
+ * `*kept` is the runner's own, and is NULL when it first sees a plan. */
+typedef weft_status op_runner(weft_plan *plan, weft_value *const *values, void **kept,
+                              weft_tensor *results);
+
 /* A row in one dtype. Arrays that take no part have no data. */
 typedef struct op_problem {
     op_reference reference; /* with the inputs, and the outputs that they should give */
     op_array upstream[OP_MAX_OUTPUTS];
     op_array directions[OP_MAX_INPUTS]; /* for the inputs that have a gradient */
     int order;                          /* of the highest derivative to check */
+    op_runner *runner;                  /* if set, the sweeps judge it in the library's place */
 } op_problem;
 
 typedef enum op_layout { OP_DENSE, OP_PADDED, OP_TRANSPOSED, OP_SPACED } op_layout;
@@ -47,6 +54,7 @@ typedef struct op_variant {
     bool on_cpu;           /* whatever test_device() is */
     /* If set, it is shown the user's graph and the plan, which then does not run. */
     void (*inspect)(const weft_graph *graph, weft_plan *plan);
+    op_runner *runner; /* NULL: weft_run() */
 } op_variant;
 
 typedef struct op_row {
@@ -122,6 +130,11 @@ void op_check_edge(op_problem *problem, const char *name, unsigned kind);
 
 /* Puts a row through every check. */
 void op_check_row(const op_case *row);
+
+/* Checks a runner's values and gradients for a row in one dtype. If it is given kinds of edge, it
+ * also checks second derivatives and sweeps those edges. Returns what is wrong, or "". */
+const char *op_find_fault_of_runner(const op_case *row, weft_dtype dtype, op_runner *runner,
+                                    unsigned edges);
 
 /* For testing those checks: what they find wrong with a row, or "". */
 const char *op_find_fault(const op_case *row);
