@@ -50,7 +50,11 @@ static WF_DEVICE Patch scores_of(const Head &head, Memory &memory, int64_t first
 template <typename Memory>
 WF_RESIDENT_KERNEL(attend, TILE_THREADS, 2, Attention a, FaultReporter report) {
     __shared__ Memory memory;
-    const Run run(a, report);
+    /* In registers, this and all that is derived from it would stay there, and others spill. */
+    __shared__ Run run;
+    if (threadIdx.x == 0)
+        run = Run(a, report);
+    __syncthreads();
     const Share share(a.heads, a.queries);
     const Head head(a, run, share.batch, share.head);
     const int64_t row = share.row + Patch::first_row();

@@ -73,10 +73,13 @@ struct Attention {
 /* The values that change from run to run, and so are read on the device. A bad position is
  * reported, and the queries then see no keys. */
 struct Run {
-    int64_t position = 0, filled;
+    int64_t position, filled;
     wf_dropout_mask dropout;
 
-    WF_DEVICE Run(const Attention &a, FaultReporter report) : filled(a.keys), dropout(a.dropout) {
+    Run() = default;
+
+    WF_DEVICE Run(const Attention &a, FaultReporter report)
+        : position(0), filled(a.keys), dropout(a.dropout) {
         if (a.random_state)
             dropout.key = wf_stream_key(*a.random_state, a.stream);
         if (!a.position)
