@@ -40,6 +40,20 @@ WF_DEVICE void butterfly(Complex<T> *first, int m, int radix, const Complex<T> *
     }
 }
 
+/* The same for a radix of 4, which most passes have. Its roots are 1, -1 and two quarter turns, so
+ * it needs only additions, and its numbers stay in registers. */
+template <typename T>
+WF_DEVICE void butterfly_of_4(Complex<T> *first, int m, const Complex<T> *roots, int length,
+                              int twiddle) {
+    const Complex<T> a = first[0], b = first[m], c = first[2 * m], d = first[3 * m];
+    const T sign = roots[length / 4].im;
+    const Complex<T> turned = {(d.im - b.im) * sign, (b.re - d.re) * sign};
+    first[0] = (a + c) + (b + d);
+    first[m] = ((a - c) + turned) * roots[twiddle];
+    first[2 * m] = ((a + c) - (b + d)) * roots[2 * twiddle];
+    first[3 * m] = ((a - c) - turned) * roots[3 * twiddle];
+}
+
 /* A block copies a line to shared memory, and its threads share each pass's butterflies. */
 template <typename T> WF_KERNEL(transform_lines, BLOCK, wf_fft_lines lines) {
     WF_DYNAMIC_SHARED(Complex<T>, line);
@@ -57,9 +71,14 @@ template <typename T> WF_KERNEL(transform_lines, BLOCK, wf_fft_lines lines) {
         __syncthreads();
         for (int span = length; span > 1;) {
             const int radix = wf_fft_radix(span), m = span / radix;
-            for (int b = thread; b < length / radix; b += threads)
-                butterfly(line + b / m * span + b % m, m, radix, roots, length,
-                          b % m * (length / span));
+            for (int b = thread; b < length / radix; b += threads) {
+                Complex<T> *first = line + b / m * span + b % m;
+                const int twiddle = b % m * (length / span);
+                if (radix == 4)
+                    butterfly_of_4(first, m, roots, length, twiddle);
+                else
+                    butterfly(first, m, radix, roots, length, twiddle);
+            }
             __syncthreads();
             span = m;
         }
