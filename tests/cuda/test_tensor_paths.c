@@ -241,6 +241,53 @@ REPEATED_TEST(one_query_is_split_over_the_keys, WF_LENGTH(single_queries)) {
     weft_graph_free(p.graph);
 }
 
+/* ---- A whole model ---- */
+
+/* The losses of a few steps in mixed precision. On a GPU, the later steps replay a CUDA graph. */
+static weft_tensor train(const char *device, weft_dtype dtype, int steps) {
+    enum { SIDE = 3, WIDTH = 8 };
+    const weft_shape shape = WEFT_SHAPE(1, SIDE, SIDE, WIDTH);
+    weft_graph *g = weft_graph_new();
+    ASSERT_OK(weft_mixed_precision(g, dtype));
+    weft_conv_options conv = WEFT_CONV_DEFAULTS;
+    conv.channels_last = 1;
+    conv.padding[0] = conv.padding[1] = 1;
+    weft_value *x = weft_input(g, "x", WEFT_F32, shape), *y = x;
+    for (int i = 0; i < 3; i++) {
+        conv.groups = i == 1 ? WIDTH : 1;
+        y = weft_nn_conv(g, (const char *[]){"a", "b", "c"}[i], y, WIDTH, WEFT_SHAPE(3, 3), &conv);
+    }
+    y = weft_flatten(g, y, 1, 2);
+    y = weft_cast(g, weft_attention(g, y, y, y, NULL, NULL), WEFT_F32);
+    weft_value *loss = weft_mean(g, weft_square(g, weft_add_scalar(g, y, 1)), NULL);
+    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
+    sgd.learning_rate = 0.2;
+    weft_value *update = weft_sgd(g, loss, &sgd);
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.device = device;
+    weft_executor *executor = weft_executor_new(g, &options);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(loss, update), NULL);
+    const weft_tensor losses = test_zeros(WEFT_F64, WEFT_SHAPE(steps));
+    for (int i = 0; i < steps; i++) {
+        ASSERT_OK(test_run(plan, FEEDS({x, test_random(WEFT_F32, shape, -1, 1, 0)})));
+        ((double *)losses.data)[i] = test_at(test_fetch(plan, loss), 0);
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return losses;
+}
+
+REPEATED_TEST(training_in_mixed_precision_follows_the_cpu, 3) {
+    enum { STEPS = 5 };
+    const weft_dtype dtype = _i == 2 ? WEFT_BF16 : WEFT_F16;
+    setenv("WEFT_CUDA_UNPROVEN", _i ? "all" : "", 1);
+    const int64_t before = wf_sim_fragment_products();
+    const weft_tensor losses = train("cuda:0", dtype, STEPS);
+    ck_assert_int_eq(wf_sim_fragment_products() > before, _i > 0);
+    ASSERT_CLOSE(losses, train("cpu", dtype, STEPS), test_tolerance(dtype));
+    ck_assert_double_lt(test_at(losses, STEPS - 1), 0.9 * test_at(losses, 0));
+}
+
 /* ---- Choosing ---- */
 
 static const struct choice {
