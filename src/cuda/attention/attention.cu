@@ -48,7 +48,8 @@ static WF_DEVICE Patch scores_of(const Head &head, Memory &memory, int64_t first
  *
  * A block computes TILE queries by BAND columns of the result. */
 template <typename Memory>
-WF_RESIDENT_KERNEL(attend, TILE_THREADS, 2, Attention a, FaultReporter report) {
+WF_RESIDENT_KERNEL(attend, TILE_THREADS, Memory::FORWARD_BLOCKS, Attention a,
+                   FaultReporter report) {
     __shared__ Memory memory;
     /* In registers, this and all that is derived from it would stay there, and others spill. */
     __shared__ Run run;

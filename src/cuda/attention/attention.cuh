@@ -74,6 +74,8 @@ WF_DEVICE void multiply_skipping_zeros(Patch &c, const float *a, const float *b,
 }
 
 struct alignas(16) TileMemory {
+    static constexpr int FORWARD_BLOCKS = 2; /* that share a multiprocessor */
+
     float left[SLICE * PITCH], right[SLICE * PITCH];
     float weights[TILE * PITCH]; /* a row for each place along the next product's inner axis */
 

@@ -47,6 +47,9 @@ WF_DEVICE float scale_for_f16(const Patch &weights) {
 }
 
 struct TensorTileMemory {
+    /* Two would leave each thread 128 registers, and some architectures then spill a few. */
+    static constexpr int FORWARD_BLOCKS = 1;
+
     Tile<f16> left, right;
     Tile<float> sums;
     float weights_scale;

@@ -55,7 +55,7 @@ template <typename T> WF_KERNEL(unfold, BLOCK, T *to, const T *x, Patches patche
  *     x[pixel, group, channel] += from[pixel of y, group, tap, channel], for each tap on that pixel
  */
 template <typename T>
-WF_KERNEL(fold, BLOCK, T *x, const T *from, Patches patches, wf_span elements) {
+WF_RESIDENT_KERNEL(fold, BLOCK, 3, T *x, const T *from, Patches patches, wf_span elements) {
     const wf_window &window = patches.window;
     const int64_t width = patches.group_channels();
     WF_GRID_LOOP(i, elements.end - elements.begin) {
