@@ -9,6 +9,9 @@ export not_needed=77
 # These are OFF only if .ci/run was told to leave them out.
 export with_cuda=${WEFT_CI_CUDA:-ON} with_mpi=${WEFT_CI_MPI:-ON}
 
+# The suites that run again on the CUDA simulator with unproven paths on.
+export compared_with_cpu='ops/table|nn/devices|nn/mixed_precision|nn/transformer|exec/random_graphs'
+
 # install_peers REQUIREMENTS_FILE: sets $python to one that has PyTorch and those packages.
 install_peers() {
     install_torch "$PWD/build-ci/torch"

@@ -108,7 +108,9 @@ endforeach()
 
 add_library(weft_cuda MODULE ${weft_cuda_host_sources} ${objects})
 weft_configure_cuda_module(weft_cuda)
-target_link_libraries(weft_cuda PRIVATE CUDA::cudart_static CUDA::cublas)
+# libcublas needs libcublasLt, which lies beside it. Older CMakes have no target for that.
+get_filename_component(cublas_folder ${CUDA_cublas_LIBRARY} DIRECTORY)
+target_link_libraries(weft_cuda PRIVATE CUDA::cudart_static CUDA::cublas ${cublas_folder}/libcublasLt.so)
 target_link_options(weft_cuda PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(weft_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 # A program with the static library finds the module on its run path.

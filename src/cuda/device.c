@@ -1,5 +1,6 @@
 /* The module's entry: opening a GPU as a device. */
 #include "cuda/device.h"
+#include "cuda/routine/routine.h"
 
 static void close_device(wf_device *device) {
     wf_cuda_device *cuda = (wf_cuda_device *)device;
@@ -33,7 +34,9 @@ static const wf_device_functions functions = {.close = close_device,
                                               .begin_capture = wf_cuda_begin_capture,
                                               .end_capture = wf_cuda_end_capture,
                                               .replay = wf_cuda_replay,
-                                              .release_recording = wf_cuda_release_recording};
+                                              .release_recording = wf_cuda_release_recording,
+                                              .load_routine = wf_cuda_load_routine,
+                                              .launch_routine = wf_cuda_launch_routine};
 
 static const wf_primitives primitives = {wf_cuda_copy, wf_cuda_add};
 
@@ -96,12 +99,12 @@ static weft_status open_device(const wf_library *library, const wf_module_option
     if (!cuda)
         return WEFT_ERROR_MEMORY;
     const weft_device id = {WEFT_DEVICE_CUDA, options->index};
-    *cuda = (wf_cuda_device){
-        .device = {&functions, &primitives, id, WF_MAX_STREAMS, WF_CUDA_ALIGNMENT, WF_NO_ROUTINES},
-        .library = library,
-        .allocator = options->allocator,
-        .properties = {.allows_tf32 = options->allows_tf32},
-        .process = wf_process_id()};
+    *cuda = (wf_cuda_device){.device = {&functions, &primitives, id, WF_MAX_STREAMS,
+                                        WF_CUDA_ALIGNMENT, WF_ROUTINES_ON_DEVICE},
+                             .library = library,
+                             .allocator = options->allocator,
+                             .properties = {.allows_tf32 = options->allows_tf32},
+                             .process = wf_process_id()};
     const weft_status status = start(cuda);
     if (status)
         close_device(&cuda->device);

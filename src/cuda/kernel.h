@@ -44,9 +44,23 @@ typedef struct wf_cuda_kernel {
     wf_cuda_path path;
     /* Optional: as `accepts`, for a kernel that needs something of the GPU or of the options. */
     bool (*accepts_on)(const wf_cuda_properties *gpu, const wf_node *node);
+    /* Optional, for an update: see wf_kernel in exec/device.h. */
+    weft_status (*launch_together)(const weft_compute_context *const *contexts, int count);
+    /* Optional: an op whose inputs and attributes begin this op's, and whose kernel does the first
+     * part of the work when `launch` calls wf_cuda_launch_as(). The workspace is that kernel's. */
+    const char *extends;
 } wf_cuda_kernel;
 
+/* Queues the node as if it were of the op that its kernel `extends`. */
+weft_status wf_cuda_launch_as(weft_compute_context *context, const char *op);
+
+struct wf_device;
+
 const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context);
+const wf_cuda_properties *wf_cuda_properties_of_device(const struct wf_device *device);
+
+/* The status of an allocation on the device that has just failed. */
+weft_status wf_cuda_allocation_failure(const struct wf_device *device);
 
 /* WEFT_OK for cudaSuccess. Otherwise sets the last error, which names `call`. */
 weft_status wf_cuda_check(const weft_compute_context *context, cudaError_t error, const char *call);

@@ -15,20 +15,20 @@ static const wf_cuda_kernel *const families[] = {
 
 static bool can_run(const wf_cuda_kernel *kernel, const wf_cuda_properties *gpu,
                     const wf_node *node) {
-    return strcmp(kernel->op, node->op->name) == 0 && !(kernel->path & ~gpu->paths) &&
-           (!kernel->accepts || kernel->accepts(node)) &&
+    return !(kernel->path & ~gpu->paths) && (!kernel->accepts || kernel->accepts(node)) &&
            (!kernel->accepts_on || kernel->accepts_on(gpu, node));
 }
 
 /* The first unproven kernel that is on and can run the node, or else the first proven one. */
-static const wf_cuda_kernel *find_kernel(const wf_device *device, const wf_node *node) {
-    const wf_cuda_properties *gpu = &((const wf_cuda_device *)device)->properties;
+static const wf_cuda_kernel *find_kernel(const wf_device *device, const char *op,
+                                         const wf_node *node) {
+    const wf_cuda_properties *gpu = wf_cuda_properties_of_device(device);
     const wf_cuda_kernel *proven = NULL;
     if (node->op->flags & WF_OP_FROM_USER)
         return NULL;
     for (size_t family = 0; family < WF_LENGTH(families); family++) {
         for (const wf_cuda_kernel *kernel = families[family]; kernel->op; kernel++) {
-            if (!can_run(kernel, gpu, node))
+            if (strcmp(kernel->op, op) != 0 || !can_run(kernel, gpu, node))
                 continue;
             if (kernel->path != WF_CUDA_PROVEN || !gpu->paths)
                 return kernel;
@@ -38,13 +38,23 @@ static const wf_cuda_kernel *find_kernel(const wf_device *device, const wf_node 
     return proven;
 }
 
+const wf_cuda_properties *wf_cuda_properties_of_device(const wf_device *device) {
+    return &((const wf_cuda_device *)device)->properties;
+}
+
 const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context) {
     return &wf_cuda_device_of(context->queue)->properties;
 }
 
 bool wf_cuda_has_kernel(const wf_device *device, const wf_node *node) {
     /* A user's compute_cuda counts only beside its compute, as weft/op.h says. */
-    return find_kernel(device, node) || (node->op->compute && node->op->compute_cuda);
+    return find_kernel(device, node->op->name, node) ||
+           (node->op->compute && node->op->compute_cuda);
+}
+
+weft_status wf_cuda_launch_as(weft_compute_context *context, const char *op) {
+    const wf_queue *queue = context->queue;
+    return find_kernel(queue->device, op, context->node)->launch(context);
 }
 
 /* A user's kernel cannot see the status word, so the host looks for it. */
@@ -58,11 +68,13 @@ weft_status wf_cuda_choose_kernel(wf_device *device, const weft_compute_context 
                                   wf_kernel *kernel) {
     wf_cuda_queue *queue = (wf_cuda_queue *)context->queue;
     const wf_node *node = context->node;
-    const wf_cuda_kernel *own = find_kernel(device, node);
+    const wf_cuda_kernel *own = find_kernel(device, node->op->name, node);
     if (own) {
         kernel->launch = own->launch;
-        kernel->workspace_bytes = own->workspace_bytes ? own->workspace_bytes(node) : 0;
-        queue->blas[context->stream_index].wanted |= own->uses_blas;
+        kernel->launch_together = own->launch_together;
+        const wf_cuda_kernel *base = own->extends ? find_kernel(device, own->extends, node) : own;
+        kernel->workspace_bytes = base->workspace_bytes ? base->workspace_bytes(node) : 0;
+        queue->blas[context->stream_index].wanted |= base->uses_blas;
     } else if (node->op->compute_cuda) {
         kernel->launch = node->is_commit ? update_unless_failed : node->op->compute_cuda;
         kernel->workspace_bytes = node->workspace_bytes;

@@ -31,6 +31,10 @@
 #define WF_GRID_LOOP(index, count)                                                                 \
     for (int64_t index = wf::grid_thread(); index < (count); index += wf::grid_threads())
 
+/* Shares [0, count) among the threads of one block. */
+#define WF_BLOCK_LOOP(index, count)                                                                \
+    for (int64_t index = threadIdx.x; index < (count); index += blockDim.x)
+
 namespace wf {
 
 constexpr int BLOCK = 256;

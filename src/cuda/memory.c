@@ -17,6 +17,11 @@ void *wf_cuda_allocate(wf_device *device, size_t bytes) {
     return status ? NULL : memory;
 }
 
+weft_status wf_cuda_allocation_failure(const wf_device *device) {
+    const wf_cuda_device *cuda = (const wf_cuda_device *)device;
+    return cuda->faulted || wf_cuda_is_inherited(cuda) ? WEFT_ERROR_DEVICE : WEFT_ERROR_MEMORY;
+}
+
 void wf_cuda_release(wf_device *device, void *memory) {
     wf_cuda_device *cuda = (wf_cuda_device *)device;
     if (!memory)

@@ -2,7 +2,7 @@
  * for as c' = b' a'. */
 #include "cuda/product.h"
 
-#include "cuda/device.h"
+#include "cuda/blas.h"
 
 static weft_status blas_status(wf_cuda_device *cuda, cublasStatus_t status, const char *call) {
     return status == CUBLAS_STATUS_SUCCESS
@@ -87,21 +87,17 @@ static int leading_dimension(int64_t lines, int64_t line_stride, int64_t length,
                                                                                      : 0;
 }
 
-typedef struct blas_matrix {
-    cublasOperation_t operation;
-    int leading; /* 0 if cuBLAS cannot read the matrix */
-} blas_matrix;
-
-static blas_matrix describe(const wf_cuda_matrix *matrix, int64_t rows, int64_t columns) {
+wf_blas_matrix wf_describe_blas_matrix(const wf_cuda_matrix *matrix, int64_t rows,
+                                       int64_t columns) {
     const int by_rows = leading_dimension(rows, matrix->row_stride, columns, matrix->column_stride);
     if (by_rows)
-        return (blas_matrix){CUBLAS_OP_N, by_rows};
-    return (blas_matrix){
+        return (wf_blas_matrix){CUBLAS_OP_N, by_rows};
+    return (wf_blas_matrix){
         CUBLAS_OP_T, leading_dimension(columns, matrix->column_stride, rows, matrix->row_stride)};
 }
 
 bool wf_cuda_blas_reads(const wf_cuda_matrix *matrix, int64_t rows, int64_t columns) {
-    return describe(matrix, rows, columns).leading > 0 && matrix->batch_stride >= 0;
+    return wf_describe_blas_matrix(matrix, rows, columns).leading > 0 && matrix->batch_stride >= 0;
 }
 
 bool wf_cuda_blas_multiplies(const wf_cuda_product *product) {
@@ -112,7 +108,7 @@ bool wf_cuda_blas_multiplies(const wf_cuda_product *product) {
     return wf_is_float(product->dtype) && wf_cuda_blas_reads(&product->a, product->m, product->k) &&
            wf_cuda_blas_reads(&product->b, product->k, product->n) &&
            wf_cuda_blas_reads(&product->c, product->m, product->n) &&
-           describe(&product->c, product->m, product->n).operation == CUBLAS_OP_N;
+           wf_describe_blas_matrix(&product->c, product->m, product->n).operation == CUBLAS_OP_N;
 }
 
 bool wf_cuda_blas_has_type(const weft_compute_context *context, weft_dtype dtype) {
@@ -121,14 +117,14 @@ bool wf_cuda_blas_has_type(const weft_compute_context *context, weft_dtype dtype
                               : wf_is_float(dtype);
 }
 
-static cudaDataType data_type(weft_dtype dtype) {
+cudaDataType wf_blas_type(weft_dtype dtype) {
     return dtype == WEFT_F64   ? CUDA_R_64F
            : dtype == WEFT_F32 ? CUDA_R_32F
            : dtype == WEFT_F16 ? CUDA_R_16F
                                : CUDA_R_16BF;
 }
 
-static cublasComputeType_t compute_type(const wf_cuda_device *cuda, weft_dtype dtype) {
+cublasComputeType_t wf_blas_compute_type(const wf_cuda_device *cuda, weft_dtype dtype) {
     if (dtype == WEFT_F64)
         return CUBLAS_COMPUTE_64F;
     return dtype == WEFT_F32 && cuda->properties.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -144,13 +140,14 @@ weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_
         return WF_CUDA_FAIL(cuda, WEFT_ERROR_UNSUPPORTED, "%s",
                             handle ? "cuBLAS cannot take a product of this type, size or layout"
                                    : "the kernel does not declare uses_blas");
-    const blas_matrix a = describe(&p->a, p->m, p->k), b = describe(&p->b, p->k, p->n);
-    const int c_leading = describe(&p->c, p->m, p->n).leading;
+    const wf_blas_matrix a = wf_describe_blas_matrix(&p->a, p->m, p->k),
+                         b = wf_describe_blas_matrix(&p->b, p->k, p->n);
+    const int c_leading = wf_describe_blas_matrix(&p->c, p->m, p->n).leading;
     const bool wide = p->dtype == WEFT_F64;
     const void *alpha = wide ? (const void *)&doubles[1] : &singles[1];
     const void *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
-    const cudaDataType type = data_type(p->dtype), c_type = data_type(p->c_dtype);
-    const cublasComputeType_t compute = compute_type(cuda, p->dtype);
+    const cudaDataType type = wf_blas_type(p->dtype), c_type = wf_blas_type(p->c_dtype);
+    const cublasComputeType_t compute = wf_blas_compute_type(cuda, p->dtype);
     cublasStatus_t status;
     if (p->batches == 1)
         status = cublasGemmEx(handle, b.operation, a.operation, (int)p->n, (int)p->m, (int)p->k,

@@ -35,6 +35,29 @@ bool wf_cuda_blas_has_type(const weft_compute_context *context, weft_dtype dtype
 
 weft_status wf_cuda_multiply(const weft_compute_context *context, const wf_cuda_product *product);
 
+/* The GELU is the tanh form. Its backward multiplies the product by GELU's derivative. */
+typedef enum wf_cuda_activation {
+    WF_CUDA_NO_ACTIVATION,
+    WF_CUDA_RELU,
+    WF_CUDA_GELU,
+    WF_CUDA_GELU_BACKWARD
+} wf_cuda_activation;
+
+/* c = activation(a b + addend + bias), or else c = a b with `sums`. Any pointer may be NULL. */
+typedef struct wf_cuda_epilogue {
+    const void *addend, *bias; /* like c; of n elements */
+    wf_cuda_activation activation;
+    const void *gelu_input; /* dense, m by n: the GELU stores it, and its backward reads it */
+    const void *sums;       /* gets the sum of a along k, or that of b */
+    bool sums_a;
+} wf_cuda_epilogue;
+
+/* Has cuBLASLt compute it all in one call, if that path is on and offers an algorithm. Otherwise it
+ * queues nothing, and clears `is_done`. */
+weft_status wf_cuda_try_epilogue(const weft_compute_context *context,
+                                 const wf_cuda_product *product, const wf_cuda_epilogue *epilogue,
+                                 bool *is_done);
+
 #ifdef __cplusplus
 }
 #endif

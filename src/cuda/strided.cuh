@@ -25,6 +25,31 @@ inline bool is_contiguous(const wf_loop &loop) {
     return contiguous;
 }
 
+/* Whether the loop's rows divide into packs of that many elements, each of which is aligned or one
+ * repeated element. */
+inline bool divides_into_packs(const wf_loop &loop, const weft_tensor *const *operands,
+                               int64_t pack) {
+    bool fits = loop.dims[loop.rank - 1] % pack == 0;
+    for (int operand = 0; operand < loop.operand_count; operand++) {
+        const int64_t step = wf_run_stride(&loop, operand);
+        if (step == 0)
+            continue;
+        fits = fits && step == 1 && fits_packs<uint8_t>(0, operands[operand]->data);
+        for (int axis = 0; axis < loop.rank - 1; axis++)
+            fits = fits && loop.strides[operand][axis] % pack == 0;
+    }
+    return fits;
+}
+
+/* The loop whose items are those packs. Its strides still count elements. */
+inline wf_loop in_packs(wf_loop loop, int64_t pack) {
+    loop.count /= pack;
+    loop.dims[loop.rank - 1] /= pack;
+    for (int operand = 0; operand < loop.operand_count; operand++)
+        loop.strides[operand][loop.rank - 1] *= pack;
+    return loop;
+}
+
 /* Most indices fit in 32 bits, where division costs a fraction as much. */
 WF_DEVICE int64_t quotient(int64_t dividend, int64_t divisor) {
     return (dividend | divisor) >> 32 ? dividend / divisor

@@ -32,6 +32,9 @@ typedef struct wf_kernel {
     /* Enqueues on context->stream. In a commit node, nothing may be written once the status word
      * is set. */
     weft_status (*launch)(weft_compute_context *context);
+    /* Optional, for an update with no workspace: enqueues several steps that have this same
+     * function, and of which none writes a variable that another reads or writes. */
+    weft_status (*launch_together)(const weft_compute_context *const *contexts, int count);
     size_t workspace_bytes; /* in the arena */
     size_t scratch_bytes;   /* of the calling thread, for a kernel that runs on the host */
     bool on_host;           /* a fallback through explicit copies; the report counts these */

@@ -56,9 +56,10 @@ typedef struct wf_step {
     const wf_loop_steps *within;   /* the innermost loop whose entry and exit it lies between */
     /* A routine runs in place of this step and its followers, or of the trips that it enters. */
     const wf_routine *routine;
-    void *loaded_routine; /* its copy on a device that is not the host */
+    void *loaded_routine;                  /* its copy on a device that is not the host */
+    const weft_compute_context **together; /* or else: for this step's and its followers' launch */
     int32_t followers;
-    bool is_joined; /* to the routine of an earlier step */
+    bool is_joined; /* to the routine or the launch of an earlier step */
 } wf_step;
 
 /* A piece of the arena. Values that overwrite each other in place share one. */
@@ -196,6 +197,18 @@ static inline wf_place *wf_place_of(const wf_program *program, const weft_value 
 static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
     const wf_step *done = &program->steps[step];
     return done->enters ? done->enters->exit : step + 1 + done->followers;
+}
+
+/* Runs a step's routine for the first of the trips, or more. `made` gets how many. */
+static inline weft_status wf_run_routine(const wf_program *program, const wf_step *step,
+                                         const wf_trips *trips, int64_t *made) {
+    if (!step->loaded_routine) {
+        *made = program->graph->routines->run(step->routine, &program->plan->cpu, trips);
+        return WEFT_OK;
+    }
+    *made = trips->count;
+    return program->plan->executor->device->functions->launch_routine(&step->context, step->routine,
+                                                                      step->loaded_routine, trips);
 }
 
 /* Whether its memory is the executor's, or else published. */

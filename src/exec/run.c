@@ -110,8 +110,28 @@ weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread) {
 static weft_status launch(wf_step *step) {
     const wf_node *node = step->context.node;
     const uint64_t failures = node->op->flags & WF_OP_FROM_USER ? wf_failure_count() : UINT64_MAX;
-    const weft_status status = step->kernel.launch(&step->context);
+    const weft_status status =
+        step->together ? step->kernel.launch_together(step->together, step->followers + 1)
+                       : step->kernel.launch(&step->context);
     return status ? wf_callback_outcome(node, status, failures) : WEFT_OK;
+}
+
+/* Steps that run as one are on one stream. They wait together, and record their events together. */
+static weft_status wait_for_events(wf_queue *queue, const wf_step *first) {
+    for (const wf_step *step = first; step <= first + first->followers; step++)
+        for (int other = 0; other < WF_MAX_STREAMS; other++)
+            if (step->waits[other] != WF_NONE)
+                WF_TRY(queue->device->functions->wait(queue, step->context.stream_index,
+                                                      step->waits[other]));
+    return WEFT_OK;
+}
+
+static weft_status record_events(wf_queue *queue, const wf_step *first) {
+    for (const wf_step *step = first; step <= first + first->followers; step++)
+        if (step->event != WF_NONE)
+            WF_TRY(
+                queue->device->functions->record(queue, step->context.stream_index, step->event));
+    return WEFT_OK;
 }
 
 static wf_range_runner start_range;
@@ -119,24 +139,21 @@ static wf_range_runner start_range;
 // NOLINTNEXTLINE(misc-no-recursion): once for each level of loops, which is bounded
 static weft_status enqueue_range(const wf_program *program, wf_queue *queue, int32_t begin,
                                  int32_t end) {
-    const wf_device_functions *device = queue->device->functions;
-    for (wf_step *step = program->steps + begin; step < program->steps + end; step++) {
-        const int stream = step->context.stream_index;
-        for (int other = 0; program->event_count && other < WF_MAX_STREAMS; other++)
-            if (step->waits[other] != WF_NONE)
-                WF_TRY(device->wait(queue, stream, step->waits[other]));
+    for (wf_step *step = program->steps + begin; step < program->steps + end;
+         step += 1 + step->followers) {
+        if (program->event_count)
+            WF_TRY(wait_for_events(queue, step));
         if (step->enters) {
             WF_TRY(wf_run_loop(program, queue, step->enters, start_range));
             step = program->steps + step->enters->exit - 1;
         } else if (step->routine) {
-            program->graph->routines->run(step->routine, queue->cpu, &(wf_trips){.count = 1});
-            step += step->followers;
+            WF_TRY(wf_run_routine(program, step, &(wf_trips){.count = 1}, &(int64_t){0}));
         } else if (step->context.node) {
             WF_TRY(launch(step));
         }
         WF_TRY(wf_check_cancelled(program->plan));
-        if (step->event != WF_NONE)
-            WF_TRY(device->record(queue, stream, step->event));
+        if (program->event_count)
+            WF_TRY(record_events(queue, step));
     }
     return WEFT_OK;
 }

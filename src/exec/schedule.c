@@ -58,6 +58,18 @@ static wf_clock dependencies_of(const scheduler *s, const wf_node *node) {
     return needs;
 }
 
+static bool is_small(const wf_node *node) {
+    return node && node->outputs[0] &&
+           wf_count(wf_shape_of(node->outputs[0])) <= WF_MOST_LONE_ELEMENTS;
+}
+
+/* A routine can join only steps of one stream. */
+static bool may_join_last_step(const scheduler *s, const wf_node *node) {
+    const wf_step *last = &s->program->steps[s->program->step_count - 1];
+    return s->program->graph->routines && s->device->routines == WF_ROUTINES_ON_DEVICE &&
+           is_small(node) && is_small(last->context.node) && !s->program->plan->collective;
+}
+
 /* A node continues the stream of a step that it needs, if that step is still the stream's last,
  * because that takes no event. Otherwise it starts a branch on the stream that has been idle
  * longest. */
@@ -65,6 +77,8 @@ static int choose_stream(const scheduler *s, const wf_node *node, const wf_clock
     const int last = s->device->stream_count - 1;
     if (wf_internals_of(node->op).agree)
         return last;
+    if (last > 0 && may_join_last_step(s, node))
+        return s->program->steps[s->program->step_count - 1].context.stream_index;
     int continued = WF_NONE, idlest = 0;
     for (int stream = 0; stream < last + !s->program->plan->collective; stream++) {
         const int32_t newest = s->newest.streams[stream];
@@ -153,10 +167,14 @@ static weft_status schedule_node(scheduler *s, const wf_node *node, bool may_bra
         s->last_side_effect = index;
 
     WF_TRY(fill_context(s->program, node, &step->context));
-    if (node->op->flags & WF_OP_ANY_DEVICE)
+    if (node->op->flags & WF_OP_ANY_DEVICE) {
         step->kernel.launch = node->op->compute;
-    else if (s->device->functions->choose_kernel(s->device, &step->context, &step->kernel) ||
-             wf_check_workspace(step->kernel.workspace_bytes))
+        /* A GPU may have a better kernel than the copies and additions that serve every device. */
+        if (wf_is_host(s->device) || !s->device->functions->has_kernel(s->device, node))
+            return WEFT_OK;
+    }
+    if (s->device->functions->choose_kernel(s->device, &step->context, &step->kernel) ||
+        wf_check_workspace(step->kernel.workspace_bytes))
         return wf_fail_at(node);
     return WEFT_OK;
 }
@@ -228,6 +246,47 @@ static weft_status schedule_loop(scheduler *s, wf_body *body, phase wanted) {
     return WEFT_OK;
 }
 
+/* ---- Updates that share a launch ---- */
+
+static bool writes_input_of(const wf_node *writer, const wf_node *other) {
+    for (int i = 0; i < writer->input_count; i++)
+        for (int k = 0; (writer->uses[i] & WEFT_USE_UPDATE) && k < other->input_count; k++)
+            if (wf_reads_input(other, k) &&
+                wf_root_of(other->inputs[k]) == wf_root_of(writer->inputs[i]))
+                return true;
+    return false;
+}
+
+static bool can_share_launch(const wf_step *first, const wf_step *next) {
+    bool can = next->kernel.launch_together == first->kernel.launch_together;
+    for (const wf_step *step = first; can && step < next; step++)
+        can = !writes_input_of(step->context.node, next->context.node) &&
+              !writes_input_of(next->context.node, step->context.node);
+    return can;
+}
+
+/* Every norm ends a step with an update of a few numbers, which would each take a launch. */
+static weft_status join_updates(const wf_program *program) {
+    enum { MOST_JOINED = 64 };
+    const wf_step *end = program->steps + program->step_count;
+    for (wf_step *first = program->steps + program->first_commit_step; first < end;
+         first += 1 + first->followers) {
+        while (first->kernel.launch_together && first + first->followers + 1 < end &&
+               first->followers + 1 < MOST_JOINED &&
+               can_share_launch(first, first + first->followers + 1))
+            first[++first->followers].is_joined = true;
+        if (first->followers == 0)
+            continue;
+        first->together =
+            wf_program_allocate(program, (size_t)first->followers + 1, sizeof *first->together);
+        if (!first->together)
+            return WEFT_ERROR_MEMORY;
+        for (int32_t i = 0; i <= first->followers; i++)
+            first->together[i] = &first[i].context;
+    }
+    return WEFT_OK;
+}
+
 /* ---- Phases ---- */
 
 // NOLINTNEXTLINE(misc-no-recursion): as above
@@ -278,5 +337,6 @@ weft_status wf_schedule(wf_program *program) {
     program->folded_steps = program->step_count;
     WF_TRY(schedule_phase(&s, MAIN));
     program->first_commit_step = program->step_count;
-    return schedule_phase(&s, COMMIT);
+    WF_TRY(schedule_phase(&s, COMMIT));
+    return program->plan->options.check_finite ? WEFT_OK : join_updates(program);
 }

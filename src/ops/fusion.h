@@ -55,6 +55,10 @@ extern const weft_op wf_fused_matmul_op, wf_matmul_pack_op;
 weft_status wf_fuse_matmul(weft_rewrite_context *context);
 void wf_fuse_into_matmul(weft_rewrite_context *context); /* for an elementwise node */
 
+/* ---- matmul/bias_gradient.c ---- */
+
+weft_status wf_fuse_bias_gradient(weft_rewrite_context *context); /* for a product or a reduction */
+
 /* ---- conv/fusion.c ---- */
 
 extern const weft_op wf_fused_conv_op;

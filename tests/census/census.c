@@ -12,7 +12,7 @@
 #include "graph/node.h"
 
 typedef struct row {
-    weft_status (*launch)(weft_compute_context *context);
+    wf_kernel kernel; /* as the device chose it */
     wf_sim_census counts;
     int64_t least_bytes;
 } row;
@@ -31,9 +31,19 @@ static row *row_of(const weft_compute_context *context) {
 static weft_status launch_counted(weft_compute_context *context) {
     row *own = row_of(context);
     wf_sim_census *outer = wf_sim_count_into(&own->counts);
-    const weft_status status = own->launch(context);
+    const weft_status status = own->kernel.launch(context);
     wf_sim_count_into(outer);
     own->least_bytes += (int64_t)wf_least_bytes(context);
+    return status;
+}
+
+static weft_status launch_together_counted(const weft_compute_context *const *contexts, int count) {
+    row *own = row_of(contexts[0]);
+    wf_sim_census *outer = wf_sim_count_into(&own->counts);
+    const weft_status status = own->kernel.launch_together(contexts, count);
+    wf_sim_count_into(outer);
+    for (int i = 0; i < count; i++)
+        own->least_bytes += (int64_t)wf_least_bytes(contexts[i]);
     return status;
 }
 
@@ -81,7 +91,8 @@ static weft_status count_step(workload *w, wf_sim_census *outside) {
     wrapped.launch_routine = launch_routine_counted;
     w->executor->device->functions = &wrapped;
     for (int32_t i = 0; i < program->step_count; i++) {
-        rows[i].launch = program->steps[i].kernel.launch;
+        rows[i].kernel = program->steps[i].kernel;
+        program->steps[i].kernel.launch_together = launch_together_counted;
         program->steps[i].kernel.launch = launch_counted;
     }
     wf_sim_count_into(outside);

@@ -2,54 +2,14 @@
 #include <algorithm>
 #include <cstring>
 
-#include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "cuda_sim/sim.h"
+#include "cuda_sim/blas.h"
 
 using namespace wf_sim;
 
-struct cublasContext {
-    int device;
-    cudaStream_t stream;
-    void *workspace;
-    size_t workspace_bytes;
-    cublasMath_t math;
-};
-
-namespace {
-
-struct Matrix {
-    const char *data;
-    cudaDataType type;
-    bool transposed;
-    int64_t rows, columns; /* after transposing */
-    int64_t leading, stride;
-
-    int64_t element_bytes() const {
-        return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
-    }
-    int64_t stored_rows() const {
-        return transposed ? columns : rows;
-    }
-    const char *at(int64_t batch, int64_t row, int64_t column) const {
-        const int64_t within = transposed ? column + row * leading : row + column * leading;
-        return data + (batch * stride + within) * element_bytes();
-    }
-    bool is_valid() const {
-        return leading >= std::max<int64_t>(1, stored_rows()) &&
-               (uintptr_t)data % (uintptr_t)element_bytes() == 0;
-    }
-};
-
-struct Product {
-    Matrix a, b, c;
-    int64_t batches;
-    double alpha, beta;
-    bool tf32;
-    const void *workspace;
-};
+namespace wf_sim {
 
 double load(const char *address, cudaDataType type, bool tf32) {
     if (type == CUDA_R_64F)
@@ -93,29 +53,38 @@ template <typename Real> std::vector<Real> gather(const Matrix &matrix, int64_t 
     return dense;
 }
 
-template <typename Real> void multiply(const Product &product, int64_t batch) {
-    const Matrix &c = product.c;
+template <typename Real> std::vector<Real> plain_product(const Product &product, int64_t batch) {
     const std::vector<Real> a = gather<Real>(product.a, batch, product.tf32);
     const std::vector<Real> b = gather<Real>(product.b, batch, product.tf32);
-    const size_t m = (size_t)c.rows, k = (size_t)product.a.columns;
+    const size_t m = (size_t)product.c.rows, n = (size_t)product.c.columns;
+    const size_t k = (size_t)product.a.columns;
+    std::vector<Real> sums(m * n);
+    for (size_t column = 0; column < n; column++)
+        for (size_t inner = 0; inner < k; inner++)
+            for (size_t row = 0; row < m; row++)
+                sums[column * m + row] += a[inner * m + row] * b[column * k + inner];
+    return sums;
+}
+
+template std::vector<float> plain_product(const Product &, int64_t);
+
+template <typename Real> void multiply(const Product &product, int64_t batch) {
+    const Matrix &c = product.c;
+    const std::vector<Real> sums = plain_product<Real>(product, batch);
     if (product.beta != 0)
         touch_matrix(c, batch, Access::read);
     touch_matrix(c, batch, Access::write);
-    std::vector<Real> sums(m);
-    for (size_t column = 0; column < (size_t)c.columns; column++) {
-        std::fill(sums.begin(), sums.end(), 0);
-        for (size_t inner = 0; inner < k; inner++)
-            for (size_t row = 0; row < m; row++)
-                sums[row] += a[inner * m + row] * b[column * k + inner];
-        for (size_t row = 0; row < m; row++) {
-            char *address = (char *)c.at(batch, (int64_t)row, (int64_t)column);
+    for (int64_t column = 0; column < c.columns; column++) {
+        for (int64_t row = 0; row < c.rows; row++) {
+            char *address = (char *)c.at(batch, row, column);
             const double old = product.beta == 0 ? 0 : load(address, c.type, false);
-            store(address, c.type, product.alpha * sums[row] + product.beta * old);
+            store(address, c.type,
+                  product.alpha * sums[size_t(column * c.rows + row)] + product.beta * old);
         }
     }
 }
 
-void run_product(const Product &product) {
+static void run_product(const Product &product) {
     if (product.workspace) /* enough to expose two streams that share one */
         touch(product.workspace, 1, Access::write);
     for (int64_t batch = 0; batch < product.batches; batch++)
@@ -147,13 +116,8 @@ cublasStatus_t begin_blas_call(const char *name, bool has_handle) {
                                               : CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
-#define BLAS_CALL(handle)                                                                          \
-    const auto held = lock();                                                                      \
-    if (const cublasStatus_t status = begin_blas_call(__func__, (handle) != nullptr))              \
-    return status
-
-cublasStatus_t submit_product(cublasHandle_t handle, Product product, const void *alpha,
-                              const void *beta, cublasComputeType_t compute) {
+static cublasStatus_t submit_product(cublasHandle_t handle, Product product, const void *alpha,
+                                     const void *beta, cublasComputeType_t compute) {
     const Matrix &a = product.a, &b = product.b, &c = product.c;
     if (std::min({c.rows, c.columns, a.columns, product.batches}) < 0 || !alpha || !beta ||
         !a.is_valid() || !b.is_valid() || !c.is_valid())
@@ -180,7 +144,7 @@ cublasStatus_t submit_product(cublasHandle_t handle, Product product, const void
                : CUBLAS_STATUS_SUCCESS;
 }
 
-} // namespace
+} // namespace wf_sim
 
 const char *cublasGetStatusString(cublasStatus_t status) {
     return status == CUBLAS_STATUS_ALLOC_FAILED ? "the resource allocation failed"

@@ -25,6 +25,9 @@ void wf_sim_set_multiprocessors(int count);
 /* The default is 80, for sm_80. */
 void wf_sim_set_capability(int capability);
 
+/* Whether cuBLASLt has an algorithm for a product that its rules allow. The default is true. */
+void wf_sim_offer_epilogues(bool offers);
+
 /* cudaMalloc fails once this much device memory would be in use. */
 void wf_sim_set_memory_limit(size_t bytes);
 size_t wf_sim_memory_in_use(void);

@@ -358,7 +358,7 @@ TEST(recompute_keeps_memory_near_the_square_root_of_the_length) {
 TEST(a_profile_covers_a_loop) {
     static char profile[1 << 15];
     report_on_lstm(12, false, profile, sizeof profile);
-    ck_assert_ptr_nonnull(strstr(profile, test_device_is_cpu() ? "loop_routine" : "loop_slice"));
+    ck_assert_ptr_nonnull(strstr(profile, "loop_routine"));
 }
 
 TEST(a_drawing_has_a_box_round_each_body) {

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "exec/program.h"
 #include "ops/loop/loop.h"
-#include "ops/routine/instructions.h"
+#include "ops/routine/cpu.h"
 #include "support/fixtures.h"
 
 enum { POOL = 16, SOURCES = 5, RESULTS = 3 + SOURCES };
@@ -126,13 +126,12 @@ typedef struct outcome {
 static outcome run(const weft_graph *g, weft_mode mode, weft_values values, wf_isa isa, int threads,
                    uint64_t disabled_rewrites) {
     weft_executor_options on = WEFT_EXECUTOR_DEFAULTS;
-    on.device = "cpu";
     on.isa = wf_isa_name(isa);
     on.threads = threads;
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
     options.disabled_rewrites = disabled_rewrites;
     options.guard_buffers = threads > 1;
-    weft_executor *executor = weft_executor_new(g, &on);
+    weft_executor *executor = test_executor(g, &on);
     weft_plan *plan = weft_compile(executor, mode, values, &options);
     ASSERT_OK(test_run(plan, NULL));
     outcome made = {test_fetch_all(plan, values), 0};
@@ -157,7 +156,7 @@ static void compare(maker m, weft_mode mode) {
     const outcome stepwise = run(m.g, mode, values, best, 1, WEFT_REWRITE_LOOPS);
     ck_assert_int_eq(stepwise.routines, 0);
     outcome joined = {0};
-    for (int isa = WF_ISA_BASELINE; isa <= (int)best; isa++) {
+    for (int isa = test_device_is_cpu() ? WF_ISA_BASELINE : (int)best; isa <= (int)best; isa++) {
         joined = run(m.g, mode, values, (wf_isa)isa, 1, 0);
         ck_assert(joined.routines > 0 || m.mixes_rows);
         for (size_t i = 0; i < values.count; i++)
@@ -169,7 +168,12 @@ static void compare(maker m, weft_mode mode) {
     weft_graph_free(m.g);
 }
 
-REPEATED_TEST(random_bodies_match_their_steps, 60) {
+/* How often to repeat a test of something that only the CPU's routines have. */
+static int only_on_cpu(int count) {
+    return test_device_is_cpu() ? count : 0;
+}
+
+REPEATED_TEST(random_bodies_match_their_steps, test_device_is_cpu() ? 60 : 8) {
     static const int64_t widths[] = {1, 3, 8, 13, 16, 24, 33, 48}, rows[] = {1, 1, 2, 4, 7, 21};
     maker m = {.seed = (uint64_t)_i + 1, .mixes_rows = _i % 3 == 0};
     m.trips = 1 + choose(&m, 5);
@@ -179,14 +183,14 @@ REPEATED_TEST(random_bodies_match_their_steps, 60) {
 }
 
 /* The trips are made in several calls, and there is enough work to share among threads. */
-REPEATED_TEST(long_loops_match_their_steps, 4) {
+REPEATED_TEST(long_loops_match_their_steps, only_on_cpu(4)) {
     const maker m = {.seed = (uint64_t)_i + 100, .trips = 300, .rows = 13, .width = 21};
     compare(m, _i % 2 ? WEFT_TRAIN : WEFT_INFER);
 }
 
 /* h = tanh(h w + x[t]) for so many rows that a call must stop short of the last trip, since it
  * cannot be cancelled. */
-REPEATED_TEST(a_large_batch_makes_fewer_trips_in_a_call, 2) {
+REPEATED_TEST(a_large_batch_makes_fewer_trips_in_a_call, only_on_cpu(2)) {
     enum { TRIPS = 70, ROWS = 256, WIDTH = 64 };
     maker m = {.g = weft_graph_new()};
     weft_value *x = random_variable(&m, "x", WEFT_SHAPE(TRIPS, WIDTH), 1);
@@ -227,7 +231,7 @@ static int count_kept_sums(const weft_graph *g, weft_value *y) {
 
 /* h = tanh(sin(h) u + h w + b) for one row. The two products share their registers, tile by tile.
  * The last reader of sin(h) is the first product, and the sum must not take its room. */
-REPEATED_TEST(a_sum_of_products_matches_its_steps, 6) {
+REPEATED_TEST(a_sum_of_products_matches_its_steps, only_on_cpu(6)) {
     static const int64_t widths[] = {17, 40, 64, 100, 131, 203};
     const int64_t width = widths[_i];
     const double size = 0.6 / sqrt((double)width);
@@ -275,7 +279,7 @@ TEST(a_gradient_keeps_no_stack_of_a_gate) {
 
 /* A routine has a sigmoid and a tanh of its own, which must be as accurate as the ops'. Adding the
  * carry, which is 0, keeps them in the loop. */
-REPEATED_TEST(activations_are_within_4_ulp, 2) {
+REPEATED_TEST(activations_are_within_4_ulp, only_on_cpu(2)) {
     enum { TRIPS = 2000, WIDTH = 50 };
     static const float edges[] = {0, INFINITY, -INFINITY, NAN, 1e-30F, -88, -200, 1e30F};
     const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(TRIPS, WIDTH), -1, 1, 1);
@@ -311,7 +315,7 @@ REPEATED_TEST(activations_are_within_4_ulp, 2) {
 
 /* Its stacks are over 8 MB, so they are written past the cache, and its input product stays inside.
  */
-TEST(a_very_long_loop_matches_its_steps) {
+REPEATED_TEST(a_very_long_loop_matches_its_steps, only_on_cpu(1)) {
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(1025, 5, 1), -1, 1, 1)), *dx;
     weft_value *y = weft_nn_lstm(g, "lstm", x, 64, NULL, NULL, NULL);

@@ -1,21 +1,11 @@
 /* Elementwise functions and casts. Those that models spend their time in move 128 bits at a time.
  * One kernel for each working type takes every other function, type and layout. */
 #include "cuda/any_element.cuh"
+#include "cuda/elementwise/functions.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/strided.cuh"
 #include "ops/elementwise/elementwise.h"
-#include "ops/elementwise/formulas.h"
 
 using namespace wf;
-
-/* The functions that apply_packed() takes. Listing one here only makes it faster, at the price of
- * 20 more copies of its formula in the module. It must not have a third operand or a beta. */
-/* clang-format off */
-#define PACKED_FUNCTIONS(F)                                                                        \
-    F(ADD) F(SUB) F(MUL) F(DIV) F(ADD_SCALAR) F(MUL_SCALAR) F(NEG) F(SQUARE) F(EXP)                \
-    F(RELU) F(SIGMOID) F(TANH) F(GELU) F(GELU_TANH) F(SILU) F(SWIGLU)                              \
-    F(RELU_BACKWARD) F(SCALED_TANH_BACKWARD) F(GELU_BACKWARD) F(GELU_TANH_BACKWARD) F(SILU_BACKWARD)
-/* clang-format on */
 
 namespace {
 
@@ -23,53 +13,6 @@ struct Operands {
     const void *data[WF_MAX_OPERANDS]; /* NULL beyond the function's own */
     weft_dtype dtypes[WF_MAX_OPERANDS];
 };
-
-template <typename Number> struct Formula {
-    wf_function function;
-    Number alpha, beta;
-
-    WF_DEVICE Number operator()(Number a, Number b, Number c) const {
-        if constexpr (std::is_integral_v<Number>)
-            return wf_integer_formula(function, a, b, c, alpha, beta);
-        else
-            return wf_real_formula(function, a, b, c, alpha, beta);
-    }
-};
-
-/* The formulas by name, so that choosing one compiles none of the others. */
-template <wf_function> WF_DEVICE float formula(float a, float b, float c, float alpha, float beta);
-
-using wf_real = float;
-#define REAL(formula) y = (float)(formula);
-#define FUNCTION(id, name, operands, parameters, traits, ...)                                      \
-    template <>                                                                                    \
-    [[maybe_unused]] WF_DEVICE float formula<WF_FN_##id>(                                          \
-        [[maybe_unused]] float a, [[maybe_unused]] float b, [[maybe_unused]] float c,              \
-        [[maybe_unused]] float alpha, [[maybe_unused]] float beta) {                               \
-        float y = 0;                                                                               \
-        __VA_ARGS__ return y;                                                                      \
-    }
-#include "ops/elementwise/table.h"
-
-template <wf_function function, typename T>
-WF_DEVICE Pack<T> apply_to_pack(Pack<T> a, const Pack<T> &b, float alpha) {
-#pragma unroll
-    for (int i = 0; i < PACK<T>; i++)
-        a[i] = formula<function>(a[i], b[i], 0, alpha, 0);
-    return a;
-}
-
-/* An operand that repeats along the rows gives one element for the whole pack. */
-template <typename T> WF_DEVICE Pack<T> load_operand(const T *data, int64_t at, bool repeats) {
-    if (!repeats)
-        return load_pack<PACK<T>>(data, at);
-    const float element = load(data, at);
-    Pack<T> pack;
-#pragma unroll
-    for (int i = 0; i < PACK<T>; i++)
-        pack[i] = element;
-    return pack;
-}
 
 } // namespace
 
@@ -79,17 +22,9 @@ WF_KERNEL(apply_packed, BLOCK, T *result, const T *as, const T *bs, wf_loop pack
           bool b_repeats, wf_function function, float alpha) {
     WF_GRID_LOOP(i, packs.count) {
         const Offsets<2> at = offsets_of<2>(packs, i);
-        Pack<T> a = load_operand(as, at[0], a_repeats);
-        const Pack<T> b = bs ? load_operand(bs, at[1], b_repeats) : a;
-        switch (function) {
-#define PACKED_CASE(id)                                                                            \
-    case WF_FN_##id:                                                                               \
-        a = apply_to_pack<WF_FN_##id>(a, b, alpha);                                                \
-        break;
-            PACKED_FUNCTIONS(PACKED_CASE)
-        default:
-            break;
-        }
+        Pack<T> a = load_operand<PACK<T>>(as, at[0], a_repeats);
+        const Pack<T> b = bs ? load_operand<PACK<T>>(bs, at[1], b_repeats) : a;
+        apply_if_packed(function, &a, b, alpha);
         store_pack(result, i * PACK<T>, a);
     }
 }
@@ -141,28 +76,6 @@ bool is_f32_or_half(weft_dtype dtype) {
 bool has_packed_form(wf_function function) {
 #define IS_FUNCTION(id) || function == WF_FN_##id
     return false PACKED_FUNCTIONS(IS_FUNCTION);
-}
-
-/* Whether the loop's rows divide into packs, each of which is aligned or one repeated element. */
-bool divides_into_packs(const weft_compute_context *context, const wf_loop &loop, int64_t pack) {
-    bool fits = fits_packs<uint8_t>(0, context->outputs[0]->data);
-    for (int operand = 0; operand < loop.operand_count; operand++) {
-        const int64_t step = wf_run_stride(&loop, operand);
-        if (step == 0)
-            continue;
-        fits = fits && step == 1 && fits_packs<uint8_t>(0, context->inputs[operand]->data);
-        for (int axis = 0; axis < loop.rank - 1; axis++)
-            fits = fits && loop.strides[operand][axis] % pack == 0;
-    }
-    return fits && loop.dims[loop.rank - 1] % pack == 0;
-}
-
-wf_loop in_packs(wf_loop loop, int64_t pack) {
-    loop.count /= pack;
-    loop.dims[loop.rank - 1] /= pack;
-    for (int operand = 0; operand < loop.operand_count; operand++)
-        loop.strides[operand][loop.rank - 1] *= pack;
-    return loop;
 }
 
 weft_status launch_packed(const weft_compute_context *context, const wf_loop &loop) {
@@ -250,7 +163,8 @@ weft_status launch_elementwise(weft_compute_context *context) {
                    ? launch_packed_cast<f16>(context)
                    : launch_packed_cast<bf16>(context);
     if (has_packed_form(row.function) && is_f32_or_half(result->dtype) &&
-        divides_into_packs(context, loop, 16 / wf_dtype_bytes(result->dtype)))
+        fits_packs<uint8_t>(0, result->data) &&
+        divides_into_packs(loop, context->inputs, 16 / wf_dtype_bytes(result->dtype)))
         return launch_packed(context, loop);
     return launch_any(context, loop);
 }

@@ -1,6 +1,8 @@
 /* Gathering, scattering and the key-value cache. A scatter sorts its indices first, so that one
- * thread takes all the items of a place, in the CPU's order and with no atomics. */
+ * thread takes all the items of a place, in the CPU's order and with no atomics. Adding to a small
+ * table needs no sort. */
 #include "cuda/any_element.cuh"
+#include "cuda/collective.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/reduce/rank.cuh"
 #include "cuda/strided.cuh"
@@ -87,6 +89,29 @@ WF_KERNEL(scatter_items, BLOCK, T *table, const T *items, Indices indices, const
         }
         *place = (T)result;
     }
+}
+
+/* y[row, j] = x[row, j] + the sum of items[i, j] over the i with indices[i] == row, in their order.
+ * A warp takes WARP columns of one row, and searches all `count` indices for that row. */
+WF_KERNEL(add_by_searching, BLOCK, float *y, const float *x, const float *items, Indices indices,
+          int64_t count, int64_t width) {
+    const int lane = (int)threadIdx.x % WARP;
+    const int64_t warp = grid_thread() / WARP, strips = wf_divide_up(width, WARP);
+    const int64_t row = warp / strips, column = warp % strips * WARP + lane;
+    if (row >= indices.limit)
+        return;
+    double sum = column < width ? x[row * width + column] : 0;
+#pragma unroll 1
+    for (int64_t first = 0; first < count; first += WARP) {
+        const int64_t index = first + lane < count ? indices[first + lane] : -1;
+        if (warp == 0 && first + lane < count)
+            indices.check(first + lane, index);
+        for (unsigned found = __ballot_sync(WHOLE_WARP, index == row); found; found &= found - 1)
+            if (column < width)
+                sum += items[(first + __ffs(found) - 1) * width + column];
+    }
+    if (column < width)
+        y[row * width + column] = (float)sum;
 }
 
 /* cache[outer, position + row, inner] = x[outer, row, inner], where the position is fed. */
@@ -186,6 +211,29 @@ template <Unit unit, bool adds> weft_status launch_scatter(weft_compute_context 
                             order, adds);
 }
 
+/* Whether searching costs less than the launches of a sort. In an embedding's gradient it often
+ * does.
+ */
+bool suits_search(const wf_node *node) {
+    constexpr int64_t MOST_INDICES = 1024, MOST_COMPARISONS = 1 << 24;
+    const weft_tensor &table = node->inputs[WF_INDEX_X]->tensor;
+    const int64_t count = index_lines(node, SLICES).length, size = wf_count(&table.shape);
+    if (table.dtype != WEFT_F32 || wf_axis_of(node) != 0 || size == 0 || count > MOST_INDICES)
+        return false;
+    const int64_t rows = table.shape.dims[0];
+    return rows * wf_round_up(size / rows, WARP) <= MOST_COMPARISONS / wf_max(count, WARP);
+}
+
+weft_status launch_search(weft_compute_context *context) {
+    const weft_tensor *y = context->outputs[0], *indices = context->inputs[WF_INDEX_INDICES];
+    const int64_t rows = y->shape.dims[0], width = wf_count(&y->shape) / rows;
+    const Grid grid = {(unsigned)wf_divide_up(rows * wf_round_up(width, WARP), BLOCK), BLOCK};
+    return launch(context, add_by_searching, grid, elements<float>(y),
+                  elements<float>(context->inputs[WF_INDEX_X]),
+                  elements<float>(context->inputs[WF_INDEX_SOURCE]),
+                  indices_of(context, *indices, rows), wf_count(&indices->shape), width);
+}
+
 weft_status launch_cache(weft_compute_context *context) {
     const weft_tensor *x = context->inputs[WF_KV_CACHE_X];
     const wf_kv_cache_geometry sizes =
@@ -206,6 +254,7 @@ weft_status launch_cache(weft_compute_context *context) {
 extern "C" const wf_cuda_kernel wf_cuda_indexing_kernels[] = {
     {"index_select", launch_gather<SLICES>},
     {"gather", launch_gather<ELEMENTS>},
+    {"index_add", launch_search, suits_search},
     {"index_add", launch_scatter<SLICES, true>, nullptr, scatter_workspace<SLICES>},
     {"scatter_add", launch_scatter<ELEMENTS, true>, nullptr, scatter_workspace<ELEMENTS>},
     {"scatter", launch_scatter<ELEMENTS, false>, nullptr, scatter_workspace<ELEMENTS>},

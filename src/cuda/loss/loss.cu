@@ -1,6 +1,6 @@
 /* The losses against labels. ops/loss/loss.h has the formula. One kernel finds each sample's loss
  * or gradient, and passes over bad labels. Another, of one block, checks the labels and takes
- * totals. */
+ * totals. For a small batch, cross-entropy does both in one launch. */
 #include <float.h>
 
 #include "cuda/floats.cuh"
@@ -16,50 +16,62 @@ struct Totals {
     double mean_weight;
 };
 
+struct Reducer {
+    int64_t reduction;
+    Floats reduced; /* absent in the backward pass, and if there is no reduction */
+    FaultReporter report;
+};
+
 static WF_DEVICE bool is_counted(const wf_class_loss &loss, int64_t label) {
     return label != loss.ignore_index && label >= 0 && label < loss.classes;
 }
 
-/* In one block, checks the labels, and fills whichever of `reduced` and `totals` is given:
+/* By a whole block: checks the labels, and finds the totals, or else fills `reduced`.
  *
  *     scale = 1 for a sum, and 1 / (sum of the weights of the labels) for a mean
  *     reduced = scale * sum of losses[sample] */
-WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, int64_t reduction, Floats reduced,
-          Totals *totals, FaultReporter report) {
+static WF_DEVICE Totals find_totals(const wf_class_loss &loss, const Reducer &reducer) {
+    const Floats &reduced = reducer.reduced;
     double total_weight = 0;
     int64_t bad = loss.samples;
-    WF_GRID_LOOP(sample, loss.samples) {
+    WF_BLOCK_LOOP(sample, loss.samples) {
         const int64_t label = wf_label_of(&loss, sample);
         if (is_counted(loss, label))
             total_weight += wf_class_weight(&loss, label);
         else if (label != loss.ignore_index)
             bad = wf_min(bad, sample);
     }
-    const double scale = wf_reduction_scale(reduction, block_reduce(total_weight, Sum()));
+    const double scale = wf_reduction_scale(reducer.reduction, block_reduce(total_weight, Sum()));
     bad = block_reduce(bad, Min());
     double total_loss = 0;
     if (reduced.data) {
-        WF_GRID_LOOP(sample, loss.samples) {
+        WF_BLOCK_LOOP(sample, loss.samples) {
             total_loss += wf_loss_term(scale, wf_loss_element(&loss, loss.losses, sample));
         }
         total_loss = block_reduce(total_loss, Sum());
     }
     double mean_weight = 1;
-    if (totals && loss.weights && loss.smoothing > 0) {
+    if (!reduced.data && loss.weights && loss.smoothing > 0) {
         double weights = 0;
-        WF_GRID_LOOP(c, loss.classes) {
+        WF_BLOCK_LOOP(c, loss.classes) {
             weights += wf_class_weight(&loss, c);
         }
         mean_weight = block_reduce(weights, Sum()) / (double)loss.classes;
     }
-    if (threadIdx.x > 0)
-        return;
-    if (bad < loss.samples)
-        report(WF_BAD_LABEL, bad, wf_label_of(&loss, bad), loss.classes);
-    if (reduced.data)
-        reduced.set(0, total_loss);
-    if (totals)
-        *totals = {scale, mean_weight};
+    if (threadIdx.x == 0 && blockIdx.x == 0) {
+        if (bad < loss.samples)
+            reducer.report(WF_BAD_LABEL, bad, wf_label_of(&loss, bad), loss.classes);
+        if (reduced.data)
+            reduced.set(0, total_loss);
+    }
+    return {scale, mean_weight};
+}
+
+/* In one block. `totals` may be NULL. */
+WF_KERNEL(take_totals, ROW_THREADS, wf_class_loss loss, Reducer reducer, Totals *totals) {
+    const Totals found = find_totals(loss, reducer);
+    if (totals && threadIdx.x == 0)
+        *totals = found;
 }
 
 /* ---- Cross-entropy ---- */
@@ -92,9 +104,10 @@ static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index)
  *
  * It finds the logsumexp in one pass: a thread rescales its sum of exponentials whenever it
  * finds a larger logit. The largest logit and the logarithm of the sum are saved as the
- * statistics. */
+ * statistics. A launch of one block goes on to reduce the losses. */
 template <typename T>
-WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligned) {
+WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Reducer reducer, Rows rows,
+          bool aligned) {
     for_each_row(rows, [&](const Row &row) {
         const T *logits = (const T *)loss.scores + row.start;
         float own_largest = -FLT_MAX;
@@ -132,13 +145,19 @@ WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Rows rows, bool aligne
                                                 log_sum - ((double)load(logits, label) - largest));
         ((float *)loss.losses)[row.number] = (float)result;
     });
+    if (gridDim.x == 1) {
+        __syncthreads();
+        find_totals(loss, reducer);
+    }
 }
 
-/* gradient[sample, c] = upstream * (p[c] * sum(t) - t[c]), where p is the softmax of the logits. */
+/* gradient[sample, c] = upstream * (p[c] * sum(t) - t[c]), where p is the softmax of the logits.
+ * With no `known` totals, each block finds them for itself. */
 template <typename T>
-WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, const Totals *totals, Rows rows,
-          bool aligned) {
-    const float scale = (float)totals->scale, mean_weight = (float)totals->mean_weight;
+WF_KERNEL(cross_entropy_backward, ROW_THREADS, wf_class_loss loss, Reducer reducer,
+          const Totals *known, Rows rows, bool aligned) {
+    const Totals totals = known ? *known : find_totals(loss, reducer);
+    const float scale = (float)totals.scale, mean_weight = (float)totals.mean_weight;
     const float smoothing = (float)loss.smoothing, kept = (float)(1 - loss.smoothing);
     for_each_row(rows, [&](const Row &row) {
         const int64_t label = wf_label_of(&loss, row.number);
@@ -216,55 +235,88 @@ static int64_t reduction_of(const weft_compute_context *context) {
     return attributes<wf_class_loss_attributes>(context).reduction;
 }
 
+static Reducer reducer_of(const weft_compute_context *context, const weft_tensor *reduced) {
+    return {reduction_of(context), floats_of(reduced), fault_reporter(context)};
+}
+
 static weft_status launch_totals(const weft_compute_context *context, const wf_class_loss &loss,
-                                 const weft_tensor *reduced, Totals *totals) {
+                                 const Reducer &reducer, Totals *totals) {
     const int threads = power_of_two_for(wf_max(loss.samples, WARP), ROW_THREADS);
-    return launch(context, take_totals, {1, (unsigned)threads}, loss, reduction_of(context),
-                  floats_of(reduced), totals, fault_reporter(context));
+    return launch(context, take_totals, {1, (unsigned)threads}, loss, reducer, totals);
 }
 
-static weft_status launch_cross_entropy(const weft_compute_context *context, wf_class_loss loss,
-                                        const Totals *totals) {
-    return with_f32_or_half(loss.dtype, [&](auto zero) {
-        using T = decltype(zero);
-        const Rows rows = rows_of(loss.samples, loss.classes, PACK<T>);
-        const Grid grid = grid_for(context, rows);
-        const bool aligned = fits_packs<T>(0, loss.scores, loss.gradient);
-        return totals
-                   ? launch(context, cross_entropy_backward<T>, grid, loss, totals, rows, aligned)
-                   : launch(context, cross_entropy<T>, grid, loss, rows, aligned);
-    });
-}
-
-template <bool LOGITS> static weft_status launch_forward(weft_compute_context *context) {
+/* The forward pass's samples. Their losses go to the workspace if they are then reduced. */
+static wf_class_loss describe_forward(weft_compute_context *context, Reducer *reducer) {
     const weft_tensor *output = context->outputs[0];
     const bool reduces = reduction_of(context) != WEFT_LOSS_NONE;
+    *reducer = reducer_of(context, reduces ? output : nullptr);
     wf_class_loss loss = {};
     wf_describe_class_loss(context, &loss);
     loss.losses = reduces ? context->workspace : output->data;
-    if (LOGITS) {
-        loss.statistics = elements<float>(context->outputs[1]);
-        WF_TRY(launch_cross_entropy(context, loss, nullptr));
-    } else {
-        const Rows rows = rows_of(loss.samples, loss.smoothing > 0 ? loss.classes : 1);
-        WF_TRY(launch(context, nll, grid_for(context, rows), loss, rows));
-    }
-    return launch_totals(context, loss, reduces ? output : nullptr, nullptr);
+    return loss;
 }
 
-template <bool LOGITS> static weft_status launch_backward(weft_compute_context *context) {
-    auto *totals = static_cast<Totals *>(context->workspace);
+static wf_class_loss describe_backward(weft_compute_context *context) {
     wf_class_loss loss = {};
     wf_describe_class_loss(context, &loss);
     loss.upstream = context->inputs[WF_LOSS_UPSTREAM]->data;
     loss.upstream_stride = reduction_of(context) == WEFT_LOSS_NONE;
     loss.gradient = context->outputs[0]->data;
-    WF_TRY(launch_totals(context, loss, nullptr, totals));
-    if (!LOGITS)
-        return launch(context, nll_backward, grid_for(context, loss.samples * loss.classes), loss,
-                      totals);
+    return loss;
+}
+
+static weft_status launch_cross_entropy(weft_compute_context *context) {
+    constexpr int64_t MOST_TURNS = 2; /* that one block may take, to save a launch */
+    Reducer reducer;
+    wf_class_loss loss = describe_forward(context, &reducer);
+    loss.statistics = elements<float>(context->outputs[1]);
+    return with_f32_or_half(loss.dtype, [&](auto zero) {
+        using T = decltype(zero);
+        Rows rows = rows_of(loss.samples, loss.classes, PACK<T>);
+        if (loss.samples * rows.team <= MOST_TURNS * ROW_THREADS)
+            rows.teams =
+                (int)wf_max(rows.teams, power_of_two_for(loss.samples, ROW_THREADS / rows.team));
+        Grid grid = grid_for(context, rows);
+        if (loss.samples <= MOST_TURNS * rows.teams)
+            grid.blocks.x = 1;
+        WF_TRY(launch(context, cross_entropy<T>, grid, loss, reducer, rows,
+                      fits_packs<T>(0, loss.scores)));
+        return grid.blocks.x == 1 ? WEFT_OK : launch_totals(context, loss, reducer, nullptr);
+    });
+}
+
+static weft_status launch_cross_entropy_backward(weft_compute_context *context) {
+    constexpr int64_t MOST_READ_BY_EACH_BLOCK = 1024; /* labels, and weights of classes */
+    auto *totals = static_cast<Totals *>(context->workspace);
+    wf_class_loss loss = describe_backward(context);
     loss.statistics = elements<float>(context->inputs[WF_LOSS_STATISTICS]);
-    return launch_cross_entropy(context, loss, totals);
+    const Reducer reducer = reducer_of(context, nullptr);
+    if (loss.samples + (loss.weights ? loss.classes : 0) <= MOST_READ_BY_EACH_BLOCK)
+        totals = nullptr;
+    else
+        WF_TRY(launch_totals(context, loss, reducer, totals));
+    return with_f32_or_half(loss.dtype, [&](auto zero) {
+        using T = decltype(zero);
+        const Rows rows = rows_of(loss.samples, loss.classes, PACK<T>);
+        return launch(context, cross_entropy_backward<T>, grid_for(context, rows), loss, reducer,
+                      totals, rows, fits_packs<T>(0, loss.scores, loss.gradient));
+    });
+}
+
+static weft_status launch_nll(weft_compute_context *context) {
+    Reducer reducer;
+    const wf_class_loss loss = describe_forward(context, &reducer);
+    const Rows rows = rows_of(loss.samples, loss.smoothing > 0 ? loss.classes : 1);
+    WF_TRY(launch(context, nll, grid_for(context, rows), loss, rows));
+    return launch_totals(context, loss, reducer, nullptr);
+}
+
+static weft_status launch_nll_backward(weft_compute_context *context) {
+    auto *totals = static_cast<Totals *>(context->workspace);
+    const wf_class_loss loss = describe_backward(context);
+    WF_TRY(launch_totals(context, loss, reducer_of(context, nullptr), totals));
+    return launch(context, nll_backward, grid_for(context, loss.samples * loss.classes), loss,
+                  totals);
 }
 
 static size_t totals_bytes(const wf_node *) {
@@ -276,8 +328,8 @@ static bool is_f32_or_half(const wf_node *node) {
 }
 
 extern "C" const wf_cuda_kernel wf_cuda_loss_kernels[] = {
-    {"cross_entropy", launch_forward<true>, is_f32_or_half, wf_losses_bytes},
-    {"cross_entropy_backward", launch_backward<true>, is_f32_or_half, totals_bytes},
-    {"nll_loss", launch_forward<false>, nullptr, wf_losses_bytes},
-    {"nll_loss_backward", launch_backward<false>, nullptr, totals_bytes},
+    {"cross_entropy", launch_cross_entropy, is_f32_or_half, wf_losses_bytes},
+    {"cross_entropy_backward", launch_cross_entropy_backward, is_f32_or_half, totals_bytes},
+    {"nll_loss", launch_nll, nullptr, wf_losses_bytes},
+    {"nll_loss_backward", launch_nll_backward, nullptr, totals_bytes},
     {}};

@@ -134,7 +134,7 @@ static __device__ void track_batch(Floats means, Floats variances, int64_t *coun
     }
     const int64_t sets = wf_norm_sets(&layout);
     const double size = (double)wf_norm_set_size(&layout), samples = (double)layout.samples;
-    WF_GRID_LOOP(group, layout.groups) {
+    WF_BLOCK_LOOP(group, layout.groups) {
         double mean = 0, variance = 0;
 #pragma unroll 1
         for (int64_t set = group; set < sets; set += layout.groups) {
@@ -148,35 +148,71 @@ static __device__ void track_batch(Floats means, Floats variances, int64_t *coun
     }
 }
 
+namespace {
+
+struct Tracked {
+    Floats means, variances, statistics;
+    int64_t *count;
+    const uint8_t *made; /* in a loop: which of its trips were */
+    int64_t trips;
+    wf_norm_layout layout;
+    double weight;
+};
+
+struct TrackedNorms {
+    static constexpr int CAPACITY = 30; /* a kernel's arguments must fit in 4 KiB */
+    Tracked items[CAPACITY];
+};
+
+} // namespace
+
 /* running = (1 - weight) * running + weight * this batch's, for each group's mean and unbiased
- * variance. It runs as one block, so that every thread has read the count of batches before it
+ * variance. A norm has one block, so that every thread has read the count of batches before it
  * changes. */
-WF_KERNEL(track, ROW_THREADS, Floats means, Floats variances, int64_t *count, Floats statistics,
-          const uint8_t *made, int64_t trips, wf_norm_layout layout, double weight,
-          const wf_fault *fault) {
+WF_KERNEL(track, ROW_THREADS, TrackedNorms norms, const wf_fault *fault) {
     if (run_has_failed(fault))
         return;
-    for (int64_t trip = 0; trip < trips; trip++)
-        if (!made || made[trip])
-            track_batch(means, variances, count, statistics,
-                        trip * WF_NORM_PARTS * wf_norm_sets(&layout), layout, weight);
+    const Tracked &n = norms.items[blockIdx.x];
+    for (int64_t trip = 0; trip < n.trips; trip++)
+        if (!n.made || n.made[trip])
+            track_batch(n.means, n.variances, n.count, n.statistics,
+                        trip * WF_NORM_PARTS * wf_norm_sets(&n.layout), n.layout, n.weight);
+}
+
+static Tracked tracked_by(const weft_compute_context *context) {
+    const weft_tensor *made = input(context, WF_TRACK_TRIPS);
+    return {floats_of(context->inputs[WF_MOMENTS_MEAN]),
+            floats_of(context->inputs[WF_MOMENTS_VARIANCE]),
+            floats_of(context->inputs[WF_TRACK_STATISTICS]),
+            elements<int64_t>(input(context, WF_TRACK_COUNT)),
+            elements<uint8_t>(made),
+            made ? wf_count(&made->shape) : 1,
+            layout_of(context->node),
+            attributes<wf_norm_attributes>(context).momentum};
+}
+
+static weft_status launch_tracks(const weft_compute_context *const *contexts, int count) {
+    for (int first = 0; first < count; first += TrackedNorms::CAPACITY) {
+        const int taken = (int)wf_min(count - first, TrackedNorms::CAPACITY);
+        TrackedNorms norms = {};
+        int64_t groups = 1;
+        for (int i = 0; i < taken; i++) {
+            norms.items[i] = tracked_by(contexts[first + i]);
+            groups = wf_max(groups, norms.items[i].layout.groups);
+        }
+        const auto threads = (unsigned)wf_min(wf_round_up(groups, WARP), ROW_THREADS);
+        WF_TRY(launch(contexts[0], track, {(unsigned)taken, threads}, norms, contexts[0]->fault));
+    }
+    return WEFT_OK;
 }
 
 static weft_status launch_track(weft_compute_context *context) {
-    const wf_norm_layout layout = layout_of(context->node);
-    const auto threads = (unsigned)wf_min(wf_round_up(layout.groups, WARP), ROW_THREADS);
-    const weft_tensor *made = input(context, WF_TRACK_TRIPS);
-    return launch(context, track, {1, threads}, floats_of(context->inputs[WF_MOMENTS_MEAN]),
-                  floats_of(context->inputs[WF_MOMENTS_VARIANCE]),
-                  elements<int64_t>(input(context, WF_TRACK_COUNT)),
-                  floats_of(context->inputs[WF_TRACK_STATISTICS]), elements<uint8_t>(made),
-                  made ? wf_count(&made->shape) : 1, layout,
-                  attributes<wf_norm_attributes>(context).momentum, context->fault);
+    return launch_tracks(&context, 1);
 }
 
 extern "C" const wf_cuda_kernel wf_cuda_norm_kernels[] = {
     {"norm", forward_of_nothing, has_form<NormForm::EMPTY>},
     {"norm_backward", backward_of_nothing, has_form<NormForm::EMPTY>},
     {"norm_statistics", launch_statistics},
-    {"norm_track", launch_track},
+    {"norm_track", launch_track, nullptr, nullptr, false, WF_CUDA_PROVEN, nullptr, launch_tracks},
     {}};

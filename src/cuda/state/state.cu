@@ -1,4 +1,4 @@
-/* Advancing a plan's state, and reading a ring. A ring's position is read on the device, so a
+/* Advancing and reading the rings of a plan's state. A ring's position is read on the device, so a
  * recorded run stays right as the position moves. */
 #include "cuda/launch.cuh"
 #include "cuda/strided.cuh"
@@ -34,11 +34,6 @@ WF_KERNEL(read_rows, BLOCK, T *y, const T *ring, const int64_t *position,
     }
 }
 
-static weft_status launch_next(weft_compute_context *context) {
-    const weft_tensor *state = context->inputs[0];
-    return wf_count(&state->shape) ? wf_cuda_copy(context, state, context->inputs[1]) : WEFT_OK;
-}
-
 static weft_status launch_push(weft_compute_context *context) {
     const weft_tensor *ring = context->inputs[WF_RING], *block = context->inputs[WF_RING_BLOCK];
     int64_t *position = elements<int64_t>(context->inputs[WF_RING_POSITION]);
@@ -68,4 +63,4 @@ static weft_status launch_read(weft_compute_context *context) {
 }
 
 extern "C" const wf_cuda_kernel wf_cuda_state_kernels[] = {
-    {"state_next", launch_next}, {"ring_push", launch_push}, {"ring_read", launch_read}, {}};
+    {"ring_push", launch_push}, {"ring_read", launch_read}, {}};

@@ -24,7 +24,33 @@ static void find_last_readers(const finder *f) {
 }
 
 static wf_stretch stretch_of(const finder *f, int32_t begin, int32_t end, const wf_body *body) {
-    return (wf_stretch){&f->program->plan->cpu, f->contexts, begin, end, body, f->last_reader};
+    const weft_plan *plan = f->program->plan;
+    const bool is_on_host = plan->executor->device->routines == WF_ROUTINES_ON_HOST;
+    return (wf_stretch){
+        is_on_host ? &plan->cpu : NULL, f->contexts, begin, end, body, f->last_reader};
+}
+
+/* Gives the step the stretch's routine, if there is one that the device takes. */
+static weft_status make_routine(const finder *f, wf_stretch *stretch, wf_step *step) {
+    weft_graph *graph = f->program->graph;
+    wf_device *device = f->program->plan->executor->device;
+    WF_TRY(graph->routines->make(graph, stretch, &step->routine));
+    if (!step->routine || device->routines == WF_ROUTINES_ON_HOST)
+        return WEFT_OK;
+    WF_TRY(device->functions->load_routine(device, step->routine, &step->loaded_routine));
+    if (!step->loaded_routine)
+        step->routine = NULL;
+    return WEFT_OK;
+}
+
+/* Where the steps from `begin` on leave their stream, or as far as one routine could reach. */
+static int32_t end_of_stream(const wf_program *program, int32_t begin, int32_t end) {
+    const int stream = program->steps[begin].context.stream_index;
+    int32_t step = begin;
+    while (step < end && step - begin < WF_MOST_LONE_STEPS &&
+           program->steps[step].context.stream_index == stream)
+        step++;
+    return step;
 }
 
 static weft_status join_steps(const finder *f, int32_t begin, int32_t end);
@@ -33,13 +59,14 @@ static weft_status join_steps(const finder *f, int32_t begin, int32_t end);
  */
 // NOLINTNEXTLINE(misc-no-recursion): once for each level of loops, which is bounded
 static weft_status join_loop(const finder *f, wf_step *entry) {
-    weft_graph *graph = f->program->graph;
     const wf_loop_steps *loop = entry->enters;
     if (!loop->body->end->inputs[WF_END_CONDITION]) {
         wf_stretch trip = stretch_of(f, loop->first_repeated, loop->exit, loop->body);
-        WF_TRY(graph->routines->make(graph, &trip, &entry->routine));
+        WF_TRY(make_routine(f, &trip, entry));
     }
     if (entry->routine) {
+        if (!loop->outer) /* all its trips are one launch in a recording */
+            entry->kernel.cannot_capture = wf_may_stop_early(loop->body);
         for (int32_t step = loop->first_repeated; step < loop->exit; step++)
             f->program->steps[step].is_joined = true;
         return WEFT_OK;
@@ -57,8 +84,8 @@ static weft_status join_steps(const finder *f, int32_t begin, int32_t end) {
             WF_TRY(join_loop(f, step));
             continue;
         }
-        wf_stretch stretch = stretch_of(f, index, end, NULL);
-        WF_TRY(program->graph->routines->make(program->graph, &stretch, &step->routine));
+        wf_stretch stretch = stretch_of(f, index, end_of_stream(program, index, end), NULL);
+        WF_TRY(make_routine(f, &stretch, step));
         for (int32_t other = index + 1; step->routine && other < stretch.end; other++) {
             program->steps[other].is_joined = true;
             step->followers++;

@@ -46,12 +46,11 @@ static void find_rows_to_replay(const wf_body *replay, int64_t *first, int64_t *
 static weft_status run_as_routine(const wf_program *program, const wf_loop_steps *loop,
                                   int64_t first_row, int64_t trips) {
     const bool is_reversed = loop->body->is_reversed;
-    for (int64_t done = 0; done < trips;) {
+    for (int64_t done = 0, made = 0; done < trips; done += made) {
         WF_TRY(wf_check_cancelled(program->plan));
         const wf_trips left = {first_row + (is_reversed ? trips - 1 - done : done),
                                is_reversed ? -1 : 1, trips - done};
-        done += program->graph->routines->run(program->steps[loop->entry].routine,
-                                              &program->plan->cpu, &left);
+        WF_TRY(wf_run_routine(program, &program->steps[loop->entry], &left, &made));
     }
     return WEFT_OK;
 }

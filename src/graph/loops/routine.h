@@ -9,6 +9,10 @@
 
 typedef struct wf_routine wf_routine;
 
+/* Outside a loop, a result is also copied out of the routine's own memory, which only a small one
+ * repays. */
+enum { WF_MOST_LONE_ELEMENTS = 1024, WF_MOST_LONE_STEPS = 32 };
+
 /* Steps `begin` to `end` - 1 of a program. Their tensors have no addresses yet. */
 typedef struct wf_stretch {
     const struct wf_cpu *cpu; /* NULL if a GPU will run the routine */
@@ -27,9 +31,10 @@ typedef struct wf_routine_functions {
     /* Makes a routine in the graph's region, or sets it to NULL if there is none worth making. For
      * a trip it does all the steps. Otherwise it may leave some, and then lowers stretch->end. */
     weft_status (*make)(weft_graph *graph, wf_stretch *stretch, const wf_routine **routine);
-    /* Makes the first of the trips, and as many more as take a few milliseconds, so that a run can
-     * be cancelled in between. Returns how many. It finds a loop's carries and sums in their
-     * tensors, and leaves them there. Outside a loop it is given one trip. It cannot fail. */
+    /* On the CPU: makes the first of the trips, and as many more as take a few milliseconds, so
+     * that a run can be cancelled in between. Returns how many. It finds a loop's carries and sums
+     * in their tensors, and leaves them there. Outside a loop it is given one trip. It cannot fail.
+     */
     int64_t (*run)(const wf_routine *routine, const struct wf_cpu *cpu, const wf_trips *trips);
 } wf_routine_functions;
 

@@ -7,22 +7,11 @@
 #include <weft/layout.h>
 
 #include "ops/conv/cpu.h"
+#include "ops/conv/fused.h"
 #include "ops/fusion.h"
 #include "ops/norm/parts.h"
 
-/* Its inputs are those of "conv", and an optional addend of the result's shape. */
-enum { ADDEND = WF_CONV_INPUTS, INPUTS };
-enum { NO_FUNCTION = -1 };
-
-/* The activation is a clamp, or else any function of one operand. */
-typedef struct fused_attributes {
-    wf_conv_attributes conv;
-    double low, high;
-    int64_t function;
-    double alpha, beta;
-} fused_attributes;
-
-static wf_formula formula_of(const fused_attributes *a) {
+static wf_formula formula_of(const wf_fused_conv_attributes *a) {
     return (wf_formula){(wf_function)a->function, a->alpha, a->beta};
 }
 
@@ -33,24 +22,24 @@ static weft_status infer(weft_infer_context *context) {
 }
 
 static weft_status compute(weft_compute_context *context) {
-    const fused_attributes *attributes = context->attributes;
-    const weft_tensor *addend = context->inputs[ADDEND];
+    const wf_fused_conv_attributes *attributes = context->attributes;
+    const weft_tensor *addend = context->inputs[WF_CONV_ADDEND];
     const wf_formula formula = formula_of(attributes);
     const wf_conv_finish finish = {addend ? addend->data : NULL, (float)attributes->low,
                                    (float)attributes->high,
-                                   attributes->function == NO_FUNCTION ? NULL : &formula};
+                                   attributes->function == WF_NO_FUNCTION ? NULL : &formula};
     return wf_compute_conv_image(context, &finish);
 }
 
 static weft_status decompose(weft_rewrite_context *context) {
-    const fused_attributes *attributes = context->attributes;
+    const wf_fused_conv_attributes *attributes = context->attributes;
     weft_value *y =
         wf_apply(context->graph, &wf_conv_op, (weft_values){context->inputs, WF_CONV_INPUTS},
                  &attributes->conv, NULL);
-    if (context->inputs[ADDEND])
-        y = weft_add(context->graph, y, context->inputs[ADDEND]);
+    if (context->inputs[WF_CONV_ADDEND])
+        y = weft_add(context->graph, y, context->inputs[WF_CONV_ADDEND]);
     context->outputs[0] =
-        attributes->function == NO_FUNCTION
+        attributes->function == WF_NO_FUNCTION
             ? weft_clamp(context->graph, y, attributes->low, attributes->high)
             : wf_apply_formula(context->graph, formula_of(attributes), WEFT_VALUES(y));
     return WEFT_OK;
@@ -59,11 +48,12 @@ static weft_status decompose(weft_rewrite_context *context) {
 const weft_op wf_fused_conv_op = {
     .name = "fused_conv",
     .min_inputs = 2,
-    .max_inputs = INPUTS,
+    .max_inputs = WF_FUSED_CONV_INPUTS,
     .output_count = 1,
-    .attributes =
-        (const weft_attribute[]){
-            WF_CONV_ATTRIBUTES, WF_FIELDS(fused_attributes, low, high, function, alpha, beta), {0}},
+    .attributes = (const weft_attribute[]){WF_CONV_ATTRIBUTES,
+                                           WF_FIELDS(wf_fused_conv_attributes, low, high, function,
+                                                     alpha, beta),
+                                           {0}},
     .infer_shape = infer,
     .compute = compute,
     .decompose = decompose,
@@ -73,8 +63,8 @@ const weft_op wf_fused_conv_op = {
 
 /* A fused node that is being put together. `origin` is the node that it replaces. */
 typedef struct draft {
-    fused_attributes attributes;
-    weft_value *inputs[INPUTS];
+    wf_fused_conv_attributes attributes;
+    weft_value *inputs[WF_FUSED_CONV_INPUTS];
     const wf_node *origin;
 } draft;
 
@@ -86,21 +76,21 @@ static bool start_draft(const weft_value *y, draft *d) {
         node->input_count <= WF_CONV_PACKED || !node->inputs[WF_CONV_PACKED])
         return false;
     *d = (draft){.attributes = {*(const wf_conv_attributes *)node->attributes, -INFINITY, INFINITY,
-                                .function = NO_FUNCTION},
+                                .function = WF_NO_FUNCTION},
                  .origin = node};
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_conv_op)
-        d->attributes = *(const fused_attributes *)node->attributes;
+        d->attributes = *(const wf_fused_conv_attributes *)node->attributes;
     return d->attributes.low == -INFINITY && d->attributes.high == INFINITY &&
-           d->attributes.function == NO_FUNCTION;
+           d->attributes.function == WF_NO_FUNCTION;
 }
 
 /* Starts a draft from whichever operand of an addition is a convolution, with the other as its
  * addend. */
 static bool fuse_addend(weft_value *const *operands, draft *d) {
     for (int i = 0; i < 2; i++) {
-        if (start_draft(operands[i], d) && !d->inputs[ADDEND]) {
-            d->inputs[ADDEND] = operands[1 - i];
+        if (start_draft(operands[i], d) && !d->inputs[WF_CONV_ADDEND]) {
+            d->inputs[WF_CONV_ADDEND] = operands[1 - i];
             return true;
         }
     }
@@ -131,8 +121,8 @@ void wf_fuse_into_conv(weft_rewrite_context *context) {
         return;
     weft_value *y;
     wf_build_for(d.origin);
-    if (wf_apply_fused(context->graph, &wf_fused_conv_op, (weft_values){d.inputs, INPUTS},
-                       &d.attributes, &y))
+    if (wf_apply_fused(context->graph, &wf_fused_conv_op,
+                       (weft_values){d.inputs, WF_FUSED_CONV_INPUTS}, &d.attributes, &y))
         context->outputs[0] = y;
 }
 

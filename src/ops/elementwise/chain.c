@@ -5,24 +5,17 @@
 /* The values that a link can read: the chain's inputs, and the results of the links before it. */
 enum { CHAIN_VALUES = WF_CHAIN_INPUTS + WF_CHAIN_LINKS };
 
-/* A wf_chain in the types that attributes can have. Item i of each list belongs to link i, so
- * operands[k].items[i] is operand k of link i. */
-typedef struct chain_attributes {
-    weft_ints functions, operands[WF_MAX_OPERANDS];
-    double alphas[WF_CHAIN_LINKS], betas[WF_CHAIN_LINKS];
-} chain_attributes;
-
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are names of fields */
 #define EACH_LINK(list) list[0], list[1], list[2], list[3], list[4], list[5], list[6], list[7]
 
 static const weft_attribute fields[] = {
-    WF_FIELDS(chain_attributes, functions, operands[0], operands[1], operands[2]),
-    WF_FIELDS(chain_attributes, EACH_LINK(alphas)),
-    WF_FIELDS(chain_attributes, EACH_LINK(betas)),
+    WF_FIELDS(wf_chain_attributes, functions, operands[0], operands[1], operands[2]),
+    WF_FIELDS(wf_chain_attributes, EACH_LINK(alphas)),
+    WF_FIELDS(wf_chain_attributes, EACH_LINK(betas)),
     {0}};
 
-static chain_attributes attributes_of(const wf_chain *chain) {
-    chain_attributes a = {.functions.count = chain->link_count};
+static wf_chain_attributes attributes_of(const wf_chain *chain) {
+    wf_chain_attributes a = {.functions.count = chain->link_count};
     for (int i = 0; i < chain->link_count; i++) {
         const wf_link *link = &chain->links[i];
         a.functions.items[i] = link->formula.function;
@@ -44,15 +37,7 @@ wf_chain wf_chain_of(const wf_node *node) {
             chain.links[0].operands[k] = k;
         return chain;
     }
-    const chain_attributes *a = node->attributes;
-    chain.link_count = (int)a->functions.count;
-    for (int i = 0; i < chain.link_count; i++) {
-        wf_link *link = &chain.links[i];
-        link->formula = (wf_formula){(wf_function)a->functions.items[i], a->alphas[i], a->betas[i]};
-        for (int k = 0; k < WF_MAX_OPERANDS; k++)
-            link->operands[k] = (int)a->operands[k].items[i];
-    }
-    return chain;
+    return wf_chain_from(node->attributes, chain.input_count);
 }
 
 /* ---- The op. Only the rewrite below builds it, from nodes that were checked. ---- */
@@ -164,7 +149,7 @@ weft_status wf_lengthen_chain(weft_rewrite_context *context) {
         if (!can_take_in(node, inner) || !add_node(&d, inner->node, NULL) ||
             !add_node(&d, node, inner))
             continue;
-        const chain_attributes attributes = attributes_of(&d.chain);
+        const wf_chain_attributes attributes = attributes_of(&d.chain);
         weft_value *result;
         if (wf_apply_fused(context->graph, &wf_elementwise_chain_op,
                            (weft_values){d.inputs, WF_CHAIN_INPUTS}, &attributes, &result))

@@ -8,7 +8,7 @@
 #include "ops/loop/open_loop.h"
 #include "ops/loop/rewrites.h"
 #include "ops/registry.h"
-#include "ops/routine/instructions.h"
+#include "ops/routine/cpu.h"
 
 enum { ZERO = WF_LOOP_TOKEN + 1 }; /* the last input of loop_stacked and loop_sum */
 

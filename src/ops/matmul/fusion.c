@@ -10,32 +10,19 @@
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
 #include "ops/loop/rewrites.h"
+#include "ops/matmul/fused.h"
 #include "ops/matmul/parts.h"
-
-/* Its inputs begin with those of "matmul". The function's operands are the product and, if it has
- * a second, an input of the product's shape. With packed weights, b is read for its shape alone. */
-enum { OPERAND = WF_MATMUL_BIAS + 1, PACKED, INPUTS };
-enum { RESULT, PRODUCT, OUTPUTS };
-enum { NO_FUNCTION = -1 };
-
-typedef struct fused_attributes {
-    int64_t form, function;
-    double alpha, beta;
-} fused_attributes;
-
-static wf_formula formula_of(const fused_attributes *a) {
-    return (wf_formula){(wf_function)a->function, a->alpha, a->beta};
-}
 
 /* ---- The ops. Only the rewrites below build them, from nodes that were checked. ---- */
 
 static weft_status infer_fused(weft_infer_context *context) {
     WF_TRY(wf_infer_product(context));
-    if (context->inputs[PACKED])
+    if (context->inputs[WF_FUSED_PACKED])
         weft_infer_use(context, WF_MATMUL_B, WEFT_USE_SHAPE_ONLY);
-    WF_TRY(weft_infer_output(context, PRODUCT, wf_dtype_of(context->node->outputs[RESULT]),
-                             *wf_shape_of(context->node->outputs[RESULT])));
-    weft_infer_skippable(context, PRODUCT);
+    WF_TRY(weft_infer_output(context, WF_FUSED_PRODUCT,
+                             wf_dtype_of(context->node->outputs[WF_FUSED_RESULT]),
+                             *wf_shape_of(context->node->outputs[WF_FUSED_RESULT])));
+    weft_infer_skippable(context, WF_FUSED_PRODUCT);
     return WEFT_OK;
 }
 
@@ -60,16 +47,20 @@ static void finish_block(void *argument, wf_block block, const wf_cpu *worker) {
 }
 
 static weft_status compute_fused(weft_compute_context *context) {
-    const fused_attributes *attributes = context->attributes;
-    const weft_tensor *operand = context->inputs[OPERAND], *packed = context->inputs[PACKED];
+    const wf_fused_matmul_attributes *attributes = context->attributes;
+    const weft_tensor *operand = context->inputs[WF_FUSED_OPERAND],
+                      *packed = context->inputs[WF_FUSED_PACKED];
     wf_product product = wf_product_of(context);
-    if (context->outputs[PRODUCT])
-        product.c = context->outputs[PRODUCT]->data;
-    epilogue e = {
-        formula_of(attributes),         product.c_dtype, product.c, operand ? operand->data : NULL,
-        context->outputs[RESULT]->data, product.n};
+    if (context->outputs[WF_FUSED_PRODUCT])
+        product.c = context->outputs[WF_FUSED_PRODUCT]->data;
+    epilogue e = {wf_formula_of_product(attributes),
+                  product.c_dtype,
+                  product.c,
+                  operand ? operand->data : NULL,
+                  context->outputs[WF_FUSED_RESULT]->data,
+                  product.n};
     product.packed_b = packed ? packed->data : NULL;
-    product.epilogue = attributes->function == NO_FUNCTION ? NULL : finish_block;
+    product.epilogue = attributes->function == WF_NO_FUNCTION ? NULL : finish_block;
     product.epilogue_argument = &e;
     wf_sliced_gemm(context->cpu, &product, context->workspace);
     return WEFT_OK;
@@ -79,22 +70,24 @@ wf_product_extras wf_product_extras_of(const weft_compute_context *context) {
     const wf_node *node = context->node;
     if (node->op != &wf_fused_matmul_op)
         return (wf_product_extras){0};
-    const fused_attributes *attributes = node->attributes;
-    return (wf_product_extras){attributes->function != NO_FUNCTION, formula_of(attributes),
-                               node->inputs[OPERAND], node->inputs[PACKED],
-                               context->outputs[PRODUCT] ? node->outputs[PRODUCT] : NULL};
+    const wf_fused_matmul_attributes *attributes = node->attributes;
+    return (wf_product_extras){
+        attributes->function != WF_NO_FUNCTION, wf_formula_of_product(attributes),
+        node->inputs[WF_FUSED_OPERAND], node->inputs[WF_FUSED_PACKED],
+        context->outputs[WF_FUSED_PRODUCT] ? node->outputs[WF_FUSED_PRODUCT] : NULL};
 }
 
 static weft_status decompose_fused(weft_rewrite_context *context) {
-    const fused_attributes *attributes = context->attributes;
+    const wf_fused_matmul_attributes *attributes = context->attributes;
     weft_value *product =
-        wf_apply(context->graph, &wf_matmul_op, (weft_values){context->inputs, OPERAND},
+        wf_apply(context->graph, &wf_matmul_op, (weft_values){context->inputs, WF_FUSED_OPERAND},
                  &(wf_matmul_attributes){attributes->form}, NULL);
-    weft_value *operands[] = {product, context->inputs[OPERAND]};
-    context->outputs[RESULT] = context->outputs[PRODUCT] = product;
-    if (attributes->function != NO_FUNCTION)
-        context->outputs[RESULT] = wf_apply_formula(context->graph, formula_of(attributes),
-                                                    (weft_values){operands, operands[1] ? 2 : 1});
+    weft_value *operands[] = {product, context->inputs[WF_FUSED_OPERAND]};
+    context->outputs[WF_FUSED_RESULT] = context->outputs[WF_FUSED_PRODUCT] = product;
+    if (attributes->function != WF_NO_FUNCTION)
+        context->outputs[WF_FUSED_RESULT] =
+            wf_apply_formula(context->graph, wf_formula_of_product(attributes),
+                             (weft_values){operands, operands[1] ? 2 : 1});
     return WEFT_OK;
 }
 
@@ -103,9 +96,9 @@ static weft_status pack_weights(weft_rewrite_context *context);
 const weft_op wf_fused_matmul_op = {
     .name = "fused_matmul",
     .min_inputs = 2,
-    .max_inputs = INPUTS,
-    .output_count = OUTPUTS,
-    .attributes = WF_ATTRIBUTES(fused_attributes, form, function, alpha, beta),
+    .max_inputs = WF_FUSED_INPUTS,
+    .output_count = WF_FUSED_OUTPUTS,
+    .attributes = WF_ATTRIBUTES(wf_fused_matmul_attributes, form, function, alpha, beta),
     .infer_shape = infer_fused,
     .compute = compute_fused,
     .decompose = decompose_fused,
@@ -137,26 +130,26 @@ const weft_op wf_matmul_pack_op = {.name = "matmul_pack",
 
 /* A fused node that is being put together. */
 typedef struct draft {
-    fused_attributes attributes;
-    weft_value *inputs[INPUTS], *outputs[OUTPUTS];
+    wf_fused_matmul_attributes attributes;
+    weft_value *inputs[WF_FUSED_INPUTS], *outputs[WF_FUSED_OUTPUTS];
 } draft;
 
 /* False unless the node is a product that a fused one can stand for. */
 static bool start_draft(const wf_node *node, draft *d) {
     if (node->op != &wf_matmul_op && node->op != &wf_fused_matmul_op)
         return false;
-    *d = (draft){.attributes = {.form = wf_form_of(node->attributes), .function = NO_FUNCTION}};
+    *d = (draft){.attributes = {.form = wf_form_of(node->attributes), .function = WF_NO_FUNCTION}};
     memcpy(d->inputs, node->inputs, (size_t)node->input_count * sizeof(weft_value *));
     if (node->op == &wf_fused_matmul_op)
-        d->attributes = *(const fused_attributes *)node->attributes;
-    const weft_dtype dtype = wf_dtype_of(node->outputs[RESULT]);
+        d->attributes = *(const wf_fused_matmul_attributes *)node->attributes;
+    const weft_dtype dtype = wf_dtype_of(node->outputs[WF_FUSED_RESULT]);
     return (dtype == WEFT_F32 || dtype == WEFT_F64) &&
            wf_matmul_merges_rows(wf_form_of(node->attributes),
                                  wf_shape_of(d->inputs[WF_MATMUL_B])->rank);
 }
 
 static bool build(weft_graph *graph, draft *d) {
-    return wf_apply_fused(graph, &wf_fused_matmul_op, (weft_values){d->inputs, INPUTS},
+    return wf_apply_fused(graph, &wf_fused_matmul_op, (weft_values){d->inputs, WF_FUSED_INPUTS},
                           &d->attributes, d->outputs);
 }
 
@@ -165,19 +158,19 @@ static bool build(weft_graph *graph, draft *d) {
 static weft_value *with_function(weft_value *product, wf_formula formula, weft_value *operand) {
     draft d;
     if (product->readers_so_far || !start_draft(product->node, &d) || operand == product ||
-        d.attributes.function != NO_FUNCTION)
+        d.attributes.function != WF_NO_FUNCTION)
         return NULL;
     if (operand && (!wf_shapes_equal(wf_shape_of(operand), wf_shape_of(product)) ||
                     !wf_is_dense(&operand->tensor)))
         return NULL;
-    d.attributes =
-        (fused_attributes){d.attributes.form, formula.function, formula.alpha, formula.beta};
-    d.inputs[OPERAND] = operand;
+    d.attributes = (wf_fused_matmul_attributes){d.attributes.form, formula.function, formula.alpha,
+                                                formula.beta};
+    d.inputs[WF_FUSED_OPERAND] = operand;
     wf_build_for(product->node);
     if (!build(product->node->graph, &d))
         return NULL;
-    wf_replace_later_reads(product, d.outputs[PRODUCT]);
-    return d.outputs[RESULT];
+    wf_replace_later_reads(product, d.outputs[WF_FUSED_PRODUCT]);
+    return d.outputs[WF_FUSED_RESULT];
 }
 
 static weft_value *with_bias(const weft_value *product, weft_value *addend) {
@@ -226,7 +219,7 @@ static bool gains_from_packing(const weft_rewrite_context *context, const draft 
     const wf_node *maker = wf_root_of(b)->node;
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
-                              &context->node->outputs[RESULT]->tensor);
+                              &context->node->outputs[WF_FUSED_RESULT]->tensor);
     const wf_body *loop = context->node->body;
     const bool serves_many_trips = loop && loop->most_trips > 1 && wf_body_of(b) != loop;
     const bool serves_many_runs =
@@ -241,12 +234,14 @@ static weft_status pack_weights(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     draft d;
     if (!wf_is_last_round(context) || !wf_rewrite_enabled(context, WEFT_REWRITE_CONSTANT_FOLDING) ||
-        !start_draft(context->node, &d) || d.inputs[PACKED] || !gains_from_packing(context, &d))
+        !start_draft(context->node, &d) || d.inputs[WF_FUSED_PACKED] ||
+        !gains_from_packing(context, &d))
         return WEFT_OK;
     weft_value *b = d.inputs[WF_MATMUL_B];
     if (d.attributes.form == WF_A_B_TRANSPOSED)
         b = weft_transpose(graph, b, 0, 1);
-    if (wf_apply_fused(graph, &wf_matmul_pack_op, WEFT_VALUES(b), NULL, &d.inputs[PACKED]) &&
+    if (wf_apply_fused(graph, &wf_matmul_pack_op, WEFT_VALUES(b), NULL,
+                       &d.inputs[WF_FUSED_PACKED]) &&
         build(graph, &d))
         memcpy(context->outputs, d.outputs, sizeof d.outputs);
     return WEFT_OK;
@@ -273,5 +268,6 @@ weft_status wf_fuse_matmul(weft_rewrite_context *context) {
     if (context->outputs[0] ||
         (wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) && fuse_gradient_sum(context)))
         return WEFT_OK;
-    return pack_weights(context);
+    WF_TRY(wf_fuse_bias_gradient(context));
+    return context->outputs[0] ? WEFT_OK : pack_weights(context);
 }

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "graph/batching/rules.h"
 #include "graph/permute.h"
+#include "ops/fusion.h"
 #include "ops/reduce/cpu.h"
 #include "ops/reduce/support.h"
 #include "ops/registry.h"
@@ -310,7 +311,8 @@ static const weft_attribute reduce_fields[] = {WF_FIELDS(wf_reduce_attributes, a
         .name = (op_name), WF_ONE_OUTPUT_FROM(1), .flags = (traits), .attributes = reduce_fields,  \
         .user_data = (void *)&reductions[reduction], .infer_shape = infer_reduce,                  \
         .batch = vmap_reduce, .gradient = (op_gradient), .compute = compute_reduce,                \
-        .specialize = specialize_reduce, .internals = WF_INTERNALS(.cpu_memory = reduce_memory),   \
+        .specialize = specialize_reduce,                                                           \
+        .internals = WF_INTERNALS(.cpu_memory = reduce_memory, .fuse = wf_fuse_bias_gradient),     \
     }
 
 const weft_op wf_sum_op =

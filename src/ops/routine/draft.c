@@ -19,8 +19,9 @@ enum {
 };
 
 void wf_start_draft(wf_draft *draft, const wf_cpu *cpu) {
-    draft->kernels = WF_KERNELS(cpu, wf_routine_kernels);
-    draft->lanes = draft->kernels->lanes;
+    draft->is_for_gpu = !cpu;
+    draft->kernels = cpu ? WF_KERNELS(cpu, wf_routine_kernels) : NULL;
+    draft->lanes = cpu ? draft->kernels->lanes : 1;
     draft->has_failed = false;
     draft->size = (wf_draft_size){.windows = WF_IN_SCRATCH + 1};
     draft->windows[WF_IN_SCRATCH] = (wf_window){0};
@@ -130,7 +131,7 @@ void wf_add_copy(wf_draft *draft, wf_routine_part part, wf_piece to, wf_operand 
 wf_operand wf_in_vectors(wf_draft *draft, wf_piece piece) {
     const bool can_overrun = piece.at.window == WF_IN_SCRATCH;
     const bool fills_vectors = piece.columns % draft->lanes == 0 && !holds_bools(draft, piece.at);
-    const bool has_dense_rows = is_dense(piece.at, 1, piece.columns);
+    const bool has_dense_rows = draft->is_for_gpu || is_dense(piece.at, 1, piece.columns);
     return has_dense_rows && (can_overrun || fills_vectors) ? piece.at : wf_load(draft, piece).at;
 }
 
@@ -198,7 +199,8 @@ static void cut_into_blocks(wf_draft *draft, wf_routine *routine) {
             return;
         widest = wf_max(widest, draft->instructions[i].columns);
     }
-    const int64_t block_rows = wf_round_up(wf_divide_up(LEAST_BLOCK_ELEMENTS, widest), ROW_UNIT);
+    const int64_t block_rows = /* a GPU has a multiprocessor to spare for each row */
+        draft->is_for_gpu ? 1 : wf_round_up(wf_divide_up(LEAST_BLOCK_ELEMENTS, widest), ROW_UNIT);
     if (rows <= block_rows)
         return;
     routine->rows = rows;
@@ -375,9 +377,13 @@ static size_t write_part(const wf_draft *draft, int part, wf_instruction *to) {
         const wf_instruction *first = &draft->instructions[i];
         for (count = 1; first[count - 1].keeps_sums;)
             count++;
-        if ((int)first->part == part)
-            written +=
-                (size_t)draft->kernels->assign_kernels(first, count, to ? to + written : NULL);
+        if ((int)first->part != part)
+            continue;
+        wf_instruction *place = to ? to + written : NULL;
+        if (draft->is_for_gpu && place)
+            *place = *first;
+        written +=
+            draft->is_for_gpu ? 1 : (size_t)draft->kernels->assign_kernels(first, count, place);
     }
     return written;
 }
@@ -395,8 +401,9 @@ weft_status wf_finish_draft(wf_draft *draft, bool may_cut_rows, wf_region *regio
     choose_prefetches(draft, &made);
     made.block_work = work_of_block(draft, made.block_rows);
     made.trips_at_once = trips_at_once(&made);
+    made.scratch_floats = place_locals(draft);
     if (made.block_work > MOST_BLOCK_WORK ||
-        place_locals(draft) * (int64_t)sizeof(float) > WF_LEAST_SCRATCH_BYTES)
+        made.scratch_floats * (int64_t)sizeof(float) > WF_LEAST_SCRATCH_BYTES)
         return WEFT_OK;
 
     add_offsets_of_locals(draft);

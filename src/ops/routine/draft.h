@@ -3,7 +3,7 @@
 #ifndef WF_OPS_ROUTINE_DRAFT_H
 #define WF_OPS_ROUTINE_DRAFT_H
 
-#include "ops/routine/instructions.h"
+#include "ops/routine/cpu.h"
 
 enum { WF_MOST_INSTRUCTIONS = 192 };
 
@@ -22,8 +22,9 @@ typedef struct wf_draft_size {
 } wf_draft_size;
 
 typedef struct wf_draft {
-    const wf_routine_kernels *kernels;
+    const wf_routine_kernels *kernels; /* NULL for a GPU */
     int lanes;
+    bool is_for_gpu;
     bool has_failed;
     wf_draft_size size;
     wf_instruction instructions[WF_MOST_INSTRUCTIONS];
@@ -37,6 +38,7 @@ typedef struct wf_piece {
     int32_t rows, columns;
 } wf_piece;
 
+/* `cpu` is NULL for a GPU. */
 void wf_start_draft(wf_draft *draft, const wf_cpu *cpu);
 
 /* Returns `condition`, and fails the draft if that is false. */

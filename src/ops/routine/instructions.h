@@ -1,5 +1,6 @@
 /* A routine is a list of instructions on small matrices of floats. translate.c turns a stretch of
- * steps into a draft, draft.c lays that out, and simd.c follows the instructions.
+ * steps into a draft, draft.c lays that out, and simd.c follows the instructions. So does
+ * cuda/routine/routine.cu, for which a vector is one element and any operand may have any strides.
  *
  *     before the trips   load carries, sums, and what cannot be read where it lies
  *     in each trip       the steps' own work; slices are read in place, and stacks written
@@ -22,7 +23,6 @@
 #ifndef WF_OPS_ROUTINE_INSTRUCTIONS_H
 #define WF_OPS_ROUTINE_INSTRUCTIONS_H
 
-#include "cpu/cpu.h"
 #include "graph/loops/routine.h"
 #include "ops/elementwise/functions.h"
 
@@ -72,10 +72,6 @@ enum { WF_RESULT, WF_A, WF_B, WF_C, WF_D, WF_INSTRUCTION_OPERANDS };
 /* Where each window begins, in this trip and block. The first is the scratch. */
 typedef char *const *wf_starts;
 
-WF_ALWAYS_INLINE float *wf_address_of(wf_starts windows, const wf_operand *operand) {
-    return (float *)windows[operand->window] + operand->offset;
-}
-
 struct wf_instruction;
 
 /* Carries out an instruction for its first `rows` rows, and returns the next one to carry out. */
@@ -106,21 +102,7 @@ struct wf_routine {
     int32_t rows, block_rows; /* both 0 unless it is cut into blocks */
     int64_t block_work;       /* in a trip, counted in multiply-adds */
     int64_t trips_at_once;
+    int64_t scratch_floats; /* of a block */
 };
-
-typedef struct wf_routine_kernels {
-    int lanes, panel_width;
-    /* Takes one instruction, or `count` of which all but the last keep their sums. Writes them with
-     * their kernels, perhaps cut into several that each do some columns, and returns how many that
-     * makes. With NULL it only counts. */
-    int (*assign_kernels)(const wf_instruction *first, int count, wf_instruction *assigned);
-    /* Makes the trips for one block. With `rows` 0, each instruction keeps its own. */
-    void (*run_block)(const wf_routine *routine, const wf_trips *trips, int64_t first_row,
-                      int64_t rows, float *scratch);
-} wf_routine_kernels;
-
-WF_DECLARE_KERNELS(wf_routine_kernels, wf_routine_kernels);
-
-extern const wf_routine_functions wf_cpu_routines;
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef WF_OPS_ROUTINE_SIMD_GATES_H
 #define WF_OPS_ROUTINE_SIMD_GATES_H
 
-#include "ops/routine/instructions.h"
+#include "ops/routine/cpu.h"
 #include "ops/routine/simd_activations.h"
 
 enum { GATE_TILE = MOST_SIDE_BY_SIDE * LANES };

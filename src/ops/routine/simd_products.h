@@ -4,7 +4,7 @@
 #define WF_OPS_ROUTINE_SIMD_PRODUCTS_H
 
 #include "cpu/simd/vector.h"
-#include "ops/routine/instructions.h"
+#include "ops/routine/cpu.h"
 
 enum { PAIR = 2 * LANES, TILE_ROWS = 4, MOST_PAIRS = 6, STEPS_AT_ONCE = 4 };
 

@@ -12,9 +12,6 @@
 enum {
     /* Larger weights would leave the second-level cache, and be read again for each block. */
     MOST_WEIGHTS = 1 << 16,
-    /* Outside a loop, a result is also copied out of the scratch, which only a small one repays. */
-    MOST_LONE_ELEMENTS = 1024,
-    MOST_LONE_STEPS = 32,
     /* In multiply-adds. */
     LEAST_THREAD_WORK = 1 << 18
 };
@@ -250,7 +247,8 @@ static void choose_weights(translator *t, const weft_compute_context *step,
                                product->b.row_stride, product->b.column_stride),
                   instruction->depth, instruction->columns};
     const bool has_panels =
-        b.at.column_stride == 1 && (b.at.window == WF_IN_SCRATCH || b.columns % pair == 0);
+        t->draft.is_for_gpu || /* which reads any strides */
+        (b.at.column_stride == 1 && (b.at.window == WF_IN_SCRATCH || b.columns % pair == 0));
     const bool suits_dots =
         b.at.row_stride == 1 && product->a.column_stride == 1 && b.rows >= t->draft.lanes;
     if (!has_panels && suits_dots)
@@ -414,7 +412,7 @@ static void translate_trip(translator *t) {
 /* Adds the step, or leaves everything as it was and returns false. */
 static bool try_lone_step(translator *t, const weft_compute_context *step) {
     if (!step->node || !step->outputs[0] || wf_loop_role_of(step->node) != WF_NO_LOOP_ROLE ||
-        wf_count(&step->outputs[0]->shape) > MOST_LONE_ELEMENTS)
+        wf_count(&step->outputs[0]->shape) > WF_MOST_LONE_ELEMENTS)
         return false;
     const wf_draft_size before = t->draft.size;
     const int homes_before = t->home_count;
@@ -430,7 +428,7 @@ static bool try_lone_step(translator *t, const weft_compute_context *step) {
 /* Takes steps while it can, and then stores what later ones read. */
 static void translate_lone_steps(translator *t) {
     const wf_stretch *stretch = t->stretch;
-    const int64_t end = wf_min(stretch->end, (int64_t)stretch->begin + MOST_LONE_STEPS);
+    const int64_t end = wf_min(stretch->end, (int64_t)stretch->begin + WF_MOST_LONE_STEPS);
     while (t->step < end && try_lone_step(t, stretch->steps[t->step]))
         t->step++;
     wf_draft_needs(&t->draft, t->step - stretch->begin > 1);
