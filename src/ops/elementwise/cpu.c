@@ -114,6 +114,36 @@ static void run_directly(void *argument, int64_t begin, int64_t end, const wf_cp
     apply(work, wf_element(work->result->data, work->produced, first), runs, count);
 }
 
+/* ---- Two operands whose rows are ready, as those of a bias and a matrix are ---- */
+
+/* Shorter rows are quicker to gather than to call a kernel for. Longer ones are tiles as they are,
+ * and may be too few to share among threads. */
+static bool has_ready_rows(const job *work, const wf_loop *loop) {
+    enum { LEAST_COLUMNS = 32 };
+    const int64_t columns = loop->dims[loop->rank - 1];
+    return work->operand_count == 2 && !work->on_integers && work->result->dtype == work->working &&
+           loop->rank > 1 && columns >= LEAST_COLUMNS && columns <= TILE_ELEMENTS &&
+           wf_run_stride(loop, 0) == 1 && wf_run_stride(loop, 1) == 1;
+}
+
+/* Here the loop lacks its last axis, so each of its elements is a row. */
+static void run_by_rows(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const job *work = argument;
+    const wf_loop *loop = work->loop;
+    const int64_t columns = loop->dims[loop->rank];
+    for (wf_run run = wf_first_run(loop, begin, end); run.length; wf_next_run(loop, &run)) {
+        wf_operand_tile tiles[2];
+        for (int i = 0; i < 2; i++)
+            tiles[i] = (wf_operand_tile){
+                wf_element(work->operands[i]->data, work->working, run.offsets[i]), run.length,
+                columns, wf_run_stride(loop, i), 1};
+        void *result =
+            wf_element(work->result->data, work->working, (end - run.remaining) * columns);
+        work->kernels->apply_to_rows(work->formula, result, &tiles[0], &tiles[1]);
+    }
+}
+
 /* ---- Tiles ---- */
 
 /* An operand's buffer. A broadcast operand gives the same tile many times, and is read once. */
@@ -245,9 +275,14 @@ void wf_cpu_elementwise(const wf_cpu *cpu, const wf_formula *formula, const weft
         wf_parallel_for(cpu, units, grain / UNIT, run_directly, &work);
         return;
     }
-    const wf_loop loop = wf_loop_over(&result->shape, operands, row->operands);
+    wf_loop loop = wf_loop_over(&result->shape, operands, row->operands);
     work.loop = &loop;
-    wf_parallel_for(cpu, units, grain / UNIT, run_in_tiles, &work);
+    if (has_ready_rows(&work, &loop)) {
+        const int64_t columns = loop.dims[--loop.rank];
+        wf_parallel_for(cpu, work.count / columns, grain / columns, run_by_rows, &work);
+    } else {
+        wf_parallel_for(cpu, units, grain / UNIT, run_in_tiles, &work);
+    }
 }
 
 _Static_assert((int)WF_CHAIN_INPUTS <= (int)WF_LOOP_OPERANDS, "a loop must hold a chain's inputs");

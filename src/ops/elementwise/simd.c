@@ -137,6 +137,21 @@ static void apply(const wf_formula *formula, void *results, const void *as, cons
     }
 }
 
+static void apply_to_rows(const wf_formula *formula, void *results, const wf_operand_tile *a_tile,
+                          const wf_operand_tile *b_tile) {
+    wf_function_kernel *const run = kernels[formula->function];
+    const int64_t columns = a_tile->columns;
+    for (int64_t row = 0; row < a_tile->rows; row++) {
+        const wf_scalar *a = (const wf_scalar *)a_tile->first + row * a_tile->row_step;
+        const wf_scalar *b = (const wf_scalar *)b_tile->first + row * b_tile->row_step;
+        wf_scalar *result = (wf_scalar *)results + row * columns;
+        if (columns % LANES == 0)
+            run(formula, result, a, b, a, columns);
+        else
+            apply(formula, result, a, b, a, columns);
+    }
+}
+
 /* ---- Moving elements ---- */
 
 /* to[i] = from[i * step] for i < count, in elements of `size` bytes. */
@@ -176,4 +191,5 @@ static void gather(void *to, const wf_operand_tile *tile, int64_t element_bytes)
         gather_rows(to, *tile, 8);
 }
 
-const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {kernels, apply, gather};
+const wf_elementwise_kernels WF_FOR_THIS_ISA(wf_elementwise) = {kernels, apply, apply_to_rows,
+                                                                gather};

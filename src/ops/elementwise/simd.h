@@ -25,6 +25,9 @@ typedef struct wf_elementwise_kernels {
     /* As wf_cpu_apply_block(). */
     void (*apply)(const wf_formula *formula, void *result, const void *a, const void *b,
                   const void *c, int64_t count);
+    /* The same for two tiles whose rows are contiguous. The result is dense. */
+    void (*apply_to_rows)(const wf_formula *formula, void *result, const wf_operand_tile *a,
+                          const wf_operand_tile *b);
     /* Copies a tile's elements into one contiguous run. */
     void (*gather)(void *to, const wf_operand_tile *tile, int64_t element_bytes);
 } wf_elementwise_kernels;
