@@ -45,6 +45,14 @@ foreach(source ${sources})
   endif()
 endforeach()
 
+# Every small step zeroes and copies this file's structs. On x86 GCC would use string instructions
+# for that, which take longer to start than the C library takes to finish.
+include(CheckCCompilerFlag)
+check_c_compiler_flag("-Werror -mstringop-strategy=libcall" WEFT_HAS_STRINGOP_STRATEGY)
+if(WEFT_HAS_STRINGOP_STRATEGY)
+  set_source_files_properties(src/base/loop.c PROPERTIES COMPILE_OPTIONS -mstringop-strategy=libcall)
+endif()
+
 # The registry's list of ops is found in the sources. It is written now too, for tools that read the
 # sources without building them.
 set(op_lists ${PROJECT_BINARY_DIR}/registry/op_lists.inc)
@@ -80,7 +88,7 @@ target_compile_definitions(weft_core PRIVATE WEFT_BUILDING_STATIC_LIBRARY)
 # are compiled again for f64: see src/cpu/scalar.h.
 set(f64_simd_sources ${simd_sources})
 list(FILTER f64_simd_sources INCLUDE REGEX
-     "/((elementwise|linalg|loss|optimizer|pooling|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
+     "/((elementwise|linalg|loss|matmul|optimizer|pooling|reduce|signal|softmax)/simd|norm/simd_[a-z]+|simd/add)\\.c$")
 file(GLOB gemm_sources CONFIGURE_DEPENDS src/cpu/simd/gemm*.c)
 list(APPEND f64_simd_sources ${gemm_sources})
 # These are compiled only beside the f64 kernels: the CTC loss, which computes in f64 whatever its

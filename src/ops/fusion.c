@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include <weft/elementwise.h>
 #include <weft/layout.h>
 
 #include "graph/leaf.h"
@@ -78,12 +79,28 @@ static void take_in_number(weft_rewrite_context *context) {
     }
 }
 
+/* A backward function is a f'(b). Where b is broadcast, as it is over the rows of a Jacobian, a
+ * costly slope is computed once for each element of b. A 16-bit slope would round a second time. */
+static void share_slope(weft_rewrite_context *context) {
+    const wf_node *node = context->node;
+    const unsigned traits = wf_function_row_of(node)->traits;
+    if (!(traits & WF_BACKWARD) || !(traits & WF_COSTLY) || !wf_is_fusible_function(node) ||
+        wf_count(wf_shape_of(node->inputs[1])) >= wf_count(wf_shape_of(node->outputs[0])))
+        return;
+    weft_graph *graph = context->graph;
+    weft_value *one = weft_scalar(graph, wf_dtype_of(node->outputs[0]), 1);
+    weft_value *slope =
+        wf_apply_formula(graph, wf_formula_of(node), WEFT_VALUES(one, node->inputs[1]));
+    context->outputs[0] = weft_mul(graph, node->inputs[0], slope);
+}
+
 weft_status wf_fuse_elementwise(weft_rewrite_context *context) {
     static const struct {
         weft_rewrite rewrite;
         void (*attempt)(weft_rewrite_context *context);
     } rules[] = {{WEFT_REWRITE_RECOGNITION, take_in_number},
                  {WEFT_REWRITE_RECOGNITION, wf_recognise_in_plan},
+                 {WEFT_REWRITE_COMMON_SUBEXPRESSIONS, share_slope},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_matmul},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_conv},
                  {WEFT_REWRITE_EPILOGUES, wf_fuse_into_ring_conv}};

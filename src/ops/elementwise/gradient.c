@@ -268,7 +268,9 @@ static weft_value *hardswish_curvature(weft_graph *g, const call *f) {
 }
 
 static weft_value *scaled_tanh_curvature(weft_graph *g, weft_value *x, double k) {
-    weft_value *factor = weft_mul_scalar(g, weft_tanh(g, weft_mul_scalar(g, x, k)), -2 * k);
+    weft_value *scaled =
+        k == 1 ? x : weft_mul_scalar(g, x, k); /* so a plan has this tanh already */
+    weft_value *factor = weft_mul_scalar(g, weft_tanh(g, scaled), -2 * k);
     return times_tanh_slope(g, factor, x, k);
 }
 

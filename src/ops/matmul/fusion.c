@@ -263,6 +263,8 @@ static bool fuse_gradient_sum(weft_rewrite_context *context) {
 weft_status wf_fuse_matmul(weft_rewrite_context *context) {
     if (wf_rewrite_enabled(context, WEFT_REWRITE_RECOGNITION))
         wf_recognise_in_plan(context);
+    if (!context->outputs[0] && wf_rewrite_enabled(context, WEFT_REWRITE_COMMON_SUBEXPRESSIONS))
+        wf_factor_product(context);
     if (!context->outputs[0] && wf_rewrite_enabled(context, WEFT_REWRITE_LOOPS))
         wf_hoist_product(context);
     if (context->outputs[0] ||

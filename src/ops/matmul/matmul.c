@@ -201,7 +201,7 @@ const weft_op wf_matmul_op = {.name = "matmul",
                                                .fuse = wf_fuse_matmul, .recognise = wf_recognise)};
 
 const weft_op *const wf_matmul_ops[] = {&wf_matmul_op, &wf_fused_matmul_op, &wf_matmul_pack_op,
-                                        NULL};
+                                        &wf_weighted_gram_op, NULL};
 
 weft_value *wf_matmul_as(weft_graph *graph, wf_matmul_form form, weft_value *a, weft_value *b) {
     return wf_apply(graph, &wf_matmul_op, WEFT_VALUES(a, b), &(wf_matmul_attributes){form}, NULL);

@@ -4,7 +4,8 @@
  * matmul.c has the op, its gradients and its builders. fusion.c has "fused_matmul", which a plan
  * uses to apply a function to the result or to read packed weights. parts.h is what the two share.
  * bias_gradient.c has another fused form, and fused.h describes both to the devices.
- * einsum.c builds on "matmul". The CPU's kernel is src/cpu's GEMM, which attention uses too. */
+ * factoring.c and gram.c have rewrites for Jacobians and Hessians, and einsum.c builds on "matmul".
+ * The CPU's kernel is src/cpu's GEMM, which attention uses too. */
 #ifndef WF_OPS_MATMUL_MATMUL_H
 #define WF_OPS_MATMUL_MATMUL_H
 

@@ -22,6 +22,13 @@ typedef struct wf_product_extras {
 
 wf_product_extras wf_product_extras_of(const weft_compute_context *context);
 
+/* The rewrites of factoring.c, for a node of "matmul". */
+void wf_factor_product(weft_rewrite_context *context);
+
+/* The rewrite of gram.c, for a node of "matmul" that has no bias and lists its rows. */
+extern const weft_op wf_weighted_gram_op;
+void wf_find_weighted_gram(weft_rewrite_context *context);
+
 /* Whether the node, which may be NULL, is a times b, with no bias. */
 bool wf_is_plain_product(const wf_node *node);
 

@@ -1,5 +1,5 @@
 /* Jacobians, Hessians and the Laplacian, against gradients that are taken one row at a time. */
-#include "graph/graph.h"
+#include "exec/program.h"
 #include "ops/derivatives/user_ops.h"
 #include "support/fixtures.h"
 
@@ -90,6 +90,37 @@ REPEATED_TEST(the_hessian_of_a_wide_network_is_right, 2) {
     m.x = weft_input(m.g, "x", _i ? WEFT_F32 : WEFT_F64, m.x_shape);
     m.y = network(m.g, m.x, 33, 3);
     assert_equal(m.g, weft_hessian(m.g, m.y, m.x), hessian_by_rows(&m), m.x, m.x_shape);
+}
+
+/* Rows [outputs, inputs, width] must not pass through a product with a square layer. */
+TEST(a_hessians_work_does_not_grow_as_its_rows_times_the_weights) {
+    enum { INPUTS = 12, WIDTH = 128, OUTPUTS = 8 };
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(INPUTS));
+    weft_value *hessian = weft_hessian(g, network(g, x, WIDTH, OUTPUTS), x);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(hessian), NULL);
+    ASSERT_OK(test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(INPUTS))})));
+    const wf_program *program = plan->current;
+    double flops = 0;
+    for (size_t i = 0; i < program->graph->nodes.count; i++)
+        flops += program->live[i] ? program->graph->nodes.items[i]->flops : 0;
+    ck_assert_double_lt(flops, 2.0 * OUTPUTS * INPUTS * WIDTH * WIDTH);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* In training the samples of a BatchNorm affect each other. */
+REPEATED_TEST(a_batch_norm_has_a_jacobian_in_each_mode, 4) {
+    model m = batched_model(_i & 1);
+    weft_graph *g = m.g;
+    m.y = weft_nn_batch_norm(g, "norm", m.y, NULL);
+    const weft_tensor *results = test_evaluate_all(
+        g, _i & 2 ? WEFT_TRAIN : WEFT_INFER,
+        WEFT_VALUES(weft_jacobian(g, m.y, m.x), by_rows(g, m.y, m.y_shape, m.x, m.x_shape)),
+        FEEDS({m.x, test_random(WEFT_F64, m.x_shape, -2, 2, 5)}));
+    ASSERT_CLOSE(results[0], results[1], 1e-11);
+    weft_graph_free(g);
 }
 
 /* Other samples' entries of the whole Jacobian are zeros, so a sum leaves each sample's own. */
@@ -189,4 +220,26 @@ TEST(shapes_that_cannot_serve_are_refused) {
     ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_ARGUMENT, "the value to differentiate");
     ck_assert_ptr_null(weft_jacobian(NULL, x, x));
     weft_graph_free(g);
+}
+
+static weft_status plan_hessian(const weft_allocator *allocator, void *unused) {
+    (void)unused;
+    weft_graph_options options = WEFT_GRAPH_DEFAULTS;
+    options.allocator = allocator;
+    weft_graph *g = weft_graph_new_with(&options);
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4));
+    weft_value *y = network(g, x, 32, 3);
+    weft_value *hessian = weft_hessian(g, y, x), *laplacian = weft_laplacian(g, y, x);
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(hessian, laplacian), NULL);
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    weft_status status = weft_feed_shape(plan, x, WEFT_SHAPE(4));
+    status = status ? status : weft_plan_report(plan, &report);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    return status;
+}
+
+TEST(any_allocation_may_fail) {
+    test_each_allocation_failing(plan_hessian, NULL);
 }

@@ -208,3 +208,14 @@ REPEATED_TEST(they_compose_in_any_order, 16) {
         &p, WEFT_VALUES(slope_by_forward_mode(&p, forward), slope_by_forward_mode(&p, reverse),
                         slope_by_reverse_mode(&p, forward), slope_by_reverse_mode(&p, reverse)));
 }
+
+/* The whole output takes forward mode, and its sum over the rows takes reverse mode. */
+REPEATED_TEST(a_jacobian_times_a_direction_is_the_tangent, 16) {
+    const problem p = random_problem(2000 + _i);
+    weft_value *x = p.inputs[0], *v = p.inputs[SOURCES], *u = p.inputs[INPUTS - 1], *tangent;
+    weft_value *y = _i & 2 ? p.y : weft_sum(p.g, p.y, WEFT_AXES(0));
+    weft_jvp(p.g, WEFT_VALUES(y), WEFT_VALUES(x), WEFT_VALUES(v), &tangent);
+    weft_value *product =
+        weft_sum(p.g, weft_mul(p.g, weft_jacobian(p.g, y, x), v), WEFT_AXES(-2, -1));
+    assert_all_equal(&p, WEFT_VALUES(dot(p.g, &tangent, &u, 1), dot(p.g, &product, &u, 1)));
+}
