@@ -11,7 +11,7 @@ endif()
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-march=native WEFT_HAS_MARCH_NATIVE)
 set_source_files_properties(
-  by_hand_cells.c PROPERTIES COMPILE_OPTIONS
+  by_hand_cells.c by_hand_derivatives.c by_hand_derivatives_f64.c PROPERTIES COMPILE_OPTIONS
   "-O3;-ffast-math;-ffp-contract=fast;$<$<BOOL:${WEFT_HAS_MARCH_NATIVE}>:-march=native>")
 
 if(NOT WIN32) # it compiles and loads the code that it generates

@@ -39,7 +39,8 @@ static double median_on_ranks(workload *w, double seconds) {
 static int measure(workload *w, const char *name, double seconds) {
     if (w->executor && !set_up_training(w, name) && !set_up_norm(w, name) &&
         !set_up_embedding(w, name, seconds) && !set_up_stream_conv(w, name) &&
-        !set_up_product(w, name) && !set_up_peak(w, name) && !set_up_recurrent(w, name)) {
+        !set_up_product(w, name) && !set_up_peak(w, name) && !set_up_recurrent(w, name) &&
+        !set_up_derivatives(w, name)) {
         (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
         return 2;
     }
@@ -77,6 +78,7 @@ int main(int argc, char **argv) {
         argc - named, argv + named,
         "The first argument is the workload: tiny, mlp, cnn, gpt, embedding, stream-conv-64,\n"
         "a recurrent model such as stream-lstm-32-64, hand-lstm-32-64 or train-gru-24,\n"
+        "a network's derivatives such as jacobian, hessian-f64 or hand-hessian-f64,\n"
         "a norm such as layernorm-4096x768 or batchnorm-64x32x14x14-bf16-last, or a matrix\n"
         "product such as product-nt-768x384x128 or product-tn-384x128x768-f64. A step of peak is\n"
         "10^8 operations of one thread's multiply-adds.\n"

@@ -42,6 +42,7 @@ bool set_up_training(workload *w, const char *name);
 bool set_up_norm(workload *w, const char *name);
 bool set_up_stream_conv(workload *w, const char *name);
 bool set_up_recurrent(workload *w, const char *name);
+bool set_up_derivatives(workload *w, const char *name);
 bool set_up_product(workload *w, const char *name);
 bool set_up_peak(workload *w, const char *name);
 bool set_up_embedding(workload *w, const char *name, double seconds);
