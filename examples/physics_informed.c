@@ -29,17 +29,12 @@ static weft_value *solution(weft_graph *g, weft_value *t) {
     return weft_add_scalar(g, weft_mul(g, weft_square(g, t), x), 1);
 }
 
-/* Each row of u depends on its own row of t alone, so the gradient of the sum has each one's. */
-static weft_value *derivative(weft_graph *g, weft_value *u, weft_value *t) {
-    weft_value *slope = NULL;
-    weft_gradients(g, weft_sum(g, u, NULL), WEFT_VALUES(t), &slope);
-    return slope;
-}
-
+/* t and u are [POINTS, 1], and each row of u depends on its own row of t alone. In one dimension
+ * the Laplacian is the second derivative. */
 static weft_value *equation_loss(weft_graph *g, weft_value *t) {
     weft_value *u = solution(g, t);
-    weft_value *velocity = derivative(g, u, t);
-    weft_value *acceleration = derivative(g, velocity, t);
+    weft_value *velocity = weft_squeeze(g, weft_batch_jacobian(g, u, t), -1);
+    weft_value *acceleration = weft_laplacian(g, u, t);
     weft_value *forces =
         weft_add(g, weft_mul_scalar(g, velocity, 2 * DAMPING), weft_mul_scalar(g, u, STIFFNESS));
     return weft_mean(g, weft_square(g, weft_add(g, acceleration, forces)), NULL);
