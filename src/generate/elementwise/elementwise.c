@@ -249,9 +249,10 @@ void wf_emit_copy(wf_generator *out, const weft_tensor *to, const weft_tensor *f
         wf_emit_formula(out, (wf_formula){.function = WF_FN_CAST}, to, from, NULL);
         return;
     }
-    wf_start_line(out, clears ? "memset(" : "memcpy(");
+    /* GCC warns if memset is given an array and a count of bytes that happens to be its length. */
+    wf_start_line(out, clears ? "memset(&(" : "memcpy(");
     wf_print_address(out, to);
-    wf_print(out, &out->body, clears ? ", 0" : ", ");
+    wf_print(out, &out->body, clears ? ")[0], 0" : ", ");
     if (!clears)
         wf_print_address(out, from);
     wf_print(out, &out->body, ", %" PRId64 ");\n", wf_tensor_bytes(to));
