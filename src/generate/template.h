@@ -40,7 +40,7 @@
  *    are there, but bool, true, false and the limits of <float.h> may be used.
  * 7. A kernel touches only the elements of the tensors that it is given. The generator adds
  *    `restrict` wherever that is true, so the text has none.
- * 8. Local arrays take at most 256 bytes. Anything larger is workspace. */
+ * 8. Local arrays take a few hundred bytes at most. Anything larger is workspace. */
 #ifndef WF_GENERATE_TEMPLATE_H
 #define WF_GENERATE_TEMPLATE_H
 

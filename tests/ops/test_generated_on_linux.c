@@ -290,3 +290,82 @@ TEST(a_number_out_of_range_fails_and_changes_no_variable) {
     for (size_t i = 0; i < WF_LENGTH(readers); i++)
         check_range(readers[i]);
 }
+
+/* ---- Accuracy that the rows are too small to show ---- */
+
+/* Each takes x [1, 400, 250, 2]. */
+typedef weft_value *long_sum(weft_graph *g, weft_value *x);
+
+static weft_value *sum_of_all(weft_graph *g, weft_value *x) {
+    return weft_sum(g, x, NULL);
+}
+
+static weft_value *sum_of_columns(weft_graph *g, weft_value *x) {
+    return weft_sum(g, x, WEFT_AXES(0, 1, 2));
+}
+
+static weft_value *running_sum(weft_graph *g, weft_value *x) {
+    return weft_cumsum(g, weft_flatten(g, x, 0, 2), 0);
+}
+
+static weft_value *sum_by_index(weft_graph *g, weft_value *x) {
+    weft_value *indices = weft_expand(g, weft_scalar(g, WEFT_I32, 1), WEFT_SHAPE(100000));
+    weft_value *table = weft_expand(g, weft_scalar(g, weft_value_dtype(x), 0), WEFT_SHAPE(2, 2));
+    return weft_index_add(g, table, 0, indices, weft_flatten(g, x, 0, 2));
+}
+
+static weft_value *weight_gradient(weft_graph *g, weft_value *x, int64_t groups) {
+    weft_conv_options options = WEFT_CONV_DEFAULTS;
+    options.channels_last = 1;
+    options.groups = groups;
+    weft_value *weight = weft_parameter(g, "weight", weft_value_dtype(x),
+                                        WEFT_SHAPE(2, 2 / groups, 1, 1), weft_init_fill(1));
+    weft_value *loss = weft_sum(g, weft_conv(g, x, weight, NULL, &options), NULL), *gradient = NULL;
+    ASSERT_OK(weft_gradients(g, loss, WEFT_VALUES(weight), &gradient));
+    return gradient;
+}
+
+static weft_value *dense_gradient(weft_graph *g, weft_value *x) {
+    return weight_gradient(g, x, 1);
+}
+
+static weft_value *depthwise_gradient(weft_graph *g, weft_value *x) {
+    return weight_gradient(g, x, 2);
+}
+
+static weft_value *norm_of_all(weft_graph *g, weft_value *x) {
+    return weft_layer_norm(g, weft_flatten(g, x, 0, -1), NULL, NULL, NULL);
+}
+
+static weft_value *norm_of_columns(weft_graph *g, weft_value *x) {
+    return weft_nn_batch_norm(g, "norm", weft_flatten(g, x, 0, 2), NULL);
+}
+
+/* The library's f64 result is the reference. */
+static void check_long_sum(long_sum *build, weft_tensor elements) {
+    weft_graph *g = weft_graph_new(), *wide = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, elements.shape);
+    weft_value *values[OP_SLOTS] = {build(g, x)};
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, (weft_values){values, 1}, NULL);
+    weft_tensor results[OP_SLOTS] = {0};
+    void *kept = NULL;
+    ASSERT_OK(weft_feed(plan, x, elements));
+    ASSERT_OK(run_generated(plan, values, &kept, results));
+    weft_value *exact = build(wide, weft_cast(wide, weft_constant(wide, elements), WEFT_F64));
+    ASSERT_CLOSE(results[0], test_evaluate(wide, exact, NULL), test_tolerance(WEFT_F32));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    weft_graph_free(wide);
+}
+
+/* The terms are nearly equal, so their roundings do not cancel, and their mean dwarfs their spread.
+ */
+TEST(long_sums_and_norms_stay_accurate) {
+    static long_sum *const sums[] = {sum_of_all,   sum_of_columns, running_sum,
+                                     sum_by_index, dense_gradient, depthwise_gradient,
+                                     norm_of_all,  norm_of_columns};
+    const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(1, 400, 250, 2), 1000.1, 1000.2, 1);
+    for (size_t i = 0; i < WF_LENGTH(sums); i++)
+        check_long_sum(sums[i], x);
+}

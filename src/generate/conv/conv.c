@@ -1,11 +1,12 @@
-/* Convolution as C. The kernels are in conv.inc. This arranges their weights and chooses the size
- * of their tiles. */
+/* Convolution as C. The kernels are in conv.inc and winograd.inc. This arranges their weights and
+ * chooses the size of their tiles. */
 #include "ops/conv/conv.h"
 
 #include <math.h>
 
 #include "base/narrow.h"
 #include "generate/layout/dense.h"
+#include "ops/conv/fused.h"
 
 enum {
     TILE_ROWS = 5,
@@ -104,9 +105,68 @@ typedef struct finish {
     double low, high;
 } finish;
 
+/* ---- Winograd's method, for constant weights ---- */
+
+/* It makes the weights 16/9 as large. Flash may be scarce, so only small layers use it. */
+enum { MOST_WINOGRAD_KERNELS = 1024, WINOGRAD_PLACES = 16, WINOGRAD_LANES = 16 };
+
+static bool is_plain_three(const wf_window_axis *axis) {
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1 && axis->output >= 6;
+}
+
+static bool suits_winograd(const wf_conv *conv) {
+    return is_plain_three(&conv->window.rows) && is_plain_three(&conv->window.columns) &&
+           conv->groups == 1 && conv->window.channels >= 8 && conv->y_channels >= WINOGRAD_LANES &&
+           conv->window.channels * conv->y_channels <= MOST_WINOGRAD_KERNELS;
+}
+
+/* G weight G' as [4, 4, channels of x, channels of y], from dense f32 weights on the host. */
+static const weft_tensor *winograd_weights(wf_generator *out, const weft_tensor *weight) {
+    static const double g[4][3] = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
+    const int64_t width = weight->shape.dims[0], depth = weight->shape.dims[1];
+    const int64_t count = WINOGRAD_PLACES * depth * width;
+    float *table = wf_generator_allocate(out, (size_t)count, sizeof *table);
+    if (!table)
+        return NULL;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t place = i / width / depth;
+        const float *taps =
+            (const float *)weight->data + (i % width * depth + i / width % depth) * 9;
+        double sum = 0;
+        for (int tap = 0; tap < 9; tap++)
+            sum += g[place / 4][tap / 3] * taps[tap] * g[place % 4][tap % 3];
+        table[i] = (float)sum;
+    }
+    const weft_tensor view = WEFT_TENSOR(table, 4, 4, depth, width);
+    return wf_table(out, &view);
+}
+
+/* False if the method does not suit this node. */
+static bool emit_by_winograd(wf_generator *out, const weft_compute_context *context, finish then) {
+    const wf_conv conv = wf_conv_of_node(context->node, WF_CONV_FORWARD);
+    const wf_window *window = &conv.window;
+    const weft_tensor *const *in = context->inputs;
+    weft_tensor weight;
+    if (in[WF_CONV_WEIGHT]->dtype != WEFT_F32 || !suits_winograd(&conv) ||
+        !wf_is_known(out, in[WF_CONV_WEIGHT], &weight))
+        return false;
+    const int64_t squares = (int64_t)WINOGRAD_PLACES * TILE_ROWS;
+    const weft_tensor *weights = winograd_weights(out, &weight);
+    const weft_tensor *patches = wf_workspace(out, WEFT_F32, squares * window->channels);
+    const weft_tensor *products = wf_workspace(out, WEFT_F32, squares * WINOGRAD_LANES);
+    WF_CALL(out, "winograd_conv", in[WF_CONV_SOURCE], weights, in[WF_CONV_BIAS], then.addend,
+            context->outputs[0], patches, products, window->batch, FORWARD_AXIS(window->rows),
+            FORWARD_AXIS(window->columns), window->channels, conv.y_channels, then.low, then.high);
+    return true;
+}
+
+/* ---- The ops ---- */
+
 static void emit_image(wf_generator *out, const weft_compute_context *context, wf_conv_pass pass,
                        finish then) {
     const bool transposed = pass == WF_CONV_TRANSPOSE;
+    if (!transposed && emit_by_winograd(out, context, then))
+        return;
     wf_conv conv = wf_conv_of_node(context->node, pass);
     wf_window *window = &conv.window;
     const weft_tensor *bias = context->inputs[WF_CONV_BIAS], *result = context->outputs[0];
@@ -141,6 +201,17 @@ static void emit_transpose(wf_generator *out, const weft_compute_context *contex
     emit_image(out, context, WF_CONV_TRANSPOSE, (finish){NULL, -INFINITY, INFINITY});
 }
 
+static void emit_fused(wf_generator *out, const weft_compute_context *context) {
+    const wf_fused_conv_attributes *a = context->attributes;
+    emit_image(out, context, WF_CONV_FORWARD,
+               (finish){context->inputs[WF_CONV_ADDEND], a->low, a->high});
+}
+
+/* Any other activation is left to a step of its own. */
+static bool only_clamps(const wf_node *node) {
+    return ((const wf_fused_conv_attributes *)node->attributes)->function == WF_NO_FUNCTION;
+}
+
 /* A sum is most accurate if there are about as many blocks as each has terms. */
 static void emit_weight_gradient(wf_generator *out, const weft_compute_context *context) {
     const wf_conv conv = wf_conv_of_node(context->node, WF_CONV_WEIGHTS);
@@ -162,6 +233,7 @@ static void emit_weight_gradient(wf_generator *out, const weft_compute_context *
 }
 
 const wf_template wf_conv_templates[] = {{"conv", emit_forward, NULL},
+                                         {"fused_conv", emit_fused, only_clamps},
                                          {"conv_transpose", emit_transpose, NULL},
                                          {"conv_weight_gradient", emit_weight_gradient, NULL},
                                          {0}};

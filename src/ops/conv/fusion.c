@@ -73,7 +73,7 @@ typedef struct draft {
 static bool start_draft(const weft_value *y, draft *d) {
     const wf_node *node = y->node;
     if ((node->op != &wf_conv_op && node->op != &wf_fused_conv_op) || y->readers != 1 ||
-        node->input_count <= WF_CONV_PACKED || !node->inputs[WF_CONV_PACKED])
+        (!node->inputs[WF_CONV_PACKED] && wf_device_packs_for(node)))
         return false;
     *d = (draft){.attributes = {*(const wf_conv_attributes *)node->attributes, -INFINITY, INFINITY,
                                 .function = WF_NO_FUNCTION},
