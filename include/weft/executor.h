@@ -108,7 +108,7 @@ typedef struct weft_plan_options {
     uint64_t disabled_rewrites; /* a sum of weft_rewrite flags, or WEFT_ALL_REWRITES */
     int64_t profile; /* 1 times each node, for weft_profile_table() and weft_profile_trace() */
     /* 1 keeps only some forward values for the backward pass, and computes the others again: a
-     * much smaller arena for about one more forward pass. */
+     * much smaller arena for about one more forward pass. 2 keeps hardly any, for several more. */
     int64_t recompute;
     /* For debugging: 1 fails a run with WEFT_ERROR_DATA at the first node to produce a NaN or an
      * infinity, and names it. A mask's infinities pass. Such runs are slow, and may allocate. */

@@ -2,10 +2,14 @@
  * kept. The others are dropped, and are computed again from the kept ones just before the first
  * backward node that reads them. The backward pass thus holds the kept values and one segment.
  *
+ * With the option at 2 it does not hold even the segment. Each backward node has what it reads
+ * computed again from the segment's start, and little of that stays for the next one. The work then
+ * grows with the square of a segment's length, so that length is bounded.
+ *
  * 1. Only the outputs of pure nodes outside loops are dropped, so computing one again changes
  *    nothing else.
- * 2. Results, the inputs of updates and the last segment are never dropped.
- * 3. A dropped value is computed again at most once, whatever number of nodes read it.
+ * 2. Results and the inputs of updates are never dropped. At 1, nor is the last segment.
+ * 3. At 1, a dropped value is computed again at most once, whatever number of nodes read it.
  * 4. A view is dropped or kept with the value whose memory it shares. */
 #include "graph/node.h"
 #include "graph/rewrite.h"
@@ -14,6 +18,9 @@
 /* A shape may depend on a value this small, and dropping it would gain nothing. */
 enum { LARGEST_ALWAYS_KEPT = 64 };
 
+/* With the option at 2: about how many saved values a segment has at most. */
+enum { LONGEST_FRUGAL_SEGMENT = 24 };
+
 typedef struct activation {
     bool is_backward; /* a gradient, or made from one */
     bool is_saved;    /* a backward node reads its memory */
@@ -21,6 +28,7 @@ typedef struct activation {
     bool is_dropped;
     size_t last_reader; /* the position of the last forward node that reads its memory */
     weft_value *again;  /* the value computed a second time, once that node has been added */
+    int64_t era;        /* `again` counts only while this is the recomputer's */
 } activation;
 
 /* A forward node's place in the order. */
@@ -38,6 +46,9 @@ typedef struct recomputer {
     position *forward;
     size_t length;
     WF_LIST(const wf_node *) pending;
+    bool is_frugal;    /* the option is 2 */
+    bool has_computed; /* a node other than a view has been repeated in this era */
+    int64_t era;
 } recomputer;
 
 /* ---- What the backward pass reads ---- */
@@ -148,9 +159,17 @@ static void choose_cuts(const recomputer *r, double total) {
     cut(r, best_budget);
 }
 
-/* The backward pass begins by reading the last segment, so nothing of that is dropped. */
+/* As few segments as the bound on their length allows. */
+static void choose_frugal_cuts(const recomputer *r, double total) {
+    int64_t saved_values = 0;
+    for (size_t at = 0; at < r->length; at++)
+        saved_values += r->forward[at].saved > 0;
+    cut(r, total / (double)wf_divide_up(saved_values, LONGEST_FRUGAL_SEGMENT));
+}
+
+/* The backward pass begins by reading the last segment, so at 1 nothing of that is dropped. */
 static void mark_dropped(const recomputer *r) {
-    size_t next_cut = 0;
+    size_t next_cut = r->is_frugal ? r->length : 0;
     for (size_t at = r->length; at-- > 0;) {
         const wf_node *node = r->forward[at].node;
         for (int i = 0; i < node->op->output_count; i++) {
@@ -196,7 +215,7 @@ static weft_status add_repeat(const recomputer *r, const wf_node *node, weft_val
 static const wf_node *first_to_repeat(const recomputer *r, const wf_node *reader) {
     for (int i = 0; i < reader->input_count; i++) {
         const activation *dropped = dropped_input(r, reader, i);
-        if (dropped && !dropped->again)
+        if (dropped && (!dropped->again || dropped->era != r->era))
             return reader->inputs[i]->node;
     }
     return NULL;
@@ -215,10 +234,30 @@ static weft_status repeat_inputs(recomputer *r, const wf_node *reader) {
             return WEFT_OK;
         weft_value *outputs[WF_MAX_OUTPUTS] = {0};
         WF_TRY(add_repeat(r, node, outputs));
-        for (int i = 0; i < node->op->output_count; i++)
-            if (node->outputs[i])
+        for (int i = 0; i < node->op->output_count; i++) {
+            if (node->outputs[i]) {
                 r->activations[node->outputs[i]->id].again = outputs[i];
+                r->activations[node->outputs[i]->id].era = r->era;
+            }
+        }
+        r->has_computed |= !wf_is_view_node(node);
         node = r->pending.items[--r->pending.count];
+    }
+}
+
+/* Takes the repeats of a node's inputs into the new era, and with `depth` those of theirs. A
+ * layer's backward nodes read its result and then its input, so one repeat serves them all. */
+// NOLINTNEXTLINE(misc-no-recursion): at most `depth` deep
+static void keep_repeats(const recomputer *r, const wf_node *node, int depth) {
+    for (int i = 0; i < node->input_count; i++) {
+        if (!dropped_input(r, node, i))
+            continue;
+        const weft_value *root = wf_root_of(node->inputs[i]);
+        activation *both[] = {&r->activations[node->inputs[i]->id], &r->activations[root->id]};
+        for (size_t k = 0; k < WF_LENGTH(both); k++)
+            both[k]->era += both[k]->era == r->era - 1;
+        if (depth > 0)
+            keep_repeats(r, root->node, depth - 1);
     }
 }
 
@@ -239,6 +278,11 @@ static weft_status redirect(weft_rewrite_context *context, void *argument) {
     if (!needs_repeats(r, node))
         return WEFT_OK;
     WF_TRY(repeat_inputs(r, node));
+    if (r->is_frugal && r->has_computed) {
+        r->era++;
+        r->has_computed = false;
+        keep_repeats(r, node, 1);
+    }
     for (int i = 0; i < node->input_count; i++) {
         const activation *dropped = dropped_input(r, node, i);
         if (dropped)
@@ -257,7 +301,10 @@ static weft_status rewrite(recomputer *r, wf_binding *binding, weft_value **resu
     const double total = weigh(r);
     if (total == 0)
         return WEFT_OK;
-    choose_cuts(r, total);
+    if (r->is_frugal)
+        choose_frugal_cuts(r, total);
+    else
+        choose_cuts(r, total);
     mark_dropped(r);
     return wf_rewrite_pass(binding, results, count, redirect, r);
 }
@@ -273,7 +320,8 @@ weft_status wf_recompute(wf_binding *binding, weft_value **results, size_t count
     if (graph->has_loops)
         WF_TRY(wf_rewrite_pass(binding, results, count, offer_to_op, NULL));
     const weft_allocator *allocator = &graph->allocator;
-    recomputer r = {graph, .value_count = graph->value_count};
+    recomputer r = {graph, .value_count = graph->value_count,
+                    .is_frugal = binding->options->recompute == 2};
     r.activations = wf_allocate_zeroed(allocator, (size_t)r.value_count, sizeof *r.activations);
     r.forward = wf_allocate_zeroed(allocator, graph->nodes.count + 1, sizeof *r.forward);
     const weft_status status =

@@ -57,9 +57,9 @@ static weft_value *deep_loss(weft_graph *g, layer_builder *layer, int depth, wef
     return weft_mean(g, weft_square(g, x), NULL);
 }
 
-static weft_plan *compile(weft_executor *executor, weft_values outputs, bool recomputes) {
+static weft_plan *compile(weft_executor *executor, weft_values outputs, int level) {
     weft_plan_options options = WEFT_PLAN_DEFAULTS;
-    options.recompute = recomputes;
+    options.recompute = level;
     return weft_compile(executor, WEFT_TRAIN, outputs, &options);
 }
 
@@ -71,13 +71,13 @@ static weft_report report_of(weft_plan *plan) {
 
 /* Momentum holds the gradients. The variables also include running statistics, their count and
  * the random state, which a repeated update would move twice. */
-static void assert_trains_alike(weft_graph *g, weft_value *loss) {
+static void assert_trains_alike(weft_graph *g, weft_value *loss, int level) {
     weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
     sgd.momentum = 0.9;
     const weft_values outputs = WEFT_VALUES(loss, weft_sgd(g, loss, &sgd));
     weft_executor *keeping = test_executor(g, NULL), *repeating = test_executor(g, NULL);
     weft_plan *keeps = compile(keeping, outputs, false),
-              *repeats = compile(repeating, outputs, true);
+              *repeats = compile(repeating, outputs, level);
     ck_assert_uint_gt(report_of(repeats).steps, report_of(keeps).steps);
     for (int step = 0; step < 2; step++) {
         ASSERT_OK(weft_run(keeps));
@@ -93,18 +93,19 @@ static void assert_trains_alike(weft_graph *g, weft_value *loss) {
     weft_graph_free(g);
 }
 
-REPEATED_TEST(training_gives_the_same_bits, 2 * LAYERS) {
+REPEATED_TEST(training_gives_the_same_bits, 3 * LAYERS) {
     weft_graph *g = weft_graph_new();
-    if (_i >= LAYERS)
+    if (_i / LAYERS == 1)
         weft_mixed_precision(g, WEFT_BF16);
-    assert_trains_alike(g, deep_loss(g, layers[_i % LAYERS], 4, WEFT_SHAPE(3, 8, 8)));
+    assert_trains_alike(g, deep_loss(g, layers[_i % LAYERS], 4, WEFT_SHAPE(3, 8, 8)),
+                        _i / LAYERS == 2 ? 2 : 1);
 }
 
-TEST(so_does_a_loss_on_a_gradient) {
+REPEATED_TEST(so_does_a_loss_on_a_gradient, 2) {
     weft_graph *g = weft_graph_new();
     weft_value *loss = deep_loss(g, dense_layer, 4, WEFT_SHAPE(3, 8, 8)), *slope = NULL;
     ASSERT_OK(weft_gradients(g, loss, WEFT_VALUES(weft_find(g, "x")), &slope));
-    assert_trains_alike(g, weft_add(g, loss, weft_sum(g, weft_square(g, slope), NULL)));
+    assert_trains_alike(g, weft_add(g, loss, weft_sum(g, weft_square(g, slope), NULL)), 1 + _i);
 }
 
 REPEATED_TEST(a_deep_model_needs_a_much_smaller_arena, LAYERS) {
@@ -118,6 +119,23 @@ REPEATED_TEST(a_deep_model_needs_a_much_smaller_arena, LAYERS) {
     ck_assert_uint_lt(2 * repeats.steps, 3 * keeps.steps);
     weft_executor_free(executor);
     weft_graph_free(g);
+}
+
+REPEATED_TEST(level_2_needs_less_still_and_its_work_grows_with_the_depth, LAYERS) {
+    weft_report once[2], frugal[2];
+    const int depths[] = {48, 96};
+    for (int i = 0; i < 2; i++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *loss = deep_loss(g, layers[_i], depths[i], WEFT_SHAPE(4096, 8, 8));
+        const weft_values outputs = WEFT_VALUES(weft_sgd(g, loss, NULL));
+        weft_executor *executor = test_executor(g, NULL);
+        once[i] = report_of(compile(executor, outputs, 1));
+        frugal[i] = report_of(compile(executor, outputs, 2));
+        weft_executor_free(executor);
+        weft_graph_free(g);
+    }
+    ck_assert_uint_lt(frugal[0].arena_bytes, once[0].arena_bytes);
+    ck_assert_uint_lt(2 * frugal[1].steps, 5 * frugal[0].steps);
 }
 
 TEST(a_norm_measures_its_statistics_once) {
