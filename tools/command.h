@@ -23,8 +23,8 @@ typedef struct arguments {
     weft_mode mode;
     weft_executor_options executor;
     double seconds, rate, clip;
-    int64_t batch;
-    bool profile, train_constants, has_rate, recompute;
+    int64_t batch, ram; /* `ram` is 0 for no limit */
+    bool profile, train_constants, has_rate;
 } arguments;
 
 /* A model of either kind, with its weights in the executor. */

@@ -97,22 +97,19 @@ static weft_value *add_optimizer(const arguments *given, const session *s, weft_
     return is_sgd ? weft_sgd(s->graph, loss, &sgd) : weft_adamw(s->graph, loss, &adamw);
 }
 
-static weft_plan *compile_training(const arguments *given, const session *s, weft_value **loss) {
+/* Sets `step` to the loss and the update. */
+static bool add_training(const arguments *given, const session *s, weft_value *step[2]) {
     weft_value *output = find_output(s, given->train_on);
     weft_value **frozen =
         (weft_value **)allocate(weft_graph_variables(s->graph).count, sizeof(weft_value *));
     size_t count = 0;
-    weft_plan *plan = NULL;
-    if (output && frozen && list_frozen(given, s, frozen, &count)) {
-        weft_plan_options options = WEFT_PLAN_DEFAULTS;
-        options.recompute = given->recompute;
-        *loss = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
-        weft_value *update = add_optimizer(given, s, *loss, (weft_values){frozen, count});
-        plan = weft_compile(s->executor, WEFT_TRAIN, WEFT_VALUES(*loss, update), &options);
-        check(plan);
+    const bool are_known = output && frozen && list_frozen(given, s, frozen, &count);
+    if (are_known) {
+        step[0] = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
+        step[1] = add_optimizer(given, s, step[0], (weft_values){frozen, count});
     }
     free((void *)frozen);
-    return plan;
+    return are_known && check(step[1]);
 }
 
 /* ---- The files ---- */
@@ -131,34 +128,65 @@ static void print_summary(const weft_code *code, const char *path, const char *h
         printf("operations %.0f per training step\n", code->operations[1]);
 }
 
-static bool generate(const arguments *given, const session *s, const file_names *names) {
+/* What is generated: inference, and the training step if there is one. */
+typedef struct request {
+    weft_code_function functions[2];
+    size_t count;
+    weft_value *step[2];
+    bool has_guessed_shapes;
+} request;
+
+static bool compile_function(const arguments *given, const session *s, request *r, int index,
+                             int recompute) {
     static const char *const loss_name[] = {"loss"};
-    weft_code_function functions[] = {WEFT_CODE_FUNCTION_DEFAULTS, WEFT_CODE_FUNCTION_DEFAULTS};
-    const size_t count = given->train_on ? 2 : 1;
-    weft_value *loss = NULL;
-    bool guessed = false;
-    functions[0].plan = weft_compile(s->executor, WEFT_INFER, s->model.outputs, NULL);
-    functions[0].outputs = s->model.outputs;
-    functions[0].output_names = s->model.output_names;
-    if (!check(functions[0].plan))
-        return false;
-    if (given->train_on && !(functions[1].plan = compile_training(given, s, &loss)))
-        return false;
-    functions[1].outputs = (weft_values){&loss, 1};
-    functions[1].output_names = loss_name;
-    for (size_t i = 0; i < count; i++) {
-        functions[i].inputs = s->model.inputs;
-        functions[i].input_names = s->model.input_names;
-        if (!check(feed_shapes(s, functions[i].plan, given->batch, &guessed) == WEFT_OK))
-            return false;
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.recompute = recompute;
+    weft_code_function *function = &r->functions[index];
+    weft_plan_free(function->plan);
+    *function = (weft_code_function)WEFT_CODE_FUNCTION_DEFAULTS;
+    function->plan =
+        index ? weft_compile(s->executor, WEFT_TRAIN, (weft_values){r->step, 2}, &options)
+              : weft_compile(s->executor, WEFT_INFER, s->model.outputs, NULL);
+    function->inputs = s->model.inputs;
+    function->input_names = s->model.input_names;
+    function->outputs = index ? (weft_values){r->step, 1} : s->model.outputs;
+    function->output_names = index ? loss_name : s->model.output_names;
+    return check(function->plan &&
+                 feed_shapes(s, function->plan, given->batch, &r->has_guessed_shapes) == WEFT_OK);
+}
+
+/* With the least recomputation that fits in --ram. NULL, with a message, on failure. */
+static weft_code *generate_to_fit(const arguments *given, const session *s, const char *name,
+                                  request *r) {
+    uint64_t least = UINT64_MAX;
+    for (int recompute = 0; recompute <= (given->train_on ? 2 : 0); recompute++) {
+        if (given->train_on && !compile_function(given, s, r, 1, recompute))
+            return NULL;
+        weft_code *code = weft_generate(name, r->functions, r->count);
+        if (!check(code) || !code)
+            return NULL;
+        const uint64_t bytes = code->ram_bytes + code->stack_bytes;
+        if (given->ram == 0 || bytes <= (uint64_t)given->ram)
+            return code;
+        least = bytes < least ? bytes : least;
+        weft_code_free(code);
     }
-    weft_code *code = weft_generate(names->name, functions, count);
-    const bool is_saved = check(code && weft_save_code(code, names->folder) == WEFT_OK);
-    if (is_saved && guessed)
+    refuse("the model needs at least %" PRIu64 " bytes of RAM, which is more than --ram", least);
+    return NULL;
+}
+
+static bool generate(const arguments *given, const session *s, const file_names *names) {
+    request r = {.count = given->train_on ? 2 : 1};
+    if (!compile_function(given, s, &r, 0, 0) ||
+        (given->train_on && !add_training(given, s, r.step)))
+        return false;
+    weft_code *code = generate_to_fit(given, s, names->name, &r);
+    const bool is_saved = code && check(weft_save_code(code, names->folder) == WEFT_OK);
+    if (is_saved && r.has_guessed_shapes)
         printf("each dynamic dimension is %" PRId64 "; --inputs or --batch gives others\n",
                given->batch);
-    if (code && is_saved)
-        print_summary(code, given->source, names->header, count);
+    if (is_saved)
+        print_summary(code, given->source, names->header, r.count);
     weft_code_free(code);
     return is_saved;
 }
@@ -167,10 +195,9 @@ static bool check_options(const arguments *given) {
     const char *optimizer = given->optimizer;
     if (optimizer && strcmp(optimizer, "sgd") != 0 && strcmp(optimizer, "adamw") != 0)
         return refuse("--optimizer is sgd or adamw, not \"%s\"", optimizer);
-    const bool is_for_training =
-        optimizer || given->has_rate || given->clip > 0 || given->recompute;
+    const bool is_for_training = optimizer || given->has_rate || given->clip > 0;
     return given->train_on || !is_for_training ||
-           refuse("--optimizer, --rate, --clip and --recompute need --train-on");
+           refuse("--optimizer, --rate and --clip need --train-on");
 }
 
 bool generate_code(const arguments *given, session *s) {

@@ -22,7 +22,7 @@ static const flag flags[] = {
     {'O', "optimizer", "NAME", "adamw (the default) or sgd"},
     {'R', "rate", "R", "the first learning rate (0.001)"},
     {'c', "clip", "NORM", "the largest norm of all gradients together"},
-    {'e', "recompute", NULL, "compute activations twice, to train in less memory"},
+    {'e', "ram", "BYTES", "fit in this much, stack included, by repeating work"},
     {'s', "seconds", "S", "how long to measure (2)"},
     {'p', "profile", NULL, "first print the time of each node and op"},
     {'r', "trace", "FILE", "write the last step as a Chrome trace"},
@@ -128,8 +128,7 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         given->optimizer = text;
         break;
     case 'e':
-        given->recompute = true;
-        break;
+        return read_count(f, text, &given->ram);
     case 'b':
         return read_count(f, text, &given->batch);
     case 't':

@@ -155,6 +155,9 @@ weft_status wf_find_routines(wf_program *program, const wf_binding *binding);
 weft_status wf_plan_buffers(wf_program *program);
 weft_status wf_pack_buffers(wf_program *program);
 
+/* Whether the node's kernel can fail, as far as its op and its inputs' types tell. */
+bool wf_may_fail(const wf_node *node);
+
 /* Lists a value whose memory is outside the arena. With no port and no slot, memory has run out. */
 weft_status wf_add_external(wf_program *program, wf_external external);
 

@@ -106,7 +106,7 @@ static weft_status separate_results(const wf_program *program) {
 
 /* Built-in ops fail only on a bad integer: an index, a label, a position or a divisor. Those that
  * run on any device only move elements. */
-static bool may_fail(const wf_node *node) {
+bool wf_may_fail(const wf_node *node) {
     if (node->op->flags & (WF_OP_FROM_USER | WEFT_OP_SIDE_EFFECTS))
         return true;
     for (int i = 0; !(node->op->flags & WF_OP_ANY_DEVICE) && i < node->input_count; i++)
@@ -117,7 +117,7 @@ static bool may_fail(const wf_node *node) {
 }
 
 static weft_status check_cannot_fail(const wf_node *node) {
-    if (node->is_commit || wf_is_view_node(node) || !may_fail(node))
+    if (node->is_commit || wf_is_view_node(node) || !wf_may_fail(node))
         return WEFT_OK;
     wf_set_error(WEFT_ERROR_UNSUPPORTED,
                  "depends on weft_after(), but could fail once variables have changed: compute it "
@@ -169,7 +169,7 @@ static bool can_fold(const wf_program *program, const wf_node *node) {
         written += node->outputs[i] ? wf_tensor_bytes(&node->outputs[i]->tensor) : 0;
     }
     /* Its loop may never come to it, and then it must not fail the run. */
-    if (node->body && (may_fail(node) || program->plan->options.check_finite))
+    if (node->body && (wf_may_fail(node) || program->plan->options.check_finite))
         return false;
     /* A user's op may read what it likes through its user data. */
     return wf_is_pure(node) && !(node->op->flags & WF_OP_FROM_USER) &&

@@ -76,6 +76,14 @@ static weft_status refuse_shape_from_data(void) {
     return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s", message);
 }
 
+bool wf_has_plan_in(const wf_generator *out, weft_mode mode) {
+    bool has = false;
+    for (size_t i = 0; i < out->entry_count; i++)
+        has |= out->entries[i].plan->mode == mode;
+    return has;
+}
+
+/* A norm whose statistics change would be folded into a copy of the weights in every call. */
 static weft_status compile(wf_generator *out, wf_entry *entry) {
     const weft_plan *original = entry->plan;
     if (original->collective)
@@ -83,6 +91,8 @@ static weft_status compile(wf_generator *out, wf_entry *entry) {
                        "op %s needs other processes, so it cannot be generated",
                        original->collective->name);
     weft_plan_options options = original->options;
+    if (wf_has_plan_in(out, WEFT_TRAIN))
+        options.disabled_rewrites |= WEFT_REWRITE_NORM_INTO_CONV;
     options.guard_buffers = 0;
     options.profile = options.check_finite = 0;
     weft_plan *plan = weft_compile(out->compiler, original->mode, original->outputs, &options);

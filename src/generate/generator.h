@@ -99,6 +99,7 @@ typedef struct wf_entry {
     bool needs_statistics; /* it reads saved statistics that only another function gives */
     bool saves_statistics, uses_model;
     double operations;
+    struct wf_early_updates *early; /* or NULL: see optimizer/early.c */
 } wf_entry;
 
 /* What a loop is called in C. `trips` is a number or a variable. */
@@ -224,12 +225,21 @@ void wf_lay_out_struct(wf_generator *out);
 /* ---- compile.c ---- */
 
 const wf_template *wf_template_of(const wf_node *node);
+bool wf_has_plan_in(const wf_generator *out, weft_mode mode);
 void wf_compile_entries(wf_generator *out);
 
 /* ---- values.c ---- */
 
 /* Computes the entry's constants, and gives every value a made-up address. */
 void wf_place_entry(wf_generator *out, wf_entry *entry);
+
+/* ---- optimizer/early.c. The first two come before and after the buffers are planned. ---- */
+
+void wf_find_early_updates(wf_generator *out);
+void wf_keep_early_gradients(const wf_generator *out);
+
+/* Writes those that follow the present step. */
+void wf_write_early_updates(wf_generator *out);
 
 /* ---- steps.c ---- */
 

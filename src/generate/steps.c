@@ -1,7 +1,7 @@
 /* The body of a public function: a numbered comment and a few calls for each step of its program,
- * and a `for` for each loop. Commit steps come last and cannot fail, so a function that returns
- * early for bad data has changed no variable. The results are copied out after those, so an output
- * may be the memory of an input. */
+ * and a `for` for each loop. No variable is written until the last step that can fail is over, so a
+ * function that returns early for bad data has changed none. The results are copied out last, so an
+ * output may be the memory of an input. */
 #include <inttypes.h>
 
 #include "generate/generator.h"
@@ -223,6 +223,8 @@ static void write_steps(wf_generator *out, int32_t begin, int32_t end, double ca
             write_loop(out, step->enters, calls);
         else if (step->context.node)
             write_step(out, step, calls);
+        if (!step->enters)
+            wf_write_early_updates(out);
     }
     out->node = NULL;
 }
@@ -261,20 +263,13 @@ static const char *statistics_flag(wf_generator *out) {
     return out->has_statistics ? out->has_statistics->name : "";
 }
 
-static bool has_cached_mode(const wf_generator *out) {
-    bool has = false;
-    for (size_t i = 0; i < out->entry_count; i++)
-        has |= out->entries[i].plan->mode == WEFT_INFER_CACHED;
-    return has;
-}
-
 static void write_body(wf_generator *out, wf_entry *entry) {
     if (entry->needs_statistics) {
         wf_start_line(out, "if (!model->%s[0])\n", statistics_flag(out));
         wf_start_line(out, "    return -1;\n");
     }
     write_steps(out, 0, entry->program->step_count, 1);
-    if (entry->saves_statistics && has_cached_mode(out))
+    if (entry->saves_statistics && wf_has_plan_in(out, WEFT_INFER_CACHED))
         wf_start_line(out, "model->%s[0] = 1;\n", statistics_flag(out));
     write_results(out, entry);
 }

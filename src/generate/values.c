@@ -243,8 +243,10 @@ void wf_place_entry(wf_generator *out, wf_entry *entry) {
     for (int32_t i = 0; i < program->folded_steps && !out->status; i++)
         if (is_worth_computing(&p, program->steps[i].context.node))
             compute_constants(&p, &program->steps[i]);
+    wf_find_early_updates(out);
     if (out->status || !wf_goes_on(out, plan_buffers(program)))
         return;
+    wf_keep_early_gradients(out);
     wf_storage **of_buffers =
         wf_generator_allocate(out, (size_t)program->buffer_count + 1, sizeof(wf_storage *));
     for (size_t id = 0; id < program->graph->nodes.count && !out->status; id++) {

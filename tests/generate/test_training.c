@@ -154,3 +154,70 @@ TEST(only_the_rows_that_were_read_take_a_lazy_step) {
     twin_has_the_variables(&t, 1e-5);
     free_both(&c, &t);
 }
+
+/* ---- RAM ---- */
+
+static weft_value *conv_block(weft_graph *g, const char *name, weft_value *x, weft_shape kernel,
+                              int64_t channels, const weft_conv_options *options) {
+    weft_scope_begin(g, name);
+    x = weft_nn_conv(g, "conv", x, channels, kernel, options);
+    x = weft_relu(g, weft_nn_batch_norm(g, "norm", x, NULL));
+    weft_scope_end(g);
+    return x;
+}
+
+/* A depthwise-separable network on one spectrogram. With 64 channels it has 23,756 parameters. */
+static classifier keyword_spotter(weft_dtype dtype, int64_t channels) {
+    classifier c = {.g = weft_graph_new()};
+    c.executor = weft_executor_new(c.g, NULL);
+    c.x = weft_input(c.g, "x", dtype, WEFT_SHAPE(1, 1, 49, 10));
+    c.labels = weft_input(c.g, "labels", WEFT_I64, WEFT_SHAPE(1));
+    weft_conv_options first = WEFT_CONV_DEFAULTS, depthwise = WEFT_CONV_DEFAULTS;
+    first.stride[0] = first.stride[1] = 2;
+    first.padding[0] = 5;
+    first.padding[1] = depthwise.padding[0] = depthwise.padding[1] = 1;
+    depthwise.groups = channels;
+    weft_value *y = conv_block(c.g, "first", c.x, WEFT_SHAPE(10, 4), channels, &first);
+    for (char name[] = "0"; *name < '8'; ++*name)
+        y = *name % 2 ? conv_block(c.g, name, y, WEFT_SHAPE(1, 1), channels, NULL)
+                      : conv_block(c.g, name, y, WEFT_SHAPE(3, 3), channels, &depthwise);
+    y = weft_flatten(c.g, weft_avg_pool(c.g, y, WEFT_SHAPE(25, 5), NULL), 1, -1);
+    c.logits = weft_nn_linear(c.g, "head", y, 12, NULL);
+    c.loss = weft_cross_entropy(c.g, c.logits, c.labels, NULL);
+    return c;
+}
+
+static weft_plan *frugal_plan(const classifier *c) {
+    weft_plan_options options = WEFT_PLAN_DEFAULTS;
+    options.recompute = 2;
+    return weft_compile(c->executor, WEFT_TRAIN,
+                        WEFT_VALUES(c->loss, weft_sgd(c->g, c->loss, NULL)), &options);
+}
+
+TEST(a_keyword_spotter_trains_in_256_kilobytes) {
+    const classifier c = keyword_spotter(WEFT_F32, 64);
+    weft_code_function functions[] = {WEFT_CODE_FUNCTION_DEFAULTS, WEFT_CODE_FUNCTION_DEFAULTS};
+    functions[0].plan = weft_compile(c.executor, WEFT_INFER, WEFT_VALUES(c.logits), NULL);
+    functions[1].plan = frugal_plan(&c);
+    weft_code *code = weft_generate("spotter", functions, 2);
+    ASSERT_BUILT(code);
+    ck_assert_uint_le(code->ram_bytes + code->stack_bytes, 256000);
+    weft_code_free(code);
+    weft_executor_free(c.executor);
+    weft_graph_free(c.g);
+}
+
+/* Layers are computed again from weights while those of later layers have had their update. */
+TEST(early_updates_and_recomputation_change_no_result) {
+    const classifier c = keyword_spotter(WEFT_F64, 4);
+    const twin t = TWIN_OF(frugal_plan(&c));
+    const char *update = strstr(t.code->source, "/* The update of 7.conv.weight */");
+    ck_assert(update && strstr(update, ". first.conv (conv)"));
+    for (uint64_t step = 0; step < 3; step++)
+        twin_follows(&t, 0,
+                     FEEDS({c.x, test_random(WEFT_F64, weft_value_shape(c.x), -1, 1, step)},
+                           {c.labels, test_random(WEFT_I64, WEFT_SHAPE(1), 0, 12, step)}),
+                     1e-10);
+    twin_has_the_variables(&t, 1e-10);
+    free_both(&c, &t);
+}

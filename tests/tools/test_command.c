@@ -348,6 +348,7 @@ TEST(generate_writes_nothing_after_a_mistake) {
         {"generate model net.c --train-on y --rate fast", "--rate needs a number"},
         {"generate model net.c --train-on y --optimizer lion", "is sgd or adamw"},
         {"generate model net.c --train-on y --frozen v*", "no weight is called v*"},
+        {"generate model net.c --train-on y --ram 100", "needs at least"},
         {"generate model net.c --train-on z", "no output named z"}};
     succeed("--version"); /* which makes the files of the two streams */
     const int files = test_file_count();

@@ -1,7 +1,5 @@
 /* An optimizer's step, and the norm that clipping measures. */
-#include "ops/optimizer/optimizer.h"
-
-#include "generate/generator.h"
+#include "generate/optimizer/optimizer.h"
 
 enum { SHARED_DOUBLES = 16 }; /* room for a step_decision on any processor */
 
@@ -24,15 +22,32 @@ static const char *attributes_in_c(wf_generator *out, const wf_node *node) {
     return wf_keep_text(out, &text);
 }
 
-static void emit_update(wf_generator *out, const wf_step_attributes *a,
-                        const weft_tensor *const *slots, wf_parameter_setting setting,
-                        const weft_tensor *shared) {
+const weft_tensor *wf_emit_begin_update(wf_generator *out, const weft_compute_context *context) {
+    const weft_tensor *const *in = context->inputs;
+    const weft_tensor *shared = wf_workspace(out, WEFT_F64, SHARED_DOUBLES);
+    wf_storage *rate = wf_storage_at(out, in[WF_STEP_LEARNING_RATE]->data);
+    rate->is_learning_rate = true;
+    WF_CALL(out, "begin_update", shared, in[WF_STEP_LEARNING_RATE], in[WF_STEP_COUNT],
+            in[WF_STEP_GRADIENT_NORM], in[WF_STEP_PLATEAU], in[WF_STEP_LOSS_SCALE],
+            in[WF_STEP_CLEAN_STEPS], in[WF_STEP_BATCH_WEIGHT], in[WF_STEP_ACCUMULATED_RUNS],
+            in[WF_STEP_ACCUMULATED_WEIGHT], attributes_in_c(out, context->node));
+    return shared;
+}
+
+void wf_emit_update(wf_generator *out, const weft_compute_context *context, int parameter,
+                    const weft_tensor *shared) {
+    const wf_step_attributes *a = context->attributes;
+    const weft_tensor *const *slots = context->inputs + wf_first_slot(parameter);
     const weft_tensor *weights = slots[WF_SLOT_PARAMETER], *gradients = slots[WF_SLOT_GRADIENT];
     const weft_tensor *const *moments = slots + WF_SLOT_MOMENTS, *rows = slots[WF_SLOT_ROWS];
     const int64_t elements = wf_count(&gradients->shape), count = rows ? rows->shape.dims[0] : 1;
     const int present = (moments[0] ? 1 : 0) + (moments[1] ? 2 : 0) + (moments[2] ? 4 : 0);
-    if (elements == 0)
+    weft_tensor settings = {0};
+    if (!wf_is_known(out, context->inputs[WF_STEP_SETTINGS], &settings))
+        wf_refuse_step(out, "the parameters' settings must be constants");
+    if (elements == 0 || !settings.data)
         return;
+    const wf_parameter_setting setting = ((const wf_parameter_setting *)settings.data)[parameter];
     if (a->algorithm == WF_LAMB)
         WF_CALL(out, "update_by_lamb", weights, gradients, moments[0], moments[1], moments[2],
                 shared, elements, present, setting.learning_rate_factor, setting.weight_decay);
@@ -45,22 +60,12 @@ static void emit_update(wf_generator *out, const wf_step_attributes *a,
 }
 
 static void emit_step(wf_generator *out, const weft_compute_context *context) {
-    const weft_tensor *const *in = context->inputs;
-    const int parameters = (context->input_count - WF_STEP_CONTROLS) / WF_SLOTS;
-    weft_tensor settings = {0};
-    if (parameters > 0 && !wf_is_known(out, in[WF_STEP_SETTINGS], &settings)) {
-        wf_refuse_step(out, "the parameters' settings must be constants");
-        return;
-    }
-    wf_storage_at(out, in[WF_STEP_LEARNING_RATE]->data)->is_learning_rate = true;
-    const weft_tensor *shared = wf_workspace(out, WEFT_F64, SHARED_DOUBLES);
-    WF_CALL(out, "begin_update", shared, in[WF_STEP_LEARNING_RATE], in[WF_STEP_COUNT],
-            in[WF_STEP_GRADIENT_NORM], in[WF_STEP_PLATEAU], in[WF_STEP_LOSS_SCALE],
-            in[WF_STEP_CLEAN_STEPS], in[WF_STEP_BATCH_WEIGHT], in[WF_STEP_ACCUMULATED_RUNS],
-            in[WF_STEP_ACCUMULATED_WEIGHT], attributes_in_c(out, context->node));
-    for (int i = 0; i < parameters; i++)
-        emit_update(out, context->attributes, in + WF_STEP_CONTROLS + (ptrdiff_t)i * WF_SLOTS,
-                    ((const wf_parameter_setting *)settings.data)[i], shared);
+    const wf_early_updates *early = out->entry->early;
+    const bool has_begun = early && early->step == out->step && early->shared;
+    const weft_tensor *shared = has_begun ? early->shared : wf_emit_begin_update(out, context);
+    for (int i = 0; wf_first_slot(i) < context->input_count; i++)
+        if (!has_begun || early->updates[i].follows == WF_NONE)
+            wf_emit_update(out, context, i, shared);
 }
 
 static void emit_norm(wf_generator *out, const weft_compute_context *context) {
