@@ -1,6 +1,7 @@
 #include "data/stream.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/arithmetic.h"

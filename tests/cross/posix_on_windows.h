@@ -6,8 +6,10 @@
 #include <io.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define mkdir(path, mode) mkdir(path)
+#define truncate truncate64
 
 static inline char *mkdtemp(char *pattern) {
     return _mktemp(pattern) && mkdir(pattern, 0700) == 0 ? pattern : NULL;

@@ -46,7 +46,7 @@ TEST(a_chain_of_links_may_lead_to_a_file_that_is_not_there_yet) {
     ASSERT_OK(save(test_path("link"), "new", 3, WEFT_OK));
     ck_assert_str_eq(test_read_file(test_path("runs/7"), NULL), "new");
     ck_assert_int_eq(symlink("loop", test_path("loop")), 0);
-    ASSERT_FAILS(save(test_path("loop"), "new", 3, WEFT_OK), WEFT_ERROR_IO, "symbolic links");
+    ASSERT_FAILS(save(test_path("loop"), "new", 3, WEFT_OK), WEFT_ERROR_IO, strerror(ELOOP));
 }
 
 TEST(an_open_file_that_has_no_name_is_refused) {

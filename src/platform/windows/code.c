@@ -3,11 +3,12 @@
 #include "platform/windows/system.h"
 
 /* The linker puts this at the start of the program or DLL that is being linked. */
-extern const IMAGE_DOS_HEADER __ImageBase;
+extern const char __ImageBase[];
 
 void wf_touch_code(void) {
-    const char *image = (const char *)&__ImageBase;
-    const IMAGE_NT_HEADERS *headers = (const void *)(image + __ImageBase.e_lfanew);
+    const char *image = __ImageBase;
+    const IMAGE_DOS_HEADER *start = (const void *)image;
+    const IMAGE_NT_HEADERS *headers = (const void *)(image + start->e_lfanew);
     const IMAGE_SECTION_HEADER *sections = IMAGE_FIRST_SECTION(headers);
     for (int i = 0; i < headers->FileHeader.NumberOfSections; i++) {
         const DWORD use = sections[i].Characteristics &
