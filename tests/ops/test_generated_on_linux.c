@@ -13,13 +13,15 @@
 
 /* ---- Generating, compiling and calling ---- */
 
-/* Starts a model, and runs it. Then it reads the variables, even after a failure. The arguments are
- * the inputs, the outputs and the variables. */
+/* Runs a model, and then reads its variables, even after a failure. The arguments are the inputs,
+ * the outputs and the variables. */
 typedef int entry_point(void *model, void *const *arguments);
 
 typedef struct module {
     entry_point *call;
-    size_t model_bytes;
+    void (*start)(void *model);
+    weft_tensor model; /* its bytes */
+    bool continues;    /* from the last call, and does not start again */
     weft_values inputs;
     int slots[OP_SLOTS]; /* of the outputs, and then of the variables */
     size_t output_count, variable_count;
@@ -74,12 +76,19 @@ static void write_source(const module *m, const weft_code *code) {
     FILE *file = fopen(test_path("row.c"), "w");
     ck_assert_ptr_nonnull(file);
     (void)fprintf(file, "%s\nint call(void *model, void *const *arguments) {\n", code->source);
-    (void)fprintf(file, "(void)arguments;\nrow_init(model);\nconst int status = ");
+    (void)fprintf(file, "(void)arguments;\nconst int status = ");
     print_call(file, "run", 0, of_run);
     if (m->variable_count)
         print_call(file, "read", of_run, m->variable_count);
     (void)fprintf(file, "return status;\n}\nconst size_t model_bytes = sizeof(row);\n");
     ck_assert_int_eq(fclose(file), 0);
+}
+
+/* Memory of its own, so that a sanitizer sees its ends. Floats start as NaN. */
+static weft_tensor spoilt(weft_dtype dtype, weft_shape shape) {
+    const weft_tensor tensor = test_zeros(dtype, shape);
+    memset(tensor.data, 0xff, (size_t)wf_tensor_bytes(&tensor));
+    return tensor;
 }
 
 /* Each module has a name of its own, because the loader would take it for one that is still open.
@@ -96,7 +105,9 @@ static void compile_and_load(module *m) {
     void *handle = dlopen(test_path(name), RTLD_NOW);
     ck_assert_msg(handle, "%s", dlerror());
     *(void **)&m->call = dlsym(handle, "call");
-    m->model_bytes = *(const size_t *)dlsym(handle, "model_bytes");
+    *(void **)&m->start = dlsym(handle, "row_init");
+    m->model =
+        spoilt(WEFT_U8, WEFT_SHAPE((int64_t) * (const size_t *)dlsym(handle, "model_bytes")));
 }
 
 static weft_shape bound_shape(weft_plan *plan, const weft_value *output) {
@@ -132,13 +143,6 @@ static weft_status build_module(module *m, weft_plan *plan, weft_value *const *v
     return WEFT_OK;
 }
 
-/* Memory of its own, so that a sanitizer sees its ends. Floats start as NaN. */
-static weft_tensor spoilt(weft_dtype dtype, weft_shape shape) {
-    const weft_tensor tensor = test_zeros(dtype, shape);
-    memset(tensor.data, 0xff, (size_t)wf_tensor_bytes(&tensor));
-    return tensor;
-}
-
 /* An op_runner. Bad data is WEFT_ERROR_ARGUMENT, after which the variables are still given. */
 static weft_status run_generated(weft_plan *plan, weft_value *const *values, void **kept,
                                  weft_tensor *results) {
@@ -163,7 +167,9 @@ static weft_status run_generated(weft_plan *plan, weft_value *const *values, voi
     for (int slot = 0; slot < OP_SLOTS; slot++)
         if (values[slot] && !values[slot]->is_update)
             results[slot] = results[first_slot_of(values, slot)];
-    const int step = m->call(spoilt(WEFT_U8, WEFT_SHAPE((int64_t)m->model_bytes)).data, arguments);
+    if (!m->continues)
+        m->start(m->model.data);
+    const int step = m->call(m->model.data, arguments);
     return step ? wf_fail(WEFT_ERROR_ARGUMENT, "step %d found bad data", step) : WEFT_OK;
 }
 
@@ -291,7 +297,7 @@ TEST(a_number_out_of_range_fails_and_changes_no_variable) {
         check_range(readers[i]);
 }
 
-/* ---- Accuracy that the rows are too small to show ---- */
+/* ---- What the rows do not show ---- */
 
 /* Each takes x [1, 400, 250, 2]. */
 typedef weft_value *long_sum(weft_graph *g, weft_value *x);
@@ -341,22 +347,33 @@ static weft_value *norm_of_columns(weft_graph *g, weft_value *x) {
     return weft_nn_batch_norm(g, "norm", weft_flatten(g, x, 0, 2), NULL);
 }
 
-/* The library's f64 result is the reference. */
-static void check_long_sum(long_sum *build, weft_tensor elements) {
-    weft_graph *g = weft_graph_new(), *wide = weft_graph_new();
-    weft_value *x = weft_input(g, "x", WEFT_F32, elements.shape);
-    weft_value *values[OP_SLOTS] = {build(g, x)};
+/* Runs a plan for `count` values of x, as generated code or in the library. */
+static const weft_tensor *evaluate(weft_graph *g, weft_value *const *values, size_t count,
+                                   weft_value *x, weft_tensor elements, bool generated) {
     weft_executor *executor = weft_executor_new(g, NULL);
-    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, (weft_values){values, 1}, NULL);
-    weft_tensor results[OP_SLOTS] = {0};
+    const weft_values outputs = {(weft_value **)values, count};
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, outputs, NULL);
+    weft_tensor *results = test_allocate(OP_SLOTS, sizeof *results);
     void *kept = NULL;
     ASSERT_OK(weft_feed(plan, x, elements));
-    ASSERT_OK(run_generated(plan, values, &kept, results));
-    weft_value *exact = build(wide, weft_cast(wide, weft_constant(wide, elements), WEFT_F64));
-    ASSERT_CLOSE(results[0], test_evaluate(wide, exact, NULL), test_tolerance(WEFT_F32));
+    ASSERT_OK(generated ? run_generated(plan, values, &kept, results) : weft_run(plan));
+    for (size_t i = 0; i < count && !generated; i++)
+        results[i] = test_fetch(plan, values[i]);
     weft_executor_free(executor);
-    weft_graph_free(g);
-    weft_graph_free(wide);
+    return results;
+}
+
+/* The library's f64 result is the reference. */
+static void check_long_sum(long_sum *build, weft_tensor elements) {
+    weft_tensor results[2];
+    for (int exact = 0; exact < 2; exact++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *x = weft_input(g, "x", WEFT_F32, elements.shape);
+        weft_value *values[OP_SLOTS] = {build(g, exact ? weft_cast(g, x, WEFT_F64) : x)};
+        results[exact] = *evaluate(g, values, 1, x, elements, !exact);
+        weft_graph_free(g);
+    }
+    ASSERT_CLOSE(results[0], results[1], test_tolerance(WEFT_F32));
 }
 
 /* The terms are nearly equal, so their roundings do not cancel, and their mean dwarfs their spread.
@@ -368,4 +385,40 @@ TEST(long_sums_and_norms_stay_accurate) {
     const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(1, 400, 250, 2), 1000.1, 1000.2, 1);
     for (size_t i = 0; i < WF_LENGTH(sums); i++)
         check_long_sum(sums[i], x);
+}
+
+TEST(attention_drops_the_weights_that_the_library_drops) {
+    const weft_tensor elements = test_random(WEFT_F32, WEFT_SHAPE(2, 3, 11, 11), -1, 1, 2);
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, elements.shape);
+    weft_attention_options options = WEFT_ATTENTION_DEFAULTS;
+    options.dropout = 0.4;
+    options.causal = 1;
+    weft_value *values[OP_SLOTS] = {weft_attention(g, x, weft_tanh(g, x), x, x, &options)};
+    ASSERT_OK(weft_gradients(g, weft_sum(g, weft_square(g, values[0]), NULL), WEFT_VALUES(x),
+                             &values[1]));
+    const weft_tensor *generated = evaluate(g, values, 2, x, elements, true);
+    const weft_tensor *expected = evaluate(g, values, 2, x, elements, false);
+    for (int i = 0; i < 2; i++)
+        ASSERT_CLOSE(generated[i], expected[i], test_tolerance(WEFT_F32));
+    weft_graph_free(g);
+}
+
+TEST(a_cache_keeps_its_rows_from_call_to_call) {
+    weft_graph *g = weft_graph_new();
+    weft_value *position = weft_input(g, "position", WEFT_I32, WEFT_SHAPE(1));
+    weft_value *row = weft_add_scalar(g, weft_cast(g, position, WEFT_F32), 10);
+    weft_value *values[OP_SLOTS] = {weft_neg(g, weft_kv_cache(g, row, 0, 4, position))};
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, (weft_values){values, 1}, NULL);
+    weft_tensor results[OP_SLOTS] = {0};
+    void *kept = NULL;
+    for (int i = 0; i < 3; i++) {
+        ASSERT_OK(weft_feed(plan, position, TENSOR_OF(WEFT_I32, WEFT_SHAPE(1), i)));
+        ASSERT_OK(run_generated(plan, values, &kept, results));
+        ((module *)kept)->continues = true;
+    }
+    ASSERT_ELEMENTS(results[0], 0, -10, -11, -12, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
 }

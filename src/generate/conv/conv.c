@@ -28,6 +28,12 @@ static bool is_depthwise(const wf_conv *conv) {
            conv->groups == conv->y_channels;
 }
 
+/* How many of the channels fit in that many bytes. */
+static int64_t lanes_for(int64_t channels, size_t bytes, weft_dtype dtype) {
+    return wf_min(channels,
+                  (int64_t)(bytes / (dtype == WEFT_F64 ? sizeof(double) : sizeof(float))));
+}
+
 /* The weights as [taps, the source's channels in a group, groups, the result's in a group]. */
 static weft_tensor arranged_weights(wf_generator *out, const weft_tensor *weight,
                                     const wf_conv *conv, bool transposed) {
@@ -179,10 +185,9 @@ static void emit_image(wf_generator *out, const weft_compute_context *context, w
         transposed ? TRANSPOSED_AXIS(window->rows) : FORWARD_AXIS(window->rows);
     const wf_argument columns =
         transposed ? TRANSPOSED_AXIS(window->columns) : FORWARD_AXIS(window->columns);
-    const int64_t item_bytes = wf_dtype_bytes(result->dtype);
     if (is_depthwise(&conv)) {
         WF_CALL(out, "depthwise_conv", &source, &weights, bias, then.addend, result, window->batch,
-                rows, columns, conv.groups, wf_min(conv.groups, DEPTHWISE_BYTES / item_bytes),
+                rows, columns, conv.groups, lanes_for(conv.groups, DEPTHWISE_BYTES, result->dtype),
                 then.low, then.high);
         return;
     }
@@ -190,7 +195,7 @@ static void emit_image(wf_generator *out, const weft_compute_context *context, w
     WF_CALL(out, "conv", &source, &weights, bias, then.addend,
             zeros_for(out, window, transposed, result->dtype, depth), result, window->batch, rows,
             columns, conv.groups, depth, width, wf_min(TILE_ROWS, rows.list[1] * columns.list[1]),
-            wf_min(width, TILE_ROW_BYTES / item_bytes), then.low, then.high);
+            lanes_for(width, TILE_ROW_BYTES, result->dtype), then.low, then.high);
 }
 
 static void emit_forward(wf_generator *out, const weft_compute_context *context) {
@@ -228,8 +233,8 @@ static void emit_weight_gradient(wf_generator *out, const weft_compute_context *
     else
         WF_CALL(out, "conv_weight_gradient", x, y, context->outputs[0], window->batch,
                 FORWARD_AXIS(window->rows), FORWARD_AXIS(window->columns), conv.groups, depth,
-                width, wf_min(depth, TILE_ROWS),
-                wf_min(width, TILE_ROW_BYTES / wf_dtype_bytes(x->dtype)), block / run, run);
+                width, wf_min(depth, TILE_ROWS), lanes_for(width, TILE_ROW_BYTES, x->dtype),
+                block / run, run);
 }
 
 const wf_template wf_conv_templates[] = {{"conv", emit_forward, NULL},

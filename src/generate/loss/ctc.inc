@@ -22,6 +22,12 @@ static int check_ctc(const integer *targets, const int64_t *lengths, ctc_sizes s
     return 0;
 }
 
+/* The states of sequence n. Its length has been checked, but the bound tells the compiler so too.
+ */
+static inline long ctc_states(const int64_t *lengths, long n, ctc_sizes sizes) {
+    return 2 * shorter_of((long)lengths[sizes.batch + n], sizes.labels) + 1;
+}
+
 /* log(exp(a) + exp(b)) */
 static inline double add_logarithms(double a, double b) {
     const double larger = a > b ? a : b, smaller = a > b ? b : a;
@@ -84,7 +90,7 @@ static void ctc_loss(const real *scores, const integer *targets, const int64_t *
     for (long n = 0; n < sizes.batch; n++) {
         const real loss =
             (real)ctc_follow_paths(scores + n * sizes.classes, targets + n * sizes.labels, row, 0,
-                                   (long)lengths[n], 2 * (long)lengths[sizes.batch + n] + 1, sizes);
+                                   (long)lengths[n], ctc_states(lengths, n, sizes), sizes);
         losses[n] = zero_infinity && loss == INFINITY ? 0 : loss;
     }
 }
@@ -112,7 +118,7 @@ static void ctc_backward(const real *scores, const integer *targets, const int64
     clear_numbers(gradient, sizes.frames * sizes.batch * sizes.classes);
     for (long n = 0; n < sizes.batch; n++) {
         const integer *target = targets + n * sizes.labels;
-        const long frames = (long)lengths[n], states = 2 * (long)lengths[sizes.batch + n] + 1;
+        const long frames = (long)lengths[n], states = ctc_states(lengths, n, sizes);
         const real loss = (real)ctc_follow_paths(scores + n * sizes.classes, target, row, alphas,
                                                  frames, states, sizes);
         if (upstream[n] == 0 || loss == INFINITY)
