@@ -45,10 +45,12 @@ static weft_status open_compiler(wf_generator *out) {
     out->device_functions = *device->functions;
     out->device_functions.has_kernel = has_kernel;
     out->device_functions.choose_kernel = choose_kernel;
-    device->functions = &out->device_functions;
-    device->id.kind = (weft_device_kind)(WEFT_DEVICE_CUDA + 1); /* neither the CPU nor a GPU */
-    device->alignment = WF_VECTOR_BYTES;
-    device->routines = WF_NO_ROUTINES;
+    *device = (wf_device){.functions = &out->device_functions,
+                          .primitives = device->primitives,
+                          .id = {(weft_device_kind)(WEFT_DEVICE_CUDA + 1), 0}, /* no CPU, no GPU */
+                          .stream_count = 1,
+                          .alignment = WF_VECTOR_BYTES,
+                          .routines = WF_NO_ROUTINES};
     return WEFT_OK;
 }
 

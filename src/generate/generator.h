@@ -28,7 +28,7 @@
 #include "generate/template.h"
 
 enum {
-    WF_STACK_BYTES = 2048, /* that a generated function needs at most */
+    WF_STACK_BYTES = 4096, /* that a generated function needs at most */
     WF_ARENA_TYPES = 5,    /* f64, i64, f32, i32, and u8 with bool */
     WF_VECTOR_BYTES = 32   /* arrays start at multiples of this where that costs little */
 };
@@ -289,7 +289,8 @@ extern const unsigned char wf_template_text[];       /* terminated */
 
 /* ---- header.c and source.c ---- */
 
-void wf_print_signature(wf_generator *out, wf_text *text, const wf_entry *entry);
+void wf_print_signature(wf_generator *out, wf_text *text, const wf_entry *entry,
+                        const char *qualifier);
 void wf_write_header(wf_generator *out, wf_text *text);
 void wf_write_source(wf_generator *out, wf_text *text);
 

@@ -15,8 +15,9 @@ wf_extras wf_extras_of(const wf_generator *out) {
     return extras;
 }
 
-void wf_print_signature(wf_generator *out, wf_text *text, const wf_entry *entry) {
-    wf_print(out, text, "int %s(%s *model", entry->name, out->name);
+void wf_print_signature(wf_generator *out, wf_text *text, const wf_entry *entry,
+                        const char *qualifier) {
+    wf_print(out, text, "int %s(%s *%smodel", entry->name, out->name, qualifier);
     for (const wf_parameter *p = entry->parameters; p < entry->parameters + entry->parameter_count;
          p++)
         wf_print(out, text, ", %s%s *%s", p->is_output ? "" : "const ",
@@ -60,7 +61,7 @@ static void declare_entry(wf_generator *out, wf_text *text, const wf_entry *entr
     if (entry->needs_statistics)
         wf_print(out, text, " *\n * It returns -1 until another function has saved statistics.\n");
     wf_print(out, text, " */\n");
-    wf_print_signature(out, text, entry);
+    wf_print_signature(out, text, entry, "");
     wf_print(out, text, ";\n\n");
 }
 

@@ -285,8 +285,10 @@ void wf_write_entry(wf_generator *out, wf_entry *entry) {
     write_body(out, entry);
     wf_text body = {0}, *to = &out->functions;
     wf_finish_body(out, first_storage, &body);
-    wf_print(out, to, "\n");
-    wf_print_signature(out, to, entry);
+    wf_print(
+        out, to,
+        "\n/* Without `volatile`, compilers would keep many steps' addresses on the stack. */\n");
+    wf_print_signature(out, to, entry, "volatile ");
     wf_print(out, to, " {\n%s", entry->uses_model ? "" : "    (void)model;\n");
     for (const wf_parameter *p = entry->parameters; p < entry->parameters + entry->parameter_count;
          p++)

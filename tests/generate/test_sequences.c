@@ -31,10 +31,10 @@ static weft_tensor block_for(const weft_value *x, uint64_t seed) {
     return test_random(weft_value_dtype(x), weft_value_shape(x), -1, 1, seed);
 }
 
-/* One delay is shorter than a block, and one is longer. */
-TEST(a_stream_carries_its_state_until_it_is_reset) {
+/* A block of one sample needs no loop. Of five, it is longer than one delay and not the other. */
+REPEATED_TEST(a_stream_carries_its_state_until_it_is_reset, 2) {
     scene s = new_scene();
-    weft_value *x = weft_input(s.g, "x", WEFT_F32, WEFT_SHAPE(5, 1, 2));
+    weft_value *x = weft_input(s.g, "x", WEFT_F32, WEFT_SHAPE(_i ? 5 : 1, 1, 2));
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
     options.stateful = 1;
     weft_value *hidden = weft_nn_lstm(s.g, "rnn", x, 32, NULL, NULL, &options);
