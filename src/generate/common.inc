@@ -46,7 +46,8 @@ WF_ALWAYS_INLINE float tanh_f32(float x) {
     const float size = fabsf(x), square = x * x, fourth = square * square;
     const float low = -0.333332839f + 0.133314911f * square;
     const float high = -0.0537434867f + 0.020650554f * square;
-    const float near_zero = size + size * square * (low + (high - 0.00571701101f * fourth) * fourth);
+    const float near_zero =
+        size + size * square * (low + (high - 0.00571701101f * fourth) * fourth);
     const float elsewhere = 1 - 2 / (shifted_exp(2 * size, 0) + 1);
     const float unless_large = size < 0.625f ? near_zero : elsewhere;
     return copysignf(size > 10 ? 1 : unless_large, x);

@@ -38,7 +38,8 @@ WF_ALWAYS_INLINE void store_vector(real *x, real_vector vector, long count) {
 }
 
 /* One tile of a product, whose sums are at most twelve vectors. That hides the latency of
- * their additions, and fits in the registers. Each row of b has `readable` numbers, of which `columns` count. */
+ * their additions, and fits in the registers. Each row of b has `readable` numbers, of which
+ * `columns` count. */
 WF_ALWAYS_INLINE void product_tile(real *c, const real *a, const real *b, const real *bias,
                                    long rows, long columns, long readable, long k, long c_row,
                                    long a_row, long a_column, long b_row, long bias_row,
@@ -46,8 +47,7 @@ WF_ALWAYS_INLINE void product_tile(real *c, const real *a, const real *b, const 
     const long lanes = vector_lanes(), vectors = (columns + lanes - 1) / lanes;
     const real_vector zero = {0};
     real_vector sums[12];
-    WF_UNROLLED for (long at = 0; at < 12; at++)
-        sums[at] = zero;
+    WF_UNROLLED for (long at = 0; at < 12; at++) sums[at] = zero;
     WF_IN_PAIRS for (long s = 0; s < k; s++) {
         WF_UNROLLED for (long at = 0; at < rows * vectors; at++) {
             const long i = at / vectors, j = at % vectors * lanes;
@@ -110,8 +110,8 @@ WF_ALWAYS_INLINE real dot_product(const real *x, const real *y, long count) {
     const real_vector zero = {0};
     real_vector sums[4] = {zero, zero, zero, zero};
     for (long s = 0; s < fours; s += 4 * lanes) {
-        WF_UNROLLED for (long i = 0; i < 4; i++)
-            sums[i] += load_vector(x + s + i * lanes, lanes) * load_vector(y + s + i * lanes, lanes);
+        WF_UNROLLED for (long i = 0; i < 4; i++) sums[i] +=
+            load_vector(x + s + i * lanes, lanes) * load_vector(y + s + i * lanes, lanes);
     }
     for (long s = fours; s < whole; s += lanes)
         sums[0] += load_vector(x + s, lanes) * load_vector(y + s, lanes);
@@ -143,7 +143,8 @@ static void integer_product(integer *c, const integer *a, const integer *b, cons
         for (long j = 0; j < n; j++) {
             uint64_t sum = bias ? (uint64_t)bias[i * bias_row + j * bias_column] : 0;
             for (long s = 0; s < k; s++)
-                sum += (uint64_t)a[i * a_row + s * a_column] * (uint64_t)b[s * b_row + j * b_column];
+                sum +=
+                    (uint64_t)a[i * a_row + s * a_column] * (uint64_t)b[s * b_row + j * b_column];
             c[i * c_row + j] = (integer)sum;
         }
 }

@@ -38,9 +38,9 @@ static void begin_update(double *shared, const double *rate, int64_t *steps, con
 /* Bit i of `moments` says that the parameter has moment i. */
 WF_ALWAYS_INLINE element read_element(long i, int moments, const real *weights, const real *moment0,
                                       const real *moment1, const real *moment2) {
-    const element e = {weights[i],
-                       {moments & 1 ? moment0[i] : 0, moments & 2 ? moment1[i] : 0,
-                        moments & 4 ? moment2[i] : 0}};
+    const element e = {
+        weights[i],
+        {moments & 1 ? moment0[i] : 0, moments & 2 ? moment1[i] : 0, moments & 4 ? moment2[i] : 0}};
     return e;
 }
 
