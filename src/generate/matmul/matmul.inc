@@ -47,14 +47,19 @@ WF_ALWAYS_INLINE void product_tile(real *c, const real *a, const real *b, const 
     const long lanes = vector_lanes(), vectors = (columns + lanes - 1) / lanes;
     const real_vector zero = {0};
     real_vector sums[12];
-    WF_UNROLLED for (long at = 0; at < 12; at++) sums[at] = zero;
-    WF_IN_PAIRS for (long s = 0; s < k; s++) {
-        WF_UNROLLED for (long at = 0; at < rows * vectors; at++) {
+    WF_UNROLLED
+    for (long at = 0; at < 12; at++)
+        sums[at] = zero;
+    WF_IN_PAIRS
+    for (long s = 0; s < k; s++) {
+        WF_UNROLLED
+        for (long at = 0; at < rows * vectors; at++) {
             const long i = at / vectors, j = at % vectors * lanes;
             sums[at] += a[i * a_row + s * a_column] * load_vector(b + s * b_row + j, readable - j);
         }
     }
-    WF_UNROLLED for (long at = 0; at < rows * vectors; at++) {
+    WF_UNROLLED
+    for (long at = 0; at < rows * vectors; at++) {
         const long i = at / vectors, j = at % vectors * lanes;
         if (bias)
             sums[at] += bias_column ? load_vector(bias + i * bias_row + j, columns - j)
@@ -110,8 +115,10 @@ WF_ALWAYS_INLINE real dot_product(const real *x, const real *y, long count) {
     const real_vector zero = {0};
     real_vector sums[4] = {zero, zero, zero, zero};
     for (long s = 0; s < fours; s += 4 * lanes) {
-        WF_UNROLLED for (long i = 0; i < 4; i++) sums[i] +=
-            load_vector(x + s + i * lanes, lanes) * load_vector(y + s + i * lanes, lanes);
+        WF_UNROLLED
+        for (long i = 0; i < 4; i++)
+            sums[i] +=
+                load_vector(x + s + i * lanes, lanes) * load_vector(y + s + i * lanes, lanes);
     }
     for (long s = fours; s < whole; s += lanes)
         sums[0] += load_vector(x + s, lanes) * load_vector(y + s, lanes);
