@@ -15,7 +15,8 @@ typedef enum wf_cuda_path {
     WF_CUDA_PROVEN = 0,
     WF_CUDA_EPILOGUES = 1, /* cuBLASLt's */
     WF_CUDA_TENSOR_ATTENTION = 2,
-    WF_CUDA_TENSOR_CONVOLUTION = 4
+    WF_CUDA_TENSOR_CONVOLUTION = 4,
+    WF_CUDA_LAST_BLOCK = 8
 } wf_cuda_path;
 
 typedef struct wf_cuda_properties {
@@ -58,6 +59,10 @@ struct wf_device;
 
 const wf_cuda_properties *wf_cuda_properties_of(const weft_compute_context *context);
 const wf_cuda_properties *wf_cuda_properties_of_device(const struct wf_device *device);
+
+/* For last_block.cuh: a counter that is 0 between the stream's launches. NULL if that path is off.
+ */
+unsigned *wf_cuda_block_counter(const weft_compute_context *context);
 
 /* The status of an allocation on the device that has just failed. */
 weft_status wf_cuda_allocation_failure(const struct wf_device *device);

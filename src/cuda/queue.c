@@ -3,6 +3,19 @@
 #include "cuda/device.h"
 #include "graph/op_internals.h"
 
+/* The status word, and after it any counters of blocks. Each run begins by clearing them. */
+static size_t cleared_bytes(const wf_cuda_device *cuda) {
+    const bool has_counters = cuda->properties.paths & WF_CUDA_LAST_BLOCK;
+    return sizeof(wf_fault) + (has_counters ? WF_MAX_STREAMS * sizeof(unsigned) : 0);
+}
+
+unsigned *wf_cuda_block_counter(const weft_compute_context *context) {
+    const wf_queue *queue = context->queue;
+    return wf_cuda_properties_of(context)->paths & WF_CUDA_LAST_BLOCK
+               ? (unsigned *)(queue->fault + 1) + context->stream_index
+               : NULL;
+}
+
 static weft_status fill_queue(wf_cuda_device *cuda, wf_cuda_queue *own) {
     WF_TRY(wf_cuda_enter(cuda));
     for (int i = 0; i < WF_MAX_STREAMS; i++) {
@@ -11,7 +24,7 @@ static weft_status fill_queue(wf_cuda_device *cuda, wf_cuda_queue *own) {
         own->queue.streams[i] = stream;
     }
     WF_CUDA_TRY(cuda, cudaEventCreateWithFlags, &own->handover, cudaEventDisableTiming);
-    WF_CUDA_TRY(cuda, cudaMalloc, (void **)&own->queue.fault, sizeof(wf_fault));
+    WF_CUDA_TRY(cuda, cudaMalloc, (void **)&own->queue.fault, cleared_bytes(cuda));
     WF_CUDA_TRY(cuda, cudaHostAlloc, (void **)&own->host_fault, sizeof(wf_fault),
                 cudaHostAllocDefault);
     return WEFT_OK;
@@ -52,7 +65,7 @@ wf_footprint wf_cuda_queue_footprint(const wf_queue *queue) {
     const wf_cuda_queue *own = (const wf_cuda_queue *)queue;
     const size_t pinned = sizeof *own->host_fault + own->fallback_bytes;
     wf_footprint bytes = {wf_allocated_bytes(sizeof *own) + WF_LIST_BYTES(&own->events) + pinned,
-                          sizeof *queue->fault};
+                          cleared_bytes(wf_cuda_device_of(queue))};
     for (int i = 0; i < WF_MAX_STREAMS; i++)
         if (own->blas[i].wanted)
             bytes.device_bytes += wf_cuda_device_of(queue)->blas_workspace_bytes;
@@ -107,7 +120,7 @@ weft_status wf_cuda_begin(wf_queue *queue) {
     WF_TRY(follow(queue, cuda->transfers));
     if (queue->follows_caller)
         WF_TRY(follow_caller(queue));
-    WF_CUDA_TRY(cuda, cudaMemsetAsync, queue->fault, 0, sizeof(wf_fault), queue->streams[0]);
+    WF_CUDA_TRY(cuda, cudaMemsetAsync, queue->fault, 0, cleared_bytes(cuda), queue->streams[0]);
     return WEFT_OK;
 }
 

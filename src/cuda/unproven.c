@@ -12,7 +12,8 @@ static const struct {
 } names[] = {{"all", ~0u},
              {"epilogues", WF_CUDA_EPILOGUES},
              {"attention", WF_CUDA_TENSOR_ATTENTION},
-             {"convolution", WF_CUDA_TENSOR_CONVOLUTION}};
+             {"convolution", WF_CUDA_TENSOR_CONVOLUTION},
+             {"last_block", WF_CUDA_LAST_BLOCK}};
 
 /* 0 if no path has that name. */
 static unsigned paths_named(const char *name, size_t length) {
@@ -31,7 +32,7 @@ weft_status wf_cuda_read_unproven_paths(wf_cuda_device *cuda) {
         if (!paths)
             return WF_CUDA_FAIL(cuda, WEFT_ERROR_ARGUMENT,
                                 "WEFT_CUDA_UNPROVEN has \"%.*s\": use epilogues, attention, "
-                                "convolution or all, with commas between them",
+                                "convolution, last_block or all, with commas between them",
                                 (int)wf_min((int64_t)length, 40), name);
         cuda->properties.paths |= paths;
         name += length;

@@ -272,6 +272,39 @@ REPEATED_TEST(cross_entropy_of_a_small_batch_is_one_launch_each_way, 3) {
     ck_assert_int_eq(compare(&p, WEFT_VALUES(loss, gradient)), 2 + _i);
 }
 
+/* Two norms that follow each other use one counter, which the first must leave at 0. */
+TEST(the_last_block_saves_the_second_launch_of_a_norm_and_of_a_loss) {
+    int64_t launches[2];
+    for (int is_on = 0; is_on < 2; is_on++) {
+        setenv("WEFT_CUDA_UNPROVEN", is_on ? "last_block" : "", 1);
+        problem p = start(WEFT_F32);
+        weft_value *x = random_input(&p, WEFT_SHAPE(600, 8)), *gradients[3];
+        x = weft_nn_rms_norm(p.g, "b", weft_nn_layer_norm(p.g, "a", x, NULL), NULL);
+        weft_value *labels = fed(&p, test_random(WEFT_I64, WEFT_SHAPE(600), 0, 8, 1));
+        weft_value *loss = weft_cross_entropy(p.g, x, labels, NULL);
+        ASSERT_OK(weft_gradients(p.g, loss,
+                                 WEFT_VALUES(weft_find(p.g, "a.weight"), weft_find(p.g, "a.bias"),
+                                             weft_find(p.g, "b.weight")),
+                                 gradients));
+        launches[is_on] = compare(&p, WEFT_VALUES(loss, gradients[0], gradients[1], gradients[2]));
+    }
+    ck_assert_int_eq(launches[1], launches[0] - 3);
+}
+
+/* The table's other gradient is what the embedding's is added onto, so the table is neither filled
+ * with zeros nor summed. */
+TEST(a_tied_embedding_needs_no_sum_of_its_gradients) {
+    problem p = start(WEFT_F32);
+    weft_value *table = random_input(&p, WEFT_SHAPE(9, 6)), *gradient;
+    weft_value *rows =
+        weft_index_select(p.g, table, 0, fed(&p, test_random(WEFT_I64, WEFT_SHAPE(20), 0, 9, 1)));
+    ASSERT_OK(weft_gradients_from(p.g, WEFT_VALUES(weft_linear(p.g, rows, table, NULL)),
+                                  WEFT_VALUES(random_input(&p, WEFT_SHAPE(20, 9))),
+                                  WEFT_VALUES(table), &gradient));
+    const finished apart = run_on(&p, "cuda", WEFT_REWRITE_EPILOGUES, WEFT_VALUES(gradient));
+    ck_assert_int_eq(compare(&p, WEFT_VALUES(gradient)), apart.launches - 2);
+}
+
 /* ---- Recurrent layers ---- */
 
 /* The weights of the widest do not fit in the simulator's shared memory. */

@@ -123,6 +123,17 @@ inline T atomicCAS(T *address, wf_sim::AtomicWord<T> expected, wf_sim::AtomicWor
     return wf_sim::atomic(address, [=](T old) { return old == expected ? value : old; });
 }
 
+inline unsigned atomicInc(unsigned *address, unsigned last) {
+    return wf_sim::atomic(address, [=](unsigned old) { return old >= last ? 0 : old + 1; });
+}
+
+inline void __threadfence() {
+    wf_sim::fence();
+}
+
+template <typename T> inline T __ldcg(const T *address) {
+    return *address;
+}
 template <typename T> inline T __ldg(const T *address) {
     return *address;
 }

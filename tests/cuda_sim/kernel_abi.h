@@ -34,6 +34,10 @@ int lane();
 
 void *dynamic_shared();
 
+/* __threadfence(). After an atomic, it lets a block see what the earlier blocks of its launch have
+ * done, if each of their threads has had such a fence between its stores and its block's atomic. */
+void fence();
+
 /* Announces a read-modify-write that the caller then makes unobserved. */
 void atomic_access(const void *address, size_t bytes);
 

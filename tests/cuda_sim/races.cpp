@@ -5,6 +5,7 @@
  * the turns that last wrote and read it. An access races with an earlier turn of the same launch
  * unless that was the thread's own, or a barrier that both took part in lies between. */
 #include <algorithm>
+#include <bitset>
 #include <cstring>
 #include <link.h>
 #include <sys/mman.h>
@@ -57,6 +58,10 @@ int running;
 std::vector<uint16_t> thread_of_turn; /* since the last barrier */
 /* For each thread, the first turn after it last met each lane of its warp. */
 Turn last_met[MAX_BLOCK_THREADS][WARP];
+
+/* For fence(). A store is published by its thread's fence, and then an atomic of its block. */
+std::bitset<MAX_BLOCK_THREADS> has_unfenced_store;
+bool block_has_published, earlier_blocks_have_published;
 
 int find_image(dl_phdr_info *info, size_t, void *code) {
     Image found = {{UINTPTR_MAX, 0}, {}};
@@ -125,6 +130,10 @@ void observe(const void *pointer, size_t bytes, Access access, const void *code)
     const uintptr_t address = (uintptr_t)pointer;
     if (Range{(uintptr_t)space, SPACE_BYTES}.holds(address)) {
         touch(pointer, bytes, access);
+        if (access == Access::write)
+            has_unfenced_store[(size_t)running] = true;
+        if (access != Access::read)
+            block_has_published = access == Access::atomic && has_unfenced_store.none();
         check_cells(space_cells + (address - (uintptr_t)space), bytes, access, false, code);
     } else if (belongs_to_thread(pointer) || arguments.holds(address)) {
         return;
@@ -160,6 +169,7 @@ void watch_kernel(const Kernel &kernel, size_t dynamic_shared_bytes) {
     arguments = {(uintptr_t)kernel.arguments, kernel.argument_bytes};
     dynamic_bytes = dynamic_shared_bytes;
     launch_start = now + 1;
+    block_has_published = earlier_blocks_have_published = true;
     watching = true;
 }
 
@@ -168,6 +178,9 @@ void stop_watching() {
 }
 
 void note_block_start() {
+    earlier_blocks_have_published &= block_has_published;
+    block_has_published = false;
+    has_unfenced_store.reset();
     block_start = now + 1;
     note_block_barrier();
 }
@@ -188,6 +201,12 @@ void note_warp_barrier(int warp, unsigned mask) {
         for (int other = 0; other < WARP && (mask >> one & 1); other++)
             if (mask >> other & 1)
                 last_met[warp * WARP + one][other] = now + 1;
+}
+
+void fence() {
+    has_unfenced_store[(size_t)running] = false;
+    if (block_has_published && earlier_blocks_have_published)
+        launch_start = block_start;
 }
 
 void *dynamic_shared() {

@@ -60,6 +60,22 @@ WF_KERNEL(count, 64, float *total, bool atomically) {
         *total += 1.0f;
 }
 
+/* Each block stores a number, and the last to end adds them up. */
+WF_KERNEL(add_in_last_block, 1, int *numbers, unsigned *counter, bool fences_first,
+          bool fences_after) {
+    numbers[blockIdx.x] = (int)blockIdx.x;
+    if (fences_first)
+        __threadfence();
+    if (atomicInc(counter, gridDim.x - 1) != gridDim.x - 1)
+        return;
+    if (fences_after)
+        __threadfence();
+    int sum = 0;
+    for (unsigned block = 0; block < gridDim.x; block++)
+        sum += __ldcg(&numbers[block]);
+    numbers[gridDim.x] = sum;
+}
+
 WF_KERNEL(use_dynamic_shared, 32, int *out, int written, int read) {
     WF_DYNAMIC_SHARED(int, staged);
     staged[written] = 7;
@@ -124,6 +140,18 @@ TEST(missing_barrier) {
     assert_reported("races with another thread", [=] {
         run(reverse, {1, 64}, out, Barrier::warp);
     });
+}
+
+TEST(the_last_block_needs_both_fences) {
+    int *numbers = device_array<int>(5);
+    unsigned *counter = device_array<unsigned>(1);
+    ASSERT_CUDA(cudaMemsetAsync(counter, 0, sizeof *counter, nullptr));
+    ASSERT_CUDA(run(add_in_last_block, {4, 1}, numbers, counter, true, true));
+    ck_assert_int_eq(download(numbers, 5)[4], 6);
+    for (const bool first : {false, true})
+        assert_reported("races with another block", [=] {
+            run(add_in_last_block, {4, 1}, numbers, counter, first, !first);
+        });
 }
 
 TEST(divergence) {

@@ -123,7 +123,13 @@ struct Gradient {
     int operand; /* the query, key or value */
     Heads heads; /* without data if only the mask's is wanted */
     float *mask; /* NULL, or zeros to fill in along with the query's */
-    const float *means;
+    float *means;
+    bool finds_means; /* each block those of its own heads, in place of find_means() */
+    dim3 blocks;      /* that have work */
+};
+
+struct Gradients {
+    Gradient items[3];
 };
 
 } // namespace
@@ -158,7 +164,22 @@ static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
     return patch;
 }
 
-/* One of the three gradients. With weights = softmax(scores):
+/* As find_means(), for one head. */
+static WF_DEVICE void find_own_means(const Attention &a, int64_t batch, int64_t head,
+                                     float *means) {
+    const Matrix upstream = a.matrix_of(a.upstream, batch, head);
+    const Matrix result = a.matrix_of(a.result, batch, head);
+    WF_BLOCK_LOOP(query, a.queries) {
+        float sum = 0;
+#pragma unroll 1
+        for (int64_t i = 0; i < a.value.first.columns; i++)
+            sum += upstream.floats.get<float>(upstream.index_of(query, i)) *
+                   result.floats.get<float>(result.index_of(query, i));
+        means[(batch * a.heads + head) * a.queries + query] = sum;
+    }
+}
+
+/* The gradients, one for each blockIdx.z. With weights = softmax(scores):
  *
  *     dscores = weights * (dropout(upstream v') - means)
  *     dq = scale * dscores k      dk = scale * dscores' q      dv = dropout(weights)' upstream
@@ -166,12 +187,21 @@ static WF_DEVICE Patch factors_of(const Gradient &gradient, const Head &head,
  * For dq, a block takes a tile of queries and loops over their keys. For dk and dv, it takes a
  * tile of keys and loops over the queries of all the heads that share them. */
 template <typename Memory>
-WF_KERNEL(attend_backward, TILE_THREADS, Attention a, Gradient gradient, FaultReporter report) {
+WF_KERNEL(attend_backward, TILE_THREADS, Attention a, Gradients gradients, FaultReporter report) {
     __shared__ Memory memory;
+    const Gradient &gradient = gradients.items[blockIdx.z];
+    if (blockIdx.x >= gradient.blocks.x || blockIdx.y >= gradient.blocks.y)
+        return;
     const bool of_query = gradient.operand == WF_ATTENTION_QUERY;
     const Run run(a, report);
     const Share share(of_query ? a.heads : a.key_heads, of_query ? a.queries : a.keys);
     const int64_t members = of_query ? 1 : quotient(a.heads, a.key_heads);
+    if (gradient.finds_means) {
+#pragma unroll 1
+        for (int64_t member = 0; member < members; member++)
+            find_own_means(a, share.batch, share.head * members + member, gradient.means);
+        __syncthreads();
+    }
     const int64_t rows = (of_query ? a.queries : run.filled) - share.row;
     Band sums = {};
 #pragma unroll 1
@@ -219,28 +249,40 @@ template <typename Memory> static weft_status launch_backward(weft_compute_conte
                                  context->inputs[WF_ATTENTION_STATISTICS]);
     auto *means = static_cast<float *>(context->workspace);
     const Rows rows = rows_of(a.batches * a.heads * a.queries, a.value.first.columns);
-    WF_TRY(launch(context, find_means, grid_for(context, rows), means, a, rows));
+    const bool has_one_block_to_a_head =
+        a.queries <= TILE && a.keys <= TILE && a.query.first.columns <= BAND;
+    if (!has_one_block_to_a_head)
+        WF_TRY(launch(context, find_means, grid_for(context, rows), means, a, rows));
     const weft_tensor *mask = context->outputs[WF_ATTENTION_MASK];
     if (mask)
         WF_TRY(fill_with_zeros(context, mask->data, wf_tensor_bytes(mask)));
+    Gradients gradients = {};
+    Grid grid = {dim3(0, 0, 0), TILE_THREADS};
     for (int operand = WF_ATTENTION_QUERY; operand <= WF_ATTENTION_VALUE; operand++) {
         const bool of_query = operand == WF_ATTENTION_QUERY;
-        const Gradient gradient = {operand, heads_of(context->outputs[operand], a.batch_rank),
-                                   elements<float>(of_query ? mask : nullptr), means};
-        if (!context->outputs[operand] && !gradient.mask)
+        if (!context->outputs[operand] && !(of_query && mask))
             continue;
-        const Grid grid = grid_of(a.batches * (of_query ? a.heads : a.key_heads),
-                                  of_query ? a.queries : a.keys, gradient.heads.first.columns);
-        WF_TRY(
-            launch(context, attend_backward<Memory>, grid, a, gradient, fault_reporter(context)));
+        const Heads heads = heads_of(context->outputs[operand], a.batch_rank);
+        const dim3 blocks = grid_of(a.batches * (of_query ? a.heads : a.key_heads),
+                                    of_query ? a.queries : a.keys, heads.first.columns)
+                                .blocks;
+        const bool finds_means = has_one_block_to_a_head && operand != WF_ATTENTION_VALUE;
+        gradients.items[grid.blocks.z++] = {operand,
+                                            heads,
+                                            elements<float>(of_query ? mask : nullptr),
+                                            finds_means && !of_query ? means + rows.count : means,
+                                            finds_means,
+                                            blocks};
+        grid.blocks.x = (unsigned)wf_max(grid.blocks.x, blocks.x);
+        grid.blocks.y = (unsigned)wf_max(grid.blocks.y, blocks.y);
     }
-    return WEFT_OK;
+    return launch(context, attend_backward<Memory>, grid, a, gradients, fault_reporter(context));
 }
 
-/* One mean for each query, where the statistics have two numbers. */
+/* Two means for each query, as the statistics have two numbers: dq and dk may each find their own.
+ */
 static size_t means_bytes(const wf_node *node) {
-    return (size_t)wf_count(&node->inputs[WF_ATTENTION_STATISTICS]->tensor.shape) / 2 *
-           sizeof(float);
+    return (size_t)wf_count(&node->inputs[WF_ATTENTION_STATISTICS]->tensor.shape) * sizeof(float);
 }
 
 static bool suits_tiles(const wf_node *node) {

@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "cuda/floats.cuh"
+#include "cuda/last_block.cuh"
 #include "cuda/rows.cuh"
 #include "cuda/strided.cuh"
 #include "ops/loss/loss.h"
@@ -26,6 +27,12 @@ static WF_DEVICE bool is_counted(const wf_class_loss &loss, int64_t label) {
     return label != loss.ignore_index && label >= 0 && label < loss.classes;
 }
 
+/* Cross-entropy, which alone has statistics, may have stored it in this launch. It is then f32. */
+static WF_DEVICE double stored_loss(const wf_class_loss &loss, int64_t sample) {
+    return loss.statistics ? __ldcg((const float *)loss.losses + sample)
+                           : wf_loss_element(&loss, loss.losses, sample);
+}
+
 /* By a whole block: checks the labels, and finds the totals, or else fills `reduced`.
  *
  *     scale = 1 for a sum, and 1 / (sum of the weights of the labels) for a mean
@@ -46,7 +53,7 @@ static WF_DEVICE Totals find_totals(const wf_class_loss &loss, const Reducer &re
     double total_loss = 0;
     if (reduced.data) {
         WF_BLOCK_LOOP(sample, loss.samples) {
-            total_loss += wf_loss_term(scale, wf_loss_element(&loss, loss.losses, sample));
+            total_loss += wf_loss_term(scale, stored_loss(loss, sample));
         }
         total_loss = block_reduce(total_loss, Sum());
     }
@@ -58,7 +65,7 @@ static WF_DEVICE Totals find_totals(const wf_class_loss &loss, const Reducer &re
         }
         mean_weight = block_reduce(weights, Sum()) / (double)loss.classes;
     }
-    if (threadIdx.x == 0 && blockIdx.x == 0) {
+    if (threadIdx.x == 0) {
         if (bad < loss.samples)
             reducer.report(WF_BAD_LABEL, bad, wf_label_of(&loss, bad), loss.classes);
         if (reduced.data)
@@ -104,10 +111,10 @@ static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index)
  *
  * It finds the logsumexp in one pass: a thread rescales its sum of exponentials whenever it
  * finds a larger logit. The largest logit and the logarithm of the sum are saved as the
- * statistics. A launch of one block goes on to reduce the losses. */
+ * statistics. The only block, or with a `counter` the last, goes on to reduce the losses. */
 template <typename T>
-WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Reducer reducer, Rows rows,
-          bool aligned) {
+WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Reducer reducer, Rows rows, bool aligned,
+          unsigned *counter) {
     for_each_row(rows, [&](const Row &row) {
         const T *logits = (const T *)loss.scores + row.start;
         float own_largest = -FLT_MAX;
@@ -145,10 +152,9 @@ WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Reducer reducer, Rows 
                                                 log_sum - ((double)load(logits, label) - largest));
         ((float *)loss.losses)[row.number] = (float)result;
     });
-    if (gridDim.x == 1) {
-        __syncthreads();
+    __syncthreads();
+    if (gridDim.x == 1 || (counter && is_last_block(counter)))
         find_totals(loss, reducer);
-    }
 }
 
 /* gradient[sample, c] = upstream * (p[c] * sum(t) - t[c]), where p is the softmax of the logits.
@@ -279,9 +285,11 @@ static weft_status launch_cross_entropy(weft_compute_context *context) {
         Grid grid = grid_for(context, rows);
         if (loss.samples <= MOST_TURNS * rows.teams)
             grid.blocks.x = 1;
+        unsigned *counter = counter_for(context, 4 * loss.samples); /* labels and weights too */
         WF_TRY(launch(context, cross_entropy<T>, grid, loss, reducer, rows,
-                      fits_packs<T>(0, loss.scores)));
-        return grid.blocks.x == 1 ? WEFT_OK : launch_totals(context, loss, reducer, nullptr);
+                      fits_packs<T>(0, loss.scores), counter));
+        return grid.blocks.x == 1 || counter ? WEFT_OK
+                                             : launch_totals(context, loss, reducer, nullptr);
     });
 }
 

@@ -1,4 +1,5 @@
 /* LayerNorm and RMSNorm: each set is a row, with a scale and a bias for each column. */
+#include "cuda/last_block.cuh"
 #include "cuda/norm/norm.cuh"
 
 using namespace wf;
@@ -183,16 +184,34 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
     });
 }
 
+/* dbias and dscale from the partials of all the blocks, by one block. */
+template <typename T>
+static WF_DEVICE void finish_parameters(const Norm<T> &norm, const Partials<Real<T>> &partials) {
+#pragma unroll 1
+    WF_BLOCK_LOOP(column, partials.channels) {
+        Pair<Real<T>> sums = {};
+#pragma unroll 4
+        for (int part = 0; part < (int)partials.parts; part++) {
+            const Real<T> *at = partials.data + part * partials.channels + column;
+            sums = sums + Pair<Real<T>>{__ldcg(at), __ldcg(at + partials.count())};
+        }
+        if (norm.dbias.data)
+            norm.dbias.set(column, sums.first);
+        if (norm.dscale.data)
+            norm.dscale.set(column, sums.second);
+    }
+}
+
 /* dx[row, column] as in dx_of(), plus the addend if there is one, and this block's part of
  *
  *     dbias[column] = sum over rows of dy        dscale[column] = sum over rows of dy * xhat
  *
  * Each team keeps its column sums at the start of shared memory, and the block adds them at the
  * end. If rows are too wide for that, the block has one team, which sums in the partials
- * themselves. */
+ * themselves. With a `counter`, the last block also adds up the partials. */
 template <typename T, int N>
 WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> norm, Rows rows,
-                   Partials<Real<T>> partials, bool sums_on_chip) {
+                   Partials<Real<T>> partials, bool sums_on_chip, unsigned *counter) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(R, shared);
     const int on_chip = sums_on_chip ? rows.teams * (int)rows.width : 0;
@@ -223,6 +242,8 @@ WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> n
         part.dbias[column] = total.first;
         part.dscale[column] = total.second;
     }
+    if (counter && is_last_block(counter))
+        finish_parameters(norm, partials);
 }
 
 /* ---- Launchers ---- */
@@ -246,7 +267,8 @@ static weft_status backward_as(const weft_compute_context *context, const Norm<T
     Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, BACKWARD_SHARE);
     Grid grid = grid_with_rows_on_chip(context, &rows, 2 * sizeof(T));
     if (!norm.dscale.data && !norm.dbias.data)
-        return launch(context, norm_rows_backward<T, N>, grid, norm, rows, Partials<R>{}, false);
+        return launch(context, norm_rows_backward<T, N>, grid, norm, rows, Partials<R>{}, false,
+                      nullptr);
 
     const size_t with_sums = grid.shared_bytes + 2 * sizeof(R) * (size_t)(rows.teams * rows.width);
     const bool sums_on_chip = fits_on_chip(context, (int64_t)with_sums);
@@ -261,8 +283,10 @@ static weft_status backward_as(const weft_compute_context *context, const Norm<T
         wf_min(wf_min(grid.blocks.x, resident * gpu.multiprocessors), most_parts(norm.layout));
     grid.blocks.x = (unsigned)parts;
     const Partials<R> partials = {static_cast<R *>(context->workspace), parts, rows.width, 1};
-    WF_TRY(launch(context, norm_rows_backward<T, N>, grid, norm, rows, partials, sums_on_chip));
-    return add_partials(context, partials);
+    unsigned *counter = sums_on_chip ? counter_for(context, 2 * parts * rows.width) : nullptr;
+    WF_TRY(launch(context, norm_rows_backward<T, N>, grid, norm, rows, partials, sums_on_chip,
+                  counter));
+    return counter ? WEFT_OK : add_partials(context, partials);
 }
 
 template <bool BACKWARD> static weft_status launch_rows(weft_compute_context *context) {

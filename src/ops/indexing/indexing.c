@@ -6,8 +6,11 @@
 #include <weft/indexing.h>
 
 #include "cpu/copy.h"
+#include "graph/loops/body.h"
 #include "graph/permute.h"
+#include "graph/structural.h"
 #include "ops/batching.h"
+#include "ops/fusion.h"
 #include "ops/indexing/cpu.h"
 #include "ops/indexing/sparse.h"
 #include "ops/indexing/support.h"
@@ -223,6 +226,24 @@ static weft_status scatter_gradient(weft_gradient_context *context) {
 
 /* ---- The ops ---- */
 
+/* accumulate(index_add(zeros, ...), other) = index_add(other, ...), as in the gradient of an
+ * embedding whose table is also a layer's weights. That saves two passes over the table. */
+static weft_status add_onto_other_gradient(weft_rewrite_context *context) {
+    const wf_node *node = context->node, *sum = wf_sole_reader(node->outputs[0]);
+    if (node->op != &wf_index_add_op || !sum || sum->op != &wf_accumulate_op ||
+        !wf_rewrite_enabled(context, WEFT_REWRITE_EPILOGUES) ||
+        !wf_is_zeros(node->inputs[WF_INDEX_X]))
+        return WEFT_OK;
+    weft_value *other = wf_other_operand(sum, node->outputs[0]), *result;
+    if (other && wf_body_of(other) == node->body &&
+        wf_apply_fused(
+            context->graph, node->op,
+            WEFT_VALUES(other, node->inputs[WF_INDEX_INDICES], node->inputs[WF_INDEX_SOURCE]),
+            node->attributes, &result))
+        wf_replace_later_reads(sum->outputs[0], result);
+    return WEFT_OK;
+}
+
 static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes, axis), {0}};
 
 #define READ_OP(op_name, traits, op_batch)                                                         \
@@ -237,7 +258,8 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes,
         .name = (op_name), WF_ONE_OUTPUT_FROM(3), .flags = WF_OP_ONE_FLOAT_TYPE,                   \
         .attributes = index_fields, .infer_shape = infer_write, .gradient = (op_gradient),         \
         .compute = compute_write, .specialize = (op_specialize), .batch = (op_batch),              \
-        .internals = WF_INTERNALS(.cpu_memory = write_memory, .fuse_assignment = wf_add_in_place), \
+        .internals = WF_INTERNALS(.cpu_memory = write_memory, .fuse = add_onto_other_gradient,     \
+                                  .fuse_assignment = wf_add_in_place),                             \
     }
 
 const weft_op wf_index_select_op =
