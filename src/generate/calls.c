@@ -216,6 +216,8 @@ void wf_call_text(wf_generator *out, wf_span text, const wf_argument *arguments,
                        k.name.begin, k.count, count);
         return;
     }
+    if (k.can_fail && out->entry->has_updated)
+        wf_refuse_step(out, "its template can fail, but variables have changed by then");
     for (int i = 0; i < count; i++)
         take_argument(out, &k, &k.parameters[i], &arguments[i]);
     for (int i = 0; i < WF_TYPE_WORDS; i++) /* for a word that no tensor has decided */

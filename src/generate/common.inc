@@ -14,9 +14,9 @@
 #define WF_ALWAYS_INLINE static inline
 #endif
 
-/* The functions below stand for those of <math.h> in f32. They have no calls and no branches, so
- * loops over them vectorise. Each polynomial is a minimax fit to the range that it is given, and is
- * taken in pairs of terms, so that its operations need not all wait for each other. */
+/* In f32, a function NAME_f32 below stands for NAME. They have no calls and no branches, so loops
+ * over them vectorise. Each polynomial is a minimax fit to the range that it is given, and is taken
+ * in pairs of terms, so that its operations need not all wait for each other. */
 
 /* exp(x) = 2^n exp(r), where r = x - n log(2) lies within 0.35 of zero. This gives that times
  * 2^shift, and is right only if n + shift is from -126 to 127. */
@@ -53,12 +53,12 @@ WF_ALWAYS_INLINE float tanh_f32(float x) {
     return copysignf(size > 10 ? 1 : unless_large, x);
 }
 
-/* For x >= 0, erfc(x) = exp(-x^2) t p(t), where t = 1 / (1 + 0.4 x). */
-WF_ALWAYS_INLINE float erfc_f32(float x) {
-    const float t = 2.5f / (2.5f + fabsf(x)), t2 = t * t, t4 = t2 * t2;
-    const float low = (0.225624497f + 0.226605507f * t) + (0.200751705f + 0.197751742f * t) * t2;
-    const float high = (0.0696983211f + 0.102296204f * t) + (0.0716401977f - 0.134423473f * t) * t2;
-    const float product = (low + (high + 0.0400553548f * t4) * t4) * (t * shifted_exp(-x * x, 0));
-    const float tail = fabsf(x) > 9.1f ? 0 : product;
-    return x < 0 ? 2 - tail : tail;
+/* The normal distribution's tail beyond x >= 0 is exp(-x^2 / 2) t p(t), where t = c / (c + x). GELU's
+ * derivative needs that same exponential, and compilers then compute it once. */
+WF_ALWAYS_INLINE float wf_real_normal_cdf_f32(float x) {
+    const float t = 3.53553391f / (3.53553391f + fabsf(x)), t2 = t * t, t4 = t2 * t2;
+    const float low = (0.112812249f + 0.113302754f * t) + (0.100375853f + 0.098875871f * t) * t2;
+    const float high = (0.0348491606f + 0.051148102f * t) + (0.0358200989f - 0.0672117365f * t) * t2;
+    const float tail = (low + (high + 0.0200276774f * t4) * t4) * t * exp_f32(x * x / -2);
+    return x < 0 ? tail : 1 - tail;
 }

@@ -98,6 +98,7 @@ typedef struct wf_entry {
     wf_program *program;
     bool needs_statistics; /* it reads saved statistics that only another function gives */
     bool saves_statistics, uses_model;
+    bool has_updated; /* an optimizer's step has begun in the body so far */
     double operations;
     struct wf_early_updates *early; /* or NULL: see optimizer/early.c */
 } wf_entry;

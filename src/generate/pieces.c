@@ -2,6 +2,7 @@
  * that they define. Writing a piece out replaces its type words, and first writes the pieces that
  * it mentions. One that depends on a type is written once for each, with that type after its name:
  * wf_real_sigmoid becomes wf_real_sigmoid_f32. */
+#include <stdio.h>
 #include <string.h>
 
 #include "generate/generator.h"
@@ -219,16 +220,11 @@ static void use_piece(wf_generator *out, wf_text *to, piece *used, const char *n
     wf_release_text(out, &key);
 }
 
-/* exp becomes the templates' own exp_f32 if there is one, and else the C library's expf. */
-// NOLINTNEXTLINE(misc-no-recursion): as above
-static void print_for_float(wf_generator *out, wf_text *to, word name, const wf_types *types) {
-    const size_t length = strlen(name.text);
-    memcpy(name.text + length, "_f32", sizeof "_f32");
-    piece *own = wf_name_map_get(&out->pieces, name.text);
-    if (own)
-        use_piece(out, to, own, name.text, types);
-    else
-        wf_print(out, to, "%.*sf", (int)length, name.text);
+/* The templates' own form of a function for f32, such as exp_f32 for exp, or NULL. */
+static piece *form_for_float(const wf_generator *out, wf_span token) {
+    char name[sizeof(word) + sizeof "_f32"];
+    (void)snprintf(name, sizeof name, "%s_f32", word_of(token).text);
+    return wf_name_map_get(&out->pieces, name);
 }
 
 static void print_type(wf_generator *out, wf_text *to, wf_span token, const wf_types *types) {
@@ -246,6 +242,8 @@ void wf_write_instance(wf_generator *out, wf_span text, const wf_types *types) {
     wf_text written = {0};
     for (wf_span token = wf_token_at(text.begin); token.begin < text.end && !out->status;
          token = wf_token_at(token.end)) {
+        const bool calls_for_float = is_single && *token.end == '(';
+        piece *own = calls_for_float ? form_for_float(out, token) : NULL;
         piece *used = piece_for(out, text, token);
         if (!wf_is_word(token))
             wf_append(out, &written, token.begin, (size_t)(token.end - token.begin));
@@ -253,8 +251,10 @@ void wf_write_instance(wf_generator *out, wf_span text, const wf_types *types) {
             print_type(out, &written, token, types);
         else if (replacement_for(token))
             wf_print(out, &written, "%s", replacement_for(token));
-        else if (is_single && *token.end == '(' && wf_is_math_function(word_of(token).text))
-            print_for_float(out, &written, word_of(token), types);
+        else if (own)
+            use_piece(out, &written, own, own->name, types);
+        else if (calls_for_float && wf_is_math_function(word_of(token).text))
+            wf_print(out, &written, "%sf", word_of(token).text);
         else if (used)
             use_piece(out, &written, used, word_of(token).text, types);
         else

@@ -226,7 +226,7 @@ TEST(constants_keep_every_bit) {
 }
 
 /* These three are the generator's own. The error is relative, down to the smallest results. */
-TEST(exp_tanh_and_erfc_are_accurate_in_f32) {
+TEST(exp_tanh_and_gelu_are_accurate_in_f32) {
     enum { COUNT = 20000 };
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(COUNT));
@@ -246,7 +246,7 @@ TEST(exp_tanh_and_erfc_are_accurate_in_f32) {
     ASSERT_ELEMENTS(weft_tensor_view(ys[1].data, WEFT_F32, WEFT_SHAPE(5), 0), 0, NAN, 1, -1, 1, -1);
     for (int i = 5; i < COUNT; i++) {
         const double a = at[i], exact[] = {exp(a), tanh(a), a * erfc(-a * M_SQRT1_2) / 2};
-        const double bounds[] = {2e-7, 3e-7, 6e-7 + (a < 0 ? 1.5e-7 * a * a : 0)};
+        const double bounds[] = {2e-7, 3e-7, 6e-7 + (a < 0 ? 0.5e-7 * a * a : 0)};
         for (int k = 0; k < 3; k++)
             if (!(fabs(test_at(ys[k], i) - exact[k]) <= bounds[k] * fabs(exact[k]) + 1e-36))
                 ck_abort_msg("function %d of %.9g is %.9g, not %.9g", k, a, test_at(ys[k], i),

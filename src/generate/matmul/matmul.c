@@ -10,6 +10,9 @@
 /* With fewer rows, copying b costs about as much as the product. */
 enum { FEWEST_ROWS_TO_PACK = 4, PANEL_BYTES = 64 };
 
+/* One row of this length is faster as dot products, which read the weights in their order. */
+enum { LONG_DOT_PRODUCT = 256 };
+
 typedef struct matrix {
     const weft_tensor *tensor; /* NULL for no bias */
     int64_t rows, columns, row_stride, column_stride;
@@ -61,8 +64,10 @@ static const weft_tensor *in_batch(wf_generator *out, const weft_tensor *tensor,
 
 /* Frozen weights are stored with contiguous rows, which the tiles can read directly. A model that
  * trains would then need them in flash both ways round, so it keeps them as they are. */
-static const weft_tensor *laid_out_by_rows(wf_generator *out, const weft_tensor *b) {
+static const weft_tensor *laid_out_by_rows(wf_generator *out, const weft_tensor *b, matrix a) {
     const matrix layout = matrix_of(b);
+    if (a.rows == 1 && a.column_stride == 1 && a.columns >= LONG_DOT_PRODUCT)
+        return b;
     weft_tensor elements;
     if (out->trains || b->shape.rank != 2 || is_narrower_than_a_panel(layout) ||
         layout.row_stride != 1 || layout.column_stride < layout.rows ||
@@ -92,7 +97,7 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
             wf_emit_fill(out, c, 0);
         return;
     }
-    b = laid_out_by_rows(out, b);
+    b = laid_out_by_rows(out, b, matrix_of(a));
     const weft_tensor *strided_bias = (uint64_t)matrix_of(bias).column_stride > 1 ? bias : NULL;
     const weft_tensor *whole_c = c;
     bias = strided_bias ? NULL : bias;

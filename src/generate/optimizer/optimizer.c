@@ -26,7 +26,7 @@ const weft_tensor *wf_emit_begin_update(wf_generator *out, const weft_compute_co
     const weft_tensor *const *in = context->inputs;
     const weft_tensor *shared = wf_workspace(out, WEFT_F64, SHARED_DOUBLES);
     wf_storage *rate = wf_storage_at(out, in[WF_STEP_LEARNING_RATE]->data);
-    rate->is_learning_rate = true;
+    rate->is_learning_rate = out->entry->has_updated = true;
     WF_CALL(out, "begin_update", shared, in[WF_STEP_LEARNING_RATE], in[WF_STEP_COUNT],
             in[WF_STEP_GRADIENT_NORM], in[WF_STEP_PLATEAU], in[WF_STEP_LOSS_SCALE],
             in[WF_STEP_CLEAN_STEPS], in[WF_STEP_BATCH_WEIGHT], in[WF_STEP_ACCUMULATED_RUNS],
