@@ -161,8 +161,10 @@ weft_status wf_quick_jvp(weft_graph *graph, weft_values outputs, weft_values sou
 
 weft_status weft_hvp(weft_graph *graph, weft_value *loss, weft_values sources,
                      weft_values directions, weft_value **products) {
+    if (!graph)
+        return wf_finish_derivatives(graph, wf_fail_null("graph"), sources, products, false);
     weft_value **gradients =
-        graph ? wf_region_allocate(&graph->region, sources.count, sizeof(weft_value *)) : NULL;
+        wf_region_allocate(&graph->region, sources.count, sizeof(weft_value *));
     if (!gradients)
         wf_graph_failed(graph);
     weft_gradients(graph, loss, sources, gradients);

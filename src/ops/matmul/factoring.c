@@ -56,7 +56,9 @@ static bool counts_along(const weft_value *value, int64_t axis, int64_t length) 
 
 /* The unit vectors of a Jacobian are cast(equal(a column of positions, a row of them)). */
 static bool is_identity(const weft_value *x) {
-    const wf_node *test = wf_applies(x->node, WF_FN_CAST) ? x->node->inputs[0]->node : NULL;
+    if (!wf_applies(x->node, WF_FN_CAST))
+        return false;
+    const wf_node *test = x->node->inputs[0]->node;
     const int64_t length = wf_length_of(x, 0);
     return wf_rank_of(x) == 2 && wf_length_of(x, 1) == length && wf_applies(test, WF_FN_EQUAL) &&
            counts_along(test->inputs[0], -2, length) && counts_along(test->inputs[1], -1, length);
