@@ -6,6 +6,7 @@ Each workload takes the fastest order of the two modes, on one thread. As in wef
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -26,7 +27,7 @@ def network(convert: Function, tanh: Function) -> Function:
     random = np.random.default_rng(0)
     layers = [
         (convert(random.uniform(-0.2, 0.2, (n, m))), convert(random.uniform(-0.2, 0.2, n)))
-        for m, n in zip(WIDTHS, WIDTHS[1:], strict=False)
+        for m, n in itertools.pairwise(WIDTHS)
     ]
 
     def apply(x: Any) -> Any:
