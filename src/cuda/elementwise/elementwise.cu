@@ -45,8 +45,8 @@ WF_KERNEL(cast_packed, BLOCK, To *to, const From *from, int64_t packs) {
 
 /* result[i] = f(a[i], b[i], c[i]), for operands of any type and strides, computed in Number. */
 template <typename Number>
-WF_KERNEL(apply_to_any, BLOCK, void *result, weft_dtype dtype, Operands operands, wf_loop loop,
-          Formula<Number> apply) {
+WF_RESIDENT_KERNEL(apply_to_any, BLOCK, 2, void *result, weft_dtype dtype, Operands operands,
+                   wf_loop loop, Formula<Number> apply) {
     WF_GRID_LOOP(i, loop.count) {
         const Offsets<WF_MAX_OPERANDS> at = offsets_of<WF_MAX_OPERANDS>(loop, i);
         Number x[WF_MAX_OPERANDS];

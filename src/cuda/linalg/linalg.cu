@@ -148,8 +148,9 @@ WF_KERNEL(factor_lu, BLOCK, const T *all_a, T *all_lu, int64_t *orders, int64_t 
 
 /* A block takes up to WARP columns of one system. */
 template <typename T>
-WF_KERNEL(solve_triangular, BLOCK, weft_tensor all_t, weft_tensor all_b, weft_tensor all_x,
-          wf_triangle_attributes triangle, int64_t strips, FaultReporter report) {
+WF_RESIDENT_KERNEL(solve_triangular, BLOCK, 2, weft_tensor all_t, weft_tensor all_b,
+                   weft_tensor all_x, wf_triangle_attributes triangle, int64_t strips,
+                   FaultReporter report) {
     const int64_t count = wf_matrix_count(&all_x), n = wf_order_of_matrices(&all_x);
     const int64_t columns = all_x.shape.dims[all_x.shape.rank - 1];
     const int64_t down = all_t.strides[all_t.shape.rank - 2];

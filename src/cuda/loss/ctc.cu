@@ -147,8 +147,8 @@ struct Sequence {
 } // namespace
 
 /* The grid has a block for each sequence. One with a bad length or label is left at zero. */
-WF_KERNEL(ctc_sequences, BLOCK, wf_ctc ctc, double *workspace, int64_t workspace_stride,
-          FaultReporter report) {
+WF_RESIDENT_KERNEL(ctc_sequences, BLOCK, 2, wf_ctc ctc, double *workspace, int64_t workspace_stride,
+                   FaultReporter report) {
     const int64_t number = blockIdx.x;
     const wf_fault bad = wf_check_ctc_sequence(&ctc, number);
     if (bad.kind != WF_NO_FAULT) {

@@ -9,7 +9,7 @@ using namespace wf;
 /* y[pixel, channel] is the largest or the mean of x[pixel under a tap, channel] over the
  * window's taps. A maximum records its tap in `choices`, and WF_POOL_PICK takes the tap that is
  * recorded. */
-template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count) {
+template <typename Number> WF_RESIDENT_KERNEL(pool, BLOCK, 3, wf_pooling job, int64_t count) {
     const wf_window &window = job.window;
     WF_GRID_LOOP(index, count) {
         const wf_pixel at = wf_y_pixel(&window, index / window.channels);
@@ -50,7 +50,7 @@ template <typename Number> WF_KERNEL(pool, BLOCK, wf_pooling job, int64_t count)
 
 /* The gradients of pool(). x[pixel, channel] is a sum over the windows that cover the pixel: of
  * y / taps for a mean, and for a maximum, of y where the window chose this pixel. */
-template <typename Number> WF_KERNEL(unpool, BLOCK, wf_pooling job, int64_t count) {
+template <typename Number> WF_RESIDENT_KERNEL(unpool, BLOCK, 3, wf_pooling job, int64_t count) {
     const int64_t channels = job.window.channels;
     WF_GRID_LOOP(index, count) {
         const int64_t channel = index % channels;

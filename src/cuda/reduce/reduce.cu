@@ -93,8 +93,8 @@ Pass Pass::next() const {
 /* to[outer, part, inner] is the reduction of from[outer, i, inner] over the i of that part. The
  * last pass has one part, and divides by `divisor` for a mean. */
 template <typename T>
-WF_KERNEL(reduce_parts, BLOCK, Operand to, Operand from, Pass pass, wf_reduction reduction,
-          Total<T> identity, Total<T> divisor) {
+WF_RESIDENT_KERNEL(reduce_parts, BLOCK, 3, Operand to, Operand from, Pass pass,
+                   wf_reduction reduction, Total<T> identity, Total<T> divisor) {
     using F = Totals<Total<T>>;
     __shared__ typename F::total totals[BLOCK];
     const auto element = [&](int64_t at) -> typename F::total {
