@@ -81,9 +81,9 @@ typedef struct weft_topk_options {
 #define WEFT_TOPK_DEFAULTS                                                                         \
     { sizeof(weft_topk_options), -1, 0 }
 
-/* The k largest elements along an axis, in falling order; k is from 0 to the axis's length.
- * Equal ones keep their order, and NaN ranks above every number. If `indices` is not NULL it
- * receives their i64 positions. */
+/* The k largest elements along an axis, in falling order; k is from 0 to the axis's length, or
+ * WEFT_ANY for all of them. Equal ones keep their order, and NaN ranks above every number. If
+ * `indices` is not NULL it receives their i64 positions. */
 WEFT_API weft_value *weft_topk(weft_graph *graph, weft_value *x, int64_t k, weft_value **indices,
                                const weft_topk_options *options);
 

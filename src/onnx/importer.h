@@ -1,11 +1,11 @@
 /* The state of one import, which goes in five steps:
  *
  *     parse.c      turns the file's bytes into messages.
- *     subgraphs.c  parses the subgraphs, and lists their nodes with the main graph's.
+ *     subgraphs.c  parses the subgraphs and functions, and lists their nodes with the main graph's.
  *     survey.c     gives each of the file's names a symbol, applies the options (choices.c), and
  *                  marks how the outputs use each symbol.
  *     refusals.c   lists all that the outputs need and Weft lacks.
- *     build.c      builds the needed nodes in order, each by its row in a table of ops_*.c.
+ *     build.c      builds the needed nodes in order, each by its row in a table of the folder ops.
  *
  * 1. Nothing is added to the graph before the last step.
  * 2. A symbol whose `uses` is 0 is not built, and its node is not checked for support.
@@ -92,7 +92,7 @@ typedef struct wf_onnx_importer {
     wf_region region;           /* all that lasts as long as the import, the parsed file included */
     const char *data_folder;    /* or NULL */
     const char *real_folder;    /* the one that holds the model's file, after links; or NULL */
-    const WfOnnx__Graph *main;  /* as the file has it */
+    WfOnnx__Graph *main;        /* as the file has it, with calls of functions written out */
     const WfOnnx__Graph *model; /* the same, with the nodes and initializers of its subgraphs */
     bool is_from_pytorch;
     int64_t opset;
@@ -103,6 +103,8 @@ typedef struct wf_onnx_importer {
 
     /* See parse.c. */
     uint64_t parser_bytes_left;
+    ProtobufCBinaryData *functions;
+    size_t function_count;
 
     /* See subgraphs.c. The last `constant_count` initializers were Constant nodes. */
     WfOnnx__Graph whole;
@@ -148,6 +150,10 @@ bool wf_onnx_is_standard(const char *domain);
 weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source);
 weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Attribute *attribute,
                                    WfOnnx__Graph **graph);
+weft_status wf_onnx_parse_function(wf_onnx_importer *importer, const ProtobufCBinaryData *bytes,
+                                   WfOnnx__Function **function);
+weft_status wf_onnx_note_opsets(wf_onnx_importer *importer, WfOnnx__Opset *const *opsets,
+                                size_t count);
 
 /* subgraphs.c: sets the model. */
 weft_status wf_onnx_gather_subgraphs(wf_onnx_importer *importer);

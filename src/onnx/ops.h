@@ -52,9 +52,9 @@ typedef struct wf_onnx_op {
 
 /* Each ends with a row that has no name. */
 extern const wf_onnx_op wf_onnx_attention_ops[], wf_onnx_control_ops[], wf_onnx_elementwise_ops[],
-    wf_onnx_indexing_ops[], wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[],
-    wf_onnx_recurrent_ops[], wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_signal_ops[],
-    wf_onnx_window_ops[];
+    wf_onnx_grid_ops[], wf_onnx_indexing_ops[], wf_onnx_random_ops[], wf_onnx_running_ops[],
+    wf_onnx_layout_ops[], wf_onnx_norm_ops[], wf_onnx_product_ops[], wf_onnx_recurrent_ops[],
+    wf_onnx_reduce_ops[], wf_onnx_resize_ops[], wf_onnx_signal_ops[], wf_onnx_window_ops[];
 
 /* All of those, and then NULL. */
 extern const wf_onnx_op *const wf_onnx_families[];
@@ -159,12 +159,21 @@ weft_value *wf_onnx_restore_axes(const wf_onnx_node *node, weft_value *y, weft_v
 weft_value *wf_onnx_wrap(const wf_onnx_node *node, weft_value *indices, weft_value *x,
                          int64_t axis);
 
-/* ---- ops_control.c ---- */
+/* ---- ops/control.c ---- */
 
 /* Whether an If, Loop or Scan needs that output of its subgraph. */
 bool wf_onnx_needs_result(const wf_onnx_node *node, const WfOnnx__Graph *subgraph, size_t index);
 
-/* ---- ops_reduce.c and ops_norm.c ---- */
+/* ---- ops/running.c ---- */
+
+typedef weft_value *wf_onnx_binary(weft_graph *, weft_value *, weft_value *);
+
+/* Each element combined with all before it along the axis. With `groups`, which is sorted along
+ * that axis and broadcasts to x, only those with the same number are combined. */
+weft_value *wf_onnx_running(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                            weft_value *groups, wf_onnx_binary *combine);
+
+/* ---- ops/reduce.c and ops/norm.c ---- */
 
 /* A reduction over the axes from `first` on, but for `skipped`. They stay, with length 1. */
 weft_reduce_options wf_onnx_axes_from(int64_t first, int64_t rank, int64_t skipped);

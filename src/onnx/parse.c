@@ -65,6 +65,20 @@ bool wf_onnx_is_standard(const char *domain) {
     return !domain[0] || strcmp(domain, "ai.onnx") == 0;
 }
 
+/* A model that only calls functions may leave it to them to name ONNX's own opset. */
+weft_status wf_onnx_note_opsets(wf_onnx_importer *importer, WfOnnx__Opset *const *opsets,
+                                size_t count) {
+    const bool is_known = importer->opset != 0;
+    for (size_t i = 0; i < count && !is_known; i++)
+        if (wf_onnx_is_standard(opsets[i]->domain))
+            importer->opset = opsets[i]->version;
+    if (importer->opset > WF_FURTHEST_OPSET)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "it has opset %" PRId64 ", and Weft knows the ops only up to opset %d",
+                       importer->opset, WF_NEWEST_OPSET);
+    return WEFT_OK;
+}
+
 static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *model) {
     if (!model->graph || model->n_opsets == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "it has no %s, so it is truncated or not an ONNX model",
@@ -74,14 +88,9 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
                        model->graph->n_nodes, WF_ONNX_MAX_NODES);
     importer->main = model->graph;
     importer->is_from_pytorch = strcmp(model->producer, "pytorch") == 0;
-    for (size_t i = 0; i < model->n_opsets; i++)
-        if (wf_onnx_is_standard(model->opsets[i]->domain))
-            importer->opset = model->opsets[i]->version;
-    if (importer->opset > WF_FURTHEST_OPSET)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "it has opset %" PRId64 ", and Weft knows the ops only up to opset %d",
-                       importer->opset, WF_NEWEST_OPSET);
-    return WEFT_OK;
+    importer->functions = model->functions;
+    importer->function_count = model->n_functions;
+    return wf_onnx_note_opsets(importer, model->opsets, model->n_opsets);
 }
 
 /* Sets `message` to NULL if the bytes are not one of that kind. */
@@ -119,6 +128,16 @@ weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Att
                : wf_fail(WEFT_ERROR_FORMAT,
                          "it is damaged: the bytes of the subgraph %s are no valid protocol buffer",
                          attribute->name);
+}
+
+weft_status wf_onnx_parse_function(wf_onnx_importer *importer, const ProtobufCBinaryData *bytes,
+                                   WfOnnx__Function **function) {
+    ProtobufCMessage *message;
+    WF_TRY(unpack(importer, &wf_onnx__function__descriptor, *bytes, &message));
+    *function = (WfOnnx__Function *)message;
+    return message ? WEFT_OK
+                   : wf_fail(WEFT_ERROR_FORMAT,
+                             "it is damaged: the bytes of a function are no valid protocol buffer");
 }
 
 weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source) {

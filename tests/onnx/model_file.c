@@ -65,6 +65,8 @@ const message *file_bytes(const model_file *file) {
     put_message(model, 7, &file->graph);
     put_integer(&opset, 2, file->opset);
     put_message(model, 8, &opset);
+    if (file->functions.size)
+        put_bytes(model, file->functions.bytes, file->functions.size);
     return model;
 }
 
@@ -206,6 +208,8 @@ static void put_attribute(const model_file *file, message *node, const char *nam
             named = named->earlier;
         put_message(&attribute, GRAPH + 1, &named->graph);
         put_integer(&attribute, KIND, GRAPH);
+    } else if (value[0] == '$') {
+        put_text(&attribute, 21, value + 1);
     } else if (strchr(value, '@')) {
         put_tensor(&attribute, TENSOR + 1, "", read_literal(value));
         put_integer(&attribute, KIND, TENSOR);
@@ -252,7 +256,7 @@ static void add_node(model_file *file, char *line) {
             put_input(file, &node, word);
         }
     }
-    put_message(&file->graph, 1, &node);
+    put_message(&file->graph, file->is_function ? 7 : 1, &node);
 }
 
 void add_nodes(model_file *file, const char *lines) {
@@ -260,6 +264,17 @@ void add_nodes(model_file *file, const char *lines) {
     char *rest, *copy = memcpy(test_allocate(size, 1), lines, size);
     for (char *line = strtok_r(copy, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         add_node(file, line);
+}
+
+void add_function(model_file *file, const char *name, const char *inputs, const char *lines,
+                  const char *output) {
+    model_file function = {.is_function = true};
+    put_text(&function.graph, 1, name);
+    for (const char *letter = inputs; *letter; letter++)
+        put_blob(&function.graph, 4, letter, 1);
+    put_text(&function.graph, 5, output);
+    add_nodes(&function, lines);
+    put_message(&file->functions, 25, &function.graph);
 }
 
 const weft_model *import_file(const model_file *file, const weft_onnx_options *options,

@@ -20,8 +20,9 @@ message tensor_header(const char *name, weft_dtype dtype, weft_shape shape);
 
 typedef struct model_file {
     int opset, literals;
+    bool is_function;     /* so `graph` has a function's fields */
     const char *producer; /* or NULL */
-    message graph;
+    message graph, functions;
     struct subgraph *open, *ended; /* each the newest of a list */
 } model_file;
 
@@ -46,6 +47,12 @@ void add_property(model_file *file, const char *key, const char *value);
  * The lines from "graph NAME INPUT..." to "end OUTPUT..." are a subgraph, which a later attribute
  * gives as %NAME. They may nest. */
 void add_nodes(model_file *file, const char *lines);
+
+/* Adds a function of the domain "" with one output, and an input for each letter of `inputs`. Its
+ * nodes are written as above, but can have no initializers. An attribute with the value $NAME
+ * refers to the caller's. */
+void add_function(model_file *file, const char *name, const char *inputs, const char *lines,
+                  const char *output);
 
 /* Into a new graph that the caller frees. It must succeed, or must fail with that message. */
 const weft_model *import_file(const model_file *file, const weft_onnx_options *options,

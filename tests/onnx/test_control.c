@@ -335,8 +335,8 @@ static const struct {
     const char *nodes, *message;
 } bad_models[] = {
     {WEFT_ERROR_UNSUPPORTED,
-     ON_DATA "graph a\nr = Det x\nend r\ngraph b\nend x\ny = If c " BRANCHES,
-     "Weft does not support Det"},
+     ON_DATA "graph a\nr = RoiAlign x\nend r\ngraph b\nend x\ny = If c " BRANCHES,
+     "Weft does not support RoiAlign"},
     {WEFT_ERROR_FORMAT, ON_DATA "graph a\nr = Add x\nend r\ngraph b\nend x\ny = If c " BRANCHES,
      "y (If): then_branch: r (Add): its input 1 is missing"},
     {WEFT_ERROR_FORMAT,

@@ -145,7 +145,7 @@ static model_file *nested_ifs(int depth) {
 
 TEST(subgraphs_nest_up_to_their_limit) {
     ck_assert(imports_on_a_small_stack(nested_ifs(WF_ONNX_MAX_NESTING)));
-    const char *cause = "its subgraphs nest over the limit of 16 deep";
+    const char *cause = "nest over the limit of 16 deep";
     ASSERT_FAILS(import_cheaply(nested_ifs(WF_ONNX_MAX_NESTING + 1)), WEFT_ERROR_UNSUPPORTED,
                  cause);
     ASSERT_FAILS(import_cheaply(nested_ifs(300)), WEFT_ERROR_UNSUPPORTED, cause);

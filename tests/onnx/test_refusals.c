@@ -10,13 +10,15 @@ static model_file *file_of(int opset, const char *nodes) {
 }
 
 TEST(lists_all_that_is_unsupported) {
-    model_file *file = file_of(17, "a = NonZero x\nb = Det a\nc = NonZero b\nd = Relu c odd=1\n"
-                                   "e = Cast d to=8\nf = ScatterND e e e reduction=max\n"
-                                   "g y = MaxPool f kernel_shape=[2]");
+    model_file *file =
+        file_of(17, "a = NonZero x\nb = RoiAlign a\nc = NonZero b\nd = Relu c odd=1\n"
+                    "e = Cast d to=8\nf = Resize e coordinate_transformation_mode=odd\n"
+                    "g y = Abs f");
     add_input(file, "bytes", WEFT_NO_DTYPE, WEFT_SHAPE(1));
-    assert_refused(file, WEFT_ERROR_UNSUPPORTED,
-                   "Weft does not support NonZero; Det; Relu with odd; the type string; ScatterND "
-                   "with reduction=max; output 1 of MaxPool; the type int8");
+    assert_refused(
+        file, WEFT_ERROR_UNSUPPORTED,
+        "Weft does not support NonZero; RoiAlign; Relu with odd; the type string; Resize "
+        "with coordinate_transformation_mode=odd; output 1 of Abs; the type int8");
 }
 
 static const struct {
@@ -54,7 +56,7 @@ static const struct {
     {17, WEFT_ERROR_FORMAT, "a = Unsqueeze x [0]\ny = MaxPool a kernel_shape=[1] strides=[0]",
      "0 is out of range for its strides"},
     {17, WEFT_ERROR_FORMAT, "y = STFT x 1 [1.0] 2", "a window of 1 does not fit frames of 2"},
-    {26, WEFT_ERROR_UNSUPPORTED, "y = CumProd x 0", "CumProd along a dynamic axis"},
+    {20, WEFT_ERROR_FORMAT, "y = GridSample x x", "does not fit its image"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = RNN x x x activations={Tanhh}", "other than Tanh or Relu"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = LSTM x x x input_forget=1", "input_forget"},
     {17, WEFT_ERROR_UNSUPPORTED, "y = GRU x x x activations={Relu}", "other than the default"},

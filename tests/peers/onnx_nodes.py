@@ -27,7 +27,7 @@ from onnx_driver import UNSUPPORTED, Model
 import onnx
 from onnx import numpy_helper
 
-FEWEST_PASSES = {"fed": 1600, "stored": 1600, "dynamic": 1580}
+FEWEST_PASSES = {"fed": 1690, "stored": 1690, "dynamic": 1655}
 REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn|_if$|_loop11$|^test_scan")
 
 # These run, but their expected values are not held against Weft.
@@ -39,8 +39,8 @@ DISPUTED = {
 # Their expected values were computed in f32, and have 2e-7 where the answer is 0. That is outside
 # ONNX's own tolerance, so these are compared with the same transform in f64.
 INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
-# These expect the mask that NumPy drew. They are refused unless training_mode is stored.
-RANDOM = ("test_training_dropout", "test_training_dropout_default")
+# These expect the numbers that NumPy drew. Those of Dropout are refused unless training_mode is stored.
+RANDOM = re.compile(r"test_(training_dropout(_default)?|bernoulli.*)")
 
 
 def as_array(given: Any) -> Array:
@@ -100,7 +100,7 @@ def run(library: c.CDLL, case: TestCase, form: str) -> tuple[str, str]:
             given = map(as_array, [] if form == "stored" else inputs)
             feeds = dict(zip(map(model.name, model.inputs), given, strict=True))
             results = model.run(INFER, model.outputs, feeds)
-        if case.name in DISPUTED or case.name in RANDOM:
+        if case.name in DISPUTED or RANDOM.fullmatch(case.name):
             return "excused", DISPUTED.get(case.name, "it expects NumPy's random numbers")
         for actual, expected in zip(results, outputs, strict=True):
             compare(case, actual, as_array(expected))

@@ -37,7 +37,6 @@ FIRST_OPSETS = {
 LACKING = {
     *(f"Constant with {name}" for name in ("sparse_value", "value_string", "value_strings")),
     *(f"{op} with clip" for op in ("GRU", "LSTM", "RNN")),
-    "output 1 of MaxPool",
     "output 3 of BatchNormalization",
     "output 4 of BatchNormalization",
 }

@@ -65,13 +65,24 @@ static weft_status infer_topk(weft_infer_context *context) {
     const wf_topk_attributes *a = context->attributes;
     weft_shape shape = *wf_shape_of(context->inputs[0]);
     WF_TRY(wf_check_axis(a->axis, &shape));
-    if (a->count < 0 || (shape.dims[a->axis] != WEFT_ANY && a->count > shape.dims[a->axis]))
+    if (a->count < WEFT_ANY || (shape.dims[a->axis] != WEFT_ANY && a->count > shape.dims[a->axis]))
         return wf_fail(WEFT_ERROR_SHAPE,
                        "cannot pick %" PRId64 " of the elements along axis %" PRId64 " of %s",
                        a->count, a->axis, WF_SHAPE_TEXT(&shape));
-    shape.dims[a->axis] = a->count;
+    if (a->count != WEFT_ANY)
+        shape.dims[a->axis] = a->count;
     weft_infer_use(context, 0, WEFT_USE_NO_GRADIENT);
     return weft_infer_output(context, 0, WEFT_I64, shape);
+}
+
+/* A count of WEFT_ANY stands for the whole axis. Kernels are given its length. */
+static weft_status specialize_topk(weft_rewrite_context *context) {
+    wf_topk_attributes a = *(const wf_topk_attributes *)context->attributes;
+    if (a.count != WEFT_ANY)
+        return WEFT_OK;
+    a.count = wf_length_of(context->inputs[0], a.axis);
+    return wf_replace_with(context, wf_apply(context->graph, &wf_topk_indices_op,
+                                             WEFT_VALUES(context->inputs[0]), &a, NULL));
 }
 
 static weft_status compute_topk(weft_compute_context *context) {
@@ -95,6 +106,7 @@ const weft_op wf_topk_indices_op = {
     .infer_shape = infer_topk,
     .batch = wf_vmap_along_axis,
     .compute = compute_topk,
+    .specialize = specialize_topk,
     .internals = WF_INTERNALS(.cpu_memory = topk_memory),
 };
 

@@ -4,7 +4,7 @@
 
 #include <weft/pooling.h>
 
-#include "onnx/ops.h"
+#include "onnx/ops/taps.h"
 #include "ops/indexing/support.h"
 #include "ops/reduce/statistics.h"
 
@@ -144,6 +144,29 @@ static weft_value *conv_transpose(wf_onnx_node *node) {
     return weft_conv_transpose(node->graph, node->in[0], node->in[1], node->in[2], &w.options);
 }
 
+/* A depthwise convolution over the samples of the state and then the input's. One more sample is
+ * added and its result dropped, so that an empty input is no special case. */
+static weft_value *causal_conv_with_state(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *weight = node->in[1], *past = node->in[3];
+    weft_conv_options options = WEFT_CONV_DEFAULTS;
+    options.groups = wf_length_of(weight, 0);
+    options.dilation[0] = wf_onnx_int(node, "dilation", 1);
+    options.padding_end[0] = 1;
+    const int64_t taps = wf_length_of(weight, 2);
+    if (wf_rank_of(x) != 3 || wf_rank_of(weight) != 3 || options.dilation[0] < 1 ||
+        options.dilation[0] > MOST_AMOUNT || taps == 0 || taps > MOST_AMOUNT)
+        return wf_onnx_invalid(node, "its input, weight or dilation is out of range");
+    if (taps == WEFT_ANY || options.groups == WEFT_ANY)
+        return wf_onnx_refuse(node, "CausalConvWithState with a weight of a dynamic shape");
+    const int64_t history = (taps - 1) * options.dilation[0];
+    x = past ? weft_concat(g, WEFT_VALUES(weft_unflatten(g, past, 2, WEFT_SHAPE(history)), x), 2)
+             : weft_pad(g, x, WEFT_INTS(history), WEFT_INTS(0), NULL);
+    node->out[1] = weft_slice(g, x, 2, -history, history ? INT64_MAX : 0, 1);
+    weft_value *y = weft_slice(g, weft_conv(g, x, weight, node->in[2], &options), 2, 0, -1, 1);
+    return wf_onnx_choice(node, "activation", "none silu swish") ? weft_silu(g, y) : y;
+}
+
 /* ---- Pooling ---- */
 
 typedef weft_value *pool_builder(weft_graph *, weft_value *, weft_shape, const weft_pool_options *);
@@ -164,11 +187,56 @@ static weft_value *pool(const wf_onnx_node *node, pool_builder *build, weft_valu
     return build(node->graph, x, w.kernel, &options);
 }
 
+/* The places along axis i of the image that each window covers: [1, 1, ..., taps]. Pooling the
+ * places themselves gives a window's first and last, whatever its padding. Any taps past the last
+ * repeat it. */
+static weft_value *window_places(const wf_onnx_node *node, const window *w, int64_t i) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0];
+    weft_value *plane = weft_slice(g, weft_slice(g, x, 0, 0, 1, 1), 1, 0, 1, 1);
+    weft_value *places =
+        weft_expand_like(g, weft_cast(g, wf_positions_along(g, x, 2 + i), WEFT_F64), plane);
+    weft_value *last = pool(node, weft_max_pool, places, false);
+    weft_value *first = weft_neg(g, pool(node, weft_max_pool, weft_neg(g, places), false));
+    const double step = (double)w->options.dilation[i];
+    weft_value *offsets = weft_arange(g, WEFT_F64, 0, step * (double)w->kernel.dims[i], step);
+    places = weft_minimum(g, weft_add(g, weft_unsqueeze(g, first, -1), offsets),
+                          weft_unsqueeze(g, last, -1));
+    return weft_relu(g, weft_cast(g, places, WEFT_I64));
+}
+
+/* Where each window's first largest element is in the whole of x. With a storage_order of 1, a
+ * channel's elements are counted along its first axis first. */
+static weft_value *places_of_largest(const wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *x = node->in[0], *by_rows = NULL, *by_columns = NULL, *size = wf_onnx_integer(g, 1);
+    window w;
+    if (!read_window(node, &w))
+        return NULL;
+    for (int64_t i = 0; i < w.kernel.rank; i++) {
+        weft_value *places = window_places(node, &w, i), *length = wf_onnx_length(node, x, 2 + i);
+        by_rows = wf_onnx_join_taps(g, i ? weft_mul(g, by_rows, length) : NULL, places, weft_add);
+        by_columns = wf_onnx_join_taps(g, by_columns, weft_mul(g, places, size), weft_add);
+        size = weft_mul(g, size, length);
+    }
+    weft_value *read = wf_onnx_read_taps(g, x, by_rows);
+    weft_value *counted = wf_onnx_int(node, "storage_order", 0) ? by_columns : by_rows;
+    weft_value *found = weft_gather(g, weft_expand_like(g, counted, read), -1,
+                                    weft_argmax(g, read, WEFT_AXES_KEPT(-1)));
+    weft_value *channel =
+        weft_add(g, weft_mul(g, wf_positions_along(g, x, 0), wf_onnx_length(node, x, 1)),
+                 wf_positions_along(g, x, 1));
+    return weft_add(g, weft_squeeze(g, found, -1), weft_mul(g, channel, size));
+}
+
 static weft_value *max_pool(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     const weft_dtype dtype = wf_dtype_of(node->in[0]);
     weft_value *x = weft_cast(g, node->in[0], dtype == WEFT_U8 ? WEFT_F32 : dtype);
-    return weft_cast(g, pool(node, weft_max_pool, x, false), dtype);
+    weft_value *y = weft_cast(g, pool(node, weft_max_pool, x, false), dtype);
+    if (y && wf_onnx_wants(node, 1))
+        node->out[1] = places_of_largest(node);
+    return y;
 }
 
 static weft_value *average_pool(wf_onnx_node *node) {
@@ -211,7 +279,9 @@ static weft_value *global_pool(wf_onnx_node *node) {
 const wf_onnx_op wf_onnx_window_ops[] = {
     {"Conv", "XWw", conv, WINDOW "group"},
     {"ConvTranspose", "XWw", conv_transpose, WINDOW "group output_padding output_shape"},
-    {"MaxPool", "X", max_pool, WINDOW "ceil_mode storage_order"},
+    {"CausalConvWithState", "XWwx", causal_conv_with_state, "activation dilation",
+     .more_outputs = 1},
+    {"MaxPool", "X", max_pool, WINDOW "ceil_mode storage_order", .more_outputs = 1},
     {"AveragePool", "X", average_pool, WINDOW "ceil_mode count_include_pad"},
     {"LpPool", "X", lp_pool, WINDOW "ceil_mode p", .since = 2},
     {"GlobalAveragePool", "X", global_pool, .reduce = weft_mean},

@@ -77,47 +77,6 @@ static weft_value *position_of_extreme(wf_onnx_node *node) {
     return weft_sub(g, weft_add_scalar(g, wf_onnx_length(node, x, axis), -1), from_end);
 }
 
-/* ---- Running sums and products ---- */
-
-/* Moves x `places` up an axis, with `fill` coming in. */
-static weft_value *shifted(weft_graph *g, weft_value *x, int64_t axis, int64_t places,
-                           double fill) {
-    weft_pad_options options = WEFT_PAD_DEFAULTS;
-    options.value = fill;
-    const int64_t count = wf_rank_of(x) - axis;
-    x = weft_pad(g, x, (weft_ints){count, {places}}, (weft_ints){count, {0}}, &options);
-    return weft_slice(g, x, axis, 0, -places, 1);
-}
-
-/* Each round doubles how many elements a product covers. A run in the middle is the quotient of two
- * results, so it can need twice their range of exponents: floats are multiplied in f64. */
-static weft_value *running_product(const wf_onnx_node *node, weft_value *x, int64_t axis) {
-    int64_t longest = wf_length_of(x, axis);
-    if (longest == WEFT_ANY)
-        longest = wf_count(wf_shape_of(node->in[0]));
-    if (longest == WEFT_ANY)
-        return wf_onnx_refuse(node, "CumProd along a dynamic axis");
-    const weft_dtype dtype = weft_value_dtype(x);
-    x = weft_cast(node->graph, x, wf_is_float(dtype) ? WEFT_F64 : dtype);
-    for (int64_t covered = 1; covered < longest; covered *= 2)
-        x = weft_mul(node->graph, x, shifted(node->graph, x, axis, covered, 1));
-    return weft_cast(node->graph, x, dtype);
-}
-
-static weft_value *accumulate(wf_onnx_node *node) {
-    const bool multiplies = node->op->reduce == weft_prod;
-    weft_graph *g = node->graph;
-    weft_value *axes = wf_onnx_list(node, 1, NULL);
-    weft_ints places;
-    weft_value *x = wf_onnx_locate_axes(node, node->in[0], axes, 1, &places);
-    const int64_t axis = places.items[0];
-    const bool reverse = wf_onnx_int(node, "reverse", 0);
-    x = reverse ? weft_flip(g, x, axis) : x;
-    x = wf_onnx_int(node, "exclusive", 0) ? shifted(g, x, axis, 1, multiplies) : x;
-    x = multiplies ? running_product(node, x, axis) : weft_cumsum(g, x, axis);
-    return wf_onnx_restore_axes(node, reverse ? weft_flip(g, x, axis) : x, axes);
-}
-
 /* ---- Ranking ---- */
 
 static weft_value *top_k(wf_onnx_node *node) {
@@ -128,9 +87,8 @@ static weft_value *top_k(wf_onnx_node *node) {
     options.smallest = !wf_onnx_int(node, "largest", 1);
     int64_t k = wf_onnx_int(node, "k", -1);
     if (!node->in[1] || wf_onnx_known_integer(node->importer, node->in[1], &k))
-        return weft_topk(g, x, k, &node->out[1], &options);
-    if (wf_length_of(x, options.axis) == WEFT_ANY)
-        return wf_onnx_refuse(node, "a k that is not a constant along a dynamic axis");
+        return k < 0 ? wf_onnx_invalid(node, "its k is missing or negative")
+                     : weft_topk(g, x, k, &node->out[1], &options);
     weft_value *order = NULL;
     weft_topk(g, x, wf_length_of(x, options.axis), &order, &options);
     weft_value *first = wf_onnx_count_to(node, node->in[1]);
@@ -154,8 +112,6 @@ const wf_onnx_op wf_onnx_reduce_ops[] = {
     REDUCTION("ReduceLogSumExp", log_sum_exp),
     {"ArgMax", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmax},
     {"ArgMin", "X", position_of_extreme, "axis keepdims select_last_index", .reduce = weft_argmin},
-    {"CumSum", "XS", accumulate, "exclusive reverse", .reduce = weft_sum},
-    {"CumProd", "XS", accumulate, "exclusive reverse", .reduce = weft_prod},
     {"TopK", "Xs", top_k, "axis k largest sorted", .more_outputs = 1},
     {0},
 };

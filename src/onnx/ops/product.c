@@ -1,4 +1,5 @@
-/* Matrix products and Einsum. */
+/* Matrix products, Einsum and Det. */
+#include <weft/linalg.h>
 #include <weft/matmul.h>
 
 #include "onnx/ops.h"
@@ -35,9 +36,15 @@ static weft_value *einsum(wf_onnx_node *node) {
     return wf_onnx_invalid(node, "%s", g->message);
 }
 
+static weft_value *determinant(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    return weft_cast(g, weft_determinant(g, wf_widened(g, node->in[0])), wf_dtype_of(node->in[0]));
+}
+
 const wf_onnx_op wf_onnx_product_ops[] = {
     {"MatMul", "WW", .binary = weft_matmul},
     {"Gemm", "WWw", gemm, "alpha beta transA transB"},
     {"Einsum", "X*", einsum, "equation"},
+    {"Det", "X", determinant},
     {0},
 };

@@ -188,6 +188,24 @@ static weft_value *swish(wf_onnx_node *node) {
     return weft_mul(g, weft_where(g, weft_equal(g, gate, zero), zero, x), gate);
 }
 
+/* The activation of input 0, times input 1. Both are widened first, to be rounded only once. */
+static weft_value *gated(wf_onnx_node *node, weft_value *(*activate)(wf_onnx_node *)) {
+    weft_graph *g = node->graph;
+    const weft_dtype dtype = wf_dtype_of(node->in[0]);
+    if (!wf_shapes_match(wf_shape_of(node->in[0]), wf_shape_of(node->in[1])))
+        return wf_onnx_invalid(node, "its inputs must have one shape");
+    node->in[0] = wf_widened(g, node->in[0]);
+    return weft_cast(g, weft_mul(g, activate(node), wf_widened(g, node->in[1])), dtype);
+}
+
+static weft_value *geglu(wf_onnx_node *node) {
+    return gated(node, gelu);
+}
+
+static weft_value *swiglu(wf_onnx_node *node) {
+    return gated(node, swish);
+}
+
 static weft_value *hard_sigmoid(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     const double alpha = wf_onnx_real(node, "alpha", 0.2), beta = wf_onnx_real(node, "beta", 0.5);
@@ -286,6 +304,8 @@ const wf_onnx_op wf_onnx_elementwise_ops[] = {
     {"Selu", "X", selu, "alpha gamma", .since = 6},
     {"Gelu", "X", gelu, "approximate"},
     {"Swish", "X", swish, "alpha"},
+    {"GeGLU", "XX", geglu, "approximate"},
+    {"SwiGLU", "XX", swiglu, "alpha"},
     {"HardSigmoid", "X", hard_sigmoid, "alpha beta"},
     {"ThresholdedRelu", "X", thresholded_relu, "alpha"},
     {"Shrink", "X", shrink, "bias lambd"},

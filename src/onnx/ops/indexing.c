@@ -19,12 +19,74 @@ static weft_value *gather_elements(wf_onnx_node *node) {
     return weft_gather(node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis));
 }
 
+enum { REPLACES, ADDS, AVERAGES, MULTIPLIES, MAXIMISES, MINIMISES };
+
+static int reduction_of(const wf_onnx_node *node) {
+    return wf_onnx_choice(node, "reduction", "none add mean mul max min");
+}
+
+/* The mean of each element and its updates. Integers are summed in i64, and rounded down. */
+static weft_value *scatter_mean(weft_graph *g, weft_value *x, int64_t axis, weft_value *indices,
+                                weft_value *updates) {
+    const weft_dtype dtype = weft_value_dtype(x);
+    const weft_dtype wide = wf_is_float(dtype) ? wf_compute_dtype(dtype) : WEFT_I64;
+    weft_value *one = weft_scalar(g, wide, 1);
+    weft_value *sums =
+        weft_scatter_add(g, weft_cast(g, x, wide), axis, indices, weft_cast(g, updates, wide));
+    weft_value *counts = weft_scatter_add(g, weft_expand_like(g, one, x), axis, indices,
+                                          weft_expand_like(g, one, updates));
+    return weft_cast(g, (wide == WEFT_I64 ? weft_floor_divide : weft_div)(g, sums, counts), dtype);
+}
+
+/* Once the updates are sorted by index, the last of a run with one index can hold the result for
+ * them all, and that is the one that a plain scatter keeps. */
+static weft_value *scatter_combined(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                                    weft_value *indices, weft_value *updates,
+                                    wf_onnx_binary *combine) {
+    weft_graph *g = node->graph;
+    weft_topk_options along = WEFT_TOPK_DEFAULTS;
+    along.axis = axis;
+    weft_value *order, *sorted = weft_topk(g, indices, WEFT_ANY, &order, &along);
+    updates = wf_onnx_running(node, weft_gather(g, updates, axis, order), axis, sorted, combine);
+    return weft_scatter(g, x, axis, sorted, combine(g, weft_gather(g, x, axis, sorted), updates));
+}
+
+static weft_value *scatter(const wf_onnx_node *node, weft_value *x, int64_t axis,
+                           weft_value *indices, weft_value *updates) {
+    weft_graph *g = node->graph;
+    const int reduction = reduction_of(node);
+    if (reduction <= ADDS)
+        return (reduction == ADDS ? weft_scatter_add : weft_scatter)(g, x, axis, indices, updates);
+    /* This node is built only for its checks of the types and shapes. */
+    if (!weft_scatter(g, x, axis, indices, updates))
+        return NULL;
+    if (reduction == AVERAGES)
+        return scatter_mean(g, x, axis, indices, updates);
+    return scatter_combined(node, x, axis, indices, updates,
+                            reduction == MULTIPLIES  ? weft_mul
+                            : reduction == MAXIMISES ? weft_maximum
+                                                     : weft_minimum);
+}
+
 static weft_value *scatter_elements(wf_onnx_node *node) {
     weft_value *x = node->in[0];
     const int64_t axis = wf_onnx_axis(node, 0, wf_rank_of(x));
-    const bool adds = wf_onnx_choice(node, "reduction", "none add");
-    return (adds ? weft_scatter_add : weft_scatter)(
-        node->graph, x, axis, wf_onnx_wrap(node, node->in[1], x, axis), node->in[2]);
+    return scatter(node, x, axis, wf_onnx_wrap(node, node->in[1], x, axis), node->in[2]);
+}
+
+/* Writes each sample's updates into its cache, from a position of its own. */
+static weft_value *tensor_scatter(wf_onnx_node *node) {
+    weft_graph *g = node->graph;
+    weft_value *cache = node->in[0], *updates = node->in[1];
+    const int64_t rank = wf_rank_of(cache), axis = wf_onnx_axis(node, -2, rank);
+    if (axis == 0 || wf_rank_of(updates) != rank)
+        return wf_onnx_invalid(node, "its axis is the batch's, or its updates have another rank");
+    weft_value *places = wf_positions_along(g, updates, axis);
+    if (node->in[2])
+        places = weft_add(g, places, wf_lay_along(g, node->in[2], 0, rank));
+    if (wf_onnx_choice(node, "mode", "linear circular"))
+        places = weft_remainder(g, places, wf_onnx_length(node, cache, axis));
+    return weft_scatter(g, cache, axis, weft_expand_like(g, places, updates), updates);
 }
 
 /* The last axis of input 1 holds coordinates for the axes of input 0 after its `batch` first ones.
@@ -73,11 +135,11 @@ static weft_value *scatter_nd(wf_onnx_node *node) {
     if (flat && !updates_fit(updates, flat, rows))
         return wf_onnx_invalid(node, "its updates, %s, do not fit its data and indices",
                                WF_SHAPE_TEXT(wf_shape_of(updates)));
-    if (wf_onnx_choice(node, "reduction", "none add"))
+    if (reduction_of(node) == ADDS)
         return weft_reshape_like(g, weft_index_add(g, rows, 0, flat, updates), node->in[0]);
     updates = weft_flatten(g, weft_unsqueeze(g, updates, 0), 0, wf_rank_of(flat));
     flat = wf_lay_along(g, weft_reshape(g, flat, WEFT_SHAPE(WEFT_ANY)), 0, wf_rank_of(rows));
-    rows = weft_scatter(g, rows, 0, weft_expand_like(g, flat, updates), updates);
+    rows = scatter(node, rows, 0, weft_expand_like(g, flat, updates), updates);
     return weft_reshape_like(g, rows, node->in[0]);
 }
 
@@ -149,8 +211,9 @@ const wf_onnx_op wf_onnx_indexing_ops[] = {
     {"GatherElements", "XX", gather_elements, "axis"},
     {"GatherND", "XX", gather_nd, "batch_dims"},
     {"Scatter", "XXX", scatter_elements, "axis"},
-    {"ScatterElements", "XXX", scatter_elements, "axis reduction=none reduction=add"},
-    {"ScatterND", "XXX", scatter_nd, "reduction=none reduction=add"},
+    {"ScatterElements", "XXX", scatter_elements, "axis reduction"},
+    {"ScatterND", "XXX", scatter_nd, "reduction"},
+    {"TensorScatter", "XXs", tensor_scatter, "axis mode"},
     {"OneHot", "SSS", one_hot, "axis"},
     {"Trilu", "Xs", triangle, "upper"},
     {"EyeLike", "S", eye_like, "dtype k"},

@@ -1,0 +1,59 @@
+#include <stdio.h>
+
+#include "onnx/examples.h"
+
+static weft_tensor run_file(const model_file *file) {
+    weft_graph *g;
+    const weft_model *model = import_file(file, NULL, &g);
+    const weft_tensor y =
+        test_evaluate(g, model->outputs.items[0],
+                      FEEDS({model->inputs.items[0], TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), -4, 3)}));
+    weft_graph_free(g);
+    return y;
+}
+
+/* The functions use the caller's names for other values. */
+TEST(calls_nest_and_pass_attributes) {
+    model_file *file =
+        example_file(18, "t = Twice x slope=0.5\nu = Twice x\ny = Add t u", WEFT_SHAPE(2));
+    add_function(file, "Leak", "t", "x = LeakyRelu t alpha=$rate", "x");
+    add_function(file, "Twice", "y", "t = Leak y rate=$slope\nx = Leak t rate=$slope", "x");
+    ASSERT_ELEMENTS(run_file(file), 1e-6, -1.0004, 6);
+}
+
+TEST(an_input_may_be_left_out) {
+    model_file *file = example_file(18, "y = Bound x - 1.0", WEFT_SHAPE(2));
+    add_function(file, "Bound", "abcd", "r = Clip a b c", "r");
+    ASSERT_ELEMENTS(run_file(file), 0, -4, 1);
+}
+
+static const struct {
+    const char *call, *body;
+    weft_status status;
+    const char *message;
+} refusals[] = {
+    {"y = F x", "r = F a", WEFT_ERROR_UNSUPPORTED, "nest over the limit"},
+    {"y = F x x", "r = Abs a", WEFT_ERROR_FORMAT, "too many inputs"},
+    {"y = F x", "s = Abs a", WEFT_ERROR_FORMAT, "\"r\" of the function F"},
+    {"y = F x", "r = RoiAlign a", WEFT_ERROR_UNSUPPORTED, "does not support RoiAlign"},
+};
+
+REPEATED_TEST(bad_functions_are_refused, sizeof refusals / sizeof *refusals) {
+    model_file *file = example_file(18, refusals[_i].call, WEFT_SHAPE(2));
+    add_function(file, "F", "a", refusals[_i].body, "r");
+    assert_refused(file, refusals[_i].status, refusals[_i].message);
+}
+
+/* Written out, this would have 4^14 nodes. */
+TEST(calls_cannot_multiply_without_bound) {
+    model_file *file = example_file(18, "y = F0 x", WEFT_SHAPE(2));
+    for (int i = 0; i < 14; i++) {
+        char name[16], body[128];
+        (void)snprintf(name, sizeof name, "F%d", i);
+        (void)snprintf(body, sizeof body, "b = F%d a\nc = F%d b\nd = F%d c\nr = F%d d", i + 1,
+                       i + 1, i + 1, i + 1);
+        add_function(file, name, "a", body, "r");
+    }
+    add_function(file, "F14", "a", "r = Neg a", "r");
+    assert_refused(file, WEFT_ERROR_UNSUPPORTED, "times its size in memory");
+}
