@@ -6,6 +6,9 @@
 
 enum { ROWS = 3, WIDTH = 4, POOL = 4, MOST_DEPTH = 2 };
 
+/* The simulator is slow, and the transforms are the same for every device. */
+#define GRAPHS(on_cpu) (test_device_is_cpu() ? (on_cpu) : (on_cpu) / 4)
+
 /* Every value of a pool is [ROWS, WIDTH], though the graph may not know ROWS. */
 typedef struct pool {
     weft_value *values[POOL];
@@ -192,14 +195,14 @@ static void assert_all_equal(const problem *p, weft_values slopes) {
     weft_graph_free(p->g);
 }
 
-REPEATED_TEST(the_two_modes_agree, 100) {
+REPEATED_TEST(the_two_modes_agree, GRAPHS(100)) {
     const problem p = random_problem(_i);
     weft_value *weighted = dot(p.g, &p.y, &p.inputs[INPUTS - 1], 1);
     assert_all_equal(
         &p, WEFT_VALUES(slope_by_forward_mode(&p, weighted), slope_by_reverse_mode(&p, weighted)));
 }
 
-REPEATED_TEST(they_compose_in_any_order, 16) {
+REPEATED_TEST(they_compose_in_any_order, GRAPHS(16)) {
     const problem p = random_problem(1000 + _i);
     weft_value *weighted = dot(p.g, &p.y, &p.inputs[INPUTS - 1], 1);
     weft_value *forward = slope_by_forward_mode(&p, weighted);
@@ -210,7 +213,7 @@ REPEATED_TEST(they_compose_in_any_order, 16) {
 }
 
 /* The whole output takes forward mode, and its sum over the rows takes reverse mode. */
-REPEATED_TEST(a_jacobian_times_a_direction_is_the_tangent, 16) {
+REPEATED_TEST(a_jacobian_times_a_direction_is_the_tangent, GRAPHS(16)) {
     const problem p = random_problem(2000 + _i);
     weft_value *x = p.inputs[0], *v = p.inputs[SOURCES], *u = p.inputs[INPUTS - 1], *tangent;
     weft_value *y = _i & 2 ? p.y : weft_sum(p.g, p.y, WEFT_AXES(0));
