@@ -85,7 +85,8 @@ static WF_DEVICE void backward(const Line &line, T *dx, const T *ys, const T *dy
 }
 
 /* forward() on each row of [outer, length], or backward() if there is an upstream gradient. */
-template <typename T, int N> WF_KERNEL(softmax_rows, ROW_THREADS, wf_softmax softmax, Rows rows) {
+template <typename T, int N>
+WF_RESIDENT_KERNEL(softmax_rows, ROW_THREADS, 2, wf_softmax softmax, Rows rows) {
     WF_DYNAMIC_SHARED(T, shared);
     for_each_row(rows, [&](const Row &row) {
         T *output = (T *)softmax.output + row.start;
