@@ -227,6 +227,6 @@ void wf_call_text(wf_generator *out, wf_span text, const wf_argument *arguments,
     print_call(out, &k, function_for(out, &k));
 }
 
-void wf_call(wf_generator *out, const char *name, const wf_argument *arguments, int count) {
-    wf_call_text(out, wf_piece_named(out, name), arguments, count);
+void wf_call(wf_generator *out, const char *kernel_name, const wf_argument *arguments, int count) {
+    wf_call_text(out, wf_piece_named(out, kernel_name), arguments, count);
 }

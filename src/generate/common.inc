@@ -53,12 +53,13 @@ WF_ALWAYS_INLINE float tanh_f32(float x) {
     return copysignf(size > 10 ? 1 : unless_large, x);
 }
 
-/* The normal distribution's tail beyond x >= 0 is exp(-x^2 / 2) t p(t), where t = c / (c + x). GELU's
- * derivative needs that same exponential, and compilers then compute it once. */
+/* The normal distribution's tail beyond x >= 0 is exp(-x^2 / 2) t p(t), where t = c / (c + x).
+ * GELU's derivative needs that same exponential, and compilers then compute it once. */
 WF_ALWAYS_INLINE float wf_real_normal_cdf_f32(float x) {
     const float t = 3.53553391f / (3.53553391f + fabsf(x)), t2 = t * t, t4 = t2 * t2;
     const float low = (0.112812249f + 0.113302754f * t) + (0.100375853f + 0.098875871f * t) * t2;
-    const float high = (0.0348491606f + 0.051148102f * t) + (0.0358200989f - 0.0672117365f * t) * t2;
+    const float high =
+        (0.0348491606f + 0.051148102f * t) + (0.0358200989f - 0.0672117365f * t) * t2;
     const float tail = (low + (high + 0.0200276774f * t4) * t4) * t * exp_f32(x * x / -2);
     return x < 0 ? tail : 1 - tail;
 }

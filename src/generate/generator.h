@@ -281,7 +281,7 @@ wf_span wf_piece_named(wf_generator *out, const char *name);
 void wf_write_instance(wf_generator *out, wf_span text, const wf_types *types);
 
 /* wf_call() of a kernel whose text the caller has made. */
-void wf_call_text(wf_generator *out, wf_span kernel, const wf_argument *arguments, int count);
+void wf_call_text(wf_generator *out, wf_span text, const wf_argument *arguments, int count);
 
 /* ---- embedded.c, which the build fills ---- */
 

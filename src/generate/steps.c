@@ -103,7 +103,7 @@ static void write_step(wf_generator *out, const wf_step *step, double calls) {
         return;
     if (template)
         template->emit(out, &context);
-    else if (node->op->flags & WF_OP_ANY_DEVICE)
+    else if (step->kernel.launch) /* only an op that serves every device has one */
         (void)step->kernel.launch(&context);
     else
         wf_refuse_step(out, "%s",

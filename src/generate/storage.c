@@ -86,7 +86,7 @@ bool wf_is_known(const wf_generator *out, const weft_tensor *tensor, weft_tensor
 const weft_tensor *wf_moving(wf_generator *out, const weft_tensor *row, const char *counter,
                              int64_t stride) {
     const wf_byte_span span = wf_byte_span_of(row);
-    const weft_shape extent = WEFT_SHAPE(span.bytes / wf_dtype_bytes(row->dtype));
+    const weft_shape extent = WEFT_SHAPE(span.bytes / (int64_t)weft_dtype_size(row->dtype));
     wf_storage *storage = wf_add_storage(out, WF_IN_ROW, row->dtype, extent, NULL);
     weft_tensor *moving = wf_generator_allocate(out, 1, sizeof *moving);
     if (!storage || !moving)
@@ -150,7 +150,7 @@ static void print_place(wf_generator *out, wf_text *to, const void *address) {
     wf_print(out, to, "%s%s", is_member ? "model->" : "",
              storage->kind == WF_IN_FLASH ? name_in_flash(out, storage) : storage->name);
     if (bytes)
-        wf_print(out, to, " + %" PRId64, bytes / wf_dtype_bytes(storage->tensor.dtype));
+        wf_print(out, to, " + %" PRId64, bytes / (int64_t)weft_dtype_size(storage->tensor.dtype));
     wf_print(out, to, "%s", motion);
     storage->is_used = true;
     out->entry->uses_model |= is_member;

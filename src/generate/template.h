@@ -89,7 +89,7 @@ static inline wf_argument wf_list(const int64_t *items, int64_t count) {
     wf_call((out), (kernel), (const wf_argument[]){WF_EACH(WF_ARGUMENT, __VA_ARGS__)},             \
             WF_COUNT(__VA_ARGS__))
 
-void wf_call(wf_generator *out, const char *kernel, const wf_argument *arguments, int count);
+void wf_call(wf_generator *out, const char *kernel_name, const wf_argument *arguments, int count);
 
 /* ---- Tensors that a template makes. They last as long as the generator. ---- */
 

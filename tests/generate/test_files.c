@@ -37,11 +37,30 @@ static weft_code *scaler(const char *name, double factor) {
 
 /* ---- Names ---- */
 
-static const char *const awkward_names[] = {
-    "*/ #error /*", "a?\?/",    "quote\"back\\", "line\nbreak", "int",     "class", "errno",
-    "model",        "NAN",      "a.b",           "a_b",         "A-B",     "9",     "__x",
-    "\xe2\x80\xae", "\xc3\xa9", "memcpy",        "arena_f32",   "int64_t", "%s%n",  "net_init",
-    "row",          "padding",  "linux"};
+static const char *const awkward_names[] = {"*/ #error /*",
+                                            "a?\?/",
+                                            "quote\"back\\",
+                                            "line\nbreak",
+                                            "int",
+                                            "class",
+                                            "errno",
+                                            "model",
+                                            "NAN",
+                                            "a.b",
+                                            "a_b",
+                                            "A-B",
+                                            "9",
+                                            "__x",
+                                            "\xe2\x80\xae\xe2\x80\xac",
+                                            "\xc3\xa9",
+                                            "memcpy",
+                                            "arena_f32",
+                                            "int64_t",
+                                            "%s%n",
+                                            "net_init",
+                                            "row",
+                                            "padding",
+                                            "linux"};
 
 TEST(names_from_a_model_stay_text) {
     weft_graph *g = weft_graph_new();
