@@ -1,25 +1,8 @@
 /* The training workloads. A step is feed, forward, backward, AdamW and reading the loss. */
 #include <string.h>
 
-#include "common/small_gpt.h"
-#include "networks.h"
 #include "workload.h"
-
-static weft_value *tiny(weft_graph *g, weft_value *x) {
-    return mlp_of_width(g, x, 64);
-}
-
-static weft_value *mlp(weft_graph *g, weft_value *x) {
-    return mlp_of_width(g, x, 256);
-}
-
-static weft_value *cnn(weft_graph *g, weft_value *x) {
-    return cnn_of_width(g, x, 16);
-}
-
-static weft_value *gpt(weft_graph *g, weft_value *tokens) {
-    return weft_flatten(g, small_gpt(g, tokens, 65), 0, 1);
-}
+#include "workload_models.h"
 
 typedef struct model {
     const char *name;
@@ -33,7 +16,7 @@ static const model models[] = {
     {"tiny", tiny, WEFT_F32, {2, {32, 32}}, 32, 10},
     {"mlp", mlp, WEFT_F32, {2, {128, 784}}, 128, 10},
     {"cnn", cnn, WEFT_F32, {4, {64, 1, 28, 28}}, 64, 10},
-    {"gpt", gpt, WEFT_I64, {2, {12, 64}}, 768, 65},
+    {"gpt", gpt, WEFT_I64, {2, {12, 64}}, 768, GPT_VOCABULARY},
 };
 
 weft_status training_step(workload *w, int64_t index) {

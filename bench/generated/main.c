@@ -9,32 +9,15 @@
 #include <unistd.h>
 
 #include "common/flags.h"
-#include "common/small_gpt.h"
-#include "networks.h"
+#include "workload_models.h"
 
-enum { BATCHES = 16, CLASSES = 10, VOCABULARY = 65 };
+enum { BATCHES = 16, CLASSES = 10 };
 
 typedef struct model {
     const char *name;
     weft_shape batch; /* of the input. A first axis of 1 means inference */
     weft_value *(*build)(weft_graph *g, weft_value *x);
 } model;
-
-static weft_value *tiny(weft_graph *g, weft_value *x) {
-    return mlp_of_width(g, x, 64);
-}
-
-static weft_value *mlp(weft_graph *g, weft_value *x) {
-    return mlp_of_width(g, x, 256);
-}
-
-static weft_value *cnn(weft_graph *g, weft_value *x) {
-    return cnn_of_width(g, x, 16);
-}
-
-static weft_value *gpt(weft_graph *g, weft_value *tokens) {
-    return weft_flatten(g, small_gpt(g, tokens, VOCABULARY), 0, 1);
-}
 
 static weft_value *lstm(weft_graph *g, weft_value *x) {
     weft_recurrent_options options = WEFT_RECURRENT_DEFAULTS;
@@ -109,7 +92,7 @@ static void set_up(contest *c, const model *m) {
     }
     check(c->plan, NULL);
     for (int i = 0; i < BATCHES; i++) {
-        c->inputs[i] = random_array(c->x, VOCABULARY);
+        c->inputs[i] = random_array(c->x, GPT_VOCABULARY);
         c->targets[i] = c->labels ? random_array(c->labels, CLASSES) : NULL;
     }
     c->output = random_array(c->result, 0);
