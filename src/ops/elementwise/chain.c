@@ -43,8 +43,8 @@ wf_chain wf_chain_of(const wf_node *node) {
 /* ---- The op. Only the rewrite below builds it, from nodes that were checked. ---- */
 
 static weft_status infer(weft_infer_context *context) {
-    weft_shape shape = WEFT_SCALAR_SHAPE;
-    for (int i = 0; i < WF_CHAIN_INPUTS && context->inputs[i]; i++)
+    weft_shape shape = *wf_shape_of(context->inputs[0]);
+    for (int i = 1; i < WF_CHAIN_INPUTS && context->inputs[i]; i++)
         WF_TRY(wf_broadcast_shapes(&shape, wf_shape_of(context->inputs[i]), &shape));
     WF_TRY(weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shape));
     for (int i = 0; i < WF_CHAIN_INPUTS; i++) {
