@@ -16,8 +16,8 @@ FLOORS = (
     "graph cpu",
     "exec ops",
     "nn cuda io",
-    "formats data text dist generate",
-    "onnx",
+    "formats data text dist",
+    "onnx generate",
 )
 FLOOR_OF = {folder: floor for floor, names in enumerate(FLOORS) for folder in names.split()}
 MOST_FILES_IN_A_FOLDER = 32

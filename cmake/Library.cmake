@@ -1,6 +1,6 @@
 # The shared and static libraries, which share the objects of the vector kernels.
 set(weft_dependencies ${weft_system_libraries})
-set(weft_folders platform base cpu graph exec ops nn generate)
+set(weft_folders platform base cpu graph exec ops nn)
 
 if(WEFT_FILE_FORMATS)
   find_package(ZLIB REQUIRED)
@@ -8,7 +8,7 @@ if(WEFT_FILE_FORMATS)
   pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson>=2.13)
   pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.34)
   list(APPEND weft_dependencies ZLIB::ZLIB PkgConfig::jansson PkgConfig::pcre2)
-  list(APPEND weft_folders io formats data text)
+  list(APPEND weft_folders io formats data text generate)
   if(WEFT_ONNX)
     include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)
   endif()
@@ -28,23 +28,25 @@ function(weft_add_objects name)
 endfunction()
 
 list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns} src/graph/*/*.c src/exec/*/*.c src/ops/*/*.c
-     src/generate/*/*.c)
-if(onnx IN_LIST weft_folders)
-  file(GLOB onnx_sources CONFIGURE_DEPENDS src/onnx/*/*.c)
-  list(APPEND sources ${onnx_sources})
-endif()
+list(TRANSFORM weft_folders REPLACE ".+" "src/\\0/*/*.c" OUTPUT_VARIABLE inner_patterns)
+list(FILTER inner_patterns EXCLUDE REGEX "^src/platform/")
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} ${inner_patterns})
 list(APPEND sources ${weft_system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
 
 # A source that builds, reads or writes graphs, and holds no kernel, is no part of a run. So a
-# release compiles it for size.
+# release compiles it for size, and on Linux without the tables for unwinding the stack.
+set(for_size -Os)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  list(APPEND for_size -fno-asynchronous-unwind-tables)
+endif()
 foreach(source ${sources})
   if(source MATCHES "/src/(formats|generate|graph|nn|onnx|ops)/" AND NOT source MATCHES "/cpu[^/]*$")
     file(STRINGS ${source} kernel_lines REGEX "weft_compute_context|wf_cpu ")
     if(NOT kernel_lines)
-      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS
+                                  "$<$<CONFIG:Release>:${for_size}>")
     endif()
   endif()
 endforeach()
@@ -71,10 +73,14 @@ set(embed_templates ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${tem
                     -P ${CMAKE_CURRENT_LIST_DIR}/EmbedTemplates.cmake)
 file(GLOB template_inputs CONFIGURE_DEPENDS src/generate/*.inc src/generate/*/* src/base/*.h
      src/ops/*.h src/ops/*/*.h include/weft/*.h)
-execute_process(COMMAND ${embed_templates})
-add_custom_command(OUTPUT ${templates} COMMAND ${embed_templates} DEPENDS ${template_inputs}
-                   VERBATIM)
-add_custom_target(weft_op_lists DEPENDS ${op_lists} ${templates})
+set(generated_lists ${op_lists})
+if(generate IN_LIST weft_folders)
+  execute_process(COMMAND ${embed_templates})
+  add_custom_command(OUTPUT ${templates} COMMAND ${embed_templates} DEPENDS ${template_inputs}
+                     VERBATIM)
+  list(APPEND generated_lists ${templates})
+endif()
+add_custom_target(weft_op_lists DEPENDS ${generated_lists})
 set_source_files_properties(src/ops/registry.c src/generate/embedded.c PROPERTIES
                             INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/registry)
 

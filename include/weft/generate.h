@@ -1,5 +1,6 @@
 /* Generating C: plans become one source file and one header in plain C99, which need no Weft, no
- * heap and no threads. docs/generate.md describes that code and how to call it.
+ * heap and no threads. docs/generate.md describes that code and how to call it. The generator
+ * itself needs a build with file formats.
  *
  *     weft_code_function functions[] = {WEFT_CODE_FUNCTION_DEFAULTS, WEFT_CODE_FUNCTION_DEFAULTS};
  *     functions[0].plan = predict; // becomes gesture_run()
@@ -61,7 +62,7 @@ WEFT_API weft_code *weft_generate(const char *name, const weft_code_function *fu
 WEFT_API void weft_code_free(weft_code *code);
 
 /* Writes NAME.c and NAME.h into a folder that exists. Each replaces any older file in one step, and
- * only after both have been written. It needs a build with file formats. */
+ * only after both have been written. */
 WEFT_API weft_status weft_save_code(const weft_code *code, const char *folder);
 
 #endif

@@ -2,6 +2,7 @@
  * templates of template.h, and each step of that program is then written as a call.
  *
  *     generate.c    the public calls
+ *     save.c        writing the two files
  *     compile.c     that device, and compiling for it
  *     values.c      a program's constants are computed, and its other values placed
  *     storage.c     where each tensor lives in the generated code
@@ -286,7 +287,9 @@ void wf_call_text(wf_generator *out, wf_span text, const wf_argument *arguments,
 /* ---- embedded.c, which the build fills ---- */
 
 extern const wf_template *const wf_template_lists[]; /* ends with NULL */
-extern const unsigned char wf_template_text[];       /* terminated */
+
+/* The text of every kernel, which lasts as long as the generator. Empty after a failure. */
+const char *wf_template_text(wf_generator *out);
 
 /* ---- header.c and source.c ---- */
 

@@ -120,7 +120,7 @@ static const char *read_piece(wf_generator *out, piece *current, const char *at)
 }
 
 void wf_index_pieces(wf_generator *out) {
-    const char *at = (const char *)wf_template_text;
+    const char *at = wf_template_text(out);
     while (*(at += strspn(at, "\n"))) {
         piece *current = wf_generator_allocate(out, 1, sizeof *current);
         if (!current)
