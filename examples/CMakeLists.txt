@@ -20,6 +20,12 @@ foreach(source ${programs})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE example_common)
 endforeach()
+# These write the C that the Makefile beside each one compiles for its target.
+add_executable(firmware_model firmware/model.c firmware/sensor.c)
+add_executable(web_model web/model.c)
+foreach(name firmware_model web_model)
+  target_link_libraries(${name} PRIVATE weft::weft m)
+endforeach()
 foreach(name fashion_mlp fashion_cnn char_gpt)
   target_link_libraries(${name} PRIVATE weft::distributed)
 endforeach()
@@ -42,6 +48,8 @@ if(WEFT_TESTS)
     add_test(NAME examples/audio_effect
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_audio_effect
                      $<TARGET_FILE:audio_effect>)
+    add_test(NAME examples/firmware
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_firmware ${PROJECT_BINARY_DIR})
     add_test(NAME examples/gaussian_process
              COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/check_gaussian_process
                      $<TARGET_FILE:gaussian_process>)
