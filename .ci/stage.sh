@@ -56,3 +56,27 @@ run_cross_tests() {
     echo "Left out:"
     sort -u "$build/left_out_of_build.txt" "$notes" | sed 's/^/  /'
 }
+
+need_wine() {
+    need gcc-mingw-w64-x86-64 x86_64-w64-mingw32-gcc --version
+    need wine test -x /usr/bin/wine
+    need wine64 test -x /usr/lib/wine/wine64
+}
+
+start_wine() {
+    # Wine keeps its files in a folder of ours, and does not offer to download .NET or a browser.
+    export WINEPREFIX=$PWD/build-ci/cross/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml='
+    export LC_ALL=C.UTF-8
+    mkdir -p "$WINEPREFIX"
+    # Otherwise Wine starts its services for each test. They end by themselves after a minute of rest.
+    wineserver --persistent=60 || true
+    wineboot --init >"$build/wineboot.log" 2>&1
+}
+
+need_webassembly() {
+    need clang clang --version
+    need lld wasm-ld --version
+    need wasi-libc test -f /usr/include/wasm32-wasi/math.h
+    need libclang-rt-dev-wasm32 test -f "$(clang --target=wasm32-wasi -print-libgcc-file-name 2>&1)"
+    need nodejs node --version
+}
