@@ -25,7 +25,7 @@ POINTS, FEATURES, ROUNDS, ROUND_SECONDS = (50, 200, 800), 4, 15, 0.05
 
 
 def torch_loss(x: torch.Tensor, y: torch.Tensor, logs: torch.Tensor) -> torch.Tensor:
-    """y' inverse(k) y / 2 + log det k / 2. `logs` has the features' weights, the scale and noise."""
+    """y' inverse(k) y / 2 + log det k / 2. `logs` has the scale, the noise and the weights."""
     z = x * logs[2:].exp()
     half_squares = z.square().sum(1, keepdim=True) / 2
     k = (z @ z.T - half_squares - half_squares.T + logs[0]).exp()

@@ -22,8 +22,8 @@ typedef struct weft_code_function {
     /* What follows the model's name and an underscore. NULL: "train" for a plan in WEFT_TRAIN, and
      * "run" for any other. */
     const char *name;
-    /* The function's parameters, in order. Empty: the plan's inputs, oldest first, and its outputs
-     * other than updates. Inputs that the plan does not need may be listed too. */
+    /* The function's parameters, in order. Empty: the plan's inputs, oldest first, and its outputs.
+     * Inputs that the plan does not need may be listed too. An update makes no parameter. */
     weft_values inputs, outputs;
     /* One name for each value that is listed above. Either may be NULL, for the values' own. */
     const char *const *input_names, *const *output_names;

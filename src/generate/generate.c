@@ -131,6 +131,11 @@ static void add_parameter(wf_generator *out, wf_entry *entry, wf_name_map *taken
 static void add_parameters(wf_generator *out, wf_entry *entry, const weft_code_function *given) {
     const weft_plan *plan = entry->plan;
     wf_name_map taken = {0};
+    if ((given->input_names && !given->inputs.items) ||
+        (given->output_names && !given->outputs.items)) {
+        refuse(out, "has names for inputs or outputs that it does not list", entry->name);
+        return;
+    }
     wf_take_identifier(out, &taken, "model");
     for (size_t i = 0; i < given->inputs.count; i++)
         add_parameter(out, entry, &taken,
@@ -143,9 +148,9 @@ static void add_parameters(wf_generator *out, wf_entry *entry, const weft_code_f
             refuse(out, "is an input that the plan needs, so it must be listed", port->value->name);
     }
     const weft_values outputs = given->outputs.count ? given->outputs : plan->outputs;
-    const char *const *names = given->outputs.count ? given->output_names : NULL;
+    const char *const *names = given->output_names;
     for (size_t i = 0; i < outputs.count; i++)
-        if (given->outputs.count || !outputs.items[i]->is_update)
+        if (!outputs.items[i] || !outputs.items[i]->is_update)
             add_parameter(
                 out, entry, &taken,
                 (wf_parameter){outputs.items[i], names ? names[i] : NULL, .is_output = true});

@@ -1,5 +1,6 @@
 /* The accessors of the callback contexts. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "graph/bind.h"
 #include "graph/leaf.h"
@@ -225,6 +226,16 @@ weft_status wf_report_fault(const weft_compute_context *context, wf_fault_kind k
     return wf_describe_fault(context->fault);
 }
 
+static weft_status describe_bad_matrix(const wf_fault *fault) {
+    char matrix[80] = "the matrix";
+    if (fault->limit > 1)
+        (void)snprintf(matrix, sizeof matrix, "matrix %" PRId64 " of a batch of %" PRId64,
+                       fault->position, fault->limit);
+    return wf_fail(WEFT_ERROR_DATA, "%s is %s: there is no usable pivot in column %" PRId64, matrix,
+                   fault->kind == WF_SINGULAR_MATRIX ? "singular" : "not positive definite",
+                   fault->value);
+}
+
 weft_status wf_describe_fault(const wf_fault *fault) {
     if (fault->kind == WF_ZERO_DIVISOR)
         return wf_fail(WEFT_ERROR_DATA, "integer division by zero at position %" PRId64,
@@ -233,12 +244,7 @@ weft_status wf_describe_fault(const wf_fault *fault) {
         return wf_fail(WEFT_ERROR_DATA, "label %" PRId64 " at position %" PRId64 " is the blank",
                        fault->value, fault->position);
     if (fault->kind == WF_SINGULAR_MATRIX || fault->kind == WF_INDEFINITE_MATRIX)
-        return wf_fail(WEFT_ERROR_DATA,
-                       "matrix %" PRId64 " of a batch of %" PRId64
-                       " is %s: there is no usable pivot in column %" PRId64,
-                       fault->position, fault->limit,
-                       fault->kind == WF_SINGULAR_MATRIX ? "singular" : "not positive definite",
-                       fault->value);
+        return describe_bad_matrix(fault);
     const char *what = fault->kind == WF_BAD_LABEL           ? "label"
                        : fault->kind == WF_BAD_INDEX         ? "index"
                        : fault->kind == WF_BAD_INPUT_LENGTH  ? "input length"

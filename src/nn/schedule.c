@@ -37,8 +37,11 @@ static weft_status check_update(const weft_executor *executor, const weft_value 
     if (!update)
         return wf_fail_null_value(executor, "optimizer's update");
     if (update->node->op != &wf_optimizer_step_op && update->node->op != &wf_lazy_optimizer_step_op)
-        return wf_fail(WEFT_ERROR_ARGUMENT, "%s (%s) is not the update of an optimizer",
-                       wf_node_label(update->node).text, update->node->op->name);
+        return wf_fail(
+            WEFT_ERROR_ARGUMENT,
+            "%s (%s) is not the update of an optimizer that has a learning rate: give what "
+            "weft_sgd, weft_adamw or the like returned, and no group or average of it",
+            wf_node_label(update->node).text, update->node->op->name);
     return WEFT_OK;
 }
 

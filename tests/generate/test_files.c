@@ -347,6 +347,25 @@ TEST(what_cannot_be_generated_is_named) {
                  "too large");
 }
 
+/* A model that was saved with its update lists that among its outputs. */
+TEST(an_update_makes_no_parameter) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(2), weft_init_fill(1));
+    weft_value *loss = weft_sum(g, w, NULL), *outputs[] = {weft_sgd(g, loss, NULL), loss};
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_code_function f = WEFT_CODE_FUNCTION_DEFAULTS;
+    f.plan = weft_compile(executor, WEFT_TRAIN, (weft_values){outputs, 2}, NULL);
+    f.output_names = (const char *const[]){"step", "total"};
+    ASSERT_FAILS(status_of(weft_generate("net", &f, 1)), WEFT_ERROR_ARGUMENT, "does not list");
+    f.outputs = (weft_values){outputs, 2};
+    weft_code *code = weft_generate("net", &f, 1);
+    ASSERT_BUILT(code);
+    ck_assert_ptr_nonnull(strstr(code->header, "int net_train(net *model, float *total);"));
+    weft_code_free(code);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 TEST(a_bad_request_is_refused) {
     weft_graph *g = weft_graph_new();
     weft_value *a = weft_input(g, "a", WEFT_F32, WEFT_SHAPE(2));

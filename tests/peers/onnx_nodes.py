@@ -39,7 +39,7 @@ DISPUTED = {
 # Their expected values were computed in f32, and have 2e-7 where the answer is 0. That is outside
 # ONNX's own tolerance, so these are compared with the same transform in f64.
 INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
-# These expect the numbers that NumPy drew. Those of Dropout are refused unless training_mode is stored.
+# These expect the numbers that NumPy drew. Dropout is refused unless training_mode is stored.
 RANDOM = re.compile(r"test_(training_dropout(_default)?|bernoulli.*)")
 
 
