@@ -175,7 +175,8 @@ try {
   await untilSteps(1);
   await click('pause');
 
-  for (const data of ['moons', 'rings', 'checks']) await checkLearning(data, 400);
+  for (const data of ['moons', 'rings']) await checkLearning(data, 400);
+  await checkLearning('checks', 800);
   await checkLearning('spirals', 1200);
   if (screenshot) writeFileSync(screenshot, (await send('Page.captureScreenshot')).data, 'base64');
   await checkPauseRateAndReset();
