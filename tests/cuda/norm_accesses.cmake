@@ -14,6 +14,11 @@ set(norm_rows_forward_loads 8)
 set(norm_rows_forward_stores 2)
 set(norm_rows_backward_loads 11)
 set(norm_rows_backward_stores 1)
+# A thread that holds a row in registers loads each of its packs of each operand.
+set(norm_held_forward_loads 16)
+set(norm_held_forward_stores 8)
+set(norm_held_backward_loads 12)
+set(norm_held_backward_stores 2)
 set(norm_tiles_forward_loads 4)
 set(norm_tiles_forward_stores 1)
 set(norm_tiles_backward_loads 8)
@@ -57,4 +62,5 @@ endfunction()
 
 # Two directions and three types; for tiles, two layouts as well.
 check_object(norm_rows norm_rows 6)
+check_object(norm_rows norm_held 4) # only the half types
 check_object(norm_channels norm_tiles 12)

@@ -14,6 +14,14 @@ static WF_DEVICE void load_parameters(Channel<R> &terms, const Norm<T> &norm, in
     terms.bias = norm.bias.data ? norm.bias.template get<R>(channel) : 0;
 }
 
+/* Calls visit(flag) with the flag as a constant, so that a loop within it has no test of it. */
+template <typename Visit> static WF_DEVICE void with_constant(bool flag, Visit visit) {
+    if (flag)
+        visit(std::true_type());
+    else
+        visit(std::false_type());
+}
+
 /* ---- Forward ---- */
 
 /* The two passes of norm.cuh over a tile. Afterwards each channel has its frame, and the tile's
@@ -78,12 +86,15 @@ WF_RESIDENT_KERNEL(norm_tiles_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> n
     if (pieces)
         return;
     auto next_index = tile.indices();
-    tile.each_pack([&](int step, const Channel<R> *own) {
-        const auto x = tile.pack_at(0, step);
-        store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
-                       const R y = fma(own[i % L].xhat(x[i]), own[i % L].scale, own[i % L].bias);
-                       return norm.rectified && y < 0 ? 0 : y;
-                   }));
+    with_constant(norm.rectified, [&](auto rectified) {
+        tile.each_pack([&](int step, const Channel<R> *own) {
+            const auto x = tile.pack_at(0, step);
+            store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
+                           const R y =
+                               fma(own[i % L].xhat(x[i]), own[i % L].scale, own[i % L].bias);
+                           return rectified.value && y < 0 ? 0 : y;
+                       }));
+        });
     });
 }
 
@@ -129,19 +140,54 @@ template <typename R> static WF_DEVICE R gated(R dy, R xhat, const Channel<R> &t
     return gate && fma(xhat, terms.scale, terms.bias) <= 0 ? 0 : dy;
 }
 
-/* Leaves in the totals each channel's sums of dy and of dy * xhat. */
 template <typename T, int N, int L>
-static WF_DEVICE void sum_gradients(const Tile<T, N, L> &tile, bool rectified) {
+static WF_DEVICE void fetch_turn(const Norm<T> &norm, Tile<T, N, L> &tile, int turn) {
+    tile.move_to(turn);
+    tile.fetch(0, norm.x);
+    tile.fetch(1, norm.dy);
+}
+
+/* Leaves in the totals each channel's sums of dy and of dy * xhat, and on chip the last turn. */
+template <typename T, int N, int L>
+static WF_DEVICE void sum_gradients(const Norm<T> &norm, Tile<T, N, L> &tile) {
     using R = Real<T>;
     Pair<R> sums[L] = {};
-    tile.each_pack([&](int step, const Channel<R> *own) {
-        const auto x = tile.pack_at(0, step), dys = tile.pack_at(1, step);
-        for_lanes<N>([&](int i) {
-            const R xhat = own[i % L].xhat(x[i]), dy = gated(dys[i], xhat, own[i % L], rectified);
-            sums[i % L] = {sums[i % L].first + dy, fma(dy, xhat, sums[i % L].second)};
+#pragma unroll 1
+    for (int turn = 0; turn < tile.tiling.turns; turn++) {
+        if (turn > 0)
+            fetch_turn(norm, tile, turn);
+        with_constant(norm.rectified, [&](auto rectified) {
+            tile.each_pack([&](int step, const Channel<R> *own) {
+                const auto x = tile.pack_at(0, step), dys = tile.pack_at(1, step);
+                for_lanes<N>([&](int i) {
+                    const R xhat = own[i % L].xhat(x[i]);
+                    const R dy = gated(dys[i], xhat, own[i % L], rectified.value);
+                    sums[i % L] = {sums[i % L].first + dy, fma(dy, xhat, sums[i % L].second)};
+                });
+            });
+        });
+    }
+    tile.reduce(sums, 1, Sum());
+}
+
+/* Writes dx for the turn that is on chip. */
+template <typename T, int N, int L>
+static WF_DEVICE void store_dx(const Norm<T> &norm, const Tile<T, N, L> &tile) {
+    using R = Real<T>;
+    auto next_index = tile.indices();
+    with_constant(norm.rectified || norm.fixed, [&](auto has_options) {
+        const bool rectified = has_options.value && norm.rectified;
+        const bool fixed = has_options.value && norm.fixed;
+        tile.each_pack([&](int step, const Channel<R> *own) {
+            const auto x = tile.pack_at(0, step), dy = tile.pack_at(1, step);
+            store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
+                           const Channel<R> &terms = own[i % L];
+                           const R xhat = terms.xhat(x[i]);
+                           return dx_of(gated(dy[i], xhat, terms, rectified) * terms.scale, xhat,
+                                        terms.xhat.inverse, terms.gradient_means, fixed);
+                       }));
         });
     });
-    tile.reduce(sums, 1, Sum());
 }
 
 /* For a tile of whole sets, turns the totals of sum_gradients() into the means that dx_of()
@@ -150,7 +196,7 @@ template <typename T, int N, int L>
 static WF_DEVICE void find_gradient_means(const Tile<T, N, L> &tile) {
     using R = Real<T>;
     const int group = tile.tiling.group;
-    const R size = (R)(tile.length * (N / L) * group);
+    const R size = (R)((int)tile.tiling.places * (N / L) * group);
     tile.each_channel([&](int channel, Channel<R> &terms) {
         const Pair<R> sums = tile.totals[channel];
         tile.partials[channel] = {sums.first * terms.scale, sums.second * terms.scale};
@@ -172,7 +218,7 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
                    Partials<Real<T>> partials, const Pair<Real<T>> *gradient_means) {
     using R = Real<T>;
     WF_DYNAMIC_SHARED(T, shared);
-    const Tile<T, N, L> tile(norm.layout, tiling, shared, 2);
+    Tile<T, N, L> tile(norm.layout, tiling, shared, 2);
     tile.fetch(0, norm.x);
     tile.fetch(1, norm.dy);
     tile.each_channel([&](int channel, Channel<R> &terms) {
@@ -182,7 +228,7 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
         terms.gradient_means = gradient_means ? gradient_means[set] : Pair<R>{};
     });
     if (tiling.whole || partials.data || norm.dbias.data || norm.dscale.data) {
-        sum_gradients(tile, norm.rectified);
+        sum_gradients(norm, tile);
         tile.each_channel([&](int channel, Channel<R> &) {
             const Pair<R> sums = tile.totals[channel];
             if (partials.data) {
@@ -190,26 +236,19 @@ WF_RESIDENT_KERNEL(norm_tiles_backward, ROW_THREADS, blocks_with<T>(L), Norm<T> 
                 partials.data[partials.count() + tile.partial_of(channel)] = sums.second;
                 return;
             }
-            if (norm.dbias.data)
-                norm.dbias.set(tile.first_channel + channel, sums.first);
-            if (norm.dscale.data)
-                norm.dscale.set(tile.first_channel + channel, sums.second);
+            store_gradients(norm.dbias, norm.dscale, tile.first_channel + channel, sums);
         });
     }
     if (!norm.result)
         return;
     if (tiling.whole)
         find_gradient_means(tile);
-    auto next_index = tile.indices();
-    tile.each_pack([&](int step, const Channel<R> *own) {
-        const auto x = tile.pack_at(0, step), dy = tile.pack_at(1, step);
-        store_pack(norm.result, next_index(), make_pack<T, N>([&](int i) {
-                       const Channel<R> &terms = own[i % L];
-                       const R xhat = terms.xhat(x[i]);
-                       return dx_of(gated(dy[i], xhat, terms, norm.rectified) * terms.scale, xhat,
-                                    terms.xhat.inverse, terms.gradient_means, norm.fixed);
-                   }));
-    });
+#pragma unroll 1
+    for (int turn = tiling.turns - 1; turn >= 0; turn--) {
+        store_dx(norm, tile);
+        if (turn > 0)
+            fetch_turn(norm, tile, turn - 1);
+    }
 }
 
 /* The means of g and of g * xhat over each set, where g = dy * scale, from the set's partials. */

@@ -5,14 +5,6 @@
 
 using namespace wf;
 
-template <typename R>
-static WF_DEVICE void store_gradients(Floats dbias, Floats dscale, int64_t channel, Pair<R> sums) {
-    if (dbias.data)
-        dbias.set(channel, sums.first);
-    if (dscale.data)
-        dscale.set(channel, sums.second);
-}
-
 /* dbias[channel] and dscale[channel] are the sums of their partials[part, channel, chunk]. A
  * team takes each channel. */
 template <typename R>

@@ -3,7 +3,7 @@
  *
  *     xhat = (x - mean) / sqrt(variance + epsilon)        y = xhat * scale + bias
  *
- * A set's statistics are found in two passes over a copy on chip:
+ * A set's statistics are found in two passes over a copy on chip, or in registers:
  *
  * 1. The survey finds the mean roughly, and the largest distance from it.
  * 2. Those give a frame: a centre near the mean, and a power of two that brings the distances
@@ -117,11 +117,16 @@ template <typename R> WF_DEVICE Standardizer<R> standardizer_of(const Statistics
     return {found.mean, found.inverse, -found.remainder * found.inverse};
 }
 
+/* Only those that standardizer_of() uses. */
+template <typename R>
+WF_DEVICE Statistics<R> load_statistics(const R *parts, int64_t sets, int64_t set) {
+    return {parts[WF_NORM_MEAN * sets + set], parts[WF_NORM_REMAINDER * sets + set],
+            parts[WF_NORM_INVERSE * sets + set], 0, 0};
+}
+
 template <typename R>
 WF_DEVICE Standardizer<R> load_standardizer(const R *parts, int64_t sets, int64_t set) {
-    return standardizer_of<R>({parts[WF_NORM_MEAN * sets + set],
-                               parts[WF_NORM_REMAINDER * sets + set],
-                               parts[WF_NORM_INVERSE * sets + set], 0, 0});
+    return standardizer_of(load_statistics(parts, sets, set));
 }
 
 /* With g = dy * scale, and `gradient_means` the set's means of g and of g * xhat:
@@ -132,6 +137,14 @@ WF_DEVICE Standardizer<R> load_standardizer(const R *parts, int64_t sets, int64_
 template <typename R>
 WF_DEVICE R dx_of(R g, R xhat, R inverse, Pair<R> gradient_means, bool fixed) {
     return (fixed ? g : fma(xhat, -gradient_means.second, g - gradient_means.first)) * inverse;
+}
+
+template <typename R>
+WF_DEVICE void store_gradients(Floats dbias, Floats dscale, int64_t channel, Pair<R> sums) {
+    if (dbias.data)
+        dbias.set(channel, sums.first);
+    if (dscale.data)
+        dscale.set(channel, sums.second);
 }
 
 /* Partial sums of dbias = sum(dy), followed by those of dscale = sum(dy * xhat). Each is [parts,

@@ -1,46 +1,8 @@
-/* LayerNorm and RMSNorm: each set is a row, with a scale and a bias for each column. */
-#include "cuda/last_block.cuh"
-#include "cuda/norm/norm.cuh"
+/* LayerNorm and RMSNorm: each set is a row, with a scale and a bias for each column. The
+ * kernels here keep a row in shared memory, and take whatever those of held_rows.cuh do not. */
+#include "cuda/norm/held_rows.cuh"
 
 using namespace wf;
-
-/* As load_pack() and store_pack(), for arrays of the type that T is computed in. A pack of those
- * may take two accesses, which change places if `twist` is half a pack. */
-template <typename T, int N>
-static WF_DEVICE Pack<T, N> load_reals(const Real<T> *data, int twist = 0) {
-    constexpr int PIECE = N < PACK<Real<T>> ? N : PACK<Real<T>>;
-    Pack<T, N> pack;
-#pragma unroll
-    for (int first = 0; first < N; first += PIECE) {
-        const auto piece = load_pack<PIECE>(data, first ^ twist);
-#pragma unroll
-        for (int i = 0; i < PIECE; i++)
-            pack[first + i] = piece[i];
-    }
-    return pack;
-}
-
-template <typename T, int N>
-static WF_DEVICE void store_reals(Real<T> *data, int twist, Pack<T, N> pack) {
-    constexpr int PIECE = N < PACK<Real<T>> ? N : PACK<Real<T>>;
-#pragma unroll
-    for (int first = 0; first < N; first += PIECE) {
-        Pack<Real<T>, PIECE> piece;
-#pragma unroll
-        for (int i = 0; i < PIECE; i++)
-            piece[i] = pack[first + i];
-        store_pack(data, first ^ twist, piece);
-    }
-}
-
-template <typename T, int N>
-static WF_DEVICE Pack<T, N> load_parameter(Floats parameter, int64_t column, Real<T> otherwise) {
-    if (!parameter.data)
-        return make_pack<T, N>([&](int) { return otherwise; });
-    if (is_half<T> && parameter.dtype == WEFT_F32)
-        return load_reals<T, N>((const Real<T> *)parameter.data + column);
-    return load_pack<N>((const T *)parameter.data, column);
-}
 
 /* ---- Forward ---- */
 
@@ -60,33 +22,6 @@ static WF_DEVICE const T *fetch_sum(const Norm<T> &norm, const Row &row, T *room
     return kept;
 }
 
-/* The two passes of norm.cuh, over the team's row. */
-template <int N, typename T>
-static WF_DEVICE Statistics<Real<T>> measure(const Norm<T> &norm, const Row &row, const T *x) {
-    using R = Real<T>;
-    const R share = 1 / (R)norm.layout.channels;
-    row.synchronize();
-    const R pivot = norm.centred && row.width > 0 ? load(x, 0) : 0;
-    Pair<R> found = {}, moments = {};
-    row.each<N>([&](int64_t column) {
-        const auto pack = load_pack<N>(x, column);
-        for_lanes<N>([&](int i) { survey(found, pack[i], pivot, share); });
-    });
-    found = row.reduce(found, MergeSurveys());
-    const Frame<R> frame =
-        frame_for(norm.centred ? pivot + found.first : 0, found.second, norm.root_epsilon);
-    row.each<N>([&](int64_t column) {
-        const auto pack = load_pack<N>(x, column);
-        Pair<R> more = {};
-        for_lanes<N>([&](int i) { frame.add(more, pack[i]); });
-        moments = moments + more;
-    });
-    moments = row.reduce(moments, Sum());
-    __syncwarp(); /* the pivot may now be overwritten */
-    return statistics_from(frame, norm.centred ? moments.first * share : 0, moments.second * share,
-                           norm.root_epsilon);
-}
-
 /* y[row, column] = xhat[row, column] * scale[column] + bias[column], where xhat is of x + addend
  * if there is an addend. */
 template <typename T, int N>
@@ -96,23 +31,15 @@ WF_RESIDENT_KERNEL(norm_rows_forward, ROW_THREADS, blocks_with<T>(1), Norm<T> no
         T *room = room_for(rows, row, shared);
         const T *x =
             norm.addend ? fetch_sum<N>(norm, row, room) : row.fetch_and_wait<N>(norm.x, room);
-        Standardizer<Real<T>> xhat;
-        if (norm.fixed) {
-            xhat = load_standardizer(norm.statistics, rows.count, row.number);
-        } else {
-            const auto statistics = measure<N>(norm, row, x);
-            if (row.leads)
-                store_statistics(norm.statistics, rows.count, row.number, statistics);
-            xhat = standardizer_of(statistics);
-        }
-        row.each<N>([&](int64_t column) {
-            const auto pack = load_pack<N>(x, column);
-            const auto scale = load_parameter<T, N>(norm.scale, column, 1);
-            const auto bias = load_parameter<T, N>(norm.bias, column, 0);
-            store_pack(norm.result, row.start + column, make_pack<T, N>([&](int i) {
-                           return fma(xhat(pack[i]), scale[i], bias[i]);
-                       }));
+        const auto pivot = [&] {
+            row.synchronize();
+            return norm.centred && row.width > 0 ? load(x, 0) : 0;
+        };
+        const auto xhat = standardizer_for<N>(norm, row, pivot, [&](auto visit) {
+            row.each<N>([&](int64_t column) { visit(load_pack<N>(x, column)); });
         });
+        row.each<N>(
+            [&](int64_t column) { store_y(norm, row, column, load_pack<N>(x, column), xhat); });
     });
 }
 
@@ -155,9 +82,7 @@ static WF_DEVICE Pair<R> sum_gradients(const Norm<T> &norm, const Row &row, cons
         store_reals(columns.dscale + column, twist,
                     make_pack<T, N>([&](int i) { return fma(dy[i], xhat[i], dscale[i]); }));
     });
-    sums = row.reduce(sums, Sum());
-    const R width = (R)norm.layout.channels;
-    return {norm.centred ? sums.first / width : 0, sums.second / width};
+    return gradient_means_of(norm, row, sums);
 }
 
 template <int N, typename T>
@@ -182,24 +107,6 @@ static WF_DEVICE void differentiate(const Norm<T> &norm, const Rows &rows, const
         }
         store_pack(norm.result, row.start + column, dx);
     });
-}
-
-/* dbias and dscale from the partials of all the blocks, by one block. */
-template <typename T>
-static WF_DEVICE void finish_parameters(const Norm<T> &norm, const Partials<Real<T>> &partials) {
-#pragma unroll 1
-    WF_BLOCK_LOOP(column, partials.channels) {
-        Pair<Real<T>> sums = {};
-#pragma unroll 4
-        for (int part = 0; part < (int)partials.parts; part++) {
-            const Real<T> *at = partials.data + part * partials.channels + column;
-            sums = sums + Pair<Real<T>>{__ldcg(at), __ldcg(at + partials.count())};
-        }
-        if (norm.dbias.data)
-            norm.dbias.set(column, sums.first);
-        if (norm.dscale.data)
-            norm.dscale.set(column, sums.second);
-    }
 }
 
 /* dx[row, column] as in dx_of(), plus the addend if there is one, and this block's part of
@@ -239,8 +146,7 @@ WF_RESIDENT_KERNEL(norm_rows_backward, ROW_THREADS, blocks_with<T>(N), Norm<T> n
         for (int i = column ^ columns.template twist_at<N>(column); i < on_chip;
              i += (int)rows.width)
             total = total + Pair<R>{shared[i], shared[on_chip + i]};
-        part.dbias[column] = total.first;
-        part.dscale[column] = total.second;
+        store_column_sums(norm, partials, column, total);
     }
     if (counter && is_last_block(counter))
         finish_parameters(norm, partials);
@@ -261,9 +167,55 @@ static size_t partials_bytes(const wf_node *node) {
     return (size_t)(2 * most_parts(layout) * layout.channels * wf_dtype_bytes(real));
 }
 
+/* The most blocks that should each sum some rows for dscale and dbias. A block's two partial sums
+ * are written and read again. If it has enough rows, that is a twelfth of what x, dy and dx take.
+ * A few long rows are still spread over the GPU, and a small matrix has one block, which needs no
+ * second launch. */
+template <typename T>
+static int64_t useful_parts(const weft_compute_context *context, const wf_norm_layout &layout) {
+    constexpr int64_t LEAST_ROWS = 16 * sizeof(Real<T>) / sizeof(T);
+    constexpr int64_t SMALL_BYTES = 16 << 10, BLOCK_BYTES = 64 << 10; /* of x */
+    const int64_t bytes = layout.samples * layout.channels * (int64_t)sizeof(T);
+    if (bytes <= SMALL_BYTES)
+        return 1;
+    const int64_t spread =
+        wf_min(wf_cuda_properties_of(context)->multiprocessors, wf_max(bytes / BLOCK_BYTES, 1));
+    return wf_min(wf_max(layout.samples / LEAST_ROWS, spread), most_parts(layout));
+}
+
+/* NULL unless the last block is to add up the partials. */
+template <typename R>
+static unsigned *counter_to_finish(const weft_compute_context *context,
+                                   const Partials<R> &partials) {
+    return partials.parts > 1 ? counter_for(context, 2 * partials.count()) : nullptr;
+}
+
+template <typename T, int N>
+static weft_status backward_in_registers(const weft_compute_context *context, const Norm<T> &norm) {
+    Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, BACKWARD_PACKS);
+    const bool has_parameters = norm.dscale.data || norm.dbias.data;
+    /* One block fills a multiprocessor's registers. */
+    int64_t blocks = wf_cuda_properties_of(context)->multiprocessors;
+    if (has_parameters)
+        blocks = wf_min(blocks, useful_parts<T>(context, norm.layout));
+    while (2 * rows.teams * rows.team <= ROW_THREADS && rows.teams * blocks < rows.count)
+        rows.teams *= 2;
+    blocks = wf_min(blocks, wf_divide_up(rows.count, rows.teams));
+    const Partials<float> partials = {
+        has_parameters ? static_cast<float *>(context->workspace) : nullptr, blocks, rows.width, 1};
+    unsigned *counter = has_parameters ? counter_to_finish(context, partials) : nullptr;
+    WF_TRY(launch(context, norm_held_backward<T, N>,
+                  {(unsigned)blocks, (unsigned)(rows.teams * rows.team)}, norm, rows, partials,
+                  counter));
+    return has_parameters && blocks > 1 && !counter ? add_partials(context, partials) : WEFT_OK;
+}
+
 template <typename T, int N>
 static weft_status backward_as(const weft_compute_context *context, const Norm<T> &norm) {
     using R = Real<T>;
+    if constexpr (is_half<T> && N > 1)
+        if (norm.layout.channels <= MOST_HELD_PACKS * N)
+            return backward_in_registers<T, N>(context, norm);
     Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, BACKWARD_SHARE);
     Grid grid = grid_with_rows_on_chip(context, &rows, 2 * sizeof(T));
     if (!norm.dscale.data && !norm.dbias.data)
@@ -275,18 +227,38 @@ static weft_status backward_as(const weft_compute_context *context, const Norm<T
     if (sums_on_chip)
         grid.shared_bytes = with_sums;
     /* One wave of blocks, because each adds to the partials. */
-    const wf_cuda_properties &gpu = *wf_cuda_properties_of(context);
-    const int64_t threads = ROW_THREADS * blocks_with<T>(N); /* sure to have registers */
-    const int64_t resident = wf_max(
-        1, wf_min(threads / grid.threads.x, blocks_on_chip(context, (int64_t)grid.shared_bytes)));
-    const int64_t parts =
-        wf_min(wf_min(grid.blocks.x, resident * gpu.multiprocessors), most_parts(norm.layout));
+    const auto wave = [&] {
+        const int64_t threads = ROW_THREADS * blocks_with<T>(N); /* sure to have registers */
+        const int64_t resident =
+            wf_min(threads / grid.threads.x, blocks_on_chip(context, (int64_t)grid.shared_bytes));
+        return wf_min(wf_max(resident, 1) * wf_cuda_properties_of(context)->multiprocessors,
+                      wf_divide_up(rows.count, rows.teams));
+    };
+    /* If that is too many, larger blocks keep as many threads at work. */
+    const int64_t useful = useful_parts<T>(context, norm.layout);
+    while (wave() > useful && sums_on_chip && 2 * grid.threads.x <= ROW_THREADS &&
+           fits_on_chip(context, 2 * (int64_t)grid.shared_bytes)) {
+        rows.teams *= 2;
+        grid.threads.x *= 2;
+        grid.shared_bytes *= 2;
+    }
+    const int64_t parts = wf_min(wave(), useful);
     grid.blocks.x = (unsigned)parts;
     const Partials<R> partials = {static_cast<R *>(context->workspace), parts, rows.width, 1};
-    unsigned *counter = sums_on_chip ? counter_for(context, 2 * parts * rows.width) : nullptr;
+    unsigned *counter = sums_on_chip ? counter_to_finish(context, partials) : nullptr;
     WF_TRY(launch(context, norm_rows_backward<T, N>, grid, norm, rows, partials, sums_on_chip,
                   counter));
-    return counter ? WEFT_OK : add_partials(context, partials);
+    return counter || (parts == 1 && sums_on_chip) ? WEFT_OK : add_partials(context, partials);
+}
+
+template <typename T, int N>
+static weft_status forward_as(const weft_compute_context *context, const Norm<T> &norm) {
+    Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N, ROW_THREADS, FORWARD_PACKS);
+    if constexpr (is_half<T> && N > 1)
+        if (rows.width <= MOST_HELD_PACKS * N)
+            return launch(context, norm_held_forward<T, N>, grid_for(context, rows), norm, rows);
+    const Grid grid = grid_with_rows_on_chip(context, &rows, sizeof(T));
+    return launch(context, norm_rows_forward<T, N>, grid, norm, rows);
 }
 
 template <bool BACKWARD> static weft_status launch_rows(weft_compute_context *context) {
@@ -297,11 +269,7 @@ template <bool BACKWARD> static weft_status launch_rows(weft_compute_context *co
                                         norm.result, norm.sum, norm.scale.data, norm.bias.data);
         return with_norm_pack<T>(fits, [&](auto pack) {
             constexpr int N = decltype(pack)::value;
-            if (BACKWARD)
-                return backward_as<T, N>(context, norm);
-            Rows rows = rows_of(norm.layout.samples, norm.layout.channels, N);
-            const Grid grid = grid_with_rows_on_chip(context, &rows, sizeof(T));
-            return launch(context, norm_rows_forward<T, N>, grid, norm, rows);
+            return BACKWARD ? backward_as<T, N>(context, norm) : forward_as<T, N>(context, norm);
         });
     });
 }

@@ -7,6 +7,7 @@
  *   along the batch too.
  * - A tile is a block's work: one sample, a strip of neighbouring slots, and a chunk of their
  *   places.
+ * - A turn is as much of a tile as shared memory holds. Nearly all tiles have only one.
  *
  * Each thread keeps to one slot, and copies its packs to shared memory, one in each step. */
 #ifndef WF_CUDA_NORM_TILES_CUH
@@ -25,6 +26,7 @@ struct Tiling {
     int steps;         /* the most packs that a thread has */
     int group;         /* channels that a tile measures together */
     int threads;
+    int turns;           /* 2 only going backward, for whole sets that do not fit with their dy */
     bool whole;          /* a tile has whole sets, so that one launch does everything */
     int64_t run, places; /* packs of a slot: that are neighbours, and in all */
     int64_t strips, chunks;
@@ -73,19 +75,24 @@ template <typename T, int N, int L> struct Tile {
         first_channel = (int64_t)(number % strips) * tiling.channels;
         chunk = number / strips % chunks;
         sample = number / strips / chunks;
-        first_place = chunk * tiling.along * tiling.steps;
         channel_count = (int)wf_min(tiling.channels, layout.channels - first_channel);
-        length = tiling.length_of(chunk);
         /* Neighbouring threads read neighbouring packs. */
         const int thread = (int)threadIdx.x;
         slot = layout.inner == 1 ? thread % tiling.across : thread / tiling.along;
         lane = layout.inner == 1 ? thread / tiling.across : thread % tiling.along;
         spare = slot * L >= channel_count || lane >= tiling.along;
-        steps = spare ? 0 : (length - lane + tiling.along - 1) / tiling.along;
+        move_to(chunk);
         partials =
             reinterpret_cast<Pair<R> *>(packs + operands * tiling.steps * tiling.threads * N);
         totals = partials + tiling.channels * tiling.along;
         channels = reinterpret_cast<Channel<R> *>(totals + tiling.channels);
+    }
+
+    /* Chooses the places to work on: those of a chunk, or for whole sets, those of a turn. */
+    WF_DEVICE void move_to(int64_t part) {
+        first_place = part * tiling.along * tiling.steps;
+        length = tiling.length_of(part);
+        steps = spare ? 0 : (length - lane + tiling.along - 1) / tiling.along;
     }
 
     /* Of a channel of the tile, at a place of its chunk. */
@@ -223,7 +230,7 @@ struct TileSizes {
         tiling.channels = tiling.across * lanes();
         tiling.threads = (int)wf_round_up(across * tiling.along, WARP);
         tiling.steps = (int)wf_min(wf_divide_up(tiling.places, tiling.along), most_steps);
-        tiling.group = 1;
+        tiling.group = tiling.turns = 1;
         tiling.rest = (int)(tiling.along % tiling.run);
         tiling.stride =
             tiling.along / tiling.run * layout.channels * layout.inner + tiling.rest * pack;
@@ -248,10 +255,30 @@ struct TileSizes {
         const int most_threads = lanes() > 1 ? BLOCK : ROW_THREADS;
         if (unit > most_threads)
             return split();
+        const auto resident = [&](const Tiling &t) {
+            return blocks_on_chip(context, shared_bytes(t));
+        };
         Tiling tiling = cut((int)unit, SECTOR, most_threads, MOST_STEPS);
+        /* A block that has a multiprocessor to itself needs more warps to hide its waits. */
+        const Tiling wider = cut((int)unit, SECTOR, ROW_THREADS, MOST_STEPS);
+        if (resident(tiling) == 1 && resident(wider) == 1)
+            tiling = wider;
+        if (tiling.chunks == 1 && resident(tiling) == 0 && may_take_turns(context, tiling)) {
+            tiling.steps = (tiling.steps + 1) / 2;
+            tiling.turns = 2;
+        }
         tiling.group = (int)group;
         tiling.whole = true;
-        return tiling.chunks == 1 && fits_on_chip(context, shared_bytes(tiling)) ? tiling : split();
+        return tiling.chunks == 1 && resident(tiling) > 0 ? tiling : split();
+    }
+
+    /* Two turns read half of x and dy again, and split() reads all of them again. But there must
+     * be a tile for each multiprocessor, and a tile's runs of memory must be whole cache lines. */
+    bool may_take_turns(const weft_compute_context *context, const Tiling &tiling) const {
+        constexpr int LINE = 128;
+        return operands == 2 && tiling.steps > 1 &&
+               tiling.channels * layout.inner * element_bytes >= LINE &&
+               layout.samples * tiling.strips >= wf_cuda_properties_of(context)->multiprocessors;
     }
 
     Grid grid(const Tiling &tiling) const {
