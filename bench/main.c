@@ -36,7 +36,7 @@ static double median_on_ranks(workload *w, double seconds) {
     return 0;
 }
 
-static int measure(workload *w, const char *name, double seconds) {
+static int measure(workload *w, const char *name, double seconds, bool resident) {
     if (w->executor && !set_up_training(w, name) && !set_up_norm(w, name) &&
         !set_up_embedding(w, name, seconds) && !set_up_stream_conv(w, name) &&
         !set_up_product(w, name) && !set_up_peak(w, name) && !set_up_recurrent(w, name) &&
@@ -44,7 +44,8 @@ static int measure(workload *w, const char *name, double seconds) {
         (void)fprintf(stderr, "there is no workload \"%s\"; see --help\n", name);
         return 2;
     }
-    const double median = w->plan ? median_on_ranks(w, seconds) : -1;
+    const bool is_ready = w->plan && !(resident && w->labels && make_batches_resident(w));
+    const double median = is_ready ? median_on_ranks(w, seconds) : -1;
     if (median < 0) {
         (void)fprintf(stderr, "%s\n", weft_last_error());
         return 1;
@@ -56,19 +57,10 @@ static int measure(workload *w, const char *name, double seconds) {
     return 0;
 }
 
-/* Exits if there is none. */
-static weft_dtype half_type_named(const char *name) {
-    if (strcmp(name, "bf16") != 0 && strcmp(name, "f16") != 0) {
-        (void)fprintf(stderr, "--precision is bf16 or f16, not \"%s\"\n", name);
-        exit(2);
-    }
-    return name[0] == 'b' ? WEFT_BF16 : WEFT_F16;
-}
-
 int main(int argc, char **argv) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     double seconds = 2;
-    bool profile = false, recompute = false;
+    bool profile = false, recompute = false, resident = false;
     const char *trace = NULL, *precision = NULL;
     const bool named = argc > 1 && argv[1][0] != '-';
     const char *name = named ? argv[1] : "";
@@ -76,7 +68,8 @@ int main(int argc, char **argv) {
         argv[1] = argv[0];
     parse_flags(
         argc - named, argv + named,
-        "The first argument is the workload: tiny, mlp, cnn, gpt, embedding, stream-conv-64,\n"
+        "The first argument is the workload: tiny, mlp, cnn, gpt, mlp-large, gpt-large,\n"
+        "embedding, stream-conv-64,\n"
         "a recurrent model such as stream-lstm-32-64, hand-lstm-32-64 or train-gru-24,\n"
         "a network's derivatives such as jacobian, hessian-f64 or hand-hessian-f64,\n"
         "a norm such as layernorm-4096x768 or batchnorm-64x32x14x14-bf16-last, or a matrix\n"
@@ -86,20 +79,23 @@ int main(int argc, char **argv) {
         (flag[]){{"threads", "0 is one per CPU", .count = &options.threads},
                  {"seconds", "how long to measure", .number = &seconds},
                  {"device", "cpu, cuda:N or auto", .text = &options.device},
-                 {"precision", "mixed precision: bf16 or f16", .text = &precision},
+                 {"precision", "f32, tf32, or mixed: bf16 or f16", .text = &precision},
+                 {"resident", "keep the batches on the device", .present = &resident},
                  {"recompute", "repeat forward nodes to save memory", .present = &recompute},
                  {"profile", "also print the time of each node and op", .present = &profile},
                  {"trace", "a file for the last step as a Chrome trace", .text = &trace},
                  {0}});
-    const weft_dtype half = precision ? half_type_named(precision) : WEFT_NO_DTYPE;
     workload w = {
         .ranks = join_ranks(&options), .g = weft_graph_new(), .plan_options = WEFT_PLAN_DEFAULTS};
     w.plan_options.profile = profile || trace;
     w.plan_options.recompute = recompute;
-    if (half)
-        weft_mixed_precision(w.g, half);
-    w.executor = weft_distributed_executor_new(w.g, w.ranks, &options);
-    int code = measure(&w, name, seconds);
+    int code = 2;
+    if (choose_precision(w.g, &options, precision)) {
+        w.executor = weft_distributed_executor_new(w.g, w.ranks, &options);
+        code = measure(&w, name, seconds, resident);
+    } else {
+        (void)fprintf(stderr, "--precision is f32, tf32, bf16 or f16, not \"%s\"\n", precision);
+    }
     if (code == 0 &&
         !report_profile(w.plan, profile, weft_communicator_rank(w.ranks) ? NULL : trace))
         code = 1;

@@ -4,6 +4,11 @@
 #include "workload.h"
 #include "workload_models.h"
 
+static weft_value *large_gpt(weft_graph *g, weft_value *tokens) {
+    const gpt_size size = {.blocks = 6, .heads = 6, .width = 384, .context = 256};
+    return weft_flatten(g, gpt_of_size(g, tokens, GPT_VOCABULARY, size), 0, 1);
+}
+
 typedef struct model {
     const char *name;
     weft_value *(*logits)(weft_graph *g, weft_value *x);
@@ -17,7 +22,36 @@ static const model models[] = {
     {"mlp", mlp, WEFT_F32, {2, {128, 784}}, 128, 10},
     {"cnn", cnn, WEFT_F32, {4, {64, 1, 28, 28}}, 64, 10},
     {"gpt", gpt, WEFT_I64, {2, {12, 64}}, 768, GPT_VOCABULARY},
+    /* These fill a large GPU. */
+    {"mlp-large", mlp, WEFT_F32, {2, {16384, 784}}, 16384, 10},
+    {"gpt-large", large_gpt, WEFT_I64, {2, {64, 256}}, 16384, GPT_VOCABULARY},
 };
+
+bool choose_precision(weft_graph *g, weft_executor_options *options, const char *name) {
+    if (!name || strcmp(name, "f32") == 0)
+        return true;
+    if (strcmp(name, "tf32") == 0)
+        options->allow_tf32 = 1;
+    else if (strcmp(name, "bf16") == 0 || strcmp(name, "f16") == 0)
+        weft_mixed_precision(g, name[0] == 'b' ? WEFT_BF16 : WEFT_F16);
+    else
+        return false;
+    return true;
+}
+
+/* A plan's results are on the device, so each batch becomes the results of a plan of its own. */
+weft_status make_batches_resident(workload *w) {
+    for (int i = 0; i < BATCHES; i++) {
+        weft_plan *holder =
+            weft_compile(w->executor, WEFT_INFER, WEFT_VALUES(w->input, w->labels), NULL);
+        if (weft_feed(holder, w->input, w->inputs[i]) ||
+            weft_feed(holder, w->labels, w->targets[i]) || weft_run(holder) ||
+            weft_result(holder, w->input, &w->inputs[i]) ||
+            weft_result(holder, w->labels, &w->targets[i]))
+            return weft_last_status();
+    }
+    return WEFT_OK;
+}
 
 weft_status training_step(workload *w, int64_t index) {
     float loss = 0;

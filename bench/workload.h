@@ -28,6 +28,12 @@ typedef struct workload {
  * them. After a failure the tensor is one that every call refuses. */
 weft_tensor random_tensor(workload *w, weft_dtype dtype, weft_shape shape, int64_t limit);
 
+/* `name` is f32, tf32, or for mixed precision bf16 or f16. NULL is f32. False for any other. */
+bool choose_precision(weft_graph *g, weft_executor_options *options, const char *name);
+
+/* Moves a training workload's batches to the executor's device, so that no step uploads one. */
+weft_status make_batches_resident(workload *w);
+
 /* Feeds a batch and its targets, runs, and fetches the loss. */
 weft_status training_step(workload *w, int64_t index);
 

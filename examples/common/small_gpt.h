@@ -10,4 +10,11 @@ enum { SMALL_GPT_CONTEXT = 64 };
 /* From tokens [batch, sequence] to logits [batch, sequence, vocabulary]. */
 weft_value *small_gpt(weft_graph *g, weft_value *tokens, int64_t vocabulary);
 
+typedef struct gpt_size {
+    int blocks, heads, width, context;
+} gpt_size;
+
+/* The same model at another size. */
+weft_value *gpt_of_size(weft_graph *g, weft_value *tokens, int64_t vocabulary, gpt_size size);
+
 #endif

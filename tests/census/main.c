@@ -62,18 +62,23 @@ int main(int argc, char **argv) {
     census_request request = {is_named ? argv[1] : "", .prints = true};
     int64_t multiprocessors = AN_A100S;
     const char *limits = NULL;
+    bool checks_norms = false;
     if (is_named)
         argv[1] = argv[0];
-    parse_flags(argc - is_named, argv + is_named,
-                "Counts what one step does on the CUDA simulator. The first argument is a\n"
-                "training, norm, recurrent or streaming workload of weft-bench.",
-                (flag[]){{"dry", "run no kernel, and count no bytes", .present = &request.is_dry},
-                         {"precision", "mixed precision: bf16 or f16", .text = &request.precision},
-                         {"multiprocessors", "of the simulated GPU", .count = &multiprocessors},
-                         {"check", "a file of workloads and their limits", .text = &limits},
-                         {0}});
+    parse_flags(
+        argc - is_named, argv + is_named,
+        "Counts what one step does on the CUDA simulator. The first argument is a\n"
+        "training, norm, recurrent or streaming workload of weft-bench.",
+        (flag[]){{"dry", "run no kernel, and count no bytes", .present = &request.is_dry},
+                 {"precision", "tf32, or mixed: bf16 or f16", .text = &request.precision},
+                 {"multiprocessors", "of the simulated GPU", .count = &multiprocessors},
+                 {"check", "a file of workloads and their limits", .text = &limits},
+                 {"norms", "hold each norm to the bytes it needs", .present = &checks_norms},
+                 {0}});
     setenv("WEFT_CUDA_MODULE", MODULE_PATH, 0);
     wf_sim_set_multiprocessors((int)multiprocessors);
+    if (checks_norms)
+        return !check_norms();
     census result;
     return !(limits ? check_file(limits) : take_census(&request, &result));
 }

@@ -335,6 +335,16 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return cudaSuccess;
 }
 
+/* The simulator has no clock. Every interval is 1 ms, which lets a program that times be tried. */
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    SIM_CALL();
+    SIM_TRY(check_not_captured(start));
+    SIM_TRY(check_not_captured(end));
+    SIM_REQUIRE(finished.covers(start->clock) && finished.covers(end->clock), cudaErrorNotReady);
+    *milliseconds = 1;
+    return cudaSuccess;
+}
+
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     SIM_CALL();
     SIM_TRY(check_not_captured(event));
