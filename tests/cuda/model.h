@@ -2,10 +2,7 @@
 #ifndef WF_TESTS_CUDA_MODEL_H
 #define WF_TESTS_CUDA_MODEL_H
 
-#include <cuda_runtime_api.h>
-
-#include "cuda_sim/control.h"
-#include "support/fixtures.h"
+#include "cuda/where.h"
 
 #define ASSERT_CUDA(call) ck_assert_int_eq((call), cudaSuccess)
 

@@ -1,7 +1,6 @@
 /* Each fusion on the GPU: its results against those of the CPU with no rewrites, and how many
  * launches it takes. */
-#include "cuda_sim/control.h"
-#include "support/fixtures.h"
+#include "cuda/where.h"
 
 enum { MOST_FEEDS = 8 };
 
@@ -79,8 +78,8 @@ REPEATED_TEST(a_chain_is_one_launch_with_the_same_bits, 3) {
     const finished fused = run_on(&p, "cuda", 0, WEFT_VALUES(y));
     const finished apart = run_on(&p, "cuda", WEFT_REWRITE_ELEMENTWISE_CHAINS, WEFT_VALUES(y));
     ASSERT_SAME_BITS(fused.tensors[0], apart.tensors[0]);
-    ck_assert_int_eq(apart.launches, 7);
-    ck_assert_int_eq(compare(&p, WEFT_VALUES(y)), 1);
+    ASSERT_COUNT(apart.launches, ==, 7);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(y)), ==, 1);
 }
 
 TEST(a_residual_and_an_activation_follow_a_convolution_in_one_launch) {
@@ -93,7 +92,7 @@ TEST(a_residual_and_an_activation_follow_a_convolution_in_one_launch) {
         weft_value *y = weft_nn_conv(p.g, "conv", x, 4, WEFT_SHAPE(1, 1), &options);
         launches[fuses] = compare(&p, WEFT_VALUES(fuses ? weft_relu(p.g, weft_add(p.g, y, x)) : y));
     }
-    ck_assert_int_eq(launches[1], launches[0] + 1);
+    ASSERT_COUNT(launches[1], ==, launches[0] + 1);
 }
 
 /* ---- Products ---- */
@@ -111,8 +110,8 @@ static int64_t take_way(int way) {
 
 static void assert_launches(int way, int64_t launches, bool cublaslt_has_it) {
     const bool took_epilogue = way == EPILOGUE && cublaslt_has_it;
-    ck_assert_int_eq(launches, way == SMALL || took_epilogue ? 1 : 2);
-    ck_assert_int_eq(wf_sim_call_count("cublasLtMatmul"), took_epilogue);
+    ASSERT_COUNT(launches, ==, way == SMALL || took_epilogue ? 1 : 2);
+    ASSERT_COUNT(wf_sim_call_count("cublasLtMatmul"), ==, took_epilogue);
 }
 
 static weft_value *linear(problem *p, int64_t depth, bool has_bias) {
@@ -188,7 +187,7 @@ REPEATED_TEST(the_gradient_of_a_bias_comes_with_that_of_the_weights, 3 * WAYS) {
                                   WEFT_VALUES(w, b), gradients));
     const int64_t launches = compare(&p, (weft_values){gradients, 2});
     if (way == BLAS) /* the sum is then a reduction's, which may take more than one launch */
-        ck_assert_int_ge(launches, 2);
+        ASSERT_COUNT(launches, >=, 2);
     else
         assert_launches(way, launches, true);
 }
@@ -204,6 +203,7 @@ TEST(cublaslt_is_told_of_an_operand_that_is_not_aligned) {
 }
 
 TEST(a_failure_of_cublaslt_is_reported) {
+    REQUIRE_SIMULATOR();
     enum { LAUNCH_FAILURE = 719 };
     problem p = start(WEFT_F32);
     weft_value *y = linear(&p, take_way(EPILOGUE), true);
@@ -221,7 +221,7 @@ TEST(a_concatenation_takes_a_launch_for_dozens_of_parts) {
     weft_value *x = random_input(&p, WEFT_SHAPE(8, 8)), *parts[PARTS];
     for (int i = 0; i < PARTS; i++)
         parts[i] = i % 3 ? weft_slice(p.g, x, 0, i % 5, 8, 1) : weft_transpose(p.g, x, 0, 1);
-    ck_assert_int_eq(compare(&p, WEFT_VALUES(weft_concat(p.g, (weft_values){parts, PARTS}, 0))), 2);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(weft_concat(p.g, (weft_values){parts, PARTS}, 0))), ==, 2);
 }
 
 /* A BatchNorm updates its running statistics, and a LayerNorm saves what it measured. */
@@ -233,7 +233,7 @@ REPEATED_TEST(norms_commit_their_statistics_together, 2) {
         const char name[] = {'n', (char)('0' + i), 0};
         y = _i ? weft_nn_batch_norm(p.g, name, y, NULL) : weft_nn_layer_norm(p.g, name, y, NULL);
     }
-    ck_assert_int_eq(compare(&p, WEFT_VALUES(y)), NORMS + 1);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(y)), ==, NORMS + 1);
 }
 
 TEST(assignments_to_one_variable_keep_their_order) {
@@ -242,7 +242,7 @@ TEST(assignments_to_one_variable_keep_their_order) {
     weft_value *x = random_input(&p, WEFT_SHAPE(300));
     weft_value *first = weft_assign(p.g, v, x), *second = weft_assign(p.g, v, x);
     /* The simulator would report two blocks of one launch that write the same bytes. */
-    ck_assert_int_le(compare(&p, WEFT_VALUES(first, weft_after(p.g, second, v))), 3);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(first, weft_after(p.g, second, v))), <=, 3);
 }
 
 /* With 2,000 indices it sorts them instead. */
@@ -255,7 +255,7 @@ REPEATED_TEST(adding_to_a_small_table_has_the_bits_of_the_cpu, 2) {
     weft_value *y = weft_index_add(p.g, table, 0, rows, items);
     const finished gpu = run_on(&p, "cuda", 0, WEFT_VALUES(y));
     ASSERT_SAME_BITS(gpu.tensors[0], run_on(&p, "cpu", 0, WEFT_VALUES(y)).tensors[0]);
-    ck_assert_int_eq(gpu.launches == 1, !_i);
+    ASSERT_COUNT(gpu.launches == 1, ==, !_i);
     ((int32_t *)p.feeds[2].tensor.data)[70] = 7;
     ASSERT_FAILS(test_try(p.g, y, p.feeds), WEFT_ERROR_DATA, "7");
     weft_graph_free(p.g);
@@ -269,7 +269,7 @@ REPEATED_TEST(cross_entropy_of_a_small_batch_is_one_launch_each_way, 3) {
     weft_value *labels = fed(&p, test_random(WEFT_I64, WEFT_SHAPE(samples[_i]), 0, 8, 1));
     weft_value *loss = weft_cross_entropy(p.g, logits, labels, NULL);
     ASSERT_OK(weft_gradients(p.g, loss, WEFT_VALUES(logits), &gradient));
-    ck_assert_int_eq(compare(&p, WEFT_VALUES(loss, gradient)), 2 + _i);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(loss, gradient)), ==, 2 + _i);
 }
 
 /* Two norms that follow each other use one counter, which the first must leave at 0. */
@@ -288,7 +288,22 @@ TEST(the_last_block_saves_the_second_launch_of_a_norm_and_of_a_loss) {
                                  gradients));
         launches[is_on] = compare(&p, WEFT_VALUES(loss, gradients[0], gradients[1], gradients[2]));
     }
-    ck_assert_int_eq(launches[1], launches[0] - 3);
+    ASSERT_COUNT(launches[1], ==, launches[0] - 3);
+}
+
+TEST(the_last_block_also_serves_rows_that_are_held_in_registers) {
+    int64_t launches[2];
+    for (int is_on = 0; is_on < 2; is_on++) {
+        setenv("WEFT_CUDA_UNPROVEN", is_on ? "last_block" : "", 1);
+        problem p = start(WEFT_BF16);
+        const weft_shape shape = WEFT_SHAPE(100, 96);
+        weft_value *scale = random_input(&p, WEFT_SHAPE(96)), *gradient;
+        weft_value *y = weft_layer_norm(p.g, random_input(&p, shape), scale, NULL, NULL);
+        ASSERT_OK(weft_gradients_from(p.g, WEFT_VALUES(y), WEFT_VALUES(random_input(&p, shape)),
+                                      WEFT_VALUES(scale), &gradient));
+        launches[is_on] = compare(&p, WEFT_VALUES(gradient));
+    }
+    ASSERT_COUNT(launches[1], ==, launches[0] - 1);
 }
 
 /* The table's other gradient is what the embedding's is added onto, so the table is neither filled
@@ -302,7 +317,7 @@ TEST(a_tied_embedding_needs_no_sum_of_its_gradients) {
                                   WEFT_VALUES(random_input(&p, WEFT_SHAPE(20, 9))),
                                   WEFT_VALUES(table), &gradient));
     const finished apart = run_on(&p, "cuda", WEFT_REWRITE_EPILOGUES, WEFT_VALUES(gradient));
-    ck_assert_int_eq(compare(&p, WEFT_VALUES(gradient)), apart.launches - 2);
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(gradient)), ==, apart.launches - 2);
 }
 
 /* ---- Recurrent layers ---- */
@@ -320,7 +335,7 @@ REPEATED_TEST(a_recurrent_layer_trains_in_as_many_launches_at_any_length, 3) {
                                       gradients));
         launches[i] = compare(&p, WEFT_VALUES(y, gradients[0], gradients[1]));
     }
-    ck_assert_int_eq(launches[0], launches[1]);
+    ASSERT_COUNT(launches[0], ==, launches[1]);
 }
 
 static int64_t bytes_requested_by_lstm(int64_t steps, int64_t width) {
@@ -340,6 +355,6 @@ static int64_t bytes_requested_by_lstm(int64_t steps, int64_t width) {
 
 TEST(a_recurrent_layer_reads_its_weights_once) {
     enum { WIDTH = 24, WEIGHT_BYTES = sizeof(float[4 * WIDTH][WIDTH]) };
-    ck_assert_int_lt(bytes_requested_by_lstm(6, WIDTH) - bytes_requested_by_lstm(5, WIDTH),
-                     WEIGHT_BYTES / 4);
+    ASSERT_COUNT(bytes_requested_by_lstm(6, WIDTH) - bytes_requested_by_lstm(5, WIDTH), <,
+                 WEIGHT_BYTES / 4);
 }

@@ -1,8 +1,7 @@
 /* Each strategy of the norm, softmax, loss and attention kernels, against the CPU. The shapes suit
  * the simulated GPU's 64 KB of shared memory. */
 #include "base/arithmetic.h"
-#include "cuda_sim/control.h"
-#include "support/fixtures.h"
+#include "cuda/where.h"
 
 typedef enum family {
     LAYER,
@@ -34,6 +33,12 @@ static const trial trials[] = {
     {LAYER, WEFT_F16, {2, {3, 20000}}, 0},
     {RESIDUAL, WEFT_F32, {2, {3, 17000}}, 0},
     {RESIDUAL, WEFT_F32, {2, {2, 16385}}, 0},
+    /* Half types in registers: a lone block, several turns with spare teams, the widest rows, and
+     * rows just too wide. */
+    {LAYER, WEFT_BF16, {2, {70, 24}}, 2},
+    {RESIDUAL, WEFT_F16, {2, {301, 136}}, 3},
+    {LAYER, WEFT_F16, {2, {3, 8192}}, 0},
+    {RESIDUAL, WEFT_BF16, {2, {2, 8200}}, 0},
     /* Whole sets in one launch: planes and columns, packed or not. */
     {BATCH, WEFT_F32, {3, {9, 5, 64}}, 2},
     {BATCH, WEFT_F16, {3, {9, 5, 49}}, 2},
@@ -41,6 +46,12 @@ static const trial trials[] = {
     {GROUP, WEFT_F16, {3, {3, 10, 72}}, 3},
     {GROUP_LAST, WEFT_F32, {3, {3, 50, 20}}, 3},
     {GROUP_LAST, WEFT_F16, {3, {2, 50, 24}}, 3},
+    /* Whole sets whose backward pass takes two turns, and a lone block of columns. */
+    {GROUP, WEFT_F32, {3, {2, 4, 4500}}, 3},
+    {GROUP, WEFT_BF16, {3, {1, 2, 17000}}, 2},
+    {BATCH_RELU, WEFT_F32, {3, {7, 2, 1301}}, 2},
+    {GROUP_LAST, WEFT_F32, {3, {1, 250, 64}}, 2},
+    {BATCH_LAST, WEFT_F32, {2, {600, 8}}, 2},
     /* Split sets; the last has too many channels for a block. */
     {BATCH, WEFT_F32, {3, {5, 2, 3700}}, 7},
     {BATCH, WEFT_BF16, {3, {5, 2, 7000}}, 7},
@@ -154,7 +165,7 @@ REPEATED_TEST(matches_the_cpu, WF_LENGTH(trials)) {
     const int64_t before = wf_sim_call_count("cudaLaunchKernelEx");
     run_on("cuda:0", &p, all, actual);
     if (t->launches) /* one more saves the statistics */
-        ck_assert_int_eq(wf_sim_call_count("cudaLaunchKernelEx") - before, t->launches + 1);
+        ASSERT_COUNT(wf_sim_call_count("cudaLaunchKernelEx") - before, ==, t->launches + 1);
     for (size_t i = 0; i < all.count; i++) {
         /* A sum of many terms has the rounding errors of them all. */
         const int64_t terms = weft_shape_count(t->shape) / weft_shape_count(expected[i].shape);

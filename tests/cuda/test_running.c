@@ -5,27 +5,28 @@
 #include "graph/op.h"
 
 REPEATED_TEST(steady_runs_replay_a_graph_unless_a_step_is_on_the_host, 16) {
+    REQUIRE_GPUS(_i < 8 ? 1 : 2);
     const bool on_host = _i % 2;
     wf_sim_set_seed((uint64_t)_i);
     const model gpu = started(_i < 8 ? "cuda:0" : "cuda:1", on_host), cpu = started("cpu", on_host);
     int64_t allocations = 0;
     for (int i = 0; i < 5; i++) {
-        ASSERT_CUDA(cudaSetDevice(i % 2));
+        ASSERT_CUDA(cudaSetDevice(i % gpu_count()));
         allocations = wf_sim_call_count("cudaMalloc") + wf_sim_call_count("cudaHostAlloc");
         ASSERT_OK(step(&gpu, i));
         ASSERT_OK(step(&cpu, i));
         assert_alike(&gpu, &cpu);
     }
-    ck_assert_int_eq(wf_sim_call_count("cudaMalloc") + wf_sim_call_count("cudaHostAlloc"),
-                     allocations);
+    ASSERT_COUNT(wf_sim_call_count("cudaMalloc") + wf_sim_call_count("cudaHostAlloc"), ==,
+                 allocations);
     weft_report report = WEFT_REPORT_DEFAULTS;
     ASSERT_OK(weft_plan_report(gpu.plan, &report));
     ck_assert_uint_eq(report.host_steps, on_host);
     ck_assert_uint_ge(report.streams, 2);
-    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), on_host ? 0 : 4);
+    ASSERT_COUNT(wf_sim_call_count("cudaGraphLaunch"), ==, on_host ? 0 : 4);
     stop(&gpu);
     stop(&cpu);
-    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
 }
 
 static void *stop_model(void *m) {
@@ -69,10 +70,10 @@ REPEATED_TEST(another_thread_may_free_an_executor_during_a_capture, 4) {
         ASSERT_OK(step(&cpu, i));
         assert_alike(&gpu, &cpu);
     }
-    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), 2);
+    ASSERT_COUNT(wf_sim_call_count("cudaGraphLaunch"), ==, 2);
     stop(&gpu);
     stop(&cpu);
-    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
 }
 
 static weft_tensor train_mlp(const char *device) {
@@ -129,6 +130,7 @@ static double product_with_one(double number, int64_t allow_tf32) {
 }
 
 TEST(tf32_is_an_option) {
+    REQUIRE_SIMULATOR(); /* cuBLAS is free not to use it */
     ck_assert(product_with_one(4097, 0) == 4097);
     ck_assert(product_with_one(4097, 1) == 4096);
 }
@@ -199,6 +201,7 @@ TEST(a_feed_may_be_refilled_at_once) {
 }
 
 REPEATED_TEST(any_gpu_takes_managed_memory, 2) {
+    REQUIRE_GPUS(1 + _i);
     const model gpu = started(_i ? "cuda:1" : "cuda:0", false), cpu = started("cpu", false);
     weft_tensor x = batch(0);
     ASSERT_CUDA(cudaSetDevice(0));
@@ -217,6 +220,7 @@ REPEATED_TEST(any_gpu_takes_managed_memory, 2) {
 }
 
 TEST(memory_that_is_elsewhere_is_refused) {
+    REQUIRE_GPUS(2);
     const model gpu = started("cuda:0", false);
     weft_tensor host = batch(0);
     ck_assert_int_eq(weft_bind(gpu.plan, gpu.x, host), WEFT_ERROR_DEVICE);
@@ -275,6 +279,7 @@ REPEATED_TEST(the_status_word_stops_every_kind_of_update, 3) {
 }
 
 TEST(a_full_device_leaves_the_executor_usable) {
+    REQUIRE_SIMULATOR();
     const model gpu = started("cuda:0", false), cpu = started("cpu", false);
     int refusals = 0;
     for (size_t limit = wf_sim_memory_in_use();; limit += limit / 2, refusals++) {
@@ -292,6 +297,7 @@ TEST(a_full_device_leaves_the_executor_usable) {
 }
 
 TEST(a_device_fault_ends_the_executor) {
+    REQUIRE_SIMULATOR();
     const model gpu = started("cuda:0", false);
     ASSERT_OK(step(&gpu, 0));
     wf_sim_fail_call("cudaStreamSynchronize", 0, cudaErrorIllegalAddress);
@@ -300,7 +306,7 @@ TEST(a_device_fault_ends_the_executor) {
     ASSERT_FAILS(weft_read_variable(gpu.executor, gpu.w, batch(0)), WEFT_ERROR_DEVICE, "faulted");
     wf_sim_set_faulted(true);
     stop(&gpu);
-    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
 }
 
 /* Three steps. One that runs out of memory is tried again, and must have changed nothing. */
@@ -316,6 +322,7 @@ static weft_status survive(model *gpu, const model *expected) {
 }
 
 REPEATED_TEST(every_call_may_fail, 4) {
+    REQUIRE_SIMULATOR();
     const cudaError_t error = _i % 2 ? cudaErrorMemoryAllocation : cudaErrorUnknown;
     const model cpu = started("cpu", _i / 2);
     for (int i = 0; i < 3; i++)
@@ -331,7 +338,7 @@ REPEATED_TEST(every_call_may_fail, 4) {
             ck_assert_msg(status == WEFT_ERROR_DEVICE, "call %ld gave %d", (long)skipped, status);
         ck_assert(status != WEFT_ERROR_MEMORY || !gpu.plan);
         stop(&gpu);
-        ck_assert_int_eq(wf_sim_live_objects(), 0);
+        ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
     }
     ck_assert_int_gt(skipped, 50);
     stop(&cpu);
@@ -344,7 +351,7 @@ static weft_status run_with_allocator(const weft_allocator *allocator, void *arg
     for (int i = 0; i < 2 && status == WEFT_OK; i++)
         status = step(&gpu, i);
     stop(&gpu);
-    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
     return status;
 }
 
@@ -365,7 +372,7 @@ REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 2) {
     weft_report report = WEFT_REPORT_DEFAULTS;
     ASSERT_OK(weft_plan_report(plan, &report));
     ASSERT_OK(test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(4, 2))})));
-    ck_assert_uint_eq(report.device_bytes, wf_sim_memory_in_use() - before);
+    ASSERT_COUNT(report.device_bytes, ==, wf_sim_memory_in_use() - before);
     ck_assert_int_eq(report.scratch_bytes > 0, _i);
     weft_executor_free(executor);
     weft_graph_free(g);

@@ -61,21 +61,21 @@ REPEATED_TEST(a_global_capture_on_this_thread_or_another_is_left_alone, 2 * KIND
     else
         use_model(&gpu);
     assert_capture_succeeds(stream);
-    ck_assert_int_eq(wf_sim_call_count("cudaGraphLaunch"), kind == PLAIN ? 3 : 0);
+    ASSERT_COUNT(wf_sim_call_count("cudaGraphLaunch"), ==, kind == PLAIN ? 3 : 0);
     stop(&gpu);
     ASSERT_CUDA(cudaStreamDestroy(stream));
-    ck_assert_int_eq(wf_sim_live_objects(), 0);
+    ASSERT_COUNT(wf_sim_live_objects(), ==, 0);
 }
 
 TEST(later_plans_reuse_cublas_handles) {
     model gpu = started("cuda:0", false);
     ASSERT_OK(step(&gpu, 0));
     const int64_t created = wf_sim_call_count("cublasCreate_v2");
-    ck_assert_int_gt(created, 0);
+    ASSERT_COUNT(created, >, 0);
     weft_plan_free(gpu.plan);
     gpu.plan = weft_compile(gpu.executor, WEFT_TRAIN, WEFT_VALUES(gpu.y, gpu.update), NULL);
     ASSERT_OK(step(&gpu, 0));
-    ck_assert_int_eq(wf_sim_call_count("cublasCreate_v2"), created);
+    ASSERT_COUNT(wf_sim_call_count("cublasCreate_v2"), ==, created);
     stop(&gpu);
 }
 
@@ -98,6 +98,7 @@ REPEATED_TEST(a_run_in_a_stream_that_is_being_captured_is_refused, 4) {
 }
 
 TEST(a_stream_of_another_gpu_is_refused) {
+    REQUIRE_GPUS(2);
     const model gpu = started("cuda:0", false);
     ASSERT_CUDA(cudaSetDevice(1));
     ASSERT_OK(weft_set_stream(gpu.plan, new_stream(cudaStreamNonBlocking)));
@@ -117,7 +118,7 @@ TEST(an_option_turns_capture_off) {
     for (int i = 0; i < 4; i++)
         ck_assert(step(&gpu, i) == WEFT_OK && step(&cpu, i) == WEFT_OK);
     assert_alike(&gpu, &cpu);
-    ck_assert_int_eq(wf_sim_call_count("cudaStreamBeginCapture"), 0);
+    ASSERT_COUNT(wf_sim_call_count("cudaStreamBeginCapture"), ==, 0);
     options.disable_cuda_graphs = 2;
     ck_assert_ptr_null(weft_executor_new(gpu.graph, &options));
     ASSERT_MESSAGE("disable_cuda_graphs must be 0 or 1");

@@ -5,8 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "cuda_sim/control.h"
-#include "support/fixtures.h"
+#include "cuda/where.h"
 
 enum { MOST_OPERANDS = 4 };
 
@@ -120,8 +119,8 @@ REPEATED_TEST(convolution_runs_on_tensor_cores, WF_LENGTH(dense_convolutions)) {
     problem p = convolution_problem(&dense_convolutions[_i]);
     p.allow_tf32 = dense_convolutions[_i].dtype == WEFT_F32;
     const work done = compare(&p, "convolution", 0);
-    ck_assert_int_gt(done.fragment_products, 0);
-    ck_assert_int_eq(done.blas_calls, 0);
+    ASSERT_COUNT(done.fragment_products, >, 0);
+    ASSERT_COUNT(done.blas_calls, ==, 0);
     weft_graph_free(p.graph);
 }
 
@@ -137,8 +136,8 @@ static const convolution depthwise_convolutions[] = {
 REPEATED_TEST(depthwise_convolution_is_direct, WF_LENGTH(depthwise_convolutions)) {
     problem p = convolution_problem(&depthwise_convolutions[_i]);
     const work done = compare(&p, _i % 2 ? "convolution" : "", 0);
-    ck_assert_int_le(done.launches, depthwise_convolutions[_i].dtype == WEFT_F32 ? 6 : 4);
-    ck_assert_int_eq(done.blas_calls + done.fragment_products, 0);
+    ASSERT_COUNT(done.launches, <=, depthwise_convolutions[_i].dtype == WEFT_F32 ? 6 : 4);
+    ASSERT_COUNT(done.blas_calls + done.fragment_products, ==, 0);
     weft_graph_free(p.graph);
 }
 
@@ -190,8 +189,8 @@ REPEATED_TEST(attention_runs_on_tensor_cores, WF_LENGTH(half_attentions)) {
     const int64_t both_ways = compare(&p, "attention", tolerance).fragment_products;
     p.result_count = 1;
     const int64_t forward = compare(&p, "attention", tolerance).fragment_products;
-    ck_assert_int_gt(forward, 0);
-    ck_assert_int_gt(both_ways, 2 * forward);
+    ASSERT_COUNT(forward, >, 0);
+    ASSERT_COUNT(both_ways, >, 2 * forward);
     weft_graph_free(p.graph);
 }
 
@@ -206,7 +205,7 @@ REPEATED_TEST(a_gradient_of_scores_may_lie_outside_f16, 2) {
     weft_value *values = fed(&p, TENSOR_OF(WEFT_F16, shape, size, -size));
     differentiate(&p, weft_attention(p.graph, query, keys, values, NULL, NULL),
                   TENSOR_OF(WEFT_F16, shape, size, size));
-    ck_assert_int_gt(compare(&p, "attention", 0).fragment_products, 0);
+    ASSERT_COUNT(compare(&p, "attention", 0).fragment_products, >, 0);
     ck_assert(test_at(run_on("cuda:0", &p)[1], 0) == size * size / 2 * key);
     weft_graph_free(p.graph);
 }
@@ -216,7 +215,7 @@ REPEATED_TEST(a_hidden_infinity_stays_out_of_the_tensor_cores, 2) {
     problem p = attention_problem(&a);
     for (int i = 1; i <= 2; i++)
         wf_store_double(p.feeds[i].tensor.data, a.dtype, 7 * 8 + i, i == 1 ? NAN : -INFINITY);
-    ck_assert_int_gt(compare(&p, "attention", test_tolerance(a.dtype)).fragment_products, 0);
+    ASSERT_COUNT(compare(&p, "attention", test_tolerance(a.dtype)).fragment_products, >, 0);
     ck_assert(isfinite(test_at(run_on("cuda:0", &p)[0], 2)));
     weft_graph_free(p.graph);
 }
@@ -235,9 +234,9 @@ REPEATED_TEST(one_query_is_split_over_the_keys, WF_LENGTH(single_queries)) {
     compare(&p, "", test_tolerance(a->dtype));
     p.result_count = 1;
     const work done = compare(&p, "attention", test_tolerance(a->dtype));
-    ck_assert_int_eq(done.fragment_products, 0);
+    ASSERT_COUNT(done.fragment_products, ==, 0);
     if (a->dropout == 0)
-        ck_assert_int_eq(done.launches, a->keys > 128 ? 2 : 1);
+        ASSERT_COUNT(done.launches, ==, a->keys > 128 ? 2 : 1);
     weft_graph_free(p.graph);
 }
 
@@ -283,7 +282,7 @@ REPEATED_TEST(training_in_mixed_precision_follows_the_cpu, 3) {
     setenv("WEFT_CUDA_UNPROVEN", _i ? "all" : "", 1);
     const int64_t before = wf_sim_fragment_products();
     const weft_tensor losses = train("cuda:0", dtype, STEPS);
-    ck_assert_int_eq(wf_sim_fragment_products() > before, _i > 0);
+    ASSERT_COUNT(wf_sim_fragment_products() > before, ==, _i > 0);
     ASSERT_CLOSE(losses, train("cpu", dtype, STEPS), test_tolerance(dtype));
     ck_assert_double_lt(test_at(losses, STEPS - 1), 0.9 * test_at(losses, 0));
 }
@@ -308,6 +307,7 @@ static const struct choice {
 };
 
 REPEATED_TEST(tensor_cores_need_the_option_the_type_and_the_gpu, WF_LENGTH(choices)) {
+    REQUIRE_SIMULATOR();
     const struct choice *c = &choices[_i];
     wf_sim_set_capability(c->capability);
     problem p = attention_problem(&(attention){c->dtype, 2, 3, 4, 4, .causal = true});
@@ -315,9 +315,9 @@ REPEATED_TEST(tensor_cores_need_the_option_the_type_and_the_gpu, WF_LENGTH(choic
         &(convolution){c->dtype, {4, {1, 3, 3, 2}}, {4, {2, 2, 2, 2}}, 1, 1, 1, 0});
     p.allow_tf32 = q.allow_tf32 = c->allow_tf32;
     p.result_count = 1;
-    ck_assert_int_eq(compare(&p, c->paths, test_tolerance(c->dtype)).fragment_products > 0,
-                     c->attention);
-    ck_assert_int_eq(compare(&q, c->paths, 0).fragment_products > 0, c->convolution);
+    ASSERT_COUNT(compare(&p, c->paths, test_tolerance(c->dtype)).fragment_products > 0, ==,
+                 c->attention);
+    ASSERT_COUNT(compare(&q, c->paths, 0).fragment_products > 0, ==, c->convolution);
     wf_sim_set_capability(80);
     weft_graph_free(p.graph);
     weft_graph_free(q.graph);
