@@ -75,6 +75,8 @@ MODELS: dict[str, tuple[Callable[[], nn.Module], Callable[[], Tensor], int, int]
     "mlp": (lambda: mlp(784, 256), lambda: torch.randn(128, 784), 128, 10),
     "cnn": (cnn, lambda: images(64), 64, 10),
     "gpt": (lambda: Gpt(65, 64, 128, 4, 4), lambda: torch.randint(65, (12, 64)), 768, 65),
+    "mlp-large": (lambda: mlp(784, 256), lambda: torch.randn(16384, 784), 16384, 10),
+    "gpt-large": (lambda: Gpt(65, 256, 384, 6, 6), lambda: torch.randint(65, (64, 256)), 16384, 65),
 }
 
 
@@ -141,7 +143,7 @@ def norm_function(kind: str, width: int, device: str) -> Norm:
     return norms[kind]
 
 
-def norm_step(workload: str, compiled: bool, device: str) -> Callable[[], object]:
+def norm_gradients(workload: str, compiled: bool, device: str) -> Callable[[], tuple[Tensor, ...]]:
     """KIND-SHAPE[-f16|-bf16][-last], as in batchnorm-64x32x14x14-bf16-last."""
     kind, dims, *words = workload.split("-")
     shape = [int(dim) for dim in dims.split("x")]
@@ -161,12 +163,12 @@ def norm_step(workload: str, compiled: bool, device: str) -> Callable[[], object
     if compiled:
         torch.compiler.reset()  # or a second shape would be compiled as a dynamic one
         norm = torch.compile(norm)
+    return lambda: torch.autograd.grad(norm(x, scale, bias), sources, upstream)
 
-    def step() -> float:
-        grads = torch.autograd.grad(norm(x, scale, bias), sources, upstream)
-        return grads[-1][0].item()  # waits for the device
 
-    return step
+def norm_step(workload: str, compiled: bool, device: str) -> Callable[[], object]:
+    gradients = norm_gradients(workload, compiled, device)
+    return lambda: gradients()[-1][0].item()  # waits for the device
 
 
 def product_step(workload: str, compiled: bool, device: str) -> Callable[[], object]:
