@@ -19,12 +19,14 @@ typedef struct arguments {
     const char *source; /* the C file to generate */
     file_list inputs, outputs;
     file_list trained, frozen, separate, ties; /* these hold names of weights */
+    file_list dimensions;                      /* each is NAME=N, and N is in `lengths` too */
+    int64_t lengths[MAX_FILES];
     const char *grad_of, *train_on, *optimizer, *dot, *trace;
     weft_mode mode;
     weft_executor_options executor;
     double seconds, rate, clip;
     int64_t batch, ram; /* `ram` is 0 for no limit */
-    bool profile, train_constants, has_rate;
+    bool profile, train_constants, freezes_norms, has_rate;
 } arguments;
 
 /* A model of either kind, with its weights in the executor. */
@@ -83,9 +85,13 @@ const char *input_path(const char *item, const session *s);
 bool read_inputs(const file_list *files, session *s);
 weft_status feed_inputs(const session *s, weft_plan *plan);
 
-/* As feed_inputs(). An input that no file has gets `batch` for each unknown dimension, which sets
+/* As feed_inputs(). In an input that no file has, a dynamic dimension takes its length from
+ * --dimension, or from a file's dimension of the same name. Otherwise it is --batch, which sets
  * `guessed`. */
-weft_status feed_shapes(const session *s, weft_plan *plan, int64_t batch, bool *guessed);
+weft_status feed_shapes(const arguments *given, const session *s, weft_plan *plan, bool *guessed);
+
+/* Refuses a --dimension that the model does not have. */
+bool check_dimensions(const arguments *given, const session *s);
 
 /* Writes nothing unless every item of --outputs is in order. */
 bool write_outputs(const arguments *given, const session *s, const weft_named_tensor *tensors,

@@ -6,7 +6,7 @@
 
 bool says_what_trains(const arguments *given) {
     return given->trained.count || given->frozen.count || given->separate.count ||
-           given->ties.count || given->train_constants;
+           given->ties.count || given->train_constants || given->freezes_norms;
 }
 
 /* A copy of `item` up to its first '=', for the caller to free. */
@@ -146,6 +146,7 @@ bool import_onnx(const arguments *given, session *s) {
     options.separate = given->separate.items;
     options.separate_count = given->separate.count;
     options.train_constants = given->train_constants;
+    options.freeze_statistics = given->freezes_norms;
     options.ties = ties;
     while (options.tie_count < given->ties.count &&
            read_tie(given->ties.items[options.tie_count], &ties[options.tie_count]))

@@ -74,12 +74,12 @@ static bool write_dot(const weft_graph *graph, const char *path) {
 
 static bool print_memory_plan(const arguments *given, const session *s) {
     weft_value *loss;
-    weft_plan *plan = compile_step(given, s, &loss);
+    weft_plan *plan = check_dimensions(given, s) ? compile_step(given, s, &loss) : NULL;
     if (!plan)
         return false;
     weft_report report = WEFT_REPORT_DEFAULTS;
     bool guessed = false;
-    if (feed_shapes(s, plan, given->batch, &guessed) || weft_plan_report(plan, &report)) {
+    if (feed_shapes(given, s, plan, &guessed) || weft_plan_report(plan, &report)) {
         if (given->inputs.count)
             return check(false);
         printf("\nA memory plan needs --inputs: ");

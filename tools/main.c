@@ -27,12 +27,14 @@ static const flag flags[] = {
     {'p', "profile", NULL, "first print the time of each node and op"},
     {'r', "trace", "FILE", "write the last step as a Chrome trace"},
     {'b', "batch", "N", "the size of dynamic dimensions that no input gives (1)"},
+    {'n', "dimension", "NAME=N", "the size of the dimensions with that name"},
     {'D', "dot", "FILE", "write the graph for Graphviz; - is standard output"},
     {'T', "trained", "NAMES", "train only these weights; * is a wildcard"},
     {'F', "frozen", "NAMES", "do not train these weights"},
     {'S', "separate", "NAMES", "give each reader of these weights its own copy"},
     {'K', "tie", "KEPT=TWIN", "read KEPT, or its transpose, in place of TWIN"},
     {'C', "constants", NULL, "train the weights in an ONNX file's Constant nodes too"},
+    {'z', "freeze-norms", NULL, "keep an ONNX file's BatchNorm statistics fixed in training"},
     {'d', "device", "NAME", "cpu (the default), cuda:N or auto"},
     {'t', "threads", "N", "0, the default, is one per CPU"},
     {'h', "help", NULL, "show this"}};
@@ -46,16 +48,16 @@ typedef struct command {
 
 static const command commands[] = {
     {"devices", "", "List the devices that can be used.", "h", 0, NULL},
-    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabDTFSKCdth",
+    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabnDTFSKCzdth",
      1, inspect_model},
-    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKCdth", 1,
+    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKCzdth", 1,
      run_model},
-    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCdth", 1,
-     bench_model},
-    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKCh", 2,
+    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCzdth",
+     1, bench_model},
+    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKCzh", 2,
      convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
-     "ibaORceTFSKCh", 2, generate_code}};
+     "ibnaORceTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static void print_overview(FILE *file) {
@@ -98,6 +100,14 @@ static bool add_file(file_list *files, const char *text) {
     return true;
 }
 
+static bool add_dimension(arguments *given, const flag *f, const char *text) {
+    const char *equals = strrchr(text, '=');
+    if (!equals)
+        return refuse("--dimension needs NAME=N, as in batch=4, not \"%s\"", text);
+    return add_file(&given->dimensions, text) &&
+           read_count(f, equals + 1, &given->lengths[given->dimensions.count - 1]);
+}
+
 static bool set_flag(arguments *given, const flag *f, const char *text) {
     switch (f->letter) {
     case 'i':
@@ -131,6 +141,11 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return read_count(f, text, &given->ram);
     case 'b':
         return read_count(f, text, &given->batch);
+    case 'n':
+        return add_dimension(given, f, text);
+    case 'z':
+        given->freezes_norms = true;
+        break;
     case 't':
         return read_count(f, text, &given->executor.threads);
     case 'C':

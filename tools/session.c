@@ -59,10 +59,11 @@ bool open_session(const arguments *given, session *s) {
     if (!s->is_saved_graph)
         return import_onnx(given, s);
     /* Generated code can freeze any model's weights. */
-    const bool changes_graph = given->separate.count || given->ties.count || given->train_constants;
+    const bool changes_graph = given->separate.count || given->ties.count ||
+                               given->train_constants || given->freezes_norms;
     if (given->source ? changes_graph : says_what_trains(given))
-        return refuse(
-            "--trained, --frozen, --separate, --tie and --constants are only for ONNX files");
+        return refuse("--trained, --frozen, --separate, --tie, --constants and --freeze-norms are "
+                      "only for ONNX files");
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
     if (model)
         s->model = *model;

@@ -97,16 +97,56 @@ weft_status feed_inputs(const session *s, weft_plan *plan) {
     return status;
 }
 
-weft_status feed_shapes(const session *s, weft_plan *plan, int64_t batch, bool *guessed) {
+static const char *dimension_name(const session *s, size_t input, int64_t axis) {
+    return weft_value_dimension_name(s->model.inputs.items[input], axis);
+}
+
+static bool is_option_for(const char *option, const char *name) {
+    return *name && strncmp(option, name, strlen(name)) == 0 &&
+           option + strlen(name) == strrchr(option, '=');
+}
+
+bool check_dimensions(const arguments *given, const session *s) {
+    for (size_t k = 0; k < given->dimensions.count; k++) {
+        bool is_found = false;
+        for (size_t i = 0; i < s->model.inputs.count; i++)
+            for (int64_t axis = 0; axis < weft_value_shape(s->model.inputs.items[i]).rank; axis++)
+                is_found |= is_option_for(given->dimensions.items[k], dimension_name(s, i, axis));
+        if (!is_found)
+            return refuse("--dimension %s: no input has a dimension of that name; weft inspect "
+                          "lists them",
+                          given->dimensions.items[k]);
+    }
+    return true;
+}
+
+/* WEFT_ANY if neither an option nor an input file gives it. */
+static int64_t length_named(const arguments *given, const session *s, const char *name) {
+    for (size_t k = 0; k < given->dimensions.count; k++)
+        if (is_option_for(given->dimensions.items[k], name))
+            return given->lengths[k];
+    for (size_t i = 0; *name && i < s->model.inputs.count; i++) {
+        const weft_shape shape = weft_array_tensor(s->feeds[i]).shape;
+        for (int64_t axis = 0; s->feeds[i] && axis < shape.rank; axis++)
+            if (strcmp(dimension_name(s, i, axis), name) == 0)
+                return shape.dims[axis];
+    }
+    return WEFT_ANY;
+}
+
+weft_status feed_shapes(const arguments *given, const session *s, weft_plan *plan, bool *guessed) {
     weft_status status = feed_inputs(s, plan);
     for (size_t i = 0; status == WEFT_OK && i < s->model.inputs.count; i++) {
         weft_shape shape = weft_value_shape(s->model.inputs.items[i]);
         if (s->feeds[i] || weft_shape_count(shape) >= 0)
             continue;
-        for (int64_t axis = 0; axis < shape.rank; axis++)
-            if (shape.dims[axis] == WEFT_ANY)
-                shape.dims[axis] = batch;
-        *guessed = true;
+        for (int64_t axis = 0; axis < shape.rank; axis++) {
+            if (shape.dims[axis] != WEFT_ANY)
+                continue;
+            const int64_t length = length_named(given, s, dimension_name(s, i, axis));
+            shape.dims[axis] = length == WEFT_ANY ? given->batch : length;
+            *guessed |= length == WEFT_ANY;
+        }
         status = weft_feed_shape(plan, s->model.inputs.items[i], shape);
     }
     return status;

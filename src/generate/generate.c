@@ -61,10 +61,12 @@ static const char *add_public_name(wf_generator *out, const char *name) {
  * their own name. */
 static bool is_in_the_c_library(wf_generator *out, const char *word) {
     static const char others[][10] = {
-        "bcopy",   "bzero",  "drem",     "ffs",     "finite", "gamma", "index",  "isfinite",
-        "isinf",   "isnan",  "j0",       "j1",      "jn",     "main",  "memchr", "memcmp",
-        "memmove", "rindex", "signbit",  "signgam", "strlen", "y0",    "y1",     "yn",
-        "NULL",    "NAN",    "INFINITY", "math",    "stdint", "string"};
+        "bcopy",    "bzero",  "drem",    "ffs",    "finite",  "gamma",    "index",
+        "isfinite", "isinf",  "isnan",   "j0",     "j1",      "jn",       "main",
+        "memchr",   "memcmp", "memmove", "rindex", "signbit", "signgam",  "strlen",
+        "y0",       "y1",     "yn",      "NULL",   "NAN",     "INFINITY", "math",
+        "stdint",   "string", "assert",  "ctype",  "errno",   "features", "inttypes",
+        "limits",   "signal", "std",     "stddef", "stdio",   "stdlib",   "time"};
     for (size_t i = 0; i < WF_LENGTH(others); i++)
         if (strcmp(word, others[i]) == 0)
             return true;
