@@ -2,12 +2,13 @@
  * A builder that fails spoils its graph, so the graph is then built again without that step. */
 #include "op_steps.h"
 #include "sequence_steps.h"
+#include "solver_steps.h"
 #include "training_steps.h"
 
 enum { STEP_BYTES = 24, MOST_STEPS = 16, MOST_OUTPUTS = 6 };
 
-/* Corpus files choose by position, so new rows go at the end. A step may be listed more than once.
- */
+/* Corpus files choose by position, so this table stays as it is. A step may be listed more than
+ * once. */
 static step *const steps[] = {unary,
                               unary,
                               unary,
@@ -73,8 +74,16 @@ static step *const steps[] = {unary,
                               spectrum,
                               ctc_loss};
 
+/* New rows go at the end of this one. */
+static step *const more_steps[] = {
+    forward_mode,    forward_mode,  jacobian, jacobian, batching,       batching,   batching,
+    custom_gradient, factorisation, solution, lbfgs,    moving_average, categorical};
+
+/* One byte chooses. The third quarter of its values stand for the second table. */
 static weft_value *any_step(builder *b) {
-    return ONE_OF(b->c, steps)(b);
+    _Static_assert(WF_LENGTH(steps) == 64, "a quarter of a byte's values");
+    const size_t byte = (size_t)below(b->c, 256), row = byte % 64;
+    return (byte / 64 == 2 ? more_steps[row % WF_LENGTH(more_steps)] : steps[row])(b);
 }
 
 typedef struct script {
