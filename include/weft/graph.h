@@ -152,8 +152,8 @@ WEFT_API weft_value *weft_group(weft_graph *graph, weft_values updates);
  *     weft_assign(g, w, weft_clamp(g, weft_after(g, step, w), -0.1, 0.1))
  *
  * What is computed from the result runs among the updates, where nothing may fail. So a plan is
- * WEFT_ERROR_UNSUPPORTED if that includes a user op, or an op that reads integers, such as indices
- * or labels. There is no gradient. */
+ * WEFT_ERROR_UNSUPPORTED if that includes a user op, the linear algebra, or an op that reads
+ * integers, such as indices or labels. There is no gradient. */
 WEFT_API weft_value *weft_after(weft_graph *graph, weft_value *update, weft_value *variable);
 
 /* Gives `value` a name, or one more, and returns it. A variable with two names is a tied weight:

@@ -107,7 +107,7 @@ static weft_status separate_results(const wf_program *program) {
 /* Built-in ops fail only on a bad integer: an index, a label, a position or a divisor. Those that
  * run on any device only move elements. */
 bool wf_may_fail(const wf_node *node) {
-    if (node->op->flags & (WF_OP_FROM_USER | WEFT_OP_SIDE_EFFECTS))
+    if (node->op->flags & (WF_OP_FROM_USER | WEFT_OP_SIDE_EFFECTS | WF_OP_REFUSES_DATA))
         return true;
     for (int i = 0; !(node->op->flags & WF_OP_ANY_DEVICE) && i < node->input_count; i++)
         if (wf_reads_input(node, i) && !wf_is_float(wf_dtype_of(node->inputs[i])) &&

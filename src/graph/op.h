@@ -53,6 +53,9 @@ enum {
     WF_OP_LINEAR = 1 << 14,
     /* It is a product of inputs 0 and 1, linear in each, to which input 2 may add a bias. */
     WF_OP_BILINEAR = 1 << 15,
+    /* Its kernel refuses some floats, such as a singular matrix. Any op that reads integers is
+     * taken to refuse some of those. */
+    WF_OP_REFUSES_DATA = 1 << 24,
 
     /* The rest tell mixed precision how to cast the op's float inputs. With none of them, it casts
      * nothing. */

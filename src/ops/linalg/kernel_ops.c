@@ -123,7 +123,7 @@ static weft_status cholesky_gradient(weft_gradient_context *context) {
 static const weft_op cholesky_op = {
     .name = "cholesky",
     WF_ONE_OUTPUT_FROM(1),
-    .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
+    .flags = WF_OP_STORED | WF_OP_NEEDS_F32 | WF_OP_REFUSES_DATA,
     .infer_shape = infer_cholesky,
     .batch = wf_vmap_leading_axes,
     .gradient = cholesky_gradient,
@@ -136,6 +136,7 @@ const weft_op wf_lu_op = {
     .min_inputs = 1,
     .max_inputs = 1,
     .output_count = WF_LU_OUTPUTS,
+    .flags = WF_OP_REFUSES_DATA,
     .attributes = WF_ATTRIBUTES(wf_lu_attributes, allows_singular),
     .infer_shape = infer_lu,
     .compute = wf_cpu_lu,
@@ -145,7 +146,7 @@ const weft_op wf_lu_op = {
 const weft_op wf_solve_triangular_op = {
     .name = "solve_triangular",
     WF_ONE_OUTPUT_FROM(2),
-    .flags = WF_OP_STORED | WF_OP_NEEDS_F32,
+    .flags = WF_OP_STORED | WF_OP_NEEDS_F32 | WF_OP_REFUSES_DATA,
     .attributes = WF_ATTRIBUTES(wf_triangle_attributes, upper, unit_diagonal),
     .infer_shape = infer_solve_triangular,
     .batch = wf_vmap_solve,

@@ -1,9 +1,9 @@
 /* Linear algebra on batches of n by n matrices, in f32 and f64. Three ops have kernels:
  *
- *     "cholesky"          gives the upper triangular r for which r' r = (a + a') / 2
- *     "lu"                gives l and u, in one matrix, for which row i of l u is row order[i] of
- * a. l is lower triangular with ones on its diagonal, and u upper triangular "solve_triangular"
- * gives the x for which t x = b
+ *     "cholesky"          the upper triangular r for which r' r = (a + a') / 2
+ *     "lu"                l and u, in one matrix, for which row i of l u is row order[i] of a.
+ *                         l is lower triangular with ones on its diagonal, and u upper triangular
+ *     "solve_triangular"  the x for which t x = b
  *
  * "solve" and "determinant" have gradients of their own, and become "lu" and what follows from it
  * when a plan binds them. Equal nodes are merged then, so a solve and its gradient factor once.

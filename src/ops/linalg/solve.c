@@ -88,6 +88,9 @@ static weft_value *invert(weft_graph *graph, weft_value *a, bool transposed) {
 weft_value *weft_inverse(weft_graph *graph, weft_value *a) {
     if (!wf_graph_accepts(graph, a, "the matrix of inverse"))
         return NULL;
+    a = weft_cast(graph, a, wf_master_dtype(a)); /* as mixed precision does for a solve */
+    if (!a)
+        return NULL;
     return wf_check_matrices(a) ? wf_builder_failed(graph, "inverse") : invert(graph, a, false);
 }
 

@@ -86,6 +86,55 @@ TEST(a_bad_matrix_changes_no_variable) {
     weft_graph_free(g);
 }
 
+TEST(nothing_is_factored_among_the_updates) {
+    weft_graph *g = weft_graph_new();
+    weft_value *a = weft_parameter(g, "a", WEFT_F64, WEFT_SHAPE(1, 1), weft_init_fill(1));
+    weft_value *after = weft_after(g, weft_assign(g, a, weft_neg(g, a)), a);
+    const weft_values results =
+        WEFT_VALUES(weft_cholesky(g, after), weft_log_determinant(g, after, NULL),
+                    weft_solve_triangular(g, after, a, WEFT_LOWER_TRIANGLE));
+    for (size_t i = 0; i < results.count; i++)
+        ASSERT_FAILS(test_try(g, results.items[i], NULL), WEFT_ERROR_UNSUPPORTED, "could fail");
+    weft_graph_free(g);
+}
+
+/* The factor depends on a variable alone, so a plan would like to compute it once, beforehand. */
+TEST(a_branch_that_is_not_taken_factors_nothing) {
+    weft_graph *g = weft_graph_new();
+    weft_value *a = weft_parameter(g, "a", WEFT_F64, WEFT_SHAPE(1, 1), weft_init_fill(-1));
+    weft_value *is_usable = weft_input(g, "is_usable", WEFT_BOOL, WEFT_SCALAR_SHAPE);
+    weft_if *sides = weft_if_begin(g, is_usable);
+    weft_value *l = weft_cholesky(g, a);
+    weft_if_else(sides);
+    weft_if_end(sides);
+    ASSERT_ELEMENTS(test_evaluate(g, weft_if_result(sides, l, a),
+                                  FEEDS({is_usable, test_zeros(WEFT_BOOL, WEFT_SCALAR_SHAPE)})),
+                    0, -1);
+    weft_graph_free(g);
+}
+
+TEST(mixed_precision_inverts_in_f32) {
+    weft_graph *g = weft_graph_new();
+    ASSERT_OK(weft_mixed_precision(g, WEFT_BF16));
+    weft_value *a = weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 3, 0, 0, 1));
+    ASSERT_ELEMENTS(test_evaluate(g, weft_inverse(g, weft_matmul(g, a, a)), NULL), 1e-7, 1.0 / 9, 0,
+                    0, 1);
+    weft_graph_free(g);
+}
+
+TEST(a_matrix_of_no_rows_has_the_determinant_1) {
+    weft_graph *g = weft_graph_new();
+    weft_value *a = weft_constant(g, test_zeros(WEFT_F32, WEFT_SHAPE(2, 0, 0)));
+    weft_value *sign, *logarithm = weft_log_determinant(g, a, &sign);
+    const weft_tensor *got = test_evaluate_all(
+        g, WEFT_INFER, WEFT_VALUES(weft_determinant(g, a), logarithm, sign, weft_inverse(g, a)),
+        NULL);
+    ASSERT_ELEMENTS(got[0], 0, 1);
+    ASSERT_ELEMENTS(got[1], 0, 0);
+    ASSERT_ELEMENTS(got[2], 0, 1);
+    weft_graph_free(g);
+}
+
 TEST(the_other_triangle_is_not_read) {
     weft_graph *g = weft_graph_new();
     weft_value *a = weft_input(g, "a", WEFT_F64, WEFT_SHAPE(2, 2)), *da;
