@@ -57,6 +57,72 @@ TEST(a_half_type_does_not_stall) {
     weft_graph_free(g);
 }
 
+/* The weight moves in the second and the fourth run, from 9 to 8 and to 7. */
+TEST(runs_that_only_accumulate_move_no_average) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(9));
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.accumulation_steps = 2;
+    weft_value *step = weft_sgd(g, weft_sum(g, w, NULL),
+                                &(weft_sgd_options){sizeof(weft_sgd_options), &training, 1});
+    weft_executor *executor = run_times(g, weft_moving_average(g, step, "", "mean", 0.5), 5);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "mean.w")), 0, 7.5);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(skipped_steps_move_no_average) {
+    static const struct {
+        double slope, weight, average;
+    } runs[] = {{1, 1, 8}, {1, 1, 7.5}, {INFINITY, 1, 7.5}, {1, 0, 7.5}, {1, 1, 6.75}};
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SCALAR_SHAPE, weft_init_fill(9));
+    weft_value *slope = weft_input(g, "slope", WEFT_F32, WEFT_SCALAR_SHAPE);
+    weft_training_options training = WEFT_TRAINING_DEFAULTS;
+    training.loss_scaling = &(weft_loss_scaling)WEFT_LOSS_SCALING_DEFAULTS;
+    training.batch_weight = weft_input(g, "weight", WEFT_F32, WEFT_SCALAR_SHAPE);
+    weft_value *step = weft_sgd(g, weft_mul(g, w, slope),
+                                &(weft_sgd_options){sizeof(weft_sgd_options), &training, 1});
+    weft_value *update = weft_moving_average(g, weft_group(g, WEFT_VALUES(step)), "", "mean", 0.5);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL);
+    for (size_t i = 0; i < sizeof runs / sizeof *runs; i++) {
+        const weft_tensor weight = TENSOR_OF(WEFT_F32, WEFT_SCALAR_SHAPE, runs[i].weight);
+        ASSERT_OK(test_run(plan, FEEDS({slope, TENSOR_OF(WEFT_F32, weight.shape, runs[i].slope)},
+                                       {training.batch_weight, weight})));
+        ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "mean.w")), 0, runs[i].average);
+    }
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(a_weight_that_both_scopes_have_is_left_alone) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weft_parameter(g, "net.encoder", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(9));
+    weft_name(g, w, "target.encoder");
+    weft_name(g, weft_parameter(g, "elsewhere", WEFT_F32, WEFT_SHAPE(1), weft_init_fill(2)),
+              "net.decay");
+    weft_executor *executor =
+        run_times(g, weft_moving_average(g, count_down(g, w), "net", "target", 0.5), 3);
+    ASSERT_ELEMENTS(test_variable(executor, w), 0, 6);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "target.decay")), 0, 2);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(a_half_type_goes_on_from_what_was_written_to_it) {
+    weft_graph *g = weft_graph_new();
+    weft_parameter(g, "w", WEFT_BF16, WEFT_SHAPE(1), weft_init_fill(8));
+    weft_value *update = weft_moving_average(g, NULL, "", "mean", 0.5);
+    weft_value *mean = weft_find(g, "mean.w");
+    weft_executor *executor = run_times(g, update, 1);
+    ASSERT_OK(weft_write_variable(executor, mean, TENSOR_OF(WEFT_BF16, WEFT_SHAPE(1), 2)));
+    ASSERT_OK(test_run(weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(update), NULL), NULL));
+    ASSERT_ELEMENTS(test_variable(executor, mean), 0, 5);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 static const struct {
     const char *from, *to;
     double decay;
