@@ -62,16 +62,10 @@ static weft_value *soft_value(weft_graph *g, const char *scope, weft_value *view
     return weft_sub(g, lower, weft_mul_scalar(g, log_density, temperature));
 }
 
-/* Adam, for the parameters whose names begin with the prefix. */
-static weft_value *train_only(weft_graph *g, const char *prefix, weft_value *loss) {
-    weft_value *chosen[12];
-    size_t count = 0;
-    const weft_values all = weft_graph_variables(g);
-    for (size_t i = 0; i < all.count; i++)
-        if (strncmp(weft_value_name(all.items[i]), prefix, strlen(prefix)) == 0)
-            chosen[count++] = all.items[i];
+/* Adam, for the parameters in the scope. */
+static weft_value *train_only(weft_graph *g, const char *scope, weft_value *loss) {
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
-    training.parameters = (weft_values){chosen, count};
+    training.parameters = weft_parameters_in(g, scope);
     weft_adam_options adam = WEFT_ADAM_DEFAULTS;
     adam.training = &training;
     adam.learning_rate = rate;
@@ -84,9 +78,9 @@ static weft_value *build_learning(weft_graph *g, weft_value *rows) {
     weft_value *goal =
         weft_add(g, columns(g, rows, REWARD, 1), weft_mul_scalar(g, future, discount));
     weft_value *error = weft_sub(g, worth(g, "critic", before, columns(g, rows, ACTION, 1)), goal);
-    weft_value *critics = train_only(g, "critic.", weft_mean(g, weft_square(g, error), NULL));
+    weft_value *critics = train_only(g, "critic", weft_mean(g, weft_square(g, error), NULL));
     weft_value *actor =
-        train_only(g, "actor.", weft_neg(g, weft_mean(g, soft_value(g, "critic", before), NULL)));
+        train_only(g, "actor", weft_neg(g, weft_mean(g, soft_value(g, "critic", before), NULL)));
     weft_value *targets = weft_moving_average(g, critics, "critic", "target", target_decay);
     return weft_group(g, WEFT_VALUES(actor, targets));
 }
