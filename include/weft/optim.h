@@ -210,7 +210,7 @@ WEFT_API weft_value *weft_global_norm(weft_graph *graph, weft_values values);
 
 typedef struct weft_lbfgs_options {
     size_t size;
-    const char *name; /* the scope of the state. NULL: "lbfgs" */
+    const char *name; /* the scope of the state. NULL: "lbfgs", then "lbfgs_2" and so on */
     /* What to train, all f32 or all f64. Empty: every parameter that the loss depends on. */
     weft_values parameters;
     int64_t iterations; /* the most in one run */
@@ -238,8 +238,9 @@ WEFT_API weft_value *weft_lbfgs(weft_graph *graph, weft_value *loss,
  *     average = decay * average + (1 - decay) * variable
  *
  * The average of "from.name" is the variable "to.name", which is made if there is none. Both scopes
- * are given in full, and `from` may be "" for the whole graph. The first run makes copies, as does
- * every run at a decay of 0, and integers are always copied. `update` may be NULL. */
+ * are given in full, and `from` may be "" for the whole graph. The first step is copied, as is
+ * every run at a decay of 0, and integers are always copied. If `update` has optimizers, a run in
+ * which none of them takes a step leaves the averages as they are. `update` may be NULL. */
 WEFT_API weft_value *weft_moving_average(weft_graph *graph, weft_value *update, const char *from,
                                          const char *to, double decay);
 

@@ -79,7 +79,7 @@ static void iterate(const wf_objective *objective, const weft_lbfgs_options *opt
                     .tolerance = options->change_tolerance};
     choose_direction(g, now, &line);
     wf_evaluation there;
-    weft_value *step = weft_mul(g, line.direction, wf_search_line(&line, &there));
+    weft_value *step = wf_search_line(&line, &there);
     add_to_history(g, now, step, weft_sub(g, there.gradient, now[GRADIENT]), next);
     next[POSITION] = weft_add(g, now[POSITION], step);
     next[LOSS] = there.loss;
@@ -97,8 +97,7 @@ static void add_history(const wf_objective *objective, const weft_lbfgs_options 
     weft_graph *g = objective->graph;
     const weft_shape pairs = WEFT_SHAPE(options->history, wf_length_of(objective->position, 0));
     for (int i = 0; i < HISTORY; i++) {
-        const char *name = wf_region_format(objective->scratch, "%s.%s",
-                                            options->name ? options->name : "lbfgs", names[i]);
+        const char *name = wf_region_format(objective->scratch, "%s.%s", options->name, names[i]);
         history[i] =
             name ? weft_variable(g, name, WEFT_TRAINING_STATE, wf_dtype_of(objective->position),
                                  i == WEIGHTS ? WEFT_SHAPE(options->history) : pairs,
@@ -143,6 +142,7 @@ static weft_status build(weft_graph *graph, wf_region *scratch, weft_value *loss
     WF_TRY(WF_CHECK_AT_LEAST_ONE(options, history));
     WF_TRY(WF_CHECK_NOT_NEGATIVE(options, gradient_tolerance));
     WF_TRY(WF_CHECK_NOT_NEGATIVE(options, change_tolerance));
+    WF_TRY(wf_name_optimizer(graph, scratch, "lbfgs", "steps", &(int32_t){0}, &options.name));
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
     training.parameters = options.parameters;
     wf_trained trained;

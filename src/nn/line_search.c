@@ -37,6 +37,11 @@ static point choose_point(weft_graph *g, weft_value *condition, point if_true, p
                    weft_where(g, condition, if_true.slope, if_false.slope)};
 }
 
+/* A search neither starts from nor moves to a point that is not. */
+static weft_value *is_finite(weft_graph *g, point p) {
+    return weft_logical_and(g, weft_isfinite(g, p.loss), weft_isfinite(g, p.slope));
+}
+
 /* ---- The next step to try ---- */
 
 /* The minimum of the cubic that has the losses and slopes of a and b, kept within [low, high]. If
@@ -130,9 +135,8 @@ static search try_step(const wf_line *line, point start, search s) {
     const wf_evaluation there = wf_evaluate_at(
         line->objective, weft_add(g, line->origin, weft_mul(g, line->direction, s.next_step)));
     point tried = {s.next_step, there.loss, wf_dot(g, there.gradient, line->direction)};
-    /* A place where the gradient is not finite is never moved to. */
-    tried.loss = weft_where(g, weft_isfinite(g, tried.slope), tried.loss,
-                            number_like(g, tried.loss, INFINITY));
+    tried.loss =
+        weft_where(g, is_finite(g, tried), tried.loss, number_like(g, tried.loss, INFINITY));
     weft_value *is_found = keep_points(g, &s, start, tried, there.gradient);
     choose_next_step(g, &s);
     weft_value *span = weft_mul(g, line->direction, weft_sub(g, s.best.step, s.other.step));
@@ -157,15 +161,15 @@ weft_value *wf_search_line(const wf_line *line, wf_evaluation *at_step) {
     weft_value *zero = number_like(g, line->origin, 0), *no = weft_scalar(g, WEFT_BOOL, 0);
     const point start = {zero, line->at_origin.loss,
                          wf_dot(g, line->at_origin.gradient, line->direction)};
-    search_values carried = {
-        {.best = start,
-         .other = start,
-         .best_gradient = line->at_origin.gradient,
-         .next_step = line->first_step,
-         .trials = zero,
-         .is_bracketed = no,
-         .was_near_end = no,
-         .goes_on = weft_less_equal(g, start.slope, number_like(g, zero, -line->tolerance))}};
+    weft_value *descends = weft_less_equal(g, start.slope, number_like(g, zero, -line->tolerance));
+    search_values carried = {{.best = start,
+                              .other = start,
+                              .best_gradient = line->at_origin.gradient,
+                              .next_step = line->first_step,
+                              .trials = zero,
+                              .is_bracketed = no,
+                              .was_near_end = no,
+                              .goes_on = weft_logical_and(g, is_finite(g, start), descends)}};
     weft_loop_options options = WEFT_LOOP_DEFAULTS;
     options.most_trips = MOST_TRIALS;
     weft_loop *loop = weft_loop_begin(g, &options);
@@ -178,5 +182,7 @@ weft_value *wf_search_line(const wf_line *line, wf_evaluation *at_step) {
     weft_loop_end(loop);
     at_step->loss = weft_loop_final(loop, carried.named.best.loss);
     at_step->gradient = weft_loop_final(loop, carried.named.best_gradient);
-    return weft_loop_final(loop, carried.named.best.step);
+    /* An infinite gradient gives a direction of NaNs, which a step of 0 would not cancel. */
+    weft_value *step = weft_loop_final(loop, carried.named.best.step);
+    return weft_where(g, weft_equal(g, step, zero), zero, weft_mul(g, line->direction, step));
 }

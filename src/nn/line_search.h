@@ -14,8 +14,8 @@ typedef struct wf_line {
     double tolerance;       /* no smaller slope is followed, and no smaller change sought */
 } wf_line;
 
-/* Returns the step, and the loss and gradient at its end. If no step meets the conditions it is the
- * one with the lowest loss, which may be 0. */
+/* Returns the step as a vector, and the loss and gradient at its end. If no step meets the
+ * conditions it is the one with the lowest loss, which may be zeros. */
 weft_value *wf_search_line(const wf_line *line, wf_evaluation *at_step);
 
 /* Of vectors. The first is not a matrix product, which mixed precision would round. */

@@ -90,6 +90,8 @@ static bool needs_copy(const rebuilding *r, const wf_node *node) {
     return needs;
 }
 
+/* A copy counts as part of a gradient. So mixed precision leaves its types as they are, and a norm
+ * does not add the steps that a search only tries to its running statistics. */
 static weft_status copy_node(const wf_objective *objective, rebuilding *r, const wf_node *node) {
     weft_graph *graph = objective->graph;
     weft_value **inputs = new_list(objective, (size_t)node->input_count), *outputs[WF_MAX_OUTPUTS];
@@ -99,7 +101,7 @@ static weft_status copy_node(const wf_objective *objective, rebuilding *r, const
     const wf_node *owner = graph->owner;
     const bool built_gradient = graph->builds_gradient;
     graph->owner = node->owner;
-    graph->builds_gradient = node->is_gradient;
+    graph->builds_gradient = true;
     wf_apply(graph, node->op, (weft_values){inputs, (size_t)node->input_count}, node->attributes,
              outputs);
     graph->owner = owner;

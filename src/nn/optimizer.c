@@ -63,23 +63,26 @@ static weft_status read_options(builder *b) {
     return read_loss_scaling(b);
 }
 
-/* By default the first of "optimizer", "optimizer_2" and so on that is free in the scope. The
- * search goes on from where the scope's last one ended, so that many optimizers take linear time.
- */
-static weft_status choose_name(builder *b) {
-    b->name = b->training.name;
-    if (b->name)
-        return *b->name ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "the name is empty");
-    const char *scope = wf_graph_scope(b->graph), *probe = NULL;
+weft_status wf_name_optimizer(weft_graph *graph, wf_region *scratch, const char *stem,
+                              const char *variable, int32_t *taken, const char **name) {
+    if (*name)
+        return **name ? WEFT_OK : wf_fail(WEFT_ERROR_ARGUMENT, "the name is empty");
+    const char *scope = wf_graph_scope(graph), *probe = NULL;
     do {
-        const int32_t number = b->graph->scope->optimizer_names + 1;
-        WF_TRY(WF_SET_UNDOABLY(b->graph, b->graph->scope->optimizer_names, number));
-        b->name = number == 1 ? "optimizer" : wf_region_format(&b->scratch, "optimizer_%d", number);
-        probe = b->name ? wf_region_format(&b->scratch, "%s%s%s.step", scope ? scope : "",
-                                           scope ? "." : "", b->name)
-                        : NULL;
-    } while (probe && weft_find(b->graph, probe));
+        *name = ++*taken == 1 ? stem : wf_region_format(scratch, "%s_%d", stem, *taken);
+        probe = *name ? wf_region_format(scratch, "%s%s%s.%s", scope ? scope : "", scope ? "." : "",
+                                         *name, variable)
+                      : NULL;
+    } while (probe && weft_find(graph, probe));
     return probe ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+/* The search goes on from where the scope's last one ended, so many optimizers take linear time. */
+static weft_status choose_name(builder *b) {
+    int32_t taken = b->graph->scope->optimizer_names;
+    b->name = b->training.name;
+    WF_TRY(wf_name_optimizer(b->graph, &b->scratch, "optimizer", "step", &taken, &b->name));
+    return WF_SET_UNDOABLY(b->graph, b->graph->scope->optimizer_names, taken);
 }
 
 /* ---- State ---- */

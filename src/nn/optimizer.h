@@ -18,6 +18,12 @@ typedef struct wf_optimizer {
 weft_status wf_build_optimizer(weft_graph *graph, weft_value *loss, wf_optimizer *optimizer,
                                weft_value **update);
 
+/* Checks the caller's `name` for an optimizer's state. If that is NULL, it becomes the first of
+ * "stem", "stem_2" and so on that has no such `variable` in the current scope. `taken` counts those
+ * that are known to have one. */
+weft_status wf_name_optimizer(weft_graph *graph, wf_region *scratch, const char *stem,
+                              const char *variable, int32_t *taken, const char **name);
+
 /* The parameters to train. Each array has `count` items, one for each parameter. */
 typedef struct wf_trained {
     size_t count;

@@ -70,6 +70,84 @@ TEST(the_loss_may_have_loops_and_norms) {
     weft_graph_free(g);
 }
 
+/* The slope of a square root is infinite at 0. */
+TEST(an_infinite_gradient_moves_nothing) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = point_at(g, "x", WEFT_F64, 0), *loss = weft_sum(g, weft_sqrt(g, x), NULL);
+    weft_value *update = weft_lbfgs(g, loss, NULL);
+    weft_executor *executor = test_executor(g, NULL);
+    descend(executor, loss, update, 2);
+    ASSERT_ELEMENTS(test_variable(executor, x), 0, 0);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* The first step that is tried gives the norm NaNs. */
+TEST(running_statistics_count_no_step_that_was_tried) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = point_at(g, "x", WEFT_F64, 0.5);
+    weft_value *rows = weft_constant(g, TENSOR_OF(WEFT_F64, WEFT_SHAPE(2, 1), 1, 3));
+    weft_value *y = weft_nn_batch_norm(g, "norm", weft_mul(g, rows, weft_log(g, x)), NULL);
+    weft_value *loss = weft_sum(g, weft_add(g, weft_square(g, y), weft_mul_scalar(g, x, 9)), NULL);
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.iterations = options.history = 1;
+    weft_value *update = weft_lbfgs(g, loss, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    descend(executor, loss, update, 1);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "norm.num_batches_tracked")), 0, 1);
+    ASSERT_ELEMENTS(test_variable(executor, weft_find(g, "norm.running_mean")), 1e-9,
+                    0.1 * 2 * log(0.5));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* With one mask for the whole run, a kept element ends at 1/2, and a dropped one stays at 3. */
+TEST(dropout_has_one_mask_in_a_run) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_parameter(g, "x", WEFT_F64, WEFT_SHAPE(32), weft_init_fill(3));
+    weft_value *y = weft_dropout(g, x, 0.5);
+    weft_value *loss = weft_sum(g, weft_square(g, weft_add_scalar(g, y, -1)), NULL);
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.iterations = options.history = 3;
+    weft_value *update = weft_lbfgs(g, loss, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(y, update), NULL);
+    ASSERT_OK(test_run(plan, NULL));
+    const weft_tensor kept = test_fetch(plan, y), moved = test_variable(executor, x);
+    for (int i = 0; i < 32; i++)
+        ck_assert_double_eq_tol(test_at(moved, i), test_at(kept, i) ? 0.5 : 3, 1e-9);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(the_loss_keeps_the_precision_that_it_was_built_in) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, test_random(WEFT_F32, WEFT_SHAPE(3, 2), -1, 1, 1));
+    weft_mixed_precision(g, WEFT_BF16);
+    weft_value *y = weft_tanh(g, weft_nn_linear(g, "fc", x, 2, NULL));
+    weft_mixed_precision(g, WEFT_F32);
+    weft_value *loss = weft_mse_loss(g, y, x, NULL);
+    weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    options.iterations = options.history = 2;
+    weft_value *update = weft_lbfgs(g, loss, &options);
+    weft_executor *executor = test_executor(g, NULL);
+    const double first = descend(executor, loss, update, 1);
+    ck_assert_double_lt(descend(executor, loss, update, 1), first / 2);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(each_has_a_history_of_its_own_even_under_sharing) {
+    weft_graph *g = weft_graph_new();
+    weft_scope_begin(g, "fit");
+    weft_sharing_begin(g);
+    for (int i = 0; i < 2; i++)
+        ASSERT_BUILT(weft_lbfgs(g, rosenbrock(g, WEFT_F32), NULL));
+    ck_assert_ptr_nonnull(weft_find(g, "fit.lbfgs.steps"));
+    ck_assert_ptr_nonnull(weft_find(g, "fit.lbfgs_2.steps"));
+    weft_graph_free(g);
+}
+
 TEST(wrong_options_are_refused) {
     weft_graph *g = weft_graph_new();
     weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
