@@ -110,12 +110,18 @@ static cublasStatus_t multiply(const weft_compute_context *context, const wf_cud
                           cuda->blas_workspace_bytes, context->stream);
 }
 
+/* cuBLASLt cannot be told how these are aligned, and some of its kernels fault below 16 bytes. */
+static bool has_aligned_extras(const wf_cuda_epilogue *e) {
+    return ((uintptr_t)e->bias | (uintptr_t)e->sums | (uintptr_t)e->gelu_input) % 16 == 0;
+}
+
 static bool may_be_offered(const weft_compute_context *context, const wf_cuda_product *p,
                            const wf_cuda_epilogue *e) {
     enum { GELU_INPUT_MULTIPLE = 8 }; /* of its leading dimension */
     return (wf_cuda_properties_of(context)->paths & WF_CUDA_EPILOGUES) && p->batches == 1 &&
            p->dtype != WEFT_F64 && wf_cuda_blas_has_type(context, p->dtype) &&
-           wf_cuda_blas_multiplies(p) && !(e->gelu_input && p->n % GELU_INPUT_MULTIPLE) &&
+           wf_cuda_blas_multiplies(p) && has_aligned_extras(e) &&
+           !(e->gelu_input && p->n % GELU_INPUT_MULTIPLE) &&
            !(e->activation == WF_CUDA_GELU_BACKWARD && e->bias);
 }
 

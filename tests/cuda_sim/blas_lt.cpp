@@ -195,6 +195,8 @@ void check_promises(const Job &job, const Preference &promised, size_t workspace
     for (int i = 0; i < 4; i++)
         if ((uintptr_t)matrices[i] % promised.alignments[i])
             report("cuBLASLt's matrix %c is less aligned than its algorithm was promised", 'A' + i);
+    if ((uintptr_t)job.operation.bias % 16)
+        report("cuBLASLt's bias is not aligned to 16 bytes, as some of its algorithms assume");
     if (workspace_bytes < promised.workspace_bytes || (uintptr_t)job.product.workspace % 256)
         report("cuBLASLt's workspace is smaller than promised, or not aligned to 256 bytes");
     if (d.type != CUDA_R_32F && (promised.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE))
