@@ -10,6 +10,13 @@ typedef struct wf_device wf_device;
 struct wf_routine;
 struct wf_trips;
 
+/* A routine as a device other than the host holds it. */
+typedef struct wf_loaded_routine {
+    void *memory;
+    size_t bytes;
+    int64_t trips_at_once; /* the most for one launch, which nothing can stop */
+} wf_loaded_routine;
+
 /* One plan's streams, events and status word. The status word is where a kernel that finds bad data
  * says so. It lives on the device, so that later kernels can see it without waiting for the host.
  * A device's own queue starts with this struct. */
@@ -96,9 +103,10 @@ typedef struct wf_device_functions {
     void (*release_recording)(wf_device *device, void *recording);
 
     /* Needed only with WF_ROUTINES_ON_DEVICE. The first copies a routine into new device memory,
-     * which the caller releases, or leaves `loaded` NULL if the device would not gain from it. The
-     * second enqueues all the trips on context->stream. */
-    weft_status (*load_routine)(wf_device *device, const struct wf_routine *routine, void **loaded);
+     * which the caller releases, or leaves `loaded` empty if the device would not gain from it. The
+     * second enqueues the trips on context->stream. */
+    weft_status (*load_routine)(wf_device *device, const struct wf_routine *routine,
+                                wf_loaded_routine *loaded);
     weft_status (*launch_routine)(const weft_compute_context *context,
                                   const struct wf_routine *routine, const void *loaded,
                                   const struct wf_trips *trips);

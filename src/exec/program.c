@@ -175,8 +175,8 @@ void wf_program_free(wf_program *program) {
         device->functions->release_recording(device, program->recording);
     device->functions->release(device, program->constants.tensor.data);
     for (int32_t i = 0; i < program->step_count; i++)
-        if (program->steps[i].loaded_routine)
-            device->functions->release(device, program->steps[i].loaded_routine);
+        if (program->steps[i].loaded_routine.memory)
+            device->functions->release(device, program->steps[i].loaded_routine.memory);
     wf_release_derived_of(program);
     wf_release(allocator, program->externals.items);
     wf_release(allocator, program->views.items);

@@ -56,7 +56,7 @@ typedef struct wf_step {
     const wf_loop_steps *within;   /* the innermost loop whose entry and exit it lies between */
     /* A routine runs in place of this step and its followers, or of the trips that it enters. */
     const wf_routine *routine;
-    void *loaded_routine;                  /* its copy on a device that is not the host */
+    wf_loaded_routine loaded_routine;      /* empty on the host */
     const weft_compute_context **together; /* or else: for this step's and its followers' launch */
     int32_t followers;
     bool is_joined; /* to the routine or the launch of an earlier step */
@@ -205,13 +205,14 @@ static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
 /* Runs a step's routine for the first of the trips, or more. `made` gets how many. */
 static inline weft_status wf_run_routine(const wf_program *program, const wf_step *step,
                                          const wf_trips *trips, int64_t *made) {
-    if (!step->loaded_routine) {
+    if (!step->loaded_routine.memory) {
         *made = program->graph->routines->run(step->routine, &program->plan->cpu, trips);
         return WEFT_OK;
     }
-    *made = trips->count;
-    return program->plan->executor->device->functions->launch_routine(&step->context, step->routine,
-                                                                      step->loaded_routine, trips);
+    *made = wf_min(trips->count, step->loaded_routine.trips_at_once);
+    return program->plan->executor->device->functions->launch_routine(
+        &step->context, step->routine, step->loaded_routine.memory,
+        &(wf_trips){trips->first_row, trips->direction, *made});
 }
 
 /* Whether its memory is the executor's, or else published. */

@@ -39,6 +39,8 @@ static void count_allocated(const weft_plan *plan, weft_report *report) {
         report->host_bytes += wf_allocated_bytes(sizeof *program) + wf_graph_bytes(program->graph) +
                               WF_LIST_BYTES(&program->externals) + WF_LIST_BYTES(&program->views);
         count_slot(plan, &program->constants, report);
+        for (int32_t i = 0; i < program->step_count; i++)
+            report->device_bytes += program->steps[i].loaded_routine.bytes;
     }
     count_slot(plan, &plan->arena, report);
     for (size_t i = 0; i < plan->port_count; i++)

@@ -202,6 +202,16 @@ TEST(cublaslt_is_told_of_an_operand_that_is_not_aligned) {
     assert_launches(EPILOGUE, compare(&p, WEFT_VALUES(y)), true);
 }
 
+TEST(cublaslt_is_not_given_a_bias_that_is_not_aligned) {
+    problem p = start(WEFT_F32);
+    const int64_t depth = take_way(EPILOGUE);
+    weft_value *x = random_input(&p, WEFT_SHAPE(ROWS, depth));
+    weft_value *weight = random_input(&p, WEFT_SHAPE(COLUMNS, depth));
+    weft_value *biases = random_input(&p, WEFT_SHAPE(COLUMNS + 1));
+    weft_value *y = weft_linear(p.g, x, weight, weft_slice(p.g, biases, 0, 1, COLUMNS + 1, 1));
+    assert_launches(EPILOGUE, compare(&p, WEFT_VALUES(y)), false);
+}
+
 TEST(a_failure_of_cublaslt_is_reported) {
     REQUIRE_SIMULATOR();
     enum { LAUNCH_FAILURE = 719 };
@@ -320,6 +330,23 @@ TEST(a_tied_embedding_needs_no_sum_of_its_gradients) {
     ASSERT_COUNT(compare(&p, WEFT_VALUES(gradient)), ==, apart.launches - 2);
 }
 
+/* ---- Linear algebra ---- */
+
+/* Three panels, and between them two launches for the rest of the matrix. */
+REPEATED_TEST(a_large_matrix_is_taken_in_panels, 4) {
+    enum { N = 66 };
+    problem p = start(WEFT_F32);
+    const weft_tensor given = test_random(WEFT_F32, WEFT_SHAPE(N, N), -0.25, 0.25, 1);
+    for (int i = 0; i < N; i++)
+        ((float *)given.data)[i * N + (_i == 3 ? (i + 40) % N : i)] = 8;
+    weft_value *a = fed(&p, given), *y = NULL;
+    if (_i < 2)
+        y = weft_solve_triangular(p.g, a, random_input(&p, WEFT_SHAPE(N, 2)), (weft_triangle)_i);
+    else
+        y = _i == 2 ? weft_cholesky(p.g, a) : weft_solve(p.g, a, random_input(&p, WEFT_SHAPE(N)));
+    ASSERT_COUNT(compare(&p, WEFT_VALUES(y)), >=, _i == 3 ? 15 : 5);
+}
+
 /* ---- Recurrent layers ---- */
 
 /* The weights of the widest do not fit in the simulator's shared memory. */
@@ -336,6 +363,23 @@ REPEATED_TEST(a_recurrent_layer_trains_in_as_many_launches_at_any_length, 3) {
         launches[i] = compare(&p, WEFT_VALUES(y, gradients[0], gradients[1]));
     }
     ASSERT_COUNT(launches[0], ==, launches[1]);
+}
+
+/* The carry must pass from one launch to the next, in either direction. */
+REPEATED_TEST(a_long_loop_takes_a_launch_for_thousands_of_trips, 2) {
+    int64_t launches[2];
+    for (int i = 0; i < 2; i++) {
+        problem p = start(WEFT_F32);
+        weft_value *x = random_input(&p, WEFT_SHAPE(i ? 4099 : 3, 1));
+        weft_loop_options options = WEFT_LOOP_DEFAULTS;
+        options.reverse = _i;
+        weft_loop *loop = weft_loop_begin(p.g, &options);
+        weft_value *sum = weft_loop_carry(loop, random_input(&p, WEFT_SHAPE(1)));
+        weft_loop_next(loop, sum, weft_add(p.g, sum, weft_loop_slice(loop, x, 0)));
+        weft_loop_end(loop);
+        launches[i] = compare(&p, WEFT_VALUES(weft_loop_final(loop, sum)));
+    }
+    ASSERT_COUNT(launches[1], ==, launches[0] + 1);
 }
 
 static int64_t bytes_requested_by_lstm(int64_t steps, int64_t width) {

@@ -359,11 +359,14 @@ TEST(every_host_allocation_may_fail) {
     test_each_allocation_failing(run_with_allocator, NULL);
 }
 
-REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 2) {
+/* For a plain model, for one with an op on the host, and for one whose loops are routines. */
+REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 3) {
     const size_t before = wf_sim_memory_in_use();
     weft_graph *g = weft_graph_new();
     weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(4, 2));
-    weft_value *y = weft_nn_linear(g, "fit", _i ? apply_user_op(g, "host", x, NULL) : x, 1, NULL);
+    weft_value *y = _i == 1 ? apply_user_op(g, "host", x, NULL) : x;
+    y = _i == 2 ? weft_nn_gru(g, "rnn", weft_unsqueeze(g, y, 1), 3, NULL, NULL)
+                : weft_nn_linear(g, "fit", y, 1, NULL);
     weft_value *step = weft_adam(g, weft_sum(g, weft_square(g, y), NULL), NULL);
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.threads = 1;
@@ -373,7 +376,7 @@ REPEATED_TEST(the_report_foresees_every_byte_of_device_memory, 2) {
     ASSERT_OK(weft_plan_report(plan, &report));
     ASSERT_OK(test_run(plan, FEEDS({x, test_zeros(WEFT_F32, WEFT_SHAPE(4, 2))})));
     ASSERT_COUNT(report.device_bytes, ==, wf_sim_memory_in_use() - before);
-    ck_assert_int_eq(report.scratch_bytes > 0, _i);
+    ck_assert_int_eq(report.scratch_bytes > 0, _i == 1);
     weft_executor_free(executor);
     weft_graph_free(g);
 }

@@ -166,10 +166,10 @@ static void *cancel_in_a_while(void *plan) {
     return cancel_once_running(plan);
 }
 
-/* With no condition, the CPU makes the trips in one kernel. */
+/* With no condition, one kernel makes many trips. */
 REPEATED_TEST(a_long_loop_of_small_steps_stops, 2) {
-    if (!test_device_is_cpu())
-        return; /* a GPU's run would be cancelled only while its steps are queued */
+    if (_i && !test_device_is_cpu())
+        return; /* only the CPU prepares a plan */
     rig r;
     start_rig(&r);
     weft_loop_options endless = WEFT_LOOP_DEFAULTS;

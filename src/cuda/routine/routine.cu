@@ -1,4 +1,4 @@
-/* Routines: all the trips of a small loop in one launch. ops/routine/instructions.h describes them.
+/* Routines: many trips of a small loop in one launch. ops/routine/instructions.h describes them.
  * A block takes one row of the batch through the trips, or all rows if they depend on each other.
  * Its shared memory holds
  *
@@ -155,8 +155,7 @@ namespace {
 
 constexpr wf_operand ABSENT = {WF_NO_OPERAND, 0, 0, 0, 0};
 
-/* A routine as this GPU runs it. It follows from the routine alone, so a launch works it out again.
- */
+/* A routine as this GPU runs it. It follows from the routine, so a launch works it out again. */
 struct Translation {
     static constexpr int MOST_STEPS = 256;
     Step steps[MOST_STEPS];
@@ -320,9 +319,26 @@ void place_waits(Translation *t) {
     }
 }
 
+/* ---- The size of a launch ---- */
+
+int64_t blocks_of(const wf_routine &routine) {
+    return routine.block_rows ? routine.rows / routine.block_rows : 1;
+}
+
+/* A launch cannot be cancelled, and the driver of a GPU with a display ends one that takes seconds.
+ * This aims at a tenth of a second at most. Work is counted in a multiprocessor's multiply-adds. */
+int64_t trips_at_once(const wf_routine &routine, const Translation &t,
+                      const wf_cuda_properties &gpu) {
+    constexpr int64_t MOST_TRIPS = 4096, MOST_WORK = INT64_C(1) << 31, WORK_OF_A_STEP = 4096;
+    const int64_t turns = wf_divide_up(blocks_of(routine), gpu.multiprocessors);
+    const int64_t work = turns * (routine.block_work + t.count * WORK_OF_A_STEP);
+    return wf_min(wf_divide_up(MOST_WORK, work), MOST_TRIPS);
+}
+
 } // namespace
 
-weft_status wf_cuda_load_routine(wf_device *device, const wf_routine *routine, void **loaded) {
+weft_status wf_cuda_load_routine(wf_device *device, const wf_routine *routine,
+                                 wf_loaded_routine *loaded) {
     /* In multiply-adds. One multiprocessor would take longer over more than a launch for each of
      * the trip's steps does. */
     constexpr int64_t MOST_BLOCK_WORK = 1 << 17;
@@ -338,9 +354,12 @@ weft_status wf_cuda_load_routine(wf_device *device, const wf_routine *routine, v
     steps.dtype = WEFT_U8;
     steps.shape = {1, {t.count * (int64_t)sizeof(Step)}};
     steps.strides[0] = 1;
-    *loaded = device->functions->allocate(device, (size_t)steps.shape.dims[0]);
-    return *loaded ? device->functions->upload(device, nullptr, *loaded, &steps)
-                   : wf_cuda_allocation_failure(device);
+    const size_t bytes = (size_t)steps.shape.dims[0];
+    void *memory = device->functions->allocate(device, bytes);
+    if (!memory)
+        return wf_cuda_allocation_failure(device);
+    *loaded = {memory, bytes, trips_at_once(*routine, t, gpu)};
+    return device->functions->upload(device, nullptr, memory, &steps);
 }
 
 weft_status wf_cuda_launch_routine(const weft_compute_context *context, const wf_routine *routine,
@@ -353,7 +372,7 @@ weft_status wf_cuda_launch_routine(const weft_compute_context *context, const wf
         windows.items[i] = {elements<char>(window.tensor) + window.offset, window.trip_stride,
                             window.row_stride * routine->block_rows};
     }
-    const Grid grid = {(unsigned)(routine->block_rows ? routine->rows / routine->block_rows : 1),
+    const Grid grid = {(unsigned)blocks_of(*routine),
                        (unsigned)wf_min(wf_round_up(wf_max(t.widest, 1), WARP), BLOCK),
                        t.shared_bytes()};
     return launch(context, follow_routine, grid, static_cast<const uint32_t *>(loaded), t.parts,

@@ -11,7 +11,7 @@ extern "C" {
 #include "exec/device.h"
 
 weft_status wf_cuda_load_routine(wf_device *device, const struct wf_routine *routine,
-                                 void **loaded);
+                                 wf_loaded_routine *loaded);
 weft_status wf_cuda_launch_routine(const weft_compute_context *context,
                                    const struct wf_routine *routine, const void *loaded,
                                    const struct wf_trips *trips);

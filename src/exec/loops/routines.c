@@ -38,7 +38,7 @@ static weft_status make_routine(const finder *f, wf_stretch *stretch, wf_step *s
     if (!step->routine || device->routines == WF_ROUTINES_ON_HOST)
         return WEFT_OK;
     WF_TRY(device->functions->load_routine(device, step->routine, &step->loaded_routine));
-    if (!step->loaded_routine)
+    if (!step->loaded_routine.memory)
         step->routine = NULL;
     return WEFT_OK;
 }
@@ -65,7 +65,9 @@ static weft_status join_loop(const finder *f, wf_step *entry) {
         WF_TRY(make_routine(f, &trip, entry));
     }
     if (entry->routine) {
-        if (!loop->outer) /* all its trips are one launch in a recording */
+        if (loop->body->most_trips > entry->loaded_routine.trips_at_once)
+            entry->kernel.cannot_capture = true; /* the host waits between its launches */
+        else if (!loop->outer)                   /* all its trips are one launch in a recording */
             entry->kernel.cannot_capture = wf_may_stop_early(loop->body);
         for (int32_t step = loop->first_repeated; step < loop->exit; step++)
             f->program->steps[step].is_joined = true;

@@ -1,6 +1,12 @@
 /* Running a loop: its range of steps is repeated, with the trip counted on the host. Unless the
- * loop has a count or a condition, which only the device knows, the host waits for nothing. */
+ * loop has a count or a condition, which only the device knows, or is a routine of
+ * several launches, the host waits for nothing. */
 #include "exec/program.h"
+
+static weft_status wait_for_steps(wf_queue *queue, wf_fault *fault) {
+    WF_TRY(queue->device->functions->end(queue));
+    return queue->device->functions->finish(queue, fault);
+}
 
 /* Reads a single element once the steps that were queued have ended. If one of them has found bad
  * data, the run will fail and the element may be anything, so it reads as 0. */
@@ -12,8 +18,7 @@ static weft_status read_element(wf_queue *queue, const weft_value *value, double
         return WEFT_OK;
     }
     wf_fault fault;
-    WF_TRY(device->functions->end(queue));
-    WF_TRY(device->functions->finish(queue, &fault));
+    WF_TRY(wait_for_steps(queue, &fault));
     int64_t element = 0;
     const weft_tensor on_host = weft_tensor_view(&element, tensor->dtype, WEFT_SCALAR_SHAPE, 0);
     if (fault.kind == WF_NO_FAULT)
@@ -43,10 +48,13 @@ static void find_rows_to_replay(const wf_body *replay, int64_t *first, int64_t *
         *count = 0;
 }
 
-static weft_status run_as_routine(const wf_program *program, const wf_loop_steps *loop,
-                                  int64_t first_row, int64_t trips) {
+/* A launch that has been queued cannot be cancelled, so the host does not run ahead of a GPU. */
+static weft_status run_as_routine(const wf_program *program, wf_queue *queue,
+                                  const wf_loop_steps *loop, int64_t first_row, int64_t trips) {
     const bool is_reversed = loop->body->is_reversed;
     for (int64_t done = 0, made = 0; done < trips; done += made) {
+        if (done > 0 && !wf_is_host(queue->device))
+            WF_TRY(wait_for_steps(queue, &(wf_fault){0}));
         WF_TRY(wf_check_cancelled(program->plan));
         const wf_trips left = {first_row + (is_reversed ? trips - 1 - done : done),
                                is_reversed ? -1 : 1, trips - done};
@@ -68,7 +76,7 @@ weft_status wf_run_loop(const wf_program *program, wf_queue *queue, const wf_loo
         return WEFT_OK;
     WF_TRY(run_range(program, queue, loop->entry + 1, loop->first_repeated));
     if (program->steps[loop->entry].routine)
-        return run_as_routine(program, loop, first_row, trips);
+        return run_as_routine(program, queue, loop, first_row, trips);
     for (int64_t trip = 0; trip < trips; trip++) {
         WF_TRY(wf_check_cancelled(program->plan));
         body->row = first_row + (body->is_reversed ? trips - 1 - trip : trip);
