@@ -10,6 +10,7 @@
 #include <weft/reduce.h>
 
 #include "base/options.h"
+#include "graph/loops/body.h"
 #include "nn/line_search.h"
 #include "ops/layout/layout.h"
 
@@ -137,6 +138,8 @@ static weft_value *add_update(const wf_objective *objective, const weft_lbfgs_op
 static weft_status build(weft_graph *graph, wf_region *scratch, weft_value *loss,
                          const weft_lbfgs_options *given, weft_value **update) {
     weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
+    if (graph->open_loop)
+        return wf_fail_update_in_loop();
     WF_TRY(WF_READ_OPTIONS(&options, given));
     WF_TRY(WF_CHECK_AT_LEAST_ONE(options, iterations));
     WF_TRY(WF_CHECK_AT_LEAST_ONE(options, history));

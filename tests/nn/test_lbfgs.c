@@ -148,6 +148,14 @@ TEST(each_has_a_history_of_its_own_even_under_sharing) {
     weft_graph_free(g);
 }
 
+TEST(it_is_refused_in_a_loop) {
+    weft_graph *g = weft_graph_new();
+    weft_loop_begin(g, &(weft_loop_options){sizeof(weft_loop_options), 2, 0});
+    ck_assert_ptr_null(weft_lbfgs(g, rosenbrock(g, WEFT_F32), NULL));
+    ASSERT_FAILS(weft_graph_status(g), WEFT_ERROR_UNSUPPORTED, "a variable");
+    weft_graph_free(g);
+}
+
 TEST(wrong_options_are_refused) {
     weft_graph *g = weft_graph_new();
     weft_lbfgs_options options = WEFT_LBFGS_DEFAULTS;
