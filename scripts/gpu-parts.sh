@@ -56,18 +56,28 @@ timed() {
 }
 
 # An unproven path passes if its own tests do, and the ops and models do with it on. The parts `ops`
-# and `models` are the same tests with it off.
+# and `models` are the same tests with it off. Paths share suites, so `own` picks tests by name.
 check_path() {
-    local path=$1 own timings types=bf16
+    local path=$1 suite own names name timings types
     case $path in
-    epilogues) own="fusions" timings="mlp mlp-large gpt-large" types="f32 tf32 bf16" ;;
-    attention) own="tensor_paths" timings="gpt gpt-large" ;;
-    convolution) own="tensor_paths" timings="cnn" types="tf32 bf16" ;;
-    last_block) own="fusions" timings="mlp gpt" types="f32" ;;
-    *) stage "Tests of $path" sh -c 'echo "check_path() does not know this path"; exit 1' && return ;;
+    epilogues)
+        suite=fusions own='product|relu|bias|cublaslt_is_told'
+        timings="mlp mlp-large gpt-large" types="f32 tf32 bf16"
+        ;;
+    attention) suite=tensor_paths own='attention|scores|hidden' timings="gpt gpt-large" types=bf16 ;;
+    convolution) suite=tensor_paths own=convolution timings=cnn types="tf32 bf16" ;;
+    last_block) suite=fusions own=last_block timings="mlp gpt" types="f32 bf16" ;;
+    *) suite=fusions own='^$' ;;
     esac
+    mapfile -t names < <(sed -n 's/^[A-Z_]*TEST(\([a-z0-9_]*\).*/\1/p' tests/cuda/test_$suite.c | grep -E "$own")
+    if ((${#names[@]} == 0)); then
+        stage "Finding the tests of $path, which check_path() must name" false
+        return
+    fi
     ! rehearsing || timings=tiny
-    module_tests "Tests of $path, on and off" "$own"
+    for name in "${names[@]}"; do
+        module_tests "$path: $name" $suite "$name"
+    done
     suites "Ops and models with $path on" "$path" '^(ops/|nn/(devices|mixed_precision)$)' '^ops/loss_masks$'
     timed "Steps with $path off and on" steps "$timings" "$types" --paths "$path" --peers
 }
@@ -109,7 +119,7 @@ run_part() {
     module)
         for suite in device_tensors running sharing kernel_strategies strategies fusions tensor_paths; do
             if rehearsing && [[ $suite =~ ^(strategies|fusions|tensor_paths)$ ]]; then
-                left_out "tests/cuda: $suite" "it is slow on the simulator, or a path's part runs it"
+                left_out "tests/cuda: $suite" "it is slow on the simulator"
             else
                 module_tests "tests/cuda: $suite" $suite
             fi

@@ -8,7 +8,6 @@ list(FILTER sources EXCLUDE REGEX "/test_(loading|real_module)\\.c$")
 add_library(gpu_tests OBJECT EXCLUDE_FROM_ALL ${sources})
 target_compile_definitions(gpu_tests PRIVATE WF_TEST_ON_GPU)
 target_include_directories(gpu_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_compile_options(gpu_tests PRIVATE -Wno-unused-parameter)
 target_link_libraries(gpu_tests PUBLIC test_support)
 
 add_executable(test_cuda_on_gpu)

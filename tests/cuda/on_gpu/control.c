@@ -8,16 +8,23 @@ static void refuse(const char *control) {
 
 /* A GPU chooses for itself. */
 
-void wf_sim_set_seed(uint64_t seed) {}
-void wf_sim_offer_epilogues(bool offers) {}
+void wf_sim_set_seed(uint64_t seed) {
+    (void)seed;
+}
+
+void wf_sim_offer_epilogues(bool offers) {
+    (void)offers;
+}
 
 /* Nothing counts. */
 
 wf_sim_census *wf_sim_count_into(wf_sim_census *census) {
+    (void)census;
     return NULL;
 }
 
 int64_t wf_sim_call_count(const char *name) {
+    (void)name;
     return 0;
 }
 
@@ -40,17 +47,23 @@ size_t wf_sim_memory_in_use(void) {
 /* Nothing can be made to fail. */
 
 void wf_sim_set_capability(int capability) {
+    (void)capability;
     refuse(__func__);
 }
 
 void wf_sim_set_memory_limit(size_t bytes) {
+    (void)bytes;
     refuse(__func__);
 }
 
 void wf_sim_fail_call(const char *name, int64_t skipped, int error) {
+    (void)name;
+    (void)skipped;
+    (void)error;
     refuse(__func__);
 }
 
 void wf_sim_set_faulted(bool faulted) {
+    (void)faulted;
     refuse(__func__);
 }
