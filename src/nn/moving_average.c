@@ -129,7 +129,7 @@ static weft_value *average_variable(averaging *a, weft_value *variable, const ch
 
 /* What follows the scope in the first of the variable's names that lies in it, or NULL. */
 static const char *any_name_within(const weft_value *variable, const char *scope) {
-    const char *name = name_within(variable->name, scope);
+    const char *name = name_within(weft_value_name(variable), scope);
     for (const wf_alias *other = variable->node->leaf->aliases; other && !name; other = other->next)
         name = name_within(other->name, scope);
     return name;
