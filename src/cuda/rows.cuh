@@ -30,8 +30,12 @@ template <typename T, int N, typename Formula> WF_DEVICE Pack<T, N> make_pack(Fo
 }
 
 /* From sm_80 on, 128 bits can go to shared memory without passing through registers, so a thread
- * has any number in flight. The simulator copies at once, and would not notice a missing wait. */
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+ * has any number in flight. */
+#ifndef __CUDACC__
+constexpr bool HAS_DIRECT_COPIES = true;
+using wf_sim::await_packs;
+using wf_sim::start_direct_copy;
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 constexpr bool HAS_DIRECT_COPIES = true;
 
 WF_DEVICE void start_direct_copy(void *to, const void *from) {

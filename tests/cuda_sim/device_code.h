@@ -61,6 +61,18 @@ template <typename T, typename Update> WF_SIM_UNOBSERVED T atomic(T *address, Up
     return old;
 }
 
+/* cp.async may land at any time until the thread waits. So the place is overwritten with NaNs at
+ * once, and gets its contents only then. */
+inline void start_direct_copy(void *to, const void *from) {
+    *static_cast<__uint128_t *>(to) = ~(__uint128_t)0;
+    push_direct_copy({static_cast<__uint128_t *>(to), static_cast<const __uint128_t *>(from)});
+}
+
+inline void await_packs() {
+    for (DirectCopy copy = pop_direct_copy(); copy.to; copy = pop_direct_copy())
+        *copy.to = *copy.from;
+}
+
 template <typename T, typename... Allowed>
 using OneOf = std::enable_if_t<(std::is_same_v<T, Allowed> || ...), T>;
 template <typename T> using AtomicWord = OneOf<T, int, unsigned, unsigned long long>;

@@ -55,6 +55,7 @@ std::map<std::pair<int, const void *>, size_t> shared_opt_ins; /* by device and 
 const Kernel *kernel;
 Thread threads[MAX_BLOCK_THREADS];
 Warp warps[MAX_BLOCK_THREADS / WARP];
+std::vector<DirectCopy> direct_copies[MAX_BLOCK_THREADS];
 int thread_count, started, alive, running, stacks_taken;
 std::vector<int> runnable, at_barrier;
 int barrier_line, barrier_votes;
@@ -117,6 +118,8 @@ void release_warp_if_complete(int warp, int lane) {
 }
 
 void exit_thread() {
+    if (!direct_copies[running].empty())
+        report_in_kernel("ends without waiting for its copy to shared memory");
     Warp &warp = warps[running / WARP];
     alive--;
     warp.alive &= ~(1u << lane());
@@ -247,6 +250,19 @@ void report_in_kernel(const char *what, const void *code) {
 
 int lane() {
     return running % WARP;
+}
+
+void push_direct_copy(DirectCopy copy) {
+    direct_copies[running].push_back(copy);
+}
+
+DirectCopy pop_direct_copy() {
+    std::vector<DirectCopy> &own = direct_copies[running];
+    if (own.empty())
+        return {};
+    const DirectCopy last = own.back();
+    own.pop_back();
+    return last;
 }
 
 int block_barrier(int line, bool predicate) {

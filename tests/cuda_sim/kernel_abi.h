@@ -34,6 +34,14 @@ int lane();
 
 void *dynamic_shared();
 
+/* The thread's copies by cp.async that it has not waited for. None may be left when it ends. */
+struct DirectCopy {
+    __uint128_t *to;
+    const __uint128_t *from;
+};
+void push_direct_copy(DirectCopy copy);
+DirectCopy pop_direct_copy(); /* NULLs if there is none */
+
 /* __threadfence(). After an atomic, it lets a block see what the earlier blocks of its launch have
  * done, if each of their threads has had such a fence between its stores and its block's atomic. */
 void fence();

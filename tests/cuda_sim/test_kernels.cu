@@ -53,6 +53,16 @@ WF_KERNEL(load_vector, 1, float4 *out, const float *in) {
     *out = *reinterpret_cast<const float4 *>(in);
 }
 
+/* Reads the copy before the wait, and after it. */
+WF_KERNEL(copy_directly, 1, int *out, const int *in, bool waits) {
+    alignas(16) __shared__ int staged[4];
+    wf_sim::start_direct_copy(staged, in);
+    out[0] = staged[3];
+    if (waits)
+        wf_sim::await_packs();
+    out[1] = staged[3];
+}
+
 WF_KERNEL(count, 64, float *total, bool atomically) {
     if (atomically)
         atomicAdd(total, 1.0f);
@@ -195,6 +205,14 @@ TEST(unsynchronised_sum_across_blocks) {
     ASSERT_CUDA(run(count, {5, 64}, total, true));
     ck_assert(download(total, 1)[0] == 320);
     assert_reported("races with another block", [=] { run(count, {2, 64}, total, false); });
+}
+
+TEST(a_direct_copy_lands_when_its_thread_waits) {
+    int *out = device_array<int>(2);
+    const int *in = upload<int>({1, 2, 3, 4});
+    ASSERT_CUDA(run(copy_directly, {1, 1}, out, in, true));
+    ck_assert(download(out, 2) == std::vector<int>({-1, 4}));
+    assert_reported("without waiting", [=] { run(copy_directly, {1, 1}, out, in, false); });
 }
 
 TEST(launch_limits) {
