@@ -83,17 +83,17 @@ check_path() {
 }
 
 check_with_sanitizer() {
-    local tool sanitizer=(compute-sanitizer --error-exitcode 1 --target-processes all --tool)
+    local tool suite sanitizer=(compute-sanitizer --error-exitcode 1 --target-processes all --tool)
     if rehearsing; then
         left_out compute-sanitizer "it needs a GPU"
         return
     fi
     for tool in memcheck racecheck; do
         stage "$tool of training" env CK_FORK=no "${sanitizer[@]}" $tool "$build/tests/test_nn" devices
-        stage "$tool of each strategy" env CK_FORK=no "${sanitizer[@]}" $tool \
-            "$build/tests/test_cuda_on_gpu" kernel_strategies
-        stage "$tool of the tensor cores" env CK_FORK=no "${sanitizer[@]}" $tool \
-            "$build/tests/test_cuda_on_gpu" tensor_paths
+        for suite in kernel_strategies fusions tensor_paths; do
+            stage "$tool of $suite" env CK_FORK=no "${sanitizer[@]}" $tool \
+                "$build/tests/test_cuda_on_gpu" $suite
+        done
     done
 }
 
