@@ -80,9 +80,8 @@ WF_RESIDENT_KERNEL(depthwise_image, BLOCK, 4, T *result, const T *source, const 
     }
 }
 
-/*     partial[part, tap, o] = sum over the part's pixels of y[pixel, o] * x[source(pixel, tap), o /
- * m]
- */
+/*     partial[part, tap, o] = sum over the part's pixels
+ *                             of y[pixel, o] * x[source(pixel, tap), o / m] */
 template <typename T>
 WF_RESIDENT_KERNEL(depthwise_weights, BLOCK, 4, Real<T> *partial, const T *x, const T *y,
                    Depthwise d, int part_pixels) {
