@@ -17,7 +17,7 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
 endif()
 
 option(WEFT_FILE_FORMATS "Read and write files; needs Jansson, PCRE2 and zlib" ON)
-option(WEFT_ONNX "With the file formats, import ONNX; needs protobuf-c" ON)
+option(WEFT_ONNX "With the file formats, import and export ONNX; needs protobuf-c" ON)
 option(WEFT_THREADS "Start threads; without them the library needs no thread library" ON)
 option(WEFT_PROGRAMS "Build the examples, tools and benchmark" ${is_top_level})
 option(WEFT_TESTS "Build the tests, where Check is installed" ${is_top_level})

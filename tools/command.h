@@ -55,7 +55,7 @@ void *allocate(size_t count, size_t item_size);
 /* In any case. The extension is without its point. */
 bool has_extension(const char *path, const char *extension);
 
-typedef enum output_format { AS_SAFETENSORS, AS_DOT, AS_TRACE } output_format;
+typedef enum output_format { AS_SAFETENSORS, AS_MODEL, AS_DOT, AS_TRACE } output_format;
 
 /* Refuses a name whose extension promises another format. */
 bool check_extension(const char *path, output_format format);
@@ -64,6 +64,9 @@ bool check_extension(const char *path, output_format format);
  * The library writes tensors and C to a new file that it renames; the command writes in place. */
 bool check_destination(const arguments *given, const session *s, const char *path,
                        bool holds_tensors);
+
+/* Refuses an ONNX file whose external data, if it has any, would replace a file that is read. */
+bool check_onnx_data_path(const arguments *given, const session *s, const char *path);
 
 /* The session must be closed even if this fails. */
 bool open_session(const arguments *given, session *s);

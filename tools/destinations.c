@@ -1,5 +1,7 @@
 /* Checks on the paths that the command writes. */
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -24,6 +26,7 @@ static const struct {
     const char *advice, *extensions[4];
 } formats[] = {
     [AS_SAFETENSORS] = {"FILE.safetensors, or for --outputs also NAME=FILE.npy", {"safetensors"}},
+    [AS_MODEL] = {"FILE.safetensors or FILE.onnx", {"safetensors", "onnx"}},
     [AS_DOT] = {"FILE.dot, which Graphviz turns into a picture", {"dot", "gv", "txt"}},
     [AS_TRACE] = {"FILE.json", {"json", "txt"}}};
 
@@ -59,4 +62,15 @@ bool check_destination(const arguments *given, const session *s, const char *pat
         return refuse("only --dot can write to standard output; for a file named -, write ./-");
     return check_not_read(given, s, path) && (can_be_written(path, holds_tensors) ||
                                               refuse("cannot write %s: %s", path, strerror(errno)));
+}
+
+bool check_onnx_data_path(const arguments *given, const session *s, const char *path) {
+    const size_t size = strlen(path) + sizeof ".data";
+    char *data_path = allocate(size, 1);
+    if (!data_path)
+        return false;
+    (void)snprintf(data_path, size, "%s.data", path);
+    const bool differs = check_not_read(given, s, data_path);
+    free(data_path);
+    return differs;
 }

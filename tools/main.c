@@ -54,8 +54,8 @@ static const command commands[] = {
      run_model},
     {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCzdth",
      1, bench_model},
-    {"convert", " MODEL OUT.safetensors", "Write the model as a saved graph.", "TFSKCzh", 2,
-     convert_model},
+    {"convert", " MODEL OUT.safetensors|OUT.onnx", "Write the model as a saved graph, or as ONNX.",
+     "TFSKCzh", 2, convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
      "ibnaORceTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -196,7 +196,7 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
     given->model = c->operands > 0 ? argv[optind] : NULL;
     if (c->operands > 1)
         *(c->on_model == generate_code ? &given->source : &given->destination) = argv[optind + 1];
-    return !given->destination || check_extension(given->destination, AS_SAFETENSORS);
+    return !given->destination || check_extension(given->destination, AS_MODEL);
 }
 
 /* The files of --outputs are known only with the names of the results, and are checked then. */

@@ -107,5 +107,9 @@ weft_plan *compile_step(const arguments *given, const session *s, weft_value **l
 }
 
 bool convert_model(const arguments *given, session *s) {
-    return check(weft_save_model(s->executor, &s->model, given->destination, NULL) == WEFT_OK);
+    const char *path = given->destination;
+    if (!has_extension(path, "onnx"))
+        return check(weft_save_model(s->executor, &s->model, path, NULL) == WEFT_OK);
+    return check_onnx_data_path(given, s, path) &&
+           check(weft_export_onnx(s->executor, &s->model, path, NULL) == WEFT_OK);
 }

@@ -30,6 +30,7 @@
 #include <weft/nn.h>
 #include <weft/norm.h>
 #include <weft/onnx.h>
+#include <weft/onnx_export.h>
 #include <weft/optim.h>
 #include <weft/pooling.h>
 #include <weft/reduce.h>
@@ -55,6 +56,7 @@ WEFT_API weft_status weft_ctc_loss_defaults(weft_ctc_loss_options *options, size
 WEFT_API weft_status weft_dlpack_defaults(weft_dlpack_options *options, size_t size);
 WEFT_API weft_status weft_embedding_defaults(weft_embedding_options *options, size_t size);
 WEFT_API weft_status weft_executor_defaults(weft_executor_options *options, size_t size);
+WEFT_API weft_status weft_export_onnx_defaults(weft_export_onnx_options *options, size_t size);
 WEFT_API weft_status weft_gradient_check_defaults(weft_gradient_check_options *options,
                                                   size_t size);
 WEFT_API weft_status weft_graph_defaults(weft_graph_options *options, size_t size);

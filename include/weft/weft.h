@@ -70,6 +70,7 @@
 #include <weft/nn.h>
 #include <weft/norm.h>
 #include <weft/onnx.h>
+#include <weft/onnx_export.h>
 #include <weft/op.h>
 #include <weft/optim.h>
 #include <weft/pooling.h>

@@ -19,6 +19,9 @@ enum { WF_MAX_INLINE_ELEMENTS = 16 };
 /* The file's words for each weft_role and weft_initializer_kind, NULL-terminated. */
 extern const char *const wf_role_words[], *const wf_initializer_words[];
 
+/* Refuses a model to save whose inputs and outputs are not such values of `graph`. */
+weft_status wf_check_model(const weft_graph *graph, const weft_model *model);
+
 /* JSON has no infinities and no NaN, so those are strings. Making one returns NULL for lack of
  * memory; reading one returns false if it is no such number. */
 json_t *wf_real_to_json(double number);

@@ -225,7 +225,7 @@ static weft_status check_ports(const weft_graph *graph, weft_values values, cons
     return WEFT_OK;
 }
 
-static weft_status check_model(const weft_graph *graph, const weft_model *model) {
+weft_status wf_check_model(const weft_graph *graph, const weft_model *model) {
     if (model->outputs.count == 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "a model needs an output");
     WF_TRY(check_ports(graph, model->inputs, "input"));
@@ -254,7 +254,7 @@ static weft_status find_nodes(describer *d) {
 static weft_status describe(describer *d, const weft_model *model) {
     WF_TRY(weft_graph_status(d->graph));
     WF_TRY(WF_READ_OPTIONS(&d->model, model));
-    WF_TRY(check_model(d->graph, &d->model));
+    WF_TRY(wf_check_model(d->graph, &d->model));
     WF_TRY(find_nodes(d));
     d->description = json_pack("{s[] s[] sI s[]}", "inputs", "outputs", "random_streams",
                                (json_int_t)wf_new_random_stream(d->graph), "nodes");

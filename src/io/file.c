@@ -57,7 +57,7 @@ void wf_sink_to_memory(wf_sink *sink, void *memory, size_t capacity) {
     sink->capacity = memory ? capacity : 0;
 }
 
-static weft_status flush(wf_sink *sink) {
+weft_status wf_sink_flush(wf_sink *sink) {
     const size_t count = sink->buffered;
     sink->buffered = 0;
     return status_of(wf_write_draft(&sink->draft, sink->buffer, count));
@@ -68,7 +68,7 @@ static weft_status write_buffered(wf_sink *sink, const void *bytes, size_t count
         return wf_fail(WEFT_ERROR_IO, "the file is too large: this process's limit is %zu bytes",
                        (size_t)sink->draft.most_bytes);
     if (count > sizeof sink->buffer - sink->buffered)
-        WF_TRY(flush(sink));
+        WF_TRY(wf_sink_flush(sink));
     if (count > sizeof sink->buffer)
         return status_of(wf_write_draft(&sink->draft, bytes, count));
     memcpy(sink->buffer + sink->buffered, bytes, count);
@@ -104,7 +104,7 @@ weft_status wf_sink_finish(wf_sink *sink, weft_status status) {
     status = status ? status : sink->status;
     if (sink->draft.file == WF_NO_FILE)
         return status;
-    status = status ? status : flush(sink);
+    status = status ? status : wf_sink_flush(sink);
     status = status ? status : status_of(wf_publish_draft(&sink->draft));
     wf_close_draft(&sink->draft);
     return status;

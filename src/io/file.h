@@ -47,6 +47,9 @@ void wf_sink_to_memory(wf_sink *sink, void *memory, size_t capacity);
 
 weft_status wf_sink_write(wf_sink *sink, const void *bytes, size_t count);
 
+/* For a sink to a file: hands the system what has been written, so that a full disk shows. */
+weft_status wf_sink_flush(wf_sink *sink);
+
 /* For short texts: under 512 bytes. */
 weft_status wf_sink_print(wf_sink *sink, const char *format, ...) WF_PRINTF(2);
 

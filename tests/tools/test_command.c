@@ -189,6 +189,17 @@ TEST(convert_writes_a_model_that_runs) {
     ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 13, 16, 22, 19);
 }
 
+TEST(convert_writes_onnx_that_runs) {
+    write_model_and_inputs();
+    succeed("convert model copy.onnx");
+    ASSERT_HAS(test_read_file(test_path("copy.onnx"), NULL), "weft");
+    succeed("run copy.onnx --inputs in --outputs out");
+    ASSERT_ELEMENTS(read_tensor("out", "y"), 0, 13, 16, 22, 19);
+    ASSERT_HAS(weft("convert copy.onnx copy.onnx").err, "would replace the model");
+    succeed("convert model next.onnx.data");
+    ASSERT_HAS(weft("convert next.onnx.data next.onnx").err, "would replace the model");
+}
+
 TEST(bench_ends_with_a_line_of_json) {
     write_model_and_inputs();
     const char *out = succeed("bench model --inputs in --threads 1 --seconds 0");
@@ -239,7 +250,7 @@ static const char *const refusals[][2] = {
     {"run model --inputs in --outputs out --grad-of best", "no gradient"},
     {"run model --inputs in --outputs out --device tpu", "no device"},
     {"inspect model --dot nowhere/graph", "nowhere/graph"},
-    {"convert model out.onnx", "cannot write .onnx here; write FILE.safetensors"},
+    {"convert model out.pt", "cannot write .pt here; write FILE.safetensors or FILE.onnx"},
     {"convert model out.npy", "cannot write .npy"},
     {"run model --inputs in --outputs out --outputs o.CSV", "NAME=FILE.npy"},
     {"run model --inputs in --outputs out --outputs y=y.safetensors", "NAME=FILE.npy"},

@@ -1,0 +1,317 @@
+/* ONNX export of whole models: names, weights, files and failures. tests/ops/test_exported_rows.c
+ * has the single ops. WEFT_TEST_ONNX=FOLDER leaves the networks there as it does the rows. */
+#include <stdio.h>
+
+#include "graph/loops/gates.h"
+#include "support/sweep.h"
+
+static weft_value *input(weft_graph *g, weft_dtype dtype, weft_shape shape) {
+    weft_value *x = weft_input(g, "x", dtype, shape);
+    weft_name_dimension(g, x, 0, "batch");
+    return x;
+}
+
+static weft_value *mlp(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 20));
+    x = weft_dropout(g, weft_gelu(g, weft_nn_linear(g, "hidden", x, 32, NULL)), 0.5);
+    return weft_nn_linear(g, "head", x, 3, NULL);
+}
+
+static weft_value *cnn(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1, 8, 8));
+    x = weft_nn_batch_norm(g, "norm", weft_nn_conv(g, "conv", x, 4, WEFT_SHAPE(3, 3), NULL), NULL);
+    x = weft_max_pool(g, weft_relu(g, x), WEFT_SHAPE(2, 2), NULL);
+    return weft_nn_linear(g, "head", weft_flatten(g, x, 1, -1), 3, NULL);
+}
+
+static weft_value *gpt(weft_graph *g) {
+    weft_value *tokens = input(g, WEFT_I32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
+    weft_value *places = weft_positions(g, tokens, 1, WEFT_I32);
+    weft_value *x = weft_add(g, weft_nn_embedding(g, "tokens", tokens, 3, 16, NULL),
+                             weft_nn_embedding(g, "places", places, 8, 16, NULL));
+    weft_transformer_options options = WEFT_TRANSFORMER_DEFAULTS;
+    options.causal = 1;
+    return weft_nn_linear(g, "head", weft_nn_transformer_block(g, "block", x, 2, 32, &options), 3,
+                          NULL);
+}
+
+static weft_value *recurrent(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 4));
+    return weft_nn_gru(g, "gru", weft_nn_lstm(g, "lstm", x, 5, NULL, NULL, NULL), 3, NULL, NULL);
+}
+
+/* True for the larger batch alone. */
+static weft_value *is_large(weft_graph *g, weft_value *x) {
+    return weft_greater(g, weft_count(g, x, WEFT_F32, WEFT_AXES(0)), weft_scalar(g, WEFT_F32, 3));
+}
+
+static weft_value *branch(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 4));
+    weft_if *sides = weft_if_begin(g, is_large(g, x));
+    weft_value *a = weft_tanh(g, weft_nn_linear(g, "large", x, 3, NULL));
+    weft_if_else(sides);
+    weft_value *b = weft_nn_linear(g, "small", x, 3, NULL);
+    weft_if_end(sides);
+    return weft_if_result(sides, a, b);
+}
+
+/* As an import builds an If that binding settles. */
+static weft_value *settled_branch(weft_graph *g) {
+    weft_value *x =
+        weft_nn_linear(g, "first", input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 4)), 3, NULL);
+    weft_value *condition = is_large(g, x);
+    return wf_either(g, condition, weft_tanh(g, wf_gate(g, x, condition, true)),
+                     weft_exp(g, wf_gate(g, x, condition, false)));
+}
+
+static weft_value *while_loop(weft_graph *g) {
+    weft_value *x =
+        weft_nn_linear(g, "first", input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 4)), 3, NULL);
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.most_trips = 12;
+    weft_loop *loop = weft_loop_begin(g, &options);
+    weft_value *h = weft_loop_carry(loop, x);
+    weft_loop_while(loop,
+                    weft_less(g, weft_sum(g, weft_abs(g, h), NULL), weft_scalar(g, WEFT_F32, 30)));
+    weft_value *next = weft_add(g, h, weft_tanh(g, h));
+    weft_loop_next(loop, h, next);
+    weft_loop_end(loop);
+    return weft_add(g, weft_loop_stacked(loop, next, 0), weft_loop_final(loop, h));
+}
+
+static const struct {
+    const char *name;
+    weft_value *(*build)(weft_graph *g);
+    const char *ops[3]; /* that the file must hold */
+} networks[] = {
+    {"mlp", mlp, {"Gemm", "Gelu"}},
+    {"cnn", cnn, {"Conv", "BatchNormalization", "MaxPool"}},
+    {"gpt", gpt, {"Attention", "LayerNormalization"}},
+    {"recurrent", recurrent, {"Loop"}},
+    {"branch", branch, {"else_branch"}},
+    {"settled_branch", settled_branch, {"else_branch"}},
+    {"while_loop", while_loop, {"Loop"}},
+};
+enum { NETWORK_COUNT = sizeof networks / sizeof *networks };
+
+static bool holds(const char *path, const char *text) {
+    size_t size;
+    const char *bytes = test_read_file(path, &size);
+    for (size_t at = 0; at + strlen(text) <= size; at++)
+        if (memcmp(bytes + at, text, strlen(text)) == 0)
+            return true;
+    return false;
+}
+
+static weft_model model_of(weft_value *const *outputs, size_t count) {
+    static const char *const names[] = {"y", "gradient"};
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = (weft_values){outputs, count};
+    model.output_names = names;
+    return model;
+}
+
+/* The network's result, and the gradient of its square's mean for the first parameter. */
+static void build_with_gradient(weft_graph *g, int network, weft_value *outputs[2]) {
+    outputs[0] = networks[network].build(g);
+    weft_value *loss = weft_mean(g, weft_square(g, outputs[0]), NULL);
+    ASSERT_OK(
+        weft_gradients(g, loss, (weft_values){weft_parameters_in(g, NULL).items, 1}, &outputs[1]));
+}
+
+static void leave_files(weft_executor *executor, const weft_model *model, const char *name,
+                        int64_t size, const weft_named_tensor tensors[3]) {
+    char path[4096];
+    const char *folder = getenv("WEFT_TEST_ONNX");
+    weft_export_onnx_options external = WEFT_EXPORT_ONNX_DEFAULTS;
+    external.most_inline_bytes = 0;
+    (void)snprintf(path, sizeof path, "%s/%s_%d.onnx", folder, name, (int)size);
+    ASSERT_OK(weft_export_onnx(executor, model, path, &external));
+    weft_save_options options = WEFT_SAVE_DEFAULTS;
+    options.metadata = &(weft_metadata){"row", name};
+    options.metadata_count = 1;
+    (void)snprintf(path, sizeof path, "%s/%s_%d.safetensors", folder, name, (int)size);
+    ASSERT_OK(weft_write_tensors(path, tensors, 3, &options));
+}
+
+/* Imports the file, and compares it with the model at two sizes of the dynamic dimensions. */
+static void check_file(weft_graph *g, weft_executor *executor, const weft_model *model,
+                       const char *path, const char *name) {
+    weft_graph *back = weft_graph_new();
+    const weft_model *imported = weft_import_onnx(back, path, NULL);
+    ASSERT_BUILT(imported);
+    ck_assert_str_eq(imported->dimension_names[0], "batch");
+    weft_executor *other = test_executor(back, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, model->outputs, NULL);
+    weft_plan *twin = weft_compile(other, WEFT_INFER, imported->outputs, NULL);
+    ASSERT_BUILT(twin);
+    weft_value *x = weft_find(g, "x");
+    for (int64_t size = 2; size <= 5; size += 3) {
+        weft_shape shape = weft_value_shape(x);
+        for (int64_t axis = 0; axis < shape.rank; axis++)
+            shape.dims[axis] = shape.dims[axis] == WEFT_ANY ? size + axis : shape.dims[axis];
+        weft_named_tensor tensors[3] = {{"x", test_random(weft_value_dtype(x), shape, 0, 3, 1)}};
+        ASSERT_OK(weft_feed(plan, x, tensors[0].tensor));
+        ASSERT_OK(weft_feed(twin, weft_find(back, "x"), tensors[0].tensor));
+        ASSERT_OK(weft_run(plan));
+        ASSERT_OK(weft_run(twin));
+        for (size_t i = 0; i < model->outputs.count; i++) {
+            tensors[1 + i] = (weft_named_tensor){model->output_names[i],
+                                                 test_fetch(plan, model->outputs.items[i])};
+            ASSERT_CLOSE(test_fetch(twin, weft_find(back, tensors[1 + i].name)),
+                         tensors[1 + i].tensor, 1e-4);
+        }
+        if (name && getenv("WEFT_TEST_ONNX"))
+            leave_files(executor, model, name, size, tensors);
+    }
+    weft_executor_free(other);
+    weft_graph_free(back);
+}
+
+REPEATED_TEST(networks_and_their_gradients_import_back, NETWORK_COUNT) {
+    weft_graph *g = weft_graph_new();
+    weft_value *outputs[2];
+    build_with_gradient(g, _i, outputs);
+    weft_executor *executor = test_executor(g, NULL);
+    const weft_model model = model_of(outputs, 2);
+    const char *path = test_path("m.onnx");
+    ASSERT_OK(weft_export_onnx(executor, &model, path, NULL));
+    ck_assert_int_eq(test_file_count(), 1);
+    for (int i = 0; i < 3 && networks[_i].ops[i]; i++)
+        ck_assert_msg(holds(path, networks[_i].ops[i]), "no %s", networks[_i].ops[i]);
+    check_file(g, executor, &model, path, networks[_i].name);
+
+    size_t size, stored_size;
+    const char *stored = test_read_file(path, &stored_size);
+    ASSERT_OK(weft_export_onnx_to_memory(executor, &model, NULL, 0, &size));
+    ck_assert_uint_eq(size, stored_size);
+    char *bytes = test_allocate(size, 1);
+    ASSERT_FAILS(weft_export_onnx_to_memory(executor, &model, bytes, size - 1, &size),
+                 WEFT_ERROR_ARGUMENT, "but the buffer only");
+    ASSERT_OK(weft_export_onnx_to_memory(executor, &model, bytes, size, &size));
+    ck_assert_mem_eq(bytes, stored, size);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(large_weights_go_to_a_second_file) {
+    weft_graph *g = weft_graph_new();
+    weft_value *y = gpt(g);
+    weft_executor *executor = test_executor(g, NULL);
+    const weft_model model = model_of(&y, 1);
+    weft_export_onnx_options options = WEFT_EXPORT_ONNX_DEFAULTS;
+    options.most_inline_bytes = 2000;
+    ASSERT_OK(weft_export_onnx(executor, &model, test_path("m.onnx"), &options));
+    ck_assert_int_eq(test_file_count(), 2);
+    ck_assert(holds(test_path("m.onnx"), "m.onnx.data"));
+    check_file(g, executor, &model, test_path("m.onnx"), NULL);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(names_are_kept_as_text) {
+    static const char odd[] = "Add(a, $b); %s <\"größe\">";
+    weft_graph *g = weft_graph_new(), *back = weft_graph_new();
+    weft_value *x = weft_input(g, "val_0", WEFT_F32, WEFT_SHAPE(2));
+    weft_value *w =
+        weft_variable(g, odd, WEFT_PARAMETER, WEFT_F32, WEFT_SHAPE(2), weft_init_fill(3));
+    weft_value *product = weft_name(g, weft_mul(g, x, w), "val_1"), *y = weft_rsqrt(g, product);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = WEFT_VALUES(y, y, x, w);
+    ASSERT_OK(weft_export_onnx(executor, &model, test_path("m.onnx"), NULL));
+    const weft_model *imported = weft_import_onnx(back, test_path("m.onnx"), NULL);
+    ASSERT_BUILT(imported);
+    const char *const names[] = {"output_0", "output_1", "val_0", odd};
+    for (int i = 0; i < 4; i++)
+        ck_assert_str_eq(imported->output_names[i], names[i]);
+    ck_assert_int_eq(weft_value_role(weft_find(back, odd)), WEFT_PARAMETER);
+    ck_assert_ptr_nonnull(weft_find(back, "val_1"));
+
+    model.outputs = WEFT_VALUES(y);
+    model.output_names = &names[3];
+    ASSERT_FAILS(weft_export_onnx(executor, &model, test_path("m.onnx"), NULL), WEFT_ERROR_ARGUMENT,
+                 "two values would have the name");
+    weft_executor_free(executor);
+    weft_graph_free(back);
+    weft_graph_free(g);
+}
+
+static weft_status infer_like_input(weft_infer_context *context) {
+    return weft_infer_output(context, 0, WEFT_F32, weft_value_shape(weft_infer_input(context, 0)));
+}
+
+static weft_status decompose_as_tanh(weft_rewrite_context *context) {
+    return weft_rewrite_set(context, 0,
+                            weft_tanh(weft_rewrite_graph(context), weft_rewrite_input(context, 0)));
+}
+
+static weft_status compute_nothing(weft_compute_context *context) {
+    (void)context;
+    return WEFT_OK;
+}
+
+TEST(a_users_op_is_decomposed_or_refused_and_a_failure_changes_no_file) {
+    weft_graph *g = weft_graph_new();
+    weft_op op = {sizeof op,
+                  .name = "composed",
+                  .min_inputs = 1,
+                  .max_inputs = 1,
+                  .output_count = 1,
+                  .infer_shape = infer_like_input,
+                  .decompose = decompose_as_tanh};
+    weft_value *y = weft_apply(g, weft_register_op(g, &op), WEFT_VALUES(mlp(g)), NULL, NULL);
+    op.name = "opaque";
+    op.decompose = NULL;
+    op.compute = compute_nothing;
+    weft_value *z = weft_apply(g, weft_register_op(g, &op), WEFT_VALUES(y), NULL, NULL);
+    weft_value *step = weft_adamw(g, weft_mean(g, y, NULL), NULL);
+    weft_executor *executor = test_executor(g, NULL);
+    const char *path = test_path("m.onnx");
+    weft_model model = model_of(&y, 1);
+    ASSERT_OK(weft_export_onnx(executor, &model, path, NULL));
+
+    weft_model refused = model_of(&z, 1);
+    ASSERT_FAILS(weft_export_onnx(executor, &refused, path, NULL), WEFT_ERROR_UNSUPPORTED,
+                 "(opaque): ONNX export has no form");
+    refused = model_of(&step, 1);
+    ASSERT_FAILS(weft_export_onnx(executor, &refused, path, NULL), WEFT_ERROR_UNSUPPORTED,
+                 "no form for an update");
+    ASSERT_FAILS(weft_export_onnx(executor, &model, test_path("no/m.onnx"), NULL), WEFT_ERROR_IO,
+                 "m.onnx");
+    ASSERT_FAILS(weft_export_onnx(executor, NULL, path, NULL), WEFT_ERROR_ARGUMENT, "model");
+    ck_assert_int_eq(test_file_count(), 1);
+    check_file(g, executor, &model, path, NULL);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+typedef struct scenario {
+    weft_graph *graph;
+    weft_model model;
+} scenario;
+
+static weft_status export_with(const weft_allocator *allocator, void *argument) {
+    const scenario *s = argument;
+    weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+    options.allocator = allocator;
+    options.threads = 1;
+    weft_executor *executor = weft_executor_new(s->graph, &options);
+    size_t size;
+    const weft_status status = executor
+                                   ? weft_export_onnx_to_memory(executor, &s->model, NULL, 0, &size)
+                                   : weft_last_status();
+    weft_executor_free(executor);
+    return status;
+}
+
+REPEATED_TEST(each_allocation_may_fail, NETWORK_COUNT) {
+    scenario s = {weft_graph_new()};
+    weft_value *outputs[2];
+    build_with_gradient(s.graph, _i, outputs);
+    /* A sweep's time grows with the square of its points, so the larger gradients are left out. */
+    const bool is_long = networks[_i].build == gpt || networks[_i].build == recurrent;
+    s.model = model_of(outputs, is_long ? 1 : 2);
+    ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, export_with, &s), 0);
+    weft_graph_free(s.graph);
+}
