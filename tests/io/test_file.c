@@ -41,6 +41,17 @@ TEST(small_and_large_writes_arrive_in_order_and_only_at_the_finish) {
     ck_assert_int_eq(test_file_count(), 1);
 }
 
+TEST(two_files_of_one_folder_can_be_written_at_once) {
+    wf_sink first, second;
+    ASSERT_OK(wf_sink_open(&first, test_path("f")));
+    ASSERT_OK(wf_sink_open(&second, test_path("g")));
+    ASSERT_OK(wf_sink_finish(&first, wf_sink_write(&first, "one", 3)));
+    ASSERT_OK(wf_sink_finish(&second, wf_sink_write(&second, "two", 3)));
+    ck_assert_str_eq(test_read_file(test_path("f"), NULL), "one");
+    ck_assert_str_eq(test_read_file(test_path("g"), NULL), "two");
+    ck_assert_int_eq(test_file_count(), 2);
+}
+
 TEST(an_abandoned_write_leaves_the_old_file) {
     const char *path = test_write_file("f", "old", 3);
     ck_assert_int_eq(save(path, "new", 3, WEFT_ERROR_DATA), WEFT_ERROR_DATA);

@@ -79,6 +79,16 @@ TEST(the_system_removes_a_draft_that_is_only_closed) {
     ck_assert_int_eq(test_file_count(), 0);
 }
 
+/* The first is marked for deletion, so Windows would deny access to its name. Wine may not. */
+TEST(a_second_draft_does_not_try_the_name_of_the_first) {
+    wf_draft first = {.file = WF_NO_FILE}, second = {.file = WF_NO_FILE};
+    ck_assert_ptr_null(wf_open_draft(&first, test_path("f")));
+    wf_close_draft(&first);
+    ck_assert_ptr_null(wf_open_draft(&second, test_path("g")));
+    ck_assert_str_ne(second.temporary, first.temporary);
+    wf_close_draft(&second);
+}
+
 TEST(a_file_that_another_program_holds_is_left_whole) {
     const char *path = test_write_file("f", "old", 3);
     FILE *held = fopen(path, "rb"); /* which does not let the file be removed */

@@ -3,6 +3,7 @@
  *
  * Until it is whole the draft is marked for deletion, so Windows removes it if the process is
  * killed. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,16 +18,17 @@ static bool mark_for_deletion(const wf_draft *draft, bool is_marked) {
                                       sizeof disposition);
 }
 
-/* Finds a free name beside the target. Until its deletion is complete, another thread's draft can
- * show as a name to which access is denied, so each thread tries names of its own. */
+/* Finds a free name beside the target. A draft that is marked for deletion shows as a name to which
+ * access is denied, and not as one that exists, so this process tries no name twice. */
 static const char *create_temporary(wf_draft *draft, SECURITY_DESCRIPTOR *security) {
+    static atomic_uint names_tried;
     SECURITY_ATTRIBUTES attributes = {sizeof attributes, security, FALSE};
     for (int attempt = 0; attempt < 10000 && draft->file == WF_NO_FILE; attempt++) {
         wf_wide_path wide;
         SetLastError(ERROR_FILENAME_EXCED_RANGE);
-        if (snprintf(draft->temporary, WF_PATH_BYTES, "%.*s.weft-%lu-%lu-%d.tmp",
+        if (snprintf(draft->temporary, WF_PATH_BYTES, "%.*s.weft-%lu-%lu-%u.tmp",
                      wf_folder_length(draft->target), draft->target, GetCurrentProcessId(),
-                     GetCurrentThreadId(), attempt) >= WF_PATH_BYTES ||
+                     GetCurrentThreadId(), names_tried++) >= WF_PATH_BYTES ||
             !wf_widen_path(draft->temporary, &wide))
             break;
         draft->file = wf_file_of(CreateFileW(wide.text, GENERIC_WRITE | DELETE,
