@@ -18,8 +18,8 @@
 /* A shape may depend on a value this small, and dropping it would gain nothing. */
 enum { LARGEST_ALWAYS_KEPT = 64 };
 
-/* With the option at 2: about how many saved values a segment has at most. */
-enum { LONGEST_FRUGAL_SEGMENT = 24 };
+/* With the option at 2: how many saved values a segment has on average, and at most. */
+enum { USUAL_FRUGAL_SEGMENT = 24, LONGEST_FRUGAL_SEGMENT = 64 };
 
 typedef struct activation {
     bool is_backward; /* a gradient, or made from one */
@@ -118,9 +118,10 @@ static double weigh(const recomputer *r) {
 static size_t end_of_segment(const recomputer *r, size_t begin, double budget) {
     size_t narrowest = 0;
     double saved = 0;
-    for (size_t end = begin + 1; end < r->length; end++) {
+    for (size_t end = begin + 1, values = 0; end < r->length; end++) {
         saved += r->forward[end - 1].saved;
-        if (saved > budget)
+        values += r->forward[end - 1].saved > 0;
+        if (saved > budget || (r->is_frugal && values > LONGEST_FRUGAL_SEGMENT))
             return narrowest ? narrowest : end;
         if (2 * saved >= budget &&
             (!narrowest || r->forward[end].crossing <= r->forward[narrowest].crossing))
@@ -159,12 +160,12 @@ static void choose_cuts(const recomputer *r, double total) {
     cut(r, best_budget);
 }
 
-/* As few segments as the bound on their length allows. */
+/* Segments of about equal bytes, as few as their usual length allows. */
 static void choose_frugal_cuts(const recomputer *r, double total) {
     int64_t saved_values = 0;
     for (size_t at = 0; at < r->length; at++)
         saved_values += r->forward[at].saved > 0;
-    cut(r, total / (double)wf_divide_up(saved_values, LONGEST_FRUGAL_SEGMENT));
+    cut(r, total / (double)wf_divide_up(saved_values, USUAL_FRUGAL_SEGMENT));
 }
 
 /* The backward pass begins by reading the last segment, so at 1 nothing of that is dropped. */

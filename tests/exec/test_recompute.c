@@ -138,6 +138,24 @@ REPEATED_TEST(level_2_needs_less_still_and_its_work_grows_with_the_depth, LAYERS
     ck_assert_uint_lt(2 * frugal[1].steps, 5 * frugal[0].steps);
 }
 
+/* One value outweighs all the others, so bytes alone would put those in one segment. */
+TEST(the_work_of_level_2_grows_with_the_depth_beside_a_large_value) {
+    size_t steps[2];
+    for (int i = 0; i < 2; i++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *large =
+            weft_parameter(g, "large", WEFT_F32, WEFT_SHAPE(4096, 4096), weft_init_normal(0, 1));
+        weft_value *first = weft_mean(g, weft_matmul(g, weft_tanh(g, large), large), NULL);
+        weft_value *loss =
+            weft_add(g, first, deep_loss(g, dense_layer, 48 << i, WEFT_SHAPE(3, 8, 8)));
+        weft_executor *executor = test_executor(g, NULL);
+        steps[i] = report_of(compile(executor, WEFT_VALUES(weft_sgd(g, loss, NULL)), 2)).steps;
+        weft_executor_free(executor);
+        weft_graph_free(g);
+    }
+    ck_assert_uint_lt(2 * steps[1], 5 * steps[0]);
+}
+
 TEST(a_norm_measures_its_statistics_once) {
     weft_graph *g = weft_graph_new();
     weft_value *update = weft_sgd(g, deep_loss(g, dense_layer, 9, WEFT_SHAPE(40, 8, 8)), NULL);
