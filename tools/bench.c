@@ -1,4 +1,5 @@
 /* `weft bench` */
+#include <math.h>
 #include <stdlib.h>
 
 #include "command.h"
@@ -33,9 +34,43 @@ static weft_status take_step(void *context, int64_t index) {
     return status;
 }
 
+/* Floats are spread over [0, 1). Integers are 1, which suits tokens, classes and masks. */
+static weft_array *made_up(weft_dtype dtype, weft_shape shape) {
+    weft_array *array = weft_array_new(dtype, shape, NULL);
+    double numbers[NUMBERS_AT_ONCE];
+    for (int i = 0; i < NUMBERS_AT_ONCE; i++)
+        numbers[i] = is_float_type(dtype) ? fmod(i * M_SQRT2, 1) : 1;
+    for (int64_t at = 0; array && at < weft_shape_count(shape); at += NUMBERS_AT_ONCE) {
+        const int64_t left = weft_shape_count(shape) - at;
+        const int64_t count = left < NUMBERS_AT_ONCE ? left : NUMBERS_AT_ONCE;
+        (void)weft_tensor_copy(elements_of(weft_array_tensor(array), at, count),
+                               WEFT_TENSOR(numbers, count));
+    }
+    return array;
+}
+
+static bool make_up_inputs(const arguments *given, const session *s) {
+    for (size_t i = 0; i < s->model.inputs.count; i++) {
+        if (s->feeds[i])
+            continue;
+        bool guessed = false;
+        const weft_shape shape = shape_of_input(given, s, i, &guessed);
+        s->feeds[i] = made_up(weft_value_dtype(s->model.inputs.items[i]), shape);
+        if (!check(s->feeds[i]))
+            return false;
+        refuse("note: the input %s is made up, as %s%s", s->model.input_names[i],
+               text_of_shape(shape).text,
+               guessed ? "; --dimension NAME=N or --batch N gives another size" : "");
+    }
+    return true;
+}
+
 bool bench_model(const arguments *given, session *s) {
     weft_value *loss = NULL;
-    weft_plan *plan = read_inputs(&given->inputs, s) ? compile_step(given, s, &loss) : NULL;
+    weft_plan *plan =
+        check_dimensions(given, s) && read_inputs(given, s) && make_up_inputs(given, s)
+            ? compile_step(given, s, &loss)
+            : NULL;
     if (!plan)
         return false;
     const weft_values results = loss ? (weft_values){&loss, 1} : s->model.outputs;

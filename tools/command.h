@@ -22,6 +22,11 @@ typedef struct arguments {
     file_list dimensions;                      /* each is NAME=N, and N is in `lengths` too */
     int64_t lengths[MAX_FILES];
     const char *grad_of, *train_on, *optimizer, *dot, *trace;
+    const char *labels, *loss, *curve;
+    int64_t epochs, rows_per_step, head; /* the last two are 0 unless they are given */
+    double validation;
+    weft_csv_options csv; /* without the two lists below */
+    file_list text_columns, missing_marks;
     weft_mode mode;
     weft_executor_options executor;
     double seconds, rate, clip;
@@ -39,6 +44,10 @@ typedef struct session {
     char *warnings;     /* the lines that an ONNX import gave, or NULL */
     char *data_files;   /* the terminated paths of an ONNX model's external data, end to end */
     size_t data_files_size;
+    weft_value *head; /* the model's one output, after --head */
+    weft_array *labels;
+    weft_table *label_table; /* NULL unless the labels are words, which are in `label_column` */
+    int64_t label_column;
 } session;
 
 /* With control characters spelt out, since names come from files. */
@@ -51,6 +60,11 @@ bool check(bool succeeded);
 
 /* Zeroed. NULL, with a message, on failure. */
 void *allocate(size_t count, size_t item_size);
+
+bool add_file(file_list *files, const char *text);
+
+/* The rest of "NAME=...", or NULL if the item has another name. Names may hold '='. */
+const char *after_name(const char *item, const char *name);
 
 /* In any case. The extension is without its point. */
 bool has_extension(const char *path, const char *extension);
@@ -82,15 +96,74 @@ weft_value *find_output(const session *s, const char *name);
 /* Inference, or with --train-on a training step and its loss. NULL, with a message, on failure. */
 weft_plan *compile_step(const arguments *given, const session *s, weft_value **loss);
 
+/* The update that --optimizer and the like ask for. NULL, with a message, on failure. */
+weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss);
+
+/* ---- Types and shapes. A row is one index of the first axis. ---- */
+
+bool is_float_type(weft_dtype dtype);
+
+typedef struct shape_text {
+    char text[WEFT_MAX_RANK * 22 + 2];
+} shape_text;
+
+shape_text text_of_shape(weft_shape shape);
+
+/* The number of elements in a row, or -1 if that is unknown. */
+int64_t row_length(weft_shape shape);
+
+/* Whether the shapes agree after their first axis. */
+bool rows_fit(weft_shape found, weft_shape wanted);
+
+/* A flat view of part of a dense tensor. */
+weft_tensor elements_of(weft_tensor dense, int64_t first, int64_t count);
+
+enum { NUMBERS_AT_ONCE = 1024 };
+
+/* Returns how many it has read, which is 0 at the end. */
+int64_t read_numbers(weft_tensor dense, int64_t first, double numbers[NUMBERS_AT_ONCE]);
+
+/* A copy of a dense tensor. NULL, with a message about `name`, if the type cannot hold it. */
+weft_array *converted(weft_tensor from, weft_dtype dtype, weft_shape shape, const char *name);
+
+/* Takes over the array, and returns it as the input wants it. NULL, with a message, on failure. */
+weft_array *conform(weft_array *array, const weft_value *input, const char *name);
+
+/* ---- CSV and printed results ---- */
+
+bool is_csv(const char *path);
+bool set_csv_option(arguments *given, const char *item);
+
+/* The columns of numbers, as f64. The one that --labels names becomes the session's labels instead.
+ * NULL, with a message, on failure. */
+weft_array *read_csv_input(const arguments *given, const char *path, const weft_value *input,
+                           session *s);
+bool read_csv_labels(const arguments *given, session *s);
+
+/* Refuses tensors that write_csv() cannot put side by side. */
+bool check_one_table(const weft_named_tensor *tensors, size_t count);
+bool write_csv(const char *path, const weft_named_tensor *tensors, size_t count);
+void print_results(const weft_named_tensor *tensors, size_t count);
+
+/* ---- Inputs and outputs ---- */
+
 /* The file of an item of --inputs. */
 const char *input_path(const char *item, const session *s);
 
-bool read_inputs(const file_list *files, session *s);
+/* Whether --labels is a column or a tensor in the files of --inputs, and not a file itself. */
+bool labels_are_named(const arguments *given);
+
+/* The labels are read after the inputs. */
+bool read_inputs(const arguments *given, session *s);
+bool read_labels(const arguments *given, session *s);
+
 weft_status feed_inputs(const session *s, weft_plan *plan);
 
-/* As feed_inputs(). In an input that no file has, a dynamic dimension takes its length from
- * --dimension, or from a file's dimension of the same name. Otherwise it is --batch, which sets
- * `guessed`. */
+/* A dynamic dimension takes its length from --dimension, or from a file's dimension of the same
+ * name. Otherwise it is --batch, which sets `guessed`. */
+weft_shape shape_of_input(const arguments *given, const session *s, size_t input, bool *guessed);
+
+/* As feed_inputs(), with shape_of_input() for each input that no file has. */
 weft_status feed_shapes(const arguments *given, const session *s, weft_plan *plan, bool *guessed);
 
 /* Refuses a --dimension that the model does not have. */
@@ -100,10 +173,14 @@ bool check_dimensions(const arguments *given, const session *s);
 bool write_outputs(const arguments *given, const session *s, const weft_named_tensor *tensors,
                    size_t count);
 
+/* ---- The commands ---- */
+
 bool list_devices(void);
 bool inspect_model(const arguments *given, session *s);
 bool run_model(const arguments *given, session *s);
 bool bench_model(const arguments *given, session *s);
+bool train_model(const arguments *given, session *s);
+bool evaluate_model(const arguments *given, session *s);
 bool convert_model(const arguments *given, session *s);
 bool generate_code(const arguments *given, session *s);
 

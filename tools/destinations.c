@@ -25,7 +25,8 @@ static const char *const well_known[] = {
 static const struct {
     const char *advice, *extensions[4];
 } formats[] = {
-    [AS_SAFETENSORS] = {"FILE.safetensors, or for --outputs also NAME=FILE.npy", {"safetensors"}},
+    [AS_SAFETENSORS] = {"FILE.safetensors, or for --outputs also FILE.csv or NAME=FILE.npy",
+                        {"safetensors"}},
     [AS_MODEL] = {"FILE.safetensors or FILE.onnx", {"safetensors", "onnx"}},
     [AS_DOT] = {"FILE.dot, which Graphviz turns into a picture", {"dot", "gv", "txt"}},
     [AS_TRACE] = {"FILE.json", {"json", "txt"}}};
@@ -53,6 +54,8 @@ static bool check_not_read(const arguments *given, const session *s, const char 
         differs = check_differs(path, "the model's external data", s->data_files + at);
     for (size_t i = 0; differs && i < given->inputs.count; i++)
         differs = check_differs(path, "an input", input_path(given->inputs.items[i], s));
+    if (differs && given->labels && !labels_are_named(given))
+        differs = check_differs(path, "the labels", given->labels);
     return differs;
 }
 

@@ -30,86 +30,14 @@ static bool split_destination(const char *path, file_names *names) {
 
 /* ---- Training ---- */
 
-/* In a pattern, * stands for any text. The first place where each part fits is as good as any. */
-static bool matches(const char *pattern, const char *name) {
-    const char *star = NULL, *resume = NULL;
-    while (*name) {
-        if (*pattern == '*') {
-            star = ++pattern;
-            resume = name;
-        } else if (*pattern == *name) {
-            pattern++;
-            name++;
-        } else if (star) {
-            pattern = star;
-            name = ++resume;
-        } else {
-            return false;
-        }
-    }
-    return pattern[strspn(pattern, "*")] == '\0';
-}
-
-static bool is_listed(const file_list *patterns, const weft_value *variable) {
-    for (size_t i = 0; i < patterns->count; i++)
-        if (matches(patterns->items[i], weft_value_name(variable)))
-            return true;
-    return false;
-}
-
-static bool check_patterns(const file_list *patterns, weft_values variables) {
-    for (size_t i = 0; i < patterns->count; i++) {
-        bool is_found = false;
-        for (size_t k = 0; k < variables.count && !is_found; k++)
-            is_found = matches(patterns->items[i], weft_value_name(variables.items[k]));
-        if (!is_found)
-            return refuse("no weight is called %s; weft inspect lists them", patterns->items[i]);
-    }
-    return true;
-}
-
-/* The import of an ONNX file has applied --trained and --frozen already. */
-static bool list_frozen(const arguments *given, const session *s, weft_value **frozen,
-                        size_t *count) {
-    const weft_values variables = weft_graph_variables(s->graph);
-    for (size_t i = 0; s->is_saved_graph && i < variables.count; i++) {
-        weft_value *variable = variables.items[i];
-        const bool trains = (given->trained.count == 0 || is_listed(&given->trained, variable)) &&
-                            !is_listed(&given->frozen, variable);
-        if (weft_value_role(variable) == WEFT_PARAMETER && !trains)
-            frozen[(*count)++] = variable;
-    }
-    return !s->is_saved_graph || (check_patterns(&given->trained, variables) &&
-                                  check_patterns(&given->frozen, variables));
-}
-
-static weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss,
-                                 weft_values frozen) {
-    weft_training_options training = WEFT_TRAINING_DEFAULTS;
-    training.frozen = frozen;
-    training.max_gradient_norm = given->clip;
-    weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
-    weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;
-    sgd.training = adamw.training = &training;
-    if (given->has_rate)
-        sgd.learning_rate = adamw.learning_rate = given->rate;
-    const bool is_sgd = given->optimizer && strcmp(given->optimizer, "sgd") == 0;
-    return is_sgd ? weft_sgd(s->graph, loss, &sgd) : weft_adamw(s->graph, loss, &adamw);
-}
-
 /* Sets `step` to the loss and the update. */
 static bool add_training(const arguments *given, const session *s, weft_value *step[2]) {
     weft_value *output = find_output(s, given->train_on);
-    weft_value **frozen =
-        (weft_value **)allocate(weft_graph_variables(s->graph).count, sizeof(weft_value *));
-    size_t count = 0;
-    const bool are_known = output && frozen && list_frozen(given, s, frozen, &count);
-    if (are_known) {
-        step[0] = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
-        step[1] = add_optimizer(given, s, step[0], (weft_values){frozen, count});
-    }
-    free((void *)frozen);
-    return are_known && check(step[1]);
+    if (!output)
+        return false;
+    step[0] = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
+    step[1] = add_optimizer(given, s, step[0]);
+    return step[1];
 }
 
 /* ---- The files ---- */
@@ -194,10 +122,7 @@ static bool generate(const arguments *given, const session *s, const file_names 
 }
 
 static bool check_options(const arguments *given) {
-    const char *optimizer = given->optimizer;
-    if (optimizer && strcmp(optimizer, "sgd") != 0 && strcmp(optimizer, "adamw") != 0)
-        return refuse("--optimizer is sgd or adamw, not \"%s\"", optimizer);
-    const bool is_for_training = optimizer || given->has_rate || given->clip > 0 ||
+    const bool is_for_training = given->optimizer || given->has_rate || given->clip > 0 ||
                                  given->trained.count || given->frozen.count;
     return given->train_on || !is_for_training ||
            refuse("--optimizer, --rate, --clip, --trained and --frozen need --train-on");
@@ -222,7 +147,7 @@ bool generate_code(const arguments *given, session *s) {
                            check_destination(given, s, given->source, true) &&
                            check_destination(given, s, names.header, true) &&
                            check_generated(given->source) && check_generated(names.header) &&
-                           check_dimensions(given, s) && read_inputs(&given->inputs, s) &&
+                           check_dimensions(given, s) && read_inputs(given, s) &&
                            generate(given, s, &names);
     free(names.folder);
     free(names.name);

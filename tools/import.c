@@ -136,6 +136,35 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     return import_with_defaults_fed(given, &options, s);
 }
 
+static bool has_weight(const weft_graph *graph, const char *layer) {
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s.weight", layer);
+    return weft_find(graph, name);
+}
+
+/* Replaces the output, which is the features that the old head read, by a new linear layer.
+ * Features of a convolution, [rows, channels, height, width], are averaged over the image first. */
+static bool add_head(int64_t width, session *s) {
+    static const char *const output_names[] = {"logits"};
+    if (s->model.outputs.count != 1)
+        return refuse("the model has %zu outputs: say with --train-on NAME which gets the new head",
+                      s->model.outputs.count);
+    weft_value *features = s->model.outputs.items[0];
+    const weft_shape shape = weft_value_shape(features);
+    if (shape.rank != 2 && shape.rank != 4)
+        return refuse("--head needs a last layer that reads [rows, features] or images, not %s",
+                      text_of_shape(shape).text);
+    if (shape.rank == 4)
+        features = weft_mean(s->graph, features, WEFT_AXES(2, 3));
+    char name[32] = "head";
+    for (int n = 2; has_weight(s->graph, name); n++)
+        (void)snprintf(name, sizeof name, "head_%d", n);
+    s->head = weft_nn_linear(s->graph, name, features, width, NULL);
+    s->model.outputs = (weft_values){&s->head, 1};
+    s->model.output_names = output_names;
+    return check(s->head);
+}
+
 bool import_onnx(const arguments *given, session *s) {
     weft_onnx_tie ties[MAX_FILES] = {0};
     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
@@ -147,6 +176,9 @@ bool import_onnx(const arguments *given, session *s) {
     options.separate_count = given->separate.count;
     options.train_constants = given->train_constants;
     options.freeze_statistics = given->freezes_norms;
+    options.drop_head = given->head > 0;
+    options.outputs = given->head && given->train_on ? &given->train_on : NULL;
+    options.output_count = options.outputs != NULL;
     options.ties = ties;
     while (options.tie_count < given->ties.count &&
            read_tie(given->ties.items[options.tie_count], &ties[options.tie_count]))
@@ -154,5 +186,5 @@ bool import_onnx(const arguments *given, session *s) {
     const bool succeeded = options.tie_count == given->ties.count && import_with(given, options, s);
     for (size_t i = 0; i < options.tie_count; i++)
         free((char *)ties[i].kept);
-    return succeeded;
+    return succeeded && (!given->head || add_head(given->head, s));
 }

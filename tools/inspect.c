@@ -111,7 +111,7 @@ bool inspect_model(const arguments *given, session *s) {
     if (!print_parameters(s->graph))
         return false;
     print_what_trains(s);
-    return read_inputs(&given->inputs, s) && print_memory_plan(given, s);
+    return read_inputs(given, s) && print_memory_plan(given, s);
 }
 
 bool list_devices(void) {

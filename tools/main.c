@@ -14,8 +14,17 @@ typedef struct flag {
 } flag;
 
 static const flag flags[] = {
-    {'i', "inputs", "IN", "FILE.safetensors, or NAME=FILE.npy; may be repeated"},
-    {'o', "outputs", "OUT", "the same, to write"},
+    {'i', "inputs", "IN", "FILE.safetensors, [NAME=]FILE.npy or [NAME=]FILE.csv; may be repeated"},
+    {'o', "outputs", "OUT", "the same, to write; without it the results are printed"},
+    {'l', "labels", "LABELS", "a file, or the name of a column or tensor in --inputs"},
+    {'v', "csv", "NAME=VALUE", "how to read CSV, as in header=yes or text_columns=id"},
+    {'L', "loss", "NAME", "cross-entropy, bce, mse or l1; by default as the labels suggest"},
+    {'A', "train-on", "NAME", "the output to compare with the labels (the first)"},
+    {'H', "head", "N", "replace an ONNX file's last layer by a new one with N outputs"},
+    {'E', "epochs", "N", "passes over the rows (10)"},
+    {'B', "batch", "N", "rows in a step (32)"},
+    {'V', "validation", "SHARE", "of the rows, held out to choose the best epoch (0.1)"},
+    {'U', "curve", "FILE", "draw the loss curve as FILE.svg, or list it as FILE.csv"},
     {'g', "grad-of", "NAME", "also write grad/X, the gradient of that output's sum"},
     {'m', "mode", "MODE", "infer (the default) or train"},
     {'a', "train-on", "NAME", "a training step, on the mean of that output"},
@@ -48,16 +57,19 @@ typedef struct command {
 
 static const command commands[] = {
     {"devices", "", "List the devices that can be used.", "h", 0, NULL},
-    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.", "iabnDTFSKCzdth",
-     1, inspect_model},
-    {"run", " MODEL --inputs IN --outputs OUT", "Run the model once.", "iogmTFSKCzdth", 1,
-     run_model},
-    {"bench", " MODEL --inputs IN", "Print the median time of a step, as JSON.", "iasprTFSKCzdth",
-     1, bench_model},
+    {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.",
+     "ivabnDTFSKCzdth", 1, inspect_model},
+    {"run", " MODEL --inputs IN", "Run the model once.", "iovgmTFSKCzdth", 1, run_model},
+    {"train", " MODEL OUT --inputs IN --labels LABELS",
+     "Train the model, and write its best weights.", "ilvLAHEBVUORcTFSKCzdth", 2, train_model},
+    {"eval", " MODEL --inputs IN --labels LABELS", "Print the loss and the accuracy.", "ilvLABdth",
+     1, evaluate_model},
+    {"bench", " MODEL", "Print the median time of a step, as JSON.", "ivbnasprTFSKCzdth", 1,
+     bench_model},
     {"convert", " MODEL OUT.safetensors|OUT.onnx", "Write the model as a saved graph, or as ONNX.",
      "TFSKCzh", 2, convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
-     "ibnaORceTFSKCzh", 2, generate_code}};
+     "ivbnaORceTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static void print_overview(FILE *file) {
@@ -74,7 +86,7 @@ static void print_help(const command *c) {
     printf("Usage: weft %s%s [OPTION...]\n%s\n\n", c->name, c->usage, c->summary);
     for (const flag *f = flags; f < flags + FLAG_COUNT; f++)
         if (strchr(c->letters, f->letter))
-            printf("  --%s %-*s %s\n", f->name, 14 - (int)strlen(f->name), f->value ? f->value : "",
+            printf("  --%s %-*s %s\n", f->name, 15 - (int)strlen(f->name), f->value ? f->value : "",
                    f->help);
 }
 
@@ -86,6 +98,10 @@ static bool read_count(const flag *f, const char *text, int64_t *count) {
            refuse("--%s needs a whole number, 0 or more, not \"%s\"", f->name, text);
 }
 
+static bool read_positive(const flag *f, const char *text, int64_t *count) {
+    return read_count(f, text, count) && (*count > 0 || refuse("--%s must be 1 or more", f->name));
+}
+
 static bool read_number(const flag *f, const char *text, double *number) {
     char *end;
     *number = strtod(text, &end);
@@ -93,7 +109,7 @@ static bool read_number(const flag *f, const char *text, double *number) {
            refuse("--%s needs a number, 0 or more, not \"%s\"", f->name, text);
 }
 
-static bool add_file(file_list *files, const char *text) {
+bool add_file(file_list *files, const char *text) {
     if (files->count == MAX_FILES)
         return refuse("an option is given more than %d times", MAX_FILES);
     files->items[files->count++] = text;
@@ -113,7 +129,8 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
     case 'i':
         return add_file(&given->inputs, text);
     case 'o':
-        return (has_extension(text, "npy") || check_extension(text, AS_SAFETENSORS)) &&
+        return (has_extension(text, "npy") || has_extension(text, "csv") ||
+                check_extension(text, AS_SAFETENSORS)) &&
                add_file(&given->outputs, text);
     case 'T':
         return add_file(&given->trained, text);
@@ -136,6 +153,26 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return read_number(f, text, &given->clip);
     case 'O':
         given->optimizer = text;
+        return strcmp(text, "sgd") == 0 || strcmp(text, "adamw") == 0 ||
+               refuse("--optimizer is sgd or adamw, not \"%s\"", text);
+    case 'v':
+        return set_csv_option(given, text);
+    case 'H':
+        return read_positive(f, text, &given->head);
+    case 'E':
+        return read_positive(f, text, &given->epochs);
+    case 'B':
+        return read_positive(f, text, &given->rows_per_step);
+    case 'V':
+        return read_number(f, text, &given->validation);
+    case 'l':
+        given->labels = text;
+        break;
+    case 'L':
+        given->loss = text;
+        break;
+    case 'U':
+        given->curve = text;
         break;
     case 'e':
         return read_count(f, text, &given->ram);
@@ -158,6 +195,7 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         given->grad_of = text;
         break;
     case 'a':
+    case 'A':
         given->train_on = text;
         break;
     case 'r':
@@ -208,8 +246,13 @@ static bool check_destinations(const arguments *given, const session *s) {
 }
 
 static bool carry_out(const command *c, int argc, char **argv) {
-    arguments given = {
-        .mode = WEFT_INFER, .executor = WEFT_EXECUTOR_DEFAULTS, .seconds = 2, .batch = 1};
+    arguments given = {.mode = WEFT_INFER,
+                       .executor = WEFT_EXECUTOR_DEFAULTS,
+                       .seconds = 2,
+                       .batch = 1,
+                       .epochs = 10,
+                       .validation = 0.1,
+                       .csv = WEFT_CSV_DEFAULTS};
     bool wants_help = false;
     if (!parse(c, argc, argv, &given, &wants_help))
         return false;

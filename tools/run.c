@@ -22,8 +22,7 @@ static bool add_result(results *r, weft_value *value, const char *prefix, const 
 }
 
 static bool is_float(const weft_value *value) {
-    const weft_dtype dtype = weft_value_dtype(value);
-    return dtype == WEFT_F32 || dtype == WEFT_F64 || dtype == WEFT_F16 || dtype == WEFT_BF16;
+    return is_float_type(weft_value_dtype(value));
 }
 
 static bool add_gradients(const session *s, const char *output_name, results *r) {
@@ -87,15 +86,15 @@ static bool compute(const arguments *given, const session *s, results *r) {
 }
 
 bool run_model(const arguments *given, session *s) {
-    if (given->outputs.count == 0)
-        return refuse("run needs --outputs; see weft run --help");
     const size_t most =
         s->model.outputs.count + s->model.inputs.count + weft_graph_variables(s->graph).count;
     results r = {(weft_value **)allocate(most, sizeof(weft_value *)),
                  allocate(most, sizeof(weft_named_tensor)),
                  (weft_array **)allocate(most, sizeof(weft_array *)), 0};
-    const bool succeeded = r.values && r.tensors && r.arrays && read_inputs(&given->inputs, s) &&
+    const bool succeeded = r.values && r.tensors && r.arrays && read_inputs(given, s) &&
                            compute(given, s, &r) && write_outputs(given, s, r.tensors, r.count);
+    if (succeeded && !given->outputs.count)
+        print_results(r.tensors, r.count);
     for (size_t i = 0; i < r.count; i++) {
         free((void *)r.tensors[i].name);
         weft_array_free(r.arrays[i]);

@@ -58,10 +58,12 @@ bool open_session(const arguments *given, session *s) {
     s->is_saved_graph = is_saved_graph(given->model);
     if (!s->is_saved_graph)
         return import_onnx(given, s);
-    /* Generated code can freeze any model's weights. */
+    /* An optimizer can freeze any model's weights. */
     const bool changes_graph = given->separate.count || given->ties.count ||
                                given->train_constants || given->freezes_norms;
-    if (given->source ? changes_graph : says_what_trains(given))
+    if (given->head)
+        return refuse("--head is only for ONNX files");
+    if (given->source || given->labels ? changes_graph : says_what_trains(given))
         return refuse("--trained, --frozen, --separate, --tie, --constants and --freeze-norms are "
                       "only for ONNX files");
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
@@ -74,6 +76,8 @@ void close_session(session *s) {
     for (size_t i = 0; s->feeds && i < s->model.inputs.count; i++)
         weft_array_free(s->feeds[i]);
     free((void *)s->feeds);
+    weft_array_free(s->labels);
+    weft_table_free(s->label_table);
     free(s->warnings);
     free(s->data_files);
     weft_executor_free(s->executor);

@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PLAIN_LINES = 10 };
+enum { PLAIN_LINES = 10, BAR_WIDTH = 16 };
 
 double seconds_now(void) {
     struct timespec now;
@@ -38,9 +38,12 @@ void progress_step(progress *bar, double loss, int64_t samples) {
     if (!is_due(bar, now))
         return;
     const double steps_left = (double)(bar->total_steps - bar->step);
-    printf("%sstep %" PRId64 "/%" PRId64 "  loss %.4f  %.0f samples/s  %.1f s left%s",
-           bar->on_terminal ? "\r" : "", bar->step, bar->total_steps,
-           bar->loss_sum / (double)bar->loss_count, (double)bar->samples / elapsed,
+    if (bar->on_terminal)
+        printf("\r[%-*.*s] ", BAR_WIDTH, (int)(bar->step * BAR_WIDTH / bar->total_steps),
+               "################");
+    printf("step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f samples/s  %.1f s left%s", bar->step,
+           bar->total_steps, bar->loss_sum / (double)bar->loss_count,
+           (double)bar->samples / elapsed,
            elapsed * steps_left / (double)(bar->step - bar->first_step),
            bar->on_terminal ? "\033[K" : "\n");
     (void)fflush(stdout);

@@ -1,45 +1,10 @@
 /* The `weft` command, run as a user would run it, in the test's folder. */
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "onnx/model_file.h"
 #include "support/fixtures.h"
-
-typedef struct outcome {
-    int code;
-    const char *out, *err;
-} outcome;
-
-/* `line` has the arguments, between spaces. */
-static outcome weft(const char *line) {
-    char words[512], *arguments[32] = {COMMAND_PATH}, *rest;
-    (void)snprintf(words, sizeof words, "%s", line);
-    for (int i = 1; (arguments[i] = strtok_r(i == 1 ? words : NULL, " ", &rest)); i++)
-        ck_assert_int_lt(i, 31);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addchdir_np(&actions, test_path(""));
-    posix_spawn_file_actions_addopen(&actions, 1, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_addopen(&actions, 2, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    pid_t child;
-    int status;
-    ck_assert_int_eq(posix_spawn(&child, arguments[0], &actions, NULL, arguments, environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-    ck_assert(waitpid(child, &status, 0) == child && WIFEXITED(status));
-    return (outcome){WEXITSTATUS(status), test_read_file(test_path("stdout"), NULL),
-                     test_read_file(test_path("stderr"), NULL)};
-}
-
-static const char *succeed(const char *line) {
-    const outcome result = weft(line);
-    ck_assert_msg(result.code == 0, "weft %s: %s", line, result.err);
-    return result.out;
-}
-
-#define ASSERT_HAS(text, part) ck_assert_msg(strstr(text, part), "\"%s\" lacks \"%s\"", text, part)
+#include "tools/shell.h"
 
 static void write_tensor(const char *file, const char *name, weft_tensor tensor) {
     ASSERT_OK(weft_write_tensors(test_path(file), &(weft_named_tensor){name, tensor}, 1, NULL));
@@ -225,7 +190,6 @@ static const char *const refusals[][2] = {
     {"", "Usage"},
     {"fly", "not a command"},
     {"run", "the usage is"},
-    {"run model --inputs in", "needs --outputs"},
     {"run model --inputs", "--inputs needs a value"},
     {"run model --seconds 1", "--seconds is not an option"},
     {"bench model --threads many", "whole number"},
@@ -252,12 +216,12 @@ static const char *const refusals[][2] = {
     {"inspect model --dot nowhere/graph", "nowhere/graph"},
     {"convert model out.pt", "cannot write .pt here; write FILE.safetensors or FILE.onnx"},
     {"convert model out.npy", "cannot write .npy"},
-    {"run model --inputs in --outputs out --outputs o.CSV", "NAME=FILE.npy"},
+    {"run model --inputs in --outputs out --outputs o.TXT", "NAME=FILE.npy"},
     {"run model --inputs in --outputs out --outputs y=y.safetensors", "NAME=FILE.npy"},
     {"inspect model --dot graph.svg", "write FILE.dot"},
     {"bench model --inputs in --trace trace.html", "write FILE.json"},
-    {"run model --inputs table.csv --outputs out", "it is text; --inputs takes FILE.safetensors"},
-    {"run model --inputs x=table.csv --outputs out", "--inputs takes FILE.safetensors"},
+    {"run model --inputs table.csv --outputs out", "write NAME=FILE.csv"},
+    {"run model --inputs table --outputs out", "it is text; --inputs takes FILE.safetensors"},
     {"run model --inputs in --outputs out --outputs ./out", "are one file"},
     {"run model --inputs in --outputs ahead --outputs out", "are one file"},
     {"run model --inputs in --outputs y=y.npy --outputs best=y.npy", "are one file"},
@@ -269,6 +233,7 @@ TEST(a_refusal_exits_with_one_and_a_message_and_writes_nothing) {
     write_tensor("weight", "w", test_zeros(WEFT_F32, WEFT_SHAPE(2)));
     test_write_file("cut", test_read_file(test_path("model"), NULL), 200);
     test_write_file("table.csv", "x,shift\n1,2\n", 12);
+    test_write_file("table", "x,shift\n1,2\n", 12);
     ck_assert_int_eq(symlink("out", test_path("ahead")), 0);
     for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++) {
         const outcome result = weft(refusals[i][0]);
