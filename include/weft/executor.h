@@ -26,8 +26,8 @@ typedef struct weft_executor_options {
     /* NULL or "cpu"; "cuda:N", or "cuda" for "cuda:0"; or "auto", which is "cuda:0" if that can be
      * used and else the CPU. Calls on a GPU executor make its GPU the calling thread's current. */
     const char *device;
-    /* CPU kernels: "baseline", "avx2", "avx512" or "neon". NULL: the WEFT_ISA environment
-     * variable, or else the best that the processor has. */
+    /* CPU kernels: "baseline", "avx2", "avx512", "neon" or "portable". NULL: the WEFT_ISA
+     * environment variable, or else the best that the processor has. */
     const char *isa;
     const weft_allocator *allocator; /* host memory. NULL: the graph's allocator */
     uint64_t seed;                   /* for initial values and random ops */
@@ -141,7 +141,7 @@ WEFT_API weft_status weft_bind(weft_plan *plan, const weft_value *value, weft_te
 WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
 
 /* Runs the plan on its feeds. A run that fails changes no variable. Once the plan has seen a set
- * of input shapes, running on them allocates nothing. On the CPU, subnormal numbers count as zero
+ * of input shapes, running on them allocates nothing. On x86-64 and Arm, subnormals count as zero
  * during a run, and the caller's floating-point state is restored after it.
  *
  * WEFT_ERROR_STATE if an input has not been fed, or a weight or saved statistics have no value;
