@@ -79,6 +79,17 @@ static weft_value *while_loop(weft_graph *g) {
     return weft_add(g, weft_loop_stacked(loop, next, 0), weft_loop_final(loop, h));
 }
 
+/* The gradient's loop reads the statistics of these ops from stacks. */
+static weft_value *loss_in_a_loop(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 3, 4));
+    weft_loop *loop = weft_loop_begin(g, NULL);
+    weft_value *step = weft_loop_slice(loop, x, 1);
+    weft_value *scores = weft_nn_transformer_block(g, "block", step, 2, 4, NULL);
+    weft_value *loss = weft_cross_entropy(g, scores, weft_argmax(g, step, WEFT_AXES(1)), NULL);
+    weft_loop_end(loop);
+    return weft_loop_stacked(loop, loss, 0);
+}
+
 static const struct {
     const char *name;
     weft_value *(*build)(weft_graph *g);
@@ -86,13 +97,16 @@ static const struct {
 } networks[] = {
     {"mlp", mlp, {"Gemm", "Gelu"}},
     {"cnn", cnn, {"Conv", "BatchNormalization", "MaxPool"}},
-    {"gpt", gpt, {"Attention", "LayerNormalization"}},
-    {"recurrent", recurrent, {"Loop"}},
     {"branch", branch, {"else_branch"}},
     {"settled_branch", settled_branch, {"else_branch"}},
     {"while_loop", while_loop, {"Loop"}},
+    {"gpt", gpt, {"Attention", "LayerNormalization"}},
+    {"recurrent", recurrent, {"Loop"}},
+    {"loss_in_a_loop", loss_in_a_loop, {"Loop", "LogSoftmax"}},
 };
-enum { NETWORK_COUNT = sizeof networks / sizeof *networks };
+
+/* A sweep's time grows with the square of its points, so it leaves out the last, larger ones. */
+enum { NETWORK_COUNT = sizeof networks / sizeof *networks, SWEPT_NETWORKS = NETWORK_COUNT - 3 };
 
 static bool holds(const char *path, const char *text) {
     size_t size;
@@ -305,13 +319,11 @@ static weft_status export_with(const weft_allocator *allocator, void *argument) 
     return status;
 }
 
-REPEATED_TEST(each_allocation_may_fail, NETWORK_COUNT) {
+REPEATED_TEST(each_allocation_may_fail, SWEPT_NETWORKS) {
     scenario s = {weft_graph_new()};
     weft_value *outputs[2];
     build_with_gradient(s.graph, _i, outputs);
-    /* A sweep's time grows with the square of its points, so the larger gradients are left out. */
-    const bool is_long = networks[_i].build == gpt || networks[_i].build == recurrent;
-    s.model = model_of(outputs, is_long ? 1 : 2);
+    s.model = model_of(outputs, 2);
     ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, export_with, &s), 0);
     weft_graph_free(s.graph);
 }

@@ -125,7 +125,7 @@ static wf_draft_value *end(wf_exporter *e, const char *form) {
         WF_SLOT(e, 'k') = e->translation->values[count->id];
         wf_form(e, "k=Reshape(k, []); n=Clip(k:l, #0, n)");
     }
-    if (loop->is_branch)
+    if (count && loop->is_branch)
         loop->condition = wf_form(e, wf_dtype_of(count) == WEFT_BOOL ? "k" : "Greater(n, #0)");
     else if (e->node->inputs[WF_END_CONDITION])
         loop->condition = with_shape(wf_form(e, "Reshape(b, [])"), WEFT_SCALAR_SHAPE);
@@ -275,8 +275,9 @@ static void finish_branch(wf_exporter *e, draft_loop *loop) {
 static void guard_trip(wf_exporter *e, draft_loop *loop) {
     wf_draft_node *guard = wf_export_allocate(e, 1, sizeof *guard);
     size_t index = loop->carries;
-    if (guard)
-        make_if(e, guard, loop->condition, NULL, index);
+    if (!guard)
+        return;
+    make_if(e, guard, loop->condition, NULL, index);
     if (e->status)
         return;
     guard->anchor = &loop->body;
@@ -344,8 +345,9 @@ static wf_draft_value *gate(wf_exporter *e, const char *form) {
 static wf_draft_value *either(wf_exporter *e, const char *form) {
     wf_draft_node *node = wf_export_allocate(e, 1, sizeof *node);
     wf_draft_value *sides[] = {WF_SLOT(e, 'b'), WF_SLOT(e, 'c')};
-    if (node)
-        make_if(e, node, WF_SLOT(e, 'a'), NULL, 1);
+    if (!node)
+        return NULL;
+    make_if(e, node, WF_SLOT(e, 'a'), NULL, 1);
     for (int i = 0; !e->status && i < 2; i++) {
         node->blocks[i]->condition = original_condition(e);
         node->blocks[i]->when = i == 0;

@@ -40,7 +40,7 @@ wf_draft_value *wf_draft_op(wf_exporter *e, const char *op, wf_draft_value *cons
     wf_draft_node *node = wf_export_allocate(e, 1, sizeof *node + bytes);
     const wf_draft_values all = wf_new_draft_values(e, count + 2);
     wf_draft_value *value = wf_new_draft_value(e, node, dtype);
-    if (!value)
+    if (!node || !all.items || !value)
         return NULL;
     for (size_t i = 0; i < count; i++)
         all.items[i] = inputs[i];

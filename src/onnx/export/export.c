@@ -68,7 +68,7 @@ static wf_draft_value *make_output(job *j, size_t index) {
     if (!name && !j->model.output_names &&
         !(name = wf_region_format(&e->region, "output_%zu", index)))
         e->status = WEFT_ERROR_MEMORY;
-    if (e->status || !wf_export_check(e, wf_check_name(name)))
+    if (e->status || !wf_export_check(e, wf_check_name(name)) || !name)
         return NULL;
     wf_draft_value *value = j->translation.values[output->id];
     if (value->is_port && strcmp(value->name, name) == 0)

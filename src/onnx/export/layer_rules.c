@@ -39,7 +39,7 @@ static wf_draft_value *matmul(wf_exporter *e, const char *form) {
     return wf_form(e, "%s %s", form, WF_SLOT(e, 'c') ? "Add(y, c)" : "");
 }
 
-/* Nothing reads the statistics, because the backward op is decomposed too. */
+/* The statistics only need their type and shape here: see attention(). */
 static weft_status decompose_attention(weft_rewrite_context *context) {
     const weft_value *statistics = context->node->outputs[1];
     if (statistics)
@@ -48,7 +48,7 @@ static weft_status decompose_attention(weft_rewrite_context *context) {
 }
 
 /* ONNX's op takes [batch, heads, sequence, width], and a mask with a row for every query. */
-static wf_draft_value *attention(wf_exporter *e, const char *form) {
+static wf_draft_value *attend(wf_exporter *e, const char *form) {
     weft_value *const *inputs = e->node->inputs;
     const bool has_sizes = wf_length_of(inputs[0], -2) > 0 && wf_length_of(inputs[1], -2) > 0 &&
                            wf_length_of(inputs[0], -1) > 0 && wf_length_of(inputs[1], -3) != 0;
@@ -63,6 +63,23 @@ static wf_draft_value *attention(wf_exporter *e, const char *form) {
     wf_form(e, "y=Attention<is_causal=%d %s>(a, b, c, d)", wf_integer_attribute(e, "causal") != 0,
             wf_real_attribute(e, "scale") != 0 ? "scale=$scale" : "");
     return wf_form(e, "%s", form);
+}
+
+/* The statistics are zeros. The backward op is decomposed and does not read them, but a loop may
+ * still stack them for it. */
+static wf_draft_value *attention(wf_exporter *e, const char *form) {
+    wf_draft_value *statistics =
+        wf_form(e, "Expand(0, Concat<axis=0>(@a{0,%d}, @a{-2}, @a{-3}, [2]))", rank_of(e, 0) - 3);
+    wf_draft_value *y = attend(e, form);
+    e->outputs[1] = statistics;
+    return y;
+}
+
+/* Its decomposition slices by the number of pairs. */
+static wf_draft_value *rotate_pairs(wf_exporter *e, const char *form) {
+    return wf_length_of(e->node->inputs[WF_ROTATE_COSINES], -1) == WEFT_ANY
+               ? wf_refuse_export(e, form)
+               : wf_translate_parts(e, e->node->op->decompose);
 }
 
 /* ---- Norms ---- */
@@ -270,6 +287,7 @@ static wf_draft_value *fft(wf_exporter *e, const char *form) {
 const wf_export_rule wf_layer_export_rules[] = {
     {"matmul", "y=MatMul(a, b);", matmul, 7},
     {"attention", "Transpose<perm=[0, 2, 1, 3]>(y)", attention, 7},
+    {"rotate_pairs", "a dynamic number of pairs", rotate_pairs, 0},
     {"norm", "x=Reshape<allowzero=1>(a," PER_ELEMENT ")", norm, 0x1f},
     {"norm_statistics", "u=b:t; v=c:t", norm_statistics, 0},
     {"norm_view", "Reshape<allowzero=1>(a, s)", norm_view, 0},

@@ -185,8 +185,11 @@ static weft_status decompose_cross_entropy(weft_rewrite_context *context) {
     context->outputs[0] =
         wf_apply(g, &nll_op, WEFT_VALUES(log_p, in[WF_LOSS_LABELS], in[WF_LOSS_WEIGHTS]),
                  context->attributes, NULL);
+    /* In an export to ONNX the number of labels may be unknown. */
+    weft_value *zeros =
+        weft_expand_like(g, weft_scalar(g, wf_dtype_of(statistics), 0), in[WF_LOSS_LABELS]);
     context->outputs[1] =
-        weft_expand(g, weft_scalar(g, wf_dtype_of(statistics), 0), *wf_shape_of(statistics));
+        weft_expand(g, weft_reshape(g, zeros, WEFT_SHAPE(WEFT_ANY, 1)), WEFT_SHAPE(WEFT_KEEP, 2));
     return weft_graph_status(g);
 }
 
