@@ -157,8 +157,8 @@ bool wf_is_reserved_word(const char *word) {
                     " this thread_local throw true try typedef typeid typename typeof"
                     " typeof_unqual union unsigned using virtual void volatile while xor xor_eq"
                     " cdecl complex errno far i386 imaginary interface linux math_errhandling mips"
-                    " near noreturn pascal pixel small sparc stderr stdin stdout sun unix vector"
-                    " memcpy memset ",
+                    " near noreturn pascal pixel signgam small sparc stderr stdin stdout sun unix"
+                    " vector memcpy memset ",
                     word);
 }
 

@@ -71,7 +71,7 @@ WF_ALWAYS_INLINE void norm_moments(const real *x, real *parts, norm_sizes sizes,
 static void norm_measure(const real *x, real *statistics, norm_sizes sizes, bool centred,
                          real epsilon, real least_deviation) {
     const bool is_f32 = sizeof(real) == sizeof(float);
-    const real far = (real)(is_f32 ? 0x1p80 : 0x1p560), least = (real)(is_f32 ? 1e-30 : 1e-290);
+    const real leap = (real)(is_f32 ? 0x1p80 : 0x1p560), least = (real)(is_f32 ? 1e-30 : 1e-290);
     const real most = (real)(is_f32 ? (double)FLT_MAX : DBL_MAX);
     const long sets = sizes.samples * sizes.groups;
     for (long set = 0; set < sets; set++) {
@@ -82,7 +82,7 @@ static void norm_measure(const real *x, real *statistics, norm_sizes sizes, bool
             const bool can_grow = padded < least && fabs(parts[WF_NORM_MEAN]) < 1;
             if (unit != 1 || (padded <= most && !can_grow))
                 break;
-            unit = can_grow ? far : 1 / far;
+            unit = can_grow ? leap : 1 / leap;
         }
         real inverse = 1 / sqrt(parts[WF_NORM_VARIANCE] + epsilon);
         if (unit != 1) {

@@ -127,8 +127,8 @@ static void keep_gradients(real *accumulator, const real *sums, const double *sh
 }
 
 /* norm = sqrt(norm^2 + sum(x^2)). If the squares overflow, or are so small that some may have been
- * lost, they are summed again after a scaling by `far`, which is a power of two. */
-static void add_to_norm(double *norm, const real *x, long count, real far, double too_small) {
+ * lost, they are summed again after a scaling by `leap`, which is a power of two. */
+static void add_to_norm(double *norm, const real *x, long count, real leap, double too_small) {
     real zoom = 1;
     for (int pass = 0; pass < 2; pass++) {
         double sum = 0;
@@ -147,6 +147,6 @@ static void add_to_norm(double *norm, const real *x, long count, real far, doubl
             *norm = (hypot)(*norm, (sqrt)(sum) / zoom);
             return;
         }
-        zoom = isinf(sum) ? 1 / far : far;
+        zoom = isinf(sum) ? 1 / leap : leap;
     }
 }
