@@ -32,6 +32,7 @@ static const model models[] = {{"tiny", {2, {32, 32}}, tiny},
                                {"infer-tiny", {2, {1, 32}}, tiny},
                                {"infer-mlp", {2, {1, 784}}, mlp},
                                {"infer-cnn", {4, {1, 1, 28, 28}}, cnn},
+                               {"infer-gpt", {2, {1, SMALL_GPT_CONTEXT}}, gpt},
                                {"stream-lstm-32-1", {3, {1, 1, 1}}, lstm},
                                {"stream-lstm-32-64", {3, {1, 64, 1}}, lstm}};
 
@@ -165,8 +166,8 @@ int main(int argc, char **argv) {
     parse_flags(
         argc, argv,
         "The workloads tiny, mlp, cnn and gpt are weft-bench's training steps. infer-tiny,\n"
-        "infer-mlp and infer-cnn have a batch of 1. stream-lstm-32-1 and stream-lstm-32-64\n"
-        "are one call on that many samples.",
+        "infer-mlp, infer-cnn and infer-gpt have a batch of 1. stream-lstm-32-1 and\n"
+        "stream-lstm-32-64 are one call on that many samples.",
         (flag[]){{"workload", "what to time", .text = &name},
                  {"compiler", "the command, with its flags", .text = &compiler},
                  {"seconds", "how long to measure", .number = &seconds},

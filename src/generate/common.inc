@@ -32,7 +32,7 @@ WF_ALWAYS_INLINE float shifted_exp(float x, int shift) {
     float power;
     bits = (bits << 23) + ((uint32_t)(127 + shift) << 23);
     memcpy(&power, &bits, sizeof bits);
-    return ((r + p * square) + 1) * power;
+    return (r + p * square) * power + power;
 }
 
 /* The shift leaves room for n = 128. A result below 2e-38 is 0. */
@@ -54,12 +54,13 @@ WF_ALWAYS_INLINE float tanh_f32(float x) {
 }
 
 /* The normal distribution's tail beyond x >= 0 is exp(-x^2 / 2) t p(t), where t = c / (c + x).
- * GELU's derivative needs that same exponential, and compilers then compute it once. */
+ * Beyond 13 it is below 1e-38. */
 WF_ALWAYS_INLINE float wf_real_normal_cdf_f32(float x) {
     const float t = 3.53553391f / (3.53553391f + fabsf(x)), t2 = t * t, t4 = t2 * t2;
     const float low = (0.112812249f + 0.113302754f * t) + (0.100375853f + 0.098875871f * t) * t2;
     const float high =
         (0.0348491606f + 0.051148102f * t) + (0.0358200989f - 0.0672117365f * t) * t2;
-    const float tail = (low + (high + 0.0200276774f * t4) * t4) * t * exp_f32(x * x / -2);
+    const float product = (low + (high + 0.0200276774f * t4) * t4) * t * shifted_exp(x * x / -2, 0);
+    const float tail = fabsf(x) > 13 ? 0 : product;
     return x < 0 ? tail : 1 - tail;
 }

@@ -12,7 +12,7 @@
 enum { WIDTH = 1, HEADS = 2, SEQUENCE = 3, MOST_BATCH_AXES = WEFT_MAX_RANK - 3 };
 
 /* With fewer queries to a head of keys, turning the keys would cost more than it saves. */
-enum { LEAST_QUERIES_TO_TURN = 4 };
+enum { LEAST_QUERIES_TO_TURN = 4, QUERIES_IN_A_BLOCK = 4 };
 
 static int64_t length_of(const weft_tensor *x, int64_t axis) {
     return x->shape.dims[x->shape.rank - axis];
@@ -129,13 +129,14 @@ static void emit_attention(wf_generator *out, const weft_compute_context *contex
     arguments a;
     prepare(out, context, &a);
     const bool turns = a.sizes.queries * a.sizes.heads >= LEAST_QUERIES_TO_TURN * a.sizes.key_heads;
-    const weft_tensor *scores = wf_workspace(out, WEFT_F32, a.sizes.pitch);
+    const int64_t block = a.sizes.queries >= QUERIES_IN_A_BLOCK && turns ? QUERIES_IN_A_BLOCK : 1;
+    const weft_tensor *scores = wf_workspace(out, WEFT_F32, block * a.sizes.pitch);
     const weft_tensor *turned =
         turns ? wf_workspace(out, WEFT_F32, a.sizes.width * a.sizes.pitch) : NULL;
     if (a.sizes.heads > 0)
         WF_CALL(out, "attention", &a.query.tensor, &a.key.tensor, &a.value.tensor, a.seen, a.added,
                 a.position, a.state, context->outputs[0], context->outputs[1], scores, turned,
-                SIZES(a), STRIDES(a.query), STRIDES(a.key), STRIDES(a.value), a.mask_layout,
+                block, SIZES(a), STRIDES(a.query), STRIDES(a.key), STRIDES(a.value), a.mask_layout,
                 a.scale, wf_list(a.dropout, 2), a.kept_scale);
 }
 

@@ -1,4 +1,4 @@
-/* Scaled dot-product attention, one query at a time, so that only a row of scores is ever kept.
+/* Scaled dot-product attention, a few queries at a time, so that few scores are ever kept.
  * Queries, keys, values and the result are [batches, sequence, heads, width].
  *
  * A key that is hidden has the weight 0, and adds nothing even if it holds an infinity or a NaN. */
@@ -95,29 +95,91 @@ WF_ALWAYS_INLINE long attention_mask_row(const attention_mask_layout *mask, long
 }
 
 /* scores += mask for the first `count` keys, or -infinity where one is hidden. The row is then
- * filled to a multiple of 8 with -infinity. Returns its new length. */
-WF_ALWAYS_INLINE long attention_apply_mask(real *scores, const uint8_t *seen, const real *added,
-                                           long first, long step, long count) {
+ * filled to `padded` with -infinity. */
+WF_ALWAYS_INLINE void attention_apply_mask(real *scores, const uint8_t *seen, const real *added,
+                                           long first, long step, long count, long padded) {
     for (long k = 0; added && k < count; k++) {
         const real extra = added[first + k * step], sum = scores[k] + extra;
         scores[k] = extra == -INFINITY ? extra : sum;
     }
     for (long k = 0; seen && k < count; k++)
         scores[k] = seen[first + k * step] ? scores[k] : -INFINITY;
-    const long padded = (count + 7) / 8 * 8;
     for (long k = count; k < padded; k++)
         scores[k] = -INFINITY;
-    return padded;
+}
+
+/* scores = exp(scores - the row's largest), for `rows` rows of `count`. Also gives the reciprocal
+ * of each row's sum. From the lowest float, a row that is all hidden gives zeros and not NaN. */
+WF_ALWAYS_INLINE void attention_weigh(real *scores, real *largest, real *reciprocals, long rows,
+                                      long count, long pitch) {
+    for (long i = 0; i < rows; i++) {
+        const real found = largest_number(scores + i * pitch, count, 1);
+        largest[i] = found < -FLT_MAX ? -FLT_MAX : found;
+    }
+    for (long i = 0; i < rows; i++)
+        for (long k = 0; k < count; k++)
+            scores[i * pitch + k] = exp(scores[i * pitch + k] - largest[i]);
+    for (long i = 0; i < rows; i++) {
+        real sum;
+        SUM_OVER(real, sum, k, count, scores[i * pitch + k]);
+        reciprocals[i] = sum == 0 ? 0 : 1 / sum;
+    }
+}
+
+/* scores [4, pitch] = scale * four queries . the first `count` keys, which have been turned. */
+WF_ALWAYS_INLINE void attention_four_dots(real *scores, const real *queries, const real *turned,
+                                          long count, long query_row, long width, long pitch,
+                                          real scale) {
+    const long step = 2 * vector_lanes(), whole = pitch - pitch % step,
+               band = 64 / (long)sizeof(real);
+    for (long k = 0; k < shorter_of(count, whole); k += step)
+        product_tile(scores + k, queries, turned + k, NULL, 4, step, step, width, pitch, query_row,
+                     1, pitch, band, 0, 0);
+    if (whole < pitch && whole < count)
+        product_tile(scores + whole, queries, turned + whole, NULL, 4, pitch - whole, pitch - whole,
+                     width, pitch, query_row, 1, pitch, band, 0, 0);
+    for (long i = 0; i < 4; i++)
+        for (long k = 0; k < (count + 7) / 8 * 8; k++)
+            scores[i * pitch + k] *= scale;
+}
+
+/* attention_mix() for four rows of weights, each with its scale. A hidden infinity or NaN spoils
+ * the plain product, and the row is then mixed again. */
+WF_ALWAYS_INLINE void attention_four_mixes(real *out, const real *weights, const real *rows,
+                                           const real *scales, long count, long out_row, long pitch,
+                                           long stride, long width) {
+    const long step = 2 * vector_lanes(), whole = width - width % step,
+               band = 64 / (long)sizeof(real);
+    for (long j = 0; j < whole; j += step)
+        product_tile(out + j, weights, rows + j, NULL, 4, step, step, count, out_row, pitch, 1,
+                     stride, band, 0, 0);
+    if (whole < width)
+        product_tile(out + whole, weights, rows + whole, NULL, 4, width - whole, width - whole,
+                     count, out_row, pitch, 1, stride, band, 0, 0);
+    for (long i = 0; i < 4; i++) {
+        real *row = out + i * out_row;
+        int is_spoilt = 0;
+        KEEP_AS_LOOP
+        for (long j = 0; j < width; j++) {
+            is_spoilt |= row[j] != row[j];
+            row[j] *= scales[i];
+        }
+        if (is_spoilt)
+            attention_mix(row, weights + i * pitch, rows, count, stride, width, scales[i]);
+    }
 }
 
 /* result = dropout(softmax(scale * query key' + mask)) value
  *
  * The mask is `seen` or `added` or absent. With a position, the keys are a cache in which the first
  * query has that place. `statistics` [batches, heads, queries, 2] gets each row's largest score,
- * and the reciprocal of the sum of its exponentials. */
+ * and the reciprocal of the sum of its exponentials.
+ *
+ * `scores` has a row for each of `block` queries: 1, or 4 if the keys are turned. The last block
+ * overlaps the one before. */
 static void attention(const real *query, const real *key, const real *value, const uint8_t *seen,
                       const real *added, const int64_t *position, const int64_t *state,
-                      real *result, real *statistics, real *scores, real *turned_keys,
+                      real *result, real *statistics, real *scores, real *turned_keys, long block,
                       attention_sizes s, attention_strides in_query, attention_strides in_key,
                       attention_strides in_value, attention_mask_layout in_mask, real scale,
                       attention_dropout drop, real kept_scale) {
@@ -132,30 +194,43 @@ static void attention(const real *query, const real *key, const real *value, con
         const real *values = value + batch * in_value.batch + head / sharing * in_value.head;
         if (turned_keys && head % sharing == 0)
             attention_turn(turned_keys, keys, filled, in_key.row, s.width, s.pitch);
-        for (long i = 0; i < s.queries; i++) {
-            const long count = s.causal ? shorter_of(first + i + 1, filled) : filled;
-            const long row = number * s.queries + i;
-            attention_dots(scores,
-                           query + batch * in_query.batch + i * in_query.row + head * in_query.head,
-                           keys, turned_keys, count, in_key.row, s.width, s.pitch, scale);
-            const long padded = attention_apply_mask(scores, seen, added,
-                                                     attention_mask_row(&in_mask, batch, head, i),
-                                                     in_mask.key, count);
-            /* From the lowest float, a row that is all hidden gives zeros and not NaN. */
-            real largest = largest_number(scores, padded, 1), sum;
-            largest = largest < -FLT_MAX ? -FLT_MAX : largest;
-            for (long k = 0; k < padded; k++)
-                scores[k] = exp(scores[k] - largest);
-            SUM_OVER(real, sum, k, padded, scores[k]);
-            const real reciprocal = sum == 0 ? 0 : 1 / sum;
-            for (long k = 0; state && k < count; k++)
-                scores[k] *= wf_dropout_keeps(&mask, (int64_t)row * s.keys + k) ? kept_scale : 0;
-            attention_mix(result + ((batch * s.queries + i) * s.heads + head) * s.value_width,
-                          scores, values, count, in_value.row, s.value_width, reciprocal);
-            if (statistics) {
-                statistics[2 * row] = largest;
-                statistics[2 * row + 1] = reciprocal;
+        for (long next = 0; next < s.queries; next += block) {
+            const long top = shorter_of(next, s.queries - block),
+                       top_row = number * s.queries + top;
+            const long most = s.causal ? shorter_of(first + top + block, filled) : filled;
+            const long padded = (most + 7) / 8 * 8;
+            const real *own =
+                query + batch * in_query.batch + top * in_query.row + head * in_query.head;
+            real *out = result + ((batch * s.queries + top) * s.heads + head) * s.value_width;
+            real largest[4], reciprocals[4];
+            if (block == 4)
+                attention_four_dots(scores, own, turned_keys, most, in_query.row, s.width, s.pitch,
+                                    scale);
+            else
+                attention_dots(scores, own, keys, turned_keys, most, in_key.row, s.width, s.pitch,
+                               scale);
+            for (long i = 0; i < block; i++)
+                attention_apply_mask(
+                    scores + i * s.pitch, seen, added,
+                    attention_mask_row(&in_mask, batch, head, top + i), in_mask.key,
+                    s.causal ? shorter_of(first + top + i + 1, filled) : filled, padded);
+            attention_weigh(scores, largest, reciprocals, block, padded, s.pitch);
+            for (long i = 0; i < block; i++) {
+                for (long k = 0; state && k < most; k++)
+                    scores[i * s.pitch + k] *=
+                        wf_dropout_keeps(&mask, (int64_t)(top_row + i) * s.keys + k) ? kept_scale
+                                                                                     : 0;
+                if (statistics) {
+                    statistics[2 * (top_row + i)] = largest[i];
+                    statistics[2 * (top_row + i) + 1] = reciprocals[i];
+                }
             }
+            if (block == 4)
+                attention_four_mixes(out, scores, values, reciprocals, most,
+                                     s.heads * s.value_width, s.pitch, in_value.row, s.value_width);
+            else
+                attention_mix(out, scores, values, most, in_value.row, s.value_width,
+                              reciprocals[0]);
         }
     }
 }
@@ -217,9 +292,9 @@ static void attention_backward(const real *query, const real *key, const real *v
                            scale);
             attention_dots(d_scores, dy, values, turned_values, count, in_value.row, s.value_width,
                            s.pitch, kept_scale);
-            const long padded = attention_apply_mask(weights, seen, added,
-                                                     attention_mask_row(&in_mask, batch, head, i),
-                                                     in_mask.key, count);
+            const long padded = (count + 7) / 8 * 8;
+            attention_apply_mask(weights, seen, added, attention_mask_row(&in_mask, batch, head, i),
+                                 in_mask.key, count, padded);
             for (long k = 0; k < padded; k++)
                 weights[k] = exp(weights[k] - statistics[2 * row]);
             for (long k = 0; k < count; k++) {

@@ -4,13 +4,14 @@
 
 #include <inttypes.h>
 
+#include "base/address_range.h"
 #include "generate/generator.h"
 #include "ops/loop/loop.h"
 
 /* With fewer rows, copying b costs about as much as the product. */
 enum { FEWEST_ROWS_TO_PACK = 4, PANEL_BYTES = 64 };
 
-/* One row of this length is faster as dot products, which read the weights in their order. */
+/* One row of this length is faster as dot products, unless the weights are in several bands. */
 enum { LONG_DOT_PRODUCT = 256 };
 
 typedef struct matrix {
@@ -27,13 +28,20 @@ static matrix matrix_of(const weft_tensor *tensor) {
                     columns > 1 ? tensor->strides[rank - 1] : 0};
 }
 
-static bool is_narrower_than_a_panel(matrix b) {
-    return b.columns * wf_dtype_bytes(b.tensor->dtype) < PANEL_BYTES;
+static int64_t panel_columns(weft_dtype dtype) {
+    return PANEL_BYTES / (int64_t)(dtype == WEFT_F64 ? sizeof(double) : sizeof(float));
 }
 
-static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matrix bias) {
+static bool is_narrower_than_a_panel(matrix b) {
+    return b.columns < panel_columns(b.tensor->dtype);
+}
+
+/* `band_stride` is 0 unless b is from in_bands(). */
+static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matrix bias,
+                          int64_t band_stride) {
     const weft_dtype dtype = c.tensor->dtype;
     const int64_t m = c.rows, n = c.columns, k = a.columns;
+    const int64_t band = panel_columns(dtype);
     const bool are_along_k = a.column_stride == 1 && b.row_stride == 1;
     const bool packs = (n > 1 && b.column_stride != 1) ||
                        (m > FEWEST_ROWS_TO_PACK && k > 1 && is_narrower_than_a_panel(b));
@@ -46,9 +54,10 @@ static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matri
                 c.row_stride, a.row_stride, b.column_stride, bias.row_stride, bias.column_stride);
     else
         WF_CALL(out, "product", c.tensor, a.tensor, b.tensor, bias.tensor,
-                packs ? wf_workspace(out, dtype, k * PANEL_BYTES / wf_dtype_bytes(dtype)) : NULL,
-                packs, m, n, k, c.row_stride, a.row_stride, a.column_stride, b.row_stride,
-                b.column_stride, bias.row_stride, bias.column_stride);
+                packs ? wf_workspace(out, dtype, k * band) : NULL, packs, m, n, k, c.row_stride,
+                a.row_stride, a.column_stride, b.row_stride, b.column_stride,
+                band_stride ? band_stride : band * b.column_stride, bias.row_stride,
+                bias.column_stride);
 }
 
 /* ---- Batches are loops round the call ---- */
@@ -62,27 +71,36 @@ static const weft_tensor *in_batch(wf_generator *out, const weft_tensor *tensor,
     return wf_moving(out, &first, counter, tensor->shape.dims[0] > 1 ? tensor->strides[0] : 0);
 }
 
-/* Frozen weights are stored with contiguous rows, which the tiles can read directly. A model that
- * trains would then need them in flash both ways round, so it keeps them as they are. */
-static const weft_tensor *laid_out_by_rows(wf_generator *out, const weft_tensor *b, matrix a) {
+/* Frozen weights [k, n] are stored again as [bands, k, columns of a band], so that a tile reads
+ * them in their order. A band is a panel wide, or has all the columns if that does not divide them.
+ * NULL if b is to be read where it lies: a model that trains would need it in flash both ways. */
+static const weft_tensor *in_bands(wf_generator *out, const weft_tensor *b, matrix a) {
     const matrix layout = matrix_of(b);
-    if (a.rows == 1 && a.column_stride == 1 && a.columns >= LONG_DOT_PRODUCT)
-        return b;
     weft_tensor elements;
-    if (out->trains || b->shape.rank != 2 || is_narrower_than_a_panel(layout) ||
-        layout.row_stride != 1 || layout.column_stride < layout.rows ||
+    if (out->trains || b->shape.rank != 2 || !wf_is_float(b->dtype) ||
+        is_narrower_than_a_panel(layout) || wf_byte_span_of(b).bytes < wf_tensor_bytes(b) ||
         !wf_is_known(out, b, &elements))
-        return b;
-    const char *key =
-        wf_format(out, "%p %s %" PRId64, b->data, WF_SHAPE_TEXT(&b->shape), layout.column_stride);
+        return NULL;
+    const int64_t panel = panel_columns(b->dtype);
+    const int64_t band = layout.columns % panel ? layout.columns : panel;
+    const bool suits_dot_products =
+        a.rows == 1 && a.column_stride == 1 && a.columns >= LONG_DOT_PRODUCT;
+    if (band == layout.columns && (layout.column_stride == 1 || suits_dot_products))
+        return NULL;
+    const char *key = wf_format(out, "%p %s %" PRId64 " %" PRId64, b->data,
+                                WF_SHAPE_TEXT(&b->shape), layout.row_stride, layout.column_stride);
     const weft_tensor *table = wf_name_map_get(&out->tables, key);
     if (table)
         return table;
+    elements.shape = WEFT_SHAPE(layout.columns / band, layout.rows, band);
+    elements.strides[0] = band * layout.column_stride;
+    elements.strides[1] = layout.row_stride;
+    elements.strides[2] = layout.column_stride;
     table = wf_table(out, &elements);
     wf_remember(out, &out->tables, key, (void *)table);
     const char *label = wf_storage_at(out, b->data)->label;
     if (label && !out->status)
-        wf_storage_at(out, table->data)->label = wf_format(out, "%s, transposed", label);
+        wf_storage_at(out, table->data)->label = wf_format(out, "%s, in bands", label);
     return table;
 }
 
@@ -97,7 +115,7 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
             wf_emit_fill(out, c, 0);
         return;
     }
-    b = laid_out_by_rows(out, b, matrix_of(a));
+    const weft_tensor *bands = in_bands(out, b, matrix_of(a));
     const weft_tensor *strided_bias = (uint64_t)matrix_of(bias).column_stride > 1 ? bias : NULL;
     const weft_tensor *whole_c = c;
     bias = strided_bias ? NULL : bias;
@@ -116,7 +134,8 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
         c = in_batch(out, c, rank, *counter);
     }
     if (!out->status)
-        emit_matrices(out, matrix_of(c), matrix_of(a), matrix_of(b), matrix_of(bias));
+        emit_matrices(out, matrix_of(c), matrix_of(a), matrix_of(bands ? bands : b),
+                      matrix_of(bias), bands && bands->shape.dims[0] > 1 ? bands->strides[0] : 0);
     while (out->indent > indent)
         wf_close_block(out);
     if (strided_bias)
