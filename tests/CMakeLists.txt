@@ -177,9 +177,9 @@ include(dist/Ranks.cmake)
 include(abi/Modules.cmake)
 
 # scripts/test leaves these out, to stay quick. Those of the CPU also run under the sanitizers.
-set(slow_tests examples/pendulum_sac
-               onnx/memory faults/memory cuda/strategies cuda/ops/conv/1 cuda/ops/norm_accuracy/1
-    cuda/exec/recognition/1 cuda/nn/mixed_precision/1)
+set(slow_tests onnx/memory faults/memory ops/generated_on_linux cuda/strategies cuda/ops/conv/1
+    cuda/ops/norm_accuracy/1 cuda/ops/generated_on_linux/1 cuda/exec/recognition/1
+    cuda/nn/mixed_precision/1)
 foreach(name ${slow_tests})
   if(TEST ${name})
     set_property(TEST ${name} APPEND PROPERTY LABELS slow)

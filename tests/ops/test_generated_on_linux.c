@@ -8,6 +8,7 @@
 
 #include <weft/generate.h>
 
+#include "base/address_range.h"
 #include "exec/program.h"
 #include "support/op_trial.h"
 
@@ -143,6 +144,17 @@ static weft_status build_module(module *m, weft_plan *plan, weft_value *const *v
     return WEFT_OK;
 }
 
+/* A plan on a GPU generates too. Its input may be strided, so all that it spans is fetched. */
+static void fetch_input(const weft_plan *plan, const weft_tensor *fed, const weft_tensor *to) {
+    const int64_t before = -wf_byte_span_of(fed).start;
+    const weft_tensor span = test_zeros(WEFT_U8, WEFT_SHAPE(wf_byte_span_of(fed).bytes));
+    weft_tensor on_host = *fed;
+    on_host.data = (char *)span.data + before;
+    on_host.device = span.device;
+    ASSERT_OK(wf_copy_out(plan->executor->device, &span, (char *)fed->data - before));
+    wf_copy_elements(to, &on_host);
+}
+
 /* An op_runner. Bad data is WEFT_ERROR_ARGUMENT, after which the variables are still given. */
 static weft_status run_generated(weft_plan *plan, weft_value *const *values, void **kept,
                                  weft_tensor *results) {
@@ -156,7 +168,7 @@ static weft_status run_generated(weft_plan *plan, weft_value *const *values, voi
     for (size_t i = 0; i < m->inputs.count; i++) {
         const weft_tensor *fed = &wf_port_of(plan, m->inputs.items[i])->tensor;
         const weft_tensor copy = spoilt(fed->dtype, fed->shape);
-        wf_copy_elements(&copy, fed);
+        fetch_input(plan, fed, &copy);
         *next++ = copy.data;
     }
     for (size_t i = 0; i < m->output_count + m->variable_count; i++) {

@@ -1,4 +1,4 @@
-/* Rows whose plans hold what the rewrites for Hessians make. */
+/* Custom gradients, and rows whose plans hold what the rewrites for Hessians make. */
 #include "support/op_case.h"
 
 /* The Hessian of y = c tanh(a x), for x [n], a [k, n] and c [outputs, k]. */
@@ -37,6 +37,19 @@ static const op_excuse hessian_excuses[] = {
             .dtypes = OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64), .excuses = hessian_excuses            \
     }
 
-static const op_case rows[] = {HESSIAN_ROW("hessian", 7, 37, 3),
-                               HESSIAN_ROW("hessian_of_one_output", 2, 16, 1)};
+/* The surrogate is a constant away, so finite differences agree with its derivatives. */
+static weft_value *build_surrogate(op_build *b) {
+    weft_graph *g = b->graph;
+    return weft_with_gradient_of(g, weft_stop_gradient(g, b->in[0]),
+                                 weft_add_scalar(g, b->in[0], 3));
+}
+
+static void same_reference(op_reference *r) {
+    memcpy(op_output(r, 0, r->in[0].shape), r->in[0].data, (size_t)r->in[0].count * sizeof(double));
+}
+
+static const op_case rows[] = {
+    {"surrogate", build_surrogate, same_reference, {{DIMS(2, 3)}}, .flags = OP_EXACT},
+    HESSIAN_ROW("hessian", 7, 37, 3),
+    HESSIAN_ROW("hessian_of_one_output", 2, 16, 1)};
 OP_CASES(derivatives, rows)
