@@ -20,7 +20,9 @@ def main() -> None:
             continue  # generated
         is_baseline = "-DWF_SIMD_NAME=baseline" in entry["command"].split()
         if source.endswith(".c") and (source not in chosen or is_baseline):
-            chosen[source] = entry
+            # Clang refuses this option of GCC's.
+            command = entry["command"].replace("-mstringop-strategy=libcall", "")
+            chosen[source] = entry | {"command": command}
     target.write_text(json.dumps(list(chosen.values())))
     print(*sorted(chosen, key=lambda source: -Path(source).stat().st_size), sep="\n")
 

@@ -117,7 +117,8 @@ static weft_status check_parameter(const wf_entry *entry, const weft_value *valu
 static void add_parameter(wf_generator *out, wf_entry *entry, wf_name_map *taken,
                           wf_parameter parameter) {
     const weft_value *value = parameter.value;
-    if (out->status || !wf_goes_on(out, check_parameter(entry, value, parameter.is_output)))
+    if (out->status || !wf_goes_on(out, check_parameter(entry, value, parameter.is_output)) ||
+        !value)
         return;
     const wf_port *port = wf_port_of(entry->plan, value);
     parameter.shape = port ? port->tensor.shape : *wf_shape_of(value);

@@ -148,7 +148,7 @@ static void apply_to_rows(const wf_formula *formula, void *results, const wf_ope
         if (columns % LANES == 0)
             run(formula, result, a, b, a, columns);
         else
-            apply(formula, result, a, b, a, columns);
+            apply(formula, result, a, b, NULL, columns);
     }
 }
 

@@ -147,8 +147,8 @@ static problem random_problem(int seed) {
         char name[16];
         (void)snprintf(name, sizeof name, "input_%d", i);
         p.inputs[i] = weft_input(p.g, name, WEFT_F64, declared);
-        p.feeds[i] = (test_feed){
-            p.inputs[i], test_random(WEFT_F64, shape, -1, 1, (uint64_t)(seed * INPUTS + i))};
+        p.feeds[i] = (test_feed){p.inputs[i], test_random(WEFT_F64, shape, -1, 1,
+                                                          (uint64_t)seed * INPUTS + (uint64_t)i)};
     }
     generator r = {p.g, (uint64_t)seed, 0, p.inputs[1], p.inputs[2], p.inputs[3]};
     weft_value *x = p.inputs[0];
