@@ -176,10 +176,12 @@ include(onnx/Onnx.cmake)
 include(dist/Ranks.cmake)
 include(abi/Modules.cmake)
 
-# scripts/test leaves these out, to stay quick. Those of the CPU also run under the sanitizers.
+# scripts/test leaves these out, to stay quick. The usual CI still runs the CPU's under the
+# sanitizers, and the op tables in the stage tables.
 set(slow_tests onnx/memory faults/memory ops/generated_on_linux cuda/strategies cuda/ops/conv/1
     cuda/ops/norm_accuracy/1 cuda/ops/generated_on_linux/1 cuda/exec/recognition/1
-    cuda/nn/mixed_precision/1)
+    cuda/nn/mixed_precision/1 cuda/ops/table/1 cuda/exec/recompute/1 cuda/exec/random_graphs/1
+    exec/random_graphs faults/failing_rows faults/long_run)
 foreach(name ${slow_tests})
   if(TEST ${name})
     set_property(TEST ${name} APPEND PROPERTY LABELS slow)
