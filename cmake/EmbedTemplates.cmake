@@ -3,16 +3,9 @@
 # Writes what src/generate/embedded.c includes: the arrays of templates that the sources under
 # src/generate define, and the text of each .inc file there and of each header that those include.
 # An unchanged file is not touched.
+include(${CMAKE_CURRENT_LIST_DIR}/ListArrays.cmake)
 set(definition "^const wf_template (wf_[a-z0-9_]+_templates)\\[\\] =.*")
-file(GLOB sources ${ROOT}/src/generate/*/*.c)
-set(lists "")
-foreach(source ${sources})
-  file(STRINGS ${source} lines REGEX "${definition}")
-  foreach(line ${lines})
-    string(REGEX REPLACE "${definition}" "WF_TEMPLATES(\\1)\n" entry "${line}")
-    string(APPEND lists ${entry})
-  endforeach()
-endforeach()
+weft_list_arrays(lists ${ROOT}/src/generate "${definition}" WF_TEMPLATES)
 
 file(GLOB files ${ROOT}/src/generate/*.inc ${ROOT}/src/generate/*/*.inc)
 foreach(file ${files})
