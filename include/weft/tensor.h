@@ -16,7 +16,8 @@ typedef enum weft_dtype {
     WEFT_I32 = 5,
     WEFT_I64 = 6,
     WEFT_U8 = 7,
-    WEFT_BOOL = 8 /* one byte, 0 or 1 */
+    WEFT_BOOL = 8, /* one byte, 0 or 1 */
+    WEFT_I8 = 9
 } weft_dtype;
 
 /* The bits of 16-bit floats. weft_tensor_copy() converts to and from them. */
@@ -120,7 +121,7 @@ WEFT_API weft_status weft_tensor_copy(weft_tensor to, weft_tensor from);
 #define WEFT_DTYPE_OF(pointer)                                                                     \
     _Generic(*(pointer), float: WEFT_F32, double: WEFT_F64, weft_f16: WEFT_F16,                    \
              weft_bf16: WEFT_BF16, int32_t: WEFT_I32, int64_t: WEFT_I64, uint8_t: WEFT_U8,         \
-             bool: WEFT_BOOL)
+             int8_t: WEFT_I8, bool: WEFT_BOOL)
 
 /* The conditional's type is `const void *` exactly when the pointer's target is const. */
 #define WEFT_FLAGS_OF(pointer)                                                                     \

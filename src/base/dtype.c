@@ -8,8 +8,8 @@ size_t weft_dtype_size(weft_dtype dtype) {
 }
 
 const char *weft_dtype_name(weft_dtype dtype) {
-    static const char *const names[] = {"unknown", "f32", "f64", "f16", "bf16",
-                                        "i32",     "i64", "u8",  "bool"};
+    static const char *const names[] = {"unknown", "f32", "f64", "f16",  "bf16",
+                                        "i32",     "i64", "u8",  "bool", "i8"};
     return names[wf_dtype_bytes(dtype) ? dtype : WEFT_NO_DTYPE];
 }
 
@@ -59,6 +59,8 @@ int64_t wf_load_integer(const void *data, weft_dtype dtype, int64_t index) {
         return ((const int64_t *)data)[index];
     if (dtype == WEFT_I32)
         return ((const int32_t *)data)[index];
+    if (dtype == WEFT_I8)
+        return ((const int8_t *)data)[index];
     const uint8_t byte = ((const uint8_t *)data)[index];
     return dtype == WEFT_BOOL ? byte != 0 : byte;
 }
@@ -90,7 +92,10 @@ double wf_load_double(const void *data, weft_dtype dtype, int64_t index) {
 static int64_t saturate(double number, weft_dtype dtype) {
     if (dtype == WEFT_BOOL)
         return number != 0;
-    const int64_t high = dtype == WEFT_I64 ? INT64_MAX : dtype == WEFT_I32 ? INT32_MAX : UINT8_MAX;
+    const int64_t high = dtype == WEFT_I64   ? INT64_MAX
+                         : dtype == WEFT_I32 ? INT32_MAX
+                         : dtype == WEFT_I8  ? INT8_MAX
+                                             : UINT8_MAX;
     const int64_t low = dtype == WEFT_U8 ? 0 : -high - 1;
     if (isnan(number))
         return 0;

@@ -6,6 +6,9 @@
 
 #include "base/arithmetic.h"
 
+/* The types are numbered from 1 up to this one. */
+#define WF_LAST_DTYPE WEFT_I8
+
 WF_INLINE bool wf_is_half(weft_dtype dtype) {
     return dtype == WEFT_F16 || dtype == WEFT_BF16;
 }
@@ -30,6 +33,7 @@ WF_INLINE int64_t wf_dtype_bytes(weft_dtype dtype) {
     case WEFT_F16:
     case WEFT_BF16:
         return 2;
+    case WEFT_I8:
     case WEFT_U8:
     case WEFT_BOOL:
         return 1;

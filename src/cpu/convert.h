@@ -2,6 +2,7 @@
 #ifndef WF_CPU_CONVERT_H
 #define WF_CPU_CONVERT_H
 
+#include "base/dtype.h"
 #include "cpu/cpu.h"
 #include "cpu/scalar.h"
 
@@ -22,7 +23,7 @@ typedef struct wf_half_conversions {
 
 /* Between two other types that differ. */
 typedef struct wf_conversions {
-    wf_conversion *from_to[WEFT_BOOL + 1][WEFT_BOOL + 1];
+    wf_conversion *from_to[WF_LAST_DTYPE + 1][WF_LAST_DTYPE + 1];
     /* To an f32 that rounds to a half type as the number itself would. */
     wf_conversion *f64_for_half, *i32_for_half, *i64_for_half;
 } wf_conversions;
