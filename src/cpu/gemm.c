@@ -241,6 +241,11 @@ int64_t wf_packed_count(int64_t k, int64_t n) {
     return k * wf_round_up(n, WF_COLUMN_UNIT);
 }
 
+int64_t wf_panel_width(const wf_cpu *cpu, weft_dtype dtype) {
+    const bool keeps_type = dtype == WEFT_F32 || dtype == WEFT_F64;
+    return keeps_type ? WF_TYPED_KERNELS(cpu, dtype, wf_gemm_kernels)->panel_width : 0;
+}
+
 /* A product of few rows reads a large b as fast where it lies, and a narrow b would be mostly
  * padding. Neither matters for a b that stays in the cache, where the fixed cost counts. */
 bool wf_packing_gains(int64_t m, int64_t n, int64_t k) {

@@ -60,6 +60,7 @@ size_t wf_gemm_spare_bytes(const wf_product *product);
  * It takes wf_packed_count() doubles if b is f64, and otherwise as many floats. */
 void wf_pack_matrix(const wf_cpu *cpu, void *packed, wf_matrix b, int64_t k, int64_t n);
 int64_t wf_packed_count(int64_t k, int64_t n);
+int64_t wf_panel_width(const wf_cpu *cpu, weft_dtype dtype); /* 0 if packing converts that type */
 bool wf_packing_gains(int64_t m, int64_t n, int64_t k);
 
 /* One product for each element of `batches`, whose operands 0, 1 and 2 move a, b and c on from

@@ -42,6 +42,7 @@ typedef enum wf_loop_role {
     WF_LOOP_COLLECTOR /* a result that every trip adds to */
 } wf_loop_role;
 
+struct wf_cpu;
 struct wf_node;
 struct wf_recogniser;
 struct wf_sweep;
@@ -89,6 +90,9 @@ typedef struct weft_op_internals {
     /* An input that it takes for its shape alone decides the outputs' shapes, but not their
      * elements. So a fixed result can serve other shapes of that input. */
     bool has_shape_free_result;
+    /* For an op with WF_OP_PACKS that only moves the elements of its one input, a matrix [k, n],
+     * into panels [n / width, k, width]. Gives the width. See graph/variables/first_value.h. */
+    int64_t (*panel_width)(const struct wf_cpu *cpu, weft_dtype dtype);
 } wf_op_internals;
 
 /* For a descriptor: `.internals = WF_INTERNALS(.fuse = fuse, .cpu_memory = cpu_memory)`. */

@@ -124,7 +124,8 @@ const weft_op wf_matmul_pack_op = {.name = "matmul_pack",
                                    WF_ONE_OUTPUT_FROM(1),
                                    .flags = WF_OP_PACKS,
                                    .infer_shape = infer_pack,
-                                   .compute = compute_pack};
+                                   .compute = compute_pack,
+                                   .internals = WF_INTERNALS(.panel_width = wf_panel_width)};
 
 /* ---- The rewrites ---- */
 
