@@ -77,6 +77,7 @@
 #include <weft/precision.h>
 #include <weft/random.h>
 #include <weft/reduce.h>
+#include <weft/selection.h>
 #include <weft/signal.h>
 #include <weft/softmax.h>
 #include <weft/state.h>

@@ -4,12 +4,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* clang-format off */
 const wf_onnx_op *const wf_onnx_families[] = {
     wf_onnx_layout_ops,    wf_onnx_elementwise_ops, wf_onnx_indexing_ops, wf_onnx_product_ops,
     wf_onnx_reduce_ops,    wf_onnx_norm_ops,        wf_onnx_window_ops,   wf_onnx_resize_ops,
     wf_onnx_attention_ops, wf_onnx_recurrent_ops,   wf_onnx_signal_ops,   wf_onnx_control_ops,
-    wf_onnx_running_ops,   wf_onnx_grid_ops,        wf_onnx_random_ops,   NULL,
+    wf_onnx_running_ops,   wf_onnx_grid_ops,        wf_onnx_random_ops,   wf_onnx_selection_ops,
+    NULL,
 };
+/* clang-format on */
 
 const wf_onnx_op *wf_onnx_find_op(const WfOnnx__Node *node) {
     for (size_t i = 0; wf_onnx_families[i] && wf_onnx_is_standard(node->domain); i++)
