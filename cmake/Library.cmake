@@ -109,7 +109,8 @@ list(FILTER once_sources INCLUDE REGEX ${compiled_once})
 list(FILTER simd_sources EXCLUDE REGEX ${compiled_once})
 list(APPEND f64_simd_sources ${once_sources})
 # Without this the compiler keeps a conversion that might overflow behind a branch.
-set_source_files_properties(src/cpu/simd/convert.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(src/cpu/simd/convert.c src/ops/quantize/simd_integers.c PROPERTIES
+                            COMPILE_OPTIONS -fno-trapping-math)
 set(kernel_objects "")
 macro(weft_add_kernels name lanes source_list)
   weft_add_objects(weft_${name} ${${source_list}})

@@ -75,6 +75,7 @@
 #include <weft/optim.h>
 #include <weft/pooling.h>
 #include <weft/precision.h>
+#include <weft/quantize.h>
 #include <weft/random.h>
 #include <weft/reduce.h>
 #include <weft/selection.h>

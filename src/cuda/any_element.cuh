@@ -23,7 +23,7 @@ WF_DEVICE Number load_any(const void *data, weft_dtype dtype, int64_t index) {
     if (dtype == WEFT_I32)
         return (Number)load(static_cast<const int32_t *>(data), index);
     const uint8_t byte = load(static_cast<const uint8_t *>(data), index);
-    return (Number)(dtype == WEFT_BOOL ? byte != 0 : byte);
+    return (Number)(dtype == WEFT_BOOL ? byte != 0 : dtype == WEFT_I8 ? (int8_t)byte : byte);
 }
 
 /* Narrowing wraps. */
@@ -39,7 +39,10 @@ WF_DEVICE void store_any(void *data, weft_dtype dtype, int64_t index, int64_t nu
 template <typename Number> WF_DEVICE int64_t saturate(Number number, weft_dtype dtype) {
     if (dtype == WEFT_BOOL)
         return number != 0;
-    const int64_t high = dtype == WEFT_I64 ? INT64_MAX : dtype == WEFT_I32 ? INT32_MAX : UINT8_MAX;
+    const int64_t high = dtype == WEFT_I64   ? INT64_MAX
+                         : dtype == WEFT_I32 ? INT32_MAX
+                         : dtype == WEFT_I8  ? INT8_MAX
+                                             : UINT8_MAX;
     const int64_t low = dtype == WEFT_U8 ? 0 : -high - 1;
     if (number != number)
         return 0;

@@ -144,7 +144,7 @@ template <typename Function> weft_status with_index(weft_dtype dtype, Function f
     return dtype == WEFT_I32 ? function(int32_t()) : function(int64_t());
 }
 
-/* Any type; u8 and bool are both uint8_t. */
+/* Any type; i8, u8 and bool are all uint8_t. */
 template <typename Function> weft_status with_dtype(weft_dtype dtype, Function function) {
     return wf_is_float(dtype)           ? with_float(dtype, function)
            : wf_dtype_bytes(dtype) == 1 ? function(uint8_t())

@@ -13,7 +13,8 @@
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, DATA_ALIGNMENT = 64, MAX_HEADER_BYTES = 10000 /* as in NumPy */ };
 
-/* A dtype is written as the first code that has it. */
+/* A dtype is written as the first code that has it, and a code is read as the first dtype. So i8 is
+ * read back as i32, on which programs rely that are older than i8. */
 static const struct {
     char code[4];
     wf_encoding encoding;
@@ -24,6 +25,7 @@ static const struct {
     {"u1", {WEFT_U8, 1, false, false}},  {"b1", {WEFT_BOOL, 1, false, false}},
     {"i1", {WEFT_I32, 1, true, false}},  {"i2", {WEFT_I32, 2, true, false}},
     {"u2", {WEFT_I32, 2, false, false}}, {"u4", {WEFT_I64, 4, false, false}},
+    {"i1", {WEFT_I8, 1, true, false}},
 };
 
 typedef struct header {

@@ -9,10 +9,10 @@
 static const uint8_t type_codes[] = {
     [WEFT_F32] = WF_DL_FLOAT,   [WEFT_F64] = WF_DL_FLOAT, [WEFT_F16] = WF_DL_FLOAT,
     [WEFT_BF16] = WF_DL_BFLOAT, [WEFT_I32] = WF_DL_INT,   [WEFT_I64] = WF_DL_INT,
-    [WEFT_U8] = WF_DL_UINT,     [WEFT_BOOL] = WF_DL_BOOL};
+    [WEFT_U8] = WF_DL_UINT,     [WEFT_BOOL] = WF_DL_BOOL, [WEFT_I8] = WF_DL_INT};
 
 static weft_status read_dtype(const wf_dl_tensor *from, weft_dtype *dtype) {
-    for (int known = WEFT_F32; known <= WEFT_BOOL; known++) {
+    for (int known = WEFT_F32; known <= WF_LAST_DTYPE; known++) {
         *dtype = (weft_dtype)known;
         if (from->type_code == type_codes[known] && from->bits == 8 * wf_dtype_bytes(*dtype) &&
             from->lanes == 1)

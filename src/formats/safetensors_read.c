@@ -10,13 +10,13 @@
 #include "io/file_kind.h"
 
 const char *wf_safetensors_dtype_name(weft_dtype dtype) {
-    static const char *const names[] = {"",    "F32", "F64", "F16", "BF16",
-                                        "I32", "I64", "U8",  "BOOL"};
+    static const char *const names[] = {"",    "F32", "F64", "F16",  "BF16",
+                                        "I32", "I64", "U8",  "BOOL", "I8"};
     return names[dtype];
 }
 
 weft_dtype wf_safetensors_dtype(const char *name) {
-    for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
+    for (int dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++)
         if (strcmp(name, wf_safetensors_dtype_name((weft_dtype)dtype)) == 0)
             return (weft_dtype)dtype;
     return WEFT_NO_DTYPE;

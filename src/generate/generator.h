@@ -30,7 +30,7 @@
 
 enum {
     WF_STACK_BYTES = 4096, /* that a generated function needs at most */
-    WF_ARENA_TYPES = 5,    /* f64, i64, f32, i32, and u8 with bool */
+    WF_ARENA_TYPES = 6,    /* f64, i64, f32, i32, i8, and u8 with bool */
     WF_VECTOR_BYTES = 32   /* arrays start at multiples of this where that costs little */
 };
 

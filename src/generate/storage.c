@@ -10,8 +10,8 @@
 #include "base/random.h"
 #include "generate/generator.h"
 
-static const weft_dtype arena_types[WF_ARENA_TYPES] = {WEFT_F64, WEFT_I64, WEFT_F32, WEFT_I32,
-                                                       WEFT_U8};
+static const weft_dtype arena_types[WF_ARENA_TYPES] = {WEFT_F64, WEFT_I64, WEFT_F32,
+                                                       WEFT_I32, WEFT_I8,  WEFT_U8};
 
 static size_t bytes_of(const wf_storage *storage) {
     return (size_t)wf_tensor_bytes(&storage->tensor);

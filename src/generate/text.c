@@ -188,6 +188,7 @@ const char *wf_c_type(weft_dtype dtype) {
            : dtype == WEFT_F64 ? "double"
            : dtype == WEFT_I64 ? "int64_t"
            : dtype == WEFT_I32 ? "int32_t"
+           : dtype == WEFT_I8  ? "int8_t"
                                : "uint8_t";
 }
 

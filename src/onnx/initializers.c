@@ -86,6 +86,9 @@ static bool is_mask(const weft_tensor *tensor) {
 /* Follows the table in docs/onnx.md. WEFT_NOT_A_VARIABLE stands for a constant. */
 static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                              const weft_tensor *tensor) {
+    const bool has_bytes = tensor->dtype == WEFT_I8 || tensor->dtype == WEFT_U8;
+    if (has_bytes && (symbol->uses & WF_AS_WEIGHT) && !(symbol->uses & WF_AS_SETTING))
+        return WEFT_BUFFER;
     if (!wf_is_float(tensor->dtype) || (symbol->uses & WF_AS_SETTING))
         return WEFT_NOT_A_VARIABLE;
     if (symbol->uses == WF_AS_STATISTIC)

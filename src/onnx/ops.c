@@ -10,6 +10,7 @@ const wf_onnx_op *const wf_onnx_families[] = {
     wf_onnx_reduce_ops,    wf_onnx_norm_ops,        wf_onnx_window_ops,   wf_onnx_resize_ops,
     wf_onnx_attention_ops, wf_onnx_recurrent_ops,   wf_onnx_signal_ops,   wf_onnx_control_ops,
     wf_onnx_running_ops,   wf_onnx_grid_ops,        wf_onnx_random_ops,   wf_onnx_selection_ops,
+    wf_onnx_quantize_ops,
     NULL,
 };
 /* clang-format on */

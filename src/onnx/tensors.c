@@ -11,7 +11,7 @@ static const struct {
     char name[16];
     weft_dtype dtype;
 } types[] = {
-    {"undefined", 0},        {"float", WEFT_F32}, {"uint8", WEFT_U8},    {"int8", 0},
+    {"undefined", 0},        {"float", WEFT_F32}, {"uint8", WEFT_U8},    {"int8", WEFT_I8},
     {"uint16", 0},           {"int16", 0},        {"int32", WEFT_I32},   {"int64", WEFT_I64},
     {"string", 0},           {"bool", WEFT_BOOL}, {"float16", WEFT_F16}, {"double", WEFT_F64},
     {"uint32", 0},           {"uint64", 0},       {"complex64", 0},      {"complex128", 0},

@@ -23,7 +23,7 @@ static void build_in_every_type(const op_row *entry) {
     op_case row = *entry->row;
     row.reference = NULL;
     row.flags |= OP_NO_GRADIENT;
-    for (weft_dtype dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
+    for (weft_dtype dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++) {
         dtype_under_test = dtype;
         const op_problem problem = op_make_problem(&row, dtype);
         op_results unused;
@@ -40,7 +40,7 @@ static void print_types(FILE *table, unsigned dtypes) {
         const char *name;
         unsigned dtypes;
     } groups[] = {
-        {"all", OP_ALL_TYPES}, {"floats", OP_FLOATS}, {"integers", OP_INTEGERS | OP_TYPE(WEFT_U8)}};
+        {"all", OP_ALL_TYPES}, {"floats", OP_FLOATS}, {"integers", OP_INTEGERS | OP_BYTES}};
     const char *separator = "";
     for (size_t i = 0; i < WF_LENGTH(groups); i++)
         if ((dtypes & groups[i].dtypes) == groups[i].dtypes) {
@@ -48,7 +48,7 @@ static void print_types(FILE *table, unsigned dtypes) {
             dtypes &= ~groups[i].dtypes;
             separator = ", ";
         }
-    for (weft_dtype dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
+    for (weft_dtype dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++)
         if (dtypes & OP_TYPE(dtype)) {
             (void)fprintf(table, "%s%s", separator, weft_dtype_name(dtype));
             separator = ", ";

@@ -199,7 +199,7 @@ static void check_plan(const weft_graph *graph, weft_plan *plan) {
 
 static weft_dtype dtype_from(int dtype) {
     while (!op_row_has_dtype(entry->row, (weft_dtype)dtype))
-        dtype = dtype % WEFT_BOOL + 1;
+        dtype = dtype % WF_LAST_DTYPE + 1;
     return (weft_dtype)dtype;
 }
 
@@ -228,7 +228,7 @@ static void check_row(int index) {
     check_in(dtype_from(WEFT_F32));
     is_first_trial = false;
     if (test_device_is_cpu())
-        check_in(dtype_from(index % WEFT_BOOL + 1));
+        check_in(dtype_from(index % WF_LAST_DTYPE + 1));
 }
 
 __attribute__((constructor)) static void register_rows(void) {

@@ -157,9 +157,9 @@ static void export_and_import(const weft_graph *original, weft_plan *plan) {
 
 /* The rows take turns at the types, except for the other runtime, which has most kernels in f32. */
 static weft_dtype choose_dtype(const op_case *row) {
-    int dtype = getenv("WEFT_TEST_ONNX") ? WEFT_F32 : (int)(row_index % WEFT_BOOL) + 1;
+    int dtype = getenv("WEFT_TEST_ONNX") ? WEFT_F32 : (int)(row_index % WF_LAST_DTYPE) + 1;
     while (!op_row_has_dtype(row, (weft_dtype)dtype))
-        dtype = dtype % WEFT_BOOL + 1;
+        dtype = dtype % WF_LAST_DTYPE + 1;
     return (weft_dtype)dtype;
 }
 

@@ -220,7 +220,7 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
 static void check_row(int index) {
     const op_case *row = op_row_at((size_t)index)->row;
     bool is_first = true;
-    for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
+    for (int dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++) {
         if (op_row_has_dtype(row, (weft_dtype)dtype)) {
             check_dtype(row, (weft_dtype)dtype, is_first);
             is_first = false;

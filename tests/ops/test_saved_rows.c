@@ -115,9 +115,9 @@ static void compare_with_reloaded(const weft_graph *original, weft_plan *plan) {
 TEST(every_row_survives_a_save_and_a_load) {
     for (size_t i = 0; test_device_is_cpu() && i < op_row_count(); i++) {
         const op_row *entry = op_row_at(i);
-        int dtype = (int)(i % WEFT_BOOL) + 1; /* rows take turns at the types */
+        int dtype = (int)(i % WF_LAST_DTYPE) + 1; /* rows take turns at the types */
         while (!op_row_has_dtype(entry->row, (weft_dtype)dtype))
-            dtype = dtype % WEFT_BOOL + 1;
+            dtype = dtype % WF_LAST_DTYPE + 1;
         const op_problem problem = op_make_problem(entry->row, (weft_dtype)dtype);
         const op_variant variant = {
             .inspect = compare_with_reloaded, .order = problem.order, .any_leading = i % 2};

@@ -60,7 +60,7 @@ static void inspect_row(const op_row *entry, weft_dtype dtype, inspection *inspe
 
 static void inspect_rows(inspection *inspect) {
     for (size_t i = 0; i < op_row_count(); i++)
-        for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++)
+        for (int dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++)
             if (op_row_has_dtype(op_row_at(i)->row, (weft_dtype)dtype))
                 inspect_row(op_row_at(i), (weft_dtype)dtype, inspect);
 }

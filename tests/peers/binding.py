@@ -10,7 +10,8 @@ Array = Any
 Handle = c.c_void_p
 TRAIN, INFER = 1, 2
 ANY = -1
-DTYPES = ["", "float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool"]
+DTYPES = ["", "float32", "float64", "float16", "bfloat16"]
+DTYPES += ["int32", "int64", "uint8", "bool", "int8"]
 
 
 class Shape(c.Structure):

@@ -133,7 +133,7 @@ double test_at(weft_tensor tensor, int64_t index) {
 }
 
 double test_tolerance(weft_dtype dtype) {
-    static const double tolerances[WEFT_BOOL + 1] = {
+    static const double tolerances[WF_LAST_DTYPE + 1] = {
         [WEFT_F32] = 1e-5, [WEFT_F64] = 1e-11, [WEFT_F16] = 2e-3, [WEFT_BF16] = 1.6e-2};
     return tolerances[dtype];
 }

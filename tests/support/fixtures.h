@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/dtype.h"
 #include "support/test.h"
 
 /* ---- Memory and files that last until the test ends ---- */

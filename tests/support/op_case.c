@@ -146,8 +146,9 @@ static void fill_fractions(const op_array *array, bool distinct, uint64_t seed) 
 
 static op_array make_input(const op_input *input, weft_dtype dtype, uint64_t seed) {
     static const double ranges[][2] = {
-        [WEFT_F32] = {-2, 2},  [WEFT_F64] = {-2, 2},  [WEFT_F16] = {-2, 2}, [WEFT_BF16] = {-2, 2},
-        [WEFT_I32] = {-9, 10}, [WEFT_I64] = {-9, 10}, [WEFT_U8] = {0, 10},  [WEFT_BOOL] = {0, 2}};
+        [WEFT_F32] = {-2, 2},  [WEFT_F64] = {-2, 2},  [WEFT_F16] = {-2, 2},
+        [WEFT_BF16] = {-2, 2}, [WEFT_I32] = {-9, 10}, [WEFT_I64] = {-9, 10},
+        [WEFT_U8] = {0, 10},   [WEFT_BOOL] = {0, 2},  [WEFT_I8] = {-9, 10}};
     const op_array array = new_array(input->dtype ? input->dtype : dtype, input->shape);
     const bool has_range = input->low != 0 || input->high != 0;
     const double low = has_range ? input->low : ranges[array.dtype][0];

@@ -118,7 +118,8 @@ double op_broadcast_at(const op_array *array, weft_shape shape, int64_t index);
 #define OP_FLOATS (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_F64) | OP_TYPE(WEFT_F16) | OP_TYPE(WEFT_BF16))
 #define OP_RANGE_OF_F32 (OP_TYPE(WEFT_F32) | OP_TYPE(WEFT_BF16))
 #define OP_INTEGERS (OP_TYPE(WEFT_I32) | OP_TYPE(WEFT_I64))
-#define OP_ALL_TYPES (OP_FLOATS | OP_INTEGERS | OP_TYPE(WEFT_U8) | OP_TYPE(WEFT_BOOL))
+#define OP_BYTES (OP_TYPE(WEFT_U8) | OP_TYPE(WEFT_I8))
+#define OP_ALL_TYPES (OP_FLOATS | OP_INTEGERS | OP_BYTES | OP_TYPE(WEFT_BOOL))
 
 enum op_case_flag {
     OP_NO_GRADIENT = 1,       /* forward only */

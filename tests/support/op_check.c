@@ -292,7 +292,7 @@ static void check_each_dtype(const op_case *row) {
     ck_assert_msg(row->build && !row->reference != !row->verify,
                   "a row needs a builder, and either a reference or verify");
     bool is_first = true;
-    for (int dtype = WEFT_F32; dtype <= WEFT_BOOL; dtype++) {
+    for (int dtype = WEFT_F32; dtype <= WF_LAST_DTYPE; dtype++) {
         if (!op_row_has_dtype(row, (weft_dtype)dtype))
             continue;
         if (dtype == WEFT_F64 && op_kernels_only()) {

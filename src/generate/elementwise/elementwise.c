@@ -150,8 +150,14 @@ static void print_link(wf_generator *out, nest *n, int index) {
 /* A float becomes the nearest value that an integer type has, and NaN becomes 0. */
 static void print_store(wf_generator *out, nest *n, const char *value) {
     const weft_dtype to = n->tensors[RESULT]->dtype;
-    const char *low = to == WEFT_I64 ? "INT64_MIN" : to == WEFT_I32 ? "INT32_MIN" : "0";
-    const char *high = to == WEFT_I64 ? "INT64_MAX" : to == WEFT_I32 ? "INT32_MAX" : "255";
+    const char *low = to == WEFT_I64   ? "INT64_MIN"
+                      : to == WEFT_I32 ? "INT32_MIN"
+                      : to == WEFT_I8  ? "-128"
+                                       : "0";
+    const char *high = to == WEFT_I64   ? "INT64_MAX"
+                       : to == WEFT_I32 ? "INT32_MAX"
+                       : to == WEFT_I8  ? "127"
+                                        : "255";
     start_line(out, n);
     print_element(out, n, RESULT);
     if (to == WEFT_BOOL)

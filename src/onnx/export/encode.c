@@ -10,8 +10,8 @@ enum { LONGEST_HEAD = 20 };
 
 int64_t wf_onnx_type_number(weft_dtype dtype) {
     static const uint8_t numbers[] = {
-        [WEFT_F32] = 1, [WEFT_F64] = 11, [WEFT_F16] = 10, [WEFT_BF16] = 16,
-        [WEFT_I32] = 6, [WEFT_I64] = 7,  [WEFT_U8] = 2,   [WEFT_BOOL] = 9};
+        [WEFT_F32] = 1, [WEFT_F64] = 11, [WEFT_F16] = 10, [WEFT_BF16] = 16, [WEFT_I32] = 6,
+        [WEFT_I64] = 7, [WEFT_U8] = 2,   [WEFT_BOOL] = 9, [WEFT_I8] = 3};
     return numbers[dtype];
 }
 

@@ -283,6 +283,20 @@ static wf_draft_value *fft(wf_exporter *e, const char *form) {
                    transposed ? "n:t" : "w");
 }
 
+/* ---- Quantisation ---- */
+
+/* ONNX's ops take no f64, and no zero point for i32. */
+static wf_draft_value *quantization(wf_exporter *e, const char *form) {
+    const wf_node *node = e->node;
+    const bool has_wide_zero = wf_dtype_of(node->inputs[0]) == WEFT_I32 && WF_SLOT(e, 'c');
+    if (e->dtype == WEFT_F64 || has_wide_zero)
+        return wf_translate_parts(e, node->op->decompose);
+    wf_draft_value *y = wf_form(e, "%s<axis=$axis>(a, b%s)", form, WF_SLOT(e, 'c') ? ", c" : "");
+    if (y)
+        y->dtype = wf_is_float(wf_dtype_of(node->outputs[0])) ? e->dtype : WF_SLOT(e, 'c')->dtype;
+    return y;
+}
+
 /* clang-format off */
 const wf_export_rule wf_layer_export_rules[] = {
     {"matmul", "y=MatMul(a, b);", matmul, 7},
@@ -291,6 +305,8 @@ const wf_export_rule wf_layer_export_rules[] = {
     {"norm", "x=Reshape<allowzero=1>(a," PER_ELEMENT ")", norm, 0x1f},
     {"norm_statistics", "u=b:t; v=c:t", norm_statistics, 0},
     {"norm_view", "Reshape<allowzero=1>(a, s)", norm_view, 0},
+    {"quantize", "QuantizeLinear", quantization, 3},
+    {"dequantize", "DequantizeLinear", quantization, 2},
     {"norm_gate", "Expand(0, @a)", norm_gate, 0},
     {"nll_loss", "y=Where(Equal(w, 0), 0, Mul(w, a));", nll_loss, 1},
     {"nll_loss_backward", "Expand(Mul(w, Mul(d, s)), @a)", nll_loss_backward, 0},

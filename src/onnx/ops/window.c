@@ -232,7 +232,8 @@ static weft_value *places_of_largest(const wf_onnx_node *node) {
 static weft_value *max_pool(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     const weft_dtype dtype = wf_dtype_of(node->in[0]);
-    weft_value *x = weft_cast(g, node->in[0], dtype == WEFT_U8 ? WEFT_F32 : dtype);
+    weft_value *x =
+        weft_cast(g, node->in[0], dtype == WEFT_U8 || dtype == WEFT_I8 ? WEFT_F32 : dtype);
     weft_value *y = weft_cast(g, pool(node, weft_max_pool, x, false), dtype);
     if (y && wf_onnx_wants(node, 1))
         node->out[1] = places_of_largest(node);

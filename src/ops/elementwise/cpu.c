@@ -51,11 +51,12 @@ typedef struct job {
 /* ---- The working type ---- */
 
 /* The last operand has the type of the data, since only a condition comes before that. A cast works
- * in the type of its operand, and converts as it writes. */
+ * in the type of its operand, and converts as it writes. i8 has no kernels, and works in i32. */
 static void choose_working_type(job *work) {
     const wf_function function = work->formula->function;
     const weft_dtype data = work->operands[work->operand_count - 1]->dtype;
-    work->working = function == WF_FN_CAST ? data : wf_compute_dtype(data);
+    const weft_dtype widened = data == WEFT_I8 ? WEFT_I32 : wf_compute_dtype(data);
+    work->working = function == WF_FN_CAST ? data : widened;
     work->produced = function == WF_FN_CAST ? work->result->dtype : work->working;
     /* Only the kernels for f64 repeat an element of 8 bytes by vectors. */
     const weft_dtype lanes = wf_dtype_bytes(data) == 8 ? WEFT_F64 : WEFT_F32;
@@ -72,14 +73,14 @@ static void choose_working_type(job *work) {
     }
     if (wf_is_float(data))
         return;
-    const int width = data == WEFT_I64 ? 2 : data == WEFT_I32 ? 1 : 0;
+    const int width = widened == WEFT_I64 ? 2 : widened == WEFT_I32 ? 1 : 0;
     work->on_integers = integers->functions[function][width];
     if (wf_function_rows[function].traits & WF_GIVES_BOOL)
         work->produced = WEFT_BOOL;
 }
 
 static bool needs_widening(const job *work, weft_dtype dtype) {
-    return wf_is_half(dtype) && dtype != work->working;
+    return (wf_is_half(dtype) || dtype == WEFT_I8) && dtype != work->working;
 }
 
 /* `runs` has one entry per operand. */

@@ -44,7 +44,7 @@ static weft_status infer_operand_dtype(const weft_infer_context *context, weft_d
 }
 
 static weft_status check_integer_parameter(double number, weft_dtype dtype) {
-    const double limit = dtype == WEFT_I64 ? 0x1p63 : dtype == WEFT_I32 ? 0x1p31 : 0x1p8;
+    const double limit = ldexp(dtype == WEFT_U8 ? 1 : 0.5, 8 * (int)wf_dtype_bytes(dtype));
     if (number == floor(number) && number >= (dtype == WEFT_U8 ? 0 : -limit) && number < limit)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_ARGUMENT, "%.17g is not a value of %s", number,

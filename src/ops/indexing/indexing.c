@@ -14,6 +14,7 @@
 #include "ops/indexing/cpu.h"
 #include "ops/indexing/sparse.h"
 #include "ops/indexing/support.h"
+#include "ops/quantize/quantize.h"
 #include "ops/reduce/support.h"
 #include "ops/registry.h"
 
@@ -155,6 +156,18 @@ static weft_status keep_channels_last(weft_rewrite_context *context) {
     return wf_rebuild_in_order(context, &order, &attributes);
 }
 
+static weft_status specialize_read(weft_rewrite_context *context) {
+    weft_value *slices =
+        takes_slices(context->node)
+            ? wf_select_quantized(context->graph, context->inputs[WF_INDEX_X],
+                                  wf_axis_of(context->node), context->inputs[WF_INDEX_INDICES])
+            : NULL;
+    if (!slices)
+        return keep_channels_last(context);
+    const weft_shape *shape = wf_shape_of(context->node->outputs[0]);
+    return wf_replace_with(context, weft_reshape(context->graph, slices, *shape));
+}
+
 /* The type that a scatter adds in. A running sum loses accuracy: in bf16 a sum of ones stops at
  * 256, and in f32 a long one is off in its third digit. So half types add up in f32, and f32
  * elements in f64 if many could go to one place. The kernel for f32 slices widens its sums by
@@ -250,7 +263,7 @@ static const weft_attribute index_fields[] = {WEFT_ATTRIBUTE(wf_axis_attributes,
     {                                                                                              \
         .name = (op_name), WF_ONE_OUTPUT_FROM(2), .flags = (traits), .attributes = index_fields,   \
         .infer_shape = infer_read, .gradient = read_gradient, .compute = compute_read,             \
-        .specialize = keep_channels_last, .batch = (op_batch),                                     \
+        .specialize = specialize_read, .batch = (op_batch),                                        \
     }
 
 #define WRITE_OP(op_name, op_gradient, op_specialize, op_batch)                                    \

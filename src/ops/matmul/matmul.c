@@ -55,7 +55,7 @@ static weft_status check_types(const weft_infer_context *context) {
                            i == WF_MATMUL_BIAS ? "bias" : "second operand",
                            weft_dtype_name(wf_dtype_of(context->inputs[i])),
                            weft_dtype_name(dtype));
-    if (dtype == WEFT_U8 || dtype == WEFT_BOOL)
+    if (wf_dtype_bytes(dtype) == 1)
         return wf_fail(WEFT_ERROR_DTYPE, "takes floats, i32 or i64, not %s",
                        weft_dtype_name(dtype));
     return WEFT_OK;

@@ -48,8 +48,8 @@ static void read_keys(const rank_job *job, int64_t at, int64_t count, int64_t *r
         READ_KEYS(int64_t, x ^ flip)
     else if (job->dtype == WEFT_I32)
         READ_KEYS(int32_t, x ^ flip)
-    else
-        READ_KEYS(uint8_t, x ^ flip)
+    else /* Flipping the top bit of an i8 gives a u8 of the same rank. */
+        READ_KEYS(uint8_t, (x ^ (job->dtype == WEFT_I8 ? 0x80 : 0)) ^ flip)
 }
 
 /* ---- The heap ---- */

@@ -168,11 +168,23 @@ static weft_status reduce_as_rows(weft_rewrite_context *context, const weft_ints
     return wf_replace_with(context, weft_reshape(graph, y, *to));
 }
 
+/* Kernels take i8 for u8, which suits sums and products only. Going through f32 is exact, and turns
+ * the infinite extreme of no elements into an end of i8. */
+static weft_status find_extreme_in_f32(weft_rewrite_context *context) {
+    weft_graph *graph = context->graph;
+    weft_value *x = weft_cast(graph, context->inputs[0], WEFT_F32);
+    weft_value *y = wf_apply(graph, context->node->op, WEFT_VALUES(x), context->attributes, NULL);
+    return wf_replace_with(context, weft_cast(graph, y, WEFT_I8));
+}
+
 /* Kernels reduce one run of consecutive axes, so any others take a node for each run. */
 static weft_status specialize_reduce(weft_rewrite_context *context) {
     const weft_ints *axes = &((const wf_reduce_attributes *)context->attributes)->axes;
     weft_graph *graph = context->graph;
     weft_value *y = context->inputs[0];
+    const wf_reduction reduction = reduction_of(context->node);
+    if (wf_dtype_of(y) == WEFT_I8 && (reduction == WF_REDUCE_MAX || reduction == WF_REDUCE_MIN))
+        return find_extreme_in_f32(context);
     weft_ints order;
     if (wf_choose_order(context, wf_shape_of(y)->rank, &order))
         return reduce_in_order(context, &order);
@@ -184,7 +196,7 @@ static weft_status specialize_reduce(weft_rewrite_context *context) {
     if (consecutive && step.axes.count)
         return WEFT_OK;
     /* The product of one run easily leaves the type's range, though that of all fits. */
-    if (step.axes.count && reduction_of(context->node) == WF_REDUCE_PROD && wf_count(shape) > 0)
+    if (step.axes.count && reduction == WF_REDUCE_PROD && wf_count(shape) > 0)
         return reduce_as_rows(context, axes);
     if (step.axes.count) /* so that a half type is rounded once */
         y = weft_cast(graph, y, wf_compute_dtype(dtype));

@@ -34,7 +34,7 @@ static void sweep_row(int index) {
     const op_case *row = op_row_at((size_t)index)->row;
     int dtype = WEFT_F32;
     while (!op_row_has_dtype(row, (weft_dtype)dtype))
-        dtype = dtype % WEFT_BOOL + 1;
+        dtype = dtype % WF_LAST_DTYPE + 1;
     op_problem problem = op_make_problem(row, (weft_dtype)dtype);
     ck_assert_int_gt(test_sweep(TEST_PIECE, compile_row, &problem), 0);
 }

@@ -166,7 +166,8 @@ static const op_case function_rows[] = {
     ON_INTEGERS(pow_scalar, {{DIMS(9)}}, .reals = {3}),
     ON_INTEGERS(bitwise_left_shift, {{DIMS(3, 7)}, {DIMS(7), .low = 0, .high = 20}}),
     ON_INTEGERS(bitwise_right_shift, {{DIMS(3, 7)}, {DIMS(7), .low = 0, .high = 5}}),
-    ROW("byte_mul", mul, {{DIMS(3, 7)}, {DIMS(7)}}, .dtypes = OP_TYPE(WEFT_U8)),
+    ROW("byte_mul", mul, {{DIMS(3, 7)}, {DIMS(7)}}, .dtypes = OP_BYTES),
+    ROW("byte_remainder", remainder, {{DIMS(9, 7)}, DIVISORS}, .dtypes = OP_TYPE(WEFT_I8)),
     ROW("byte_add_scalar", add_scalar, {{DIMS(9)}}, .reals = {3}, .dtypes = OP_TYPE(WEFT_U8)),
     ROW("byte_mul_scalar", mul_scalar, {{DIMS(9)}}, .reals = {3}, .dtypes = OP_TYPE(WEFT_U8)),
     ROW("bool_not", bool_not, {{DIMS(70)}}, .dtypes = OP_TYPE(WEFT_BOOL)),
@@ -224,7 +225,10 @@ static void cast_reference(op_reference *r) {
     const weft_dtype dtype = (weft_dtype)r->row->ints[0];
     const bool truncates = !(OP_TYPE(dtype) & OP_FLOATS);
     double *out = op_output(r, 0, r->in[0].shape);
-    const double limit = dtype == WEFT_I64 ? 0x1p63 : dtype == WEFT_I32 ? 0x1p31 : 0x1p8;
+    const double limit = dtype == WEFT_I64   ? 0x1p63
+                         : dtype == WEFT_I32 ? 0x1p31
+                         : dtype == WEFT_I8  ? 0x1p7
+                                             : 0x1p8;
     for (int64_t i = 0; i < r->in[0].count; i++) {
         const double x = r->in[0].data[i];
         const double whole = fmin(fmax(trunc(x), dtype == WEFT_U8 ? 0 : -limit), limit - 1);
@@ -240,11 +244,12 @@ static const op_case other_rows[] = {
     {"clamp", build_clamp, clamp_reference, {OFF_CORNERS}, .reals = {-1, 2}, TWICE},
     {"clamp_crossed", build_clamp, clamp_reference, {OFF_CORNERS}, .reals = {2, -1}},
     {"clamp_below", build_clamp, clamp_reference, {OFF_CORNERS}, .reals = {-1, INFINITY}, .dtypes = OP_FLOATS | OP_INTEGERS},
-    {"clamp_above", build_clamp, clamp_reference, {{DIMS(21)}}, .reals = {-INFINITY, 3}, .dtypes = OP_INTEGERS | OP_TYPE(WEFT_U8)},
+    {"clamp_above", build_clamp, clamp_reference, {{DIMS(21)}}, .reals = {-INFINITY, 3}, .dtypes = OP_INTEGERS | OP_BYTES},
     {"where", build_where, where_reference, {{DIMS(3, 23), .dtype = WEFT_BOOL}, {DIMS(23)}, {DIMS(3, 1)}}, .dtypes = OP_ALL_TYPES, .flags = OP_EXACT | OP_SECOND_DERIVATIVE},
     {"cast_gradient", build_cast, cast_reference, {{DIMS(3, 7)}}, .ints = {WEFT_F64}},
     CAST("f32", WEFT_F32), CAST("f64", WEFT_F64), CAST("f16", WEFT_F16), CAST("bf16", WEFT_BF16),
     CAST("i32", WEFT_I32), CAST("i64", WEFT_I64), CAST("u8", WEFT_U8), CAST("bool", WEFT_BOOL),
+    {"cast_to_i8", build_cast, cast_reference, {{DIMS(3, 29), .low = -200, .high = 200}}, .ints = {WEFT_I8}, FORWARD},
 };
 /* clang-format on */
 OP_CASES(elementwise, other_rows)

@@ -55,8 +55,8 @@ static weft_tensor awkward_numbers(weft_dtype dtype) {
     return x;
 }
 
-REPEATED_TEST(integer_functions_match_their_formulas, 3) {
-    const weft_dtype dtype = (weft_dtype[]){WEFT_U8, WEFT_I32, WEFT_I64}[_i];
+REPEATED_TEST(integer_functions_match_their_formulas, 4) {
+    const weft_dtype dtype = (weft_dtype[]){WEFT_U8, WEFT_I32, WEFT_I64, WEFT_I8}[_i];
     for (int function = 0; function < WF_FUNCTION_COUNT; function++) {
         const int traits = wf_function_rows[function].traits;
         if (!(traits & WF_ON_INTEGERS))
@@ -75,9 +75,9 @@ REPEATED_TEST(integer_functions_match_their_formulas, 3) {
 }
 
 TEST(casts_between_all_types_round_once_and_saturate) {
-    for (weft_dtype from = WEFT_F32; from <= WEFT_BOOL; from++) {
+    for (weft_dtype from = WEFT_F32; from <= WF_LAST_DTYPE; from++) {
         const weft_tensor x[3] = {awkward_numbers(from)};
-        for (weft_dtype to = WEFT_F32; to <= WEFT_BOOL; to++) {
+        for (weft_dtype to = WEFT_F32; to <= WF_LAST_DTYPE; to++) {
             const weft_tensor y = blank(to);
             for (int64_t i = 0; i < COUNT; i++)
                 if (wf_is_float(from) || wf_is_float(to))

@@ -1,0 +1,27 @@
+/* Numbers stored as 8-bit integers, with a scale and a zero point. These are builders: see
+ * weft/graph.h.
+ *
+ * A scale is a float scalar that serves all elements, or a vector with an item for each position
+ * along `axis`. A negative axis counts from the end, and a scalar ignores it. A zero point has the
+ * shape of its scale. */
+#ifndef WEFT_QUANTIZE_H
+#define WEFT_QUANTIZE_H
+
+#include <weft/graph.h>
+
+/* round(x / scale) + zero_point, in the type of `zero_point`, which is i8 or u8. Ties round to
+ * even, results beyond the type become its nearest end, and NaN becomes 0. The scale has the type
+ * of x. */
+WEFT_API weft_value *weft_quantize(weft_graph *graph, weft_value *x, weft_value *scale,
+                                   weft_value *zero_point, int64_t axis);
+
+/* (q - zero_point) * scale, in the type of `scale`. q is i8, u8 or i32. The zero point has its
+ * type, or is NULL for zero.
+ *
+ * The scale has a gradient. If q is a result of weft_quantize(), which may have been reshaped,
+ * transposed or sliced since, the gradient also goes straight through to that op's x and scale. It
+ * treats the rounding as the identity, and is zero where the result was beyond the type. */
+WEFT_API weft_value *weft_dequantize(weft_graph *graph, weft_value *q, weft_value *scale,
+                                     weft_value *zero_point, int64_t axis);
+
+#endif
