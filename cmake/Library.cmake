@@ -35,28 +35,39 @@ list(APPEND sources ${weft_system_sources})
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c src/ops/*/simd*.c)
 list(REMOVE_ITEM sources ${simd_sources})
 
-# A source that builds, reads or writes graphs, and holds no kernel, is no part of a run. So a
-# release compiles it for size, and on Linux without the tables for unwinding the stack.
-set(for_size -Os)
-if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  list(APPEND for_size -fno-asynchronous-unwind-tables)
-endif()
+# A release compiles for size each source that builds, reads or writes graphs and holds no kernel,
+# since that is no part of a run.
+set(no_part_of_a_run "/src/(generate/|io/|exec/(profile|report)|data/metrics|text/tokenizer_[fr])")
 foreach(source ${sources})
-  if(source MATCHES "/src/(formats|generate|graph|nn|onnx|ops)/" AND NOT source MATCHES "/cpu[^/]*$")
+  set(is_for_size OFF)
+  if(source MATCHES ${no_part_of_a_run})
+    set(is_for_size ON)
+  elseif(source MATCHES "/src/(formats|graph|nn|onnx|ops)/" AND NOT source MATCHES "/cpu[^/]*$")
     file(STRINGS ${source} kernel_lines REGEX "weft_compute_context|wf_cpu ")
     if(NOT kernel_lines)
-      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS
-                                  "$<$<CONFIG:Release>:${for_size}>")
+      set(is_for_size ON)
     endif()
   endif()
+  if(is_for_size)
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  endif()
 endforeach()
+
+# The tables for unwinding the stack would be a tenth of the library. On Linux a release has them
+# only for the code that lies between a program's call and that program's own kernels.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(without_tables ${sources} ${simd_sources})
+  list(FILTER without_tables EXCLUDE REGEX "/src/(exec/|platform/|cpu/pool|graph/contexts)")
+  set_property(SOURCE ${without_tables} APPEND PROPERTY COMPILE_OPTIONS
+               $<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
+endif()
 
 # Every small step zeroes and copies this file's structs. On x86 GCC would use string instructions
 # for that, which take longer to start than the C library takes to finish.
 include(CheckCCompilerFlag)
 check_c_compiler_flag("-Werror -mstringop-strategy=libcall" WEFT_HAS_STRINGOP_STRATEGY)
 if(WEFT_HAS_STRINGOP_STRATEGY)
-  set_source_files_properties(src/base/loop.c PROPERTIES COMPILE_OPTIONS -mstringop-strategy=libcall)
+  set_property(SOURCE src/base/loop.c APPEND PROPERTY COMPILE_OPTIONS -mstringop-strategy=libcall)
 endif()
 
 # The registry's list of ops is found in the sources. It is written now too, for tools that read the
@@ -109,8 +120,8 @@ list(FILTER once_sources INCLUDE REGEX ${compiled_once})
 list(FILTER simd_sources EXCLUDE REGEX ${compiled_once})
 list(APPEND f64_simd_sources ${once_sources})
 # Without this the compiler keeps a conversion that might overflow behind a branch.
-set_source_files_properties(src/cpu/simd/convert.c src/ops/quantize/simd_integers.c PROPERTIES
-                            COMPILE_OPTIONS -fno-trapping-math)
+set_property(SOURCE src/cpu/simd/convert.c src/ops/quantize/simd_integers.c APPEND PROPERTY
+             COMPILE_OPTIONS -fno-trapping-math)
 set(kernel_objects "")
 macro(weft_add_kernels name lanes source_list)
   weft_add_objects(weft_${name} ${${source_list}})
