@@ -3,7 +3,7 @@
 Usage: python bench/sweep.py BUILD/libweft.so [--only PATTERN] [--threads N] [--all]
 
 It prints the worst cases and the geometric mean of PyTorch's time over Weft's. It fails if the two
-sides disagree, or if a public op has no case in sweep_cases.py. docs/performance.md has the method.
+sides disagree, or if a public op has no case in sweep_cases. docs/performance.md has the method.
 """
 
 import argparse
@@ -27,8 +27,9 @@ os.environ.update(KMP_BLOCKTIME="1", GOMP_SPINCOUNT="30000")
 ROOT = Path(__file__).resolve().parents[1]
 sys.path += [str(ROOT / "tests" / "peers"), str(ROOT / "tests" / "manual")]
 import torch  # noqa: E402
-from binding import DTYPES, TRAIN, Graph, Handle, Shape, Tensor, WeftError, pack, shape_of, sized  # noqa: E402  # noqa: E402
-from sweep_cases import FAMILIES, NO_KERNEL, TYPES, Case, Operand  # noqa: E402
+from binding import DTYPES, TRAIN, Graph, Handle, Shape, Tensor, WeftError, pack, shape_of, sized  # noqa: E402
+from sweep_cases import FAMILIES, NO_KERNEL  # noqa: E402
+from sweep_cases.common import TYPES, Case, Operand  # noqa: E402
 from watch_builders import find_builders  # noqa: E402
 
 ROUND_SECONDS, REST_SECONDS = 0.0005, 0.002
