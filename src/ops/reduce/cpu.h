@@ -19,7 +19,8 @@ void wf_cpu_cumsum(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, bool rev
 
 /* positions[o, k, i] = where the k-th element of x[o, :, i] in the ranking's order is. `positions`
  * is [outer, count, inner], and the count must be from 1 to the length. `keys` is a workspace of
- * the same size. */
+ * wf_cpu_rank_workspace() bytes. */
+size_t wf_cpu_rank_workspace(wf_lines lines, wf_ranking ranking);
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
                  const void *x, int64_t *positions, int64_t *keys);
 

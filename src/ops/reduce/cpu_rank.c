@@ -1,12 +1,14 @@
 /* The first few elements of each line in sorted order, by a heap. Its positions are kept in the
- * result itself, and their keys in a workspace of the same layout. */
+ * result itself, and their keys in a workspace of the same layout. A long line that is wanted whole
+ * is sorted by its keys' digits instead. */
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/require.h"
 #include "ops/reduce/simd.h"
 
-enum { GRAIN_ELEMENTS = 16384, PIECE = 256 };
+enum { GRAIN_ELEMENTS = 16384, PIECE = 256, SHORTEST_BY_DIGITS = 128, DIGITS = 256 };
+enum { MOST_TEAMS = 32 };
 
 typedef struct rank_job {
     weft_dtype dtype;
@@ -118,6 +120,66 @@ static void rank_line(const rank_job *job, int64_t start, heap h) {
     }
 }
 
+/* ---- Sorting by digits ---- */
+
+static bool sorts_by_digits(wf_lines lines, wf_ranking ranking) {
+    return ranking.count == lines.length && lines.length >= SHORTEST_BY_DIGITS;
+}
+
+/* A byte of how far a key is below the highest. Measured so, a narrow type has few bytes. */
+WF_ALWAYS_INLINE unsigned digit_of(int64_t key, int64_t highest, unsigned shift) {
+    return (((uint64_t)highest - (uint64_t)key) >> shift) % DIGITS;
+}
+
+/* Orders the entries by one digit, and keeps the order of those in which it is equal. */
+static void sort_by_digit(heap to, heap from, int64_t length, int64_t highest, unsigned shift) {
+    int64_t places[DIGITS] = {0};
+    for (int64_t i = 0; i < length; i++)
+        places[digit_of(entry_at(from, i).key, highest, shift)]++;
+    for (int64_t digit = DIGITS - 1, end = length; digit >= 0; digit--)
+        end = places[digit] = end - places[digit];
+    for (int64_t i = 0; i < length; i++) {
+        const entry e = entry_at(from, i);
+        put(to, places[digit_of(e.key, highest, shift)]++, e);
+    }
+}
+
+/* A radix sort, from the lowest digit up. The entries go back and forth between the two halves of
+ * `room`, which holds four numbers for each element. */
+static void sort_line(const rank_job *job, int64_t start, int64_t *room) {
+    const int64_t length = job->lines.length;
+    heap from = {room, room + length, 1}, to = {room + 2 * length, room + 3 * length, 1};
+    int64_t lowest = INT64_MAX, highest = INT64_MIN;
+    read_keys(job, start, length, from.keys);
+    for (int64_t i = 0; i < length; i++) {
+        from.positions[i] = i;
+        lowest = wf_min(lowest, from.keys[i]);
+        highest = wf_max(highest, from.keys[i]);
+    }
+    const uint64_t span = (uint64_t)highest - (uint64_t)lowest;
+    for (unsigned shift = 0; shift < 64 && span >> shift; shift += 8) {
+        const heap sorted = to;
+        sort_by_digit(sorted, from, length, highest, shift);
+        to = from;
+        from = sorted;
+    }
+    for (int64_t i = 0; i < length; i++)
+        job->positions[start + i * job->lines.inner] = from.positions[i];
+}
+
+/* The lines are dealt to MOST_TEAMS teams, so that the workspace need not hold them all. */
+static void sort_in_teams(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const rank_job *job = argument;
+    int64_t *room = job->keys + 4 * begin * job->lines.length;
+    const int64_t lines = job->lines.outer * job->lines.inner;
+    const int64_t share = wf_divide_up(lines, MOST_TEAMS);
+    for (int64_t line = begin * share; line < wf_min(end * share, lines); line++)
+        sort_line(job, wf_line_start(job->lines, line), room);
+}
+
+/* ---- Choosing ---- */
+
 static void rank_lines(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
     (void)worker;
     const rank_job *job = argument;
@@ -147,10 +209,22 @@ static void find_extremes(void *argument, int64_t begin, int64_t end, const wf_c
     }
 }
 
+size_t wf_cpu_rank_workspace(wf_lines lines, wf_ranking ranking) {
+    const int64_t count = lines.outer * lines.inner;
+    const int64_t held = sorts_by_digits(lines, ranking) ? 4 * wf_min(count, MOST_TEAMS) : count;
+    return (size_t)held * (size_t)ranking.count * sizeof(int64_t);
+}
+
 void wf_cpu_rank(const wf_cpu *cpu, weft_dtype dtype, wf_lines lines, wf_ranking ranking,
                  const void *x, int64_t *positions, int64_t *keys) {
     WF_REQUIRE(ranking.count >= 1 && ranking.count <= lines.length);
     rank_job job = {dtype, lines, ranking, x, positions, keys};
+    if (sorts_by_digits(lines, ranking)) {
+        const int64_t count = lines.outer * lines.inner, share = wf_divide_up(count, MOST_TEAMS);
+        wf_parallel_for(cpu, wf_divide_up(count, share),
+                        wf_divide_up(GRAIN_ELEMENTS, share * lines.length), sort_in_teams, &job);
+        return;
+    }
     const bool vectors =
         ranking.count == 1 && ranking.nan_first && wf_is_float(dtype) && lines.length <= INT32_MAX;
     wf_parallel_for(cpu, lines.outer * lines.inner, wf_divide_up(GRAIN_ELEMENTS, lines.length),

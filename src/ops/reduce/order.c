@@ -95,8 +95,10 @@ static weft_status compute_topk(weft_compute_context *context) {
 }
 
 static wf_cpu_memory topk_memory(const wf_node *node) {
-    const int64_t keys = wf_count(wf_shape_of(node->outputs[0]));
-    return (wf_cpu_memory){.workspace_bytes = (size_t)keys * sizeof(int64_t)};
+    const wf_topk_attributes *a = node->attributes;
+    const wf_lines lines = wf_lines_between(wf_shape_of(node->inputs[0]), a->axis, a->axis + 1);
+    const wf_ranking ranking = {a->count, a->smallest, a->nan_first};
+    return (wf_cpu_memory){.workspace_bytes = wf_cpu_rank_workspace(lines, ranking)};
 }
 
 const weft_op wf_topk_indices_op = {

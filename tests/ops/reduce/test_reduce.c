@@ -1,3 +1,6 @@
+#include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "base/shape.h"
 #include "support/fixtures.h"
 
 static weft_value *gradient_of(weft_graph *g, weft_value *y, weft_value *x) {
@@ -69,5 +72,38 @@ TEST(no_elements_give_the_identity) {
     ASSERT_ELEMENTS(evaluate(g, weft_max(g, x, NULL)), 0, -INFINITY);
     ASSERT_ELEMENTS(evaluate(g, weft_min(g, weft_cast(g, x, WEFT_I32), NULL)), 0, INT32_MAX);
     ASSERT_ELEMENTS(evaluate(g, weft_max(g, weft_cast(g, x, WEFT_BOOL), NULL)), 0, 0);
+    weft_graph_free(g);
+}
+
+static bool ranks_above(double a, double b) {
+    return a > b || (isnan(a) && !isnan(b));
+}
+
+/* Lines this long are sorted by digits on the CPU, and there are more of them than teams. Positions
+ * in strict order must all differ, so they are a permutation. */
+REPEATED_TEST(long_lines_are_sorted_whole, 2 * WEFT_BOOL) {
+    enum { OUTER = 12, LENGTH = 150, INNER = 3 };
+    const weft_dtype dtype = (weft_dtype)(_i / 2 + 1);
+    const weft_topk_options options = {sizeof options, 1, _i % 2};
+    const double reach = dtype == WEFT_I64 ? 9e18 : dtype == WEFT_BOOL ? 2 : 250;
+    const weft_tensor x = test_random(dtype, WEFT_SHAPE(OUTER, LENGTH, INNER),
+                                      dtype < WEFT_U8 ? -reach : 0, reach, 7);
+    const double odd[] = {NAN, 0, -0.0, INFINITY, -INFINITY, -NAN, 0};
+    for (size_t i = 0; wf_is_float(dtype) && i < WF_LENGTH(odd); i++)
+        wf_store_double(x.data, dtype, (int64_t)i * INNER, odd[i]);
+    weft_graph *g = weft_graph_new();
+    weft_value *input = weft_input(g, "x", dtype, x.shape), *order;
+    weft_topk(g, input, WEFT_ANY, &order, &options);
+    const int64_t *positions = test_evaluate(g, order, FEEDS({input, x})).data;
+    for (int64_t at = 0; at < wf_count(&x.shape); at++) {
+        const int64_t place = at / INNER % LENGTH, start = at - place * INNER;
+        if (place == 0)
+            continue;
+        const int64_t earlier = positions[at - INNER], later = positions[at];
+        const double a = test_at(x, start + earlier * INNER), b = test_at(x, start + later * INNER);
+        const bool is_tie = !ranks_above(a, b) && !ranks_above(b, a);
+        if (is_tie ? earlier >= later : ranks_above(a, b) == (options.smallest != 0))
+            ck_abort_msg("%g is before %g in %s", a, b, weft_dtype_name(dtype));
+    }
     weft_graph_free(g);
 }
