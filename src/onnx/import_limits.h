@@ -20,6 +20,8 @@ enum {
      * small file could take memory that grows with its square. */
     WF_ONNX_PARSER_BYTES = 1 << 20,
     WF_ONNX_PARSER_BYTES_PER_BYTE = 64,
+    /* More for a model with functions, since a small file may call a layer hundreds of times. */
+    WF_ONNX_PARSER_BYTES_FOR_CALLS = 1 << 25,
 
     /* Any number of tensors may read the same bytes, of the model or of a file beside it. */
     WF_ONNX_TENSOR_BYTES = 1 << 24,

@@ -152,6 +152,7 @@ weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Att
                                    WfOnnx__Graph **graph);
 weft_status wf_onnx_parse_function(wf_onnx_importer *importer, const ProtobufCBinaryData *bytes,
                                    WfOnnx__Function **function);
+weft_status wf_onnx_spend_parser_bytes(wf_onnx_importer *importer, uint64_t bytes);
 weft_status wf_onnx_note_opsets(wf_onnx_importer *importer, WfOnnx__Opset *const *opsets,
                                 size_t count);
 

@@ -90,7 +90,17 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
     importer->is_from_pytorch = strcmp(model->producer, "pytorch") == 0;
     importer->functions = model->functions;
     importer->function_count = model->n_functions;
+    importer->parser_bytes_left += model->n_functions ? WF_ONNX_PARSER_BYTES_FOR_CALLS : 0;
     return wf_onnx_note_opsets(importer, model->opsets, model->n_opsets);
+}
+
+weft_status wf_onnx_spend_parser_bytes(wf_onnx_importer *importer, uint64_t bytes) {
+    if (bytes > importer->parser_bytes_left)
+        return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                       "reading it would take over the limit of %d times its size in memory",
+                       WF_ONNX_PARSER_BYTES_PER_BYTE);
+    importer->parser_bytes_left -= bytes;
+    return WEFT_OK;
 }
 
 /* Sets `message` to NULL if the bytes are not one of that kind. */
@@ -99,14 +109,7 @@ static weft_status unpack(wf_onnx_importer *importer, const ProtobufCMessageDesc
     parser_memory memory = {.region = &importer->region, .allowed = importer->parser_bytes_left};
     ProtobufCAllocator allocator = {allocate, leave_to_the_region, &memory};
     *message = protobuf_c_message_unpack(kind, &allocator, bytes.len, bytes.data);
-    if (memory.ran_out)
-        return WEFT_ERROR_MEMORY;
-    if (memory.asked > memory.allowed)
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "reading it would take over the limit of %d times its size in memory",
-                       WF_ONNX_PARSER_BYTES_PER_BYTE);
-    importer->parser_bytes_left -= memory.asked;
-    return WEFT_OK;
+    return memory.ran_out ? WEFT_ERROR_MEMORY : wf_onnx_spend_parser_bytes(importer, memory.asked);
 }
 
 static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {

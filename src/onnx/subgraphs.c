@@ -36,6 +36,7 @@ typedef struct gatherer {
     WF_LIST(WfOnnx__Node *) placed; /* the nodes so far of each graph around this point */
     const WfOnnx__Node *call;       /* of the innermost function, or NULL */
     const WfOnnx__Function *function;
+    int call_depth; /* of that function's nodes, which see no name from further out */
 } gatherer;
 
 static bool holds_subgraph(const WfOnnx__Node *node, const WfOnnx__Attribute *attribute) {
@@ -104,9 +105,10 @@ static weft_status define(gatherer *g, char **name) {
 
 static bool resolve(const gatherer *g, char **name) {
     const meaning *m = wf_name_map_get(&g->meanings, *name);
-    if (m && m->unique)
+    const bool is_visible = m && m->unique && m->depth >= g->call_depth;
+    if (is_visible)
         *name = m->unique;
-    return m && m->unique;
+    return is_visible;
 }
 
 /* ---- The walk ---- */
@@ -227,9 +229,19 @@ static const WfOnnx__Attribute *named(WfOnnx__Attribute *const *list, size_t cou
     return NULL;
 }
 
+/* About what a copy of its lists and texts would take. Tensors have a limit of their own. */
+static uint64_t bytes_of(const WfOnnx__Attribute *attribute) {
+    uint64_t bytes = strlen(attribute->text) + attribute->n_reals * sizeof(float) +
+                     attribute->n_integers * sizeof(int64_t);
+    for (size_t i = 0; i < attribute->n_texts; i++)
+        bytes += strlen(attribute->texts[i]) + 1;
+    return bytes;
+}
+
 /* An attribute that refers to one of the function's gets the caller's value, or else the function's
- * default. With neither it is left out. */
-static void fill_in_attributes(const gatherer *g, WfOnnx__Node *node) {
+ * default. With neither it is left out. A subgraph is refused, since its names would be looked up
+ * among the function's and not among the caller's. */
+static weft_status fill_in_attributes(const gatherer *g, WfOnnx__Node *node) {
     size_t kept = 0;
     for (size_t i = 0; i < node->n_attributes; i++) {
         WfOnnx__Attribute *attribute = node->attributes[i];
@@ -240,12 +252,18 @@ static void fill_in_attributes(const gatherer *g, WfOnnx__Node *node) {
             given = named(g->function->defaults, g->function->n_defaults, attribute->reference);
         if (!given)
             continue;
+        if (given != attribute && given->kind == WF_ONNX_GRAPH)
+            return wf_fail(WEFT_ERROR_UNSUPPORTED,
+                           "Weft does not support a subgraph as an attribute of the function %s",
+                           g->function->name);
+        WF_TRY(wf_onnx_spend_parser_bytes(g->importer, given == attribute ? 0 : bytes_of(given)));
         char *name = attribute->name;
         *attribute = *given;
         attribute->name = name;
         node->attributes[kept++] = attribute;
     }
     node->n_attributes = kept;
+    return WEFT_OK;
 }
 
 /* Within the function, its inputs are further names for the caller's. */
@@ -288,9 +306,11 @@ static weft_status gather_call(gatherer *g, WfOnnx__Node *call, WfOnnx__Function
     const WfOnnx__Node *outer_call = g->call;
     const WfOnnx__Function *outer_function = g->function;
     const size_t outer_names = g->hidden.count;
+    const int outer_call_depth = g->call_depth;
     g->call = call;
     g->function = function;
     WF_TRY(go_deeper(g));
+    g->call_depth = g->depth;
     WF_TRY(pass_inputs(g));
     for (size_t n = 0; n < function->n_nodes; n++)
         WF_TRY(gather_node(g, function->nodes[n]));
@@ -302,6 +322,7 @@ static weft_status gather_call(gatherer *g, WfOnnx__Node *call, WfOnnx__Function
     come_back(g, outer_names);
     g->call = outer_call;
     g->function = outer_function;
+    g->call_depth = outer_call_depth;
     return pass_outputs(g, call, function);
 }
 
@@ -313,7 +334,7 @@ static weft_status gather_node(gatherer *g, WfOnnx__Node *node) {
         if (node->inputs[i][0] && !resolve(g, &node->inputs[i]))
             return wf_onnx_fail_undefined(node, i);
     if (g->call)
-        fill_in_attributes(g, node);
+        WF_TRY(fill_in_attributes(g, node));
     WfOnnx__Function *function;
     WF_TRY(find_function(g, node, &function));
     if (function)

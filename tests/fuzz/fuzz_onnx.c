@@ -117,24 +117,25 @@ static bool ran_out_of_memory(void) {
     return weft_last_status() == WEFT_ERROR_MEMORY;
 }
 
-/* `expected` is NULL if the imported model did not run. */
-static void save_and_load(trial *t, weft_executor *executor, const weft_model *model,
-                          const uint64_t *expected) {
+/* The save comes before either run, so that both draw the same random numbers. */
+static void save_and_load(trial *t, weft_executor *executor, const weft_model *model) {
     static char file[1 << 20];
     size_t size = 0;
-    if (weft_save_model_to_memory(executor, model, file, sizeof file, &size, NULL)) {
-        REQUIRE(ran_out_of_memory() || size > sizeof file);
+    const weft_status saved =
+        weft_save_model_to_memory(executor, model, file, sizeof file, &size, NULL);
+    REQUIRE(saved == WEFT_OK || ran_out_of_memory() || size > sizeof file);
+    uint64_t expected, hash;
+    const bool ran = run(t, executor, WEFT_INFER, model->inputs, model->outputs, &expected);
+    if (saved != WEFT_OK)
         return;
-    }
     weft_graph *graph = new_graph(t);
     weft_executor *second = new_executor(graph);
     const weft_model *loaded =
         second ? weft_load_model_from_memory(graph, second, file, size, NULL) : NULL;
     REQUIRE(loaded || ran_out_of_memory());
-    uint64_t hash;
-    if (loaded && expected)
+    if (loaded && ran)
         REQUIRE(run(t, second, WEFT_INFER, loaded->inputs, loaded->outputs, &hash)
-                    ? hash == *expected
+                    ? hash == expected
                     : ran_out_of_memory());
     weft_executor_free(second);
     weft_graph_free(graph);
@@ -157,14 +158,14 @@ static void differentiate(const trial *t, weft_graph *graph, weft_executor *exec
 
 static void use_model(trial *t, weft_graph *graph, const weft_model *model) {
     weft_executor *executor = new_executor(graph);
-    uint64_t hash;
     if (!executor)
         return;
-    const bool ran = run(t, executor, WEFT_INFER, model->inputs, model->outputs, &hash);
-    if (t->flags & TRAINS)
+    if (t->flags & TRAINS) {
+        run(t, executor, WEFT_INFER, model->inputs, model->outputs, &(uint64_t){0});
         differentiate(t, graph, executor, model);
-    else
-        save_and_load(t, executor, model, ran ? &hash : NULL);
+    } else {
+        save_and_load(t, executor, model);
+    }
     weft_executor_free(executor);
 }
 

@@ -26,6 +26,7 @@ typedef enum content {
     MODEL,
     OPSET,
     GRAPH,
+    FUNCTION,
     NODE,
     ATTRIBUTE,
     TENSOR,
@@ -38,8 +39,9 @@ typedef enum content {
 
 enum { GRAPH_INPUT = 11, TENSOR_DIMS = 1, TENSOR_ELEMENT_TYPE = 2 };
 
-static const uint8_t contents[][16] = {
-    [MODEL] = {[7] = GRAPH, [8] = OPSET},
+static const uint8_t contents[][32] = {
+    [MODEL] = {[7] = GRAPH, [8] = OPSET, [25] = FUNCTION},
+    [FUNCTION] = {[4] = NAME, [5] = NAME, [7] = NODE, [9] = OPSET, [11] = ATTRIBUTE},
     [GRAPH] = {[1] = NODE, [5] = TENSOR, [GRAPH_INPUT] = DECLARATION, [12] = DECLARATION},
     [NODE] = {[1] = NAME, [2] = NAME, [5] = ATTRIBUTE},
     [ATTRIBUTE] = {[5] = TENSOR, [6] = GRAPH},
@@ -105,7 +107,7 @@ static void list_fields(outline *o, size_t at, size_t end, content within, int p
             return;
         f.data = at;
         f.end = at += wire == VARINT ? 0 : f.number;
-        f.holds = wire == DELIMITED && f.tag / 8 < 16 ? contents[within][f.tag / 8] : PLAIN;
+        f.holds = wire == DELIMITED && f.tag / 8 < 32 ? contents[within][f.tag / 8] : PLAIN;
         o->fields[o->count++] = f;
         if (f.holds >= MODEL)
             list_fields(o, f.data, f.end, f.holds, o->count - 1);

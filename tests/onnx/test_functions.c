@@ -35,6 +35,9 @@ static const struct {
     {"y = F x", "r = F a", WEFT_ERROR_UNSUPPORTED, "nest over the limit"},
     {"y = F x x", "r = Abs a", WEFT_ERROR_FORMAT, "too many inputs"},
     {"y = F x", "s = Abs a", WEFT_ERROR_FORMAT, "\"r\" of the function F"},
+    {"y = F x", "r = Add a x", WEFT_ERROR_FORMAT, "\"x\""},
+    {"graph s\nn = Neg x\nend n\ny = F x side=%s", "r = If a then_branch=$side else_branch=$side",
+     WEFT_ERROR_UNSUPPORTED, "a subgraph as an attribute of the function F"},
     {"y = F x", "r = RoiAlign a", WEFT_ERROR_UNSUPPORTED, "does not support RoiAlign"},
 };
 
@@ -44,16 +47,42 @@ REPEATED_TEST(bad_functions_are_refused, sizeof refusals / sizeof *refusals) {
     assert_refused(file, refusals[_i].status, refusals[_i].message);
 }
 
-/* Written out, this would have 4^14 nodes. */
-TEST(calls_cannot_multiply_without_bound) {
-    model_file *file = example_file(18, "y = F0 x", WEFT_SHAPE(2));
-    for (int i = 0; i < 14; i++) {
+/* `call` calls F0, which calls F1 four times, and so on. The last has the nodes of `innermost`. All
+ * pass on the attribute k. */
+static model_file *fan_of_calls(const char *call, int depth, const char *innermost) {
+    model_file *file = example_file(18, call, WEFT_SHAPE(2));
+    for (int i = 0; i <= depth; i++) {
         char name[16], body[128];
         (void)snprintf(name, sizeof name, "F%d", i);
-        (void)snprintf(body, sizeof body, "b = F%d a\nc = F%d b\nd = F%d c\nr = F%d d", i + 1,
+        (void)snprintf(body, sizeof body,
+                       "b = F%d a k=$k\nc = F%d b k=$k\nd = F%d c k=$k\nr = F%d d k=$k", i + 1,
                        i + 1, i + 1, i + 1);
-        add_function(file, name, "a", body, "r");
+        add_function(file, name, "a", i < depth ? body : innermost, "r");
     }
-    add_function(file, "F14", "a", "r = Neg a", "r");
+    return file;
+}
+
+TEST(a_small_file_may_make_a_thousand_calls) {
+    const model_file *file = fan_of_calls("y = F0 x", 5, "n = Neg a\nm = Neg n\nr = Abs m");
+    ASSERT_ELEMENTS(run_file(file), 0, 4, 3);
+}
+
+TEST(calls_cannot_multiply_without_bound) {
+    assert_refused(fan_of_calls("y = F0 x", 14, "r = Neg a"), WEFT_ERROR_UNSUPPORTED,
+                   "times its size in memory");
+}
+
+/* The file has the list once, but each of the calls would make a constant of it. */
+TEST(calls_cannot_multiply_an_attribute_without_bound) {
+    model_file *file = fan_of_calls("", 5, "c = Constant value_ints=$k\nr = CastLike a c");
+    message node = {0}, list = {0};
+    put_text(&list, 1, "k");
+    put_integer(&list, 20, 7);
+    put_blob(&list, 8, test_allocate(1 << 14, 1), 1 << 14);
+    put_text(&node, 1, "x");
+    put_text(&node, 2, "y");
+    put_text(&node, 4, "F0");
+    put_message(&node, 5, &list);
+    put_message(&file->graph, 1, &node);
     assert_refused(file, WEFT_ERROR_UNSUPPORTED, "times its size in memory");
 }

@@ -56,7 +56,7 @@ REPEATED_TEST(leaves_the_head_out, 2) {
     options.outputs = _i ? NULL : (const char *[]){"hidden"};
     options.output_count = !_i;
     model_file *file = classifier();
-    add_nodes(file, "unused = NonZero y");
+    add_nodes(file, "unused = RoiAlign y");
     weft_graph *g;
     const weft_model *model = import_file(file, &options, &g);
     ck_assert_str_eq(model->output_names[0], "hidden");

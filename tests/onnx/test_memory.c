@@ -67,6 +67,13 @@ REPEATED_TEST(of_every_op, example_count) {
         sweep(&r);
 }
 
+TEST(of_calls_of_functions) {
+    model_file *file = example_file(18, "t = Outer x slope=0.5\ny = Outer t", WEFT_SHAPE(2));
+    add_function(file, "Inner", "a", "r = LeakyRelu a alpha=$rate", "r");
+    add_function(file, "Outer", "a", "t = Inner a rate=$slope\nr = Add t a", "r");
+    sweep(&(request){file_bytes(file), NULL, WEFT_ONNX_DEFAULTS});
+}
+
 static void ignore_warning(void *user_data, const char *text) {
     (void)user_data;
     (void)text;

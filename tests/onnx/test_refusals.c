@@ -11,13 +11,13 @@ static model_file *file_of(int opset, const char *nodes) {
 
 TEST(lists_all_that_is_unsupported) {
     model_file *file =
-        file_of(17, "a = NonZero x\nb = RoiAlign a\nc = NonZero b\nd = Relu c odd=1\n"
+        file_of(17, "a = ImageDecoder x\nb = RoiAlign a\nc = ImageDecoder b\nd = Relu c odd=1\n"
                     "e = Cast d to=8\nf = Resize e coordinate_transformation_mode=odd\n"
                     "g y = Abs f");
     add_input(file, "bytes", WEFT_NO_DTYPE, WEFT_SHAPE(1));
     assert_refused(
         file, WEFT_ERROR_UNSUPPORTED,
-        "Weft does not support NonZero; RoiAlign; Relu with odd; the type string; Resize "
+        "Weft does not support ImageDecoder; RoiAlign; Relu with odd; the type string; Resize "
         "with coordinate_transformation_mode=odd; output 1 of Abs; the type int8");
 }
 

@@ -73,12 +73,12 @@ static weft_value *pixels_near(weft_graph *g, sampling s, weft_value *position,
     }
     const double reach = s.mode == CUBIC ? 2 : 1;
     weft_value *offsets = weft_arange(g, weft_value_dtype(position), 1 - reach, 1 + reach, 1);
-    weft_value *pixels = weft_add(g, weft_floor(g, position), offsets);
+    weft_value *below = weft_floor(g, position), *fraction = weft_sub(g, position, below);
     weft_value *sides = weft_sign(g, weft_add_scalar(g, offsets, -0.5));
-    weft_value *distances = weft_mul(g, weft_sub(g, pixels, position), sides);
+    weft_value *distances = weft_mul(g, weft_sub(g, offsets, fraction), sides);
     *weights = s.mode == CUBIC ? cubic_weights(g, distances)
                                : weft_add_scalar(g, weft_neg(g, distances), 1);
-    return pixels;
+    return weft_add(g, below, offsets);
 }
 
 typedef struct taps {
@@ -91,6 +91,9 @@ static void add_axis(const wf_onnx_node *node, sampling s, int64_t axis, weft_va
     weft_value *count = wf_onnx_length(node, node->in[0], axis), *weights;
     weft_value *length = weft_cast(g, count, weft_value_dtype(coordinate));
     weft_value *position = position_of(g, s, coordinate, length);
+    if (s.padding != REFLECTION) /* beyond these all taps are outside, and infinity would be NaN */
+        position = weft_minimum(g, weft_maximum(g, position, scalar_like(g, length, -3)),
+                                weft_add_scalar(g, length, 2));
     if (s.padding == REFLECTION && s.mode == NEAREST) /* a tie is rounded after the fold */
         position = reflected(g, s, position, length);
     weft_value *pixels = pixels_near(g, s, position, &weights);
