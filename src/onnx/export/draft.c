@@ -4,6 +4,7 @@
 #include "onnx/export/encode.h"
 
 enum { MOST_SHARED_BYTES = 128 }; /* equal constants up to this size are stored once */
+enum { MOST_OUTPUTS = 3 };
 
 bool wf_export_check(wf_exporter *e, weft_status status) {
     if (!e->status)
@@ -38,7 +39,7 @@ wf_draft_value *wf_draft_op(wf_exporter *e, const char *op, wf_draft_value *cons
     const size_t bytes = e->scratch.count;
     e->scratch.count = 0;
     wf_draft_node *node = wf_export_allocate(e, 1, sizeof *node + bytes);
-    const wf_draft_values all = wf_new_draft_values(e, count + 2);
+    const wf_draft_values all = wf_new_draft_values(e, count + MOST_OUTPUTS);
     wf_draft_value *value = wf_new_draft_value(e, node, dtype);
     if (!node || !all.items || !value)
         return NULL;
@@ -53,11 +54,11 @@ wf_draft_value *wf_draft_op(wf_exporter *e, const char *op, wf_draft_value *cons
     return value;
 }
 
-wf_draft_value *wf_second_output(wf_exporter *e, wf_draft_value *first) {
+wf_draft_value *wf_next_output(wf_exporter *e, wf_draft_value *earlier) {
     if (e->status)
         return NULL;
-    first->node->outputs.count = 2;
-    return first->node->outputs.items[1] = wf_new_draft_value(e, first->node, WEFT_I64);
+    wf_draft_values *outputs = &earlier->node->outputs;
+    return outputs->items[outputs->count++] = wf_new_draft_value(e, earlier->node, WEFT_I64);
 }
 
 static wf_draft_value *shaped_like(wf_draft_value *y, const wf_draft_value *x) {

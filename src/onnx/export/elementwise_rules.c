@@ -46,6 +46,7 @@ static wf_draft_value *sum_like(wf_exporter *e, const char *form) {
 /* ONNX gives NaN no place in the order, so it becomes an infinity, and infinities finite. */
 static wf_draft_value *topk_indices(wf_exporter *e, const char *form) {
     const int largest = !wf_integer_attribute(e, "smallest");
+    WF_SLOT(e, 'x') = WF_SLOT(e, 'a'); /* whose shape is known */
     if (wf_is_float(e->dtype)) {
         const bool is_nan_largest = largest == (wf_integer_attribute(e, "nan_first") != 0);
         WF_SLOT(e, 'm') = wf_draft_scalar(e, e->dtype, e->dtype == WEFT_F64 ? DBL_MAX : FLT_MAX);
@@ -54,7 +55,18 @@ static wf_draft_value *topk_indices(wf_exporter *e, const char *form) {
     }
     if (largest && wf_integer_attribute(e, "count") == 1)
         return wf_form(e, "%s", form);
-    return wf_second_output(e, wf_form(e, "TopK<axis=$axis, largest=%d>(a, [$count])", largest));
+    const char *count = wf_integer_attribute(e, "count") == WEFT_ANY ? "@x{$axis}" : "[$count]";
+    return wf_next_output(e, wf_form(e, "TopK<axis=$axis, largest=%d>(a, %s)", largest, count));
+}
+
+/* The ranks are Unique's third output. Runtimes cannot order NaN, so each float becomes a pair:
+ * whether it is NaN, and then the number. They take no rows that are empty either, so each row gets
+ * a 0 at its end. */
+static wf_draft_value *row_ranks(wf_exporter *e, const char *form) {
+    wf_form(e, wf_is_float(e->dtype) ? "a=Unsqueeze(a, [2]); n=IsNaN(a);"
+                                       "a=Flatten(Concat<axis=2>(n:t, Where(n, 0, a)))"
+                                     : "a=a:l");
+    return wf_next_output(e, wf_next_output(e, wf_form(e, "%s", form)));
 }
 
 #define WIDE(op, form)                                                                             \
@@ -188,6 +200,9 @@ const wf_export_rule wf_elementwise_export_rules[] = {
     {"count", "ReduceProd<keepdims=0>(Concat<axis=0>([1], Gather(@a, [$axes])))", NULL, 0},
     WIDE("cumsum", "CumSum<reverse=$reverse>(a, #$axis)"),
     {"topk_indices", "ArgMax<axis=$axis>(a)", topk_indices, 1},
+    {"row_ranks", "Unique<axis=0>(Pad(a, [0, 0, 0, 1]))", row_ranks, 1},
+    {"true_positions", "Squeeze(NonZero(a), [0])", NULL, 0},
+    {"list_boxes", "NonMaxSuppression(a, b, c, d, e)", NULL, 0},
     WIDE("softmax", "Softmax<axis=$axis>(a)"),
     WIDE("log_softmax", "LogSoftmax<axis=$axis>(a)"),
     WIDE("magnitude", "ReduceL2<keepdims=0>(a, [-1])"),

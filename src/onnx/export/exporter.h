@@ -144,8 +144,8 @@ wf_draft_value *wf_new_draft_value(wf_exporter *e, wf_draft_node *node, weft_dty
 wf_draft_value *wf_draft_op(wf_exporter *e, const char *op, wf_draft_value *const *inputs,
                             size_t count, weft_dtype dtype);
 
-/* Gives the node of `first` a second output, of i64. */
-wf_draft_value *wf_second_output(wf_exporter *e, wf_draft_value *first);
+/* Gives the node of `earlier` one more output, of i64. A node has room for three. */
+wf_draft_value *wf_next_output(wf_exporter *e, wf_draft_value *earlier);
 
 /* An Identity that must lie in `block`, unless that is NULL. */
 wf_draft_value *wf_draft_copy(wf_exporter *e, wf_draft_value *x, const wf_block *block);

@@ -3,10 +3,12 @@
  *
  *     x=Exp(a); Log(Add(x, 1))
  *
- *     a to z            a slot. The first nine start as the node's inputs, and NULL is an absent
- * one Op<k=v, ...>(..)  a node. A v is an integer, a real, a 'text', a [list] or a $name 1, -0.5 a
- * scalar of the type e->dtype #1                an i64 scalar [1, $axes]        an i64 vector $name
- * the node's attribute. As an operand it must be a real, and is a scalar
+ *     a to z            a slot. The first nine start as the node's inputs, or NULL if absent
+ *     Op<k=v, ...>(..)  a node. A v is an integer, a real, a 'text', a [list] or a $name
+ *     1, -0.5           a scalar of the type e->dtype
+ *     #1                an i64 scalar
+ *     [1, $axes]        an i64 vector
+ *     $name             the node's attribute. As an operand it must be a real, and is a scalar
  *     @x, @x{1,3}       the lengths of x, or of its axes from 1 to before 3. @x{1} is @x{1,2}
  *     x:b               a cast to bool. The others are :l (i64), :f (f32), :d (f64), :t (e->dtype)
  *
@@ -161,7 +163,9 @@ static weft_dtype result_type(const char *op, wf_draft_value *const *operands) {
         if (strncmp(op, tests[i], strlen(tests[i])) == 0)
             return WEFT_BOOL;
     const wf_draft_value *model = operands[strcmp(op, "Where") == 0];
-    return model && strcmp(op, "ArgMax") != 0 ? model->dtype : WEFT_I64;
+    /* NonZero and NonMaxSuppression give positions too. */
+    const bool gives_positions = strcmp(op, "ArgMax") == 0 || strncmp(op, "Non", 3) == 0;
+    return model && !gives_positions ? model->dtype : WEFT_I64;
 }
 
 static wf_draft_value *read_value(parser *p);

@@ -200,7 +200,7 @@ static wf_draft_value *max_pool(wf_exporter *e, const char *form) {
     wf_draft_value *indices;
     put_channels_first(e, form);
     if (pooling_of(e)->kernel.count) {
-        indices = wf_second_output(e, slide(e, &w, "MaxPool<"));
+        indices = wf_next_output(e, slide(e, &w, "MaxPool<"));
         slide(e, &w, "MaxPool<");
     } else {
         indices = wf_form(e, "y=GlobalMaxPool(a); x=Flatten<axis=2>(a); s=@x;"

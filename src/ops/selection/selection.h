@@ -29,16 +29,16 @@ typedef struct wf_suppression {
 WF_INLINE wf_suppression wf_suppression_of(const weft_compute_context *context) {
     const weft_tensor *const *in = context->inputs;
     const int64_t *dims = in[WF_SCORES]->shape.dims;
-    const wf_suppression suppression = {(const float *)in[WF_BOXES]->data,
-                                        (const float *)in[WF_SCORES]->data,
-                                        (const int64_t *)in[WF_MOST_PER_CLASS]->data,
-                                        (const float *)in[WF_IOU_THRESHOLD]->data,
-                                        in[WF_SCORE_THRESHOLD] ? (const float *)in[WF_SCORE_THRESHOLD]->data
-                                                      : NULL,
-                                        (uint8_t *)context->outputs[0]->data,
-                                        dims[0] * dims[1],
-                                        dims[1],
-                                        dims[2]};
+    const wf_suppression suppression = {
+        (const float *)in[WF_BOXES]->data,
+        (const float *)in[WF_SCORES]->data,
+        (const int64_t *)in[WF_MOST_PER_CLASS]->data,
+        (const float *)in[WF_IOU_THRESHOLD]->data,
+        in[WF_SCORE_THRESHOLD] ? (const float *)in[WF_SCORE_THRESHOLD]->data : NULL,
+        (uint8_t *)context->outputs[0]->data,
+        dims[0] * dims[1],
+        dims[1],
+        dims[2]};
     return suppression;
 }
 

@@ -96,6 +96,9 @@ weft_value *weft_non_max_suppression(weft_graph *graph, weft_value *boxes, weft_
     static const char name[] = "non_max_suppression";
     if (!wf_graph_accepts(graph, boxes, name) || !wf_graph_accepts(graph, scores, name))
         return NULL;
+    if (!wf_is_float(wf_dtype_of(boxes)) || !wf_is_float(wf_dtype_of(scores)))
+        return wf_graph_fail(graph, WEFT_ERROR_DTYPE, "%s: the boxes and scores must be floats",
+                             name);
     if (!(iou_threshold >= 0 && iou_threshold <= 1) || isnan(score_threshold) || most_per_class < 0)
         return wf_graph_fail(graph, WEFT_ERROR_ARGUMENT,
                              "%s: needs an iou_threshold from 0 to 1, a score_threshold that is "

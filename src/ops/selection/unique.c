@@ -1,5 +1,7 @@
 /* The distinct slices of a value. Each slice gets a rank: the number of distinct slices that sort
  * before it. All the results follow from those ranks. */
+#include "graph/batching/rules.h"
+#include "ops/dynamic/dynamic.h"
 #include "ops/selection/support.h"
 
 /* Two ranks are joined into one i64, as the digits of a number whose base is the count of rows. */
@@ -21,9 +23,10 @@ static weft_value *rank_in_columns(weft_graph *g, weft_value *x) {
     weft_value *is_new = weft_not_equal(g, before, weft_slice(g, sorted, 0, 1, WEFT_END, 1));
     if (wf_is_float(weft_value_dtype(x))) /* only NaN follows NaN */
         is_new = weft_logical_and(g, is_new, weft_equal(g, before, before));
-    weft_value *ranks = weft_cumsum(g, weft_cast(g, is_new, WEFT_I64), 0);
-    ranks = weft_pad(g, ranks, WEFT_INTS(1, 0), WEFT_INTS(0, 0), NULL);
-    return weft_scatter(g, ranks, 0, order, ranks);
+    /* The first element's rank is 0, if there is one. */
+    weft_value *first = weft_zeros_like(g, weft_slice(g, order, 0, 0, 1, 1));
+    weft_value *steps = weft_concat(g, WEFT_VALUES(first, weft_cast(g, is_new, WEFT_I64)), 0);
+    return weft_scatter(g, order, 0, order, weft_cumsum(g, steps, 0));
 }
 
 static weft_status infer_row_ranks(weft_infer_context *context) {
@@ -36,8 +39,9 @@ static weft_status infer_row_ranks(weft_infer_context *context) {
 }
 
 /* Each round joins neighbouring columns of ranks and ranks them again, which halves the columns. So
- * all the rounds together sort about twice as many elements as x has. */
-static weft_status decompose_row_ranks(weft_rewrite_context *context) {
+ * all the rounds together sort about twice as many elements as x has. This needs the shape, so it
+ * waits for binding. */
+static weft_status specialize_row_ranks(weft_rewrite_context *context) {
     weft_graph *g = context->graph;
     weft_value *x = context->inputs[0];
     const int64_t rows = wf_length_of(x, 0);
@@ -54,12 +58,23 @@ static weft_status decompose_row_ranks(weft_rewrite_context *context) {
     return wf_replace_with(context, weft_squeeze(g, ranks, 1));
 }
 
+/* The rows of all samples are ranked together, and then those ranks within each sample. */
+static weft_status vmap_row_ranks(weft_batch_context *context) {
+    weft_graph *g = context->graph;
+    weft_value *x = context->inputs[0], *rows = weft_flatten(g, x, 0, 1);
+    weft_value *ranks = wf_apply(g, context->node->op, WEFT_VALUES(rows), NULL, NULL);
+    ranks = weft_transpose(g, wf_unflatten_like(g, ranks, 0, x), 0, 1);
+    context->outputs[0] = weft_transpose(g, rank_in_columns(g, ranks), 0, 1);
+    return weft_graph_status(g);
+}
+
 static const weft_op row_ranks_op = {
     .name = "row_ranks",
     WF_ONE_OUTPUT_FROM(1),
     .flags = WF_OP_STORED,
     .infer_shape = infer_row_ranks,
-    .decompose = decompose_row_ranks,
+    .batch = vmap_row_ranks,
+    .specialize = specialize_row_ranks,
 };
 
 /* A matrix with a row for each slice of x along the axis. */

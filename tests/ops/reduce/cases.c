@@ -193,7 +193,8 @@ static double ranked_element(const op_reference *r, coordinates c) {
 
 static void topk_reference(op_reference *r) {
     weft_shape shape = r->in[0].shape;
-    shape.dims[row_axis(r)] = r->row->ints[1];
+    if (r->row->ints[1] != WEFT_ANY)
+        shape.dims[row_axis(r)] = r->row->ints[1];
     fill_output(r, 0, shape, ranked_element);
     fill_output(r, 1, shape, ranked_position);
     r->out[1].dtype = WEFT_I64;
@@ -273,6 +274,8 @@ static const op_case rows[] = {
      MOVES},
     {"topk_sorts", build_topk, topk_reference, {{DIMS(9, 3)}}, .ints = {0, 9, 1},
      .dtypes = OP_ALL_TYPES, FORWARD_EXACTLY},
+    {"topk_of_all", build_topk, topk_reference, {{DIMS(6, 2)}}, .ints = {0, WEFT_ANY},
+     .dtypes = OP_TYPE(WEFT_F32), FORWARD_EXACTLY},
     {"topk_nan", build_topk, topk_reference, {{DIMS(2, 19), WITH_NAN}}, .ints = {1, 6},
      FORWARD_EXACTLY},
     {"topk_smallest_nan", build_topk, topk_reference, {{DIMS(2, 19), WITH_NAN}}, .ints = {1, 1, 1},
