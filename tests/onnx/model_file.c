@@ -46,9 +46,9 @@ void put_property(message *m, unsigned field, const char *key, const char *value
     put_message(m, field, &property);
 }
 
-/* WEFT_NO_DTYPE stands for int8, which Weft lacks. */
+/* WEFT_NO_DTYPE stands for int16, which Weft lacks. */
 static int type_of(weft_dtype dtype) {
-    return (const int[]){3, 1, 11, 10, 16, 6, 7, 2, 9}[dtype];
+    return (const int[]){5, 1, 11, 10, 16, 6, 7, 2, 9, 3}[dtype];
 }
 
 model_file *new_file(int opset) {

@@ -18,7 +18,7 @@ TEST(lists_all_that_is_unsupported) {
     assert_refused(
         file, WEFT_ERROR_UNSUPPORTED,
         "Weft does not support ImageDecoder; RoiAlign; Relu with odd; the type string; Resize "
-        "with coordinate_transformation_mode=odd; output 1 of Abs; the type int8");
+        "with coordinate_transformation_mode=odd; output 1 of Abs; the type int16");
 }
 
 static const struct {

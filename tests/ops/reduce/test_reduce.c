@@ -1,5 +1,4 @@
 #include "base/arithmetic.h"
-#include "base/dtype.h"
 #include "base/shape.h"
 #include "support/fixtures.h"
 
@@ -81,13 +80,13 @@ static bool ranks_above(double a, double b) {
 
 /* Lines this long are sorted by digits on the CPU, and there are more of them than teams. Positions
  * in strict order must all differ, so they are a permutation. */
-REPEATED_TEST(long_lines_are_sorted_whole, 2 * WEFT_BOOL) {
+REPEATED_TEST(long_lines_are_sorted_whole, 2 * WF_LAST_DTYPE) {
     enum { OUTER = 12, LENGTH = 150, INNER = 3 };
     const weft_dtype dtype = (weft_dtype)(_i / 2 + 1);
     const weft_topk_options options = {sizeof options, 1, _i % 2};
-    const double reach = dtype == WEFT_I64 ? 9e18 : dtype == WEFT_BOOL ? 2 : 250;
-    const weft_tensor x = test_random(dtype, WEFT_SHAPE(OUTER, LENGTH, INNER),
-                                      dtype < WEFT_U8 ? -reach : 0, reach, 7);
+    const double reach = dtype == WEFT_I64 ? 9e18 : dtype == WEFT_BOOL ? 2 : 120;
+    const double low = dtype == WEFT_U8 || dtype == WEFT_BOOL ? 0 : -reach;
+    const weft_tensor x = test_random(dtype, WEFT_SHAPE(OUTER, LENGTH, INNER), low, reach, 7);
     const double odd[] = {NAN, 0, -0.0, INFINITY, -INFINITY, -NAN, 0};
     for (size_t i = 0; wf_is_float(dtype) && i < WF_LENGTH(odd); i++)
         wf_store_double(x.data, dtype, (int64_t)i * INNER, odd[i]);
