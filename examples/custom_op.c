@@ -51,6 +51,16 @@ static weft_status differentiate_snake(weft_gradient_context *context) {
     return weft_gradient_set(context, 0, weft_add(g, dy, weft_mul(g, dy, weft_sin(g, phase))));
 }
 
+/* The same function from built-in ops, for ONNX export and for devices that have no kernel. */
+static weft_status decompose_snake(weft_rewrite_context *context) {
+    weft_graph *g = weft_rewrite_graph(context);
+    const snake_attributes *attributes = weft_rewrite_attributes(context);
+    weft_value *x = weft_rewrite_input(context, 0);
+    weft_value *wave = weft_sin(g, weft_mul_scalar(g, x, attributes->frequency));
+    weft_value *ripple = weft_mul_scalar(g, weft_square(g, wave), 1 / attributes->frequency);
+    return weft_rewrite_set(context, 0, weft_add(g, x, ripple));
+}
+
 static const weft_op snake_op = {
     .size = sizeof(weft_op),
     .name = "snake",
@@ -61,6 +71,7 @@ static const weft_op snake_op = {
     .infer_shape = infer_snake,
     .gradient = differentiate_snake,
     .compute = compute_snake,
+    .decompose = decompose_snake,
 };
 
 /* A builder like any other. */

@@ -20,3 +20,9 @@ if(TARGET weft_cuda_sim)
   weft_add_simulated_test(cuda/onnx/control 1 test_onnx control)
   weft_add_simulated_test(cuda/onnx/export 1 test_onnx export large_weights_go_to_a_second_file)
 endif()
+
+if(WEFT_PROGRAMS AND CMAKE_SYSTEM_NAME STREQUAL Linux) # for peers/onnx_export.py
+  add_library(export_plans MODULE peers/export_plans.c)
+  target_include_directories(export_plans PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(export_plans PRIVATE weft::weft ${CMAKE_DL_LIBS})
+endif()

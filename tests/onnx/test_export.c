@@ -60,8 +60,24 @@ static weft_value *settled_branch(weft_graph *g) {
     weft_value *x =
         weft_nn_linear(g, "first", input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 4)), 3, NULL);
     weft_value *condition = is_large(g, x);
-    return wf_either(g, condition, weft_tanh(g, wf_gate(g, x, condition, true)),
-                     weft_exp(g, wf_gate(g, x, condition, false)));
+    weft_value *a = weft_tanh(g, wf_gate(g, x, condition, true)), *square = weft_square(g, a);
+    weft_value *b = weft_exp(g, wf_gate(g, x, condition, false));
+    weft_value *first = wf_either(g, condition, a, b), *second = wf_either(g, condition, square, b);
+    return weft_add(g, first, second);
+}
+
+/* The first pivot is zero, and the determinant is out of f32's range. */
+static weft_value *linear_algebra(weft_graph *g) {
+    static const float turned[] = {0, 2, 0, 0, 0, -3, 4, 0, 0};
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 3, 3)), *sign = NULL;
+    x = weft_tanh(g, weft_nn_linear(g, "first", x, 3, NULL));
+    weft_value *a = weft_add(g, weft_constant(g, WEFT_TENSOR(turned, 3, 3)),
+                             weft_mul_scalar(g, weft_triu(g, x, 1), 0.25));
+    weft_value *size = weft_log_determinant(g, weft_mul_scalar(g, a, 1e15), &sign);
+    weft_value *l = weft_cholesky(g, weft_matmul(g, a, weft_transpose(g, a, 1, 2)));
+    weft_value *y = weft_solve(g, a, weft_solve_triangular(g, l, x, WEFT_LOWER_TRIANGLE));
+    return weft_add(g, weft_sum(g, y, WEFT_AXES(1, 2)),
+                    weft_mul_scalar(g, weft_mul(g, sign, size), 0.01));
 }
 
 static weft_value *while_loop(weft_graph *g) {
@@ -100,13 +116,14 @@ static const struct {
     {"branch", branch, {"else_branch"}},
     {"settled_branch", settled_branch, {"else_branch"}},
     {"while_loop", while_loop, {"Loop"}},
+    {"linear_algebra", linear_algebra, {"Loop"}},
     {"gpt", gpt, {"Attention", "LayerNormalization"}},
     {"recurrent", recurrent, {"Loop"}},
     {"loss_in_a_loop", loss_in_a_loop, {"Loop", "LogSoftmax"}},
 };
 
 /* A sweep's time grows with the square of its points, so it leaves out the last, larger ones. */
-enum { NETWORK_COUNT = sizeof networks / sizeof *networks, SWEPT_NETWORKS = NETWORK_COUNT - 3 };
+enum { NETWORK_COUNT = sizeof networks / sizeof *networks, SWEPT_NETWORKS = NETWORK_COUNT - 4 };
 
 static bool holds(const char *path, const char *text) {
     size_t size;
@@ -134,7 +151,7 @@ static void build_with_gradient(weft_graph *g, int network, weft_value *outputs[
 }
 
 static void leave_files(weft_executor *executor, const weft_model *model, const char *name,
-                        int64_t size, const weft_named_tensor tensors[3]) {
+                        int64_t size, const weft_named_tensor *tensors, size_t count) {
     char path[4096];
     const char *folder = getenv("WEFT_TEST_ONNX");
     weft_export_onnx_options external = WEFT_EXPORT_ONNX_DEFAULTS;
@@ -145,7 +162,7 @@ static void leave_files(weft_executor *executor, const weft_model *model, const 
     options.metadata = &(weft_metadata){"row", name};
     options.metadata_count = 1;
     (void)snprintf(path, sizeof path, "%s/%s_%d.safetensors", folder, name, (int)size);
-    ASSERT_OK(weft_write_tensors(path, tensors, 3, &options));
+    ASSERT_OK(weft_write_tensors(path, tensors, count, &options));
 }
 
 /* Imports the file, and compares it with the model at two sizes of the dynamic dimensions. */
@@ -157,8 +174,8 @@ static void check_file(weft_graph *g, weft_executor *executor, const weft_model 
     ck_assert_str_eq(imported->dimension_names[0], "batch");
     weft_executor *other = test_executor(back, NULL);
     weft_plan *plan = weft_compile(executor, WEFT_INFER, model->outputs, NULL);
-    weft_plan *twin = weft_compile(other, WEFT_INFER, imported->outputs, NULL);
-    ASSERT_BUILT(twin);
+    weft_plan *again = weft_compile(other, WEFT_INFER, imported->outputs, NULL);
+    ASSERT_BUILT(again);
     weft_value *x = weft_find(g, "x");
     for (int64_t size = 2; size <= 5; size += 3) {
         weft_shape shape = weft_value_shape(x);
@@ -166,17 +183,17 @@ static void check_file(weft_graph *g, weft_executor *executor, const weft_model 
             shape.dims[axis] = shape.dims[axis] == WEFT_ANY ? size + axis : shape.dims[axis];
         weft_named_tensor tensors[3] = {{"x", test_random(weft_value_dtype(x), shape, 0, 3, 1)}};
         ASSERT_OK(weft_feed(plan, x, tensors[0].tensor));
-        ASSERT_OK(weft_feed(twin, weft_find(back, "x"), tensors[0].tensor));
+        ASSERT_OK(weft_feed(again, weft_find(back, "x"), tensors[0].tensor));
         ASSERT_OK(weft_run(plan));
-        ASSERT_OK(weft_run(twin));
+        ASSERT_OK(weft_run(again));
         for (size_t i = 0; i < model->outputs.count; i++) {
             tensors[1 + i] = (weft_named_tensor){model->output_names[i],
                                                  test_fetch(plan, model->outputs.items[i])};
-            ASSERT_CLOSE(test_fetch(twin, weft_find(back, tensors[1 + i].name)),
+            ASSERT_CLOSE(test_fetch(again, weft_find(back, tensors[1 + i].name)),
                          tensors[1 + i].tensor, 1e-4);
         }
         if (name && getenv("WEFT_TEST_ONNX"))
-            leave_files(executor, model, name, size, tensors);
+            leave_files(executor, model, name, size, tensors, 1 + model->outputs.count);
     }
     weft_executor_free(other);
     weft_graph_free(back);
@@ -219,6 +236,171 @@ TEST(large_weights_go_to_a_second_file) {
     ck_assert_int_eq(test_file_count(), 2);
     ck_assert(holds(test_path("m.onnx"), "m.onnx.data"));
     check_file(g, executor, &model, test_path("m.onnx"), NULL);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+typedef struct twin {
+    weft_graph *graph;
+    weft_executor *executor;
+    const weft_model *model;
+    weft_plan *plan;
+} twin;
+
+/* The model of y, exported as m.onnx and imported. */
+static twin export_and_import(weft_executor *executor, weft_value *y) {
+    const weft_model model = model_of(&y, 1);
+    ASSERT_OK(weft_export_onnx(executor, &model, test_path("m.onnx"), NULL));
+    twin t = {weft_graph_new()};
+    ASSERT_BUILT(t.model = weft_import_onnx(t.graph, test_path("m.onnx"), NULL));
+    t.executor = test_executor(t.graph, NULL);
+    ASSERT_BUILT(t.plan = weft_compile(t.executor, WEFT_INFER, t.model->outputs, NULL));
+    return t;
+}
+
+static void free_twin(twin t) {
+    weft_executor_free(t.executor);
+    weft_graph_free(t.graph);
+}
+
+/* x is [batch, time, 2]. `sum` is needed only for what `total` becomes. */
+static weft_value *stream(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 2));
+    weft_value *total = weft_state(g, "total", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1, 2), x);
+    weft_value *sum = weft_state(g, "sum", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1, 2), x);
+    weft_state_next(g, total, sum);
+    weft_state_next(g, sum, weft_add(g, sum, weft_sum(g, x, WEFT_AXES_KEPT(1))));
+    weft_conv_options causal = WEFT_CONV_DEFAULTS;
+    causal.padding_rule = WEFT_PADDING_STREAM;
+    causal.channels_last = 1;
+    causal.dilation[0] = 2;
+    weft_value *y = weft_delay(g, "echo", weft_add(g, x, total), 1, 3);
+    weft_value *w = weft_parameter(g, "w", WEFT_F32, WEFT_SHAPE(2, 2, 3), weft_init_normal(0, 1));
+    y = weft_conv(g, y, w, NULL, &causal);
+    return weft_kv_cache(g, y, -2, 9,
+                         weft_cast(g, weft_count(g, x, WEFT_F32, WEFT_AXES(1)), WEFT_I64));
+}
+
+TEST(state_leaves_as_inputs_and_outputs) {
+    enum { STATES = 5 };
+    static const char *const names[STATES][2] = {{"total", "total_next"},
+                                                 {"sum", "sum_next"},
+                                                 {"echo", "echo_next"},
+                                                 {"state_3", "state_3_next"},
+                                                 {"state_4", "state_4_next"}};
+    const weft_shape shapes[STATES] = {WEFT_SHAPE(3, 1, 2), WEFT_SHAPE(3, 1, 2),
+                                       WEFT_SHAPE(3, 3, 2), WEFT_SHAPE(4, 3, 2),
+                                       WEFT_SHAPE(3, 9, 2)};
+    weft_graph *g = weft_graph_new();
+    weft_value *y = stream(g);
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    const twin t = export_and_import(executor, y);
+    ck_assert(t.model->inputs.count == 1 + STATES && t.model->outputs.count == 1 + STATES);
+    weft_tensor states[STATES];
+    for (int i = 0; i < STATES; i++) {
+        ck_assert_str_eq(t.model->input_names[1 + i], names[i][0]);
+        ck_assert_str_eq(t.model->output_names[1 + i], names[i][1]);
+        states[i] = test_zeros(WEFT_F32, shapes[i]);
+    }
+    for (int run = 0; run < 6; run++) {
+        const weft_tensor x = test_random(WEFT_F32, WEFT_SHAPE(3, 1 + run * 3 % 4, 2), -1, 1, 7);
+        ASSERT_OK(weft_feed(plan, weft_find(g, "x"), x));
+        ASSERT_OK(weft_feed(t.plan, t.model->inputs.items[0], x));
+        for (int i = 0; i < STATES; i++)
+            ASSERT_OK(weft_feed(t.plan, t.model->inputs.items[1 + i], states[i]));
+        ASSERT_OK(weft_run(plan));
+        ASSERT_OK(weft_run(t.plan));
+        ASSERT_CLOSE(test_fetch(t.plan, t.model->outputs.items[0]), test_fetch(plan, y), 1e-4);
+        for (int i = 0; i < STATES; i++)
+            states[i] = test_fetch(t.plan, t.model->outputs.items[1 + i]);
+    }
+    const weft_tensor echo = test_zeros(WEFT_F32, shapes[2]);
+    ASSERT_OK(weft_read_state(plan, weft_find(g, "echo"), echo));
+    ASSERT_CLOSE(states[2], echo, 1e-5);
+    free_twin(t);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* Each trip draws one number of each kind, so a draw that left the loop would have no spread. The
+ * means and variances are rounded, so that any runtime gives the same. */
+TEST(random_values_keep_their_distributions) {
+    weft_graph *g = weft_graph_new();
+    weft_loop_options options = WEFT_LOOP_DEFAULTS;
+    options.most_trips = 4000;
+    weft_loop *loop = weft_loop_begin(g, &options);
+    weft_value *normal = weft_random_normal(g, WEFT_F32, WEFT_SCALAR_SHAPE, -3, 2);
+    weft_value *uniform = weft_random_uniform(g, WEFT_F32, WEFT_SCALAR_SHAPE, 2, 8);
+    weft_value *pair = weft_stack(g, WEFT_VALUES(normal, uniform), 0);
+    weft_loop_end(loop);
+    weft_value *all = weft_loop_stacked(loop, pair, 0), *mean = weft_mean(g, all, WEFT_AXES(0));
+    weft_value *variance = weft_mean(g, weft_square(g, weft_sub(g, all, mean)), WEFT_AXES(0));
+    weft_value *y = weft_round(g, weft_concat(g, WEFT_VALUES(mean, variance), 0));
+    weft_executor *executor = test_executor(g, NULL);
+    const twin t = export_and_import(executor, y);
+    ASSERT_OK(weft_run(t.plan));
+    const weft_named_tensor result = {"y", test_fetch(t.plan, t.model->outputs.items[0])};
+    ASSERT_ELEMENTS(result.tensor, 0, -3, 5, 4, 3);
+    const weft_model model = model_of(&y, 1);
+    if (getenv("WEFT_TEST_ONNX"))
+        leave_files(executor, &model, "random", 0, &result, 1);
+    free_twin(t);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+/* Such a model has an older opset, which lacks ONNX's ops for these two. */
+static weft_value *attention_with_noise(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 4));
+    x = weft_nn_rms_norm(g, "norm", weft_add(g, x, weft_random_normal_like(g, x, 1, 0)), NULL);
+    return weft_nn_transformer_block(g, "block", x, 2, 4, NULL);
+}
+
+TEST(a_model_with_random_values_keeps_to_its_opset) {
+    weft_graph *g = weft_graph_new();
+    weft_value *y = attention_with_noise(g);
+    weft_executor *executor = test_executor(g, NULL);
+    const weft_model model = model_of(&y, 1);
+    const char *path = test_path("m.onnx");
+    ASSERT_OK(weft_export_onnx(executor, &model, path, NULL));
+    ck_assert(holds(path, "RandomNormalLike") && !holds(path, "Attention") && !holds(path, "RMS"));
+    check_file(g, executor, &model, path, "noise");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+static int count_of(const weft_graph *g, const char *op) {
+    int count = 0;
+    for (size_t i = 0; weft_graph_node(g, i); i++)
+        count += strcmp(weft_node_op_name(weft_graph_node(g, i)), op) == 0;
+    return count;
+}
+
+TEST(the_results_of_a_settled_branch_share_its_work) {
+    weft_graph *g = weft_graph_new();
+    weft_value *y = settled_branch(g);
+    weft_executor *executor = test_executor(g, NULL);
+    const twin t = export_and_import(executor, y);
+    ck_assert_int_eq(count_of(t.graph, "tanh"), 1);
+    free_twin(t);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+TEST(a_run_that_takes_a_missing_side_fails) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 1)), *condition = is_large(g, x);
+    weft_value *y = wf_either(g, condition, NULL, weft_neg(g, wf_gate(g, x, condition, false)));
+    weft_executor *executor = test_executor(g, NULL);
+    const twin t = export_and_import(executor, y);
+    ASSERT_OK(
+        weft_feed(t.plan, t.model->inputs.items[0], TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 1), 1, 2)));
+    ASSERT_OK(weft_run(t.plan));
+    ASSERT_ELEMENTS(test_fetch(t.plan, t.model->outputs.items[0]), 0, -1, -2);
+    ASSERT_OK(weft_feed(t.plan, t.model->inputs.items[0], test_zeros(WEFT_F32, WEFT_SHAPE(4, 1))));
+    ck_assert_int_ne(weft_run(t.plan), WEFT_OK);
+    free_twin(t);
     weft_executor_free(executor);
     weft_graph_free(g);
 }
@@ -317,6 +499,20 @@ static weft_status export_with(const weft_allocator *allocator, void *argument) 
                                    : weft_last_status();
     weft_executor_free(executor);
     return status;
+}
+
+static weft_value *noisy_determinant(weft_graph *g) {
+    weft_value *x = input(g, WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2, 2));
+    x = weft_solve_triangular(g, x, weft_random_normal_like(g, x, 0, 1), WEFT_UPPER_TRIANGLE);
+    return weft_log_determinant(g, x, NULL);
+}
+
+REPEATED_TEST(each_allocation_may_fail_with_state_and_matrices, 2) {
+    scenario s = {weft_graph_new()};
+    weft_value *y = (_i ? stream : noisy_determinant)(s.graph);
+    s.model = model_of(&y, 1);
+    ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, export_with, &s), 0);
+    weft_graph_free(s.graph);
 }
 
 REPEATED_TEST(each_allocation_may_fail, SWEPT_NETWORKS) {

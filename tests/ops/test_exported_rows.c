@@ -10,22 +10,9 @@
 #include "support/op_trial.h"
 
 /* docs/onnx-export.md lists these too. */
-static const char *const refusals[] = {"(cholesky)",
-                                       "(lu)",
-                                       "(solve)",
-                                       "(solve_triangular)",
-                                       "(determinant)",
-                                       "(random)",
-                                       "(ctc_loss)",
-                                       "(global_norm)",
-                                       "(state)",
-                                       "(delay)",
-                                       "(stream_conv)",
-                                       "no form for an update",
-                                       "(kv_cache)",
-                                       "(move_axes)",
-                                       "(bitwise_left_shift)",
-                                       "(bitwise_right_shift)"};
+static const char *const refusals[] = {
+    "(ctc_loss)",  "(global_norm)",        "no form for an update",
+    "(move_axes)", "(bitwise_left_shift)", "(bitwise_right_shift)"};
 
 static char row_name[160];
 static size_t row_index;
@@ -97,32 +84,71 @@ static void leave_files(const char *folder, const weft_plan *plan, const weft_mo
     ASSERT_OK(weft_write_tensors(path, tensors, count, &options));
 }
 
+static bool draws_numbers(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (strcmp(graph->nodes.items[i]->op->name, "random") == 0)
+            return true;
+    return false;
+}
+
+/* A row's only dynamic length is that of its first axis. */
+static weft_tensor first_state(const weft_value *state, weft_tensor first_input) {
+    weft_shape shape = weft_value_shape(state);
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] == WEFT_ANY)
+            shape.dims[axis] = first_input.shape.dims[0];
+    return test_zeros(weft_value_dtype(state), shape);
+}
+
+static bool run_both(weft_plan *original, weft_plan *twin, const weft_model *imported,
+                     const weft_named_tensor *feeds) {
+    for (size_t i = 0; twin && i < imported->inputs.count; i++)
+        if (wf_port_of(twin, imported->inputs.items[i]))
+            ASSERT_OK(weft_feed(twin, imported->inputs.items[i], feeds[i].tensor));
+    if (twin && !weft_run(original) && !weft_run(twin))
+        return true;
+    report(weft_last_error());
+    return false;
+}
+
+/* A row with state is compared in its second run, which starts from what the first one left. */
 static void compare(const weft_plan *plan, const weft_model *model, weft_executor *executor,
                     const weft_model *imported) {
     weft_plan *original = weft_compile(plan->executor, WEFT_INFER, model->outputs, NULL);
     weft_plan *twin = weft_compile(executor, WEFT_INFER, imported->outputs, NULL);
     const size_t inputs = imported->inputs.count, outputs = model->outputs.count;
-    weft_named_tensor *tensors = test_allocate(inputs + outputs, sizeof *tensors);
+    const size_t states = imported->outputs.count - outputs;
+    weft_named_tensor *tensors = test_allocate(inputs + outputs + states, sizeof *tensors);
     for (size_t i = 0; i < inputs; i++) {
-        weft_value *input = weft_find(plan->executor->graph, imported->input_names[i]);
-        tensors[i] = (weft_named_tensor){input->name, wf_port_of(plan, input)->tensor};
+        tensors[i].name = imported->input_names[i];
+        if (i >= inputs - states) {
+            tensors[i].tensor = first_state(imported->inputs.items[i], tensors[0].tensor);
+            continue;
+        }
+        weft_value *input = weft_find(plan->executor->graph, tensors[i].name);
+        tensors[i].tensor = wf_port_of(plan, input)->tensor;
         ASSERT_OK(weft_feed(original, input, tensors[i].tensor));
-        if (twin && wf_port_of(twin, imported->inputs.items[i]))
-            ASSERT_OK(weft_feed(twin, imported->inputs.items[i], tensors[i].tensor));
     }
-    if (weft_run(original) || !twin || weft_run(twin)) {
-        report(weft_last_error());
+    if (!run_both(original, twin, imported, tensors))
         return;
-    }
-    for (size_t i = 0; i < outputs; i++) {
-        const weft_tensor expected = test_fetch(original, model->outputs.items[i]);
+    for (size_t i = 0; i < states; i++)
+        tensors[inputs - states + i].tensor =
+            test_fetch(twin, imported->outputs.items[outputs + i]);
+    if (states && !run_both(original, twin, imported, tensors))
+        return;
+    /* onnx/test_export.c checks the distributions of random values. */
+    const bool is_random = draws_numbers(plan->executor->graph);
+    for (size_t i = 0; i < outputs + states; i++) {
+        const weft_tensor got = test_fetch(twin, imported->outputs.items[i]);
+        const weft_tensor expected =
+            i < outputs ? test_fetch(original, model->outputs.items[i]) : got;
         tensors[inputs + i] = (weft_named_tensor){imported->output_names[i], expected};
-        if (!agree(test_fetch(twin, imported->outputs.items[i]), expected))
+        if (is_random ? !wf_shapes_equal(&got.shape, &expected.shape) : !agree(got, expected))
             report(imported->output_names[i]);
     }
     matches++;
-    if (getenv("WEFT_TEST_ONNX"))
-        leave_files(getenv("WEFT_TEST_ONNX"), plan, model, tensors, inputs + outputs);
+    if (getenv("WEFT_TEST_ONNX") && !is_random)
+        leave_files(getenv("WEFT_TEST_ONNX"), plan, model, tensors, inputs + outputs + states);
 }
 
 static void export_and_import(const weft_graph *original, weft_plan *plan) {

@@ -1,20 +1,21 @@
 """Checks exported models with onnx.checker and ONNX Runtime.
 
-    onnx_export.py BUILD [MODEL.onnx...]
+    onnx_export.py BUILD [MODEL.onnx...] [--silero silero_vad.onnx]...
 
 Two of the build's test suites leave models with their inputs and Weft's results: every row of the
-op table with its gradients, and networks like the examples'. Each MODEL is imported and exported
-again by `weft convert`, and must then give its own results at two batch sizes, in ONNX Runtime and
-in Weft.
+op table with its gradients, and small networks. Each MODEL is imported and exported again by `weft
+convert`, and must then give its own results at two batch sizes, in ONNX Runtime and in Weft.
 """
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ import onnx
 
 Arrays = dict[str, Any]
 TOLERANCE = 1e-4
+SIZES = (2, 5)
 SUITES = (("test_ops", "exported_rows"), ("test_onnx", "export"))
 
 # Rows on which ONNX Runtime is known to differ, with the reason. docs/onnx-export.md has them too.
@@ -90,20 +92,52 @@ def check_suite(build: Path, program: str, suite: str, folder: Path) -> bool:
     return counts["match"] > 0 and counts["FAILED"] == 0
 
 
-def sample(session: onnxruntime.InferenceSession, size: int) -> Arrays:
-    """Every dynamic length is `size`. Integers are 0 or 1, which suits tokens and masks."""
-    generator = np.random.default_rng(size)
-    arrays = {}
-    for each in session.get_inputs():
-        shape = [length if isinstance(length, int) else size for length in each.shape]
-        numbers = generator.standard_normal(shape, np.float32)
-        arrays[each.name] = numbers if "float" in each.type else (numbers > -1).astype(np.int64)
-    return arrays
+def run_in_weft(build: Path, model: Path, arrays: Arrays, folder: Path) -> Arrays:
+    inputs, outputs = folder / "inputs", folder / "outputs"
+    save_file(arrays, inputs)
+    options: list[str | Path] = ["--inputs", inputs, "--outputs", outputs, "--threads", "1"]
+    subprocess.run([build / "tools" / "weft", "run", model, *options], check=True)
+    return {name: array.copy() for name, array in load_file(outputs).items()}
 
 
-def check_model(weft: Path, path: Path, folder: Path) -> bool:
-    again, inputs, outputs = (folder / name for name in ("again.onnx", "inputs", "outputs"))
-    subprocess.run([weft, "convert", path, again], check=True)
+def shape_of(port: onnxruntime.NodeArg, size: int) -> list[int]:
+    """Every dynamic length is `size`."""
+    return [length if isinstance(length, int) else size for length in port.shape]
+
+
+def samples(session: onnxruntime.InferenceSession) -> Iterator[Arrays]:
+    """Integers are 0 or 1, which suits tokens and masks."""
+    for size in SIZES:
+        generator = np.random.default_rng(size)
+        arrays = {}
+        for each in session.get_inputs():
+            numbers = generator.standard_normal(shape_of(each, size), np.float32)
+            arrays[each.name] = numbers if "float" in each.type else (numbers > -1).astype(np.int64)
+        yield arrays
+
+
+def silero_samples() -> Iterator[Arrays]:
+    """Each rate takes another side of the model's outer If."""
+    generator = np.random.default_rng(0)
+    for rate, size in itertools.product((16000, 8000), (1, *SIZES)):
+        yield {
+            "input": 0.1 * generator.standard_normal((size, rate * 36 // 1000), np.float32),
+            "state": 0.1 * generator.standard_normal((2, size, 128), np.float32),
+            "sr": np.array(rate),
+        }
+
+
+def report(name: str, errors: list[list[float]]) -> bool:
+    there, back = np.max(errors, axis=0)
+    print(f"{name}: {there:.1e} in ONNX Runtime, {back:.1e} imported back", flush=True)
+    return bool(max(there, back) <= TOLERANCE)
+
+
+def check_model(
+    build: Path, path: Path, folder: Path, feeds: Iterable[Arrays] | None = None
+) -> bool:
+    again = folder / "again.onnx"
+    subprocess.run([build / "tools" / "weft", "convert", path, again], check=True)
     onnx.checker.check_model(again, full_check=True)
     original, exported = open_session(path), open_session(again)
     shapes = [[each.shape for each in session.get_inputs()] for session in (original, exported)]
@@ -113,31 +147,27 @@ def check_model(weft: Path, path: Path, folder: Path) -> bool:
         for node in onnx.load(path, load_external_data=False).graph.node
         for attribute in node.attribute
     )
-
-    def run_in_weft(model: Path) -> Arrays:
-        subprocess.run([weft, "run", model, "--inputs", inputs, "--outputs", outputs], check=True)
-        return {name: array.copy() for name, array in load_file(outputs).items()}
-
     errors = []
-    for size in (2, 5):
-        arrays = sample(original, size)
-        save_file(arrays, inputs)
-        expected = run_in_weft(path) if trains else run(original, arrays)
-        errors.append([error_of(r, expected) for r in (run(exported, arrays), run_in_weft(again))])
-    there, back = np.max(errors, axis=0)
-    print(f"{path.name}: {there:.1e} in ONNX Runtime, {back:.1e} imported back")
-    return bool(max(there, back) <= TOLERANCE) and shapes[0] == shapes[1]
+    for arrays in feeds or samples(original):
+        expected = run_in_weft(build, path, arrays, folder) if trains else run(original, arrays)
+        results = run(exported, arrays), run_in_weft(build, again, arrays, folder)
+        errors.append([error_of(each, expected) for each in results])
+    if shapes[0] != shapes[1]:
+        print(f"{path.name}: the inputs were {shapes[0]}, and are now {shapes[1]}")
+    return report(path.name, errors) and shapes[0] == shapes[1]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("models", type=Path, nargs="*")
+    parser.add_argument("--silero", type=Path, action="append", default=[])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, weft = Path(name), arguments.build / "tools" / "weft"
-        passed = [check_suite(arguments.build, *suite, folder / suite[1]) for suite in SUITES]
-        passed += [check_model(weft, path, folder) for path in arguments.models]
+        folder, build = Path(name), arguments.build
+        passed = [check_suite(build, *suite, folder / suite[1]) for suite in SUITES]
+        passed += [check_model(build, path, folder) for path in arguments.models]
+        passed += [check_model(build, path, folder, silero_samples()) for path in arguments.silero]
     print("passed" if all(passed) else "FAILED")
     return 0 if all(passed) else 1
 

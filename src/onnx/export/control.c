@@ -7,6 +7,7 @@
  *    zeros. Only the stacks of a loop that makes all its trips are ONNX's scan outputs. */
 #include "graph/leaf.h"
 #include "graph/loops/body.h"
+#include "graph/loops/gates.h"
 #include "onnx/export/exporter.h"
 
 /* A scan output has only `next` and `result`. */
@@ -56,6 +57,10 @@ static wf_draft_value *input_value(const wf_exporter *e, int index) {
 
 /* ---- Into the body ---- */
 
+wf_draft_value *wf_draft_in_body(wf_exporter *e, wf_draft_value *x) {
+    return e->node->body ? wf_draft_copy(e, x, &loop_of(e)->body) : x;
+}
+
 /* The number of trips is a copy whose input the loop's end fills in. */
 static wf_draft_value *begin(wf_exporter *e, const char *form) {
     const wf_body *body = e->node->body;
@@ -101,7 +106,7 @@ static wf_draft_value *slice(wf_exporter *e, const char *form) {
 }
 
 static wf_draft_value *capture(wf_exporter *e, const char *form) {
-    return wf_draft_copy(e, wf_form(e, "%s", form), &loop_of(e)->body);
+    return wf_draft_in_body(e, wf_form(e, "%s", form));
 }
 
 /* ---- The end, and the results ---- */
@@ -133,7 +138,7 @@ static wf_draft_value *end(wf_exporter *e, const char *form) {
     return wf_form(e, "%s", form);
 }
 
-static wf_draft_value * final(wf_exporter *e, const char *form) {
+static wf_draft_value *final_value(wf_exporter *e, const char *form) {
     (void)form;
     return carried_as(e, WF_LOOP_VALUE)->result;
 }
@@ -322,6 +327,23 @@ void wf_finish_draft_loop(wf_exporter *e, draft_loop *loop) {
     }
 }
 
+wf_draft_value *wf_draft_repeat(wf_exporter *e, const char *form) {
+    draft_loop *loop = wf_export_allocate(e, 1, sizeof *loop);
+    carried *c = wf_export_allocate(e, 1, sizeof *c);
+    if (!c)
+        return NULL;
+    *loop = (draft_loop){.trips = WF_SLOT(e, 'n'), .newest = c, .carries = 1};
+    loop->trip = WF_SLOT(e, 'i') = block_input(e, &loop->body, WEFT_I64, WEFT_SCALAR_SHAPE);
+    c->first = WF_SLOT(e, 'v');
+    c->inside = WF_SLOT(e, 'v') = block_input(e, &loop->body, e->dtype, WEFT_SCALAR_SHAPE);
+    if (c->inside)
+        c->inside->has_shape = false;
+    c->next = wf_form(e, "%s", form);
+    c->result = wf_new_draft_value(e, &loop->node, e->dtype);
+    wf_finish_draft_loop(e, loop);
+    return c->result;
+}
+
 /* ---- Branches that binding settles: see graph/loops/gates.h ---- */
 
 /* A loop has its own copy of an outer condition. */
@@ -341,20 +363,71 @@ static wf_draft_value *gate(wf_exporter *e, const char *form) {
     return passed;
 }
 
-/* The form says what is refused. */
-static wf_draft_value *either(wf_exporter *e, const char *form) {
+/* The graph's node of that index, if it is an `either` on the same condition as this one. */
+static const wf_node *fellow_either(const wf_exporter *e, int64_t index) {
+    const weft_graph *graph = e->node->graph;
+    const wf_node *node = (size_t)index < graph->nodes.count ? graph->nodes.items[index] : NULL;
+    return node && node->op == &wf_either_op && node->inputs[0] == e->node->inputs[0] &&
+                   node->body == e->node->body
+               ? node
+               : NULL;
+}
+
+static void set_result_count(wf_draft_node *node, size_t count) {
+    node->outputs.count = node->blocks[0]->outputs.count = node->blocks[1]->outputs.count = count;
+}
+
+/* The results of one branch are neighbours in the graph. They share one If, because each If holds
+ * its own copy of what it needs from the two sides. This is that If, with room for this result. */
+static wf_draft_node *if_for_result(wf_exporter *e) {
+    int64_t id = e->node->id;
+    for (const wf_node *earlier; (earlier = fellow_either(e, --id));) {
+        const wf_draft_value *result = e->translation->values[earlier->outputs[0]->id];
+        if (!result)
+            continue;
+        const wf_draft_value *b = WF_SLOT(e, 'b'), *c = WF_SLOT(e, 'c');
+        if ((!b || b->node != result->node) && (!c || c->node != result->node))
+            return result->node;
+        break;
+    }
+    size_t room = 1;
+    while (fellow_either(e, e->node->id + (int64_t)room))
+        room++;
     wf_draft_node *node = wf_export_allocate(e, 1, sizeof *node);
+    if (node)
+        make_if(e, node, WF_SLOT(e, 'a'), NULL, room);
+    if (e->status || !node)
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        node->blocks[i]->condition = original_condition(e);
+        node->blocks[i]->when = i == 0;
+    }
+    set_result_count(node, 0);
+    return node;
+}
+
+/* For a side that an import left out. A run that takes it must fail, so the form reads past the end
+ * of a vector, by an index that follows from the condition k. s is the result's shape. */
+static wf_draft_value *fail_in(wf_exporter *e, const wf_block *side, const char *form) {
+    weft_shape shape = *wf_shape_of(e->node->outputs[0]);
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis] == WEFT_ANY ? 1 : shape.dims[axis];
+    WF_SLOT(e, 's') = wf_draft_integers(e, shape.dims, shape.rank);
+    WF_SLOT(e, 'k') = wf_draft_copy(e, WF_SLOT(e, 'a'), side);
+    return wf_form(e, "%s", form);
+}
+
+static wf_draft_value *either(wf_exporter *e, const char *form) {
+    wf_draft_node *node = if_for_result(e);
     wf_draft_value *sides[] = {WF_SLOT(e, 'b'), WF_SLOT(e, 'c')};
     if (!node)
         return NULL;
-    make_if(e, node, WF_SLOT(e, 'a'), NULL, 1);
-    for (int i = 0; !e->status && i < 2; i++) {
-        node->blocks[i]->condition = original_condition(e);
-        node->blocks[i]->when = i == 0;
+    for (int i = 0; i < 2; i++)
         if (!sides[i])
-            sides[i] = wf_refuse_export(e, form);
-    }
-    return set_result(e, node, 0, sides[0], sides[1]);
+            sides[i] = fail_in(e, node->blocks[i], form);
+    const size_t index = node->outputs.count;
+    set_result_count(node, index + 1);
+    return set_result(e, node, index, sides[0], sides[1]);
 }
 
 const wf_export_rule wf_control_export_rules[] = {
@@ -363,10 +436,10 @@ const wf_export_rule wf_control_export_rules[] = {
     {"loop_slice", "Gather(a, r)", slice, 0},
     {"loop_capture", "a", capture, 0},
     {"loop_end", "[]", end, 0},
-    {"loop_final", NULL, final, 0},
+    {"loop_final", NULL, final_value, 0},
     {"loop_sum", "Add(v, a)", sum, 0},
     {"loop_stacked", "ScatterND(v, Reshape(r, [1, 1]), Unsqueeze(a, [0]))", stacked, 0},
     {"gate", "Identity(b)", gate, 0},
-    {"either", "a branch of which one side was left out", either, 0},
+    {"either", "Expand(Gather(Unsqueeze(0, [0]), Add(k:l, #1)), s)", either, 0},
     {0},
 };

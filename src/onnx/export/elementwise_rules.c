@@ -179,7 +179,9 @@ const wf_export_rule wf_elementwise_export_rules[] = {
     WIDE("relu_backward", "Where(LessOrEqual(b, 0), 0, a)"),
     WIDE("sigmoid_backward", "Mul(a, Mul(b, Sub(1, b)))"),
     WIDE("tanh_backward", "Mul(a, Mul(Sub(1, b), Add(1, b)))"),
-    WIDE("scaled_tanh_backward", "s=Div($alpha, Cosh(Mul(b, $alpha))); Mul(a, Mul(s, s))"),
+    /* ONNX Runtime has no Cosh in f64. */
+    WIDE("scaled_tanh_backward", "u=Mul(b, $alpha); s=Div(Mul($alpha, 2), Add(Exp(u), Exp(Neg(u))));"
+                                 "Mul(a, Mul(s, s))"),
     WIDE("leaky_relu_backward", "Where(Greater(b, 0), a, Mul(a, $alpha))"),
     WIDE("clamp_backward", "Where(And(GreaterOrEqual(b, $low), LessOrEqual(b, $high)), a, 0)"),
     WIDE("hardswish_backward", "Where(LessOrEqual(b, -3), 0,"

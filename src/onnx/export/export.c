@@ -13,9 +13,7 @@
 #include "graph/loops/body.h"
 #include "onnx/export/encode.h"
 
-/* The first opset with RMSNormalization and Attention, and the version of the format that came with
- * it. */
-enum { OPSET = 23, IR_VERSION = 11 };
+enum { IR_VERSION = 11 }; /* of the format, which came with opset 23 */
 enum { LEAST_EXTERNAL_BYTES = 1024, EXTERNAL_ALIGNMENT = 4096, STAGED_BYTES = 1 << 22 };
 
 typedef struct job {
@@ -60,14 +58,40 @@ static void declare_inputs(job *j) {
     }
 }
 
+/* Passes on a name that was just allocated. */
+static const char *made_name(wf_exporter *e, const char *name) {
+    return wf_export_check(e, name ? WEFT_OK : WEFT_ERROR_MEMORY) ? name : "";
+}
+
+static void declare_states(job *j) {
+    wf_exporter *e = &j->e;
+    for (size_t i = 0; i < e->states.count; i++) {
+        wf_draft_value *state = e->states.items[i];
+        name_port(j, state,
+                  state->wanted_name ? state->wanted_name
+                                     : made_name(e, wf_region_format(&e->region, "state_%zu", i)));
+        wf_encode_declaration(e, &j->graph, WF_GRAPH_INPUT, state, NULL);
+    }
+}
+
+static wf_draft_value *make_next_state(job *j, const wf_draft_value *state) {
+    wf_exporter *e = &j->e;
+    wf_draft_value *next = wf_draft_copy(e, state->next, NULL);
+    name_port(j, next, made_name(e, wf_region_format(&e->region, "%s_next", state->name)));
+    if (next) {
+        next->has_shape = true;
+        next->shape = state->shape;
+    }
+    return next;
+}
+
 /* An ONNX value has one name, so an output is a copy if its value needs another one too. */
 static wf_draft_value *make_output(job *j, size_t index) {
     wf_exporter *e = &j->e;
     const weft_value *output = j->model.outputs.items[index];
     const char *name = j->model.output_names ? j->model.output_names[index] : output->name;
-    if (!name && !j->model.output_names &&
-        !(name = wf_region_format(&e->region, "output_%zu", index)))
-        e->status = WEFT_ERROR_MEMORY;
+    if (!name && !j->model.output_names)
+        name = made_name(e, wf_region_format(&e->region, "output_%zu", index));
     if (e->status || !wf_export_check(e, wf_check_name(name)) || !name)
         return NULL;
     wf_draft_value *value = j->translation.values[output->id];
@@ -100,9 +124,12 @@ static weft_status encode_graph(job *j) {
     wf_translate(e, e->graph, j->model.inputs, &j->translation);
     wf_translate(e, e->graph, j->model.outputs, &j->translation);
     declare_inputs(j);
-    const wf_draft_values outputs = wf_new_draft_values(e, j->model.outputs.count);
+    declare_states(j);
+    const size_t given = j->model.outputs.count;
+    const wf_draft_values outputs = wf_new_draft_values(e, given + e->states.count);
     for (size_t i = 0; !e->status && i < outputs.count; i++)
-        outputs.items[i] = make_output(j, i);
+        outputs.items[i] =
+            i < given ? make_output(j, i) : make_next_state(j, e->states.items[i - given]);
     wf_place_nodes(e, outputs, &j->graph);
     for (size_t i = 0; i < outputs.count; i++)
         wf_encode_declaration(e, &j->graph, WF_GRAPH_OUTPUT, outputs.items[i], NULL);
@@ -211,7 +238,7 @@ static weft_status write_model(job *j) {
     wf_encode_text(e, head, WF_MODEL_PRODUCER, "weft");
     const size_t opset = head->count;
     wf_encode_text(e, head, WF_OPSET_DOMAIN, "");
-    wf_encode_integer(e, head, WF_OPSET_VERSION, OPSET);
+    wf_encode_integer(e, head, WF_OPSET_VERSION, e->opset);
     wf_enclose(e, head, opset, WF_MODEL_OPSET, 0);
     wf_enclose(e, head, head->count, WF_MODEL_GRAPH, (uint64_t)graph_bytes);
     WF_TRY(e->status);
@@ -263,10 +290,11 @@ static weft_status export_model(weft_executor *executor, const weft_model *model
     if (!model)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the model is NULL");
     const weft_allocator *allocator = &executor->allocator;
-    job j = {{executor->graph, allocator, .region = {.allocator = allocator}},
-             executor,
-             WEFT_MODEL_DEFAULTS,
-             .sink = memory};
+    job j = {
+        {executor->graph, allocator, .opset = WF_USUAL_OPSET, .region = {.allocator = allocator}},
+        executor,
+        WEFT_MODEL_DEFAULTS,
+        .sink = memory};
     weft_status status = WF_READ_OPTIONS(&j.model, model);
     if (!status)
         status = encode_graph(&j);
@@ -277,6 +305,7 @@ static weft_status export_model(weft_executor *executor, const weft_model *model
     wf_name_map_release(&j.e.names, allocator);
     wf_release(allocator, j.e.scratch.items);
     wf_release(allocator, (void *)j.e.weights.items);
+    wf_release(allocator, (void *)j.e.states.items);
     wf_release(allocator, j.graph.items);
     wf_region_release(&j.e.region);
     return status;

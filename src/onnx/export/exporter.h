@@ -30,6 +30,7 @@ typedef struct wf_draft_value {
     const char *wanted_name, *name;
     struct wf_draft_value *lengths; /* its shape as a vector, if that is at hand without it */
     struct wf_draft_value *indices; /* for a pooling's choices: the same as MaxPool gives them */
+    struct wf_draft_value *next;    /* for a state: what the next run starts from */
 } wf_draft_value;
 
 typedef struct wf_draft_values {
@@ -56,6 +57,7 @@ typedef struct wf_draft_node {
     const wf_block *anchor;     /* it must lie in this block */
     const wf_draft_value *gate; /* or in a side with this condition and `when` */
     bool when;
+    bool is_random; /* so a copy of it would not give the same values */
     const char *refusal;
     const weft_value *weight; /* a variable or a large constant of the user's graph */
     uint64_t depths, opening; /* see place.c */
@@ -67,6 +69,10 @@ typedef struct wf_translation {
     struct wf_draft_loop **loops; /* by the node id of their begin */
 } wf_translation;
 
+/* 23 is the first opset with Attention and RMSNormalization. But ONNX Runtime has the random ops
+ * only up to 21, so a model that draws numbers gets that one. */
+enum { WF_USUAL_OPSET = 23, WF_OPSET_FOR_RANDOM = 21 };
+
 enum { WF_SLOT_COUNT = 'z' - 'a' + 1 };
 
 typedef struct wf_exporter {
@@ -74,9 +80,11 @@ typedef struct wf_exporter {
     const weft_allocator *allocator;
     wf_region region;
     weft_status status;
+    int opset;
     wf_name_map constants, names;
     wf_bytes scratch;
     WF_LIST(wf_draft_value *) weights; /* that the outputs need */
+    WF_LIST(wf_draft_value *) states;  /* which become inputs of the model */
     int nesting;                       /* of decompositions */
 
     /* The node that is being translated. */
@@ -103,11 +111,13 @@ enum { WF_WIDEN_ALL = 0x1ff };
 
 /* Each ends with a NULL op. */
 extern const wf_export_rule wf_elementwise_export_rules[], wf_layout_export_rules[],
-    wf_layer_export_rules[], wf_window_export_rules[], wf_control_export_rules[];
+    wf_layer_export_rules[], wf_window_export_rules[], wf_control_export_rules[],
+    wf_state_export_rules[], wf_linalg_export_rules[];
 
 /* ---- translate.c ---- */
 
-/* Translates what `outputs` need. `translation->values` may already hold some leaves. */
+/* Translates what `outputs` need, and what advances any state among that. `translation->values` may
+ * already hold some leaves. */
 void wf_translate(wf_exporter *e, const weft_graph *graph, weft_values outputs,
                   wf_translation *translation);
 
@@ -126,6 +136,9 @@ wf_draft_value *wf_form(wf_exporter *e, const char *format, ...) WF_PRINTF(2);
 
 /* Integers with commas between them, for a list in a form. */
 const char *wf_list(wf_exporter *e, const int64_t *items, int64_t count);
+
+/* Exchanges two axes of what a slot holds. */
+void wf_swap_draft_axes(wf_exporter *e, char slot, int rank, int first, int second);
 
 /* The node's attribute of that name, which it must have. */
 int64_t wf_integer_attribute(const wf_exporter *e, const char *name);
@@ -176,5 +189,11 @@ void wf_claim_name(wf_exporter *e, wf_draft_value *value, const char *name);
 
 /* Completes a loop, once all its results are known. */
 void wf_finish_draft_loop(wf_exporter *e, struct wf_draft_loop *loop);
+
+/* x, or a copy that lies in the loop or branch that the node is in. */
+wf_draft_value *wf_draft_in_body(wf_exporter *e, wf_draft_value *x);
+
+/* A Loop of n trips, each of which replaces v by the form's value. i counts them from 0. */
+wf_draft_value *wf_draft_repeat(wf_exporter *e, const char *form);
 
 #endif

@@ -11,8 +11,7 @@ static int rank_of(const wf_exporter *e, int input) {
     return (int)wf_rank_of(e->node->inputs[input]);
 }
 
-/* Exchanges two axes of what a slot holds. */
-static void transpose(wf_exporter *e, char slot, int rank, int first, int second) {
+void wf_swap_draft_axes(wf_exporter *e, char slot, int rank, int first, int second) {
     int64_t order[WEFT_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         order[axis] = axis == first ? second : axis == second ? first : axis;
@@ -33,9 +32,9 @@ static wf_draft_value *matmul(wf_exporter *e, const char *form) {
     if (a_rank == 2 && b_rank == 2 && wf_is_float(e->dtype))
         return wf_form(e, "Gemm<transA=%d, transB=%d>(a, b, c)", turns_a, turns_b);
     if (turns_a)
-        transpose(e, 'a', a_rank, a_rank - 2, a_rank - 1);
+        wf_swap_draft_axes(e, 'a', a_rank, a_rank - 2, a_rank - 1);
     if (turns_b)
-        transpose(e, 'b', b_rank, b_rank - 2, b_rank - 1);
+        wf_swap_draft_axes(e, 'b', b_rank, b_rank - 2, b_rank - 1);
     return wf_form(e, "%s %s", form, WF_SLOT(e, 'c') ? "Add(y, c)" : "");
 }
 
@@ -53,13 +52,13 @@ static wf_draft_value *attend(wf_exporter *e, const char *form) {
     const bool has_sizes = wf_length_of(inputs[0], -2) > 0 && wf_length_of(inputs[1], -2) > 0 &&
                            wf_length_of(inputs[0], -1) > 0 && wf_length_of(inputs[1], -3) != 0;
     if (rank_of(e, 0) != 4 || !has_sizes || e->dtype == WEFT_F64 || inputs[WF_ATTENTION_POSITION] ||
-        wf_real_attribute(e, "scale") < 0)
+        wf_real_attribute(e, "scale") < 0 || e->opset < WF_USUAL_OPSET)
         return wf_translate_parts(e, decompose_attention);
     if (WF_SLOT(e, 'd'))
         wf_form(e, "d=Expand(%s, Concat<axis=0>([1, 1], @a{1}, @b{1}))",
                 wf_dtype_of(inputs[WF_ATTENTION_MASK]) == WEFT_BOOL ? "d" : "d:t");
     for (const char *slot = "abc"; *slot; slot++)
-        transpose(e, *slot, 4, 1, 2);
+        wf_swap_draft_axes(e, *slot, 4, 1, 2);
     wf_form(e, "y=Attention<is_causal=%d %s>(a, b, c, d)", wf_integer_attribute(e, "causal") != 0,
             wf_real_attribute(e, "scale") != 0 ? "scale=$scale" : "");
     return wf_form(e, "%s", form);
@@ -180,6 +179,8 @@ static bool normalise_as_onnx(wf_exporter *e) {
     const int rank = rank_of(e, 0), first = rank - (int)a->axes;
     const bool has_running = is_fixed(e) && e->node->inputs[WF_NORM_RUNNING_MEAN];
     if (e->node->inputs[WF_NORM_STATISTICS] || e->dtype == WEFT_F64 || is_fixed(e) != has_running)
+        return false;
+    if (a->kind == WEFT_RMS_NORM && e->opset < WF_USUAL_OPSET)
         return false;
     if (!wf_norm_has_channels(a)) {
         if (!WF_SLOT(e, 'b'))

@@ -114,6 +114,9 @@ static void encode_names(wf_exporter *e, wf_bytes *to, int field, wf_draft_value
 static void place(placer *p, const visit *v) {
     wf_exporter *e = p->e;
     wf_draft_node *node = v->node;
+    if (node->is_random && node->opening && !e->status)
+        e->status = wf_fail(WEFT_ERROR_UNSUPPORTED, "ONNX export has no form for random values "
+                                                    "(random) that two branches would each draw");
     wf_bytes *to = &p->open[choose_depth(p, node, v->depths)].bytes;
     if (node->refusal && !e->status)
         e->status = wf_fail(WEFT_ERROR_UNSUPPORTED, "%s", node->refusal);

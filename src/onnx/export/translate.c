@@ -12,8 +12,9 @@ enum { MOST_CONSTANT_BYTES = 1 << 16, INPUT_SLOTS = 9 };
 
 static const wf_export_rule *rule_of(const weft_op *op) {
     static const wf_export_rule *const families[] = {
-        wf_elementwise_export_rules, wf_layout_export_rules, wf_layer_export_rules,
-        wf_window_export_rules, wf_control_export_rules};
+        wf_elementwise_export_rules, wf_layout_export_rules,  wf_layer_export_rules,
+        wf_window_export_rules,      wf_control_export_rules, wf_state_export_rules,
+        wf_linalg_export_rules};
     for (size_t i = 0; i < WF_LENGTH(families) && !(op->flags & WF_OP_FROM_USER); i++)
         for (const wf_export_rule *rule = families[i]; rule->op; rule++)
             if (strcmp(rule->op, op->name) == 0)
@@ -21,8 +22,17 @@ static const wf_export_rule *rule_of(const weft_op *op) {
     return NULL;
 }
 
+/* A loop still carries it, though ONNX's random ops read no state. Its name stays out of the file,
+ * because an import needs that name for a state of its own. */
+static bool is_random_state(const weft_value *value) {
+    return weft_value_role(value) == WEFT_TRAINING_STATE &&
+           strcmp(value->name, "random_state") == 0;
+}
+
 static wf_draft_value *translate_leaf(wf_exporter *e, const wf_node *node) {
     const weft_value *value = node->outputs[0];
+    if (is_random_state(value))
+        return wf_form(e, "#0");
     const bool is_users = node->graph == e->graph;
     if (node->op == &wf_constant_op &&
         (!is_users || wf_tensor_bytes(&value->tensor) <= MOST_CONSTANT_BYTES))
@@ -82,7 +92,7 @@ static void translate_node(wf_exporter *e, wf_translation *translation, const wf
         if (!value->has_shape)
             value->shape = *wf_shape_of(output);
         value->has_shape = true;
-        if (!value->wanted_name && node->graph == e->graph)
+        if (!value->wanted_name && node->graph == e->graph && !is_random_state(output))
             value->wanted_name = output->name;
     }
 }
@@ -92,8 +102,11 @@ void wf_translate(wf_exporter *e, const weft_graph *graph, weft_values outputs,
     wf_subgraph needed;
     translation->loops =
         (struct wf_draft_loop **)wf_export_allocate(e, graph->nodes.count, sizeof(void *));
-    if (e->status || !wf_export_check(e, wf_find_ancestors(graph, outputs, 0, &e->region, &needed)))
+    if (e->status || !wf_export_check(e, wf_find_subgraph(graph, outputs, &e->region, &needed)))
         return;
+    for (size_t i = 0; i < needed.node_count; i++)
+        if (strcmp(needed.nodes[i]->op->name, "random") == 0)
+            e->opset = WF_OPSET_FOR_RANDOM;
     for (size_t i = 0; !e->status && i < needed.node_count; i++) {
         const wf_node *node = needed.nodes[i];
         if (!node->leaf || !translation->values[node->outputs[0]->id])

@@ -265,7 +265,6 @@ const wf_export_rule wf_window_export_rules[] = {
     {"conv", "ad", conv, 7},
     {"conv_transpose", "ad", conv_transpose, 7},
     {"conv_weight_gradient", "ac", conv_weight_gradient, 5},
-    {"stream_conv", "state that lasts from run to run", wf_refuse_export, 0},
     {"max_pool", "a", max_pool, 1},
     {"max_pool_pick", "y=Reshape<allowzero=1>(Gather(a, i), @b)", use_choices, 1},
     {"max_pool_route",
