@@ -1,5 +1,6 @@
 /* Calls public builders, one for each STEP_BYTES of the input, and runs the graph that they make.
  * A builder that fails spoils its graph, so the graph is then built again without that step. */
+#include "export_graph.h"
 #include "op_steps.h"
 #include "sequence_steps.h"
 #include "solver_steps.h"
@@ -151,8 +152,20 @@ static void compare_with_reloaded(const trial *first) {
     }
     weft_executor_free(unused.executor);
 }
+
+static void export_outputs(const weft_graph *graph, weft_values outputs) {
+    trial t = {.graph = graph};
+    start_executor(&t);
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = outputs;
+    weft_graph *empty = new_bounded_graph();
+    export_and_import(t.executor, &model, empty);
+    weft_graph_free(empty);
+    weft_executor_free(t.executor);
+}
 #else
 #define compare_with_reloaded NULL
+#define export_outputs(graph, outputs) ((void)0)
 #endif
 
 /* The newest value, and some of the others. */
@@ -164,7 +177,9 @@ static void run(builder *b, choices *c) {
             b->values[b->count - 1 - below(c, one_in(c, 2) ? wf_min(b->count, 6) : b->count)];
     if (one_in(c, 16))
         REQUIRE(weft_graph_to_dot(b->g, NULL, 0) > 0 && weft_graph_summary(b->g, NULL, 0) > 0);
-    run_graph(c, b->g, (weft_values){outputs, count}, compare_with_reloaded);
+    const weft_values all = {outputs, count};
+    run_graph(c, b->g, all, compare_with_reloaded);
+    export_outputs(b->g, all);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

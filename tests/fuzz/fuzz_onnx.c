@@ -1,10 +1,13 @@
 /* Imports an ONNX file, runs it, differentiates it, and then saves it and runs the saved graph.
+ * It also exports the model again.
+ *
  * The file's second byte is its IR version, which the importer ignores. Here it picks the options,
  * so that every input is an ordinary ONNX file. */
 #include <string.h>
 
 #include "base/random.h"
 #include "exec/program.h"
+#include "export_graph.h"
 #include "fuzz.h"
 #include "onnx_mutator.h"
 
@@ -166,6 +169,9 @@ static void use_model(trial *t, weft_graph *graph, const weft_model *model) {
     } else {
         save_and_load(t, executor, model);
     }
+    weft_graph *empty = new_graph(t);
+    export_and_import(executor, model, empty);
+    weft_graph_free(empty);
     weft_executor_free(executor);
 }
 
