@@ -11,6 +11,9 @@ if(WEFT_FILE_FORMATS)
   list(APPEND weft_folders io formats data text generate)
   if(WEFT_ONNX)
     include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)
+  else()
+    set_source_files_properties(src/formats/without_onnx.c PROPERTIES
+                                COMPILE_DEFINITIONS WF_WITHOUT_ONNX)
   endif()
 endif()
 

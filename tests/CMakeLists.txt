@@ -64,7 +64,7 @@ add_library(op_rows OBJECT ${row_sources})
 target_link_libraries(op_rows PUBLIC test_support)
 
 set(folders ${weft_folders})
-if(TARGET weft_command AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
+if(TARGET weft_command AND WEFT_ONNX AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
   list(APPEND folders tools)
 endif()
 if(WEFT_FILE_FORMATS AND WEFT_THREADS AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
