@@ -9,14 +9,24 @@ typedef struct timed_step {
     const session *session;
     weft_plan *plan;
     weft_values results;
-    weft_array **copies; /* of the results, made in the first step */
+    weft_array **copies; /* of the results, made again if a step gives another shape */
 } timed_step;
+
+static bool shapes_equal(weft_shape a, weft_shape b) {
+    return rows_fit(a, b) && (!a.rank || a.dims[0] == b.dims[0]);
+}
 
 static weft_status fetch(const timed_step *step, size_t index) {
     const weft_value *result = step->results.items[index];
     weft_tensor view;
-    if (!step->copies[index] && weft_result(step->plan, result, &view) == WEFT_OK)
+    const weft_status status = weft_result(step->plan, result, &view);
+    if (status)
+        return status;
+    const weft_shape held = weft_array_tensor(step->copies[index]).shape;
+    if (!step->copies[index] || !shapes_equal(view.shape, held)) {
+        weft_array_free(step->copies[index]);
         step->copies[index] = weft_array_new(view.dtype, view.shape, NULL);
+    }
     return step->copies[index]
                ? weft_fetch(step->plan, result, weft_array_tensor(step->copies[index]))
                : weft_last_status();

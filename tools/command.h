@@ -129,6 +129,9 @@ weft_array *converted(weft_tensor from, weft_dtype dtype, weft_shape shape, cons
 /* Takes over the array, and returns it as the input wants it. NULL, with a message, on failure. */
 weft_array *conform(weft_array *array, const weft_value *input, const char *name);
 
+/* Refuses an input that no file has, or whose rows have the wrong shape. */
+bool check_rows_fit(const session *s, size_t input);
+
 /* ---- CSV and printed results ---- */
 
 bool is_csv(const char *path);
@@ -165,6 +168,10 @@ weft_shape shape_of_input(const arguments *given, const session *s, size_t input
 
 /* As feed_inputs(), with shape_of_input() for each input that no file has. */
 weft_status feed_shapes(const arguments *given, const session *s, weft_plan *plan, bool *guessed);
+
+/* Adds that input to another graph, with the lengths that --dimension gives. */
+void declare_with_dimensions(const arguments *given, const session *s, size_t input,
+                             weft_graph *graph);
 
 /* Refuses a --dimension that the model does not have. */
 bool check_dimensions(const arguments *given, const session *s);

@@ -97,8 +97,12 @@ static weft_shape squeezed_row(weft_shape shape) {
 }
 
 /* Rows may be flattened or unflattened, and gain or lose axes of length 1. Any other difference
- * could be an order of axes, as with channels last, so the shape stays for the plan to refuse. */
+ * could be an order of axes, as with channels last, so the shape stays, to be refused. A
+ * scalar or a vector of a fixed length may also come as one row. */
 static weft_shape shape_to_feed(weft_shape found, weft_shape wanted) {
+    const bool is_one_list = weft_shape_count(found) == row_length(found) && found.rank <= 2;
+    if (wanted.rank <= 1 && is_one_list && weft_shape_count(found) == weft_shape_count(wanted))
+        return wanted;
     if (!found.rank || !wanted.rank || rows_fit(found, wanted))
         return found;
     const bool is_unambiguous =
@@ -118,4 +122,25 @@ weft_array *conform(weft_array *array, const weft_value *input, const char *name
     weft_array *result = converted(from, dtype, shape, name);
     weft_array_free(array);
     return result;
+}
+
+static const char *shape_advice(weft_shape found, weft_shape wanted) {
+    if (found.rank + 1 == wanted.rank && weft_shape_count(found) == row_length(wanted))
+        return "save it with a first axis for the batch, as NumPy's x[None]";
+    if (found.rank == 4 && wanted.rank == 4 && found.dims[3] == wanted.dims[1])
+        return "save it with the channels first, as NumPy's x.transpose(0, 3, 1, 2)";
+    if (found.rank == 4 && wanted.rank == 4 && found.dims[1] == wanted.dims[3])
+        return "save it with the channels last, as NumPy's x.transpose(0, 2, 3, 1)";
+    return "save it in the model's shape, where ? is any length";
+}
+
+bool check_rows_fit(const session *s, size_t input) {
+    const char *name = s->model.input_names[input];
+    if (!s->feeds[input])
+        return refuse("no file has the input %s: add --inputs %s=FILE.npy", name, name);
+    const weft_shape wanted = weft_value_shape(s->model.inputs.items[input]);
+    const weft_shape found = weft_array_tensor(s->feeds[input]).shape;
+    return rows_fit(found, wanted) ||
+           refuse("the input %s is %s, but its file has %s: %s", name, text_of_shape(wanted).text,
+                  text_of_shape(found).text, shape_advice(found, wanted));
 }

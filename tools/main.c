@@ -67,7 +67,7 @@ static const command commands[] = {
     {"bench", " MODEL", "Print the median time of a step, as JSON.", "ivbnasprTFSKCzdth", 1,
      bench_model},
     {"convert", " MODEL OUT.safetensors|OUT.onnx", "Write the model as a saved graph, or as ONNX.",
-     "TFSKCzh", 2, convert_model},
+     "nTFSKCzh", 2, convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
      "ivbnaORceTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -220,6 +220,10 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
         const flag *f = flags;
         while (f < flags + FLAG_COUNT && f->letter != letter)
             f++;
+        if (letter == '?' && optopt) /* which leaves open what argument it was in */
+            return refuse("an option is --NAME VALUE, or --NAME if it takes none; see weft %s "
+                          "--help",
+                          c->name);
         if (f == flags + FLAG_COUNT)
             return refuse("%s %s; see weft %s --help", argv[optind - 1],
                           letter == ':' ? "needs a value" : "is not an option", c->name);

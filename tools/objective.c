@@ -21,18 +21,19 @@ static bool check_finite(const weft_array *array, const char *name) {
     return true;
 }
 
-static bool check_input(const session *s, size_t input, int64_t rows) {
+static bool check_input(const arguments *given, const session *s, size_t input, int64_t rows) {
     const char *name = s->model.input_names[input];
     const weft_shape wanted = weft_value_shape(s->model.inputs.items[input]);
-    if (!s->feeds[input])
-        return refuse("no file has the input %s: add --inputs %s=FILE.npy", name, name);
-    const weft_shape found = weft_array_tensor(s->feeds[input]).shape;
-    if (!found.rank || !rows_fit(found, wanted))
-        return refuse("the input %s is %s, with a row for each label, but its file has %s", name,
-                      text_of_shape(wanted).text, text_of_shape(found).text);
-    if (found.dims[0] != rows)
-        return refuse("the input %s has %" PRId64 " rows, but there are %" PRId64 " labels", name,
-                      found.dims[0], rows);
+    if (!wanted.rank)
+        return refuse("the input %s is a scalar, but each input needs a row for each label", name);
+    if (!check_rows_fit(s, input))
+        return false;
+    const int64_t found = weft_array_tensor(s->feeds[input]).shape.dims[0];
+    const bool may_be_header = is_csv(given->labels) && (found == rows + 1 || found == rows - 1);
+    if (found != rows)
+        return refuse("the input %s has %" PRId64 " rows, but there are %" PRId64 " labels%s", name,
+                      found, rows,
+                      may_be_header ? "; --csv header=yes|no says what the first line is" : "");
     return check_finite(s->feeds[input], name);
 }
 
@@ -62,7 +63,7 @@ static bool read_rows(const arguments *given, session *s, objective *o) {
     if (!o->rows || !row_length(shape))
         return refuse("%s has no rows of labels", given->labels);
     for (size_t i = 0; i < s->model.inputs.count; i++)
-        if (!check_input(s, i, o->rows))
+        if (!check_input(given, s, i, o->rows))
             return false;
     return check_finite(s->labels, "the labels") && choose_batch(given, s, o);
 }
@@ -133,7 +134,7 @@ static bool check_labels(label_survey labels, loss_kind kind, int64_t width) {
                           width);
         return labels.most < (double)width ||
                refuse("a label is %.15g, but the model's classes are 0 to %" PRId64
-                      "; for more, train with --head %.15g",
+                      ": number them from 0, or train with --head %.15g",
                       labels.most, width - 1, labels.most + 1);
     }
     if (labels.width != width)
@@ -147,11 +148,21 @@ static bool check_labels(label_survey labels, loss_kind kind, int64_t width) {
 
 /* ---- The loss ---- */
 
+static bool is_made_by(const weft_value *value, const char *op) {
+    return strcmp(weft_node_op_name(weft_value_node(value)), op) == 0;
+}
+
+static weft_value *first_operand(const weft_value *value) {
+    return weft_node_inputs(weft_value_node(value)).items[0];
+}
+
 /* These losses apply the function themselves, so a model that ends with it is read before it. */
 static weft_value *before(weft_value *output, const char *function) {
-    const weft_node *node = weft_value_node(output);
-    return strcmp(weft_node_op_name(node), function) == 0 ? weft_node_inputs(node).items[0]
-                                                          : output;
+    const weft_value *last = output;
+    while (is_made_by(last, "identity") || is_made_by(last, "reshape") ||
+           is_made_by(last, "reshape_like"))
+        last = first_operand(last);
+    return is_made_by(last, function) ? first_operand(last) : output;
 }
 
 static weft_value *is_above(weft_graph *g, weft_value *x, double bound) {

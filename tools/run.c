@@ -1,4 +1,5 @@
 /* `weft run` */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,6 +71,31 @@ static bool is_repeated(const char *const *names, size_t index) {
     return false;
 }
 
+static bool check_batch(const session *s, size_t input) {
+    const weft_shape wanted = weft_value_shape(s->model.inputs.items[input]);
+    const int64_t rows = weft_array_tensor(s->feeds[input]).shape.dims[0];
+    return !wanted.rank || wanted.dims[0] == WEFT_ANY || wanted.dims[0] == rows ||
+           refuse("the input %s is %s, but its file has %" PRId64 " rows: give it %" PRId64
+                  ", or export the model with a dynamic first axis",
+                  s->model.input_names[input], text_of_shape(wanted).text, rows, wanted.dims[0]);
+}
+
+static bool check_feeds(const session *s) {
+    for (size_t i = 0; i < s->model.inputs.count; i++)
+        if (s->feeds[i] && !(check_rows_fit(s, i) && check_batch(s, i)))
+            return false;
+    return true;
+}
+
+/* An input that no result needs may be left out, so a missing one is named only after a failure. */
+static bool explain_failure(const session *s) {
+    check(false);
+    for (size_t i = 0; i < s->model.inputs.count; i++)
+        if (!s->feeds[i])
+            check_rows_fit(s, i);
+    return false;
+}
+
 static bool compute(const arguments *given, const session *s, results *r) {
     for (size_t i = 0; i < s->model.outputs.count; i++)
         if (!is_repeated(s->model.output_names, i) &&
@@ -82,7 +108,7 @@ static bool compute(const arguments *given, const session *s, results *r) {
     bool succeeded = plan && !feed_inputs(s, plan) && !weft_run(plan);
     for (size_t i = 0; succeeded && i < r->count; i++)
         succeeded = fetch(plan, r, i);
-    return check(succeeded);
+    return succeeded || explain_failure(s);
 }
 
 bool run_model(const arguments *given, session *s) {
@@ -92,7 +118,8 @@ bool run_model(const arguments *given, session *s) {
                  allocate(most, sizeof(weft_named_tensor)),
                  (weft_array **)allocate(most, sizeof(weft_array *)), 0};
     const bool succeeded = r.values && r.tensors && r.arrays && read_inputs(given, s) &&
-                           compute(given, s, &r) && write_outputs(given, s, r.tensors, r.count);
+                           check_feeds(s) && compute(given, s, &r) &&
+                           write_outputs(given, s, r.tensors, r.count);
     if (succeeded && !given->outputs.count)
         print_results(r.tensors, r.count);
     for (size_t i = 0; i < r.count; i++) {

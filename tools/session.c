@@ -50,8 +50,9 @@ static bool is_saved_graph(const char *path) {
     return matches || has_extension(path, "safetensors");
 }
 
-bool open_session(const arguments *given, session *s) {
-    s->graph = weft_graph_new();
+/* The session takes over the graph, which may already declare the model's inputs. */
+static bool open_in(weft_graph *graph, const arguments *given, session *s) {
+    s->graph = graph;
     s->executor = weft_executor_new(s->graph, &given->executor);
     if (!check(s->executor))
         return false;
@@ -61,15 +62,34 @@ bool open_session(const arguments *given, session *s) {
     /* An optimizer can freeze any model's weights. */
     const bool changes_graph = given->separate.count || given->ties.count ||
                                given->train_constants || given->freezes_norms;
-    if (given->head)
-        return refuse("--head is only for ONNX files");
-    if (given->source || given->labels ? changes_graph : says_what_trains(given))
-        return refuse("--trained, --frozen, --separate, --tie, --constants and --freeze-norms are "
-                      "only for ONNX files");
+    const bool trains = given->source || given->labels;
+    if (given->head || (trains ? changes_graph : says_what_trains(given)))
+        return refuse("%s are only for ONNX files: first run weft convert %s FILE.onnx",
+                      trains ? "--head, --separate, --tie, --constants and --freeze-norms"
+                             : "here --trained, --frozen, --separate, --tie, --constants and "
+                               "--freeze-norms",
+                      given->model);
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
     if (model)
         s->model = *model;
     return check(model);
+}
+
+/* Opens the model again, on inputs that have the lengths of --dimension. */
+static bool fix_dimensions(const arguments *given, session *s) {
+    if (!check_dimensions(given, s))
+        return false;
+    weft_graph *graph = weft_graph_new();
+    for (size_t i = 0; i < s->model.inputs.count; i++)
+        declare_with_dimensions(given, s, i, graph);
+    close_session(s);
+    *s = (session){0};
+    return open_in(graph, given, s);
+}
+
+bool open_session(const arguments *given, session *s) {
+    return open_in(weft_graph_new(), given, s) &&
+           (!given->destination || !given->dimensions.count || fix_dimensions(given, s));
 }
 
 void close_session(session *s) {

@@ -129,7 +129,8 @@ static bool check_width(const char *path, int64_t found, const weft_value *input
     if (shape.rank > 2 && row_length(shape) < 0)
         return refuse("%s: a table cannot give the shape %s; use a .npy file", path,
                       text_of_shape(shape).text);
-    return row_length(shape) < 0 || found == row_length(shape) ||
+    const bool is_whole_vector = shape.rank == 1 && found == shape.dims[0];
+    return row_length(shape) < 0 || found == row_length(shape) || is_whole_vector ||
            refuse("%s gives %" PRId64 " columns of numbers, but the input %s takes %" PRId64 "%s",
                   path, found, weft_value_name(input), row_length(shape),
                   found > row_length(shape) ? "; --csv text_columns=COLUMN leaves one out" : "");

@@ -180,7 +180,7 @@ static int64_t length_named(const arguments *given, const session *s, const char
     for (size_t k = 0; k < given->dimensions.count; k++)
         if (is_option_for(given->dimensions.items[k], name))
             return given->lengths[k];
-    for (size_t i = 0; *name && i < s->model.inputs.count; i++) {
+    for (size_t i = 0; *name && s->feeds && i < s->model.inputs.count; i++) {
         const weft_shape shape = weft_array_tensor(s->feeds[i]).shape;
         for (int64_t axis = 0; s->feeds[i] && axis < shape.rank; axis++)
             if (strcmp(dimension_name(s, i, axis), name) == 0)
@@ -199,6 +199,20 @@ weft_shape shape_of_input(const arguments *given, const session *s, size_t input
         *guessed |= length == WEFT_ANY;
     }
     return shape;
+}
+
+void declare_with_dimensions(const arguments *given, const session *s, size_t input,
+                             weft_graph *graph) {
+    const weft_value *old = s->model.inputs.items[input];
+    weft_shape shape = weft_value_shape(old);
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] == WEFT_ANY)
+            shape.dims[axis] = length_named(given, s, dimension_name(s, input, axis));
+    weft_value *value =
+        weft_input(graph, s->model.input_names[input], weft_value_dtype(old), shape);
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] == WEFT_ANY && *dimension_name(s, input, axis))
+            weft_name_dimension(graph, value, axis, dimension_name(s, input, axis));
 }
 
 weft_status feed_shapes(const arguments *given, const session *s, weft_plan *plan, bool *guessed) {

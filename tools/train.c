@@ -7,6 +7,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/paths.h"
@@ -37,13 +38,23 @@ static void ask_to_stop(int number) {
 
 /* ---- Setting up ---- */
 
+/* So that no epoch is spent on a model that cannot be written. Only a saved graph is likely to hold
+ * an op that ONNX lacks. This trial also fails for weights of over 2 GiB, which a file can take. */
+static bool check_exports(const arguments *given, const session *s) {
+    size_t size;
+    return !s->is_saved_graph || !has_extension(given->destination, "onnx") ||
+           !weft_export_onnx_to_memory(s->executor, &s->model, NULL, 0, &size) ||
+           !strstr(weft_last_error(), "has no form") ||
+           refuse("%s; write FILE.safetensors instead", weft_last_error());
+}
+
 static bool check_paths(trainer *t) {
     const arguments *given = t->given;
     char *path;
     if (asprintf(&path, "%s.checkpoint", given->destination) < 0)
         return refuse("out of memory");
     t->checkpoint = path;
-    if (!check_destination(given, t->session, path, true))
+    if (!check_destination(given, t->session, path, true) || !check_exports(given, t->session))
         return false;
     if (!given->curve)
         return true;
@@ -236,6 +247,7 @@ static bool finish(const trainer *t) {
     if (!draw_curve(t))
         return false;
     (void)remove(t->checkpoint); /* a short run has none */
+    print_curve(&t->history);
     printf("wrote ");
     print_text(stdout, t->given->destination);
     printf(", with the weights of ");

@@ -53,6 +53,9 @@ typedef struct history {
 
 bool add_epoch(history *h, epoch_record record);
 
+/* Prints nothing for a single epoch. */
+void print_curve(const history *h);
+
 /* The plan must have been fed. */
 bool take_fingerprint(const arguments *given, const session *s, weft_plan *plan, history *h);
 

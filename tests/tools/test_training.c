@@ -96,6 +96,7 @@ TEST(a_new_head_learns_words_while_the_body_stays) {
                               "--frozen * --rate 0.2 --validation 0.25 --curve curve.svg");
     ASSERT_HAS(out, "class 1 is b\\x1be\n");
     ASSERT_HAS(out, "45 rows to train on and 15 to validate");
+    ASSERT_HAS(out, ". training   o validation\n");
     ASSERT_HAS(text_in("curve.svg"), "validation");
     ck_assert_int_ne(access(test_path("out.checkpoint"), F_OK), 0);
     ASSERT_HAS(succeed("eval out --inputs clusters.csv --labels kind"), "accuracy 100.00%");
@@ -226,6 +227,41 @@ TEST(bench_makes_up_the_inputs_that_no_file_has) {
     ASSERT_HAS(result.out, "ms_per_step");
 }
 
+TEST(convert_fixes_a_dimension_by_its_name) {
+    write_files();
+    succeed("convert m.onnx saved");
+    succeed("convert m.onnx four.onnx --dimension batch=4");
+    succeed("convert saved five --dimension batch=5");
+    ASSERT_HAS(succeed("inspect four.onnx"), "x  f32 [4, 2]");
+    ASSERT_HAS(succeed("inspect five"), "y  f32 [5, 2]");
+    ASSERT_HAS(weft("run five --inputs x.csv").err, "has 3 rows: give it 5");
+    ASSERT_HAS(weft("convert m.onnx out --dimension rows=4").err, "no input has a dimension");
+}
+
+TEST(a_scalar_or_a_vector_may_be_one_row) {
+    model_file *file = new_file(18);
+    add_input(file, "v", WEFT_F32, WEFT_SHAPE(3));
+    add_input(file, "s", WEFT_F32, WEFT_SCALAR_SHAPE);
+    add_nodes(file, "y = Mul v s");
+    add_output(file, "y");
+    test_write_file("m.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    write_text("v.csv", "1,2,3\n");
+    write_text("s.csv", "2\n");
+    ck_assert_str_eq(succeed("run m.onnx --inputs v=v.csv --inputs s=s.csv"),
+                     "y  f32 [3]\n  2\n  4\n  6\n");
+}
+
+TEST(a_softmax_before_a_last_reshape_is_not_applied_twice) {
+    write_files();
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    add_nodes(file, "s = Softmax x\ny = Flatten s");
+    add_output(file, "y");
+    test_write_file("flat.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    expect_score("eval flat.onnx --inputs rows.csv --labels class",
+                 (softplus(-2) + softplus(-1) + softplus(3)) / 3, "accuracy 66.67%");
+}
+
 #define TRAIN "train m.onnx out --inputs rows.csv "
 
 static const char *const mistakes[][2] = {
@@ -252,6 +288,10 @@ static const char *const mistakes[][2] = {
     {"train m.onnx out --inputs clusters.csv --labels x.csv", "has 60 rows, but there are 3"},
     {"train m.onnx out --inputs gap.csv --labels class", "set with --csv NAME=VALUE"},
     {"train m.onnx out --inputs gap.csv --labels class --csv allow_missing=yes", "row 2 of x"},
+    {"eval m.onnx --inputs x.csv --labels words.csv", "--csv header=yes|no"},
+    {"run m.onnx", "add --inputs x=FILE.npy"},
+    {"run m.onnx -inputs x.csv", "an option is --NAME VALUE"},
+    {"run m.onnx --inputs row.npy", "with a first axis for the batch"},
     {"run m.onnx --inputs huge.csv", "cannot hold the 1e+300"},
     {"run m.onnx --inputs x.csv --outputs ./x.csv", "would replace an input"}};
 
@@ -259,6 +299,8 @@ TEST(a_mistake_is_told_what_to_type_and_writes_nothing) {
     write_files();
     write_text("gap.csv", "a,b,class\n1,2,0\n1,,1\n");
     write_text("huge.csv", "a,b\n1,1e300\n");
+    write_text("words.csv", "cat\ndog\ncat\n");
+    ASSERT_OK(weft_write_npy(test_path("row.npy"), test_zeros(WEFT_F32, WEFT_SHAPE(2))));
     write_text("mine.checkpoint", "notes");
     succeed("--version"); /* which makes the files of the two streams */
     const int files = test_file_count();
