@@ -72,18 +72,31 @@ void wf_make_addressable(const void *memory, size_t bytes) {
 struct wf_region_block {
     struct wf_region_block *older;
     size_t capacity;
+    bool is_for_one_piece;
     _Alignas(max_align_t) char bytes[];
 };
 
-static weft_status add_block(wf_region *region, size_t needed) {
+enum { LARGE_PIECE = 16 << 10 };
+
+/* Blocks double in size. But what is left of a block is lost when the next is added, and a model's
+ * weights alternate with its small nodes. So a large piece gets a block that it fills, and the
+ * blocks after that one start small again. */
+static size_t next_capacity(const wf_region *region, size_t needed) {
     enum { SMALLEST = 4096, LARGEST = 1 << 20 };
-    const int64_t usual = wf_min(wf_max(2 * (int64_t)region->capacity, SMALLEST), LARGEST);
-    const size_t capacity = (size_t)wf_max(usual, (int64_t)needed);
+    if (needed >= LARGE_PIECE)
+        return needed;
+    const size_t last = region->newest && !region->newest->is_for_one_piece ? region->capacity : 0;
+    return (size_t)wf_max(wf_min(wf_max(2 * (int64_t)last, SMALLEST), LARGEST), (int64_t)needed);
+}
+
+static weft_status add_block(wf_region *region, size_t needed) {
+    const size_t capacity = next_capacity(region, needed);
     struct wf_region_block *block = wf_allocate(region->allocator, sizeof *block + capacity);
     if (!block)
         return WEFT_ERROR_MEMORY;
     block->older = region->newest;
     block->capacity = capacity;
+    block->is_for_one_piece = needed >= LARGE_PIECE;
     ASAN_POISON_MEMORY_REGION(block->bytes, capacity);
     *region = (wf_region){region->allocator, block, 0, capacity};
     return WEFT_OK;
