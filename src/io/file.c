@@ -45,6 +45,10 @@ weft_status wf_source_read(const wf_source *source, uint64_t offset, void *to, s
     return WEFT_OK;
 }
 
+weft_status wf_source_map(const wf_source *source, wf_mapping *mapping) {
+    return status_of(wf_map_file(source->file, source->size, mapping));
+}
+
 weft_status wf_sink_open(wf_sink *sink, const char *path) {
     *sink = (wf_sink){.name = path ? path : "(no path)", .draft.file = WF_NO_FILE};
     sink->status = path && *path ? status_of(wf_open_draft(&sink->draft, path))

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "platform/files.h"
+#include "platform/mapping.h"
 
 typedef struct wf_source {
     const char *name; /* the borrowed path, or "memory" */
@@ -20,6 +21,9 @@ void wf_source_close(wf_source *source);
 
 /* Reads exactly `count` bytes. A range that passes the end is WEFT_ERROR_FORMAT, "truncated". */
 weft_status wf_source_read(const wf_source *source, uint64_t offset, void *to, size_t count);
+
+/* For a source that is a file. The mapping outlives the source, until wf_unmap_file(). */
+weft_status wf_source_map(const wf_source *source, wf_mapping *mapping);
 
 /* The first failure sticks, and later writes do nothing, so only wf_sink_finish() needs a check:
  *
