@@ -43,14 +43,21 @@ typedef struct weft_load_model_options {
      * weights that they do not need are left out: an old head, say. */
     const char *const *outputs;
     size_t output_count;
+    /* Non-zero has an executor on the CPU read large weights where they lie: in the file, which is
+     * mapped, or in the given memory. It never writes there, and copies a weight to change it.
+     *
+     * Those bytes must then stay as they are until the executor is freed. If they are overwritten,
+     * results are wrong. If the file is cut short or cannot be read, the system ends the process.
+     * Removing the file, or saving over it with Weft, does no harm, but Windows may refuse it. */
+    int64_t map_weights;
 } weft_load_model_options;
 
 #define WEFT_LOAD_MODEL_DEFAULTS                                                                   \
-    { sizeof(weft_load_model_options), NULL, 0 }
+    { sizeof(weft_load_model_options), NULL, 0, 0 }
 
 /* Adds the file's nodes to `graph`, and reads its weights straight into `executor`, which is one of
  * that graph's, or NULL to read none. The graph owns the result. Neither the file nor the memory is
- * used after the call.
+ * used after the call, unless the option `map_weights` is set.
  *
  * Values get their saved names, within the current scope. If the graph already has a value with the
  * name of one of the inputs, the model reads that one. Register user ops first. Variables keep

@@ -71,7 +71,8 @@ static weft_status check_saved_statistics(const wf_slot *slot, const weft_value 
 
 static weft_status prepare_state(weft_executor *executor, const wf_external *state) {
     if (state->slot->role != WEFT_STATISTICS)
-        return wf_materialize(executor, state->slot, state->value->node->leaf->origin);
+        return (state->is_written ? wf_make_writable : wf_materialize)(
+            executor, state->slot, state->value->node->leaf->origin);
     if (!state->is_written)
         return check_saved_statistics(state->slot, state->value);
     /* The old ones must survive a run that fails. */
@@ -129,9 +130,12 @@ static weft_status place_externals(wf_program *program) {
         if ((subscriber && wf_is_weight(external)) ||
             (external->kind == WF_PERSISTENT && program->plan->is_state_placed))
             continue;
-        WF_TRY(prepare(program, external));
-        if (places_weights && wf_place_of(program, external->value)->is_fixed)
+        const wf_place *place = wf_place_of(program, external->value);
+        if (places_weights && place->is_fixed)
             program->versions += external->slot->version;
+        if (external->kind == WF_STATE && !place->is_needed && !external->is_written)
+            continue; /* only derived weights read it, and they may do without its memory */
+        WF_TRY(prepare(program, external));
         void *data = external->slot ? external->slot->tensor.data : external->port->tensor.data;
         if (!data) /* a caller's empty tensor */
             data = program->plan->arena.tensor.data;

@@ -63,6 +63,9 @@ void weft_executor_free(weft_executor *executor) {
     while (executor->plans)
         weft_plan_free(executor->plans);
     wf_release_slots(executor->device, &executor->state);
+    for (size_t i = 0; i < executor->mappings.count; i++)
+        wf_unmap_file(executor->mappings.items[i]);
+    wf_release(&executor->allocator, executor->mappings.items);
     if (executor->device)
         executor->device->functions->close(executor->device);
     wf_pool_free(executor->pool);

@@ -5,6 +5,7 @@
 
 #include "cpu/pool.h"
 #include "exec/slot.h"
+#include "platform/mapping.h"
 #include "platform/threads.h"
 
 /* The two kinds of writer: a call such as a load, and a run of a plan that updates variables. */
@@ -30,6 +31,7 @@ struct weft_executor {
     wf_slots state;
     weft_plan *plans;
     wf_watcher watcher;
+    WF_LIST(wf_mapping) mappings; /* the files that variables lie in, which only a writer adds to */
 
     /* Guards derived and published weights: see the folder serving. It is taken before `mutex`. */
     wf_mutex weights_mutex;
@@ -63,8 +65,20 @@ wf_slot *wf_state_slot(weft_executor *executor, const char *name, weft_role role
 /* Called when an attempt has been undone. A name that is declared again must start afresh. */
 void wf_drop_undone_state(weft_executor *executor);
 
-/* Gives a variable of the user's graph its first value, unless it has one. */
+/* Gives a variable of the user's graph its first value, unless it has one. Its memory may be
+ * borrowed: see graph/variables/first_value.h. */
 weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_value *variable);
+
+/* The same, and gives it memory of its own. The caller is the state's writer. */
+weft_status wf_make_writable(weft_executor *executor, wf_slot *slot, const weft_value *variable);
+
+/* Call it, as the state's writer, before a variable changes in any way. Its packed weights get
+ * memory of their own, so that no later run has to allocate when it derives them again. */
+weft_status wf_own_packed_weights(weft_executor *executor, wf_slot *slot);
+
+/* Whether the variable exists only as the graph's packed first value. wf_materialize() would then
+ * make a copy that stays, which weft_read_variable() does not. */
+bool wf_is_only_packed(const wf_slot *slot, const weft_value *variable);
 
 /* Checks a caller's tensor, which may be in host memory or on the executor's device. */
 weft_status wf_check_transfer(const weft_executor *executor, const weft_tensor *tensor);

@@ -92,7 +92,8 @@ static size_t count_derived(const wf_program *program, size_t workspace_bytes,
         shared->host_bytes += wf_derived_bytes(derived);
         if (program != program->plan->current && !derived->slot.tensor.data)
             continue;
-        count_weight(program->plan, (size_t)wf_tensor_bytes(&external->value->tensor), shared);
+        if (!wf_takes_variables_place(program, external))
+            count_weight(program->plan, (size_t)wf_tensor_bytes(&external->value->tensor), shared);
         const size_t bytes = wf_allocated_bytes(derived->recipe.workspace_bytes);
         workspace_bytes = bytes > workspace_bytes ? bytes : workspace_bytes;
     }

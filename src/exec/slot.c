@@ -1,7 +1,20 @@
 #include "exec/slot.h"
 
+void wf_replace_memory(wf_device *device, wf_slot *slot, void *memory, size_t bytes) {
+    if (!slot->is_borrowed)
+        device->functions->release(device, slot->tensor.data);
+    slot->tensor.data = memory;
+    slot->capacity = bytes;
+    slot->is_borrowed = slot->is_mapped = false;
+}
+
+void wf_borrow_memory(wf_device *device, wf_slot *slot, const void *memory, size_t bytes) {
+    wf_replace_memory(device, slot, (void *)memory, bytes);
+    slot->is_borrowed = true;
+}
+
 weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool keeps) {
-    if (slot->tensor.data && bytes <= slot->capacity)
+    if (slot->tensor.data && bytes <= slot->capacity && !slot->is_borrowed)
         return WEFT_OK;
     void *grown = device->functions->allocate(device, bytes);
     if (!grown)
@@ -11,9 +24,7 @@ weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool
         device->functions->release(device, grown);
         return weft_last_status();
     }
-    device->functions->release(device, slot->tensor.data);
-    slot->tensor.data = grown;
-    slot->capacity = bytes;
+    wf_replace_memory(device, slot, grown, bytes);
     return WEFT_OK;
 }
 
@@ -24,6 +35,10 @@ bool wf_slot_holds(const wf_slot *slot, const weft_tensor *like) {
 
 void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like) {
     slot->version++;
+    wf_note_filled(device, slot, like);
+}
+
+void wf_note_filled(wf_device *device, wf_slot *slot, const weft_tensor *like) {
     if (wf_slot_holds(slot, like))
         return;
     slot->tensor = weft_tensor_view(slot->tensor.data, like->dtype, like->shape, 0);
@@ -57,7 +72,7 @@ wf_slot *wf_slot_named(wf_slots *slots, const char *name, weft_role role) {
 
 void wf_release_slots(wf_device *device, wf_slots *slots) {
     for (size_t i = 0; i < slots->all.count; i++)
-        device->functions->release(device, slots->all.items[i]->tensor.data);
+        wf_replace_memory(device, slots->all.items[i], NULL, 0);
     wf_release(slots->region.allocator, slots->all.items);
     wf_name_map_release(&slots->by_name, slots->region.allocator);
     wf_region_release(&slots->region);

@@ -11,6 +11,10 @@ typedef struct wf_slot {
     weft_role role;
     weft_tensor tensor; /* dense */
     size_t capacity;
+    /* The memory is the graph's or a file's, so it is neither written nor released. */
+    bool is_borrowed, is_mapped;
+    /* Of a variable: the slot of derived weights that borrows its packed first value, or NULL. */
+    _Atomic(struct wf_slot *) packed;
     /* Until this is set the tensor means nothing. A variable is given memory and its first value
      * only when it is needed, so that loading a model does not first initialise it. */
     atomic_bool has_value;
@@ -23,11 +27,20 @@ typedef struct wf_slot {
     size_t nodes_at_birth;
 } wf_slot;
 
-/* Makes room for `bytes`. If the memory moves, its contents follow when `keeps` is set. */
+/* Makes room for `bytes` in memory of the slot's own. If the memory moves, its contents follow when
+ * `keeps` is set. */
 weft_status wf_reserve_slot(wf_device *device, wf_slot *slot, size_t bytes, bool keeps);
+
+/* Releases the slot's memory, if that is its own, and gives it this in its place. */
+void wf_replace_memory(wf_device *device, wf_slot *slot, void *memory, size_t bytes);
+void wf_borrow_memory(wf_device *device, wf_slot *slot, const void *memory, size_t bytes);
 
 /* Notes that the slot now holds a tensor of this type and shape. */
 void wf_note_written(wf_device *device, wf_slot *slot, const weft_tensor *like);
+
+/* The same for a variable's first value. The version stays, since packed weights may have been
+ * derived from that value before the slot had it. */
+void wf_note_filled(wf_device *device, wf_slot *slot, const weft_tensor *like);
 
 /* Gives the slot this type and shape, and fills it with zeros. */
 weft_status wf_clear_slot_as(wf_device *device, wf_slot *slot, const weft_tensor *like);

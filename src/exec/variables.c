@@ -1,8 +1,9 @@
 /* Giving variables their first value, and reading and writing them. */
 #include "exec/executor.h"
 #include "graph/leaf.h"
+#include "graph/variables/first_value.h"
 
-static weft_status initialize(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
+static weft_status fill(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
     if (!wf_has_first_value(variable))
         return wf_fail(WEFT_ERROR_STATE, "%s has no value yet: load the saved model's weights",
                        variable->name);
@@ -19,7 +20,17 @@ static weft_status initialize(weft_executor *executor, wf_slot *slot, const weft
         wf_release(&executor->allocator, staged.data);
         WF_TRY(status);
     }
-    wf_note_written(device, slot, &staged);
+    wf_note_filled(device, slot, &staged);
+    return WEFT_OK;
+}
+
+static weft_status borrow_or_fill(weft_executor *executor, wf_slot *slot,
+                                  const weft_value *variable) {
+    const void *shared = wf_is_host(executor->device) ? wf_share_dense(variable) : NULL;
+    if (!shared)
+        return fill(executor, slot, variable);
+    wf_borrow_memory(executor->device, slot, shared, (size_t)wf_tensor_bytes(&variable->tensor));
+    wf_note_filled(executor->device, slot, &variable->tensor);
     return WEFT_OK;
 }
 
@@ -27,9 +38,48 @@ weft_status wf_materialize(weft_executor *executor, wf_slot *slot, const weft_va
     if (slot->has_value)
         return WEFT_OK;
     wf_lock(&executor->mutex);
-    const weft_status status = slot->has_value ? WEFT_OK : initialize(executor, slot, variable);
+    const weft_status status = slot->has_value ? WEFT_OK : borrow_or_fill(executor, slot, variable);
     wf_unlock(&executor->mutex);
     return status;
+}
+
+weft_status wf_own_packed_weights(weft_executor *executor, wf_slot *slot) {
+    if (!slot->packed)
+        return WEFT_OK;
+    wf_lock(&executor->weights_mutex);
+    wf_slot *packed = slot->packed; /* which another thread may have freed with its plan */
+    const weft_status status =
+        packed ? wf_reserve_slot(executor->device, packed, packed->capacity, true) : WEFT_OK;
+    if (status == WEFT_OK)
+        slot->packed = NULL;
+    wf_unlock(&executor->weights_mutex);
+    return status;
+}
+
+weft_status wf_make_writable(weft_executor *executor, wf_slot *slot, const weft_value *variable) {
+    WF_TRY(wf_own_packed_weights(executor, slot));
+    if (slot->has_value)
+        return wf_reserve_slot(executor->device, slot, slot->capacity, true);
+    wf_lock(&executor->mutex);
+    const weft_status status = fill(executor, slot, variable);
+    wf_unlock(&executor->mutex);
+    return status;
+}
+
+bool wf_is_only_packed(const wf_slot *slot, const weft_value *variable) {
+    return !slot->has_value && wf_is_packed(variable);
+}
+
+/* Reading a shared first value leaves no copy, and does not keep it from being packed later. */
+static weft_status read_slot(weft_executor *executor, wf_slot *slot, const weft_value *variable,
+                             const weft_tensor *to) {
+    if (!slot->has_value && wf_is_shareable(variable) && to->device.kind == WEFT_DEVICE_CPU) {
+        WF_TRY(wf_check_writable(to));
+        wf_copy_first_value(variable, to);
+        return WEFT_OK;
+    }
+    WF_TRY(wf_materialize(executor, slot, variable));
+    return wf_copy_out(executor->device, to, slot->tensor.data);
 }
 
 static weft_status transfer(weft_executor *executor, const weft_value *variable,
@@ -39,10 +89,9 @@ static weft_status transfer(weft_executor *executor, const weft_value *variable,
     wf_slot *slot = wf_state_slot(executor, variable->name, weft_value_role(variable));
     if (!slot)
         return WEFT_ERROR_MEMORY;
-    if (!writes) {
-        WF_TRY(wf_materialize(executor, slot, variable));
-        return wf_copy_out(executor->device, tensor, slot->tensor.data);
-    }
+    if (!writes)
+        return read_slot(executor, slot, variable, tensor);
+    WF_TRY(wf_own_packed_weights(executor, slot));
     WF_TRY(wf_reserve_slot(executor->device, slot, (size_t)wf_tensor_bytes(tensor), false));
     WF_TRY(wf_copy_in(executor->device, NULL, slot->tensor.data, tensor));
     wf_note_written(executor->device, slot, tensor);
@@ -84,8 +133,7 @@ static bool empty_if_undone(weft_executor *executor, wf_slot *slot) {
     const weft_value *variable = weft_find(executor->graph, slot->name);
     if (weft_value_role(variable) || (slot->role == WEFT_STATISTICS && !is_newer))
         return false;
-    executor->device->functions->release(executor->device, slot->tensor.data);
-    slot->tensor.data = NULL;
+    wf_replace_memory(executor->device, slot, NULL, 0);
     slot->has_value = false;
     return is_newer;
 }

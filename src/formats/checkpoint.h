@@ -35,8 +35,8 @@ weft_status wf_save_checkpoint(weft_executor *executor, const wf_checkpoint_cont
 weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json);
 
 /* Loads only these variables, which a saved graph has just added within the graph's current scope.
- * Training state among them is loaded if the file has it. */
+ * Training state among them is loaded if the file has it. `maps` is the option map_weights. */
 weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
-                              weft_values variables);
+                              weft_values variables, bool maps);
 
 #endif

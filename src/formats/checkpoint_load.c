@@ -2,7 +2,8 @@
  *
  * 1. match() pairs the file's tensors with the executor's slots by name. It collects every missing
  *    or mismatched name, so that one message lists them all.
- * 2. read_into_new_memory() reads each matched tensor, and leaves its slot as it was.
+ * 2. read_into_new_memory() reads each matched tensor, and leaves its slot as it was. Under the
+ *    option map_weights, borrow() finds the large ones in the mapped file instead.
  * 3. swap_in() gives each slot its new memory. Nothing can fail from here on, which is why a load
  *    that fails changes no variable.
  *
@@ -13,12 +14,14 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "formats/checkpoint.h"
+#include "graph/variables/first_value.h"
 
 /* What one slot will receive if the load succeeds. */
 typedef struct pending_load {
     wf_slot *slot;
     const wf_stored_tensor *stored; /* NULL for training state that is skipped */
     weft_tensor tensor;             /* its data is the new device memory */
+    const void *borrowed;           /* or else this is where its elements lie */
 } pending_load;
 
 /* The first few of one kind of problem, and how many there are. */
@@ -32,7 +35,8 @@ typedef struct loader {
     const weft_tensor_file *file;
     weft_load_options options;
     weft_values variables;
-    bool for_saved_graph;
+    bool for_saved_graph, maps;
+    wf_mapping mapping;                  /* of the file, until the executor takes it over */
     const char *scope;                   /* what the variables' names have in front of the file's */
     json_t *training_state, *statistics; /* the metadata's lists of names, or NULL */
     bool *accounted_for;                 /* per tensor of the file: it is not extra */
@@ -140,7 +144,7 @@ static bool is_wanted(const loader *l, const wf_slot *slot) {
 
 static weft_status add_pending(loader *l, wf_slot *slot, const wf_stored_tensor *stored,
                                const weft_tensor *layout) {
-    const pending_load item = {slot, stored, *layout};
+    const pending_load item = {slot, stored, *layout, NULL};
     return WF_APPEND(&l->executor->allocator, &l->pending, item);
 }
 
@@ -247,30 +251,61 @@ static weft_status read_into_new_memory(const loader *l, pending_load *item) {
     return status;
 }
 
-/* Leaves the slot's old memory in the item, for the caller to release. */
-static void swap_in(wf_device *device, pending_load *item) {
+/* A variable that has memory already may serve a plan that must not allocate, so it gets a copy. So
+ * do bools, which a file may store as any byte. */
+static bool can_borrow(const loader *l, const pending_load *item) {
+    const weft_dtype dtype = item->tensor.dtype;
+    const uintptr_t address = (uintptr_t)l->file->source.memory + item->stored->begin;
+    return l->maps && wf_is_host(l->executor->device) && !item->slot->tensor.data &&
+           (item->slot->role == WEFT_PARAMETER || item->slot->role == WEFT_BUFFER) &&
+           dtype == item->stored->layout.dtype && dtype != WEFT_BOOL &&
+           address % weft_dtype_size(dtype) == 0 &&
+           wf_tensor_bytes(&item->tensor) >= WF_LEAST_SHARED_BYTES;
+}
+
+static weft_status borrow(loader *l, pending_load *item) {
+    const wf_source *source = &l->file->source;
+    if (!source->memory && !l->mapping.bytes)
+        WF_TRY(wf_source_map(source, &l->mapping));
+    item->borrowed = (source->memory ? source->memory : l->mapping.bytes) + item->stored->begin;
+    return WEFT_OK;
+}
+
+static void swap_in(const loader *l, pending_load *item) {
+    wf_device *device = l->executor->device;
     wf_slot *slot = item->slot;
     slot->skipped = !item->stored;
     if (slot->skipped)
         return;
-    void *old = slot->tensor.data;
-    slot->tensor.data = item->tensor.data;
-    slot->capacity = (size_t)wf_tensor_bytes(&item->tensor);
+    const size_t bytes = (size_t)wf_tensor_bytes(&item->tensor);
+    if (item->borrowed)
+        wf_borrow_memory(device, slot, item->borrowed, bytes);
+    else
+        wf_replace_memory(device, slot, item->tensor.data, bytes);
+    slot->is_mapped = item->borrowed && !l->file->source.memory;
     wf_note_written(device, slot, &item->tensor);
-    item->tensor.data = old;
+    item->tensor.data = NULL;
 }
 
 static weft_status load(loader *l) {
+    weft_executor *executor = l->executor;
     WF_TRY(match(l));
+    for (size_t i = 0; i < l->pending.count; i++) {
+        pending_load *item = &l->pending.items[i];
+        if (!item->stored)
+            continue;
+        WF_TRY(wf_own_packed_weights(executor, item->slot));
+        WF_TRY(can_borrow(l, item) ? borrow(l, item) : read_into_new_memory(l, item));
+    }
+    if (l->mapping.bytes)
+        WF_TRY(WF_APPEND(&executor->allocator, &executor->mappings, l->mapping));
+    l->mapping = (wf_mapping){0};
+    wf_lock(&executor->mutex);
+    for (size_t i = 0; !l->for_saved_graph && i < executor->state.all.count; i++)
+        executor->state.all.items[i]->skipped = false;
     for (size_t i = 0; i < l->pending.count; i++)
-        if (l->pending.items[i].stored)
-            WF_TRY(read_into_new_memory(l, &l->pending.items[i]));
-    wf_lock(&l->executor->mutex);
-    for (size_t i = 0; !l->for_saved_graph && i < l->executor->state.all.count; i++)
-        l->executor->state.all.items[i]->skipped = false;
-    for (size_t i = 0; i < l->pending.count; i++)
-        swap_in(l->executor->device, &l->pending.items[i]);
-    wf_unlock(&l->executor->mutex);
+        swap_in(l, &l->pending.items[i]);
+    wf_unlock(&executor->mutex);
     return WEFT_OK;
 }
 
@@ -290,6 +325,7 @@ static weft_status load_and_clean_up(loader *l) {
     for (size_t i = 0; i < l->pending.count; i++)
         executor->device->functions->release(executor->device, l->pending.items[i].tensor.data);
     wf_release_state(executor, true);
+    wf_unmap_file(l->mapping);
     wf_release(&executor->allocator, l->pending.items);
     wf_release(&executor->allocator, l->accounted_for);
     json_decref(l->training_state);
@@ -298,12 +334,13 @@ static weft_status load_and_clean_up(loader *l) {
 }
 
 weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
-                              weft_values variables) {
+                              weft_values variables, bool maps) {
     loader l = {executor,
                 file,
                 {.state = WEFT_LOAD_WEIGHTS_ONLY, .prefix = ""},
                 variables,
                 .for_saved_graph = true,
+                .maps = maps,
                 .scope = wf_graph_scope(executor->graph)};
     return load_and_clean_up(&l);
 }

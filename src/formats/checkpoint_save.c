@@ -14,13 +14,13 @@ typedef struct saver {
     wf_name_map chosen; /* the variables that the options list, which may repeat one */
 } saver;
 
-static weft_status add_slot(saver *s, const wf_slot *slot) {
+static weft_status add_slot(saver *s, const wf_slot *slot, const weft_tensor *elements) {
     json_t *names = slot->role == WEFT_TRAINING_STATE ? s->training_state
                     : slot->role == WEFT_STATISTICS   ? s->statistics
                                                       : NULL;
     if (names && json_array_append_new(names, json_string(slot->name)))
         return WF_JSON_MEMORY_FAILURE;
-    const weft_named_tensor named = {slot->name, slot->tensor};
+    const weft_named_tensor named = {slot->name, *elements};
     return WF_APPEND(&s->executor->allocator, &s->tensors, named);
 }
 
@@ -37,10 +37,14 @@ static weft_status add_variable(saver *s, const weft_value *variable) {
         return WEFT_ERROR_MEMORY;
     if (slot->skipped)
         return WEFT_OK;
-    WF_TRY(wf_materialize(s->executor, slot, variable));
+    const bool is_packed = wf_is_only_packed(slot, variable);
+    if (!is_packed)
+        WF_TRY(wf_materialize(s->executor, slot, variable));
     for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next)
         WF_TRY(note_tie(s, alias->name, variable->name));
-    return add_slot(s, slot);
+    const weft_tensor no_data =
+        weft_tensor_view(NULL, wf_dtype_of(variable), *wf_shape_of(variable), 0);
+    return add_slot(s, slot, is_packed ? &no_data : &slot->tensor);
 }
 
 /* Adds the saved statistics, and finds out whether the executor has any training state. */
@@ -51,7 +55,7 @@ static weft_status add_statistics(saver *s, bool *trains) {
         const wf_slot *slot = s->executor->state.all.items[i];
         *trains |= slot->role == WEFT_TRAINING_STATE && (slot->in_a_plan || slot->has_value);
         if (slot->role == WEFT_STATISTICS && slot->has_value && s->options.statistics)
-            status = add_slot(s, slot);
+            status = add_slot(s, slot, &slot->tensor);
     }
     wf_unlock(&s->executor->mutex);
     return status;
@@ -125,9 +129,9 @@ static weft_status save(weft_executor *executor, const wf_checkpoint_contents *c
     s.statistics = json_array();
     weft_status status = gather(&s);
     if (status == WEFT_OK)
-        status = wf_write_safetensors(
-            sink, &(wf_tensors_to_write){&executor->allocator, executor->device, s.tensors.items,
-                                         s.tensors.count, s.metadata});
+        status = wf_write_safetensors(sink, &(wf_tensors_to_write){&executor->allocator, executor,
+                                                                   s.tensors.items, s.tensors.count,
+                                                                   s.metadata});
     wf_release_state(executor, false);
     json_decref(s.metadata);
     json_decref(s.training_state);

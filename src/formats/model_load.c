@@ -276,7 +276,9 @@ static weft_status load(loader *l, weft_executor *executor, const weft_load_mode
     if (add_model(l))
         return wf_fail_within("%s", l->saved.file->source.name);
     const weft_values variables = {l->saved.variables.items, l->saved.variables.count};
-    return executor ? wf_load_variables(executor, l->saved.file, variables) : WEFT_OK;
+    return executor
+               ? wf_load_variables(executor, l->saved.file, variables, l->options.map_weights != 0)
+               : WEFT_OK;
 }
 
 static const weft_model *load_and_free(weft_graph *graph, weft_executor *executor,

@@ -52,7 +52,8 @@ weft_status wf_read_stored(const weft_tensor_file *file, const wf_stored_tensor 
 
 typedef struct wf_tensors_to_write {
     const weft_allocator *allocator;
-    wf_device *device; /* for tensors that are not in host memory; otherwise it may be NULL */
+    /* For tensors on its device, and for its variables that are listed with no data; or NULL. */
+    weft_executor *executor;
     const weft_named_tensor *tensors;
     size_t count;
     json_t *metadata; /* an object of strings */

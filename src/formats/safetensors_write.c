@@ -86,19 +86,29 @@ static weft_status write_header(writer *w) {
     return wf_sink_write(w->sink, "       ", padded - length);
 }
 
+static weft_status stage(weft_executor *executor, const weft_named_tensor *named,
+                         const weft_tensor *to) {
+    if (!named->tensor.data)
+        return weft_read_variable(executor, weft_find(executor->graph, named->name), *to);
+    return named->tensor.device.kind == WEFT_DEVICE_CPU
+               ? weft_tensor_copy(*to, named->tensor)
+               : wf_copy_out(executor->device, to, named->tensor.data);
+}
+
 static weft_status write_elements(void *argument, const weft_named_tensor *named) {
     const writer *w = argument;
     const weft_tensor *tensor = &named->tensor;
     const size_t bytes = (size_t)wf_tensor_bytes(tensor);
     const bool on_host = tensor->device.kind == WEFT_DEVICE_CPU;
-    if (on_host && wf_is_dense(tensor))
-        return bytes ? wf_sink_write(w->sink, tensor->data, bytes) : WEFT_OK;
+    if (bytes == 0)
+        return WEFT_OK;
+    if (on_host && tensor->data && wf_is_dense(tensor))
+        return wf_sink_write(w->sink, tensor->data, bytes);
     void *memory = wf_allocate(w->contents->allocator, bytes);
     if (!memory)
         return WEFT_ERROR_MEMORY;
     const weft_tensor staged = weft_tensor_view(memory, tensor->dtype, tensor->shape, 0);
-    weft_status status = on_host ? weft_tensor_copy(staged, *tensor)
-                                 : wf_copy_out(w->contents->device, &staged, tensor->data);
+    weft_status status = stage(w->contents->executor, named, &staged);
     if (status == WEFT_OK)
         status = wf_sink_write(w->sink, memory, bytes);
     wf_release(w->contents->allocator, memory);

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "graph/names.h"
 #include "graph/node.h"
+#include "graph/variables/first_value.h"
 
 const weft_op wf_input_op = {.name = "input", .output_count = 1};
 const weft_op wf_constant_op = {.name = "constant", .output_count = 1};
@@ -84,13 +85,9 @@ static const weft_tensor *keep_tensor(weft_graph *graph, const weft_tensor *give
                                       weft_dtype dtype) {
     if (wf_check_host_tensor(given))
         return NULL;
-    weft_tensor *kept = wf_region_allocate(&graph->region, 1, sizeof *kept);
-    void *data =
-        wf_region_allocate(&graph->region, (size_t)wf_count(&given->shape), weft_dtype_size(dtype));
-    if (!kept || !data)
-        return NULL;
-    *kept = weft_tensor_view(data, dtype, given->shape, WEFT_TENSOR_READ_ONLY);
-    wf_copy_elements(kept, given);
+    const weft_tensor *kept = wf_new_first_value(graph, dtype, given->shape);
+    if (kept)
+        wf_copy_elements(kept, given);
     return kept;
 }
 
@@ -200,15 +197,27 @@ weft_value *weft_variable(weft_graph *graph, const char *name, weft_role role, w
     return enlist(graph, &graph->variables, variable, name);
 }
 
-weft_value *wf_variable_to_load(weft_graph *graph, const char *name, weft_role role,
-                                weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
-    if (initializer.kind != WEFT_INIT_COPY || initializer.tensor)
-        return weft_variable(graph, name, role, dtype, shape, initializer);
+/* weft_variable(), but a new variable gets the initializer as it is, with no check and no copy. */
+static weft_value *variable_with(weft_graph *graph, const char *name, weft_role role,
+                                 weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
     const size_t earlier = graph->variables.count;
     weft_value *variable = weft_variable(graph, name, role, dtype, shape, (weft_initializer){0});
     if (variable && graph->variables.count > earlier) /* not a shared one */
         variable->node->leaf->initializer = initializer;
     return variable;
+}
+
+weft_value *wf_variable_to_load(weft_graph *graph, const char *name, weft_role role,
+                                weft_dtype dtype, weft_shape shape, weft_initializer initializer) {
+    if (initializer.kind != WEFT_INIT_COPY || initializer.tensor)
+        return weft_variable(graph, name, role, dtype, shape, initializer);
+    return variable_with(graph, name, role, dtype, shape, initializer);
+}
+
+weft_value *wf_variable_holding(weft_graph *graph, const char *name, weft_role role,
+                                const weft_tensor *first_value) {
+    return variable_with(graph, name, role, first_value->dtype, first_value->shape,
+                         (weft_initializer){WEFT_INIT_COPY, .tensor = first_value});
 }
 
 weft_value *weft_parameter(weft_graph *graph, const char *name, weft_dtype dtype, weft_shape shape,
@@ -231,7 +240,7 @@ void wf_initialize_variable(const weft_value *variable, uint64_t seed, void *dat
     const weft_dtype dtype = wf_dtype_of(variable);
     if (initializer->tensor) {
         const weft_tensor to = weft_tensor_view(data, dtype, *wf_shape_of(variable), 0);
-        wf_copy_elements(&to, initializer->tensor);
+        wf_copy_first_value(variable, &to);
         return;
     }
     const uint64_t key = wf_hash_text(seed, variable->name);

@@ -8,14 +8,15 @@
 #include <weft/layout.h>
 
 #include "base/random.h"
+#include "graph/variables/first_value.h"
 #include "onnx/importer.h"
 
 typedef enum likeness { UNLIKE, EQUAL, TRANSPOSED } likeness;
 
 /* NULL for a variable that the import shares with an earlier part of the graph, if that one starts
- * from something other than a tensor. */
+ * from something other than a tensor, or a run has packed it. */
 static const weft_tensor *elements_of(const weft_value *leaf) {
-    return leaf->node->leaf->initializer.tensor;
+    return wf_is_packed(leaf) ? NULL : leaf->node->leaf->initializer.tensor;
 }
 
 static const char *element_at(const weft_tensor *matrix, int64_t row, int64_t column) {

@@ -72,6 +72,7 @@ static void load_weights(choices *c, const uint8_t *bytes, size_t size) {
     weft_load_model_options options = WEFT_LOAD_MODEL_DEFAULTS;
     options.outputs = one_in(c, 4) ? (const char *[]){"output_0"} : NULL;
     options.output_count = options.outputs != NULL;
+    options.map_weights = one_in(c, 2);
     start_executor(&t);
     if (weft_load_model_from_memory((weft_graph *)t.graph, t.executor, bytes, size, &options))
         REQUIRE(weft_graph_to_dot(t.graph, NULL, 0) > 0 &&

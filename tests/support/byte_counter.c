@@ -13,6 +13,8 @@ static void *allocate(void *user_data, size_t bytes, size_t alignment) {
     memcpy(block, &bytes, sizeof bytes);
     counter->live += bytes;
     counter->total += bytes;
+    if (counter->live > counter->peak)
+        counter->peak = counter->live;
     return block + WF_ALIGNMENT;
 }
 

@@ -10,6 +10,7 @@ typedef struct byte_counter {
     weft_allocator allocator; /* hand this to the library */
     atomic_size_t live;       /* not yet released */
     atomic_size_t total;      /* ever allocated */
+    atomic_size_t peak;       /* the most that has been live, if one thread allocates at a time */
 } byte_counter;
 
 /* It lasts until the test ends. */

@@ -4,18 +4,24 @@
  * 2. Its users are the programs, the prepared plans and the published weights that refer to it.
  * 3. The table, the counts of users, the recipes and the workspace are guarded by weights_mutex.
  * 4. A slot is filled only by a run that has the executor's state. Variables cannot change while
- *    another run has it too, so no run reads a slot that is being filled. */
+ *    another run has it too, so no run reads a slot that is being filled.
+ * 5. Packed weights may borrow their variable's first value from the graph, and the variable's slot
+ *    then points to theirs. They get memory of their own before that variable is first written. */
 #include "exec/serving/derived.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "graph/leaf.h"
 #include "graph/node.h"
+#include "graph/variables/first_value.h"
 
 /* ---- The executor's table ---- */
 
 static void free_derived(weft_executor *executor, wf_derived *derived) {
-    wf_release(&executor->allocator, derived->slot.tensor.data);
+    if (derived->slot.is_borrowed)
+        derived->recipe.first->slot->packed = NULL;
+    wf_replace_memory(executor->device, &derived->slot, NULL, 0);
     wf_region_release(&derived->recipe.region);
     wf_release(&executor->allocator, derived);
 }
@@ -133,6 +139,8 @@ static bool is_fixed_node(const wf_program *program, const wf_node *node) {
 static weft_status review_nodes(wf_program *program, uint8_t *readers) {
     for (size_t id = program->graph->nodes.count; id-- > 0;) {
         const wf_node *node = program->graph->nodes.items[id];
+        if (node->op == &wf_variable_op && !readers[node->outputs[0]->id])
+            wf_place_of(program, node->outputs[0])->is_needed = false;
         if (!program->live[id] || node->leaf)
             continue;
         const bool is_fixed = is_fixed_node(program, node);
@@ -168,29 +176,108 @@ weft_status wf_share_fixed_values(wf_program *program) {
 
 /* ---- Keeping it up to date ---- */
 
-static weft_status fill_slot(weft_plan *plan, wf_derived *derived, uint64_t versions) {
+/* If the recipe does nothing but put a shareable matrix or its transpose into panels, with no
+ * padding, gives their layout. Otherwise the width is 0. */
+static wf_packing packing_of(const wf_recipe *recipe, const wf_cpu *cpu) {
+    const wf_node *node = NULL;
+    for (const wf_ingredient *each = recipe->first->next; each; each = each->next) {
+        if (&each->value == recipe->result)
+            node = each->step.node;
+        else if (!each->value.base || each->value.offset != 0)
+            return (wf_packing){0};
+    }
+    const weft_value *variable = recipe->first->variable;
+    if (!node || !wf_internals_of(node->op).panel_width || !variable ||
+        !wf_is_shareable(variable) || wf_rank_of(variable) != 2 ||
+        wf_tensor_bytes(&recipe->result->tensor) != wf_tensor_bytes(&variable->tensor))
+        return (wf_packing){0};
+    const weft_tensor *b = &node->inputs[0]->tensor;
+    const int64_t rows = wf_length_of(variable, 0), columns = wf_length_of(variable, 1);
+    const bool is_plain = wf_shapes_equal(&b->shape, wf_shape_of(variable)) && wf_is_dense(b);
+    const bool is_transposed = wf_shapes_equal(&b->shape, &WEFT_SHAPE(columns, rows)) &&
+                               b->strides[0] == 1 && b->strides[1] == columns;
+    if (!is_plain && !is_transposed)
+        return (wf_packing){0};
+    return (wf_packing){.width = wf_internals_of(node->op).panel_width(cpu, b->dtype),
+                        .is_transposed = !is_plain};
+}
+
+bool wf_takes_variables_place(const wf_program *program, const wf_external *external) {
+    const wf_derived *derived = wf_derived_of(external->slot);
+    return packing_of(&derived->recipe, &program->plan->cpu).width &&
+           !derived->recipe.first->slot->has_value &&
+           (derived->slot.is_borrowed || !derived->slot.tensor.data) &&
+           !wf_place_of(program, wf_root_of(external->value->node->inputs[0]))->is_needed;
+}
+
+typedef struct packer {
+    weft_plan *plan;
+    const wf_recipe *recipe;
+} packer;
+
+static weft_status pack(void *argument, const void *dense, void *packed) {
+    const packer *p = argument;
+    p->recipe->first->value.tensor.data = (void *)dense;
+    return wf_follow_recipe(p->recipe, &p->plan->cpu,
+                            p->plan->executor->recipe_workspace.tensor.data, packed);
+}
+
+/* Has the slot borrow the graph's first value, packed, if the executor has no other use for it. */
+static weft_status try_to_borrow(weft_plan *plan, wf_derived *derived) {
+    const wf_ingredient *source = derived->recipe.first;
+    wf_packing packing = packing_of(&derived->recipe, &plan->cpu);
+    if (!packing.width || derived->slot.tensor.data || source->slot->has_value ||
+        source->slot->packed)
+        return WEFT_OK;
+    packing.pack = pack;
+    packing.argument = &(packer){plan, &derived->recipe};
+    packing.allocator = &plan->executor->allocator;
+    const void *packed;
+    WF_TRY(wf_share_packed(source->variable, &packing, &packed));
+    if (!packed)
+        return WEFT_OK;
+    const weft_tensor *layout = &derived->recipe.result->tensor;
+    wf_borrow_memory(plan->executor->device, &derived->slot, packed,
+                     (size_t)wf_tensor_bytes(layout));
+    wf_note_filled(plan->executor->device, &derived->slot, layout);
+    source->slot->packed = &derived->slot;
+    return WEFT_OK;
+}
+
+static weft_status compute_slot(weft_plan *plan, wf_derived *derived) {
     weft_executor *executor = plan->executor;
     const wf_recipe *recipe = &derived->recipe;
-    wf_slot *workspace = &executor->recipe_workspace;
     WF_TRY(wf_reserve_slot(executor->device, &derived->slot,
                            (size_t)wf_tensor_bytes(&recipe->result->tensor), false));
-    WF_TRY(wf_reserve_slot(executor->device, workspace, recipe->workspace_bytes, false));
-    for (wf_ingredient *each = recipe->first; each; each = each->next)
-        if (each->slot)
+    for (wf_ingredient *each = recipe->first; each; each = each->next) {
+        if (each->slot) {
+            WF_TRY(wf_materialize(executor, each->slot, each->variable));
             each->value.tensor.data = each->slot->tensor.data;
-    WF_TRY(wf_follow_recipe(recipe, &plan->cpu, workspace->tensor.data, derived->slot.tensor.data));
+        }
+    }
+    WF_TRY(wf_follow_recipe(recipe, &plan->cpu, executor->recipe_workspace.tensor.data,
+                            derived->slot.tensor.data));
+    /* Runs read the result from here on, so a file's pages would be resident for nothing. */
+    for (const wf_ingredient *each = recipe->first; each; each = each->next)
+        if (each->slot && each->slot->is_mapped)
+            wf_drop_mapped_pages(each->slot->tensor.data, each->slot->capacity);
+    return WEFT_OK;
+}
+
+static weft_status fill_slot(weft_plan *plan, wf_derived *derived, uint64_t versions) {
+    WF_TRY(wf_reserve_slot(plan->executor->device, &plan->executor->recipe_workspace,
+                           derived->recipe.workspace_bytes, false));
+    WF_TRY(try_to_borrow(plan, derived));
+    if (!derived->slot.is_borrowed)
+        WF_TRY(compute_slot(plan, derived));
     derived->made_at = versions;
     return WEFT_OK;
 }
 
 weft_status wf_refresh_derived(weft_plan *plan, wf_derived *derived) {
     uint64_t versions = 1;
-    for (const wf_ingredient *each = derived->recipe.first; each; each = each->next) {
-        if (each->slot) {
-            WF_TRY(wf_materialize(plan->executor, each->slot, each->variable));
-            versions += each->slot->version;
-        }
-    }
+    for (const wf_ingredient *each = derived->recipe.first; each; each = each->next)
+        versions += each->slot ? each->slot->version : 0;
     if (derived->made_at == versions)
         return WEFT_OK;
     wf_lock(&plan->executor->weights_mutex);

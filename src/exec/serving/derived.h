@@ -36,6 +36,10 @@ void wf_release_derived(weft_executor *executor, wf_derived *derived);
  * executor's state. */
 weft_status wf_refresh_derived(weft_plan *plan, wf_derived *derived);
 
+/* Whether these derived weights are their variable's only copy, or will be after the next run. The
+ * caller has the executor's weights_mutex. */
+bool wf_takes_variables_place(const wf_program *program, const wf_external *external);
+
 /* What it holds of the allocator's memory, less its slot's. */
 size_t wf_derived_bytes(const wf_derived *derived);
 

@@ -205,7 +205,7 @@ static void touch_slot(const wf_slot *slot) {
 static weft_status fill_executor_state(weft_plan *plan, const wf_preparation *p) {
     for (size_t i = 0; i < p->subscriber.weights.count; i++) {
         const wf_weight *weight = &p->subscriber.weights.items[i];
-        WF_TRY(weight->variable ? wf_materialize(plan->executor, weight->slot, weight->variable)
+        WF_TRY(weight->variable ? wf_make_writable(plan->executor, weight->slot, weight->variable)
                                 : wf_refresh_derived(plan, wf_derived_of(weight->slot)));
     }
     for (size_t i = 0; i < p->statistics.count; i++) {

@@ -191,6 +191,20 @@ static weft_status write_from_device(job *j, wf_sink *sink, const char *from, in
     return status;
 }
 
+static weft_status write_unpacked(job *j, wf_sink *sink, const weft_value *weight) {
+    const size_t bytes = (size_t)wf_tensor_bytes(&weight->tensor);
+    void *memory = wf_allocate(j->e.allocator, bytes);
+    if (!memory)
+        return WEFT_ERROR_MEMORY;
+    weft_status status =
+        weft_read_variable(j->executor, weight,
+                           weft_tensor_view(memory, wf_dtype_of(weight), *wf_shape_of(weight), 0));
+    if (!status)
+        status = wf_sink_write(sink, memory, bytes);
+    wf_release(j->e.allocator, memory);
+    return status;
+}
+
 static weft_status write_elements(job *j, wf_sink *sink, const weft_value *weight) {
     const weft_tensor *elements = weight->node->leaf->initializer.tensor;
     const int64_t bytes = wf_tensor_bytes(&weight->tensor);
@@ -198,6 +212,8 @@ static weft_status write_elements(job *j, wf_sink *sink, const weft_value *weigh
         wf_slot *slot = wf_state_slot(j->executor, weight->name, weft_value_role(weight));
         if (!slot)
             return WEFT_ERROR_MEMORY;
+        if (wf_is_only_packed(slot, weight))
+            return write_unpacked(j, sink, weight);
         WF_TRY(wf_materialize(j->executor, slot, weight));
         elements = &slot->tensor;
     }
