@@ -101,7 +101,8 @@ typedef struct wf_onnx_importer {
     size_t first_node; /* the graph's nodes and values before these are the caller's */
     int32_t first_value;
 
-    /* See parse.c. */
+    /* See parse.c. Large tensors stay in the source until they are needed. */
+    const wf_source *source;
     uint64_t parser_bytes_left;
     ProtobufCBinaryData *functions;
     size_t function_count;
@@ -207,6 +208,10 @@ void wf_onnx_report_data_files(const wf_onnx_importer *importer);
 /* Sets `tensor` to a dense copy, whose data the caller releases, even after a failure. */
 weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
                                 weft_tensor *tensor);
+
+/* The same, into memory of the graph's from wf_new_first_value(). NULL after a failure. */
+const weft_tensor *wf_onnx_read_into_graph(wf_onnx_importer *importer,
+                                           const WfOnnx__Tensor *stored);
 
 /* ---- initializers.c ---- */
 

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "graph/leaf.h"
+#include "graph/variables/first_value.h"
 #include "onnx/importer.h"
 
 /* PyTorch's newer exporter lists the module's tensors as lines of "name: KIND target='name'". */
@@ -107,28 +109,40 @@ static weft_role choose_role(const wf_onnx_importer *importer, const wf_onnx_sym
     return (generated && is_filler) || is_mask(tensor) ? WEFT_NOT_A_VARIABLE : WEFT_PARAMETER;
 }
 
+/* `is_kept` says that the graph has the tensor already. Otherwise the builders copy it. */
 static weft_value *build_leaf(const wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
-                              const weft_tensor *tensor) {
+                              const weft_tensor *tensor, bool is_kept) {
+    weft_graph *graph = importer->graph;
+    const weft_initializer elements = {WEFT_INIT_COPY, .tensor = tensor};
     weft_role role = choose_role(importer, symbol, tensor);
     if (!role)
-        return weft_constant(importer->graph, *tensor);
+        return is_kept ? wf_add_leaf(graph, &wf_constant_op, tensor->dtype, tensor->shape,
+                                     &(wf_leaf){.initializer = elements})
+                       : weft_constant(graph, *tensor);
     role = wf_onnx_is_frozen(importer, symbol) ? WEFT_BUFFER : role;
-    return weft_variable(importer->graph, symbol->name, role, tensor->dtype, tensor->shape,
-                         (weft_initializer){WEFT_INIT_COPY, .tensor = tensor});
+    return is_kept
+               ? wf_variable_holding(graph, symbol->name, role, tensor)
+               : weft_variable(graph, symbol->name, role, tensor->dtype, tensor->shape, elements);
 }
 
+static weft_value *fail_to_read(weft_graph *graph, const WfOnnx__Tensor *stored) {
+    wf_fail_within("initializer \"%s\"", stored->name);
+    return wf_graph_failed(graph);
+}
+
+/* A twin needs no elements of its own, and a variable that is shared has them already. So those are
+ * read into memory that can be released, and all others straight into the graph. */
 weft_value *wf_onnx_build_initializer(wf_onnx_importer *importer, const wf_onnx_symbol *symbol,
                                       const WfOnnx__Tensor *stored) {
     weft_graph *graph = importer->graph;
-    weft_tensor tensor;
-    weft_value *value = NULL;
-    if (wf_onnx_read_tensor(importer, stored, &tensor) == WEFT_OK) {
-        value = symbol->tied_to ? wf_onnx_build_twin(importer, symbol, &tensor)
-                                : build_leaf(importer, symbol, &tensor);
-    } else {
-        wf_fail_within("initializer \"%s\"", stored->name);
-        wf_graph_failed(graph);
+    if (!symbol->tied_to && !graph->sharing) {
+        const weft_tensor *kept = wf_onnx_read_into_graph(importer, stored);
+        return kept ? build_leaf(importer, symbol, kept, true) : fail_to_read(graph, stored);
     }
+    weft_tensor tensor;
+    weft_value *value = wf_onnx_read_tensor(importer, stored, &tensor) ? fail_to_read(graph, stored)
+                        : symbol->tied_to ? wf_onnx_build_twin(importer, symbol, &tensor)
+                                          : build_leaf(importer, symbol, &tensor, false);
     wf_release(&graph->allocator, tensor.data);
     return value;
 }

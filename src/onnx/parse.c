@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "io/file_kind.h"
 #include "onnx/importer.h"
+#include "onnx/wire/outline.h"
 
 typedef struct parser_memory {
     wf_region *region;
@@ -24,41 +24,6 @@ static void *allocate(void *context, size_t bytes) {
 static void leave_to_the_region(void *context, void *piece) {
     (void)context;
     (void)piece;
-}
-
-/* False if the bytes end first. */
-static bool read_varint(const uint8_t *bytes, size_t size, size_t *at, uint64_t *number) {
-    *number = 0;
-    for (unsigned shift = 0; *at < size; shift += 7) {
-        const uint8_t byte = bytes[(*at)++];
-        *number |= shift < 64 ? (uint64_t)(byte & 0x7f) << shift : 0;
-        if (!(byte & 0x80))
-            return true;
-    }
-    return false;
-}
-
-/* The parser gives no reason, but a walk over the outermost fields tells the usual ones apart. */
-static weft_status explain_failure(const uint8_t *bytes, size_t size) {
-    enum { VARINT = 0, DELIMITED = 2, VERSION_TAG = 8 };
-    if (bytes[0] != VERSION_TAG)
-        return wf_fail(WEFT_ERROR_FORMAT, "it is not an ONNX model: it is %s",
-                       wf_kind_of_bytes(bytes, size));
-    for (size_t at = 0; at < size;) {
-        uint64_t tag, number;
-        if (!read_varint(bytes, size, &at, &tag) || !read_varint(bytes, size, &at, &number))
-            return wf_fail(WEFT_ERROR_FORMAT, "truncated: it ends within a field, at byte %zu",
-                           size);
-        if (tag % 8 != VARINT && tag % 8 != DELIMITED)
-            break;
-        if (tag % 8 == DELIMITED && number > size - at)
-            return wf_fail(WEFT_ERROR_FORMAT,
-                           "truncated: %" PRIu64 " bytes are needed at offset %zu, but it ends at "
-                           "%zu",
-                           number, at, size);
-        at += tag % 8 == DELIMITED ? number : 0;
-    }
-    return wf_fail(WEFT_ERROR_FORMAT, "it is damaged: its bytes are no valid protocol buffer");
 }
 
 bool wf_onnx_is_standard(const char *domain) {
@@ -114,11 +79,12 @@ static weft_status unpack(wf_onnx_importer *importer, const ProtobufCMessageDesc
 
 static weft_status parse_bytes(wf_onnx_importer *importer, const uint8_t *bytes, size_t size) {
     importer->parser_bytes_left =
-        (uint64_t)size * WF_ONNX_PARSER_BYTES_PER_BYTE + WF_ONNX_PARSER_BYTES;
+        importer->source->size * WF_ONNX_PARSER_BYTES_PER_BYTE + WF_ONNX_PARSER_BYTES;
     ProtobufCMessage *model;
     WF_TRY(unpack(importer, &wf_onnx__model__descriptor,
                   (ProtobufCBinaryData){size, (uint8_t *)bytes}, &model));
-    return model ? take_model(importer, (WfOnnx__Model *)model) : explain_failure(bytes, size);
+    return model ? take_model(importer, (WfOnnx__Model *)model)
+                 : wf_onnx_explain_damage(importer->source);
 }
 
 weft_status wf_onnx_parse_subgraph(wf_onnx_importer *importer, const WfOnnx__Attribute *attribute,
@@ -150,12 +116,12 @@ weft_status wf_onnx_parse(wf_onnx_importer *importer, const wf_source *source) {
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "it is over the limit of 2 GiB: store its weights as external data");
     importer->file_bytes = source->size;
-    if (source->memory)
-        return parse_bytes(importer, source->memory, source->size);
-    uint8_t *bytes = wf_allocate(&importer->graph->allocator, source->size);
-    weft_status status = bytes ? wf_source_read(source, 0, bytes, source->size) : WEFT_ERROR_MEMORY;
+    importer->source = source;
+    uint8_t *bytes;
+    size_t size;
+    weft_status status = wf_onnx_outline(source, &importer->graph->allocator, &bytes, &size);
     if (status == WEFT_OK)
-        status = parse_bytes(importer, bytes, source->size);
+        status = parse_bytes(importer, bytes, size);
     wf_release(&importer->graph->allocator, bytes);
     return status;
 }

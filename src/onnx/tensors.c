@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/variables/first_value.h"
 #include "onnx/importer.h"
 
 static const struct {
@@ -51,9 +52,17 @@ static weft_status describe(const WfOnnx__Tensor *stored, weft_tensor *tensor) {
     return WEFT_OK;
 }
 
+/* A tensor that is being read. */
+typedef struct destination {
+    weft_tensor tensor;
+    bool is_for_graph;
+    const weft_tensor *kept; /* the graph's, with the same data */
+} destination;
+
 /* A damaged file may state any dimensions, so memory is taken only if its bytes agree with them. */
-static weft_status allocate_for(wf_onnx_importer *importer, weft_tensor *tensor,
+static weft_status allocate_for(wf_onnx_importer *importer, destination *to,
                                 uint64_t stored_bytes) {
+    weft_tensor *tensor = &to->tensor;
     if (stored_bytes != (uint64_t)wf_tensor_bytes(tensor))
         return wf_fail(WEFT_ERROR_FORMAT, "%s %s needs %" PRId64 " bytes, but it has %" PRIu64,
                        weft_dtype_name(tensor->dtype), WF_SHAPE_TEXT(&tensor->shape),
@@ -64,30 +73,46 @@ static weft_status allocate_for(wf_onnx_importer *importer, weft_tensor *tensor,
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
                        "the model's tensors are over the limit of %d times the size of its files",
                        WF_ONNX_TENSOR_BYTES_PER_BYTE);
-    tensor->data = wf_allocate(&importer->graph->allocator, stored_bytes);
+    if (to->is_for_graph) {
+        to->kept = wf_new_first_value(importer->graph, tensor->dtype, tensor->shape);
+        tensor->data = to->kept ? to->kept->data : NULL;
+    } else {
+        tensor->data = wf_allocate(&importer->graph->allocator, stored_bytes);
+    }
     return tensor->data ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static weft_status copy_bytes(wf_onnx_importer *importer, weft_tensor *tensor, const void *bytes,
+static weft_status copy_bytes(wf_onnx_importer *importer, destination *to, const void *bytes,
                               size_t size) {
-    WF_TRY(allocate_for(importer, tensor, size));
+    WF_TRY(allocate_for(importer, to, size));
     if (size)
-        memcpy(tensor->data, bytes, size);
+        memcpy(to->tensor.data, bytes, size);
     return WEFT_OK;
 }
 
+static weft_status read_bytes(wf_onnx_importer *importer, destination *to, const wf_source *source,
+                              uint64_t offset, uint64_t length) {
+    if (offset > source->size || length > source->size - offset)
+        return wf_source_read(source, offset, NULL, length); /* which says that it is truncated */
+    WF_TRY(allocate_for(importer, to, length));
+    return wf_source_read(source, offset, to->tensor.data, length);
+}
+
 static weft_status read_inline(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
-                               weft_tensor *tensor) {
+                               destination *to) {
+    const weft_tensor *tensor = &to->tensor;
+    if (stored->has_raw_offset)
+        return read_bytes(importer, to, importer->source, stored->raw_offset, stored->raw_length);
     if (stored->has_raw)
-        return copy_bytes(importer, tensor, stored->raw.data, stored->raw.len);
+        return copy_bytes(importer, to, stored->raw.data, stored->raw.len);
     if (tensor->dtype == WEFT_F32)
-        return copy_bytes(importer, tensor, stored->floats, stored->n_floats * sizeof(float));
+        return copy_bytes(importer, to, stored->floats, stored->n_floats * sizeof(float));
     if (tensor->dtype == WEFT_F64)
-        return copy_bytes(importer, tensor, stored->doubles, stored->n_doubles * sizeof(double));
+        return copy_bytes(importer, to, stored->doubles, stored->n_doubles * sizeof(double));
     if (tensor->dtype == WEFT_I64)
-        return copy_bytes(importer, tensor, stored->longs, stored->n_longs * sizeof(int64_t));
+        return copy_bytes(importer, to, stored->longs, stored->n_longs * sizeof(int64_t));
     const size_t size = weft_dtype_size(tensor->dtype);
-    WF_TRY(allocate_for(importer, tensor, stored->n_words * size));
+    WF_TRY(allocate_for(importer, to, stored->n_words * size));
     for (size_t i = 0; i < stored->n_words; i++) /* the low bytes come first */
         memcpy((char *)tensor->data + i * size, &stored->words[i], size);
     return WEFT_OK;
@@ -145,14 +170,11 @@ static weft_status read_extent(const WfOnnx__Tensor *stored, const char *key, ui
 }
 
 static weft_status read_range(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
-                              const wf_source *source, weft_tensor *tensor) {
-    uint64_t offset = 0, length = (uint64_t)wf_tensor_bytes(tensor);
+                              const wf_source *source, destination *to) {
+    uint64_t offset = 0, length = (uint64_t)wf_tensor_bytes(&to->tensor);
     WF_TRY(read_extent(stored, "offset", &offset));
     WF_TRY(read_extent(stored, "length", &length));
-    if (offset + length > source->size)
-        return wf_source_read(source, offset, NULL, length); /* which says that it is truncated */
-    WF_TRY(allocate_for(importer, tensor, length));
-    return wf_source_read(source, offset, tensor->data, length);
+    return read_bytes(importer, to, source, offset, length);
 }
 
 /* Adds a data file's size, once, to the total that limits the memory of all tensors. */
@@ -167,7 +189,7 @@ static weft_status count_file(wf_onnx_importer *importer, const wf_source *sourc
 }
 
 static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
-                                 weft_tensor *tensor) {
+                                 destination *to) {
     if (stored->n_external > WF_ONNX_MAX_ENTRIES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "its external data has over the limit of %d keys",
                        WF_ONNX_MAX_ENTRIES);
@@ -178,7 +200,7 @@ static weft_status read_external(wf_onnx_importer *importer, const WfOnnx__Tenso
     wf_source source = {.file = WF_NO_FILE};
     const bool failed = resolve_location(importer, location, path) ||
                         wf_source_open(&source, path) || count_file(importer, &source) ||
-                        read_range(importer, stored, &source, tensor);
+                        read_range(importer, stored, &source, to);
     wf_source_close(&source);
     return failed ? wf_fail_within("external data \"%s\"", location) : WEFT_OK;
 }
@@ -203,15 +225,28 @@ void wf_onnx_report_data_files(const wf_onnx_importer *importer) {
             report_data_file(importer, model->nodes[i]->attributes[a]->tensor);
 }
 
-weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
-                                weft_tensor *tensor) {
+static weft_status read_elements(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                                 destination *to) {
     enum { EXTERNAL = 1 };
-    *tensor = (weft_tensor){0};
-    WF_TRY(describe(stored, tensor));
-    WF_TRY(stored->location == EXTERNAL ? read_external(importer, stored, tensor)
-                                        : read_inline(importer, stored, tensor));
-    uint8_t *flags = tensor->data;
-    for (int64_t i = 0; tensor->dtype == WEFT_BOOL && i < wf_count(&tensor->shape); i++)
+    WF_TRY(describe(stored, &to->tensor));
+    WF_TRY(stored->location == EXTERNAL ? read_external(importer, stored, to)
+                                        : read_inline(importer, stored, to));
+    uint8_t *flags = to->tensor.data;
+    for (int64_t i = 0; to->tensor.dtype == WEFT_BOOL && i < wf_count(&to->tensor.shape); i++)
         flags[i] = flags[i] != 0;
     return WEFT_OK;
+}
+
+weft_status wf_onnx_read_tensor(wf_onnx_importer *importer, const WfOnnx__Tensor *stored,
+                                weft_tensor *tensor) {
+    destination to = {0};
+    const weft_status status = read_elements(importer, stored, &to);
+    *tensor = to.tensor;
+    return status;
+}
+
+const weft_tensor *wf_onnx_read_into_graph(wf_onnx_importer *importer,
+                                           const WfOnnx__Tensor *stored) {
+    destination to = {.is_for_graph = true};
+    return read_elements(importer, stored, &to) ? NULL : to.kept;
 }
