@@ -128,8 +128,9 @@ WEFT_API weft_status weft_infer_output(weft_infer_context *context, int index, w
                                        weft_shape shape);
 /* Sets `view` to the elements of a small input that a shape depends on: dense, on the host and
  * valid as long as the context. Its data is NULL until they are known, which for all but a constant
- * is when a plan is bound. They may follow from constants, shapes and feeds of up to 64 elements,
- * for each value of which the plan is compiled anew, but from no variable. */
+ * is when a plan is bound. Call it while they are unknown too, so that a plan knows where to cut if
+ * they are computed from data. Unless they follow from constants and shapes alone there may be at
+ * most 64, and what comes after them is compiled anew for each of their values. */
 WEFT_API weft_status weft_infer_read(weft_infer_context *context, int index, weft_tensor *view);
 /* Declares how the op uses an input. `uses` is a sum of weft_input_use flags. */
 WEFT_API void weft_infer_use(weft_infer_context *context, int input, uint32_t uses);

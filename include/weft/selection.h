@@ -9,6 +9,11 @@
 
 #include <weft/graph.h>
 
+/* The vector 0, 1, ... that ends before the scalar `stop`, in its type. This makes an axis of a
+ * length that the graph computes. Give other values that length with weft_index_select(), or by
+ * broadcasting. No gradient flows to `stop`. */
+WEFT_API weft_value *weft_arange_to(weft_graph *graph, weft_value *stop);
+
 /* The i64 coordinates of the elements of x that are not zero, as [count, rank of x], in row-major
  * order. NaN is not zero. */
 WEFT_API weft_value *weft_nonzero(weft_graph *graph, weft_value *x);

@@ -83,7 +83,7 @@ static weft_status prepare_state(weft_executor *executor, const wf_external *sta
 static weft_status prepare_persistent(weft_plan *plan, const wf_external *kept) {
     if (wf_slot_holds(kept->slot, &kept->value->tensor))
         return WEFT_OK;
-    WF_TRY(wf_check_state_is_blank(plan, kept->slot, kept->value));
+    WF_TRY(wf_check_state_is_blank(plan->whole, kept->slot, kept->value));
     plan->is_state_placed = false;
     return wf_clear_slot_as(plan->executor->device, kept->slot, &kept->value->tensor);
 }
@@ -163,7 +163,7 @@ static weft_status check_fed(const wf_program *program) {
     for (size_t i = 0; i < program->first_read_weight; i++) {
         const wf_external *external = &program->externals.items[i];
         if (external->kind == WF_FED && !external->port->has_data)
-            return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", external->value->name);
+            return wf_fail_unfed(external->port);
     }
     return WEFT_OK;
 }

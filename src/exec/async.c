@@ -144,13 +144,13 @@ static weft_status compute_inherited_run(weft_plan *plan, bool is_wanted) {
         return WEFT_ERROR_STATE;
     if (plan->collective)
         return wf_fail(WEFT_ERROR_STATE, "a forked process cannot finish a collective run");
-    plan->last_folded = NULL; /* the folded steps may have been cut short */
+    plan->current->plan->last_folded = NULL; /* the folded steps may have been cut short */
     return wf_enqueue_run(plan);
 }
 
 static weft_status finish_inherited_run(weft_plan *plan, bool is_wanted) {
     /* The fork may have come just after the run let go of the executor's state. */
-    const bool writes = plan->current->writes_state;
+    const bool writes = wf_run_writes(plan);
     const int users = plan->executor->users;
     if (!plan->subscriber && (writes ? users != WF_WRITING_RUN : users <= 0))
         WF_TRY(wf_acquire_state_as(plan->executor, writes ? WF_WRITING_RUN : 0));

@@ -1,37 +1,46 @@
 /* Computing small values on the host while a graph is bound, for shapes that depend on them. The
- * feeds that this reads become part of the program's cache key. */
+ * feeds that this reads become part of the program's cache key. For any other value it fails, and
+ * asks for the plan to be cut. */
 #include "base/address_range.h"
 #include "base/loop.h"
 #include "exec/program.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/signature.h"
+#include "graph/state.h"
 #include "platform/float_state.h"
 
 enum { MOST_ELEMENTS = 1 << 16 };
 
+static weft_status ask_for_cut(weft_plan *plan, const wf_node *node) {
+    plan->first_cut = node->graph->binding->source;
+    return wf_fail(WEFT_ERROR_UNSUPPORTED, "%s cannot depend on the elements of %s (%s)",
+                   plan->first_cut->body ? "in a loop or a branch, a shape" : "this shape",
+                   wf_node_label(node).text, node->owner->op->name);
+}
+
 /* The memory fits the value's strides, which for a bound input are the caller's. */
-static weft_status give_memory(weft_value *value) {
+static weft_status give_memory(weft_plan *plan, weft_value *value) {
     weft_tensor *tensor = &value->tensor;
     const wf_byte_span span = wf_byte_span_of(tensor);
     if (span.bytes > MOST_ELEMENTS * wf_dtype_bytes(tensor->dtype))
-        return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "a shape depends on %s, which spans more than %d elements",
-                       wf_node_label(value->node).text, MOST_ELEMENTS);
+        return ask_for_cut(plan, value->node);
     char *memory = wf_region_allocate(&value->node->graph->region, (size_t)span.bytes, 1);
     tensor->data = memory ? memory - span.start : NULL;
     return memory ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
-static weft_status read_feed(weft_plan *plan, weft_value *input) {
-    wf_port *port = wf_port_of(plan, input->node->leaf->origin);
-    if (!port->has_data)
-        return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", input->name);
-    if (wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS)
+static weft_status read_port(weft_plan *plan, wf_port *port, weft_value *input) {
+    if (wf_count(&port->tensor.shape) > WF_MOST_KEY_ELEMENTS) {
+        plan->first_cut = input->node->graph->binding->source;
         return wf_fail(WEFT_ERROR_UNSUPPORTED,
-                       "a shape depends on the elements of input %s, so it may have at most %d",
-                       input->name, WF_MOST_KEY_ELEMENTS);
-    WF_TRY(give_memory(input));
+                       "a shape depends on the elements of %s, so it may have at most %d",
+                       wf_node_label(port->value->node).text, WF_MOST_KEY_ELEMENTS);
+    }
+    if (!port->has_data)
+        return wf_fail_unfed(port);
+    WF_TRY(give_memory(plan, input));
+    input->follows_feed = true;
     plan->elements_decide_shapes = port->decides_shapes = true;
     WF_TRY(wf_read_key_elements(plan, port));
     wf_copy_elements(&input->tensor, &port->key_elements);
@@ -53,7 +62,7 @@ static weft_status copy_one_by_one(wf_device *device, const weft_tensor *to,
 weft_status wf_read_key_elements(weft_plan *plan, wf_port *port) {
     void *memory = port->key_elements.data;
     if (!memory)
-        memory = wf_region_allocate(&plan->region, WF_MOST_KEY_ELEMENTS, sizeof(int64_t));
+        memory = wf_region_allocate(&plan->whole->region, WF_MOST_KEY_ELEMENTS, sizeof(int64_t));
     if (!memory)
         return WEFT_ERROR_MEMORY;
     const bool readable = port->has_data && wf_count(&port->tensor.shape) <= WF_MOST_KEY_ELEMENTS;
@@ -82,7 +91,7 @@ static weft_status compute_on_host(weft_plan *plan, const wf_node *node) {
         tensors[i] = node->inputs[i] ? &node->inputs[i]->tensor : NULL;
     for (int i = 0; i < node->op->output_count; i++) {
         if (node->outputs[i]) {
-            WF_TRY(give_memory(node->outputs[i]));
+            WF_TRY(give_memory(plan, node->outputs[i]));
             tensors[count + (size_t)i] = &node->outputs[i]->tensor;
             has_elements |= wf_count(wf_shape_of(node->outputs[i])) > 0;
         }
@@ -102,16 +111,40 @@ static weft_status compute_on_host(weft_plan *plan, const wf_node *node) {
     return status;
 }
 
+/* A stage has a port for a variable or a state too, if that decides a shape. */
+static wf_port *input_port_of(const weft_plan *plan, const wf_node *node) {
+    const weft_value *origin = node->leaf               ? node->leaf->origin
+                               : wf_is_state_node(node) ? node->owner->outputs[0]
+                                                        : NULL;
+    wf_port *port = origin ? wf_port_of(plan, origin) : NULL;
+    return port && port->is_input ? port : NULL;
+}
+
+static bool counts_data(const wf_node *node) {
+    return wf_internals_of(node->owner->op).counts_data;
+}
+
+static bool can_compute_early(const wf_node *node) {
+    bool follows_feed = false;
+    for (int i = 0; i < node->input_count; i++)
+        follows_feed |= wf_reads_input(node, i) && node->inputs[i]->follows_feed;
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i])
+            node->outputs[i]->follows_feed = follows_feed;
+    return wf_is_pure(node) && (node->op->compute || wf_is_view_node(node)) &&
+           !(follows_feed && counts_data(node));
+}
+
 static weft_status evaluate_node(weft_plan *plan, const wf_node *node) {
-    if (node->op == &wf_input_op)
-        return read_feed(plan, node->outputs[0]);
+    wf_port *port = input_port_of(plan, node);
+    if (port)
+        return read_port(plan, port, node->outputs[0]);
     if (node->op == &wf_constant_op) {
         node->outputs[0]->tensor.data = node->leaf->initializer.tensor->data;
         return WEFT_OK;
     }
-    if (!wf_is_pure(node) || !(node->op->compute || wf_is_view_node(node)))
-        return wf_fail(WEFT_ERROR_UNSUPPORTED, "a shape cannot depend on the elements of %s (%s)",
-                       wf_node_label(node).text, node->op->name);
+    if (!can_compute_early(node))
+        return ask_for_cut(plan, node);
     if (!wf_is_view_node(node))
         return compute_on_host(plan, node);
     for (int i = 0; i < node->op->output_count; i++) {
@@ -141,6 +174,10 @@ weft_status wf_evaluate_early(void *opaque, weft_value *value) {
         waiting.count -= !needed;
         status = needed ? WF_APPEND(allocator, &waiting, needed) : evaluate_node(plan, node);
     }
+    /* A count of an input needs a cut whatever is going to be fed. */
+    for (size_t i = 0; status == WEFT_ERROR_STATE && i < waiting.count; i++)
+        if (counts_data(waiting.items[i]->node))
+            status = ask_for_cut(plan, waiting.items[i]->node);
     wf_release(allocator, waiting.items);
     return status;
 }

@@ -100,6 +100,11 @@ weft_status wf_fail_half_updated(void) {
                    "executor: call weft_wait before fork");
 }
 
+static weft_status fail_busy(int users) {
+    return wf_fail(WEFT_ERROR_BUSY, "the executor is busy: another call is %s its state",
+                   users < 0 ? "writing" : "reading");
+}
+
 weft_status wf_acquire_state_as(weft_executor *executor, int writer) {
     if (executor->faulted)
         return wf_fail(WEFT_ERROR_DEVICE, "the device has faulted: free this executor");
@@ -108,8 +113,7 @@ weft_status wf_acquire_state_as(weft_executor *executor, int writer) {
     int users = atomic_load(&executor->users);
     do {
         if (users < 0 || (writer && users > 0))
-            return wf_fail(WEFT_ERROR_BUSY, "the executor is busy: another call is %s its state",
-                           users < 0 ? "writing" : "reading");
+            return fail_busy(users);
     } while (!atomic_compare_exchange_weak(&executor->users, &users, writer ? writer : users + 1));
     if (writer)
         executor->writers++;
@@ -118,6 +122,14 @@ weft_status wf_acquire_state_as(weft_executor *executor, int writer) {
 
 weft_status wf_acquire_state(weft_executor *executor, bool writes) {
     return wf_acquire_state_as(executor, writes ? WF_WRITING_CALL : 0);
+}
+
+weft_status wf_upgrade_to_writer(weft_executor *executor) {
+    int users = 1;
+    if (!atomic_compare_exchange_strong(&executor->users, &users, WF_WRITING_RUN))
+        return fail_busy(users);
+    executor->writers++;
+    return WEFT_OK;
 }
 
 void wf_release_state(weft_executor *executor, bool writes) {

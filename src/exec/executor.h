@@ -57,6 +57,7 @@ weft_status wf_fail_half_updated(void);
 /* Access to the executor's state. It never waits: a conflict is WEFT_ERROR_BUSY. */
 weft_status wf_acquire_state(weft_executor *executor, bool writes);
 weft_status wf_acquire_state_as(weft_executor *executor, int writer); /* 0 for a reader */
+weft_status wf_upgrade_to_writer(weft_executor *executor); /* for a run that is reading */
 void wf_release_state(weft_executor *executor, bool writes);
 
 /* wf_slot_named() on the executor's state, from any thread. */

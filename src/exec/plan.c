@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "base/random.h"
+#include "exec/cuts/cuts.h"
 #include "exec/peers.h"
 #include "exec/serving/prepare.h"
 #include "graph/leaf.h"
@@ -41,7 +42,14 @@ wf_port *wf_port_of(const weft_plan *plan, const weft_value *value) {
     return number < 0 ? NULL : plan->port_by_value[number];
 }
 
-static wf_port *add_port(weft_plan *plan, const weft_value *value) {
+weft_status wf_reserve_ports(weft_plan *plan, size_t most) {
+    wf_region *region = &plan->whole->region;
+    plan->ports = wf_region_allocate(region, most, sizeof *plan->ports);
+    plan->port_by_value = wf_region_allocate(region, plan->subgraph.value_count, sizeof(wf_port *));
+    return plan->ports && plan->port_by_value ? WEFT_OK : WEFT_ERROR_MEMORY;
+}
+
+wf_port *wf_add_port(weft_plan *plan, const weft_value *value) {
     wf_port **port = &plan->port_by_value[wf_value_number(&plan->subgraph, value)];
     if (!*port) {
         *port = &plan->ports[plan->port_count++];
@@ -56,20 +64,16 @@ static weft_status add_ports(weft_plan *plan, weft_values outputs) {
     size_t most = outputs.count;
     for (size_t i = 0; i < subgraph->node_count; i++)
         most += subgraph->nodes[i]->op == &wf_input_op;
-    plan->ports = wf_region_allocate(&plan->region, most, sizeof *plan->ports);
-    plan->port_by_value =
-        wf_region_allocate(&plan->region, subgraph->value_count, sizeof(wf_port *));
-    if (!plan->ports || !plan->port_by_value)
-        return WEFT_ERROR_MEMORY;
+    WF_TRY(wf_reserve_ports(plan, most));
     for (size_t i = 0; i < subgraph->node_count; i++) {
         if (subgraph->nodes[i]->op == &wf_input_op) {
-            wf_port *port = add_port(plan, subgraph->nodes[i]->outputs[0]);
+            wf_port *port = wf_add_port(plan, subgraph->nodes[i]->outputs[0]);
             port->is_input = true;
             port->has_shape = wf_shape_is_known(&port->tensor.shape);
         }
     }
     for (size_t i = 0; i < outputs.count; i++)
-        add_port(plan, outputs.items[i])->is_output = true;
+        wf_add_port(plan, outputs.items[i])->is_output = true;
     plan->by_address = wf_region_allocate(&plan->region, plan->port_count, sizeof(wf_port *));
     return plan->by_address ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
@@ -162,7 +166,9 @@ static weft_status set_up(weft_plan *plan, weft_values outputs) {
     plan->queue->cpu = &plan->cpu;
     /* If every input's shape is known, compiling now reports errors early. It fails with
      * WEFT_ERROR_STATE if a shape depends on the elements of a feed, which must come first. */
-    const weft_status status = input_without_shape(plan) ? WEFT_OK : wf_choose_program(plan);
+    weft_status status = input_without_shape(plan) ? WEFT_OK : wf_choose_program(plan);
+    if (plan->stages)
+        status = wf_choose_first_program(plan);
     if (status && status != WEFT_ERROR_STATE)
         return status;
     return claim_state(plan);
@@ -200,6 +206,7 @@ weft_plan *weft_compile(weft_executor *executor, weft_mode mode, weft_values out
     if (!plan)
         return NULL;
     *plan = (weft_plan){.executor = executor,
+                        .whole = plan,
                         .mode = mode,
                         .options = options,
                         .region = {.allocator = &executor->allocator},
@@ -223,6 +230,13 @@ void wf_drop_programs(weft_plan *plan) {
     plan->current = plan->finished = NULL;
 }
 
+static void free_programs_and_arena(weft_plan *plan) {
+    wf_device *device = plan->executor->device;
+    wf_drop_programs(plan);
+    device->functions->release(device, plan->arena.tensor.data);
+    wf_release(&plan->executor->allocator, plan->guard_image);
+}
+
 void weft_plan_free(weft_plan *plan) {
     if (!plan)
         return;
@@ -230,14 +244,14 @@ void weft_plan_free(weft_plan *plan) {
     const weft_allocator *allocator = &plan->executor->allocator;
     wf_stop_runner(plan);
     unlink_plan(plan);
-    wf_drop_programs(plan);
+    for (size_t i = 0; i < plan->stage_count; i++)
+        free_programs_and_arena(&plan->stages[i]);
+    free_programs_and_arena(plan);
     if (plan->queue)
         device->functions->close_queue(plan->queue);
     for (size_t i = 0; i < plan->port_count; i++)
         device->functions->release(device, plan->ports[i].feed.tensor.data);
-    device->functions->release(device, plan->arena.tensor.data);
     wf_release_slots(device, &plan->state);
-    wf_release(allocator, plan->guard_image);
     wf_release(allocator, plan->cpu.scratch);
     wf_region_release(&plan->region);
     wf_release(allocator, plan);
@@ -264,8 +278,8 @@ weft_status wf_reserve_scratch(weft_plan *plan, size_t asked) {
     if (!grown)
         return WEFT_ERROR_MEMORY;
     wf_release(&plan->executor->allocator, plan->cpu.scratch);
-    plan->cpu.scratch = grown;
-    plan->cpu.scratch_bytes = bytes;
+    plan->whole->cpu.scratch = plan->cpu.scratch = grown;
+    plan->whole->cpu.scratch_bytes = plan->cpu.scratch_bytes = bytes;
     return WEFT_OK;
 }
 
@@ -297,20 +311,25 @@ static void trim_cache(weft_plan *plan) {
 
 static weft_status choose_from_cache(weft_plan *plan) {
     wf_program *program = take_fitting_program(plan);
+    plan->first_cut = NULL;
     if (!program)
         program = wf_program_new(plan, &plan->executor->allocator);
     if (!program)
-        return weft_last_status();
+        return plan->first_cut && plan == plan->whole ? wf_cut_plan(plan) : weft_last_status();
     program->next = plan->programs;
     plan->programs = plan->current = program;
     trim_cache(plan);
     return WEFT_OK;
 }
 
+weft_status wf_fail_unfed(const wf_port *port) {
+    return wf_fail(WEFT_ERROR_STATE, "input %s has not been fed",
+                   wf_node_label(port->value->node).text);
+}
+
 static weft_status check_shapes_known(const weft_plan *plan) {
     const wf_port *missing = input_without_shape(plan);
-    return missing ? wf_fail(WEFT_ERROR_STATE, "input %s has not been fed", missing->value->name)
-                   : WEFT_OK;
+    return missing ? wf_fail_unfed(missing) : WEFT_OK;
 }
 
 weft_status wf_choose_program(weft_plan *plan) {
@@ -318,6 +337,8 @@ weft_status wf_choose_program(weft_plan *plan) {
         return WEFT_OK;
     plan->is_state_placed = false;
     WF_TRY(check_shapes_known(plan));
+    if (plan->stages)
+        return WEFT_OK;
     for (size_t i = 0; i < plan->port_count; i++)
         if (plan->ports[i].decides_shapes)
             WF_TRY(wf_read_key_elements(plan, &plan->ports[i]));

@@ -18,6 +18,9 @@ typedef struct wf_port {
     wf_slot feed;
     bool decides_shapes;      /* an infer_shape has read its elements */
     weft_tensor key_elements; /* if so, their copy on the host, which helps to choose a program */
+    /* Where the plan is cut: the stage that gives the value, or for a feed the whole plan. */
+    const weft_plan *maker;
+    bool replaces_node; /* it is an input of a stage, and the user's node is not bound there */
 } wf_port;
 
 typedef struct wf_program wf_program;
@@ -67,6 +70,13 @@ struct weft_plan {
     struct wf_preparation *preparation; /* for real time, or NULL */
     struct wf_subscriber *subscriber;   /* set if the plan reads published weights */
 
+    /* For shapes that depend on computed data: see cuts/cuts.h. */
+    weft_plan *whole; /* the plan that this is a stage of, or else itself */
+    weft_plan *stages;
+    size_t stage_count;
+    const wf_node *first_cut; /* the user's node at which binding last wanted a cut, or NULL */
+    bool stages_write;        /* runs take the executor's state as writers */
+
     wf_slot arena; /* shared by the programs */
     /* Room on the host for a guarded run's arena. It is allocated before the run, which must not
      * fail for lack of it once it has updated variables. */
@@ -90,6 +100,12 @@ struct weft_plan {
 /* NULL unless `value`, which is of the plan's graph, is one of its inputs or outputs. */
 wf_port *wf_port_of(const weft_plan *plan, const weft_value *value);
 
+/* Makes room for that many ports, once the plan has its subgraph. */
+weft_status wf_reserve_ports(weft_plan *plan, size_t most);
+
+/* The value's port, which is added if there is none. */
+wf_port *wf_add_port(weft_plan *plan, const weft_value *value);
+
 /* What a CPU kernel that asks for this many bytes of scratch is given. */
 size_t wf_granted_scratch(size_t asked);
 
@@ -107,10 +123,14 @@ weft_status wf_check_state_is_blank(const weft_plan *plan, const wf_slot *slot,
 /* Refuses NULL, and a plan whose run is in progress. */
 weft_status wf_check_idle(const weft_plan *plan);
 
+/* The error for an input that lacks its elements or its shape. */
+weft_status wf_fail_unfed(const wf_port *port);
+
 /* Refuses a bound output that overlaps another bound tensor. */
 weft_status wf_check_bound_outputs_apart(weft_plan *plan);
 
-/* Sets plan->current to the program for the present inputs, compiling it if it is not cached. */
+/* Sets plan->current to the program for the present inputs, compiling it if it is not cached.
+ * If it finds that the plan must be cut, it sets plan->stages instead. */
 weft_status wf_choose_program(weft_plan *plan);
 
 /* Frees every program, those of weft_prepare() too. */
@@ -129,11 +149,22 @@ weft_status wf_prepare_run(weft_plan *plan, bool moves_to_thread);
 weft_status wf_enqueue_run(weft_plan *plan);
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued);
 
+/* Pieces of those, which the stages of a plan need one at a time. The last two fail if the device
+ * has found bad data, and if the run has been cancelled. */
+weft_status wf_prepare_memory(weft_plan *plan);
+weft_status wf_enqueue_program(wf_program *program, wf_queue *queue);
+weft_status wf_enqueue_updates(const wf_program *program, int32_t first_step);
+weft_status wf_await_steps(weft_plan *plan, weft_status enqueued);
+weft_status wf_refuse_later_cancels(weft_plan *plan);
+
+/* Whether the run that has been prepared has the executor's state to write. */
+bool wf_run_writes(const weft_plan *plan);
+
 weft_status wf_fail_cancelled(void);
 
 /* For a run to call between steps, and in each trip of a loop. */
 static inline weft_status wf_check_cancelled(const weft_plan *plan) {
-    return atomic_load_explicit(&plan->cancellation, memory_order_relaxed) == WF_CANCELLED
+    return atomic_load_explicit(&plan->whole->cancellation, memory_order_relaxed) == WF_CANCELLED
                ? wf_fail_cancelled()
                : WEFT_OK;
 }

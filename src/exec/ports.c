@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/address_range.h"
+#include "exec/cuts/cuts.h"
 #include "exec/peers.h"
 #include "exec/serving/prepare.h"
 #include "graph/leaf.h"
@@ -119,14 +120,17 @@ weft_status weft_feed_shape(weft_plan *plan, const weft_value *input, weft_shape
     return with_name(input, feed_shape(plan, input, &shape));
 }
 
-static weft_status check_bindable(const weft_plan *plan, const weft_tensor *tensor) {
+static weft_status check_bindable(weft_plan *plan, const weft_tensor *tensor) {
     WF_TRY(wf_check_transfer(plan->executor, tensor));
     if (tensor->device.kind != plan->executor->device->id.kind)
         return wf_fail(WEFT_ERROR_DEVICE, "host memory can be fed to a GPU, but not bound");
-    const weft_tensor arena = weft_tensor_view(plan->arena.tensor.data, WEFT_U8,
-                                               WEFT_SHAPE((int64_t)plan->arena.capacity), 0);
-    if (wf_tensors_overlap(tensor, &arena))
-        return wf_fail(WEFT_ERROR_ARGUMENT, "the next run overwrites that result: feed it instead");
+    for (const weft_plan *part = wf_first_part(plan); part < wf_end_of_parts(plan); part++) {
+        const weft_tensor arena = weft_tensor_view(part->arena.tensor.data, WEFT_U8,
+                                                   WEFT_SHAPE((int64_t)part->arena.capacity), 0);
+        if (wf_tensors_overlap(tensor, &arena))
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "the next run overwrites that result: feed it instead");
+    }
     return WEFT_OK;
 }
 
@@ -220,10 +224,11 @@ static weft_status find_result(const weft_plan *plan, const weft_value *output,
     WF_TRY(check_output(port));
     if (!plan->finished)
         return wf_fail(WEFT_ERROR_STATE, "there is no result until a run succeeds");
-    const size_t index = (size_t)(port - plan->ports);
-    if (plan->finished->bound[index] && port->was_rebound)
+    const weft_plan *maker = plan->stages ? port->maker : plan;
+    const size_t index = (size_t)((plan->stages ? wf_port_of(maker, output) : port) - maker->ports);
+    if (maker->finished->bound[index] && port->was_rebound)
         return wf_fail(WEFT_ERROR_STATE, "its result went to memory that is no longer bound");
-    *result = &plan->finished->results[index]->tensor;
+    *result = &maker->finished->results[index]->tensor;
     return WEFT_OK;
 }
 

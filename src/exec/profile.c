@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/writer.h"
+#include "exec/cuts/cuts.h"
 #include "graph/node.h"
 
 enum { OP_COLUMNS = 24, NODE_COLUMNS = 32, MOST_TENSORS_SHOWN = 4 };
@@ -181,8 +182,6 @@ static void write_heading(wf_writer *out) {
 }
 
 static void write_nodes(wf_writer *out, const wf_program *program, const cost *whole) {
-    write_heading(out);
-    wf_write(out, "%-9s%-*s shapes\n", "phase", NODE_COLUMNS, "node");
     for (int32_t step = 0; step < program->step_count; step++) {
         if (!has_row(&program->steps[step]))
             continue;
@@ -203,9 +202,8 @@ static int dearest_first(const void *first, const void *second) {
     return order ? order : a->node->id - b->node->id;
 }
 
-/* Fills `ops`, which starts as zeros, and returns how many there are. */
-static size_t add_up_by_op(const wf_program *program, cost *ops, cost *whole) {
-    size_t count = 0;
+/* Adds to `ops`, which has zeros after the first `count`, and returns how many there now are. */
+static size_t add_up_by_op(const wf_program *program, cost *ops, size_t count, cost *whole) {
     for (int32_t step = program->folded_steps; step < program->step_count; step++) {
         if (!has_row(&program->steps[step]))
             continue;
@@ -218,7 +216,6 @@ static size_t add_up_by_op(const wf_program *program, cost *ops, cost *whole) {
         add_cost(&ops[i], &part);
         add_cost(whole, &part);
     }
-    qsort(ops, count, sizeof *ops, dearest_first);
     return count;
 }
 
@@ -233,15 +230,23 @@ static weft_status check_profiled(const weft_plan *plan) {
 int64_t weft_profile_table(weft_plan *plan, char *text, size_t capacity) {
     if (check_profiled(plan))
         return -1;
-    const wf_program *program = plan->finished;
+    const weft_plan *first = wf_first_part(plan), *end = wf_end_of_parts(plan);
     const weft_allocator *allocator = &plan->executor->allocator;
+    size_t step_count = 0, op_count = 0;
+    for (const weft_plan *part = first; part < end; part++)
+        step_count += (size_t)part->finished->step_count;
     cost whole = {0};
-    cost *ops = wf_allocate_zeroed(allocator, (size_t)program->step_count, sizeof *ops);
+    cost *ops = wf_allocate_zeroed(allocator, step_count, sizeof *ops);
     if (!ops)
         return -1;
-    const size_t op_count = add_up_by_op(program, ops, &whole);
+    for (const weft_plan *part = first; part < end; part++)
+        op_count = add_up_by_op(part->finished, ops, op_count, &whole);
+    qsort(ops, op_count, sizeof *ops, dearest_first);
     wf_writer out = wf_writer_on(text, capacity);
-    write_nodes(&out, program, &whole);
+    write_heading(&out);
+    wf_write(&out, "%-9s%-*s shapes\n", "phase", NODE_COLUMNS, "node");
+    for (const weft_plan *part = first; part < end; part++)
+        write_nodes(&out, part->finished, &whole);
     wf_write(&out, "\n");
     write_heading(&out);
     wf_write(&out, "steps\n");
@@ -258,7 +263,8 @@ int64_t weft_profile_table(weft_plan *plan, char *text, size_t capacity) {
 static void write_event(wf_writer *out, const wf_program *program, int32_t step) {
     const wf_timing *timing = &program->timings[step];
     const weft_compute_context *context = &program->steps[step].context;
-    const int64_t start = timing->last_start - program->last_start;
+    const int64_t start =
+        timing->last_start - wf_first_part(program->plan->whole)->finished->last_start;
     const int64_t duration = timing->durations[(timing->runs - 1) % WF_PROFILED_RUNS];
     wf_write(out, "{\"name\": \"");
     write_name(out, op_name_of(&program->steps[step]), 0);
@@ -279,20 +285,25 @@ static void write_event(wf_writer *out, const wf_program *program, int32_t step)
     wf_write(out, "}}");
 }
 
-int64_t weft_profile_trace(weft_plan *plan, char *text, size_t capacity) {
-    if (check_profiled(plan))
-        return -1;
-    const wf_program *program = plan->finished;
-    wf_writer out = wf_writer_on(text, capacity);
-    wf_write(&out, "{\"displayTimeUnit\": \"ns\", \"traceEvents\": [");
-    for (int32_t step = 0, written = 0; step < program->step_count; step++) {
+static void write_events(wf_writer *out, const wf_program *program, int64_t *written) {
+    for (int32_t step = 0; step < program->step_count; step++) {
         const wf_timing *timing = &program->timings[step];
         if (program->steps[step].within || !timing->runs ||
             timing->last_start < program->last_start)
             continue;
-        wf_write(&out, "%s\n", written++ ? "," : "");
-        write_event(&out, program, step);
+        wf_write(out, "%s\n", (*written)++ ? "," : "");
+        write_event(out, program, step);
     }
+}
+
+int64_t weft_profile_trace(weft_plan *plan, char *text, size_t capacity) {
+    if (check_profiled(plan))
+        return -1;
+    wf_writer out = wf_writer_on(text, capacity);
+    wf_write(&out, "{\"displayTimeUnit\": \"ns\", \"traceEvents\": [");
+    int64_t written = 0;
+    for (const weft_plan *part = wf_first_part(plan); part < wf_end_of_parts(plan); part++)
+        write_events(&out, part->finished, &written);
     wf_write(&out, "\n]}\n");
     return (int64_t)out.length;
 }

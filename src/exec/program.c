@@ -5,13 +5,17 @@
 
 #include "exec/profile.h"
 #include "exec/serving/derived.h"
+#include "graph/leaf.h"
 #include "graph/loops/gates.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 #include "graph/subgraph.h"
 
-static const weft_tensor *layout_of(const void *plan, const weft_value *input) {
-    return &wf_port_of(plan, input)->tensor;
+static const weft_tensor *layout_of(const void *opaque, const weft_value *value) {
+    const weft_plan *plan = opaque;
+    const bool is_input = value->node->op == &wf_input_op;
+    const wf_port *port = is_input || plan != plan->whole ? wf_port_of(plan, value) : NULL;
+    return port && (is_input || port->replaces_node) ? &port->tensor : NULL;
 }
 
 static bool has_kernel(const void *opaque, const wf_node *node) {
@@ -24,6 +28,21 @@ static bool is_bound_output(const wf_port *port) {
     return port->is_bound && !port->is_input;
 }
 
+static weft_tensor layout_to_record(const wf_port *port, const weft_value *bound) {
+    if (!bound)
+        return (weft_tensor){0};
+    weft_tensor layout = port->is_input
+                             ? port->tensor
+                             : weft_tensor_view(NULL, wf_dtype_of(bound), *wf_shape_of(bound), 0);
+    layout.data = port->is_input ? bound->tensor.data : NULL;
+    return layout;
+}
+
+static bool is_callers_output(const weft_plan *plan, const weft_value *value) {
+    const wf_port *port = wf_port_of(plan->whole, value);
+    return port && port->is_output;
+}
+
 static weft_status record_ports(wf_program *program, const wf_binding *binding) {
     const weft_plan *plan = program->plan;
     program->layouts = wf_program_allocate(program, plan->port_count, sizeof *program->layouts);
@@ -33,12 +52,11 @@ static weft_status record_ports(wf_program *program, const wf_binding *binding) 
         return WEFT_ERROR_MEMORY;
     for (size_t i = 0; i < plan->port_count; i++) {
         const wf_port *port = &plan->ports[i];
-        program->layouts[i] = port->tensor;
-        program->layouts[i].data =
-            port->is_input ? wf_bound_value(binding, port->value)->tensor.data : NULL;
+        weft_value *bound = wf_bound_value(binding, port->value);
+        program->layouts[i] = layout_to_record(port, bound);
         program->bound[i] = is_bound_output(port);
-        program->results[i] = port->is_output ? wf_bound_value(binding, port->value) : NULL;
-        if (port->is_output && !program->results[i])
+        program->results[i] = port->is_output ? bound : NULL;
+        if (!bound && is_callers_output(plan, port->value))
             return wf_fail_not_taken(port->value->node);
     }
     program->key = wf_hash_inputs(0, plan);

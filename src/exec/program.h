@@ -105,7 +105,7 @@ struct wf_program {
     weft_graph *graph;               /* bound, and private; its region holds the arrays below */
 
     uint64_t key; /* wf_hash_inputs() from 0, which tells most programs apart quickly */
-    /* Per port: an input's shape and strides, and its elements if it decides shapes. */
+    /* Per port: the shape and strides, and the elements of an input that decides shapes. */
     weft_tensor *layouts;
     bool *bound;          /* per port: an output that goes to the caller's memory */
     weft_value **results; /* per port; NULL unless it is an output */
@@ -200,6 +200,11 @@ static inline wf_place *wf_place_of(const wf_program *program, const weft_value 
 static inline int32_t wf_next_step(const wf_program *program, int32_t step) {
     const wf_step *done = &program->steps[step];
     return done->enters ? done->enters->exit : step + 1 + done->followers;
+}
+
+/* With several streams, the first commit step only joins them. */
+static inline int32_t wf_first_update_step(const wf_program *program) {
+    return program->first_commit_step + (program->plan->executor->device->stream_count > 1);
 }
 
 /* Runs a step's routine for the first of the trips, or more. `made` gets how many. */

@@ -24,7 +24,10 @@
  *    waits in vain. The commit steps run only once all agree that none has failed.
  * 7. Results can be fetched from a finish that succeeds until the next run is prepared.
  * 8. weft_cancel() works from the start of prepare until just before the commit steps. One
- *    compare-and-swap ends that time, so either the cancel or the run wins, and both know which. */
+ *    compare-and-swap ends that time, so either the cancel or the run wins, and both know which.
+ *
+ * If the plan is cut into stages, prepare also runs all but the last: see cuts/cuts.h. */
+#include "exec/cuts/cuts.h"
 #include "exec/peers.h"
 #include "exec/profile.h"
 #include "graph/node.h"
@@ -45,18 +48,22 @@ static void set_cancellation(weft_plan *plan, wf_cancellation cancellation) {
 }
 
 /* Fails if the run has been cancelled. Otherwise it cannot be from here on. */
-static weft_status refuse_later_cancels(weft_plan *plan) {
+weft_status wf_refuse_later_cancels(weft_plan *plan) {
     wf_cancellation found = WF_CANCELLABLE;
     atomic_compare_exchange_strong(&plan->cancellation, &found, WF_NOT_CANCELLABLE);
     return found == WF_CANCELLED ? wf_fail_cancelled() : WEFT_OK;
 }
 
-static void release_state(const weft_plan *plan) {
-    if (!plan->subscriber)
-        wf_release_state(plan->executor, plan->current->writes_state);
+bool wf_run_writes(const weft_plan *plan) {
+    return plan->stages ? plan->stages_write : plan->current->writes_state;
 }
 
-static weft_status prepare_memory(weft_plan *plan) {
+static void release_state(const weft_plan *plan) {
+    if (!plan->subscriber)
+        wf_release_state(plan->executor, wf_run_writes(plan));
+}
+
+weft_status wf_prepare_memory(weft_plan *plan) {
     wf_program *program = plan->current;
     WF_TRY(wf_place_values(program));
     if (program->event_count)
@@ -69,7 +76,7 @@ static weft_status admit(weft_plan *plan) {
     WF_TRY(wf_choose_program(plan));
     if (plan->subscriber) /* whose own state may be what a fork left half written */
         return plan->executor->is_half_updated ? wf_fail_half_updated() : WEFT_OK;
-    return wf_acquire_state_as(plan->executor, plan->current->writes_state ? WF_WRITING_RUN : 0);
+    return wf_acquire_state_as(plan->executor, wf_run_writes(plan) ? WF_WRITING_RUN : 0);
 }
 
 /* The last run's results expire here, unless this run is refused because the executor is busy. */
@@ -78,7 +85,7 @@ static weft_status prepare(weft_plan *plan) {
     if (admitted != WEFT_ERROR_BUSY)
         plan->finished = NULL;
     WF_TRY(admitted);
-    const weft_status status = prepare_memory(plan);
+    const weft_status status = plan->stages ? wf_run_to_last_cut(plan) : wf_prepare_memory(plan);
     if (status)
         release_state(plan);
     return status;
@@ -195,21 +202,27 @@ static weft_status start_range(const wf_program *program, wf_queue *queue, int32
     return (is_watched(program) ? watch_range : enqueue_range)(program, queue, begin, end);
 }
 
-static weft_status enqueue_commit_steps(const wf_program *program, wf_queue *queue) {
-    if (program->first_commit_step < program->step_count)
-        atomic_store_explicit(&program->plan->progress, WF_UPDATING, memory_order_relaxed);
+weft_status wf_enqueue_updates(const wf_program *program, int32_t first_step) {
+    if (first_step < program->step_count)
+        atomic_store_explicit(&program->plan->whole->progress, WF_UPDATING, memory_order_relaxed);
     /* Only a forked child reads that. A fork sees this thread's stores in order, as a signal
      * handler would, so the processor need not wait here. */
     atomic_signal_fence(memory_order_seq_cst);
-    WF_TRY(start_range(program, queue, program->first_commit_step, program->step_count));
+    return start_range(program, program->plan->queue, first_step, program->step_count);
+}
+
+static weft_status enqueue_commit_steps(const wf_program *program) {
+    WF_TRY(wf_enqueue_updates(program, program->first_commit_step));
     atomic_store_explicit(&program->plan->progress, WF_ALL_COMPUTED, memory_order_release);
     return WEFT_OK;
 }
 
 static weft_status enqueue_steps(const wf_program *program, wf_queue *queue) {
+    if (program->plan != program->plan->whole) /* a stage's updates wait for the other stages */
+        return start_range(program, queue, program->folded_steps, wf_first_update_step(program));
     WF_TRY(start_range(program, queue, program->folded_steps, program->first_commit_step));
-    WF_TRY(refuse_later_cancels(program->plan));
-    return enqueue_commit_steps(program, queue);
+    WF_TRY(wf_refuse_later_cancels(program->plan));
+    return enqueue_commit_steps(program);
 }
 
 static weft_status enqueue_folded_steps(wf_program *program, wf_queue *queue) {
@@ -274,16 +287,16 @@ static weft_status run_up_to_commit(wf_program *program, wf_queue *queue) {
 static weft_status enqueue_with_peers(wf_program *program, wf_queue *queue) {
     queue->collective = program->plan->collective;
     weft_status own = run_up_to_commit(program, queue);
-    own = own ? own : refuse_later_cancels(program->plan);
+    own = own ? own : wf_refuse_later_cancels(program->plan);
     queue->collective = NULL;
     WF_TRY(wf_agree(program->plan, WF_AGREE_TO_COMMIT, own, false));
-    WF_TRY(enqueue_commit_steps(program, queue));
+    WF_TRY(enqueue_commit_steps(program));
     return queue->device->functions->end(queue);
 }
 
 /* A recording holds the addresses of all values, so it is made only when a second run finds them
  * unchanged. If the device cuts the capture short, it is tried again after 2, 4, 8... runs. */
-static weft_status enqueue(wf_program *program, wf_queue *queue) {
+weft_status wf_enqueue_program(wf_program *program, wf_queue *queue) {
     enum { LAST_TRY = 1024 };
     wf_device *device = queue->device;
     if (program->recording && program->steady_runs == 0) {
@@ -301,7 +314,7 @@ static weft_status enqueue(wf_program *program, wf_queue *queue) {
     WF_TRY(device->functions->begin(queue));
     WF_TRY(enqueue_folded_steps(program, queue));
     if (program->recording)
-        WF_TRY(refuse_later_cancels(program->plan));
+        WF_TRY(wf_refuse_later_cancels(program->plan));
     WF_TRY(program->recording ? device->functions->replay(queue, program->recording)
                               : enqueue_steps(program, queue));
     return device->functions->end(queue);
@@ -312,7 +325,8 @@ weft_status wf_enqueue_run(weft_plan *plan) {
     const wf_device_functions *device = plan->queue->device->functions;
     if (device->enter_thread)
         device->enter_thread(plan->queue);
-    const weft_status status = enqueue(plan->current, plan->queue);
+    const weft_status status = plan->stages ? wf_enqueue_after_last_cut(plan)
+                                            : wf_enqueue_program(plan->current, plan->queue);
     if (device->leave_thread)
         device->leave_thread(plan->queue);
     wf_restore_float_state(callers);
@@ -328,29 +342,37 @@ static void note_writes(const wf_program *program) {
         else if (state->is_written)
             state->slot->version++;
         else if (state->kind == WF_BOUND)
-            state->port->was_rebound = false;
+            wf_port_of(program->plan->whole, state->port->value)->was_rebound = false;
     }
 }
 
-static weft_status conclude(weft_plan *plan, weft_status enqueued) {
-    const wf_program *program = plan->current;
+weft_status wf_await_steps(weft_plan *plan, weft_status enqueued) {
     wf_fault fault = {0};
     const weft_status waited = plan->queue->device->functions->finish(plan->queue, &fault);
     if (waited == WEFT_ERROR_DEVICE)
         plan->executor->faulted = true;
     WF_TRY(waited);
     WF_TRY(enqueued);
-    WF_TRY(check_fault(program, &fault));
-    note_writes(program);
+    return check_fault(plan->current, &fault);
+}
+
+static weft_status conclude(weft_plan *plan, weft_status enqueued) {
+    WF_TRY(wf_await_steps(plan, enqueued));
+    const weft_plan *first = wf_first_part(plan), *end = wf_end_of_parts(plan);
+    for (const weft_plan *part = first; part < end; part++)
+        note_writes(part->current);
     plan->has_advanced_state = true;
-    return plan->options.guard_buffers ? wf_check_guards(program) : WEFT_OK;
+    for (const weft_plan *part = first; plan->options.guard_buffers && part < end; part++)
+        WF_TRY(wf_check_guards(part->current));
+    return WEFT_OK;
 }
 
 weft_status wf_finish_run(weft_plan *plan, weft_status enqueued) {
     const weft_status status = conclude(plan, enqueued);
     set_cancellation(plan, WF_NOT_CANCELLABLE);
     release_state(plan);
-    plan->last_folded = plan->finished = status ? NULL : plan->current;
+    weft_plan *last = plan->current->plan; /* itself, or its last stage */
+    last->last_folded = last->finished = plan->finished = status ? NULL : plan->current;
     return status;
 }
 

@@ -125,12 +125,19 @@ static weft_status check_cannot_fail(const wf_node *node) {
     return wf_fail_at(node);
 }
 
+/* A stage cannot tell what the others write. */
+static bool may_be_written(const wf_program *program, const weft_value *root) {
+    return wf_place_of(program, root)->is_written ||
+           (program->plan != program->plan->whole &&
+            (root->node->op == &wf_variable_op || root->persistent_name));
+}
+
 /* Every read sees a variable as it was before the run, even a read among the updates. */
 static weft_status separate_reads(const wf_program *program, wf_node *node) {
     bool was_strided = false;
     for (int i = 0; i < node->input_count; i++) {
         if (!wf_reads_input(node, i) || (node->uses[i] & WEFT_USE_UPDATE) ||
-            !wf_place_of(program, wf_root_of(node->inputs[i]))->is_written)
+            !may_be_written(program, wf_root_of(node->inputs[i])))
             continue;
         was_strided |= !wf_is_dense(&node->inputs[i]->tensor);
         WF_TRY(replace_by_copy(program, &node->inputs[i]));
@@ -176,8 +183,8 @@ static bool can_fold(const wf_program *program, const wf_node *node) {
            written <= MOST_GROWTH * read + ALWAYS_WORTH_KEEPING;
 }
 
-static void mark_fixed_values(const wf_program *program) {
-    for (size_t id = 0; id < program->graph->nodes.count; id++) {
+static void mark_fixed_values(const wf_program *program, size_t node_count) {
+    for (size_t id = 0; id < node_count; id++) {
         const wf_node *node = program->graph->nodes.items[id];
         const bool is_fixed = node->leaf ? node->op != &wf_input_op &&
                                                !wf_place_of(program, node->outputs[0])->is_written
@@ -205,7 +212,8 @@ static weft_status classify(wf_program *program, weft_value *value) {
         return wf_add_external(
             program, (wf_external){WF_FED, value, .port = wf_port_of(plan, node->leaf->origin)});
     if (value->persistent_name) {
-        wf_slot *slot = wf_slot_named(&plan->state, value->persistent_name, WEFT_NOT_A_VARIABLE);
+        wf_slot *slot =
+            wf_slot_named(&plan->whole->state, value->persistent_name, WEFT_NOT_A_VARIABLE);
         return wf_add_external(program, (wf_external){WF_PERSISTENT, value, .slot = slot});
     }
     if (node->op != &wf_variable_op)
@@ -259,10 +267,11 @@ weft_status wf_select_nodes(wf_program *program, const wf_binding *binding) {
     for (const wf_kept *kept = binding->kept; kept; kept = kept->earlier)
         need(program, kept->update);
     mark_live_nodes(program);
+    const size_t nodes_before_copies = program->graph->nodes.count;
     WF_TRY(separate_results(program));
     WF_TRY(prepare_commit_phase(program));
     if (!(plan->options.disabled_rewrites & WEFT_REWRITE_CONSTANT_FOLDING)) {
-        mark_fixed_values(program);
+        mark_fixed_values(program, nodes_before_copies);
         WF_TRY(wf_share_fixed_values(program));
     }
     return find_externals(program);

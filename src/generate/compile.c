@@ -3,6 +3,7 @@
  * that serve only the CPU's kernels do not apply. Nothing is ever run on that device. */
 #include <string.h>
 
+#include "exec/cuts/cuts.h"
 #include "generate/generator.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -102,6 +103,8 @@ static weft_status compile(wf_generator *out, wf_entry *entry) {
         return weft_last_status();
     WF_TRY(give_shapes(plan, original));
     const weft_status status = wf_choose_program(plan);
+    if (plan->stages)
+        return wf_fail_for_cuts(plan, "be generated as C");
     entry->program = plan->current;
     return status == WEFT_ERROR_STATE ? refuse_shape_from_data() : status;
 }

@@ -19,20 +19,33 @@
 #include "graph/loops/gates.h"
 #include "graph/node.h"
 
-static weft_value *bind_leaf(const wf_binding *binding, const wf_node *source) {
-    const weft_value *origin = source->outputs[0];
-    const weft_tensor *layout =
-        source->op == &wf_input_op ? binding->layout_of(binding->plan, origin) : &origin->tensor;
-    wf_leaf leaf = *source->leaf;
+static weft_value *bind_leaf(const wf_binding *binding, const weft_value *origin,
+                             const weft_tensor *layout) {
+    const wf_node *source = origin->node;
+    wf_leaf leaf = source->leaf ? *source->leaf : (wf_leaf){0};
     leaf.origin = origin;
-    weft_value *value =
-        wf_add_leaf(binding->graph, source->op, layout->dtype, layout->shape, &leaf);
+    weft_value *value = wf_add_leaf(binding->graph, source->leaf ? source->op : &wf_input_op,
+                                    layout->dtype, layout->shape, &leaf);
     if (!value)
         return NULL;
     value->name = origin->name;
     for (int64_t axis = 0; !wf_is_dense(layout) && axis < layout->shape.rank; axis++)
         value->tensor.strides[axis] = layout->strides[axis];
     return value;
+}
+
+/* Binds the node's outputs as inputs if they are given, and says whether any is. */
+static bool bind_given_outputs(const wf_binding *binding, const wf_node *source) {
+    bool is_given = false;
+    for (int i = 0; i < source->op->output_count; i++) {
+        const weft_value *origin = source->outputs[i];
+        const weft_tensor *layout = origin ? binding->layout_of(binding->plan, origin) : NULL;
+        is_given = is_given || layout;
+        if (layout && layout->dtype)
+            binding->bound[wf_value_number(binding->subgraph, origin)] =
+                bind_leaf(binding, origin, layout);
+    }
+    return is_given;
 }
 
 /* The user built further nodes, such as a layer's parameters, to fit the type and shape that the
@@ -99,6 +112,8 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
     binding->source_states = 0;
     graph->owner = source->owner;
     graph->builds_gradient = source->is_gradient;
+    if (bind_given_outputs(binding, source))
+        return weft_graph_status(graph);
     weft_value *outputs[WF_MAX_OUTPUTS] = {0};
     const size_t count = (size_t)source->input_count;
     weft_value **inputs = wf_region_allocate(&graph->region, count, sizeof(weft_value *));
@@ -112,7 +127,7 @@ static weft_status bind_node(wf_binding *binding, const wf_node *source) {
         return wf_settle(source, inputs,
                          &binding->bound[wf_value_number(binding->subgraph, source->outputs[0])]);
     if (source->leaf)
-        outputs[0] = bind_leaf(binding, source);
+        outputs[0] = bind_leaf(binding, source->outputs[0], &source->outputs[0]->tensor);
     else
         wf_apply(graph, source->op, (weft_values){inputs, count}, source->attributes, outputs);
     WF_TRY(weft_graph_status(graph));

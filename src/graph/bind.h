@@ -11,7 +11,8 @@ typedef struct wf_binding {
     weft_mode mode;
     const weft_plan_options *options; /* for ops' `specialize` to consult */
     uint64_t disabled_rewrites;       /* by those options, directly or not */
-    /* The shape and strides that an input has in this binding. */
+    /* The shape and strides of an input, or of a value that is given in place of its node, as
+     * those of earlier stages are. It has no type if it was left out. NULL for any other value. */
     const weft_tensor *(*layout_of)(const void *plan, const weft_value *input);
     /* Sets value->tensor.data to the value's elements, in host memory. */
     weft_status (*evaluate)(void *plan, weft_value *value);

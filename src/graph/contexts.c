@@ -118,6 +118,10 @@ void wf_infer_persistent(weft_infer_context *context, int output) {
 
 weft_status wf_read_elements(const weft_value *value, weft_tensor *view) {
     const wf_binding *binding = value->node->graph->binding;
+    wf_node *reader = value->node->graph->inferred;
+    for (int i = 0; reader && i < reader->input_count; i++)
+        if (reader->inputs[i] == value)
+            reader->uses[i] |= WF_USE_DECIDES_SHAPE;
     if (binding)
         WF_TRY(binding->evaluate(binding->plan, (weft_value *)value));
     const bool is_constant = value->node->op == &wf_constant_op;

@@ -27,6 +27,7 @@ struct weft_value {
     const char *name;
     bool is_update;              /* stands for a write to variables, and has no elements */
     bool skippable;              /* compute can leave it out if nothing reads it */
+    bool follows_feed;           /* binding has computed it from the elements of an input */
     const char *persistent_name; /* set if the plan keeps its memory from run to run */
     uint64_t in_place;           /* bit i: it may take over the memory of its node's input i */
 
@@ -121,6 +122,7 @@ struct weft_graph {
     int32_t sharing;            /* how many weft_sharing_begin() calls are open */
     const wf_node *owner;       /* while it is set, new nodes get it as their `owner` */
     struct wf_binding *binding; /* set while a plan's private graph is built; see bind.h */
+    wf_node *inferred;          /* while its infer_shape runs in the user's graph */
     int32_t nesting;            /* of decompositions, to stop one that never ends */
     int64_t skipped_streams;    /* random streams that a loaded graph has taken */
     const weft_graph *source;   /* of a bound graph: the user's */

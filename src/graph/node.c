@@ -177,7 +177,10 @@ static weft_status run_infer_shape(wf_node *node) {
     weft_infer_context context = {
         node,   node->attributes, node->input_count, node->inputs, node->graph->binding != NULL,
         WEFT_OK};
-    WF_TRY(node->op->infer_shape(&context));
+    node->graph->inferred = context.bound ? NULL : node;
+    const weft_status status = node->op->infer_shape(&context);
+    node->graph->inferred = NULL;
+    WF_TRY(status);
     WF_TRY(context.status);
     WF_TRY(check_declarations(node));
     return node->graph->has_loops && !has_loop_role ? wf_place_ordinary_node(node) : WEFT_OK;

@@ -131,7 +131,11 @@ weft_value *wf_apply(weft_graph *graph, const weft_op *op, weft_values inputs,
 /* Refuses more inputs than a node may have. For a builder that would first spend on each. */
 weft_status wf_check_input_count(const char *op_name, size_t count);
 
-/* weft_infer_read() for any value of the graph: for specialize, say. */
+/* In wf_node.uses, and only in the user's graph: binding the node reads that input's elements. */
+enum { WF_USE_DECIDES_SHAPE = 128 };
+
+/* weft_infer_read() for any value of the graph: for specialize, say. Only what infer_shape has read
+ * of its node's inputs may be computed from data. */
 weft_status wf_read_elements(const weft_value *value, weft_tensor *view);
 
 /* ---- For specialize alone ---- */

@@ -83,6 +83,9 @@ typedef struct weft_op_internals {
     /* For an update that `specialize` may add inside a loop. Once the loop has ended, this builds
      * an update outside it that does the work of all the trips. */
     weft_value *(*leave_loop)(const struct wf_node *update);
+    /* Its result is a count that most data of one shape share. So a plan is cut there, rather than
+     * compiled for each value of a small feed. */
+    bool counts_data;
     /* The node counts as built right after the last of its inputs, so it starts early. */
     bool is_eager;
     /* Outside WEFT_TRAIN its `specialize` builds nothing collective, so `agree` is not called. */

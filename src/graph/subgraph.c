@@ -6,6 +6,8 @@ typedef WF_LIST(const wf_node *) node_list;
 typedef struct search {
     const weft_allocator *allocator;
     int32_t first_node;
+    wf_node_test *is_last; /* or NULL */
+    const void *argument;
     node_list waiting; /* a binary heap with the newest node on top; it may hold a node twice */
     node_list found;   /* newest first */
 } search;
@@ -48,6 +50,8 @@ static weft_status search_from(search *s, weft_values outputs) {
             continue;
         previous = node;
         WF_TRY(WF_APPEND(s->allocator, &s->found, node));
+        if (s->is_last && s->is_last(node, s->argument))
+            continue;
         for (int i = 0; i < node->input_count; i++)
             WF_TRY(push(s, node->inputs[i]));
     }
@@ -73,9 +77,9 @@ static weft_status list_oldest_first(const node_list *found, wf_region *region,
     return WEFT_OK;
 }
 
-weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int32_t first_node,
-                              wf_region *region, wf_subgraph *subgraph) {
-    search s = {.allocator = region->allocator, .first_node = first_node};
+static weft_status find(const weft_graph *graph, weft_values outputs, search s, wf_region *region,
+                        wf_subgraph *subgraph) {
+    s.allocator = region->allocator;
     *subgraph = (wf_subgraph){.graph = graph};
     weft_status status = search_from(&s, outputs);
     if (status == WEFT_OK)
@@ -83,6 +87,18 @@ weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int3
     wf_release(s.allocator, s.waiting.items);
     wf_release(s.allocator, s.found.items);
     return status;
+}
+
+weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int32_t first_node,
+                              wf_region *region, wf_subgraph *subgraph) {
+    return find(graph, outputs, (search){.first_node = first_node}, region, subgraph);
+}
+
+weft_status wf_find_ancestors_up_to(const weft_graph *graph, weft_values outputs,
+                                    wf_node_test *is_last, const void *argument, wf_region *region,
+                                    wf_subgraph *subgraph) {
+    return find(graph, outputs, (search){.is_last = is_last, .argument = argument}, region,
+                subgraph);
 }
 
 static bool takes_output_of(const wf_node *node, const wf_node *producer) {

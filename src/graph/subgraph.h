@@ -18,6 +18,12 @@ typedef struct wf_subgraph {
 weft_status wf_find_ancestors(const weft_graph *graph, weft_values outputs, int32_t first_node,
                               wf_region *region, wf_subgraph *subgraph);
 
+/* The same from node 0 on, but a node that passes the test is listed without its ancestors. */
+typedef bool wf_node_test(const wf_node *node, const void *argument);
+weft_status wf_find_ancestors_up_to(const weft_graph *graph, weft_values outputs,
+                                    wf_node_test *is_last, const void *argument, wf_region *region,
+                                    wf_subgraph *subgraph);
+
 /* All those nodes, and those that advance any state among them, in the order that a plan takes
  * them: an eager one follows its last input. With state, this takes a byte for each node of the
  * graph. */

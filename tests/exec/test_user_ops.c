@@ -136,7 +136,7 @@ static weft_status compute_range(weft_compute_context *context) {
     return WEFT_OK;
 }
 
-TEST(a_shape_may_follow_from_a_feed_but_not_from_a_variable) {
+TEST(a_shape_may_follow_from_a_feed_or_from_a_variable) {
     rig r;
     set_up(&r, infer_length_from_element, compute_range);
     weft_value *range = weft_apply(r.g, weft_find_op(r.g, "mine"),
@@ -150,7 +150,12 @@ TEST(a_shape_may_follow_from_a_feed_but_not_from_a_variable) {
         ASSERT_CLOSE(test_fetch(plan, range), TENSOR_OF(WEFT_F32, WEFT_SHAPE(run % 3 + 1), 0, 1, 2),
                      0);
     }
-    ASSERT_FAILS(weft_run(fed_plan(&r, r.y, NULL)), WEFT_ERROR_UNSUPPORTED, "elements of w");
+    plan = fed_plan(&r, r.y, NULL);
+    for (int length = 2; length <= 3; length++) {
+        ASSERT_OK(weft_write_variable(r.executor, r.w, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1), length)));
+        ASSERT_OK(weft_run(plan));
+        ASSERT_CLOSE(test_fetch(plan, r.y), TENSOR_OF(WEFT_F32, WEFT_SHAPE(length), 0, 1, 2), 0);
+    }
     tear_down(&r);
 }
 

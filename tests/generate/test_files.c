@@ -342,6 +342,10 @@ TEST(what_cannot_be_generated_is_named) {
                  "a shape that depends on data");
     ASSERT_MESSAGE("input lengths");
     g = weft_graph_new();
+    x = weft_nonzero(g, weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2)));
+    ASSERT_FAILS(status_of(generate_value("net", g, x)), WEFT_ERROR_UNSUPPORTED,
+                 "depends on computed data, so the plan cannot be generated as C");
+    g = weft_graph_new();
     x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(65536, 32768));
     ASSERT_FAILS(status_of(generate_value("net", g, weft_neg(g, x))), WEFT_ERROR_UNSUPPORTED,
                  "too large");

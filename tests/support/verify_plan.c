@@ -126,7 +126,7 @@ static const char *check_step(const order *o, int32_t index) {
     return defect;
 }
 
-const char *plan_defect(const weft_plan *plan) {
+static const char *defect_of_part(const weft_plan *plan) {
     const wf_program *program = plan->finished;
     if (!program || program->step_count > MOST_STEPS)
         return program ? NULL : "the plan has not run";
@@ -142,5 +142,12 @@ const char *plan_defect(const weft_plan *plan) {
         if (program->results[i] && !program->results[i]->is_update)
             defect = check_read(&o, program->results[i], program->step_count);
     free(o.before);
+    return defect;
+}
+
+const char *plan_defect(const weft_plan *plan) {
+    const char *defect = plan->stages && plan->finished ? NULL : defect_of_part(plan);
+    for (size_t i = 0; !defect && i < plan->stage_count; i++)
+        defect = defect_of_part(&plan->stages[i]);
     return defect;
 }

@@ -16,6 +16,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "exec/cuts/cuts.h"
 #include "exec/serving/derived.h"
 #include "platform/memory.h"
 
@@ -131,7 +132,10 @@ static weft_status fail_too_much_memory(void) {
 static weft_status compile_size(weft_plan *plan, wf_preparation *p, int64_t size, bool keeps) {
     WF_TRY(set_block_size(p, size));
     wf_begin_variant(&p->programs);
+    plan->first_cut = NULL;
     wf_program *program = wf_program_new(plan, &p->programs.in_block);
+    if (plan->first_cut)
+        return wf_fail_for_cuts(plan, "run in real time");
     if (!program && (size == p->most || weft_last_status() == WEFT_ERROR_MEMORY))
         return weft_last_status();
     if (!program)
@@ -270,6 +274,8 @@ static weft_status check_request(const weft_plan *plan, int64_t most) {
                        most, MOST_BLOCK);
     if (!wf_is_host(plan->executor->device))
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "only a plan on the CPU can run in real time");
+    if (plan->stages)
+        return wf_fail_for_cuts(plan, "run in real time");
     if (plan->collective)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "a plan with peers cannot run in real time");
     if (options->guard_buffers || options->check_finite || options->profile)

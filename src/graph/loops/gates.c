@@ -17,6 +17,7 @@ static bool opens_when(const void *attributes) {
 
 static weft_status check_condition(const weft_infer_context *context) {
     const weft_value *condition = context->inputs[CONDITION];
+    context->node->uses[CONDITION] |= WF_USE_DECIDES_SHAPE;
     if (wf_dtype_of(condition) == WEFT_BOOL && wf_rank_of(condition) == 0)
         return WEFT_OK;
     return wf_fail(WEFT_ERROR_ARGUMENT, "the condition must be a bool scalar");

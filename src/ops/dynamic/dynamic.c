@@ -5,6 +5,7 @@
 
 #include <weft/elementwise.h>
 #include <weft/indexing.h>
+#include <weft/selection.h>
 
 #include "graph/batching/rules.h"
 
@@ -244,6 +245,13 @@ static const weft_op range_op = {
 
 weft_value *wf_range(weft_graph *graph, weft_value *start, weft_value *stop, weft_value *step) {
     return wf_apply(graph, &range_op, WEFT_VALUES(start, stop, step), NULL, NULL);
+}
+
+weft_value *weft_arange_to(weft_graph *graph, weft_value *stop) {
+    if (!wf_graph_accepts(graph, stop, "arange_to"))
+        return NULL;
+    const weft_dtype dtype = wf_dtype_of(stop);
+    return wf_range(graph, weft_scalar(graph, dtype, 0), stop, weft_scalar(graph, dtype, 1));
 }
 
 /* ---- slice_by: x, and then the bounds. Its axis is not negative. ---- */

@@ -34,6 +34,7 @@ static const weft_op true_count_op = {
     .infer_shape = infer_true_count,
     .compute = wf_compute_true_count,
     .decompose = decompose_true_count,
+    .internals = WF_INTERNALS(.counts_data = true),
 };
 
 /* Input 1 is a vector as long as the mask's count. A saved graph may give it another length, and

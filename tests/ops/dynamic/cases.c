@@ -46,6 +46,16 @@ static weft_value *build_range(op_build *b) {
     return wf_range(b->graph, b->in[0], b->in[1], b->in[2]);
 }
 
+static weft_value *build_arange_to(op_build *b) {
+    return weft_arange_to(b->graph, b->in[0]);
+}
+
+static void arange_to_reference(op_reference *r) {
+    double *y = op_output(r, 0, WEFT_SHAPE(r->row->ints[0]));
+    for (int64_t i = 0; i < r->row->ints[0]; i++)
+        y[i] = (double)i;
+}
+
 /* ints: the length. */
 static void range_reference(op_reference *r) {
     double *y = op_output(r, 0, WEFT_SHAPE(r->row->ints[0]));
@@ -106,6 +116,8 @@ static const op_case rows[] = {
     {"reshape_keeping", build_shaped, shaped_reference, {{DIMS(2, 6)}, INTEGERS(0, 3, -1)},
      .ints = {WF_SHAPE_RESHAPE_OR_KEEP, 3, 2, 3, 2}, MOVES},
     {"range", build_range, range_reference, {BOUND(9), BOUND(-2), BOUND(-3)}, .ints = {4},
+     .dtypes = OP_FLOATS | OP_INTEGERS, .flags = OP_EXACT | OP_NO_GRADIENT, .excuses = range_excuses},
+    {"arange_to", build_arange_to, arange_to_reference, {BOUND(5)}, .ints = {5},
      .dtypes = OP_FLOATS | OP_INTEGERS, .flags = OP_EXACT | OP_NO_GRADIENT, .excuses = range_excuses},
     {"empty_range", build_range, range_reference, {BOUND(4), BOUND(1), BOUND(1)}, .ints = {0},
      .flags = OP_NO_GRADIENT, .excuses = range_excuses},
