@@ -35,7 +35,8 @@ static weft_status grow(wf_name_map *map, const weft_allocator *allocator) {
 
 weft_status wf_name_map_put(wf_name_map *map, const weft_allocator *allocator, const char *name,
                             void *item) {
-    if (2 * map->count >= map->capacity)
+    /* Giving a name another item moves no entry, and cannot fail. */
+    if (2 * map->count >= map->capacity && !wf_name_map_get(map, name))
         WF_TRY(grow(map, allocator));
     wf_name_entry *slot = slot_for(map, name);
     map->count += slot->name == NULL;

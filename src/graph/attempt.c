@@ -5,7 +5,7 @@
  * 2. The record holds a copy of the graph's struct, which an undo copies back. So a new field of
  *    weft_graph is undone with no code here, unless it owns memory outside the region.
  * 3. A builder that changes an older object (a scope, a value or a leaf) does so with
- *    WF_SET_UNDOABLY(), and adds to a name map with wf_put_name(). Both keep a list of changes,
+ *    WF_SET_UNDOABLY(), and adds or moves a name with wf_put_name(). Both keep a list of changes,
  *    which an undo reverts from the newest to the oldest.
  * 4. No plan is compiled while an attempt is open, so no plan points to what an undo releases.
  * 5. An executor that gives a variable a slot during an attempt becomes a watcher of the graph, and
@@ -18,6 +18,7 @@ typedef struct wf_change {
     struct wf_change *earlier;
     void *place;            /* a field, or the map that `added_name` was put in */
     const char *added_name; /* NULL for a field */
+    void *old_item;         /* what the name stood for before, or NULL */
     size_t bytes;
     char old_bytes[];
 } wf_change;
@@ -30,7 +31,7 @@ static wf_change *add_change(weft_graph *graph, void *place, size_t bytes) {
     wf_change *change = wf_region_allocate(&graph->region, 1, sizeof *change + bytes);
     if (!change)
         return NULL;
-    *change = (wf_change){graph->changes, place, NULL, bytes};
+    *change = (wf_change){graph->changes, place, NULL, NULL, bytes};
     memcpy(change->old_bytes, place, bytes);
     graph->changes = change;
     return change;
@@ -46,6 +47,7 @@ weft_status wf_put_name(weft_graph *graph, wf_name_map *map, const char *name, v
         if (!change)
             return WEFT_ERROR_MEMORY;
         change->added_name = name;
+        change->old_item = wf_name_map_get(map, name);
     }
     return wf_name_map_put(map, &graph->allocator, name, item);
 }
@@ -81,7 +83,10 @@ static void undo(weft_graph *graph) {
     wf_attempt *attempt = graph->attempt;
     weft_graph *before = &attempt->before;
     for (wf_change *change = graph->changes; change != before->changes; change = change->earlier) {
-        if (change->added_name)
+        if (change->old_item)
+            (void)wf_name_map_put(change->place, &graph->allocator, change->added_name,
+                                  change->old_item);
+        else if (change->added_name)
             wf_name_map_remove(change->place, change->added_name);
         else
             memcpy(change->place, change->old_bytes, change->bytes);

@@ -3,9 +3,7 @@
 #include <weft/elementwise.h>
 #include <weft/layout.h>
 
-#include "graph/loops/body.h"
-#include "graph/node.h"
-#include "graph/subgraph.h"
+#include "nn/rebuild.h"
 
 static weft_value **new_list(const wf_objective *objective, size_t count) {
     weft_value **list = wf_region_allocate(objective->scratch, count, sizeof(weft_value *));
@@ -72,67 +70,20 @@ weft_value *wf_move_to(const wf_objective *objective, weft_value *position) {
 
 /* ---- Building the loss again ---- */
 
-typedef struct rebuilding {
-    wf_subgraph original;
-    weft_value **copies; /* by the values' numbers; NULL for those that are shared */
-} rebuilding;
-
-static weft_value *copy_of(const rebuilding *r, weft_value *value) {
-    weft_value *copy = value ? r->copies[wf_value_number(&r->original, value)] : NULL;
-    return copy ? copy : value;
-}
-
-/* No node can be added to a loop that has ended, so every loop is built again whole. */
-static bool needs_copy(const rebuilding *r, const wf_node *node) {
-    bool needs = node->body || wf_loop_role_of(node) != WF_NO_LOOP_ROLE;
-    for (int i = 0; i < node->input_count; i++)
-        needs |= wf_reads_input(node, i) && copy_of(r, node->inputs[i]) != node->inputs[i];
-    return needs;
-}
-
-/* A copy counts as part of a gradient. So mixed precision leaves its types as they are, and a norm
- * does not add the steps that a search only tries to its running statistics. */
-static weft_status copy_node(const wf_objective *objective, rebuilding *r, const wf_node *node) {
-    weft_graph *graph = objective->graph;
-    weft_value **inputs = new_list(objective, (size_t)node->input_count), *outputs[WF_MAX_OUTPUTS];
-    WF_TRY(weft_graph_status(graph));
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = copy_of(r, node->inputs[i]);
-    const wf_node *owner = graph->owner;
-    const bool built_gradient = graph->builds_gradient;
-    graph->owner = node->owner;
-    graph->builds_gradient = true;
-    wf_apply(graph, node->op, (weft_values){inputs, (size_t)node->input_count}, node->attributes,
-             outputs);
-    graph->owner = owner;
-    graph->builds_gradient = built_gradient;
-    for (int i = 0; i < node->op->output_count; i++)
-        if (node->outputs[i])
-            r->copies[wf_value_number(&r->original, node->outputs[i])] = outputs[i];
-    return weft_graph_status(graph);
-}
-
-static weft_status rebuild(const wf_objective *objective, weft_value *position, rebuilding *r) {
-    weft_graph *graph = objective->graph;
+static weft_status rebuild_at(const wf_objective *objective, weft_value *position, wf_rebuild *r) {
     weft_value **parts = parts_of(objective, position);
-    WF_TRY(weft_graph_status(graph));
+    WF_TRY(weft_graph_status(objective->graph));
     const wf_evaluation start = objective->at_start;
-    WF_TRY(wf_find_ancestors(graph, WEFT_VALUES(start.loss, start.gradient), 0, objective->scratch,
-                             &r->original));
-    r->copies = new_list(objective, r->original.value_count);
-    WF_TRY(weft_graph_status(graph));
+    WF_TRY(wf_begin_rebuild(r, WEFT_VALUES(start.loss, start.gradient), 0));
     for (size_t i = 0; i < objective->parameters.count; i++)
-        r->copies[wf_value_number(&r->original, objective->parameters.items[i])] = parts[i];
-    for (size_t i = 0; i < r->original.node_count; i++)
-        if (needs_copy(r, r->original.nodes[i]))
-            WF_TRY(copy_node(objective, r, r->original.nodes[i]));
-    return WEFT_OK;
+        wf_rebuilt(r, objective->parameters.items[i])->request = parts[i];
+    return wf_run_rebuild(r);
 }
 
 wf_evaluation wf_evaluate_at(const wf_objective *objective, weft_value *position) {
-    rebuilding r = {0};
-    if (rebuild(objective, position, &r))
+    wf_rebuild r = {objective->graph, objective->scratch, .is_trial = true};
+    if (rebuild_at(objective, position, &r))
         return (wf_evaluation){.loss = wf_graph_failed(objective->graph)};
-    return (wf_evaluation){copy_of(&r, objective->at_start.loss),
-                           copy_of(&r, objective->at_start.gradient)};
+    return (wf_evaluation){wf_current_value(&r, objective->at_start.loss),
+                           wf_current_value(&r, objective->at_start.gradient)};
 }
