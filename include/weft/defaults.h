@@ -19,6 +19,7 @@
 #include <weft/data.h>
 #include <weft/dlpack.h>
 #include <weft/executor.h>
+#include <weft/finetune.h>
 #include <weft/generate.h>
 #include <weft/gradient_check.h>
 #include <weft/graph.h>
@@ -67,6 +68,7 @@ WEFT_API weft_status weft_linear_defaults(weft_linear_options *options, size_t s
 WEFT_API weft_status weft_load_defaults(weft_load_options *options, size_t size);
 WEFT_API weft_status weft_load_model_defaults(weft_load_model_options *options, size_t size);
 WEFT_API weft_status weft_loop_defaults(weft_loop_options *options, size_t size);
+WEFT_API weft_status weft_lora_defaults(weft_lora_options *options, size_t size);
 WEFT_API weft_status weft_loss_defaults(weft_loss_options *options, size_t size);
 WEFT_API weft_status weft_loss_scaling_defaults(weft_loss_scaling *options, size_t size);
 WEFT_API weft_status weft_mel_defaults(weft_mel_options *options, size_t size);

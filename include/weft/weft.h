@@ -55,6 +55,7 @@
 #include <weft/dlpack.h>
 #include <weft/elementwise.h>
 #include <weft/executor.h>
+#include <weft/finetune.h>
 #include <weft/generate.h>
 #include <weft/gradient_check.h>
 #include <weft/graph.h>

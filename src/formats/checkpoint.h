@@ -39,4 +39,8 @@ weft_status wf_put_as_text(json_t *metadata, const char *key, const json_t *json
 weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *file,
                               weft_values variables, bool maps);
 
+/* The same for a file that must hold nothing else, and has `prefix` in front of each name. */
+weft_status wf_load_exactly(weft_executor *executor, const weft_tensor_file *file,
+                            weft_values variables, const char *prefix);
+
 #endif

@@ -14,6 +14,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "formats/checkpoint.h"
+#include "graph/names.h"
 #include "graph/variables/first_value.h"
 
 /* What one slot will receive if the load succeeds. */
@@ -83,14 +84,6 @@ static const wf_stored_tensor *find_and_account_for(const loader *l, const char 
     return stored;
 }
 
-/* The name that the file has for a variable that was loaded within a scope. A shared variable may
- * have names outside the scope too, which stay as they are. */
-static const char *unscoped(const loader *l, const char *name) {
-    const size_t length = l->scope ? strlen(l->scope) : 0;
-    const bool within = length && strncmp(name, l->scope, length) == 0 && name[length] == '.';
-    return within ? name + length + 1 : name;
-}
-
 static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
                                    const wf_stored_tensor *b, bool *same) {
     char first[4096], second[sizeof first];
@@ -107,10 +100,10 @@ static weft_status hold_same_bytes(const loader *l, const wf_stored_tensor *a,
 /* A tied variable may be stored under any of its names, or under several that agree. */
 static weft_status find_variable(loader *l, const weft_value *variable,
                                  const wf_stored_tensor **found) {
-    *found = find_and_account_for(l, l->options.prefix, unscoped(l, variable->name));
+    *found = find_and_account_for(l, l->options.prefix, wf_unscoped(l->scope, variable->name));
     for (const wf_alias *alias = variable->node->leaf->aliases; alias; alias = alias->next) {
         const wf_stored_tensor *other =
-            find_and_account_for(l, l->options.prefix, unscoped(l, alias->name));
+            find_and_account_for(l, l->options.prefix, wf_unscoped(l->scope, alias->name));
         bool same = true;
         if (other && *found)
             WF_TRY(hold_same_bytes(l, *found, other, &same));
@@ -341,6 +334,17 @@ weft_status wf_load_variables(weft_executor *executor, const weft_tensor_file *f
                 variables,
                 .for_saved_graph = true,
                 .maps = maps,
+                .scope = wf_graph_scope(executor->graph)};
+    return load_and_clean_up(&l);
+}
+
+weft_status wf_load_exactly(weft_executor *executor, const weft_tensor_file *file,
+                            weft_values variables, const char *prefix) {
+    loader l = {executor,
+                file,
+                {.state = WEFT_LOAD_WEIGHTS_ONLY, .refuse_extra = 1, .prefix = prefix},
+                variables,
+                .for_saved_graph = true,
                 .scope = wf_graph_scope(executor->graph)};
     return load_and_clean_up(&l);
 }

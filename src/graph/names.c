@@ -1,6 +1,8 @@
 /* A name is stored in full, with its scopes in front and dots between: "encoder.fc1.weight". */
 #include "graph/names.h"
 
+#include <string.h>
+
 #include "base/text.h"
 #include "graph/leaf.h"
 
@@ -27,6 +29,12 @@ const char *wf_full_name(weft_graph *graph, const char *name) {
     const char *full = scope ? wf_region_format(&graph->region, "%s.%s", scope, name)
                              : wf_region_format(&graph->region, "%s", name);
     return full && wf_check_name(full) == WEFT_OK ? full : NULL;
+}
+
+const char *wf_unscoped(const char *scope, const char *name) {
+    const size_t length = scope ? strlen(scope) : 0;
+    const bool within = length && strncmp(name, scope, length) == 0 && name[length] == '.';
+    return within ? name + length + 1 : name;
 }
 
 /* A scope that is entered again goes on counting its nodes. */

@@ -13,6 +13,9 @@ weft_status wf_skip_ordinals(weft_graph *graph, const weft_op *op, int32_t ordin
 /* `name` within the current scope, as long-lived as the graph. NULL on failure. */
 const char *wf_full_name(weft_graph *graph, const char *name);
 
+/* The rest of a full name within `scope`. The whole name if it is outside, or `scope` is NULL. */
+const char *wf_unscoped(const char *scope, const char *name);
+
 /* Names `value`, within the current scope. */
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name);
 
