@@ -132,6 +132,20 @@ REPEATED_TEST(all_products_of_a_weight_share_its_adapter, 2) {
     weft_graph_free(g);
 }
 
+TEST(quantised_weights_are_adapted_and_merge_into_floats) {
+    weft_graph *g = weft_graph_new();
+    const weft_tensor integers = test_random(WEFT_I8, WEFT_SHAPE(3, 4), -100, 100, 7);
+    weft_value *q = weft_variable(g, "fc.weight", WEFT_BUFFER, WEFT_I8, integers.shape,
+                                  weft_init_copy(&integers));
+    weft_value *scale = weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(4), 0.01, 0.02));
+    weft_value *w = weft_dequantize(g, q, scale, NULL, 1), *x = rows(g, WEFT_SHAPE(5, 3));
+    const weft_lora *lora = adapt(g, weft_matmul(g, x, w), NAMES("fc"), NULL);
+    check_and_merge(g, lora, weft_linear(g, x, changed(g, weft_transpose(g, w, 0, 1), lora), NULL),
+                    1e-5);
+    ck_assert_int_eq(weft_value_dtype(weft_find(g, "fc.merged_weight")), WEFT_F32);
+    weft_graph_free(g);
+}
+
 static weft_value *loop_and_branch(weft_graph *g, weft_value *matrix) {
     weft_value *first = rows(g, WEFT_SHAPE(3)), *sequence = rows(g, WEFT_SHAPE(4, 3));
     weft_loop *loop = weft_loop_begin(g, NULL);

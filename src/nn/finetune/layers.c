@@ -22,6 +22,7 @@
 #include "nn/finetune/lora.h"
 #include "ops/fusion.h"
 #include "ops/matmul/matmul.h"
+#include "ops/quantize/quantize.h"
 
 /* What is known of one value of the model. */
 typedef struct finding {
@@ -63,6 +64,13 @@ static bool passes_matrix_on(const wf_node *node) {
 
 /* The leaf whose elements a matrix stands for, or NULL. An earlier adapter is no layer. */
 static const weft_value *weight_of(const weft_value *matrix) {
+    if (matrix->node->op == &wf_dequantize_op) {
+        const weft_value *stored = matrix->node->inputs[WF_QUANTIZE_X];
+        /* A model that was trained for quantisation rounds float weights as it runs. */
+        if (stored->node->op == &wf_quantize_op)
+            stored = stored->node->inputs[WF_QUANTIZE_X];
+        return stored->node->leaf && stored->node->op != &wf_input_op ? stored : NULL;
+    }
     const weft_role role = weft_value_role(matrix);
     const bool is_weight = role == WEFT_PARAMETER || role == WEFT_BUFFER;
     return is_weight && !strstr(matrix->name, ".lora_") ? matrix : NULL;
