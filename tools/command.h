@@ -19,6 +19,9 @@ typedef struct arguments {
     const char *source; /* the C file to generate */
     file_list inputs, outputs;
     file_list trained, frozen, separate, ties; /* these hold names of weights */
+    file_list lora;                            /* holds names of layers */
+    int64_t lora_rank;                         /* 0 unless it is given */
+    const char *adapters_in, *adapters_out;    /* folders */
     file_list dimensions;                      /* each is NAME=N, and N is in `lengths` too */
     int64_t lengths[MAX_FILES];
     const char *grad_of, *train_on, *optimizer, *dot, *trace;
@@ -44,7 +47,8 @@ typedef struct session {
     char *warnings;     /* the lines that an ONNX import gave, or NULL */
     char *data_files;   /* the terminated paths of an ONNX model's external data, end to end */
     size_t data_files_size;
-    weft_value *head; /* the model's one output, after --head */
+    weft_value *head;      /* the model's one output, after --head */
+    const weft_lora *lora; /* after --lora */
     weft_array *labels;
     weft_table *label_table; /* NULL unless the labels are words, which are in `label_column` */
     int64_t label_column;
@@ -98,6 +102,16 @@ weft_plan *compile_step(const arguments *given, const session *s, weft_value **l
 
 /* The update that --optimizer and the like ask for. NULL, with a message, on failure. */
 weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss);
+
+/* Each changes the session's model if its option, --lora or --adapters, is given. */
+bool add_adapters(const arguments *given, session *s);
+bool merge_adapters(const arguments *given, session *s);
+
+/* Refuses a path that leads to one of the files of --adapters. */
+bool check_spares_adapters(const arguments *given, const char *path);
+
+/* As convert_model(), with the adapters merged. It saves them alone too, if that is asked for. */
+bool write_adapted_model(const arguments *given, const session *s);
 
 /* ---- Types and shapes. A row is one index of the first axis. ---- */
 

@@ -54,6 +54,8 @@ static bool check_not_read(const arguments *given, const session *s, const char 
         differs = check_differs(path, "the model's external data", s->data_files + at);
     for (size_t i = 0; differs && i < given->inputs.count; i++)
         differs = check_differs(path, "an input", input_path(given->inputs.items[i], s));
+    if (differs && given->adapters_in)
+        differs = check_spares_adapters(given, path);
     if (differs && given->labels && !labels_are_named(given))
         differs = check_differs(path, "the labels", given->labels);
     return differs;

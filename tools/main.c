@@ -21,6 +21,10 @@ static const flag flags[] = {
     {'L', "loss", "NAME", "cross-entropy, bce, mse or l1; by default as the labels suggest"},
     {'A', "train-on", "NAME", "the output to compare with the labels (the first)"},
     {'H', "head", "N", "replace an ONNX file's last layer by a new one with N outputs"},
+    {'W', "lora", "LAYERS", "train adapters on these layers, and merge them; * is a wildcard"},
+    {'X', "rank", "N", "of the adapters (8)"},
+    {'Y', "adapters", "FOLDER", "also write the adapters alone, into this folder"},
+    {'y', "adapters", "FOLDER", "first merge the LoRA adapters that this folder has"},
     {'E', "epochs", "N", "passes over the rows (10)"},
     {'B', "batch", "N", "rows in a step (32)"},
     {'V', "validation", "SHARE", "of the rows, held out to choose the best epoch (0.1)"},
@@ -59,15 +63,15 @@ static const command commands[] = {
     {"devices", "", "List the devices that can be used.", "h", 0, NULL},
     {"inspect", " MODEL", "Show inputs, outputs, parameters and the memory plan.",
      "ivabnDTFSKCzdth", 1, inspect_model},
-    {"run", " MODEL --inputs IN", "Run the model once.", "iovgmTFSKCzdth", 1, run_model},
+    {"run", " MODEL --inputs IN", "Run the model once.", "iovgmyTFSKCzdth", 1, run_model},
     {"train", " MODEL OUT --inputs IN --labels LABELS",
-     "Train the model, and write its best weights.", "ilvLAHEBVUORcTFSKCzdth", 2, train_model},
-    {"eval", " MODEL --inputs IN --labels LABELS", "Print the loss and the accuracy.", "ilvLABdth",
+     "Train the model, and write its best weights.", "ilvLAHWXYEBVUORcTFSKCzdth", 2, train_model},
+    {"eval", " MODEL --inputs IN --labels LABELS", "Print the loss and the accuracy.", "ilvLABydth",
      1, evaluate_model},
     {"bench", " MODEL", "Print the median time of a step, as JSON.", "ivbnasprTFSKCzdth", 1,
      bench_model},
     {"convert", " MODEL OUT.safetensors|OUT.onnx", "Write the model as a saved graph, or as ONNX.",
-     "nTFSKCzh", 2, convert_model},
+     "nyTFSKCzh", 2, convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
      "ivbnaORceTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -159,6 +163,14 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         return set_csv_option(given, text);
     case 'H':
         return read_positive(f, text, &given->head);
+    case 'W':
+        return add_file(&given->lora, text);
+    case 'X':
+        return read_positive(f, text, &given->lora_rank);
+    case 'Y':
+    case 'y':
+        *(f->letter == 'y' ? &given->adapters_in : &given->adapters_out) = text;
+        break;
     case 'E':
         return read_positive(f, text, &given->epochs);
     case 'B':
@@ -267,8 +279,8 @@ static bool carry_out(const command *c, int argc, char **argv) {
     if (!c->on_model)
         return list_devices();
     session s = {0};
-    const bool succeeded =
-        open_session(&given, &s) && check_destinations(&given, &s) && c->on_model(&given, &s);
+    const bool succeeded = open_session(&given, &s) && check_destinations(&given, &s) &&
+                           merge_adapters(&given, &s) && c->on_model(&given, &s);
     close_session(&s);
     return succeeded;
 }

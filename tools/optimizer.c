@@ -48,8 +48,9 @@ static bool list_frozen(const arguments *given, const session *s, weft_value **f
     const weft_values variables = weft_graph_variables(s->graph);
     for (size_t i = 0; s->is_saved_graph && i < variables.count; i++) {
         weft_value *variable = variables.items[i];
-        const bool trains = (given->trained.count == 0 || is_listed(&given->trained, variable)) &&
-                            !is_listed(&given->frozen, variable);
+        const bool is_offered =
+            s->lora || given->trained.count == 0 || is_listed(&given->trained, variable);
+        const bool trains = is_offered && !is_listed(&given->frozen, variable);
         if (weft_value_role(variable) == WEFT_PARAMETER && !trains)
             frozen[(*count)++] = variable;
     }
@@ -61,6 +62,8 @@ static weft_value *build_optimizer(const arguments *given, const session *s, wef
                                    weft_values frozen) {
     weft_training_options training = WEFT_TRAINING_DEFAULTS;
     training.frozen = frozen;
+    if (s->lora)
+        training.parameters = s->lora->parameters;
     training.max_gradient_norm = given->clip;
     weft_sgd_options sgd = WEFT_SGD_DEFAULTS;
     weft_adamw_options adamw = WEFT_ADAMW_DEFAULTS;

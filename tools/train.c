@@ -206,7 +206,8 @@ static bool end_epoch(trainer *t) {
     if (!is_best(t, h->epoch_count))
         return true;
     t->best_epoch = h->epoch_count;
-    return convert_model(t->given, t->session);
+    return t->session->lora ? write_adapted_model(t->given, t->session)
+                            : convert_model(t->given, t->session);
 }
 
 static bool save_progress(const trainer *t) {
@@ -257,9 +258,9 @@ static bool finish(const trainer *t) {
 
 bool train_model(const arguments *given, session *s) {
     trainer t = {.given = given, .session = s};
-    const bool succeeded = check_paths(&t) && build_objective(given, s, &t.objective) &&
-                           compile_plans(&t) && split_rows(&t) && resume(&t) && run_epochs(&t) &&
-                           finish(&t);
+    const bool succeeded = check_paths(&t) && add_adapters(given, s) &&
+                           build_objective(given, s, &t.objective) && compile_plans(&t) &&
+                           split_rows(&t) && resume(&t) && run_epochs(&t) && finish(&t);
     weft_batcher_free(t.validation);
     weft_batcher_free(t.training);
     weft_batcher_free(t.shuffled);

@@ -137,6 +137,38 @@ TEST(a_saved_graph_takes_the_step_that_its_options_ask_for) {
     ck_assert_str_eq(succeed("run out --inputs one.csv"), "y  f32 [1, 2]\n  0.75  0\n");
 }
 
+/* The model gives its inputs, and learns to give them swapped. The merges of the earlier epochs
+ * must not reach the weights that the adapters go on training with. */
+REPEATED_TEST(adapters_are_written_merged_and_alone, 2) {
+    write_files();
+    write_text("in.csv", "a,b\n1,0\n0,1\n");
+    write_text("swapped.csv", "p,q\n0,1\n1,0\n");
+    test_write_file("alone/notes", "", 0);
+    if (_i)
+        succeed("convert m.onnx base");
+    else
+        write_model("base", WEFT_ANY, "Identity");
+    succeed("train base out.onnx --inputs in.csv --labels swapped.csv --loss mse --lora body "
+            "--rank 2 --trained last --adapters alone --rate 0.1 --epochs 20 --validation 0");
+    const char *merged = succeed("eval out.onnx --inputs in.csv --labels swapped.csv --loss mse");
+    const double loss = number_after(merged, "loss ");
+    ck_assert_double_lt(loss, 0.05);
+    ck_assert_ptr_null(strstr(succeed("inspect out.onnx"), "lora"));
+    ASSERT_HAS(text_in("alone/adapter_config.json"), "\"r\":2,");
+    succeed("convert base again --adapters alone");
+    expect_score("eval again --inputs in.csv --labels swapped.csv --loss mse", loss, "2 rows");
+    ASSERT_HAS(weft("convert base alone/adapter_model.safetensors --adapters alone").err,
+               "would replace the adapters");
+}
+
+TEST(a_new_head_is_trained_in_full_beside_adapters) {
+    write_files();
+    succeed("train m.onnx out --inputs clusters.csv --labels kind --head 3 --lora * --rate 0.1 "
+            "--adapters .");
+    ASSERT_HAS(text_in("adapter_config.json"), "[\"body\"],\"modules_to_save\":[\"head\"]");
+    ASSERT_HAS(succeed("eval out --inputs clusters.csv --labels kind"), "accuracy 100.00%");
+}
+
 #define LONG_RUN "--inputs clusters.csv --labels kind --head 3 --batch 8 --threads 1"
 
 /* The command prints into a pipe that is read by hand, so it cannot run far ahead of the signal. */
@@ -277,6 +309,9 @@ static const char *const mistakes[][2] = {
     {TRAIN "--labels class --validation 0.99", "lower --validation"},
     {TRAIN "--labels class --frozen *", "no weight is left"},
     {TRAIN "--labels class --optimizer sgd --rate 1e38 --batch 1", "lower --rate"},
+    {TRAIN "--labels class --lora q_lin", "matches no linear layer"},
+    {TRAIN "--labels class --rank 4", "need --lora LAYERS"},
+    {TRAIN "--labels class --lora body --adapters absent", "cannot write absent/"},
     {TRAIN "--labels class --csv header=1", "header=yes|no"},
     {TRAIN "--labels class --curve c.png", "FILE.svg"},
     {TRAIN "--labels class --curve rows.csv", "would replace an input"},
