@@ -1,6 +1,7 @@
 /* Calls public builders, one for each STEP_BYTES of the input, and runs the graph that they make.
  * A builder that fails spoils its graph, so the graph is then built again without that step. */
 #include "export_graph.h"
+#include "finetuning_steps.h"
 #include "op_steps.h"
 #include "sequence_steps.h"
 #include "solver_steps.h"
@@ -76,9 +77,10 @@ static step *const steps[] = {unary,
                               ctc_loss};
 
 /* New rows go at the end of this one. */
-static step *const more_steps[] = {
-    forward_mode,    forward_mode,  jacobian, jacobian, batching,       batching,   batching,
-    custom_gradient, factorisation, solution, lbfgs,    moving_average, categorical};
+static step *const more_steps[] = {forward_mode,  forward_mode, jacobian, jacobian,
+                                   batching,      batching,     batching, custom_gradient,
+                                   factorisation, solution,     lbfgs,    moving_average,
+                                   categorical,   replacement,  adapters};
 
 /* One byte chooses. The third quarter of its values stand for the second table. */
 static weft_value *any_step(builder *b) {

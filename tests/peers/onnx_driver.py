@@ -20,13 +20,13 @@ class Model(Graph):
         super().__init__(library)
         try:
             if isinstance(file, bytes):
-                imported = self.build("import_onnx_from_memory", file, len(file), None)
+                self.handle = self.build("import_onnx_from_memory", file, len(file), None)
             else:
-                imported = self.build("import_onnx", file, None)
+                self.handle = self.build("import_onnx", file, None)
         except WeftError:
             self.__exit__()
             raise
-        description = c.cast(imported, c.POINTER(Description)).contents
+        description = c.cast(self.handle, c.POINTER(Description)).contents
         self.inputs, self.outputs = unpack(description.inputs), unpack(description.outputs)
 
     def name(self, value: Handle) -> str:
