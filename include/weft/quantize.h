@@ -24,4 +24,11 @@ WEFT_API weft_value *weft_quantize(weft_graph *graph, weft_value *x, weft_value 
 WEFT_API weft_value *weft_dequantize(weft_graph *graph, weft_value *q, weft_value *scale,
                                      weft_value *zero_point, int64_t axis);
 
+/* weft_matmul() of a - a_zero_point and b - b_zero_point, as i32. Each operand is i8 or u8. Its
+ * zero point has its type, or is NULL for zero. That of `a` may vary by row, and so broadcasts to
+ * [..., m, 1], and that of `b` by column, as [..., 1, n]. No sum saturates. Sums of up to 33,025
+ * terms are exact, and longer ones wrap if they leave the range of i32. */
+WEFT_API weft_value *weft_integer_matmul(weft_graph *graph, weft_value *a, weft_value *b,
+                                         weft_value *a_zero_point, weft_value *b_zero_point);
+
 #endif

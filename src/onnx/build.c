@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "graph/names.h"
+#include "onnx/ops/integer_product.h"
 #include "ops/fusion.h"
 
 /* Gives the symbol's value its name, unless the graph has that name already. */
@@ -149,6 +150,8 @@ static weft_value *fused_form(wf_onnx_importer *importer, weft_value *value) {
     if (!value || value->name)
         return value;
     weft_value *fused = wf_onnx_group_norm_of(importer, value);
+    if (!fused)
+        fused = wf_onnx_quantized_layer_of(importer->graph, value);
     if (!fused)
         fused = wf_recognise(
             &(wf_recogniser){WF_FOR_IMPORT, value, .oldest_norm = importer->first_value});

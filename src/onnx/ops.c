@@ -4,13 +4,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "onnx/ops/integer_product.h"
+
 /* clang-format off */
 const wf_onnx_op *const wf_onnx_families[] = {
     wf_onnx_layout_ops,    wf_onnx_elementwise_ops, wf_onnx_indexing_ops, wf_onnx_product_ops,
     wf_onnx_reduce_ops,    wf_onnx_norm_ops,        wf_onnx_window_ops,   wf_onnx_resize_ops,
     wf_onnx_attention_ops, wf_onnx_recurrent_ops,   wf_onnx_signal_ops,   wf_onnx_control_ops,
     wf_onnx_running_ops,   wf_onnx_grid_ops,        wf_onnx_random_ops,   wf_onnx_selection_ops,
-    wf_onnx_quantize_ops,
+    wf_onnx_quantize_ops,  wf_onnx_integer_product_ops,
     NULL,
 };
 /* clang-format on */

@@ -286,9 +286,22 @@ static void mark_results(wf_onnx_importer *importer, const WfOnnx__Node *node,
     }
 }
 
+/* Whether the node multiplies the scale of dynamically quantised activations by another, which is
+ * then that of some weights. */
+static bool joins_scales(const wf_onnx_importer *importer, const WfOnnx__Node *node) {
+    for (size_t i = 0; is_op(node, "Mul") && i < node->n_inputs; i++) {
+        const wf_onnx_symbol *input = input_of(importer, node, i);
+        if (input && input->producer && is_op(input->producer, "DynamicQuantizeLinear"))
+            return true;
+    }
+    return false;
+}
+
 static void mark_inputs(wf_onnx_importer *importer, const WfOnnx__Node *node) {
     const wf_onnx_op *op = wf_onnx_find_op(node);
-    const unsigned passed_on = is_op(node, "Identity") ? uses_of_outputs(importer, node) : 0;
+    const unsigned passed_on = is_op(node, "Identity")        ? uses_of_outputs(importer, node)
+                               : joins_scales(importer, node) ? WF_AS_SETTING
+                                                              : 0;
     for (size_t i = 0; i < node->n_inputs; i++) {
         wf_onnx_symbol *input = input_of(importer, node, i);
         if (!input)

@@ -328,6 +328,24 @@ static weft_value *product(builder *b) {
     return weft_matmul(b->g, x, shaped(b, dtype, shapes[kind - 2]));
 }
 
+/* The sums themselves, or a layer that a plan may compute from them. */
+static weft_value *integer_product(builder *b) {
+    const weft_dtype x_type = one_in(b->c, 2) ? WEFT_U8 : WEFT_I8;
+    const weft_dtype w_type = one_in(b->c, 2) ? WEFT_U8 : WEFT_I8;
+    weft_value *x = ranked(b, x_type, 1, WEFT_MAX_RANK);
+    const int64_t outputs = a_length(b);
+    const weft_shape channels = one_in(b->c, 2) ? WEFT_SHAPE(outputs) : WEFT_SCALAR_SHAPE;
+    weft_value *w = shaped(b, w_type, WEFT_SHAPE(length_of(x, -1), outputs));
+    weft_value *w_zero = optional(b, w_type, channels);
+    weft_value *x_zero =
+        optional(b, x_type, one_in(b->c, 4) ? with_length(x, -1, 1) : WEFT_SCALAR_SHAPE);
+    if (one_in(b->c, 2))
+        return weft_integer_matmul(b->g, x, w, x_zero, w_zero);
+    x = weft_dequantize(b->g, x, shaped(b, WEFT_F32, WEFT_SCALAR_SHAPE), x_zero, 0);
+    w = weft_dequantize(b->g, w, shaped(b, WEFT_F32, channels), w_zero, 1);
+    return weft_matmul(b->g, x, w);
+}
+
 static int64_t one_or_more(builder *b) {
     return one_in(b->c, 4) ? integer(b->c, 2, 3) : usually(b->c, 1);
 }

@@ -13,6 +13,8 @@
 #define AXIS ROWS "axis = Sub rows [1]\n"
 #define POINTS "c = Slice x [0] [1] [1]\nm = Mul c 0.3\np = Sub m 0.5\n" /* p is -0.2 and 0.7 */
 #define WHOLE "i = Cast x to=7\n"
+#define BYTES "q = Cast x to=2\nz = Cast 1 to=2\nv = Cast [-128,127,2] to=3\nn = Cast 0 to=3\n"
+#define FILTER "i = Unsqueeze q [1]\nw = Reshape v [1,1,3]\n"
 #define STEPS "t = Transpose x\nm = Mul t 0.25\nsteps = Unsqueeze m [2]\n"
 #define VOLUME "v = Unsqueeze x [0,1,4]\n"
 #define SIGNAL "signal = Unsqueeze x [2]\n"
@@ -245,6 +247,17 @@ const example examples[] = {
     {13, "y = Gemm x x [1.0]@1x1 transA=1 alpha=0.5 beta=-2.0",
      SHAPE(3, 3), {6.5, 9, 11.5, 9, 12.5, 16, 11.5, 16, 20.5}},
     {13, "y = MatMul x [1.0,0.0,-2.0]", SHAPE(2), {-5, -8}},
+    {13, BYTES "s = MatMulInteger q v z\ny = Cast s to=1", SHAPE(2), {131, 134}},
+    {13, BYTES FILTER "s = ConvInteger i w z pads=[1,0]\ny = Cast s to=1", SHAPE(2, 1, 2),
+     {2, 131, 389, 134}},
+    {13, BYTES "w = Unsqueeze v [1]\ns = QLinearMatMul q 0.5 z w 0.5 n 1.0 z\ny = Cast s to=1",
+     SHAPE(2, 1), {34, 35}},
+    {13, BYTES FILTER "b = Cast [10] to=6\ns = QLinearConv i 0.5 z w 0.5 n 0.375 z b pads=[1,0]\n"
+         "y = Cast s to=1", SHAPE(2, 1, 2), {9, 95, 255, 97}},
+    {13, "q = QuantizeLinear x 0.5\na = DequantizeLinear q 0.5\nv = Cast [-128,127,2]@3x1 to=3\n"
+         "w = DequantizeLinear v 0.25\ny = MatMul a w", SHAPE(2, 1), {33, 33.75}},
+    {13, "c = Sub x 2.0\nq s z = DynamicQuantizeLinear c\ny = Cast q to=1", SHAPE(2, 3),
+     {0, 51, 102, 153, 204, 255}},
     {12, "g = Einsum x x equation=...k,jk\ny = Einsum g equation=ii->i", SHAPE(2), {14, 77}},
     {12, "y = Einsum x [1.0,2.0] [3.0,4.0,5.0] equation=ij,i,j->j", SHAPE(3), {27, 48, 75}},
     {18, "a = ReduceSum x [1]\nb = ReduceProd x [1]\nd = ReduceMean x [1]\ne = ReduceMin x [1]\n"

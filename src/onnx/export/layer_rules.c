@@ -2,6 +2,7 @@
  * notation. */
 #include "onnx/export/exporter.h"
 #include "ops/attention/attention.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/loss/loss.h"
 #include "ops/matmul/matmul.h"
 #include "ops/norm/parts.h"
@@ -36,6 +37,22 @@ static wf_draft_value *matmul(wf_exporter *e, const char *form) {
     if (turns_b)
         wf_swap_draft_axes(e, 'b', b_rank, b_rank - 2, b_rank - 1);
     return wf_form(e, "%s %s", form, WF_SLOT(e, 'c') ? "Add(y, c)" : "");
+}
+
+/* ONNX Runtime has the op only for an a with one zero point, and for a b that is signed if a is. */
+static wf_draft_value *integer_matmul(wf_exporter *e, const char *form) {
+    weft_value *const *in = e->node->inputs;
+    const bool is_usual =
+        rank_of(e, WF_INTEGER_A_ZERO) == 0 &&
+        (rank_of(e, WF_INTEGER_B_ZERO) == 0 ||
+         (rank_of(e, WF_INTEGER_B_ZERO) == 1 && rank_of(e, WF_INTEGER_B) == 2)) &&
+        (wf_dtype_of(in[WF_INTEGER_A]) == WEFT_U8 || wf_dtype_of(in[WF_INTEGER_B]) == WEFT_I8);
+    if (!is_usual)
+        return wf_translate_parts(e, e->node->op->decompose);
+    wf_draft_value *sums = wf_form(e, "%s", form);
+    if (sums)
+        sums->dtype = WEFT_I32;
+    return sums;
 }
 
 /* The statistics only need their type and shape here: see attention(). */
@@ -301,6 +318,7 @@ static wf_draft_value *quantization(wf_exporter *e, const char *form) {
 /* clang-format off */
 const wf_export_rule wf_layer_export_rules[] = {
     {"matmul", "y=MatMul(a, b);", matmul, 7},
+    {"integer_matmul", "MatMulInteger(a, b, c, d)", integer_matmul, 0},
     {"attention", "Transpose<perm=[0, 2, 1, 3]>(y)", attention, 7},
     {"rotate_pairs", "a dynamic number of pairs", rotate_pairs, 0},
     {"norm", "x=Reshape<allowzero=1>(a," PER_ELEMENT ")", norm, 0x1f},

@@ -4,6 +4,7 @@
 
 #include <weft/pooling.h>
 
+#include "onnx/ops/integer_product.h"
 #include "onnx/ops/taps.h"
 #include "ops/indexing/support.h"
 #include "ops/reduce/statistics.h"
@@ -53,15 +54,14 @@ static bool read_window(const wf_onnx_node *node, window *w) {
 
 /* ---- Convolution ---- */
 
-static bool read_conv(const wf_onnx_node *node, window *w) {
+static bool read_conv(const wf_onnx_node *node, const weft_value *weight, window *w) {
     if (!read_window(node, w))
         return false;
     w->options.groups = wf_onnx_int(node, "group", 1);
     for (int64_t i = 0; i < w->kernel.rank; i++)
-        if (w->kernel.dims[i] &&
-            !wf_dims_match(w->kernel.dims[i], wf_length_of(node->in[1], 2 + i)))
+        if (w->kernel.dims[i] && !wf_dims_match(w->kernel.dims[i], wf_length_of(weight, 2 + i)))
             return wf_onnx_invalid(node, "its kernel_shape is not that of its weight, %s",
-                                   WF_SHAPE_TEXT(wf_shape_of(node->in[1])));
+                                   WF_SHAPE_TEXT(wf_shape_of(weight)));
     return true;
 }
 
@@ -72,11 +72,14 @@ static weft_value *share_before(weft_graph *g, weft_value *total, weft_padding_r
     return rule == WEFT_PADDING_SAME ? half : weft_sub(g, total, half);
 }
 
-static weft_value *conv(wf_onnx_node *node) {
+weft_value *wf_onnx_conv_of(const wf_onnx_node *node, weft_value *x, weft_value *weight,
+                            weft_value *bias) {
     window w;
-    if (!read_conv(node, &w))
-        return NULL;
-    return weft_conv(node->graph, node->in[0], node->in[1], node->in[2], &w.options);
+    return read_conv(node, weight, &w) ? weft_conv(node->graph, x, weight, bias, &w.options) : NULL;
+}
+
+static weft_value *conv(wf_onnx_node *node) {
+    return wf_onnx_conv_of(node, node->in[0], node->in[1], node->in[2]);
 }
 
 /* How much too long axis i of the result is without padding. It should have the length `wanted`, or
@@ -132,7 +135,7 @@ static weft_value *transposed_to(const wf_onnx_node *node, window *w, const int6
 static weft_value *conv_transpose(wf_onnx_node *node) {
     window w;
     int64_t lengths[2 + WEFT_MAX_SPATIAL_AXES] = {0};
-    if (!read_conv(node, &w))
+    if (!read_conv(node, node->in[1], &w))
         return NULL;
     read_list(node, "output_padding", w.kernel.rank, 0, w.options.output_padding);
     /* Some exporters start output_shape with the batch and the channels. */

@@ -10,6 +10,7 @@
 #include "ops/batching.h"
 #include "ops/conv/cpu.h"
 #include "ops/fusion.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/registry.h"
 #include "ops/state/conv.h"
 
@@ -256,7 +257,9 @@ static const weft_attribute conv_fields[] = {WF_CONV_ATTRIBUTES, {0}};
         .name = (op_name), .min_inputs = (least), .max_inputs = (most), .output_count = 1,         \
         .flags = (traits), .attributes = conv_fields, .infer_shape = infer,                        \
         .gradient = (gradient_of), .compute = (kernel), .specialize = specialize,                  \
-        .batch = wf_vmap_conv, .internals = WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory)         \
+        .batch = wf_vmap_conv,                                                                     \
+        .internals =                                                                               \
+            WF_INTERNALS(.cpu_memory = wf_conv_cpu_memory, .fuse = wf_unfold_quantized_conv)       \
     }
 
 const weft_op wf_conv_op = CONV_OP("conv", 2, WF_CONV_INPUTS, WF_OP_RUNS_IN_HALF | WF_OP_BILINEAR,

@@ -9,6 +9,7 @@
 #include "ops/attention/attention.h"
 #include "ops/elementwise/cpu.h"
 #include "ops/fusion.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/loop/rewrites.h"
 #include "ops/matmul/fused.h"
 #include "ops/matmul/parts.h"
@@ -26,17 +27,8 @@ static weft_status infer_fused(weft_infer_context *context) {
     return WEFT_OK;
 }
 
-typedef struct epilogue {
-    wf_formula formula;
-    weft_dtype dtype;
-    const char *product, *operand;
-    char *result;
-    int64_t width;
-} epilogue;
-
-/* result = function(product, operand), over one block of the [m, n] product. */
-static void finish_block(void *argument, wf_block block, const wf_cpu *worker) {
-    const epilogue *e = argument;
+void wf_apply_product_epilogue(void *argument, wf_block block, const wf_cpu *worker) {
+    const wf_product_epilogue *e = argument;
     const int64_t rows_at_once = block.columns == e->width ? block.rows : 1;
     for (int64_t row = block.row; row < block.row + block.rows; row += rows_at_once) {
         const int64_t at = (row * e->width + block.column) * wf_dtype_bytes(e->dtype);
@@ -53,14 +45,14 @@ static weft_status compute_fused(weft_compute_context *context) {
     wf_product product = wf_product_of(context);
     if (context->outputs[WF_FUSED_PRODUCT])
         product.c = context->outputs[WF_FUSED_PRODUCT]->data;
-    epilogue e = {wf_formula_of_product(attributes),
-                  product.c_dtype,
-                  product.c,
-                  operand ? operand->data : NULL,
-                  context->outputs[WF_FUSED_RESULT]->data,
-                  product.n};
+    wf_product_epilogue e = {wf_formula_of_product(attributes),
+                             product.c_dtype,
+                             product.c,
+                             operand ? operand->data : NULL,
+                             context->outputs[WF_FUSED_RESULT]->data,
+                             product.n};
     product.packed_b = packed ? packed->data : NULL;
-    product.epilogue = attributes->function == WF_NO_FUNCTION ? NULL : finish_block;
+    product.epilogue = attributes->function == WF_NO_FUNCTION ? NULL : wf_apply_product_epilogue;
     product.epilogue_argument = &e;
     wf_sliced_gemm(context->cpu, &product, context->workspace);
     return WEFT_OK;
@@ -235,8 +227,10 @@ static weft_status pack_weights(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
     draft d;
     if (!wf_is_last_round(context) || !wf_rewrite_enabled(context, WEFT_REWRITE_CONSTANT_FOLDING) ||
-        !start_draft(context->node, &d) || d.inputs[WF_FUSED_PACKED] ||
-        !gains_from_packing(context, &d))
+        !start_draft(context->node, &d) || d.inputs[WF_FUSED_PACKED])
+        return WEFT_OK;
+    wf_multiply_as_bytes(context, d.inputs, &d.attributes);
+    if (context->outputs[0] || !gains_from_packing(context, &d))
         return WEFT_OK;
     weft_value *b = d.inputs[WF_MATMUL_B];
     if (d.attributes.form == WF_A_B_TRANSPOSED)

@@ -12,6 +12,18 @@ weft_status wf_infer_product(weft_infer_context *context);
 wf_product wf_product_of(const weft_compute_context *context);
 wf_cpu_memory wf_product_cpu_memory(const wf_node *node);
 
+/* result = function(product, operand), for dense matrices with `width` columns. */
+typedef struct wf_product_epilogue {
+    wf_formula formula;
+    weft_dtype dtype;
+    const char *product, *operand;
+    char *result;
+    int64_t width;
+} wf_product_epilogue;
+
+/* Computes one block of that. Its argument is a wf_product_epilogue. */
+wf_gemm_epilogue wf_apply_product_epilogue;
+
 /* What a step of "fused_matmul" does beside the product. All zeros for a plain one. */
 typedef struct wf_product_extras {
     bool has_function;

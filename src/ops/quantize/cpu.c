@@ -3,8 +3,6 @@
 #include "ops/quantize/quantize.h"
 #include "ops/quantize/simd.h"
 
-enum { ELEMENTS_WORTH_A_THREAD = 16384 };
-
 static const uint8_t zeros[256];
 
 static void convert_elements(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
@@ -32,7 +30,7 @@ static void convert_elements(void *argument, int64_t begin, int64_t end, const w
 }
 
 weft_status wf_compute_quantization(weft_compute_context *context) {
-    wf_parallel_for(context->cpu, wf_count(&context->outputs[0]->shape), ELEMENTS_WORTH_A_THREAD,
+    wf_parallel_for(context->cpu, wf_count(&context->outputs[0]->shape), WF_QUANTIZE_GRAIN,
                     convert_elements, context);
     return WEFT_OK;
 }

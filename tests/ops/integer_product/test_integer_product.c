@@ -1,0 +1,117 @@
+#include "cpu/isa.h"
+#include "ops/integer_product/cpu.h"
+#include "support/fixtures.h"
+
+/* Checks a b, with a zero point of 3 for a, on each instruction set and on one and three threads.
+ */
+static void assert_exact(weft_tensor a, weft_tensor b) {
+    const int64_t m = a.shape.dims[0], k = a.shape.dims[1], n = b.shape.dims[1];
+    const weft_tensor expected = test_zeros(WEFT_I32, WEFT_SHAPE(m, n));
+    for (int64_t i = 0; i < m * n; i++)
+        for (int64_t p = 0; p < k; p++)
+            ((int32_t *)expected.data)[i] +=
+                (((uint8_t *)a.data)[i / n * k + p] - 3) * ((int8_t *)b.data)[p * n + i % n];
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_U8, a.shape);
+    weft_value *y =
+        weft_integer_matmul(g, x, weft_constant(g, b), weft_scalar(g, WEFT_U8, 3), NULL);
+    for (int variant = 0; variant < 2 * (int)(wf_best_isa(wf_processor_features()) + 1);
+         variant++) {
+        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+        options.isa = wf_isa_name((wf_isa)(variant / 2));
+        options.threads = variant % 2 ? 3 : 1;
+        weft_executor *executor = test_executor(g, &options);
+        weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+        ASSERT_OK(test_run(plan, FEEDS({x, a})));
+        ASSERT_SAME_BITS(test_fetch(plan, y), expected);
+        weft_executor_free(executor);
+    }
+    weft_graph_free(g);
+}
+
+/* The length of AVX2's list of outliers, or -1 if it packs the weights whole. */
+static int count_outliers(weft_tensor b) {
+    const int64_t k = b.shape.dims[0], n = b.shape.dims[1];
+    void *memory = test_allocate((size_t)wf_packed_integer_bytes(k, n), 1);
+    wf_pack_integers(&(wf_cpu){.threads = 1}, memory, (wf_matrix){b.data, b.dtype, n, 1},
+                     (wf_matrix){0}, k, n);
+    const wf_packed_integers packed = wf_packed_integers_at(memory, k, n);
+    return wf_make_groups_small(&packed) ? packed.first_outliers[packed.panel_count] : -1;
+}
+
+/* AVX2's multiplication of pairs of bytes would give -131072. */
+TEST(sums_do_not_saturate) {
+    weft_graph *g = weft_graph_new();
+    weft_value *a = weft_constant(g, TENSOR_OF(WEFT_U8, WEFT_SHAPE(8), 250));
+    weft_value *b = weft_constant(g, TENSOR_OF(WEFT_I8, WEFT_SHAPE(8), -128));
+    const weft_tensor y = test_evaluate(g, weft_integer_matmul(g, a, b, NULL, NULL), NULL);
+    ck_assert_int_eq(y.shape.rank, 0);
+    ASSERT_ELEMENTS(y, 0, -256000);
+    weft_graph_free(g);
+}
+
+TEST(no_kernel_saturates) {
+    assert_exact(TENSOR_OF(WEFT_U8, WEFT_SHAPE(9, 64), 255),
+                 TENSOR_OF(WEFT_I8, WEFT_SHAPE(64, 64), -128, 127));
+}
+
+TEST(groups_at_their_bound_are_exact) {
+    const weft_tensor a = TENSOR_OF(WEFT_U8, WEFT_SHAPE(5, 64), 255);
+    const weft_tensor b = TENSOR_OF(WEFT_I8, WEFT_SHAPE(64, 32), 32, -32);
+    ck_assert_int_eq(count_outliers(b), 0);
+    assert_exact(a, b);
+    int8_t *weights = b.data;
+    weights[0] = 33;
+    weights[63 * 32 + 31] = -33;
+    for (int64_t row = 8; row < 16; row++)
+        weights[row * 32 + 17] = -128;
+    ck_assert_int_eq(count_outliers(b), 2 + 2 * 3);
+    assert_exact(a, b);
+}
+
+REPEATED_TEST(few_and_many_outliers_are_exact, 4) {
+    const bool has_many = _i % 2;
+    const weft_tensor b = test_random(WEFT_I8, WEFT_SHAPE(131, 290), -45 - 10 * has_many, 46, 1);
+    ck_assert(has_many ? count_outliers(b) < 0 : count_outliers(b) > 0);
+    assert_exact(test_random(WEFT_U8, WEFT_SHAPE(_i < 2 ? 9 : 101, 131), 200, 256, 2), b);
+}
+
+/* Between them, these end in every size of tile, and in parts of a panel and of a block of rows. */
+REPEATED_TEST(every_edge_of_a_tile_is_exact, 6) {
+    const int64_t m = (int64_t[]){1, 4, 5, 8, 12, 70}[_i],
+                  n = (int64_t[]){65, 48, 1, 33, 64, 400}[_i];
+    assert_exact(test_random(WEFT_U8, WEFT_SHAPE(m, 7 + _i), 0, 256, 1),
+                 test_random(WEFT_I8, WEFT_SHAPE(7 + _i, n), -128, 128, 2));
+}
+
+REPEATED_TEST(the_deepest_exact_sum_fits_and_the_next_wraps, 2) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_constant(g, TENSOR_OF(WEFT_U8, WEFT_SHAPE(33025 + _i), 255));
+    ASSERT_ELEMENTS(test_evaluate(g, weft_integer_matmul(g, x, x, NULL, NULL), NULL), 0,
+                    255.0 * 255 * (33025 + _i) - 0x1p32 * _i);
+    weft_graph_free(g);
+}
+
+TEST(bad_operands_are_named) {
+    const struct {
+        weft_dtype a, zero_point;
+        weft_shape b, of_zero_point;
+        weft_status status;
+        const char *message;
+    } cases[] = {
+        {WEFT_F32, WEFT_F32, WEFT_SHAPE(4, 2), {0}, WEFT_ERROR_DTYPE, "i8 or u8, not f32"},
+        {WEFT_U8, WEFT_I8, WEFT_SHAPE(4, 2), {0}, WEFT_ERROR_DTYPE, "its zero point is i8"},
+        {WEFT_U8, WEFT_U8, WEFT_SHAPE(5, 2), {0}, WEFT_ERROR_SHAPE, "[3, 4] by [5, 2]"},
+        {WEFT_U8, WEFT_U8, WEFT_SCALAR_SHAPE, {0}, WEFT_ERROR_SHAPE, "[3, 4] by []"},
+        {WEFT_U8, WEFT_U8, WEFT_SHAPE(4, 2), WEFT_SHAPE(4), WEFT_ERROR_SHAPE, "[3, 1], but is [4]"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        weft_graph *g = weft_graph_new();
+        weft_value *a = weft_input(g, "a", cases[i].a, WEFT_SHAPE(3, 4));
+        weft_value *b = weft_input(g, "b", WEFT_I8, cases[i].b);
+        weft_value *zero_point = weft_input(g, "z", cases[i].zero_point, cases[i].of_zero_point);
+        ck_assert_ptr_null(weft_integer_matmul(g, a, b, zero_point, NULL));
+        ASSERT_FAILS(weft_graph_status(g), cases[i].status, cases[i].message);
+        weft_graph_free(g);
+    }
+}
