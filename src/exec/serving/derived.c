@@ -179,16 +179,19 @@ weft_status wf_share_fixed_values(wf_program *program) {
 /* If the recipe does nothing but put a shareable matrix or its transpose into panels, with no
  * padding, gives their layout. Otherwise the width is 0. */
 static wf_packing packing_of(const wf_recipe *recipe, const wf_cpu *cpu) {
+    const wf_ingredient *source = recipe->first;
+    if (!source || !source->slot)
+        return (wf_packing){0};
     const wf_node *node = NULL;
-    for (const wf_ingredient *each = recipe->first->next; each; each = each->next) {
+    for (const wf_ingredient *each = source->next; each; each = each->next) {
         if (&each->value == recipe->result)
             node = each->step.node;
         else if (!each->value.base || each->value.offset != 0)
             return (wf_packing){0};
     }
-    const weft_value *variable = recipe->first->variable;
-    if (!node || !wf_internals_of(node->op).panel_width || !variable ||
-        !wf_is_shareable(variable) || wf_rank_of(variable) != 2 ||
+    const weft_value *variable = source->variable;
+    if (!node || !wf_internals_of(node->op).panel_width || !wf_is_shareable(variable) ||
+        wf_rank_of(variable) != 2 ||
         wf_tensor_bytes(&recipe->result->tensor) != wf_tensor_bytes(&variable->tensor))
         return (wf_packing){0};
     const weft_tensor *b = &node->inputs[0]->tensor;
