@@ -17,7 +17,7 @@ import onnxruntime
 MOST_RATIO, TOLERANCE = 1.3, 1e-5
 TOKENS, THREADS = 128, 2
 
-# A child's peak starts at that of its parent, which holds the model too. So a small process starts it.
+# A child's peak starts at that of its parent, which is large here. So a small process starts it.
 MEASURE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
