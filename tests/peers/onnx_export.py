@@ -35,6 +35,7 @@ SUITES = (("test_ops", "exported_rows"), ("test_onnx", "export"))
 DIFFERENCES = {
     r"(attention/empty_batch|norm/group_no_samples) ": "refused by the runtime, for an empty batch",
     r"reduce/(max|min)_nan_rows ": "where the runtime's reduction passes over a NaN",
+    r"integer_product/(no_zero_points|broadcast_batches) ": "where the runtime's sums saturate",
     r".*bf16": "not run, since the runtime's Python interface has no bf16",
 }
 

@@ -39,11 +39,12 @@ static wf_draft_value *matmul(wf_exporter *e, const char *form) {
     return wf_form(e, "%s %s", form, WF_SLOT(e, 'c') ? "Add(y, c)" : "");
 }
 
-/* ONNX Runtime has the op only for an a with one zero point, and for a b that is signed if a is. */
+/* ONNX Runtime has the op only for an a with one zero point, and for a b that is signed if a is. It
+ * leaves sums of no terms unset. */
 static wf_draft_value *integer_matmul(wf_exporter *e, const char *form) {
     weft_value *const *in = e->node->inputs;
     const bool is_usual =
-        rank_of(e, WF_INTEGER_A_ZERO) == 0 &&
+        wf_length_of(in[WF_INTEGER_A], -1) != 0 && rank_of(e, WF_INTEGER_A_ZERO) == 0 &&
         (rank_of(e, WF_INTEGER_B_ZERO) == 0 ||
          (rank_of(e, WF_INTEGER_B_ZERO) == 1 && rank_of(e, WF_INTEGER_B) == 2)) &&
         (wf_dtype_of(in[WF_INTEGER_A]) == WEFT_U8 || wf_dtype_of(in[WF_INTEGER_B]) == WEFT_I8);
