@@ -1,5 +1,6 @@
 /* Layers as ONNX Runtime's tools quantise them. */
 #include "exec/program.h"
+#include "graph/structural.h"
 #include "onnx/model_file.h"
 #include "ops/integer_product/integer_product.h"
 
@@ -66,5 +67,30 @@ TEST(a_dynamic_layer_takes_zeros) {
     const test_feed *feeds =
         FEEDS({model->inputs.items[0], test_zeros(WEFT_F32, WEFT_SHAPE(1, 3))});
     ASSERT_ELEMENTS(test_evaluate(g, model->outputs.items[0], feeds), 0, 1);
+    weft_graph_free(g);
+}
+
+/* Two layers, each of which doubles its two channels. The first leaves them last. */
+REPEATED_TEST(no_copy_lies_between_quantised_convolutions, 2) {
+    model_file *file = new_file(13);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(1, 2, 2, 2));
+    add_initializer(file, "w", TENSOR_OF(WEFT_I8, WEFT_SHAPE(2, 2, 1, 1), 2, 0, 0, 2));
+    add_nodes(file, "v = DequantizeLinear w 1.0\nfirst = QuantizeLinear x 1.0\n"
+                    "a = DequantizeLinear first 1.0\nb = Conv a v");
+    add_nodes(file, _i ? "q scale zero = DynamicQuantizeLinear b\nc = DequantizeLinear q scale zero"
+                       : "q = QuantizeLinear b 2.0\nc = DequantizeLinear q 2.0");
+    add_nodes(file, "y = Conv c v");
+    add_output(file, "y");
+    weft_graph *g;
+    const weft_model *model = import_file(file, NULL, &g);
+    weft_value *x = model->inputs.items[0], *y = model->outputs.items[0];
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_OK(test_run(
+        plan, FEEDS({x, TENSOR_OF(WEFT_F32, weft_value_shape(x), 0, 1, 2, 3, 4, 5, 6, 255)})));
+    ASSERT_ELEMENTS(test_fetch(plan, y), 0, 0, 4, 8, 12, 16, 20, 24, 1020);
+    ck_assert_int_eq(count_steps(plan, &wf_packed_integer_matmul_op), 2);
+    ck_assert_int_eq(count_steps(plan, &wf_copy_op), 3); /* of x, the scales and y */
+    weft_executor_free(executor);
     weft_graph_free(g);
 }

@@ -8,6 +8,7 @@
 #include <weft/reduce.h>
 
 #include "graph/batching/rules.h"
+#include "graph/permute.h"
 #include "ops/quantize/simd.h"
 
 static weft_status infer(weft_infer_context *context) {
@@ -30,6 +31,16 @@ static weft_status decompose(weft_rewrite_context *context) {
     context->outputs[WF_DYNAMIC_ZERO_POINT] =
         weft_quantize(g, below, scale, weft_scalar(g, WEFT_U8, 0), 0);
     return weft_graph_status(g);
+}
+
+/* The order of the elements does not matter, so a permuted x need not be copied. */
+static weft_status specialize(weft_rewrite_context *context) {
+    weft_value *x = context->inputs[0];
+    weft_ints order;
+    if (wf_choose_order(context, wf_rank_of(x), &order))
+        wf_apply_as_is(context->graph, &wf_dynamic_scale_op,
+                       WEFT_VALUES(wf_permute(context->graph, x, &order)), NULL, context->outputs);
+    return weft_graph_status(context->graph);
 }
 
 /* ---- The CPU's kernel ---- */
@@ -83,6 +94,7 @@ const weft_op wf_dynamic_scale_op = {.name = "dynamic_scale",
                                      .infer_shape = infer,
                                      .batch = wf_vmap_decomposition,
                                      .compute = compute,
-                                     .decompose = decompose};
+                                     .decompose = decompose,
+                                     .specialize = specialize};
 
 const weft_op *const wf_dynamic_scale_ops[] = {&wf_dynamic_scale_op, NULL};

@@ -112,6 +112,23 @@ static weft_status decompose_as_float(weft_rewrite_context *context) {
         context, wf_apply(context->graph, &wf_quantize_op, inputs, context->attributes, NULL));
 }
 
+/* With one scale, an image can stay in the layout that a convolution left. */
+static weft_status keep_layout(weft_rewrite_context *context) {
+    weft_graph *graph = context->graph;
+    weft_value *const *in = context->inputs;
+    weft_rewrite_context of_x = *context;
+    of_x.input_count = 1; /* a zero point may be absent */
+    const int64_t rank = wf_rank_of(in[WF_QUANTIZE_X]);
+    weft_ints order;
+    if (rank < 3 || wf_rank_of(in[WF_QUANTIZE_SCALE]) > 0 || !wf_choose_order(&of_x, rank, &order))
+        return WEFT_OK;
+    weft_value *x = wf_permute(graph, in[WF_QUANTIZE_X], &order);
+    weft_value *y = wf_apply_as_is(
+        graph, context->node->op, WEFT_VALUES(x, in[WF_QUANTIZE_SCALE], in[WF_QUANTIZE_ZERO_POINT]),
+        context->attributes, NULL);
+    return wf_replace_with(context, wf_unpermute(graph, y, &order));
+}
+
 /* Leaves the kernels only f32 and bytes, and drops the input that serves only the gradient. */
 static weft_status specialize(weft_rewrite_context *context) {
     weft_graph *graph = context->graph;
@@ -120,7 +137,7 @@ static weft_status specialize(weft_rewrite_context *context) {
     if (floats == WEFT_F64 || wf_dtype_of(in[WF_QUANTIZE_X]) == WEFT_I32)
         return wf_rewrite_decompose(context);
     if (floats == WEFT_F32 && !weft_rewrite_input(context, WF_QUANTIZE_AS_FLOAT))
-        return WEFT_OK;
+        return keep_layout(context);
     weft_value *x = wf_widened(graph, in[WF_QUANTIZE_X]);
     weft_value *scale = wf_widened(graph, in[WF_QUANTIZE_SCALE]);
     return give_result(context, wf_apply(graph, context->node->op,
