@@ -30,8 +30,8 @@ typedef struct weft_cross_entropy_options {
     { sizeof(weft_cross_entropy_options), WEFT_LOSS_MEAN, 1, -100, 0, NULL }
 
 /* The cross-entropy of softmax(logits) against `targets`, which is one of:
- * - labels: i32, i64 or u8, in the shape of the logits without their class axis. A label that is
- *   out of range and not ignored fails the run with WEFT_ERROR_DATA. The mean divides by the total
+ * - labels: i32, i64, i8 or u8, in the shape of the logits without their class axis. A label that
+ * is out of range and not ignored fails the run with WEFT_ERROR_DATA. The mean divides by the total
  *   class weight of the labels that count, and is 0 if that total is 0. Class weights have no
  * gradient.
  * - probabilities, of the logits' type and shape. The mean divides by the number of samples. */

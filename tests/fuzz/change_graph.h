@@ -165,7 +165,8 @@ static void change_leaf(choices *c, json_t *nodes) {
 
 /* Of one leaf, or of all that agreed with it, which more often passes for valid. */
 static void change_dtype(choices *c, json_t *nodes) {
-    static const char *const dtypes[] = {"F32", "F64", "F16", "BF16", "I32", "I64", "U8", "BOOL"};
+    static const char *const dtypes[] = {"F32", "F64", "F16",  "BF16", "I32",
+                                         "I64", "U8",  "BOOL", "I8"};
     json_t *chosen = output_of(any_node(c, nodes, true));
     json_t *old = json_incref(json_object_get(chosen, "dtype"));
     const char *dtype = ONE_OF(c, dtypes);

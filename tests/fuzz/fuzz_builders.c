@@ -81,7 +81,7 @@ static step *const steps[] = {unary,
 static step *const more_steps[] = {forward_mode,  forward_mode, jacobian, jacobian,
                                    batching,      batching,     batching, custom_gradient,
                                    factorisation, solution,     lbfgs,    moving_average,
-                                   categorical,   replacement,  adapters};
+                                   categorical,   replacement,  adapters, quantization};
 
 /* One byte chooses. The third quarter of its values stand for the second table. */
 static weft_value *any_step(builder *b) {

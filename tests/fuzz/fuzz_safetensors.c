@@ -10,7 +10,7 @@ static void read_tensor(const weft_tensor_file *file, const char *name, size_t f
         return;
     }
     REQUIRE(!layout.data && bytes_of(layout) < file_size);
-    const weft_dtype other = (weft_dtype)(WEFT_F32 + file_size % WEFT_BOOL);
+    const weft_dtype other = (weft_dtype)(WEFT_F32 + file_size % WEFT_I8);
     weft_array *stored = weft_array_new(layout.dtype, layout.shape, NULL);
     weft_array *converted = weft_array_new(other, layout.shape, NULL);
     weft_array *expected = weft_array_new(other, layout.shape, NULL);

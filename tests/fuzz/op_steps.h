@@ -82,6 +82,18 @@ static weft_value *choose_or_convert(builder *b) {
     return weft_where(b->g, condition, x, within(b, weft_value_dtype(x), x));
 }
 
+/* The bytes are kept too, so that later steps meet i8. */
+static weft_value *quantization(builder *b) {
+    weft_value *x = floats(b, 0, WEFT_MAX_RANK);
+    const int64_t axis = an_axis(b, x);
+    const weft_shape shape = one_in(b->c, 2) ? WEFT_SCALAR_SHAPE : WEFT_SHAPE(length_of(x, axis));
+    const weft_dtype bytes = one_in(b->c, 3) ? WEFT_U8 : WEFT_I8;
+    weft_value *scale = shaped(b, weft_value_dtype(x), shape), *zero = shaped(b, bytes, shape);
+    weft_value *q = keep(b, weft_quantize(b->g, x, scale, zero, axis));
+    return one_in(b->c, 3) ? q
+                           : weft_dequantize(b->g, q, scale, one_in(b->c, 3) ? NULL : zero, axis);
+}
+
 /* ---- Values from nothing ---- */
 
 static weft_value *source(builder *b) {

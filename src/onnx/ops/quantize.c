@@ -17,29 +17,36 @@ static weft_dtype type_named_by(const wf_onnx_node *node, const char *name, weft
     return type ? wf_onnx_dtype(type) : fallback;
 }
 
-/* x in another shape, once its axis has been made the last. NULL stays NULL. */
-static weft_value *flattened(weft_graph *g, weft_value *x, int64_t axis, weft_shape shape) {
-    return x ? weft_reshape(g, weft_transpose(g, x, axis, -1), shape) : NULL;
+/* x as a vector, once its axis has been made the last. NULL stays NULL. */
+static weft_value *listed(weft_graph *g, weft_value *x, int64_t axis) {
+    return x ? weft_reshape(g, weft_transpose(g, x, axis, -1), WEFT_SHAPE(WEFT_ANY)) : NULL;
 }
 
-/* Each block becomes a row, which has one scale. */
+/* Each block becomes a row, which has one scale. A short last block is padded meanwhile. */
 static weft_value *by_blocks(const wf_onnx_node *node, builder *build, weft_value *const *in,
                              int64_t block) {
     weft_graph *g = node->graph;
     const int64_t axis = wf_onnx_axis(node, 1, wf_rank_of(in[X]));
     const int64_t length = wf_length_of(in[X], axis);
-    if (block < 0 || length == WEFT_ANY || length % block)
-        return wf_onnx_refuse(node, "a block_size of %" PRId64 " that may not divide the axis",
-                              block);
+    if (block < 0)
+        return wf_onnx_invalid(node, "its block_size is %" PRId64, block);
+    if (length == WEFT_ANY)
+        return wf_onnx_refuse(node, "blocks along a dynamic axis");
+    block = wf_max(1, wf_min(block, length));
+    const int64_t padding = (block - length % block) % block;
     weft_shape blocks = weft_value_shape(in[X]);
-    blocks.dims[axis] /= block;
-    if (in[SCALE] && !wf_shapes_match(wf_shape_of(in[SCALE]), &blocks))
-        return wf_onnx_invalid(node, "its scale must be %s", WF_SHAPE_TEXT(&blocks));
-    weft_value *rows = build(g, flattened(g, in[X], axis, WEFT_SHAPE(WEFT_ANY, block)),
-                             flattened(g, in[SCALE], axis, WEFT_SHAPE(WEFT_ANY)),
-                             flattened(g, in[ZERO_POINT], axis, WEFT_SHAPE(WEFT_ANY)), 0);
-    return weft_transpose(g, weft_reshape_like(g, rows, weft_transpose(g, in[X], axis, -1)), axis,
-                          -1);
+    blocks.dims[axis] = (length + padding) / block;
+    for (int i = SCALE; i <= ZERO_POINT; i++)
+        if (in[i] && !wf_shapes_match(wf_shape_of(in[i]), &blocks))
+            return wf_onnx_invalid(node, "its scale and zero point must be %s",
+                                   WF_SHAPE_TEXT(&blocks));
+    weft_value *x = weft_transpose(g, in[X], axis, -1);
+    if (padding)
+        x = weft_pad(g, x, WEFT_INTS(0), WEFT_INTS(padding), NULL);
+    weft_value *rows = build(g, weft_reshape(g, x, WEFT_SHAPE(WEFT_ANY, block)),
+                             listed(g, in[SCALE], axis), listed(g, in[ZERO_POINT], axis), 0);
+    weft_value *y = weft_reshape_like(g, rows, x);
+    return weft_transpose(g, padding ? weft_slice(g, y, -1, 0, length, 1) : y, axis, -1);
 }
 
 /* Files often hold a single scale or zero point as a vector. */

@@ -82,7 +82,7 @@ static weft_status check_class_loss(const weft_value *scores, const weft_value *
     if (!wf_is_float(wf_dtype_of(targets)))
         return WEFT_OK;
     if (wf_shape_of(targets)->rank != rank)
-        return wf_fail(WEFT_ERROR_DTYPE, "labels are i32, i64 or u8, not %s",
+        return wf_fail(WEFT_ERROR_DTYPE, "labels are i32, i64, i8 or u8, not %s",
                        weft_dtype_name(wf_dtype_of(targets)));
     return check_target(scores, targets);
 }

@@ -32,8 +32,8 @@ static weft_status check_scores(const weft_infer_context *context) {
 
 static weft_status check_labels(const weft_value *labels, const weft_shape *scores, int64_t axis) {
     const weft_dtype dtype = wf_dtype_of(labels);
-    if (dtype != WEFT_I32 && dtype != WEFT_I64 && dtype != WEFT_U8)
-        return wf_fail(WEFT_ERROR_DTYPE, "labels are i32, i64 or u8, not %s",
+    if (dtype != WEFT_I32 && dtype != WEFT_I64 && dtype != WEFT_U8 && dtype != WEFT_I8)
+        return wf_fail(WEFT_ERROR_DTYPE, "labels are i32, i64, i8 or u8, not %s",
                        weft_dtype_name(dtype));
     weft_shape expected = {scores->rank - 1, {0}};
     for (int64_t i = 0; i < expected.rank; i++)

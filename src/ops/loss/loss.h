@@ -44,6 +44,8 @@ WF_INLINE int64_t wf_label_of(const wf_class_loss *loss, int64_t sample) {
         return ((const int32_t *)loss->labels)[sample];
     if (loss->label_dtype == WEFT_I64)
         return ((const int64_t *)loss->labels)[sample];
+    if (loss->label_dtype == WEFT_I8)
+        return ((const int8_t *)loss->labels)[sample];
     return ((const uint8_t *)loss->labels)[sample];
 }
 

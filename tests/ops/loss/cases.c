@@ -95,6 +95,8 @@ static const op_case class_rows[] = {
      .ints = {WEFT_LOSS_SUM, 1, -100}},
     {CLASSES("cross_entropy_of_sequences"), {{DIMS(2, 3, 16)}, LABELS(WEFT_U8, 16, DIMS(2, 3))},
      .ints = {WEFT_LOSS_NONE, -1, -100}, .flags = OP_SECOND_DERIVATIVE},
+    {CLASSES("cross_entropy_of_signed_bytes"), {{DIMS(9, 3)}, {DIMS(9), .dtype = WEFT_I8, .low = -1, .high = 3}},
+     .ints = {WEFT_LOSS_SUM, 1, -1}, .dtypes = OP_TYPE(WEFT_F32)},
     {CLASSES("cross_entropy_of_one_sample"), {{DIMS(7)}, LABELS(WEFT_I32, 7, NO_DIMS)},
      .ints = {WEFT_LOSS_MEAN, 1, -100}},
     {CLASSES("cross_entropy_ignoring"),

@@ -102,7 +102,7 @@ static const char *make_mistake(weft_graph *g, int which) {
         return "class_axis 1 need labels of shape [2, 3], not [2, 5]";
     case 1:
         weft_cross_entropy(g, x, zeros(g, WEFT_F32, WEFT_SHAPE(2, 3)), NULL);
-        return "labels are i32, i64 or u8, not f32";
+        return "labels are i32, i64, i8 or u8, not f32";
     case 2:
         options.label_smoothing = 1.5;
         weft_cross_entropy(g, x, labels, &options);
