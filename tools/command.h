@@ -33,6 +33,7 @@ typedef struct arguments {
     weft_mode mode;
     weft_executor_options executor;
     double seconds, rate, clip;
+    bool quantizes;
     int64_t batch, ram; /* `ram` is 0 for no limit */
     bool profile, train_constants, freezes_norms, has_rate;
 } arguments;
@@ -102,6 +103,12 @@ weft_plan *compile_step(const arguments *given, const session *s, weft_value **l
 
 /* The update that --optimizer and the like ask for. NULL, with a message, on failure. */
 weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss);
+
+/* Whether that update would change the variable. */
+bool is_trained(const arguments *given, const session *s, const weft_value *variable);
+
+/* With --quantize, replaces the session's model by one whose frozen weights are int8. */
+bool quantize_weights(const arguments *given, session *s);
 
 /* Each changes the session's model if its option, --lora or --adapters, is given. */
 bool add_adapters(const arguments *given, session *s);

@@ -35,6 +35,7 @@ static const flag flags[] = {
     {'O', "optimizer", "NAME", "adamw (the default) or sgd"},
     {'R', "rate", "R", "the first learning rate (0.001)"},
     {'c', "clip", "NORM", "the largest norm of all gradients together"},
+    {'Q', "quantize", "int8", "store large weights in a quarter of the space"},
     {'e', "ram", "BYTES", "fit in this much, stack included, by repeating work"},
     {'s', "seconds", "S", "how long to measure (2)"},
     {'p', "profile", NULL, "first print the time of each node and op"},
@@ -71,9 +72,9 @@ static const command commands[] = {
     {"bench", " MODEL", "Print the median time of a step, as JSON.", "ivbnasprTFSKCzdth", 1,
      bench_model},
     {"convert", " MODEL OUT.safetensors|OUT.onnx", "Write the model as a saved graph, or as ONNX.",
-     "nyTFSKCzh", 2, convert_model},
+     "nyQTFSKCzh", 2, convert_model},
     {"generate", " MODEL DIR/NAME.c", "Write the model, and its training step, as plain C.",
-     "ivbnaORceTFSKCzh", 2, generate_code}};
+     "ivbnaORcQeTFSKCzh", 2, generate_code}};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static void print_overview(FILE *file) {
@@ -159,6 +160,9 @@ static bool set_flag(arguments *given, const flag *f, const char *text) {
         given->optimizer = text;
         return strcmp(text, "sgd") == 0 || strcmp(text, "adamw") == 0 ||
                refuse("--optimizer is sgd or adamw, not \"%s\"", text);
+    case 'Q':
+        given->quantizes = true;
+        return strcmp(text, "int8") == 0 || refuse("--quantize takes int8, not \"%s\"", text);
     case 'v':
         return set_csv_option(given, text);
     case 'H':
@@ -280,7 +284,8 @@ static bool carry_out(const command *c, int argc, char **argv) {
         return list_devices();
     session s = {0};
     const bool succeeded = open_session(&given, &s) && check_destinations(&given, &s) &&
-                           merge_adapters(&given, &s) && c->on_model(&given, &s);
+                           merge_adapters(&given, &s) && quantize_weights(&given, &s) &&
+                           c->on_model(&given, &s);
     close_session(&s);
     return succeeded;
 }

@@ -43,15 +43,19 @@ static bool check_patterns(const file_list *patterns, weft_values variables) {
 }
 
 /* The import of an ONNX file has applied --trained and --frozen already. */
+bool is_trained(const arguments *given, const session *s, const weft_value *variable) {
+    const bool is_offered =
+        s->lora || given->trained.count == 0 || is_listed(&given->trained, variable);
+    const bool is_chosen = is_offered && !is_listed(&given->frozen, variable);
+    return weft_value_role(variable) == WEFT_PARAMETER && (is_chosen || !s->is_saved_graph);
+}
+
 static bool list_frozen(const arguments *given, const session *s, weft_value **frozen,
                         size_t *count) {
     const weft_values variables = weft_graph_variables(s->graph);
     for (size_t i = 0; s->is_saved_graph && i < variables.count; i++) {
         weft_value *variable = variables.items[i];
-        const bool is_offered =
-            s->lora || given->trained.count == 0 || is_listed(&given->trained, variable);
-        const bool trains = is_offered && !is_listed(&given->frozen, variable);
-        if (weft_value_role(variable) == WEFT_PARAMETER && !trains)
+        if (weft_value_role(variable) == WEFT_PARAMETER && !is_trained(given, s, variable))
             frozen[(*count)++] = variable;
     }
     return !s->is_saved_graph || (check_patterns(&given->trained, variables) &&

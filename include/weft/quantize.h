@@ -1,5 +1,5 @@
 /* Numbers stored as 8-bit integers, with a scale and a zero point. These are builders: see
- * weft/graph.h.
+ * weft/graph.h. docs/int8.md has examples.
  *
  * A scale is a float scalar that serves all elements, or a vector with an item for each position
  * along `axis`. A negative axis counts from the end, and a scalar ignores it. A zero point has the
@@ -7,7 +7,7 @@
 #ifndef WEFT_QUANTIZE_H
 #define WEFT_QUANTIZE_H
 
-#include <weft/graph.h>
+#include <weft/model.h>
 
 /* round(x / scale) + zero_point, in the type of `zero_point`, which is i8 or u8. Ties round to
  * even, results beyond the type become its nearest end, and NaN becomes 0. The scale has the type
@@ -30,5 +30,14 @@ WEFT_API weft_value *weft_dequantize(weft_graph *graph, weft_value *q, weft_valu
  * terms are exact, and longer ones wrap if they leave the range of i32. */
 WEFT_API weft_value *weft_integer_matmul(weft_graph *graph, weft_value *a, weft_value *b,
                                          weft_value *a_zero_point, weft_value *b_zero_point);
+
+/* The model with its large float weights stored as i8, which the graph owns. They are those that a
+ * matrix product, a convolution or a lookup reads, except for `kept`, which may be empty.
+ *
+ * Each is read from `executor`, and rounded with a scale for each output channel. The results go
+ * to the buffers NAME_quantized and NAME_scale of that executor, and a later call overwrites them.
+ * The old model still works, but names move as for weft_replace(). */
+WEFT_API const weft_model *weft_quantize_weights(weft_graph *graph, weft_executor *executor,
+                                                 const weft_model *model, weft_values kept);
 
 #endif

@@ -50,6 +50,7 @@ typedef struct wf_storage {
     wf_storage_kind kind;
     weft_tensor tensor;   /* dense, at the made-up address */
     const void *elements; /* on the host: those in flash, or a member's first ones. NULL: zeros */
+    float *scales;        /* of each element, if it is dequantised: see quantize/bytes.h */
     const char *label;    /* the model's name for it, or NULL */
     const char *name;     /* in C. One in flash has none until it is used */
     size_t offset;        /* in bytes, in the struct or its arena */

@@ -33,7 +33,9 @@ static size_t bytes_of(const wf_storage *storage) {
 static void write_array(wf_generator *out, wf_text *text, const wf_storage *storage,
                         const char *name) {
     const weft_tensor *tensor = &storage->tensor;
-    const int64_t count = wf_count(&tensor->shape), per_line = tensor->dtype == WEFT_F64 ? 4 : 6;
+    const int64_t count = wf_count(&tensor->shape), per_line = tensor->dtype == WEFT_F64  ? 4
+                                                               : tensor->dtype == WEFT_I8 ? 16
+                                                                                          : 6;
     wf_print(out, text, "/* %s%s%s */\nstatic const %s %s[%" PRId64 "] = {",
              storage->label ? wf_escaped(out, storage->label) : "", storage->label ? " " : "",
              WF_SHAPE_TEXT(&tensor->shape), wf_c_type(tensor->dtype), name, count);

@@ -9,8 +9,11 @@
 #include <string.h>
 
 #include "generate/generator.h"
+#include "generate/quantize/bytes.h"
 #include "graph/leaf.h"
 #include "graph/node.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/quantize/quantize.h"
 #include "platform/float_state.h"
 
 /* The storage of each value that is no view, by its id. */
@@ -174,6 +177,45 @@ static weft_status compute_on_host(weft_plan *plan, weft_compute_context context
     return status ? wf_fail_at(context.node) : WEFT_OK;
 }
 
+/* Points the node's dequantised inputs at their scales, and returns the last of them or NULL. */
+static const wf_storage *point_at_scales(const placer *p, const wf_node *node) {
+    const wf_storage *found = NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        weft_value *input = node->inputs[i];
+        const wf_storage *storage =
+            wf_reads_input(node, i) ? p->storages[wf_root_of(input)->id] : NULL;
+        if (storage && storage->scales) {
+            input->tensor.data = storage->scales + (input->base ? input->offset : 0);
+            found = storage;
+        }
+    }
+    return found;
+}
+
+/* Gives a constant that has just been computed its `scales`, as quantize/bytes.h explains. */
+static void follow_scales(const placer *p, const weft_compute_context *context) {
+    const wf_node *node = context->node;
+    weft_value *result = node->outputs[0];
+    const bool dequantizes = node->op == &wf_dequantize_op;
+    const bool may_keep_form =
+        wf_is_elementwise(node) || (node->op->flags & (WF_OP_ANY_DEVICE | WF_OP_MOVES_ELEMENTS));
+    if (node->op->output_count != 1 || wf_dtype_of(result) != WEFT_F32)
+        return;
+    const wf_storage *source = dequantizes     ? p->storages[wf_root_of(node->inputs[0])->id]
+                               : may_keep_form ? point_at_scales(p, node)
+                                               : NULL;
+    wf_storage *storage = p->storages[result->id];
+    if (!source || !storage)
+        return;
+    storage->label = source->label;
+    result->tensor.data = storage->scales =
+        wf_generator_allocate(p->out, (size_t)wf_count(wf_shape_of(result)), sizeof(float));
+    if (storage->scales && dequantizes)
+        wf_spread_scales(context, storage->scales);
+    else if (storage->scales)
+        wf_goes_on(p->out, compute_on_host(p->program->plan, *context));
+}
+
 static void compute_constants(const placer *p, wf_step *step) {
     const wf_node *node = step->context.node;
     for (int i = 0; i < node->input_count; i++)
@@ -192,6 +234,8 @@ static void compute_constants(const placer *p, wf_step *step) {
     }
     if (!p->out->status)
         wf_goes_on(p->out, compute_on_host(p->program->plan, step->context));
+    if (!p->out->status)
+        follow_scales(p, &step->context);
     step->context.node = NULL;
 }
 

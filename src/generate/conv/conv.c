@@ -6,6 +6,7 @@
 
 #include "base/narrow.h"
 #include "generate/layout/dense.h"
+#include "generate/quantize/bytes.h"
 #include "ops/conv/fused.h"
 
 enum {
@@ -34,9 +35,10 @@ static int64_t lanes_for(int64_t channels, size_t bytes, weft_dtype dtype) {
                   (int64_t)(bytes / (dtype == WEFT_F64 ? sizeof(double) : sizeof(float))));
 }
 
-/* The weights as [taps, the source's channels in a group, groups, the result's in a group]. */
-static weft_tensor arranged_weights(wf_generator *out, const weft_tensor *weight,
-                                    const wf_conv *conv, bool transposed) {
+/* A view of the weights as [taps, the source's channels in a group, groups, the result's in a
+ * group]. */
+static weft_tensor arranged_weights(const weft_tensor *weight, const wf_conv *conv,
+                                    bool transposed) {
     const int64_t taps = conv->window.rows.kernel * conv->window.columns.kernel;
     const int64_t of_x = conv->window.channels / conv->groups,
                   of_y = conv->y_channels / conv->groups;
@@ -48,7 +50,14 @@ static weft_tensor arranged_weights(wf_generator *out, const weft_tensor *weight
     view.strides[2] = of_y * of_x * taps;
     view.strides[source] = of_x * taps;
     view.strides[result] = taps;
-    return wf_emit_dense(out, &view);
+    return view;
+}
+
+/* Empty unless the arranged weights are quantised, with a scale for each channel of the result. */
+static wf_byte_matrix bytes_by_result(wf_generator *out, const weft_tensor *weights) {
+    const wf_byte_matrix *bytes =
+        wf_as_byte_matrix(out, weights, wf_count_between(&weights->shape, 2, 4));
+    return bytes && !bytes->has_rows_as_channels ? *bytes : (wf_byte_matrix){0};
 }
 
 static int64_t padding_after(const wf_window_axis *axis) {
@@ -171,13 +180,15 @@ static bool emit_by_winograd(wf_generator *out, const weft_compute_context *cont
 static void emit_image(wf_generator *out, const weft_compute_context *context, wf_conv_pass pass,
                        finish then) {
     const bool transposed = pass == WF_CONV_TRANSPOSE;
-    if (!transposed && emit_by_winograd(out, context, then))
-        return;
     wf_conv conv = wf_conv_of_node(context->node, pass);
     wf_window *window = &conv.window;
     const weft_tensor *bias = context->inputs[WF_CONV_BIAS], *result = context->outputs[0];
-    const weft_tensor weights =
-        arranged_weights(out, context->inputs[WF_CONV_WEIGHT], &conv, transposed);
+    const weft_tensor view = arranged_weights(context->inputs[WF_CONV_WEIGHT], &conv, transposed);
+    const int64_t depth = view.shape.dims[1], width = view.shape.dims[3];
+    const wf_byte_matrix bytes = bytes_by_result(out, &view);
+    if (!bytes.bytes && !transposed && emit_by_winograd(out, context, then))
+        return;
+    const weft_tensor weights = bytes.bytes ? *bytes.bytes : wf_emit_dense(out, &view);
     const weft_tensor source = transposed || is_depthwise(&conv)
                                    ? *context->inputs[WF_CONV_SOURCE]
                                    : padded_if_thin(out, context->inputs[WF_CONV_SOURCE], window);
@@ -186,13 +197,12 @@ static void emit_image(wf_generator *out, const weft_compute_context *context, w
     const wf_argument columns =
         transposed ? TRANSPOSED_AXIS(window->columns) : FORWARD_AXIS(window->columns);
     if (is_depthwise(&conv)) {
-        WF_CALL(out, "depthwise_conv", &source, &weights, bias, then.addend, result, window->batch,
-                rows, columns, conv.groups, lanes_for(conv.groups, DEPTHWISE_BYTES, result->dtype),
-                then.low, then.high);
+        WF_CALL(out, "depthwise_conv", &source, &weights, bytes.scales, bytes.offsets, bias,
+                then.addend, result, window->batch, rows, columns, conv.groups,
+                lanes_for(conv.groups, DEPTHWISE_BYTES, result->dtype), then.low, then.high);
         return;
     }
-    const int64_t depth = weights.shape.dims[1], width = weights.shape.dims[3];
-    WF_CALL(out, "conv", &source, &weights, bias, then.addend,
+    WF_CALL(out, "conv", &source, &weights, bytes.scales, bytes.offsets, bias, then.addend,
             zeros_for(out, window, transposed, result->dtype, depth), result, window->batch, rows,
             columns, conv.groups, depth, width, wf_min(TILE_ROWS, rows.list[1] * columns.list[1]),
             lanes_for(width, TILE_ROW_BYTES, result->dtype), then.low, then.high);

@@ -24,17 +24,19 @@ WF_ALWAYS_INLINE bool conv_skips(conv_axis axis, long phase, long tap) {
 }
 
 /* sums[p][o] += sum(a[p][k * a_step] * b[k * b_step + o] for k < depth), for p < rows and o <
- * lanes. The rows are written out because compilers vectorise that best. */
+ * lanes. If there are `offsets`, offsets[o] is first added to b. The rows are written out because
+ * compilers vectorise that best. */
 WF_ALWAYS_INLINE void conv_multiply(real sums[][64 / sizeof(real)], const real *const a[],
-                                    const real *b, long rows, long lanes, long depth, long a_step,
-                                    long b_step) {
+                                    const item *b, const real *offsets, long rows, long lanes,
+                                    long depth, long a_step, long b_step) {
     for (long k = 0; k < depth; k++) {
         KEEP_TRIPS_APART;
         const real a0 = a[0][k * a_step];
         const real a1 = rows > 1 ? a[1][k * a_step] : 0, a2 = rows > 2 ? a[2][k * a_step] : 0;
         const real a3 = rows > 3 ? a[3][k * a_step] : 0, a4 = rows > 4 ? a[4][k * a_step] : 0;
         for (long o = 0; o < lanes; o++) {
-            const real factor = b[k * b_step + o];
+            const real stored = (real)b[k * b_step + o];
+            const real factor = offsets ? stored + offsets[o] : stored;
             sums[0][o] += a0 * factor;
             if (rows > 1)
                 sums[1][o] += a1 * factor;
@@ -69,9 +71,9 @@ typedef struct conv_tile {
 /* Adds every tap's products for a tile. `image` begins at the group's first channel, and `weights`
  * at the tile's. A tap outside the image reads `zeros`, which is absent if there is no such tap. */
 WF_ALWAYS_INLINE void conv_add_taps(real sums[][64 / sizeof(real)], const real *image,
-                                    const real *weights, const real *zeros, const conv_tile *tile,
-                                    conv_axis rows, conv_axis columns, long groups, long depth,
-                                    long width, long pixels, long lanes) {
+                                    const item *weights, const real *offsets, const real *zeros,
+                                    const conv_tile *tile, conv_axis rows, conv_axis columns,
+                                    long groups, long depth, long width, long pixels, long lanes) {
     for (long i = 0; i < rows.kernel; i++)
         for (long j = 0; j < columns.kernel; j++) {
             if (conv_skips(rows, tile->row[0], i) || conv_skips(columns, tile->column[0], j))
@@ -88,20 +90,20 @@ WF_ALWAYS_INLINE void conv_add_taps(real sums[][64 / sizeof(real)], const real *
                                : image + (row * columns.source + column) * groups * depth;
             }
             conv_multiply(sums, under, weights + (i * columns.kernel + j) * depth * groups * width,
-                          pixels, lanes, depth, 1, groups * width);
+                          offsets, pixels, lanes, depth, 1, groups * width);
         }
 }
 
 /* result[n, i, o] = bias[o] + sum(source[n, position of tap t, c] * weights[t, c, o]), over the
  * taps and the `depth` channels of o's group, which has `width` results. Then the addend and the
- * clamp.
+ * clamp. Weights that are bytes stand for (weights[t, c, o] + offsets[o]) * scales[o].
  *
  * A tile has `pixels` by `lanes` results. Its pixels are at one phase of the transpose's stride, so
  * they use the same taps. The last tile overlaps the one before, to keep every size constant. */
-static void conv(const real *source, const real *weights, const real *bias, const real *addend,
-                 const real *zeros, real *result, long batch, conv_axis rows, conv_axis columns,
-                 long groups, long depth, long width, long pixels, long lanes, real low,
-                 real high) {
+static void conv(const real *source, const item *weights, const real *scales, const real *offsets,
+                 const real *bias, const real *addend, const real *zeros, real *result, long batch,
+                 conv_axis rows, conv_axis columns, long groups, long depth, long width,
+                 long pixels, long lanes, real low, real high) {
     const long down = shorter_of(rows.spacing, rows.result);
     const long across = shorter_of(columns.spacing, columns.result);
     for (long pass = 0; pass < batch * down * across; pass++) {
@@ -120,9 +122,12 @@ static void conv(const real *source, const real *weights, const real *bias, cons
                 for (long start = 0; start < width; start += lanes) {
                     const long channel = group * width + shorter_of(start, width - lanes);
                     real sums[5][64 / sizeof(real)] = {{0}};
-                    conv_add_taps(sums, image + group * depth, weights + channel, zeros, &tile,
-                                  rows, columns, groups, depth, width, pixels, lanes);
+                    conv_add_taps(sums, image + group * depth, weights + channel,
+                                  offsets ? offsets + channel : NULL, zeros, &tile, rows, columns,
+                                  groups, depth, width, pixels, lanes);
                     for (long p = 0; p < pixels; p++) {
+                        for (long o = 0; scales && o < lanes; o++)
+                            sums[p][o] *= scales[channel + o];
                         const long pixel =
                             (n * rows.result + tile.row[p]) * columns.result + tile.column[p];
                         conv_finish(result, sums[p], bias, addend, pixel * groups * width + channel,
@@ -134,10 +139,11 @@ static void conv(const real *source, const real *weights, const real *bias, cons
 }
 
 /* result[n, i, c] = bias[c] + sum(source[n, position of tap t, c] * weights[t, c]) over the taps,
- * for `lanes` channels at a time. Then the addend and the clamp. */
-static void depthwise_conv(const real *source, const real *weights, const real *bias,
-                           const real *addend, real *result, long batch, conv_axis rows,
-                           conv_axis columns, long channels, long lanes, real low, real high) {
+ * for `lanes` channels at a time. Then the addend and the clamp. Bytes are read as in conv(). */
+static void depthwise_conv(const real *source, const item *weights, const real *scales,
+                           const real *offsets, const real *bias, const real *addend, real *result,
+                           long batch, conv_axis rows, conv_axis columns, long channels, long lanes,
+                           real low, real high) {
     for (long line = 0; line < batch * rows.result; line++)
         for (long across = 0; across < columns.result; across++)
             for (long start = 0; start < channels; start += lanes) {
@@ -152,11 +158,14 @@ static void depthwise_conv(const real *source, const real *weights, const real *
                         const long pixel =
                             (line / rows.result * rows.source + row) * columns.source + column;
                         const real *under = source + pixel * channels + channel;
-                        const real *tap = weights + (i * columns.kernel + j) * channels + channel;
+                        const item *tap = weights + (i * columns.kernel + j) * channels + channel;
                         for (long c = 0; c < lanes; c++)
-                            sums[c] += under[c] * tap[c];
+                            sums[c] += under[c] * (offsets ? (real)tap[c] + offsets[channel + c]
+                                                           : (real)tap[c]);
                     }
                 }
+                for (long c = 0; scales && c < lanes; c++)
+                    sums[c] *= scales[channel + c];
                 conv_finish(result, sums, bias, addend,
                             (line * columns.result + across) * channels + channel, channel, lanes,
                             low, high);
@@ -171,7 +180,7 @@ WF_ALWAYS_INLINE long conv_first_reaching(conv_axis axis, long tap, long positio
 
 /* For one tap, sums[p][o] += sum(x[under the tap, from[p]] * y[pixel, o]) over the pixels of lines
  * [begin, end) of y. `x_channels` and `y_channels` are those of all the groups. */
-WF_ALWAYS_INLINE void conv_add_lines(real sums[][64 / sizeof(real)], const real *x, const real *y,
+WF_ALWAYS_INLINE void conv_add_lines(real sums[][64 / sizeof(real)], const real *x, const item *y,
                                      const long from[], conv_axis rows, conv_axis columns, long tap,
                                      long begin, long end, long left, long right, long x_channels,
                                      long y_channels, long channels, long lanes) {
@@ -184,8 +193,8 @@ WF_ALWAYS_INLINE void conv_add_lines(real sums[][64 / sizeof(real)], const real 
         const real *under[5] = {0};
         for (long p = 0; p < channels; p++)
             under[p] = x + pixel * x_channels + from[p];
-        conv_multiply(sums, under, y + (line * columns.result + left) * y_channels, channels, lanes,
-                      right - left, columns.step * x_channels, y_channels);
+        conv_multiply(sums, under, y + (line * columns.result + left) * y_channels, NULL, channels,
+                      lanes, right - left, columns.step * x_channels, y_channels);
     }
 }
 
@@ -194,7 +203,7 @@ WF_ALWAYS_INLINE void conv_add_lines(real sums[][64 / sizeof(real)], const real 
  *
  * A tile has `channels` of x by `lanes` of y. Pixels are added in blocks of `lines` by `run`, so
  * that a long sum stays accurate. */
-static void conv_weight_gradient(const real *x, const real *y, real *weights, long batch,
+static void conv_weight_gradient(const real *x, const item *y, real *weights, long batch,
                                  conv_axis rows, conv_axis columns, long groups, long depth,
                                  long width, long channels, long lanes, long lines, long run) {
     const long taps = rows.kernel * columns.kernel, strips = (width + lanes - 1) / lanes;

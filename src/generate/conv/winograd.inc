@@ -55,14 +55,14 @@ WF_ALWAYS_INLINE void winograd_read(real *patches, const real *image, const conv
 
 /* products [4, 4, 5, 16] = A' [weights * patches] A for 16 channels of y, in the first two rows and
  * columns. Each of the 16 places is a product of matrices. */
-WF_ALWAYS_INLINE void winograd_multiply(real *products, const real *patches, const real *weights,
+WF_ALWAYS_INLINE void winograd_multiply(real *products, const real *patches, const item *weights,
                                         long depth, long width) {
     for (long place = 0; place < 16; place++) {
         const real *first = patches + place * 5 * depth;
         const real *const rows[] = {first, first + depth, first + 2 * depth, first + 3 * depth,
                                     first + 4 * depth};
         real sums[5][64 / sizeof(real)] = {{0}};
-        conv_multiply(sums, rows, weights + place * depth * width, 5, 16, depth, 1, width);
+        conv_multiply(sums, rows, weights + place * depth * width, NULL, 5, 16, depth, 1, width);
         for (long p = 0; p < 5; p++)
             for (long o = 0; o < 16; o++)
                 products[(place * 5 + p) * 16 + o] = sums[p][o];
@@ -74,7 +74,7 @@ WF_ALWAYS_INLINE void winograd_multiply(real *products, const real *patches, con
 
 /* y = conv(x, weight) + bias, and then the addend and the clamp, for x [batch, rows, columns,
  * depth] and y with `width` channels, which is at least 16. Five squares are done at a time. */
-static void winograd_conv(const real *x, const real *weights, const real *bias, const real *addend,
+static void winograd_conv(const real *x, const item *weights, const real *bias, const real *addend,
                           real *y, real *patches, real *products, long batch, conv_axis rows,
                           conv_axis columns, long depth, long width, real low, real high) {
     const long line = (columns.result + 1) / 2, squares = (rows.result + 1) / 2 * line;

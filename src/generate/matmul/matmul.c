@@ -6,6 +6,7 @@
 
 #include "base/address_range.h"
 #include "generate/generator.h"
+#include "generate/quantize/bytes.h"
 #include "ops/loop/loop.h"
 
 /* With fewer rows, copying b costs about as much as the product. */
@@ -58,6 +59,55 @@ static void emit_matrices(wf_generator *out, matrix c, matrix a, matrix b, matri
                 a.row_stride, a.column_stride, b.row_stride, b.column_stride,
                 band_stride ? band_stride : band * b.column_stride, bias.row_stride,
                 bias.column_stride);
+}
+
+/* ---- Quantised weights ---- */
+
+static matrix transposed(matrix x) {
+    return (matrix){x.tensor, x.columns, x.rows, x.column_stride, x.row_stride};
+}
+
+/* The operand that is kept as bytes, as the b of c = a b, or else of c' = b' a'. */
+typedef struct byte_operand {
+    wf_byte_matrix parts; /* its `bytes` are NULL if there is no such operand */
+    int64_t row_stride, column_stride;
+    bool is_first;
+} byte_operand;
+
+/* A model that trains reads weights both ways, so there they are stored as they lie. */
+static byte_operand as_bytes(wf_generator *out, const weft_tensor *operand, bool is_first) {
+    const matrix b = is_first ? transposed(matrix_of(operand)) : matrix_of(operand);
+    const bool is_turned = out->trains && b.column_stride > b.row_stride;
+    const matrix stored = is_turned ? transposed(b) : b;
+    weft_tensor view = *operand;
+    view.shape = WEFT_SHAPE(stored.rows, stored.columns);
+    view.strides[0] = stored.row_stride;
+    view.strides[1] = stored.column_stride;
+    const wf_byte_matrix *parts =
+        operand->shape.rank == 2 ? wf_as_byte_matrix(out, &view, stored.columns) : NULL;
+    if (!parts)
+        return (byte_operand){0};
+    byte_operand found = {*parts, is_turned ? 1 : b.columns, is_turned ? b.rows : 1, is_first};
+    found.parts.has_rows_as_channels ^= is_turned;
+    return found;
+}
+
+static void emit_with_bytes(wf_generator *out, matrix c, matrix a, const byte_operand *b,
+                            matrix bias) {
+    enum { TILE_ROWS = 4, TILE_SUMS = 64, PANEL_ROWS = 32, PANEL_COLUMNS = 32 };
+    const wf_byte_matrix *w = &b->parts;
+    const int64_t m = c.rows, n = c.columns, k = a.columns, depth = wf_min(k, PANEL_ROWS);
+    const wf_argument layout = WF_LIST_OF(w->has_rows_as_channels, c.row_stride, c.column_stride,
+                                          a.row_stride, a.column_stride, b->row_stride,
+                                          b->column_stride, bias.row_stride, bias.column_stride);
+    if (m > TILE_ROWS && c.column_stride == 1 && n >= PANEL_COLUMNS)
+        WF_CALL(out, "byte_product_by_panels", c.tensor, a.tensor, w->bytes, w->scales, w->offsets,
+                bias.tensor, wf_workspace(out, WEFT_F32, depth * PANEL_COLUMNS), layout, m, n, k,
+                depth);
+    else
+        WF_CALL(out, "byte_product", c.tensor, a.tensor, w->bytes, w->scales, w->offsets,
+                bias.tensor, layout, m, n, k, wf_min(m, TILE_ROWS),
+                wf_min(n, TILE_SUMS / (m > 2 ? TILE_ROWS : m)));
 }
 
 /* ---- Batches are loops round the call ---- */
@@ -115,7 +165,10 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
             wf_emit_fill(out, c, 0);
         return;
     }
-    const weft_tensor *bands = in_bands(out, b, matrix_of(a));
+    byte_operand bytes = as_bytes(out, b, false);
+    if (!bytes.parts.bytes)
+        bytes = as_bytes(out, a, true);
+    const weft_tensor *bands = bytes.parts.bytes ? NULL : in_bands(out, b, matrix_of(a));
     const weft_tensor *strided_bias = (uint64_t)matrix_of(bias).column_stride > 1 ? bias : NULL;
     const weft_tensor *whole_c = c;
     bias = strided_bias ? NULL : bias;
@@ -133,7 +186,12 @@ void wf_emit_product(wf_generator *out, const weft_tensor *c, const weft_tensor 
         b = in_batch(out, b, rank, *counter);
         c = in_batch(out, c, rank, *counter);
     }
-    if (!out->status)
+    if (bytes.is_first)
+        emit_with_bytes(out, transposed(matrix_of(c)), transposed(matrix_of(b)), &bytes,
+                        transposed(matrix_of(bias)));
+    else if (bytes.parts.bytes)
+        emit_with_bytes(out, matrix_of(c), matrix_of(a), &bytes, matrix_of(bias));
+    else if (!out->status)
         emit_matrices(out, matrix_of(c), matrix_of(a), matrix_of(bands ? bands : b),
                       matrix_of(bias), bands && bands->shape.dims[0] > 1 ? bands->strides[0] : 0);
     while (out->indent > indent)

@@ -4,7 +4,6 @@
 
 #include <weft/layout.h>
 
-#include "graph/leaf.h"
 #include "graph/structural.h"
 #include "ops/attention/attention.h"
 #include "ops/elementwise/cpu.h"
@@ -13,6 +12,7 @@
 #include "ops/loop/rewrites.h"
 #include "ops/matmul/fused.h"
 #include "ops/matmul/parts.h"
+#include "ops/quantize/quantize.h"
 
 /* ---- The ops. Only the rewrites below build them, from nodes that were checked. ---- */
 
@@ -209,14 +209,12 @@ static bool can_spare_a_copy(const weft_graph *source) {
 
 static bool gains_from_packing(const weft_rewrite_context *context, const draft *d) {
     const weft_value *b = d->inputs[WF_MATMUL_B];
-    const wf_node *maker = wf_root_of(b)->node;
     const wf_matmul_geometry sizes =
         wf_matmul_geometry_of(d->attributes.form, &d->inputs[WF_MATMUL_A]->tensor, &b->tensor,
                               &context->node->outputs[WF_FUSED_RESULT]->tensor);
     const wf_body *loop = context->node->body;
     const bool serves_many_trips = loop && loop->most_trips > 1 && wf_body_of(b) != loop;
-    const bool serves_many_runs =
-        context->mode != WEFT_TRAIN && maker->leaf && maker->op != &wf_input_op;
+    const bool serves_many_runs = context->mode != WEFT_TRAIN && wf_is_stored_weight(b);
     return (serves_many_trips || serves_many_runs) && d->attributes.form != WF_OUTER_SUM &&
            wf_packing_gains(sizes.m, sizes.n, sizes.k) && can_spare_a_copy(context->graph->source);
 }

@@ -6,6 +6,7 @@
 #include <weft/reduce.h>
 
 #include "graph/batching/rules.h"
+#include "graph/leaf.h"
 #include "graph/permute.h"
 #include "ops/fusion.h"
 #include "ops/layout/layout.h"
@@ -276,7 +277,7 @@ weft_value *weft_quantize(weft_graph *graph, weft_value *x, weft_value *scale,
 
 enum { MOST_MOVES = 8, MOST_MOVING_INPUTS = 8 };
 
-static bool only_moves(const weft_op *op) {
+bool wf_only_moves_elements(const weft_op *op) {
     return (op->flags & WF_OP_MOVES_ELEMENTS) || op == &wf_reshape_op || op == &wf_reshape_like_op;
 }
 
@@ -289,7 +290,8 @@ static weft_value *as_float_of(weft_graph *graph, const weft_value *q, int moves
     if (node->op == &wf_quantize_op)
         return wf_apply(graph, &as_float_op, (weft_values){node->inputs, count}, node->attributes,
                         NULL);
-    if (moves == 0 || !only_moves(node->op) || node->op->max_inputs > MOST_MOVING_INPUTS)
+    if (moves == 0 || !wf_only_moves_elements(node->op) ||
+        node->op->max_inputs > MOST_MOVING_INPUTS)
         return NULL;
     weft_value *inputs[MOST_MOVING_INPUTS], *outputs[WF_MAX_OUTPUTS];
     inputs[0] = as_float_of(graph, node->inputs[0], moves - 1);
@@ -310,6 +312,18 @@ weft_value *weft_dequantize(weft_graph *graph, weft_value *q, weft_value *scale,
         return NULL;
     weft_value *as_float = graph->binding ? NULL : as_float_of(graph, q, MOST_MOVES);
     return apply(graph, &wf_dequantize_op, WEFT_VALUES(q, scale, zero_point, as_float), axis);
+}
+
+static bool is_stored(const weft_value *value) {
+    const wf_node *maker = wf_root_of(value)->node;
+    return maker->leaf && maker->op != &wf_input_op;
+}
+
+bool wf_is_stored_weight(const weft_value *value) {
+    const wf_node *maker = wf_root_of(value)->node;
+    if (maker->op != &wf_dequantize_op)
+        return is_stored(value);
+    return is_stored(maker->inputs[WF_QUANTIZE_X]) && is_stored(maker->inputs[WF_QUANTIZE_SCALE]);
 }
 
 weft_value *wf_select_quantized(weft_graph *graph, weft_value *table, int64_t axis,

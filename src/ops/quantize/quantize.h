@@ -47,6 +47,12 @@ WF_INLINE int32_t wf_least_byte(weft_dtype dtype) {
 /* The `compute` of "quantize" and of "dequantize". */
 weft_status wf_compute_quantization(weft_compute_context *context);
 
+/* Whether the op has the trait WF_OP_MOVES_ELEMENTS, or is a reshape. */
+bool wf_only_moves_elements(const weft_op *op);
+
+/* Whether the value is a variable or a constant, or is dequantised from those. Views count too. */
+bool wf_is_stored_weight(const weft_value *value);
+
 /* The slices that weft_index_select() would take of `table`, if that is a result of "dequantize".
  * They are selected from the integers, so the rest of the table is not converted. Otherwise NULL.
  */
