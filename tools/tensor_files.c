@@ -49,6 +49,18 @@ static bool check_opened(const void *opened) {
                   weft_last_error());
 }
 
+/* NULL, with a message, on failure. */
+static weft_array *read_npy(const char *path) {
+    weft_array *array = weft_read_npy(path, NULL);
+    if (!array && weft_last_status() == WEFT_ERROR_UNSUPPORTED)
+        refuse("%s; save numbers, as NumPy's x.astype('float32') or x.astype('int64'), or give "
+               "labels that are words as CSV",
+               weft_last_error());
+    else
+        check(array);
+    return array;
+}
+
 static bool read_one_tensor(const arguments *given, const char *item, session *s) {
     const size_t count = s->model.inputs.count, input = count == 1 ? 0 : named_input(item, s);
     /* With one input the name may be left out, so a file whose own name holds '=' is read too. */
@@ -61,8 +73,7 @@ static bool read_one_tensor(const arguments *given, const char *item, session *s
     if (is_csv(item))
         return set_feed(
             s, input, read_csv_input(given, input_path(item, s), s->model.inputs.items[input], s));
-    weft_array *array = weft_read_npy(input_path(item, s), NULL);
-    return check_opened(array) && set_feed(s, input, array);
+    return set_feed(s, input, read_npy(input_path(item, s)));
 }
 
 /* NULL, with a message, on failure. */
@@ -140,8 +151,8 @@ bool read_labels(const arguments *given, session *s) {
         return read_csv_labels(given, s);
     if (!is_npy(given->labels))
         return read_only_tensor(given->labels, s);
-    s->labels = weft_read_npy(given->labels, NULL);
-    return check(s->labels);
+    s->labels = read_npy(given->labels);
+    return s->labels;
 }
 
 weft_status feed_inputs(const session *s, weft_plan *plan) {

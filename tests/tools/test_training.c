@@ -259,6 +259,16 @@ TEST(bench_makes_up_the_inputs_that_no_file_has) {
     ASSERT_HAS(result.out, "ms_per_step");
 }
 
+/* Its one result has a length that is drawn anew in each step. */
+TEST(bench_follows_a_result_whose_shape_changes) {
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(64));
+    add_nodes(file, "u = RandomUniformLike x\nm = Less u x\ny = NonZero m");
+    add_output(file, "y");
+    test_write_file("m.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    ASSERT_HAS(succeed("bench m.onnx --seconds 0"), "ms_per_step");
+}
+
 TEST(convert_fixes_a_dimension_by_its_name) {
     write_files();
     succeed("convert m.onnx saved");
@@ -327,6 +337,7 @@ static const char *const mistakes[][2] = {
     {"run m.onnx", "add --inputs x=FILE.npy"},
     {"run m.onnx -inputs x.csv", "an option is --NAME VALUE"},
     {"run m.onnx --inputs row.npy", "with a first axis for the batch"},
+    {"eval m.onnx --inputs x.csv --labels words.npy", "labels that are words as CSV"},
     {"run m.onnx --inputs huge.csv", "cannot hold the 1e+300"},
     {"run m.onnx --inputs x.csv --outputs ./x.csv", "would replace an input"}};
 
@@ -336,6 +347,9 @@ TEST(a_mistake_is_told_what_to_type_and_writes_nothing) {
     write_text("huge.csv", "a,b\n1,1e300\n");
     write_text("words.csv", "cat\ndog\ncat\n");
     ASSERT_OK(weft_write_npy(test_path("row.npy"), test_zeros(WEFT_F32, WEFT_SHAPE(2))));
+    static const char words[] = "\x93NUMPY\1\0\x38\0"
+                                "{'descr': '<U3', 'fortran_order': False, 'shape': (0,)}\n";
+    test_write_file("words.npy", words, sizeof words - 1);
     write_text("mine.checkpoint", "notes");
     succeed("--version"); /* which makes the files of the two streams */
     const int files = test_file_count();
