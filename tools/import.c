@@ -128,6 +128,9 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     const weft_model *model = weft_import_onnx(s->graph, given->model, &options);
     if (collected.lacked_memory)
         return refuse("out of memory");
+    const bool is_pytorch = has_extension(given->model, "pt") || has_extension(given->model, "pth");
+    if (!model && is_pytorch && weft_last_status() == WEFT_ERROR_FORMAT)
+        return refuse("%s; write it as ONNX with torch.onnx.export()", weft_last_error());
     if (!model)
         return check(false);
     s->model = *model;

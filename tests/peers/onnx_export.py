@@ -1,6 +1,6 @@
 """Checks exported models with onnx.checker and ONNX Runtime.
 
-    onnx_export.py BUILD [MODEL.onnx...] [--silero silero_vad.onnx]...
+    onnx_export.py BUILD [MODEL.onnx...] [--silero silero_vad.onnx]... [--piper VOICE.onnx]...
 
 Two of the build's test suites leave models with their inputs and Weft's results: every row of the
 op table with its gradients, and small networks. Each MODEL is imported and exported again by `weft
@@ -128,6 +128,16 @@ def silero_samples() -> Iterator[Arrays]:
         }
 
 
+def piper_samples() -> Iterator[Arrays]:
+    """The first and last scales are those of the noise."""
+    for size in (1, 2):
+        yield {
+            "input": np.random.default_rng(size).integers(1, 100, (size, 4)),
+            "input_lengths": np.full(size, 4),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
+
+
 def report(name: str, errors: list[list[float]]) -> bool:
     there, back = np.max(errors, axis=0)
     print(f"{name}: {there:.1e} in ONNX Runtime, {back:.1e} imported back", flush=True)
@@ -163,12 +173,14 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("models", type=Path, nargs="*")
     parser.add_argument("--silero", type=Path, action="append", default=[])
+    parser.add_argument("--piper", type=Path, action="append", default=[])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, build = Path(name), arguments.build
         passed = [check_suite(build, *suite, folder / suite[1]) for suite in SUITES]
         passed += [check_model(build, path, folder) for path in arguments.models]
         passed += [check_model(build, path, folder, silero_samples()) for path in arguments.silero]
+        passed += [check_model(build, path, folder, piper_samples()) for path in arguments.piper]
     print("passed" if all(passed) else "FAILED")
     return 0 if all(passed) else 1
 

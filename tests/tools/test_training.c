@@ -269,6 +269,23 @@ TEST(bench_follows_a_result_whose_shape_changes) {
     ASSERT_HAS(succeed("bench m.onnx --seconds 0"), "ms_per_step");
 }
 
+TEST(a_model_that_onnx_cannot_hold_is_refused_before_the_first_epoch) {
+    write_files();
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    weft_value *whole = weft_cast(g, x, WEFT_I32);
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs =
+        WEFT_VALUES(weft_nn_linear(g, "fc", x, 2, NULL), weft_bitwise_left_shift(g, whole, whole));
+    weft_executor *executor = weft_executor_new(g, NULL);
+    ASSERT_OK(weft_save_model(executor, &model, test_path("model"), NULL));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    const outcome result = weft("train model out.onnx --inputs rows.csv --labels class");
+    ASSERT_HAS(result.err, "write FILE.safetensors instead");
+    ck_assert_str_eq(result.out, "");
+}
+
 TEST(convert_fixes_a_dimension_by_its_name) {
     write_files();
     succeed("convert m.onnx saved");
@@ -334,6 +351,7 @@ static const char *const mistakes[][2] = {
     {"train m.onnx out --inputs gap.csv --labels class", "set with --csv NAME=VALUE"},
     {"train m.onnx out --inputs gap.csv --labels class --csv allow_missing=yes", "row 2 of x"},
     {"eval m.onnx --inputs x.csv --labels words.csv", "--csv header=yes|no"},
+    {"inspect net.pt", "torch.onnx.export()"},
     {"run m.onnx", "add --inputs x=FILE.npy"},
     {"run m.onnx -inputs x.csv", "an option is --NAME VALUE"},
     {"run m.onnx --inputs row.npy", "with a first axis for the batch"},
@@ -350,6 +368,7 @@ TEST(a_mistake_is_told_what_to_type_and_writes_nothing) {
     static const char words[] = "\x93NUMPY\1\0\x38\0"
                                 "{'descr': '<U3', 'fortran_order': False, 'shape': (0,)}\n";
     test_write_file("words.npy", words, sizeof words - 1);
+    write_text("net.pt", "PK\3\4");
     write_text("mine.checkpoint", "notes");
     succeed("--version"); /* which makes the files of the two streams */
     const int files = test_file_count();
