@@ -125,7 +125,10 @@ def compare(build: Path, model: Path) -> list[list[float]]:
         for index in range(2):
             recorded = load_file(model.with_suffix(f".{size}.{index}.safetensors"))
             there, back = (
-                {name: recorded[name] if name in recorded else each[f"{name}_next"] for name in zeros}
+                {
+                    name: recorded[name] if name in recorded else each[f"{name}_next"]
+                    for name in zeros
+                }
                 for each in results
             )
             results = [run(session, there), run_in_weft(build, model, back, model.parent)]

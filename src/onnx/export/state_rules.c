@@ -74,7 +74,7 @@ static wf_draft_value *kv_cache(wf_exporter *e, const char *form) {
         return wf_refuse_export(e, "a cache inside a loop, a branch or another op");
     const int64_t rank = wf_rank_of(e->node->inputs[0]), axis = wf_integer_attribute(e, "axis");
     wf_form(e, "%s", form);
-    for (int64_t later = (axis + rank) % rank + 1; later < rank; later++)
+    for (int64_t later = (axis < 0 ? axis + rank : axis) + 1; later < rank; later++)
         wf_form(e, "p=Unsqueeze(p, [-1])");
     return advance(e, "ScatterElements<axis=$axis>(v, Expand(p, @a), a)");
 }
