@@ -146,6 +146,17 @@ TEST(quantised_weights_are_adapted_and_merge_into_floats) {
     weft_graph_free(g);
 }
 
+TEST(integers_whose_scale_follows_an_input_are_no_layer) {
+    weft_graph *g = weft_graph_new();
+    weft_value *q = weft_name(g, weft_constant(g, test_zeros(WEFT_I8, WEFT_SHAPE(3, 4))), "fc");
+    weft_value *scale = weft_abs(g, weft_input(g, "scale", WEFT_F32, WEFT_SCALAR_SHAPE));
+    weft_value *y =
+        weft_matmul(g, rows(g, WEFT_SHAPE(5, 3)), weft_dequantize(g, q, scale, NULL, 0));
+    ck_assert_ptr_null(adapt(g, y, NAMES("fc"), NULL));
+    ASSERT_MESSAGE("matches no linear layer");
+    weft_graph_free(g);
+}
+
 static weft_value *loop_and_branch(weft_graph *g, weft_value *matrix) {
     weft_value *first = rows(g, WEFT_SHAPE(3)), *sequence = rows(g, WEFT_SHAPE(4, 3));
     weft_loop *loop = weft_loop_begin(g, NULL);

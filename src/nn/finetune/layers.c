@@ -29,6 +29,7 @@ typedef struct finding {
     /* Set if the value is a weight matrix, or one of its transposes, casts and copies. */
     struct finding *root;
     bool is_transposed;
+    bool follows_input;     /* so it is no weight, even if only its scale does */
     const weft_value *bias; /* of a product: a variable that is added to it */
     /* The rest is for a root. */
     const weft_value *weight; /* the leaf that holds the elements */
@@ -69,7 +70,7 @@ static const weft_value *weight_of(const weft_value *matrix) {
         /* A model that was trained for quantisation rounds float weights as it runs. */
         if (stored->node->op == &wf_quantize_op)
             stored = stored->node->inputs[WF_QUANTIZE_X];
-        return stored->node->leaf && stored->node->op != &wf_input_op ? stored : NULL;
+        return stored->node->leaf ? stored : NULL;
     }
     const weft_role role = weft_value_role(matrix);
     const bool is_weight = role == WEFT_PARAMETER || role == WEFT_BUFFER;
@@ -85,7 +86,8 @@ static void note_matrix(const search *s, weft_value *value) {
             node->op == &wf_permute_op && ((const weft_ints *)node->attributes)->items[0] != 0;
         found->root = from->root;
         found->is_transposed = from->is_transposed != transposes;
-    } else if (wf_is_float(wf_dtype_of(value)) && (found->weight = weight_of(value))) {
+    } else if (!found->follows_input && wf_is_float(wf_dtype_of(value)) &&
+               (found->weight = weight_of(value))) {
         found->root = found;
         found->adapter.matrix = value;
     }
@@ -109,7 +111,17 @@ static void note_other_reader(const search *s, const weft_value *value) {
         root->adapter.has_other_readers = true;
 }
 
+static void note_inputs(const search *s, const wf_node *node) {
+    bool follows_input = node->op == &wf_input_op;
+    for (int i = 0; i < node->input_count; i++)
+        follows_input |= wf_reads_input(node, i) && finding_of(s, node->inputs[i])->follows_input;
+    for (int i = 0; i < node->op->output_count; i++)
+        if (node->outputs[i])
+            finding_of(s, node->outputs[i])->follows_input = follows_input;
+}
+
 static void survey_node(const search *s, const wf_node *node) {
+    note_inputs(s, node);
     const bool is_layer = layer_of(s, node);
     for (int i = 0; i < node->input_count && !passes_matrix_on(node); i++)
         if (wf_reads_input(node, i) && !(is_layer && i == WF_MATMUL_B))
