@@ -28,8 +28,8 @@ import onnx
 
 Feeds = dict[str, Array]
 
-# One standard error of the ratio between the two runtimes' errors is about half a percent.
-SENTENCES, MOST_RATIO = 48, 1.02
+# One standard error of the ratio between the two runtimes' errors is 0.003.
+SENTENCES, MOST_RATIO = 48, 1.01
 
 NETWORK = """<ir_version: 8, opset_import: ["": 17]>
 network (float[batch, 3, 12, 12] x) => (float[batch, 10] y) {
