@@ -35,25 +35,42 @@ static weft_status attempt(story *s, void (*build)(story *s)) {
     return weft_attempt_end(s->g);
 }
 
-static weft_status fine_tune(const weft_allocator *allocator, void *argument) {
-    (void)argument;
-    story s = {0};
+static weft_status begin(story *s, const weft_allocator *allocator) {
     weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
     options.threads = 1;
     options.allocator = allocator;
-    RETRIED(made(
-        s.g = weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator})));
-    RETRIED(made(s.executor = weft_executor_new(s.g, &options)));
-    RETRIED(attempt(&s, build_and_replace));
-    RETRIED(attempt(&s, add));
-    RETRIED(weft_save_lora(s.executor, s.lora, test_path("")));
-    RETRIED(attempt(&s, load));
-    const weft_status status = made(weft_merge_lora(s.g, s.executor, s.lora));
-    weft_executor_free(s.executor);
-    weft_graph_free(s.g);
+    s->g = weft_graph_new_with(&(weft_graph_options){sizeof(weft_graph_options), allocator});
+    s->executor = s->g ? weft_executor_new(s->g, &options) : NULL;
+    return s->executor ? attempt(s, build_and_replace) : weft_last_status();
+}
+
+static weft_status end(const story *s, weft_status status) {
+    weft_executor_free(s->executor);
+    weft_graph_free(s->g);
     return status;
 }
 
+/* It stops at the first failure, since a save that succeeds waits for the disk. */
+static weft_status add_and_save(const weft_allocator *allocator, void *argument) {
+    (void)argument;
+    story s = {0};
+    weft_status status = begin(&s, allocator);
+    status = status ? status : attempt(&s, add);
+    return end(&s, status ? status : weft_save_lora(s.executor, s.lora, test_path("")));
+}
+
+static weft_status load_and_merge(const weft_allocator *allocator, void *argument) {
+    (void)argument;
+    story s = {0};
+    const weft_status status = begin(&s, allocator);
+    if (status)
+        return end(&s, status);
+    RETRIED(attempt(&s, load));
+    return end(&s, made(weft_merge_lora(s.g, s.executor, s.lora)));
+}
+
 TEST(fine_tuning_may_run_out_of_memory) {
-    ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE | TEST_JANSSON, fine_tune, NULL), 100);
+    const unsigned points = TEST_ALLOCATOR | TEST_PIECE | TEST_JANSSON;
+    ck_assert_int_gt(test_sweep(points, add_and_save, NULL), 100);
+    ck_assert_int_gt(test_sweep(points, load_and_merge, NULL), 100);
 }
