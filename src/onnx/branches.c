@@ -4,6 +4,9 @@
  *     when a plan is bound    both sides, behind gates: see graph/loops/gates.h
  *     in a run                both sides, by weft_if_begin()
  *
+ * The last needs sides of one shape, in which no shape depends on computed data. Any other If
+ * outside a loop goes behind gates too, and the plan is cut at its condition.
+ *
  * Behind gates the sides may differ in shape. Two more cases arise there, since every rank in a
  * graph is fixed:
  *
@@ -253,11 +256,43 @@ static void choose_in_each_run(wf_onnx_node *node, weft_value *condition) {
     weft_if_end(branch);
     for (size_t i = 0; a && b && i < node->out_count; i++) {
         if (a[i] && !wf_shapes_match(wf_shape_of(a[i]), wf_shape_of(b[i])))
-            (void)wf_onnx_refuse(node, "an If on computed data whose sides give %s and %s",
-                                 WF_SHAPE_TEXT(wf_shape_of(a[i])),
-                                 WF_SHAPE_TEXT(wf_shape_of(b[i])));
+            (void)wf_onnx_refuse(
+                node, "an If on computed data whose sides give %s and %s, in a loop",
+                WF_SHAPE_TEXT(wf_shape_of(a[i])), WF_SHAPE_TEXT(wf_shape_of(b[i])));
         node->out[i] = a[i] ? weft_if_result(branch, a[i], b[i]) : NULL;
     }
+}
+
+static bool has_shape_from_data(wf_onnx_importer *importer, const wf_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if ((node->uses[i] & WF_USE_DECIDES_SHAPE) &&
+            wf_onnx_basis_of(importer, node->inputs[i]) == WF_FROM_DATA)
+            return true;
+    return false;
+}
+
+static void choose_in_each_run_or_cut(wf_onnx_node *node, weft_value *condition) {
+    wf_onnx_importer *importer = node->importer;
+    weft_graph *graph = node->graph;
+    const size_t first = graph->nodes.count;
+    if (weft_attempt_begin(graph) == WEFT_OK)
+        choose_in_each_run(node, condition);
+    for (size_t id = first; !graph->status && id < graph->nodes.count; id++)
+        if (has_shape_from_data(importer, graph->nodes.items[id]))
+            (void)wf_onnx_refuse(node, "a branch in which a shape depends on computed data");
+    const size_t nodes_before_undoing = graph->nodes.count;
+    const weft_status status = weft_attempt_end(graph);
+    if (status == WEFT_OK)
+        return;
+    importer->work += nodes_before_undoing - graph->nodes.count;
+    wf_onnx_forget_undone(importer);
+    memset(node->out, 0, node->out_count * sizeof(weft_value *));
+    if (status != WEFT_ERROR_UNSUPPORTED) {
+        wf_graph_failed(graph);
+        return;
+    }
+    importer->nodes_in_message = 0;
+    settle_when_bound(node, condition);
 }
 
 weft_value *wf_onnx_if(wf_onnx_node *node) {
@@ -275,7 +310,9 @@ weft_value *wf_onnx_if(wf_onnx_node *node) {
         settle_at_import(node, is_true ? THEN : ELSE);
     else if (wf_onnx_basis_of(node->importer, condition) == WF_FROM_SHAPES)
         settle_when_bound(node, condition);
-    else
+    else if (node->graph->open_loop)
         choose_in_each_run(node, condition);
+    else
+        choose_in_each_run_or_cut(node, condition);
     return node->out[0];
 }

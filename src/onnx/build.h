@@ -59,7 +59,8 @@ typedef struct wf_onnx_trips {
     weft_value *count;     /* an i64 scalar */
     weft_value *condition; /* of the first trip, or NULL if conditions are ignored */
     /* A plan is compiled for each value of the feeds that settle a count. So floats settle one only
-     * if the length of a stack depends on it. */
+     * if the length of a stack depends on it. Then computed data does too, unless the loop is in
+     * another, where no plan can be cut. */
     wf_onnx_basis settles;
 } wf_onnx_trips;
 

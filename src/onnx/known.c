@@ -265,7 +265,8 @@ static void find_basis(const wf_onnx_importer *importer, const wf_node *node) {
     const wf_loop_role role = wf_loop_role_of(node);
     const bool is_computable =
         !node->leaf && wf_is_pure(node) && (role == WF_NO_LOOP_ROLE || role == WF_LOOP_CAPTURE);
-    wf_onnx_basis basis = is_computable ? WF_FROM_SHAPES : WF_FROM_DATA;
+    wf_onnx_basis basis =
+        is_computable && !wf_internals_of(node->op).counts_data ? WF_FROM_SHAPES : WF_FROM_DATA;
     for (int i = 0; i < node->input_count; i++)
         if (wf_reads_input(node, i) && basis_of(importer, node->inputs[i]) > basis)
             basis = basis_of(importer, node->inputs[i]);

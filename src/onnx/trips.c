@@ -21,7 +21,9 @@ wf_onnx_trips wf_onnx_begin_trips(const wf_onnx_node *node, weft_value *count,
     wf_onnx_trips t = {.count =
                            count ? weft_cast(g, count, WEFT_I64) : wf_onnx_integer(g, INT64_MAX),
                        .condition = as_scalar(g, condition),
-                       .settles = stacks ? WF_FROM_FLOAT_FEEDS : WF_FROM_SHAPES};
+                       .settles = !stacks        ? WF_FROM_SHAPES
+                                  : g->open_loop ? WF_FROM_FLOAT_FEEDS
+                                                 : WF_FROM_DATA};
     t.loop = is_settled(node, &t, t.count)
                  ? weft_loop_begin(g, NULL)
                  : wf_open_loop(g, &(wf_loop_attributes){.most_trips = INT64_MAX}, t.count);

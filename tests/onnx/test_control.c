@@ -1,4 +1,6 @@
 /* If, Loop and Scan. examples.c has their plain results, which are also saved and loaded. */
+#include <stdio.h>
+
 #include "base/arithmetic.h"
 #include "graph/graph.h"
 #include "onnx/examples.h"
@@ -93,10 +95,33 @@ static const char *const twins[][2] = {
               "graph a\nr = Loop 5 - w body=%f\nend r\ngraph b\nr = Loop rows - [0.3]@3 body=%f\n"
               "end r\nd = Equal rows [5]\ny = If d " BRANCHES,
      W TWO_STEPS "y = Identity k"},
+    /* Computed data settles an If whose sides differ in shape, or select; and a stack's length. */
+    {W ON_DATA "graph a\nr = Mul x w\nend r\ngraph b\nend m\ny = If c " BRANCHES, W "y = Mul x w"},
+    {W ON_DATA "graph a\nt = Mul x w\nk = Greater w 0.0\nr = Compress t k axis=1\nend r\n"
+               "graph b\nend x\ny = If c " BRANCHES,
+     W "t = Mul x w\ny = Gather t [0,2] axis=1"},
+    {W "top = ReduceMax x\nup = Ceil top\none = Cast up to=7\ntrips = Add one 1\n"
+       "graph f i c p\n" STEP("h", "p", "i") "end c h h\nk y = Loop trips - [0.3]@3 body=%f",
+     W TWO_STEPS STACKED},
     /* An If on the trip's number. */
     {W ROWS "graph f i c p\ngraph a\nr = Mul p w\nend r\ngraph b\nr = Sin p\nend r\n"
             "d = Equal i 0\nh = If d " BRANCHES "\nend c h\ny = Loop rows - x body=%f",
      W "r = Mul x w\ny = Sin r"},
+};
+
+/* Each op gives the same whether its number `n` is computed from x and w, or is a constant. */
+static const char *const sized_ops[] = {
+    "r = Range 0 s 1\ny = Gather t r axis=1",
+    "l = Concat [-1] n axis=0\ny = Reshape t l",
+    "l = Concat n [1,1] axis=0\ny = Expand t l",
+    "z = ConstantOfShape n value=[3.0]@1\nu = Transpose t\ny = Mul u z",
+    "y = Slice t [0] n [1]",
+    "l = Concat [0] n [1] n axis=0\ny = Pad t l",
+    "y k = TopK t n",
+    "l = Concat n [1] axis=0\ny = Tile t l",
+    "l = Concat n [1] axis=0\ny k = Split t l axis=1",
+    "i = Cast t to=7\nh = OneHot i s [0.5,2.0]\nu = Unsqueeze t [2]\ny = Mul h u",
+    "l = Concat n [6] axis=0\ny = Resize t - - l",
 };
 
 /* y, its gradients for x and w, and a second derivative. */
@@ -121,6 +146,21 @@ REPEATED_TEST(results_and_derivatives_match_straight_code, WF_LENGTH(twins)) {
     const weft_tensor *expected = derivatives_of(twins[_i][1]);
     for (int i = 0; i < 4; i++)
         ASSERT_CLOSE(actual[i], expected[i], 1e-5);
+}
+
+REPEATED_TEST(a_length_may_be_computed, WF_LENGTH(sized_ops)) {
+    static const char *const numbers[] = {
+        "up = Ceil t\nall = ReduceMax up keepdims=0\none = Cast all to=7\ns = Add one 1",
+        "s = Identity 2"};
+    const weft_tensor *results[2];
+    for (int i = 0; i < 2; i++) {
+        char nodes[512];
+        (void)snprintf(nodes, sizeof nodes, W "t = Mul x w\n%s\nn = Unsqueeze s [0]\n%s",
+                       numbers[i], sized_ops[_i]);
+        results[i] = derivatives_of(nodes);
+    }
+    for (int i = 0; i < 4; i++)
+        ASSERT_CLOSE(results[0][i], results[1][i], 1e-6);
 }
 
 /* ---- What binding settles ---- */
@@ -353,13 +393,15 @@ static const struct {
     {WEFT_ERROR_FORMAT, ON_DATA "graph a\nend x\ny = If c then_branch=%a", "has no else_branch"},
     {WEFT_ERROR_FORMAT, ON_DATA "graph a\nend x x\ngraph b\nend x\ny = If c " BRANCHES,
      "its then_branch must have no inputs, and 1 outputs"},
-    {WEFT_ERROR_UNSUPPORTED, ON_DATA "graph a\nend m\ngraph b\nend x\ny = If c " BRANCHES,
+    {WEFT_ERROR_UNSUPPORTED,
+     ON_DATA "graph f i d\ngraph a\nend m\ngraph b\nend x\nr = If c " BRANCHES
+             "\nend d r\ny = Loop 3 - body=%f",
      "an If on computed data whose sides give [1, 1] and [?, 3]"},
     {WEFT_ERROR_UNSUPPORTED,
      ROWS "c = Equal rows [1]\ngraph a\nr = Squeeze x [0]\nend r\ngraph b\nend x\n"
           "y = If c " BRANCHES,
      "an output whose rank depends on an If"},
-    {WEFT_ERROR_UNSUPPORTED, ON_DATA "graph f i d\nend d x\ny = Loop 3 c body=%f",
+    {WEFT_ERROR_UNSUPPORTED, ON_DATA "graph f i d\ne = Equal i 0\nend e x\ny = Loop 3 c body=%f",
      "y (Loop): Weft does not support a Loop with scan outputs whose length depends on computed"},
     {WEFT_ERROR_UNSUPPORTED,
      "graph f i c h\nn = Concat h h axis=1\nend c n\ny = Loop 3 - x body=%f",
