@@ -72,6 +72,14 @@ static bool write_dot(const weft_graph *graph, const char *path) {
     return written;
 }
 
+/* If a shape depends on computed data, only a run can tell how large the plan is. */
+static weft_status get_report(const arguments *given, weft_plan *plan, weft_report *report) {
+    const weft_status status = weft_plan_report(plan, report);
+    if (status != WEFT_ERROR_STATE || !given->inputs.count)
+        return status;
+    return weft_run(plan) ? weft_last_status() : weft_plan_report(plan, report);
+}
+
 static bool print_memory_plan(const arguments *given, const session *s) {
     weft_value *loss;
     weft_plan *plan = check_dimensions(given, s) ? compile_step(given, s, &loss) : NULL;
@@ -79,7 +87,7 @@ static bool print_memory_plan(const arguments *given, const session *s) {
         return false;
     weft_report report = WEFT_REPORT_DEFAULTS;
     bool guessed = false;
-    if (feed_shapes(given, s, plan, &guessed) || weft_plan_report(plan, &report)) {
+    if (feed_shapes(given, s, plan, &guessed) || get_report(given, plan, &report)) {
         if (given->inputs.count)
             return check(false);
         printf("\nA memory plan needs --inputs: ");

@@ -146,8 +146,10 @@ WEFT_API weft_status weft_unbind(weft_plan *plan, const weft_value *value);
  *
  * WEFT_ERROR_STATE if an input has not been fed, or a weight or saved statistics have no value;
  * WEFT_ERROR_SHAPE if the feeds' shapes do not fit together; and WEFT_ERROR_DATA for a bad element.
- * A shape that depends on other data than small feeds is WEFT_ERROR_UNSUPPORTED. A user op's
- * failure is passed on. */
+ * A user op's failure is passed on.
+ *
+ * If a shape depends on computed data, the rest of the plan is compiled during the run, for each
+ * new length. docs/computed-shapes.md says what that changes. */
 WEFT_API weft_status weft_run(weft_plan *plan);
 
 /* Called on a thread of the library's when a started run has ended. If it failed, weft_last_error()
@@ -157,7 +159,8 @@ typedef void weft_run_callback(void *user_data, weft_status status);
 
 /* Starts a run and returns. Until it ends, calls on the plan other than weft_wait() and
  * weft_plan_free(), which waits, are WEFT_ERROR_BUSY. Memory that was fed may be refilled at once;
- * memory that is bound may not. `callback` may be NULL, and is not called if the start fails. */
+ * memory that is bound may not. `callback` may be NULL, and is not called if the start fails.
+ * Whatever a shape depends on is computed before this returns. */
 WEFT_API weft_status weft_start(weft_plan *plan, weft_run_callback *callback, void *user_data);
 
 /* Waits for the last started run and its callback, and returns that run's status, or
@@ -187,7 +190,7 @@ WEFT_API weft_status weft_set_stream(weft_plan *plan, void *stream);
 WEFT_API weft_status weft_fetch(weft_plan *plan, const weft_value *output, weft_tensor to);
 
 /* Sets `view` to an output of the last run: dense, read-only, on the executor's device, and valid
- * until this plan's next run. */
+ * until this plan's next run. This is how to learn a shape that depends on data. */
 WEFT_API weft_status weft_result(weft_plan *plan, const weft_value *output, weft_tensor *view);
 
 /* Prepares a plan on the CPU for real time, on blocks of any size up to `most`, which is at most
@@ -238,7 +241,9 @@ typedef struct weft_report {
 
 /* What a run on the present input shapes takes, without running or allocating the arena. An input
  * with no WEFT_ANY dimension needs no feed for this. Shapes fail as they do in weft_run(). A
- * prepared plan reports its memory for all sizes, and the steps of the size that it last ran. */
+ * prepared plan reports its memory for all sizes, and the steps of the size that it last ran. If a
+ * shape depends on computed data, this describes the last run, and is WEFT_ERROR_STATE before it.
+ */
 WEFT_API weft_status weft_plan_report(weft_plan *plan, weft_report *report);
 
 /* The profile of a plan that has the option `profile`, for the shapes of its last run, which must

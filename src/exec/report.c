@@ -197,15 +197,16 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->preparation) /* where a change of program would lose the last run's results */
         WF_TRY(wf_choose_program(plan));
-    if (plan->stages)
-        WF_TRY(wf_choose_first_program(plan));
+    if (plan->stages && !plan->stages[plan->stage_count - 1].current)
+        return wf_fail(WEFT_ERROR_STATE,
+                       "the shape of %s depends on computed data, so the plan must run first",
+                       wf_node_label(plan->first_cut).text);
     weft_report report = WEFT_REPORT_DEFAULTS;
     report.host_bytes = report.scratch_bytes = plan->cpu.scratch_bytes;
     count_shared(plan, &report);
     count_allocated(plan, &report);
     for (const weft_plan *part = wf_first_part(plan); part < wf_end_of_parts(plan); part++)
-        if (part->current)
-            count_present_program(part->current, &report);
+        count_present_program(part->current, &report);
     for (size_t i = 0; plan->stages && i < plan->port_count; i++)
         report.feed_bytes += plan->ports[i].feed.capacity;
     if (plan->preparation)

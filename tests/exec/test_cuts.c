@@ -2,7 +2,7 @@
 #include "graph/loops/gates.h"
 #include "ops/dynamic/dynamic.h"
 #include "support/byte_counter.h"
-#include "support/sweep.h"
+#include "support/fixtures.h"
 
 #define FLOATS(...) TENSOR_OF(WEFT_F32, WEFT_SHAPE(WEFT_COUNT_OF(double, __VA_ARGS__)), __VA_ARGS__)
 #define INDEX(number) TENSOR_OF(WEFT_I64, WEFT_SHAPE(1), number)
@@ -320,13 +320,15 @@ TEST(caches_are_bounded_and_the_report_counts_every_stage) {
     weft_plan *plan = weft_compile(s.executor, WEFT_INFER, WEFT_VALUES(s.y), &options);
     const weft_tensor x = test_zeros(WEFT_F32, WEFT_SHAPE(100));
     size_t early = 0;
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    ASSERT_OK(weft_feed(plan, s.x, x));
+    ASSERT_FAILS(weft_plan_report(plan, &report), WEFT_ERROR_STATE, "the plan must run first");
     for (int count = 0; count < 100; count++) {
         ((float *)x.data)[count] = 5;
         ASSERT_OK(test_run(plan, FEEDS({s.x, x})));
         early = count == 5 ? counter->live : early;
     }
     ck_assert_uint_le(counter->live, early + 4096);
-    weft_report report = WEFT_REPORT_DEFAULTS;
     ASSERT_OK(weft_plan_report(plan, &report));
     ck_assert_double_eq_tol((double)(report.host_bytes - report.shared_bytes),
                             (double)(counter->live - before), 32768);
@@ -352,30 +354,6 @@ TEST(an_early_stage_can_be_cancelled) {
     ck_assert_int_eq(w.calls, 1);
     ASSERT_ELEMENTS(test_variable(s.executor, s.w), 0, 1);
     free_sieve(&s);
-}
-
-static weft_status train_sieve(const weft_allocator *allocator, void *argument) {
-    (void)argument;
-    sieve s = build_sieve(allocator);
-    weft_value *update = weft_sgd(s.g, weft_sum(s.g, s.y, NULL), NULL);
-    s.executor = weft_graph_status(s.g) ? NULL : weft_executor_new(s.g, NULL);
-    const weft_status status = s.executor ? WEFT_OK : weft_last_status();
-    weft_plan *plan = NULL;
-    if (s.executor)
-        RETRIED(made(plan = weft_compile(s.executor, WEFT_TRAIN, WEFT_VALUES(s.y, update), NULL)));
-    for (int run = 0; s.executor && run < 2; run++) {
-        float x[] = {4, run ? 5 : -1, 1}, w;
-        RETRIED(weft_feed(plan, s.x, WEFT_TENSOR(x, 3)));
-        RETRIED(weft_run(plan));
-        RETRIED(weft_read_variable(s.executor, s.w, WEFT_TENSOR(&w, 1)));
-        test_observe(&w, sizeof w);
-    }
-    free_sieve(&s);
-    return status;
-}
-
-TEST(every_allocation_may_fail) {
-    test_each_allocation_failing(train_sieve, NULL);
 }
 
 /* ---- Refusals ---- */

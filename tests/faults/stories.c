@@ -5,6 +5,7 @@
 typedef struct stage {
     const weft_allocator *allocator;
     small_model model;
+    weft_value *sifted; /* a sum over two selections from the logits, one after the other */
     weft_executor *executor;
 } stage;
 
@@ -143,6 +144,15 @@ static void profile_and_recompute(const stage *s) {
     observe_variables(s->executor);
 }
 
+/* The first stage has the updates of the running statistics and of the random state. */
+static void train_through_cuts(const stage *s) {
+    weft_plan *plan =
+        compile(s->executor, WEFT_TRAIN, WEFT_VALUES(s->sifted, s->model.update), NULL);
+    step(s, plan, 3, s->sifted);
+    step(s, plan, 3, s->sifted);
+    observe_variables(s->executor);
+}
+
 static void save_and_resume(const stage *s) {
     weft_plan *plan = trainer(s, NULL);
     step(s, plan, 3, s->model.loss);
@@ -205,6 +215,7 @@ static void save_and_load_a_graph(const stage *s) {
 
 typedef struct script {
     small_model model;
+    weft_value *sifted;
     void (*story)(const stage *s);
     void (*before_each)(void);
 } script;
@@ -213,11 +224,17 @@ static weft_status tell(const weft_allocator *allocator, void *argument) {
     const script *chosen = argument;
     if (chosen->before_each)
         chosen->before_each();
-    stage s = {allocator, chosen->model};
+    stage s = {allocator, chosen->model, chosen->sifted};
     s.executor = new_executor(&s, s.model.graph, 1);
     chosen->story(&s);
     weft_executor_free(s.executor);
     return WEFT_OK;
+}
+
+static weft_value *sift(weft_graph *g, weft_value *x) {
+    for (int i = 0; i < 2; i++)
+        x = weft_masked_select(g, x, 0, weft_greater(g, x, weft_mean(g, x, NULL)));
+    return weft_sum(g, x, NULL);
 }
 
 long sweep_story(int story, unsigned points, void (*before_each)(void)) {
@@ -228,8 +245,10 @@ long sweep_story(int story, unsigned points, void (*before_each)(void)) {
                                                                 profile_and_recompute,
                                                                 save_and_resume,
                                                                 save_and_load_a_graph,
-                                                                stream_and_publish};
-    script chosen = {small_model_new(NULL), stories[story], before_each};
+                                                                stream_and_publish,
+                                                                train_through_cuts};
+    const small_model model = small_model_new(NULL);
+    script chosen = {model, sift(model.graph, model.logits), stories[story], before_each};
     ASSERT_BUILT(chosen.model.update);
     const long count = test_sweep(points, tell, &chosen);
     weft_graph_free(chosen.model.graph);

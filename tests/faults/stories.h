@@ -5,7 +5,7 @@
 
 #include "support/sweep.h"
 
-enum { STORY_COUNT = 8 };
+enum { STORY_COUNT = 9 };
 
 long sweep_story(int story, unsigned points, void (*before_each)(void));
 

@@ -6,7 +6,10 @@ elseif(NOT WEFT_ONNX)
   list(FILTER targets EXCLUDE REGEX "/fuzz_onnx\\.c$")
 endif()
 
-add_library(fuzz_support STATIC ${CMAKE_CURRENT_LIST_DIR}/allocator.c)
+add_library(fuzz_support STATIC ${CMAKE_CURRENT_LIST_DIR}/allocator.c
+                                ${CMAKE_CURRENT_LIST_DIR}/stages.c)
+target_link_options(fuzz_support INTERFACE LINKER:--wrap=wf_prepare_memory
+                                           LINKER:--undefined=admits_stage)
 target_link_libraries(fuzz_support PUBLIC weft_static ${weft_dependencies})
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 if(WEFT_FILE_FORMATS)

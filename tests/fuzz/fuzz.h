@@ -25,4 +25,8 @@ static inline void require(bool holds, const char *condition, const char *file, 
  * and must then get an error. */
 extern const weft_allocator bounded_allocator;
 
+/* If it is set, a plan that is cut fails at the first stage that this finds too slow. */
+struct wf_program;
+extern bool (*admits_stage)(const struct wf_program *program);
+
 #endif

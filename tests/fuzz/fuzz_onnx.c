@@ -74,6 +74,10 @@ static double work_of(const wf_program *program) {
     return work;
 }
 
+static bool is_quick(const wf_program *program) {
+    return work_of(program) <= MOST_WORK;
+}
+
 /* All NaNs count as one, since a saved graph writes small constants as text. */
 static uint64_t hash_of(uint64_t hash, const weft_tensor *tensor) {
     hash = wf_hash_text(hash, WF_SHAPE_TEXT(&tensor->shape));
@@ -99,8 +103,10 @@ static bool run(const trial *t, weft_executor *executor, weft_mode mode, weft_va
         if (!feed(t, plan, inputs.items[i], i))
             return false;
     weft_report report = WEFT_REPORT_DEFAULTS;
-    if (weft_plan_report(plan, &report) || work_of(plan->current) > MOST_WORK)
+    const weft_status reported = weft_plan_report(plan, &report);
+    if (!plan || (!plan->stages && (reported || !is_quick(plan->current))))
         return false;
+    admits_stage = is_quick;
     if (weft_run(plan)) {
         REQUIRE(!strstr(weft_last_error(), "the op wrote "));
         return false;

@@ -102,6 +102,8 @@ static weft_value *source(builder *b) {
     const double start = real(b->c, 0, 8), stop = real(b->c, 8, 16);
     if (kind == 0)
         return weft_scalar(b->g, dtype, start);
+    if (kind == 1 && start >= 4) /* a length that data decides */
+        return weft_arange_to(b->g, weft_cast(b->g, weft_sum(b->g, anything(b, 0), NULL), dtype));
     if (kind == 1)
         return weft_arange(b->g, dtype, start, stop, real(b->c, 1, 9));
     if (kind == 2) {

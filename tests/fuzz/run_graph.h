@@ -108,9 +108,11 @@ static inline bool feed_and_run(const trial *t, uint64_t key) {
         if (feed(t, inputs.items[i], key))
             return false;
     weft_report report = WEFT_REPORT_DEFAULTS;
-    if (weft_plan_report(t->plan, &report) || report.variable_bytes > MOST_WORK ||
-        !is_quick(t->plan->current))
+    const weft_status reported = weft_plan_report(t->plan, &report);
+    if (!t->plan->stages &&
+        (reported || report.variable_bytes > MOST_WORK || !is_quick(t->plan->current)))
         return false;
+    admits_stage = is_quick;
     const weft_status status = weft_run(t->plan);
     REQUIRE(!status || !strstr(weft_last_error(), "the op wrote"));
     return status == WEFT_OK;
