@@ -78,10 +78,10 @@ static step *const steps[] = {unary,
                               ctc_loss};
 
 /* New rows go at the end of this one. */
-static step *const more_steps[] = {forward_mode,  forward_mode, jacobian, jacobian,
-                                   batching,      batching,     batching, custom_gradient,
-                                   factorisation, solution,     lbfgs,    moving_average,
-                                   categorical,   replacement,  adapters, quantization};
+static step *const more_steps[] = {
+    forward_mode, forward_mode,    jacobian,      jacobian,     batching,  batching,
+    batching,     custom_gradient, factorisation, solution,     lbfgs,     moving_average,
+    categorical,  replacement,     adapters,      quantization, selection, suppression};
 
 /* One byte chooses. The third quarter of its values stand for the second table. */
 static weft_value *any_step(builder *b) {

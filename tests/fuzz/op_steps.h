@@ -183,6 +183,34 @@ static weft_value *ranking(builder *b) {
     return values;
 }
 
+static weft_value *selection(builder *b) {
+    const int64_t kind = below(b->c, 3);
+    weft_value *x = anything(b, kind > 0);
+    if (kind == 0)
+        return weft_nonzero(b->g, x);
+    const int64_t axis = an_axis(b, x);
+    if (kind == 1) {
+        const bool is_vector = one_in(b->c, 2);
+        weft_value *mask = is_vector ? shaped(b, WEFT_BOOL, WEFT_SHAPE(length_of(x, axis)))
+                                     : within(b, WEFT_BOOL, x);
+        return weft_masked_select(b->g, x, is_vector ? axis : 0, mask);
+    }
+    weft_value *firsts, *inverse, *counts;
+    weft_value *slices = weft_unique(b->g, x, axis, &firsts, &inverse, &counts);
+    keep(b, firsts);
+    keep(b, inverse);
+    keep(b, counts);
+    return slices;
+}
+
+static weft_value *suppression(builder *b) {
+    weft_value *scores = floats(b, 3, 3);
+    weft_value *boxes = shaped(b, weft_value_dtype(scores),
+                               WEFT_SHAPE(length_of(scores, 0), length_of(scores, 2), 4));
+    const double overlap = real(b->c, 0, 1), lowest = real(b->c, -1, 1);
+    return weft_non_max_suppression(b->g, boxes, scores, overlap, lowest, integer(b->c, 0, 9));
+}
+
 /* ---- Layout ---- */
 
 static weft_value *reshape(builder *b) {

@@ -60,6 +60,8 @@ const example examples[] = {
     {29, "c = Unsqueeze x [1]\ny = CausalConvWithState c [10.0,1.0]@1x1x2", SHAPE(2, 1, 3),
      {1, 12, 23, 4, 45, 56}},
     {20, IMAGE "y = GridSample image [0.0,0.0,1.0,-0.5]@1x1x2x2", SHAPE(1, 1, 1, 2), {3.5, 1.5}},
+    {20, IMAGE "far = Div [1.0,-1.0,-1.0,1.0]@1x1x2x2 [1.0e-9,1.0e-9,0.0,0.0]@1x1x2x2\n"
+         "y = GridSample image far padding_mode=border", SHAPE(1, 1, 1, 2), {3, 4}},
     {20, IMAGE "s = Shape image\nmirror = AffineGrid [-1.0,0.0,0.0,0.0,1.0,0.0]@1x2x3 s\n"
          "y = GridSample image mirror mode=cubic padding_mode=reflection", SHAPE(1, 1, 2, 3),
      {3, 2, 1, 6, 5, 4}},
@@ -69,6 +71,16 @@ const example examples[] = {
     {22, "m = Mod x 2.0 fmod=1\ny = Bernoulli m", SHAPE(2, 3), {1, 0, 1, 0, 1, 0}},
     {22, "m = Mul x 100.0\nc = Multinomial m sample_size=2\ny = Cast c to=1", SHAPE(2, 2),
      {2, 2, 2, 2}},
+    {13, "m = Mod x 2.0 fmod=1\ny = NonZero m", SHAPE(2, 3), {0, 0, 1, 0, 2, 1}},
+    {11, "c = Cast [0,1] to=9\ny = Compress x c axis=-1", SHAPE(2, 1), {2, 5}},
+    {11, "c = Greater x 2.5\nf = Reshape c [-1]\ny = Compress x f", SHAPE(4), {3, 4, 5, 6}},
+    {11, "m = Mod x 4.0 fmod=1\nu f i c = Unique m sorted=0\nv = Cast u to=7\n"
+         "y = Concat v f c axis=0", SHAPE(12), {1, 2, 3, 0, 0, 1, 2, 3, 2, 2, 1, 1}},
+    {11, "m = Mod x 2.0 fmod=1\nu f y = Unique m axis=1", SHAPE(3), {1, 0, 1}},
+    {11, "s = Unsqueeze x axes=[0]\n"
+         "b = Identity [0.0,0.0,2.0,2.0,0.0,0.0,2.0,3.0,5.0,5.0,1.0,1.0]@1x3x4\n"
+         "y = NonMaxSuppression b s 2 0.5 2.5 center_point_box=1", SHAPE(3, 3),
+     {0, 0, 2, 0, 1, 2, 0, 1, 1}},
     {14, "y = Trilu x 1", SHAPE(2, 3), {0, 2, 3, 0, 0, 6}},
     {11, "v y = TopK x [2]", SHAPE(2, 2), {2, 1, 2, 1}},
     {12, "y = Einsum x x equation=ik,jk->ij", SHAPE(2, 2), {14, 32, 32, 77}},

@@ -33,13 +33,21 @@ static void check_saved_graph(weft_executor *executor, const weft_model *model, 
     weft_graph_free(g);
 }
 
+static bool has_shape_from_data(const example *e) {
+    for (const wf_onnx_op *op = wf_onnx_selection_ops; op->name; op++)
+        if (strstr(e->nodes, op->name))
+            return true;
+    return false;
+}
+
 /* Each with a fixed and a dynamic shape, and then again as a saved graph. */
 REPEATED_TEST(examples_give_their_results, 2 * example_count) {
     const example *e = &examples[_i / 2];
     weft_graph *g;
     const weft_model *model =
         import_nodes(e->opset, e->nodes, WEFT_SHAPE(_i % 2 ? WEFT_ANY : 2, 3), &g);
-    ck_assert_msg(_i % 2 || wf_shape_is_known(wf_shape_of(model->outputs.items[0])),
+    ck_assert_msg(_i % 2 || has_shape_from_data(e) ||
+                      wf_shape_is_known(wf_shape_of(model->outputs.items[0])),
                   "a fixed shape became dynamic");
     weft_executor *executor = test_executor(g, NULL);
     check_result(executor, model, e);
