@@ -9,17 +9,19 @@ weft_value *wf_onnx_join_taps(weft_graph *g, weft_value *so_far, weft_value *nex
                               weft_value *(*join)(weft_graph *, weft_value *, weft_value *)) {
     if (!so_far)
         return next;
-    weft_value *pairs = join(g, weft_unsqueeze(g, so_far, -1), weft_unsqueeze(g, next, -2));
-    return weft_flatten(g, pairs, -2, -1);
+    weft_value *pairs = join(g, weft_unsqueeze(g, so_far, 1), weft_unsqueeze(g, next, 0));
+    return weft_flatten(g, pairs, 0, 1);
 }
 
+/* A channel of all the samples is one row of a table, so the channels share their indices. */
 weft_value *wf_onnx_read_taps(weft_graph *g, weft_value *x, weft_value *places) {
-    for (int64_t axis = 0; axis < 2; axis++) {
-        weft_value *zeros = weft_zeros_like(g, weft_positions(g, x, axis, WEFT_I64));
-        places = weft_add(g, places, wf_lay_along(g, zeros, axis, wf_rank_of(places)));
-    }
-    weft_value *read = weft_gather(g, weft_flatten(g, x, 2, -1), 2, weft_flatten(g, places, 2, -1));
-    return weft_reshape_like(g, read, places);
+    weft_value *planes = weft_flatten(g, x, 2, -1);
+    weft_value *starts =
+        weft_mul(g, wf_positions_along(g, x, 0), weft_count(g, planes, WEFT_I64, WEFT_AXES(2)));
+    weft_value *table = weft_flatten(g, weft_transpose(g, planes, 0, 1), 1, 2);
+    places = weft_squeeze(g, weft_add(g, places, starts), 2);
+    weft_value *read = weft_index_select(g, table, 1, places); /* [channels, taps, batch, ...] */
+    return weft_transpose(g, weft_transpose(g, read, 0, 1), 1, 2);
 }
 
 /* ---- GridSample ---- */
@@ -59,11 +61,11 @@ static weft_value *cubic_weights(weft_graph *g, weft_value *d) {
     weft_value *near = weft_add_scalar(g, weft_mul(g, slope, weft_square(g, d)), 1);
     weft_value *far = weft_mul(g, weft_mul_scalar(g, weft_add_scalar(g, d, -1), -0.75),
                                weft_square(g, weft_add_scalar(g, d, -2)));
-    const weft_tensor choices = weft_tensor_view(is_near, WEFT_BOOL, WEFT_SHAPE(4), 0);
-    return weft_where(g, weft_constant(g, choices), near, far);
+    weft_value *choices = weft_constant(g, weft_tensor_view(is_near, WEFT_BOOL, WEFT_SHAPE(4), 0));
+    return weft_where(g, wf_lay_along(g, choices, 0, wf_rank_of(d)), near, far);
 }
 
-/* The pixels round each position, [..., 1], and their weights. A distance is not taken with abs(),
+/* The pixels round each position, [1, ...], and their weights. A distance is not taken with abs(),
  * whose gradient would vanish at a pixel's centre. */
 static weft_value *pixels_near(weft_graph *g, sampling s, weft_value *position,
                                weft_value **weights) {
@@ -73,6 +75,7 @@ static weft_value *pixels_near(weft_graph *g, sampling s, weft_value *position,
     }
     const double reach = s.mode == CUBIC ? 2 : 1;
     weft_value *offsets = weft_arange(g, weft_value_dtype(position), 1 - reach, 1 + reach, 1);
+    offsets = wf_lay_along(g, offsets, 0, wf_rank_of(position));
     weft_value *below = weft_floor(g, position), *fraction = weft_sub(g, position, below);
     weft_value *sides = weft_sign(g, weft_add_scalar(g, offsets, -0.5));
     weft_value *distances = weft_mul(g, weft_sub(g, offsets, fraction), sides);
@@ -119,7 +122,8 @@ static weft_value *grid_sample(wf_onnx_node *node) {
     weft_value *x = node->in[0], *grid = node->in[1];
     const int64_t axes = wf_rank_of(x) - 2;
     if (axes < 1 || wf_rank_of(grid) != axes + 2 || !wf_is_float(wf_dtype_of(grid)) ||
-        !wf_dims_match(wf_length_of(grid, -1), axes))
+        !wf_dims_match(wf_length_of(grid, -1), axes) ||
+        !wf_dims_match(wf_length_of(grid, 0), wf_length_of(x, 0)))
         return wf_onnx_invalid(node, "its grid, %s, does not fit its image",
                                WF_SHAPE_TEXT(wf_shape_of(grid)));
     if (axes > WEFT_MAX_SPATIAL_AXES || !wf_is_float(wf_dtype_of(x)))
@@ -128,15 +132,15 @@ static weft_value *grid_sample(wf_onnx_node *node) {
     const int mode = wf_onnx_choice(node, "mode", "linear nearest cubic bilinear - bicubic") % 3;
     const sampling s = {mode, wf_onnx_choice(node, "padding_mode", "zeros border reflection"),
                         wf_onnx_int(node, "align_corners", 0)};
-    grid = weft_unsqueeze(g, wf_widened(g, grid), 1);
+    grid = weft_unsqueeze(g, weft_unsqueeze(g, wf_widened(g, grid), 1), 0);
     taps all = {0};
     for (int64_t i = 0; i < axes; i++)
-        add_axis(node, s, 2 + i, weft_slice(g, grid, -1, axes - 1 - i, axes - i, 1), &all);
+        add_axis(node, s, 2 + i, weft_select(g, grid, -1, axes - 1 - i), &all);
     weft_value *read = wf_widened(g, wf_onnx_read_taps(g, x, all.places));
     if (all.are_inside)
         read = weft_where(g, all.are_inside, read, scalar_like(g, read, 0));
     weft_value *terms = weft_mul(g, read, weft_cast(g, all.weights, weft_value_dtype(read)));
-    return weft_cast(g, weft_sum(g, terms, WEFT_AXES(-1)), wf_dtype_of(x));
+    return weft_cast(g, weft_sum(g, terms, WEFT_AXES(0)), wf_dtype_of(x));
 }
 
 /* ---- AffineGrid ---- */

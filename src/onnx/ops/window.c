@@ -190,7 +190,7 @@ static weft_value *pool(const wf_onnx_node *node, pool_builder *build, weft_valu
     return build(node->graph, x, w.kernel, &options);
 }
 
-/* The places along axis i of the image that each window covers: [1, 1, ..., taps]. Pooling the
+/* The places along axis i of the image that each window covers: [taps, 1, 1, ...]. Pooling the
  * places themselves gives a window's first and last, whatever its padding. Any taps past the last
  * repeat it. */
 static weft_value *window_places(const wf_onnx_node *node, const window *w, int64_t i) {
@@ -203,8 +203,8 @@ static weft_value *window_places(const wf_onnx_node *node, const window *w, int6
     weft_value *first = weft_neg(g, pool(node, weft_max_pool, weft_neg(g, places), false));
     const double step = (double)w->options.dilation[i];
     weft_value *offsets = weft_arange(g, WEFT_F64, 0, step * (double)w->kernel.dims[i], step);
-    places = weft_minimum(g, weft_add(g, weft_unsqueeze(g, first, -1), offsets),
-                          weft_unsqueeze(g, last, -1));
+    offsets = wf_lay_along(g, offsets, 0, wf_rank_of(x) + 1);
+    places = weft_minimum(g, weft_add(g, first, offsets), last);
     return weft_relu(g, weft_cast(g, places, WEFT_I64));
 }
 
@@ -224,12 +224,12 @@ static weft_value *places_of_largest(const wf_onnx_node *node) {
     }
     weft_value *read = wf_onnx_read_taps(g, x, by_rows);
     weft_value *counted = wf_onnx_int(node, "storage_order", 0) ? by_columns : by_rows;
-    weft_value *found = weft_gather(g, weft_expand_like(g, counted, read), -1,
-                                    weft_argmax(g, read, WEFT_AXES_KEPT(-1)));
+    weft_value *found = weft_gather(g, weft_expand_like(g, counted, read), 0,
+                                    weft_argmax(g, read, WEFT_AXES_KEPT(0)));
     weft_value *channel =
         weft_add(g, weft_mul(g, wf_positions_along(g, x, 0), wf_onnx_length(node, x, 1)),
                  wf_positions_along(g, x, 1));
-    return weft_add(g, weft_squeeze(g, found, -1), weft_mul(g, channel, size));
+    return weft_add(g, weft_squeeze(g, found, 0), weft_mul(g, channel, size));
 }
 
 static weft_value *max_pool(wf_onnx_node *node) {
