@@ -188,10 +188,11 @@ static weft_status run_generated(weft_plan *plan, weft_value *const *values, voi
 /* ---- The rows ---- */
 
 /* The reasons for which the row that is being checked may be refused. */
-static bool has_half_type, has_shape_from_data;
+static bool has_half_type, has_shape_from_data, is_cut;
 
 static void find_reasons_to_refuse(const weft_graph *graph, weft_plan *plan) {
     has_half_type = has_shape_from_data = false;
+    is_cut = plan->stages != NULL;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const wf_node *node = graph->nodes.items[i];
         for (int k = 0; k < node->op->output_count; k++)
@@ -213,7 +214,8 @@ static void check_dtype(const op_case *row, weft_dtype dtype, bool is_first) {
     op_results unused;
     ASSERT_OK(op_run_trial(&problem, &(op_variant){.inspect = find_reasons_to_refuse}, &unused));
     const bool is_named = (has_half_type && strstr(fault, "f16: cast to f32")) ||
-                          (has_shape_from_data && strstr(fault, "a shape that depends on data"));
+                          (has_shape_from_data && strstr(fault, "a shape that depends on data")) ||
+                          (is_cut && strstr(fault, "depends on computed data"));
     ck_assert_msg(was_refused && is_named, "%s: %s", weft_dtype_name(dtype), fault);
 }
 

@@ -1,7 +1,7 @@
 /* One test for each row of the op table, and a check that the table leaves no op out. */
 #include <stdio.h>
 
-#include "exec/program.h"
+#include "exec/cuts/cuts.h"
 #include "ops/registry.h"
 #include "support/op_trial.h"
 
@@ -30,12 +30,7 @@ static void note(const weft_op *op) {
         exercised[i] = exercised[i] || wf_builtin_op(i) == op;
 }
 
-/* A kernel counts only if it is called. An op without one counts wherever it is built. */
-static void note_ops(const weft_graph *graph, weft_plan *plan) {
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        if (!graph->nodes.items[i]->op->compute)
-            note(graph->nodes.items[i]->op);
-    const wf_program *program = plan->current;
+static void note_program(const wf_program *program) {
     for (size_t i = 0; i < program->graph->nodes.count; i++)
         if (program->live[i] || !program->graph->nodes.items[i]->op->compute)
             note(program->graph->nodes.items[i]->op);
@@ -43,6 +38,15 @@ static void note_ops(const weft_graph *graph, weft_plan *plan) {
     for (size_t i = 0; i < program->externals.count; i++)
         if (program->externals.items[i].kind == WF_DERIVED)
             note(program->externals.items[i].value->node->op);
+}
+
+/* A kernel counts only if it is called. An op without one counts wherever it is built. */
+static void note_ops(const weft_graph *graph, weft_plan *plan) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (!graph->nodes.items[i]->op->compute)
+            note(graph->nodes.items[i]->op);
+    for (const weft_plan *part = wf_first_part(plan); part < wf_end_of_parts(plan); part++)
+        note_program(part->current);
 }
 
 typedef void inspection(const weft_graph *graph, weft_plan *plan);

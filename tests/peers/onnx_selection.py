@@ -69,7 +69,7 @@ FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "masked_select": lambda x: x.masked_select(x[:, :1] > 1),
     "masked_scatter": lambda x: x.masked_scatter(x > 1, x.sin()),
     "where": lambda x: x[torch.where(x.sum(1) > 1)[0]],
-    "unique": lambda x: x * x.detach().round().unique(return_inverse=True)[1],
+    "unique": lambda x: x * x.detach().round().unique(return_inverse=True)[1].view_as(x),
 }
 
 
@@ -108,7 +108,9 @@ def main() -> int:
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(0)
     library = c.CDLL(sys.argv[1])
-    results = [(f"{case[0]} {case[1]}", agrees_with_runtime(library, case)) for case in single_ops()]
+    results = [
+        (f"{case[0]} {case[1]}", agrees_with_runtime(library, case)) for case in single_ops()
+    ]
     results += [(name, agrees_with_pytorch(library, name)) for name in FUNCTIONS]
     for name, passed in results:
         print(f"{'ok  ' if passed else 'FAIL'} {name}")

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "exec/program.h"
+#include "exec/cuts/cuts.h"
 #include "graph/graph.h"
 
 typedef struct fed_input {
@@ -298,12 +298,18 @@ static weft_status run_by_runner(trial *t, op_results *results) {
     return WEFT_OK;
 }
 
+/* Only a run compiles the later stages of a plan that is cut. */
+static weft_status compile_programs(weft_plan *plan) {
+    weft_report report = WEFT_REPORT_DEFAULTS;
+    const weft_status status = weft_plan_report(plan, &report);
+    return plan->stages && status != WEFT_ERROR_MEMORY ? weft_run(plan) : status;
+}
+
 static weft_status run(trial *t, op_results *results) {
     *results = (op_results){0};
     WF_TRY(feed(t, t->plan, false));
     if (t->variant->inspect) {
-        weft_report report = WEFT_REPORT_DEFAULTS;
-        WF_TRY(weft_plan_report(t->plan, &report));
+        WF_TRY(compile_programs(t->plan));
         t->variant->inspect(t->build.graph, t->plan);
         return WEFT_OK;
     }
@@ -331,12 +337,16 @@ weft_status op_run_trial(const op_problem *problem, const op_variant *variant,
     return status;
 }
 
-void op_refuse_host_steps(const weft_graph *graph, weft_plan *plan) {
-    (void)graph;
-    const wf_program *program = plan->current;
+static void refuse_host_steps(const wf_program *program) {
     for (const wf_step *step = program->steps; step < program->steps + program->step_count; step++)
         if (step->kernel.on_host && !(step->context.node->op->flags & WF_OP_FROM_USER))
             ck_abort_msg("%s has no kernel on %s", step->context.node->op->name, test_device());
+}
+
+void op_refuse_host_steps(const weft_graph *graph, weft_plan *plan) {
+    (void)graph;
+    for (const weft_plan *part = wf_first_part(plan); part < wf_end_of_parts(plan); part++)
+        refuse_host_steps(part->current);
 }
 
 /* ---- Trials that are kept, to be run again on other numbers ---- */

@@ -83,6 +83,8 @@ weft_value *wf_coordinates_of(weft_graph *g, weft_value *positions, weft_value *
     weft_value *coordinates[WEFT_MAX_RANK] = {positions};
     for (int64_t axis = rank - 1; axis > 0; axis--) {
         weft_value *length = weft_count(g, x, WEFT_I64, WEFT_AXES(axis)), *rest = coordinates[0];
+        /* ONNX Runtime refuses a divisor of 0, even with nothing to divide. */
+        length = weft_maximum(g, length, weft_scalar(g, WEFT_I64, 1));
         coordinates[0] = weft_div(g, rest, length);
         coordinates[axis] = weft_sub(g, rest, weft_mul(g, coordinates[0], length));
     }
