@@ -43,7 +43,6 @@ static step *const steps[] = {unary,
                               resize,
                               product,
                               product,
-                              integer_product,
                               convolution,
                               convolution,
                               pooling,
@@ -78,10 +77,11 @@ static step *const steps[] = {unary,
                               ctc_loss};
 
 /* New rows go at the end of this one. */
-static step *const more_steps[] = {
-    forward_mode, forward_mode,    jacobian,      jacobian,     batching,  batching,
-    batching,     custom_gradient, factorisation, solution,     lbfgs,     moving_average,
-    categorical,  replacement,     adapters,      quantization, selection, suppression};
+static step *const more_steps[] = {forward_mode,  forward_mode, jacobian,       jacobian,
+                                   batching,      batching,     batching,       custom_gradient,
+                                   factorisation, solution,     lbfgs,          moving_average,
+                                   categorical,   replacement,  adapters,       quantization,
+                                   selection,     suppression,  integer_product};
 
 /* One byte chooses. The third quarter of its values stand for the second table. */
 static weft_value *any_step(builder *b) {

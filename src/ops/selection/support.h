@@ -28,7 +28,7 @@ typedef struct wf_unique_results {
 wf_unique_results wf_unique(weft_graph *graph, weft_value *x, int64_t axis, bool sorted);
 
 /* weft_non_max_suppression() of the WF_SUPPRESSION_INPUTS values that selection.h lists. */
-weft_value *wf_non_max_suppression(weft_graph *graph, weft_value *const *inputs);
+weft_value *wf_non_max_suppression(weft_graph *graph, weft_value *const *given);
 
 /* ---- cpu.c ---- */
 
