@@ -1,4 +1,5 @@
 /* Plans that are cut where a shape depends on computed data. */
+#include "base/random.h"
 #include "graph/loops/gates.h"
 #include "ops/dynamic/dynamic.h"
 #include "support/byte_counter.h"
@@ -206,6 +207,102 @@ REPEATED_TEST(training_matches_a_twin_and_a_failed_run_changes_nothing, 4) {
         weft_executor_free(t->executor);
         weft_graph_free(t->g);
     }
+}
+
+/* Random graphs of values [rows, 2], in which a "choice" is computed or else fed. */
+enum { STEPS = 14, RESULTS = 3 };
+
+typedef struct tangle {
+    weft_graph *g;
+    uint64_t seed, draws;
+    weft_value *w, *values[STEPS + 1], *fed[STEPS];
+    weft_value *outputs[RESULTS + STEPS]; /* a value, two gradients, and each step's choice */
+    int count;
+} tangle;
+
+static int below(tangle *t, int limit) {
+    return (int)(wf_random_bits(t->seed, t->draws++) % (uint64_t)limit);
+}
+
+static weft_value *any_value(tangle *t) {
+    return t->values[below(t, 2) ? t->count - 1 : below(t, t->count)];
+}
+
+static weft_value *halve_or_not(weft_graph *g, weft_value *x, weft_value *choice) {
+    weft_value *rows = weft_count(g, x, WEFT_I64, WEFT_AXES(0));
+    weft_value *half = weft_div(g, weft_add_scalar(g, rows, 1), weft_scalar(g, WEFT_I64, 2));
+    return first_rows(g, x, weft_where(g, choice, half, rows));
+}
+
+static weft_value *branch_on_data(weft_graph *g, weft_value *x, weft_value *condition) {
+    weft_if *branch = weft_if_begin(g, condition);
+    weft_value *if_true = weft_sin(g, x);
+    weft_if_else(branch);
+    weft_value *if_false = weft_cos(g, x);
+    weft_if_end(branch);
+    return weft_if_result(branch, if_true, if_false);
+}
+
+static weft_value *any_step(tangle *t, weft_value *choice) {
+    weft_graph *g = t->g;
+    weft_value *a = any_value(t), *b = any_value(t);
+    switch (below(t, 11)) {
+    case 0:
+        return weft_mul(g, a, weft_tanh(g, t->w));
+    case 1:
+        return weft_add(g, a, weft_mean(g, b, WEFT_AXES(0)));
+    case 2:
+        return weft_concat(g, WEFT_VALUES(a, b), 0);
+    case 3: /* which takes only the shape of a */
+        return weft_add(g, weft_zeros_like(g, a), t->w);
+    case 4:
+        return running_sums(g, a);
+    case 5:
+        return weft_dropout(g, a, 0.25);
+    case 6:
+        return branch_on_data(g, a, choice);
+    case 7:
+        a = halve_or_not(g, wf_gate(g, a, choice, true), choice);
+        return wf_either(g, choice, a, weft_neg(g, wf_gate(g, b, choice, false)));
+    default:
+        return halve_or_not(g, a, choice);
+    }
+}
+
+static tangle tangle_new(uint64_t seed, bool is_cut) {
+    weft_graph *g = weft_graph_new();
+    tangle t = {g, seed, .count = 1};
+    t.w = weft_parameter(g, "w", WEFT_F64, WEFT_SHAPE(2), weft_init_uniform(0.5, 1));
+    t.values[0] = weft_input(g, "x", WEFT_F64, WEFT_SHAPE(WEFT_ANY, 2));
+    for (int i = 0; i < STEPS; i++) {
+        t.fed[i] = weft_input(g, (char[]){(char)('A' + i), 0}, WEFT_BOOL, WEFT_SCALAR_SHAPE);
+        weft_value *sum = weft_sum(g, any_value(&t), NULL);
+        t.outputs[RESULTS + i] = weft_greater(g, sum, weft_scalar(g, WEFT_F64, 0.123));
+        weft_value *next = any_step(&t, is_cut ? t.outputs[RESULTS + i] : t.fed[i]);
+        t.values[t.count++] = next;
+    }
+    t.outputs[0] = any_value(&t);
+    weft_value *all = weft_concat(g, WEFT_VALUES(t.values[STEPS], t.values[0]), 0);
+    weft_value *loss = weft_sum(g, weft_sin(g, weft_mul(g, all, t.w)), NULL);
+    ASSERT_OK(weft_gradients(g, loss, WEFT_VALUES(t.w, t.values[0]), t.outputs + 1));
+    return t;
+}
+
+REPEATED_TEST(random_graphs_match_their_twins, 24) {
+    const tangle cut = tangle_new((uint64_t)_i, true), whole = tangle_new((uint64_t)_i, false);
+    test_feed feeds[STEPS + 2] = {
+        {cut.values[0], test_random(WEFT_F64, WEFT_SHAPE(5, 2), -1, 1, (uint64_t)_i)}};
+    const weft_tensor *actual =
+        test_evaluate_all(cut.g, WEFT_TRAIN, (weft_values){cut.outputs, RESULTS + STEPS}, feeds);
+    feeds[0].input = whole.values[0];
+    for (int i = 0; i < STEPS; i++)
+        feeds[1 + i] = (test_feed){whole.fed[i], actual[RESULTS + i]};
+    const weft_tensor *expected = test_evaluate_all(
+        whole.g, WEFT_TRAIN, (weft_values){whole.outputs, RESULTS + STEPS}, feeds);
+    for (int i = 0; i < RESULTS + STEPS; i++)
+        ASSERT_CLOSE(actual[i], expected[i], 1e-11);
+    weft_graph_free(cut.g);
+    weft_graph_free(whole.g);
 }
 
 TEST(an_update_reads_variables_as_they_were_before_the_run) {
