@@ -166,11 +166,12 @@ static weft_status read_config(job *j, weft_lora_options *options) {
     options->rank = json_integer_value(json_object_get(j->config, "r"));
     options->alpha = json_number_value(alpha);
     options->dropout = json_number_value(json_object_get(j->config, "lora_dropout"));
-    if (options->rank < 1 || !json_is_number(alpha) || options->dropout < 0 || options->dropout > 1)
-        return wf_fail(WEFT_ERROR_FORMAT, "its r, lora_alpha or lora_dropout is missing or wrong");
     /* That variant divides alpha by the root of the rank. */
-    if (json_is_true(json_object_get(j->config, "use_rslora")))
+    if (options->rank > 0 && json_is_true(json_object_get(j->config, "use_rslora")))
         options->alpha *= sqrt((double)options->rank);
+    if (options->rank < 1 || !json_is_number(alpha) || !isfinite(options->alpha) ||
+        options->dropout < 0 || options->dropout > 1)
+        return wf_fail(WEFT_ERROR_FORMAT, "its r, lora_alpha or lora_dropout is missing or wrong");
     return WEFT_OK;
 }
 
@@ -195,6 +196,9 @@ static weft_status load_lora(job *j, weft_graph *graph, const weft_model *model,
     j->file = weft_tensor_file_open(j->tensors_path, WF_FILE_OPTIONS(j->scratch.allocator));
     if (!j->file)
         return weft_last_status();
+    if ((uint64_t)options.rank > j->file->source.size)
+        return wf_fail(WEFT_ERROR_FORMAT, "%s: its r is %lld, which is too large for %s",
+                       j->config_path, (long long)options.rank, TENSORS_FILE);
     WF_TRY(
         wf_build_lora(graph, model, &options, &(wf_lora_choice){has_adapter, has_weight, j}, lora));
     if ((*lora)->adapter_count == 0)

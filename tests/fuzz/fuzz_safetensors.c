@@ -1,6 +1,10 @@
 /* The input is a byte that chooses the load's options ('@' for the defaults), then a safetensors
  * file. If a zero byte ends a header that starts at once, its length is put in front for it, which
- * lets mutation change that length. */
+ * lets mutation change that length.
+ *
+ * If the first byte is 'a', an adapter_config.json and a zero byte come before the file, and the
+ * two are loaded as LoRA adapters. */
+#include "adapter_files.h"
 #include "reader_checks.h"
 
 static void read_tensor(const weft_tensor_file *file, const char *name, size_t file_size) {
@@ -125,22 +129,32 @@ static void try_file(const uint8_t *bytes, size_t size, uint8_t choice) {
     load(bytes, size, choice);
 }
 
+/* Gives the file, with its header's length in front if that was left out. The caller frees it. */
+static uint8_t *complete_file(const uint8_t *bytes, size_t size, size_t *file_size) {
+    const uint8_t *zero = size && *bytes == '{' ? memchr(bytes, 0, size) : NULL;
+    const uint64_t length = zero ? (uint64_t)(zero - bytes) : 0;
+    *file_size = zero ? sizeof length + size - 1 : size;
+    uint8_t *file = malloc(*file_size ? *file_size : 1);
+    REQUIRE(file != NULL);
+    if (!zero)
+        return memcpy(file, bytes, size);
+    memcpy(file, &length, sizeof length);
+    memcpy(file + sizeof length, bytes, length);
+    memcpy(file + sizeof length + length, zero + 1, size - 1 - length);
+    return file;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (size < 2)
         return 0;
-    const uint8_t *header = bytes + 1, *zero = *header == '{' ? memchr(header, 0, size - 1) : NULL;
-    if (!zero) {
-        try_file(header, size - 1, bytes[0]);
-        return 0;
-    }
-    const uint64_t length = (uint64_t)(zero - header);
-    const size_t data_size = size - 2 - length;
-    uint8_t *file = malloc(sizeof length + length + data_size);
-    REQUIRE(file != NULL);
-    memcpy(file, &length, sizeof length);
-    memcpy(file + sizeof length, header, length);
-    memcpy(file + sizeof length + length, zero + 1, data_size);
-    try_file(file, sizeof length + length + data_size, bytes[0]);
+    const uint8_t *config_end = bytes[0] == 'a' ? memchr(bytes, 0, size) : NULL;
+    const uint8_t *start = (config_end ? config_end : bytes) + 1;
+    size_t file_size;
+    uint8_t *file = complete_file(start, size - (size_t)(start - bytes), &file_size);
+    if (config_end)
+        try_adapters((const char *)bytes + 1, file, file_size);
+    else
+        try_file(file, file_size, bytes[0]);
     free(file);
     return 0;
 }

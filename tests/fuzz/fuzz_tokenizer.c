@@ -1,8 +1,7 @@
 /* The input is a tokenizer.json, then a zero byte and a text. Without the zero, it is a text for a
  * tokenizer that knows every byte. If the text starts with #, the two are also tried as vocab.json
  * and merges.txt. */
-#include <unistd.h>
-
+#include "folder.h"
 #include "reader_checks.h"
 
 /* Whether the files may have a token that takes in the spaces beside it. */
@@ -59,24 +58,14 @@ static weft_tokenizer *open_with_every_byte(void) {
     return weft_tokenizer_open_from_memory(json, (size_t)length, NULL);
 }
 
-static void write_file(const char *path, const char *bytes, size_t size) {
-    FILE *file = fopen(path, "wb");
-    REQUIRE(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
-}
-
 /* These can only be read from a folder. */
 static void try_older_files(const char *json, size_t json_size, const char *lines,
                             size_t lines_size, const weft_tokenizer_options *options) {
-    const char *parent = getenv("TMPDIR");
-    char folder[1000], vocabulary[1024], merges[1024];
-    (void)snprintf(folder, sizeof folder, "%s/weft-fuzz-XXXXXX", parent ? parent : "/tmp");
-    REQUIRE(mkdtemp(folder) != NULL);
-    (void)snprintf(vocabulary, sizeof vocabulary, "%s/vocab.json", folder);
-    (void)snprintf(merges, sizeof merges, "%s/merges.txt", folder);
-    write_file(vocabulary, json, json_size);
-    write_file(merges, lines, lines_size);
-    weft_tokenizer *tokenizer = weft_tokenizer_open(folder, options);
-    REQUIRE(unlink(vocabulary) == 0 && unlink(merges) == 0 && rmdir(folder) == 0);
+    folder f;
+    make_folder(
+        &f, (file_contents[]){{"vocab.json", json, json_size}, {"merges.txt", lines, lines_size}});
+    weft_tokenizer *tokenizer = weft_tokenizer_open(f.path, options);
+    remove_folder(&f);
     if (tokenizer)
         try_each_token(tokenizer);
     else
