@@ -107,6 +107,26 @@ TEST(a_second_call_takes_the_present_weights) {
     weft_graph_free(g);
 }
 
+/* An encoder and a decoder share a weight, whose channels lie along a different axis in each. */
+REPEATED_TEST(a_second_model_leaves_the_first_right, 2) {
+    const int64_t columns = _i ? 16 : 20;
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weight_of(g, "w", WEFT_F32, WEFT_SHAPE(16, columns));
+    weft_value *x = weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, 16), 1));
+    weft_value *code = weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(1, columns), 1));
+    weft_executor *executor = test_executor(g, NULL);
+    ASSERT_OK(weft_write_variable(executor, w, TENSOR_OF(WEFT_F32, weft_value_shape(w), 127, 254)));
+    const weft_model *encoder = quantized(g, executor, WEFT_VALUES(weft_matmul(g, x, w)), none);
+    const weft_model *decoder =
+        quantized(g, executor, WEFT_VALUES(weft_linear(g, code, w, NULL)), none);
+    ASSERT_BUILT(decoder);
+    ASSERT_ELEMENTS(result_of(executor, encoder->outputs.items[0], NULL), 0, 16 * 127, 16 * 254);
+    ASSERT_ELEMENTS(result_of(executor, decoder->outputs.items[0], NULL), 0,
+                    190.5 * (double)columns);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 REPEATED_TEST(mistakes_are_refused, 3) {
     weft_graph *g = weft_graph_new(), *other = weft_graph_new();
     weft_value *w = weight_of(g, "w", WEFT_F32, WEFT_SHAPE(16, 16));

@@ -2,6 +2,7 @@
  * one result of a product or a convolution, or the rows that a lookup reads. The weight's readers
  * tell which axis that is, so a pass goes backwards from them through views and copies. */
 #include <math.h>
+#include <string.h>
 
 #include <weft/executor.h>
 #include <weft/quantize.h>
@@ -23,6 +24,8 @@ enum { FEWEST_ELEMENTS = 256, FEWEST_IN_A_CHANNEL = 16 };
 
 /* -128 is left unused, so that the range is symmetric. */
 enum { HIGHEST_LEVEL = 127 };
+
+static const char bytes_suffix[] = "_quantized", scale_suffix[] = "_scale";
 
 typedef struct finding {
     bool has_channels, stays_float;
@@ -100,6 +103,27 @@ static void find_channels(const survey *s) {
             if (node->uses[i] & WEFT_USE_UPDATE)
                 finding_of(s, node->inputs[i])->stays_float = true;
     }
+}
+
+/* An earlier call's model goes on reading the buffers that this call overwrites. So a weight that
+ * has been quantised before keeps its axis, whichever one its present readers would choose. */
+static weft_status keep_earlier_axes(const wf_rebuild *r, const survey *s) {
+    for (size_t at = 0; at < r->graph->nodes.count; at++) {
+        const wf_node *node = r->graph->nodes.items[at];
+        const weft_value *q = node->op == &wf_dequantize_op ? node->inputs[WF_QUANTIZE_X] : NULL;
+        if (!q || weft_value_role(q) != WEFT_BUFFER)
+            continue;
+        const int stem = (int)strlen(q->name) - (int)strlen(bytes_suffix);
+        if (stem <= 0 || strcmp(q->name + stem, bytes_suffix) != 0)
+            continue;
+        const char *name = wf_region_format(r->scratch, "%.*s", stem, q->name);
+        if (!name)
+            return WEFT_ERROR_MEMORY;
+        const weft_value *weight = weft_find(r->graph, name);
+        if (weight && wf_rebuilt(r, weight) && wf_axis_of(node) < wf_rank_of(weight))
+            finding_of(s, weight)->axis = wf_axis_of(node);
+    }
+    return WEFT_OK;
 }
 
 static bool is_worth_quantizing(const weft_value *value, finding found) {
@@ -183,8 +207,8 @@ static weft_status quantize(const wf_rebuild *rebuild, weft_executor *executor,
     for (int64_t channel = 0; channel < r.channels; channel++)
         if (!round_channel(&r, channel))
             return WEFT_OK;
-    weft_value *q = store(rebuild, executor, weight, "_quantized", r.bytes);
-    weft_value *scale = q ? store(rebuild, executor, weight, "_scale", r.scales) : NULL;
+    weft_value *q = store(rebuild, executor, weight, bytes_suffix, r.bytes);
+    weft_value *scale = q ? store(rebuild, executor, weight, scale_suffix, r.scales) : NULL;
     wf_rebuilt(rebuild, weight)->request = weft_dequantize(rebuild->graph, q, scale, NULL, axis);
     return weft_graph_status(rebuild->graph);
 }
@@ -224,6 +248,7 @@ static weft_status quantize_model(wf_rebuild *r, weft_executor *executor, const 
             finding_of(&s, weight)->stays_float = true;
     }
     find_channels(&s);
+    WF_TRY(keep_earlier_axes(r, &s));
     WF_TRY(request_replacements(r, executor, &s));
     return wf_finish_model_rebuild(r, &model, result);
 }
