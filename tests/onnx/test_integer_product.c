@@ -1,4 +1,6 @@
 /* Layers as ONNX Runtime's tools quantise them. */
+#include <string.h>
+
 #include "exec/program.h"
 #include "graph/structural.h"
 #include "onnx/model_file.h"
@@ -93,4 +95,43 @@ REPEATED_TEST(no_copy_lies_between_quantised_convolutions, 2) {
     ck_assert_int_eq(count_steps(plan, &wf_copy_op), 3); /* of x, the scales and y */
     weft_executor_free(executor);
     weft_graph_free(g);
+}
+
+static bool holds_text(const char *bytes, size_t size, const char *text) {
+    for (size_t at = 0; at + strlen(text) <= size; at++)
+        if (memcmp(bytes + at, text, strlen(text)) == 0)
+            return true;
+    return false;
+}
+
+/* The import computes it in f64, for which ONNX Runtime has no Conv. */
+REPEATED_TEST(an_unscaled_conv_integer_is_exported_as_one, 3) {
+    const char *const nodes[] = {"y = ConvInteger x w", "y = ConvInteger x w zero pads=[1,0]",
+                                 "y = ConvInteger x w - zeros"};
+    const weft_tensor expected[] = {TENSOR_OF(WEFT_I32, WEFT_SHAPE(1, 2, 1), -10, 110),
+                                    TENSOR_OF(WEFT_I32, WEFT_SHAPE(1, 2, 2), -8, -10, 32, 96),
+                                    TENSOR_OF(WEFT_I32, WEFT_SHAPE(1, 2, 1), -40, 50)};
+    model_file *file = new_file(13);
+    add_input(file, "x", WEFT_U8, WEFT_SHAPE(1, 1, 2));
+    add_initializer(file, "w", TENSOR_OF(WEFT_I8, WEFT_SHAPE(2, 1, 2), 1, -1, 3, 4));
+    add_initializer(file, "zero", TENSOR_OF(WEFT_U8, WEFT_SCALAR_SHAPE, 2));
+    add_initializer(file, "zeros", TENSOR_OF(WEFT_I8, WEFT_SHAPE(2), 1, 2));
+    add_nodes(file, nodes[_i]);
+    add_output(file, "y");
+    weft_graph *g, *again = weft_graph_new();
+    const weft_model *model = import_file(file, NULL, &g);
+    weft_executor *executor = weft_executor_new(g, NULL);
+    char bytes[2048];
+    size_t size;
+    ASSERT_OK(weft_export_onnx_to_memory(executor, model, bytes, sizeof bytes, &size));
+    ck_assert(holds_text(bytes, size,
+                         "\x22\x0b"
+                         "ConvInteger")); /* as a node's op_type */
+    ASSERT_BUILT(model = weft_import_onnx_from_memory(again, bytes, size, NULL));
+    const test_feed *feeds =
+        FEEDS({model->inputs.items[0], TENSOR_OF(WEFT_U8, WEFT_SHAPE(1, 1, 2), 10, 20)});
+    ASSERT_SAME_BITS(test_evaluate(again, model->outputs.items[0], feeds), expected[_i]);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    weft_graph_free(again);
 }

@@ -1,7 +1,9 @@
 /* The rules for convolution and pooling, and for their gradients. ONNX has images only with their
  * channels first. forms.c explains the notation, and ops/window/window.h the geometry. */
 #include "onnx/export/exporter.h"
+#include "onnx/ops/integer_product.h"
 #include "ops/conv/conv.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/pooling/pooling.h"
 
 typedef struct window {
@@ -102,8 +104,34 @@ static window window_of_conv(const wf_exporter *e, const weft_value *x, const we
     return window_of(e, wf_shape_of(e->node->inputs[WF_CONV_WEIGHT])->dims + 2, x, y);
 }
 
+/* Whether the node is an f64 convolution of unscaled bytes, whose sums fit in i32. */
+static bool is_conv_integer(const wf_exporter *e, wf_byte_layer *l) {
+    const weft_shape *weight = wf_shape_of(e->node->inputs[WF_CONV_WEIGHT]);
+    return e->dtype == WEFT_F64 && !attributes_of(e)->channels_last &&
+           wf_match_unscaled_layer(e->node, l) && wf_dtype_of(l->q[0]) != WEFT_I32 &&
+           wf_dtype_of(l->q[1]) != WEFT_I32 &&
+           wf_count_between(weight, 1, weight->rank) <= WF_MOST_EXACT_DEPTH;
+}
+
+/* ONNX Runtime has no Conv for f64, which is what an imported ConvInteger has become. */
+static wf_draft_value *conv_integer(wf_exporter *e, const window *w, const wf_byte_layer *l) {
+    for (int i = 0; i < 2; i++) {
+        e->slots[i] = e->translation->values[l->q[i]->id];
+        e->slots[2 + i] = l->zero[i] ? e->translation->values[l->zero[i]->id] : NULL;
+    }
+    wf_draft_value *sums = wf_form(
+        e, "ConvInteger<strides=[$stride], dilations=[$dilation], group=$groups, %s>(a, b, c, d)",
+        padding(e, w));
+    if (sums)
+        sums->dtype = WEFT_I32;
+    return sums;
+}
+
 static wf_draft_value *conv(wf_exporter *e, const char *form) {
     const window w = window_of_conv(e, e->node->inputs[0], e->node->outputs[0]);
+    wf_byte_layer bytes;
+    if (is_conv_integer(e, &bytes))
+        return conv_integer(e, &w, &bytes);
     put_channels_first(e, form);
     wf_form(e, "y=Conv<strides=[$stride], dilations=[$dilation], group=$groups, %s>(a, b, c)",
             padding(e, &w));

@@ -62,7 +62,7 @@ static weft_value *matmul_integer(wf_onnx_node *node) {
                                scalar_if_single(g, node->in[3]));
 }
 
-/* f64 holds every sum exactly. */
+/* f64 holds every sum exactly. The export finds this form, and writes ConvInteger again. */
 static weft_value *conv_integer(wf_onnx_node *node) {
     weft_graph *g = node->graph;
     weft_value *one = weft_scalar(g, WEFT_F64, 1);
@@ -112,13 +112,7 @@ const wf_onnx_op wf_onnx_integer_product_ops[] = {
 
 /* ---- Cast(MatMulInteger or ConvInteger), and then Mul by the scales ---- */
 
-/* Two operands of bytes, and a convolution's node or NULL for a matrix product. */
-typedef struct layer {
-    weft_value *q[2], *zero[2];
-    const wf_node *conv;
-} layer;
-
-static weft_value *build_layer(weft_graph *g, const layer *l, weft_value *a_scale,
+static weft_value *build_layer(weft_graph *g, const wf_byte_layer *l, weft_value *a_scale,
                                weft_value *b_scale) {
     weft_value *a = dequantized(g, l->q[0], a_scale, l->zero[0], 1);
     weft_value *b = dequantized(g, l->q[1], b_scale, l->zero[1], l->conv ? 0 : -1);
@@ -134,11 +128,10 @@ static bool is_one(const weft_value *scale) {
     return wf_read_number(scale, &number) && number == 1;
 }
 
-/* Whether the node is a float layer with no bias, whose operands are dequantised with scales of 1.
- */
-static bool match_unscaled(const wf_node *node, layer *l) {
+bool wf_match_unscaled_layer(const wf_node *node, wf_byte_layer *l) {
     l->conv = node->op == &wf_conv_op ? node : NULL;
-    if (l->conv ? node->inputs[WF_CONV_BIAS] != NULL : !wf_is_plain_product(node))
+    if (l->conv ? node->inputs[WF_CONV_BIAS] || node->inputs[WF_CONV_LIKE]
+                : !wf_is_plain_product(node))
         return false;
     for (int i = 0; i < 2; i++) {
         const wf_node *maker = node->inputs[i]->node;
@@ -155,7 +148,7 @@ static bool match_unscaled(const wf_node *node, layer *l) {
 }
 
 static weft_value *sums_as_floats(weft_graph *g, const wf_node *sums) {
-    layer l = {0};
+    wf_byte_layer l = {0};
     if (sums->op == &wf_integer_matmul_op) {
         for (int i = 0; i < 2; i++) {
             l.q[i] = sums->inputs[WF_INTEGER_A + i];
@@ -163,7 +156,7 @@ static weft_value *sums_as_floats(weft_graph *g, const wf_node *sums) {
         }
     } else if (!wf_applies(sums, WF_FN_CAST) || wf_dtype_of(sums->outputs[0]) != WEFT_I32 ||
                wf_dtype_of(sums->inputs[0]) != WEFT_F64 ||
-               !match_unscaled(sums->inputs[0]->node, &l)) {
+               !wf_match_unscaled_layer(sums->inputs[0]->node, &l)) {
         return NULL;
     }
     weft_value *one = weft_scalar(g, WEFT_F32, 1);
@@ -171,7 +164,7 @@ static weft_value *sums_as_floats(weft_graph *g, const wf_node *sums) {
 }
 
 /* Whether the factor has one element, or one for each of the channels of y. */
-static bool fits_as_scale(const layer *l, const weft_value *y, const weft_value *factor) {
+static bool fits_as_scale(const wf_byte_layer *l, const weft_value *y, const weft_value *factor) {
     const int64_t channels = l->conv ? 1 - wf_rank_of(y) : -1; /* counted from the end */
     const int64_t count = wf_count(wf_shape_of(factor));
     return wf_rank_of(factor) <= wf_rank_of(y) &&
@@ -183,8 +176,8 @@ static bool fits_as_scale(const layer *l, const weft_value *y, const weft_value 
 /* The weights' scale should be the constant among the factors, so that a gradient's product finds
  * the weights dequantised already. */
 static weft_value *with_scales(weft_graph *g, const weft_value *y, weft_value *factor) {
-    layer l;
-    if (!match_unscaled(y->node, &l) || !fits_as_scale(&l, y, factor))
+    wf_byte_layer l;
+    if (!wf_match_unscaled_layer(y->node, &l) || !fits_as_scale(&l, y, factor))
         return NULL;
     weft_value *scales[] = {weft_scalar(g, WEFT_F32, 1), factor};
     if (wf_applies(factor->node, WF_FN_MUL)) {
