@@ -7,11 +7,11 @@
  * 2. They multiply the bytes as they are. The zero points come in afterwards, through the sums of
  *    a's rows and of b's columns. All of that is modulo 2^32, so no order of adding matters.
  * 3. All kernels but one add in 32 bits. AVX2 multiplies bytes fastest into sums of 16 bits, which
- * can saturate. Each such sum takes a "group" of four weights. It cannot overflow if the group's
- * positive weights add up to at most 128, and so do its negative ones, since 255 * 128 < 2^15.
+ *    can saturate. Each such sum takes a "group" of four weights. It cannot overflow if the group's
+ *    positive weights add up to at most 128, and so do its negative ones, since 255 * 128 < 2^15.
  * 4. For AVX2, packing moves "outliers" from the groups that break this bound to a list, whose
- * products are added one by one. If the list would be long, b is packed whole and multiplied in
- * 16-bit operands and 32-bit sums, which is slower. */
+ *    products are added one by one. If the list would be long, b is packed whole and multiplied in
+ *    16-bit operands and 32-bit sums, which is slower. */
 #ifndef WF_OPS_INTEGER_PRODUCT_CPU_H
 #define WF_OPS_INTEGER_PRODUCT_CPU_H
 

@@ -70,6 +70,7 @@ static const wf_node *quantized_weights(const weft_rewrite_context *context,
     const int64_t depth = wf_count(wf_shape_of(value)) / wf_max(1, wf_length_of(value, axis));
     for (int i = 0; i < MOST_MOVES && value->node->op == &wf_permute_op; i++) {
         axis = ((const weft_ints *)value->node->attributes)->items[axis];
+        axis += axis < 0 ? wf_rank_of(value) : 0;
         value = value->node->inputs[0];
     }
     const wf_node *node = value->node;

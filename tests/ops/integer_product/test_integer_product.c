@@ -1,5 +1,7 @@
 #include "cpu/isa.h"
+#include "exec/program.h"
 #include "ops/integer_product/cpu.h"
+#include "ops/integer_product/integer_product.h"
 #include "support/fixtures.h"
 
 /* Checks a b, with a zero point of 3 for a, on each instruction set and on one and three threads.
@@ -89,6 +91,32 @@ REPEATED_TEST(the_deepest_exact_sum_fits_and_the_next_wraps, 2) {
     weft_value *x = weft_constant(g, TENSOR_OF(WEFT_U8, WEFT_SHAPE(33025 + _i), 255));
     ASSERT_ELEMENTS(test_evaluate(g, weft_integer_matmul(g, x, x, NULL, NULL), NULL), 0,
                     255.0 * 255 * (33025 + _i) - 0x1p32 * _i);
+    weft_graph_free(g);
+}
+
+static int count_integer_products(const weft_plan *plan) {
+    const wf_program *program = plan->current;
+    int count = 0;
+    for (size_t i = 0; i < program->graph->nodes.count; i++)
+        count +=
+            program->live[i] && program->graph->nodes.items[i]->op == &wf_packed_integer_matmul_op;
+    return count;
+}
+
+TEST(weights_permuted_by_negative_axes_are_multiplied_as_bytes) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_U8, WEFT_SHAPE(1, 2));
+    weft_value *w =
+        weft_dequantize(g, weft_constant(g, TENSOR_OF(WEFT_I8, WEFT_SHAPE(2, 2), 1)),
+                        weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 1, 10)), NULL, 0);
+    weft_value *y = weft_matmul(g, weft_dequantize(g, x, weft_scalar(g, WEFT_F32, 1), NULL, 0),
+                                weft_permute(g, w, WEFT_INTS(-1, -2)));
+    weft_executor *executor = test_executor(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_U8, WEFT_SHAPE(1, 2), 1)})));
+    ASSERT_ELEMENTS(test_fetch(plan, y), 0, 2, 20);
+    ck_assert_int_eq(count_integer_products(plan), 1);
+    weft_executor_free(executor);
     weft_graph_free(g);
 }
 
