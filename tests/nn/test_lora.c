@@ -1,5 +1,6 @@
 /* Adapters and merging. The reference is the same model with W + (alpha / rank) B A for a weight.
  */
+#include "graph/loops/gates.h"
 #include "support/fixtures.h"
 
 enum { RANK = 2, ALPHA = 3 };
@@ -182,6 +183,39 @@ TEST(layers_in_loops_and_branches_are_adapted_and_differentiated) {
                        WEFT_VALUES(lora->parameters.items[1]), &gradients[i]);
     ASSERT_CLOSE(test_evaluate(g, gradients[0], NULL), test_evaluate(g, gradients[1], NULL), 1e-5);
     check_and_merge(g, lora, reference, 1e-5);
+    weft_graph_free(g);
+}
+
+/* As an imported If is built when a plan takes one side of it, with a second If in that side. */
+static weft_value *behind_gates(weft_graph *g, weft_value *x, weft_value *matrix, bool is_taken) {
+    weft_value *outer = weft_scalar(g, WEFT_BOOL, is_taken);
+    weft_value *inner = wf_gate(g, weft_scalar(g, WEFT_BOOL, 1), outer, true);
+    weft_value *once = wf_gate(g, x, outer, true);
+    weft_value *y = weft_linear(g, wf_gate(g, once, inner, true),
+                                wf_gate(g, wf_gate(g, matrix, outer, true), inner, true), NULL);
+    return wf_either(g, outer, wf_either(g, inner, y, wf_gate(g, once, inner, false)),
+                     wf_gate(g, x, outer, false));
+}
+
+/* The side is taken or not, and the weight has another reader or not. */
+REPEATED_TEST(layers_behind_gates_are_adapted_and_differentiated, 4) {
+    weft_graph *g = weft_graph_new();
+    weft_value *w = weight(g, "fc.weight", WEFT_SHAPE(3, 3)), *x = rows(g, WEFT_SHAPE(3, 3));
+    x = _i / 2 ? weft_mul(g, x, w) : x;
+    const weft_lora *lora = adapt(g, behind_gates(g, x, w, _i % 2), NAMES("fc"), NULL);
+    weft_value *reference = behind_gates(g, x, changed(g, w, lora), _i % 2), *gradients[2][2];
+    for (int i = 0; i < 2; i++)
+        weft_gradients(g, weft_sum(g, i ? reference : lora->model->outputs.items[0], NULL),
+                       lora->parameters, gradients[i]);
+    weft_executor *executor = with_random_adapters(g, lora);
+    for (int i = 0; i < 2; i++)
+        ASSERT_CLOSE(result(executor, gradients[0][i]), result(executor, gradients[1][i]), 1e-5);
+    check_and_merge(g, lora, reference, 1e-5);
+    weft_value *merged = weft_merge_lora(g, executor, lora)->outputs.items[0], *gradient;
+    weft_gradients(g, weft_sum(g, merged, NULL),
+                   WEFT_VALUES(_i / 2 ? weft_find(g, "fc.merged_weight") : w), &gradient);
+    ck_assert_int_eq(test_at(result(executor, gradient), 0) != 0, _i % 2);
+    weft_executor_free(executor);
     weft_graph_free(g);
 }
 

@@ -15,6 +15,7 @@
 
 #include "graph/leaf.h"
 #include "graph/loops/body.h"
+#include "graph/loops/gates.h"
 #include "graph/names.h"
 #include "graph/node.h"
 #include "graph/permute.h"
@@ -57,10 +58,28 @@ static finding *finding_of(const search *s, const weft_value *value) {
 
 /* ---- Matrices ---- */
 
-static bool passes_matrix_on(const wf_node *node) {
-    return node->op == &wf_permute_op || node->op == &wf_identity_op ||
-           node->op == &wf_stop_gradient_op || wf_loop_role_of(node) == WF_LOOP_CAPTURE ||
-           (wf_applies(node, WF_FN_CAST) && wf_is_float(wf_dtype_of(node->outputs[0])));
+/* The input that the node only transposes, casts or passes on, or NULL. */
+static const weft_value *passed_on_by(const wf_node *node) {
+    if (node->op == &wf_gate_op)
+        return node->inputs[WF_GATED];
+    const bool passes_on =
+        node->op == &wf_permute_op || node->op == &wf_identity_op ||
+        node->op == &wf_stop_gradient_op || wf_loop_role_of(node) == WF_LOOP_CAPTURE ||
+        (wf_applies(node, WF_FN_CAST) && wf_is_float(wf_dtype_of(node->outputs[0])));
+    return passes_on ? node->inputs[0] : NULL;
+}
+
+weft_value *wf_gate_like_matrix(const wf_rebuild *r, weft_value *value, const wf_node *product) {
+    WF_LIST(const wf_node *) gates = {0};
+    const weft_value *matrix = product->inputs[WF_MATMUL_B];
+    for (; value && matrix; matrix = passed_on_by(matrix->node))
+        if (matrix->node->op == &wf_gate_op &&
+            WF_APPEND(r->scratch->allocator, &gates, matrix->node))
+            value = wf_graph_failed(r->graph);
+    for (size_t i = gates.count; value && i-- > 0;)
+        value = wf_apply_like(gates.items[i], WEFT_VALUES(gates.items[i]->inputs[0], value), NULL);
+    wf_release(r->scratch->allocator, gates.items);
+    return value;
 }
 
 /* The leaf whose elements a matrix stands for, or NULL. An earlier adapter is no layer. */
@@ -80,8 +99,8 @@ static const weft_value *weight_of(const weft_value *matrix) {
 static void note_matrix(const search *s, weft_value *value) {
     const wf_node *node = value->node;
     finding *found = finding_of(s, value);
-    if (passes_matrix_on(node)) {
-        const finding *from = finding_of(s, node->inputs[0]);
+    if (passed_on_by(node)) {
+        const finding *from = finding_of(s, passed_on_by(node));
         const bool transposes =
             node->op == &wf_permute_op && ((const weft_ints *)node->attributes)->items[0] != 0;
         found->root = from->root;
@@ -123,7 +142,7 @@ static void note_inputs(const search *s, const wf_node *node) {
 static void survey_node(const search *s, const wf_node *node) {
     note_inputs(s, node);
     const bool is_layer = layer_of(s, node);
-    for (int i = 0; i < node->input_count && !passes_matrix_on(node); i++)
+    for (int i = 0; i < node->input_count && !passed_on_by(node); i++)
         if (wf_reads_input(node, i) && !(is_layer && i == WF_MATMUL_B))
             note_other_reader(s, node->inputs[i]);
     if (is_layer)

@@ -70,12 +70,14 @@ static weft_value *adapt_product(const wf_rebuild *r, weft_value *value, void *r
     const weft_dtype dtype = wf_dtype_of(value);
     product->plain = wf_copy_of_value(r, value);
     weft_value *x = product->plain->node->inputs[WF_MATMUL_A];
+    weft_value *a = wf_gate_like_matrix(r, adapter->a, product->plain->node);
+    weft_value *b = wf_gate_like_matrix(r, adapter->b, product->plain->node);
     if (lora->dropout > 0)
         x = weft_dropout(g, x, lora->dropout);
-    x = wf_matmul_as(g, form, x, weft_cast(g, is_reversed ? adapter->b : adapter->a, dtype));
+    x = wf_matmul_as(g, form, x, weft_cast(g, is_reversed ? b : a, dtype));
     if (lora->alpha != (double)lora->rank)
         x = weft_mul_scalar(g, x, lora->alpha / (double)lora->rank);
-    x = wf_matmul_as(g, form, x, weft_cast(g, is_reversed ? adapter->a : adapter->b, dtype));
+    x = wf_matmul_as(g, form, x, weft_cast(g, is_reversed ? a : b, dtype));
     return product->sum = weft_add(g, product->plain, weft_cast(g, x, dtype));
 }
 

@@ -69,6 +69,10 @@ weft_status wf_build_lora(weft_graph *graph, const weft_model *model,
 weft_status wf_find_layers(const wf_rebuild *r, const weft_model *model,
                            const wf_lora_choice *choice, wf_lora *lora);
 
+/* Passes a value through the gates that a layer's product reads its matrix through. Its gradient is
+ * then zero in a plan that does not take that side of a branch, where it would else be missing. */
+weft_value *wf_gate_like_matrix(const wf_rebuild *r, weft_value *value, const wf_node *product);
+
 /* Whether the value is a variable that is to be trained in full. */
 bool wf_is_trained_in_full(const wf_lora_choice *choice, const weft_value *value);
 

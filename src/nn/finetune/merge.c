@@ -59,7 +59,7 @@ static weft_value *drop_adapter(const wf_rebuild *r, weft_value *sum, void *requ
     weft_value *weight = m->destinations[product->adapter - m->lora->adapters];
     if (weight == product->adapter->matrix)
         return plain;
-    weight = weft_cast(r->graph, weight, wf_dtype_of(sum));
+    weight = weft_cast(r->graph, wf_gate_like_matrix(r, weight, plain->node), wf_dtype_of(sum));
     const wf_matmul_attributes attributes = {product->is_transposed ? WF_A_B : WF_A_B_TRANSPOSED};
     return wf_apply(r->graph, &wf_matmul_op,
                     WEFT_VALUES(inputs[WF_MATMUL_A], weight, inputs[WF_MATMUL_BIAS]), &attributes,
