@@ -111,7 +111,7 @@ TEST(weights_permuted_by_negative_axes_are_multiplied_as_bytes) {
                         weft_constant(g, TENSOR_OF(WEFT_F32, WEFT_SHAPE(2), 1, 10)), NULL, 0);
     weft_value *y = weft_matmul(g, weft_dequantize(g, x, weft_scalar(g, WEFT_F32, 1), NULL, 0),
                                 weft_permute(g, w, WEFT_INTS(-1, -2)));
-    weft_executor *executor = test_executor(g, NULL);
+    weft_executor *executor = weft_executor_new(g, NULL); /* only the CPU multiplies bytes */
     weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
     ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_U8, WEFT_SHAPE(1, 2), 1)})));
     ASSERT_ELEMENTS(test_fetch(plan, y), 0, 2, 20);
