@@ -129,6 +129,7 @@ struct wf_program {
     uint64_t placed_at;       /* one more than executor->writers when those were placed, or 0 */
     wf_value_list views;
     bool writes_state;
+    bool are_updates_checked; /* against those of the other stages, if the plan is cut */
 
     wf_slot constants;   /* a copy of the graph's, on a device that cannot read host memory */
     const void *arena;   /* the plan's arena when the addresses were last worked out */

@@ -25,4 +25,8 @@ weft_value *wf_accumulate(weft_graph *graph, weft_value *a, weft_value *b);
 /* x in dense memory of its own. */
 weft_value *wf_copy(weft_graph *graph, weft_value *x);
 
+/* wf_check_updates() for one weft_assign(), and the node that updates its variable just before. */
+weft_status wf_check_assignment(const wf_node *earlier, const wf_node *assignment,
+                                const weft_allocator *allocator);
+
 #endif

@@ -98,6 +98,12 @@ static weft_status check_assignment(const variable_write *earlier, const wf_node
     return loses_it ? refuse(earlier, assignment) : WEFT_OK;
 }
 
+weft_status wf_check_assignment(const wf_node *earlier, const wf_node *assignment,
+                                const weft_allocator *allocator) {
+    const variable_write write = {assignment->inputs[0], earlier};
+    return check_assignment(&write, assignment, allocator);
+}
+
 weft_status wf_check_updates(const wf_node *const *nodes, size_t count,
                              const weft_allocator *allocator) {
     write_list writes = {0};

@@ -318,6 +318,54 @@ TEST(an_update_reads_variables_as_they_were_before_the_run) {
     free_sieve(&s);
 }
 
+/* The norm's update makes the running mean 1, and is in the first stage. */
+static weft_value *positives_of_norm(const sieve *s) {
+    weft_value *normal = weft_nn_batch_norm(s->g, "norm", weft_unsqueeze(s->g, s->x, 1), NULL);
+    return positives(s->g, weft_squeeze(s->g, normal, 1));
+}
+
+static void assert_update_is_refused(sieve *s, weft_values outputs, const weft_value *variable,
+                                     weft_status status, const char *message) {
+    weft_plan *plan = compile(s, WEFT_TRAIN, outputs);
+    const double before = test_at(test_variable(s->executor, variable), 0);
+    for (int run = 0; run < 2; run++)
+        ASSERT_FAILS(test_run(plan, FEEDS({s->x, FLOATS(9, 11)})), status, message);
+    ASSERT_ELEMENTS(test_variable(s->executor, variable), 0, before);
+    free_sieve(s);
+}
+
+TEST(an_assignment_cannot_undo_the_update_of_an_earlier_stage) {
+    sieve s = build_sieve(NULL);
+    weft_value *y = positives_of_norm(&s), *mean = weft_find(s.g, "norm.running_mean");
+    weft_value *raised = weft_assign(s.g, mean, weft_add_scalar(s.g, mean, 5));
+    assert_update_is_refused(&s, WEFT_VALUES(y, raised), mean, WEFT_ERROR_ARGUMENT,
+                             "overwrite norm.running_mean, and lose the update that norm");
+}
+
+REPEATED_TEST(an_assignment_may_reset_or_follow_the_update_of_an_earlier_stage, 2) {
+    sieve s = build_sieve(NULL);
+    weft_value *y = positives_of_norm(&s), *mean = weft_find(s.g, "norm.running_mean");
+    weft_value *from = _i ? weft_after(s.g, weft_assign(s.g, s.w, weft_neg(s.g, s.w)), mean)
+                          : weft_zeros_like(s.g, mean);
+    weft_value *raised = weft_assign(s.g, mean, weft_add_scalar(s.g, from, 5));
+    weft_plan *plan = compile(&s, WEFT_TRAIN, WEFT_VALUES(y, raised));
+    ASSERT_OK(test_run(plan, FEEDS({s.x, FLOATS(9, 11)})));
+    ASSERT_ELEMENTS(test_variable(s.executor, mean), 1e-6, 5 + _i);
+    free_sieve(&s);
+}
+
+TEST(an_assignment_cannot_run_after_an_update_that_was_built_later) {
+    sieve s = build_sieve(NULL);
+    weft_sharing_begin(s.g);
+    positives_of_norm(&s);
+    weft_value *mean = weft_find(s.g, "norm.running_mean");
+    weft_value *reset = weft_assign(s.g, mean, weft_zeros_like(s.g, mean));
+    weft_value *y = positives_of_norm(&s);
+    weft_sharing_end(s.g);
+    assert_update_is_refused(&s, WEFT_VALUES(y, reset), mean, WEFT_ERROR_UNSUPPORTED,
+                             "norm.running_mean is assigned, and");
+}
+
 /* The side that is not taken has an impossible shape, and is in an earlier stage than its reader.
  */
 TEST(computed_data_may_settle_a_branch) {
@@ -454,6 +502,51 @@ TEST(an_early_stage_can_be_cancelled) {
 }
 
 /* ---- Refusals ---- */
+
+static weft_status agree_alone(const wf_agreement *agreement) {
+    return agreement->status;
+}
+
+static weft_status pass_first_on(weft_rewrite_context *context) {
+    return weft_rewrite_set(context, 0, weft_rewrite_input(context, 0));
+}
+
+TEST(a_plan_with_peers_is_not_cut) {
+    static const wf_op_internals internals = {.agree = agree_alone};
+    static const weft_op collective = {.name = "collective",
+                                       WF_ONE_OUTPUT_FROM(1),
+                                       .infer_shape = infer_alike,
+                                       .decompose = pass_first_on,
+                                       .internals = &internals};
+    sieve s = build_sieve(NULL);
+    weft_value *y = wf_apply(s.g, &collective, WEFT_VALUES(s.y), NULL, NULL);
+    assert_update_is_refused(&s, WEFT_VALUES(y, weft_assign(s.g, s.w, weft_neg(s.g, s.w))), s.w,
+                             WEFT_ERROR_UNSUPPORTED,
+                             "depends on computed data, so the plan cannot have peers");
+}
+
+static weft_status keep_count(weft_rewrite_context *context) {
+    weft_graph *g = weft_rewrite_graph(context);
+    weft_value *count = weft_rewrite_input(context, 1);
+    return weft_rewrite_keep(context, weft_assign(g, count, weft_add_scalar(g, count, 1)));
+}
+
+TEST(ops_of_two_stages_cannot_both_assign_a_variable) {
+    sieve s = build_sieve(NULL);
+    const weft_op counter = {sizeof counter,
+                             "count",
+                             2,
+                             2,
+                             1,
+                             .infer_shape = infer_alike,
+                             .decompose = pass_first_on,
+                             .specialize = keep_count};
+    const weft_op *op = weft_register_op(s.g, &counter);
+    weft_value *y = weft_apply(s.g, op, WEFT_VALUES(s.x, s.w), NULL, NULL);
+    y = weft_apply(s.g, op, WEFT_VALUES(positives(s.g, y), s.w), NULL, NULL);
+    assert_update_is_refused(&s, WEFT_VALUES(y), s.w, WEFT_ERROR_UNSUPPORTED,
+                             "w is assigned, and count_0 (count) and count_1 (count) update it");
+}
 
 TEST(what_cannot_be_cut_is_refused_by_name) {
     sieve s = build_sieve(NULL);

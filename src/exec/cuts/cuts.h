@@ -14,7 +14,8 @@
  *    short computations from constants, weights and shapes are repeated in each stage that reads
  *    them, so that they are still folded there.
  * 3. A stage reads what is handed on where it lies, in the arena of the stage that made it.
- * 4. No stage's commit steps run until every stage's main steps have succeeded. */
+ * 4. No stage's commit steps run until every stage's main steps have succeeded. They then run stage
+ *    by stage. */
 #ifndef WF_EXEC_CUTS_CUTS_H
 #define WF_EXEC_CUTS_CUTS_H
 
@@ -30,6 +31,9 @@ weft_status wf_fail_for_cuts(const weft_plan *plan, const char *use);
 /* Runs every stage but the last, and prepares that one. The caller has the executor's state, as a
  * writer if plan->stages_write is set. That may change here. */
 weft_status wf_run_to_last_cut(weft_plan *plan);
+
+/* Once every stage has its program: refuses an update that would undo another stage's. */
+weft_status wf_check_updates_of_stages(weft_plan *plan);
 
 /* Enqueues the last stage, and then the updates of all. */
 weft_status wf_enqueue_after_last_cut(weft_plan *plan);

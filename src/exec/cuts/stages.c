@@ -69,7 +69,7 @@ weft_status wf_run_to_last_cut(weft_plan *plan) {
     }
     WF_TRY(prepare_stage(last));
     plan->current = last->current;
-    return WEFT_OK;
+    return wf_check_updates_of_stages(plan);
 }
 
 static bool has_updates(weft_plan *plan) {
