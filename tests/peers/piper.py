@@ -3,7 +3,10 @@
 Usage: python tests/peers/piper.py BUILD VOICE.onnx [--time THREADS]
 
 The voice predicts how long each phoneme lasts, so the length of its sound depends on computed data.
-Its noise is set to zero. An error is the norm of the difference over the norm of ONNX Runtime's.
+Its noise is set to zero. An error is the norm of the difference over that of the expected sound.
+The voice magnifies rounding, so the tolerance applies against a run in f64 that owes nothing to
+Weft. Against ONNX Runtime, that program's own measured error is added to it.
+
 With --time, it times both instead: the least of six runs on one sentence of 61 phonemes, and the
 mean of six sentences of other lengths near that, each run for the first time.
 """
@@ -23,9 +26,9 @@ import numpy as np
 import onnxruntime
 from binding import INFER, Array, Handle, pack
 from onnx_driver import Model
+from onnx_exact import ExactModel
 
-# The voice magnifies rounding: ONNX Runtime is itself up to 1.1e-4 from a run in f64.
-TOLERANCE = 5e-4
+TOLERANCE = 1e-4
 Feeds = dict[str, Array]
 
 
@@ -62,17 +65,24 @@ def speak_by_command(command: Path, voice: str, feeds: Feeds) -> Array:
         return np.load(sound)
 
 
-def matches(what: str, actual: Array, expected: Array) -> bool:
-    if actual.shape != expected.shape:
-        print(f"Piper, {what}: shape {actual.shape}, not {expected.shape}")
+def error(actual: Array, expected: Array) -> float:
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def matches(what: str, actual: Array, peers: Array, exact: Array) -> bool:
+    if not actual.shape == peers.shape == exact.shape:
+        print(f"Piper, {what}: shape {actual.shape}, not {peers.shape} and {exact.shape}")
         return False
-    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    print(f"Piper, {what}: {actual.shape[-1]} samples, error {error:.1e}")
-    return bool(error < TOLERANCE)
+    own, peers_own, apart = error(actual, exact), error(peers, exact), error(actual, peers)
+    print(
+        f"Piper, {what}: {actual.shape[-1]} samples, {own:.1e} from f64, "
+        f"and {apart:.1e} from ONNX Runtime, which is {peers_own:.1e} from f64"
+    )
+    return own < TOLERANCE and apart < TOLERANCE + peers_own
 
 
 def check(build: Path, voice: str) -> bool:
-    session = onnxruntime.InferenceSession(voice)
+    session, exact = onnxruntime.InferenceSession(voice), ExactModel(voice)
     cases = {
         "21 phonemes": sentences([21]),
         "the same, slower": sentences([21], slowness=1.4),
@@ -83,12 +93,12 @@ def check(build: Path, voice: str) -> bool:
     with Model(c.CDLL(str(build / "libweft.so")), voice) as model:
         plan = new_plan(model)
         for what, feeds in cases.items():
-            expected = session.run(None, feeds)[0]
-            passed &= matches(what, speak(model, plan, feeds), expected)
+            expected = session.run(None, feeds)[0], exact.first_output(feeds)
+            passed &= matches(what, speak(model, plan, feeds), *expected)
         noisy = [speak(model, plan, sentences([21], noise=0.7)) for _ in range(2)]
     passed &= all(np.isfinite(each).all() for each in noisy) and not np.array_equal(*noisy)
     by_command = speak_by_command(build / "tools/weft", voice, feeds)
-    return matches("weft run", by_command, expected) and passed
+    return matches("weft run", by_command, *expected) and passed
 
 
 def milliseconds(run: Callable[[Feeds], object], feeds: Feeds) -> float:
