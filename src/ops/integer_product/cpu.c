@@ -5,8 +5,9 @@
 
 enum {
     BLOCK_ROWS = 64,
-    BLOCK_BYTES = 1 << 17,      /* of a, in one block of rows */
-    PANELS_PER_EPILOGUE = 24,   /* so that it finds their results in the cache */
+    BLOCK_BYTES = 1 << 17,    /* of a, in one block of rows */
+    PANELS_PER_EPILOGUE = 24, /* so that it finds their results in the cache */
+    BLOCK_COLUMNS = PANELS_PER_EPILOGUE * WF_PANEL_COLUMNS,
     LEAST_ROWS_PER_THREAD = 32, /* with fewer, each thread reads weights of its own instead */
     GRAIN_PRODUCTS = 1 << 18
 };
@@ -16,10 +17,11 @@ static int64_t rows_per_block(int64_t depth) {
     return wf_min(BLOCK_ROWS, wf_max(tiles, 1) * WF_TILE_ROWS);
 }
 
-size_t wf_byte_product_scratch_bytes(int64_t k) {
+size_t wf_byte_product_scratch_bytes(int64_t k, bool takes_blocks) {
     const int64_t depth = wf_round_up(k, WF_DEPTH_STEP);
-    const int64_t row_bytes = 3 * depth + 2 * (int64_t)sizeof(uint32_t);
-    return (size_t)(rows_per_block(depth) * row_bytes + (int64_t)4 * 64); /* each list is aligned */
+    const int64_t row_bytes =
+        3 * depth + (2 + takes_blocks * BLOCK_COLUMNS) * (int64_t)sizeof(uint32_t);
+    return (size_t)(rows_per_block(depth) * row_bytes + (int64_t)5 * 64); /* each list is aligned */
 }
 
 static wf_byte_rows take_rows(wf_cpu *cpu, size_t count, size_t depth) {
@@ -49,18 +51,25 @@ typedef struct job {
     bool divides_rows;
 } job;
 
-static void multiply_block(const job *j, const wf_byte_rows *rows, int64_t panel, int64_t end_panel,
+static void multiply_block(const job *j, wf_byte_rows *rows, int64_t panel, int64_t end_panel,
                            const wf_cpu *worker) {
     const wf_byte_product *p = j->product;
+    if (p->images)
+        wf_copy_patches(rows->bytes, p->b.depth, p->images, rows->first, rows->first + rows->count);
     j->kernels->read_rows(p, rows);
     for (; panel < end_panel; panel += PANELS_PER_EPILOGUE) {
         const int64_t end = wf_min(panel + PANELS_PER_EPILOGUE, end_panel);
-        j->kernels->multiply_panels(p, rows, panel, end);
         const int64_t column = panel * WF_PANEL_COLUMNS;
-        const int64_t columns = wf_min(end * WF_PANEL_COLUMNS, p->n) - column;
-        if (p->epilogue)
-            p->epilogue(p->epilogue_argument, (wf_block){rows->first, column, rows->count, columns},
-                        worker);
+        const wf_block block = {rows->first, column, rows->count,
+                                wf_min(end * WF_PANEL_COLUMNS, p->n) - column};
+        rows->results_stride = p->take_block ? block.columns : p->n;
+        if (!p->take_block)
+            rows->results = (uint32_t *)p->c + block.row * p->n + column;
+        j->kernels->multiply_panels(p, rows, panel, end);
+        if (p->take_block)
+            p->take_block(p->argument, block, (float *)rows->results, worker);
+        else if (p->epilogue)
+            p->epilogue(p->argument, block, worker);
     }
 }
 
@@ -78,6 +87,8 @@ static void multiply_part(void *argument, int64_t begin, int64_t end, const wf_c
     const int64_t most_rows = rows_per_block(p->b.depth);
     wf_cpu rest = *worker;
     wf_byte_rows rows = take_rows(&rest, (size_t)most_rows, (size_t)p->b.depth);
+    if (p->take_block)
+        rows.results = wf_take_scratch(&rest, (size_t)most_rows * BLOCK_COLUMNS * sizeof(float));
     for (rows.first = row; rows.first < end_row; rows.first += most_rows) {
         rows.count = wf_min(most_rows, end_row - rows.first);
         multiply_block(j, &rows, panel, end_panel, &rest);

@@ -17,6 +17,7 @@
 
 #include "cpu/gemm.h"
 #include "cpu/scalar.h"
+#include "ops/window/window.h"
 
 /* A panel is 16 columns of b, as bytes [depth / 4, 16, 4]. The depth is k, padded with zeros to
  * whole steps of the kernels. A tile is a multiple of four rows of a by one or more panels. */
@@ -56,12 +57,30 @@ void wf_pack_integers(const wf_cpu *cpu, void *memory, wf_matrix b, wf_matrix ze
  * false. */
 bool wf_make_groups_small(const wf_packed_integers *b);
 
+/* ---- cpu_patches.c ---- */
+
+/* Images of bytes with their channels last. A patch is all that is under one window. */
+typedef struct wf_byte_images {
+    wf_window window;
+    const uint8_t *pixels;
+    uint8_t fill; /* for the padding */
+} wf_byte_images;
+
+/* Copies the patches [begin, end), counted through the batch, to rows that are `stride` apart. */
+void wf_copy_patches(uint8_t *to, int64_t stride, const wf_byte_images *images, int64_t begin,
+                     int64_t end);
+
 /* ---- cpu.c ---- */
+
+/* Gets a block of the results, which are dense and may be overwritten. */
+typedef void wf_block_taker(const void *argument, wf_block block, float *results,
+                            const wf_cpu *worker);
 
 /* c is the i32 sums; or with scales the f32 sum[i, j] * (a_scale * b_scales[j]) + bias[j]. */
 typedef struct wf_byte_product {
     int64_t m, n, k;
-    const uint8_t *a; /* dense */
+    const uint8_t *a;             /* dense */
+    const wf_byte_images *images; /* or NULL. Their patches stand for a */
     bool a_is_signed;
     const uint8_t *a_zero; /* of a's type, or NULL */
     int64_t a_zero_stride;
@@ -70,11 +89,12 @@ typedef struct wf_byte_product {
     const float *b_scales, *bias; /* or NULL */
     void *c;                      /* dense */
     wf_gemm_epilogue *epilogue;   /* or NULL */
-    void *epilogue_argument;
+    wf_block_taker *take_block;   /* or NULL. It stands for c and the epilogue */
+    void *argument;               /* of either */
 } wf_byte_product;
 
 void wf_multiply_bytes(const wf_cpu *cpu, const wf_byte_product *product);
-size_t wf_byte_product_scratch_bytes(int64_t k);
+size_t wf_byte_product_scratch_bytes(int64_t k, bool takes_blocks);
 
 /* ---- simd_integers.c ---- */
 
@@ -84,13 +104,15 @@ typedef struct wf_byte_rows {
     uint8_t *bytes; /* [rows, depth] */
     int16_t *words; /* the same, with each row's even elements before its odd ones */
     uint32_t *zero_points;
-    uint32_t *totals; /* the sum of a[i, p] - a_zero[i] over p */
+    uint32_t *totals;  /* the sum of a[i, p] - a_zero[i] over p */
+    uint32_t *results; /* where c goes, from the first of these rows and of the panels on */
+    int64_t results_stride;
 } wf_byte_rows;
 
 typedef struct wf_byte_kernels {
     int64_t tile_rows, tile_panels; /* of the largest tile */
     bool takes_outliers;
-    /* Fills in the rows' lists. */
+    /* Fills in the rows' lists. Patches must be in `bytes` already. */
     void (*read_rows)(const wf_byte_product *product, const wf_byte_rows *rows);
     /* Computes c for those rows and a range of panels. */
     void (*multiply_panels)(const wf_byte_product *product, const wf_byte_rows *rows, int64_t begin,

@@ -1,10 +1,11 @@
 /* The ops of integer_product.h that only the CPU has. Plans build them from nodes that were
  * checked, and no file holds them. */
-#include <string.h>
-
+#include "ops/elementwise/cpu.h"
 #include "ops/integer_product/cpu.h"
 #include "ops/integer_product/integer_product.h"
 #include "ops/matmul/parts.h"
+#include "ops/quantize/quantize.h"
+#include "ops/quantize/simd.h"
 
 /* The tensor without its last `axes`, for a loop over the others. An absent one is a scalar. */
 static weft_tensor batch_of(const weft_tensor *tensor, int64_t axes) {
@@ -17,6 +18,66 @@ static weft_tensor batch_of(const weft_tensor *tensor, int64_t axes) {
 static int64_t offset_at(const wf_loop *loop, int64_t index, int operand) {
     return wf_first_run(loop, index, index + 1).offsets[operand];
 }
+
+static const void *data_of(const weft_tensor *tensor) {
+    return tensor ? tensor->data : NULL;
+}
+
+/* ---- integer_patches ---- */
+
+/* Turns the shape of an image into that of its patches. A kernel with no axes leaves it as it is.
+ */
+static weft_status unfold_shape(const wf_patches_attributes *a, weft_shape *shape) {
+    for (int64_t i = 0; i < a->kernel.count; i++) {
+        int64_t *length = &shape->dims[1 + i];
+        WF_TRY(wf_count_windows(&a->window, i, a->kernel.items[i], *length, false, length));
+        shape->dims[shape->rank - 1] *= a->kernel.items[i];
+    }
+    return WEFT_OK;
+}
+
+static weft_status infer_patches(weft_infer_context *context) {
+    weft_shape shape = *wf_shape_of(context->inputs[0]);
+    WF_TRY(unfold_shape(context->attributes, &shape));
+    return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shape);
+}
+
+/* For either op that reads patches. Both have the image as their first input. */
+static wf_byte_images images_of(const weft_compute_context *context, const wf_patches_attributes *a,
+                                const uint8_t *fill) {
+    const weft_tensor *x = context->inputs[0], *y = context->outputs[0];
+    return (wf_byte_images){wf_window_of(&a->window, a->kernel.items, &x->shape, &y->shape),
+                            x->data, fill ? *fill : 0};
+}
+
+static void copy_patches(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
+    (void)worker;
+    const weft_compute_context *context = argument;
+    const weft_tensor *y = context->outputs[0];
+    const int64_t size = y->shape.dims[y->shape.rank - 1];
+    const wf_byte_images images =
+        images_of(context, context->attributes, data_of(context->inputs[1]));
+    wf_copy_patches((uint8_t *)y->data + begin * size, size, &images, begin, end);
+}
+
+static weft_status compute_patches(weft_compute_context *context) {
+    enum { GRAIN_BYTES = 1 << 15 };
+    const weft_shape *y = &context->outputs[0]->shape;
+    const int64_t size = y->dims[y->rank - 1];
+    wf_parallel_for(context->cpu, wf_count(y) / size, GRAIN_BYTES / size, copy_patches, context);
+    return WEFT_OK;
+}
+
+const weft_op wf_integer_patches_op = {
+    .name = "integer_patches",
+    .min_inputs = 1,
+    .max_inputs = 2,
+    .output_count = 1,
+    .attributes = (const weft_attribute[]){WF_WINDOW_ATTRIBUTES,
+                                           WF_FIELDS(wf_patches_attributes, kernel),
+                                           {0}},
+    .infer_shape = infer_patches,
+    .compute = compute_patches};
 
 /* ---- integer_pack ---- */
 
@@ -59,12 +120,15 @@ const weft_op wf_integer_pack_op = {.name = "integer_pack",
 /* ---- packed_integer_matmul ---- */
 
 static weft_status infer_product(weft_infer_context *context) {
-    const weft_value *a = context->inputs[WF_INTEGER_A];
-    weft_shape shape = {0};
-    WF_TRY(wf_integer_product_shape(wf_shape_of(a), wf_shape_of(context->inputs[WF_INTEGER_B]),
-                                    &shape));
+    const wf_packed_product_attributes *attributes = context->attributes;
+    const weft_value *y_zero = context->inputs[WF_INTEGER_Y_ZERO];
+    weft_shape a = *wf_shape_of(context->inputs[WF_INTEGER_A]), shape = {0};
+    WF_TRY(unfold_shape(&attributes->patches, &a));
+    WF_TRY(wf_integer_product_shape(&a, wf_shape_of(context->inputs[WF_INTEGER_B]), &shape));
     weft_infer_use(context, WF_INTEGER_B, WEFT_USE_SHAPE_ONLY);
-    weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)wf_length_of(a, -1));
+    weft_infer_flops(context, 2 * (double)wf_count(&shape) * (double)a.dims[a.rank - 1]);
+    if (y_zero)
+        return weft_infer_output(context, 0, wf_dtype_of(y_zero), shape);
     if (!context->inputs[WF_INTEGER_A_SCALE])
         return weft_infer_output(context, 0, WEFT_I32, shape);
     WF_TRY(weft_infer_output(context, WF_FUSED_RESULT, WEFT_F32, shape));
@@ -74,12 +138,9 @@ static weft_status infer_product(weft_infer_context *context) {
 }
 
 static wf_cpu_memory product_memory(const wf_node *node) {
-    const int64_t k = wf_length_of(node->inputs[WF_INTEGER_A], -1);
-    return (wf_cpu_memory){.scratch_bytes = wf_byte_product_scratch_bytes(k)};
-}
-
-static const void *data_of(const weft_tensor *tensor) {
-    return tensor ? tensor->data : NULL;
+    const int64_t k = wf_length_of(node->inputs[WF_INTEGER_B], -2);
+    const bool quantizes = node->inputs[WF_INTEGER_Y_ZERO] != NULL;
+    return (wf_cpu_memory){.scratch_bytes = wf_byte_product_scratch_bytes(k, quantizes)};
 }
 
 /* The first product, if b is a batch of matrices. Otherwise all of a's rows make one product. */
@@ -90,7 +151,7 @@ static wf_byte_product describe(const weft_compute_context *context) {
     const weft_tensor *kept = context->outputs[WF_FUSED_PRODUCT];
     const float *a_scale = data_of(in[WF_INTEGER_A_SCALE]);
     const int64_t k = b->dims[b->rank - 2], n = b->dims[b->rank - 1];
-    return (wf_byte_product){.m = b->rank == 2 ? wf_count(&a->shape) / k
+    return (wf_byte_product){.m = b->rank == 2 ? wf_count(&context->outputs[0]->shape) / n
                                                : a->shape.dims[a->shape.rank - 2],
                              .n = n,
                              .k = k,
@@ -136,17 +197,51 @@ static void compute_batches(const weft_compute_context *context, const wf_byte_p
                         GRAIN_PRODUCTS / first->k / (first->m * first->n), multiply_batches, &all);
 }
 
+/* y = quantize(function(results)), for one block. */
+static void quantize_block(const void *argument, wf_block block, float *results,
+                           const wf_cpu *worker) {
+    const weft_compute_context *context = argument;
+    const wf_packed_product_attributes *attributes = context->attributes;
+    const weft_tensor *y = context->outputs[0];
+    const int64_t width = y->shape.dims[y->shape.rank - 1];
+    const int64_t rows_at_once = block.columns == width ? block.rows : 1;
+    const wf_formula formula = wf_formula_of_product(&attributes->fused);
+    if (attributes->fused.function != WF_NO_FUNCTION)
+        wf_cpu_apply_block_as(worker, WEFT_F32, &formula, results, results, NULL, NULL,
+                              block.rows * block.columns);
+    wf_scaled_run run = {.scales = context->inputs[WF_INTEGER_Y_SCALE]->data,
+                         .zero_points = context->inputs[WF_INTEGER_Y_ZERO]->data,
+                         .count = rows_at_once * block.columns,
+                         .least = wf_least_byte(y->dtype),
+                         .shares_scale = true};
+    for (int64_t row = 0; row < block.rows; row += rows_at_once) {
+        run.from = results + row * block.columns;
+        run.to = (uint8_t *)y->data + (block.row + row) * width + block.column;
+        WF_F64_KERNELS(worker, wf_quantize_kernels)->quantize(&run);
+    }
+}
+
 static weft_status compute_product(weft_compute_context *context) {
-    const wf_fused_matmul_attributes *attributes = context->attributes;
+    const wf_packed_product_attributes *attributes = context->attributes;
     wf_byte_product product = describe(context);
-    wf_product_epilogue epilogue = {wf_formula_of_product(attributes),
+    wf_byte_images images;
+    if (attributes->patches.kernel.count > 0) {
+        images = images_of(context, &attributes->patches, product.a_zero);
+        product.images = &images;
+    }
+    wf_product_epilogue epilogue = {wf_formula_of_product(&attributes->fused),
                                     WEFT_F32,
                                     product.c,
                                     data_of(context->inputs[WF_INTEGER_OPERAND]),
                                     context->outputs[WF_FUSED_RESULT]->data,
                                     product.n};
-    product.epilogue = attributes->function == WF_NO_FUNCTION ? NULL : wf_apply_product_epilogue;
-    product.epilogue_argument = &epilogue;
+    if (context->inputs[WF_INTEGER_Y_ZERO]) {
+        product.take_block = quantize_block;
+        product.argument = context;
+    } else if (attributes->fused.function != WF_NO_FUNCTION) {
+        product.epilogue = wf_apply_product_epilogue;
+        product.argument = &epilogue;
+    }
     if (context->inputs[WF_INTEGER_B]->shape.rank > 2)
         compute_batches(context, &product);
     else
@@ -159,73 +254,11 @@ const weft_op wf_packed_integer_matmul_op = {
     .min_inputs = 2,
     .max_inputs = WF_INTEGER_INPUTS,
     .output_count = WF_FUSED_OUTPUTS,
-    .attributes = WF_ATTRIBUTES(wf_fused_matmul_attributes, form, function, alpha, beta),
+    .attributes =
+        (const weft_attribute[]){WF_WINDOW_ATTRIBUTES,
+                                 WF_FIELDS(wf_packed_product_attributes, patches.kernel, fused.form,
+                                           fused.function, fused.alpha, fused.beta),
+                                 {0}},
     .infer_shape = infer_product,
     .compute = compute_product,
     .internals = WF_INTERNALS(.cpu_memory = product_memory)};
-
-/* ---- integer_patches ---- */
-
-static weft_status infer_patches(weft_infer_context *context) {
-    const wf_patches_attributes *a = context->attributes;
-    weft_shape shape = *wf_shape_of(context->inputs[0]);
-    for (int64_t i = 0; i < a->kernel.count; i++) {
-        int64_t *length = &shape.dims[1 + i];
-        WF_TRY(wf_count_windows(&a->window, i, a->kernel.items[i], *length, false, length));
-        shape.dims[shape.rank - 1] *= a->kernel.items[i];
-    }
-    return weft_infer_output(context, 0, wf_dtype_of(context->inputs[0]), shape);
-}
-
-/* to[t, c] = line[position of tap t, c] for the taps of one row of a window. */
-static void copy_taps(uint8_t *to, const uint8_t *line, const wf_window *w, int64_t column) {
-    const wf_span taps = wf_taps_inside(&w->columns, column);
-    const int64_t at_once = w->columns.dilation == 1 ? taps.end - taps.begin : 1;
-    for (int64_t t = taps.begin; t < taps.end; t += at_once)
-        memcpy(to + t * w->channels,
-               line + wf_window_position(&w->columns, column, t) * w->channels,
-               (size_t)(at_once * w->channels));
-}
-
-/* The range counts the rows of all the result's images. */
-static void gather_patches(void *argument, int64_t begin, int64_t end, const wf_cpu *worker) {
-    (void)worker;
-    const weft_compute_context *context = argument;
-    const wf_patches_attributes *a = context->attributes;
-    const weft_tensor *x = context->inputs[0], *y = context->outputs[0];
-    const wf_window w = wf_window_of(&a->window, a->kernel.items, &x->shape, &y->shape);
-    const uint8_t *fill = data_of(context->inputs[1]);
-    const int64_t run = w.columns.kernel * w.channels, patch = w.rows.kernel * run;
-    for (int64_t i = begin; i < end; i++) {
-        uint8_t *to = (uint8_t *)y->data + i * w.columns.output * patch;
-        memset(to, fill ? *fill : 0, (size_t)(w.columns.output * patch));
-        const int64_t image = i / w.rows.output, row = i % w.rows.output;
-        const wf_span taps = wf_taps_inside(&w.rows, row);
-        for (int64_t t = taps.begin; t < taps.end; t++) {
-            const int64_t line = image * w.rows.input + wf_window_position(&w.rows, row, t);
-            const uint8_t *from = (const uint8_t *)x->data + line * w.columns.input * w.channels;
-            for (int64_t column = 0; column < w.columns.output; column++)
-                copy_taps(to + column * patch + t * run, from, &w, column);
-        }
-    }
-}
-
-static weft_status compute_patches(weft_compute_context *context) {
-    enum { GRAIN_BYTES = 1 << 15 };
-    const weft_shape *y = &context->outputs[0]->shape;
-    const int64_t rows = wf_count_between(y, 0, y->rank - 2);
-    wf_parallel_for(context->cpu, rows, GRAIN_BYTES / (wf_count(y) / rows), gather_patches,
-                    context);
-    return WEFT_OK;
-}
-
-const weft_op wf_integer_patches_op = {
-    .name = "integer_patches",
-    .min_inputs = 1,
-    .max_inputs = 2,
-    .output_count = 1,
-    .attributes = (const weft_attribute[]){WF_WINDOW_ATTRIBUTES,
-                                           WF_FIELDS(wf_patches_attributes, kernel),
-                                           {0}},
-    .infer_shape = infer_patches,
-    .compute = compute_patches};

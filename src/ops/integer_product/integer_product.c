@@ -91,7 +91,7 @@ static weft_status specialize(weft_rewrite_context *context) {
         a_zero = weft_expand(g, a_zero, shape_of_zero_points(a, WF_INTEGER_A));
     weft_value *packed = wf_apply(g, &wf_integer_pack_op,
                                   WEFT_VALUES(b, context->inputs[WF_INTEGER_B_ZERO]), NULL, NULL);
-    const wf_fused_matmul_attributes plain = {.function = WF_NO_FUNCTION};
+    const wf_packed_product_attributes plain = {.fused.function = WF_NO_FUNCTION};
     return wf_replace_with(context, wf_apply(g, &wf_packed_integer_matmul_op,
                                              WEFT_VALUES(a, b, a_zero, packed), &plain, NULL));
 }

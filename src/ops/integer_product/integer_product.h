@@ -5,11 +5,14 @@
  *
  * A quantised layer has no op of its own. It is a float product or convolution of two results of
  * "dequantize", which gives it gradients and a form on every device. A plan for the CPU rewrites
- * that to the same two ops, and the second then scales its sums and gives floats.
+ * that to the same two ops, and the second then scales its sums and gives floats. It also does the
+ * work of an "integer_patches" before it and of a "quantize" after it, so that a convolution goes
+ * from bytes to bytes with nothing larger in memory.
  *
  *     integer_product.c   "integer_matmul" and its builder
  *     rewrites.c          finding the quantised layers
  *     cpu_ops.c           the ops that only the CPU has
+ *     cpu_patches.c       reading the patches of an image
  *     cpu.h               its kernels, and why they cannot saturate */
 #ifndef WF_OPS_INTEGER_PRODUCT_INTEGER_PRODUCT_H
 #define WF_OPS_INTEGER_PRODUCT_INTEGER_PRODUCT_H
@@ -25,13 +28,16 @@ enum { WF_INTEGER_A, WF_INTEGER_B, WF_INTEGER_A_ZERO, WF_INTEGER_B_ZERO };
 
 /* "packed_integer_matmul" has the first three of those, and these. It reads b for its shape alone,
  * and a's zero point has one element or one for each row of a. With the scales, which are a scalar
- * and a vector, it has the attributes and outputs of "fused_matmul". Without them it gives i32. */
+ * and a vector, it has the outputs of "fused_matmul". Without them it gives i32. With y's scale and
+ * zero point, which are scalars, it has no operand, and its one output is quantised. */
 enum {
     WF_INTEGER_PACKED = WF_INTEGER_B_ZERO, /* from "integer_pack" of b and its zero point */
     WF_INTEGER_A_SCALE,
     WF_INTEGER_B_SCALES,
     WF_INTEGER_BIAS,
     WF_INTEGER_OPERAND,
+    WF_INTEGER_Y_SCALE,
+    WF_INTEGER_Y_ZERO,
     WF_INTEGER_INPUTS
 };
 
@@ -41,6 +47,12 @@ typedef struct wf_patches_attributes {
     wf_window_attributes window;
     weft_ints kernel;
 } wf_patches_attributes;
+
+/* Of "packed_integer_matmul". If the kernel has axes, a is an image, and stands for its patches. */
+typedef struct wf_packed_product_attributes {
+    wf_patches_attributes patches;
+    wf_fused_matmul_attributes fused;
+} wf_packed_product_attributes;
 
 extern const weft_op wf_integer_matmul_op, wf_integer_pack_op, wf_packed_integer_matmul_op,
     wf_integer_patches_op;
@@ -55,6 +67,9 @@ bool wf_device_multiplies_bytes(const wf_node *node);
  * as a "fused_matmul". */
 void wf_multiply_as_bytes(weft_rewrite_context *context, weft_value *const *inputs,
                           const wf_fused_matmul_attributes *attributes);
+
+/* The `fuse` of "quantize". It hands the work to a product of bytes that only this node reads. */
+weft_status wf_quantize_in_product(weft_rewrite_context *context);
 
 /* The `fuse` of "conv". It unfolds one whose operands are dequantised into such a product. */
 weft_status wf_unfold_quantized_conv(weft_rewrite_context *context);

@@ -4,6 +4,8 @@
  *     dequantize(a) dequantize(b) = (a - a_zero) (b - b_zero) * (a_scale * b_scale)
  *
  * b must be weights, since packing it takes as long as multiplying it by some hundreds of rows. */
+#include <string.h>
+
 #include <weft/layout.h>
 #include <weft/matmul.h>
 #include <weft/quantize.h>
@@ -46,8 +48,8 @@ static weft_value *integers_of(weft_graph *g, const weft_value *value) {
                                       : weft_reshape(g, q, *wf_shape_of(value));
 }
 
-static bool has_one_scale(const wf_node *dequantize) {
-    return wf_count(wf_shape_of(dequantize->inputs[WF_QUANTIZE_SCALE])) == 1;
+static bool has_one_scale(const wf_node *node) {
+    return wf_count(wf_shape_of(node->inputs[WF_QUANTIZE_SCALE])) == 1;
 }
 
 /* The "dequantize" behind an operand, if it has one scale; or NULL. */
@@ -108,8 +110,35 @@ void wf_multiply_as_bytes(weft_rewrite_context *context, weft_value *const *inpu
     in[WF_INTEGER_PACKED] =
         wf_apply(g, &wf_integer_pack_op, WEFT_VALUES(weights, of_b->inputs[WF_QUANTIZE_ZERO_POINT]),
                  NULL, NULL);
-    wf_apply(g, &wf_packed_integer_matmul_op, (weft_values){in, WF_INTEGER_INPUTS}, attributes,
+    wf_packed_product_attributes whole = {.fused = *attributes};
+    const wf_node *patches = in[WF_INTEGER_A] ? in[WF_INTEGER_A]->node : NULL;
+    if (patches && patches->op == &wf_integer_patches_op) {
+        whole.patches = *(const wf_patches_attributes *)patches->attributes;
+        in[WF_INTEGER_A] = patches->inputs[0];
+    }
+    wf_apply(g, &wf_packed_integer_matmul_op, (weft_values){in, WF_INTEGER_INPUTS}, &whole,
              context->outputs);
+}
+
+weft_status wf_quantize_in_product(weft_rewrite_context *context) {
+    const weft_value *y = context->inputs[WF_QUANTIZE_X];
+    const wf_node *product = y->node;
+    if (product->op != &wf_packed_integer_matmul_op || y != product->outputs[WF_FUSED_RESULT] ||
+        product->inputs[WF_INTEGER_OPERAND] || !has_one_scale(context->node))
+        return WEFT_OK;
+    const weft_value *before_function = product->outputs[WF_FUSED_PRODUCT];
+    if (y->readers != 1 || (before_function && before_function->readers))
+        return WEFT_OK;
+    weft_value *in[WF_INTEGER_INPUTS];
+    memcpy((void *)in, (const void *)product->inputs, sizeof in);
+    in[WF_INTEGER_Y_SCALE] = context->inputs[WF_QUANTIZE_SCALE];
+    in[WF_INTEGER_Y_ZERO] = context->inputs[WF_QUANTIZE_ZERO_POINT];
+    weft_value *outputs[WF_FUSED_OUTPUTS];
+    wf_build_for(product);
+    context->outputs[0] =
+        wf_apply(context->graph, product->op, (weft_values){in, WF_INTEGER_INPUTS},
+                 product->attributes, outputs);
+    return weft_graph_status(context->graph);
 }
 
 /* ---- Convolution ---- */

@@ -23,14 +23,17 @@ static bool is_widened(const wf_packed_integers *b) {
 
 static void read_row(const wf_byte_product *p, const wf_byte_rows *rows, int64_t r) {
     const int64_t k = p->k, depth = p->b.depth;
-    const int64_t row = rows->first + wf_min(r, rows->count - 1); /* padding repeats the last */
-    const uint8_t *from = p->a + row * k, flip = p->a_is_signed == A_IS_SIGNED ? 0 : 0x80;
+    const int64_t source = wf_min(r, rows->count - 1),
+                  row = rows->first + source; /* padding repeats the last */
+    const uint8_t *from = p->images ? rows->bytes + source * depth : p->a + row * k;
+    const uint8_t flip = p->a_is_signed == A_IS_SIGNED ? 0 : 0x80;
     a_byte *bytes = (a_byte *)rows->bytes + r * depth;
-    memset(bytes + depth - WF_DEPTH_STEP, 0, WF_DEPTH_STEP);
     if (flip)
         FOR_EACH_INDEX(k, bytes[i] = (a_byte)(from[i] ^ flip));
-    else
+    else if (from != (const uint8_t *)bytes)
         memcpy(bytes, from, (size_t)k);
+    if (k < depth)
+        memset(bytes + k, 0, (size_t)(depth - k));
     int16_t *even = rows->words + r * depth, *odd = even + depth / 2;
     if (is_widened(&p->b))
         FOR_EACH_INDEX(depth / 2, even[i] = bytes[2 * i], odd[i] = bytes[2 * i + 1]);
@@ -54,6 +57,7 @@ enum { VECTORS = COLUMNS / SUMS }; /* in a row of a panel */
 /* What the columns of one panel need. */
 typedef struct columns {
     int64_t first, count;
+    uint32_t *results; /* in the first row */
     float_vec scales[VECTORS], bias[VECTORS];
     sum_vec offsets[VECTORS]; /* a_zero * column_sums, for the first row's a_zero */
 } columns;
@@ -121,21 +125,24 @@ static void finish_panel(const wf_byte_product *p, const wf_byte_rows *rows, int
     if (p->a_zero_stride || p->b.traits->has_zero_points)
         for (int64_t r = 0; r < count; r++)
             subtract_zero_points(&p->b, rows, first + r, c->first, sums + r * COLUMNS);
-    uint32_t *to = (uint32_t *)p->c + (rows->first + first) * p->n + c->first;
+    const int64_t stride = rows->results_stride;
+    uint32_t *to = c->results + first * stride;
     const bool is_whole = c->count == COLUMNS;
-    write_rows(is_whole ? to : sums, is_whole ? p->n : COLUMNS, sums, count, *c, p->b_scales);
+    write_rows(is_whole ? to : sums, is_whole ? stride : COLUMNS, sums, count, *c, p->b_scales);
     for (int64_t r = 0; !is_whole && r < count; r++)
-        memcpy(to + r * p->n, sums + r * COLUMNS, (size_t)c->count * sizeof *to);
+        memcpy(to + r * stride, sums + r * COLUMNS, (size_t)c->count * sizeof *to);
 }
 
 /* `count` is 1 or MOST_PANELS. */
 static void multiply_abreast(const wf_byte_product *p, const wf_byte_rows *rows, int64_t panel,
-                             int64_t count) {
+                             int64_t count, uint32_t *results) {
     const int64_t depth = p->b.depth, tiles = wf_divide_up(rows->count, MOST_ROWS);
     const bool has_next = panel + 2 * count <= p->b.panel_count;
     columns panels[MOST_PANELS];
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         read_columns(p, rows->zero_points[0], panel + i, &panels[i]);
+        panels[i].results = results + i * COLUMNS;
+    }
     tile t; /* with no initialiser, which would clear the sums */
     t.panels = count;
     t.depth = depth;
@@ -156,11 +163,11 @@ static void multiply_abreast(const wf_byte_product *p, const wf_byte_rows *rows,
     }
 }
 
-static void multiply_panels(const wf_byte_product *p, const wf_byte_rows *rows, int64_t panel,
+static void multiply_panels(const wf_byte_product *p, const wf_byte_rows *rows, int64_t begin,
                             int64_t end) {
-    while (panel < end) {
+    for (int64_t panel = begin; panel < end;) {
         const int64_t count = end - panel < MOST_PANELS ? 1 : MOST_PANELS;
-        multiply_abreast(p, rows, panel, count);
+        multiply_abreast(p, rows, panel, count, rows->results + (panel - begin) * COLUMNS);
         panel += count;
     }
 }

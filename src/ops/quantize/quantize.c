@@ -9,6 +9,7 @@
 #include "graph/leaf.h"
 #include "graph/permute.h"
 #include "ops/fusion.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/layout/layout.h"
 #include "ops/widened.h"
 
@@ -230,6 +231,7 @@ const weft_op wf_quantize_op = {
     .compute = wf_compute_quantization,
     .decompose = decompose_quantize,
     .specialize = specialize,
+    .internals = WF_INTERNALS(.fuse = wf_quantize_in_product),
 };
 
 static const weft_op as_float_op = {

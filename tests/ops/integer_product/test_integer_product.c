@@ -2,6 +2,7 @@
 #include "exec/program.h"
 #include "ops/integer_product/cpu.h"
 #include "ops/integer_product/integer_product.h"
+#include "ops/quantize/quantize.h"
 #include "support/fixtures.h"
 
 /* Checks a b, with a zero point of 3 for a, on each instruction set and on one and three threads.
@@ -94,12 +95,11 @@ REPEATED_TEST(the_deepest_exact_sum_fits_and_the_next_wraps, 2) {
     weft_graph_free(g);
 }
 
-static int count_integer_products(const weft_plan *plan) {
+static int count_steps(const weft_plan *plan, const weft_op *op) {
     const wf_program *program = plan->current;
     int count = 0;
     for (size_t i = 0; i < program->graph->nodes.count; i++)
-        count +=
-            program->live[i] && program->graph->nodes.items[i]->op == &wf_packed_integer_matmul_op;
+        count += program->live[i] && program->graph->nodes.items[i]->op == op;
     return count;
 }
 
@@ -115,7 +115,67 @@ TEST(weights_permuted_by_negative_axes_are_multiplied_as_bytes) {
     weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
     ASSERT_OK(test_run(plan, FEEDS({x, TENSOR_OF(WEFT_U8, WEFT_SHAPE(1, 2), 1)})));
     ASSERT_ELEMENTS(test_fetch(plan, y), 0, 2, 20);
-    ck_assert_int_eq(count_integer_products(plan), 1);
+    ck_assert_int_eq(count_steps(plan, &wf_packed_integer_matmul_op), 1);
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
+static weft_value *random_constant(weft_graph *g, weft_dtype dtype, weft_shape shape, double low,
+                                   double high) {
+    return weft_constant(g, test_random(dtype, shape, low, high, 1));
+}
+
+/* 405 channels take two blocks. A plan that also gives the floats cannot fuse the last step. */
+REPEATED_TEST(a_convolution_from_bytes_to_bytes_is_one_step, 4) {
+    const weft_dtype dtype = _i % 2 ? WEFT_I8 : WEFT_U8;
+    const int64_t channels = _i < 2 ? 405 : 19;
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", dtype, WEFT_SHAPE(2, 3, 7, 6));
+    weft_value *scale = weft_scalar(g, WEFT_F32, 0.01), *zero = weft_scalar(g, dtype, 100);
+    weft_value *w = random_constant(g, WEFT_I8, WEFT_SHAPE(channels, 3, 2, 2), -128, 128);
+    weft_value *scales = random_constant(g, WEFT_F32, WEFT_SHAPE(channels), 0.001, 0.01);
+    weft_conv_options padded = WEFT_CONV_DEFAULTS;
+    padded.padding[0] = padded.padding[1] = 1;
+    weft_value *floats = weft_conv(g, weft_dequantize(g, x, scale, zero, 0),
+                                   weft_dequantize(g, w, scales, NULL, 0), NULL, &padded);
+    floats = _i % 3 ? weft_relu(g, floats) : floats;
+    weft_value *y = weft_quantize(g, floats, scale, zero, 0);
+    const test_feed *feeds = FEEDS({x, test_random(dtype, weft_value_shape(x), 0, 128, 2)});
+    for (int isa = 0; isa <= (int)wf_best_isa(wf_processor_features()); isa++) {
+        weft_executor_options options = WEFT_EXECUTOR_DEFAULTS;
+        options.isa = wf_isa_name((wf_isa)isa);
+        options.threads = 1 + 2 * isa;
+        weft_executor *executor = weft_executor_new(g, &options);
+        weft_plan *fused = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+        weft_plan *apart = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y, floats), NULL);
+        ASSERT_OK(test_run(apart, feeds));
+        const weft_tensor expected = test_fetch(apart, y);
+        ASSERT_OK(test_run(fused, feeds));
+        ASSERT_SAME_BITS(test_fetch(fused, y), expected);
+        ck_assert_int_eq(count_steps(apart, &wf_quantize_op), 1);
+        ck_assert_int_eq(count_steps(fused, &wf_quantize_op), 0);
+        ck_assert_int_eq(count_steps(fused, &wf_integer_patches_op), 0);
+        weft_executor_free(executor);
+    }
+    weft_graph_free(g);
+}
+
+/* A plan runs this op only if its rewrites stop before the product has taken it over. */
+TEST(patches_are_padded_with_the_fill) {
+    weft_graph *g = weft_graph_new();
+    const wf_patches_attributes pairs = {{.stride = WEFT_INTS(1),
+                                          .padding = WEFT_INTS(1),
+                                          .padding_end = WEFT_INTS(0),
+                                          .dilation = WEFT_INTS(1),
+                                          .channels_last = 1},
+                                         WEFT_INTS(2)};
+    weft_value *x = weft_constant(g, TENSOR_OF(WEFT_U8, WEFT_SHAPE(1, 3, 1), 1, 2, 3));
+    weft_value *y = wf_apply(g, &wf_integer_patches_op, WEFT_VALUES(x, weft_scalar(g, WEFT_U8, 9)),
+                             &pairs, NULL);
+    weft_executor *executor = weft_executor_new(g, NULL);
+    weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(y), NULL);
+    ASSERT_OK(test_run(plan, NULL));
+    ASSERT_ELEMENTS(test_fetch(plan, y), 0, 9, 1, 1, 2, 2, 3);
     weft_executor_free(executor);
     weft_graph_free(g);
 }
