@@ -64,7 +64,8 @@ install_torch() {
         echo "Install micromamba, or set WEFT_TORCH to a Python that has PyTorch." >&2
         return 1
     fi
-    micromamba create --yes --quiet --prefix "$1" --channel conda-forge pytorch-cpu numpy pip
+    # Without a bound, the solver prefers the newest Python to the newest PyTorch.
+    micromamba create --yes --quiet --prefix "$1" --channel conda-forge 'pytorch-cpu>=2.13' numpy pip
 }
 
 # configure [CMAKE OPTION...]. A folder that is already configured keeps its generator.
