@@ -27,7 +27,7 @@ from onnx_driver import UNSUPPORTED, Model
 import onnx
 from onnx import numpy_helper
 
-FEWEST_PASSES = {"fed": 1690, "stored": 1690, "dynamic": 1655}
+FEWEST_PASSES = {"fed": 1770, "stored": 1770, "dynamic": 1735}
 REQUIRED = re.compile(r"(?<!str)norm|softmax|nllloss|_sce_|_lrn|_mvn|_if$|_loop11$|^test_scan")
 
 # These run, but their expected values are not held against Weft.
