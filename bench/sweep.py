@@ -27,8 +27,20 @@ os.environ.update(KMP_BLOCKTIME="1", GOMP_SPINCOUNT="30000")
 ROOT = Path(__file__).resolve().parents[1]
 sys.path += [str(ROOT / "tests" / "peers"), str(ROOT / "tests" / "manual")]
 import torch  # noqa: E402
-from binding import DTYPES, TRAIN, Graph, Handle, Shape, Tensor, WeftError, pack, shape_of, sized  # noqa: E402
-from sweep_cases import FAMILIES, NO_KERNEL  # noqa: E402
+from binding import (  # noqa: E402
+    ANY,
+    DTYPES,
+    TRAIN,
+    Graph,
+    Handle,
+    Shape,
+    Tensor,
+    WeftError,
+    pack,
+    shape_of,
+    sized,
+)
+from sweep_cases import FAMILIES, NOT_TIMED  # noqa: E402
 from sweep_cases.common import TYPES, Case, Operand  # noqa: E402
 from watch_builders import find_builders  # noqa: E402
 
@@ -142,9 +154,10 @@ def view_of(x: Any) -> Tensor:
 
 
 def weft_step(
-    weft: Graph, case: Case, operands: list[Any], upstream: list[Any]
+    weft: Graph, case: Case, operands: list[Any], upstream: list[Any], expected: list[Any]
 ) -> tuple[Step, list[Any]]:
-    """The step is weft_run() alone. It writes the tensors that are returned with it."""
+    """The step is weft_run() alone. It writes the tensors that are returned with it. A result whose
+    length the data decides is fetched into one as long as the `expected` result."""
     given = operands + upstream
     inputs = [
         weft.build("input", f"x{i}", view_of(x).dtype, shape_of(x.shape))
@@ -164,15 +177,19 @@ def weft_step(
     for value, x in zip(inputs, given, strict=True):
         weft.do("bind", plan, value, view_of(x))
     results = {}
-    for key, value in unique.items():
-        shape = weft.call("value_shape", Shape, value)
-        dtype = getattr(torch, DTYPES[weft.call("value_dtype", c.c_int, value)])
-        results[key] = torch.empty(shape.dims[: shape.rank], dtype=dtype)
     # A gradient may be the upstream input itself, which cannot be bound twice, and so is fetched.
-    passed_on = [value for value in inputs if value.value in unique]
-    for key in unique.keys() - {value.value for value in passed_on}:
+    fetched = unique.keys() & {value.value for value in inputs}
+    for value, theirs in zip(outputs, expected, strict=True):
+        shape = weft.call("value_shape", Shape, value)
+        dims = shape.dims[: shape.rank]
+        if ANY in dims:
+            dims = theirs.shape
+            fetched.add(value.value)
+        dtype = getattr(torch, DTYPES[weft.call("value_dtype", c.c_int, value)])
+        results[value.value] = torch.empty(dims, dtype=dtype)
+    for key in unique.keys() - fetched:
         weft.do("bind", plan, unique[key], view_of(results[key]))
-    fetches = [(plan, value, view_of(results[value.value])) for value in passed_on]
+    fetches = [(plan, unique[key], view_of(results[key])) for key in fetched]
 
     def run_and_fetch() -> None:
         weft.library.weft_run(plan)
@@ -241,9 +258,10 @@ def best_seconds(steps: Sequence[Step], threads: int, rounds: int) -> list[float
 def measure(weft: Graph, case: Case, backward: bool, args: argparse.Namespace) -> list[float]:
     operands = [make(each, case.dtype, i) for i, each in enumerate(case.operands)]
     upstream = upstream_of(listed(case.torch(*operands))) if backward else []
-    ours, results = weft_step(weft, case, operands, upstream)
     theirs = torch_step(case, operands, upstream)
-    check(case, results, theirs(), (operands, upstream))
+    expected = theirs()
+    ours, results = weft_step(weft, case, operands, upstream, expected)
+    check(case, results, expected, (operands, upstream))
     return best_seconds((ours, theirs), args.threads, args.rounds)
 
 
@@ -258,7 +276,7 @@ def chosen_cases(pattern: str) -> Iterator[tuple[str, str, Case, bool]]:
 
 def ops_without_a_case() -> set[str]:
     public = {builder.name for builder in find_builders(ROOT / "include" / "weft")}
-    return public - NO_KERNEL - {case.op for cases in FAMILIES.values() for case in cases()}
+    return public - NOT_TIMED - {case.op for cases in FAMILIES.values() for case in cases()}
 
 
 def report(results: list[Result], worst: int) -> None:

@@ -21,6 +21,7 @@ TYPES = {
     "bf16": torch.bfloat16,
     "i32": torch.int32,
     "i64": torch.int64,
+    "i8": torch.int8,
     "u8": torch.uint8,
     "bool": torch.bool,
 }
