@@ -98,12 +98,15 @@ static void check_and_merge(weft_graph *g, const weft_lora *lora, weft_value *re
     weft_executor_free(executor);
 }
 
-/* A layer as PyTorch builds it, as its exporters store it, and behind a transpose. */
-REPEATED_TEST(an_adapter_acts_as_a_change_of_its_weight, 3) {
+/* A layer as PyTorch builds it, as its exporters store it, behind a transpose, and behind two
+ * permutations that count from the end. */
+REPEATED_TEST(an_adapter_acts_as_a_change_of_its_weight, 4) {
     weft_graph *g = weft_graph_new();
     weft_value *x = rows(g, WEFT_SHAPE(2, 5, 3)), *bias = weight(g, "fc.bias", WEFT_SHAPE(4));
     weft_value *stored = weight(g, "fc.weight", _i == 1 ? WEFT_SHAPE(3, 4) : WEFT_SHAPE(4, 3));
-    weft_value *flipped = weft_transpose(g, stored, 0, 1);
+    weft_value *flipped =
+        _i == 3 ? weft_permute(g, weft_permute(g, stored, WEFT_INTS(-2, -1)), WEFT_INTS(-1, -2))
+                : weft_transpose(g, stored, 0, 1);
     weft_value *y = _i == 0 ? weft_linear(g, x, stored, bias)
                             : weft_add(g, weft_matmul(g, x, _i == 1 ? stored : flipped), bias);
     const weft_lora *lora = adapt(g, y, NAMES("fc"), NULL);

@@ -96,15 +96,21 @@ static const weft_value *weight_of(const weft_value *matrix) {
     return is_weight && !strstr(matrix->name, ".lora_") ? matrix : NULL;
 }
 
+/* Whether the node swaps the axes of a matrix, the last of which may be written as -1. */
+static bool transposes(const wf_node *node) {
+    if (node->op != &wf_permute_op)
+        return false;
+    const int64_t first = ((const weft_ints *)node->attributes)->items[0];
+    return first == 1 || first == -1;
+}
+
 static void note_matrix(const search *s, weft_value *value) {
     const wf_node *node = value->node;
     finding *found = finding_of(s, value);
     if (passed_on_by(node)) {
         const finding *from = finding_of(s, passed_on_by(node));
-        const bool transposes =
-            node->op == &wf_permute_op && ((const weft_ints *)node->attributes)->items[0] != 0;
         found->root = from->root;
-        found->is_transposed = from->is_transposed != transposes;
+        found->is_transposed = from->is_transposed != transposes(node);
     } else if (!found->follows_input && wf_is_float(wf_dtype_of(value)) &&
                (found->weight = weight_of(value))) {
         found->root = found;
