@@ -13,6 +13,7 @@
 
 #include "base/memory.h"
 #include "dist/communicator.h"
+#include "graph/variables/random_state.h"
 
 /* The outcome of a vote. The transport gives the largest of each number over all ranks, and the
  * least is found as the largest of the negatives. All ranks agree if the two are equal. `failed`

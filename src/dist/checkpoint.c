@@ -1,6 +1,7 @@
 /* Checkpoints that only rank 0 touches, so the ranks need share no file system. */
 #include "base/memory.h"
 #include "dist/communicator.h"
+#include "graph/variables/random_state.h"
 #include "io/file.h"
 
 weft_status weft_distributed_save(weft_executor *executor, weft_communicator *c, const char *path,

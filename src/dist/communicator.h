@@ -72,7 +72,6 @@ weft_status wf_agree_with_ranks(const wf_agreement *agreement);
 weft_status wf_share_variables(weft_communicator *communicator, weft_executor *executor,
                                weft_values variables);
 
-#define WF_RANDOM_STATE_NAME "random_state"
 #define WF_BUCKET_OP_NAME "gradient_bucket"
 
 /* ---- gpus.c ---- */

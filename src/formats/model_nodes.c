@@ -7,6 +7,7 @@
 #include "graph/leaf.h"
 #include "graph/names.h"
 #include "graph/node.h"
+#include "graph/variables/random_state.h"
 #include "ops/loop/loop.h"
 
 enum { MAX_ORDINAL = 1 << 28 };
@@ -138,7 +139,7 @@ wf_saved_node *wf_saved_producer(const wf_saved_graph *saved, size_t reader, con
 static bool is_random_state(const wf_saved_node *node) {
     const json_t *output = json_array_get(json_object_get(node->json, "outputs"), 0);
     const char *name = json_string_value(json_array_get(json_object_get(output, "names"), 0));
-    return node->op == &wf_variable_op && name && strcmp(name, "random_state") == 0;
+    return node->op == &wf_variable_op && name && strcmp(name, WF_RANDOM_STATE_NAME) == 0;
 }
 
 static weft_status read_inputs(wf_saved_graph *saved, size_t index, weft_values *inputs) {

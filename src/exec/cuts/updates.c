@@ -7,6 +7,7 @@
 #include "exec/cuts/cuts.h"
 #include "graph/node.h"
 #include "graph/structural.h"
+#include "graph/variables/random_state.h"
 
 /* The variable and the node are the user's. */
 typedef struct stage_write {
@@ -55,7 +56,7 @@ static weft_status refuse(const stage_write *earlier, const stage_write *later) 
 
 /* Each stage that draws assigns the random state the same next value, so none undoes another. */
 static bool advances_random_state(const stage_write *write) {
-    return !write->node->is_commit && strcmp(write->variable->name, "random_state") == 0;
+    return !write->node->is_commit && strcmp(write->variable->name, WF_RANDOM_STATE_NAME) == 0;
 }
 
 /* The two are neighbours among the updates of a variable, in the order built. But updates run stage

@@ -5,6 +5,7 @@
 #include "graph/leaf.h"
 #include "graph/node.h"
 #include "graph/subgraph.h"
+#include "graph/variables/random_state.h"
 #include "onnx/export/exporter.h"
 
 /* A larger constant is stored as the weights are, although an import may then take it for one. */
@@ -26,7 +27,7 @@ static const wf_export_rule *rule_of(const weft_op *op) {
  * because an import needs that name for a state of its own. */
 static bool is_random_state(const weft_value *value) {
     return weft_value_role(value) == WEFT_TRAINING_STATE &&
-           strcmp(value->name, "random_state") == 0;
+           strcmp(value->name, WF_RANDOM_STATE_NAME) == 0;
 }
 
 static wf_draft_value *translate_leaf(wf_exporter *e, const wf_node *node) {

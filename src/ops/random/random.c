@@ -9,6 +9,7 @@
 
 #include "graph/batching/rules.h"
 #include "graph/op.h"
+#include "graph/variables/random_state.h"
 #include "ops/loop/loop.h"
 #include "ops/random/cpu.h"
 #include "ops/registry.h"
@@ -18,7 +19,7 @@ static const weft_op random_op;
 /* ---- The state ---- */
 
 weft_value *wf_random_state(weft_graph *graph) {
-    static const char name[] = "random_state";
+    static const char name[] = WF_RANDOM_STATE_NAME;
     if (weft_graph_status(graph))
         return NULL;
     if (graph->nesting > 0)
