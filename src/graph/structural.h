@@ -29,4 +29,8 @@ weft_value *wf_copy(weft_graph *graph, weft_value *x);
 weft_status wf_check_assignment(const wf_node *earlier, const wf_node *assignment,
                                 const weft_allocator *allocator);
 
+WF_INLINE bool wf_is_assignment(const wf_node *node) {
+    return node->op == &wf_assign_op;
+}
+
 #endif

@@ -71,7 +71,7 @@ static weft_status search(weft_value *value, int32_t first_node,
 static weft_status refuse(const variable_write *earlier, const wf_node *assignment) {
     const wf_node *lost = earlier->node->owner;
     const char *advice =
-        assignment->owner->op == &wf_assign_op
+        wf_is_assignment(assignment->owner)
             ? "assign a value made from weft_after(), or run them in separate plans"
             : "give each a variable of its own, or run them in separate plans";
     return wf_fail(WEFT_ERROR_ARGUMENT,
@@ -84,14 +84,14 @@ static weft_status refuse(const variable_write *earlier, const wf_node *assignme
 static weft_status check_assignment(const variable_write *earlier, const wf_node *assignment,
                                     const weft_allocator *allocator) {
     weft_value *value = assignment->inputs[1];
-    if (earlier->node->op == &wf_assign_op && earlier->node->inputs[1] == value)
+    if (wf_is_assignment(earlier->node) && earlier->node->inputs[1] == value)
         return WEFT_OK;
     bool builds_on_it = false;
     WF_TRY(search(value, earlier->node->id + 1, is_after_of_variable, earlier, allocator,
                   &builds_on_it));
     if (builds_on_it)
         return WEFT_OK;
-    bool loses_it = value == earlier->variable || earlier->node->owner->op == &wf_assign_op;
+    bool loses_it = value == earlier->variable || wf_is_assignment(earlier->node->owner);
     if (!loses_it)
         WF_TRY(search(value, earlier->variable->node->id, reads_variable, earlier, allocator,
                       &loses_it));
@@ -112,7 +112,7 @@ weft_status wf_check_updates(const wf_node *const *nodes, size_t count,
         qsort(writes.items, writes.count, sizeof *writes.items, by_variable_then_node);
     for (size_t i = 1; status == WEFT_OK && i < writes.count; i++) {
         const variable_write *earlier = &writes.items[i - 1], *later = &writes.items[i];
-        if (later->variable == earlier->variable && later->node->op == &wf_assign_op)
+        if (later->variable == earlier->variable && wf_is_assignment(later->node))
             status = check_assignment(earlier, later->node, allocator);
     }
     wf_release(allocator, writes.items);

@@ -31,7 +31,7 @@ static weft_status list_writes(const weft_plan *stage, write_list *writes) {
             if (!(node->uses[i] & WEFT_USE_UPDATE) || !leaf || !leaf->origin)
                 continue;
             /* A rewrite may have turned the user's assignment into another op. */
-            const bool assigns = node->op == &wf_assign_op || node->owner->op == &wf_assign_op;
+            const bool assigns = wf_is_assignment(node) || wf_is_assignment(node->owner);
             const stage_write write = {leaf->origin, node->owner, stage, assigns};
             WF_TRY(WF_APPEND(&stage->executor->allocator, writes, write));
         }
@@ -69,7 +69,7 @@ static weft_status check_pair(const stage_write *earlier, const stage_write *lat
         return refuse(earlier, later);
     if (earlier->node->is_commit && later->node->is_commit) /* checked when the plan was made */
         return WEFT_OK;
-    if (later->node->op == &wf_assign_op)
+    if (wf_is_assignment(later->node))
         return wf_check_assignment(earlier->node, later->node, &later->stage->executor->allocator);
     return later->assigns && later->stage != earlier->stage ? refuse(earlier, later) : WEFT_OK;
 }
