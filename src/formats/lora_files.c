@@ -87,7 +87,7 @@ static weft_status copy_variable(job *j, const wf_lora *lora, const weft_value *
 /* It holds the executor's state throughout, so that no run updates a variable between two reads. */
 static weft_status copy_variables(job *j, const wf_lora *lora, weft_named_tensor *copies) {
     WF_TRY(wf_acquire_state(j->executor, false));
-    weft_status status = WEFT_OK;
+    weft_status status = wf_check_not_merged(j->executor, lora, &j->scratch);
     for (size_t i = 0; status == WEFT_OK && i < lora->saved.count; i++)
         status = copy_variable(j, lora, lora->saved.items[i], &copies[i]);
     wf_release_state(j->executor, false);

@@ -27,6 +27,17 @@ static wf_onnx_symbol *stored_symbol(const wf_onnx_importer *importer, size_t in
     return output && output->origin ? output : NULL;
 }
 
+/* Whether some initializer's name goes on from this one with a dot. */
+static bool is_layer(const wf_onnx_importer *importer, const char *name) {
+    const size_t length = strlen(name);
+    for (size_t i = 0; i < importer->model->n_initializers; i++) {
+        const char *weight = importer->model->initializers[i]->name;
+        if (strncmp(weight, name, length) == 0 && weight[length] == '.')
+            return true;
+    }
+    return false;
+}
+
 /* With `must_match`, a pattern that matches nothing fails, so that a misspelt name is noticed. */
 static weft_status mark_matches(const wf_onnx_importer *importer, const name_option *option,
                                 bool must_match) {
@@ -45,6 +56,11 @@ static weft_status mark_matches(const wf_onnx_importer *importer, const name_opt
                 found = true;
             }
         }
+        if (must_match && !found && is_layer(importer, pattern))
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "no initializer matches \"%s\", of the option %s. Write '%s.*' for the "
+                           "weights of that layer",
+                           pattern, option->name, pattern);
         if (must_match && !found)
             return wf_fail(WEFT_ERROR_ARGUMENT,
                            "no initializer matches \"%s\", of the option %s. `weft inspect` lists "

@@ -76,6 +76,37 @@ REPEATED_TEST(adapters_are_saved_alone_and_load_in_any_scope, 2) {
     free_network(n);
 }
 
+static void set_b(weft_executor *executor, const weft_lora *lora, double value) {
+    weft_value *b = lora->parameters.items[1];
+    ASSERT_OK(weft_write_variable(executor, b, TENSOR_OF(WEFT_F32, weft_value_shape(b), value)));
+}
+
+TEST(adapters_are_not_saved_while_the_weights_hold_a_merge) {
+    network *n = new_network(NULL);
+    const weft_lora_options options = {sizeof options, (const char *[]){"fc"}, 1, NULL, 0, 1, 1, 0};
+    const weft_lora *lora = weft_add_lora(n->g, &n->model, &options);
+    ASSERT_BUILT(weft_merge_lora(n->g, n->executor, lora)); /* of zeros, which changes nothing */
+    ASSERT_OK(weft_save_lora(n->executor, lora, test_path("")));
+    set_b(n->executor, lora, 1);
+    ASSERT_OK(weft_save(n->executor, test_path("before"), NULL));
+    for (int merges = 0; merges < 2; merges++) {
+        ASSERT_BUILT(weft_merge_lora(n->g, n->executor, lora));
+        ck_assert_int_eq(weft_save_lora(n->executor, lora, test_path("")), WEFT_ERROR_STATE);
+        ASSERT_MESSAGE("weft_merge_lora()");
+        set_b(n->executor, lora, 2); /* as more training would */
+        ck_assert_int_eq(weft_save_lora(n->executor, lora, test_path("")), WEFT_ERROR_STATE);
+    }
+    weft_executor *other = test_executor(n->g, NULL);
+    ASSERT_OK(weft_save_lora(other, lora, test_path("")));
+    ASSERT_OK(weft_save(n->executor, test_path("after"), NULL));
+    ASSERT_OK(weft_load(other, test_path("after"), NULL));
+    ck_assert_int_eq(weft_save_lora(other, lora, test_path("")), WEFT_ERROR_STATE);
+    ASSERT_OK(weft_load(n->executor, test_path("before"), NULL));
+    ASSERT_OK(weft_save_lora(n->executor, lora, test_path("")));
+    weft_executor_free(other);
+    free_network(n);
+}
+
 /* B A x = [12, 12] at a rank of 4. `extra`, unless it is NULL, names a further tensor. */
 static void write_files(const char *config, const char *layer_a, const char *extra) {
     const weft_named_tensor tensors[] = {

@@ -199,6 +199,14 @@ TEST(mixed_precision_leaves_the_copies_as_they_were) {
     weft_graph_free(g);
 }
 
+TEST(a_misspelt_name_is_suspected) {
+    weft_graph *g = weft_graph_new();
+    weft_value *x = weft_input(g, "x", WEFT_F64, WEFT_SHAPE(2)), *y = weft_exp(g, x);
+    ck_assert_ptr_null(replace_in(g, y, WEFT_VALUES(x, weft_find(g, "z")), WEFT_VALUES(x, x)));
+    ASSERT_MESSAGE("value 1 to replace is NULL, as weft_find() gives");
+    weft_graph_free(g);
+}
+
 REPEATED_TEST(mistakes_are_named, 6) {
     static const char *const messages[] = {
         "cannot replace x: it is f64 [2], but its replacement is f64 [3]",

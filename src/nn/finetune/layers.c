@@ -11,6 +11,7 @@
  * A pattern may match any. The adapter takes the first of kinds 1 to 3 that matched, or else the
  * first of all. It never takes one that another layer has too, whether or not that layer is
  * adapted, so a name in a saved file always leads back to the same layer. */
+#include <stdio.h>
 #include <string.h>
 
 #include "graph/leaf.h"
@@ -35,7 +36,7 @@ typedef struct finding {
     /* The rest is for a root. */
     const weft_value *weight; /* the leaf that holds the elements */
     wf_adapter adapter;
-    bool is_read, has_matched_name;
+    bool is_read, has_matched_name, is_mentioned;
     wf_adapter *listed;
 } finding;
 
@@ -259,6 +260,18 @@ static weft_status list_adapter(const wf_lora_choice *choice, finding *root, wf_
     return root->listed->layer ? WEFT_OK : WEFT_ERROR_MEMORY;
 }
 
+/* The list ends with "..." if the names do not all fit. */
+static void mention_layer(finding *root, wf_lora *lora) {
+    char *list = lora->layer_list;
+    const size_t length = strlen(list), room = sizeof lora->layer_list - length;
+    if (root->is_mentioned || !root->adapter.layer || strstr(list, "..."))
+        return;
+    root->is_mentioned = true;
+    const bool fits = strlen(root->adapter.layer) + sizeof ", , ..." <= room;
+    (void)snprintf(list + length, room, "%s%s", length ? ", " : "",
+                   fits ? root->adapter.layer : "...");
+}
+
 static weft_status list_products(const search *s, const wf_lora_choice *choice, size_t most,
                                  wf_lora *lora) {
     lora->adapters = wf_region_allocate(&lora->graph->region, most, sizeof *lora->adapters);
@@ -268,6 +281,8 @@ static weft_status list_products(const search *s, const wf_lora_choice *choice, 
     for (size_t i = 0; i < s->r->original.node_count; i++) {
         const wf_node *node = s->r->original.nodes[i];
         finding *root = layer_of(s, node);
+        if (root)
+            mention_layer(root, lora);
         if (root && root->adapter.is_wanted && !root->listed)
             WF_TRY(list_adapter(choice, root, lora));
         if (root && root->listed)

@@ -168,11 +168,16 @@ static bool is_trained(void *context, const char *name) {
     return fits_any(&((const patterns *)context)->trained, name);
 }
 
-static weft_status check_matched(const pattern_list *list, const char *what) {
-    for (size_t i = 0; i < list->count; i++)
-        if (!list->has_matched[i])
-            return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" matches no %s of the model", list->items[i],
-                           what);
+static weft_status check_matched(const patterns *lists, const wf_lora *lora) {
+    for (size_t i = 0; i < lists->targets.count; i++)
+        if (!lists->targets.has_matched[i])
+            return wf_fail(WEFT_ERROR_ARGUMENT,
+                           "\"%s\" matches no linear layer of the model, which has %s",
+                           lists->targets.items[i], *lora->layer_list ? lora->layer_list : "none");
+    for (size_t i = 0; i < lists->trained.count; i++)
+        if (!lists->trained.has_matched[i])
+            return wf_fail(WEFT_ERROR_ARGUMENT, "\"%s\" matches no variable of the model",
+                           lists->trained.items[i]);
     return WEFT_OK;
 }
 
@@ -188,8 +193,7 @@ static weft_status add_lora(weft_graph *graph, const weft_model *model,
     WF_TRY(begin_list(scratch, &lists.trained));
     WF_TRY(wf_build_lora(graph, model, &options, &(wf_lora_choice){is_target, is_trained, &lists},
                          lora));
-    WF_TRY(check_matched(&lists.targets, "linear layer"));
-    WF_TRY(check_matched(&lists.trained, "variable"));
+    WF_TRY(check_matched(&lists, *lora));
     if ((*lora)->adapter_count == 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "every target of the adapters is trained in full");
     return WEFT_OK;

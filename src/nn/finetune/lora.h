@@ -36,6 +36,12 @@ typedef struct wf_layer_product {
     weft_value *plain, *sum;
 } wf_layer_product;
 
+/* A hash of the weights that a merge has changed, as it left them. */
+typedef struct wf_merge_record {
+    uint64_t hash;
+    const struct wf_merge_record *earlier;
+} wf_merge_record;
+
 typedef struct wf_lora {
     weft_lora shown; /* comes first, so that the caller's pointer finds the rest */
     weft_graph *graph;
@@ -49,6 +55,8 @@ typedef struct wf_lora {
     /* Both are built by the first merge. */
     const weft_model *merged;
     weft_value *merge;
+    _Atomic(const wf_merge_record *) latest_merge; /* in any executor */
+    char layer_list[400]; /* the model's first layers, chosen or not, for a message */
 } wf_lora;
 
 /* Says, by their names within the current scope, which layers to adapt and which variables to
@@ -78,5 +86,10 @@ bool wf_is_trained_in_full(const wf_lora_choice *choice, const weft_value *value
 
 /* Refuses NULL, and an executor that belongs to another graph than the adapters. */
 weft_status wf_check_lora(const weft_executor *executor, const weft_lora *lora);
+
+/* Refuses an executor whose weights are as a merge left them, since its adapters no longer lead
+ * from the original model to the trained one. The weights tell, and not the executor, so this
+ * follows them through checkpoints. */
+weft_status wf_check_not_merged(weft_executor *executor, const wf_lora *lora, wf_region *scratch);
 
 #endif

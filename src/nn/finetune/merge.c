@@ -16,6 +16,12 @@ typedef struct merging {
     weft_value **destinations; /* per adapter: the variable that gets the sum */
 } merging;
 
+static bool merges_in_place(const wf_adapter *adapter) {
+    return weft_value_role(adapter->matrix) && !adapter->has_other_readers;
+}
+
+/* ---- Building ---- */
+
 /* W + (alpha / rank) B A, laid out as the matrix is. */
 static weft_value *merged_elements(weft_graph *g, const wf_lora *lora, const wf_adapter *adapter) {
     weft_value *b = weft_mul_scalar(g, adapter->b, lora->alpha / (double)lora->rank);
@@ -43,7 +49,7 @@ static weft_value *build_updates(const wf_rebuild *r, const merging *m, weft_val
     size_t count = 0;
     for (size_t i = 0; i < m->lora->adapter_count; i++) {
         const wf_adapter *adapter = &m->lora->adapters[i];
-        const bool is_in_place = weft_value_role(adapter->matrix) && !adapter->has_other_readers;
+        const bool is_in_place = merges_in_place(adapter);
         m->destinations[i] = is_in_place ? adapter->matrix : new_weight(r, adapter);
         updates[count++] = weft_assign(g, m->destinations[i], merged_elements(g, m->lora, adapter));
         if (is_in_place)
@@ -98,14 +104,85 @@ static weft_status build_once(wf_lora *lora) {
     return weft_graph_status(graph);
 }
 
+/* ---- Recognising merged weights ---- */
+
+static size_t words_to_hash(const wf_adapter *adapter) {
+    return merges_in_place(adapter) ? ((size_t)wf_tensor_bytes(&adapter->matrix->tensor) + 7) / 8
+                                    : 0;
+}
+
+/* Room for any one of the weights that a merge changes. */
+static uint64_t *new_hash_buffer(const wf_lora *lora, wf_region *scratch) {
+    size_t most = 1;
+    for (size_t i = 0; i < lora->adapter_count; i++)
+        if (words_to_hash(&lora->adapters[i]) > most)
+            most = words_to_hash(&lora->adapters[i]);
+    return wf_region_allocate(scratch, most, sizeof(uint64_t));
+}
+
+static weft_status hash_weights(weft_executor *executor, const wf_lora *lora, uint64_t *buffer,
+                                uint64_t *hash) {
+    *hash = 0;
+    for (size_t i = 0; i < lora->adapter_count; i++) {
+        const weft_value *weight = lora->adapters[i].matrix;
+        const size_t words = words_to_hash(&lora->adapters[i]);
+        if (!words)
+            continue;
+        buffer[words - 1] = 0; /* which the weight may not fill */
+        WF_TRY(weft_read_variable(
+            executor, weight,
+            weft_tensor_view(buffer, wf_dtype_of(weight), *wf_shape_of(weight), 0)));
+        for (size_t k = 0; k < words; k++)
+            *hash = (*hash ^ (*hash >> 29) ^ buffer[k]) * 0x9e3779b97f4a7c15;
+    }
+    return WEFT_OK;
+}
+
+weft_status wf_check_not_merged(weft_executor *executor, const wf_lora *lora, wf_region *scratch) {
+    const wf_merge_record *record = lora->latest_merge;
+    if (!record)
+        return WEFT_OK;
+    uint64_t hash, *buffer = new_hash_buffer(lora, scratch);
+    if (!buffer)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(hash_weights(executor, lora, buffer, &hash));
+    for (; record; record = record->earlier)
+        if (record->hash == hash)
+            return wf_fail(WEFT_ERROR_STATE,
+                           "weft_merge_lora() has moved what the adapters learnt into the weights. "
+                           "Save the merged model, or save the adapters before merging");
+    return WEFT_OK;
+}
+
+/* ---- Running ---- */
+
+/* The record is allocated first, since nothing may fail once the weights have changed. */
+static weft_status run_and_record(weft_executor *executor, weft_plan *plan, wf_lora *lora,
+                                  wf_region *scratch) {
+    wf_merge_record *record = wf_region_allocate(&lora->graph->region, 1, sizeof *record);
+    uint64_t before, *buffer = new_hash_buffer(lora, scratch);
+    if (!record || !buffer)
+        return WEFT_ERROR_MEMORY;
+    WF_TRY(hash_weights(executor, lora, buffer, &before));
+    WF_TRY(weft_run(plan));
+    if (hash_weights(executor, lora, buffer, &record->hash) == WEFT_OK && record->hash != before) {
+        record->earlier = lora->latest_merge;
+        lora->latest_merge = record;
+    }
+    return WEFT_OK;
+}
+
 static weft_status merge(weft_graph *graph, weft_executor *executor, wf_lora *lora) {
     if (lora->graph != graph)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the adapters are of another graph");
     WF_TRY(wf_check_no_attempt(graph));
     WF_TRY(build_once(lora));
+    wf_region scratch = {.allocator = &graph->allocator};
     weft_plan *plan = weft_compile(executor, WEFT_INFER, WEFT_VALUES(lora->merge), NULL);
-    const weft_status status = plan ? weft_run(plan) : weft_last_status();
+    const weft_status status =
+        plan ? run_and_record(executor, plan, lora, &scratch) : weft_last_status();
     weft_plan_free(plan);
+    wf_region_release(&scratch);
     return status;
 }
 

@@ -194,6 +194,13 @@ static weft_status replace(wf_rebuild *r, const weft_model *given, weft_values v
     if (values.count != replacements.count)
         return wf_fail(WEFT_ERROR_ARGUMENT, "there are %zu values to replace, but %zu replacements",
                        values.count, replacements.count);
+    for (size_t i = 0; i < values.count; i++)
+        if (!values.items || !values.items[i])
+            return wf_fail(
+                WEFT_ERROR_ARGUMENT,
+                "value %zu to replace is NULL, as weft_find() gives for a name that the "
+                "graph lacks. weft_graph_variables() and `weft inspect` list the weights",
+                i);
     WF_TRY(check_list(r->graph, values, "a value to replace"));
     WF_TRY(check_list(r->graph, replacements, "a replacement"));
     weft_model model;
