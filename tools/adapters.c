@@ -1,6 +1,7 @@
 /* --lora and --adapters. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "common/paths.h"
@@ -31,6 +32,9 @@ bool check_spares_adapters(const arguments *given, const char *path) {
 
 /* A folder that is missing is reported now, and not after the first epoch. */
 static bool check_adapter_folder(const arguments *given, const session *s) {
+    if (access(given->adapters_out, F_OK) != 0)
+        return refuse("--adapters needs a folder that exists: first run mkdir %s",
+                      given->adapters_out);
     bool succeeded = check_spares_adapters(given, given->destination);
     for (int i = 0; succeeded && i < FILE_COUNT; i++) {
         char *file = path_of_file(given->adapters_out, i);
@@ -61,19 +65,47 @@ bool add_adapters(const arguments *given, session *s) {
     s->lora = weft_add_lora(s->graph, &s->model, &options);
     if (s->lora)
         s->model = *s->lora->model;
+    else if (strstr(weft_last_error(), "matches no linear layer"))
+        return refuse("%s. Repeat --lora for each layer, or write --lora '*' for all",
+                      weft_last_error());
     return check(s->lora);
 }
 
 static bool merge(const weft_lora *lora, session *s) {
-    const weft_model *merged = lora ? weft_merge_lora(s->graph, s->executor, lora) : NULL;
+    const weft_model *merged = weft_merge_lora(s->graph, s->executor, lora);
     if (merged)
         s->model = *merged;
     return check(merged);
 }
 
+void note_merged_floats(const arguments *given, const session *s) {
+    const weft_values variables = weft_graph_variables(s->graph);
+    bool has_bytes = false, has_new_weights = false;
+    for (size_t i = 0; i < variables.count; i++) {
+        const weft_dtype dtype = weft_value_dtype(variables.items[i]);
+        has_bytes = has_bytes || dtype == WEFT_I8 || dtype == WEFT_U8;
+        has_new_weights =
+            has_new_weights || strstr(weft_value_name(variables.items[i]), ".merged_weight");
+    }
+    if (has_bytes && has_new_weights)
+        refuse("note: the merged layers are floats; for int8 again, run weft convert %s "
+               "SMALL.onnx --quantize int8",
+               given->destination);
+}
+
 bool merge_adapters(const arguments *given, session *s) {
-    return !given->adapters_in ||
-           merge(weft_load_lora(s->graph, s->executor, &s->model, given->adapters_in), s);
+    if (!given->adapters_in)
+        return true;
+    const weft_lora *lora = weft_load_lora(s->graph, s->executor, &s->model, given->adapters_in);
+    if (!lora && weft_last_status() != WEFT_ERROR_IO && strstr(weft_last_error(), "head"))
+        return refuse("%s. Adapters that were trained with --head do not fit the original model: "
+                      "use the merged one that weft train wrote, without --adapters",
+                      weft_last_error());
+    if (!check(lora) || !merge(lora, s))
+        return false;
+    if (given->destination && !given->quantizes)
+        note_merged_floats(given, s);
+    return true;
 }
 
 static bool copy_weights(weft_executor *to, weft_executor *from) {

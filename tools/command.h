@@ -8,6 +8,11 @@
 
 enum { MAX_FILES = 256 };
 
+/* For an encoder, which gives features for each token. */
+#define POOLING_ADVICE                                                                             \
+    "export the model with a layer that pools its tokens and classifies them, as "                 \
+    "transformers' AutoModelForSequenceClassification has"
+
 /* Each is FILE or NAME=FILE.npy. */
 typedef struct file_list {
     const char *items[MAX_FILES];
@@ -50,6 +55,9 @@ typedef struct session {
     size_t data_files_size;
     weft_value *head;      /* the model's one output, after --head */
     const weft_lora *lora; /* after --lora */
+    weft_value **frozen;   /* NULL, or the parameters of an ONNX model that this run leaves alone */
+    size_t frozen_count;
+    char *classes; /* NULL, or their words, as classes.c encodes them */
     weft_array *labels;
     weft_table *label_table; /* NULL unless the labels are words, which are in `label_column` */
     int64_t label_column;
@@ -104,7 +112,7 @@ weft_plan *compile_step(const arguments *given, const session *s, weft_value **l
 /* The update that --optimizer and the like ask for. NULL, with a message, on failure. */
 weft_value *add_optimizer(const arguments *given, const session *s, weft_value *loss);
 
-/* Whether that update would change the variable. */
+/* Whether that update would change the variable, in `weft generate`. */
 bool is_trained(const arguments *given, const session *s, const weft_value *variable);
 
 /* With --quantize, replaces the session's model by one whose frozen weights are int8. */
@@ -119,6 +127,21 @@ bool check_spares_adapters(const arguments *given, const char *path);
 
 /* As convert_model(), with the adapters merged. It saves them alone too, if that is asked for. */
 bool write_adapted_model(const arguments *given, const session *s);
+
+/* Says how to quantise the written model again, if a merge has turned int8 weights into floats. */
+void note_merged_floats(const arguments *given, const session *s);
+
+/* ---- The words of a model's classes ---- */
+
+/* Takes them from the model's file, if it has them and the command has a use for them. */
+bool read_classes(const arguments *given, session *s);
+
+/* Writes the model, as ONNX if the path says so. */
+bool write_with_classes(const session *s, const char *path);
+
+/* Numbers labels that are words as the model's classes are. If the model has no words for that many
+ * classes, it gets those of the labels. */
+bool number_words(const arguments *given, session *s, int64_t classes);
 
 /* ---- Types and shapes. A row is one index of the first axis. ---- */
 

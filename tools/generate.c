@@ -30,11 +30,20 @@ static bool split_destination(const char *path, file_names *names) {
 
 /* ---- Training ---- */
 
+#define LOSS_ADVICE                                                                                \
+    "--train-on names a loss that the model itself computes: have forward() take "                 \
+    "the labels and return the loss too, and export that (docs/generate.md, \"From PyTorch\")"
+
 /* Sets `step` to the loss and the update. */
 static bool add_training(const arguments *given, const session *s, weft_value *step[2]) {
-    weft_value *output = find_output(s, given->train_on);
+    weft_value *output = weft_find(s->graph, given->train_on);
     if (!output)
-        return false;
+        return refuse("the model has no output named %s. " LOSS_ADVICE, given->train_on);
+    const weft_shape shape = weft_value_shape(output);
+    if (shape.rank > 1 && row_length(shape) != 1)
+        refuse("warning: %s is %s, which does not look like a loss, and the step only lowers its "
+               "mean. " LOSS_ADVICE,
+               given->train_on, text_of_shape(shape).text);
     step[0] = weft_value_shape(output).rank ? weft_mean(s->graph, output, NULL) : output;
     step[1] = add_optimizer(given, s, step[0]);
     return step[1];

@@ -131,6 +131,10 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     const bool is_pytorch = has_extension(given->model, "pt") || has_extension(given->model, "pth");
     if (!model && is_pytorch && weft_last_status() == WEFT_ERROR_FORMAT)
         return refuse("%s; write it as ONNX with torch.onnx.export()", weft_last_error());
+    if (!model && given->head && strstr(weft_last_error(), "no initializer matches \"head"))
+        return refuse(
+            "--trained and --frozen name the file's weights, and a new head always trains: "
+            "leave it out of them, or write --frozen '*' to train it alone");
     if (!model)
         return check(false);
     s->model = *model;
@@ -155,7 +159,8 @@ static bool add_head(int64_t width, session *s) {
     weft_value *features = s->model.outputs.items[0];
     const weft_shape shape = weft_value_shape(features);
     if (shape.rank != 2 && shape.rank != 4)
-        return refuse("--head needs a last layer that reads [rows, features] or images, not %s",
+        return refuse("--head needs a last layer that reads [rows, features] or images, not "
+                      "%s: " POOLING_ADVICE,
                       text_of_shape(shape).text);
     if (shape.rank == 4)
         features = weft_mean(s->graph, features, WEFT_AXES(2, 3));
@@ -166,6 +171,52 @@ static bool add_head(int64_t width, session *s) {
     s->model.outputs = (weft_values){&s->head, 1};
     s->model.output_names = output_names;
     return check(s->head);
+}
+
+/* ---- Freezing for one run ----
+ *
+ * The importer freezes a weight by making it a buffer, which the written model would keep. So
+ * `weft train` takes from that import only the choice of weights, and trains a second one. */
+
+/* It has not if --trained or --frozen split a shared weight, or made a new parameter. */
+static bool has_same_weights(const weft_graph *plain, const weft_graph *chosen) {
+    const weft_values variables = weft_graph_variables(chosen);
+    bool are_same = variables.count == weft_graph_variables(plain).count;
+    for (size_t i = 0; are_same && i < variables.count; i++) {
+        const weft_value *twin = weft_find(plain, weft_value_name(variables.items[i]));
+        const weft_role role = weft_value_role(twin);
+        are_same = role == WEFT_PARAMETER || role == weft_value_role(variables.items[i]);
+    }
+    return are_same;
+}
+
+static bool list_frozen_in(const weft_graph *chosen, session *plain) {
+    const weft_values variables = weft_graph_variables(plain->graph);
+    plain->frozen = (weft_value **)allocate(variables.count, sizeof(weft_value *));
+    for (size_t i = 0; plain->frozen && i < variables.count; i++) {
+        weft_value *variable = variables.items[i];
+        if (weft_value_role(variable) !=
+            weft_value_role(weft_find(chosen, weft_value_name(variable))))
+            plain->frozen[plain->frozen_count++] = variable;
+    }
+    return plain->frozen;
+}
+
+static bool freeze_for_this_run(const arguments *given, weft_onnx_options options, session *s) {
+    if (!given->labels || !(options.trained_count || options.frozen_count))
+        return true;
+    options.trained_count = options.frozen_count = 0;
+    session other = {.graph = weft_graph_new()};
+    other.executor = weft_executor_new(other.graph, &given->executor);
+    bool succeeded = check(other.executor) && import_with(given, options, &other);
+    if (succeeded && has_same_weights(other.graph, s->graph)) {
+        const session chosen = *s;
+        *s = other;
+        other = chosen;
+        succeeded = list_frozen_in(other.graph, s);
+    }
+    close_session(&other);
+    return succeeded;
 }
 
 bool import_onnx(const arguments *given, session *s) {
@@ -186,7 +237,8 @@ bool import_onnx(const arguments *given, session *s) {
     while (options.tie_count < given->ties.count &&
            read_tie(given->ties.items[options.tie_count], &ties[options.tie_count]))
         options.tie_count++;
-    const bool succeeded = options.tie_count == given->ties.count && import_with(given, options, s);
+    const bool succeeded = options.tie_count == given->ties.count &&
+                           import_with(given, options, s) && freeze_for_this_run(given, options, s);
     for (size_t i = 0; i < options.tie_count; i++)
         free((char *)ties[i].kept);
     return succeeded && (!given->head || add_head(given->head, s));

@@ -31,7 +31,7 @@ static const flag flags[] = {
     {'U', "curve", "FILE", "draw the loss curve as FILE.svg, or list it as FILE.csv"},
     {'g', "grad-of", "NAME", "also write grad/X, the gradient of that output's sum"},
     {'m', "mode", "MODE", "infer (the default) or train"},
-    {'a', "train-on", "NAME", "a training step, on the mean of that output"},
+    {'a', "train-on", "NAME", "a training step, on the mean of that output, which is a loss"},
     {'O', "optimizer", "NAME", "adamw (the default) or sgd"},
     {'R', "rate", "R", "the first learning rate (0.001)"},
     {'c', "clip", "NORM", "the largest norm of all gradients together"},
@@ -249,6 +249,10 @@ static bool parse(const command *c, int argc, char **argv, arguments *given, boo
         if (!set_flag(given, f, optarg))
             return false;
     }
+    if (argc - optind > c->operands && optind > 1)
+        return refuse("the usage is weft %s%s [OPTION...]. An option takes one value, so repeat it "
+                      "for more, and quote a pattern, as in 'fc1.*', or the shell expands it",
+                      c->name, c->usage);
     if (argc - optind != c->operands)
         return refuse("the usage is weft %s%s [OPTION...]", c->name, c->usage);
     given->model = c->operands > 0 ? argv[optind] : NULL;

@@ -1,6 +1,7 @@
 /* Comparing a model's output with labels, and `weft eval`. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "training.h"
@@ -104,23 +105,26 @@ static bool choose_loss(const char *name, label_survey labels, int64_t width, lo
     return refuse("--loss is cross-entropy, bce, mse or l1, not \"%s\"", name);
 }
 
-/* Words are numbered in sorted order, so a file that lacks a class would shift the others. */
-static bool check_words(const session *s, loss_kind kind, int64_t width) {
-    enum { MOST_SHOWN = 100 };
-    const int64_t words = weft_table_category_count(s->label_table, s->label_column);
+/* Labels that are numbers may give the classes new meanings, so the model then loses its words. */
+static bool settle_words(const arguments *given, session *s, loss_kind kind, int64_t width) {
+    if (!s->label_table) {
+        free(s->classes);
+        s->classes = NULL;
+        return true;
+    }
     if (kind == MSE || kind == L1)
         return refuse("the labels are words, which need --loss cross-entropy or --loss bce");
-    const int64_t classes = kind == BCE ? 2 : width;
-    for (int64_t i = 0; i < words && i < MOST_SHOWN; i++) {
-        printf("class %" PRId64 " is ", i);
-        print_text(stdout, weft_table_category(s->label_table, s->label_column, i));
-        printf("%s\n", i + 1 == MOST_SHOWN && words > MOST_SHOWN ? ", and more follow" : "");
-    }
-    return words == classes ||
-           refuse("the labels are %" PRId64 " different words, but the model has %" PRId64
-                  " classes: mend their spelling, write them as numbers from 0, or train with "
-                  "--head %" PRId64,
-                  words, classes, words);
+    return number_words(given, s, kind == BCE ? 2 : width);
+}
+
+/* An output with a dynamic length in its rows can only be compared with labels of that shape. */
+static bool check_has_scores(const weft_value *output, label_survey labels) {
+    const weft_shape shape = weft_value_shape(output);
+    return row_length(shape) >= 0 || labels.width > 1 || shape.dims[shape.rank - 1] <= 1 ||
+           refuse(
+               "the output %s is %s, which is not one row of scores for each label: " POOLING_ADVICE
+               ", or choose another output with --train-on NAME",
+               weft_value_name(output), text_of_shape(shape).text);
 }
 
 static bool check_labels(label_survey labels, loss_kind kind, int64_t width) {
@@ -222,8 +226,8 @@ bool build_objective(const arguments *given, session *s, objective *o) {
     const label_survey labels = survey_labels(weft_array_tensor(s->labels));
     const int64_t width = row_length(shape) < 0 ? labels.width : row_length(shape);
     loss_kind kind;
-    if (!choose_loss(given->loss, labels, width, &kind) ||
-        (s->label_table && !check_words(s, kind, width)) || !check_labels(labels, kind, width))
+    if (!check_has_scores(output, labels) || !choose_loss(given->loss, labels, width, &kind) ||
+        !settle_words(given, s, kind, width) || !check_labels(labels, kind, width))
         return false;
     if (kind == CROSS_ENTROPY && shape.dims[1] != width && shape.dims[shape.rank - 1] != width)
         return refuse("cross-entropy needs an output of [rows, classes], not %s",

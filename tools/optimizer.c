@@ -31,18 +31,45 @@ static bool is_listed(const file_list *patterns, const weft_value *variable) {
     return false;
 }
 
-static bool check_patterns(const file_list *patterns, weft_values variables) {
-    for (size_t i = 0; i < patterns->count; i++) {
-        bool is_found = false;
-        for (size_t k = 0; k < variables.count && !is_found; k++)
-            is_found = matches(patterns->items[i], weft_value_name(variables.items[k]));
-        if (!is_found)
-            return refuse("no weight is called %s; weft inspect lists them", patterns->items[i]);
+static bool check_matches(const char *pattern, weft_values variables) {
+    const size_t length = strlen(pattern);
+    bool is_layer = false;
+    for (size_t i = 0; i < variables.count; i++) {
+        const char *name = weft_value_name(variables.items[i]);
+        if (matches(pattern, name))
+            return true;
+        is_layer = is_layer || (strncmp(name, pattern, length) == 0 && name[length] == '.');
     }
+    return is_layer ? refuse("no weight is called %s; write '%s.*' for those of that layer",
+                             pattern, pattern)
+                    : refuse("no weight is called %s; weft inspect lists them", pattern);
+}
+
+/* A saved graph's buffers cannot train. With --lora they may be listed only to have them saved. */
+static bool check_can_train(const arguments *given, const char *pattern, weft_values variables) {
+    for (size_t i = 0; i < variables.count; i++)
+        if (weft_value_role(variables.items[i]) == WEFT_PARAMETER &&
+            matches(pattern, weft_value_name(variables.items[i])))
+            return true;
+    refuse("%s--trained %s names only buffers, which do not train. If they are frozen weights, run "
+           "weft convert %s FILE.onnx, and give --trained for that file",
+           given->lora.count ? "warning: " : "", pattern, given->model);
+    return given->lora.count > 0;
+}
+
+static bool check_patterns(const arguments *given, weft_values variables) {
+    for (size_t i = 0; i < given->trained.count; i++)
+        if (!check_matches(given->trained.items[i], variables) ||
+            !check_can_train(given, given->trained.items[i], variables))
+            return false;
+    for (size_t i = 0; i < given->frozen.count; i++)
+        if (!check_matches(given->frozen.items[i], variables))
+            return false;
     return true;
 }
 
-/* The import of an ONNX file has applied --trained and --frozen already. */
+/* The import of an ONNX file has applied --trained and --frozen already, except to the weights in
+ * the session's `frozen`, which only `weft train` has. */
 bool is_trained(const arguments *given, const session *s, const weft_value *variable) {
     const bool is_offered =
         s->lora || given->trained.count == 0 || is_listed(&given->trained, variable);
@@ -58,8 +85,9 @@ static bool list_frozen(const arguments *given, const session *s, weft_value **f
         if (weft_value_role(variable) == WEFT_PARAMETER && !is_trained(given, s, variable))
             frozen[(*count)++] = variable;
     }
-    return !s->is_saved_graph || (check_patterns(&given->trained, variables) &&
-                                  check_patterns(&given->frozen, variables));
+    for (size_t i = 0; i < s->frozen_count; i++)
+        frozen[(*count)++] = s->frozen[i];
+    return !s->is_saved_graph || check_patterns(given, variables);
 }
 
 static weft_value *build_optimizer(const arguments *given, const session *s, weft_value *loss,

@@ -89,7 +89,8 @@ static bool fix_dimensions(const arguments *given, session *s) {
 
 bool open_session(const arguments *given, session *s) {
     return open_in(weft_graph_new(), given, s) &&
-           (!given->destination || !given->dimensions.count || fix_dimensions(given, s));
+           (!given->destination || !given->dimensions.count || fix_dimensions(given, s)) &&
+           read_classes(given, s);
 }
 
 void close_session(session *s) {
@@ -98,6 +99,8 @@ void close_session(session *s) {
     free((void *)s->feeds);
     weft_array_free(s->labels);
     weft_table_free(s->label_table);
+    free((void *)s->frozen);
+    free(s->classes);
     free(s->warnings);
     free(s->data_files);
     weft_executor_free(s->executor);
@@ -132,8 +135,6 @@ weft_plan *compile_step(const arguments *given, const session *s, weft_value **l
 
 bool convert_model(const arguments *given, session *s) {
     const char *path = given->destination;
-    if (!has_extension(path, "onnx"))
-        return check(weft_save_model(s->executor, &s->model, path, NULL) == WEFT_OK);
-    return check_onnx_data_path(given, s, path) &&
-           check(weft_export_onnx(s->executor, &s->model, path, NULL) == WEFT_OK);
+    return (!has_extension(path, "onnx") || check_onnx_data_path(given, s, path)) &&
+           write_with_classes(s, path);
 }

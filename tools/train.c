@@ -24,6 +24,7 @@ typedef struct trainer {
     weft_batcher *training, *validation;
     weft_plan *step, *inference;
     history history;
+    score start;        /* on the validation rows, before any step */
     int64_t best_epoch; /* from 1; 0 until one is written */
     char *checkpoint;
 } trainer;
@@ -106,6 +107,18 @@ static bool compile_plans(trainer *t) {
     t->step = weft_compile(executor, WEFT_TRAIN, WEFT_VALUES(measures, update), NULL);
     t->inference = t->step ? weft_compile(executor, WEFT_INFER, WEFT_VALUES(measures), NULL) : NULL;
     return check(t->inference);
+}
+
+/* This comes before a checkpoint is loaded, so a resumed run finds the same score. */
+static bool score_start(trainer *t) {
+    if (!t->validation)
+        return true;
+    if (!measure(&t->objective, t->validation, t->inference, &t->start))
+        return false;
+    printf("at the start  validation ");
+    print_score(t->start);
+    printf("\n");
+    return true;
 }
 
 /* Whether an epoch, counted from 1, beats the best before it. */
@@ -253,6 +266,12 @@ static bool finish(const trainer *t) {
     print_text(stdout, t->given->destination);
     printf(", with the weights of ");
     print_epoch(t, t->best_epoch);
+    if (t->validation && t->history.epochs[t->best_epoch - 1].validation.loss >= t->start.loss)
+        refuse("warning: no epoch beat the starting model, whose validation loss is %.6g: keep "
+               "that model, or try a lower --rate",
+               t->start.loss);
+    if (t->session->lora)
+        note_merged_floats(t->given, t->session);
     return true;
 }
 
@@ -260,7 +279,8 @@ bool train_model(const arguments *given, session *s) {
     trainer t = {.given = given, .session = s};
     const bool succeeded = check_paths(&t) && add_adapters(given, s) &&
                            build_objective(given, s, &t.objective) && compile_plans(&t) &&
-                           split_rows(&t) && resume(&t) && run_epochs(&t) && finish(&t);
+                           split_rows(&t) && score_start(&t) && resume(&t) && run_epochs(&t) &&
+                           finish(&t);
     weft_batcher_free(t.validation);
     weft_batcher_free(t.training);
     weft_batcher_free(t.shuffled);

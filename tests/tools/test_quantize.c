@@ -54,3 +54,16 @@ TEST(generate_leaves_the_weights_that_train) {
         "quantised 1 weight with 65536 elements");
     ASSERT_HAS(succeed("generate m.safetensors net.c --quantize int8 --train-on y"), "--frozen");
 }
+
+TEST(a_merge_into_int8_weights_says_how_to_get_them_back) {
+    write_two_layers();
+    ASSERT_OK(weft_write_npy(test_path("y.npy"), test_zeros(WEFT_I32, WEFT_SHAPE(3))));
+    test_write_file("alone/notes", "", 0);
+    succeed("convert m.safetensors q --quantize int8");
+    ASSERT_HAS(
+        weft("train q out --inputs x.npy --labels y.npy --lora head --epochs 1 --adapters alone")
+            .err,
+        "weft convert out SMALL.onnx --quantize int8");
+    ASSERT_HAS(weft("convert q again --adapters alone").err, "--quantize int8");
+    ck_assert_str_eq(weft("convert q again --adapters alone --quantize int8").err, "");
+}

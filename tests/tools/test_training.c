@@ -166,7 +166,97 @@ TEST(a_new_head_is_trained_in_full_beside_adapters) {
     succeed("train m.onnx out --inputs clusters.csv --labels kind --head 3 --lora * --rate 0.1 "
             "--adapters .");
     ASSERT_HAS(text_in("adapter_config.json"), "[\"body\"],\"modules_to_save\":[\"head\"]");
+    ASSERT_HAS(weft("eval m.onnx --inputs rows.csv --labels class --adapters .").err,
+               "use the merged one");
     ASSERT_HAS(succeed("eval out --inputs clusters.csv --labels kind"), "accuracy 100.00%");
+}
+
+#define CLUSTERS " --inputs clusters.csv --labels kind --epochs 1"
+
+static double first_weight(const char *path, const char *name) {
+    weft_tensor_file *file = weft_tensor_file_open(test_path(path), NULL);
+    const weft_tensor weight = test_zeros(WEFT_F32, WEFT_SHAPE(2, 2));
+    ASSERT_OK(weft_tensor_file_read(file, name, weight));
+    weft_tensor_file_free(file);
+    return test_at(weight, 0);
+}
+
+TEST(freezing_lasts_for_one_run) {
+    write_files();
+    succeed("train m.onnx first --head 3 --frozen b[o]dy" CLUSTERS);
+    ck_assert_double_eq(first_weight("first", "body"), 1);
+    succeed("train first second --trained body" CLUSTERS);
+    ck_assert_double_ne(first_weight("second", "body"), 1);
+    succeed("train m.onnx first.onnx --head 3 --frozen *" CLUSTERS);
+    succeed("train first.onnx third" CLUSTERS);
+    ck_assert_double_ne(first_weight("third", "body"), 1);
+    ASSERT_HAS(weft("train first out --frozen head" CLUSTERS).err, "write 'head.*'");
+    ASSERT_HAS(weft("train first.onnx out --frozen head" CLUSTERS).err, "Write 'head.*'");
+}
+
+TEST(a_weight_that_convert_froze_is_thawed_as_the_refusal_says) {
+    write_files();
+    succeed("convert m.onnx fixed --frozen body");
+    const outcome result = weft("train fixed out --inputs rows.csv --labels class --trained body");
+    ck_assert_int_eq(result.code, 1);
+    ASSERT_HAS(result.err, "weft convert fixed FILE.onnx");
+    succeed("convert fixed fixed.onnx");
+    succeed("train fixed.onnx out --inputs rows.csv --labels class --trained body --epochs 1");
+    ck_assert_double_ne(first_weight("out", "body"), 1);
+    ck_assert_double_eq(first_weight("out", "last"), 1);
+}
+
+/* Both rows have the scores 1 and 1. In torn.csv their labels contradict each other. */
+TEST(a_run_that_only_does_harm_says_so) {
+    write_files();
+    write_text("torn.csv", "a,b,class\n1,1,0\n1,1,1\n");
+    write_text("alike.csv", "a,b,class\n1,1,1\n1,1,1\n");
+    const outcome result = weft("train m.onnx out --inputs torn.csv --labels class --epochs 2");
+    ck_assert_double_eq_tol(number_after(result.out, "start  validation loss "), log(2), 1e-5);
+    ASSERT_HAS(result.err, "no epoch beat the starting model");
+    const outcome better = weft("train m.onnx out --inputs alike.csv --labels class --epochs 2");
+    ck_assert(better.code == 0 && !strstr(better.err, "no epoch"));
+}
+
+REPEATED_TEST(a_trained_model_keeps_the_words_of_its_classes, 2) {
+    write_files();
+    write_text("two.csv", "kind,a,b\nb\033e,-0.6,0.8\ncat,-0.4,-0.9\n");
+    write_text("capital.csv", "kind,a,b\nant,1,0\nb\033e,-0.6,0.8\nCat,-0.4,-0.9\n");
+    succeed(_i ? "train m.onnx a.onnx --inputs clusters.csv --labels kind --head 3 --rate 0.1"
+               : "train m.onnx a --inputs clusters.csv --labels kind --head 3 --rate 0.1");
+    succeed(_i ? "convert a.onnx b" : "convert a b.onnx");
+    const char *out = succeed(_i ? "eval b --inputs two.csv --labels kind"
+                                 : "eval b.onnx --inputs two.csv --labels kind");
+    ASSERT_HAS(out, "class 2 is cat\n");
+    ASSERT_HAS(out, "accuracy 100.00%");
+    const outcome result = weft(_i ? "eval a.onnx --inputs capital.csv --labels kind"
+                                   : "eval a --inputs capital.csv --labels kind");
+    ck_assert_int_eq(result.code, 1);
+    ASSERT_HAS(result.err, "\"Cat\" is none of the model's classes, which are ant,b%1Be,cat,");
+    ASSERT_HAS(weft("eval m.onnx --inputs two.csv --labels kind").err, "in sorted order");
+}
+
+TEST(features_for_each_token_are_not_taken_for_scores) {
+    write_files();
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY, 2));
+    add_initializer(file, "w", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 1, 0, 0, 1));
+    add_nodes(file, "y = MatMul x w");
+    add_output(file, "y");
+    test_write_file("e.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    ASSERT_OK(weft_write_npy(test_path("x.npy"), test_zeros(WEFT_F32, WEFT_SHAPE(3, 4, 2))));
+    ASSERT_OK(weft_write_npy(test_path("y.npy"), test_zeros(WEFT_I32, WEFT_SHAPE(3))));
+    ASSERT_HAS(weft("train e.onnx out --inputs x.npy --labels y.npy").err, "pools its tokens");
+    ASSERT_HAS(weft("train e.onnx out --inputs x.npy --labels y.npy --head 2").err,
+               "pools its tokens");
+}
+
+TEST(generate_says_that_the_model_must_compute_its_loss) {
+    write_files();
+    ASSERT_HAS(weft("generate m.onnx net.c --train-on loss").err, "return the loss too");
+    const outcome result = weft("generate m.onnx net.c --train-on y");
+    ck_assert_int_eq(result.code, 0);
+    ASSERT_HAS(result.err, "does not look like a loss");
 }
 
 #define LONG_RUN "--inputs clusters.csv --labels kind --head 3 --batch 8 --threads 1"
@@ -336,9 +426,12 @@ static const char *const mistakes[][2] = {
     {TRAIN "--labels class --validation 0.99", "lower --validation"},
     {TRAIN "--labels class --frozen *", "no weight is left"},
     {TRAIN "--labels class --optimizer sgd --rate 1e38 --batch 1", "lower --rate"},
-    {TRAIN "--labels class --lora q_lin", "matches no linear layer"},
+    {TRAIN "--labels class --lora q_lin", "which has body, last. Repeat --lora"},
+    {TRAIN "--labels class --head 2 --trained head.*", "write --frozen '*'"},
+    {TRAIN "--labels class --frozen a.npy b.npy", "quote a pattern"},
+    {"eval m.onnx --inputs clusters.csv --labels kind", "write the labels as numbers"},
     {TRAIN "--labels class --rank 4", "need --lora LAYERS"},
-    {TRAIN "--labels class --lora body --adapters absent", "cannot write absent/"},
+    {TRAIN "--labels class --lora body --adapters absent", "mkdir absent"},
     {TRAIN "--labels class --csv header=1", "header=yes|no"},
     {TRAIN "--labels class --curve c.png", "FILE.svg"},
     {TRAIN "--labels class --curve rows.csv", "would replace an input"},
