@@ -134,7 +134,7 @@ REPEATED_TEST(tensor_rank, 2) {
 TEST(offsets_near_the_end_of_the_integers) {
     text header = header_new(1024);
     repeat(&header,
-           "{\"a\":{\"dtype\":\"I8\",\"shape\":[1],\"data_offsets\":[0,9223372036854775807]}}", 1);
+           "{\"a\":{\"dtype\":\"I16\",\"shape\":[1],\"data_offsets\":[0,9223372036854775807]}}", 1);
     ck_assert_ptr_null(open_header(header, test_allocator_new()));
     ASSERT_FAILS(weft_last_status(), WEFT_ERROR_FORMAT, "truncated");
 }

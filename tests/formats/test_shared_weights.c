@@ -220,6 +220,10 @@ TEST(a_weight_may_be_read_both_packed_and_dense) {
 
 /* The second is a plan that trains, and so reads the executor's own variables. */
 REPEATED_TEST(a_prepared_plan_never_allocates, 2) {
+    if (!test_device_is_cpu()) {
+        test_leave_out("Prepared plans on this device", "only the CPU runs in real time");
+        return;
+    }
     const net n = build(NULL);
     byte_counter *counter = byte_counter_new();
     weft_executor *executor = executor_of(&n, counter, NULL);
@@ -269,7 +273,7 @@ REPEATED_TEST(mapped_weights_take_no_memory_and_training_leaves_their_bytes, 3) 
     weft_executor *executor = executor_of(&n, counter, NULL);
     adopt(&n, _i ? weft_load_model_from_memory(n.g, executor, memory, size, &mapping)
                  : weft_load_model(n.g, executor, path, &mapping));
-    ck_assert_int_eq(counter->peak < MATRIX_BYTES, _i < 2);
+    ck_assert_int_eq(counter->peak < MATRIX_BYTES, _i < 2 && test_device_is_cpu());
     weft_executor *own = with_own_weights(&n, NULL);
     ASSERT_SAME_BITS(predict_once(&n, executor), predict_once(&n, own));
     assert_first_weights(&n, executor);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "exec/cuts/cuts.h"
+#include "ops/integer_product/integer_product.h"
 #include "ops/registry.h"
 #include "support/op_trial.h"
 
@@ -73,6 +74,9 @@ TEST(every_op_has_a_row) {
     if (!test_device_is_cpu() || getenv("WEFT_TEST_KERNELS_ONLY"))
         return; /* the ordinary run answers this, and another device decomposes some ops */
     inspect_rows(note_ops);
+    /* A plan calls this kernel only if its rewrites run out of passes, which no row can bring
+     * about. So the suite integer_product calls it. */
+    note(&wf_integer_patches_op);
     char names[2048] = "";
     for (size_t i = 0; wf_builtin_op(i); i++)
         if (!exercised[i])
