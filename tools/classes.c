@@ -2,17 +2,14 @@
  *
  * A table numbers its words in sorted order, so a file that lacks a class, or spells one another
  * way, would shift the others. A trained model therefore keeps its words, under the metadata key
- * below. Each ends with a comma, and %XX stands for a comma, a % or a byte outside printable ASCII.
+ * CLASSES_KEY. Each ends with a comma, and %XX stands for a comma, a % or a byte outside printable
+ * ASCII.
  */
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "command.h"
-
-#define KEY "class_words"
 
 static int64_t word_count(const session *s) {
     return weft_table_category_count(s->label_table, s->label_column);
@@ -38,109 +35,28 @@ static char *encode_words(const session *s) {
     return text;
 }
 
-/* ---- ONNX files ----
- *
- * The library passes over their metadata. Protobuf lets a message's fields come in any order, so an
- * entry of ModelProto.metadata_props is appended to the file, and found by skipping other fields.
- */
+/* ---- Files ---- */
 
-enum { NUMBER = 0, BYTES = 2, METADATA_TAG = 14 << 3 | BYTES };
-
-/* An entry up to the length of its value: field 1 with the 11-byte key, and the tag of field 2. */
-static const char entry_start[] = "\x0a\x0b" KEY "\x12";
-enum { ENTRY_START_SIZE = sizeof entry_start - 1, MAX_VARINT_SIZE = 10 };
-
-static size_t encode_varint(uint64_t number, unsigned char bytes[MAX_VARINT_SIZE]) {
-    size_t size = 0;
-    for (; number >= 0x80; number >>= 7)
-        bytes[size++] = (unsigned char)(number | 0x80);
-    bytes[size] = (unsigned char)number;
-    return size + 1;
-}
-
-static bool read_varint(FILE *file, uint64_t *number) {
-    *number = 0;
-    for (int shift = 0, byte; shift < 64 && (byte = fgetc(file)) != EOF; shift += 7) {
-        *number |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
-}
-
-static bool append_to_onnx(const char *path, const char *classes) {
-    unsigned char head[1 + 2 * MAX_VARINT_SIZE + ENTRY_START_SIZE] = {METADATA_TAG};
-    const size_t length = strlen(classes), length_size = encode_varint(length, head + 1);
-    size_t size = 1 + encode_varint(ENTRY_START_SIZE + length_size + length, head + 1);
-    memcpy(head + size, entry_start, ENTRY_START_SIZE);
-    size += ENTRY_START_SIZE;
-    size += encode_varint(length, head + size);
-    FILE *file = fopen(path, "ab");
-    bool written = file && fwrite(head, 1, size, file) == size && fputs(classes, file) >= 0;
-    if (file)
-        written = fclose(file) == 0 && written;
-    return written || refuse("cannot write %s: %s", path, strerror(errno));
-}
-
-static bool starts_entry(FILE *file) {
-    char start[ENTRY_START_SIZE];
-    return fread(start, 1, sizeof start, file) == sizeof start &&
-           memcmp(start, entry_start, sizeof start) == 0;
-}
-
-/* Leaves the file at the words, if it has any. */
-static bool find_in_onnx(FILE *file, uint64_t *length) {
-    for (uint64_t tag, size; read_varint(file, &tag) && read_varint(file, &size);) {
-        if (tag % 8 == NUMBER)
-            continue;
-        const long start = ftell(file);
-        if (tag % 8 != BYTES || start < 0 || size > (uint64_t)(LONG_MAX - start))
-            return false;
-        if (tag == METADATA_TAG && size > ENTRY_START_SIZE && starts_entry(file))
-            return read_varint(file, length) && *length < size;
-        if (fseek(file, start + (long)size, SEEK_SET) != 0)
-            return false;
-    }
-    return false;
-}
-
-static bool read_from_onnx(const char *path, session *s) {
-    FILE *file = fopen(path, "rb");
-    uint64_t length;
-    bool succeeded = true;
-    if (file && find_in_onnx(file, &length)) {
-        s->classes = allocate((size_t)length + 1, 1);
-        succeeded = s->classes && (fread(s->classes, 1, (size_t)length, file) == length ||
-                                   refuse("cannot read the classes of %s", path));
-    }
-    if (file)
-        (void)fclose(file);
-    return succeeded;
-}
-
-/* ---- Either kind of model ---- */
-
-static bool read_from_saved_graph(const char *path, session *s) {
+bool read_saved_classes(const char *path, session *s) {
     weft_tensor_file *file = weft_tensor_file_open(path, NULL);
     if (!check(file))
         return false;
-    const char *classes = weft_tensor_file_metadata(file, KEY);
+    const char *classes = weft_tensor_file_metadata(file, CLASSES_KEY);
     const bool succeeded = !classes || (s->classes = strdup(classes)) || refuse("out of memory");
     weft_tensor_file_free(file);
     return succeeded;
 }
 
-bool read_classes(const arguments *given, session *s) {
-    return given->head || !(given->labels || given->destination) ||
-           (s->is_saved_graph ? read_from_saved_graph : read_from_onnx)(given->model, s);
-}
-
 bool write_with_classes(const session *s, const char *path) {
-    if (has_extension(path, "onnx"))
-        return check(weft_export_onnx(s->executor, &s->model, path, NULL) == WEFT_OK) &&
-               (!s->classes || append_to_onnx(path, s->classes));
+    const weft_metadata note = {CLASSES_KEY, s->classes};
+    if (has_extension(path, "onnx")) {
+        weft_export_onnx_options options = WEFT_EXPORT_ONNX_DEFAULTS;
+        options.metadata = &note;
+        options.metadata_count = s->classes != NULL;
+        return check(weft_export_onnx(s->executor, &s->model, path, &options) == WEFT_OK);
+    }
     weft_save_options options = WEFT_SAVE_DEFAULTS;
-    options.metadata = &(weft_metadata){KEY, s->classes};
+    options.metadata = &note;
     options.metadata_count = s->classes != NULL;
     return check(weft_save_model(s->executor, &s->model, path, &options) == WEFT_OK);
 }

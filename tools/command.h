@@ -133,8 +133,11 @@ void note_merged_floats(const arguments *given, const session *s);
 
 /* ---- The words of a model's classes ---- */
 
-/* Takes them from the model's file, if it has them and the command has a use for them. */
-bool read_classes(const arguments *given, session *s);
+/* The key of the metadata in which a model keeps them. */
+#define CLASSES_KEY "class_words"
+
+/* Takes them from a saved graph, if it has them. */
+bool read_saved_classes(const char *path, session *s);
 
 /* Writes the model, as ONNX if the path says so. */
 bool write_with_classes(const session *s, const char *path);

@@ -56,6 +56,13 @@ static void note_data_file(void *user_data, const char *path) {
     append(r, &r->session->data_files, &r->session->data_files_size, path, strlen(path) + 1);
 }
 
+static void note_classes(void *user_data, const char *key, const char *text) {
+    reports *r = user_data;
+    size_t size = 0;
+    if (strcmp(key, CLASSES_KEY) == 0)
+        append(r, &r->session->classes, &size, text, strlen(text));
+}
+
 /* ---- Inputs that have a default ---- */
 
 static bool is_among(weft_values values, const weft_value *value) {
@@ -124,6 +131,7 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     append(&collected, &s->warnings, &collected.warnings_size, "", 0); /* NULL means not ONNX */
     options.report_warning = note_warning;
     options.report_data_file = note_data_file;
+    options.report_metadata = given->head ? NULL : note_classes;
     options.user_data = &collected;
     const weft_model *model = weft_import_onnx(s->graph, given->model, &options);
     if (collected.lacked_memory)
@@ -140,6 +148,7 @@ static bool import_with(const arguments *given, weft_onnx_options options, sessi
     s->model = *model;
     options.report_warning = NULL;
     options.report_data_file = NULL;
+    options.report_metadata = NULL;
     return import_with_defaults_fed(given, &options, s);
 }
 

@@ -72,7 +72,7 @@ static bool open_in(weft_graph *graph, const arguments *given, session *s) {
     const weft_model *model = weft_load_model(s->graph, s->executor, given->model, NULL);
     if (model)
         s->model = *model;
-    return check(model);
+    return check(model) && read_saved_classes(given->model, s);
 }
 
 /* Opens the model again, on inputs that have the lengths of --dimension. */
@@ -89,8 +89,7 @@ static bool fix_dimensions(const arguments *given, session *s) {
 
 bool open_session(const arguments *given, session *s) {
     return open_in(weft_graph_new(), given, s) &&
-           (!given->destination || !given->dimensions.count || fix_dimensions(given, s)) &&
-           read_classes(given, s);
+           (!given->destination || !given->dimensions.count || fix_dimensions(given, s));
 }
 
 void close_session(session *s) {

@@ -72,12 +72,14 @@ typedef struct weft_onnx_options {
     /* Non-zero reads the floats of Constant nodes as initializers, each with the name of its node's
      * output, so that weights that an exporter stored in that way can be trained. */
     int64_t train_constants;
+    /* Optional, and like the callbacks above. Called for each entry of the model's metadata. */
+    void (*report_metadata)(void *user_data, const char *key, const char *text);
 } weft_onnx_options;
 
 #define WEFT_ONNX_DEFAULTS                                                                         \
     {                                                                                              \
         sizeof(weft_onnx_options), NULL, 0, 0, 0, NULL, NULL, 0, NULL, 0, NULL, 0, NULL, 0, NULL,  \
-            NULL, NULL, 0                                                                          \
+            NULL, NULL, 0, NULL                                                                    \
     }
 
 /* These are builders: a failure returns NULL and becomes the graph's error. It is WEFT_ERROR_IO if

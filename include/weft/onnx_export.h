@@ -16,10 +16,13 @@ typedef struct weft_export_onnx_options {
     /* If the weights have more bytes than this in all, those of 1 KiB or more go to a second file,
      * whose path is the model's with ".data" added. */
     int64_t most_inline_bytes;
+    /* Notes to store as the model's metadata. No two may have the same key. */
+    const weft_metadata *metadata;
+    size_t metadata_count;
 } weft_export_onnx_options;
 
 #define WEFT_EXPORT_ONNX_DEFAULTS                                                                  \
-    { sizeof(weft_export_onnx_options), INT64_C(1) << 30 }
+    { sizeof(weft_export_onnx_options), INT64_C(1) << 30, NULL, 0 }
 
 /* `model` is as for weft_save_model(), and `options` may be NULL. An op that ONNX cannot express is
  * WEFT_ERROR_UNSUPPORTED, with its name. No file is replaced until all have been written. */

@@ -20,6 +20,9 @@ weft_status wf_check_tensor_count(size_t count);
 #define WF_RESERVED_PREFIX "weft."
 bool wf_is_reserved(const char *name);
 
+/* Refuses a caller's note that is not UTF-8, or whose key is reserved. */
+weft_status wf_check_note(const weft_metadata *note);
+
 /* "F32" and so on, and back: WEFT_NO_DTYPE for any other name. */
 const char *wf_safetensors_dtype_name(weft_dtype dtype);
 weft_dtype wf_safetensors_dtype(const char *name);

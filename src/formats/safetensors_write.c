@@ -11,12 +11,17 @@ bool wf_is_reserved(const char *name) {
     return strncmp(name, WF_RESERVED_PREFIX, strlen(WF_RESERVED_PREFIX)) == 0;
 }
 
-static weft_status add_note(json_t *metadata, const weft_metadata *note) {
+weft_status wf_check_note(const weft_metadata *note) {
     WF_TRY(wf_check_name(note->key));
     if (wf_is_reserved(note->key))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata key %s is reserved", note->key);
     if (!note->text || *wf_skip_utf8(note->text))
         return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata %s is not UTF-8 text", note->key);
+    return WEFT_OK;
+}
+
+static weft_status add_note(json_t *metadata, const weft_metadata *note) {
+    WF_TRY(wf_check_note(note));
     return wf_put_note(metadata, note->key, note->text);
 }
 

@@ -44,6 +44,12 @@ weft_status wf_onnx_note_opsets(wf_onnx_importer *importer, WfOnnx__Opset *const
     return WEFT_OK;
 }
 
+static void report_metadata(const weft_onnx_options *options, const WfOnnx__Model *model) {
+    for (size_t i = 0; options->report_metadata && i < model->n_metadata; i++)
+        options->report_metadata(options->user_data, model->metadata[i]->key,
+                                 model->metadata[i]->value);
+}
+
 static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *model) {
     if (!model->graph || model->n_opsets == 0)
         return wf_fail(WEFT_ERROR_FORMAT, "it has no %s, so it is truncated or not an ONNX model",
@@ -51,6 +57,7 @@ static weft_status take_model(wf_onnx_importer *importer, const WfOnnx__Model *m
     if (model->graph->n_nodes > WF_ONNX_MAX_NODES)
         return wf_fail(WEFT_ERROR_UNSUPPORTED, "it has %zu nodes, over the limit of %d",
                        model->graph->n_nodes, WF_ONNX_MAX_NODES);
+    report_metadata(&importer->options, model);
     importer->main = model->graph;
     importer->is_from_pytorch = strcmp(model->producer, "pytorch") == 0;
     importer->functions = model->functions;

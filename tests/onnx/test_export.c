@@ -523,3 +523,35 @@ REPEATED_TEST(each_allocation_may_fail, SWEPT_NETWORKS) {
     ck_assert_int_gt(test_sweep(TEST_ALLOCATOR | TEST_PIECE, export_with, &s), 0);
     weft_graph_free(s.graph);
 }
+
+static void append_note(void *notes, const char *key, const char *text) {
+    (void)snprintf((char *)notes + strlen(notes), 64 - strlen(notes), "%s=%s;", key, text);
+}
+
+TEST(metadata_comes_back_and_bad_notes_are_refused) {
+    weft_graph *g = weft_graph_new(), *back = weft_graph_new();
+    weft_model model = WEFT_MODEL_DEFAULTS;
+    model.outputs = WEFT_VALUES(weft_exp(g, weft_input(g, "x", WEFT_F32, WEFT_SHAPE(2))));
+    weft_executor *executor = test_executor(g, NULL);
+    const char *path = test_path("notes.onnx");
+    weft_metadata notes[] = {{"classes", "cat,b\xc3\xa4r"}, {"empty", ""}, {"classes", "again"}};
+    weft_export_onnx_options options = WEFT_EXPORT_ONNX_DEFAULTS;
+    options.metadata_count = 2;
+    ASSERT_FAILS(weft_export_onnx(executor, &model, path, &options), WEFT_ERROR_ARGUMENT, "NULL");
+    options.metadata = notes;
+    ASSERT_OK(weft_export_onnx(executor, &model, path, &options));
+    options.metadata_count = 3;
+    ASSERT_FAILS(weft_export_onnx(executor, &model, path, &options), WEFT_ERROR_ARGUMENT, "twice");
+    notes[2] = (weft_metadata){"bytes", "\xff"};
+    ASSERT_FAILS(weft_export_onnx(executor, &model, path, &options), WEFT_ERROR_ARGUMENT, "UTF-8");
+
+    char seen[64] = "";
+    weft_onnx_options reading = WEFT_ONNX_DEFAULTS;
+    reading.report_metadata = append_note;
+    reading.user_data = seen;
+    ASSERT_BUILT(weft_import_onnx(back, path, &reading));
+    ck_assert_str_eq(seen, "classes=cat,b\xc3\xa4r;empty=;");
+    weft_executor_free(executor);
+    weft_graph_free(g);
+    weft_graph_free(back);
+}

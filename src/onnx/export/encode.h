@@ -7,6 +7,7 @@
 
 /* The numbers of ONNX's fields, by message. */
 enum { WF_MODEL_IR_VERSION = 1, WF_MODEL_PRODUCER, WF_MODEL_GRAPH = 7, WF_MODEL_OPSET };
+enum { WF_MODEL_METADATA = 14 };
 enum { WF_OPSET_DOMAIN = 1, WF_OPSET_VERSION };
 enum {
     WF_GRAPH_NODE = 1,

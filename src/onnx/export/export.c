@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "exec/executor.h"
 #include "formats/model.h"
+#include "formats/safetensors.h"
 #include "graph/leaf.h"
 #include "graph/loops/body.h"
 #include "onnx/export/encode.h"
@@ -20,6 +21,7 @@ typedef struct job {
     wf_exporter e;
     weft_executor *executor;
     weft_model model;
+    const weft_export_onnx_options *options;
     wf_translation translation;
     wf_bytes graph; /* all its fields but the weights */
     wf_sink *sink, *data_sink;
@@ -147,12 +149,12 @@ static bool is_external(const job *j, const wf_draft_value *weight) {
     return j->data_name && bytes_of(weight) >= LEAST_EXTERNAL_BYTES;
 }
 
-static void encode_property(wf_exporter *e, const char *key, const char *text) {
+static void encode_property(wf_exporter *e, int field, const char *key, const char *text) {
     const size_t start = e->scratch.count;
     wf_export_check(e, text ? WEFT_OK : WEFT_ERROR_MEMORY);
     wf_encode_text(e, &e->scratch, WF_PROPERTY_KEY, key);
     wf_encode_text(e, &e->scratch, WF_PROPERTY_VALUE, text);
-    wf_enclose(e, &e->scratch, start, WF_TENSOR_EXTERNAL, 0);
+    wf_enclose(e, &e->scratch, start, field, 0);
 }
 
 /* Leaves in e->scratch all of a weight's field but its elements, and returns the field's size.
@@ -165,9 +167,11 @@ static int64_t encode_weight(job *j, const wf_draft_value *weight, int64_t *data
     wf_encode_text(e, &e->scratch, WF_TENSOR_NAME, weight->name);
     if (is_external(j, weight)) {
         const int64_t offset = wf_round_up(*data_bytes, EXTERNAL_ALIGNMENT);
-        encode_property(e, "location", j->data_name);
-        encode_property(e, "offset", wf_region_format(&e->region, "%" PRId64, offset));
-        encode_property(e, "length", wf_region_format(&e->region, "%" PRId64, bytes));
+        encode_property(e, WF_TENSOR_EXTERNAL, "location", j->data_name);
+        encode_property(e, WF_TENSOR_EXTERNAL, "offset",
+                        wf_region_format(&e->region, "%" PRId64, offset));
+        encode_property(e, WF_TENSOR_EXTERNAL, "length",
+                        wf_region_format(&e->region, "%" PRId64, bytes));
         wf_encode_integer(e, &e->scratch, WF_TENSOR_LOCATION, 1);
         *data_bytes = offset + bytes;
     } else {
@@ -243,6 +247,24 @@ static weft_status write_weights(job *j) {
 
 /* ---- Files ---- */
 
+static weft_status check_note(const weft_metadata *note, wf_name_map *keys,
+                              const weft_allocator *allocator) {
+    WF_TRY(wf_check_note(note));
+    if (wf_name_map_get(keys, note->key))
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata has the key %s twice", note->key);
+    return wf_name_map_put(keys, allocator, note->key, (void *)note);
+}
+
+static void encode_metadata(wf_exporter *e, const weft_export_onnx_options *options) {
+    wf_name_map keys = {0};
+    for (size_t i = 0; !e->status && i < options->metadata_count; i++) {
+        const weft_metadata *note = &options->metadata[i];
+        if (wf_export_check(e, check_note(note, &keys, e->allocator)))
+            encode_property(e, WF_MODEL_METADATA, note->key, note->text);
+    }
+    wf_name_map_release(&keys, e->allocator);
+}
+
 static weft_status write_model(job *j) {
     wf_exporter *e = &j->e;
     int64_t graph_bytes = (int64_t)j->graph.count, data_bytes = 0;
@@ -256,6 +278,7 @@ static weft_status write_model(job *j) {
     wf_encode_text(e, head, WF_OPSET_DOMAIN, "");
     wf_encode_integer(e, head, WF_OPSET_VERSION, e->opset);
     wf_enclose(e, head, opset, WF_MODEL_OPSET, 0);
+    encode_metadata(e, j->options);
     wf_enclose(e, head, head->count, WF_MODEL_GRAPH, (uint64_t)graph_bytes);
     WF_TRY(e->status);
     if (graph_bytes + (int64_t)head->count > INT32_MAX)
@@ -279,14 +302,14 @@ static bool needs_data_file(const wf_exporter *e, int64_t most_inline_bytes) {
 }
 
 /* Both files are whole before either takes the place of an older one. */
-static weft_status write_files(job *j, const char *path, int64_t most_inline_bytes) {
+static weft_status write_files(job *j, const char *path) {
     wf_exporter *e = &j->e;
     j->sink = wf_export_allocate(e, 2, sizeof(wf_sink));
     const char *data_path = j->sink ? wf_region_format(&e->region, "%s.data", path) : NULL;
     if (!data_path)
         return WEFT_ERROR_MEMORY;
     weft_status status = wf_sink_open(j->sink, path);
-    if (status || !needs_data_file(e, most_inline_bytes))
+    if (status || !needs_data_file(e, j->options->most_inline_bytes))
         return wf_sink_finish(j->sink, status ? status : write_model(j));
     j->data_name = data_path + wf_folder_length(data_path);
     j->data_sink = j->sink + 1;
@@ -300,7 +323,7 @@ static weft_status write_files(job *j, const char *path, int64_t most_inline_byt
 
 /* Writes to `memory`, a sink that is open, or else to the path. */
 static weft_status export_model(weft_executor *executor, const weft_model *model, wf_sink *memory,
-                                const char *path, int64_t most_inline_bytes) {
+                                const char *path, const weft_export_onnx_options *options) {
     if (!executor)
         return wf_fail_null("executor");
     if (!model)
@@ -310,13 +333,13 @@ static weft_status export_model(weft_executor *executor, const weft_model *model
         {executor->graph, allocator, .opset = WF_USUAL_OPSET, .region = {.allocator = allocator}},
         executor,
         WEFT_MODEL_DEFAULTS,
+        options,
         .sink = memory};
     weft_status status = WF_READ_OPTIONS(&j.model, model);
     if (!status)
         status = encode_graph(&j);
     if (!status)
-        status = memory ? wf_sink_finish(memory, write_model(&j))
-                        : write_files(&j, path, most_inline_bytes);
+        status = memory ? wf_sink_finish(memory, write_model(&j)) : write_files(&j, path);
     wf_name_map_release(&j.e.constants, allocator);
     wf_name_map_release(&j.e.names, allocator);
     wf_release(allocator, j.e.scratch.items);
@@ -335,9 +358,10 @@ weft_status weft_export_onnx(weft_executor *executor, const weft_model *model, c
         return wf_fail(WEFT_ERROR_ARGUMENT, "the path is NULL");
     if (options.most_inline_bytes < 0)
         return wf_fail(WEFT_ERROR_ARGUMENT, "most_inline_bytes is negative");
-    return export_model(executor, model, NULL, path, options.most_inline_bytes)
-               ? wf_fail_within("%s", path)
-               : WEFT_OK;
+    if (options.metadata_count && !options.metadata)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "the metadata is NULL");
+    return export_model(executor, model, NULL, path, &options) ? wf_fail_within("%s", path)
+                                                               : WEFT_OK;
 }
 
 weft_status weft_export_onnx_to_memory(weft_executor *executor, const weft_model *model,
@@ -346,7 +370,8 @@ weft_status weft_export_onnx_to_memory(weft_executor *executor, const weft_model
         return wf_fail(WEFT_ERROR_ARGUMENT, "the size to set is NULL");
     wf_sink sink;
     wf_sink_to_memory(&sink, bytes, bytes ? capacity : 0);
-    WF_TRY(export_model(executor, model, &sink, NULL, 0));
+    const weft_export_onnx_options defaults = WEFT_EXPORT_ONNX_DEFAULTS;
+    WF_TRY(export_model(executor, model, &sink, NULL, &defaults));
     *size = sink.size;
     if (bytes && sink.size > capacity)
         return wf_fail(WEFT_ERROR_ARGUMENT, "the model has %zu bytes, but the buffer only %zu",
