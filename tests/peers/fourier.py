@@ -2,7 +2,8 @@
 
 Usage: python tests/peers/fourier.py BUILD/libweft.so
 
-An error is the largest difference, over the root mean square of PyTorch's result.
+An error is the largest difference, over the root mean square of PyTorch's result. On Intel's
+processors MKL's own error passes 1e-14 at some lengths, so the plain transforms use NumPy's FFT.
 """
 
 import ctypes as c
@@ -10,7 +11,9 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from binding import ANY, DTYPES, TRAIN, Graph, Handle, sized
 
@@ -33,13 +36,32 @@ def parts(z: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(z) if z.is_complex() else z
 
 
+class NumpyFft(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, z: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(np.fft.fft(z.numpy(force=True)))
+
+    @staticmethod
+    def backward(context: Any, upstream: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(np.fft.ifft(upstream.numpy(force=True), norm="forward"))
+
+
+def reference_transform(name: str, n: int, x: torch.Tensor) -> torch.Tensor:
+    if name == "rfft":
+        return parts(NumpyFft.apply(x + 0j)[:, : n // 2 + 1])
+    z = torch.view_as_complex(x)
+    if name == "fft":
+        return parts(NumpyFft.apply(z))
+    if name == "irfft":
+        z = torch.cat((z, z[:, 1 : (n + 1) // 2].flip(1).conj()), 1)
+    inverse = NumpyFft.apply(z.conj()).conj() / n
+    return inverse.real if name == "irfft" else parts(inverse)
+
+
 def transform(name: str, rows: int, n: int) -> Case:
     lengths = {"rfft": (n,), "irfft": (n // 2 + 1, 2)}.get(name, (n, 2))
     more = (n,) if name == "irfft" else ()
-
-    def peer(x: torch.Tensor) -> torch.Tensor:
-        return parts(getattr(torch.fft, name)(x if name == "rfft" else torch.view_as_complex(x), n))
-
+    peer = partial(reference_transform, name, n)
     return Case(name, (rows, *lengths), lambda w, x, _: w.build(name, x, -1, *more), peer)
 
 

@@ -43,7 +43,8 @@ def error(
     y = peer(*operands)
     dy, direction = torch.randn_like(y), torch.randn_like(operands[0])
     first = torch.autograd.grad(y, operands, dy, create_graph=True)
-    second = torch.autograd.grad(first[0], operands, direction)
+    # PyTorch gives a gradient that is constant, such as that of a 1 by 1 determinant, no history.
+    second = torch.autograd.grad(first[0] + 0 * operands[0], operands, direction)
 
     feeds = {f"x{i}": x.detach().numpy() for i, x in enumerate(operands)}
     inputs = [weft.input(name, "float64", x.shape) for name, x in feeds.items()]
