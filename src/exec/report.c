@@ -197,7 +197,7 @@ weft_status weft_plan_report(weft_plan *plan, weft_report *given) {
     WF_TRY(wf_check_idle(plan));
     if (!plan->preparation) /* where a change of program would lose the last run's results */
         WF_TRY(wf_choose_program(plan));
-    if (plan->stages && !plan->stages[plan->stage_count - 1].current)
+    if (plan->stage_count && !plan->stages[plan->stage_count - 1].current)
         return wf_fail(WEFT_ERROR_STATE,
                        "the shape of %s depends on computed data, so the plan must run first",
                        wf_node_label(plan->first_cut).text);
