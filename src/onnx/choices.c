@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "onnx/importer.h"
-#include "platform/files.h"
+#include "platform/pattern.h"
 
 typedef struct name_option {
     const char *name;

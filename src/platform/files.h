@@ -26,9 +26,6 @@ int wf_folder_length(const char *path);
  * it cannot, errno holds the cause. */
 bool wf_resolve_path(const char *path, char resolved[WF_PATH_BYTES]);
 
-/* Whether the name fits a shell's pattern, which may have `*`, `?` and `[...]`. */
-bool wf_fits_pattern(const char *pattern, const char *name);
-
 /* Refuses all but a regular file. Close `*file` even if this fails. */
 const char *wf_open_file(const char *path, int *file, uint64_t *size);
 

@@ -1,5 +1,6 @@
 /* What holds for files on every system. */
 #include "io/saving.h"
+#include "platform/pattern.h"
 #include "support/fixtures.h"
 
 REPEATED_TEST(a_source_reads_ranges_and_refuses_those_past_its_end, 2) {

@@ -11,7 +11,7 @@
 #include "base/options.h"
 #include "exec/executor.h"
 #include "ops/matmul/matmul.h"
-#include "platform/files.h"
+#include "platform/pattern.h"
 
 /* ---- Variables ---- */
 

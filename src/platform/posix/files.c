@@ -2,7 +2,6 @@
 #include "platform/posix/files.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,10 +27,6 @@ int wf_folder_length(const char *path) {
 
 bool wf_resolve_path(const char *path, char resolved[WF_PATH_BYTES]) {
     return realpath(path, resolved) != NULL;
-}
-
-bool wf_fits_pattern(const char *pattern, const char *name) {
-    return fnmatch(pattern, name, 0) == 0;
 }
 
 const char *wf_check_regular(const struct stat *status) {

@@ -1,7 +1,7 @@
 /* A shell's patterns, for Windows has no fnmatch(). They are matched byte by byte. */
 #include <stddef.h>
 
-#include "platform/files.h"
+#include "platform/pattern.h"
 
 /* Takes one byte of the pattern. A backslash makes the byte after it an ordinary one. */
 static unsigned char take_byte(const char **pattern) {
