@@ -113,8 +113,8 @@ static WF_DEVICE float weight_of(const wf_class_loss &loss, int64_t class_index)
  * finds a larger logit. The largest logit and the logarithm of the sum are saved as the
  * statistics. The only block, or with a `counter` the last, goes on to reduce the losses. */
 template <typename T>
-WF_KERNEL(cross_entropy, ROW_THREADS, wf_class_loss loss, Reducer reducer, Rows rows, bool aligned,
-          unsigned *counter) {
+WF_RESIDENT_KERNEL(cross_entropy, ROW_THREADS, 2, wf_class_loss loss, Reducer reducer, Rows rows,
+                   bool aligned, unsigned *counter) {
     for_each_row(rows, [&](const Row &row) {
         const T *logits = (const T *)loss.scores + row.start;
         float own_largest = -FLT_MAX;
