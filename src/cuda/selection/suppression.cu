@@ -42,7 +42,7 @@ WF_DEVICE Candidate best_left(const wf_suppression &s, int64_t line, wf_box last
 
 /* A block takes a line, and keeps one box in each round. A thread reads and writes the states of
  * its own boxes only, so the threads meet only to agree on the best. */
-WF_KERNEL(suppress_boxes, BLOCK, wf_suppression s) {
+WF_RESIDENT_KERNEL(suppress_boxes, BLOCK, 1, wf_suppression s) {
     for (int64_t line = blockIdx.x; line < s.lines; line += gridDim.x) {
         const float *scores = s.scores + line * s.box_count;
         uint8_t *states = s.kept + line * s.box_count;
