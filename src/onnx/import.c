@@ -47,6 +47,28 @@ static weft_value *with_known_width(wf_onnx_importer *importer, const wf_onnx_sy
     return weft_unflatten(importer->graph, x, -1, WEFT_SHAPE(width));
 }
 
+/* The features of known width are a new value, and a file cannot give two values one name. So they
+ * take the symbol's name, or get one of their own if an input or a weight must keep that. */
+static weft_status name_output(wf_onnx_importer *importer, wf_onnx_symbol *symbol) {
+    weft_graph *graph = importer->graph;
+    weft_value *plain = symbol->value;
+    WF_TRY(wf_add_name(graph, plain, symbol->name));
+    symbol->value = with_known_width(importer, symbol);
+    if (symbol->value == plain || !symbol->value)
+        return weft_graph_status(graph);
+    if (plain->node->leaf || symbol->input) {
+        symbol->name = wf_region_format(&importer->region, "%s_features", symbol->name);
+        return symbol->name ? wf_add_name(graph, symbol->value, symbol->name) : WEFT_ERROR_MEMORY;
+    }
+    const char *full = wf_full_name(graph, symbol->name);
+    if (!full)
+        return weft_last_status();
+    if (strcmp(plain->name, full) == 0)
+        WF_TRY(WF_SET_UNDOABLY(graph, plain->name, NULL));
+    WF_TRY(WF_SET_UNDOABLY(graph, symbol->value->name, full));
+    return wf_put_name(graph, &graph->values_by_name, full, symbol->value);
+}
+
 static weft_status check_declared_type(const wf_onnx_symbol *output) {
     const WfOnnx__Type *type = output->declaration ? output->declaration->type : NULL;
     if (!type || !type->tensor || !type->tensor->type ||
@@ -120,8 +142,8 @@ static weft_status list_outputs(wf_onnx_importer *importer, weft_model *result) 
     for (size_t i = 0; i < importer->outputs.count; i++) {
         wf_onnx_symbol *symbol = importer->outputs.items[i];
         WF_TRY(check_declared_type(symbol));
-        WF_TRY(wf_add_name(graph, symbol->value, symbol->name));
-        WF_TRY(add_to(graph, &outputs, with_known_width(importer, symbol), symbol->name));
+        WF_TRY(name_output(importer, symbol));
+        WF_TRY(add_to(graph, &outputs, symbol->value, symbol->name));
     }
     result->outputs = (weft_values){outputs.values, outputs.count};
     result->output_names = outputs.names;

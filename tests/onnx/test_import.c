@@ -65,17 +65,24 @@ REPEATED_TEST(leaves_the_head_out, 2) {
     weft_graph_free(g);
 }
 
-TEST(a_dropped_head_tells_the_width) {
+/* The features are computed, and then they are the input itself. */
+REPEATED_TEST(a_dropped_head_tells_the_width, 2) {
     model_file *file = new_file(17);
     add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
     add_initializer(file, "w", test_zeros(WEFT_F32, WEFT_SHAPE(3, 6)));
-    add_nodes(file, "features = Relu x\ny = Gemm features w transB=1");
+    add_nodes(file,
+              _i ? "y = Gemm x w transB=1" : "features = Relu x\ny = Gemm features w transB=1");
     add_output(file, "y");
     weft_onnx_options options = WEFT_ONNX_DEFAULTS;
     options.drop_head = 1;
     weft_graph *g;
-    ck_assert_int_eq(weft_value_shape(import_file(file, &options, &g)->outputs.items[0]).dims[1],
-                     6);
+    const weft_model *model = import_file(file, &options, &g);
+    ck_assert_int_eq(weft_value_shape(model->outputs.items[0]).dims[1], 6);
+    ck_assert_str_eq(model->output_names[0], _i ? "x_features" : "features");
+    ck_assert_ptr_eq(weft_find(g, model->output_names[0]), model->outputs.items[0]);
+    weft_executor *executor = test_executor(g, NULL);
+    ASSERT_OK(weft_save_model(executor, model, test_path("features"), NULL));
+    weft_executor_free(executor);
     weft_graph_free(g);
 }
 
