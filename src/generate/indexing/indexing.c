@@ -55,8 +55,11 @@ static void emit_index_add(wf_generator *out, const weft_compute_context *contex
     const int64_t *dims = x.items.shape.dims;
     if (!emit_start(out, context))
         return;
-    if (y->dtype != WEFT_F32 || dims[1] <= MOST_PLAIN_TERMS)
+    if (y->dtype != WEFT_F32 || dims[1] == 1)
         emit_slices(out, "add_slices", context, items, y);
+    else if (dims[1] <= MOST_PLAIN_TERMS)
+        WF_CALL(out, "add_few_slices", items, context->inputs[WF_INDEX_INDICES], y,
+                wf_workspace(out, WEFT_I32, dims[1]), dims[0], x.limit, dims[1], dims[2]);
     else
         WF_CALL(out, "add_many_slices", items, context->inputs[WF_INDEX_INDICES], y,
                 wf_workspace(out, WEFT_I32, x.limit), wf_workspace(out, WEFT_I32, dims[1]),

@@ -52,6 +52,38 @@ static inline real add_list_carefully(real start, const real *items, const int32
     return finish_total(WF_REDUCE_SUM, so_far, 1);
 }
 
+/* to[:] += items[k, :] along the list from `head`, one after another unless that overflows. */
+static inline void add_short_list(real *to, const real *items, const int32_t *next, long head,
+                                  long inner) {
+    for (long i = 0; i < inner; i++) {
+        real sum = to[i];
+        for (long k = head; k >= 0; k = next[k])
+            sum += items[k * inner + i];
+        to[i] = isfinite(sum) ? sum : add_list_carefully(to[i], items + i, next, head, inner);
+    }
+}
+
+/* table[o, indices[k], :] += items[o, k, :], for so few items that each index can be compared with
+ * all the others. The items of one slice form a list, which goes on from item k to next[k]. */
+static void add_few_slices(const real *items, const integer *indices, real *table, int32_t *next,
+                           long outer, long limit, long count, long inner) {
+    for (long k = count - 1; k >= 0; k--) {
+        bool is_head = true;
+        for (long earlier = 0; earlier < k; earlier++)
+            is_head &= indices[earlier] != indices[k];
+        next[k] = -1;
+        for (long later = count - 1; later > k; later--)
+            next[k] = indices[later] == indices[k] ? (int32_t)later : next[k];
+        for (long o = 0; is_head && o < outer; o++) {
+            real *to = table + (o * limit + (long)indices[k]) * inner;
+            if (next[k] < 0)
+                add_numbers(to, items + (o * count + k) * inner, inner);
+            else
+                add_short_list(to, items + o * count * inner, next, k, inner);
+        }
+    }
+}
+
 /* table[o, indices[k], :] += items[o, k, :], where so many items may go to one slice that they must
  * be added a block at a time, in `sums` [2, inner]. Each slice's items form a list, which begins at
  * first[index] and goes on from item k to next[k]. */
