@@ -188,6 +188,11 @@ foreach(name ${slow_tests})
   endif()
 endforeach()
 
+# CI's stage templates runs this with optimising compilers, which take several times as long as tcc.
+if(TEST ops/generated_on_linux)
+  set_tests_properties(ops/generated_on_linux PROPERTIES TIMEOUT 3600)
+endif()
+
 # nvcc takes over a quarter of the build's time, and the simulator compiles the same kernels itself.
 # So scripts/test builds this target, and leaves out the tests that need the real CUDA module.
 add_custom_target(all_but_nvcc)
