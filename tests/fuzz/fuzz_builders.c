@@ -2,7 +2,7 @@
  * A builder that fails spoils its graph, so the graph is then built again without that step. */
 #include "export_graph.h"
 #include "finetuning_steps.h"
-#include "op_steps.h"
+#include "layer_steps.h"
 #include "sequence_steps.h"
 #include "solver_steps.h"
 #include "training_steps.h"

@@ -2,7 +2,7 @@
 #ifndef FUZZ_SEQUENCE_STEPS_H
 #define FUZZ_SEQUENCE_STEPS_H
 
-#include "op_steps.h"
+#include "layer_steps.h"
 #include "ops/loop/open_loop.h"
 
 /* One of all the steps. fuzz_builders.c defines it. */

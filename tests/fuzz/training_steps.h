@@ -3,7 +3,7 @@
 #ifndef FUZZ_TRAINING_STEPS_H
 #define FUZZ_TRAINING_STEPS_H
 
-#include "op_steps.h"
+#include "layer_steps.h"
 
 /* ---- Layers ---- */
 
