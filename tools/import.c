@@ -185,9 +185,10 @@ static bool add_head(int64_t width, session *s) {
 /* ---- Freezing for one run ----
  *
  * The importer freezes a weight by making it a buffer, which the written model would keep. So
- * `weft train` takes from that import only the choice of weights, and trains a second one. */
+ * `weft train` imports the file again with nothing frozen, and trains that graph. The first import
+ * only tells which weights the optimizer must leave alone. */
 
-/* It has not if --trained or --frozen split a shared weight, or made a new parameter. */
+/* The two imports differ if --trained or --frozen split a shared weight or made a parameter. */
 static bool has_same_weights(const weft_graph *plain, const weft_graph *chosen) {
     const weft_values variables = weft_graph_variables(chosen);
     bool are_same = variables.count == weft_graph_variables(plain).count;

@@ -19,7 +19,8 @@ typedef struct node_facts {
     bool is_needed;       /* for more than its shape */
     int32_t repeated;     /* how many nodes a stage takes on if it repeats this one; 0 for never */
     int32_t cuts_after;   /* between it and the last stage */
-    /* The elements of a stage's value are wanted later. This one is kept for each value. */
+    /* A later stage or the caller reads the elements, and not only the shape. Unlike the other
+     * fields, this is set for each of a node's outputs. */
     bool hands_on_elements;
 } node_facts;
 
