@@ -13,7 +13,7 @@ static int32_t depth_of(const wf_body *body) {
 }
 
 bool wf_encloses(const wf_body *outer, const wf_body *inner) {
-    while (depth_of(inner) > depth_of(outer))
+    while (inner && inner->depth > depth_of(outer))
         inner = inner->outer;
     return inner == outer;
 }
