@@ -93,11 +93,17 @@ void note_merged_floats(const arguments *given, const session *s) {
                given->destination);
 }
 
+/* Only the list of tensors is searched, since a path or a damaged header may say "head" too. */
+static bool failed_on_head(void) {
+    const char *tensors = strstr(weft_last_error(), "does not match the graph");
+    return tensors && strstr(tensors, "head");
+}
+
 bool merge_adapters(const arguments *given, session *s) {
     if (!given->adapters_in)
         return true;
     const weft_lora *lora = weft_load_lora(s->graph, s->executor, &s->model, given->adapters_in);
-    if (!lora && weft_last_status() != WEFT_ERROR_IO && strstr(weft_last_error(), "head"))
+    if (!lora && failed_on_head())
         return refuse("%s. Adapters that were trained with --head do not fit the original model: "
                       "use the merged one that weft train wrote, without --adapters",
                       weft_last_error());

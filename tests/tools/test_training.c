@@ -169,6 +169,11 @@ TEST(a_new_head_is_trained_in_full_beside_adapters) {
     ASSERT_HAS(weft("eval m.onnx --inputs rows.csv --labels class --adapters .").err,
                "use the merged one");
     ASSERT_HAS(succeed("eval out --inputs clusters.csv --labels kind"), "accuracy 100.00%");
+
+    test_write_file("adapter_model.safetensors", "\100\0\0\0\0\0\0\0{}", 10);
+    const char *damaged = weft("eval m.onnx --inputs rows.csv --labels class --adapters .").err;
+    ASSERT_HAS(damaged, "header");
+    ck_assert_ptr_null(strstr(damaged, "--head"));
 }
 
 #define CLUSTERS " --inputs clusters.csv --labels kind --epochs 1"
