@@ -166,6 +166,14 @@ weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name) 
     return value->node->leaf ? add_alias(graph, value->node->leaf, full) : WEFT_OK;
 }
 
+weft_status wf_move_name(weft_value *holder, const char *full, weft_value *heir) {
+    weft_graph *graph = holder->node->graph;
+    WF_TRY(wf_put_name(graph, &graph->values_by_name, full, heir));
+    if (!heir->name)
+        WF_TRY(WF_SET_UNDOABLY(graph, heir->name, full));
+    return strcmp(holder->name, full) == 0 ? WF_SET_UNDOABLY(graph, holder->name, NULL) : WEFT_OK;
+}
+
 weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name) {
     if (!wf_graph_accepts(graph, value, "the value to name"))
         return NULL;

@@ -19,6 +19,9 @@ const char *wf_unscoped(const char *scope, const char *name);
 /* Names `value`, within the current scope. */
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name);
 
+/* Has `heir` answer to `full`, which is one of the full names of `holder`. */
+weft_status wf_move_name(weft_value *holder, const char *full, weft_value *heir);
+
 /* For a model from a file, whose input may stand for any value that the graph already had. It
  * names the dimension if that has no name yet, and passes over whatever cannot be named. */
 weft_status wf_offer_dimension_name(weft_value *input, int64_t axis, const char *name);

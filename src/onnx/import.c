@@ -1,7 +1,6 @@
 /* An import from start to end, and the inputs and outputs of the model that it gives. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/options.h"
 #include "base/text.h"
@@ -61,12 +60,7 @@ static weft_status name_output(wf_onnx_importer *importer, wf_onnx_symbol *symbo
         return symbol->name ? wf_add_name(graph, symbol->value, symbol->name) : WEFT_ERROR_MEMORY;
     }
     const char *full = wf_full_name(graph, symbol->name);
-    if (!full)
-        return weft_last_status();
-    if (strcmp(plain->name, full) == 0)
-        WF_TRY(WF_SET_UNDOABLY(graph, plain->name, NULL));
-    WF_TRY(WF_SET_UNDOABLY(graph, symbol->value->name, full));
-    return wf_put_name(graph, &graph->values_by_name, full, symbol->value);
+    return full ? wf_move_name(plain, full, symbol->value) : weft_last_status();
 }
 
 static weft_status check_declared_type(const wf_onnx_symbol *output) {

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "graph/leaf.h"
 #include "graph/loops/body.h"
+#include "graph/names.h"
 #include "graph/structural.h"
 #include "nn/rebuild.h"
 
@@ -38,17 +39,12 @@ static weft_value *heir_of(const wf_rebuild *r, weft_value *value) {
 }
 
 static weft_status move_first_names(const wf_rebuild *r) {
-    weft_graph *graph = r->graph;
     for (size_t at = 0; at < r->original.node_count; at++) {
         const wf_node *node = r->original.nodes[at];
         for (int i = 0; i < node->op->output_count; i++) {
             weft_value *value = node->outputs[i], *heir = heir_of(r, value);
-            if (!heir || !value->name)
-                continue;
-            WF_TRY(wf_put_name(graph, &graph->values_by_name, value->name, heir));
-            if (!heir->name)
-                WF_TRY(WF_SET_UNDOABLY(graph, heir->name, value->name));
-            WF_TRY(WF_SET_UNDOABLY(graph, value->name, NULL));
+            if (heir && value->name)
+                WF_TRY(wf_move_name(value, value->name, heir));
         }
     }
     return WEFT_OK;
