@@ -31,9 +31,9 @@ typedef struct weft_cross_entropy_options {
 
 /* The cross-entropy of softmax(logits) against `targets`, which is one of:
  * - labels: i32, i64, i8 or u8, in the shape of the logits without their class axis. A label that
- * is out of range and not ignored fails the run with WEFT_ERROR_DATA. The mean divides by the total
- *   class weight of the labels that count, and is 0 if that total is 0. Class weights have no
- * gradient.
+ *   is out of range and not ignored fails the run with WEFT_ERROR_DATA. The mean divides by the
+ *   total class weight of the labels that count, and is 0 if that total is 0. Class weights have no
+ *   gradient.
  * - probabilities, of the logits' type and shape. The mean divides by the number of samples. */
 WEFT_API weft_value *weft_cross_entropy(weft_graph *graph, weft_value *logits, weft_value *targets,
                                         const weft_cross_entropy_options *options);
