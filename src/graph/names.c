@@ -171,7 +171,8 @@ weft_status wf_move_name(weft_value *holder, const char *full, weft_value *heir)
     WF_TRY(wf_put_name(graph, &graph->values_by_name, full, heir));
     if (!heir->name)
         WF_TRY(WF_SET_UNDOABLY(graph, heir->name, full));
-    return strcmp(holder->name, full) == 0 ? WF_SET_UNDOABLY(graph, holder->name, NULL) : WEFT_OK;
+    const bool was_first_name = holder->name && strcmp(holder->name, full) == 0;
+    return was_first_name ? WF_SET_UNDOABLY(graph, holder->name, NULL) : WEFT_OK;
 }
 
 weft_value *weft_name(weft_graph *graph, weft_value *value, const char *name) {

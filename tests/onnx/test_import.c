@@ -86,6 +86,28 @@ REPEATED_TEST(a_dropped_head_tells_the_width, 2) {
     weft_graph_free(g);
 }
 
+TEST(two_dropped_heads_read_one_value_by_two_names) {
+    model_file *file = new_file(17);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, WEFT_ANY));
+    add_initializer(file, "a", test_zeros(WEFT_F32, WEFT_SHAPE(6, 2)));
+    add_initializer(file, "b", test_zeros(WEFT_F32, WEFT_SHAPE(6, 3)));
+    add_nodes(file, "first = Relu x\nsecond = Identity first\n"
+                    "y = MatMul first a\nz = MatMul second b");
+    add_output(file, "y");
+    add_output(file, "z");
+    weft_onnx_options options = WEFT_ONNX_DEFAULTS;
+    options.drop_head = 1;
+    weft_graph *g;
+    const weft_model *model = import_file(file, &options, &g);
+    ck_assert_uint_eq(model->outputs.count, 2);
+    ck_assert_ptr_eq(weft_find(g, "first"), model->outputs.items[0]);
+    ck_assert_ptr_eq(weft_find(g, "second"), model->outputs.items[1]);
+    weft_executor *executor = test_executor(g, NULL);
+    ASSERT_OK(weft_save_model(executor, model, test_path("features"), NULL));
+    weft_executor_free(executor);
+    weft_graph_free(g);
+}
+
 TEST(models_share_a_graph_through_scopes_and_names) {
     const message *file = file_bytes(classifier());
     weft_graph *g = weft_graph_new();
