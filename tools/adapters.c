@@ -93,10 +93,16 @@ void note_merged_floats(const arguments *given, const session *s) {
                given->destination);
 }
 
-/* Only the list of tensors is searched, since a path or a damaged header may say "head" too. */
+/* Whether a tensor that does not fit is the "head.weight" or "head_2.weight" of a new head. */
 static bool failed_on_head(void) {
-    const char *tensors = strstr(weft_last_error(), "does not match the graph");
-    return tensors && strstr(tensors, "head");
+    const char *at = strstr(weft_last_error(), "does not match the graph");
+    while (at && (at = strstr(at + 1, "head"))) {
+        const char *rest = at + strlen("head");
+        rest += strspn(rest, "_0123456789");
+        if (strchr(" .", at[-1]) && strncmp(rest, ".weight", strlen(".weight")) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool merge_adapters(const arguments *given, session *s) {

@@ -176,6 +176,22 @@ TEST(a_new_head_is_trained_in_full_beside_adapters) {
     ck_assert_ptr_null(strstr(damaged, "--head"));
 }
 
+TEST(adapters_of_a_layer_called_head_get_no_advice_about_new_heads) {
+    write_files();
+    model_file *file = new_file(18);
+    add_input(file, "x", WEFT_F32, WEFT_SHAPE(WEFT_ANY, 2));
+    add_initializer(file, "body", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 1, 0, 0, 1));
+    add_initializer(file, "lm_head", TENSOR_OF(WEFT_F32, WEFT_SHAPE(2, 2), 1, 0, 0, 1));
+    add_nodes(file, "h = MatMul x body\ny = MatMul h lm_head");
+    add_output(file, "y");
+    test_write_file("other.onnx", file_bytes(file)->bytes, file_bytes(file)->size);
+    succeed("train other.onnx out --inputs rows.csv --labels class --lora * --epochs 1 "
+            "--validation 0 --adapters .");
+    const char *refusal = weft("eval m.onnx --inputs rows.csv --labels class --adapters .").err;
+    ASSERT_HAS(refusal, "lm_head.lora_A.weight");
+    ck_assert_ptr_null(strstr(refusal, "--head"));
+}
+
 #define CLUSTERS " --inputs clusters.csv --labels kind --epochs 1"
 
 static double first_weight(const char *path, const char *name) {
