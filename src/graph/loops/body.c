@@ -155,6 +155,9 @@ static weft_status check_own_carry(const weft_value *carry, const wf_body *body)
 }
 
 static weft_status place_end(wf_node *node) {
+    if (node->input_count < WF_END_CARRIES)
+        return wf_fail(WEFT_ERROR_ARGUMENT, "needs at least %d inputs, not %d", WF_END_CARRIES,
+                       node->input_count);
     WF_TRY(find_loop(node->inputs[WF_END_TOKEN], WF_LOOP_BEGIN, &node->body));
     wf_body *body = node->body;
     node->outputs_body = body->outer;
