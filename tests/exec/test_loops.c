@@ -1,5 +1,7 @@
 /* Loops and branches, case by case. test_random_loops.c compares many more with unrolled graphs. */
 #include "exec/program.h"
+#include "graph/node.h"
+#include "ops/loop/loop.h"
 #include "support/fixtures.h"
 
 static weft_loop *begin_trips(weft_graph *g, int64_t most_trips) {
@@ -529,5 +531,18 @@ REPEATED_TEST(the_sides_of_a_result_must_be_alike_and_in_order, 2) {
     ck_assert_ptr_null(_i ? weft_if_result(branch, scalar, vector)
                           : weft_if_result(branch, vector, scalar));
     ASSERT_MESSAGE(_i ? "the true side's value first" : "gives f64 [3], but the false side f64 []");
+    weft_graph_free(g);
+}
+
+/* No builder makes such a node, but a saved graph can ask for it. */
+REPEATED_TEST(an_end_with_too_few_inputs_is_refused, 2) {
+    weft_graph *g = weft_graph_new();
+    const wf_loop_attributes attributes = {.most_trips = 2};
+    weft_value *inputs[2] = {wf_apply(g, &wf_loop_begin_op, (weft_values){0}, &attributes, NULL)};
+    ck_assert_ptr_nonnull(inputs[0]);
+    ck_assert_ptr_null(
+        wf_apply(g, &wf_loop_end_op, (weft_values){inputs, (size_t)_i + 1}, NULL, NULL));
+    ck_assert_int_eq(weft_graph_status(g), WEFT_ERROR_ARGUMENT);
+    ck_assert_ptr_nonnull(strstr(weft_last_error(), "needs at least 3 inputs"));
     weft_graph_free(g);
 }
