@@ -188,7 +188,7 @@ foreach(name ${slow_tests})
   endif()
 endforeach()
 
-# CI's stage templates runs this with optimising compilers, which take several times as long as tcc.
+# .ci/stages/templates runs this with optimising compilers, which take several times as long as tcc.
 if(TEST ops/generated_on_linux)
   set_tests_properties(ops/generated_on_linux PROPERTIES TIMEOUT 3600)
 endif()

@@ -19,7 +19,7 @@ const char *wf_unscoped(const char *scope, const char *name);
 /* Names `value`, within the current scope. */
 weft_status wf_add_name(weft_graph *graph, weft_value *value, const char *name);
 
-/* Has `heir` answer to `full`, which is one of the full names of `holder`. */
+/* Takes the name `full` from `holder`, and gives it to `heir`. It includes its scopes. */
 weft_status wf_move_name(weft_value *holder, const char *full, weft_value *heir);
 
 /* For a model from a file, whose input may stand for any value that the graph already had. It
